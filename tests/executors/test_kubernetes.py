@@ -17,7 +17,7 @@ import pytest
 
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
-from fairgpu.executors.base import Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
+from fairgpu.executors.base import Ended, Needs, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
 from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome
 from fairgpu.executors.kubernetes.api import Api
 from tests.support.cluster import IMAGE, NAMESPACE
@@ -100,11 +100,11 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
     assert requests == [{"memory": "1073741824"}, {"cpu": "250m", "memory": "1073741824", "nvidia.com/gpu": "2"}]
     assert pods.ended(withdrawn).exit_code == 125
     with pytest.raises(BadInput, match="Did you mean 'hub'"):
-        pods.executor.check(None, ("hubs",), "TERM", ())
+        pods.executor.check(Needs(secrets=("hubs",)))
     with pytest.raises(BadInput, match="is not an image"):
-        pods.executor.check("two words", (), "TERM", ())
+        pods.executor.check(Needs(image="two words"))
     with pytest.raises(BadInput, match=r"cannot set 'NVIDIA_VISIBLE_DEVICES'.*Use --gpus"):
-        pods.executor.check(None, (), "TERM", asked)
+        pods.executor.check(Needs(explicit_env=tuple(asked)))
 
 
 def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):

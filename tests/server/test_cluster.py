@@ -32,8 +32,8 @@ class FakeCluster:
         for observation in self.first_words:
             report(observation)
 
-    def check(self, image, secrets, signal, variables):
-        if signal != "TERM":
+    def check(self, needs):
+        if needs.signal != "TERM":
             raise BadInput("pods are stopped with TERM")
 
     def start(self, launch):

@@ -82,6 +82,10 @@ class JobBody(Body):
     requeue: bool = True
     retries: int = Field(0, ge=0, le=1000)
     priority: int = Field(0, ge=-(10**9), le=10**9, description="Orders only the caller's own jobs, highest first")
+    snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
+    script: Word | None = Field(None, description="Text to run in place of the file that the command names")
+    output: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="A file for a copy of its log")
+    terminal: bool = Field(False, description="Run it on a terminal")
 
     def to_job(self) -> NewJob:
         millicpus = round((self.cpus or 0) * 1000) or (0 if self.gpus else 1000)  # every job must claim something
@@ -105,6 +109,10 @@ class JobBody(Body):
             requeue=self.requeue,
             retries=self.retries,
             priority=self.priority,
+            snapshot=self.snapshot,
+            script=self.script,
+            output=self.output,
+            terminal=self.terminal,
         )
 
 

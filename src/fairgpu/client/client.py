@@ -76,6 +76,9 @@ class Client(Budgets, Previews):
         env: Mapping[str, str] | None = None,
         image: str | None = None,
         secrets: Sequence[str] = (),
+        script: str | None = None,
+        output: str | None = None,
+        terminal: bool = False,
     ) -> Job:
         """Queue a job, exactly once even if the connection breaks. The options are those of `fairgpu submit`.
 
@@ -114,6 +117,9 @@ class Client(Budgets, Previews):
             "requeue": requeue,
             "retries": retries,
             "priority": priority,
+            "script": script,
+            "output": output,
+            "terminal": terminal,
         }
         key = {"Idempotency-Key": os.urandom(16).hex()}
         post = partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)

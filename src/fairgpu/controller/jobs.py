@@ -12,13 +12,14 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Request, Resources
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Forbidden
-from fairgpu.executors.base import Executor
+from fairgpu.executors.base import Executor, Needs
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.units import HOUR, MINUTE, SECOND, format_duration
 
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
 DEFAULT_GRACE = 30 * SECOND
+_CONTEXT = ("cwd", "env", "inherited_env", "secrets", "snapshot", "script", "output", "terminal")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,11 +45,28 @@ class NewJob:
     requeue: bool = True
     retries: int = 0
     priority: int = 0
+    snapshot: str | None = None
+    script: str | None = None
+    output: str | None = None
+    terminal: bool = False
 
 
 def fit_to(executor: Executor, new: NewJob) -> NewJob:
     """Refuse what the executor could never run, and drop what it has no use for. Any thread may call this."""
-    executor.check(new.image, new.secrets, _signal(new.signal), new.env)
+    executor.check(
+        Needs(
+            image=new.image,
+            secrets=new.secrets,
+            signal=_signal(new.signal),
+            explicit_env=tuple(new.env),
+            nodes=new.nodes,
+            gpus=new.each.gpus,
+            snapshot=new.snapshot,
+            script=new.script,
+            output=new.output,
+            terminal=new.terminal,
+        )
+    )
     return new if executor.inherits_env else replace(new, inherited_env={})
 
 
@@ -77,7 +95,7 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
     lab.last_job_id = job.id
     lab.jobs[job.id] = JobRecord(job, name, new.command, stop_signal, new.image)
     lab.jobs_of[caller.name] += 1
-    context = {"cwd": new.cwd, "env": new.env, "inherited_env": new.inherited_env, "secrets": new.secrets}
+    context = {name: getattr(new, name) for name in _CONTEXT}
     lab.writes.submissions[job.id] = Submission(key, context)
     if key:
         lab.keys[caller.name, key] = job.id

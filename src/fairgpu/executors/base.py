@@ -5,7 +5,7 @@ every call is safe to repeat. An executor that cannot tell what became of an att
 `Ended` is a statement that every process is gone and the GPUs may be reused.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -13,6 +13,22 @@ from typing import NamedTuple, Protocol
 class AttemptId(NamedTuple):
     job: int
     number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """The options of a job that an executor may be unable to meet. `Launch` describes them."""
+
+    image: str | None = None
+    secrets: tuple[str, ...] = ()
+    signal: str = "TERM"
+    explicit_env: tuple[str, ...] = ()
+    nodes: int = 1
+    gpus: float = 1  # per node
+    snapshot: str | None = None
+    script: str | None = None
+    output: str | None = None
+    terminal: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +46,11 @@ class Launch:
     grace: float  # seconds from the notice to SIGKILL
     signal: str  # "TERM", "INT", "USR1", ...
     min_runtime: float  # seconds of protection once it runs; 0 for spare work
+    array: tuple[int, int] | None = None  # the id of its array, and its index there
+    snapshot: str | None = None  # the digest of the files that it runs in
+    script: str | None = None  # the text of the file that `command[0]` names, as it was at submission
+    output: str | None = None  # a pattern for a file that gets a copy of its output
+    terminal: bool = False  # it runs on a terminal, to which its owner may attach
     # For containers. An executor that runs bare processes refuses them in `check`.
     image: str | None = None
     secrets: tuple[str, ...] = ()  # by name, never by value
@@ -126,7 +147,7 @@ class Executor(Protocol):
     def open(self, report: Callable[[Observation], None]) -> None:
         """Report the nodes, or else `Paused`, before returning, and from then on whatever happens, from any thread."""
 
-    def check(self, image: str | None, secrets: tuple[str, ...], signal: str, variables: Iterable[str]) -> None:
+    def check(self, needs: Needs) -> None:
         """Raise BadInput if a job with these options could never run here. Called from any thread; never blocks."""
 
     def start(self, launch: Launch) -> None:

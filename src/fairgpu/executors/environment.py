@@ -37,4 +37,6 @@ def job_environment(
         # Left alone, torchrun kills workers that are still saving after 30 s, however long the grace.
         "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": math.ceil(launch.grace),
     }
+    if launch.array:
+        ours["FAIRGPU_ARRAY_ID"], ours["FAIRGPU_ARRAY_INDEX"] = launch.array
     return {"PYTHONUNBUFFERED": "1", **inherited, **{name: str(value) for name, value in ours.items()}}

@@ -3,12 +3,12 @@
 import asyncio
 import resource
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
 from fairgpu.errors import BadInput, Unavailable
-from fairgpu.executors.base import AttemptId, Launch, LogChunk, Observation
+from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, Observation
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
@@ -44,9 +44,9 @@ class KubernetesExecutor:
             raise Unavailable(f"cannot list the nodes and pods at {self._endpoint.url} ({error}): try again") from None
         self._thread = thread
 
-    def check(self, image: str | None, secrets: tuple[str, ...], signal: str, variables: Iterable[str]) -> None:
-        check_options(image, secrets, self._settings)
-        check_variables(variables, self._settings)
+    def check(self, needs: Needs) -> None:
+        check_options(needs.image, needs.secrets, self._settings)
+        check_variables(needs.explicit_env, self._settings)
 
     def start(self, launch: Launch) -> None:
         self._call(lambda: self._cluster.want(launch, self._logs.of(launch.id), None))

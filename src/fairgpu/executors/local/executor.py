@@ -6,12 +6,12 @@ import queue
 import select
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Launch, LogChunk, NodeSeen, Observation
+from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, NodeSeen, Observation
 from fairgpu.executors.local.attempt import Attempt, tidy
 from fairgpu.executors.logs import read_log
 
@@ -39,10 +39,10 @@ class LocalExecutor:
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
         self._thread.start()
 
-    def check(self, image: str | None, secrets: tuple[str, ...], signal: str, variables: Iterable[str]) -> None:
-        if image is not None:
+    def check(self, needs: Needs) -> None:
+        if needs.image is not None:
             raise BadInput("this server runs jobs as plain processes, not in containers: leave out --image")
-        if secrets:
+        if needs.secrets:
             raise BadInput(
                 "this server keeps no secrets, since a job runs with your own environment: leave out --secret"
             )
