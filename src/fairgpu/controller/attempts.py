@@ -75,6 +75,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         grace=lab.scheduler.policy.grace(job.request.grace, attempt.contract > 0) / SECOND,
         signal=record.signal,
         min_runtime=attempt.contract / SECOND,
+        name=record.name,
         snapshot=context.get("snapshot"),
         script=context.get("script"),
         output=context.get("output"),

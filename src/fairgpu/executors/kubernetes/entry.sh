@@ -1,5 +1,6 @@
 # The first process of a job's container. It needs only a POSIX shell, `sleep` and `mv`.
 # Arguments: gang (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
+# Orders that few jobs have come in variables FAIRGPU_ENTRY_*, which the command does not see.
 # The kernel kills what is left when it exits. Comments and indentation are removed before it is sent.
 #
 # The server speaks through annotations, which the kubelet keeps as files in /fairgpu/orders.
@@ -16,6 +17,12 @@ nap() (
 
 answer() {
     printf '%s\n' "$@" >>/dev/termination-log
+}
+
+fail() {
+    printf 'fairgpu: %s\n' "$2"
+    answer exited "$2"
+    exit "$1"
 }
 
 # `evicted` is written by the preStop hook, when Kubernetes itself ends the pod.
@@ -107,6 +114,14 @@ supervise() {
     done
 }
 
+# tee ends with its input, and carries on when the file's disk is full.
+copy_output() (
+    PATH=$PATH:/usr/bin:/bin
+    command -v tee >/dev/null && mkfifo /fairgpu/run/output && mkdir -p "${1%/*}/" && true >>"$1" || exit
+    trap '' HUP TERM USR1 USR2
+    { exec tee -a "$1" </fairgpu/run/output; } &
+)
+
 # No rank of a gang starts until all their containers run, which is when the server names rank 0's address.
 if [ "$1" = 1 ]; then
     until wanted_gone || [ -s /fairgpu/orders/master ]; do nap 0.1; done
@@ -118,10 +133,10 @@ if wanted_gone; then
     exit 143
 fi
 if ! command -v -- "$6" >/dev/null && [ ! -e "$6" ]; then
-    set -- "Cannot run '$6': command not found in the image."
-    printf 'fairgpu: %s\n' "$1"
-    answer exited "$1"
-    exit 127
+    fail 127 "Cannot run '$6': command not found in the image."
+fi
+if [ -n "$FAIRGPU_ENTRY_OUTPUT" ] && ! copy_output "$FAIRGPU_ENTRY_OUTPUT"; then
+    fail 126 "Cannot write '$FAIRGPU_ENTRY_OUTPUT', or the image lacks mkdir, mkfifo or tee. Choose another --output."
 fi
 # Counted from now, since the image may have taken minutes to arrive.
 FAIRGPU_PROTECTED_UNTIL=$(now=$(date +%s) && echo $((now + $5)) || echo "$FAIRGPU_PROTECTED_UNTIL")
@@ -130,7 +145,11 @@ FAIRGPU_PROTECTED_UNTIL=$(now=$(date +%s) && echo $((now + $5)) || echo "$FAIRGP
 trap : INT
 supervise "$2" "$3" "$4" >/dev/null &
 shift 5
-(exec "$@" 2>&1)
+(
+    [ -z "$FAIRGPU_ENTRY_OUTPUT" ] || exec >/fairgpu/run/output
+    unset FAIRGPU_ENTRY_OUTPUT
+    exec "$@" 2>&1
+)
 set -- $?
 true >/fairgpu/run/exited
 answer exited

@@ -12,7 +12,7 @@ from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, Observati
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
-from fairgpu.executors.kubernetes.manifest import check_options, check_variables
+from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
 
@@ -46,6 +46,7 @@ class KubernetesExecutor:
 
     def check(self, needs: Needs) -> None:
         check_options(needs.image, needs.secrets, self._settings)
+        check_files(needs, self._settings)
         check_variables(needs.explicit_env, self._settings)
 
     def start(self, launch: Launch) -> None:

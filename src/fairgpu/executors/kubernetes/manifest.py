@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
+from pathlib import PurePosixPath
 
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.executors.base import AttemptId, Launch
+from fairgpu.executors import batch
+from fairgpu.executors.base import AttemptId, Launch, Needs
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 
@@ -18,6 +20,8 @@ INSTALLATION, JOB, ATTEMPT, RANK = "fairgpu/installation", "fairgpu/job", "fairg
 NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # annotations that are orders to entry.sh
 ABORTED = "fairgpu/aborted"  # the notice is the executor's own, not the controller's
 DEADLINE = "fairgpu/deadline"  # the notice was not obeyed, and the kubelet was told to kill
+SCRIPT = "fairgpu/script"  # the text of the job's script, which the kubelet keeps as a file
+LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
 
 CHECKPOINTS = "checkpoints"  # the template's volume of this name holds a folder for each job
 MASTER_PORT = 29500
@@ -45,6 +49,29 @@ def check_options(image: str | None, secrets: tuple[str, ...], settings: Setting
                 f"{secret[:80]!r} is not among the secrets that jobs may use (kubernetes.secrets in the server's "
                 f"configuration). {did_you_mean(secret, list(settings.secrets))}"
             )
+
+
+def check_files(needs: Needs, settings: Settings) -> None:
+    batch.check_output(needs.output)
+    if (
+        needs.output
+        and not needs.output.startswith("/")
+        and not _keeps_checkpoints(settings.pod_template.get("spec", {}))
+    ):
+        raise BadInput(
+            "this cluster has no volume for checkpoints, so the file of --output would vanish with the pod: "
+            "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
+        )
+    try:
+        size = len((needs.script or "").encode())
+    except UnicodeEncodeError:
+        raise BadInput("on a cluster a script must be text in UTF-8: save it that way") from None
+    if size > LONGEST_SCRIPT:
+        raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
+
+
+def _keeps_checkpoints(spec: Json) -> bool:
+    return any(volume.get("name") == CHECKPOINTS for volume in spec.get("volumes") or [])
 
 
 def check_variables(names: Iterable[str], settings: Settings) -> None:
@@ -76,13 +103,14 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     container = (spec.get("containers") or [{}])[0]
     gpus = len(list(launch.slots.values())[rank])
     _add_volumes(spec, container, f"{installation}/{launch.id.job}")
+    _add_script(metadata, spec, container, launch)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     container |= {
         "name": CONTAINER,
         "image": launch.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
-        "args": [_literal(word) for word in launch.command],
+        "args": [_literal(word) for word in batch.command_line(launch, "/fairgpu/script")],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
     security = container["securityContext"] = container.get("securityContext") or {}
@@ -133,10 +161,19 @@ def _add_volumes(spec: Json, container: Json, job_folder: str) -> None:
     add("fairgpu-run", "/fairgpu/run", {"emptyDir": {}})
     if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):
         add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # as large as the pod's memory
-    if any(volume.get("name") == CHECKPOINTS for volume in volumes):
+    if _keeps_checkpoints(spec):
         mounts.append({"name": CHECKPOINTS, "mountPath": "/fairgpu/checkpoints", "subPath": job_folder})
     else:
         add(CHECKPOINTS, "/fairgpu/checkpoints", {"emptyDir": {}})
+
+
+def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> None:
+    if launch.script is not None:
+        metadata["annotations"] = (metadata.get("annotations") or {}) | {SCRIPT: launch.script}
+        source = {"fieldPath": f"metadata.annotations['{SCRIPT}']"}
+        file = {"path": batch.script_name(launch), "fieldRef": source, "mode": 0o555}
+        spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
+        container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": "/fairgpu/script"})
 
 
 def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
@@ -166,6 +203,8 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
         notice_file="/fairgpu/run/notice",
     )
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # a container sees only its own, from 0
+    if output := batch.output_path(launch, rank):
+        env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath("/fairgpu/checkpoints", output))
     if not gpus:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", and no device plugin corrects them
     # The last of a name wins. The template's come first, so that a $(VAR) in them never reads a user's value.

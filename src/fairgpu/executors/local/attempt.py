@@ -12,6 +12,7 @@ which a supervisor exists and the folder is unlocked.
 import fcntl
 import logging
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -169,6 +170,7 @@ def tidy(folder: Path) -> None:
     """Leave only the logs and the proof that the attempt has been and gone."""
     for name in (records.NEWS, records.STOP, records.NOTICE, records.EXIT_DRAFT):
         (folder / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / records.SCRIPT, ignore_errors=True)
 
 
 def _try_lock(fd: int) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, NodeSeen, Observation
+from fairgpu.executors.batch import check_output
 from fairgpu.executors.local.attempt import Attempt, tidy
 from fairgpu.executors.logs import read_log
 
@@ -40,6 +41,7 @@ class LocalExecutor:
         self._thread.start()
 
     def check(self, needs: Needs) -> None:
+        check_output(needs.output)
         if needs.image is not None:
             raise BadInput("this server runs jobs as plain processes, not in containers: leave out --image")
         if needs.secrets:

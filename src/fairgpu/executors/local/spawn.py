@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fairgpu.executors.base import Launch
 from fairgpu.executors.environment import job_environment
+from fairgpu.executors.local.setup import command_and_setup
 from fairgpu.executors.local.supervision import records
 
 SUPERVISOR = Path(__file__).with_name("supervisor.py")
@@ -54,9 +55,9 @@ def _orders(launch: Launch, stop_signal: int, folder: Path, checkpoints: Path, p
         notice_file=str(folder / records.NOTICE),
     )
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
-    command = [os.fsencode(word) for word in launch.command]
+    command, setup = command_and_setup(launch, folder, cwd)
     environ = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-    return marshal.dumps((command, os.fsencode(cwd), environ, launch.grace, stop_signal))
+    return marshal.dumps((command, os.fsencode(cwd), environ, setup, launch.grace, stop_signal))
 
 
 def _open_fifo(path: Path, stack: ExitStack) -> int:

@@ -1,21 +1,38 @@
 """Start the job's command, or say why it cannot start."""
 
-# ruff: noqa: PTH113, PTH118
+# ruff: noqa: PTH103, PTH113, PTH118, PTH120, PTH123
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` without its slow enums
 import errno
 import os
 
 
-def start(command: list[bytes], cwd: bytes, env: dict[bytes, bytes], output: int, complaints: int) -> int:
+class CannotStartError(Exception):
+    def __init__(self, message: str, status: int = 126) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def start(
+    command: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes], output: int, complaints: int
+) -> int:
     """The pid of the main process. If it cannot become the command, it says why on `complaints` and exits."""
     if pid := os.fork():
         return pid
-    status = 126
+    status, copy = 126, None
     try:
         _detach(output)
-        status, complaint = _become(command, cwd, env)
-        os.write(complaints, complaint.encode(errors="replace"))
+        _enter(cwd)
+        if "output" in setup:
+            copy = _copy_output(setup["output"])
+        if "script" in setup:
+            _write_script(setup["script_file"], setup["script"])
+        _become(command, env)
+    except CannotStartError as error:
+        status, complaint = error.status, str(error).encode(errors="replace")
+        os.write(complaints, complaint)
+        if copy is not None:
+            os.write(copy, b"fairgpu: %s\n" % complaint)
     finally:
         os._exit(status)
 
@@ -30,19 +47,43 @@ def _detach(output: int) -> None:
     os.dup2(output, 2)
 
 
-def _become(command: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> tuple[int, str]:
+def _enter(cwd: bytes) -> None:
     try:
         os.chdir(cwd)
     except (OSError, ValueError) as error:
-        return 126, f"Cannot enter the job's folder {_quote(cwd)}: {getattr(error, 'strerror', error)}."
+        why = getattr(error, "strerror", error)
+        raise CannotStartError(f"Cannot enter the job's folder {_quote(cwd)}: {why}.") from None
+
+
+def _copy_output(path: bytes) -> int:
+    from . import copier
+
+    try:
+        file = copier.open_copy(path)
+        copier.start(file)
+    except OSError as error:
+        raise CannotStartError(f"Cannot write {_quote(path)}: {error.strerror}. Choose another --output.") from None
+    return file
+
+
+def _write_script(path: bytes, text: bytes) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o700), "wb") as file:
+            file.write(text)
+    except OSError as error:
+        raise CannotStartError(f"Cannot write the job's script to {_quote(path)}: {error.strerror}.") from None
+
+
+def _become(command: list[bytes], env: dict[bytes, bytes]) -> None:
     program = command[0] if command else b""
     try:
         os.execvpe(program, command, env)
     except ValueError as error:
-        return 126, f"Cannot run {_quote(program)}: {error}."
+        raise CannotStartError(f"Cannot run {_quote(program)}: {error}.") from None
     except OSError as error:
         status = 127 if error.errno in (errno.ENOENT, errno.ENOTDIR) else 126
-        return status, f"Cannot run {_quote(program)}: {_explain(error, program, env)}"
+        raise CannotStartError(f"Cannot run {_quote(program)}: {_explain(error, program, env)}", status) from None
 
 
 def _explain(error: OSError, program: bytes, env: dict[bytes, bytes]) -> str:

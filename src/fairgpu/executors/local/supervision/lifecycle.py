@@ -36,10 +36,10 @@ def main(orders: int, *held: int) -> None:
     for fd in held:  # the folder's lock and the port's lease last as long as we do, not as long as the job
         os.set_inheritable(fd, False)
     with open(orders, "rb") as file:
-        words, cwd, env, grace, stop_signal = marshal.loads(file.read())
+        words, cwd, env, setup, grace, stop_signal = marshal.loads(file.read())
     if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
         raise OSError("this system does not allow a subreaper")
-    record = Supervisor(grace, stop_signal).run(words, cwd, env)
+    record = Supervisor(grace, stop_signal).run(words, cwd, env, setup)
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
             records.write_exit(".", record)
@@ -64,14 +64,14 @@ class Supervisor:
         self._kill_at = NEVER
         self._signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-    def run(self, words: list[bytes], cwd: bytes, env: dict[bytes, bytes]) -> records.Record:
+    def run(self, words: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> records.Record:
         output, job_output = os.pipe()
         complaints, job_complaints = os.pipe()
         claim = _claim(output)
         if _read(STOPS):
             return records.ending(128 + self._stop_signal, True, records.NEVER_STARTED, records.stamp())
         # We keep `job_output` open, so that the pipe never reads as ended, whatever the job closes.
-        self._main = command.start(words, cwd, env, job_output, job_complaints)
+        self._main = command.start(words, cwd, env, setup, job_output, job_complaints)
         try:
             os.write(claim, records.encode({"started": records.stamp()}))
         except OSError:

@@ -13,6 +13,7 @@ CLAIM = "claim"  # a record, made with O_EXCL before the command starts: boot, s
 EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at
 EXIT_DRAFT = "exit.draft"
 NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE
+SCRIPT = "script"  # a folder with the copy of the job's script
 STOP = "stop"  # a FIFO to the supervisor: a line asks it to stop the job, and says why
 NEWS = "news"  # a FIFO from the supervisor: written to when the job starts, closed when the supervisor exits
 

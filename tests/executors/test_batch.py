@@ -1,0 +1,76 @@
+"""Frozen scripts and output files."""
+
+from dataclasses import replace
+
+import pytest
+
+from fairgpu.errors import BadInput
+from fairgpu.executors import batch
+from fairgpu.executors.base import AttemptId, Needs
+
+IDLE = "echo ready; while :; do sleep 0.05; done"
+
+
+def frozen(harness, text, *command, **changes):
+    launch = replace(harness.launch(command=command or ("job.sh",), **changes), script=text)
+    harness._launches[launch.id] = launch
+    harness.executor.start(launch)
+    return launch
+
+
+def test_a_script_runs_under_its_interpreter_and_each_attempt_adds_to_the_output_file(harness, tmp_path):
+    text = f"""#!/bin/sh -u\ntrap 'echo saved >&2; exit 5' TERM\necho "${{0##*/}} [$1] $- $$" | tr -d 0-9; {IDLE}"""
+    options = {"output": "logs/%x-%3j.out", "name": "a/b"}
+    first = frozen(harness, text, "gone/job.sh", "$(a) b", **options)
+    harness.printed(first, "ready")
+    assert harness.stopped(first).exit_code == 5
+    assert harness.log(first).startswith("job.sh [$(a) b] u \nready\n")
+    assert harness.log(first).endswith("saved\n")
+    second = frozen(harness, "echo no first line", id=AttemptId(first.id.job, 2), **options)
+    assert harness.ended(second).exit_code == 0
+    (file,) = tmp_path.rglob("logs/a_b-001.out")
+    assert file.read_text() == harness.log(first) + harness.log(second)
+    assert harness.log(second) == "no first line\n"
+
+
+def test_an_unwritable_output_file_fails_the_job_and_a_full_one_does_not(harness):
+    unwritable = harness.start("echo ran", output="/proc/version/%j")
+    full = harness.start("seq 20000; echo last", output="/dev/full", gpus=(1,))
+    assert harness.ended(unwritable).exit_code == 126
+    assert "Cannot write '/proc/version/1'" in harness.ended(unwritable).message
+    assert "ran" not in harness.log(unwritable)
+    assert harness.ended(full).exit_code == 0
+    assert "last\n" in harness.log(full)
+
+
+def test_a_missing_interpreter_is_named_in_the_output_file_too(local, work):
+    end = local.ended(frozen(local, "#!/no/python\n", output="out"))
+    assert end.exit_code == 127
+    assert "/no/python" in end.message
+    assert end.message in (work / "out").read_text()
+
+
+def test_a_job_has_no_child_that_it_did_not_start(local):
+    assert local.output("exec cat /proc/$$/task/$$/children", output="out") == ""
+
+
+def test_the_fields_of_an_output_pattern(local):
+    launch = local.launch(id=AttemptId(12, 1), output="%u/%A_%3a.%j.%%j.%99j.%N", array=(10, 2))
+    assert batch.output_path(launch, 0) == f"ada/10_002.12.%j.0000000012.{local.node.name}"
+    assert batch.output_path(replace(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
+
+
+@pytest.mark.parametrize("pattern", ["%q.out", "100%", "%3", "logs/", "logs/.."])
+def test_a_bad_output_pattern_is_refused(local, pattern):
+    with pytest.raises(BadInput, match="--output"):
+        local.executor.check(Needs(output=pattern))
+
+
+def test_a_cluster_refuses_what_it_would_lose(make_pods):
+    check = make_pods().executor.check
+    with pytest.raises(BadInput, match="no volume for checkpoints"):
+        check(Needs(output="out"))
+    with pytest.raises(BadInput, match="128 KiB"):
+        check(Needs(script="#" * 200_000))
+    with pytest.raises(BadInput, match="UTF-8"):
+        check(Needs(script="\udce9"))
