@@ -59,7 +59,7 @@ class Client(Budgets, Previews):
         *,
         name: str | None = None,
         budget: str | None = None,
-        pool: str | None = None,
+        pool: str | Sequence[str] | None = None,
         nodes: int | None = None,
         gpus: int | None = None,
         cpus: float | None = None,
@@ -79,6 +79,10 @@ class Client(Budgets, Previews):
         script: str | None = None,
         output: str | None = None,
         terminal: bool = False,
+        array: str | None = None,
+        after: Sequence[int | str] = (),
+        hold: bool = False,
+        dry_run: bool = False,
     ) -> Job:
         """Queue a job, exactly once even if the connection breaks. The options are those of `fairgpu submit`.
 
@@ -89,6 +93,8 @@ class Client(Budgets, Previews):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         if isinstance(secrets, str):
             raise BadInput("give the secrets as a list of names, like ['wandb']")
+        if isinstance(after, str | int):
+            raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
         try:
             folder = os.path.abspath(cwd or ".")  # noqa: PTH100
         except FileNotFoundError:
@@ -104,7 +110,7 @@ class Client(Budgets, Previews):
             "secrets": list(secrets),
             "name": name,
             "budget": budget,
-            "pool": pool,
+            "pool": pool if pool is None or isinstance(pool, str) else list(pool),
             "nodes": nodes,
             "gpus": gpus,
             "cpus": cpus,
@@ -120,6 +126,10 @@ class Client(Budgets, Previews):
             "script": script,
             "output": output,
             "terminal": terminal,
+            "array": array,
+            "after": [str(each) for each in after] or None,
+            "hold": hold or None,
+            "dry_run": dry_run or None,
         }
         key = {"Idempotency-Key": os.urandom(16).hex()}
         post = partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)

@@ -17,6 +17,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -63,7 +64,7 @@ budget_trees = Table(
     Column("moved", Json),  # the old and the new path of a branch. Earlier versions keep the old one
 )
 
-# A funded job is demand from `submitted` to `ended`.
+# The first task of an array holds the key, the command and the context for them all.
 jobs = Table(
     "jobs",
     metadata,
@@ -93,8 +94,42 @@ jobs = Table(
     Column("cancelled", Boolean, nullable=False),
     Column("reservation", Json),
     Column("ended", BigInteger),
+    Column("pools", Json),  # all that it accepts, if there are several
+    Column("array_id", BigInteger),
+    Column("array_index", Integer),
+    Column("after", Json),
+    Column("awaits", Json),  # those of `after` that are not met yet
+    Column("letdown", Json),  # the one that never will be
+    Column("held", Boolean, nullable=False, server_default=false()),
+    Column("gated", Boolean, nullable=False, server_default=false()),
+    Column("delay", BigInteger, nullable=False, server_default="0"),
+    Column("wanted_since", BigInteger),  # it is funded demand from then to `ended`
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
+)
+
+# An array takes an id from among the jobs', and its tasks take the next ones.
+arrays = Table(
+    "arrays",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("indices", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("at_once", Integer),
+    Column("ends", Json, nullable=False),  # how many tasks have ended in each state
+    Column("ended", BigInteger),
+)
+
+# The times before `wanted_since` in which a job was funded demand.
+past_demand = Table(
+    "past_demand",
+    metadata,
+    Column("job", BigInteger, ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("pool", Text, nullable=False),
+    Column("budget", Text, nullable=False),
+    Column("started", BigInteger, nullable=False),
+    Column("ended", BigInteger, nullable=False),
 )
 
 # What only the executor needs, the environment among it. It is secret, so it goes when the job ends.
@@ -127,6 +162,8 @@ attempts = Table(
     Column("exit_code", Integer),
     Column("message", Text),
     Column("handles", Json),  # the executor's, for the ranks that it prepared
+    Column("pool", Text),  # these two are the job's at the time
+    Column("budget", Text),
     CheckConstraint("ended >= started", name="ends_after_start"),
     Index(
         "one_live_attempt",
