@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from fairgpu.executors.base import Ended
-from fairgpu.executors.local import spawn
+from fairgpu.executors.local import launching, spawn
 from fairgpu.executors.local.supervision import output, records
 from tests.support.waiting import eventually
 
@@ -263,13 +263,22 @@ def test_a_terminated_supervisor_lets_the_job_save_and_blames_the_infrastructure
     assert "saved" in local.log(launch)
 
 
-def test_a_supervisor_that_cannot_start_is_reported_and_not_retried(local, work, monkeypatch):
-    (work / "broken.py").write_text("open('../../../work/runs', 'a').write('x'); raise ImportError('no ctypes')")
-    monkeypatch.setattr(spawn, "SUPERVISOR", work / "broken.py")
+def test_a_launcher_that_cannot_start_is_reported(local, work, monkeypatch):
+    (work / "broken.py").write_text("raise SystemExit")
+    monkeypatch.setattr(launching, "PROGRAM", work / "broken.py")
+    local.reopen()
     end = local.ended(local.start("true"))
     assert end.exit_code is None
-    assert "supervisor died" in end.message
-    assert (work / "runs").read_text() == "x"
+    assert "could not be started" in end.message
+
+
+def test_a_killed_launcher_costs_no_job_and_is_replaced(local, work):
+    launch = local.ready("cut -d' ' -f4 /proc/$PPID/stat; echo ready; until [ -e go ]; do sleep 0.05; done; exit 6")
+    launcher = int(local.log(launch).split()[0])
+    assert "launcher.py" in Path(f"/proc/{launcher}/cmdline").read_text()
+    os.kill(launcher, signal.SIGKILL)
+    assert local.output("echo once; touch go") == "once\n"
+    assert local.ended(launch).exit_code == 6
 
 
 @pytest.mark.parametrize("boot", [records.BOOT, "an-earlier-boot"], ids=["same boot", "after a reboot"])
@@ -372,7 +381,7 @@ def test_a_disk_that_refuses_writes_costs_output_but_not_the_job_or_its_status(l
     assert "were dropped" in local.log(launch)
 
 
-def test_the_supervisor_imports_nothing_slow():
-    code = f"import sys; sys.path.append({str(spawn.SUPERVISOR.parent)!r}); import supervision.lifecycle; "
+def test_the_supervisor_needs_only_the_standard_library():
+    code = f"import sys; sys.path.append({str(launching.PROGRAM.parent)!r}); import supervision.lifecycle; "
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code + "print(*sys.modules)"], text=True)
-    assert not {"fairgpu", "enum", "re", "json", "typing", "pathlib", "dataclasses"} & set(loaded.split())
+    assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"__main__", "supervision"}

@@ -4,9 +4,10 @@ machine.py      finds this machine's GPUs
 folder.py       tells one state folder from another, and finds what its database does not know
 executor.py     one thread that waits for the controller's calls and the supervisors' news
 attempt.py      what that thread does about one attempt
-spawn.py        starts a supervisor
-survivors.py    kills what a dead supervisor left behind
-supervisor.py   the supervisor's entry point; its code is in supervision/
+spawn.py        writes a supervisor's orders
+launching.py    hands them to the launcher
+launcher.py     the process that forks each supervisor, and the only one that may run as root
+supervision/    the supervisor's code
 """
 
 from fairgpu.executors.local.executor import LocalExecutor

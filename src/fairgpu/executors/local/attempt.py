@@ -2,7 +2,7 @@
 
     exit record     it has ended
     folder locked   a supervisor lives: listen to it, and pass on a stop
-    claim only      its supervisor died: kill the survivors, then it has ended
+    claim only      its supervisor died: have another kill the survivors, and write the exit record
     nothing         it never started: start it, or claim it so that it never will
 
 The server takes the lock before it spawns a supervisor, which inherits it. So there is no moment at
@@ -14,35 +14,44 @@ import logging
 import os
 import shutil
 import signal
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.executors.base import Ended, Launch, Observation, Running
-from fairgpu.executors.local.spawn import spawn_supervisor
+from fairgpu.executors.local import spawn
+from fairgpu.executors.local.launcher import NoAccount
+from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.supervision import records
-from fairgpu.executors.local.survivors import Survivors
 
 log = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY = 0.005, 2.0
+MAX_TRIES = 3  # to get a supervisor as far as its claim
 
 
 class Attempt:
-    def __init__(self, launch: Launch, folder: Path, checkpoints: Path, report: Callable[[Observation], None]) -> None:
+    def __init__(
+        self, launch: Launch, folder: Path, home: Path, launcher: Launcher, report: Callable[[Observation], None]
+    ) -> None:
         self.news: int | None = None  # reconcile when this is readable
         self.due: float | None = None  # or at this time
         self._launch = launch
         self._folder = folder
-        self._checkpoints = checkpoints
+        self._home = home
+        self._launcher = launcher
         self._report = report
         self._retry = FIRST_RETRY
         self._stop_reason: str | None = None
         self._supervised = False  # we have seen its supervisor alive
         self._last_words = b""
         self._reported_running = False
-        self._survivors: Survivors | None = None
+        self._has_run = False
+        self._tries = 0
+        self._failure = "it was killed"
+        self._next_burial = 0.0
         self._exit: records.Record = {}
 
     def start(self) -> None:
@@ -73,6 +82,8 @@ class Attempt:
             return
         try:
             self._folder.mkdir(mode=0o700, exist_ok=True)
+            if self._launcher.multi_user:
+                self._folder.chmod(0o711)  # the job must see its notice. Locking the folder takes more than that
         except OSError as error:
             if heard or self._supervised or self._folder.exists():
                 raise
@@ -86,8 +97,8 @@ class Attempt:
                 self.let_go()
             elif alive:
                 self._attend()
-            elif self._supervised or (self._folder / records.CLAIM).exists():
-                self._bury()
+            elif self._has_run or (self._folder / records.CLAIM).exists():
+                self._bury(lock)
             elif self._stop_reason is not None:
                 self._settle(128 + _signal_number(self._launch), records.NEVER_STARTED, noticed=True)
             else:
@@ -108,13 +119,27 @@ class Attempt:
         return False
 
     def _spawn(self, lock: int) -> None:
+        launch = self._launch
+        if self._tries == MAX_TRIES or self._last_words:
+            self._settle(None, f"The attempt could not be started: {self._cause()}")
+            return
         try:
-            spawn_supervisor(self._launch, _signal_number(self._launch), self._folder, self._checkpoints, lock)
+            with socket.socket(socket.AF_UNIX) as lease:
+                port = spawn.lease_port(lease, launch.id.job)
+                own_folder = self._launcher.own_folder(self._home, launch.user)
+                orders = spawn.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
+                self.news = spawn.spawn(self._launcher, launch.user, orders, self._folder, lock, lease.fileno())
         except UnicodeError as error:
             self._settle(126, f"The command, its folder or its environment is not valid text: {error.args[-1]}.")
-        except OSError as error:
-            self._settle(None, f"The attempt could not be started: {error}")
+        except NoAccount as error:
+            self._settle(126, f"The job cannot run: {error}.")
+        except OSError as error:  # a supervisor may exist all the same, which the next look will show
+            if not self._launcher.lost:  # or else the next server starts it
+                self._tries += 1
+                self._failure = str(error)
+            self._look_again()
         else:
+            self._tries += 1
             self._attend()
 
     def _attend(self) -> None:
@@ -131,18 +156,25 @@ class Attempt:
             finally:
                 os.close(stops)
 
-    def _bury(self) -> None:
+    def _bury(self, lock: int) -> None:
         claim = records.read(self._folder / records.CLAIM)
-        noticed = (self._folder / records.NOTICE).exists()
         if claim.get("boot", records.BOOT) != records.BOOT:
+            noticed = (self._folder / records.NOTICE).exists()
             self._settle(None, "The machine restarted while the job ran.", noticed=noticed, at=records.stamp_of_boot())
             return
-        self._survivors = self._survivors or Survivors(self._folder, claim, just_died=self._supervised)
-        if self._survivors.kill():
-            self._look_again()
+        if time.monotonic() < self._next_burial:
+            log.warning("Cannot clean up after job %d, attempt %d: %s", *self._launch.id, self._cause())
+            self.due = self._next_burial
             return
-        cause = self._last_words.decode(errors="replace").strip().rpartition("\n")[2] or "it was killed"
-        self._settle(None, f"The job's supervisor died ({cause}), so its processes were ended.", noticed=noticed)
+        (self._folder / records.CLAIM).touch(mode=0o600)  # in case the folder was deleted
+        message = f"The job's supervisor died ({self._cause()}), so its processes were ended."
+        orders = spawn.to_bury(self._folder, claim, self._supervised and not self._next_burial, message)
+        self.news = spawn.spawn(self._launcher, self._launch.user, orders, self._folder, lock)
+        self._next_burial = time.monotonic() + LAST_RETRY
+        self._attend()
+
+    def _cause(self) -> str:
+        return self._last_words.decode(errors="replace").strip().rpartition("\n")[2] or self._failure
 
     def _settle(self, code: int | None, message: str, *, noticed: bool = False, at: str | None = None) -> None:
         """End an attempt that has no process. That holds even if the disk will not take the record."""
@@ -154,7 +186,7 @@ class Attempt:
     def _tell(self) -> None:
         # Also for an attempt that is over: if it ran while no server was up, its time is still to be charged.
         if not self._reported_running and (started := records.read(self._folder / records.CLAIM).get("started")):
-            self._reported_running = True
+            self._reported_running = self._has_run = True
             self._report(Running(self._launch.id, records.age(started)))
         if end := self._exit:
             code = int(end["code"]) if end["code"] else None

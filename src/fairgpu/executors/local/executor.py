@@ -14,6 +14,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, NodeSeen, Observation
 from fairgpu.executors.batch import check_output
 from fairgpu.executors.local.attempt import Attempt, tidy
+from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.logs import read_log
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ log = logging.getLogger(__name__)
 class LocalExecutor:
     inherits_env = True
 
-    def __init__(self, home: Path, node: NodeSeen) -> None:
+    def __init__(self, home: Path, node: NodeSeen, launcher: Launcher | None = None) -> None:
+        self._launcher = launcher or Launcher()
         self._home = home.resolve()
         self._node = node
         self._attempts: dict[AttemptId, Attempt] = {}
@@ -31,8 +33,9 @@ class LocalExecutor:
         self._thread: threading.Thread | None = None
 
     def open(self, report: Callable[[Observation], None]) -> None:
-        for folder in (self._home, self._home / "attempts", self._home / "checkpoints"):
+        for folder in (self._home, self._home / "attempts"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._launcher.open()
         self._report = report
         report(self._node)
         self._bell = os.eventfd(0)
@@ -68,6 +71,7 @@ class LocalExecutor:
         if thread:
             thread.join()
             os.close(self._bell)
+            self._launcher.close()
 
     def _call(self, call: Callable[[], None]) -> None:
         with self._guard:
@@ -107,8 +111,9 @@ class LocalExecutor:
 
     def _want(self, launch: Launch, stop_reason: str | None) -> None:
         if launch.id not in self._attempts:
-            checkpoints = self._home / "checkpoints" / str(launch.id.job)
-            self._attempts[launch.id] = Attempt(launch, self._folder(launch.id), checkpoints, self._report)
+            self._attempts[launch.id] = Attempt(
+                launch, self._folder(launch.id), self._home, self._launcher, self._report
+            )
         attempt = self._attempts[launch.id]
         if stop_reason is None:
             attempt.start()

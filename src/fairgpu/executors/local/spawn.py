@@ -1,50 +1,38 @@
-"""Start a supervisor, handing it open files for all that must not wait for its interpreter to load."""
+"""Write a supervisor's orders, and hand them to the launcher with the open files that it needs."""
 
 import errno
 import marshal
 import os
 import socket
-import subprocess
-import sys
-import tempfile
-import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from fairgpu.executors.base import Launch
 from fairgpu.executors.environment import job_environment
+from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.setup import command_and_setup
 from fairgpu.executors.local.supervision import records
 
-SUPERVISOR = Path(__file__).with_name("supervisor.py")
 PORTS = range(20000, 29000)  # below PyTorch's default of 29500, and below the ports of outgoing connections
 
+Orders = dict[str, Any]  # as supervision/lifecycle.py reads them
 
-def spawn_supervisor(launch: Launch, stop_signal: int, folder: Path, checkpoints: Path, lock: int) -> None:
-    checkpoints.mkdir(mode=0o700, exist_ok=True)
+
+def spawn(launcher: Launcher, user: str, orders: Orders, folder: Path, *held: int) -> int:
+    """Returns the file on which the supervisor's news comes. The first that it holds is the folder's lock."""
     with ExitStack() as ours:
-        lease = ours.enter_context(socket.socket(socket.AF_UNIX))
-        port = _lease_port(lease, launch.id.job)
-        # The orders hold the submitter's environment, so their file has no name and lasts only until it is read.
-        orders = ours.enter_context(tempfile.TemporaryFile(dir=folder))
-        orders.write(_orders(launch, stop_signal, folder, checkpoints, port))
-        orders.seek(0)
+        # The orders hold the submitter's environment, so they are never on a disk.
+        file = ours.enter_context(os.fdopen(os.memfd_create("orders"), "wb"))
+        file.write(marshal.dumps(orders))
+        file.flush()
         stops, news = (_open_fifo(folder / name, ours) for name in (records.STOP, records.NEWS))
-        handed = (orders.fileno(), lock, lease.fileno())
-        supervisor = subprocess.Popen(
-            [sys.executable, "-I", "-S", SUPERVISOR, *map(str, handed)],
-            stdin=stops,
-            stdout=news,
-            stderr=news,
-            pass_fds=handed,
-            cwd=folder,
-            env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-            start_new_session=True,
-        )
-    threading.Thread(target=supervisor.wait, name="reaper", daemon=True).start()
+        launcher.order(user, (stops, news, file.fileno(), *held))
+        return os.open(folder / records.NEWS, os.O_RDONLY | os.O_NONBLOCK)
 
 
-def _orders(launch: Launch, stop_signal: int, folder: Path, checkpoints: Path, port: int) -> bytes:
+def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, port: int) -> Orders:
+    checkpoints = own_folder / "checkpoints" / str(launch.id.job)
     cwd = launch.cwd or str(checkpoints)
     env = job_environment(
         launch,
@@ -55,20 +43,30 @@ def _orders(launch: Launch, stop_signal: int, folder: Path, checkpoints: Path, p
         notice_file=str(folder / records.NOTICE),
     )
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
-    command, setup = command_and_setup(launch, folder, cwd)
-    environ = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
-    return marshal.dumps((command, os.fsencode(cwd), environ, setup, launch.grace, stop_signal))
+    command, setup = command_and_setup(launch, own_folder / "attempts" / folder.name, cwd)
+    return {
+        "command": command,
+        "setup": setup,
+        "cwd": os.fsencode(cwd),
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "grace": launch.grace,
+        "signal": stop_signal,
+    }
+
+
+def to_bury(folder: Path, claim: records.Record, just_died: bool, message: str) -> Orders:
+    return {"bury": (os.fsencode(folder / records.NOTICE), claim, just_died), "message": message}
 
 
 def _open_fifo(path: Path, stack: ExitStack) -> int:
-    path.unlink(missing_ok=True)
-    os.mkfifo(path, 0o600)
+    with suppress(FileExistsError):
+        os.mkfifo(path, 0o600)
     fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # holding both ends, the supervisor never notices a server leave
     stack.callback(os.close, fd)
     return fd
 
 
-def _lease_port(lease: socket.socket, seed: int) -> int:
+def lease_port(lease: socket.socket, seed: int) -> int:
     """A free port that no other attempt on this host gets while `lease` is open, whichever server starts it."""
     for step in range(len(PORTS)):
         port = PORTS[(seed + step) % len(PORTS)]

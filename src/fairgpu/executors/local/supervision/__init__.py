@@ -1,5 +1,5 @@
 """The code that runs in a supervisor. Start with lifecycle.py.
 
-Every import here delays every job. So this package uses only the cheapest parts of the standard
-library (no json, pathlib, dataclasses, typing or contextlib) and reaches its own modules by relative imports.
+The launcher loads this package once and forks. It may do so as root, so the package uses only the standard library,
+reaches its own modules by relative imports, and imports nothing inside a function.
 """

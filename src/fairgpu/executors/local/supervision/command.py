@@ -2,9 +2,14 @@
 
 # ruff: noqa: PTH103, PTH113, PTH118, PTH120, PTH123
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` without its slow enums
 import errno
 import os
+import signal
+import warnings  # noqa: F401  # or os.execvpe would import it, in every job
+
+from . import copier, owner
+
+_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class CannotStartError(Exception):
@@ -22,6 +27,8 @@ def start(
     status, copy = 126, None
     try:
         _detach(output)
+        owner.become()
+        _make_checkpoint_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
         _enter(cwd)
         if "output" in setup:
             copy = _copy_output(setup["output"])
@@ -40,11 +47,19 @@ def start(
 def _detach(output: int) -> None:
     os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
     signal.set_wakeup_fd(-1)
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+    for number in _SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)
+
+
+def _make_checkpoint_folder(path: bytes) -> None:
+    try:
+        for folder in (os.path.dirname(path), path):
+            os.makedirs(folder, 0o700, exist_ok=True)
+    except OSError as error:
+        raise CannotStartError(f"Cannot make the checkpoint folder {_quote(path)}: {error.strerror}.") from None
 
 
 def _enter(cwd: bytes) -> None:
@@ -56,8 +71,6 @@ def _enter(cwd: bytes) -> None:
 
 
 def _copy_output(path: bytes) -> int:
-    from . import copier
-
     try:
         file = copier.open_copy(path)
         copier.start(file)

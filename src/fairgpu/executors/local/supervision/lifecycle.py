@@ -10,14 +10,13 @@ descendant is gone. Only then does it write the exit record. Its stdin and stdou
 
 # ruff: noqa: PTH104, PTH110, PTH115, PTH123, SIM105
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` without its slow enums
-import ctypes
 import marshal
 import os
 import select
+import signal
 import time
 
-from . import command, processes, records
+from . import command, owner, processes, records, survivors
 from .output import Log
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -32,14 +31,21 @@ def notice_pause(grace: float) -> float:
     return min(max(grace / 150, 0.2), 1.0, grace / 2)
 
 
-def main(orders: int, *held: int) -> None:
-    for fd in held:  # the folder's lock and the port's lease last as long as we do, not as long as the job
+def main(orders_file: int, folder: int, *held: int) -> None:
+    for fd in (folder, *held):  # the folder's lock and the port's lease last as long as we do, not as long as the job
         os.set_inheritable(fd, False)
-    with open(orders, "rb") as file:
-        words, cwd, env, setup, grace, stop_signal = marshal.loads(file.read())
-    if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))):
-        raise OSError("this system does not allow a subreaper")
-    record = Supervisor(grace, stop_signal).run(words, cwd, env, setup)
+    owner.touch_files_as_the_server()
+    os.fchdir(folder)
+    orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
+    os.close(orders_file)
+    if "bury" in orders:  # in the place of a supervisor that died
+        survivors.kill_all(*orders["bury"])
+        record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], records.stamp())
+    else:
+        owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
+        record = Supervisor(orders["grace"], orders["signal"]).run(
+            *(orders[key] for key in ("command", "cwd", "env", "setup"))
+        )
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
             records.write_exit(".", record)
@@ -62,10 +68,12 @@ class Supervisor:
         self._told: set[tuple[int, int]] = set()
         self._act_at = NEVER
         self._kill_at = NEVER
-        self._signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+        self._signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a job could have the kernel send it, by orphaning our group
 
     def run(self, words: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> records.Record:
-        output, job_output = os.pipe()
+        with owner.rights():  # or the job could not open /dev/stdout
+            output, job_output = os.pipe()
         complaints, job_complaints = os.pipe()
         claim = _claim(output)
         if _read(STOPS):
@@ -101,7 +109,8 @@ class Supervisor:
                 self._noticed = True
                 self._give_notice(reasons.splitlines(keepends=True)[0])
             if time.monotonic() >= self._act_at:
-                self._act()
+                with owner.rights():
+                    self._act()
 
     def _ending(self) -> bool:
         return self._kill_at != NEVER
@@ -111,6 +120,8 @@ class Supervisor:
         try:
             try:
                 with open(records.create(draft), "wb") as file:
+                    if owner.is_not_the_server():
+                        os.fchmod(file.fileno(), 0o644)  # `fairgpu show` tells everyone the same
                     file.write(reason)
             finally:
                 os.rename(draft, records.NOTICE)  # on a full disk, an empty notice is still a notice

@@ -2,16 +2,24 @@
 
 import os
 import signal
+import time
 from contextlib import suppress
-from pathlib import Path
 
-from fairgpu.executors.local.supervision import processes, records
-from fairgpu.executors.local.supervision.processes import Process
+from . import owner, processes, records
+from .processes import Process
 
 
-class Survivors:
-    def __init__(self, folder: Path, claim: records.Record, *, just_died: bool) -> None:
-        self._variable = os.fsencode(f"FAIRGPU_NOTICE_FILE={folder / records.NOTICE}")
+def kill_all(notice_file: bytes, claim: records.Record, just_died: bool) -> None:
+    survivors, pause = _Survivors(notice_file, claim, just_died), 0.005
+    with owner.rights():
+        while survivors.kill():
+            time.sleep(pause)
+            pause = min(2 * pause, 2.0)
+
+
+class _Survivors:
+    def __init__(self, notice_file: bytes, claim: records.Record, just_died: bool) -> None:
+        self._variable = b"FAIRGPU_NOTICE_FILE=" + notice_file
         self._output = claim.get("output")
         self._session = int(claim.get("session", -1))
         # A session is named by a pid. If it emptied long ago, a stranger may have that number by now.
@@ -36,6 +44,6 @@ class Survivors:
     def _is_marked(self, process: Process) -> bool:
         if self._output and self._output in (process.link("fd/1"), process.link("fd/2")):
             return True
-        with suppress(OSError):
-            return self._variable in Path(f"/proc/{process.pid}/environ").read_bytes().split(b"\0")
+        with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as environ:  # noqa: PTH123
+            return self._variable in environ.read().split(b"\0")
         return False

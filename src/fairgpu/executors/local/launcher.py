@@ -1,0 +1,103 @@
+"""The launcher: `python -I -S launcher.py SOCKET_FD [SERVER_UID]`. It forks a supervisor for each order.
+
+Forking spares every attempt the start of an interpreter. With SERVER_UID this is the one process that runs as root, so
+keep it short and to the standard library. Orders come only from the server that holds the other end of its socket. An
+order is a user's name and some open files, which are not read until root is given up. So no secret enters this
+process, and none is inherited by another user's supervisor.
+
+It exits with the server. Supervisors outlive both.
+"""
+
+import gc
+import os
+import pwd
+import signal
+import socket
+import sys
+from collections.abc import Callable
+
+NOBODY = 65534
+MAX_FILES = 16
+
+
+class NoAccount(Exception):
+    pass
+
+
+def account(name: str, server_uid: int) -> pwd.struct_passwd:
+    """The account under which this user's jobs run."""
+    try:
+        found = pwd.getpwnam(name)
+    except (KeyError, ValueError):
+        raise NoAccount(f"{name!r} has no Unix account on this machine") from None
+    if found.pw_name != name:  # some directories ignore letter case, which would give one person two names
+        raise NoAccount(f"{name!r} is spelled {found.pw_name!r} on this machine")
+    if found.pw_uid in (0, NOBODY, server_uid) or found.pw_uid < _first_user_uid():
+        raise NoAccount(f"{name} is a system account, and jobs run only as ordinary users")
+    return found
+
+
+def _first_user_uid() -> int:
+    try:
+        with open("/etc/login.defs", "rb") as file:  # noqa: PTH123
+            return next(int(words[1]) for words in map(bytes.split, file) if words[:1] == [b"UID_MIN"])
+    except (OSError, ValueError, IndexError, StopIteration):
+        return 1000
+
+
+def _give_up_root(name: str, server_uid: int) -> None:
+    """Take the ids that supervision/owner.py explains. The working folder is `users`, in which only root can write."""
+    user = account(name, server_uid)
+    if not os.path.lexists(str(user.pw_uid)):
+        os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
+    os.chown(str(user.pw_uid), user.pw_uid, user.pw_gid, follow_symlinks=False)
+    os.initgroups(name, user.pw_gid)
+    os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
+    os.setresuid(server_uid, user.pw_uid, server_uid)
+
+
+def _become_supervisor(name: str, files: list[int], server_uid: int | None, supervise: Callable[..., None]) -> None:
+    stops, news, *others = files
+    for number, file in enumerate((stops, news, news)):
+        os.dup2(file, number)
+    os.close(stops)
+    os.close(news)
+    os.setsid()
+    if server_uid is not None:
+        _give_up_root(name, server_uid)
+    supervise(*others)
+
+
+def serve(server: socket.socket, server_uid: int | None, supervise: Callable[..., None]) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
+    gc.freeze()
+    while True:
+        name, files, _, _ = socket.recv_fds(server, 1024, MAX_FILES)
+        if not files:
+            return
+        try:
+            child = os.fork()
+        except OSError as error:
+            child = -1
+            os.write(files[1], f"{error}\n".encode())
+        if child == 0:
+            try:
+                server.close()
+                _become_supervisor(os.fsdecode(name), files, server_uid, supervise)
+            except BaseException as error:
+                os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+            finally:
+                os._exit(1)
+        for file in files:
+            os.close(file)
+        server.send(b".")
+
+
+if __name__ == "__main__":
+    sys.path.append(__file__.rpartition("/")[0])  # as a top-level package, it loads nothing else of fairgpu
+    from supervision.lifecycle import main  # type: ignore[import-not-found]
+
+    try:  # noqa: SIM105
+        serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]) if sys.argv[2:] else None, main)
+    except ConnectionError:
+        pass

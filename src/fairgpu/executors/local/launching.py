@@ -1,0 +1,88 @@
+"""The server's end of the launcher."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairgpu.executors.local import launcher
+
+PROGRAM = Path(launcher.__file__)
+USERS = "users"  # in the state folder of a multi-user server: a private folder for each user, named by uid
+
+
+class Launcher:
+    """Runs jobs as the server's own user. If its process dies, the next order starts another."""
+
+    multi_user = False
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def lost(self) -> bool:
+        """It died, and this server cannot start another."""
+        return False
+
+    def open(self) -> None:
+        if self._process is None:
+            self._start(Path("/"))
+
+    def own_folder(self, home: Path, user: str) -> Path:
+        """Where this user's jobs keep their checkpoints. Only a job's own process may touch what is in it."""
+        return home
+
+    def order(self, user: str, files: Sequence[int]) -> None:
+        """After an OSError a supervisor may or may not exist."""
+        self.open()
+        try:
+            socket.send_fds(self._socket, [os.fsencode(user)], files)
+            if not self._socket.recv(1):
+                raise ConnectionError("the launcher died")
+        except ConnectionError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._process:
+            self._socket.close()
+            self._process.wait()
+            self._process = None
+
+    def _start(self, folder: Path, *arguments: str) -> None:
+        self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", PROGRAM, str(theirs.fileno()), *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                cwd=folder,
+                env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+                start_new_session=True,
+            )
+
+
+class RootLauncher(Launcher):
+    """Runs jobs as their submitters. The server makes it while it is still root, and so only once."""
+
+    multi_user = True
+
+    def __init__(self, home: Path, server_uid: int) -> None:
+        super().__init__()
+        self._server_uid = server_uid
+        self._start(home / USERS, str(server_uid))
+
+    @property
+    def lost(self) -> bool:
+        process = self._process
+        return process is None or process.poll() is not None
+
+    def open(self) -> None:
+        if self.lost:
+            raise ConnectionError("the launcher died")
+
+    def own_folder(self, home: Path, user: str) -> Path:
+        return home / USERS / str(launcher.account(user, self._server_uid).pw_uid)
