@@ -21,8 +21,11 @@ _BINARY_FORMATS = {
 }
 
 
-def read_text(path: Path, limit: int) -> str:
-    """The text of a file of at most `limit` bytes, with every line ending in a plain newline."""
+def read_text(path: Path, limit: int, *, keep_lone_returns: bool = False) -> str:
+    """The text of a file of at most `limit` bytes, with every line ending in a plain newline.
+
+    With `keep_lone_returns`, a carriage return inside a line is data, unless the file has no other line endings.
+    """
     data = _read_bytes(path, limit)
     for starts, what in _BINARY_FORMATS.items():
         if data.startswith(starts):
@@ -31,7 +34,8 @@ def read_text(path: Path, limit: int) -> str:
     if text is None or "\0" in text or re.search(r"[\x01-\x08]", text[:4096]):
         raise BadInput(f"{path} is not a text file, or is damaged: save it as UTF-8 text")
     # Some Windows programs double the carriage return, or end a file with Ctrl-Z.
-    return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    endings = r"\r\r?\n" if keep_lone_returns and "\n" in text else r"\r\r\n|\r\n?"
+    return re.sub(endings, "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _read_bytes(path: Path, limit: int) -> bytes:

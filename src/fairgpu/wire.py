@@ -299,6 +299,7 @@ class Info(TypedDict):
     fake_gpus: bool
     window: float
     max_min_runtime: float
+    max_grace: float
 
 
 class Waits(TypedDict):

@@ -31,6 +31,7 @@ async def show_info(request: Request, server: Server, caller: Who) -> Response:
         fake_gpus=request.app.state.fake_gpus,
         window=policy.window / SECOND,
         max_min_runtime=policy.max_min_runtime / SECOND,
+        max_grace=policy.max_grace / SECOND,
     )
     return reply(info)
 

@@ -9,6 +9,7 @@ import click
 
 from fairgpu.cli import INTERRUPTED, describe
 from fairgpu.cli.commentary import Commentary, tell_outage
+from fairgpu.cli.job_files import with_files
 from fairgpu.cli.submit import job_command, send
 from fairgpu.cli.text import complain, duration, tell, write_output
 from fairgpu.client import Client
@@ -34,7 +35,7 @@ def run(**options: Any) -> None:
       fairgpu run --gpus 8 --min-runtime 4h -- torchrun train.py
     """
     client, interrupted = Client(), _catch_first_interrupt()
-    job = send(client, **options)
+    job = send(client, **with_files(client, options))
     if job["nodes"] > 1:
         tell(describe.other_ranks(job), "cyan")
     # Cancelling from another thread leaves the output flowing, so that the job's last words are shown.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgpu.cli import describe
+from fairgpu.cli.job_files import is_job_file, with_files
 from fairgpu.cli.params import AMOUNT, DURATION, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
@@ -17,7 +18,7 @@ from fairgpu.errors import BadInput
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-_PARAMETERS = [
+JOB_OPTIONS = [
     click.option("--budget", metavar="PATH", shell_complete=leaf_budget, help="Who pays. Optional if you have one."),
     click.option("--gpus", type=int, metavar="N", help="GPUs per node (default 1)."),
     click.option("--nodes", type=int, metavar="N", help="Nodes, which start and stop together (default 1)."),
@@ -30,7 +31,7 @@ _PARAMETERS = [
     click.option("--grace", type=DURATION, help="Time to save, from notice to kill (default 30s)."),
     click.option("--signal", metavar="NAME", help="The signal that follows the notice (default TERM)."),
     click.option("--timeout", type=DURATION, help="Stop the job if an attempt runs this long."),
-    click.option("--no-requeue", is_flag=True, help="If preempted, end instead of queueing again."),
+    click.option("--requeue/--no-requeue", default=True, help="If preempted, queue again (the default) or end."),
     click.option("--retries", type=int, default=0, metavar="N", help="Run it again up to N times if it fails."),
     click.option("--priority", type=int, default=0, metavar="N", help="Order among your own jobs, higher first."),
     click.option("--array", metavar="0-9[%N]", help="One task for each index, at most N at once."),
@@ -38,10 +39,14 @@ _PARAMETERS = [
     click.option("--hold", is_flag=True, help="Wait for `fairgpu release`."),
     click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing."),
     click.option("--name", help="A label for the queue."),
+    click.option("--output", metavar="FILE", help="Copy its output to a file. %j is the job's id."),
     click.option("--env", multiple=True, metavar="K[=V]", help="Set a variable, or pass on yours. Repeatable."),
     click.option("--image", metavar="NAME", help="On a cluster: the container image."),
     click.option("--secret", "secrets", multiple=True, metavar="NAME", help="On a cluster: a secret. Repeatable."),
-    click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED),
+]
+_WHAT_TO_RUN = [
+    click.option("--file", type=click.Path(readable=False), help="Read options from a YAML job file."),
+    click.argument("command", nargs=-1, type=click.UNPROCESSED),
 ]
 
 
@@ -53,8 +58,18 @@ class _JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         words = list(args)
         rest = super().parse_args(ctx, args)
-        command: list[str] = [] if ctx.resilient_parsing else list(ctx.params["command"])
-        ours = {flag for parameter in self.params for flag in parameter.opts if flag.startswith("--")}
+        if ctx.resilient_parsing:
+            return rest
+        command, file = list(ctx.params["command"]), ctx.params["file"]
+        if not command and file is None:
+            raise click.UsageError("Missing argument: give a command, a script or a job file.", ctx)
+        if command and is_job_file(command[0]):
+            if file is not None:
+                raise click.UsageError(f"{file} and {command[0]} are both job files: submit one at a time.", ctx)
+            ctx.params.clear()
+            return self.parse_args(ctx, ["--file", command[0], *_without_dashes(words[: -len(command)]), *command[1:]])
+        ours = {flag for parameter in self.params for flag in (*parameter.opts, *parameter.secondary_opts)}
+        ours.discard("command")
         before, after = ({word.partition("=")[0] for word in part} for part in (words[: -len(command)], command))
         if "--" not in before and (late := sorted(after & ours - before)):
             tell(
@@ -65,20 +80,24 @@ class _JobCommand(click.Command):
         return rest
 
 
+def _without_dashes(words: list[str]) -> list[str]:
+    return words[:-1] if words[-1:] == ["--"] else words
+
+
 def job_command(function: Callable[..., None]) -> click.Command:
-    for parameter in reversed(_PARAMETERS):
+    for parameter in reversed([*JOB_OPTIONS, *_WHAT_TO_RUN]):
         function = parameter(function)
     return click.command(cls=_JobCommand)(function)
 
 
-def send(client: Client, *, spare: bool, no_requeue: bool, env: tuple[str, ...], **options: Any) -> Job:
+def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -> Job:
     """Submit what the job options describe, and tell the user the terms."""
     contracts = {"--spare": spare, "--debug": options["debug"], "--min-runtime": options["min_runtime"] is not None}
     if len(given := [flag for flag, used in contracts.items() if used]) > 1:
         raise click.UsageError(f"{' and '.join(given)} each set the minimum runtime: give only one of them.")
     if spare:
         options["min_runtime"] = 0
-    job = client.submit(requeue=not no_requeue, env=dict(map(_variable, env)), **options)
+    job = client.submit(env=dict(map(_variable, env)), **options)
     _tell_terms(job, options["min_runtime"], options["grace"])
     return job
 
@@ -114,13 +133,18 @@ def submit(as_json: bool, **options: Any) -> None:
     minimum runtime it is protected. After that it runs on until a budget that has had less needs the GPUs; then it
     gets a notice, has its grace to save, and is requeued.
 
+    In place of a command, give a script with #SBATCH lines, or a YAML job file whose keys are these options. Flags win.
+
     \b
     Examples:
       fairgpu submit --gpus 8 --min-runtime 4h python train.py --lr 3e-4
       fairgpu submit --spare --name sweep -- ./sweep.sh
+      fairgpu submit --budget vision train.sbatch
+      fairgpu submit job.yaml
       id=$(fairgpu submit --budget vision make eval) && fairgpu wait $id
     """
-    job = send(Client(), **options)
+    client = Client()
+    job = send(client, **with_files(client, options))
     if job["state"] == "queued":
         tell(f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
     if as_json:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from fairgpu.core.budgets import MAX_BUDGETS, MAX_DEPTH, Budget, BudgetTree
 from fairgpu.errors import BadInput
-from fairgpu.importers.records import Account, some, valid_name
+from fairgpu.importers.records import Account, some
+from fairgpu.names import OWN_JOBS, valid_name
 from fairgpu.units import count
 
-OWN_JOBS = "users"  # the leaf for the jobs of an account that has sub-accounts
 MAX_MEMBERS = 10_000  # in all; more would not fit in a scenario file
 
 

@@ -1,6 +1,5 @@
 """What the readers find in other schedulers' files, whatever the format. Times are milliseconds."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,12 +113,6 @@ class Contents:
     runs: list[Run] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     nodes: list[GpuNode] = field(default_factory=list)
-
-
-def valid_name(text: str) -> str:
-    """The nearest name that a budget or a pool may have."""
-    name = re.sub(r"[^\w.-]+", "_", text)
-    return (name if re.match(r"\w", name) else f"_{name}")[:63]
 
 
 def some(names: Collection[object], total: int = 0) -> str:

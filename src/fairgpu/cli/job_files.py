@@ -1,0 +1,112 @@
+"""Job options that come from files. Flags win over a job file, and that wins over its script's `#SBATCH` lines.
+
+Every submission passes through here, so the readers are imported only when there is a file to read.
+"""
+
+# ruff: noqa: PTH113, PTH123
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from fairgpu.cli.text import duration, tell
+from fairgpu.errors import BadInput
+from fairgpu.units import format_size
+
+if TYPE_CHECKING:
+    from fairgpu.client import Client
+
+_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+_CONTRACT = ("min_runtime", "spare", "debug")  # one setting with three names
+_SHELLS = ("bash", "sh", "zsh", "source")
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "min_runtime": duration,
+    "timeout": duration,
+    "grace": duration,
+    "memory": format_size,
+}
+
+
+def is_job_file(word: str) -> bool:
+    return word.lower().endswith((".yaml", ".yml"))
+
+
+def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The command's options, filled in from the job file and the script that they name."""
+    ctx, options = click.get_current_context(), dict(options)
+    file = options.pop("file")
+    given = {
+        name: value
+        for name, value in options.items()
+        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE and value != ()
+    }
+    if file is not None:
+        from pathlib import Path
+
+        from fairgpu.cli.yaml_job import read_job
+
+        keys = [each for each in ctx.command.params if isinstance(each, click.Option)]
+        given = _over(given, read_job(Path(file), [each for each in keys if each.name not in ("file", "as_json")]))
+        if "command" not in given:
+            raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
+    command = given["command"]
+    if _may_be_script(command[0]):
+        from fairgpu.cli.script import read_script
+
+        read = read_script(command[0], given, client)
+        _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
+        given = _over(given, read)
+    elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
+        tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
+    return options | given
+
+
+def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
+    if upper.keys() & set(_CONTRACT):
+        lower = {name: value for name, value in lower.items() if name not in _CONTRACT}
+    return lower | upper | {"env": (*lower.get("env", ()), *upper.get("env", ()))}
+
+
+def _may_be_script(word: str) -> bool:
+    if not os.path.isfile(word):
+        return False
+    start = _start_of(word)
+    if start.startswith(b"\x7fELF"):
+        return False
+    if b"#SBATCH" in start.replace(b"\0", b"").upper():  # UTF-16 too
+        return True
+    runs_as_it_is = "/" in word and os.access(word, os.X_OK)
+    return not runs_as_it_is and (b"#!" in start[:5] or word.lower().endswith(_SUFFIXES))
+
+
+def _start_of(path: str) -> bytes:
+    try:
+        if os.path.isfile(path):  # reading a pipe would take what the job is meant to get
+            with open(path, "rb") as file:
+                return file.read(1 << 16)
+    except OSError:
+        pass
+    return b""
+
+
+def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Shows what was understood, and teaches the flags."""
+    import shlex
+
+    words = []
+    for name, value in read.items():
+        flag = f"--{name.replace('_', '-')}"
+        if name not in defaults or name == "env" or value == defaults[name] or (name, value) == ("nodes", 1):
+            continue
+        if isinstance(value, bool):
+            words.append(flag if value else f"--no-{name}")
+        else:
+            each: Sequence[Any] = value if isinstance(value, tuple) else [value]
+            words += [word for one in each for word in (flag, _FORMATS.get(name, str)(one))]
+    if words:
+        tell(f"Read {script} as: {shlex.join(words)}")

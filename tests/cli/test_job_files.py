@@ -1,0 +1,348 @@
+"""What `#SBATCH` scripts and YAML job files are read as. test_job_files_served.py runs some."""
+
+# ruff: noqa: C408
+
+import random
+import re
+from pathlib import Path
+
+import click
+import pytest
+
+from fairgpu.cli.job_files import with_files
+from fairgpu.cli.submit import submit
+from fairgpu.errors import BadInput
+
+G, M, HOUR = 1 << 30, 1 << 20, 3600
+
+
+class Cluster:
+    """Answers the three questions that a script can raise."""
+
+    leaves = ("language/pretraining", "language/evaluation", "vision/evaluation", "vision/users", "R_D")
+    pools = (("h100", 8), ("NVIDIA-A100-80GB", 4), ("a1000", 1))
+
+    def info(self):
+        return {"max_min_runtime": 8 * HOUR, "max_grace": 600}
+
+    def nodes(self):
+        return [{"pool": pool, "gpus": gpus} for pool, gpus in self.pools]
+
+    def budgets(self):
+        paths = {*self.leaves, *(leaf.partition("/")[0] for leaf in self.leaves)}
+        return [{"path": path, "leaf": path in self.leaves, "archived": False} for path in sorted(paths)]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(*words, cluster=None):
+    with submit.make_context("submit", list(words)) as ctx:
+        return with_files(cluster or Cluster(), ctx.params)
+
+
+def script(lines, *flags, body="true", cluster=None):
+    directives = "".join(f"#SBATCH {line}\n" for line in lines.split("; "))
+    Path("job.sh").write_text(f"#!/bin/sh\n{directives}{body}\n")
+    return read(*flags, "job.sh", cluster=cluster)
+
+
+def yaml(text, *words):
+    Path("job.yaml").write_text(text)
+    return read(*words or ["job.yaml"])
+
+
+def part(options, wanted):
+    return {name: options.get(name) for name in wanted}
+
+
+@pytest.mark.parametrize(
+    ("lines", "wanted"),
+    [
+        ("--gres=gpu", dict(gpus=1, nodes=1, cpus=None, memory=None, pool=None)),
+        ("--gres gpu:h100", dict(gpus=1, pool="h100")),
+        ("--gres=tmp:10G,gpu:a100:2; -N2", dict(gpus=2, nodes=2, pool="NVIDIA-A100-80GB")),
+        ("-G 8 -N 2", dict(gpus=4, nodes=2)),
+        ("--gpus=16", dict(gpus=8, nodes=2)),
+        ("--gpus=a100:8", dict(gpus=4, nodes=2)),
+        ("--gpus=7 --nodes=2", dict(gpus=4, nodes=2)),
+        ("--gpus=12 --gpus-per-node=4", dict(gpus=4, nodes=3)),
+        ("--gpus=16 --nodes=1-4", dict(gpus=8, nodes=2)),
+        ("-n 4 --gpus-per-task=2 -c 3", dict(gpus=8, nodes=1, cpus=12)),
+        ("-n 8 --ntasks-per-node=4 --gpus-per-task=1", dict(gpus=4, nodes=2, cpus=4)),
+        ("-n 8 -N 2 -c 2 --mem-per-cpu=1G", dict(gpus=0, cpus=8, memory=8 * G)),
+        ("--gpus=4 --ntasks-per-gpu=2 --mem-per-gpu=10gb", dict(cpus=8, memory=40 * G)),
+        ("--gpus-per-node=2 --cpus-per-gpu=5 --mem=4000", dict(cpus=10, memory=4000 * M)),
+        ("--mem-per-cpu=500", dict(cpus=1, memory=500 * M)),
+        ("--mem=0", dict(memory=None)),
+        ("--time 90", dict(timeout=5400, min_runtime=5400)),
+        ("-t 10:30", dict(timeout=630, min_runtime=630)),
+        ("-t1:02:03", dict(timeout=3723)),
+        ("--time=2-12", dict(timeout=60 * HOUR, min_runtime=8 * HOUR)),
+        ("--time=1-0:30", dict(timeout=24.5 * HOUR)),
+        ("--time=0", dict(timeout=None, min_runtime=8 * HOUR)),
+        ("--time=UNLIMITED --time-min=30", dict(timeout=None, min_runtime=1800)),
+        ("--time=60 --time-min=0", dict(timeout=HOUR, min_runtime=HOUR)),
+        ("""--job='a b'"c#d"\\ e#f --hold""", dict(name="a bc#d e", hold=False)),
+        ("-HJ x; -J y # -J z", dict(name="y", hold=True)),
+        ("-A PreTraining", dict(budget="language/pretraining")),
+        ("--account=vision", dict(budget="vision/users")),
+        ("--acco vision/evaluation", dict(budget="vision/evaluation")),
+        ("-A r&d", dict(budget="R_D")),
+        ("-p gpu,h100,a100", dict(pool="h100,NVIDIA-A100-80GB")),
+        ("-p h100,a100 -C a100", dict(pool="NVIDIA-A100-80GB")),
+        ("--array=0-15:4,20%2", dict(array="0-15:4,20%2")),
+        ("-d afterok:1:2,afterany:3,afternotok:4,aftercorr:5", dict(after=("1", "2", "any:3", "failed:4", "each:5"))),
+        ("-d 7", dict(after=("any:7",))),
+        ("-o %x-%j.out -e %j.err", dict(output="%x-%j.out")),
+        ("-e %j.err", dict(output="%j.err")),
+        ("-o /dev/null", dict(output=None)),
+        ("--requeue; --no-requeue", dict(requeue=False)),
+        ("--no-requeue; --requeue", dict(requeue=True)),
+        ("--signal=B:SIGUSR1@120", dict(signal="USR1", grace=120)),
+        ("--signal=2", dict(signal="INT", grace=60)),
+        ("--signal=TERM@3600", dict(grace=600)),
+        ("--nice", dict(priority=-100)),
+        ("--nice=-5 -D sub --test-only", dict(priority=5, cwd="sub", dry_run=True)),
+        ("--export=ALL,A=1,PATH,NOT_SET_ANYWHERE", dict(env=("A=1", "PATH"))),
+    ],
+)
+def test_directives(lines, wanted):
+    assert part(script(lines), wanted) == wanted
+
+
+@pytest.mark.parametrize(
+    ("lines", "flags", "wanted"),
+    [
+        ("-G8 --mem-per-gpu=1G", "--nodes 4", dict(nodes=4, gpus=2, memory=2 * G)),
+        ("-G8 --cpus-per-gpu=2", "--gpus 1", dict(gpus=1, cpus=2)),
+        ("-t 600", "--timeout 1h", dict(timeout=HOUR, min_runtime=HOUR)),
+        ("-t 600", "--spare", dict(timeout=10 * HOUR, min_runtime=None, spare=True)),
+        ("-A nobody --gres=gpu:v100:1", "--budget b --pool p", dict(budget="b", pool="p")),
+        ("--no-requeue --nice", "--requeue --priority 0", dict(requeue=True, priority=0)),
+        ("--export=ALL,A=1", "--env A=2", dict(env=("A=1", "A=2"))),
+    ],
+)
+def test_flags_win(lines, flags, wanted):
+    assert part(script(lines, *flags.split()), wanted) == wanted
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("-J 'open", "not closed"),
+        ("--time", "needs a value"),
+        ("--time = 5", "no spaces around"),
+        ("--time --hold", "needs a value"),
+        ("--time=2h", "not a time"),
+        ("--time=5 --time-min=6", "longer than --time"),
+        ("--gpu=2", "could mean"),
+        ("--acount=x", "Did you mean --account?"),
+        ("--job_name=x", "Did you mean --job-name?"),
+        ("-time=5", "two dashes"),
+        ("\N{EN DASH}-gpus=1", "retype its dashes"),
+        ("-J two words", "'words' is not an option"),
+        ("--hold=yes", "takes no value"),
+        ("--gres=gpu:two:x", "not a whole number"),
+        ("--gres=gpus:2", "like gpu:2"),
+        ("--gres=gpu:h100:1,gpu:a100:1", "one kind"),
+        ("--gres=gpu:h10:1", "Did you mean 'h100'?"),
+        ("--gres=gpu:1 --gpus-per-node=2", "conflicts"),
+        ("--mem=1G --mem-per-cpu=1G", "conflicts with --mem on line 2"),
+        ("--mem=lots", "not a size"),
+        ("-N 0", "from 1"),
+        ("-N 4-2", "backwards"),
+        ("-A evaluation", "language/evaluation, vision/evaluation"),
+        ("-A pretrainin", "no budget"),
+        ("--array=1..5", "like 0-9"),
+        ("-d singleton", "no equivalent"),
+        ("-d afterok:$ID", "needs job ids"),
+        ("-d afterok:1?afterok:2", "any one"),
+        ("--signal=LOUD", "not a signal"),
+        ("-o %z.out", "'%z'"),
+        ("hetjob", "one shape"),
+    ],
+)
+def test_a_malformed_directive_is_refused_with_its_line(lines, message):
+    with pytest.raises(BadInput, match=rf"^job\.sh, line 2: .*{re.escape(message)}"):
+        script(lines)
+
+
+def test_whatever_is_ignored_is_named_with_its_line(capsys):
+    Path("job.sh").write_text(
+        "#!/bin/sh\n"
+        "#SBATCH --mail-type=END -q high --time=2-0\n"
+        "##SBATCH --gpus=3\n"
+        "\n"
+        "  #SBATCH --gpus=4\n"
+        "#SBATCH --our-site-has-this yes -p batch\n"
+        "srun python x.py ${SLURM_ARRAY_TASK_ID}  # or $SLURM_NNODES\n"
+        "#SBATCH --gpus=5\n"
+        "echo $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK my-srun x\n"
+    )
+    assert read("job.sh")["gpus"] == 0
+    said = capsys.readouterr().err.splitlines()
+    wanted = [
+        "line 2: only the first 8h",
+        "line 2: ignoring --mail-type=END",
+        "line 2: ignoring --qos=high",
+        "line 5: ignoring '#SBATCH --gpus=4'",
+        "line 6: ignoring --partition=batch",
+        "line 6: ignoring --our-site-has-this=yes",
+        "line 7: srun",
+        "line 7: $SLURM_ARRAY_TASK_ID will not be set: use $FAIRGPU_ARRAY_INDEX",
+        "line 8: ignoring '#SBATCH --gpus=5': as in Slurm, directives end at the first command, on line 7",
+        "line 9: $SLURM_CPUS_PER_TASK will not be set",
+        "NO GPU",
+        "--timeout 2d --min-runtime 8h --gpus 0",
+    ]
+    assert [part in line for part, line in zip(wanted, said, strict=True)] == [True] * len(wanted), said
+
+
+def test_names_that_leave_no_choice_are_only_remarked_on(capsys):
+    small = Cluster()
+    small.leaves, small.pools = ["default"], [("default", 2)]
+    options = script("-A lab --gres=gpu:v100:1", cluster=small)
+    assert (options["budget"], options["pool"], options["gpus"]) == (None, None, 1)
+    assert re.search(r"ignoring --account=lab.*\n.*ignoring the type 'v100'", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_however_a_script_was_saved(encoding, newline):
+    text = "#!/bin/sh\n#SBATCH -J café\necho hi\n"
+    Path("job").write_text(text, encoding, newline=newline)
+    assert part(read("job"), ["name", "script"]) == {"name": "café", "script": text}
+
+
+def test_which_files_are_scripts(capsys):
+    Path("plain.sh").write_text("tr -d '\r'\n")
+    assert part(read("plain.sh"), ["script", "gpus"]) == {"script": "tr -d '\r'\n", "gpus": None}
+    Path("plain.sh").chmod(0o755)
+    assert "script" in read("plain.sh")
+    assert "script" not in read("./plain.sh")  # it may look for files beside $0
+    Path("true").write_text("#!/bin/false\n")
+    assert "script" not in read("true")
+    script("-G2")
+    assert read("bash", "job.sh")["gpus"] is None
+    assert "leave out `bash`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"#SBATCH -G1\ntrue\n", "line 1: a script must begin"),
+        (b"", "is empty"),
+        (b"#!/bin/sh\n\0\0", "not a text file"),
+        (b"#!/bin/sh\n" + b"#SBATCH -v\n" * 2000, "limit of 1,000"),
+        (b"#!/bin/sh\n" + b"true\n" * 200_000, "limit of 512K"),
+    ],
+    ids=range(5),
+)
+def test_a_file_that_is_no_script_is_refused(content, message):
+    Path("job.sh").write_bytes(content)
+    with pytest.raises(BadInput, match=message):
+        read("job.sh")
+
+
+JOB = """\
+name: no
+gpus: 2
+Min-Runtime: 2:00:00
+memory: 4G
+no_requeue: true
+after: [1, any:2]
+secret: wandb
+pool: [a, b]
+env: {LR: 1.10, HOME: }
+command: python train.py --tag 'a b'
+"""
+
+
+def test_a_job_file_is_its_flags():
+    flags = "--name no --gpus 2 --min-runtime 2h --memory 4G --no-requeue --after 1 --after any:2 --secret wandb"
+    same = read(*f"{flags} --pool a,b --env LR=1.10 --env HOME".split(), "python", "train.py", "--tag", "a b")
+    assert yaml(JOB) == yaml(JOB, "--file", "job.yaml") == same
+
+
+def test_every_flag_is_a_key():
+    for option in submit.params:
+        if isinstance(option, click.Option) and option.name not in ("file", "as_json"):
+            assert yaml(f"{option.opts[0][2:]}:\ncommand: [x]")["command"] == ("x",)
+
+
+@pytest.mark.parametrize(
+    "words", ["--gpus 1 --spare job.yaml", "job.yaml --gpus 1 --spare", "--spare -- job.yaml --gpus=1"]
+)
+def test_flags_win_over_a_job_file(words):
+    wanted = dict(gpus=1, spare=True, min_runtime=None, memory=4 * G)
+    assert part(yaml(JOB, *words.split()), wanted) == wanted
+
+
+def test_the_command_of_a_job_file():
+    assert yaml(JOB, "--file", "job.yaml", "ls", "-l")["command"] == ("ls", "-l")
+    assert yaml("command: |\n  cd x\n  echo $A\n")["command"] == ("bash", "-c", "cd x\necho $A")
+    script("-G2 -J inner")
+    wanted = dict(gpus=2, name="outer", command=("job.sh", "1"))
+    assert part(yaml("name: outer\ncommand: job.sh 1"), wanted) == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("command: x\nmin_runtim: 1h", "line 2: unknown key 'min_runtim'. Did you mean 'min_runtime'?"),
+        ("command: x\ntimeout: 90", "line 2: timeout: '90' needs a unit"),
+        ("command: x\nnodes: two", "line 2: nodes: 'two' is not"),
+        ("command: x\nspare: maybe", "line 2: 'spare' must be true or false"),
+        ("command: x\nname: [a]", "line 2: 'name' must be text"),
+        ("command: x\nfile: other.yaml", "line 2: unknown key 'file'"),
+        ("command: echo 'x", "line 1: the command has a quote"),
+        ("command: []", "line 1: 'command' must begin"),
+        ("- a\n- b", "line 1: the file must be a mapping"),
+        ("gpus: 1", "has no command"),
+    ],
+)
+def test_a_bad_job_file_is_refused_with_its_line(text, message):
+    with pytest.raises(BadInput, match=rf"^job\.yaml.*{re.escape(message)}"):
+        yaml(text)
+
+
+SCRIPT = """\
+#!/bin/bash
+#SBATCH -J 'a b' -A pretraining --nodes=1-2 -n4 -c2 --gpus=h100:4 --mem-per-gpu=1G
+#SBATCH --time=1-02:03:04 --time-min 10 --signal=B:USR1@90 --nice=3 --array=0-3%2
+#SBATCH -d afterok:1 --export=ALL,A=1 -o %j.out -p h100 --gres=gpu:2 --gpus-per-task=1 --ntasks-per-gpu=1
+srun echo $SLURM_JOB_ID
+"""
+PIECES = [
+    *"\n \t'\"\\#-=:,@%$0{}[]&*!|>\0\r\x1bé²",
+    "9" * 30,
+    "9" * 5000,
+    "--",
+    "#SBATCH ",
+    "gpu",
+    "-1",
+    "nan",
+    "1e999",
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "rounds"), [("job.sh", SCRIPT, 1500), ("job.yaml", JOB, 400)], ids=["sh", "yaml"]
+)
+def test_damaged_files_are_read_or_refused(name, clean, rounds):
+    dice, refused = random.Random(7), 0
+    for _ in range(rounds):
+        text = clean
+        for _ in range(dice.randint(1, 3)):
+            at = dice.randrange(len(text) + 1)
+            text = text[:at] + dice.choice(["", dice.choice(PIECES)]) + text[at + dice.choice([0, 1, 1, 8]) :]
+        Path(name).write_text(text)
+        try:
+            read(name)
+        except BadInput as error:
+            assert str(error).startswith(name) and len(str(error)) < 600, text
+            refused += 1
+    assert 0 < refused < rounds
