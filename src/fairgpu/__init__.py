@@ -1,6 +1,7 @@
 """A GPU scheduler that divides GPU time through budgets.
 
-The names in `__all__` are public. Every submodule is internal.
+The names in `__all__` are public, and so are the callbacks in `fairgpu.lightning` and `fairgpu.huggingface`.
+Every other submodule is internal.
 """
 
 from fairgpu._version import __version__
@@ -34,9 +35,11 @@ __all__ = [
     "Unavailable",
     "Why",
     "__version__",
+    "job",
 ]
 
 if TYPE_CHECKING:
+    from fairgpu import job
     from fairgpu.client import Client
     from fairgpu.wire import (
         Attempt,
@@ -65,6 +68,8 @@ else:
             raise AttributeError(f"module 'fairgpu' has no attribute {name!r}")
         from importlib import import_module
 
+        if name == "job":
+            return import_module("fairgpu.job")
         return getattr(import_module("fairgpu.client" if name == "Client" else "fairgpu.wire"), name)
 
     def __dir__():

@@ -23,6 +23,7 @@ def job_environment(
         "FAIRGPU_ATTEMPT": launch.id.number,
         "FAIRGPU_CHECKPOINT_DIR": checkpoint_dir,
         "FAIRGPU_NOTICE_FILE": notice_file,
+        "FAIRGPU_SIGNAL": launch.signal,
         "FAIRGPU_PROTECTED_UNTIL": int(time.time() + launch.min_runtime),
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "MASTER_ADDR": master_addr,

@@ -1,0 +1,108 @@
+"""A callback for Lightning, whether it is imported as `lightning` or as `pytorch_lightning`."""
+
+import shutil
+import signal
+import threading
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fairgpu import job
+from fairgpu.errors import BadInput
+from fairgpu.resuming import STOPPED, Training, stop_watching
+
+__all__ = ["Preemptible"]
+
+# The two packages are copies of each other, and each accepts only its own Callback.
+_PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if find_spec(name.partition(".")[0])]
+if not _PACKAGES:
+    raise ModuleNotFoundError("fairgpu.lightning needs Lightning: pip install lightning", name="lightning")
+
+
+class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # type: ignore[misc]
+    """Saves and exits on the notice. Also saves before protection ends, after `every` seconds, and at the end.
+
+        preemptible = Preemptible()
+        Trainer(callbacks=[preemptible]).fit(model, ckpt_path=preemptible.resume_from())
+
+    A job that trains several models gives each a `name`. Outside fairgpu it does nothing.
+    """
+
+    def __init__(self, *, name: str | None = None, every: float | None = 1800) -> None:
+        self._training = Training(name, every)
+
+    def resume_from(self) -> str | None:
+        """The last whole checkpoint of this training, if there is one."""
+        saved = self._training.resumable()
+        return saved.path if saved else None
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        if not (saved := self._training.saved()):
+            return
+        if str(trainer.ckpt_path) != saved.path:
+            raise BadInput(
+                f"fit() is not resuming from this job's checkpoint, {saved.path}: "
+                "call it with ckpt_path=preemptible.resume_from()"
+            )
+        trainer.should_stop = saved.finished  # or a run that stopped early would go on
+        trainer.strategy.barrier()  # every rank has read the record
+        if trainer.is_global_zero:
+            self._training.record(Path(saved.path), saved.finished)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        if self._training.in_a_job:
+            job.should_stop(agree=bool)  # from here on, the signal waits for the end of a step
+            _keep_the_stop_signal_from_lightning()
+
+    def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        accumulating = (index + 1) % trainer.accumulate_grad_batches and not trainer.is_last_batch
+        if accumulating or not self._training.in_a_job:  # a checkpoint holds no gradients
+            return
+        if job.should_stop():
+            self._save(trainer)
+            if trainer.is_global_zero:
+                print(f"\nfairgpu: told to stop; saved step {trainer.global_step}")
+            raise SystemExit(STOPPED)
+        if job.should_save(every=self._training.every):
+            self._save(trainer)
+
+    def on_train_end(self, trainer: Any, module: Any) -> None:
+        if self._training.in_a_job:
+            self._save(trainer, finished=True)
+            stop_watching()
+
+    def _save(self, trainer: Any, finished: bool = False) -> None:
+        """Two names take turns, so that the recorded checkpoint is never the one being written."""
+        first, second = (self._training.folder / name for name in ("a.ckpt", "b.ckpt"))
+        saved = self._training.saved()
+        new, old = (second, first) if saved and Path(saved.path) == first else (first, second)
+        if trainer.is_global_zero:
+            _remove(new)
+        trainer.strategy.barrier()
+        trainer.save_checkpoint(new, weights_only=False)
+        _finish_writing(trainer.strategy.checkpoint_io)
+        trainer.strategy.barrier()
+        if trainer.is_global_zero:
+            self._training.record(new, finished)
+            _remove(old)
+        trainer.strategy.barrier()
+
+
+def _keep_the_stop_signal_from_lightning() -> None:
+    """Its handler broadcasts in the middle of a step, then exits 0 unsaved. It restores the handlers after `fit()`."""
+    theirs = signal.getsignal(signal.SIGTERM)
+    if callable(theirs) and theirs is not job._on_signal and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda number, frame: job._stop_is_handled() or theirs(number, frame))
+
+
+def _finish_writing(plugin: Any) -> None:
+    if type(plugin).__name__ == "AsyncCheckpointIO":
+        plugin.teardown()  # waits for its thread; the next save starts another
+
+
+def _remove(checkpoint: Path) -> None:
+    if checkpoint.is_dir():  # sharded strategies write folders
+        shutil.rmtree(checkpoint)
+    else:
+        checkpoint.unlink(missing_ok=True)

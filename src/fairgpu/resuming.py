@@ -1,0 +1,75 @@
+"""Which checkpoint a trainer's callback may resume from.
+
+Trainers write checkpoints in place, and often as folders, so none counts until a small record names it.
+"""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from fairgpu import job
+from fairgpu.errors import BadInput, FairgpuError
+
+STOPPED = 143  # the status of a process that SIGTERM ended, so that `train && publish` goes no further
+
+
+class Saved(NamedTuple):
+    path: str
+    finished: bool
+    start: str  # the last start of the program that used it
+
+
+class Training:
+    """One `fit()` or `train()`, across the attempts of a job."""
+
+    def __init__(self, name: str | None, every: float | None) -> None:
+        if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.=+-]{0,99}", name)):
+            raise BadInput(f"name={name!r} cannot name a folder: use up to 100 letters, digits, '-', '_' and '.'")
+        if every is not None and not (isinstance(every, int | float) and every > 0):
+            raise BadInput(f"every={every!r} is not a time between saves: give seconds, such as 1800, or None")
+        self._name = name
+        self.every = every
+        self.in_a_job = job._in_a_job()
+
+    @property
+    def folder(self) -> Path:
+        return job.checkpoint_dir() / (self._name or "training")
+
+    def saved(self) -> Saved | None:
+        if not self.in_a_job:
+            return None
+        record = self.folder / "latest.json"
+        try:
+            return Saved(**json.loads(record.read_text()))
+        except FileNotFoundError:
+            return None
+        except (TypeError, ValueError):
+            raise FairgpuError(f"{record} is damaged: delete it to train from the beginning") from None
+
+    def resumable(self) -> Saved | None:
+        """As `saved`, but a second training in one attempt is not mistaken for the first."""
+        saved = self.saved()
+        if saved and saved.start == _this_start() and self._name is None:
+            raise BadInput(
+                "this attempt has already trained a model, and another must not resume from its checkpoint: give each "
+                f"training a name, as in Preemptible(name='fold-2'), or delete {self.folder}"
+            )
+        return saved
+
+    def record(self, path: Path, finished: bool) -> None:
+        """Call this on one rank, once every rank has written its part."""
+        for written in [path, *path.rglob("*")]:
+            job._sync(written)
+        with job.saving(self.folder / "latest.json") as draft:
+            draft.write_text(json.dumps(Saved(str(path.absolute()), finished, _this_start())._asdict()))
+
+
+def stop_watching() -> None:
+    """Training is over, so the stop signal should end whatever follows it."""
+    job._process.watching = False
+
+
+def _this_start() -> str:
+    return f"{job.attempt()}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
