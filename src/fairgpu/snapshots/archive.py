@@ -1,0 +1,140 @@
+"""A snapshot is a gzipped tar in GNU's format, with only files, folders and symbolic links.
+
+Its digest is the SHA-256 of the tar. Each entry follows the folder that holds it, and no name comes twice, so
+nothing is ever written through a link. tarfile's own reader is not used: it takes sparse files, and holds headers
+of any size in memory.
+"""
+
+# ruff: noqa: PTH
+
+import gzip
+import hashlib
+import os
+import tarfile
+import zlib
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from fairgpu.errors import BadInput
+from fairgpu.units import format_size
+
+MAX_BYTES = 256 << 20
+MAX_FILES = 50_000
+MAX_PATH = 3000  # leaves room, within the kernel's 4096, for the folder that it is unpacked in
+MAX_TAR = MAX_BYTES + MAX_FILES * 2048  # with headers and padding
+
+FILE, FOLDER, LINK = tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE
+_BLOCK, _CHUNK = tarfile.BLOCKSIZE, 1 << 20
+_TIME = 946_684_800  # the same for all, so that equal files have equal digests
+
+
+class Entry(NamedTuple):
+    name: bytes
+    kind: bytes
+    size: int = 0
+    executable: bool = False
+    target: bytes = b""
+
+
+def header(entry: Entry) -> bytes:
+    info = tarfile.TarInfo(entry.name.decode("latin-1"))
+    info.type, info.size, info.linkname, info.mtime = entry.kind, entry.size, entry.target.decode("latin-1"), _TIME
+    info.mode = 0o755 if entry.executable or entry.kind != FILE else 0o644
+    return info.tobuf(tarfile.GNU_FORMAT, "latin-1")
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % _BLOCK)
+
+
+END = bytes(2 * _BLOCK)
+
+
+def check(file: IO[bytes]) -> str:
+    """The digest of an archive that is safe to unpack. Raises BadInput for any other."""
+    reader = _Reader(file)
+    for entry in reader.entries():
+        for _ in reader.content(entry):
+            pass
+    return reader.hash.hexdigest()
+
+
+def unpack(file: IO[bytes], folder: bytes) -> None:
+    """Into an empty folder."""
+    reader = _Reader(file)
+    for entry in reader.entries():
+        path = folder + b"/" + entry.name
+        if entry.kind == FOLDER:
+            os.mkdir(path)
+        elif entry.kind == LINK:
+            os.symlink(entry.target, path)
+        else:
+            mode = 0o777 if entry.executable else 0o666
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as copy:
+                copy.writelines(reader.content(entry))
+
+
+def _bad(why: str) -> BadInput:
+    return BadInput(f"the snapshot is not one that fairgpu can unpack: {why}. Make it with `fairgpu submit --snapshot`")
+
+
+class _Reader:
+    def __init__(self, file: IO[bytes]) -> None:
+        self.hash = hashlib.sha256()
+        self._tar = gzip.GzipFile(fileobj=file, mode="rb")
+        self._left = MAX_TAR
+
+    def entries(self) -> Iterator[Entry]:
+        """Read each file's content before asking for the next."""
+        kinds, total = {b"": FOLDER}, 0
+        while entry := self._entry():
+            parent, _, name = entry.name.rpartition(b"/")
+            shown = repr(entry.name[:100].decode(errors="replace"))
+            if entry.name.startswith(b"/") or name in (b"", b".", b"..") or kinds.get(parent) != FOLDER:
+                raise _bad(f"{shown} is not inside a folder of the snapshot")
+            if entry.name in kinds:
+                raise _bad(f"{shown} is there twice")
+            if entry.kind not in (FILE, FOLDER, LINK) or entry.size < 0 or (entry.size and entry.kind != FILE):
+                raise _bad(f"{shown} is not a plain file, a folder or a symbolic link")
+            kinds[entry.name], total = entry.kind, total + entry.size
+            if total > MAX_BYTES or len(kinds) > MAX_FILES + 1:
+                raise _bad(f"it has more than {format_size(MAX_BYTES)} or {MAX_FILES:,} files")
+            yield entry
+        while rest := self._read(_CHUNK, whole=False):
+            if rest.strip(b"\0"):
+                raise _bad("something follows its end")
+
+    def content(self, entry: Entry) -> Iterator[bytes]:
+        for start in range(0, entry.size, _CHUNK):
+            yield self._read(min(_CHUNK, entry.size - start))
+        self._read(len(padding(entry.size)))
+
+    def _entry(self) -> Entry | None:
+        long: dict[bytes, bytes] = {}
+        while any(block := self._read(_BLOCK)):
+            try:
+                info = tarfile.TarInfo.frombuf(block, "latin-1", "strict")
+            except (tarfile.HeaderError, ValueError):
+                raise _bad("it is not a tar") from None
+            if info.type not in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
+                name = long.get(tarfile.GNUTYPE_LONGNAME, info.name.encode("latin-1"))
+                target = long.get(tarfile.GNUTYPE_LONGLINK, info.linkname.encode("latin-1"))
+                name = name.removesuffix(b"/") if info.type == FOLDER else name
+                return Entry(name, info.type, info.size, bool(info.mode & 0o100), target)
+            if info.type in long or not 0 < info.size <= MAX_PATH + 2:
+                raise _bad("a name is too long")
+            long[info.type] = self._read(info.size + len(padding(info.size)))[: info.size].partition(b"\0")[0]
+        return None
+
+    def _read(self, size: int, *, whole: bool = True) -> bytes:
+        try:
+            data = self._tar.read(size)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            raise _bad("it is damaged, or not compressed with gzip") from None
+        self._left -= len(data)
+        if self._left < 0:
+            raise _bad(f"it unpacks to more than {format_size(MAX_BYTES)}")
+        if whole and len(data) < size:
+            raise _bad("it is cut short")
+        self.hash.update(data)
+        return data

@@ -1,0 +1,108 @@
+"""The server's archives: <folder>/<user's hash>/<digest>.
+
+Each user has their own, so nobody can run another's files or learn that they exist. An archive's modification time
+is when it was last wanted.
+"""
+
+import hashlib
+import os
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from fairgpu.errors import BadInput, FairgpuError, NotFound
+from fairgpu.snapshots import archive
+from fairgpu.units import format_size
+
+MAX_PER_USER = 5 << 30
+LINGER = 15 * 60  # seconds: covers the time from upload to submission, and a failure that is later put down to a node
+
+
+class SnapshotStore:
+    """Any thread may use it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._arriving: Counter[str] = Counter()  # bytes, by user
+
+    def path(self, user: str, digest: str) -> Path:
+        return self._folder / hashlib.sha256(user.encode(errors="surrogateescape")).hexdigest()[:32] / digest
+
+    def hold(self, user: str, digest: str) -> int:
+        """Keep it for another while, and return its size."""
+        path = self.path(user, digest)
+        with self._lock:
+            try:
+                os.utime(path)
+                return path.stat().st_size
+            except FileNotFoundError:
+                raise NotFound(f"you have no snapshot {digest[:12]} here: submit again with --snapshot") from None
+
+    @contextmanager
+    def draft(self, user: str, size: int) -> Iterator[IO[bytes]]:
+        """A file for that many bytes, which goes again unless it is passed to `keep`."""
+        path = self.path(user, f"draft.{secrets.token_hex(8)}")
+        with self._room(user, size):
+            try:
+                for folder in (self._folder, path.parent):
+                    folder.mkdir(mode=0o770, parents=True, exist_ok=True)
+                with path.open("x+b") as file:
+                    yield file
+            except OSError as error:
+                raise FairgpuError(
+                    f"the server cannot store the snapshot ({error.strerror}): tell its administrator"
+                ) from None
+            finally:
+                with suppress(OSError):
+                    path.unlink()
+
+    def keep(self, draft: IO[bytes], digest: str) -> None:
+        """Once this returns, not even a power cut loses it."""
+        draft.seek(0)
+        if archive.check(draft) != digest:
+            raise BadInput("the snapshot does not match its digest: send it again")
+        os.fsync(draft.fileno())
+        path = Path(draft.name)
+        path.rename(path.with_name(digest))
+        for folder in path.parents[:3]:
+            _sync(folder)
+
+    def sweep(self, in_use: Iterable[tuple[str, str]]) -> None:
+        """Delete what no unfinished job has used, and nobody has asked for, for a while."""
+        used = {self.path(user, digest) for user, digest in in_use}
+        for path in self._folder.glob("*/*"):
+            with self._lock, suppress(FileNotFoundError):
+                if path in used:
+                    os.utime(path)
+                elif path.stat().st_mtime < time.time() - LINGER:
+                    path.unlink()
+
+    @contextmanager
+    def _room(self, user: str, size: int) -> Iterator[None]:
+        with self._lock:
+            kept = self.path(user, "any").parent.glob("[0-9a-f]" * 64)
+            if sum(path.stat().st_size for path in kept) + self._arriving[user] + size > MAX_PER_USER:
+                raise BadInput(
+                    f"your snapshots would pass the limit of {format_size(MAX_PER_USER)} for one user. Each is "
+                    f"deleted {LINGER // 60} minutes after its last job ends: wait, or cancel jobs that you do not need"
+                )
+            self._arriving[user] += size
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._arriving[user] -= size
+
+
+def _sync(folder: Path) -> None:
+    fd = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
