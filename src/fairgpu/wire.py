@@ -106,6 +106,13 @@ class Ahead(TypedDict):
     gpus: int
 
 
+class Upload(TypedDict):
+    """A snapshot that the server has."""
+
+    digest: str
+    size: int
+
+
 class Why(TypedDict):
     """The story of a job in plain sentences. `ahead` holds the first few of `ahead_count` jobs."""
 

@@ -52,6 +52,7 @@ def target(server, route):
     admin, path = server.client(), route.split()[1]
     makers = {
         "/static/{name}": lambda: "dashboard.js",
+        "/snapshots/{digest}": lambda: "0" * 64,
         "/jobs/{id}": lambda: 1,
         "/budgets/{path}": lambda: BUDGET,
         "/budgets/{action}": lambda: f"grant?budget={BUDGET}",

@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 from fairgpu.errors import BadInput
+from fairgpu.executors.job_files import unpack_command
 from fairgpu.snapshots import archive, pack
 from fairgpu.snapshots.archive import END, FILE, FOLDER, LINK, Entry, header
 from fairgpu.snapshots.listing import list_folder
@@ -34,9 +35,8 @@ def listed(root):
 def round_trip(source, copy):
     packed = pack.pack(str(source))
     assert archive.check(io.BytesIO(packed.compressed())) == packed.digest
-    copy.mkdir(parents=True)
-    archive.unpack(io.BytesIO(packed.compressed()), bytes(copy))
-    return copy
+    subprocess.run(unpack_command(str(copy)), input=packed.compressed(), check=True)
+    return copy / "files"
 
 
 def test_random_rules_leave_out_what_git_does(tmp_path):
@@ -167,17 +167,22 @@ BAD_ARCHIVES = {
     "hidden behind the end": END + file(b"x"),
     "bomb": bytes(2 << 20),
     "many": b"".join(file(b"%d" % number) for number in range(11)),
+    "setuid": tarfile.TarInfo("a").replace(mode=0o4755).tobuf(tarfile.GNU_FORMAT),
+    "another dialect": tarfile.TarInfo("a").tobuf(tarfile.USTAR_FORMAT),
     "no tar": b"x" * 512,
 }
 
 
 @pytest.mark.parametrize("name", BAD_ARCHIVES)
-def test_a_bad_archive_is_refused_and_writes_nothing_outside(tmp_path, monkeypatch, name):
+def test_a_bad_archive_is_refused(monkeypatch, name):
     monkeypatch.setattr(archive, "MAX_TAR", 1 << 20)
     monkeypatch.setattr(archive, "MAX_FILES", 10)
     data = gzip.compress(BAD_ARCHIVES[name] + END)
-    (tmp_path / "in").mkdir()
-    for read in (archive.check, lambda source: archive.unpack(source, bytes(tmp_path / "in"))):
-        with pytest.raises(BadInput, match="not one that fairgpu can unpack"):
-            read(io.BytesIO(data))
-    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+    with pytest.raises(BadInput, match="not one that fairgpu can unpack"):
+        archive.check(io.BytesIO(data))
+
+
+def test_an_archive_that_breaks_off_leaves_nothing(tmp_path):
+    data = pack.pack(str(write(tmp_path / "source", {"a": "1", "b": os.urandom(100_000)}))).compressed()
+    assert subprocess.run(unpack_command(str(tmp_path / "copy")), input=data[:-500], capture_output=True).returncode
+    assert not list((tmp_path / "copy").iterdir())

@@ -49,6 +49,8 @@ ROUTES = {
     "GET /v1/jobs/{id}/logs": (OWNER, 200),
     "POST /v1/jobs/{id}/cancel": (OWNER, 200),
     "POST /v1/jobs/cancel": (OWNER, 200, {"ids": [1]}),
+    "GET /v1/snapshots/{digest}": (USERS, 404),  # tests/snapshots has these two for real
+    "PUT /v1/snapshots/{digest}": (USERS, 400, {}),
     "GET /v1/budgets": (USERS, 200),
     "PUT /v1/budgets": (ADMIN, 200, {"text": CONFIG.replace("vision: {share: 1}", "vision: {share: 2}")}),
     "PATCH /v1/budgets/{path}": (MANAGERS, 200, {"share": 3, **REASON}),

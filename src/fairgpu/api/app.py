@@ -21,6 +21,7 @@ from fairgpu.api import (
     probes,
     report_routes,
     sign_in,
+    snapshot_routes,
     wording,
 )
 from fairgpu.api.bridge import Bridge, reply
@@ -64,6 +65,7 @@ def create_app(controller: Controller, fake_gpus: bool, settings: SignIn, port_u
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
     app.include_router(sign_in.router)
     app.include_router(job_routes.router)
+    app.include_router(snapshot_routes.router)
     app.include_router(admin_routes.router)
     app.include_router(budget_routes.router)
     app.include_router(preview_routes.router)
@@ -113,4 +115,5 @@ class _BodyLimit:
                 raise HTTPException(413, f"the request is larger than the limit of {MAX_BODY >> 20} MiB")
             return message
 
-        await self._app(scope, counted, send)
+        is_upload = scope.get("method") == "PUT" and scope["path"].startswith(f"{snapshot_routes.PREFIX}/")
+        await self._app(scope, receive if is_upload else counted, send)  # an upload has its own limit

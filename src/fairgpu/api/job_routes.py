@@ -40,6 +40,8 @@ async def submit_job(
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     new = jobs.fit_to(server.controller.executor, body.to_job())
+    if new.snapshot and not getattr(body, "dry_run", False):
+        await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
     return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, idempotency_key), _view), 201)
 
 

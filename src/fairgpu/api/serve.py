@@ -23,6 +23,7 @@ from fairgpu.api.port import Port
 from fairgpu.api.probes import standby_app
 from fairgpu.config import Config, load_config
 from fairgpu.controller import budgets
+from fairgpu.controller.cleaner import Cleaner
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.health.step import Health
@@ -164,6 +165,9 @@ class _Server:
         seeded.result()
         monitor.start()
         self._stack.callback(monitor.stop)
+        cleaner = Cleaner(store, executor, clock, self._settings.retention)
+        cleaner.start()
+        self._stack.callback(cleaner.stop)
         return controller
 
 

@@ -41,6 +41,8 @@ JOB_OPTIONS = [
     click.option("--name", help="A label for the queue."),
     click.option("--output", metavar="FILE", help="Copy its output to a file. %j is the job's id."),
     click.option("--env", multiple=True, metavar="K[=V]", help="Set a variable, or pass on yours. Repeatable."),
+    click.option("--snapshot", is_flag=True, help="Run in a copy of this folder, as it is now."),
+    click.option("--output", metavar="FILE", help="Also append its output to a file. %j is the job's id."),
     click.option("--image", metavar="NAME", help="On a cluster: the container image."),
     click.option("--secret", "secrets", multiple=True, metavar="NAME", help="On a cluster: a secret. Repeatable."),
 ]

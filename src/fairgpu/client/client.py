@@ -76,6 +76,7 @@ class Client(Budgets, Previews):
         env: Mapping[str, str] | None = None,
         image: str | None = None,
         secrets: Sequence[str] = (),
+        snapshot: bool = False,
         script: str | None = None,
         output: str | None = None,
         terminal: bool = False,
@@ -131,6 +132,10 @@ class Client(Budgets, Previews):
             "hold": hold or None,
             "dry_run": dry_run or None,
         }
+        if snapshot:
+            from fairgpu.client.snapshots import upload
+
+            body["snapshot"] = upload(self._transport, folder, RESUBMIT_FOR, dry_run)
         key = {"Idempotency-Key": os.urandom(16).hex()}
         post = partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)
         try:

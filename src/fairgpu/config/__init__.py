@@ -8,6 +8,7 @@ from fairgpu.config.document import MAX_BYTES, parse_document
 from fairgpu.config.health import read_health
 from fairgpu.config.kubernetes import read_kubernetes
 from fairgpu.config.policy import read_policy
+from fairgpu.config.retention import read_retention
 from fairgpu.config.sign_in import SignIn, read_sign_in
 from fairgpu.config.telemetry import read_telemetry
 from fairgpu.config.values import Reader
@@ -27,6 +28,7 @@ SECTIONS: dict[str, Reader] = {
     "health": read_health,
     "telemetry": read_telemetry,
     "sign_in": read_sign_in,
+    "retention": read_retention,
 }
 
 
@@ -38,6 +40,7 @@ class Config:
     health: health_settings.Settings = field(default_factory=health_settings.Settings)
     telemetry: Telemetry = field(default_factory=Telemetry)
     sign_in: SignIn = field(default_factory=SignIn)
+    retention: int | None = None  # how long the files of a finished job are kept; None: for ever
 
 
 def load_config(path: Path) -> Config:

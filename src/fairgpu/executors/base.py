@@ -5,9 +5,11 @@ every call is safe to repeat. An executor that cannot tell what became of an att
 `Ended` is a statement that every process is gone and the GPUs may be reused.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
+
+from fairgpu.snapshots.store import SnapshotStore
 
 
 class AttemptId(NamedTuple):
@@ -142,7 +144,16 @@ class LogChunk(NamedTuple):
     next_offset: int  # counts all bytes ever written, so it stays valid when old output is dropped
 
 
+class Finished(NamedTuple):
+    """A job that ran, and will never run again."""
+
+    id: int
+    user: str
+    attempts: int
+
+
 class Executor(Protocol):
+    snapshots: SnapshotStore  # where it, and a standby's executor, finds `Launch.snapshot`
     inherits_env: bool  # if not, a job gets only the variables that were asked for, and no others are stored
 
     def open(self, report: Callable[[Observation], None]) -> None:
@@ -162,6 +173,12 @@ class Executor(Protocol):
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
         """Output from `offset` on, empty if there is none yet. Called from any thread."""
+
+    def work_folder(self, user: str, job: str) -> str | None:
+        """Where a user finds what that job writes into its snapshot's folder. None if that is not kept."""
+
+    def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        """Delete their logs, checkpoints and unpacked snapshots, and say why for each that failed. It may block."""
 
     def close(self) -> None:
         """Stop watching. Attempts keep running."""

@@ -1,18 +1,14 @@
 """A snapshot is a gzipped tar in GNU's format, with only files, folders and symbolic links.
 
 Its digest is the SHA-256 of the tar. Each entry follows the folder that holds it, and no name comes twice, so
-nothing is ever written through a link. tarfile's own reader is not used: it takes sparse files, and holds headers
-of any size in memory.
+any tar can unpack it without writing through a link. tarfile's own reader is not used: it takes sparse files, and
+holds headers of any size in memory.
 """
-
-# ruff: noqa: PTH
 
 import gzip
 import hashlib
-import os
 import tarfile
 import zlib
-from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from fairgpu.errors import BadInput
@@ -53,25 +49,8 @@ END = bytes(2 * _BLOCK)
 def check(file: IO[bytes]) -> str:
     """The digest of an archive that is safe to unpack. Raises BadInput for any other."""
     reader = _Reader(file)
-    for entry in reader.entries():
-        for _ in reader.content(entry):
-            pass
+    reader.check()
     return reader.hash.hexdigest()
-
-
-def unpack(file: IO[bytes], folder: bytes) -> None:
-    """Into an empty folder."""
-    reader = _Reader(file)
-    for entry in reader.entries():
-        path = folder + b"/" + entry.name
-        if entry.kind == FOLDER:
-            os.mkdir(path)
-        elif entry.kind == LINK:
-            os.symlink(entry.target, path)
-        else:
-            mode = 0o777 if entry.executable else 0o666
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as copy:
-                copy.writelines(reader.content(entry))
 
 
 def _bad(why: str) -> BadInput:
@@ -84,8 +63,7 @@ class _Reader:
         self._tar = gzip.GzipFile(fileobj=file, mode="rb")
         self._left = MAX_TAR
 
-    def entries(self) -> Iterator[Entry]:
-        """Read each file's content before asking for the next."""
+    def check(self) -> None:
         kinds, total = {b"": FOLDER}, 0
         while entry := self._entry():
             parent, _, name = entry.name.rpartition(b"/")
@@ -99,15 +77,14 @@ class _Reader:
             kinds[entry.name], total = entry.kind, total + entry.size
             if total > MAX_BYTES or len(kinds) > MAX_FILES + 1:
                 raise _bad(f"it has more than {format_size(MAX_BYTES)} or {MAX_FILES:,} files")
-            yield entry
+            self._skip(entry.size + len(padding(entry.size)))
         while rest := self._read(_CHUNK, whole=False):
             if rest.strip(b"\0"):
                 raise _bad("something follows its end")
 
-    def content(self, entry: Entry) -> Iterator[bytes]:
-        for start in range(0, entry.size, _CHUNK):
-            yield self._read(min(_CHUNK, entry.size - start))
-        self._read(len(padding(entry.size)))
+    def _skip(self, size: int) -> None:
+        for start in range(0, size, _CHUNK):
+            self._read(min(_CHUNK, size - start))
 
     def _entry(self) -> Entry | None:
         long: dict[bytes, bytes] = {}
@@ -116,6 +93,10 @@ class _Reader:
                 info = tarfile.TarInfo.frombuf(block, "latin-1", "strict")
             except (tarfile.HeaderError, ValueError):
                 raise _bad("it is not a tar") from None
+            if block[257:265] != tarfile.GNU_MAGIC or any(block[345:]):  # tars differ in how they read the others
+                raise _bad("it is not in GNU's plain format")
+            if info.mode & ~0o777:
+                raise _bad("it has a setuid, setgid or sticky bit")
             if info.type not in (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK):
                 name = long.get(tarfile.GNUTYPE_LONGNAME, info.name.encode("latin-1"))
                 target = long.get(tarfile.GNUTYPE_LONGLINK, info.linkname.encode("latin-1"))
@@ -123,7 +104,9 @@ class _Reader:
                 return Entry(name, info.type, info.size, bool(info.mode & 0o100), target)
             if info.type in long or not 0 < info.size <= MAX_PATH + 2:
                 raise _bad("a name is too long")
-            long[info.type] = self._read(info.size + len(padding(info.size)))[: info.size].partition(b"\0")[0]
+            long[info.type] = self._read(info.size + len(padding(info.size))).partition(b"\0")[0]
+            if len(long[info.type]) != info.size - 1:
+                raise _bad("a name does not end where it should")
         return None
 
     def _read(self, size: int, *, whole: bool = True) -> bytes:

@@ -2,6 +2,8 @@
 
 # ruff: noqa: PTH
 
+# ruff: noqa: PTH111, PTH113, PTH118, PTH123
+
 import os
 import re
 import string

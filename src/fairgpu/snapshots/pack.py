@@ -2,6 +2,8 @@
 
 # ruff: noqa: PTH
 
+# ruff: noqa: PTH112, PTH115, PTH117, PTH118, PTH120, PTH123
+
 import gzip
 import hashlib
 import io

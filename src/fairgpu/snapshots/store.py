@@ -42,7 +42,13 @@ class SnapshotStore:
                 os.utime(path)
                 return path.stat().st_size
             except FileNotFoundError:
-                raise NotFound(f"you have no snapshot {digest[:12]} here: submit again with --snapshot") from None
+                raise _missing(digest) from None
+
+    def open(self, user: str, digest: str) -> IO[bytes]:
+        try:
+            return self.path(user, digest).open("rb")
+        except FileNotFoundError:
+            raise _missing(digest) from None
 
     @contextmanager
     def draft(self, user: str, size: int) -> Iterator[IO[bytes]]:
@@ -51,7 +57,7 @@ class SnapshotStore:
         with self._room(user, size):
             try:
                 for folder in (self._folder, path.parent):
-                    folder.mkdir(mode=0o770, parents=True, exist_ok=True)
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with path.open("x+b") as file:
                     yield file
             except OSError as error:
@@ -98,6 +104,10 @@ class SnapshotStore:
         finally:
             with self._lock:
                 self._arriving[user] -= size
+
+
+def _missing(digest: str) -> NotFound:
+    return NotFound(f"you have no snapshot {digest[:12]} here: submit again with --snapshot")
 
 
 def _sync(folder: Path) -> None:

@@ -3,18 +3,20 @@
 import asyncio
 import resource
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 
 from fairgpu.errors import BadInput, Unavailable
-from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, Observation
+from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, Observation
+from fairgpu.executors.job_files import PRUNED, prune_logs
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
+from fairgpu.snapshots.store import SnapshotStore
 
 
 class KubernetesExecutor:
@@ -25,6 +27,7 @@ class KubernetesExecutor:
         self._installation = installation
         self._settings = settings
         self._logs = logs
+        self.snapshots = SnapshotStore(logs.snapshots)
         self._guard = threading.Lock()  # keeps a call from reaching a loop that was closed
         self._thread: threading.Thread | None = None
 
@@ -46,6 +49,8 @@ class KubernetesExecutor:
 
     def check(self, needs: Needs) -> None:
         check_options(needs.image, needs.secrets, self._settings)
+        if needs.snapshot:
+            raise BadInput("a cluster cannot take a snapshot yet: put the code in the image")
         check_files(needs, self._settings)
         check_variables(needs.explicit_env, self._settings)
 
@@ -60,6 +65,15 @@ class KubernetesExecutor:
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
         return read_log(self._logs.of(attempt) / str(rank), offset, limit)
+
+    def work_folder(self, user: str, job: str) -> str | None:
+        return None
+
+    def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        for job in jobs:
+            if not (self._logs.of(AttemptId(job.id, 1)) / PRUNED).exists():
+                prune_logs([self._logs.of(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)])
+        return {}
 
     def close(self) -> None:
         self._call(lambda: self._closing.set())

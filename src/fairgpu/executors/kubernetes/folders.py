@@ -10,6 +10,7 @@ class LogFolders:
     def __init__(self, home: Path, installation: str, settings: Settings) -> None:
         self.root = (settings.log_dir or home / "attempts").resolve()
         self._ours = self.root / installation
+        self.snapshots = self._ours / "snapshots"  # beside the logs, since a standby sees those
 
     def of(self, attempt: AttemptId) -> Path:
         return self._ours / f"{attempt.job}.{attempt.number}"

@@ -16,14 +16,17 @@ import shutil
 import signal
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fairgpu.errors import NotFound
 from fairgpu.executors.base import Ended, Launch, Observation, Running
+from fairgpu.executors.job_files import LOST_SNAPSHOT
 from fairgpu.executors.local import spawn
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.setup import snapshots_in
 from fairgpu.executors.local.supervision import records
 
 log = logging.getLogger(__name__)
@@ -124,13 +127,17 @@ class Attempt:
             self._settle(None, f"The attempt could not be started: {self._cause()}")
             return
         try:
-            with socket.socket(socket.AF_UNIX) as lease:
+            with socket.socket(socket.AF_UNIX) as lease, self._archive() as archive:
                 port = spawn.lease_port(lease, launch.id.job)
                 own_folder = self._launcher.own_folder(self._home, launch.user)
                 orders = spawn.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
-                self.news = spawn.spawn(self._launcher, launch.user, orders, self._folder, lock, lease.fileno())
+                self.news = spawn.spawn(
+                    self._launcher, launch.user, orders, self._folder, lock, lease.fileno(), *archive
+                )
         except UnicodeError as error:
             self._settle(126, f"The command, its folder or its environment is not valid text: {error.args[-1]}.")
+        except NotFound:
+            self._settle(126, LOST_SNAPSHOT)
         except NoAccount as error:
             self._settle(126, f"The job cannot run: {error}.")
         except OSError as error:  # a supervisor may exist all the same, which the next look will show
@@ -141,6 +148,15 @@ class Attempt:
         else:
             self._tries += 1
             self._attend()
+
+    @contextmanager
+    def _archive(self) -> Iterator[list[int]]:
+        """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
+        if digest := self._launch.snapshot:
+            with snapshots_in(self._home).open(self._launch.user, digest) as file:
+                yield [file.fileno()]
+        else:
+            yield []
 
     def _attend(self) -> None:
         self._supervised = True

@@ -6,15 +6,21 @@ import queue
 import select
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Launch, LogChunk, Needs, NodeSeen, Observation
+from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, NodeSeen, Observation
 from fairgpu.executors.batch import check_output
+from fairgpu.executors.job_files import PRUNED, prune_logs
 from fairgpu.executors.local.attempt import Attempt, tidy
+from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.pruning import order_removal
+from fairgpu.executors.local.setup import snapshots_in, work_folder
 from fairgpu.executors.logs import read_log
 
 log = logging.getLogger(__name__)
@@ -27,6 +33,7 @@ class LocalExecutor:
         self._launcher = launcher or Launcher()
         self._home = home.resolve()
         self._node = node
+        self.snapshots = snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._guard = threading.Lock()  # keeps a call from ringing a bell that was closed
@@ -63,6 +70,39 @@ class LocalExecutor:
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
         return read_log(self._folder(attempt), offset, limit) if rank == 0 else LogChunk(b"", offset)
+
+    def work_folder(self, user: str, job: str) -> str:
+        try:
+            return str(work_folder(self._launcher.own_folder(self._home, user), job))
+        except NoAccount as error:
+            raise BadInput(str(error)) from None
+
+    def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        failures = {}
+        for job in jobs:
+            folders = [self._folder(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)]
+            try:
+                if not (folders[0] / PRUNED).exists():
+                    self._remove_files(job)
+                    prune_logs(folders)
+            except (OSError, NoAccount) as error:
+                failures[job] = str(error)
+        return failures
+
+    def _remove_files(self, job: Finished) -> None:
+        ordered: Future[int] = Future()
+
+        def order() -> None:  # only the executor's thread talks to the launcher
+            try:
+                ordered.set_result(order_removal(self._launcher, self._home, job))
+            except (OSError, NoAccount) as error:
+                ordered.set_exception(error)
+
+        self._call(order)
+        with os.fdopen(ordered.result(timeout=60), "rb") as news:
+            last_line = b"".join(deque(news, maxlen=1))
+        if last_line != b"done\n":
+            raise OSError(last_line.decode(errors="replace").strip() or "the deletion was killed")
 
     def close(self) -> None:
         self._call(self._let_go)

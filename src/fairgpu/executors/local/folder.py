@@ -35,7 +35,7 @@ def check_leftovers(home: Path, live: Container[tuple[int, int]]) -> int:
     Returns the highest id among them. A new job with such an id would inherit an exit status and a checkpoint.
     """
     last = 0
-    for folder in (*home.glob("attempts/*"), *home.glob("checkpoints/*")):
+    for folder in (*home.glob("attempts/*"), *home.glob("checkpoints/*"), *home.glob("work/*")):
         if name := re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]+))?", folder.name):
             last = max(last, int(name[1]))
             if name[2] and (int(name[1]), int(name[2])) not in live and _is_running(folder):

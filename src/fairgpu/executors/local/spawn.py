@@ -11,7 +11,7 @@ from typing import Any
 from fairgpu.executors.base import Launch
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.local.launching import Launcher
-from fairgpu.executors.local.setup import command_and_setup
+from fairgpu.executors.local.setup import command_and_setup, work_folder
 from fairgpu.executors.local.supervision import records
 
 PORTS = range(20000, 29000)  # below PyTorch's default of 29500, and below the ports of outgoing connections
@@ -33,7 +33,8 @@ def spawn(launcher: Launcher, user: str, orders: Orders, folder: Path, *held: in
 
 def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, port: int) -> Orders:
     checkpoints = own_folder / "checkpoints" / str(launch.id.job)
-    cwd = launch.cwd or str(checkpoints)
+    origin = launch.cwd or str(checkpoints)
+    cwd = str(work_folder(own_folder, str(launch.id.job))) if launch.snapshot else origin
     env = job_environment(
         launch,
         rank=0,
@@ -43,7 +44,7 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         notice_file=str(folder / records.NOTICE),
     )
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
-    command, setup = command_and_setup(launch, own_folder / "attempts" / folder.name, cwd)
+    command, setup = command_and_setup(launch, own_folder / "attempts" / folder.name, origin, cwd)
     return {
         "command": command,
         "setup": setup,

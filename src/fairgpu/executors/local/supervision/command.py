@@ -1,6 +1,6 @@
 """Start the job's command, or say why it cannot start."""
 
-# ruff: noqa: PTH103, PTH113, PTH118, PTH120, PTH123
+# ruff: noqa: PTH103, PTH112, PTH113, PTH118, PTH120, PTH123
 
 import errno
 import os
@@ -10,6 +10,10 @@ import warnings  # noqa: F401  # or os.execvpe would import it, in every job
 from . import copier, owner
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_REMOVE = b"""
+find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
+rm -rf --one-file-system "$@" && echo done
+"""
 
 
 class CannotStartError(Exception):
@@ -28,10 +32,12 @@ def start(
     try:
         _detach(output)
         owner.become()
-        _make_checkpoint_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
-        _enter(cwd)
+        _make_private_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
         if "output" in setup:
             copy = _copy_output(setup["output"])
+        if "snapshot" in setup:
+            _unpack(setup, cwd)
+        _enter(cwd)
         if "script" in setup:
             _write_script(setup["script_file"], setup["script"])
         _become(command, env)
@@ -44,6 +50,13 @@ def start(
         os._exit(status)
 
 
+def remove(paths: list[bytes]) -> None:
+    """Become `rm`, with the rights of the files' owner. It follows no link, and stays off other file systems."""
+    owner.become()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.execve("/bin/sh", [b"sh", b"-c", _REMOVE, b"sh", *paths], {"PATH": "/usr/bin:/bin"})
+
+
 def _detach(output: int) -> None:
     os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
     signal.set_wakeup_fd(-1)
@@ -54,12 +67,12 @@ def _detach(output: int) -> None:
     os.dup2(output, 2)
 
 
-def _make_checkpoint_folder(path: bytes) -> None:
+def _make_private_folder(path: bytes) -> None:
     try:
         for folder in (os.path.dirname(path), path):
             os.makedirs(folder, 0o700, exist_ok=True)
     except OSError as error:
-        raise CannotStartError(f"Cannot make the checkpoint folder {_quote(path)}: {error.strerror}.") from None
+        raise CannotStartError(f"Cannot make the job's folder {_quote(path)}: {error.strerror}.") from None
 
 
 def _enter(cwd: bytes) -> None:
@@ -77,6 +90,20 @@ def _copy_output(path: bytes) -> int:
     except OSError as error:
         raise CannotStartError(f"Cannot write {_quote(path)}: {error.strerror}. Choose another --output.") from None
     return file
+
+
+def _unpack(setup: dict[str, bytes], folder: bytes) -> None:
+    """Once for the job, so that a later attempt finds what an earlier one wrote."""
+    if os.path.isdir(folder):
+        return
+    _make_private_folder(setup["snapshot"])
+    words, archive = setup["unpack"].split(b"\0"), (os.POSIX_SPAWN_DUP2, int(setup["archive"]), 0)
+    try:
+        failed = os.waitpid(os.posix_spawn(words[0], words, {}, file_actions=[archive]), 0)[1]
+    except OSError:
+        failed = True
+    if failed:
+        raise CannotStartError(f"Cannot unpack its snapshot in {_quote(folder)}: that needs room, tar and gzip.")
 
 
 def _write_script(path: bytes, text: bytes) -> None:

@@ -38,6 +38,10 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     os.fchdir(folder)
     orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
     os.close(orders_file)
+    if "remove" in orders:
+        command.remove(orders["remove"])
+    if "snapshot" in orders.get("setup", ()):
+        orders["setup"]["archive"] = b"%d" % held[-1]
     if "bury" in orders:  # in the place of a supervisor that died
         survivors.kill_all(*orders["bury"])
         record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], records.stamp())

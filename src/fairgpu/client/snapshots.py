@@ -1,0 +1,24 @@
+"""Send a folder to the server, unless it has those very files already."""
+
+import time
+from functools import partial
+
+from fairgpu.client.address import Local
+from fairgpu.client.transport import Transport, patiently
+from fairgpu.errors import NotFound
+from fairgpu.snapshots.pack import pack
+
+
+def upload(transport: Transport, folder: str, patience: float, dry_run: bool) -> str:
+    """Returns the digest."""
+    address = transport.address
+    packed = pack(folder, leave_out=address.home if isinstance(address, Local) else None)
+    path = f"/snapshots/{packed.digest}"
+    if dry_run:
+        return packed.digest
+    try:
+        transport.call("GET", path, has="digest")
+    except NotFound:
+        put = partial(transport.request, "PUT", path, {}, packed.compressed(), {"Content-Type": "application/gzip"})
+        patiently(put, time.monotonic() + patience)
+    return packed.digest
