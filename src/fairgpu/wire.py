@@ -304,6 +304,7 @@ class Info(TypedDict):
     user: str
     admin: bool
     fake_gpus: bool
+    multi_user: bool
     window: float
     max_min_runtime: float
     max_grace: float

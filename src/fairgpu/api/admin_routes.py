@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from fairgpu import wire
 from fairgpu._version import __version__
+from fairgpu.api import accounts
 from fairgpu.api.bodies import DrainBody, TokenBody
 from fairgpu.api.bridge import Server, reply
-from fairgpu.api.identity import Who, session_of
+from fairgpu.api.identity import Who, is_root_or_server, session_of
 from fairgpu.controller import nodes, tokens
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import Forbidden
@@ -29,6 +30,7 @@ async def show_info(request: Request, server: Server, caller: Who) -> Response:
         user=caller.name,
         admin=caller.admin,
         fake_gpus=request.app.state.fake_gpus,
+        multi_user=request.app.state.multi_user,
         window=policy.window / SECOND,
         max_min_runtime=policy.max_min_runtime / SECOND,
         max_grace=policy.max_grace / SECOND,
@@ -57,6 +59,10 @@ async def resume_node(server: Server, caller: Who, name: str) -> Response:
 async def create_token(request: Request, server: Server, caller: Who, body: TokenBody = TokenBody()) -> Response:  # noqa: B008
     if session_of(request):
         raise Forbidden("a browser's session may not make a token, which would outlive it: run `fairgpu token create`")
+    if request.app.state.multi_user:
+        accounts.must_be_ordinary(body.user or caller.name, "a token must name the account that its jobs will run as")
+        if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
+            raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
     lifetime = round(body.lifetime * SECOND)
     token = await server.change(lambda lab: tokens.create(lab, caller, body.user, body.name, lifetime), _result)
     return reply(token, 201)

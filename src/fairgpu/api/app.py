@@ -41,7 +41,9 @@ class Error(TypedDict):
     error: str
 
 
-def create_app(controller: Controller, fake_gpus: bool, settings: SignIn, port_url: str | None) -> FastAPI:
+def create_app(
+    controller: Controller, fake_gpus: bool, settings: SignIn, port_url: str | None, multi_user: bool = False
+) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         app.state.bridge, app.state.previews = Bridge(controller), Previews()
@@ -62,6 +64,7 @@ def create_app(controller: Controller, fake_gpus: bool, settings: SignIn, port_u
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
+    app.state.multi_user = multi_user
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
     app.include_router(sign_in.router)
     app.include_router(job_routes.router)

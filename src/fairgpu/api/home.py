@@ -10,13 +10,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fairgpu.errors import BadInput, FairgpuError
+from fairgpu.executors.local.launching import USERS
 
 SOCKET = "server.sock"
 
 
 @contextmanager
-def locked(home: Path, database: str | None) -> Iterator[None]:
+def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]:
     """Share this folder with no server but those of the same PostgreSQL database. The first writes down which."""
+    if not multi_user and os.path.lexists(home / USERS):  # its users' queued jobs would run as us
+        raise BadInput(f"{home} belongs to a multi-user server: add --multi-user, or set another FAIRGPU_HOME")
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.fdopen(os.open(home / "server.lock", os.O_CREAT | os.O_RDWR, 0o600))
@@ -31,11 +34,23 @@ def locked(home: Path, database: str | None) -> Iterator[None]:
         fcntl.flock(lock, fcntl.LOCK_SH)
         if os.pread(lock.fileno(), len(ours), 0) != ours:
             raise FairgpuError(f"a server is already running in {home}: use it, or set another FAIRGPU_HOME")
+        if multi_user:
+            _open_to_users(home)
         yield
 
 
+def _open_to_users(home: Path) -> None:
+    """They may pass through, to the socket, their own folders and their notices. All else is closed first."""
+    for entry in home.iterdir():
+        if entry.name not in (SOCKET, USERS, "attempts") and not entry.is_symlink():
+            with suppress(FileNotFoundError):
+                if (mode := entry.stat().st_mode) & 0o077:
+                    entry.chmod(mode & 0o700)
+    home.chmod(0o711)
+
+
 @contextmanager
-def unix_socket(home: Path, *, leader: bool) -> Iterator[socket.socket | None]:
+def unix_socket(home: Path, *, leader: bool, multi_user: bool) -> Iterator[socket.socket | None]:
     """A leader takes the socket from whoever has it. A standby gets it only if nobody does."""
     path = home / SOCKET
     with socket.socket(socket.AF_UNIX) as listener:
@@ -44,7 +59,7 @@ def unix_socket(home: Path, *, leader: bool) -> Iterator[socket.socket | None]:
                 yield None
                 return
             path.unlink(missing_ok=True)
-        path.chmod(0o600)
+        path.chmod(0o666 if multi_user else 0o600)
         ours = path.stat()
         try:
             listener.listen(2048)

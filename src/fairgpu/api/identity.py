@@ -5,14 +5,14 @@ Loopback is no identity.
 
 import os
 import pwd
-from functools import cache
 from ipaddress import ip_address
 from typing import Annotated
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from fairgpu.api import origins
+from fairgpu import wire
+from fairgpu.api import accounts, origins
 from fairgpu.api.protocol import UNIX_PEER
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller import tokens
@@ -27,12 +27,15 @@ class SignedOut(Forbidden):
     pass
 
 
-@cache
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # usual in containers
-        return f"uid{uid}"
+        return _nameless(uid)
+
+
+def _nameless(uid: int) -> str:
+    return f"uid{uid}"
 
 
 def cookie_name(request: Request) -> str:
@@ -48,21 +51,39 @@ def on_socket(request: Request) -> bool:
 async def identify(request: Request, bearer: Bearer) -> Caller:
     controller: Controller = request.app.state.controller
     controller.store.must_lead()  # or what it knows of tokens, and of all else, may be stale
-    administrator = user_name(os.geteuid())
+    multi_user = request.app.state.multi_user
     if bearer:
         name = tokens.owner_of(controller.lab, bearer.credentials, controller.clock.now())
         if name is None:
             raise SignedOut("that token is unknown, expired or revoked: get another with `fairgpu token create`")
+        if multi_user:
+            accounts.must_be_ordinary(name, "this token is of no use")
     elif request.client and on_socket(request):
-        if request.client.port not in (0, os.geteuid()):
-            raise SignedOut(f"this socket is private to {administrator}: ask them for a token")
-        return Caller(user_name(request.client.port), admin=True)
+        uid = request.client.port
+        name = user_name(uid)
+        if uid in (0, os.geteuid()):
+            return Caller(name, admin=True)
+        if not multi_user:
+            raise SignedOut(f"this socket is private to {user_name(os.geteuid())}: ask them for a token")
+        if name == _nameless(uid):
+            raise Forbidden(f"uid {uid} has no Unix account on this machine: ask an administrator for one")
     elif name := _vouched_for(request) or _signed_in(request, controller):
         origins.check_host(request)
         origins.check_origin(request)
     else:
         raise SignedOut("a token is needed: run `fairgpu token create` on the server and set FAIRGPU_TOKEN")
-    return Caller(name, name == administrator or name in request.app.state.sign_in.admins)
+    admin = is_root_or_server(request, name) or name in request.app.state.sign_in.admins
+    return Caller(name, admin, sees_commands=admin or not multi_user)
+
+
+def is_root_or_server(request: Request, name: str) -> bool:
+    """The name `root` says nothing of Unix, unless the server has multi-user mode."""
+    return name == user_name(os.geteuid()) or (request.app.state.multi_user and name == user_name(0))
+
+
+def seen_by(caller: Caller, job: wire.Job) -> wire.Job:
+    """People put secrets in command lines."""
+    return job if caller.sees_commands or job["user"] == caller.name else {**job, "command": []}
 
 
 def session_of(request: Request) -> str | None:
@@ -89,7 +110,19 @@ def _vouched_for(request: Request) -> str | None:
     name = names[0].encode("latin-1").decode(errors="surrogateescape").strip()
     if len(names) > 1 or "," in name or len(name) > 128 or not name.isprintable():
         raise Forbidden(f"{settings.proxy.header} must hold one name: have the proxy replace it, not add to it")
+    if request.app.state.multi_user:
+        accounts.must_be_elsewhere(str(peer))
+        accounts.must_be_ordinary(name, "ask an administrator for an account")
     return name
 
 
 Who = Annotated[Caller, Depends(identify)]
+
+
+async def _submitter(request: Request, caller: Who) -> Caller:
+    if request.app.state.multi_user:
+        accounts.must_be_ordinary(caller.name, "submit from your own account")
+    return caller
+
+
+Submitter = Annotated[Caller, Depends(_submitter)]

@@ -10,7 +10,7 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fairgpu import wire
 from fairgpu.api.bodies import CancelBody, JobBody, Name, Sentence
 from fairgpu.api.bridge import Server, reply
-from fairgpu.api.identity import Who
+from fairgpu.api.identity import Submitter, Who, seen_by
 from fairgpu.controller import job_views, jobs
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.why import why
@@ -36,7 +36,7 @@ def _views(lab: Lab, records: list[JobRecord]) -> dict[int, wire.Job]:
 
 @router.post("", response_model=wire.Job, status_code=201)
 async def submit_job(
-    server: Server, caller: Who, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
+    server: Server, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     new = jobs.fit_to(server.controller.executor, body.to_job())
@@ -56,12 +56,14 @@ async def list_jobs(
 ) -> Response:
     """The newest jobs; or with `live`, those that hold GPUs and then the queue, best-placed first."""
     if live:
-        return reply(await server.read(lambda lab: job_views.live_views(lab, user, budget, limit)))
+        found = await server.read(lambda lab: job_views.live_views(lab, user, budget, limit))
+        return reply([seen_by(caller, job) for job in found])
     controller = server.controller
     records = await asyncio.to_thread(controller.store.newest_jobs, limit, user, budget)
     unfinished = [record.job for record in records if record.job.ended is None]
     current = {job["id"]: job for job in await server.read(lambda lab: job_views.views(lab, unfinished))}
-    return reply([current.get(r.job.id) or job_views.stored_view(r, controller.policy) for r in records])
+    found = [current.get(r.job.id) or job_views.stored_view(r, controller.policy) for r in records]
+    return reply([seen_by(caller, job) for job in found])
 
 
 @router.get("/{id}", response_model=wire.Job)
@@ -72,7 +74,7 @@ async def show_job(server: Server, caller: Who, id: Id, wait: Patience = 0) -> R
         while True:
             job = await server.read(lambda lab: _view(lab, id))
             if job["ended"] or server.closing or monotonic() >= deadline:
-                return reply(job)
+                return reply(seen_by(caller, job))
             await _happens(changed, deadline - monotonic())
 
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
 
+from fairgpu.api import accounts, sites, takeover, telemetry
 from fairgpu.api import home as state_folder
-from fairgpu.api import sites, takeover, telemetry
 from fairgpu.api.app import create_app
 from fairgpu.api.http import HttpServer
 from fairgpu.api.logs import log_to_stderr
@@ -29,7 +29,8 @@ from fairgpu.controller.controller import Controller
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.errors import BadInput, Unavailable
+from fairgpu.errors import BadInput, FairgpuError, Unavailable
+from fairgpu.executors.local.launching import Launcher
 from fairgpu.health.commands import find_programs
 from fairgpu.store import sqlite
 from fairgpu.store.store import Deposed, Store, whereabouts
@@ -49,6 +50,7 @@ class Options:
     database: str | None  # None: SQLite, in the state folder
     port: Port | None
     abandon: bool
+    launcher: Launcher | None  # of a multi-user server
     add_pages: Callable[[FastAPI], None]
 
 
@@ -62,7 +64,10 @@ class _Server:
         self._options, self._home, self._port = options, options.home, options.port
         self._settings = load_config(options.config) if options.config else Config()
         find_programs(self._settings.health)
-        self._place = sites.choose(options.fake_gpus, options.kubeconfig, self._settings.kubernetes)
+        self._place = sites.choose(options.fake_gpus, options.kubeconfig, self._settings.kubernetes, options.launcher)
+        self._multi_user = options.launcher is not None
+        if self._multi_user:
+            accounts.check_proxy(self._settings.sign_in)
         telemetry.check(self._settings, self._place)
         self._file = options.home / "fairgpu.db"
         self._stack = ExitStack()
@@ -73,7 +78,7 @@ class _Server:
         with self._stack as stack:
             url = self._options.database
             lease = stack.enter_context(closing(_lease(url))) if url else None
-            stack.enter_context(state_folder.locked(self._home, lease.id if lease else None))
+            stack.enter_context(state_folder.locked(self._home, lease.id if lease else None, self._multi_user))
             self._site = self._place.site(self._home)
             if self._port:
                 self._port.open()
@@ -84,20 +89,31 @@ class _Server:
 
             controller = self._follow(lease) if lease else self._lead_alone()
             if controller is None:
+                self._check_launcher()
                 return
-            unix = stack.enter_context(state_folder.unix_socket(self._home, leader=True))
+            unix = stack.enter_context(state_folder.unix_socket(self._home, leader=True, multi_user=self._multi_user))
             fake = self._options.fake_gpus is not None
             if fake:
                 log.warning("the GPUs are fake: jobs really run, but no device is behind CUDA_VISIBLE_DEVICES")
             gpus = controller.read(lambda lab: [len(node.gpu_uuids) for node in lab.nodes.values()]).result()
             self._announce("ready", nodes=len(gpus), gpus=sum(gpus))
-            app = create_app(controller, fake, self._settings.sign_in, self._port.url if self._port else None)
+            app = create_app(
+                controller, fake, self._settings.sign_in, self._port.url if self._port else None, self._multi_user
+            )
             self._options.add_pages(app)
-            HttpServer(app, unix, self._port, lambda: self._stopping or bool(lease and lease.lost)).run()
+            HttpServer(app, unix, self._port, lambda: self._must_stop() or bool(lease and lease.lost)).run()
+            self._check_launcher()
         if controller.failure:
             raise controller.failure
         if lease and lease.lost:
             raise Deposed
+
+    def _must_stop(self) -> bool:
+        return self._stopping or bool(self._options.launcher and self._options.launcher.lost)
+
+    def _check_launcher(self) -> None:
+        if self._must_stop() and not self._stopping:
+            raise FairgpuError("the launcher died, and only root can start one: restart the server. Jobs carry on")
 
     def _stop(self, *_: object) -> None:
         self._stopping = True
@@ -123,7 +139,7 @@ class _Server:
         if self._file.exists():
             log.warning("this file is not in use: `fairgpu db copy` moves it", extra={"fields": {"file": self._file}})
         with self._standing_by():
-            if not lease.acquire(lambda: self._stopping, veto):
+            if not lease.acquire(self._must_stop, veto):
                 return None
             store = self._stack.enter_context(closing(Store(*lease.engines(), lease.must_hold)))
             return self._lead(store, Clock(store.last_mark, lease.time()))
@@ -131,7 +147,7 @@ class _Server:
     @contextmanager
     def _standing_by(self) -> Iterator[None]:
         done = threading.Event()
-        with state_folder.unix_socket(self._home, leader=False) as unix:
+        with state_folder.unix_socket(self._home, leader=False, multi_user=self._multi_user) as unix:
             thread = threading.Thread(target=HttpServer(standby_app(), unix, self._port, done.is_set).run, name="http")
             thread.start()
             try:

@@ -9,11 +9,13 @@ from fairgpu.executors import kubernetes
 from fairgpu.executors.base import Executor
 from fairgpu.executors.kubernetes import Settings
 from fairgpu.executors.local import LocalExecutor, folder, this_machine
+from fairgpu.executors.local.launching import Launcher
 from fairgpu.store.store import Site, Store
 
 
 class Machine:
-    def __init__(self, fake_gpus: int | None) -> None:
+    def __init__(self, fake_gpus: int | None, launcher: Launcher | None) -> None:
+        self._launcher = launcher
         self._node = this_machine(fake_gpus)
 
     def site(self, home: Path) -> Site:
@@ -21,7 +23,7 @@ class Machine:
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
         store.skip_job_ids(folder.check_leftovers(home, store.live_attempts()))
-        return LocalExecutor(home, self._node if moved else takeover.named(self._node, store))
+        return LocalExecutor(home, self._node if moved else takeover.named(self._node, store), self._launcher)
 
 
 class Cluster:
@@ -39,11 +41,15 @@ class Cluster:
         return kubernetes.connect(home, store.installation, self._kubeconfig, self._settings)
 
 
-def choose(fake_gpus: int | None, kubeconfig: Path | None, settings: Settings | None) -> Machine | Cluster:
+def choose(
+    fake_gpus: int | None, kubeconfig: Path | None, settings: Settings | None, launcher: Launcher | None
+) -> Machine | Cluster:
+    if launcher and settings:
+        raise BadInput("--multi-user is for this machine: remove the `kubernetes:` section from the configuration")
     if fake_gpus is not None:
         if kubeconfig:
             raise BadInput("--fake-gpus is for this machine and --kubeconfig for a cluster: give one or the other")
-        return Machine(fake_gpus)
+        return Machine(fake_gpus, launcher)
     if kubeconfig or (settings and os.environ.get("KUBERNETES_SERVICE_HOST")):
         return Cluster(kubeconfig, settings or Settings())
     if settings:
@@ -51,4 +57,4 @@ def choose(fake_gpus: int | None, kubeconfig: Path | None, settings: Settings | 
             "the configuration has a `kubernetes:` section, but this server is not in a pod: add --kubeconfig FILE, "
             "or remove the section to schedule this machine"
         )
-    return Machine(None)
+    return Machine(None, launcher)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from fairgpu.client.address import default_home
+from fairgpu.client.address import SYSTEM_HOME, default_home
 from fairgpu.errors import BadInput
 
 FILE = click.Path(path_type=Path, readable=False)
@@ -12,6 +12,7 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.command()
 @click.option("--config", type=FILE, metavar="FILE", help="Budgets and policy.")
 @click.option("--fake-gpus", type=int, metavar="N", help="Pretend that this machine has N GPUs.")
+@click.option("--multi-user", is_flag=True, help="Run each job as its submitter. Start it as root.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Schedule this Kubernetes cluster, not this machine.")
 @click.option("--database", metavar="URL", help="Use PostgreSQL. FAIRGPU_DATABASE does too, and hides its password.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Also serve on TCP, to token holders.")
@@ -23,6 +24,7 @@ FILE = click.Path(path_type=Path, readable=False)
 def serve(
     config: Path | None,
     fake_gpus: int | None,
+    multi_user: bool,
     kubeconfig: Path | None,
     database: str | None,
     port: int | None,
@@ -43,6 +45,7 @@ def serve(
       fairgpu serve
       fairgpu serve --config budgets.yaml --port 8080
       fairgpu serve --fake-gpus 8
+      sudo fairgpu serve --multi-user
       fairgpu serve --kubeconfig k8s.yaml --database postgresql://db/fairgpu
     """
     if port is None and (host is not None or tls_cert or behind_tls_proxy):
@@ -54,9 +57,18 @@ def serve(
     if database == "":  # a secret that failed to load must not start a second scheduler, on an empty SQLite file
         raise BadInput("--database or FAIRGPU_DATABASE is empty: give a URL, or leave it out to use SQLite")
 
+    home, launcher = Path(default_home()), None
+    if multi_user:
+        if kubeconfig:
+            raise BadInput("--multi-user is for this machine and --kubeconfig for a cluster: give one or the other")
+        from fairgpu.cli.as_root import start_launcher_and_give_up_root
+
+        home = home if os.environ.get("FAIRGPU_HOME") else Path(SYSTEM_HOME)
+        launcher = start_launcher_and_give_up_root(home)
+
     from fairgpu import web
     from fairgpu.api.port import Port
     from fairgpu.api.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
-    serve(Options(Path(default_home()), config, fake_gpus, kubeconfig, database, tcp, abandon, web.install))
+    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher, web.install))

@@ -1,14 +1,20 @@
 """Where the server is, and how to open a connection to it."""
 
 import os
+import pwd
 import socket
 import ssl
+import stat
+import sys
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPSConnection
 from urllib.parse import urlsplit
 
 from fairgpu.errors import BadInput, FairgpuError, Forbidden, Unavailable
 
 SOCKET = "server.sock"
+SYSTEM_HOME = "/var/lib/fairgpu"  # of a multi-user server
+SERVER_ACCOUNT = "fairgpu"
 
 
 class Unreachable(Unavailable):
@@ -19,6 +25,14 @@ def default_home() -> str:
     """The state folder. It is a string because importing pathlib would slow every command."""
     state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
     return os.path.abspath(os.path.expanduser(os.environ.get("FAIRGPU_HOME") or f"{state}/fairgpu"))  # noqa: PTH100, PTH111
+
+
+def find_home() -> str:
+    """For a client. Someone who names no folder, and has no server of their own, gets the machine's."""
+    own = default_home()
+    if os.environ.get("FAIRGPU_HOME") or os.path.lexists(f"{own}/{SOCKET}") or not os.path.lexists(SYSTEM_HOME):
+        return own
+    return SYSTEM_HOME
 
 
 class Local:
@@ -44,7 +58,28 @@ class Local:
         except OSError as error:
             connection.close()
             raise self._explain(error) from None
+        if not self._may_trust(uid := peer(connection.sock)[1]):
+            connection.close()
+            raise Forbidden(
+                f"nothing was sent to {self.name}: uid {uid} listens there, and anyone could have put it there. "
+                "Set FAIRGPU_HOME to a folder of your own, or unset it."
+            )
         return connection
+
+    def _may_trust(self, uid: int) -> bool:
+        """With our environment. A stranger's socket will do only where no other stranger could have taken its place."""
+        if uid in (0, os.geteuid()):
+            return True
+        with suppress(KeyError):
+            if pwd.getpwnam(SERVER_ACCOUNT).pw_uid == uid:
+                return True
+        from pathlib import Path
+
+        home = Path(self.home).absolute()
+        with suppress(OSError):
+            way = [folder.stat() for path in (home, home.resolve()) for folder in (path, *path.parents)]
+            return all(each.st_uid in (0, uid) and not each.st_mode & (stat.S_IWGRP | stat.S_IWOTH) for each in way)
+        return False
 
     def _explain(self, error: OSError) -> FairgpuError:
         if isinstance(error, PermissionError):
@@ -53,12 +88,23 @@ class Local:
                 "and set FAIRGPU_URL and FAIRGPU_TOKEN."
             )
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            if self.home == SYSTEM_HOME:
+                return Unreachable(
+                    f"no server is running in {self.home}.\n"
+                    "An administrator can start this machine's with `systemctl start fairgpu`."
+                )
             return Unreachable(
                 f"no server is running in {self.home}.\n"
                 "Start one with `fairgpu serve` (add `--fake-gpus 8` on a machine without GPUs),\n"
                 "or point FAIRGPU_HOME or FAIRGPU_URL at one that is running."
             )
         return Unreachable(f"cannot connect to {self.name}: {error.strerror or error}. Check FAIRGPU_HOME.")
+
+
+def peer(connection: socket.socket) -> tuple[int, int]:
+    """The pid and uid at the other end of a Unix socket."""
+    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(found[:4], sys.byteorder), int.from_bytes(found[4:8], sys.byteorder)
 
 
 class Remote:
@@ -132,4 +178,4 @@ def locate(url: str | None, token: str | None, home: str | os.PathLike[str] | No
         return Local(os.fspath(home))
     if url := (url or os.environ.get("FAIRGPU_URL", "")).strip():
         return Remote(url, (os.environ.get("FAIRGPU_TOKEN", "") if token is None else token).strip())
-    return Local(default_home())
+    return Local(find_home())

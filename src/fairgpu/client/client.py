@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Self, cast
 
@@ -106,7 +107,7 @@ class Client(Budgets, Previews):
             "command": [os.fspath(word) for word in command],
             "cwd": folder,
             "env": dict(env or {}),
-            "inherited_env": {key: value for key, value in os.environ.items() if key not in _CREDENTIALS},
+            "inherited_env": _environment(),
             "image": image,
             "secrets": list(secrets),
             "name": name,
@@ -253,3 +254,12 @@ class Client(Budgets, Previews):
     def revoke_token(self, id: int) -> Token:
         """Make the token useless from now on."""
         return cast("Token", self._call("DELETE", f"/tokens/{id:d}", has="expires"))
+
+
+def _environment() -> dict[str, str]:
+    """What a job inherits. The umask travels as a variable, which the job does not see."""
+    env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
+    # os.umask cannot read it without setting it, for every thread.
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:  # noqa: PTH123
+        env["FAIRGPU_UMASK"] = status.read().partition(b"\nUmask:")[2].split()[0].decode()
+    return env

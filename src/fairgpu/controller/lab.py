@@ -19,6 +19,7 @@ from fairgpu.units import DAY
 class Caller(NamedTuple):
     name: str
     admin: bool
+    sees_commands: bool = True  # of other people's jobs
 
     def must_be_admin(self, to: str) -> None:
         if not self.admin:

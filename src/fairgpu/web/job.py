@@ -8,6 +8,7 @@ from fastapi import Query, Request, Response
 
 from fairgpu import wire
 from fairgpu.api.bridge import Server
+from fairgpu.api.identity import seen_by
 from fairgpu.api.job_routes import Id
 from fairgpu.controller import job_views
 from fairgpu.controller.lab import Lab
@@ -40,7 +41,7 @@ async def show_job(
         offset = await asyncio.to_thread(_near_the_end, server.controller.executor, which, rank)
         log = {"attempt": which.number, "rank": rank, "offset": offset}
     spans = timeline.spans(job, server.controller.clock.now())
-    return pages.page(request, "job.html", job=job, why=reasons, owned=owned, log=log, spans=spans)
+    return pages.page(request, "job.html", job=seen_by(viewer, job), why=reasons, owned=owned, log=log, spans=spans)
 
 
 def _near_the_end(executor: Executor, attempt: AttemptId, rank: int) -> int:

@@ -42,6 +42,8 @@ class LocalExecutor:
     def open(self, report: Callable[[Observation], None]) -> None:
         for folder in (self._home, self._home / "attempts"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self._launcher.multi_user:
+            (self._home / "attempts").chmod(0o711)  # a job must see its notice
         self._launcher.open()
         self._report = report
         report(self._node)

@@ -70,10 +70,10 @@ class RootLauncher(Launcher):
 
     multi_user = True
 
-    def __init__(self, home: Path, server_uid: int) -> None:
+    def __init__(self, users: Path, server_uid: int) -> None:
         super().__init__()
         self._server_uid = server_uid
-        self._start(home / USERS, str(server_uid))
+        self._start(users, str(server_uid))
 
     @property
     def lost(self) -> bool:

@@ -3,6 +3,7 @@
 import errno
 import marshal
 import os
+import re
 import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -45,6 +46,8 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
     )
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
     command, setup = command_and_setup(launch, own_folder / "attempts" / folder.name, origin, cwd)
+    if re.fullmatch("[0-7]{1,4}", umask := env.pop("FAIRGPU_UMASK", "")):
+        setup["umask"] = umask.encode()
     return {
         "command": command,
         "setup": setup,

@@ -33,6 +33,8 @@ def start(
         _detach(output)
         owner.become()
         _make_private_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
+        if "umask" in setup:
+            os.umask(int(setup["umask"], 8))
         if "output" in setup:
             copy = _copy_output(setup["output"])
         if "snapshot" in setup:
@@ -122,8 +124,15 @@ def _become(command: list[bytes], env: dict[bytes, bytes]) -> None:
     except ValueError as error:
         raise CannotStartError(f"Cannot run {_quote(program)}: {error}.") from None
     except OSError as error:
+        if error.errno == errno.EACCES and b"/" not in program and not _is_found(program, env):
+            error.errno = errno.ENOENT  # it was a folder on the PATH that was closed to us
         status = 127 if error.errno in (errno.ENOENT, errno.ENOTDIR) else 126
         raise CannotStartError(f"Cannot run {_quote(program)}: {_explain(error, program, env)}", status) from None
+
+
+def _is_found(program: bytes, env: dict[bytes, bytes]) -> bool:
+    folders = [""] if b"/" in program else os.get_exec_path(env)  # type: ignore[arg-type]
+    return any(os.path.isfile(os.path.join(os.fsencode(folder), program)) for folder in folders)
 
 
 def _explain(error: OSError, program: bytes, env: dict[bytes, bytes]) -> str:
@@ -133,8 +142,7 @@ def _explain(error: OSError, program: bytes, env: dict[bytes, bytes]) -> str:
         return "it is not a program for this machine. A script needs a first line such as #!/bin/sh."
     if error.errno not in (errno.ENOENT, errno.ENOTDIR):
         return f"{error.strerror}."
-    folders = [""] if b"/" in program else os.get_exec_path(env)  # type: ignore[arg-type]
-    if any(os.path.isfile(os.path.join(os.fsencode(folder), program)) for folder in folders):
+    if _is_found(program, env):
         return "its interpreter was not found. Check its #! line, and that it has no Windows line endings."
     if b" " in program:
         return "command not found. Give its arguments as separate words, or use sh -c '...'."

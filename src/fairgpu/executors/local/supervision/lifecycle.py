@@ -176,6 +176,8 @@ class Supervisor:
             message = f"Killed: it was still running at the end of its grace of {self._grace:g} s."
         if message:
             self._log.write(f"fairgpu: {message}\n".encode())
+            if message == complaint and owner.is_not_the_server():  # it quotes the command, and everyone would see it
+                message = "The command could not be started: the job's log says why."
         elif self._status < 0 and not self._noticed:
             message = f"Ended by signal {-self._status} ({signal.strsignal(-self._status)})."
         return records.ending(code, self._noticed, message, ended)

@@ -1,0 +1,45 @@
+"""What the modes of a path, and of the folders above it, let other accounts do."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+import fairgpu
+
+
+def program_files() -> list[Path]:
+    """Where the interpreter, its library, fairgpu and its dependencies are."""
+    folders = (Path(module.__file__ or "").parent for module in (os, fairgpu, click))
+    return [Path(sys.executable), *folders]
+
+
+def hidden_by(paths: Iterable[Path]) -> Path | None:
+    """The first folder or file that keeps other accounts from reaching one of these."""
+    return next((step for step, found in _steps(paths) if not found.st_mode & stat.S_IXOTH), None)
+
+
+def writable_by_others(paths: Iterable[Path]) -> Path | None:
+    """The first folder or file through which someone other than root could change one of these."""
+    for step, found in _steps(paths):
+        sticky = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
+        shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
+        if found.st_uid or step.lstat().st_uid or (shared and not sticky):
+            return step
+    return None
+
+
+def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    """From the top down, both as each path is written and as its links lead."""
+    seen = set()
+    for path in paths:
+        for way in (path.absolute(), path.resolve()):
+            for step in (*reversed(way.parents), way):
+                if step not in seen:
+                    seen.add(step)
+                    with suppress(OSError):
+                        yield step, step.stat()
