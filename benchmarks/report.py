@@ -108,7 +108,7 @@ def made_up_jobs(dice: random.Random, attempts: int, start: int, now: int) -> It
             dice.choice([1, 1, 2, 8]),
             dice.choice([0, 15 * MINUTE, HOUR]),
         )
-        runs, count = [], min(1 + (dice.random() < 1 / 9), attempts - made)
+        budget, runs, count = dice.choice(LEAVES), [], min(1 + (dice.random() < 1 / 9), attempts - made)
         for number in range(1, count + 1):
             started = min(at + round(dice.lognormvariate(10, 2)), now)
             at = min(started + round(dice.lognormvariate(12, 1.5)), now)
@@ -119,15 +119,15 @@ def made_up_jobs(dice: random.Random, attempts: int, start: int, now: int) -> It
                 "started": started, "running_since": started, "ended": at, "contract": min(contract, at - started),
                 "debug": False, "forced": False, "outcome": "preempted" if stopped else "completed",
                 "notice": at if stopped else None, "cause": "preempted" if stopped else None,
-                "displaced_by": dice.randint(1, id) if stopped else None,
+                "displaced_by": dice.randint(1, id) if stopped else None, "budget": budget, "pool": "h100",
             })  # fmt: skip
         made += count
         yield {
             "id": id, "name": "train.py", "command": ["python", "train.py", f"--seed={id}"], "signal": "TERM",
-            "owner": f"user{dice.randrange(150)}", "budget": dice.choice(LEAVES), "pool": "h100", "nodes": nodes,
+            "owner": f"user{dice.randrange(150)}", "budget": budget, "pool": "h100", "nodes": nodes,
             "gpus": gpus, "millicpus": 0, "memory": 0, "min_runtime": contract, "priority": 0, "requeue": True,
             "retries": 0, "grace": 0, "submitted": submitted, "queued_at": submitted, "state": "succeeded",
-            "funded": contract > 0, "cancelled": False, "ended": at,
+            "funded": contract > 0, "cancelled": False, "ended": at, "wanted_since": submitted if contract else None,
         }, runs  # fmt: skip
 
 

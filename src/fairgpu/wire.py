@@ -47,6 +47,8 @@ class Attempt(TypedDict):
     start: str
     end: str | None
     outcome: Outcome
+    budget: str
+    pool: str
     funded: bool
     protected_until: str | None
     notice: str | None
@@ -64,8 +66,20 @@ class ExpectedStart(TypedDict):
     firm: bool
 
 
+class Tasks(TypedDict):
+    """An array's tasks, and how many are in each state."""
+
+    indices: str
+    at_once: int | None
+    total: int
+    counts: dict[State, int]
+
+
 class Job(TypedDict):
-    """`reason` says why it waits, is slow to start, is idle, is stopping or ended badly. Resources are per node."""
+    """`reason` says why it waits, is slow to start, is idle, is stopping or ended badly. Resources are per node.
+
+    A whole array has `tasks` and no attempts. Each task is a job, with an `array_id` and an `array_index`.
+    """
 
     id: int
     name: str
@@ -74,6 +88,7 @@ class Job(TypedDict):
     user: str
     budget: str
     pool: str
+    pools: list[str]
     funded: bool
     nodes: int
     gpus: int
@@ -87,6 +102,11 @@ class Job(TypedDict):
     retries: int
     command: list[str]
     image: str | None
+    array_id: int | None
+    array_index: int | None
+    tasks: Tasks | None
+    after: list[str]
+    held: bool
     submitted: str
     ended: str | None
     exit_code: int | None

@@ -43,6 +43,7 @@ class Books:
 
     def job(self, budget, submitted, ended, **columns):
         columns = {"pool": "p", "nodes": 1, "gpus": 8, "min_runtime": HOUR} | columns
+        columns.setdefault("wanted_since", submitted if columns["min_runtime"] else None)
         self.jobs.append(
             SimpleNamespace(id=len(self.jobs) + 1, budget=budget, submitted=submitted, ended=ended, **columns)
         )
@@ -50,7 +51,9 @@ class Books:
 
     def attempt(self, job, started, ended, nodes=("n0",), **columns):
         columns = ATTEMPT | {"slots": dict.fromkeys(nodes, ()), "contract": job.min_runtime} | columns
-        self.attempts.append(SimpleNamespace(job=job.id, started=started, ended=ended, **columns))
+        self.attempts.append(
+            SimpleNamespace(job=job.id, pool=job.pool, budget=job.budget, started=started, ended=ended, **columns)
+        )
 
     def save(self):
         self.nodes.sort(key=lambda node: node.at)
@@ -212,6 +215,7 @@ def test_a_story_worked_out_by_hand(books):
     for hours, state in (0, "ready"), (1, "draining"), (2, "draining"), (4, "ready"):
         books.node(ZERO + hours * HOUR, "n0", state)
     first, second = (books.job(budget, ZERO, ZERO + hours * HOUR) for budget, hours in (("old", 3), ("capped", 6)))
+    second.wanted_since = None  # its budget is spent, so it is spare work
     books.attempt(first, ZERO, ZERO + 3 * HOUR, running_since=ZERO, notice=ZERO + TICK, cause="drained")
     books.attempt(
         second, ZERO + 4 * HOUR, ZERO + 6 * HOUR, contract=0, notice=ZERO + 5 * HOUR, cause="preempted", displaced_by=1
@@ -232,7 +236,7 @@ def test_a_story_worked_out_by_hand(books):
     assert found["repairs"] == {"without_person": 1, "with_person": 1, "under_way": 1}
     old, spent = found["budgets"]["old"], found["budgets"]["capped"]
     assert (old["removed"], old["claim"], old["owed"], old["received"], old["delivered"]) == (True, 3 / 8, 12, 24, 1)
-    assert (spent["owed"], spent["received"], spent["utilization"]) == (24, 16, None)
+    assert (spent["owed"], spent["received"], spent["spare"], spent["utilization"]) == (0, 0, 16, None)
     assert found["utilization"] == old["utilization"]
     assert [old["utilization"]["signals"][name] for name in ("busy", "sm_activity")] == [0.25, None]
     assert old["utilization"]["progress"]["steps"]["per_gpu_hour"] == pytest.approx(100)

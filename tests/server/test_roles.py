@@ -64,6 +64,8 @@ def target(server, route):
         "/previews/{id}": lambda: finished_preview(server),
         "/budget-history/{version}": lambda: admin.set_budget(BUDGET, purpose="To be undone", **REASON)["version"],
     }
+    if route in ("POST /v1/jobs/{id}/hold", "PATCH /v1/jobs/{id}"):
+        makers["/jobs/{id}"] = lambda: server.member.submit(**JOB, hold=True)["id"]
     if path == "/sign-in":
         return server.http("POST", "/v1/sign-in")[1]["url"].removeprefix(server.url)
     for pattern, make in makers.items():

@@ -47,6 +47,10 @@ ROUTES = {
     "GET /v1/jobs/{id}": (USERS, 200),
     "GET /v1/jobs/{id}/why": (USERS, 200),
     "GET /v1/jobs/{id}/logs": (OWNER, 200),
+    "GET /v1/jobs/{id}/tasks": (USERS, 200),
+    "POST /v1/jobs/{id}/hold": (OWNER, 200),
+    "POST /v1/jobs/{id}/release": (OWNER, 200),
+    "PATCH /v1/jobs/{id}": (OWNER, 200, {"priority": 1}),
     "POST /v1/jobs/{id}/cancel": (OWNER, 200),
     "POST /v1/jobs/cancel": (OWNER, 200, {"ids": [1]}),
     "GET /v1/snapshots/{digest}": (USERS, 404),  # tests/snapshots has these two for real

@@ -48,9 +48,11 @@ Sentence = Annotated[str, Field(max_length=1000), AfterValidator(_printable)]
 Word = Annotated[str, AfterValidator(_for_exec)]
 Variables = dict[Annotated[str, AfterValidator(_variable)], Word]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST / SECOND)]
+Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
+LABEL = "^[0-9]{1,18}(_[0-9]{1,9})?$"  # a job, an array, or ARRAY_INDEX for a task
 
 
-def _ms(seconds: float | None) -> int | None:
+def to_ms(seconds: float | None) -> int | None:
     return None if seconds is None else round(seconds * SECOND)
 
 
@@ -69,7 +71,9 @@ class JobBody(Body):
     secrets: list[Name] = Field([], max_length=100, description="On a cluster: the names of secrets")
     name: Name | None = None
     budget: Sentence | None = Field(None, description="May be left out if the caller has only one")
-    pool: Name | None = None
+    pool: Name | Annotated[list[Name], Field(min_length=1, max_length=20)] | None = Field(
+        None, description="One, or several of which it takes the first to have room"
+    )
     nodes: int = Field(1, ge=1, le=100_000)
     gpus: int = Field(1, ge=0, le=100_000)
     cpus: float | None = Field(None, ge=0, le=1e6, description="Default: none, or 1 for a job without GPUs")
@@ -81,11 +85,15 @@ class JobBody(Body):
     timeout: Annotated[Seconds, Field(ge=0.001)] | None = Field(None, description="For each attempt")
     requeue: bool = True
     retries: int = Field(0, ge=0, le=1000)
-    priority: int = Field(0, ge=-(10**9), le=10**9, description="Orders only the caller's own jobs, highest first")
+    priority: Priority = Field(0, description="Orders only the caller's own jobs, highest first")
     snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
     script: Word | None = Field(None, description="Text to run in place of the file that the command names")
     output: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="A file for a copy of its log")
     terminal: bool = Field(False, description="Run it on a terminal")
+    array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")
+    after: list[Name] = Field([], max_length=1000, description="Each is ID, any:ID, failed:ID or each:ID")
+    hold: bool = Field(False, description="It waits to be released")
+    dry_run: bool = Field(False, description="Submit nothing. The reply, with the id 0, says what would happen")
 
     def to_job(self) -> NewJob:
         millicpus = round((self.cpus or 0) * 1000) or (0 if self.gpus else 1000)  # every job must claim something
@@ -98,14 +106,14 @@ class JobBody(Body):
             secrets=tuple(dict.fromkeys(self.secrets)),
             name=self.name,
             budget=self.budget,
-            pool=self.pool,
+            pool=",".join(self.pool) if isinstance(self.pool, list) else self.pool,
             nodes=self.nodes,
             each=Resources(self.gpus, millicpus, self.memory or 0),
-            min_runtime=_ms(self.min_runtime),
+            min_runtime=to_ms(self.min_runtime),
             debug=self.debug,
-            grace=_ms(self.grace),
+            grace=to_ms(self.grace),
             signal=self.signal,
-            timeout=_ms(self.timeout),
+            timeout=to_ms(self.timeout),
             requeue=self.requeue,
             retries=self.retries,
             priority=self.priority,
@@ -113,11 +121,24 @@ class JobBody(Body):
             script=self.script,
             output=self.output,
             terminal=self.terminal,
+            array=self.array,
+            after=tuple(dict.fromkeys(self.after)),
+            hold=self.hold,
         )
 
 
+class UpdateBody(Body):
+    """What is left out stays as it is."""
+
+    priority: Priority | None = None
+    budget: Sentence | None = None
+    min_runtime: Seconds | None = None
+
+
 class CancelBody(Body):
-    ids: list[Annotated[int, Field(ge=0, lt=2**63)]] = Field(max_length=MAX_JOBS_PER_USER)
+    ids: list[Annotated[int, Field(ge=0, lt=2**63)] | Annotated[str, Field(pattern=LABEL)]] = Field(
+        max_length=MAX_JOBS_PER_USER
+    )
 
 
 class DrainBody(Body):

@@ -5,15 +5,17 @@ from contextlib import suppress
 from time import monotonic
 from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter, Header, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from fairgpu import wire
-from fairgpu.api.bodies import CancelBody, JobBody, Name, Sentence
-from fairgpu.api.bridge import Server, reply
+from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
+from fairgpu.api.bridge import Bridge, Server, reply
 from fairgpu.api.identity import Submitter, Who, seen_by
-from fairgpu.controller import job_views, jobs
+from fairgpu.controller import job_views, jobs, revisions
+from fairgpu.controller.dry_run import dry_run
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.why import why
+from fairgpu.core.gates import Array
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId
 from fairgpu.store.records import JobRecord
@@ -22,16 +24,22 @@ from fairgpu.units import count
 LOG_CHUNK = 1 << 20
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
-Id = Annotated[int, Path(ge=0, lt=2**63)]
 Patience = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
 
 
-def _view(lab: Lab, job_id: int) -> wire.Job:
-    return job_views.view(lab, lab.job(job_id))
+async def _resolve(server: Server, id: Annotated[str, Path(pattern=LABEL, description="Or ARRAY_INDEX")]) -> int:
+    return await server.read(lambda lab: lab.resolve(id)) if "_" in id else int(id)
 
 
-def _views(lab: Lab, records: list[JobRecord]) -> dict[int, wire.Job]:
-    return {record.job.id: job_views.view(lab, record) for record in records}
+Id = Annotated[int, Depends(_resolve)]
+
+
+def _view(lab: Lab, id: int) -> wire.Job:
+    return job_views.view(lab, lab.find(id))
+
+
+def _views(lab: Lab, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Job]:
+    return {id: job_views.view(lab, target) for id, target in targets.items()}
 
 
 @router.post("", response_model=wire.Job, status_code=201)
@@ -40,7 +48,9 @@ async def submit_job(
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     new = jobs.fit_to(server.controller.executor, body.to_job())
-    if new.snapshot and not getattr(body, "dry_run", False):
+    if body.dry_run:
+        return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
+    if new.snapshot:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
     return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, idempotency_key), _view), 201)
 
@@ -53,17 +63,29 @@ async def list_jobs(
     user: Name | None = None,
     budget: Sentence | None = None,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+    fold: Annotated[bool, Query(description="One entry for all the queued tasks of an array")] = False,
 ) -> Response:
     """The newest jobs; or with `live`, those that hold GPUs and then the queue, best-placed first."""
     if live:
-        found = await server.read(lambda lab: job_views.live_views(lab, user, budget, limit))
-        return reply([seen_by(caller, job) for job in found])
-    controller = server.controller
-    records = await asyncio.to_thread(controller.store.newest_jobs, limit, user, budget)
-    unfinished = [record.job for record in records if record.job.ended is None]
-    current = {job["id"]: job for job in await server.read(lambda lab: job_views.views(lab, unfinished))}
-    found = [current.get(r.job.id) or job_views.stored_view(r, controller.policy) for r in records]
+        found = await server.read(lambda lab: job_views.live_views(lab, user, budget, limit, fold))
+    else:
+        records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
+        found = await _current(server, records, fold)
     return reply([seen_by(caller, job) for job in found])
+
+
+async def _current(server: Bridge, records: list[JobRecord], fold: bool = False) -> list[wire.Job]:
+    unfinished = [record.job for record in records if record.job.ended is None]
+    current = dict(zip(unfinished, await server.read(lambda lab: job_views.views(lab, unfinished, fold)), strict=True))
+    return [current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in records]
+
+
+@router.get("/{id}/tasks", response_model=list[wire.Job])
+async def list_tasks(server: Server, caller: Who, id: Id) -> Response:
+    """An array's tasks, by index. A job that is no array is its own one task."""
+    target = await server.read(lambda lab: lab.find(id))
+    records = await asyncio.to_thread(server.controller.store.tasks, target) if isinstance(target, Array) else [target]
+    return reply([seen_by(caller, job) for job in await _current(server, records)])
 
 
 @router.get("/{id}", response_model=wire.Job)
@@ -87,7 +109,8 @@ async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
 @router.post("/cancel", response_model=list[wire.Job])
 async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response:
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
-    controller, ids = server.controller, list(dict.fromkeys(body.ids))
+    controller = server.controller
+    ids = await server.read(lambda lab: list(dict.fromkeys(lab.resolve(str(id)) for id in body.ids)))
     # Those that have ended are read here, or a long list of them would hold up scheduling.
     old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.last_job_id])
     ended = await asyncio.to_thread(lambda: {id: record for id in old if (record := controller.store.job(id))})
@@ -99,9 +122,27 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
     return reply([shown[id] for id in ids])
 
 
+@router.post("/{id}/hold", response_model=wire.Job)
+async def hold_job(server: Server, caller: Who, id: Id) -> Response:
+    """It starts no attempt until it is released. One that runs is left to."""
+    return reply(await server.change(lambda lab: revisions.hold(lab, caller, id, True), _view))
+
+
+@router.post("/{id}/release", response_model=wire.Job)
+async def release_job(server: Server, caller: Who, id: Id) -> Response:
+    return reply(await server.change(lambda lab: revisions.hold(lab, caller, id, False), _view))
+
+
+@router.patch("/{id}", response_model=wire.Job)
+async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
+    """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
+    changes = body.priority, body.budget, to_ms(body.min_runtime)
+    return reply(await server.change(lambda lab: revisions.update(lab, caller, id, *changes), _view))
+
+
 @router.get("/{id}/why", response_model=wire.Why)
 async def explain_job(server: Server, caller: Who, id: Id) -> Response:
-    return reply(await server.read(lambda lab: why(lab, lab.job(id))))
+    return reply(await server.read(lambda lab: why(lab, lab.find(id))))
 
 
 class _Progress(NamedTuple):

@@ -33,14 +33,14 @@ class Commentary:
         if number > len(job["attempts"]):
             if job["state"] == "queued" and gist != self._waited_for:
                 self._waited_for = gist
-                tell(f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
+                tell(f"{describe.title(job)} is queued: {describe.status(job)}", "cyan")
         elif number > self._started:
             if number > 1 or self._waited_for is not None:
                 tell(f"Attempt {number} starts on {describe.place(job['attempts'][number - 1])}.", "cyan")
             self._started, self._waited_for, self._stall = number, None, ""
         if job["state"] == "starting" and number == len(job["attempts"]) and gist not in ("", self._stall):
             self._stall = gist
-            tell(f"Job {job['id']} is starting: {job['reason']}", "cyan")
+            tell(f"{describe.title(job)} is starting: {job['reason']}", "cyan")
 
     def after(self, job: Job, number: int, last: bool) -> None:
         """Call after showing it. `last` says that the attempt has no more."""
@@ -50,10 +50,12 @@ class Commentary:
         if last and (number < len(job["attempts"]) or not job["ended"]):
             remark = f" ({remark})" if (remark := describe.remark(attempt)) else ""
             verb = "failed" if attempt["outcome"] == "failed" else f"was {attempt['outcome']}"
-            tell(f"Attempt {number} {verb}{remark}. Job {job['id']} is requeued.", "yellow")
+            tell(f"Attempt {number} {verb}{remark}. {describe.title(job)} is requeued.", "yellow")
         elif job["state"] == "stopping" and not attempt["end"] and number > self._noticed:
             self._noticed = number
-            tell(f"Job {job['id']} has its notice, and {duration(job['grace'])} to stop: {job['reason']}", "yellow")
+            tell(
+                f"{describe.title(job)} has its notice, and {duration(job['grace'])} to stop: {job['reason']}", "yellow"
+            )
         elif job["idle"] and job["state"] == "running" and not attempt["end"] and number > self._idle:
             self._idle = number
-            tell(f"Job {job['id']} is idle: {job['reason']}", "yellow")
+            tell(f"{describe.title(job)} is idle: {job['reason']}", "yellow")

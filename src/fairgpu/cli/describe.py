@@ -8,11 +8,39 @@ from fairgpu.cli.text import between, clock, duration
 from fairgpu.units import count
 
 if TYPE_CHECKING:
-    from fairgpu.wire import Attempt, ExpectedStart, Job
+    from fairgpu.wire import Attempt, ExpectedStart, Job, Tasks
+
+
+def label(job: Job) -> str:
+    return str(job["id"]) if job["array_id"] is None else f"{job['array_id']}_{job['array_index']}"
+
+
+def title(job: Job) -> str:
+    return f"{'Array' if job['tasks'] else 'Job'} {label(job)}"
+
+
+def counts(tasks: Tasks) -> str:
+    return ", ".join(f"{number:,} {state}" for state, number in tasks["counts"].items() if number)
+
+
+def now(job: Job) -> str:
+    return f"{title(job)} is {job['state']}: {status(job)}"
+
+
+def prospect(job: Job) -> str:
+    """Of the reply to a dry run."""
+    subject, start = "Its first task" if job["tasks"] else "It", job["expected_start"]
+    if job["state"] == "cancelled":
+        return f"{subject} would be cancelled at once: {job['reason']}."
+    if start and between(job["submitted"], start["at"]) <= 0:
+        return f"{subject} would start now in pool {job['pool']}" + (f": {job['reason']}." if job["reason"] else ".")
+    return f"{subject} would wait in pool {job['pool']}: {status(job)}."
 
 
 def status(job: Job) -> str:
     """What matters most beside the state: why it waits, how long it is safe, or why it ended."""
+    if job["tasks"] and job["state"] == "running":
+        return counts(job["tasks"])
     if job["state"] in ("starting", "running"):
         return job["reason"] or protection(job)
     if start := job["expected_start"]:
@@ -63,9 +91,9 @@ def remark(attempt: Attempt) -> str:
 def other_ranks(job: Job) -> str:
     last = job["nodes"] - 1
     others = "1` shows the other" if last == 1 else f"N` shows the others, from 1 to {last}"
-    return f"This is the output of rank 0. `fairgpu logs {job['id']} --rank {others}."
+    return f"This is the output of rank 0. `fairgpu logs {label(job)} --rank {others}."
 
 
 def ending(job: Job) -> str:
     verb = {"cancelled": "was cancelled", "preempted": "was stopped"}.get(job["state"], job["state"])
-    return f"Job {job['id']} {verb}" + (f": {reason}" if (reason := status(job)) else ".")
+    return f"{title(job)} {verb}" + (f": {reason}" if (reason := status(job)) else ".")

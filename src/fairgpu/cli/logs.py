@@ -1,28 +1,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import groupby
+from itertools import chain, groupby
 
 import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.commentary import tell_outage
-from fairgpu.cli.params import ID, json_option, recent_job
+from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.text import clock, print_json, tell, write_output
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import Step, get_job, read_output
 
 
 @click.command()
-@click.argument("id", type=ID, shell_complete=recent_job)
+@click.argument("id", type=JOB, shell_complete=recent_job)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing until the job (or the attempt) ends.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt.")
 @click.option("--rank", type=click.IntRange(0), metavar="N", help="This node's output (default 0).")
 @json_option
-def logs(id: int, follow: bool, attempt: int | None, rank: int | None, as_json: bool) -> None:
+def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_json: bool) -> None:
     """Print a job's output, attempt by attempt.
 
-    The job's stdout and stderr both go to stdout. Headings between attempts go to stderr.
+    The job's stdout and stderr both go to stdout. Headings between attempts, or an array's tasks, go to stderr.
 
     \b
     Examples:
@@ -33,24 +33,32 @@ def logs(id: int, follow: bool, attempt: int | None, rank: int | None, as_json: 
     """
     transport = Transport()
     job = get_job(transport, id)
-    if not job["attempts"]:
+    if not job["attempts"] and not job["tasks"]:
         tell(f"Job {id} never started." if job["ended"] else f"Job {id} has not started: {describe.status(job)}")
+    elif job["tasks"] and job["state"] == "queued":
+        tell(describe.now(job))
     if rank is None and job["nodes"] > 1:
         tell(describe.other_ranks(job), "cyan")
     rank = rank or 0
     steps = read_output(transport, job, attempt, rank, follow, tell_outage)
     begun = (step for step in steps if step.attempt <= len(step.job["attempts"]))
+    by_attempt = groupby(begun, lambda step: (step.job["array_index"], step.attempt))
     if as_json:
-        by_attempt = groupby(begun, lambda step: step.attempt)
-        print_json([{"attempt": number, "rank": rank, "text": _text(group)} for number, group in by_attempt])
+        print_json(
+            [
+                {"attempt": number, "rank": rank, "text": _text(group)} | ({"index": index} if job["tasks"] else {})
+                for (index, number), group in by_attempt
+            ]
+        )
         return
-    shown = attempt or 0
-    for step in begun:
-        if step.attempt > shown and len(step.job["attempts"]) > 1:
-            this = step.job["attempts"][step.attempt - 1]
-            tell(f"--- attempt {step.attempt}, started {clock(this['start'])}: {this['outcome']} ---", "cyan")
-        shown = step.attempt
-        write_output(step.data)
+    for _, group in by_attempt:
+        first = next(group)
+        if job["tasks"] or (attempt is None and len(first.job["attempts"]) > 1):
+            task = f"task {describe.label(first.job)}, " if job["tasks"] else ""
+            this = first.job["attempts"][first.attempt - 1]
+            tell(f"--- {task}attempt {first.attempt}, started {clock(this['start'])}: {this['outcome']} ---", "cyan")
+        for step in chain([first], group):
+            write_output(step.data)
 
 
 def _text(steps: Iterable[Step]) -> str:

@@ -33,6 +33,12 @@ def _id(text: str) -> int:
     return int(text)
 
 
+def _job(text: str) -> int | str:
+    """ARRAY_INDEX names a task."""
+    array, _, index = text.partition("_")
+    return text if array.isdecimal() and index.isdecimal() and len(text) < 19 and text.isascii() else _id(text)
+
+
 def _amount(text: str) -> float:
     try:
         if 0 <= float(text) < math.inf:
@@ -43,6 +49,7 @@ def _amount(text: str) -> float:
 
 
 ID = parsed("id", _id)
+JOB = parsed("id", _job)
 AMOUNT = parsed("n", _amount)
 SIZE = parsed("size", parse_size)
 DURATION = parsed("duration", lambda text: parse_duration(text) / SECOND)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MOST = 100_000  # the API's limit
 RECENT = 100
 LONGEST_NAME = 20
+LONGEST_INDICES = 12
 
 
 @click.command()
@@ -32,7 +33,7 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     """List running jobs, then waiting ones in order.
 
     TIME is how long a job has run in its latest attempt or, if it is queued, has waited. A job that starts "by" a
-    time has a promise; "~" marks an estimate.
+    time has a promise; "~" marks an estimate. The queued tasks of an array share a row, except in JSON.
 
     \b
     Examples:
@@ -43,7 +44,8 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     if mine and user:
         raise click.UsageError("--mine and --user each name a user: give only one of them.")
     client, most = Client(), limit or (RECENT if finished else MOST)
-    jobs = client.jobs(live=not finished, user=client.info()["user"] if mine else user, budget=budget, limit=most)
+    user = client.info()["user"] if mine else user
+    jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not as_json)
     if budget and not jobs and budget not in (paths := [each["path"] for each in client.budgets()]):
         raise NotFound(f"there is no budget {budget!r}. {did_you_mean(budget, paths)}")
     if as_json:
@@ -54,9 +56,11 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
             ["ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", ">TIME", "STATUS"], [_row(j, narrow) for j in jobs]
         )
         if narrow:
-            states = Counter(job["state"] for job in jobs)
+            states: Counter[str] = Counter()
+            for job in jobs:
+                states[job["state"]] += job["tasks"]["total"] if job["tasks"] else 1
             say()
-            say(f"{count(len(jobs), 'job')}: " + ", ".join(f"{n:,} {state}" for state, n in states.items()))
+            say(f"{count(states.total(), 'job')}: " + ", ".join(f"{n:,} {state}" for state, n in states.items()))
     else:
         which = "matching jobs" if mine or user or budget else "jobs"
         say(f"No {which} so far." if finished else f"No {which} are running or waiting. Add --all for finished ones.")
@@ -70,7 +74,14 @@ def _row(job: Job, narrow: bool) -> list[object]:
     if narrow and len(name) > LONGEST_NAME:
         name = name[: LONGEST_NAME - 2] + ".."
     gpus = job["gpus"] if job["nodes"] == 1 else f"{job['nodes']}x{job['gpus']}"
-    return [job["id"], name, job["user"], job["budget"], gpus, job["state"], _time(job), describe.status(job)]
+    return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), describe.status(job)]
+
+
+def _id(job: Job) -> str:
+    if not (tasks := job["tasks"]):
+        return describe.label(job)
+    indices = tasks["indices"]
+    return f"{job['id']}_[{indices if len(indices) <= LONGEST_INDICES else indices[:LONGEST_INDICES] + '..'}]"
 
 
 def _time(job: Job) -> str:

@@ -36,12 +36,14 @@ def run(**options: Any) -> None:
     """
     client, interrupted = Client(), _catch_first_interrupt()
     job = send(client, **with_files(client, options))
+    if not job["id"]:  # a dry run
+        return
     if job["nodes"] > 1:
         tell(describe.other_ranks(job), "cyan")
     # Cancelling from another thread leaves the output flowing, so that the job's last words are shown.
     threading.Thread(target=_cancel_when, args=(interrupted, client, job), daemon=True).start()
     try:
-        job, last_words = _follow(job)
+        job, last_words = _follow_array(client, job) if job["tasks"] else _follow(job)
     except (KeyboardInterrupt, BrokenPipeError):
         tell(f"Job {job['id']} may still be running: see `fairgpu show {job['id']}` and `fairgpu cancel {job['id']}`.")
         raise
@@ -70,12 +72,23 @@ def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None
     if sys.stderr.isatty():
         tell("")  # past the terminal's ^C
     tell(
-        f"Cancelling job {job['id']}. It has {duration(job['grace'])} to stop; Ctrl-C again to stop waiting.", "yellow"
+        f"Cancelling {describe.title(job).lower()}. "
+        f"It has {duration(job['grace'])} to stop; Ctrl-C again to stop waiting.",
+        "yellow",
     )
     try:
         patiently(lambda: client.cancel(job["id"]))
     except FairgpuError as error:
         complain(str(error))
+
+
+def _follow_array(client: Client, array: Job) -> tuple[Job, bytes]:
+    """The tasks run side by side, but their output is shown one after another."""
+    for task in client.tasks(array["id"]):
+        if task["attempts"] or not task["ended"]:
+            tell(f"--- task {describe.label(task)} ---", "cyan")
+            _follow(task)
+    return client.wait(array["id"]), b""
 
 
 def _follow(job: Job) -> tuple[Job, bytes]:

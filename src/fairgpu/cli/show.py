@@ -6,32 +6,37 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgpu.cli import activity, describe
-from fairgpu.cli.params import ID, json_option, recent_job
+from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, print_fields, print_json, say
 from fairgpu.client import Client
 from fairgpu.units import count, format_size
 
 if TYPE_CHECKING:
-    from fairgpu.wire import Job
+    from fairgpu.wire import Attempt, Job, Tasks
+
+TASKS_SHOWN = 20
 
 
 @click.command()
-@click.argument("id", type=ID, shell_complete=recent_job)
+@click.argument("id", type=JOB, shell_complete=recent_job)
 @json_option
-def show(id: int, as_json: bool) -> None:
-    """Show one job and each of its attempts.
+def show(id: int | str, as_json: bool) -> None:
+    """Show one job and each of its attempts, or an array and its tasks.
 
     \b
     Examples:
       fairgpu show 7
       fairgpu show 7 --json
     """
-    job = Client().job(id)
+    client = Client()
+    job = client.job(id)
     if as_json:
         print_json(job)
         return
     print_fields(_fields(job))
+    if job["tasks"]:
+        _print_tasks(client.tasks(job["id"]))
     if job["attempts"]:
         say()
         print_table(
@@ -42,11 +47,32 @@ def show(id: int, as_json: bool) -> None:
                     clock(attempt["start"]),
                     duration(describe.held(attempt)),
                     attempt["outcome"],
-                    "; ".join(filter(None, [describe.place(attempt), describe.remark(attempt)])),
+                    "; ".join(filter(None, [describe.place(attempt), describe.remark(attempt), _payer(job, attempt)])),
                 ]
                 for attempt in job["attempts"]
             ],
         )
+
+
+def _payer(job: Job, attempt: Attempt) -> str | None:
+    return f"charged to {attempt['budget']}" if attempt["funded"] and attempt["budget"] != job["budget"] else None
+
+
+def _print_tasks(tasks: list[Job]) -> None:
+    """Of a long list, those that need a look."""
+    shown = sorted(tasks, key=lambda task: (task["state"] in ("queued", "succeeded"), task["id"]))[:TASKS_SHOWN]
+    say()
+    print_table(
+        ["TASK", "STATE", "STATUS"],
+        [[describe.label(t), t["state"], describe.status(t)] for t in sorted(shown, key=lambda task: task["id"])],
+    )
+    if len(tasks) > len(shown):
+        say(f"... and {len(tasks) - len(shown):,} more.")
+
+
+def _tasks(tasks: Tasks) -> str:
+    limit = f", at most {tasks['at_once']:,} at once" if tasks["at_once"] else ""
+    return f"{tasks['indices']}{limit}: {describe.counts(tasks)}"
 
 
 def _fields(job: Job) -> list[tuple[str, str | None]]:
@@ -57,14 +83,18 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         resources.append(format_size(job["memory"]))
     status = describe.status(job)
     return [
-        ("Job", f"{job['id']} ({job['name']})"),
+        ("Array" if job["tasks"] else "Job", f"{describe.label(job)} ({job['name']})"),
         ("State", f"{job['state']}: {status}" if status else job["state"]),
+        ("Tasks", job["tasks"] and _tasks(job["tasks"])),
+        ("Held", "yes" if job["held"] and not job["ended"] else None),
+        ("After", ", ".join(job["after"])),
         ("Exit status", None if job["exit_code"] is None else str(job["exit_code"])),
         ("Command", shlex.join(job["command"])),
         ("Image", job["image"]),
         ("User", job["user"]),
         ("Budget", job["budget"] if job["funded"] else f"{job['budget']} (spare: not charged)"),
         ("Size", f"{', '.join(resources)} in pool {job['pool']}"),
+        ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
         ("Timeout", duration(job["timeout"]) if job["timeout"] else None),

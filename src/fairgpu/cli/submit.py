@@ -14,6 +14,7 @@ from fairgpu.cli.params import AMOUNT, DURATION, SIZE, any_pool, json_option, le
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
+from fairgpu.units import count
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
@@ -101,6 +102,8 @@ def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -
         options["min_runtime"] = 0
     job = client.submit(env=dict(map(_variable, env)), **options)
     _tell_terms(job, options["min_runtime"], options["grace"])
+    if not job["id"]:
+        tell(f"{describe.prospect(job)} Nothing was submitted.", "cyan")
     return job
 
 
@@ -114,7 +117,8 @@ def _variable(setting: str) -> tuple[str, str]:
 
 
 def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None) -> None:
-    subject = f"Job {job['id']} ({describe.size(job)})"
+    size = f"{count(job['tasks']['total'], 'task')} of {describe.size(job)}" if job["tasks"] else describe.size(job)
+    subject = f"{describe.title(job) if job['id'] else 'Such a job'} ({size})"
     if job["funded"]:
         tell(f"{subject} is charged to {job['budget']} and protected for {duration(job['min_runtime'])} once it runs.")
     else:
@@ -147,9 +151,9 @@ def submit(as_json: bool, **options: Any) -> None:
     """
     client = Client()
     job = send(client, **with_files(client, options))
-    if job["state"] == "queued":
-        tell(f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
+    if job["id"] and job["state"] in ("queued", "cancelled"):
+        tell(describe.now(job), "red" if job["ended"] else "cyan")
     if as_json:
         print_json(job)
-    else:
+    elif job["id"]:
         say(str(job["id"]))

@@ -2,16 +2,16 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.commentary import tell_outage
-from fairgpu.cli.params import ID, json_option, live_job
+from fairgpu.cli.params import JOB, json_option, live_job
 from fairgpu.cli.text import print_json, say
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, until_ended
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", type=ID, nargs=-1, required=True, shell_complete=live_job)
+@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
 @json_option
-def wait(ids: tuple[int, ...], as_json: bool) -> None:
+def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
     """Wait for jobs to end. Exit with 0 only if all succeeded.
 
     It outlasts restarts of the server. Ctrl-C stops waiting and leaves the jobs alone.

@@ -1,7 +1,7 @@
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.params import ID, json_option, recent_job
+from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import paragraph, print_json, say
 from fairgpu.client import Client
@@ -9,9 +9,9 @@ from fairgpu.units import count
 
 
 @click.command()
-@click.argument("id", type=ID, shell_complete=recent_job)
+@click.argument("id", type=JOB, shell_complete=recent_job)
 @json_option
-def why(id: int, as_json: bool) -> None:
+def why(id: int | str, as_json: bool) -> None:
     """Explain why a job waits or was stopped, and what would help.
 
     \b

@@ -16,6 +16,12 @@ def as_time(time: float | str | None) -> float | str | None:
     return time if isinstance(time, str) and re.match(r"[0-9]{4}-[0-9]+-", time) else as_seconds(time)
 
 
+def job_path(id: int | str) -> str:
+    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", str(id)):
+        raise BadInput(f"{str(id)[:40]!r} is not a job's id: give a number, or ARRAY_INDEX for a task, like '7_3'")
+    return f"/jobs/{id}"
+
+
 def as_segment(name: str) -> str:
     if not name:
         raise BadInput("the name is empty: `fairgpu budget list` and `fairgpu node list` show the names")

@@ -10,11 +10,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Self, cast
 
 from fairgpu.client.address import Unreachable, locate
-from fairgpu.client.arguments import as_seconds, as_segment, as_time
+from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
 from fairgpu.client.previews import Previews
 from fairgpu.client.transport import Transport, patiently
-from fairgpu.client.watch import get_job, read_output, until_ended
+from fairgpu.client.watch import get_job, get_tasks, read_output, until_ended
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.units import parse_size
 
@@ -90,6 +90,7 @@ class Client(Budgets, Previews):
 
         `min_runtime=0` makes it spare. It runs in `cwd` (by default this process's folder) with this process's
         environment, less FAIRGPU_TOKEN, plus `env`. On a cluster it gets only `env`.
+        With `dry_run` nothing is queued, and the reply has the id 0.
         """
         if isinstance(command, str | bytes):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
@@ -154,31 +155,67 @@ class Client(Budgets, Previews):
             ) from None
 
     def jobs(
-        self, *, live: bool = False, user: str | None = None, budget: str | None = None, limit: int | None = None
+        self,
+        *,
+        live: bool = False,
+        user: str | None = None,
+        budget: str | None = None,
+        limit: int | None = None,
+        fold: bool = False,
     ) -> list[Job]:
-        """The newest jobs or, with `live`, the unfinished ones: those that hold GPUs, then the queue in order."""
+        """The newest jobs or, with `live`, the unfinished ones: those that hold GPUs, then the queue in order.
+
+        With `fold`, the queued tasks of an array make one entry.
+        """
         query = {"live": "true" if live else None, "user": user, "budget": budget, "limit": limit}
+        query["fold"] = "true" if fold else None
         return cast("list[Job]", self._call("GET", "/jobs", has="attempts", query=query))
 
-    def job(self, id: int) -> Job:
-        """The job as it is now."""
+    def job(self, id: int | str) -> Job:
+        """The job or array as it is now. Here and below, "7_3" is the task of array 7 with the index 3."""
         return get_job(self._transport, id)
 
-    def wait(self, id: int, timeout: float | str | None = None) -> Job:
+    def tasks(self, id: int) -> list[Job]:
+        """An array's tasks, by index."""
+        return get_tasks(self._transport, id)
+
+    def wait(self, id: int | str, timeout: float | str | None = None) -> Job:
         """The job once it has ended, however it ended. Raises TimeoutError if `timeout` passes first."""
         return until_ended(self._transport, self.job(id), as_seconds(timeout))
 
-    def logs(self, id: int, *, attempt: int | None = None, rank: int = 0, follow: bool = False) -> Iterator[bytes]:
+    def logs(
+        self, id: int | str, *, attempt: int | None = None, rank: int = 0, follow: bool = False
+    ) -> Iterator[bytes]:
         """The output of one attempt, or of all in order, in pieces. With `follow`, until there can be no more."""
         return (step.data for step in read_output(self._transport, self.job(id), attempt, rank, follow) if step.data)
 
-    def cancel(self, id: int) -> Job:
+    def cancel(self, id: int | str) -> Job:
         """Ask the job to stop for good. A running job still gets its notice and grace."""
-        return cast("Job", self._call("POST", f"/jobs/{id:d}/cancel", has="attempts"))
+        return cast("Job", self._call("POST", f"{job_path(id)}/cancel", has="attempts"))
 
-    def why(self, id: int) -> Why:
+    def hold(self, id: int | str) -> Job:
+        """Let the job start no attempt until it is released."""
+        return cast("Job", self._call("POST", f"{job_path(id)}/hold", has="attempts"))
+
+    def release(self, id: int | str) -> Job:
+        """End a hold."""
+        return cast("Job", self._call("POST", f"{job_path(id)}/release", has="attempts"))
+
+    def update(
+        self,
+        id: int | str,
+        *,
+        priority: int | None = None,
+        budget: str | None = None,
+        min_runtime: float | str | None = None,
+    ) -> Job:
+        """Change a queued job, or the queued tasks of an array."""
+        body = {"priority": priority, "budget": budget, "min_runtime": as_seconds(min_runtime)}
+        return cast("Job", self._call("PATCH", job_path(id), has="attempts", body=body))
+
+    def why(self, id: int | str) -> Why:
         """Why the job waits or was stopped, and what would help."""
-        return cast("Why", self._call("GET", f"/jobs/{id:d}/why", has="advice"))
+        return cast("Why", self._call("GET", f"{job_path(id)}/why", has="advice"))
 
     def export(self, *, since: float | str | None = None) -> Export:
         """The history of the last 30 days, or `since`, as the files of a scenario."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from fairgpu.client.arguments import job_path
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.errors import NotFound
 from fairgpu.units import count
@@ -25,9 +26,14 @@ class Step(NamedTuple):
     last: bool  # of this attempt
 
 
-def get_job(transport: Transport, id: int, wait: float | None = None) -> Job:
-    job: Job = transport.call("GET", f"/jobs/{id:d}", has="attempts", query={"wait": wait})
+def get_job(transport: Transport, id: int | str, wait: float | None = None) -> Job:
+    job: Job = transport.call("GET", job_path(id), has="attempts", query={"wait": wait})
     return job
+
+
+def get_tasks(transport: Transport, id: int | str) -> list[Job]:
+    tasks: list[Job] = transport.call("GET", f"{job_path(id)}/tasks", has="attempts")
+    return tasks
 
 
 def until_ended(
@@ -50,7 +56,12 @@ def read_output(
     follow: bool,
     tell: Callable[[bool], None] | None = None,
 ) -> Iterator[Step]:
-    """One attempt's output, or every attempt's in order."""
+    """One attempt's output, or every attempt's in order. Of an array, that of each task in turn."""
+    if job.get("tasks"):
+        for task in get_tasks(transport, job["id"]):
+            if len(task["attempts"]) >= (attempt or 1) or (follow and not task["ended"]):
+                yield from read_output(transport, task, attempt, rank, follow, tell)
+        return
     begun = len(job["attempts"])
     if attempt is not None and attempt > begun and (job["ended"] or not follow):
         raise NotFound(f"job {job['id']} has no attempt {attempt}: it has had {count(begun, 'attempt')}")

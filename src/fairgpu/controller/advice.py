@@ -17,7 +17,10 @@ def advice(lab: Lab, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
     line = pool.queued.get(job)
-    if line and line.wait is Wait.NO_NODES:
+    if job.held:
+        whole = "" if job.array is None else f", and `fairgpu release {job.array}` its whole array"
+        yield f"`fairgpu release {job.label}` lets it go{whole}."
+    elif line and line.wait is Wait.NO_NODES:
         away = [nodes.view(lab, node.name) for node in pool.nodes.values() if node.state is not NodeState.READY]
         for node in away[:SHOWN]:
             yield f"Node {node['name']} is {node['state']}" + (f": {node['reason']}." if node["reason"] else ".")

@@ -62,7 +62,7 @@ def resync(lab: Lab, executor: Executor) -> None:
 
 def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -> None:
     job, record = attempt.job, lab.jobs[attempt.job.id]
-    context = writes.submissions[job.id].context if job.id in writes.submissions else lab.store.context(job.id)
+    context = lab.context(job, writes)
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
         user=job.request.user,
@@ -76,6 +76,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         signal=record.signal,
         min_runtime=attempt.contract / SECOND,
         name=record.name,
+        array=None if job.array is None or job.index is None else (job.array, job.index),
         snapshot=context.get("snapshot"),
         script=context.get("script"),
         output=context.get("output"),

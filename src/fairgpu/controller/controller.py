@@ -190,7 +190,7 @@ class Controller:
             log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
         self.on_step(lab, events, writes)
         if writes.jobs:
-            self.on_change(writes.jobs)
+            self.on_change(writes.jobs.keys() | {id for id, array in writes.arrays.items() if array.ended})
         if self._resync_at is not None and self._resync_at <= lab.scheduler.now:
             attempts.resync(lab, self.executor)
             self._resync_at = None

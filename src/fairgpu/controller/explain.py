@@ -1,13 +1,13 @@
 """The core's reasons, as sentences."""
 
-from fairgpu.core.model import Attempt, Job, Outcome, State, Wait
+from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, State, Wait
 from fairgpu.core.reservations import clear_at
 from fairgpu.core.scheduler import MAX_LOSSES, Scheduler
 from fairgpu.store.records import JobRecord
 from fairgpu.text import one_line
 from fairgpu.units import count, format_duration
 
-_WAITS = {
+WAITS = {
     Wait.PROTECTED: "too few GPUs are free or past their minimum runtime",
     Wait.RANK: "the GPUs are held by work that it does not outrank",
     Wait.SPARE: "spare work waits for a gap",
@@ -17,6 +17,13 @@ _WAITS = {
     Wait.PREEMPT_AFTER: "its budget's preempt_after has not passed",
     Wait.MAINTENANCE: "it would run into a maintenance window: see `fairgpu node maintenance list`",
     Wait.NO_NODES: "too few suitable nodes are in service, or work outside fairgpu holds them",
+}
+_NEEDS = {Need.OK: "succeed", Need.ANY: "end", Need.FAILED: "fail"}
+_ENDS = {
+    State.SUCCEEDED: "succeeded, so that this branch does not run",
+    State.FAILED: "failed",
+    State.CANCELLED: "was cancelled",
+    State.PREEMPTED: "was preempted and not requeued",
 }
 
 
@@ -33,7 +40,7 @@ def reason(scheduler: Scheduler, record: JobRecord) -> str | None:
 def ending(record: JobRecord) -> str | None:
     job = record.job
     if job.state is State.CANCELLED:
-        return "cancelled"
+        return _letdown(job.letdown) if job.letdown else "cancelled"
     if job.state is State.PREEMPTED:
         return f"{stop_cause(record.attempts[-1])}, and it asked not to be requeued"
     if job.state is State.FAILED:
@@ -66,7 +73,30 @@ def stop_cause(attempt: Attempt) -> str:
     return "cancelled"
 
 
+def _letdown(letdown: Letdown) -> str:
+    on, culprit, state = letdown
+    through = "" if on == culprit or culprit.startswith(f"{on}_") else f" through job {on}"
+    if state is State.SUCCEEDED and not through:
+        return f"it was to run only if job {on} failed, and that succeeded"
+    return f"it depends{through} on job {culprit}, which {_ENDS[state]}"
+
+
+def gate(scheduler: Scheduler, job: Job) -> str:
+    if job.held:
+        return "held until it is released"
+    if not job.awaits:
+        return f"its array runs at most {scheduler.gates.arrays[job.array].at_once:,} at once"
+    named = [
+        f"{(scheduler.jobs.get(on) or scheduler.gates.arrays[on]).label} to {_NEEDS[need]}"
+        for need, on in job.awaits[:3]
+    ]
+    more = f", and {len(job.awaits) - len(named):,} more" if job.awaits[3:] else ""
+    return f"waiting for job {', job '.join(named)}{more}"
+
+
 def _waiting(scheduler: Scheduler, job: Job) -> str:
+    if job.gated:
+        return gate(scheduler, job)
     if scheduler.paused is not None:
         return f"scheduling is paused: {scheduler.paused}"
     if held := job.reservation:
@@ -76,7 +106,7 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
         leaving = list(dict.fromkeys(a.job.id for n in held.nodes for a in n.attempts if a.notice is not None))
         names = ", ".join(map(str, leaving[:5])) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
-    return _WAITS[scheduler.pools[job.request.pool].queued[job].wait]
+    return WAITS[scheduler.pools[job.request.pool].queued[job].wait]
 
 
 def printable(text: str) -> str:

@@ -71,7 +71,8 @@ def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
     for attempt in {attempt for node in pool.nodes.values() for attempt in node.attempts}:
         gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.size
     oldest = now
-    for alike in [*(line.jobs for line in set(pool.queued.values())), *([held.job] for held in pool.reservations)]:
+    lines = [line.jobs for line in set(pool.queued.values()) if not line.jobs[0].stands_for]
+    for alike in [*lines, *([held.job] for held in pool.reservations)]:
         labels = pool.name, alike[0].request.budget, _funding(alike[0].funded)
         gauges["queued_jobs"][labels] += len(alike)
         gauges["queued_gpus"][labels] += len(alike) * alike[0].request.size

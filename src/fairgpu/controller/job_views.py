@@ -1,61 +1,130 @@
 """Jobs as the API shows them."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller import explain
+from fairgpu.controller import explain, indices
 from fairgpu.controller.clock import iso
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import activity_views, idle
 from fairgpu.core.forecast import Forecast
+from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
-from fairgpu.units import SECOND
+from fairgpu.units import SECOND, count
+
+Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment
 
 
-def view(lab: Lab, record: JobRecord, forecast: Forecast | None = None) -> wire.Job:
-    scheduler, job = lab.scheduler, record.job
-    shown = stored_view(record, scheduler.policy)
-    shown["reason"] = idle.reason(record) or explain.reason(scheduler, record)
+def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None) -> wire.Job:
+    if isinstance(target, Array):
+        return _array_view(lab, lab.array(target.id) or target)
+    scheduler, job = lab.scheduler, target.job
+    shown = stored_view(target, scheduler.policy)
+    shown["reason"] = idle.reason(target) or explain.reason(scheduler, target)
     shown["idle"] = bool(job.attempt and job.attempt.idle)
-    shown["expected_start"] = expected_start(lab, job, forecast)
+    shown["expected_start"] = expected_start(lab, job, forecasts)
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
         left = attempt.contract if attempt.running_since is None else attempt.protected_until - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
     return shown
 
 
-def live_views(lab: Lab, user: str | None, budget: str | None, limit: int) -> list[wire.Job]:
-    """Jobs that hold GPUs, then queued ones in the order of their rank."""
+def _array_view(lab: Lab, array: Array) -> wire.Job:
+    """Its cost grows with the tasks that run, and not with those that wait."""
+    sample = lab.sample(array)
+    counts = array.ends + Counter(job.state for job in array.holding)
+    counts[State.QUEUED] = len(array.tasks) - len(array.holding)
+    shown = _as_array(view(lab, sample), array, tally(array, counts))
+    shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
+    if array.holding:
+        shown.update({"reason": None, "expected_start": None})
+    elif array.ended is not None and array.mishap and (sample.attempts or array.ends[array.mishap] < array.size):
+        bad = array.size - array.ends[State.SUCCEEDED]
+        shown["reason"] = (
+            f"{bad:,} of {count(array.size, 'task')} did not succeed ({sample.job.label}: {shown['reason']})"
+        )
+    return shown
+
+
+def folded(lab: Lab, task: wire.Job) -> wire.Job:
+    """One entry for all the queued tasks of an array, in the place of this one. Any other job is left as it is."""
+    array = lab.arrays.get(task["array_id"] or 0)
+    if array is None or task["state"] != "queued":
+        return task
+    waiting = [job.index or 0 for job in array.tasks.values() if not job.attempt]
+    tasks = tally(array, {State.QUEUED: len(waiting)})
+    tasks["indices"] = indices.shorten(waiting)
+    return _as_array(task, array, tasks) if len(waiting) > 1 else task
+
+
+def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
+    by_state = {cast(wire.State, state.value): counts.get(state, 0) for state in State}
+    return wire.Tasks(indices=array.indices, at_once=array.at_once, total=sum(counts.values()), counts=by_state)
+
+
+def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks) -> wire.Job:
+    task.update({"id": array.id, "array_id": None, "array_index": None, "tasks": tasks})
+    task.update({"attempts": [], "activity": None, "protection_left": None, "idle": False})
+    return task
+
+
+def gated(lab: Lab) -> Iterator[Job]:
+    return (job for job in lab.scheduler.jobs.values() if job.gated)
+
+
+def live_views(lab: Lab, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[wire.Job]:
+    """Jobs that hold GPUs, then queued ones in the order of their rank, then those that are gated."""
 
     def in_order() -> Iterator[Job]:
         holders = {attempt.job for node in lab.scheduler.nodes.values() for attempt in node.attempts}
         yield from sorted(holders, key=lambda job: job.id)
         for pool in lab.scheduler.pools.values():
             yield from queue_order(pool, lab.scheduler.now)
+        yield from gated(lab)
 
     def wanted(job: Job) -> bool:
         return user in (None, job.request.user) and (
             budget is None or f"{job.request.budget}/".startswith(f"{budget}/")
         )
 
-    return views(lab, islice(filter(wanted, in_order()), limit))
+    jobs = filter(wanted, in_order())
+    return views(lab, islice(_first_of_each_array(jobs) if fold else jobs, limit), fold)
 
 
-def views(lab: Lab, jobs: Iterable[Job]) -> list[wire.Job]:
-    forecasts = {name: Forecast(pool, lab.scheduler.now) for name, pool in lab.scheduler.pools.items()}
-    return [view(lab, lab.job(job.id), forecasts.get(job.request.pool)) for job in jobs]
+def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:
+    seen = set()
+    for job in jobs:
+        if job.array is None or job.attempt:
+            yield job
+        elif job.array not in seen:
+            seen.add(job.array)
+            yield job
 
 
-def expected_start(lab: Lab, job: Job, forecast: Forecast | None = None) -> wire.ExpectedStart | None:
-    if job.state is not State.QUEUED or lab.scheduler.paused is not None:
+def views(lab: Lab, jobs: Iterable[Job], fold: bool = False) -> list[wire.Job]:
+    forecasts: Forecasts = {}
+    shown = [view(lab, lab.job(job.id), forecasts) for job in jobs]
+    return [folded(lab, job) for job in shown] if fold else shown
+
+
+def expected_start(lab: Lab, job: Job, forecasts: Forecasts | None = None) -> wire.ExpectedStart | None:
+    """A promise if it has one, or else the best of its pools' estimates."""
+    scheduler, forecasts = lab.scheduler, {} if forecasts is None else forecasts
+    if job.state is not State.QUEUED or scheduler.paused is not None:
         return None
-    expected = (forecast or Forecast(lab.scheduler.pools[job.request.pool], lab.scheduler.now)).start(job)
-    return wire.ExpectedStart(at=iso(expected.at), firm=expected.firm) if expected else None
+    found = []
+    for each in job, *scheduler.stand_ins.of(job):
+        if (pool := each.request.pool) not in forecasts:
+            forecasts[pool] = Forecast(scheduler.pools[pool], scheduler.now)
+        found.append(forecasts[pool].start(each))
+    best = min(filter(None, found), key=lambda expected: (not expected.firm, expected.at), default=None)
+    return wire.ExpectedStart(at=iso(best.at), firm=best.firm) if best else None
 
 
 def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
@@ -70,6 +139,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         user=request.user,
         budget=request.budget,
         pool=request.pool,
+        pools=list(request.pools or [request.pool]),
         funded=job.funded,
         nodes=request.nodes,
         gpus=request.each.gpus,
@@ -83,6 +153,11 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         retries=request.retries,
         command=list(record.command),
         image=record.image,
+        array_id=job.array,
+        array_index=job.index,
+        tasks=None,
+        after=list(record.after),
+        held=job.held,
         submitted=iso(job.submitted),
         ended=_iso(job.ended),
         exit_code=last.exit_code if last and job.ended is not None and job.ended == last.end else None,
@@ -100,6 +175,8 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         start=iso(attempt.start),
         end=_iso(attempt.end),
         outcome=cast(wire.Outcome, attempt.outcome.value),
+        budget=attempt.budget,
+        pool=attempt.pool,
         funded=attempt.contract > 0,
         protected_until=iso(attempt.protected_until) if attempt.contract else None,
         notice=_iso(attempt.notice),

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
+from fairgpu.controller import dependencies, indices
 from fairgpu.controller.explain import printable
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Request, Resources
+from fairgpu.core.gates import Array
+from fairgpu.core.model import Job, Request, Resources
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.base import Executor, Needs
@@ -34,7 +36,7 @@ class NewJob:
     secrets: tuple[str, ...] = ()
     name: str | None = None
     budget: str | None = None
-    pool: str | None = None
+    pool: str | None = None  # or several, with commas between
     nodes: int = 1
     each: Resources = Resources(gpus=1)  # noqa: RUF009
     min_runtime: int | None = None
@@ -49,6 +51,9 @@ class NewJob:
     script: str | None = None
     output: str | None = None
     terminal: bool = False
+    array: str | None = None
+    after: tuple[str, ...] = ()
+    hold: bool = False
 
 
 def fit_to(executor: Executor, new: NewJob) -> NewJob:
@@ -71,16 +76,50 @@ def fit_to(executor: Executor, new: NewJob) -> NewJob:
 
 
 def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
-    """Returns the job's id, which is that of the first submission if the key was seen before."""
+    """Returns the id of the job or array, which is that of the first submission if the key was seen before."""
     if key and (earlier := lab.keys.get((caller.name, key)) or lab.store.job_with_key(caller.name, key)):
         return earlier
-    if lab.jobs_of[caller.name] >= MAX_JOBS_PER_USER:
-        raise BadInput(f"{caller.name} has reached the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
+    array, records = draft(lab, caller, new)
+    id, request = lab.last_job_id + 1, records[0].job.request
+    if array:
+        lab.add_array(array)
+        lab.note("array submitted", id, user=caller.name, budget=request.budget, gpus=request.size, tasks=array.size)
+    for record in records:
+        lab.jobs[record.job.id] = record
+        lab.scheduler.accept(record.job)
+    lab.last_job_id = records[-1].job.id
+    lab.jobs_of[caller.name] += len(records)
+    lab.writes.submissions[id] = Submission(key, {name: getattr(new, name) for name in _CONTEXT})
+    if key:
+        lab.keys[caller.name, key] = id
+    return id
+
+
+def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[JobRecord]]:
+    """The jobs that a submission would make, after every check. Nothing changes."""
+    request, id, now = _request(lab, caller, new), lab.last_job_id + 1, lab.scheduler.now
+    name, stop_signal = new.name or _name(new.command), _signal(new.signal)
+    lab.scheduler.check(request)
+    array, jobs = None, [Job(id, request, now, now, held=new.hold)]
+    if new.array is not None:
+        wanted, at_once = indices.parse(new.array)
+        array = Array(id, new.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
+        jobs = [Job(task, request, now, now, array=id, index=i, held=new.hold) for task, i in enumerate(wanted, id + 1)]
+    if lab.jobs_of[caller.name] + len(jobs) > MAX_JOBS_PER_USER:
+        raise BadInput(f"{caller.name} would pass the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
+    if new.after:
+        dependencies.attach(lab, jobs, new.after)
+    return array, [JobRecord(job, name, new.command, stop_signal, new.image, new.after) for job in jobs]
+
+
+def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:
     scheduler = lab.scheduler
-    request = Request(
-        budget=_budget(scheduler.tree, caller, new.budget),
+    budget = choose_budget(scheduler.tree, caller, new.budget)
+    pools = tuple(dict.fromkeys(name.strip() for name in (new.pool or _pool(lab, new)).split(",")))
+    return Request(
+        budget=budget,
         user=caller.name,
-        pool=new.pool or _pool(lab, new),
+        pool=pools[0],
         nodes=new.nodes,
         each=new.each,
         min_runtime=_min_runtime(scheduler.policy, new),
@@ -89,32 +128,24 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
         requeue=new.requeue,
         retries=new.retries,
         grace=_grace(scheduler.policy, new),
+        pools=pools if len(pools) > 1 else (),
     )
-    name, stop_signal = new.name or _name(new.command), _signal(new.signal)
-    job = scheduler.submit(lab.last_job_id + 1, request)
-    lab.last_job_id = job.id
-    lab.jobs[job.id] = JobRecord(job, name, new.command, stop_signal, new.image)
-    lab.jobs_of[caller.name] += 1
-    context = {name: getattr(new, name) for name in _CONTEXT}
-    lab.writes.submissions[job.id] = Submission(key, context)
-    if key:
-        lab.keys[caller.name, key] = job.id
-    return job.id
 
 
-def cancel(lab: Lab, caller: Caller, *job_ids: int) -> list[JobRecord]:
+def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
     """All or none, and in one step, so that none starts on the GPUs that another frees."""
-    records = [lab.job(job_id) for job_id in job_ids]
-    for record in records:
-        caller.must_own(record, "cancel it")
-    for job in (record.job for record in records):
-        if job.ended is None and not job.cancelled:
-            lab.note("job cancelled", job.id, by=caller.name)
+    targets = {id: lab.find(id) for id in ids}
+    for target in targets.values():
+        caller.must_own(lab.sample(target), "cancel it")
+    for id, target in targets.items():
+        if jobs := [job for job in lab.unfinished(target) if not job.cancelled]:
+            lab.note("job cancelled", id, by=caller.name)
+        for job in jobs:
             lab.scheduler.cancel(job)
-    return records
+    return targets
 
 
-def _budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
+def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
     if asked is not None and (tree.names(asked, caller.name) or tree.is_open(asked) or caller.admin):
         return asked
     leaves = [leaf.path for leaf in tree.leaves()]

@@ -1,17 +1,20 @@
 """All that the controller holds in memory. It can be rebuilt from the store at any time."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from fairgpu.controller import indices
 from fairgpu.core.budgets import DEFAULT_TREE
-from fairgpu.core.model import Attempt, Change, Event
+from fairgpu.core.gates import Array
+from fairgpu.core.model import Attempt, Change, Event, Job
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
-from fairgpu.errors import Forbidden, NotFound, did_you_mean
+from fairgpu.errors import BadInput, Forbidden, NotFound, did_you_mean
 from fairgpu.health.repair import Step
 from fairgpu.store.activity import Charge
-from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes
+from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_id, unsaved_demand
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
 
@@ -28,7 +31,7 @@ class Caller(NamedTuple):
     def must_own(self, record: JobRecord, to: str) -> None:
         owner = record.job.request.user
         if not self.admin and owner != self.name:
-            raise Forbidden(f"job {record.job.id} belongs to {owner}: only they or an administrator may {to}")
+            raise Forbidden(f"job {record.job.label} belongs to {owner}: only they or an administrator may {to}")
 
 
 class Lab:
@@ -56,7 +59,10 @@ class Lab:
         self.windows = {window.id: window for window in store.windows(after=now)}
         self.last_repair_id, self.last_window_id = store.last_repair_and_window()
 
-        self.jobs: dict[int, JobRecord] = {}  # only those that have not finished
+        self.arrays: dict[int, Array] = {}  # only those that have not finished
+        for array in store.unfinished_arrays():
+            self.add_array(array)
+        self.jobs: dict[int, JobRecord] = {}  # likewise
         for record in store.jobs_since(now - policy.window, self.scheduler.nodes):
             self.scheduler.restore(record.job, [a for a in record.attempts if a.end is not None])
             if record.job.ended is None:
@@ -64,11 +70,58 @@ class Lab:
         self.jobs_of = Counter(record.job.request.user for record in self.jobs.values())
         self._verifier = Verifier(self.scheduler.nodes)
 
+    def find(self, id: int) -> JobRecord | Array:
+        found = self.jobs.get(id) or self.arrays.get(id) or self.store.job(id) or self.store.array(id)
+        if found is None:
+            raise NotFound(f"there is no job {id}. `fairgpu queue` lists the jobs")
+        return found
+
     def job(self, job_id: int) -> JobRecord:
-        record = self.jobs.get(job_id) or self.store.job(job_id)
-        if record is None:
-            raise NotFound(f"there is no job {job_id}. `fairgpu queue` lists the jobs")
-        return record
+        if isinstance(found := self.find(job_id), Array):
+            raise BadInput(f"{job_id} is an array: name one of its tasks, such as {self.sample(found).job.label}")
+        return found
+
+    def records(self, ids: Iterable[int]) -> dict[int, JobRecord]:
+        """Of those ids that are jobs'."""
+        old = self.store.jobs([id for id in ids if id not in self.jobs and id not in self.arrays])
+        return {id: self.jobs[id] for id in ids if id in self.jobs} | {record.job.id: record for record in old}
+
+    def array(self, id: int) -> Array | None:
+        return self.arrays.get(id) or self.store.array(id)
+
+    def add_array(self, array: Array) -> None:
+        self.arrays[array.id] = self.scheduler.gates.arrays[array.id] = array
+
+    def resolve(self, label: str) -> int:
+        """The id that `7` or `7_3` stands for."""
+        id, _, index = label.partition("_")
+        if not index:
+            return int(id)
+        if not isinstance(array := self.find(int(id)), Array):
+            raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
+        known = indices.parse(array.indices)[0]
+        if int(index) not in known:
+            raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
+        return array.id + 1 + known.index(int(index))
+
+    def unfinished(self, target: JobRecord | Array) -> list[Job]:
+        if isinstance(target, Array):
+            return list(target.tasks.values())
+        return [target.job] if target.job.ended is None else []
+
+    def sample(self, target: JobRecord | Array) -> JobRecord:
+        """The task that says most of an array: the next to wait, or one that runs, or the first that ended worst."""
+        if not isinstance(target, Array):
+            return target
+        if tasks := target.tasks.values():
+            return self.jobs[next((job for job in tasks if not job.attempt), next(iter(tasks))).id]
+        return next(iter(self.store.tasks(target, limit=1, state=target.state)), None) or self.job(target.id + 1)
+
+    def context(self, job: Job, writes: Writes) -> Mapping[str, Any]:
+        """What its executor needs, whether or not those writes are committed yet."""
+        if submission := writes.submissions.get(job.array or job.id):
+            return submission.context
+        return writes.revived.get(context_id(job)) or self.store.context(job.id)
 
     def node(self, name: str) -> NodeRecord:
         if name not in self.nodes:
@@ -81,10 +134,10 @@ class Lab:
     def save_activity(self, record: JobRecord, attempt: Attempt) -> None:
         """With its budget's sums in the same commit, so that the two always agree."""
         if activity := record.activity.get(attempt.number):
-            request, until = record.job.request, self.scheduler.now if attempt.end is None else attempt.end
+            until = self.scheduler.now if attempt.end is None else attempt.end
             self.writes.activity.attempts[record.job.id, attempt.number] = activity
             self.writes.activity.charges.append(
-                Charge(request.pool, request.budget, activity.saved, until, activity.unsaved)
+                Charge(attempt.pool, attempt.budget, activity.saved, until, activity.unsaved)
             )
             activity.saved, activity.unsaved = until, {}
 
@@ -107,9 +160,16 @@ class Lab:
             self._write(event)
         writes, self.writes, self.keys = self.writes, Writes(), {}
         for job_id, record in writes.jobs.items():
+            writes.demand += unsaved_demand(record)
+            if record.job.array is not None:
+                writes.arrays[record.job.array] = self.arrays[record.job.array]
             if record.job.ended is not None:
                 del self.jobs[job_id]
                 self.jobs_of[record.job.request.user] -= 1
+        for array in writes.arrays.values():
+            if array.ended is not None:
+                del self.arrays[array.id]
+                self.scheduler.gates.arrays.pop(array.id, None)  # a pardon may have brought it back in vain
         return events, writes
 
     def _write(self, event: Event) -> None:
@@ -118,7 +178,7 @@ class Lab:
         if attempt:
             self.writes.attempts[attempt] = None
         match change:
-            case Change.SUBMITTED:
+            case Change.SUBMITTED if job.array is None:
                 self.note(
                     "job submitted", job.id, user=job.request.user, budget=job.request.budget, gpus=job.request.size
                 )
@@ -138,5 +198,5 @@ class Lab:
                 self.note(
                     "attempt ended", job.id, attempt=attempt.number, outcome=attempt.outcome, status=attempt.exit_code
                 )
-            case Change.FINISHED:
+            case Change.FINISHED if job.array is None or job.attempts:
                 self.note("job finished", job.id, state=job.state)

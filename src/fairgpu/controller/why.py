@@ -7,9 +7,10 @@ from typing import cast
 from fairgpu import wire
 from fairgpu.controller import explain
 from fairgpu.controller.advice import advice
-from fairgpu.controller.job_views import expected_start
+from fairgpu.controller.job_views import expected_start, view
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import idle
+from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, NodeState, State
 from fairgpu.core.pool import Pool
 from fairgpu.core.queue_order import queue_order
@@ -19,14 +20,34 @@ from fairgpu.units import HOUR, count, format_duration
 SHOWN = 5
 
 
-def why(lab: Lab, record: JobRecord) -> wire.Why:
+def why(lab: Lab, target: JobRecord | Array) -> wire.Why:
+    return _of_array(lab, target) if isinstance(target, Array) else _of_job(lab, target)
+
+
+def _of_array(lab: Lab, array: Array) -> wire.Why:
+    """The story of its most telling task."""
+    sample, shown = lab.sample(array), view(lab, array)
+    story = _of_job(lab, sample)
+    counts = shown["tasks"]["counts"] if shown["tasks"] else {}
+    tasks = ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
+    story["details"].insert(0, f"Task {sample.job.label} ({story['state']}): {story['reason']}.")
+    story.update({"id": array.id, "state": shown["state"], "reason": f"an array, with {tasks}"})
+    return story
+
+
+def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
     details = [_past(lab, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
     ahead: list[Job] = []
-    if job.state is State.QUEUED:
+    if job.state is State.QUEUED and job.gated:
+        details += _gates(lab, job)
+    elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
         ahead = list(takewhile(lambda other: other is not job, queue_order(pool, scheduler.now)))
         details += [*_standing(pool, job, scheduler.now), *_holders(pool, scheduler.now)]
+        for other in scheduler.stand_ins.of(job):
+            wait = scheduler.pools[other.request.pool].queued[other].wait
+            details.append(f"It also waits in pool {other.request.pool}, where {explain.WAITS[wait]}.")
     return wire.Why(
         id=job.id,
         state=cast(wire.State, job.state.value),
@@ -40,6 +61,14 @@ def why(lab: Lab, record: JobRecord) -> wire.Why:
         expected_start=expected_start(lab, job),
         advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else [],
     )
+
+
+def _gates(lab: Lab, job: Job) -> Iterator[str]:
+    for dependency in job.awaits[:SHOWN]:
+        other = view(lab, target := lab.find(dependency.on))
+        label = target.label if isinstance(target, Array) else target.job.label
+        yield f"Job {label} is {other['state']}" + (f": {other['reason']}." if other["reason"] else ".")
+    yield "Until it may start it has no place in the queue, and does not count as its budget's demand."
 
 
 def _going_well(job: Job, now: int) -> str:

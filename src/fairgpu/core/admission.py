@@ -1,6 +1,7 @@
 """Refusals: jobs that could never run, and budget trees that would strand a job."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Job, Request, Resources
@@ -23,6 +24,11 @@ def check_request(request: Request, policy: Policy, tree: BudgetTree, pools: Map
             f"the minimum runtime, {format_duration(request.min_runtime)}, is longer than the timeout, "
             f"{format_duration(request.timeout)}: lower the one or raise the other"
         )
+    for name in request.pools or [request.pool]:
+        _check_pool(replace(request, pool=name) if request.pools else request, pools)
+
+
+def _check_pool(request: Request, pools: Mapping[str, Pool]) -> None:
     if request.pool not in pools:
         raise BadInput(f"there is no pool {request.pool!r}. {did_you_mean(request.pool, list(pools))}")
     if not could_fit(request.nodes, request.each, pools[request.pool]):

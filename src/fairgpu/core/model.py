@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from math import inf
 from typing import NamedTuple
@@ -68,6 +68,36 @@ class Wait(StrEnum):
     NO_NODES = auto()  # too few suitable nodes are in service
 
 
+class Need(StrEnum):
+    """How a job must end for one that depends on it to run."""
+
+    OK = auto()
+    ANY = auto()
+    FAILED = auto()  # in any way but success
+
+
+class Dependency(NamedTuple):
+    need: Need
+    on: int  # a job or an array
+
+
+class Letdown(NamedTuple):
+    """Why a dependency can never be met. Jobs go by their labels."""
+
+    on: str
+    culprit: str  # where the chain of letdowns began
+    state: State  # the culprit's
+
+
+class Demand(NamedTuple):
+    """A time in which a job was funded, and running or free to."""
+
+    pool: str
+    budget: str
+    start: int
+    end: int
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """All that the policy knows of a job. It never knows how long the job will take."""
@@ -83,6 +113,7 @@ class Request:
     requeue: bool = True
     retries: int = 0
     grace: int = 0  # from the notice to the kill
+    pools: tuple[str, ...] = ()  # all that will do, if there are several; `pool` is the one that it is in now
     size: int = field(init=False)  # GPUs in all
 
     def __post_init__(self) -> None:
@@ -113,6 +144,25 @@ class Job:
     losses: int = 0  # the infrastructure's
     cancelled: bool = False
     ended: int | None = None
+    array: int | None = None
+    index: int | None = None
+    held: bool = False
+    awaits: tuple[Dependency, ...] = ()  # those that are not met yet
+    letdown: Letdown | None = None
+    gated: bool = False  # see gates.py
+    delay: int = 0  # from its submission until the gates let its first attempt through
+    wanted_since: int | None = None  # it is demand from then until it ends
+    past_demand: tuple[Demand, ...] = ()
+    revised: int | None = None  # when it was last updated or let through the gates; not stored
+    stands_for: Job | None = None  # see stand_ins.py
+
+    @property
+    def label(self) -> str:
+        return str(self.id) if self.array is None else f"{self.array}_{self.index}"
+
+    @property
+    def reserved_elsewhere(self) -> bool:
+        return bool(self.stands_for and self.stands_for.reservation)
 
     @property
     def contract(self) -> int:
@@ -142,10 +192,20 @@ class Attempt:
     outcome: Outcome = Outcome.RUNNING
     exit_code: int | None = None
     idle: bool = False  # telemetry has seen all its GPUs do nothing for a while; not stored
+    pool: str = ""  # these two are its job's at its start, and stay if the job's change
+    budget: str = ""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = self.job.request.size
+        self.pool, self.budget = self.pool or self.job.request.pool, self.budget or self.job.request.budget
+
+    @property
+    def charged(self) -> Request:
+        """Its job's request, with the pool and the budget that this attempt is charged to."""
+        request = self.job.request
+        moved = (request.pool, request.budget) != (self.pool, self.budget)
+        return replace(request, pool=self.pool, budget=self.budget) if moved else request
 
     @property
     def funded(self) -> bool:
@@ -220,6 +280,7 @@ class Node:
 
 class Change(StrEnum):
     SUBMITTED = auto()
+    REVISED = auto()  # its request, or what gates it
     RESERVED = auto()
     UNRESERVED = auto()
     START = auto()  # an instruction: launch the attempt

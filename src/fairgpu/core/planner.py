@@ -69,7 +69,8 @@ class FairPlanner:
     def _hand_over(self, job: Job) -> Iterator[Decision]:
         """An owner who gives a new job a higher priority means it to go first, also on nodes they have reserved."""
         mine = job.request
-        for held in self.pool.reservations if job.funded and job.submitted == self._now else ():
+        is_new = self._now in (job.submitted, job.revised) and not job.reserved_elsewhere
+        for held in self.pool.reservations if job.funded and is_new else ():
             other = held.job.request
             alike = (other.user, other.budget, other.nodes, other.each) == (
                 mine.user,

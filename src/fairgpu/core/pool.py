@@ -87,7 +87,7 @@ class Pool:
 
     def recall(self, attempt: Attempt) -> None:
         """Enter an attempt's past in the ledger: its start, and its demotion and end if it has them."""
-        request, size = attempt.job.request, attempt.size
+        request, size = attempt.charged, attempt.size
         self.charge(request, attempt.contract > 0, attempt.start, size)
         if attempt.demoted is not None:
             self.charge(request, True, attempt.demoted, -size)
@@ -180,7 +180,8 @@ class Pool:
     def enqueue(self, job: Job) -> None:
         request = job.request
         debug = job.attempts == 0 and self.is_debug(job)
-        shape = (request.budget, request.nodes, request.each, job.contract, debug)
+        elsewhere = job.stands_for and (job.reserved_elsewhere,)
+        shape = (request.budget, request.nodes, request.each, job.contract, debug, elsewhere)
         line = self.queued[job] = self.payer(request, job.funded).open_line(shape)
         line.add(job)
         self._hungriest = Resources(*map(max, self._hungriest, request.each))

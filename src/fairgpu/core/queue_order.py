@@ -16,6 +16,6 @@ def queue_order(pool: Pool, now: int) -> Iterator[Job]:
 
 
 def _below(account: Account, now: int) -> Iterator[Job]:
-    yield from merge(*(line.jobs for line in account.lines.values()), key=Job.order)
+    yield from merge(*(line.jobs for line in account.lines.values() if not line.jobs[0].stands_for), key=Job.order)
     for child in sorted(account.waiting, key=lambda child: child.standing(now)):
         yield from _below(child, now)

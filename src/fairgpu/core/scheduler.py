@@ -17,10 +17,13 @@ How an attempt's end decides the job's next state:
 
 A failure that turns out to be the node's counts as lost, even if the job had already ended of it.
 
+A queued job may be gated (gates.py), and is cancelled when a dependency can no longer be met.
 Who starts and who is displaced is the planner's business. Everything else is here.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from itertools import count
 from math import inf
@@ -29,10 +32,12 @@ from typing import Protocol
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
-from fairgpu.core.model import Attempt, Change, Event, Job, Node, NodeState, Outcome, Request, Resources, State
+from fairgpu.core.gates import Gates
+from fairgpu.core.model import Attempt, Change, Demand, Event, Job, Node, NodeState, Outcome, Request, Resources, State
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
+from fairgpu.core.stand_ins import StandIns, usable
 
 MAX_LOSSES = 10
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
@@ -56,11 +61,14 @@ class Scheduler:
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, Pool] = {}
         self.planners: dict[str, Planner] = {}
+        self.gates = Gates()
+        self.stand_ins = StandIns(self.pools)
         self._new_planner = planner
         self._events: list[Event] = []
         self._timers: list[tuple[int, int, Attempt]] = []  # when to look at an attempt again
         self._tiebreak = count()
         self._reshaped: dict[Pool, None] = {}  # a node of theirs changed since the last plan
+        self._unplanned: dict[Pool, None] = {}  # those that this plan has yet to finish
         self._reviewed_tree: BudgetTree | None = None  # the one against which all jobs were last reviewed
 
     def advance(self, now: int) -> None:
@@ -75,11 +83,39 @@ class Scheduler:
     # What people ask for. A refusal comes before any change.
 
     def submit(self, job_id: int, request: Request) -> Job:
+        self.check(request)
+        return self.accept(Job(job_id, request, submitted=self.now, queued_at=self.now))
+
+    def check(self, request: Request) -> None:
         check_request(request, self.policy, self.tree, self.pools)
-        job = self.jobs[job_id] = Job(job_id, request, submitted=self.now, queued_at=self.now)
-        self._enqueue(job)
-        self._emit(Change.SUBMITTED, job)
+
+    def accept(self, job: Job) -> Job:
+        """Take a new job whose request has been checked."""
+        self._join(job, Change.SUBMITTED)
         return job
+
+    def hold(self, job: Job, held: bool) -> None:
+        """Or release it. A job that runs is left to, and feels its hold if it is requeued."""
+        if job.held != held and job.ended is None:
+            job.held = held
+            self._emit(Change.REVISED, job)
+            if not job.attempt:
+                self._withdraw(job)
+                self._enqueue(job)
+
+    def update(self, job: Job, request: Request) -> None:
+        """Give a queued job a checked request of the same size. A reservation outlasts only a rise in priority."""
+        if request == job.request:
+            return
+        job.revised = self.now
+        if job.reservation and replace(job.request, priority=max(request.priority, job.request.priority)) == request:
+            self.stand_ins.remove(job)
+            self._revise(job, request)
+            self.stand_ins.add(job)
+        else:
+            self._withdraw(job)
+            self._revise(job, request)
+            self._enqueue(job)
 
     def cancel(self, job: Job) -> None:
         if job.cancelled or job.ended is not None:
@@ -174,6 +210,7 @@ class Scheduler:
             pool.dismiss(attempt, end)
         pool.release(attempt, end)
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
+        self.gates.track(job)
         if attempt.cause and (noticed or exit_code is None or (exit_code and attempt.cause is Outcome.LOST)):
             attempt.outcome = attempt.cause
         else:
@@ -192,30 +229,38 @@ class Scheduler:
         """A failed attempt was lost with its node after all. If that ended its job, the job returns to the queue."""
         job, ended = attempt.job, attempt.job.ended
         if ended is not None:
-            check_request(job.request, self.policy, self.tree, self.pools)
+            self.check(job.request)
         attempt.outcome = Outcome.LOST
         job.failures, job.losses = job.failures - 1, job.losses + 1
         self._emit(Change.PARDONED, job, attempt)
         if ended is not None and attempt.number == job.attempts and _state_after(job, Outcome.LOST) is State.QUEUED:
-            self.pools[job.request.pool].want(job.request, ended, job.request.size if job.funded else 0)
-            self.jobs[job.id] = job
-            job.state, job.queued_at, job.ended = State.QUEUED, self.now, None
-            self._enqueue(job)
+            self.revive(job)
+
+    def revive(self, job: Job) -> None:
+        """Undo a job's end. If it is a task, its array must be back among the gates'."""
+        if job.wanted_since is not None and job.ended is not None:
+            self.pools[job.request.pool].want(job.request, job.ended, job.request.size)
+        if array := self.gates.arrays.get(job.array):
+            array.ends[job.state] -= 1
+            array.ended = None
+        job.state, job.queued_at, job.ended = State.QUEUED, self.now, None
+        self._join(job, Change.REVISED)
 
     # After a restart
 
     def restore(self, job: Job, past: Iterable[Attempt]) -> None:
-        """Take back a stored job and its ended attempts. Call it in order of submission, after the nodes are set."""
+        """Take back a stored job and its ended attempts. Call it in order of submission, after nodes and arrays."""
         request, pool = job.request, self.pool(job.request.pool)
         self.planners[pool.name].observe(Event(Change.SUBMITTED, job))
         for ended in past:
-            pool.recall(ended)
-        if job.funded:
-            pool.want(request, job.submitted, request.size)
+            self.pool(ended.pool).recall(ended)
+        self._recall_demand(job)
         if job.ended is not None:
-            pool.want(request, job.ended, -request.size if job.funded else 0)
             return
         self.jobs[job.id] = job
+        self.gates.restore(job)
+        for name in request.pools:
+            self.pool(name)
         if attempt := job.attempt:
             pool.hold(attempt)
             if attempt.notice is not None:
@@ -224,8 +269,20 @@ class Scheduler:
             self._look_at(attempt, self.now)
         elif job.reservation:
             pool.reserve(job.reservation)
-        else:
+            self.stand_ins.add(job)
+        elif not job.gated:
             pool.enqueue(job)
+            self.stand_ins.add(job)
+
+    def _recall_demand(self, job: Job) -> None:
+        request, size = job.request, job.request.size
+        for pool, budget, start, end in job.past_demand:
+            for at, gpus in (start, size), (end, -size):
+                self.pool(pool).want(replace(request, budget=budget), at, gpus)
+        if job.wanted_since is not None:
+            self.pools[request.pool].want(request, job.wanted_since, size)
+            if job.ended is not None:
+                self.pools[request.pool].want(request, job.ended, -size)
 
     # Deciding
 
@@ -236,13 +293,29 @@ class Scheduler:
         for pool in self.pools.values():
             self._review_budgets(pool)
         self._reviewed_tree = self.tree
+        for job in self.gates.admit():
+            self._enqueue(job)
         while self._timers and self._timers[0][0] <= self.now:
             self._check(heappop(self._timers)[2])
-        for name, pool in self.pools.items() if self.paused is None else ():
-            for decision in self.planners[name].plan(self.now):
-                self._carry_out(pool, decision)
+        if self.paused is None:
+            self._plan_pools()
         events, self._events = self._events, []
         return events
+
+    def _plan_pools(self) -> None:
+        """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""
+        for pool in self.pools.values():
+            for decision in self.planners[pool.name].plan(self.now):
+                if isinstance(decision, Stop) and decision.for_job.request.pools:
+                    pool.open_all()
+                    self._unplanned[pool] = None
+                    break
+                self._carry_out(pool, decision)
+        while self._unplanned:
+            pool = next(iter(self._unplanned))
+            del self._unplanned[pool]
+            for decision in self.planners[pool.name].plan(self.now):
+                self._carry_out(pool, decision)
 
     def wake_at(self) -> int | None:
         """When to plan again if nothing else happens."""
@@ -260,23 +333,37 @@ class Scheduler:
     def _carry_out(self, pool: Pool, decision: Decision) -> None:
         match decision:
             case Start(job, nodes, debug):
-                self._withdraw(job)
+                job = self._bring(job, pool)
                 job.attempts += 1
                 slots = {node.name: tuple(node.free_devices()[: job.request.each.gpus]) for node in nodes}
                 job.attempt = Attempt(job, job.attempts, slots, self.now, job.contract, debug)
                 job.state = State.STARTING
                 pool.hold(job.attempt)
+                self.gates.track(job)
                 self._watch_maintenance(job.attempt)
                 self._emit(Change.START, job, job.attempt)
             case Stop(attempt, for_job):
                 self._stop(attempt, Outcome.PREEMPTED, for_job)
             case Reserve(job, reservation):
-                self._withdraw(job)
+                job = self._bring(job, pool)
                 if reservation:
+                    reservation.job = job
                     pool.reserve(reservation)
+                    self.stand_ins.add(job)
                     self._emit(Change.RESERVED, job)
                 else:
                     self._enqueue(job)
+
+    def _bring(self, job: Job, pool: Pool) -> Job:
+        """Take a job, or the one that it stands for, out of every queue, because this pool has something for it."""
+        job = job.stands_for or job
+        if job.reservation and job.request.pool != pool.name:
+            self._unplanned[self.pools[job.request.pool]] = None
+        self._withdraw(job)
+        if job.request.pool != pool.name:
+            self._revise(job, replace(job.request, pool=pool.name))
+            self._want(job, job.funded)
+        return job
 
     def _check(self, attempt: Attempt) -> None:
         """Act on whatever has become due: the timeout, the end of protection, a drain, maintenance."""
@@ -302,34 +389,79 @@ class Scheduler:
             account.spent = not account.spent
         if not crossed and self._reviewed_tree is self.tree:
             return
-        for job in [job for job in self.jobs.values() if job.request.pool == pool.name]:
-            if job.funded != pool.can_fund(job.request) or (job.reservation and pool.exceeds_max_gpus(job.request)):
+        for job in [job for job in self.jobs.values() if pool.name in (job.request.pool, *job.request.pools)]:
+            if self._is_out_of_line(job):
                 if job.attempt:
                     self._look_at(job.attempt, self.now)
                 else:
                     self._withdraw(job)
                     self._enqueue(job)
+            elif job.request.pools and not (job.attempt or job.gated):
+                self.stand_ins.remove(job)
+                self.stand_ins.add(job)
+
+    def _is_out_of_line(self, job: Job) -> bool:
+        request, pool = job.request, self.pools[job.request.pool]
+        if request.pools and not job.attempt and pool.name not in usable(request, self.pools):
+            return True
+        return job.funded != pool.can_fund(request) or bool(job.reservation and pool.exceeds_max_gpus(request))
 
     # Steps
 
+    def _join(self, job: Job, change: Change) -> None:
+        self.jobs[job.id] = job
+        self.gates.add(job)
+        self._enqueue(job)
+        self._emit(change, job)
+        if job.letdown:
+            self._finish(job, State.CANCELLED, self.now)
+
     def _enqueue(self, job: Job) -> None:
+        if job.request.pools and job.request.pool not in (pools := usable(job.request, self.pools)):
+            self._revise(job, replace(job.request, pool=pools[0]))
+        if job.gated != self.gates.bars(job):
+            job.gated = not job.gated
+            if not job.gated:
+                job.queued_at = job.revised = self.now
+                job.delay = job.delay if job.attempts else self.now - job.submitted
+            self._emit(Change.REVISED, job)
         pool = self.pools[job.request.pool]
         self._fund(job, pool.can_fund(job.request))
-        pool.enqueue(job)
+        if not job.gated:
+            pool.enqueue(job)
+            self.stand_ins.add(job)
 
     def _withdraw(self, job: Job) -> None:
         pool = self.pools[job.request.pool]
-        if job.reservation:
+        self.stand_ins.remove(job)
+        if job.gated:
+            self.gates.withdraw(job)
+        elif job.reservation:
             pool.unreserve(job.reservation)
             self._emit(Change.UNRESERVED, job)
         else:
             pool.dequeue(job)
 
+    def _revise(self, job: Job, request: Request) -> None:
+        if (request.pool, request.budget) != (job.request.pool, job.request.budget):
+            self._want(job, False)
+        job.request = request
+        self._emit(Change.REVISED, job)
+
     def _fund(self, job: Job, funded: bool) -> None:
+        self._want(job, funded and not job.gated)
         if job.funded != funded:
-            job.funded, size = funded, job.request.size
-            self.pools[job.request.pool].want(job.request, self.now, size if funded else -size)
+            job.funded = funded
             self._emit(Change.FUNDING, job, job.attempt)
+
+    def _want(self, job: Job, wanted: bool) -> None:
+        """Begin or end a time in which it is demand."""
+        request, since = job.request, job.wanted_since
+        if wanted != (since is not None):
+            self.pools[request.pool].want(request, self.now, request.size if wanted else -request.size)
+            job.wanted_since = self.now if wanted else None
+            if since is not None and since < self.now:
+                job.past_demand += (Demand(request.pool, request.budget, since, self.now),)
 
     def _stop(self, attempt: Attempt, cause: Outcome, for_job: Job | None = None) -> None:
         if attempt.notice is None:
@@ -340,8 +472,21 @@ class Scheduler:
             self._emit(Change.STOP, attempt.job, attempt)
 
     def _finish(self, job: Job, state: State, at: int) -> None:
+        """With it go the jobs that it lets down, and theirs, however long the chain."""
+        self._close(job, state, at)
+        finished = deque([job])
+        while finished:
+            for waiter in self.gates.settle(finished.popleft()):
+                if waiter.letdown:
+                    self._close(waiter, State.CANCELLED, self.now)
+                    finished.append(waiter)
+                else:
+                    self._emit(Change.REVISED, waiter)
+                    self._enqueue(waiter)
+
+    def _close(self, job: Job, state: State, at: int) -> None:
         job.state, job.ended = state, at
-        if job.funded:
+        if job.wanted_since is not None:
             self.pools[job.request.pool].want(job.request, at, -job.request.size)
         del self.jobs[job.id]
         self._emit(Change.FINISHED, job)

@@ -43,7 +43,7 @@ class Search:
             return Wait.PREEMPT_AFTER
         if not job.funded:
             return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE) else Wait.SPARE
-        if not (self._has_turn_to_reserve(job) and self._is_due_enough(job, account)):
+        if job.reserved_elsewhere or not (self._has_turn_to_reserve(job) and self._is_due_enough(job, account)):
             return wait
         reservation = self.earliest(job, self._pool.nodes.values())
         if reservation and reservation.due <= self._now:

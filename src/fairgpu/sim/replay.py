@@ -1,8 +1,9 @@
 """A live server's history as a scenario."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from statistics import median
 
 from fairgpu.core.budgets import BudgetTree
@@ -22,7 +23,7 @@ def replay(
     nodes = tuple(node for node in nodes if node.gpus)
     skipped: Counter[str] = Counter()
     kept = []
-    for job, attempts in history:
+    for job, attempts in _by_payer(history):
         if cause := _cause_to_skip(job, nodes, tree, has_duration=bool(attempts)):
             skipped[cause] += 1
         else:
@@ -31,6 +32,7 @@ def replay(
     if not kept:
         raise BadInput(" ".join(["no job has run on a GPU in that period.", *left_out, "Try a longer --since"]))
 
+    kept.sort(key=lambda past: past[0].submitted + past[0].delay)
     zero = min(job.submitted for job, _ in kept)
     pools = {node.pool for node in nodes}
     scenario = Scenario(
@@ -40,7 +42,7 @@ def replay(
             replace(b, pool_shares={p: s for p, s in b.pool_shares.items() if p in pools}) for b in tree
         ),
         policy=policy,
-        jobs=tuple(_sim_job(job, _worked(attempts, zero, now), policy, zero) for job, attempts in kept),
+        jobs=tuple(_sim_job(job, attempts, _worked(attempts, zero, now), policy, zero) for job, attempts in kept),
         faults=(),
         until=max(now - zero, 1),
         stop_time=_stop_time(kept),
@@ -65,10 +67,12 @@ def demand(
     until = max(now - zero, 1)
     skipped: Counter[str] = Counter()
     jobs, unfinished = [], 0
-    for job, attempts in history:
+    for job, attempts in _by_payer(history):
         causes = [_cause_to_skip(job, nodes, tree) for tree in trees]
         if job.ended is not None and not attempts:
             causes.append("ended without ever starting")
+        elif job.gated and not attempts:
+            causes.append("waited for a release, another job or a turn in an array")
         if cause := next(filter(None, causes), None):
             skipped[cause] += 1
             continue
@@ -77,7 +81,7 @@ def demand(
             unfinished += 1
             worked += job.request.timeout or until
         if worked:
-            jobs.append(_sim_job(job, worked, policy, zero))
+            jobs.append(_sim_job(job, attempts, worked, policy, zero))
     jobs.sort(key=lambda job: job.submit)
     notes = [f"Left out {count(n, 'job')} that {cause}." for cause, n in skipped.items()]
     if unfinished:
@@ -86,6 +90,17 @@ def demand(
         )
         notes.insert(0, f"Jobs that are still queued or running ({unfinished:,}) {assumption}.")
     return Scenario("what-if", nodes, trees[0], policy, tuple(jobs), (), until, stop_time=_stop_time(history)), notes
+
+
+def _by_payer(history: list[Past]) -> Iterator[Past]:
+    """A job that changed its pool or its budget is replayed as one job for each."""
+    for job, attempts in history:
+        runs = [list(run) for _, run in groupby(attempts, key=lambda attempt: (attempt.pool, attempt.budget))] or [[]]
+        for earlier, run in zip([None, *runs], runs, strict=False):
+            part = replace(job, request=run[0].charged) if run and run[0].charged is not job.request else job
+            if earlier:
+                part = replace(part, submitted=earlier[-1].end or job.submitted, delay=0)
+            yield part if run is runs[-1] else replace(part, ended=run[-1].end), run
 
 
 def _stop_time(history: list[Past]) -> int:
@@ -113,11 +128,11 @@ def _cause_to_skip(job: Job, nodes: tuple[SimNode, ...], tree: BudgetTree, has_d
     return None
 
 
-def _sim_job(job: Job, worked: int, policy: Policy, zero: int) -> SimJob:
+def _sim_job(job: Job, attempts: list[Attempt], worked: int, policy: Policy, zero: int) -> SimJob:
     request = job.request
     return SimJob(
-        id=str(job.id),
-        submit=max(job.submitted - zero, 0),
+        id=f"{job.label}.{attempts[0].number}" if attempts and attempts[0].number > 1 else job.label,
+        submit=max(job.submitted + job.delay - zero, 0),
         budget=request.budget,
         user=request.user,
         pool=request.pool,

@@ -25,7 +25,7 @@ from fairgpu.core.budgets import BudgetTree, Move, within
 from fairgpu.store.budgeting import Budgeting, BudgetWrites, Edit, Grant, ShareRequest, Version
 from fairgpu.store.health import last_id
 from fairgpu.store.records import Columns, read_budget, read_tree, tree_to_json
-from fairgpu.store.schema import Json, jobs, metadata
+from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand
 from fairgpu.store.utilization import budget_activity
 
 # budgeting.py explains the columns.
@@ -75,7 +75,8 @@ requests = Table(
 )
 
 _VERSIONS = select(*(changes.c[name] for name in Version._fields))
-_FOLLOW_A_MOVE = (jobs.c.budget, budget_activity.c.budget, grants.c.path, requests.c.path)
+_OF_JOBS = (jobs.c.budget, attempts.c.budget, past_demand.c.budget)
+_FOLLOW_A_MOVE = (*_OF_JOBS, budget_activity.c.budget, grants.c.path, requests.c.path)
 
 
 class BudgetLog:
@@ -125,7 +126,7 @@ class BudgetLog:
 
     def had_jobs(self, path: str) -> bool:
         with self._reading() as db:
-            return db.scalar(select(jobs.c.id).where(_within(jobs.c.budget, path)).limit(1)) is not None
+            return any(db.scalar(select(budget).where(_within(budget, path)).limit(1)) for budget in _OF_JOBS)
 
     def _newest(self, table: Table, limit: int, id: int | None) -> list[Row[Any]]:
         query = select(table).order_by(table.c.id.desc()).limit(limit)

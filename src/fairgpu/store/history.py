@@ -22,6 +22,7 @@ from sqlalchemy import (
     func,
     select,
     true,
+    union_all,
 )
 from sqlalchemy.dialects.postgresql import JSON
 
@@ -29,10 +30,10 @@ from fairgpu.core.budgets import DEFAULT_TREE, BudgetTree, Move, parent_of
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.store.budget_log import changes
 from fairgpu.store.records import read_tree
-from fairgpu.store.schema import attempts, budget_trees, jobs, node_states
+from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
 
 Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in GPUs, moment
-Use = tuple[int, str, bool, int, int, int]  # period, budget, has a minimum runtime; GPU time held, funded, running
+Use = tuple[int, str, int, int, int]  # period, budget; GPU time held, funded, running
 WaitRun = tuple[int, str, Sequence[int]]  # hour, class of job, sorted waits
 Notices = tuple[int, str, str, int, int]  # period, cause, class of job; how many, and how many broke a contract
 Time = ColumnElement[int] | int
@@ -130,18 +131,24 @@ class Past:
         return iter(self.db.execute(query))
 
     def demand(self, hours: Cuts) -> Iterator[Demand]:
-        """The changes in the GPUs that jobs with a minimum runtime wanted, for a Series."""
-        start, end = _latest(jobs.c.submitted, self.since), self._end(jobs.c.ended)
+        """The changes in the GPUs that funded jobs wanted, for a Series."""
+        present = select(
+            jobs.c.pool, jobs.c.budget, jobs.c.wanted_since.label("started"), jobs.c.ended, _SIZE.label("size")
+        )
+        earlier = select(*past_demand.c["pool", "budget", "started", "ended"], _SIZE).join_from(past_demand, jobs)
+        wanted = union_all(present, earlier).subquery().c
+        within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
+        start, end, size = _latest(wanted.started, self.since), self._end(wanted.ended), wanted.size
         into_first, into_last = ((time - hours.origin) % hours.length for time in (start, end))
         runs_on = hours.of(end) > hours.of(start)  # most do not, and need no second row
         starts = (
             hours.of(start),
-            case((runs_on, _SIZE), else_=0),
-            _SIZE * case((runs_on, into_first), else_=start - end),
+            case((runs_on, size), else_=0),
+            size * case((runs_on, into_first), else_=start - end),
         )
-        ends = hours.of(end), -_SIZE, -_SIZE * into_last
+        ends = hours.of(end), -size, -size * into_last
         for (hour, *sums), which in (starts, true()), (ends, runs_on):
-            edges = self._jobs(hour, jobs.c.pool, jobs.c.budget, *sums).where(jobs.c.min_runtime > 0, which)
+            edges = self._chosen(select(hour, wanted.pool, wanted.budget, *sums).where(within, which), wanted)
             for index, pool, budget, gpus, moment in self._grouped(edges, keys=3):
                 yield pool, budget, index, int(gpus), int(moment)
 
@@ -150,8 +157,7 @@ class Past:
         a = attempts.c
         start, end = _latest(a.started, self.since), self._end(a.ended)
         facts = (
-            jobs.c.budget,
-            (jobs.c.min_runtime > 0).label("asked"),
+            a.budget,
             _SIZE.label("size"),
             case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
             a.running_since,
@@ -160,7 +166,7 @@ class Past:
 
         def pieces(opens: ColumnElement[int]) -> Select[Any]:
             query = self._jobs(opens.label("opens"), end.label("end"), *facts).join_from(jobs, attempts)
-            return query.where(opens < end)
+            return self._chosen(query, a).where(opens < end)
 
         parts = [self._once(pieces(start))]
         if periods.origin + periods.length < self.until:
@@ -176,23 +182,27 @@ class Past:
                 for time in (piece.funded_to, piece.running_since, piece.notice)
             )
             times = piece.closes - piece.opens, funded_to - piece.opens, _latest(runs_to - runs_from, 0)
-            query = select(periods.of(piece.opens), piece.budget, piece.asked, *(piece.size * time for time in times))
-            for period, budget, asked, held, funded, running in self._grouped(query, keys=3):
-                yield period, budget, bool(asked), int(held), int(funded), int(running)
+            query = select(periods.of(piece.opens), piece.budget, *(piece.size * time for time in times))
+            for period, budget, held, funded, running in self._grouped(query, keys=2):
+                yield period, budget, int(held), int(funded), int(running)
 
     def waits(self, hours: Cuts) -> Iterator[WaitRun]:
-        """By the hour of submission and the class of job. A job that has not started has waited until its end."""
-        end = self._end(func.coalesce(attempts.c.started, jobs.c.ended))
+        """By the hour of submission and the class of job. A job that has not started has waited until its end.
+
+        The time that a job spent held, or behind another job or its array's limit, is no wait for GPUs.
+        """
+        wait = self._end(func.coalesce(attempts.c.started, jobs.c.ended)) - jobs.c.submitted - jobs.c.delay
         each = (
-            self._jobs(
-                hours.of(jobs.c.submitted).label("hour"), self._class(jobs), (end - jobs.c.submitted).label("wait")
+            self._chosen(
+                self._jobs(hours.of(jobs.c.submitted).label("hour"), self._class(jobs), wait.label("wait")), jobs.c
             )
             .outerjoin_from(jobs, attempts, (attempts.c.job == jobs.c.id) & (attempts.c.number == 1))
-            .where(jobs.c.submitted >= self.since)
+            .where(jobs.c.submitted >= self.since, jobs.c.submitted + jobs.c.delay < self.until)
+            .where(~jobs.c.gated | attempts.c.started.is_not(None))
             .subquery()
         )
-        hour, kind, wait = each.c
-        query = select(hour, kind, func.aggregate_strings(cast(wait, Text), " ")).group_by(hour, kind)
+        hour, kind, waited = each.c
+        query = select(hour, kind, func.aggregate_strings(cast(waited, Text), " ")).group_by(hour, kind)
         for row in self.db.execute(query):
             yield row[0], row[1], array("q", sorted(map(int, row[2].split())))
 
@@ -214,17 +224,17 @@ class Past:
 
     def _jobs(self, *columns: ColumnElement[Any]) -> Select[Any]:
         alive = (jobs.c.submitted < self.until) & (jobs.c.ended.is_(None) | (jobs.c.ended >= self.since))
-        return self._chosen(select(*columns).where(alive))
+        return select(*columns).where(alive)
 
     def _notices(self, *columns: ColumnElement[Any]) -> Select[Any]:
         query = select(*columns).join_from(jobs, attempts)
-        return self._chosen(query.where(attempts.c.notice >= self.since, attempts.c.notice < self.until))
+        return self._chosen(query.where(attempts.c.notice >= self.since, attempts.c.notice < self.until), attempts.c)
 
-    def _chosen(self, query: Select[Any]) -> Select[Any]:
+    def _chosen(self, query: Select[Any], columns: Any) -> Select[Any]:
         if self.pool is not None:
-            query = query.where(jobs.c.pool == self.pool)
+            query = query.where(columns.pool == self.pool)
         if self.budget is not None:
-            query = query.where(func.substr(jobs.c.budget + "/", 1, len(self.budget) + 1) == self.budget + "/")
+            query = query.where(func.substr(columns.budget + "/", 1, len(self.budget) + 1) == self.budget + "/")
         return query
 
     def _node_states(self) -> Subquery:

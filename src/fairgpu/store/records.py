@@ -1,5 +1,6 @@
 """What the store keeps, as objects, and their conversion to and from rows."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +8,21 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row
 
 from fairgpu.core.budgets import Budget, BudgetTree, Move
-from fairgpu.core.model import Attempt, Job, Node, NodeState, Outcome, Request, Reservation, Resources, State
+from fairgpu.core.gates import Array
+from fairgpu.core.model import (
+    Attempt,
+    Dependency,
+    Job,
+    Letdown,
+    Need,
+    Node,
+    NodeState,
+    Outcome,
+    Request,
+    Reservation,
+    Resources,
+    State,
+)
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
 from fairgpu.store.activity import Activity, ActivityWrites
@@ -25,11 +40,13 @@ class JobRecord:
     command: tuple[str, ...]
     signal: str
     image: str | None = None
+    after: tuple[str, ...] = ()  # its dependencies, as they were asked for
     attempts: list[Attempt] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
     handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
     activity: dict[int, Activity] = field(default_factory=dict)  # by attempt number, where anything is known
     stalled: str | None = None  # why its attempt is slow to start or to stop; not stored
+    demand_saved: int = 0  # how many of its job's `past_demand` the store has
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +99,10 @@ class Note(NamedTuple):
 class Writes:
     """All that one controller step changes."""
 
-    submissions: dict[int, Submission] = field(default_factory=dict)  # of the jobs that are new
+    submissions: dict[int, Submission] = field(default_factory=dict)  # of the new jobs and arrays
     jobs: dict[int, JobRecord] = field(default_factory=dict)
+    arrays: dict[int, Array] = field(default_factory=dict)  # those of the jobs
+    demand: list[Columns] = field(default_factory=list)
     started: dict[Attempt, list[str]] = field(default_factory=dict)  # with their GPUs' UUIDs
     attempts: dict[Attempt, None] = field(default_factory=dict)
     prepared: list[Attempt] = field(default_factory=list)  # those whose handles are new
@@ -92,7 +111,7 @@ class Writes:
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
     repairs: dict[int, Repair] = field(default_factory=dict)
     windows: dict[int, Window] = field(default_factory=dict)
-    revived: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # the contexts of jobs that had ended
+    revived: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # contexts, by `context_id`
     activity: ActivityWrites = field(default_factory=ActivityWrites)
     budgeting: BudgetWrites = field(default_factory=BudgetWrites)
     notes: list[Note] = field(default_factory=list)
@@ -103,32 +122,47 @@ class Writes:
         )
 
 
+def context_id(job: Job) -> int:
+    """The job whose row holds this one's key, command and context: itself, or the first task of its array."""
+    return job.id if job.array is None else job.array + 1
+
+
 def job_constants(record: JobRecord) -> Columns:
     request = record.job.request
     return {
         "id": record.job.id,
         "name": record.name,
-        "command": record.command,
+        "command": record.command if context_id(record.job) == record.job.id else (),
         "signal": record.signal,
         "image": record.image,
         "owner": request.user,
-        "budget": request.budget,
-        "pool": request.pool,
+        "pools": request.pools or None,
         "nodes": request.nodes,
         **request.each._asdict(),
-        "min_runtime": request.min_runtime,
-        "priority": request.priority,
         "timeout": request.timeout,
         "requeue": request.requeue,
         "retries": request.retries,
         "grace": request.grace,
         "submitted": record.job.submitted,
+        "array_id": record.job.array,
+        "array_index": record.job.index,
+        "after": record.after or None,
     }
 
 
 def job_progress(job: Job) -> Columns:
-    held = job.reservation
+    held, request = job.reservation, job.request
     return {
+        "budget": request.budget,
+        "pool": request.pool,
+        "min_runtime": request.min_runtime,
+        "priority": request.priority,
+        "held": job.held,
+        "awaits": job.awaits or None,
+        "letdown": job.letdown,
+        "gated": job.gated,
+        "delay": job.delay,
+        "wanted_since": job.wanted_since,
         "queued_at": job.queued_at,
         "state": job.state.value,
         "funded": job.funded,
@@ -144,15 +178,44 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     each = Resources(row.gpus, row.millicpus, row.memory)
     request = Request(
         row.budget, row.owner, row.pool, row.nodes, each, row.min_runtime,
-        row.priority, row.timeout, row.requeue, row.retries, row.grace,
+        row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()),
     )  # fmt: skip
     job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
     job.cancelled, job.ended = row.cancelled, row.ended
+    job.array, job.index, job.held, job.gated = row.array_id, row.array_index, row.held, row.gated
+    job.delay, job.wanted_since = row.delay, row.wanted_since
+    job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits or ())
+    if row.letdown:
+        on, culprit, state = row.letdown
+        job.letdown = Letdown(on, culprit, State(state))
     if (held := row.reservation) and nodes is not None:
         job.reservation = Reservation(
             job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"]
         )
-    return JobRecord(job, row.name, tuple(row.command), row.signal, row.image)
+    return JobRecord(job, row.name, tuple(row.command), row.signal, row.image, tuple(row.after or ()))
+
+
+def unsaved_demand(record: JobRecord) -> list[Columns]:
+    """Each row only once."""
+    job, saved = record.job, record.demand_saved
+    record.demand_saved = len(job.past_demand)
+    return [
+        {"job": job.id, "number": number, "pool": pool, "budget": budget, "started": start, "ended": end}
+        for number, (pool, budget, start, end) in enumerate(job.past_demand[saved:], saved + 1)
+    ]
+
+
+def array_constants(array: Array) -> Columns:
+    return {"id": array.id, "indices": array.indices, "size": array.size, "at_once": array.at_once}
+
+
+def array_progress(array: Array) -> Columns:
+    return {"ends": +array.ends, "ended": array.ended}
+
+
+def read_array(row: Row[Any]) -> Array:
+    ends = Counter({State(state): tasks for state, tasks in row.ends.items()})
+    return Array(row.id, row.indices, row.size, row.at_once, ends, row.ended)
 
 
 def attempt_constants(attempt: Attempt) -> Columns:
@@ -163,6 +226,8 @@ def attempt_constants(attempt: Attempt) -> Columns:
         "started": attempt.start,
         "contract": attempt.contract,
         "debug": attempt.debug,
+        "pool": attempt.pool,
+        "budget": attempt.budget,
     }
 
 
@@ -188,7 +253,7 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
     attempt = Attempt(
         job, row.number, slots, row.started, row.contract, row.debug, row.running_since, row.demoted,
         row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
-        row.ended, Outcome(row.outcome), row.exit_code,
+        row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
     )  # fmt: skip
     record.attempts.append(attempt)
     if row.message:

@@ -1,7 +1,7 @@
 """Reading and writing the tables. One thread writes; any may read."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ from sqlalchemy import ColumnElement, Connection, Engine, Executable, Row, Selec
 from sqlalchemy.exc import DBAPIError
 
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Attempt, Node
+from fairgpu.core.gates import Array
+from fairgpu.core.model import Attempt, Demand, Node, State
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
@@ -18,15 +19,30 @@ from fairgpu.store import budget_log, health, records, schema, utilization
 from fairgpu.store.activity import Sums
 from fairgpu.store.migrate import migrate, stored_format
 from fairgpu.store.records import Columns, JobRecord, NodeRecord, TokenRecord, Writes
-from fairgpu.store.schema import attempts, budget_trees, contexts, events, jobs, node_states, server, tokens
+from fairgpu.store.schema import (
+    arrays,
+    attempts,
+    budget_trees,
+    contexts,
+    events,
+    jobs,
+    node_states,
+    past_demand,
+    server,
+    tokens,
+)
 
 _OURS = server.update().where(server.c.epoch == bindparam("ours"))
 _FENCE = _OURS.where(server.c.commits == bindparam("known")).values(commits=server.c.commits + 1)
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
-_CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
-_BY_KEY = select(jobs.c.id).where(jobs.c.idempotency_key == bindparam("key"), jobs.c.owner == bindparam("owner"))
+_UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
+_CONTEXT_ID = func.coalesce(jobs.c.array_id + 1, jobs.c.id)
+_CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contexts.c.job == _CONTEXT_ID)
+_BY_KEY = select(func.coalesce(jobs.c.array_id, jobs.c.id)).where(
+    jobs.c.idempotency_key == bindparam("key"), jobs.c.owner == bindparam("owner")
+)
 _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
 
@@ -179,14 +195,41 @@ class Store:
     def job(self, job: int) -> JobRecord | None:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
 
+    def jobs(self, ids: Sequence[int]) -> list[JobRecord]:
+        batches = (ids[at : at + 5000] for at in range(0, len(ids), 5000))  # a statement takes only so many values
+        return [record for batch in batches for record in self._jobs(select(jobs).where(jobs.c.id.in_(batch)))]
+
+    def array(self, id: int) -> Array | None:
+        return next(iter(self._arrays(arrays.c.id == id)), None)
+
+    def unfinished_arrays(self) -> list[Array]:
+        return self._arrays(arrays.c.ended.is_(None))
+
+    def tasks(self, array: Array, limit: int | None = None, state: State | None = None) -> list[JobRecord]:
+        query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
+        return self._jobs(
+            (query.where(jobs.c.state == state.value) if state else query).order_by(jobs.c.id).limit(limit)
+        )
+
+    def _arrays(self, which: ColumnElement[bool]) -> list[Array]:
+        with transaction(self._reader) as db:
+            return [records.read_array(row) for row in db.execute(select(arrays).where(which).order_by(arrays.c.id))]
+
     def jobs_since(self, time: int, nodes: Mapping[str, Node] | None = None) -> list[JobRecord]:
         """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""
         unfinished = select(jobs.c.id).where(jobs.c.ended.is_(None))
         found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), nodes, unfinished)
         return sorted(found, key=lambda record: record.job.id)
 
-    def newest_jobs(self, limit: int, user: str | None, budget: str | None, ended: bool = False) -> list[JobRecord]:
+    def newest_jobs(
+        self, limit: int, user: str | None, budget: str | None, ended: bool = False, fold: bool = False
+    ) -> list[JobRecord]:
+        """With `fold`, an array's first queued task stands for the others."""
         filters: list[ColumnElement[bool]] = [jobs.c.ended.is_not(None)] if ended else []
+        if fold:
+            waiting = jobs.c.ended.is_(None) & (jobs.c.state == State.QUEUED.value) & jobs.c.array_id.is_not(None)
+            firsts = select(func.min(jobs.c.id)).where(waiting).group_by(jobs.c.array_id).correlate(None)
+            filters.append(~waiting | jobs.c.id.in_(firsts))
         if user is not None:
             filters.append(jobs.c.owner == user)
         if budget is not None:
@@ -203,7 +246,25 @@ class Store:
             for row in db.execute(theirs.order_by(attempts.c.job, attempts.c.number)):
                 records.read_attempt(row, found[row.job])
             utilization.read_activity(db, ids if with_activity is None else with_activity, found)
+            _read_demand(db, ids, found)
+            _read_commands(db, list(found.values()))
         return list(found.values())
+
+
+def _read_demand(db: Connection, ids: Select[Any], found: Mapping[int, JobRecord]) -> None:
+    for row in db.execute(select(past_demand).where(past_demand.c.job.in_(ids)).order_by(past_demand.c.number)):
+        record = found[row.job]
+        record.job.past_demand += (Demand(row.pool, row.budget, row.started, row.ended),)
+        record.demand_saved = row.number
+
+
+def _read_commands(db: Connection, found: list[JobRecord]) -> None:
+    commands = {record.job.id: record.command for record in found if record.command}
+    for record in found:
+        if (first := records.context_id(record.job)) != record.job.id:
+            if first not in commands:
+                commands[first] = tuple(db.execute(select(jobs.c.command).where(jobs.c.id == first)).scalar_one())
+            record.command = commands[first]
 
 
 def whereabouts(engine: Engine) -> tuple[Site | None, int]:
@@ -225,20 +286,36 @@ def transaction(engine: Engine) -> Iterator[Connection]:
         raise Unavailable(f"the database failed: {cause}") from error
 
 
+def _job_statements(writes: Writes) -> Iterator[tuple[Executable, list[Columns]]]:
+    submitted = writes.submissions
+    by_row = {id + (id in writes.arrays): submission for id, submission in submitted.items()}
+    new, changed = [], []
+    for id, record in writes.jobs.items():
+        progress = records.job_progress(record.job)
+        if (record.job.array or id) in submitted:
+            key = by_row[id].idempotency_key if id in by_row else None
+            new.append(records.job_constants(record) | progress | {"idempotency_key": key})
+        else:
+            changed.append(progress | {"of": id})
+    yield _INSERT[jobs], new
+    yield _UPDATE_JOB, changed
+    yield _INSERT[past_demand], writes.demand
+    groups = writes.arrays.values()
+    yield _INSERT[arrays], [records.array_constants(a) | records.array_progress(a) for a in groups if a.id in submitted]
+    yield _UPDATE_ARRAY, [records.array_progress(a) | {"of": a.id} for a in groups if a.id not in submitted]
+    yield _INSERT[contexts], [{"job": id, "context": context} for id, (_, context) in by_row.items()]
+    yield _INSERT[contexts], [{"job": id, "context": context} for id, context in writes.revived.items()]
+    over = [id for id, record in writes.jobs.items() if record.job.ended is not None and record.job.array is None]
+    yield _DROP_CONTEXT, [{"of": id} for id in over + [a.id + 1 for a in groups if a.ended is not None]]
+
+
 def _statements(writes: Writes, now: int) -> Iterator[tuple[Executable, list[Columns]]]:
-    new, changed = writes.submissions, writes.jobs
+    changed = writes.jobs
 
     def progress(attempt: Attempt) -> Columns:
         return records.attempt_progress(attempt, changed[attempt.job.id])
 
-    yield _INSERT[jobs], [
-        records.job_constants(changed[id]) | records.job_progress(changed[id].job) | {"idempotency_key": key}
-        for id, (key, _) in new.items()
-    ]  # fmt: skip
-    yield _INSERT[contexts], [{"job": id, "context": context} for id, (_, context) in new.items()]
-    yield _INSERT[contexts], [{"job": id, "context": context} for id, context in writes.revived.items()]
-    yield _UPDATE_JOB, [records.job_progress(r.job) | {"of": id} for id, r in changed.items() if id not in new]
-    yield _DROP_CONTEXT, [{"of": id} for id, record in changed.items() if record.job.ended is not None]
+    yield from _job_statements(writes)
     # Ends before starts, or a requeued job would have two live attempts for a moment.
     yield (
         _UPDATE_ATTEMPT,

@@ -31,7 +31,7 @@ async def show_job(
     rank: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     def story(lab: Lab) -> tuple[wire.Job, wire.Why]:
-        record = lab.job(id)
+        record = lab.find(id)
         return job_views.view(lab, record), why(lab, record)
 
     job, reasons = await shared(request, ("job", id), lambda: server.read(story))

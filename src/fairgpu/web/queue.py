@@ -38,7 +38,7 @@ async def show_queue(
         asked = record.job.request
         return (
             user in ("", asked.user)
-            and pool in ("", asked.pool)
+            and pool in ("", asked.pool, *asked.pools)
             and (not budget or f"{asked.budget}/".startswith(f"{budget}/"))
             and (not words or _mentions(record, words))
         )
@@ -46,7 +46,7 @@ async def show_queue(
     def narrowed(records: list[JobRecord]) -> list[JobRecord]:
         return list(filter(wanted, records)) if words or user or budget or pool else records
 
-    waiting = narrowed(cluster.queued)
+    waiting = narrowed(cluster.queued + cluster.gated)
     running = narrowed(sorted((holder.record for holder in cluster.holders), key=lambda record: -record.job.id))
     ended = narrowed(await _ended(request, server, user, budget)) if show == "ended" else []
     found = {"all": waiting + running, "waiting": waiting, "running": running, "ended": ended}[show]
@@ -76,7 +76,8 @@ async def show_queue(
 
 
 def _mentions(record: JobRecord, words: list[str]) -> bool:
-    text = f"{record.job.id} {record.name} {record.job.request.user} {record.job.request.budget}".casefold()
+    job = record.job
+    text = f"{job.id} {job.label} {record.name} {job.request.user} {job.request.budget}".casefold()
     return all(word in text for word in words)
 
 

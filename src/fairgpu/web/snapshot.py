@@ -10,7 +10,7 @@ from fastapi import Request
 
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge
-from fairgpu.controller import nodes
+from fairgpu.controller import job_views, nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
@@ -49,6 +49,7 @@ class Snapshot:
     nodes: list[wire.Node]
     holders: list[Holder]
     queues: list[list[JobRecord]]  # one for each pool, best-placed first
+    gated: list[JobRecord]  # held, or waiting for another job or for their array's limit
 
     @cached_property
     def queued(self) -> list[JobRecord]:
@@ -87,7 +88,9 @@ class Snapshot:
 
     @cached_property
     def users(self) -> list[str]:
-        return sorted({record.job.request.user for record in (*self.queued, *(h.record for h in self.holders))})
+        return sorted(
+            {record.job.request.user for record in (*self.queued, *self.gated, *(h.record for h in self.holders))}
+        )
 
     @property
     def legend(self) -> list[tuple[str, str]]:
@@ -116,6 +119,7 @@ def _take(lab: Lab) -> Snapshot:
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in queue_order(pool, now)] for pool in scheduler.pools.values()],
+        gated=[lab.jobs[job.id] for job in job_views.gated(lab)],
     )
 
 

@@ -22,7 +22,7 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
         for budget in tree.lineage(job.request.budget):
             if job.attempt:
                 holding[job.request.pool, budget.path, job.attempt.funded] += job.request.size
-            else:
+            elif not job.gated:
                 queued[job.request.pool, budget.path] += job.request.size
 
     def usage(budget: Budget, pool: Pool) -> wire.Usage:

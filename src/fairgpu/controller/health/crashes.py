@@ -1,10 +1,11 @@
 """Jobs and broken nodes: those that a fatal fault stops or has just crashed, and those whose failures blame a node."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fairgpu.controller import revival
 from fairgpu.controller.explain import printable
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event, Outcome
@@ -21,7 +22,7 @@ KEPT = 1000
 class _Crash(NamedTuple):
     heard: int
     attempt: Attempt  # perhaps of a lab that has been replaced
-    context: Mapping[str, Any]  # the store drops it when the job ends
+    remains: revival.Remains
 
 
 class Crashes:
@@ -39,7 +40,7 @@ class Crashes:
                 for node in attempt.slots if attempt.size else ():
                     self.failures.completed(node, now)
             elif attempt and change is Change.ENDED and attempt.outcome is Outcome.FAILED:
-                self._recent.append(_Crash(now, attempt, lab.store.context(job.id)))
+                self._recent.append(_Crash(now, attempt, revival.remains(lab, job, writes)))
                 node, *others = attempt.slots
                 command = hash(writes.jobs[job.id].command)
                 if not others and (fault := self.failures.failed(node, now, job.request.user, command)):
@@ -70,12 +71,6 @@ def _pardon(lab: Lab, crash: _Crash, message: str) -> None:
     job, attempt = record.job, record.attempts[crash.attempt.number - 1]
     if attempt.outcome is not Outcome.FAILED:
         return
-    had_ended = job.ended is not None
-    lab.scheduler.pardon(attempt)
+    revival.pardon(lab, record, attempt, crash.remains)
     record.messages[attempt.number] = message
-    if job.id not in lab.jobs:  # the step writes only the jobs that are here, and then drops those that have ended
-        lab.jobs[job.id] = record
-        lab.jobs_of[job.request.user] += 1
-    if had_ended and job.ended is None:
-        lab.writes.revived[job.id] = crash.context
     lab.note("failure put down to the node", job.id, attempt=attempt.number, cause=message)

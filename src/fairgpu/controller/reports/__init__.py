@@ -131,10 +131,7 @@ class _Books:
                             period.accounts[path].owed += owed(wanted[part], claim[part])
 
     def _enter_use(self, use: list[Use]) -> None:
-        capped = {reign.path_of(b.path) for reign in self._reigns for b in reign.tree if b.max_gpu_hours is not None}
-        for index, budget, asked, held, funded, running in _politely(use, every=20):
-            # What is owed takes no account of that limit, so what is received must not either.
-            received = held if asked and any(within(budget, path) for path in capped) else funded
+        for index, budget, held, received, running in _politely(use, every=20):
             for period in self._both(index):
                 period.tally.held += held
                 period.tally.useful += running

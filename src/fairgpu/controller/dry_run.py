@@ -1,0 +1,64 @@
+"""What would become of a submission. It passes the same checks, and is then put to the planner's own search."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from fairgpu import wire
+from fairgpu.controller import explain, job_views, jobs
+from fairgpu.controller.clock import iso
+from fairgpu.controller.lab import Caller, Lab
+from fairgpu.core.forecast import Forecast
+from fairgpu.core.model import Job, Reservation, State, Wait
+from fairgpu.core.planner import FairPlanner
+from fairgpu.core.search import Search
+from fairgpu.core.stand_ins import usable
+from fairgpu.units import count
+
+
+class _Prospect(NamedTuple):
+    pool: str
+    at: int | None
+    reason: str | None
+
+
+def dry_run(lab: Lab, caller: Caller, new: jobs.NewJob) -> wire.Job:
+    """The job as it would be, with the id 0. Of an array it tells the fate of the first task."""
+    scheduler = lab.scheduler
+    array, (record, *_) = jobs.draft(lab, caller, new)
+    job, pools = record.job, usable(record.job.request, scheduler.pools)
+    job.funded = scheduler.pools[pools[0]].can_fund(job.request)
+    if job.letdown:
+        job.state = State.CANCELLED
+        best = _Prospect(pools[0], None, explain.ending(record))
+    elif job.held or job.awaits:
+        best = _Prospect(pools[0], None, explain.gate(scheduler, job))
+    elif scheduler.paused is not None:
+        best = _Prospect(pools[0], None, f"scheduling is paused: {scheduler.paused}")
+    else:
+        best = min((_prospect(lab, job, pool) for pool in pools), key=lambda p: (p.at is None, p.at, bool(p.reason)))
+    shown = job_views.stored_view(record, scheduler.policy)
+    shown.update({"id": 0, "array_id": None, "array_index": None, "pool": best.pool, "reason": best.reason})
+    shown["expected_start"] = None if best.at is None else wire.ExpectedStart(at=iso(best.at), firm=False)
+    if array:
+        shown["tasks"] = job_views.tally(array, {job.state: array.size})
+    return shown
+
+
+def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
+    pool, planner, now = lab.scheduler.pools[name], lab.scheduler.planners[name], lab.scheduler.now
+    assert isinstance(planner, FairPlanner)
+    probe, search = replace(job, request=replace(job.request, pool=name)), Search(pool, planner.headroom, now)
+    by_lane = search.by_lane(probe) if pool.is_debug(probe) else None
+    verdict = by_lane or search.by_rank(probe, pool.payer(probe.request, probe.funded))
+    if isinstance(verdict, Reservation):
+        return _Prospect(name, verdict.due, f"it would reserve {count(len(verdict.nodes), 'node')}")
+    if not isinstance(verdict, Wait):
+        stopped = count(len(verdict.victims), "unprotected job")
+        return _Prospect(name, now, f"{stopped} would be stopped for it" if verdict.victims else None)
+    pool.enqueue(probe)  # a forecast goes by its place in the queue
+    line = pool.queued[probe]
+    waited, line.wait = line.wait, verdict
+    expected = Forecast(pool, now).start(probe)
+    line.wait = waited
+    pool.dequeue(probe)
+    return _Prospect(name, expected.at if expected else None, explain.WAITS[verdict])

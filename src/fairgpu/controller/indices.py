@@ -1,0 +1,36 @@
+"""An array's indices, as Slurm writes them: `0-9`, `1,3,5-7`, `0-15:4`, and `%N` for at most N at once."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+
+from fairgpu.errors import BadInput
+
+MAX_TASKS = 20_000
+_PART = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([0-9]{1,9}))?)?")
+_FORMS = "Write it like 0-9, 1,3,5-7 or 0-15:4, and add %2 to run two at once"
+
+
+def parse(text: str) -> tuple[list[int], int | None]:
+    """The indices in rising order, each once, and the limit."""
+    parts, percent, limit = (word.strip() for word in text.partition("%"))
+    if percent and not (re.fullmatch("[0-9]{1,9}", limit) and int(limit)):
+        raise BadInput(f"an array's limit must be a number from 1 up, not {limit[:40]!r}. {_FORMS}")
+    ranges = [_range(part.strip()) for part in parts.removeprefix("[").removesuffix("]").split(",")]
+    if (size := sum(map(len, ranges))) > MAX_TASKS:
+        raise BadInput(f"an array may have {MAX_TASKS:,} tasks, not {size:,}: split it, or do more in each task")
+    return sorted({index for each in ranges for index in each}), int(limit) if percent else None
+
+
+def _range(part: str) -> range:
+    if not (found := _PART.fullmatch(part)):
+        raise BadInput(f"{part[:40]!r} is not an array index, or a range of them, of up to 9 digits. {_FORMS}")
+    first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
+    if last < first or not step:
+        raise BadInput(f"the array's range {part} does not count upwards. {_FORMS}")
+    return range(first, last + 1, step)
+
+
+def shorten(indices: Iterable[int]) -> str:
+    runs = ([index for _, index in run] for _, run in groupby(enumerate(sorted(indices)), lambda p: p[1] - p[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -1,0 +1,60 @@
+"""Changing a job, or all of an array, after it was submitted."""
+
+from dataclasses import replace
+
+from fairgpu.controller.jobs import choose_budget
+from fairgpu.controller.lab import Caller, Lab
+from fairgpu.core.model import Job
+from fairgpu.errors import BadInput, Conflict
+
+
+def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
+    """Or release. What is so already is left as it is."""
+    jobs = _owned(lab, caller, id, "hold it" if held else "release it")
+    if held and not jobs:
+        raise Conflict(f"job {id} has ended, so there is nothing to hold")
+    if any(job.held != held for job in jobs):
+        lab.note("job held" if held else "job released", id, by=caller.name)
+    for job in jobs:
+        lab.scheduler.hold(job, held)
+    return id
+
+
+def update(
+    lab: Lab,
+    caller: Caller,
+    id: int,
+    priority: int | None = None,
+    budget: str | None = None,
+    min_runtime: int | None = None,
+) -> int:
+    """Of an array, the tasks that are queued now: all of them, or none."""
+    unfinished = _owned(lab, caller, id, "update it")
+    if priority is None and budget is None and min_runtime is None:
+        raise BadInput("say what to change: --priority, --budget or --min-runtime")
+    if not (jobs := [job for job in unfinished if not job.attempt]):
+        state = "holds its GPUs already" if unfinished else "has ended"
+        raise Conflict(
+            f"job {id} {state}, and only what is queued can be updated. Submit it again with the new options"
+        )
+    revised = {}
+    for old in {job.request for job in jobs}:
+        new = revised[old] = replace(
+            old,
+            priority=old.priority if priority is None else priority,
+            budget=old.budget if budget is None else budget,
+            min_runtime=old.min_runtime if min_runtime is None else min_runtime,
+        )
+        if budget is not None or min_runtime is not None:
+            choose_budget(lab.scheduler.tree, caller, new.budget)
+            lab.scheduler.check(new)
+    lab.note("job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime)
+    for job in jobs:
+        lab.scheduler.update(job, revised[job.request])
+    return id
+
+
+def _owned(lab: Lab, caller: Caller, id: int, to: str) -> list[Job]:
+    target = lab.find(id)
+    caller.must_own(lab.sample(target), to)
+    return lab.unfinished(target)

@@ -1,0 +1,69 @@
+"""Bringing back a job whose failure was its node's, and with it the jobs that the failure let down."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from fairgpu.controller import dependencies
+from fairgpu.controller.lab import Lab
+from fairgpu.core.model import Attempt, Job
+from fairgpu.errors import BadInput
+from fairgpu.store.records import JobRecord, Writes, context_id
+
+
+class Remains(NamedTuple):
+    """What the store drops when jobs end."""
+
+    fallen: list[int]  # the jobs that a failure let down
+    contexts: dict[int, Mapping[str, Any]]  # theirs and the failed job's, by `context_id`
+
+
+def remains(lab: Lab, failed: Job, writes: Writes) -> Remains:
+    """Call it before the commit."""
+    written = (record.job for record in writes.jobs.values())
+    fallen = [job for job in written if job.letdown and job.letdown.culprit == failed.label]
+    one_for_each = {context_id(job): job for job in (failed, *fallen)}
+    return Remains(sorted(job.id for job in fallen), {id: lab.context(job, writes) for id, job in one_for_each.items()})
+
+
+def pardon(lab: Lab, record: JobRecord, attempt: Attempt, left: Remains) -> None:
+    """A dependency that the failure met stays met, for its job may be running by now."""
+    job = record.job
+    if job.ended is None:
+        lab.scheduler.pardon(attempt)
+        return
+    lab.scheduler.check(job.request)
+    _take_back(lab, record)
+    had_context = _has_context(lab, job)
+    lab.scheduler.pardon(attempt)
+    if lab.scheduler.jobs.get(job.id) is job:
+        if not had_context:
+            lab.writes.revived[context_id(job)] = left.contexts[context_id(job)]
+        _revive(lab, lab.records(left.fallen).values(), left)
+
+
+def _revive(lab: Lab, records: Iterable[JobRecord], left: Remains) -> None:
+    """In order of id, which puts each after all that it depends on."""
+    for record in sorted(records, key=lambda record: record.job.id):
+        job = record.job
+        with suppress(BadInput):  # its budget has gone meanwhile
+            lab.scheduler.check(job.request)
+            dependencies.weigh(lab, [job])
+            _take_back(lab, record)
+            if not _has_context(lab, job):
+                lab.writes.revived[context_id(job)] = left.contexts[context_id(job)]
+            lab.scheduler.revive(job)
+
+
+def _take_back(lab: Lab, record: JobRecord) -> None:
+    """The step writes only the jobs and arrays that are in memory, and then drops those that have ended."""
+    job = record.job
+    if job.id not in lab.jobs:
+        lab.jobs[job.id] = record
+        lab.jobs_of[job.request.user] += 1
+    if job.array is not None and (array := lab.array(job.array)):
+        lab.add_array(array)
+
+
+def _has_context(lab: Lab, job: Job) -> bool:
+    return job.array is not None and lab.arrays[job.array].ended is None

@@ -1,0 +1,150 @@
+"""What keeps a queued job out of its pool's queue: a hold, a dependency, or its array's limit.
+
+Such a job is *gated*. No planner sees it, so it has no reservation, and it is not demand. A task that has passed
+its array's limit keeps its turn through requeues, until it ends or is held.
+"""
+
+from bisect import bisect_left, insort
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from fairgpu.core.model import Dependency, Job, Letdown, Need, State
+
+
+@dataclass(eq=False, slots=True)
+class Array:
+    """Like jobs under one id. Its tasks have the ids that follow it."""
+
+    id: int
+    indices: str  # as they were asked for
+    size: int
+    at_once: int | None = None
+    ends: Counter[State] = field(default_factory=Counter)
+    ended: int | None = None
+    # The gates keep the rest up to date.
+    tasks: dict[int, Job] = field(default_factory=dict)  # those that have not finished
+    holding: dict[Job, None] = field(default_factory=dict)  # those with GPUs
+    admitted: dict[Job, None] = field(default_factory=dict)  # those that count towards the limit
+    next_up: list[Job] = field(default_factory=list)  # those that wait only for the limit, in order
+
+    @property
+    def state(self) -> State:
+        """In the end, that of its worst task."""
+        if self.ended is None:
+            return State.RUNNING if self.holding else State.QUEUED
+        return self.mishap or State.SUCCEEDED
+
+    @property
+    def mishap(self) -> State | None:
+        return next((state for state in (State.FAILED, State.PREEMPTED, State.CANCELLED) if self.ends[state]), None)
+
+    @property
+    def label(self) -> str:
+        return str(self.id)
+
+
+def judge(need: Need, target: Job | Array) -> bool | Letdown:
+    """Whether a dependency is met, or else why it never will be."""
+    if need is Need.OK and isinstance(target, Array) and target.mishap:
+        return Letdown(target.label, target.label, target.mishap)
+    if target.ended is None:
+        return False
+    if need is Need.ANY or (need is Need.OK) == (target.state is State.SUCCEEDED):
+        return True
+    return _let_down(target.label, target)
+
+
+def _let_down(on: str, by: Job | Array) -> Letdown:
+    earlier = by.letdown if isinstance(by, Job) else None
+    return earlier._replace(on=on) if earlier else Letdown(on, by.label, by.state)
+
+
+class Gates:
+    def __init__(self) -> None:
+        self.arrays: dict[int | None, Array] = {}  # only those that have not finished
+        self._waiters: dict[Dependency, dict[Job, None]] = {}
+        self._loosened: dict[Array, None] = {}  # they may have turns to give
+
+    def add(self, job: Job) -> None:
+        """A job is new, restored or revived. Its array must be here already."""
+        for dependency in () if job.letdown else job.awaits:
+            self._waiters.setdefault(dependency, {})[job] = None
+        if array := self.arrays.get(job.array):
+            array.tasks[job.id] = job
+
+    def restore(self, job: Job) -> None:
+        self.add(job)
+        if job.gated:
+            self.bars(job)
+        elif array := self.arrays.get(job.array):
+            array.admitted[job] = None
+            self.track(job)
+
+    def track(self, job: Job) -> None:
+        """It has taken GPUs, or given them up."""
+        if array := self.arrays.get(job.array):
+            if job.attempt:
+                array.holding[job] = None
+            else:
+                array.holding.pop(job, None)
+
+    def bars(self, job: Job) -> bool:
+        """Whether a job that asks to join the queue must wait here. If only for a turn, `admit` will give it one."""
+        array = self.arrays.get(job.array)
+        if array is None or array.at_once is None:
+            return job.held or bool(job.awaits)
+        if job.held or job.awaits:
+            array.admitted.pop(job, None)
+        elif job not in array.admitted:
+            insort(array.next_up, job, key=Job.order)
+        self._loosened[array] = None
+        return job not in array.admitted
+
+    def withdraw(self, job: Job) -> None:
+        """Undo `bars`."""
+        if array := self.arrays.get(job.array):
+            place = bisect_left(array.next_up, job.order(), key=Job.order)
+            if array.next_up[place : place + 1] == [job]:
+                del array.next_up[place]
+
+    def admit(self) -> Iterator[Job]:
+        """The tasks whose turn has come."""
+        while self._loosened:
+            array = self._loosened.popitem()[0]
+            while array.next_up and len(array.admitted) < (array.at_once or array.size):
+                job = array.next_up.pop(0)
+                array.admitted[job] = None
+                yield job
+
+    def settle(self, job: Job) -> Iterator[Job]:
+        """A job has finished. Yields each that waited for it, with either a `letdown` or less in `awaits`."""
+        targets: list[Job | Array] = [job]
+        if array := self.arrays.get(job.array):
+            self._count_out(array, job)
+            targets.append(array)
+        for target in targets if self._waiters else ():
+            for need in Need:
+                dependency = Dependency(need, target.id)
+                if dependency in self._waiters and (verdict := judge(need, target)):
+                    if verdict is not True and need is Need.OK:
+                        verdict = _let_down(target.label, job)  # of an array, name the task
+                    yield from self._tell(dependency, verdict)
+
+    def _tell(self, dependency: Dependency, verdict: bool | Letdown) -> Iterator[Job]:
+        for waiter in self._waiters.pop(dependency):
+            if waiter.ended is None:
+                if isinstance(verdict, Letdown):
+                    waiter.letdown = verdict
+                else:
+                    waiter.awaits = tuple(other for other in waiter.awaits if other != dependency)
+                yield waiter
+
+    def _count_out(self, array: Array, job: Job) -> None:
+        del array.tasks[job.id]
+        array.admitted.pop(job, None)
+        array.ends[job.state] += 1
+        self._loosened[array] = None
+        if array.ends.total() == array.size:
+            array.ended = job.ended
+            del self.arrays[array.id]
