@@ -1,9 +1,5 @@
 """The server tests' rig, with a cluster of pretend nodes, real commands, and a real webhook."""
 
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from fairgpu.config import parse_config
@@ -14,6 +10,7 @@ from fairgpu.controller.lab import Caller
 from fairgpu.executors.base import NodeSeen
 from fairgpu.store import sqlite
 from tests.server.conftest import FlakyStore, Rig
+from tests.support.receiver import receiver
 from tests.support.waiting import eventually
 
 
@@ -107,22 +104,5 @@ def ward(tmp_path, hook):
 
 @pytest.fixture
 def hook():
-    """A webhook. It keeps the `messages` that it accepts, after answering with each status in `refusals`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            status = server.refusals.pop(0) if server.refusals else 200
-            if status == 200:
-                server.messages.append(message)
-            self.send_response(status)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.messages, server.refusals = f"http://127.0.0.1:{server.server_port}/secret", [], []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with receiver() as server:
         yield server
-        server.shutdown()

@@ -67,6 +67,7 @@ class JobBody(Body):
     cwd: Annotated[Word, AfterValidator(_absolute)] | None = Field(None, description="Default: its checkpoint folder")
     env: Variables = {}
     inherited_env: Variables = Field({}, description="The submitter's own, under `env`. A cluster discards it")
+    webhook: Annotated[str, Field(max_length=2000)] | None = Field(None, description="A URL to tell how it fares")
     image: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="On a cluster")
     secrets: list[Name] = Field([], max_length=100, description="On a cluster: the names of secrets")
     name: Name | None = None
@@ -102,6 +103,7 @@ class JobBody(Body):
             cwd=self.cwd,
             env=self.env,
             inherited_env=self.inherited_env,
+            webhook=self.webhook,
             image=self.image,
             secrets=tuple(dict.fromkeys(self.secrets)),
             name=self.name,

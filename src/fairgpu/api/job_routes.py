@@ -47,6 +47,7 @@ async def submit_job(
     server: Server, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
+    server.controller.webhooks.check(caller.name, body.webhook)
     new = jobs.fit_to(server.controller.executor, body.to_job())
     if body.dry_run:
         return reply(await server.read(lambda lab: dry_run(lab, caller, new)))

@@ -4,6 +4,7 @@ On PostgreSQL every server begins as a standby. Only with the lease does it open
 """
 
 import logging
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from fairgpu.api import accounts, sites, takeover, telemetry
 from fairgpu.api import home as state_folder
 from fairgpu.api.app import create_app
 from fairgpu.api.http import HttpServer
+from fairgpu.api.identity import user_name
 from fairgpu.api.logs import log_to_stderr
 from fairgpu.api.port import Port
 from fairgpu.api.probes import standby_app
@@ -28,6 +30,7 @@ from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.lab import Lab
+from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
@@ -172,6 +175,8 @@ class _Server:
         self._stack.callback(health.close)
         controller = Controller(store, executor, policy, clock, health)
         controller.on_exit = self._stop
+        controller.webhooks = JobWebhooks(self._settings.webhooks, owner=user_name(os.geteuid()))
+        self._stack.callback(controller.webhooks.close)
         seeded = controller.change(
             lambda lab: _seed(lab, self._settings.budgets, self._options.config), lambda *_: None
         )

@@ -41,6 +41,7 @@ JOB_OPTIONS = [
     click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing."),
     click.option("--name", help="A label for the queue."),
     click.option("--output", metavar="FILE", help="Copy its output to a file. %j is the job's id."),
+    click.option("--webhook", metavar="URL", help="Post there when it starts, is preempted and ends."),
     click.option("--env", multiple=True, metavar="K[=V]", help="Set a variable, or pass on yours. Repeatable."),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder, as it is now."),
     click.option("--output", metavar="FILE", help="Also append its output to a file. %j is the job's id."),

@@ -12,6 +12,7 @@ from fairgpu.config.retention import read_retention
 from fairgpu.config.sign_in import SignIn, read_sign_in
 from fairgpu.config.telemetry import read_telemetry
 from fairgpu.config.values import Reader
+from fairgpu.config.webhooks import Webhooks, read_webhooks
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.executors.kubernetes.settings import Settings
@@ -28,6 +29,7 @@ SECTIONS: dict[str, Reader] = {
     "health": read_health,
     "telemetry": read_telemetry,
     "sign_in": read_sign_in,
+    "webhooks": read_webhooks,
     "retention": read_retention,
 }
 
@@ -40,6 +42,7 @@ class Config:
     health: health_settings.Settings = field(default_factory=health_settings.Settings)
     telemetry: Telemetry = field(default_factory=Telemetry)
     sign_in: SignIn = field(default_factory=SignIn)
+    webhooks: Webhooks = field(default_factory=Webhooks)
     retention: int | None = None  # how long the files of a finished job are kept; None: for ever
 
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import attempts
 from fairgpu.controller.budgets.changes import follow_grants, grants_due
 from fairgpu.controller.clock import Clock
@@ -27,6 +28,7 @@ from fairgpu.controller.health.step import Health
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.nodes import Inventory
 from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.errors import FairgpuError, Unavailable
@@ -69,6 +71,7 @@ class Controller:
         self._inventory = Inventory()
         self.vitals = Vitals()
         self.health = health or Health(Settings(), Path(), store.must_lead)
+        self.webhooks = JobWebhooks(Webhooks())
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
         self._stopped = False
@@ -186,6 +189,7 @@ class Controller:
 
         attempts.instruct(lab, self.executor, events, writes)
         self.health.act(lab, writes)
+        self.webhooks.follow(lab, events, writes)
         for note in writes.notes:
             log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
         self.on_step(lab, events, writes)

@@ -21,7 +21,7 @@ from fairgpu.units import HOUR, MINUTE, SECOND, format_duration
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
 DEFAULT_GRACE = 30 * SECOND
-_CONTEXT = ("cwd", "env", "inherited_env", "secrets", "snapshot", "script", "output", "terminal")
+_CONTEXT = ("cwd", "env", "inherited_env", "secrets", "snapshot", "script", "output", "terminal", "webhook")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,7 @@ class NewJob:
     cwd: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     inherited_env: Mapping[str, str] = field(default_factory=dict)
+    webhook: str | None = field(default=None, repr=False)
     image: str | None = None
     secrets: tuple[str, ...] = ()
     name: str | None = None

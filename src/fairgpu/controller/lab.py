@@ -44,6 +44,7 @@ class Lab:
         self.scheduler = Scheduler(policy, stored_tree or DEFAULT_TREE)
         self.budgeting = store.budget_log.state(self.scheduler.tree)
         self.tokens = {token.digest: token for token in store.tokens(valid_at=now)}
+        self.webhooks = store.webhooks()  # the URLs of the unfinished jobs that have one
         self.commits, self.last_job_id, self.last_token_id = store.counters()
 
         self.nodes: dict[str, NodeRecord] = {}

@@ -1,17 +1,19 @@
 """Messages for people, posted as JSON. Slack, Mattermost and the like show the `text`, and programs get the rest.
 
-A server's own is `controller.health.webhook`.
+A server's own is `controller.health.webhook`. Those of jobs are in `controller/webhooks.py`.
 """
 
 import json
 import logging
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
 from http.client import HTTPException
-from queue import Full, Queue
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 log = logging.getLogger("fairgpu")
 
@@ -20,63 +22,113 @@ PAUSES = (1, 5, 30, 120)  # seconds between tries
 BACKLOG = 1000
 
 
+@dataclass(slots=True)
+class _Message:
+    about: Mapping[str, object]  # for the log
+    body: bytes
+    done: Callable[[], None]
+    failures: int = 0
+    due: float = 0
+
+
 class Webhook:
-    def __init__(self, url: str | None, pauses: Sequence[float] = PAUSES) -> None:
-        """Without a URL, messages go nowhere."""
+    """One party's outbox. Each URL gets its messages in order, and waiting to try one again delays no other."""
+
+    def __init__(self, url: str | None = None, pauses: Sequence[float] = PAUSES) -> None:
+        """Without a URL, messages that name none go nowhere."""
         self._url, self._pauses = url, pauses
-        self._queue: Queue[tuple[str, bytes, Callable[[], None]] | None] = Queue(BACKLOG)
-        self._closed = threading.Event()
-        if url:
-            threading.Thread(target=self._run, args=(url,), name="webhook", daemon=True).start()
+        self._waiting: dict[str, deque[_Message]] = {}  # by URL. A thread runs for as long as there are any
+        self._size = 0
+        self._changed = threading.Condition()
+        self._closed = False
 
     def send(
-        self, event: str, text: str, fields: Mapping[str, object] = {}, done: Callable[[], None] = lambda: None
+        self,
+        event: str,
+        text: str,
+        fields: Mapping[str, object] = {},
+        done: Callable[[], None] = lambda: None,
+        url: str | None = None,
     ) -> None:
         """Never blocks. `done` is called, from any thread, once the message is delivered or given up."""
-        if not self._url:
-            return done()
+        if not (url := url or self._url):
+            done()
+            return
         # Escaped as Slack asks, so that a job's name or a command's output cannot become a link or a mention.
         body = json.dumps({**fields, "event": event, "text": escape(text, quote=False)}).encode()
-        try:
-            self._queue.put_nowait((event, body, done))
-        except Full:
-            _give_up(event, "too many messages are waiting")
-            done()
+        message = _Message({"about": event} | ({"job": fields["job"]} if "job" in fields else {}), body, done)
+        with self._changed:
+            if self._size < BACKLOG:
+                if not self._waiting:
+                    threading.Thread(target=self._run, name="webhook", daemon=True).start()
+                self._waiting.setdefault(url, deque()).append(message)
+                self._size += 1
+                self._changed.notify()
+                return
+        _give_up(message, "too many messages are waiting")
+        done()
 
     def close(self) -> None:
         """Drop what has not been sent."""
-        self._closed.set()
-        if self._queue.empty():
-            self._queue.put(None)
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
 
-    def _run(self, url: str) -> None:
-        while (message := self._queue.get()) and not self._closed.is_set():
-            event, body, done = message
-            problem = _post(url, body)
-            for pause in self._pauses:
-                if problem is None:
-                    break
-                if self._closed.wait(pause):
-                    return
-                problem = _post(url, body)
+    def _run(self) -> None:
+        more = True
+        while more and (url := self._next_due()):
+            message = self._waiting[url][0]
+            problem = _post(url, message.body)
+            if problem and message.failures < len(self._pauses):
+                message.due = time.monotonic() + self._pauses[message.failures]
+                message.failures += 1
+                continue
+            more = self._drop_first(url)
             if problem:
-                _give_up(event, problem)
-            done()
+                _give_up(message, problem)
+            message.done()
+
+    def _next_due(self) -> str | None:
+        with self._changed:
+            while not self._closed:
+                url = min(self._waiting, key=lambda url: self._waiting[url][0].due)
+                if (pause := self._waiting[url][0].due - time.monotonic()) <= 0:
+                    return url
+                self._changed.wait(pause)
+        return None
+
+    def _drop_first(self, url: str) -> bool:
+        """Whether any messages are left."""
+        with self._changed:
+            queue = self._waiting.pop(url)
+            queue.popleft()
+            if queue:
+                self._waiting[url] = queue  # behind the other URLs
+            self._size -= 1
+            return bool(self._waiting)
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """Following one would drop the message, and could lead to a host that is not allowed."""
+
+    def redirect_request(self, *_: object) -> None:
+        return None
 
 
 def _post(url: str, body: bytes) -> str | None:
     """What went wrong, in words that leave out the URL, which is often a secret."""
     try:
-        with urlopen(Request(url, body, {"Content-Type": "application/json"}), timeout=TIMEOUT) as reply:
-            return None if reply.url == url else "it redirects, which drops the message"
+        request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "fairgpu"})
+        with build_opener(_NoRedirects).open(request, timeout=TIMEOUT):
+            return None
     except HTTPError as error:
         error.close()
-        return f"it answered with status {error.code}"
+        return f"it answered with status {error.code}" + (", and redirects are not followed" * (error.code < 400))
     except OSError as error:
         return str(getattr(error, "reason", error))
     except (HTTPException, ValueError) as error:
         return type(error).__name__
 
 
-def _give_up(event: str, cause: str) -> None:
-    log.error("the webhook was not told", extra={"fields": {"about": event, "cause": cause}})
+def _give_up(message: _Message, cause: str) -> None:
+    log.error("the webhook was not told", extra={"fields": {**message.about, "cause": cause}})

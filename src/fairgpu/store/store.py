@@ -6,7 +6,20 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Engine, Executable, Row, Select, bindparam, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    Row,
+    Select,
+    Text,
+    bindparam,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
 from sqlalchemy.exc import DBAPIError
 
 from fairgpu.core.budgets import BudgetTree
@@ -187,6 +200,13 @@ class Store:
         with transaction(self._reader) as db:
             found: int | None = db.scalar(_BY_KEY, {"key": key, "owner": owner})
         return found
+
+    def webhooks(self) -> dict[int, str]:
+        """The database picks out the few contexts that have one, since parsing them all would slow a restart."""
+        likely = type_coerce(contexts.c.context, Text).contains('"webhook":"')
+        with transaction(self._reader) as db:
+            rows = db.execute(select(contexts).where(likely))
+            return {row.job: row.context["webhook"] for row in rows if row.context.get("webhook")}
 
     def context(self, job: int) -> dict[str, Any]:
         with transaction(self._reader) as db:
