@@ -35,6 +35,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]} # for snapshots
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

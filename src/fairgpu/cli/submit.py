@@ -44,7 +44,6 @@ JOB_OPTIONS = [
     click.option("--webhook", metavar="URL", help="Post there when it starts, is preempted and ends."),
     click.option("--env", multiple=True, metavar="K[=V]", help="Set a variable, or pass on yours. Repeatable."),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder, as it is now."),
-    click.option("--output", metavar="FILE", help="Also append its output to a file. %j is the job's id."),
     click.option("--image", metavar="NAME", help="On a cluster: the container image."),
     click.option("--secret", "secrets", multiple=True, metavar="NAME", help="On a cluster: a secret. Repeatable."),
 ]

@@ -12,8 +12,11 @@ rank.py         the calls that change one of its pods
 outcome.py      reads its end from its pods
 manifest.py     the pod for one rank
 entry.sh        its first process: notice, signal, grace and kill happen there, with or without a server
+delivery.py     brings it the job's snapshot
+execution.py    runs a command in it
 collector.py    copies a rank's output to a log that outlives the pod
 folders.py      where those logs are
+pruning.py      deletes old checkpoints
 """
 
 from importlib.util import find_spec

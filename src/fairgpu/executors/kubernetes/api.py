@@ -120,6 +120,24 @@ class Api:
             async for chunk in chunks:
                 yield chunk
 
+    @asynccontextmanager
+    async def upgrade(self, path: str, params: Json, headers: dict[str, str]) -> AsyncIterator[Any]:
+        """The bare connection, once a request below /pods has switched protocols."""
+        async with self._endpoint.client() as client:
+            with _translated():
+                request = client.build_request(
+                    "GET", f"{self._pods}/{path}", params=params, headers=headers, timeout=TIMEOUT
+                )
+                response = await client.send(request, stream=True)
+                if response.status_code != 101:
+                    await response.aread()
+                    _check(response)
+                    raise ApiError(0, "something between the server and Kubernetes does not pass WebSockets on")
+            try:
+                yield response.extensions["network_stream"]
+            finally:
+                await response.aclose()
+
     async def _request(
         self, method: str, url: str, body: Json | None = None, params: dict[str, str] | None = None
     ) -> Json:

@@ -1,6 +1,6 @@
 """One attempt, from the creation of its pods to its end.
 
-    create unbound -> Prepared -> bind by UID -> release the gang -> Running -> Ended -> remove the pods
+    create unbound -> Prepared -> bind by UID -> deliver the snapshot -> release -> Running -> Ended -> remove the pods
 
 Each look compares the pods with what is wanted and takes the next step, so any step may fail and be repeated, by
 this server or the next. A stop is an annotation that entry.sh obeys. A pod that ran is deleted only once its end is
@@ -20,11 +20,13 @@ from fairgpu.executors.base import Ended, Launch, Observation, Prepared, Running
 from fairgpu.executors.kubernetes import outcome
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.collector import Collector
+from fairgpu.executors.kubernetes.delivery import Courier
 from fairgpu.executors.kubernetes.manifest import (
     ABORTED,
     DEADLINE,
     MASTER,
     NOTICE,
+    awaits_release,
     check_options,
     pod_manifest,
     pod_name,
@@ -52,6 +54,7 @@ class Context:
     nodes: Nodes
     report: Callable[[Observation], None]
     paused: Callable[[], bool]
+    courier: Courier
 
     def read(self, pod: Json) -> Pod:
         return read_pod(pod, self.installation, self.settings.namespace)
@@ -79,6 +82,7 @@ class Attempt:
         self._ended_at = 0.0
         self._trouble: str | None = None
         self._stalled: str | None = None
+        self._delivery: asyncio.Task[str | None] | None = None
 
     def want(self, launch: Launch, stop_reason: str | None) -> None:
         """The controller repeats itself when it may have missed an answer, so answer again."""
@@ -124,6 +128,8 @@ class Attempt:
                     async with asyncio.timeout(0 if self.end else None if steady else 1):
                         await self._news.wait()
         finally:
+            if self._delivery:
+                self._delivery.cancel()
             for rank in self.ranks:
                 if rank.collector:
                     rank.collector.cancel()
@@ -175,9 +181,32 @@ class Attempt:
     async def _release(self) -> None:
         """Let a gang's commands start, once every rank is there."""
         pods = [rank.pod for rank in self.ranks if rank.pod and rank.pod.started]
-        if len(pods) == len(self.ranks) > 1 and (address := pods[0].address):
+        if awaits_release(self.launch) and len(pods) == len(self.ranks) and (address := pods[0].address):
             waiting = [rank for rank in self.ranks if rank.pod and MASTER not in rank.pod.orders]
-            await _all(rank.annotate({MASTER: address}) for rank in waiting)
+            if len(waiting) < len(pods) or self._is_delivered():
+                await _all(rank.annotate({MASTER: address}) for rank in waiting)
+
+    def _is_delivered(self) -> bool:
+        """It goes on in a task of its own, so that a stop need not wait for it."""
+        if not self.launch.snapshot:
+            return True
+        if not self._delivery:
+            pods = [rank.name for rank in self.ranks]
+            self._delivery = asyncio.create_task(self._context.courier.deliver(self.launch, pods))
+            self._delivery.add_done_callback(self._wake_after)
+        if not self._delivery.done():
+            self._failure = self._too_slow("its snapshot is still on its way")
+            return False
+        if error := self._delivery.exception():
+            self._delivery, self._failure = None, self._too_slow(str(error))
+            raise error
+        if why := self._delivery.result():
+            self._failure = Outcome(outcome.CANNOT_START, why)
+        return not why
+
+    def _wake_after(self, delivery: asyncio.Task[str | None]) -> None:
+        if not delivery.cancelled() and not delivery.exception():  # after an error, the next look is soon enough
+            self.wake()
 
     def _too_slow(self, why: str) -> Outcome | None:
         limit = self._context.settings.start_timeout
@@ -222,7 +251,8 @@ class Attempt:
         return None
 
     def _note_running(self) -> None:
-        pods = [rank.pod for rank in self.ranks if rank.pod and (len(self.ranks) == 1 or MASTER in rank.pod.orders)]
+        held = awaits_release(self.launch)
+        pods = [rank.pod for rank in self.ranks if rank.pod and (not held or MASTER in rank.pod.orders)]
         starts = [pod.started for pod in pods if pod.started and not (pod.exit and "unstarted" in pod.exit.lines)]
         if not self._started_at and len(starts) == len(self.ranks):
             self._started_at = self._when(max(starts))

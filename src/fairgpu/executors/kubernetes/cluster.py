@@ -11,10 +11,13 @@ from typing import Any
 from fairgpu.executors.base import AttemptId, Ended, Launch, Observation, Paused
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.attempt import Attempt, Context
+from fairgpu.executors.kubernetes.delivery import Courier
 from fairgpu.executors.kubernetes.manifest import FINALIZER
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.pods import Pod
+from fairgpu.executors.kubernetes.pruning import remove_folders
 from fairgpu.executors.kubernetes.settings import Json, Settings
+from fairgpu.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +27,25 @@ FAREWELL = 2.0  # seconds that `close` gives to notices and removals that are un
 
 
 class Cluster:
-    def __init__(self, api: Api, installation: str, settings: Settings, report: Callable[[Observation], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        installation: str,
+        settings: Settings,
+        report: Callable[[Observation], None],
+        snapshots: SnapshotStore,
+    ) -> None:
         self._api = api
         self._report = report
         self._nodes = Nodes(settings)
         self._context = Context(
-            api, installation, settings, self._nodes, self._pass_on, lambda: self._paused is not None
+            api,
+            installation,
+            settings,
+            self._nodes,
+            self._pass_on,
+            lambda: self._paused is not None,
+            Courier(api, snapshots),
         )
         self._pods: dict[str, Pod] = {}  # by UID: ours, and others' that hold something
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
@@ -78,6 +94,10 @@ class Cluster:
             pods += [rank.pod for rank in known[0].ranks if rank.pod]
         for pod in pods:
             self._remove(pod)
+
+    async def remove_folders(self, jobs: list[int]) -> str | None:
+        nodes = [name for name in self._nodes.names() if not self._nodes.lost(name)]
+        return await remove_folders(self._api, self._context.installation, self._context.settings, nodes, jobs)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)

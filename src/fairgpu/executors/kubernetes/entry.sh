@@ -1,5 +1,5 @@
 # The first process of a job's container. It needs only a POSIX shell, `sleep` and `mv`.
-# Arguments: gang (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
+# Arguments: wait for a release (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
 # Orders that few jobs have come in variables FAIRGPU_ENTRY_*, which the command does not see.
 # The kernel kills what is left when it exits. Comments and indentation are removed before it is sent.
 #
@@ -122,7 +122,8 @@ copy_output() (
     { exec tee -a "$1" </fairgpu/run/output; } &
 )
 
-# No rank of a gang starts until all their containers run, which is when the server names rank 0's address.
+# No rank of a gang starts until all their containers run and have the job's snapshot. Then the server names rank 0's
+# address.
 if [ "$1" = 1 ]; then
     until wanted_gone || [ -s /fairgpu/orders/master ]; do nap 0.1; done
     read -r MASTER_ADDR </fairgpu/orders/master
@@ -131,6 +132,10 @@ fi
 if wanted_gone; then
     answer unstarted
     exit 143
+fi
+if [ -n "$FAIRGPU_ENTRY_FOLDER" ]; then
+    cd "$FAIRGPU_ENTRY_FOLDER" || fail 126 "Cannot enter the job's folder $FAIRGPU_ENTRY_FOLDER."
+    unset FAIRGPU_ENTRY_FOLDER
 fi
 if ! command -v -- "$6" >/dev/null && [ ! -e "$6" ]; then
     fail 127 "Cannot run '$6': command not found in the image."

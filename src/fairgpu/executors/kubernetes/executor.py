@@ -9,11 +9,11 @@ from contextlib import suppress
 
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, Observation
-from fairgpu.executors.job_files import PRUNED, prune_logs
+from fairgpu.executors.job_files import FILES, PRUNED, WORK, prune_logs
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
-from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables
+from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables, keeps_checkpoints
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
 from fairgpu.snapshots.store import SnapshotStore
@@ -49,8 +49,6 @@ class KubernetesExecutor:
 
     def check(self, needs: Needs) -> None:
         check_options(needs.image, needs.secrets, self._settings)
-        if needs.snapshot:
-            raise BadInput("a cluster cannot take a snapshot yet: put the code in the image")
         check_files(needs, self._settings)
         check_variables(needs.explicit_env, self._settings)
 
@@ -67,12 +65,18 @@ class KubernetesExecutor:
         return read_log(self._logs.of(attempt) / str(rank), offset, limit)
 
     def work_folder(self, user: str, job: str) -> str | None:
-        return None
+        if not keeps_checkpoints(self._settings.pod_template.get("spec", {})):
+            return None
+        return f"{self._installation}/{WORK}/{job}/{FILES} on the volume for checkpoints"
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        jobs = [job for job in jobs if not (self._logs.of(AttemptId(job.id, 1)) / PRUNED).exists()]
+        if jobs and keeps_checkpoints(self._settings.pod_template.get("spec", {})):
+            removal = self._cluster.remove_folders([job.id for job in jobs])
+            if why := asyncio.run_coroutine_threadsafe(removal, self._loop).result():
+                return dict.fromkeys(jobs, why)
         for job in jobs:
-            if not (self._logs.of(AttemptId(job.id, 1)) / PRUNED).exists():
-                prune_logs([self._logs.of(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)])
+            prune_logs([self._logs.of(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)])
         return {}
 
     def close(self) -> None:
@@ -91,7 +95,7 @@ class KubernetesExecutor:
         self._loop = asyncio.get_running_loop()
         self._closing = asyncio.Event()
         api = Api(self._endpoint, self._settings.namespace)
-        self._cluster = Cluster(api, self._installation, self._settings, report)
+        self._cluster = Cluster(api, self._installation, self._settings, report, self.snapshots)
         try:
             await self._cluster.open()
         except Exception as error:

@@ -12,6 +12,7 @@ from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.executors import batch
 from fairgpu.executors.base import AttemptId, Launch, Needs
 from fairgpu.executors.environment import job_environment
+from fairgpu.executors.job_files import FILES, WORK
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 
 CONTAINER = "job"
@@ -25,6 +26,7 @@ LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
 
 CHECKPOINTS = "checkpoints"  # the template's volume of this name holds a folder for each job
 MASTER_PORT = 29500
+WORK_MOUNT = "/fairgpu/work"
 
 _ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", files(__package__).joinpath("entry.sh").read_text())
 _EVICTED = ": >/fairgpu/run/evicted"
@@ -56,7 +58,7 @@ def check_files(needs: Needs, settings: Settings) -> None:
     if (
         needs.output
         and not needs.output.startswith("/")
-        and not _keeps_checkpoints(settings.pod_template.get("spec", {}))
+        and not keeps_checkpoints(settings.pod_template.get("spec", {}))
     ):
         raise BadInput(
             "this cluster has no volume for checkpoints, so the file of --output would vanish with the pod: "
@@ -70,7 +72,7 @@ def check_files(needs: Needs, settings: Settings) -> None:
         raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
 
 
-def _keeps_checkpoints(spec: Json) -> bool:
+def keeps_checkpoints(spec: Json) -> bool:
     return any(volume.get("name") == CHECKPOINTS for volume in spec.get("volumes") or [])
 
 
@@ -89,6 +91,11 @@ def _forbidden(variable: str, settings: Settings) -> str | None:
     return None
 
 
+def awaits_release(launch: Launch) -> bool:
+    """Its commands start only when the server names rank 0's address."""
+    return len(launch.slots) > 1 or launch.snapshot is not None
+
+
 def pod_name(installation: str, attempt: AttemptId, rank: int) -> str:
     return f"fairgpu-{installation}-{attempt.job}-{attempt.number}-{rank}"
 
@@ -104,6 +111,8 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     gpus = len(list(launch.slots.values())[rank])
     _add_volumes(spec, container, f"{installation}/{launch.id.job}")
     _add_script(metadata, spec, container, launch)
+    if launch.snapshot:
+        _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.id.job}", settings)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     container |= {
@@ -141,8 +150,8 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
 
 def _entry_arguments(launch: Launch) -> list[str]:
     pause = min(max(launch.grace / 150, 0.2), 1.0, launch.grace / 2)  # a head start for jobs that watch the notice
-    gang = int(len(launch.slots) > 1)
-    return [str(gang), launch.signal, f"{pause:.2f}", str(math.ceil(launch.grace * 100)), str(int(launch.min_runtime))]
+    held = int(awaits_release(launch))
+    return [str(held), launch.signal, f"{pause:.2f}", str(math.ceil(launch.grace * 100)), str(int(launch.min_runtime))]
 
 
 def _add_volumes(spec: Json, container: Json, job_folder: str) -> None:
@@ -161,7 +170,7 @@ def _add_volumes(spec: Json, container: Json, job_folder: str) -> None:
     add("fairgpu-run", "/fairgpu/run", {"emptyDir": {}})
     if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):
         add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # as large as the pod's memory
-    if _keeps_checkpoints(spec):
+    if keeps_checkpoints(spec):
         mounts.append({"name": CHECKPOINTS, "mountPath": "/fairgpu/checkpoints", "subPath": job_folder})
     else:
         add(CHECKPOINTS, "/fairgpu/checkpoints", {"emptyDir": {}})
@@ -174,6 +183,14 @@ def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> 
         file = {"path": batch.script_name(launch), "fieldRef": source, "mode": 0o555}
         spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
         container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": "/fairgpu/script"})
+
+
+def _add_work_folder(spec: Json, container: Json, folder: str, settings: Settings) -> None:
+    mount = {"name": CHECKPOINTS, "mountPath": WORK_MOUNT, "subPath": folder}
+    if not keeps_checkpoints(settings.pod_template.get("spec", {})):
+        spec["volumes"].append({"name": "fairgpu-work", "emptyDir": {}})
+        mount = {"name": "fairgpu-work", "mountPath": WORK_MOUNT}
+    container["volumeMounts"].append(mount)
 
 
 def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
@@ -205,6 +222,8 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # a container sees only its own, from 0
     if output := batch.output_path(launch, rank):
         env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath("/fairgpu/checkpoints", output))
+    if launch.snapshot:
+        env["FAIRGPU_ENTRY_FOLDER"] = f"{WORK_MOUNT}/{FILES}"
     if not gpus:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", and no device plugin corrects them
     # The last of a name wins. The template's come first, so that a $(VAR) in them never reads a user's value.

@@ -1,0 +1,73 @@
+"""Bring a snapshot to an attempt's pods, through the API server and into `tar`.
+
+So a pod needs no route to us and no credential, and nothing passes through etcd. The ranks wait meanwhile, as a gang
+does for its last container. A delivery may be repeated at any point, by this server or the next.
+"""
+
+import asyncio
+import os
+from typing import IO
+
+from fairgpu.errors import NotFound
+from fairgpu.executors.base import Launch
+from fairgpu.executors.job_files import FILES, LOST_SNAPSHOT, unpack_command
+from fairgpu.executors.kubernetes.api import Api, ApiError
+from fairgpu.executors.kubernetes.execution import execute
+from fairgpu.executors.kubernetes.manifest import WORK_MOUNT
+from fairgpu.snapshots.store import SnapshotStore
+
+AT_ONCE = 8  # so that an array does not flood the API server
+CHUNK = 1 << 18
+
+# The stream cannot be closed in one direction only, so `head` ends it. Input that is left unread would break the
+# connection before the status arrives.
+_RECEIVE = f"""PATH=$PATH:/usr/bin:/bin
+[ -d {WORK_MOUNT}/{FILES} ] && exit
+head -c 1 </dev/null || exit
+echo send
+head -c "$0" | {{ "$@"; status=$?; cat >/dev/null; exit $status; }}
+"""
+
+
+class Courier:
+    def __init__(self, api: Api, snapshots: SnapshotStore) -> None:
+        self._api = api
+        self._snapshots = snapshots
+        self._turns = asyncio.Semaphore(AT_ONCE)
+
+    async def deliver(self, launch: Launch, pods: list[str]) -> str | None:
+        """Says why, if it never can. Raises ApiError if another try might work."""
+        # On a shared volume the first serves all, and so does an earlier attempt.
+        if failure := await self._send(launch, pods[0]):
+            return failure
+        results = await asyncio.gather(*(self._send(launch, pod) for pod in pods[1:]), return_exceptions=True)
+        for result in filter(None, results):
+            if isinstance(result, BaseException):
+                raise result
+            return result
+        return None
+
+    async def _send(self, launch: Launch, pod: str) -> str | None:
+        assert launch.snapshot
+        try:
+            async with self._turns:
+                with await asyncio.to_thread(self._snapshots.open, launch.user, launch.snapshot) as archive:
+                    failure = await self._stream(archive, pod)
+        except NotFound:
+            return f"{LOST_SNAPSHOT} A standby needs a kubernetes.log_dir that both servers see."
+        except OSError as error:
+            raise ApiError(0, f"its snapshot cannot be read ({error.strerror})") from None
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            return f"The server may not send it its snapshot: an administrator must apply deploy/rbac.yaml. {error}"
+        return failure and f"Its snapshot cannot be unpacked, which needs room, and tar, gzip and head: {failure}"
+
+    async def _stream(self, archive: IO[bytes], pod: str) -> str | None:
+        size = os.fstat(archive.fileno()).st_size
+        command = ["/bin/sh", "-c", _RECEIVE, str(size), *unpack_command(WORK_MOUNT)]
+        async with execute(self._api, pod, command) as remote:
+            if await remote.read():
+                while chunk := await asyncio.to_thread(archive.read, CHUNK):
+                    await remote.write(chunk)
+            return await remote.failure()

@@ -1,0 +1,79 @@
+"""Delete finished jobs' folders from the volume for checkpoints. Only a pod can: the server does not mount it."""
+
+import asyncio
+import copy
+import random
+
+from fairgpu.executors.job_files import WORK
+from fairgpu.executors.kubernetes.api import Api, ApiError
+from fairgpu.executors.kubernetes.manifest import CHECKPOINTS, tolerations
+from fairgpu.executors.kubernetes.settings import Json, Settings
+
+PATIENCE = 3600  # seconds
+_REMOVE = """cd /fairgpu/jobs || exit
+find "$@" -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
+rm -rf "$@"
+"""
+
+
+async def remove_folders(
+    api: Api, installation: str, settings: Settings, nodes: list[str], jobs: list[int]
+) -> str | None:
+    """Says why, if it failed."""
+    if not settings.image or not nodes:
+        return "that takes a pod, and so a working node and kubernetes.image in the configuration"
+    pod = _manifest(installation, settings, random.choice(nodes), jobs)
+    name = pod["metadata"]["name"]
+    try:
+        async with asyncio.timeout(settings.start_timeout + PATIENCE):
+            await _clear(api, name)  # a server may have died before it could
+            await api.create(pod)
+            while (seen := await api.get(name)) and seen["status"]["phase"] not in ("Succeeded", "Failed"):
+                await asyncio.sleep(0.5)
+            await _clear(api, name)
+    except (ApiError, TimeoutError) as error:
+        return str(error) or f"the pod {name} did not finish"
+    status = seen["status"] if seen else {}
+    if status.get("phase") == "Succeeded":
+        return None
+    ends = [each["state"].get("terminated", {}).get("message", "") for each in status.get("containerStatuses", ())]
+    return f"the pod {name} failed: {' '.join([status.get('message', ''), *ends]).strip()[-500:]}"
+
+
+async def _clear(api: Api, name: str) -> None:
+    while pod := await api.get(name):
+        if "deletionTimestamp" not in pod["metadata"]:
+            await api.delete(name, pod["metadata"]["uid"])
+        else:
+            await asyncio.sleep(0.5)
+
+
+def _manifest(installation: str, settings: Settings, node: str, jobs: list[int]) -> Json:
+    """From the template, so that it runs as the jobs' user and passes the same admission."""
+    template = copy.deepcopy(settings.pod_template)
+    spec = template["spec"]
+    folders = [folder for job in jobs for folder in (str(job), f"{WORK}/{job}")]
+    container = (spec.get("containers") or [{}])[0]
+    container = {key: container[key] for key in ("securityContext", "imagePullPolicy") if key in container} | {
+        "name": "prune",
+        "image": settings.image,
+        "command": ["/bin/sh", "-c", _REMOVE, "prune", *folders],
+        "volumeMounts": [{"name": CHECKPOINTS, "mountPath": "/fairgpu/jobs", "subPath": installation}],
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    container["securityContext"] = security = container.get("securityContext") or {}
+    if not security.get("privileged"):
+        security.setdefault("allowPrivilegeEscalation", False)
+    spec |= {
+        "containers": [container],
+        "initContainers": [],
+        "volumes": [volume for volume in spec["volumes"] if volume.get("name") == CHECKPOINTS],
+        "nodeName": node,
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "tolerations": tolerations(settings),
+    }
+    metadata = template.get("metadata", {}) | {"name": f"fairgpu-{installation}-prune"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
