@@ -11,8 +11,8 @@ test: .venv/.installed-dev
 
 # PyTorch is large, so it gets an environment of its own, and CI leaves this out.
 TORCH ?= .venv/torch
-test-torch: .venv/.installed-dev $(TORCH)/bin/torchrun
-	FAIRGPU_TEST_TORCH=$(abspath $(TORCH)) $(BIN)/pytest -q tests/kubernetes/check_torch.py
+test-torch: .venv/.installed-dev $(TORCH)/bin/accelerate
+	FAIRGPU_TEST_TORCH=$(abspath $(TORCH)) $(BIN)/pytest -q tests/injob/check_training.py tests/kubernetes/check_torch.py
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -31,6 +31,7 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ .venv/.installed
 
-$(TORCH)/bin/torchrun:
+$(TORCH)/bin/accelerate:
 	$(PYTHON) -m venv $(TORCH)
 	$(TORCH)/bin/pip install -q torch==2.13.0 numpy
+	$(TORCH)/bin/pip install -q torch==2.13.0 lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0

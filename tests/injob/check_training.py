@@ -1,0 +1,73 @@
+"""The examples, with the real libraries, on CPUs, under a real server. Only `make test-torch` runs these."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(os.environ["FAIRGPU_TEST_TORCH"], "bin")
+ENV = {"PYTHONPATH": str(ROOT / "src"), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+STEPS = 500
+PROGRESS = re.compile(r"step [1-9]\d*: loss|'loss'")
+WEIGHTS = re.compile(r"finished with weights (\w+)")
+
+
+@pytest.mark.parametrize(
+    ("launcher", "example", "options", "preemptions"),
+    [
+        pytest.param("torchrun", "torch", (), 3, id="torch"),
+        pytest.param("python", "lightning", ("--devices", "2"), 2, id="lightning"),
+        pytest.param("torchrun", "lightning", ("--devices", "2"), 1, id="lightning-torchrun"),
+        pytest.param("torchrun", "huggingface", (), 2, id="huggingface"),
+    ],
+)
+def test_a_preempted_job_ends_with_the_weights_of_an_undisturbed_one(serve, launcher, example, options, preemptions):
+    server = serve(options=("--fake-gpus", "2"))
+    server.env |= ENV
+    client = server.client()
+    command = (BIN / launcher, ROOT / "examples" / example / "train.py", "--steps", STEPS, *options)
+
+    def output(job, attempt):
+        return b"".join(client.logs(job, attempt=attempt)).decode()
+
+    def has_progressed(job, attempt):
+        now = client.job(job)
+        assert now["state"] != "failed", output(job, None)
+        return len(now["attempts"]) == attempt and PROGRESS.search(output(job, attempt))
+
+    def run(preemptions):
+        job = int(server.cli("submit", "--spare", "--gpus", 2, "--", *command).stdout)
+        for attempt in range(1, preemptions + 1):
+            eventually(lambda attempt=attempt: has_progressed(job, attempt), timeout=300)
+            assert server.cli("run", "--gpus", 2, "true").returncode == 0
+        ended = client.wait(job, timeout=600)
+        outputs = [output(job, attempt["number"]) for attempt in ended["attempts"]]
+        outcomes = [attempt["outcome"] for attempt in ended["attempts"]]
+        assert outcomes == ["preempted"] * preemptions + ["completed"], "\n".join(outputs)
+        return outputs
+
+    *stopped, last = run(preemptions)
+    steps = []
+    for said in stopped:
+        assert not WEIGHTS.search(said) and "DataLoader worker" not in said and "Killed" not in said, said
+        (step,) = set(re.findall(r"(?:stops at|saved) step (\d+)", said))
+        steps.append(int(step))
+    assert steps == sorted(set(steps)) and steps[0] >= 100
+
+    (undisturbed,) = run(0)
+    assert len(set(WEIGHTS.findall(undisturbed))) == 1
+    assert len(PROGRESS.findall(last)) < len(PROGRESS.findall(undisturbed)), "it began again"
+    assert WEIGHTS.findall(last) == WEIGHTS.findall(undisturbed)
+
+
+@pytest.mark.parametrize("library", ["lightning.pytorch", "pytorch_lightning", "transformers"])
+def test_the_callbacks_at_awkward_moments(library, tmp_path):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRGPU_")} | ENV
+    command = [BIN / "python", Path(__file__).with_name("awkward_moments.py"), library]
+    ended = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=900)
+    assert ended.returncode == 0, ended.stderr[-3000:]
