@@ -325,6 +325,7 @@ class Info(TypedDict):
     admin: bool
     fake_gpus: bool
     multi_user: bool
+    time: str
     window: float
     max_min_runtime: float
     max_grace: float

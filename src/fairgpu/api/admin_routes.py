@@ -11,6 +11,7 @@ from fairgpu.api.bodies import DrainBody, TokenBody
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who, is_root_or_server, session_of
 from fairgpu.controller import nodes, tokens
+from fairgpu.controller.clock import iso
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import Forbidden
 from fairgpu.units import SECOND
@@ -31,6 +32,7 @@ async def show_info(request: Request, server: Server, caller: Who) -> Response:
         admin=caller.admin,
         fake_gpus=request.app.state.fake_gpus,
         multi_user=request.app.state.multi_user,
+        time=iso(server.controller.clock.now()),
         window=policy.window / SECOND,
         max_min_runtime=policy.max_min_runtime / SECOND,
         max_grace=policy.max_grace / SECOND,

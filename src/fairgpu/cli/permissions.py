@@ -25,12 +25,18 @@ def hidden_by(paths: Iterable[Path]) -> Path | None:
 
 def writable_by_others(paths: Iterable[Path]) -> Path | None:
     """The first folder or file through which someone other than root could change one of these."""
-    for step, found in _steps(paths):
-        sticky = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
-        shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
-        if found.st_uid or step.lstat().st_uid or (shared and not sticky):
-            return step
-    return None
+    return next((step for step, _ in _steps(paths) if is_loose(step)), None)
+
+
+def is_loose(path: Path) -> bool:
+    found = path.stat()
+    sticky = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
+    shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
+    return bool(found.st_uid or path.lstat().st_uid or (shared and not sticky))
+
+
+def unreadable(files: Iterable[Path]) -> Path | None:
+    return next((file for file in files if not file.stat().st_mode & stat.S_IROTH), None)
 
 
 def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:

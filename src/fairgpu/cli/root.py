@@ -15,7 +15,7 @@ from fairgpu.errors import did_you_mean
 # Command NAME is the object NAME in the module fairgpu.cli.NAME, with a "_" after a Python keyword.
 SECTIONS = {
     "Jobs": ["run", "submit", "queue", "show", "logs", "wait", "cancel", "hold", "release", "update", "why", "open"],
-    "Administration": ["serve", "budget", "report", "node", "token", "db", "export"],
+    "Administration": ["serve", "doctor", "budget", "report", "node", "token", "db", "export"],
     "Without a server": ["demo", "simulate", "import", "generate"],
 }
 

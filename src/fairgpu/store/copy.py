@@ -31,6 +31,11 @@ def copy(source: str, target: str) -> dict[str, int]:
             return {table.name: _copy_table(table, old, new) for table in tables.sorted_tables}
 
 
+def format_of(url: str) -> str | None:
+    with _opened(_postgres(url), "database") as db:
+        return stored_format(db)
+
+
 def _copy_table(table: Table, old: Connection, new: Connection) -> int:
     for rows in old.execute(select(table).execution_options(yield_per=BATCH)).mappings().partitions():
         new.execute(table.insert(), [dict(row) for row in rows])

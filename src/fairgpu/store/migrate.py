@@ -19,14 +19,17 @@ def migrate(connection: Connection, to: str = "head") -> None:
 
 def stored_format(connection: Connection) -> str | None:
     """None for an empty database. One that this release does not know is refused."""
-    known = {script.revision for script in ScriptDirectory.from_config(_config(connection)).walk_revisions()}
     found = MigrationContext.configure(connection).get_current_revision()
-    if found is not None and found not in known:
+    if found is not None and found not in known_formats():
         raise FairgpuError(f"the database has format {found}, which is newer than this fairgpu: upgrade fairgpu")
     return found
 
 
-def _config(connection: Connection) -> Config:
+def known_formats() -> set[str]:
+    return {script.revision for script in ScriptDirectory.from_config(_config(None)).walk_revisions()}
+
+
+def _config(connection: Connection | None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     return config

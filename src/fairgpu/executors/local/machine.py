@@ -29,6 +29,11 @@ def _fake_gpus(host: str, count: int) -> tuple[str, ...]:
 
 
 def _real_gpus() -> tuple[str, ...]:
+    _refuse_hidden(gpus := installed_gpus())
+    return gpus
+
+
+def installed_gpus() -> tuple[str, ...]:
     import pynvml
 
     try:
@@ -42,7 +47,6 @@ def _real_gpus() -> tuple[str, ...]:
         ) from error
     if not gpus:
         raise BadInput(f"The NVIDIA driver found no GPU on this machine. {_WITHOUT_GPUS}")
-    _refuse_hidden(gpus)
     return gpus
 
 

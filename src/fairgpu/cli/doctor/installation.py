@@ -1,0 +1,62 @@
+"""What is to be checked: the server that this user's commands would reach, and how it was started."""
+
+import os
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from fairgpu import wire
+from fairgpu.client import Client
+from fairgpu.client.address import SYSTEM_HOME, Local, locate, peer
+from fairgpu.errors import FairgpuError
+from fairgpu.executors.local.launching import USERS
+
+
+class Installation:
+    def __init__(self, multi_user: bool, config: Path | None, kubeconfig: Path | None) -> None:
+        self.home: Path | None = None  # None: the server is elsewhere
+        self.client: Client | None = None  # None, like `info`, unless the server answered
+        self.info: wire.Info | None = None
+        self.error: FairgpuError | None = None
+        self.pid = 0  # the server's, if it is known
+        self._uid = -1
+        try:
+            self._ask(Local(SYSTEM_HOME) if multi_user and not os.environ.get("FAIRGPU_HOME") else None)
+        except FairgpuError as error:
+            self.error = error
+        self.arguments = command_line(self.pid)
+        self.config = config or self._file_option("--config")
+        # A kubeconfig can name a program to run, so another account's choice is not taken over.
+        self.kubeconfig = kubeconfig or (self._file_option("--kubeconfig") if self._uid == os.geteuid() else None)
+        in_a_pod = self.home and self.config and os.environ.get("KUBERNETES_SERVICE_HOST")
+        self.on_kubernetes = bool(self.kubeconfig or self._file_option("--kubeconfig") or in_a_pod)
+        marked = self.home is not None and os.path.lexists(self.home / USERS)
+        self.multi_user = multi_user or (self.info.get("multi_user", False) if self.info else marked)
+
+    def _ask(self, chosen: Local | None) -> None:
+        address = chosen or locate(None, None, None)
+        self.address = address.name
+        if isinstance(address, Local):
+            self.home = Path(address.home)
+            with closing(address.connect(10)) as connection:
+                self.pid, self._uid = peer(connection.sock)
+        client = Client(home=self.home)
+        self.asked_at = time.time()
+        self.info, self.client = client.info(), client
+        self.answered_at = time.time()
+
+    def _file_option(self, name: str) -> Path | None:
+        words = [part for word in self.arguments for part in word.split("=", 1)]
+        if name not in words[:-1]:
+            return None
+        folder = Path(f"/proc/{self.pid}/cwd")
+        with suppress(OSError):
+            folder = folder.readlink()
+        return folder / words[words.index(name) + 1]
+
+
+def command_line(pid: int) -> list[str]:
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
