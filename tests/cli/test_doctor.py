@@ -1,6 +1,7 @@
 """`fairgpu doctor` for a single-user server. tests/multi_user has the rest."""
 
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -128,7 +129,7 @@ def test_our_units_pass_and_systemds_defaults_do_not(unit, monkeypatch):
     assert "a restart kills every job" in next(systemd.unit(it)).message
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+@pytest.mark.skipif(not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="systemd is not installed")
 def test_systemd_accepts_our_units(tmp_path):
     for unit in UNITS:
         text = unit.read_text()
