@@ -1,0 +1,67 @@
+"""The cleaner, on the state folder of a real server that has stopped."""
+
+import os
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from fairgpu.config import parse_config
+from fairgpu.controller import cleaner
+from fairgpu.errors import BadInput
+from fairgpu.executors.local import LocalExecutor, this_machine
+from fairgpu.executors.local.folder import check_leftovers
+from fairgpu.store import sqlite
+from fairgpu.store.store import Store
+from fairgpu.units import DAY
+from tests.support.server import Server
+
+
+def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
+    code, home = tmp_path / "code", tmp_path / "server/home"
+    code.mkdir()
+    with closing(Server(tmp_path / "server", "retention: 30d")) as server:
+        client = server.start().client()
+        done = client.submit(["sh", "-c", "echo hello"], snapshot=True, cwd=code)["id"]
+        client.wait(done, 60)
+        (code / "edit").touch()
+        array = client.submit(["true"], snapshot=True, cwd=code, array="0-1", hold=True)["id"]
+        client.cancel(f"{array}_0")
+        server.stop()
+        (home / "checkpoints/99").mkdir()  # of a job that a restored database does not know
+        for path in home.glob("snapshots/*/*"):
+            os.utime(path, (0, 0))
+
+        store, executor = Store(*sqlite.engines(home / "fairgpu.db")), LocalExecutor(home, this_machine(1))
+        with closing(store), closing(executor):
+            executor.open(lambda _: None)
+            clock = SimpleNamespace(now=lambda: store.last_mark.time + days * DAY)
+            days = 10_000
+            cleaner.Cleaner(store, executor, clock, None).clean()
+            assert len(list(home.glob("snapshots/*/*"))) == 1
+            days, keen = 29, cleaner.Cleaner(store, executor, clock, 30 * DAY)
+            keen.clean()
+            assert (home / f"checkpoints/{done}").exists() and (home / f"work/{done}").exists()
+
+            days = 31
+            with monkeypatch.context() as patch:
+                patch.setattr(executor, "prune", lambda jobs: dict.fromkeys(jobs, "the disk is read-only"))
+                keen.clean()
+            monkeypatch.setattr(cleaner, "RETRY_ROUNDS", 1)
+            keen.clean()
+        assert [path.name for path in (*home.glob("checkpoints/*"), *home.glob("work/*"))] == ["99"]
+        (home / "checkpoints/99").rmdir()
+        assert check_leftovers(home, ()) == done
+
+        server.start()
+        assert "deleted" in server.cli("logs", done).stdout
+        client.release(array)
+        assert client.wait(f"{array}_1", 60)["state"] == "succeeded"
+
+
+def test_the_setting():
+    assert [parse_config(text, "f").retention for text in ("", "retention: forever")] == [None, None]
+    assert parse_config("retention: 90d", "f").retention == 90 * DAY
+    for text in ("0", "3m", "90", "[]"):
+        with pytest.raises(BadInput, match="retention"):
+            parse_config(f"retention: {text}", "f")
