@@ -228,6 +228,10 @@ def test_which_files_are_scripts(capsys):
     script("-G2")
     assert read("bash", "job.sh")["gpus"] is None
     assert "leave out `bash`" in capsys.readouterr().err
+    read("typo.sh")
+    assert "no file typo.sh here" in capsys.readouterr().err
+    with pytest.raises(BadInput, match="no file"):
+        read("typo.sbatch")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,29 @@ def test_start_preemption_and_end_across_a_restart(serve, hook, other):
     assert "/secret" not in server.log + json.dumps([own, admin.jobs(), admin.why(spare["id"])])
 
 
+def test_an_array_makes_three_calls(serve, hook):
+    client = serve(None, ("--fake-gpus", "2")).client()
+    command = [
+        "sh",
+        "-c",
+        "[ $FAIRGPU_ATTEMPT$FAIRGPU_ARRAY_INDEX -lt 12 ] && exec sleep 600; [ $FAIRGPU_ARRAY_INDEX != 5 ]",
+    ]
+    array = client.submit(command, array="0-5", min_runtime=0, name="sweep", webhook=hook.url)
+    unheard = client.submit(["true"], array="0-999", hold=True, webhook=hook.url)
+    funded = client.submit(["true"], gpus=2)
+    client.wait(array["id"], 60)
+    client.cancel(unheard["id"])
+    eventually(lambda: events(hook, unheard))
+    assert [message["text"].partition(") ")[2] for message in hook.messages] == [
+        "started its first task.",
+        f"had a task that was stopped: preempted for job {funded['id']}. It is queued again.",
+        "ended. Of 6 tasks, 5 succeeded, 1 failed.",
+        "ended. Of 1,000 tasks, 1,000 cancelled.",
+    ]
+    assert events(hook, array) == ["job started", "job preempted", "job ended"]
+    assert hook.messages[2]["tasks"] == {"total": 6, "counts": {"succeeded": 5, "failed": 1}}
+
+
 @pytest.mark.parametrize(
     ("url", "allowed"),
     [

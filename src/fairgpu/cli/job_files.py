@@ -61,6 +61,8 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         read = read_script(command[0], given, client)
         _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
         given = _over(given, read)
+    elif command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
+        _miss(command[0])
     elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
     return options | given
@@ -82,6 +84,16 @@ def _may_be_script(word: str) -> bool:
         return True
     runs_as_it_is = "/" in word and os.access(word, os.X_OK)
     return not runs_as_it_is and (b"#!" in start[:5] or word.lower().endswith(_SUFFIXES))
+
+
+def _miss(script: str) -> None:
+    """Better now than after hours in the queue. But a shell script may be on the PATH, or in a cluster's image."""
+    import shutil
+
+    if script.endswith((".sbatch", ".slurm")):
+        raise BadInput(f"there is no file {script}: check the path")
+    if not shutil.which(script):
+        tell(f"There is no file {script} here. The job will fail unless it finds one where it runs.", "yellow")
 
 
 def _start_of(path: str) -> bytes:

@@ -1,23 +1,34 @@
 """Telling a job's `--webhook` that it has started, been preempted or ended.
 
 The URL is in the job's context, so it is as secret as the environment, and goes with it when the job ends.
+An array makes three calls at most, however many tasks it has: for the first start, the first preemption, and the end.
 """
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import explain
 from fairgpu.controller.lab import Lab
+from fairgpu.core.gates import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
 from fairgpu.health.webhook import Webhook
-from fairgpu.store.records import JobRecord, Writes
+from fairgpu.store.records import JobRecord, Writes, context_id
+from fairgpu.units import count
 
 log = logging.getLogger("fairgpu")
 
+STARTED, PREEMPTED, ENDED = "job started", "job preempted", "job ended"
 _INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
+
+
+class _News(NamedTuple):
+    event: str
+    text: str  # what follows the job's name
+    fields: Mapping[str, object]
 
 
 class JobWebhooks:
@@ -25,6 +36,7 @@ class JobWebhooks:
         """`owner` is the server's own user, who could call any host without it."""
         self._settings, self._owner = settings, owner
         self._outboxes: defaultdict[str, Webhook] = defaultdict(Webhook)  # by user, so that none delays another
+        self._told: defaultdict[int, set[str]] = defaultdict(set)  # the events of each unfinished array
 
     def check(self, user: str, url: str | None) -> None:
         """From any thread."""
@@ -37,38 +49,73 @@ class JobWebhooks:
 
     def follow(self, lab: Lab, events: Iterable[Event], writes: Writes) -> None:
         """Call it once the step is committed."""
-        contexts = {id: submission.context for id, submission in writes.submissions.items()} | writes.revived
-        lab.webhooks |= {id: context["webhook"] for id, context in contexts.items() if context.get("webhook")}
-        for event in events if lab.webhooks else ():
-            if event.job.id in lab.webhooks and (news := _news(event, writes.jobs[event.job.id])):
-                self._send(lab.webhooks[event.job.id], writes.jobs[event.job.id], *news)
-        for id, record in writes.jobs.items() if lab.webhooks else ():
-            if record.job.ended is not None:
-                lab.webhooks.pop(id, None)
+        contexts = {id + (id in writes.arrays): each.context for id, each in writes.submissions.items()}
+        urls = lab.webhooks
+        urls |= {
+            id: context["webhook"] for id, context in (contexts | writes.revived).items() if context.get("webhook")
+        }
+        if not urls:
+            return
+        for event in events:
+            if url := urls.get(context_id(event.job)):
+                record = writes.jobs[event.job.id]
+                news = _news(event, record)
+                if news and event.job.array is not None:
+                    news = self._if_first(writes.arrays[event.job.array], news, record, writes)
+                if news:
+                    self._send(url, record, news)
+        for record in writes.jobs.values():
+            array = writes.arrays.get(record.job.array or 0)
+            if (array or record.job).ended is not None and (url := urls.pop(context_id(record.job), None)) and array:
+                self._send(url, record, _end_of(array))
+                self._told.pop(array.id, None)
 
-    def _send(self, url: str, record: JobRecord, event: str, text: str, fields: Mapping[str, object]) -> None:
+    def _if_first(self, array: Array, news: _News, task: JobRecord, writes: Writes) -> _News | None:
+        if news.event == ENDED or news.event in self._told[array.id]:
+            return None
+        self._told[array.id].add(news.event)
+        if news.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
+            return None  # an earlier server told of it
+        text = "started its first task" if news.event == STARTED else f"had a task that {news.text}"
+        return _News(news.event, text, {**news.fields, "index": task.job.index, "tasks": {"total": array.size}})
+
+    def _send(self, url: str, record: JobRecord, news: _News) -> None:
         job, user = record.job, record.job.request.user
+        kind, id = ("Job", job.id) if job.array is None else ("Array", job.array)
         try:
             self.check(user, url)  # the configuration may have changed since the submission
         except BadInput:
-            log.warning("a job's webhook is no longer allowed", extra={"fields": {"job": job.id}})
+            log.warning("a job's webhook is no longer allowed", extra={"fields": {"job": id}})
             return
-        about = {"job": job.id, "name": record.name, "user": user, "budget": job.request.budget, "mrkdwn": False}
-        self._outboxes[user].send(event, f"Job {job.id} ({record.name}) {text}.", {**about, **fields}, url=url)
+        fields = {"job": id, "name": record.name, "user": user, "budget": job.request.budget, **news.fields}
+        text = f"{kind} {id} ({record.name}) {news.text}."
+        self._outboxes[user].send(news.event, text, fields | {"mrkdwn": False}, url=url)
 
 
-def _news(event: Event, record: JobRecord) -> tuple[str, str, Mapping[str, object]] | None:
+def _ran_before(array: Array, writes: Writes) -> bool:
+    running = any(job.attempt not in writes.started for job in array.holding)
+    return running or any(number for state, number in array.ends.items() if state is not State.CANCELLED)
+
+
+def _news(event: Event, record: JobRecord) -> _News | None:
     change, job, attempt = event
     if change is Change.START and attempt:
         again = f" again, as attempt {attempt.number}" if attempt.number > 1 else ""
-        return "job started", f"started{again}", {"attempt": attempt.number, "nodes": list(attempt.slots)[:100]}
+        return _News(STARTED, f"started{again}", {"attempt": attempt.number, "nodes": list(attempt.slots)[:100]})
     if change is Change.ENDED and attempt and attempt.outcome in _INTERRUPTIONS:
         fields = {"attempt": attempt.number, "outcome": attempt.outcome, "requeued": job.ended is None}
         requeued = ". It is queued again" if job.ended is None else ""
-        return "job preempted", f"was stopped: {explain.outcome(record, attempt)}{requeued}", fields
+        return _News(PREEMPTED, f"was stopped: {explain.outcome(record, attempt)}{requeued}", fields)
     if change is Change.FINISHED:
         reason, exit_code = explain.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)
         text = f"{verb}: {reason}" if reason and reason != job.state else verb
-        return "job ended", text, {"state": job.state, "exit_code": exit_code, "reason": reason}
+        return _News(ENDED, text, {"state": job.state, "exit_code": exit_code, "reason": reason})
     return None
+
+
+def _end_of(array: Array) -> _News:
+    counts = {state.value: array.ends[state] for state in State if array.ends[state]}
+    tally = ", ".join(f"{number:,} {state}" for state, number in counts.items())
+    tasks = {"total": array.size, "counts": counts}
+    return _News(ENDED, f"ended. Of {count(array.size, 'task')}, {tally}", {"state": array.state, "tasks": tasks})

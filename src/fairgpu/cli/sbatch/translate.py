@@ -12,7 +12,7 @@ from fairgpu.cli.sbatch import names, values
 from fairgpu.cli.sbatch.directives import Header
 from fairgpu.cli.sbatch.shape import Shape
 from fairgpu.cli.text import duration
-from fairgpu.errors import BadInput
+from fairgpu.controller import indices
 from fairgpu.executors.batch import check_output
 
 if TYPE_CHECKING:
@@ -156,6 +156,5 @@ def _pattern(text: str) -> str:
 
 
 def _array(text: str) -> str:
-    if not re.fullmatch(r"[0-9]+(-[0-9]+(:[0-9]+)?)?(,[0-9]+(-[0-9]+(:[0-9]+)?)?)*(%[0-9]+)?", text):
-        raise BadInput(f"{text[:40]!r} is not a list of indices: write it like 0-9, 1,3,5, 0-15:4 or 0-99%8")
+    indices.parse(text)
     return text
