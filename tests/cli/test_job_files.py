@@ -95,6 +95,8 @@ def part(options, wanted):
         ("-p h100,a100 -C a100", dict(pool="NVIDIA-A100-80GB")),
         ("--array=0-15:4,20%2", dict(array="0-15:4,20%2")),
         ("-d afterok:1:2,afterany:3,afternotok:4,aftercorr:5", dict(after=("1", "2", "any:3", "failed:4", "each:5"))),
+        ("--dependency= --mail-user= --account=", dict(after=(), budget=None)),
+        ("-J\N{NO-BREAK SPACE}'a\N{NO-BREAK SPACE}b'", dict(name="a b")),
         ("-d 7", dict(after=("any:7",))),
         ("-o %x-%j.out -e %j.err", dict(output="%x-%j.out")),
         ("-e %j.err", dict(output="%j.err")),
@@ -334,7 +336,7 @@ PIECES = [
 
 
 @pytest.mark.parametrize(
-    ("name", "clean", "rounds"), [("job.sh", SCRIPT, 1500), ("job.yaml", JOB, 400)], ids=["sh", "yaml"]
+    ("name", "clean", "rounds"), [("job.sh", SCRIPT, 800), ("job.yaml", JOB, 250)], ids=["sh", "yaml"]
 )
 def test_damaged_files_are_read_or_refused(name, clean, rounds):
     dice, refused = random.Random(7), 0

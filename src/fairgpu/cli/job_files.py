@@ -3,7 +3,7 @@
 Every submission passes through here, so the readers are imported only when there is a file to read.
 """
 
-# ruff: noqa: PTH113, PTH123
+# ruff: noqa: PTH110, PTH113, PTH123
 
 from __future__ import annotations
 

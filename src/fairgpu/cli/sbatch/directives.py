@@ -32,6 +32,9 @@ _TAKES = {name: takes for _, name, takes in _OPTIONS}
 _SHORT = {letter: name for letter, name, _ in _OPTIONS if letter}
 _OLD_NAMES = {"workdir": "chdir", "tasks": "ntasks", "tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 
+# Templates leave these blank, and sbatch lets them.
+_MAY_BE_BLANK = "account comment constraint dependency exclude job-name mail-type mail-user nodelist partition qos"
+
 _PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(.)""", re.DOTALL)
 
 
@@ -74,6 +77,9 @@ class Header:
         for earlier in found[:-1]:
             if earlier.value != found[-1].value:
                 self.ignore(earlier, "a later one replaces it")
+        if found and _TAKES[name] == "=" and not found[-1].value:
+            self.ignore(found[-1], "it has no value")
+            return None
         return found[-1] if found else None
 
     def remark(self, directive: Directive, text: str) -> None:
@@ -120,7 +126,7 @@ def _words(text: str) -> list[str]:
     if len(text) > MAX_LINE:
         raise BadInput(f"this is longer than the limit of {MAX_LINE:,} characters: shorten it")
     words = [""]
-    for escaped, double, single, plain in _PIECE.findall(text):
+    for escaped, double, single, plain in _PIECE.findall(text.replace("\N{NO-BREAK SPACE}", " ")):
         if plain == "#":
             break
         if plain in ("'", '"'):
@@ -157,7 +163,7 @@ def _long(word: str, rest: list[str]) -> tuple[str, str]:
         return name, rest.pop(0) if not equals and rest and not rest[0].startswith("-") else value
     if equals and not _TAKES[name]:
         raise BadInput(f"--{name} takes no value: remove {'=' + value[:60]!r}")
-    if _TAKES[name] == "=" and not value:
+    if _TAKES[name] == "=" and not value and not (equals and name in _MAY_BE_BLANK.split()):
         value = _value(name, [] if equals else rest)
     return name, value
 
