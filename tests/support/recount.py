@@ -8,7 +8,8 @@ from fairgpu.core.model import NodeState, Resources, State
 def check_indexes(scheduler):
     """Call it after a plan."""
     for name, pool in scheduler.pools.items():
-        jobs = [job for job in scheduler.jobs.values() if job.request.pool == name]
+        everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.stand_ins.of(job))]
+        jobs = [job for job in everyone if job.request.pool == name and not job.gated]
         assert pool.nodes == {node.name: node for node in scheduler.nodes.values() if node.pool == name}
         _check_pool(pool, jobs, scheduler.now)
         for node in pool.nodes.values():
@@ -78,9 +79,9 @@ def _check_accounts(pool, jobs, now):
     for job in jobs:
         attempt, size = job.attempt, job.request.size
         assert not attempt or attempt.funded == job.funded
-        payer = pool.payer(job.request, job.funded)
+        payer, wanted = pool.payer(job.request, job.funded), job.funded and not job.stands_for
         for account in pool.budget(job.request.budget).lineage:
-            sums[account].update(all_gpus=size * bool(attempt or job.reservation), wanted=size * job.funded)
+            sums[account].update(all_gpus=size * bool(attempt or job.reservation), wanted=size * wanted)
         for account in payer.lineage:
             if job.reservation:
                 sums[account].update(gpus=size, reserved_time=size * job.contract)

@@ -1,0 +1,155 @@
+"""Holds, updates, several pools, and dry runs."""
+
+import pytest
+
+from fairgpu.config import parse_config
+from fairgpu.controller import budgets, gauges, jobs
+from fairgpu.controller.dry_run import dry_run
+from fairgpu.controller.lab import Caller
+from fairgpu.core.model import Resources
+from fairgpu.errors import BadInput, Conflict, Forbidden
+from fairgpu.sim.replay import replay
+from fairgpu.sim.scenario import SimNode
+from fairgpu.units import DAY, HOUR
+
+
+def set_budgets(rig, text):
+    tree = parse_config(f"budgets: {text}", "test").budgets
+    rig.do(lambda lab: budgets.apply(lab, rig.admin, tree, ""))
+
+
+def test_a_hold_gives_up_the_reservation(rig):
+    first, large = rig.submit(2, "a", pool="p"), rig.submit(4, "b", pool="p")
+    assert rig.node("p")["reserved_for"] == large
+    rig.hold(large)
+    rig.end(first)
+    assert (rig.node("p")["reserved_for"], rig.job(large)["reason"]) == (None, "held until it is released")
+    rig.hold(large, False)
+    assert rig.state(large) == "running"
+
+
+def test_a_running_job_feels_its_hold_when_it_is_requeued(rig):
+    job = rig.submit(retries=1)
+    rig.hold(job)
+    assert rig.state(job) == "running"
+    rig.end(job, 1)
+    assert rig.state(job) == "queued"
+
+
+def test_a_higher_priority_takes_over_its_owners_reservation(rig):
+    other, first, second = (rig.submit(4, budget, pool="p") for budget in "abb")
+    assert rig.node("p")["reserved_for"] == first
+    rig.wait(1000)
+    rig.update(second, priority=1)
+    rig.end(other)
+    assert rig.state(first, second) == "queued running"
+
+
+def test_an_update_passes_the_checks_of_a_submission(rig):
+    set_budgets(rig, "{a: {share: 1}, b: {share: 1, members: [cy]}, c: {share: 1, max_gpus: 1}}")
+    bo, new = Caller("bo", False), jobs.NewJob(("x",), budget="a", each=Resources(2), hold=True, timeout=2 * HOUR)
+    job = rig.do(lambda lab: jobs.submit(lab, bo, new, None))
+    before = rig.job(job)
+    for caller, changes, error in [
+        (bo, {"budget": "b", "priority": 1}, Forbidden),
+        (bo, {"budget": "c"}, BadInput),
+        (bo, {"budget": "nowhere"}, BadInput),
+        (bo, {"min_runtime": DAY}, BadInput),
+        (bo, {"min_runtime": 3 * HOUR}, BadInput),
+        (bo, {}, BadInput),
+        (Caller("cy", False), {"priority": 1}, Forbidden),
+    ]:
+        with pytest.raises(error):
+            rig.update(job, caller, **changes)
+    assert rig.job(job) == before
+    rig.hold(job, False)
+    with pytest.raises(Conflict, match="only what is queued"):
+        rig.update(job, priority=1)
+
+
+def test_past_attempts_stay_with_their_pool_and_budget(either_rig):
+    rig = either_rig
+    job = rig.submit(2, "a", pool="p,q", retries=1)
+    rig.hold(job)
+    rig.wait(HOUR)
+    rig.end(job, 1)
+    rig.submit(4, "a", pool="p")
+    rig.update(job, budget="b")
+    rig.hold(job, False)
+    rig.wait(HOUR)
+    for _ in range(2):
+        assert [(a["pool"], a["budget"]) for a in rig.job(job)["attempts"]] == [("p", "a"), ("q", "b")]
+        assert rig.ledger("used") == rig.ledger("wanted") == {("p", "a"): 6, ("q", "b"): 2}
+        assert [[row["received"] for row in rig.report(p)["budgets"].values()] for p in "pq"] == [[6, 0], [0, 2]]
+        rig.restart()
+    history, nodes = [(r.job, r.attempts) for r in rig.store.jobs_since(0)], [SimNode(n, n, 4) for n in "pq"]
+    scenario, _ = replay(history, nodes, rig.controller.lab.scheduler.tree, rig.policy, rig.clock.time)
+    assert {(j.id, j.pool, j.budget, j.submit, j.duration) for j in scenario.jobs} == {
+        ("1", "p", "a", 0, HOUR), ("1.2", "q", "b", HOUR, HOUR), ("2", "p", "a", HOUR, HOUR),
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("freed", "pq")
+def test_it_starts_in_the_pool_that_comes_free_and_is_demand_once(rig, freed):
+    holders = {pool: rig.submit(4, "a", pool=pool) for pool in "pq"}
+    job = rig.submit(4, "b", pool="p,q")
+    rig.restart()
+    assert [rig.node(name)["reserved_for"] for name in "pq"] == [job, None]
+    assert sum(pool["queued_gpus"] for b in rig.read(budgets.views) for pool in b["pools"]) == 4
+    assert sum(rig.read(gauges.read)["queued_jobs"].values()) == 1
+    rig.end(holders[freed])
+    assert (rig.state(job), rig.job(job)["pool"]) == ("running", freed)
+    assert [rig.node(name)["reserved_for"] for name in "pq"] == [None, None]
+
+
+def test_it_takes_its_rank_in_every_pool(rig):
+    holders = [rig.submit(4, "a", pool=pool, min_runtime=2 * HOUR) for pool in "pq"]
+    job, rival = rig.submit(4, "b", pool="p,q"), rig.submit(4, "a", pool="q")
+    rig.end(holders[1])
+    assert rig.state(job, rival) == "running queued"
+
+
+def test_free_gpus_anywhere_come_before_stopping_anyone(rig):
+    spare = rig.submit(4, min_runtime=0, pool="p")
+    job = rig.submit(4, pool="p,q")
+    assert (rig.state(spare, job), rig.job(job)["pool"]) == ("running running", "q")
+
+
+def test_it_displaces_work_in_only_one_pool(rig):
+    spares = [rig.submit(4, min_runtime=0, pool=pool) for pool in "pq"]
+    rig.submit(4, pool="p,q")
+    rig.restart()
+    assert rig.state(*spares) == "stopping running"
+
+
+def test_it_keeps_to_the_pools_where_it_is_funded(rig):
+    set_budgets(rig, "{a: {share: {default: 1, p: 0}}, b: {share: 1}}")
+    rig.submit(4, "b", pool="q")
+    job = rig.submit(4, "a", pool="p,q")
+    assert [rig.job(job)[key] for key in ("state", "pool", "funded")] == ["queued", "q", True]
+    set_budgets(rig, "{a: {share: 1}, b: {share: 1}}")
+    assert [rig.job(job)[key] for key in ("state", "pool", "funded")] == ["running", "p", True]
+
+
+def test_every_pool_must_exist(rig):
+    with pytest.raises(BadInput, match="no pool 'r'"):
+        rig.submit(pool="p,r")
+
+
+def test_a_dry_run_foretells_and_changes_nothing(rig):
+    def foretell(**options):
+        new = jobs.NewJob(("x",), **{"budget": "b", "each": Resources(4), "pool": "p"} | options)
+        job = rig.read(lambda lab: dry_run(lab, rig.admin, new))
+        return job["pool"], job["expected_start"] and job["expected_start"]["at"] > job["submitted"], job["reason"]
+
+    first = rig.submit(4, "a", pool="p")
+    commits = rig.controller.lab.commits
+    assert foretell(pool="p,q", array="0-9") == ("q", False, None)
+    assert foretell() == ("p", True, "it would reserve 1 node")
+    assert foretell(min_runtime=0) == ("p", True, "spare work waits for a gap")
+    assert foretell(after=(str(first),)) == ("p", None, "waiting for job 1 to succeed")
+    with pytest.raises(BadInput, match="never fit"):
+        foretell(each=Resources(5))
+    assert rig.controller.lab.commits == commits
+    assert not any(pool.queued for pool in rig.controller.lab.scheduler.pools.values())
+    assert rig.submit() == first + 1
