@@ -1,4 +1,4 @@
-"""How soon a job starts, how long `fairgpu queue` takes, and what an idle server costs.
+"""How soon a job starts, how long `fairgpu queue` and a large array take, and what an idle server costs.
 
     python benchmarks/latency.py [--runs 30] [--idle-seconds 20]
 
@@ -20,6 +20,7 @@ from fairgpu import Client, FairgpuError
 
 FAIRGPU = str(Path(sys.executable).with_name("fairgpu"))
 GPUS = 8
+TASKS = 10_000
 
 
 def main() -> None:
@@ -65,6 +66,19 @@ def measure(client: Client, server: int, runs: int, idle_seconds: float) -> None
         client.submit(["true"])
     spread(f"fairgpu queue, {GPUS + 50} jobs", [time_of(FAIRGPU, "queue") for _ in range(runs)])
     spread("Python doing nothing, for scale", [time_of(sys.executable, "-c", "") for _ in range(runs)])
+    cancel_all(client)
+    measure_array(client, runs)
+
+
+def measure_array(client: Client, runs: int) -> None:
+    """Jobs that wait behind the array's limit should cost the others nothing."""
+    times = []
+    for _ in range(3):
+        cancel_all(client)
+        times.append(time_of(FAIRGPU, "submit", "--array", f"1-{TASKS}%4", "sleep", "3600"))
+    spread(f"fairgpu submit, an array of {TASKS:,}", times)
+    spread("Submit to start, beside that array", [time_to_start(client) for _ in range(runs)])
+    spread("fairgpu queue, beside that array", [time_of(FAIRGPU, "queue") for _ in range(runs)])
 
 
 def time_to_start(client: Client) -> float:
@@ -77,7 +91,7 @@ def time_to_start(client: Client) -> float:
 
 def time_of(*command: str) -> float:
     began = time.perf_counter()
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, capture_output=True, check=True)
     return time.perf_counter() - began
 
 
@@ -109,8 +123,8 @@ def all_running(client: Client) -> bool:
 
 
 def cancel_all(client: Client) -> None:
-    for job in reversed(client.jobs(live=True)):
-        client.cancel(job["id"])
+    for job in reversed(client.jobs(live=True, fold=True)):
+        client.cancel(job["array_id"] or job["id"])
     until(lambda: not client.jobs(live=True))
 
 

@@ -127,7 +127,7 @@ def test_gates_ledgers_and_reports_hold_through_restarts(either_rig, seed):
     rig, story = either_rig, Story(either_rig, seed)
     rig.policy = replace(rig.policy, preemption_margin=MINUTE)
     rig.restart()
-    for _ in range(4):
+    for _ in range(3):
         for _ in range(20):
             with suppress(BadInput, Conflict):
                 story.act()

@@ -19,7 +19,7 @@ def set_budgets(rig, text):
 
 
 def test_a_hold_gives_up_the_reservation(rig):
-    first, large = rig.submit(2, "a", pool="p"), rig.submit(4, "b", pool="p")
+    first, large = rig.submit(2, "a", pool="p", min_runtime=2 * HOUR), rig.submit(4, "b", pool="p")
     assert rig.node("p")["reserved_for"] == large
     rig.hold(large)
     rig.end(first)
@@ -37,7 +37,7 @@ def test_a_running_job_feels_its_hold_when_it_is_requeued(rig):
 
 
 def test_a_higher_priority_takes_over_its_owners_reservation(rig):
-    other, first, second = (rig.submit(4, budget, pool="p") for budget in "abb")
+    other, first, second = (rig.submit(4, budget, pool="p", min_runtime=2 * HOUR) for budget in "abb")
     assert rig.node("p")["reserved_for"] == first
     rig.wait(1000)
     rig.update(second, priority=1)
@@ -91,7 +91,7 @@ def test_past_attempts_stay_with_their_pool_and_budget(either_rig):
 
 @pytest.mark.parametrize("freed", "pq")
 def test_it_starts_in_the_pool_that_comes_free_and_is_demand_once(rig, freed):
-    holders = {pool: rig.submit(4, "a", pool=pool) for pool in "pq"}
+    holders = {pool: rig.submit(4, "a", pool=pool, min_runtime=2 * HOUR) for pool in "pq"}
     job = rig.submit(4, "b", pool="p,q")
     rig.restart()
     assert [rig.node(name)["reserved_for"] for name in "pq"] == [job, None]
@@ -142,7 +142,7 @@ def test_a_dry_run_foretells_and_changes_nothing(rig):
         job = rig.read(lambda lab: dry_run(lab, rig.admin, new))
         return job["pool"], job["expected_start"] and job["expected_start"]["at"] > job["submitted"], job["reason"]
 
-    first = rig.submit(4, "a", pool="p")
+    first = rig.submit(4, "a", pool="p", min_runtime=2 * HOUR)
     commits = rig.controller.lab.commits
     assert foretell(pool="p,q", array="0-9") == ("q", False, None)
     assert foretell() == ("p", True, "it would reserve 1 node")

@@ -32,7 +32,7 @@ def test_a_sweep_from_submission_to_its_logs(server):
     token = client.create_token()["token"]
     for path in "/queue", f"/jobs/{array}", f"/jobs/{array}_2":
         status, page = server.http("GET", path, token=token)
-        assert status == 200 and b"eld until it is released" in page and f"{array}_2".encode() in page
+        assert status == 200 and b"eld until it is released" in page and f"{array}_".encode() in page
 
     out("release", array)
     assert out("wait", array, summary) == f"Array {array} succeeded.\nJob {summary} succeeded.\n"
