@@ -37,6 +37,7 @@ def test_the_job_environment(harness):
         "MINE": "a b",
         "FAIRGPU_JOB_ID": "7",
         "FAIRGPU_ATTEMPT": "2",
+        "FAIRGPU_SIGNAL": "TERM",
         "FAIRGPU_ARRAY_INDEX": None,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "PET_NNODES": "1",
