@@ -19,7 +19,7 @@ def set_budgets(rig, text):
 
 
 def test_a_hold_gives_up_the_reservation(rig):
-    first, large = rig.submit(2, "a", pool="p", min_runtime=2 * HOUR), rig.submit(4, "b", pool="p")
+    first, large = rig.submit(3, "a", pool="p", min_runtime=2 * HOUR), rig.submit(4, "b", pool="p")
     assert rig.node("p")["reserved_for"] == large
     rig.hold(large)
     rig.end(first)
