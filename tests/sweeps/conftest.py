@@ -19,10 +19,12 @@ class TwoPools(Rig):
         if self.store:
             self.store.close()
         self.executor.nodes = [NodeSeen(n, n, tuple(f"{n}{i}" for i in range(4)), 8, 1 << 30) for n in "pq"]
-        engines = Postgres(self.path).engines("test") if isinstance(self.path, str) else sqlite.engines(self.path)
-        self.store = FlakyStore(*engines)
+        self.store = FlakyStore(*self.engines())
         self.controller = Controller(self.store, self.executor, self.policy, self.clock)
         self.settle()
+
+    def engines(self):
+        return Postgres(self.path).engines("test") if isinstance(self.path, str) else sqlite.engines(self.path)
 
     def job(self, label):
         return self.read(lambda lab: job_views.view(lab, lab.find(lab.resolve(str(label)))))
@@ -67,6 +69,10 @@ def rig(tmp_path):
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def either_rig(request, tmp_path):
-    on_postgres = request.param == "postgres"
-    yield from _rig(request.getfixturevalue("postgres").new_database() if on_postgres else tmp_path / "fairgpu.db")
+def place(request, tmp_path):
+    return request.getfixturevalue("postgres").new_database() if request.param == "postgres" else tmp_path / "other.db"
+
+
+@pytest.fixture
+def either_rig(place):
+    yield from _rig(place)
