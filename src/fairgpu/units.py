@@ -1,6 +1,7 @@
-"""Durations and sizes as people write them. Inside fairgpu, time is whole milliseconds."""
+"""Durations and sizes as people write them. Inside fairgpu, time is whole milliseconds, and charges are centigpus."""
 
 import re
+from math import isclose
 
 from fairgpu.errors import BadInput
 
@@ -9,6 +10,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LONGEST = 3650 * DAY
+WHOLE = 100  # the centigpus in a GPU
 
 _SPELLINGS = {
     1: "ms",
@@ -72,6 +74,29 @@ def format_size(size: int) -> str:
     """`64G`, `1.5T`."""
     power = min(max((size.bit_length() - 1) // 10, 1), 4)
     return f"{round(size / (1 << 10 * power), 1):g}{'KMGT'[power - 1]}"
+
+
+def to_centigpus(gpus: float, nodes: int = 1) -> int:
+    """What a job asks of each node: whole GPUs, or a fraction of one."""
+    if not 0 <= gpus < 1e9:
+        raise BadInput(f"{gpus:g} is not a number of GPUs: write one like 8, or a fraction like 0.5")
+    if gpus > 1 and gpus % 1:
+        raise BadInput(
+            f"a job cannot have {gpus} GPUs: only a single GPU can be shared. "
+            f"Ask for {int(gpus)} or {int(gpus) + 1}, or for a fraction below 1"
+        )
+    centigpus = round(gpus * WHOLE)
+    if not isclose(centigpus, gpus * WHOLE):
+        nearest = from_centigpus(max(centigpus, 1))
+        raise BadInput(f"a GPU is shared in steps of {1 / WHOLE}, so a job cannot have {gpus:g}. Ask for {nearest}")
+    if centigpus % WHOLE and nodes > 1:
+        raise BadInput(f"a job on {nodes} nodes cannot share GPUs: ask for whole ones, or for {gpus:g} on one node")
+    return centigpus
+
+
+def from_centigpus(centigpus: int) -> float:
+    """GPUs. A whole number is an int, so that it is written without a decimal point."""
+    return centigpus / WHOLE if centigpus % WHOLE else centigpus // WHOLE
 
 
 def count(number: float, noun: str) -> str:

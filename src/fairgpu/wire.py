@@ -7,6 +7,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+Gpus = int | float  # a whole number is always an int
 State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]
 Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout"]
 NodeState = Literal[
@@ -91,7 +92,7 @@ class Job(TypedDict):
     pools: list[str]
     funded: bool
     nodes: int
-    gpus: int
+    gpus: Gpus
     cpus: float
     memory: int
     min_runtime: float
@@ -123,7 +124,7 @@ class Ahead(TypedDict):
     id: int
     user: str
     budget: str
-    gpus: int
+    gpus: Gpus
 
 
 class Upload(TypedDict):
@@ -152,9 +153,9 @@ class Usage(TypedDict):
     pool: str
     share: float
     claim: float
-    gpus: int
-    spare_gpus: int
-    queued_gpus: int
+    gpus: Gpus
+    spare_gpus: Gpus
+    queued_gpus: Gpus
     used_gpu_hours: float
     wanted_gpu_hours: float
     claim_gpu_hours: float
@@ -275,7 +276,7 @@ class Node(TypedDict):
     state: NodeState
     reason: str | None
     gpus: int
-    free_gpus: int
+    free_gpus: Gpus
     taken_gpus: int
     cpus: float
     memory: int

@@ -5,7 +5,7 @@ To search harder: FAIRGPU_TEST_EXAMPLES=5000 pytest tests/core/test_guarantees.p
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from fairgpu.core.model import Change, NodeState, Outcome, Request, Resources, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+from fairgpu.units import DAY, HOUR, MINUTE, SECOND, WHOLE
 from tests.support.core import Cluster
 from tests.support.recount import check_indexes
 from tests.support.situations import tree
@@ -45,13 +45,13 @@ requests = st.builds(
     user=one_of("ann", "bob", "cy"),
     pool=one_of("big", "big", "big", "small"),
     nodes=one_of(1, 1, 1, 2, 3),
-    each=st.builds(Resources, one_of(4, 1, 2, 3, 0), one_of(0, 0, 2, 7), one_of(0, 0, 1, 5)),
+    each=st.builds(Resources.of, one_of(400, 50, 100, 30, 200, 75, 300, 0), one_of(0, 0, 2, 7), one_of(0, 0, 1, 5)),
     min_runtime=one_of(HOUR, 0, MINUTE, 15 * MINUTE, 2 * HOUR),
     priority=one_of(0, 0, 1, -1),
     timeout=one_of(None, None, None, HOUR, 3 * HOUR),
     requeue=one_of(True, True, False),
     retries=one_of(0, 2),
-)
+).map(lambda request: replace(request, nodes=1) if request.each.fraction else request)
 node_names = st.sampled_from(list(POOLS))
 spans = one_of(10 * SECOND, 1, MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 7 * HOUR)
 delays = one_of(0, 0, 1, MINUTE, 3 * HOUR)
@@ -296,7 +296,7 @@ class Lab(RuleBasedStateMachine):
         assert not self.paused
         assert (job.id, attempt.number) not in self.entries, "an attempt starts at most once"
         assert job.id not in self.live and job.id not in self.cancelled
-        assert [len(set(devices)) for devices in attempt.slots.values()] == [request.each.gpus] * request.nodes
+        assert [len(set(devices)) for devices in attempt.slots.values()] == [request.each.devices] * request.nodes
         assert attempt.contract == (request.min_runtime if self.can_pay(request) else 0)
         entry = Entry(job.id, request, dict(attempt.slots), self.cluster.now, attempt.contract)
         self.entries[job.id, attempt.number] = self.live[job.id] = entry
@@ -305,15 +305,21 @@ class Lab(RuleBasedStateMachine):
             assert (node.state, node.pool) == (NodeState.READY, request.pool)
             assert set(devices) <= set(range(node.installed.gpus))
             here = [other for other in self.live.values() if name in other.slots]
-            held = [device for other in here for device in other.slots[name]]
-            assert len(held) == len(set(held)), "no GPU has two holders"
+            loads = self.loads(name)
+            assert max(loads.values(), default=0) <= WHOLE, "the fractions on a GPU never exceed one"
             for kind in range(3):
                 left = max(node.installed[kind] - node.taken[kind], 0)
-                assert sum(other.request.each[kind] for other in here) <= left
+                assert (sum(other.request.each[kind] for other in here) if kind else len(loads)) <= left
         for path in lineage(request.budget):
             if (limit := self.budgets[path]["max_gpus"]) is not None and request.size:
                 theirs = [e.request for e in self.live.values() if path in lineage(e.request.budget)]
-                assert sum(other.size for other in theirs if other.pool == request.pool) <= limit
+                assert sum(other.centigpus for other in theirs if other.pool == request.pool) <= limit * WHOLE
+
+    def loads(self, name):
+        loads = Counter()
+        for entry in self.live.values():
+            loads.update(dict.fromkeys(entry.slots.get(name, ()), entry.request.each.fraction or WHOLE))
+        return loads
 
     def check_stop(self, entry, attempt):
         assert not entry.noticed
@@ -326,6 +332,8 @@ class Lab(RuleBasedStateMachine):
             assert entry.forced or not self.is_protected(entry), "no notice inside the minimum runtime"
             assert entry.forced or not self.paused
             assert entry.forced or attempt.cause is Outcome.PREEMPTED or self.must_leave(entry), "a cordon stops nobody"
+        if attempt.displaced_by and not entry.request.centigpus:
+            assert not self.cluster.jobs[attempt.displaced_by].request.centigpus, "GPU work stops no CPU-only job"
         assert (attempt.displaced_by is not None) == (attempt.cause is Outcome.PREEMPTED)
 
     def check_demotion(self, entry, attempt):
@@ -349,7 +357,11 @@ class Lab(RuleBasedStateMachine):
             for job, line in pool.queued.items():
                 limited = any(self.budgets[path]["max_gpus"] for path in lineage(job.request.budget))
                 if not limited and line.wait is not Wait.HEADROOM:
-                    assert sum(node.free.covers(job.request.each) for node in nodes) < job.request.nodes
+                    assert sum(self.gap(node).covers(job.request.each) for node in nodes) < job.request.nodes
+
+    def gap(self, node):
+        loads = [load for device, load in self.loads(node.name).items() if device < node.installed.gpus]
+        return node.free._replace(fraction=WHOLE - min(loads, default=WHOLE))
 
     def must_leave(self, entry):
         return any(self.scheduler.nodes[name].state in (NodeState.DRAINING, NodeState.DOWN) for name in entry.slots)
@@ -365,7 +377,7 @@ class Lab(RuleBasedStateMachine):
                 return False
             if (
                 fields["max_gpu_hours"]
-                and self.usage()[request.pool, "funded", *path.split("/")] >= fields["max_gpu_hours"] * HOUR
+                and self.usage()[request.pool, "funded", *path.split("/")] >= fields["max_gpu_hours"] * HOUR * WHOLE
             ):
                 return False
         return request.min_runtime > 0
@@ -380,7 +392,7 @@ class Lab(RuleBasedStateMachine):
                     path = ["funded", *request.budget.split("/")] if funded else ["spare"]
                     key = (request.pool, *path, "@" + request.user)
                     for depth in range(2, len(key) + 1):
-                        used[key[:depth]] += request.size * held
+                        used[key[:depth]] += request.centigpus * held
         return used
 
     def check_usage(self):

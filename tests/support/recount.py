@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from fairgpu.core.model import NodeState, Resources, State
+from fairgpu.units import WHOLE
 
 
 def check_indexes(scheduler):
@@ -47,7 +48,7 @@ def _check_pool(pool, jobs, now):
 
     debugging = Counter()
     for holder in (*protected, *pool.reservations):
-        debugging[holder.job.request.user] += holder.debug * holder.job.request.size
+        debugging[holder.job.request.user] += holder.debug * holder.job.request.centigpus
     assert pool.debugging == debugging
     assert set(pool.debug_lines) == {line for j, line in pool.queued.items() if not j.attempts and pool.is_debug(j)}
 
@@ -58,6 +59,8 @@ def _check_pool(pool, jobs, now):
     needs = {((job.request.each.gpus, job.contract), line) for job, line in pool.queued.items()}
     assert {(need, line) for need, lines in pool.lines_by_need.items() for line in lines} == needs
     assert pool.idle_gpus == sum(max(node.room.gpus, 0) for node in ready)
+    assert pool.idle_centigpus == pool.idle_gpus * WHOLE + sum(WHOLE - load for node in ready for load in node.shared)
+    assert pool.shared_gpus == sum(len(node.shared) for node in ready)
     assert pool.capacity.level == sum(node.installed.gpus for node in pool.nodes.values())
 
 
@@ -67,8 +70,18 @@ def _check_node(node, jobs, now):
     staying = [job for job in here if job.attempt.notice is None] + [r.job for r in reserved if r.cleared]
     assert set(node.attempts) == {job.attempt for job in here}
     assert list(node.capacity) == [max(amount, 0) for amount in node.installed.minus(node.taken)]
-    assert node.free == node.capacity.minus(_total(here))
-    assert node.room == node.capacity.minus(_total(staying))
+    sharers = [job.attempt for job in here if job.request.each.fraction]
+    assert node.sharers == {attempt: _is_yielding(attempt, now) for attempt in sharers if attempt.notice is None}
+    held, kept = ({attempt.slots[node.name] for attempt in attempts} for attempts in (sharers, node.sharers))
+    coming = [r.job.request.each.fraction for r in node.cleared_for if r.job.request.each.fraction]
+    assert len(kept) <= len(node.shared) <= len(kept) + len(coming)
+    if all(device < node.installed.gpus for (device,) in kept):
+        assert sum(node.shared) == _total(staying).fraction
+    if not coming:
+        assert node.yielding_shared == len(kept - {a.slots[node.name] for a in sharers if _is_protected(a, now)})
+    assert node.free == node.capacity.minus(_total(here)).minus(Resources(len(held)))
+    assert node.room[:3] == node.capacity.minus(_total(staying)).minus(Resources(len(node.shared)))[:3]
+    assert node.room.fraction == max((WHOLE - load for load in node.shared), default=0) >= 0
     assert node.yielding_gpus == sum(job.request.each.gpus for job in here if _is_yielding(job.attempt, now))
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
     assert [r for r in reserved if not r.cleared] == ([node.reservation] if node.reservation else [])
@@ -77,31 +90,38 @@ def _check_node(node, jobs, now):
 def _check_accounts(pool, jobs, now):
     sums, yielding, waiting, lines = defaultdict(Counter), defaultdict(set), defaultdict(set), defaultdict(set)
     for job in jobs:
-        attempt, size = job.attempt, job.request.size
+        attempt, size = job.attempt, job.request.centigpus
         assert not attempt or attempt.funded == job.funded
         payer, wanted = pool.payer(job.request, job.funded), job.funded and not job.stands_for
         for account in pool.budget(job.request.budget).lineage:
-            sums[account].update(all_gpus=size * bool(attempt or job.reservation), wanted=size * wanted)
+            sums[account].update(all_centigpus=size * bool(attempt or job.reservation), wanted=size * wanted)
         for account in payer.lineage:
             if job.reservation:
-                sums[account].update(gpus=size, reserved_time=size * job.contract)
+                sums[account].update(centigpus=size, reserved_time=size * job.contract)
             elif not attempt:
                 waiting[account.parent].add(account)
                 lines[payer].add(pool.queued[job])
             elif _is_protected(attempt, now):
                 until = attempt.protected_until
-                sums[account].update(used=size, gpus=size, protected_gpus=size, protected_until=size * until)
+                sums[account].update(used=size, centigpus=size, protected_centigpus=size, protected_until=size * until)
             elif _is_yielding(attempt, now):
-                sums[account].update(used=size, gpus=size, yielding_gpus=size)
+                sums[account].update(used=size, centigpus=size, yielding_centigpus=size)
                 yielding[account].add(attempt)
             else:
                 sums[account].update(used=size)
     for account in (*accounts(pool.funded), *accounts(pool.spare)):
-        for name in ("gpus", "all_gpus", "reserved_time", "protected_gpus", "protected_until", "yielding_gpus"):
+        for name in (
+            "centigpus",
+            "all_centigpus",
+            "reserved_time",
+            "protected_centigpus",
+            "protected_until",
+            "yielding_centigpus",
+        ):
             assert getattr(account, name) == sums[account][name], name
         assert (account.used.level, account.wanted.level) == (sums[account]["used"], sums[account]["wanted"])
         assert set(account.yielding) == yielding[account]
-        assert sum(a.size for a in account.staying) == account.protected_gpus + account.yielding_gpus
+        assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.yielding_centigpus
         assert set(account.waiting) == waiting[account]
         assert set(account.lines.values()) == lines[account]
         for line in account.lines.values():

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from fairgpu.controller.jobs import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
-from fairgpu.units import DAY, LONGEST, SECOND
+from fairgpu.units import DAY, LONGEST, SECOND, to_centigpus
 
 
 def _printable(text: str) -> str:
@@ -76,7 +76,7 @@ class JobBody(Body):
         None, description="One, or several of which it takes the first to have room"
     )
     nodes: int = Field(1, ge=1, le=100_000)
-    gpus: int = Field(1, ge=0, le=100_000)
+    gpus: float = Field(1, ge=0, le=100_000, description="A whole number, or a fraction of one in steps of 0.01")
     cpus: float | None = Field(None, ge=0, le=1e6, description="Default: none, or 1 for a job without GPUs")
     memory: int | None = Field(None, ge=0, le=2**60)
     min_runtime: Seconds | None = Field(None, description="0 for spare work. Default: 1 hour, or less if capped")
@@ -110,7 +110,7 @@ class JobBody(Body):
             budget=self.budget,
             pool=",".join(self.pool) if isinstance(self.pool, list) else self.pool,
             nodes=self.nodes,
-            each=Resources(self.gpus, millicpus, self.memory or 0),
+            each=Resources.of(to_centigpus(self.gpus, self.nodes), millicpus, self.memory or 0),
             min_runtime=to_ms(self.min_runtime),
             debug=self.debug,
             grace=to_ms(self.grace),

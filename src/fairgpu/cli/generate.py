@@ -46,7 +46,7 @@ def generate(out: Path, seed: int, gpus: int, days: int, load: float, as_json: b
     jobs = Counter(job.tag for job in scenario.jobs)
     work: Counter[str] = Counter()
     for job in scenario.jobs:
-        work[job.tag] += job.nodes * job.gpus * job.duration
+        work[job.tag] += round(job.nodes * job.gpus * job.duration)
     if as_json:
         tags = {tag: {"jobs": n, "gpu_hours": work[tag] / HOUR} for tag, n in jobs.most_common()}
         print_json({"scenario": str(out / SCENARIO_FILE), "jobs": jobs.total(), "tags": tags})

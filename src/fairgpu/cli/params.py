@@ -9,7 +9,7 @@ import click
 from fairgpu.cli.text import plain
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, FairgpuError
-from fairgpu.units import SECOND, parse_duration, parse_size
+from fairgpu.units import SECOND, from_centigpus, parse_duration, parse_size, to_centigpus
 
 Completer = Callable[[click.Context, click.Parameter, str], list[Any]]
 
@@ -51,6 +51,7 @@ def _amount(text: str) -> float:
 ID = parsed("id", _id)
 JOB = parsed("id", _job)
 AMOUNT = parsed("n", _amount)
+GPUS = parsed("n", lambda text: from_centigpus(to_centigpus(_amount(text))))
 SIZE = parsed("size", parse_size)
 DURATION = parsed("duration", lambda text: parse_duration(text) / SECOND)
 

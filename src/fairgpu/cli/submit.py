@@ -10,7 +10,7 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.job_files import is_job_file, with_files
-from fairgpu.cli.params import AMOUNT, DURATION, SIZE, any_pool, json_option, leaf_budget
+from fairgpu.cli.params import AMOUNT, DURATION, GPUS, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 JOB_OPTIONS = [
     click.option("--budget", metavar="PATH", shell_complete=leaf_budget, help="Who pays. Optional if you have one."),
-    click.option("--gpus", type=int, metavar="N", help="GPUs per node (default 1)."),
+    click.option("--gpus", type=GPUS, help="GPUs per node (default 1), or part of one: 0.5."),
     click.option("--nodes", type=int, metavar="N", help="Nodes, which start and stop together (default 1)."),
     click.option("--pool", metavar="A[,B]", shell_complete=any_pool, help="The kind of GPU, or several that will do."),
     click.option("--cpus", type=AMOUNT, help="CPUs per node (default 1 with --gpus 0)."),
@@ -126,6 +126,9 @@ def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None
         tell(
             f"{subject} is SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to funded work.", "yellow"
         )
+    if 0 < job["gpus"] < 1:
+        limit = f"Keep to {job['gpus']:.0%} of it, or the job and its neighbours may run out."
+        tell(f"It may share its GPU, and GPU MEMORY IS NOT ISOLATED. {limit}", "yellow")
     if asked_grace and job["grace"] < asked_grace:
         tell(f"Its grace is {duration(job['grace'])}, the most that the server allows for such a job.", "yellow")
 

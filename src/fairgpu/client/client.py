@@ -62,7 +62,7 @@ class Client(Budgets, Previews):
         budget: str | None = None,
         pool: str | Sequence[str] | None = None,
         nodes: int | None = None,
-        gpus: int | None = None,
+        gpus: float | None = None,
         cpus: float | None = None,
         memory: int | str | None = None,
         min_runtime: float | str | None = None,

@@ -70,6 +70,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         cwd=context["cwd"],
         env=context["inherited_env"] | context["env"],
         slots=attempt.slots,
+        fraction=job.request.size if job.request.each.fraction else 1,
         cpus=job.request.each.millicpus / 1000,
         memory=job.request.each.memory,
         grace=lab.scheduler.policy.grace(job.request.grace, attempt.contract > 0) / SECOND,

@@ -9,7 +9,7 @@ from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.core.pool import Pool
 from fairgpu.health.repair import Step
-from fairgpu.units import SECOND
+from fairgpu.units import SECOND, WHOLE
 
 # Each name, with its labels and its meaning.
 GAUGES = {
@@ -43,6 +43,8 @@ def read(lab: Lab) -> Gauges:
         _read_nodes(gauges, lab, pool)
         _read_budgets(gauges, pool, scheduler.now)
         _read_jobs(gauges, pool, scheduler.now)
+    for name in ("queued_gpus", "held_gpus"):  # they were added up in centigpus, to be exact
+        gauges[name].update({labels: total / WHOLE for labels, total in gauges[name].items()})
     return gauges
 
 
@@ -62,20 +64,20 @@ def _read_budgets(gauges: Gauges, pool: Pool, now: int) -> None:
         account, labels = pool.budget(leaf.path), (pool.name, leaf.path)
         gauges["budget_claim_ratio"][labels] = account.claim
         gauges["budget_claim_gpu_seconds"][labels] = account.claim * capacity / SECOND
-        gauges["budget_used_gpu_seconds"][labels] = account.used.total(now) / SECOND
+        gauges["budget_used_gpu_seconds"][labels] = account.used.total(now) / (WHOLE * SECOND)
         for name in ("queued_jobs", "queued_gpus", "held_gpus"):
             gauges[name][*labels, "funded"] = gauges[name][*labels, "spare"] = 0
 
 
 def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
     for attempt in {attempt for node in pool.nodes.values() for attempt in node.attempts}:
-        gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.size
+        gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.centigpus
     oldest = now
     lines = [line.jobs for line in set(pool.queued.values()) if not line.jobs[0].stands_for]
     for alike in [*lines, *([held.job] for held in pool.reservations)]:
         labels = pool.name, alike[0].request.budget, _funding(alike[0].funded)
         gauges["queued_jobs"][labels] += len(alike)
-        gauges["queued_gpus"][labels] += len(alike) * alike[0].request.size
+        gauges["queued_gpus"][labels] += len(alike) * alike[0].request.centigpus
         if alike[0].funded:
             oldest = min(oldest, *map(attrgetter("queued_at"), alike))
     gauges["longest_funded_wait_seconds"][pool.name,] = (now - oldest) / SECOND

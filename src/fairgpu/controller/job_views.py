@@ -16,7 +16,7 @@ from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
-from fairgpu.units import SECOND, count
+from fairgpu.units import SECOND, count, from_centigpus
 
 Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment
 
@@ -142,7 +142,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         pools=list(request.pools or [request.pool]),
         funded=job.funded,
         nodes=request.nodes,
-        gpus=request.each.gpus,
+        gpus=from_centigpus(request.each.centigpus),
         cpus=request.each.millicpus / 1000,
         memory=request.each.memory,
         min_runtime=request.min_runtime / SECOND,

@@ -16,7 +16,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.base import Executor, Needs
 from fairgpu.store.records import JobRecord, Submission
-from fairgpu.units import HOUR, MINUTE, SECOND, format_duration
+from fairgpu.units import HOUR, MINUTE, SECOND, format_duration, from_centigpus
 
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
@@ -66,7 +66,7 @@ def fit_to(executor: Executor, new: NewJob) -> NewJob:
             signal=_signal(new.signal),
             explicit_env=tuple(new.env),
             nodes=new.nodes,
-            gpus=new.each.gpus,
+            gpus=from_centigpus(new.each.centigpus),
             snapshot=new.snapshot,
             script=new.script,
             output=new.output,

@@ -16,6 +16,7 @@ from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
 from fairgpu.health import repair as rules
 from fairgpu.health.repair import Step
 from fairgpu.store.records import NodeRecord
+from fairgpu.units import from_centigpus
 
 log = logging.getLogger("fairgpu")
 
@@ -140,7 +141,7 @@ def view(lab: Lab, name: str) -> wire.Node:
         state=_state(lab, name),
         reason="; ".join(filter(None, [*reasons, repair.cause if repair else None])) or None,
         gpus=node.installed.gpus,
-        free_gpus=max(node.free.gpus, 0),
+        free_gpus=from_centigpus(node.free_centigpus),
         taken_gpus=node.installed.gpus - node.capacity.gpus,
         cpus=node.installed.millicpus / 1000,
         memory=node.installed.memory,

@@ -15,7 +15,7 @@ from fairgpu.core.model import Attempt, Job, NodeState, State
 from fairgpu.core.pool import Pool
 from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
-from fairgpu.units import HOUR, count, format_duration
+from fairgpu.units import HOUR, WHOLE, count, format_duration, from_centigpus
 
 SHOWN = 5
 
@@ -106,14 +106,16 @@ def _standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
         used = pool.budget(budget.path).used.total(now)
         yield (
             f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
-            f"{used / total:.0%} of its funded time in the last {window} ({used / HOUR:,.1f} GPU-hours)."
+            f"{used / total:.0%} of its funded time in the last {window} ({used / WHOLE / HOUR:,.1f} GPU-hours)."
         )
 
 
 def _holders(pool: Pool, now: int) -> Iterator[str]:
-    free = sum(max(node.free.gpus, 0) for node in pool.nodes.values() if node.state is NodeState.READY)
-    protected = sum(attempt.size for attempt in pool.protected)
+    free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
+    protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
+    if pool.shared_gpus:
+        yield f"Jobs with a fraction share {count(pool.shared_gpus, 'GPU')}. Each is free again when the last has gone."
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."

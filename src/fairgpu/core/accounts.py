@@ -15,6 +15,7 @@ from fairgpu.core.budgets import Budget
 from fairgpu.core.ledger import Meter
 from fairgpu.core.model import Attempt, Job, Wait
 from fairgpu.core.policy import Policy
+from fairgpu.units import WHOLE, from_centigpus
 
 
 @dataclass(eq=False, slots=True)
@@ -41,7 +42,7 @@ class Line:
 
 
 class Account:
-    """Every figure includes the accounts below."""
+    """Every figure includes the accounts below. The meters count centigpus."""
 
     def __init__(self, policy: Policy, parent: Account | None = None) -> None:
         self.parent = parent
@@ -51,26 +52,30 @@ class Account:
         self.share = 1.0
         self.claim = 0.0  # its fraction of the pool
         self.min_gpus = 0
-        self.max_gpus: list[tuple[Account, int]] = []  # the limits here and above
+        self.max_gpus: list[tuple[Account, int]] = []  # the limits here and above, in centigpus
         self.preempt_after = 0  # the longest here or above
         self.spent = False  # it has reached its max_gpu_hours
 
         self.used = Meter(policy.window)
         self.wanted = Meter(policy.window)  # funded demand, queued and running
         self.debugged = Meter(policy.day)
-        self.gpus = 0  # held and not told to stop, or reserved
-        self.all_gpus = 0  # held or reserved by a budget's jobs, funded or spare
+        self.centigpus = 0  # held and not told to stop, or reserved
+        self.all_centigpus = 0  # held or reserved by a budget's jobs, funded or spare
         self.reserved_time = 0  # the contracts of jobs with a reservation
-        self.protected_gpus = 0
-        self.protected_until = 0  # summed over those GPUs
+        self.protected_centigpus = 0
+        self.protected_until = 0  # summed over those
         self.staying: dict[Attempt, None] = {}  # not told to stop
         self.yielding: dict[Attempt, None] = {}  # of those, the unprotected
-        self.yielding_gpus = 0
+        self.yielding_centigpus = 0
 
         self.lines: dict[Hashable, Line] = {}  # a user's
         self.waiting: dict[Account, None] = {}  # children with queued jobs
         self._policy = policy
         self._lookahead = policy.lookahead
+
+    @property
+    def gpus(self) -> float:
+        return from_centigpus(self.centigpus)
 
     def child(self, name: str) -> Account:
         if name not in self.children:
@@ -80,14 +85,14 @@ class Account:
     def standing(self, now: int, losing: int = 0, gaining: int = 0) -> float:
         """Lower goes first among siblings: those below `min_gpus` before all others, then by load over share.
 
-        `losing` asks how it would stand with that many GPUs fewer, and `gaining` after paying the margin on that many.
+        `losing` asks how it would stand with that many centigpus fewer, and `gaining` after the margin on that many.
         The minimum counts only if it covers half of those GPUs, or a minimum of 1 would hold a job of any size.
         """
-        gpus = self.gpus - losing if self.gpus > losing else 0
-        promised = self.protected_until - self.protected_gpus * now + self.reserved_time
-        load = self.used.total(now) + promised + gpus * self._lookahead + gaining * self._policy.preemption_margin
+        held = self.centigpus - losing if self.centigpus > losing else 0
+        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time
+        load = self.used.total(now) + promised + held * self._lookahead + gaining * self._policy.preemption_margin
         ratio = load / self.share if self.share else float("inf")
-        if gpus < self.min_gpus and self.gpus + gpus + gaining <= 2 * self.min_gpus:
+        if held < self.min_gpus * WHOLE and self.centigpus + held + gaining <= 2 * self.min_gpus * WHOLE:
             return -1 / (1 + ratio)
         return ratio
 

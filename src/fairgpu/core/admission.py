@@ -8,7 +8,7 @@ from fairgpu.core.model import Job, Request, Resources
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.units import count, format_duration, format_size
+from fairgpu.units import WHOLE, count, format_duration, format_size
 
 
 def check_request(request: Request, policy: Policy, tree: BudgetTree, pools: Mapping[str, Pool]) -> None:
@@ -68,7 +68,7 @@ def _check_budget(request: Request, tree: BudgetTree) -> None:
 
 
 def describe(resources: Resources) -> str:
-    parts = [count(resources.gpus, "GPU")]
+    parts = [count(resources.centigpus / WHOLE, "GPU")]
     if resources.millicpus:
         parts.append(count(resources.millicpus / 1000, "CPU"))
     if resources.memory:

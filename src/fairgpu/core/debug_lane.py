@@ -2,6 +2,7 @@
 
 from fairgpu.core.model import Attempt, Job
 from fairgpu.core.pool import Pool
+from fairgpu.units import WHOLE
 
 POOL_FRACTION = 0.03
 DAILY_FRACTION = 0.25
@@ -15,12 +16,12 @@ def width(pool: Pool) -> int:
 def refusal(pool: Pool, job: Job, now: int) -> str | None:
     """Which cap keeps a short job out of the lane, if any."""
     request = job.request
-    if pool.debugging[request.user] + request.size > pool.node_size():
+    if pool.debugging[request.user] + request.centigpus > pool.node_size() * WHOLE:
         return "its owner would have more than a node's worth of GPUs in the lane"
-    if pool.debugging.total() + request.size > width(pool):
+    if pool.debugging.total() + request.centigpus > width(pool) * WHOLE:
         return "the lane is full"
     account = pool.budget(request.budget)
-    if account.debugged.total(now) >= DAILY_FRACTION * account.claim * pool.capacity.level * pool.policy.day:
+    if account.debugged.total(now) / WHOLE >= DAILY_FRACTION * account.claim * pool.capacity.level * pool.policy.day:
         return "its budget has spent a quarter of its daily share in the lane"
     return None
 

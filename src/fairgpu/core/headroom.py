@@ -11,6 +11,7 @@ from math import ceil, inf
 from fairgpu.core import debug_lane
 from fairgpu.core.model import Job, Node, NodeState
 from fairgpu.core.pool import Pool
+from fairgpu.units import WHOLE
 
 SAMPLES = 100  # the last so many debug jobs
 QUANTILE = 0.95  # of which this part would have fitted
@@ -29,7 +30,7 @@ class Headroom:
     def note(self, job: Job) -> None:
         """Count a submission."""
         if self._pool.is_debug(job):
-            self._demand.append((job.submitted, self._pool.debugging.total() + job.request.size))
+            self._demand.append((job.submitted, ceil((self._pool.debugging.total() + job.request.centigpus) / WHOLE)))
 
     def resize(self, now: int) -> None:
         pool, demand, gpus = self._pool, self._demand, 0
@@ -45,7 +46,7 @@ class Headroom:
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
             if node.state is NodeState.READY and not node.reservation and (at := self._has_room_at(node, now)) < inf:
                 funded = sum(
-                    a.job.request.each.gpus for a in node.attempts if a.funded and a.notice is None and not a.debug
+                    a.job.request.each.centigpus for a in node.attempts if a.funded and a.notice is None and not a.debug
                 )
                 options.append((at, -funded, node))
         options.sort(key=lambda option: option[:2])
@@ -62,11 +63,11 @@ class Headroom:
         Nor is a job turned away that is larger, on each node, than all that may be kept: that would idle more.
         """
         pool, each = self._pool, job.request.each
-        if not self.nodes or not 0 < each.gpus <= self._most() or job.contract <= pool.policy.debug_runtime:
+        if not self.nodes or not 0 < each.devices <= self._most() or job.contract <= pool.policy.debug_runtime:
             return []
         if pool.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return []
-        return [node for node in self.nodes if self._left_on(node) < each.gpus]
+        return [node for node in self.nodes if self._left_on(node) < each.devices]
 
     def _most(self) -> int:
         return int(POOL_FRACTION * self._pool.capacity.level)
@@ -86,11 +87,16 @@ class Headroom:
         """Until when, and on how many GPUs, each long contract or large gang bars the lane from the node."""
         pool, short = self._pool, self._pool.policy.debug_runtime
         found: list[tuple[float, int]] = [
-            (r.due + r.job.contract, r.job.request.each.gpus) for r in node.cleared_for if r.job.contract > short
+            (r.due + r.job.contract, r.job.request.each.devices) for r in node.cleared_for if r.job.contract > short
         ]
+        shared: dict[tuple[int, ...], int] = {}  # a device is barred until the last contract on it ends
         for attempt in node.attempts:
             if attempt.notice is None and not debug_lane.may_displace(attempt):
                 found.append((inf, attempt.job.request.each.gpus))
             elif attempt.contract > short and attempt in pool.protected:
-                found.append((pool.protected[attempt], attempt.job.request.each.gpus))
-        return found
+                if attempt in node.sharers:
+                    device = attempt.slots[node.name]
+                    shared[device] = max(shared.get(device, 0), pool.protected[attempt])
+                else:
+                    found.append((pool.protected[attempt], attempt.job.request.each.gpus))
+        return found + [(until, 1) for until in shared.values()]

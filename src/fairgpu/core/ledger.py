@@ -4,7 +4,7 @@ from heapq import heappop, heappush
 
 
 class Meter:
-    """The area under a GPU count over the last `window` milliseconds.
+    """The area under a count, of GPUs or of centigpus, over the last `window` milliseconds.
 
     A change of `gpus` at time `t` adds `gpus * (now - t)`, until it is a window old and adds
     `gpus * window`. So three sums are enough, and changes may be told late and in any order.

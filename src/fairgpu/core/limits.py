@@ -22,11 +22,11 @@ def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Att
         reserved = [r.job for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
         for account, limit in limits:
             staying = [a.job for a in (*account.staying, *pool.spare.staying) if a not in going]
-            excess = _gpus_under(pool, account, [job, *staying, *reserved]) - limit
+            excess = _centigpus_under(pool, account, [job, *staying, *reserved]) - limit
             for attempt in prey:
-                if excess > 0 and attempt not in going and _gpus_under(pool, account, [attempt.job]):
+                if excess > 0 and attempt not in going and _centigpus_under(pool, account, [attempt.job]):
                     going.append(attempt)
-                    excess -= attempt.size
+                    excess -= attempt.centigpus
             if excess > 0:
                 return None
     return going
@@ -36,10 +36,10 @@ def must_wait(pool: Pool, job: Job) -> bool:
     """Whether starting the job this instant would take a budget over its limit. What is leaving still counts."""
     reserved = [reservation.job for reservation in pool.reservations]
     return any(
-        account.all_gpus - _gpus_under(pool, account, reserved) + job.request.size > limit
+        account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit
         for account, limit in pool.budget(job.request.budget).max_gpus
     )
 
 
-def _gpus_under(pool: Pool, account: Account, jobs: Iterable[Job]) -> int:
-    return sum(job.request.size for job in jobs if account in pool.budget(job.request.budget).lineage)
+def _centigpus_under(pool: Pool, account: Account, jobs: Iterable[Job]) -> int:
+    return sum(job.request.centigpus for job in jobs if account in pool.budget(job.request.budget).lineage)

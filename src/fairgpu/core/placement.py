@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fairgpu.core import zones
 from fairgpu.core.model import Attempt, Node, Request, Resources
 from fairgpu.core.pool import Pool
+from fairgpu.units import WHOLE
 
 Allowed = Callable[[Node], bool]
 
@@ -22,7 +23,9 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
     A gang takes a looser fit if that puts it in fewer zones.
     """
     each, nodes = request.each, []
-    if pool.idle_gpus >= request.size:
+    if each.fraction:
+        return _find_gap(pool, each, allowed)
+    if pool.idle_centigpus >= request.centigpus:
         for gpus in sorted(pool.by_room):
             if gpus >= each.gpus:
                 for node in pool.by_room[gpus]:
@@ -34,11 +37,22 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
     return next(zones.closer(chosen, nodes), chosen) if len(chosen) == request.nodes else None
 
 
+def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | None:
+    """For a sharer: the fullest device that it fits on, and failing that an empty one on the fullest node."""
+
+    def tightness(node: Node) -> tuple[int, int]:
+        return max((load for load in node.shared if load + each.fraction <= WHOLE), default=0), -node.room.gpus
+
+    nodes = [node for alike in pool.by_room.values() for node in alike if node.room.covers(each)]
+    nodes.sort(key=tightness, reverse=True)
+    return next(([node] for node in nodes if node.has_free(each) and allowed(node)), None)
+
+
 def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed: Allowed) -> Placement | None:
     """The cheapest way to fit the whole job by stopping some of `prey`, with no victim that could be spared."""
     each = request.each
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
-    for attempt in prey:
+    for attempt in filter(each.may_displace, prey):
         for name in attempt.slots:
             on_node[name].append(attempt)
 
@@ -74,45 +88,58 @@ def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed:
 
 def cost(attempt: Attempt) -> float:
     """What a stop wastes: a restart on each GPU, and its owner's patience. Spare work costs less, and idle least."""
-    return (attempt.size + 1) * (1e-5 if attempt.idle else 100_000 if attempt.funded else 1)
+    return (attempt.centigpus / WHOLE + 1) * (1e-5 if attempt.idle else 100_000 if attempt.funded else 1)
 
 
 def _victims_on(node: Node, each: Resources, attempts: list[Attempt]) -> list[Attempt] | None:
-    attempts = sorted(attempts, key=cost)
-    room, taken = node.room, []
+    def enough(victims: list[Attempt]) -> bool:
+        return node.room_without(victims).covers(each)
+
+    attempts = _by_device(node, attempts) if node.sharers and each.gpus else sorted(attempts, key=cost)
+    taken = []
     for attempt in attempts:
         taken.append(attempt)
-        room = room.plus(attempt.job.request.each)
-        if room.covers(each):
+        if enough(taken):
             break
     else:
         return None
     if len(taken) == 1:
         return taken
     for attempt in reversed(taken.copy()):
-        if room.minus(attempt.job.request.each).covers(each):
-            room = room.minus(attempt.job.request.each)
-            taken.remove(attempt)
+        if enough(others := [victim for victim in taken if victim is not attempt]):
+            taken = others
     # One larger victim may cost less than several small ones.
-    alone = next(([a] for a in attempts if node.room.plus(a.job.request.each).covers(each)), taken)
+    alone = next(([attempt] for attempt in attempts if enough([attempt])), taken)
     return min(taken, alone, key=lambda victims: sum(map(cost, victims)))
+
+
+def _by_device(node: Node, attempts: list[Attempt]) -> list[Attempt]:
+    """Cheapest first, where the sharers of a device go together, since only that frees it."""
+    together: defaultdict[object, list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        together[attempt.slots[node.name] or attempt].append(attempt)
+    return [attempt for group in sorted(together.values(), key=lambda g: sum(map(cost, g))) for attempt in group]
 
 
 def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attempt]) -> Placement:
     """Stopping a gang frees nodes beyond those it was chosen for, which can make other victims needless."""
-    each, room = request.each, {node.name: node.room for node in nodes}
+    by_name = {node.name: node for node in nodes}
+    going: defaultdict[str, list[Attempt]] = defaultdict(list)
     for victim in victims:
         for name in victim.slots:
-            if name in room:
-                room[name] = room[name].plus(victim.job.request.each)
-    fitting = sum(left.covers(each) for left in room.values())
+            going[name].append(victim)
+
+    def fits(name: str, without: list[Attempt]) -> bool:
+        return by_name[name].room_without(without).covers(request.each)
+
+    fitting = {name for name in by_name if fits(name, going[name])}
     needed = []
     for victim in sorted(victims, key=cost, reverse=True):
-        without = {name: room[name].minus(victim.job.request.each) for name in victim.slots if name in room}
-        lost = sum(room[name].covers(each) and not left.covers(each) for name, left in without.items())
-        if fitting - lost >= request.nodes:
+        others = {name: [a for a in going[name] if a is not victim] for name in victim.slots if name in fitting}
+        lost = {name for name in others if not fits(name, others[name])}
+        if len(fitting) - len(lost) >= request.nodes:
             fitting -= lost
-            room.update(without)
+            going.update(others)
         else:
             needed.append(victim)
-    return Placement([node for node in nodes if room[node.name].covers(each)][: request.nodes], needed)
+    return Placement([node for node in nodes if node.name in fitting][: request.nodes], needed)

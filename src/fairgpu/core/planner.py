@@ -116,11 +116,11 @@ class FairPlanner:
         done: set[Account] = set()
         while found := self._best_to_serve(root, passed, done):
             line, verdict = found
-            job, idle = line.jobs[0], pool.idle_gpus
+            job, idle = line.jobs[0], pool.idle_centigpus
             yield from [Reserve(job, verdict)] if isinstance(verdict, Reservation) else self._take(job, verdict)
             if line.jobs:
                 pool.fresh[line] = None  # the next in line may do as well
-            if pool.idle_gpus > idle:  # the victims left more than was needed: offer it to the best first
+            if pool.idle_centigpus > idle:  # the victims left more than was needed: offer it to the best first
                 passed.clear()
                 done.clear()
 

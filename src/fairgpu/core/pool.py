@@ -12,7 +12,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.ledger import Meter
 from fairgpu.core.model import Attempt, Job, Node, NodeState, Request, Reservation, Resources
 from fairgpu.core.policy import Policy
-from fairgpu.units import HOUR
+from fairgpu.units import HOUR, WHOLE
 
 
 class Pool:
@@ -28,13 +28,15 @@ class Pool:
         self.lines_by_need: dict[tuple[int, int], dict[Line, None]] = {}  # by GPUs per node and contract
         self.reservations: dict[Reservation, None] = {}
         self.protected: dict[Attempt, int] = {}  # until when
-        self.debugging: Counter[str] = Counter()  # GPUs in the debug lane, by user
+        self.debugging: Counter[str] = Counter()  # centigpus in the debug lane, by user
 
         self.shapes: Counter[Resources] = Counter()  # the capacities of the nodes in service
         self.by_room: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # nodes in service, by GPUs of room
         self.by_reach: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by room and unprotected GPUs
         self.closing: dict[Node, None] = {}  # those with a maintenance window
         self.idle_gpus = 0  # the sum of that room
+        self.idle_centigpus = 0  # likewise, with the gaps on shared devices
+        self.shared_gpus = 0
         # What is new since the last plan, so that the planner need not look at everything.
         self.opened: dict[Node, None] = {}
         self.fresh: dict[Line, None] = {}
@@ -54,9 +56,11 @@ class Pool:
             account.budget, account.share, account.min_gpus = budget, budget.share_in(self.name), budget.min_gpus
             account.claim = tree.claim(budget.path, self.name)
             lineage = tree.lineage(budget.path)
-            account.max_gpus = [(self.budget(b.path), b.max_gpus) for b in lineage if b.max_gpus is not None]
+            account.max_gpus = [(self.budget(b.path), b.max_gpus * WHOLE) for b in lineage if b.max_gpus is not None]
             account.preempt_after = max(b.preempt_after for b in lineage)
-        self.capped = {self.budget(b.path): round(b.max_gpu_hours * HOUR) for b in tree if b.max_gpu_hours is not None}
+        self.capped = {
+            self.budget(b.path): round(b.max_gpu_hours * HOUR) * WHOLE for b in tree if b.max_gpu_hours is not None
+        }
         for account in self._budgets.values():
             account.spent &= account in self.capped
         self.open_all()
@@ -75,30 +79,30 @@ class Pool:
 
     def exceeds_max_gpus(self, request: Request) -> bool:
         """Whether its budget's funded work and reservations are over a limit, which was therefore lowered."""
-        return any(account.gpus > limit for account, limit in self.budget(request.budget).max_gpus)
+        return any(account.centigpus > limit for account, limit in self.budget(request.budget).max_gpus)
 
-    def charge(self, request: Request, funded: bool, at: int, gpus: int) -> None:
+    def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
         for account in self.payer(request, funded).lineage:
-            account.used.change(at, gpus)
+            account.used.change(at, centigpus)
 
-    def want(self, request: Request, at: int, gpus: int) -> None:
+    def want(self, request: Request, at: int, centigpus: int) -> None:
         for account in self.budget(request.budget).lineage:
-            account.wanted.change(at, gpus)
+            account.wanted.change(at, centigpus)
 
     def recall(self, attempt: Attempt) -> None:
         """Enter an attempt's past in the ledger: its start, and its demotion and end if it has them."""
-        request, size = attempt.charged, attempt.size
-        self.charge(request, attempt.contract > 0, attempt.start, size)
+        request, centigpus = attempt.charged, attempt.centigpus
+        self.charge(request, attempt.contract > 0, attempt.start, centigpus)
         if attempt.demoted is not None:
-            self.charge(request, True, attempt.demoted, -size)
-            self.charge(request, False, attempt.demoted, size)
+            self.charge(request, True, attempt.demoted, -centigpus)
+            self.charge(request, False, attempt.demoted, centigpus)
         if attempt.end is not None:
-            self.charge(request, attempt.funded, attempt.end, -size)
+            self.charge(request, attempt.funded, attempt.end, -centigpus)
         if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
             left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
             debugged = self.budget(request.budget).debugged
-            debugged.change(attempt.start, size)
-            debugged.change(left_lane, -size)
+            debugged.change(attempt.start, centigpus)
+            debugged.change(left_lane, -centigpus)
 
     # Nodes
 
@@ -150,9 +154,15 @@ class Pool:
         return [node for reach, nodes in self.by_reach.items() if reach >= gpus for node in nodes]
 
     def _index(self, node: Node, sign: int) -> None:
+        """Take a node out of the indexes before a change, or enter it again after one."""
+        if sign > 0 and (node.sharers or node.shared or node.cleared_for):
+            node.repack()
         if node.state is NodeState.READY:
             self.shapes[node.capacity] += sign
-            self.idle_gpus += sign * max(node.room.gpus, 0)
+            idle, shared = max(node.room.gpus, 0), len(node.shared)
+            self.idle_gpus += sign * idle
+            self.idle_centigpus += sign * ((idle + shared) * WHOLE - sum(node.shared))
+            self.shared_gpus += sign * shared
             if sign > 0:
                 self.by_room[node.room.gpus][node] = None
                 self.by_reach[node.reach][node] = None
@@ -228,26 +238,26 @@ class Pool:
 
     def _count_reservation(self, reservation: Reservation, sign: int) -> None:
         job = reservation.job
-        request, gpus = job.request, sign * job.request.size
+        request, centigpus = job.request, sign * job.request.centigpus
         if reservation.cleared:
             self._add_room(reservation.nodes, request.each, -sign)
         for account in self.payer(request, job.funded).lineage:
-            account.gpus += gpus
-            account.reserved_time += gpus * job.contract
-        self._count_all_gpus(request, gpus)
+            account.centigpus += centigpus
+            account.reserved_time += centigpus * job.contract
+        self._count_all_gpus(request, centigpus)
         if reservation.debug:
-            self.debugging[request.user] += gpus
+            self.debugging[request.user] += centigpus
 
     # Attempts: hold, then perhaps unprotect, then perhaps dismiss, then release
 
     def hold(self, attempt: Attempt) -> None:
         request, nodes = attempt.job.request, self.nodes_of(attempt)
         for node in nodes:
+            node.free = node.free.minus(_held_alone(node, attempt))
             node.attempts[attempt] = None
-            node.free = node.free.minus(request.each)
         self._add_room(nodes, request.each, -1)
         self.recall(attempt)
-        self._count_all_gpus(request, attempt.size)
+        self._count_all_gpus(request, attempt.centigpus)
         if attempt.funded:
             self.protected[attempt] = attempt.protected_until
             if attempt.debug:
@@ -274,8 +284,8 @@ class Pool:
         self._count_staying(attempt, -1)
         attempt.demoted = at
         self._count_staying(attempt, 1)
-        self.charge(attempt.job.request, True, at, -attempt.size)
-        self.charge(attempt.job.request, False, at, attempt.size)
+        self.charge(attempt.job.request, True, at, -attempt.centigpus)
+        self.charge(attempt.job.request, False, at, attempt.centigpus)
         self._open(self.nodes_of(attempt))
 
     def dismiss(self, attempt: Attempt, at: int) -> None:
@@ -290,41 +300,54 @@ class Pool:
         request, nodes = attempt.job.request, self.nodes_of(attempt)
         for node in nodes:
             del node.attempts[attempt]
-            node.free = node.free.plus(request.each)
-        self.charge(request, attempt.funded, at, -attempt.size)
-        self._count_all_gpus(request, -attempt.size)
+            node.free = node.free.plus(_held_alone(node, attempt))
+        self.charge(request, attempt.funded, at, -attempt.centigpus)
+        self._count_all_gpus(request, -attempt.centigpus)
         self._open(nodes)
 
     def _count_staying(self, attempt: Attempt, sign: int) -> None:
-        gpus, until = sign * attempt.size, self.protected.get(attempt)
+        centigpus, until = sign * attempt.centigpus, self.protected.get(attempt)
         for account in self.payer(attempt.job.request, attempt.funded).lineage:
-            account.gpus += gpus
+            account.centigpus += centigpus
             if sign > 0:
                 account.staying[attempt] = None
             else:
                 del account.staying[attempt]
             if until is not None:
-                account.protected_gpus += gpus
-                account.protected_until += gpus * until
+                account.protected_centigpus += centigpus
+                account.protected_until += centigpus * until
             else:
-                account.yielding_gpus += gpus
+                account.yielding_centigpus += centigpus
                 if sign > 0:
                     account.yielding[attempt] = None
                 else:
                     del account.yielding[attempt]
-        if until is None:
-            for node in self.nodes_of(attempt):
-                self._index(node, -1)
-                node.yielding_gpus += sign * attempt.job.request.each.gpus
-                self._index(node, 1)
+        each = attempt.job.request.each
+        for node in self.nodes_of(attempt) if until is None or each.fraction else ():
+            self._index(node, -1)
+            if not each.fraction:
+                node.yielding_gpus += sign * each.gpus
+            elif sign > 0:
+                node.sharers[attempt] = until is None
+            else:
+                del node.sharers[attempt]
+            self._index(node, 1)
 
-    def _count_all_gpus(self, request: Request, gpus: int) -> None:
+    def _count_all_gpus(self, request: Request, centigpus: int) -> None:
         for account in self.budget(request.budget).lineage:
-            account.all_gpus += gpus
-            if gpus < 0 and account.budget and account.budget.max_gpus is not None:
+            account.all_centigpus += centigpus
+            if centigpus < 0 and account.budget and account.budget.max_gpus is not None:
                 self.fresh.update(dict.fromkeys(self.queued.values()))
 
     def _count_debug(self, attempt: Attempt, at: int, sign: int) -> None:
         request = attempt.job.request
-        self.debugging[request.user] += sign * attempt.size
-        self.budget(request.budget).debugged.change(at, sign * attempt.size)
+        self.debugging[request.user] += sign * attempt.centigpus
+        self.budget(request.budget).debugged.change(at, sign * attempt.centigpus)
+
+
+def _held_alone(node: Node, attempt: Attempt) -> Resources:
+    """What an attempt holds that those on the node do not: a shared device counts for the first in and the last out."""
+    each, devices = attempt.job.request.each, attempt.slots[node.name]
+    if each.fraction and all(other.slots[node.name] != devices for other in node.attempts):
+        return each._replace(gpus=1)
+    return each

@@ -57,17 +57,17 @@ def _must_leave(
     """The attempts whose going makes room soonest, in the order in which their protections end."""
     ending, gpus = [], node.room.gpus
     for attempt in node.attempts:
-        if attempt.notice is None and attempt.yields_at(now) < before:
+        if attempt.notice is None and attempt.yields_at(now) < before and each.may_displace(attempt):
             ending.append(attempt)
-            gpus += attempt.job.request.each.gpus
+            gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:
         return None
     room, leaving = node.room, []
     for attempt in filter(may_clear, sorted(ending, key=lambda attempt: attempt.yields_at(now))):
         if room.covers(each):
             break
-        room = room.plus(attempt.job.request.each)
         leaving.append(attempt)
+        room = node.room_without(leaving)
     return leaving if room.covers(each) else None
 
 
@@ -78,7 +78,7 @@ def _gone_at(leaving: list[Attempt], now: int) -> int:
 def can_start(reservation: Reservation) -> bool:
     """Whether its victims have gone. On a shared node, the reservation that was cleared first is served first."""
     each = reservation.job.request.each
-    return all(n.has_free(each, n.cleared_for[: n.cleared_for.index(reservation)]) for n in reservation.nodes)
+    return all(node.has_free(each, reservation) for node in reservation.nodes)
 
 
 def is_intact(reservation: Reservation, now: int) -> bool:

@@ -10,8 +10,8 @@ class Outranked(NamedTuple):
     """The branches that a job is ahead of by the margin, each with the job's own standing where they part."""
 
     branches: dict[Account, float]
-    gpus: int
-    yielding_gpus: int
+    centigpus: int
+    yielding_centigpus: int
 
 
 NOBODY = Outranked({}, 0, 0)
@@ -25,41 +25,43 @@ class Rivals:
         self._outranked: dict[tuple[Account, int], Outranked] = {}
         self._holders: dict[tuple[Account, int], list[tuple[float, Account]]] = {}
 
-    def outranked(self, account: Account, gpus: int) -> Outranked:
-        """The branches that would still rank behind `account` if they gave up `gpus`, and it paid the margin."""
+    def outranked(self, account: Account, centigpus: int) -> Outranked:
+        """The branches that would still rank behind `account` if they gave up `centigpus`, and it paid the margin."""
         if account.parent is None:
             return NOBODY
-        found = self._outranked.get((account, gpus))
+        found = self._outranked.get((account, centigpus))
         if found is None:
-            found = self.outranked(account.parent, gpus)
-            holders = self._worst_first(account.parent, gpus)
+            found = self.outranked(account.parent, centigpus)
+            holders = self._worst_first(account.parent, centigpus)
             if holders and (len(holders) > 1 or holders[0][1] is not account):
-                mine = account.standing(self._now, gaining=gpus)
+                mine = account.standing(self._now, gaining=centigpus)
                 if mine < holders[0][0]:
                     behind = {rival: mine for theirs, rival in holders if mine < theirs and rival is not account}
                     found = Outranked(
                         found.branches | behind,
-                        found.gpus + sum(rival.gpus for rival in behind),
-                        found.yielding_gpus + sum(rival.yielding_gpus for rival in behind),
+                        found.centigpus + sum(rival.centigpus for rival in behind),
+                        found.yielding_centigpus + sum(rival.yielding_centigpus for rival in behind),
                     )
-            self._outranked[account, gpus] = found
+            self._outranked[account, centigpus] = found
         return found
 
-    def prey(self, outranked: Outranked, gpus: int) -> list[Attempt]:
+    def prey(self, outranked: Outranked, centigpus: int) -> list[Attempt]:
         """Their unprotected attempts. One larger than the job must stay behind even after losing all it holds."""
         return [
             attempt
             for rival, mine in outranked.branches.items()
             for attempt in rival.yielding
-            if attempt.size <= gpus or mine < rival.standing(self._now, losing=attempt.size)
+            if attempt.centigpus <= centigpus or mine < rival.standing(self._now, losing=attempt.centigpus)
         ]
 
-    def _worst_first(self, parent: Account, gpus: int) -> list[tuple[float, Account]]:
-        holders = self._holders.get((parent, gpus))
+    def _worst_first(self, parent: Account, centigpus: int) -> list[tuple[float, Account]]:
+        holders = self._holders.get((parent, centigpus))
         if holders is None:
             holders = [
-                (c.standing(self._now, losing=gpus), c) for c in parent.children.values() if c.gpus or c.yielding
+                (c.standing(self._now, losing=centigpus), c)
+                for c in parent.children.values()
+                if c.centigpus or c.yielding
             ]
             holders.sort(key=lambda holder: -holder[0])
-            self._holders[parent, gpus] = holders
+            self._holders[parent, centigpus] = holders
         return holders

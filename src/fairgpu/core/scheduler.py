@@ -239,7 +239,7 @@ class Scheduler:
     def revive(self, job: Job) -> None:
         """Undo a job's end. If it is a task, its array must be back among the gates'."""
         if job.wanted_since is not None and job.ended is not None:
-            self.pools[job.request.pool].want(job.request, job.ended, job.request.size)
+            self.pools[job.request.pool].want(job.request, job.ended, job.request.centigpus)
         if array := self.gates.arrays.get(job.array):
             array.ends[job.state] -= 1
             array.ended = None
@@ -275,10 +275,10 @@ class Scheduler:
             self.stand_ins.add(job)
 
     def _recall_demand(self, job: Job) -> None:
-        request, size = job.request, job.request.size
+        request, size = job.request, job.request.centigpus
         for pool, budget, start, end in job.past_demand:
-            for at, gpus in (start, size), (end, -size):
-                self.pool(pool).want(replace(request, budget=budget), at, gpus)
+            for at, centigpus in (start, size), (end, -size):
+                self.pool(pool).want(replace(request, budget=budget), at, centigpus)
         if job.wanted_since is not None:
             self.pools[request.pool].want(request, job.wanted_since, size)
             if job.ended is not None:
@@ -335,7 +335,7 @@ class Scheduler:
             case Start(job, nodes, debug):
                 job = self._bring(job, pool)
                 job.attempts += 1
-                slots = {node.name: tuple(node.free_devices()[: job.request.each.gpus]) for node in nodes}
+                slots = {node.name: node.devices_for(job.request.each) for node in nodes}
                 job.attempt = Attempt(job, job.attempts, slots, self.now, job.contract, debug)
                 job.state = State.STARTING
                 pool.hold(job.attempt)
@@ -458,7 +458,7 @@ class Scheduler:
         """Begin or end a time in which it is demand."""
         request, since = job.request, job.wanted_since
         if wanted != (since is not None):
-            self.pools[request.pool].want(request, self.now, request.size if wanted else -request.size)
+            self.pools[request.pool].want(request, self.now, request.centigpus if wanted else -request.centigpus)
             job.wanted_since = self.now if wanted else None
             if since is not None and since < self.now:
                 job.past_demand += (Demand(request.pool, request.budget, since, self.now),)
@@ -487,7 +487,7 @@ class Scheduler:
     def _close(self, job: Job, state: State, at: int) -> None:
         job.state, job.ended = state, at
         if job.wanted_since is not None:
-            self.pools[job.request.pool].want(job.request, at, -job.request.size)
+            self.pools[job.request.pool].want(job.request, at, -job.request.centigpus)
         del self.jobs[job.id]
         self._emit(Change.FINISHED, job)
 

@@ -16,6 +16,7 @@ from fairgpu.core.model import Attempt, Job, Node, NodeState, Reservation, Resou
 from fairgpu.core.placement import Allowed, Placement, cost, find_free, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.rivals import NOBODY, Outranked, Rivals
+from fairgpu.units import WHOLE
 
 MayClear = Callable[[Attempt], bool]
 
@@ -35,7 +36,7 @@ class Search:
             return wait
         patient = job.funded and self._is_patient(job, account)
         if wait is None:
-            outranked = NOBODY if patient else self._rivals.outranked(account, job.request.size)
+            outranked = NOBODY if patient else self._rivals.outranked(account, job.request.centigpus)
             if placement := self._displacing(job, account, outranked):
                 return placement
             wait = Wait.RANK if limits.victims(self._pool, job, ()) is not None else Wait.MAX_GPUS
@@ -57,7 +58,7 @@ class Search:
         return self._place(job, pool.spare.yielding, filter(debug_lane.may_displace, pool.funded.yielding))
 
     def free(self, job: Job) -> Placement | None:
-        if self._pool.idle_gpus < job.request.size:
+        if self._pool.idle_centigpus < job.request.centigpus:
             return None
         nodes = find_free(self._pool, job.request, self._allowed(job, 0))
         return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
@@ -70,6 +71,8 @@ class Search:
         shape = (request.nodes, request.each, job.contract)
         if shape not in self._obstacles:
             nodes, wait = self._pool.within_reach(request.each.gpus), None
+            if request.each.fraction:
+                nodes = [node for node in nodes if node.reach or self._would_yield(node).covers(request.each)]
             suitable = self._pool.suitable_nodes(request.each)
             if self._pool.closing and self._waits_for_maintenance(job, suitable):
                 wait = Wait.MAINTENANCE
@@ -84,6 +87,9 @@ class Search:
             self._obstacles[shape] = wait
         return self._obstacles[shape]
 
+    def _would_yield(self, node: Node) -> Resources:
+        return node.room_without([a for a in node.attempts if a.notice is None and a not in self._pool.protected])
+
     def _waits_for_maintenance(self, job: Job, suitable: int) -> bool:
         """Whether it needs some of the nodes that a window closes before its contract would end."""
         end, each = self._now + job.contract, job.request.each
@@ -91,10 +97,12 @@ class Search:
         return bool(closed) and suitable - sum(node.state is NodeState.READY for node in closed) < job.request.nodes
 
     def _displacing(self, job: Job, account: Account, outranked: Outranked) -> Placement | None:
-        pool, size = self._pool, job.request.size
+        pool, size = self._pool, job.request.centigpus
         own = [a for a in account.yielding if a.job.request.priority < job.request.priority]
-        gpus = pool.idle_gpus + outranked.yielding_gpus + (pool.spare.yielding_gpus if job.funded else 0)
-        if gpus + (sum(attempt.size for attempt in own) if own else 0) < size:
+        within_reach = (
+            pool.idle_centigpus + outranked.yielding_centigpus + (pool.spare.yielding_centigpus if job.funded else 0)
+        )
+        if within_reach + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         prey = self._rivals.prey(outranked, size)
         if job.funded:
@@ -103,7 +111,7 @@ class Search:
         turn = pool.policy.spare_turn
         overdue = self._now - job.queued_at >= turn
         return self._place(
-            job, (), [a for a in prey if self._now - a.start >= turn or (overdue and a.size < size)] + own
+            job, (), [a for a in prey if self._now - a.start >= turn or (overdue and a.centigpus < size)] + own
         )
 
     def _place(self, job: Job, first_choice: Iterable[Attempt], others: Iterable[Attempt]) -> Placement | None:
@@ -131,7 +139,7 @@ class Search:
             return False
         if (line := self._pool.queued.get(job)) is None:
             return True
-        if not self._rivals.outranked(account, job.request.size).gpus:
+        if not self._rivals.outranked(account, job.request.centigpus).centigpus:
             line.patient_until = None
         elif line.patient_until is None:
             line.patient_until = self._now + patience
@@ -143,6 +151,7 @@ class Search:
         return lambda node: (
             (node.admits(end) or (ours is not None and node.reservation is ours and end < node.last_call))
             and node not in closed
+            and (job.request.centigpus > 0 or node.leaves_reserved_room(job.request.each))
         )
 
     # Reserving
@@ -164,7 +173,7 @@ class Search:
         if not pool.budget(job.request.budget).max_gpus:
             return now
         account = pool.payer(job.request, True)
-        behind = self._rivals.outranked(account, job.request.size).branches
+        behind = self._rivals.outranked(account, job.request.centigpus).branches
         prey = [*pool.spare.staying, *(a for rival in behind for a in rival.staying), *self._overtakers(job, account)]
         going = limits.victims(pool, job, sorted(prey, key=lambda attempt: attempt.yields_at(now)))
         return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
@@ -181,8 +190,8 @@ class Search:
         A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
         """
         pool, request = self._pool, job.request
-        if request.bulk <= (1, 0, 0):
-            return False  # it fits in any gap
+        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.shared_gpus):
+            return False  # it fits in any gap, but for those that sharers leave
         if self._reserving is None:
             self._reserving = {True: set(), False: set()}
             for other in (r.job.request for r in pool.reservations if not r.cleared):
@@ -196,10 +205,14 @@ class Search:
     def _is_due_enough(self, job: Job, account: Account) -> bool:
         """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
         pool, request = self._pool, job.request
-        gpus = pool.idle_gpus + pool.spare.yielding_gpus + self._rivals.outranked(account, request.size).gpus
-        if gpus < request.size <= gpus + account.gpus:
-            gpus += sum(attempt.size for attempt in self._overtakers(job, account))
-        return gpus >= request.size
+        within_reach = (
+            pool.idle_centigpus
+            + pool.spare.yielding_centigpus
+            + self._rivals.outranked(account, request.centigpus).centigpus
+        )
+        if within_reach < request.centigpus <= within_reach + account.centigpus:
+            within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
+        return within_reach >= request.centigpus
 
     def _overtakers(self, job: Job, account: Account) -> list[Attempt]:
         """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
@@ -209,7 +222,7 @@ class Search:
     def _may_clear(self, job: Job) -> MayClear:
         """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
         pool, bulk = self._pool, job.request.bulk
-        behind = self._rivals.outranked(pool.payer(job.request, True), job.request.size).branches.keys()
+        behind = self._rivals.outranked(pool.payer(job.request, True), job.request.centigpus).branches.keys()
         return lambda attempt: (
             attempt.job.request.bulk < bulk
             or not attempt.funded

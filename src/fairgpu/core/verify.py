@@ -1,9 +1,10 @@
 """A second opinion on every plan, from books of its own, before anything is committed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from fairgpu.core.model import Attempt, Change, Event, Node, NodeState, Outcome, Resources
+from fairgpu.units import WHOLE
 
 
 class BrokenGuarantee(Exception):
@@ -13,7 +14,7 @@ class BrokenGuarantee(Exception):
 class Verifier:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
-        self._holders: dict[tuple[str, int], Attempt] = {}
+        self._loads: Counter[tuple[str, int]] = Counter()  # centigpus, by node and device
         self._live: set[int] = set()
         self._held: defaultdict[str, Resources] = defaultdict(Resources)
         for attempt in {attempt: None for node in nodes.values() for attempt in node.attempts}:
@@ -35,18 +36,24 @@ class Verifier:
         if job.id in self._live:
             raise BrokenGuarantee(f"job {job.id} would run twice")
         self._live.add(job.id)
+        self._count(attempt, 1)
         for gpu in _gpus(attempt):
-            if self._holders.setdefault(gpu, attempt) is not attempt:
-                raise BrokenGuarantee(f"job {job.id} would share GPU {gpu} with job {self._holders[gpu].job.id}")
-        for name in attempt.slots:
-            self._held[name] = self._held[name].plus(job.request.each)
+            if self._loads[gpu] > WHOLE:
+                raise BrokenGuarantee(f"job {job.id} would share GPU {gpu}, which has no room for it")
 
     def _release(self, attempt: Attempt) -> None:
         self._live.remove(attempt.job.id)
-        for gpu in _gpus(attempt):
-            del self._holders[gpu]
-        for name in attempt.slots:
-            self._held[name] = self._held[name].minus(attempt.job.request.each)
+        self._count(attempt, -1)
+
+    def _count(self, attempt: Attempt, sign: int) -> None:
+        each = attempt.job.request.each
+        for name, devices in attempt.slots.items():
+            gpus = 0  # how many more are in use
+            for device in devices:
+                before = self._loads[name, device]
+                self._loads[name, device] += sign * (each.fraction or WHOLE)
+                gpus += bool(self._loads[name, device]) - bool(before)
+            self._held[name] = self._held[name].plus(Resources(gpus, sign * each.millicpus, sign * each.memory))
 
     def _check_nodes(self, attempt: Attempt) -> None:
         for name in attempt.slots:
@@ -61,7 +68,7 @@ class Verifier:
     def _check_whole(self, attempt: Attempt) -> None:
         request = attempt.job.request
         counts = [len({d for d in held if d < self._nodes[n].installed.gpus}) for n, held in attempt.slots.items()]
-        if counts != [request.each.gpus] * request.nodes:
+        if counts != [request.each.devices] * request.nodes:
             raise BrokenGuarantee(f"job {attempt.job.id} would not start whole")
 
 

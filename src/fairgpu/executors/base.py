@@ -49,6 +49,7 @@ class Launch:
     signal: str  # "TERM", "INT", "USR1", ...
     min_runtime: float  # seconds of protection once it runs; 0 for spare work
     name: str = "job"
+    fraction: float = 1  # how much of each of its GPUs is its own
     array: tuple[int, int] | None = None  # the id of its array, and its index there
     snapshot: str | None = None  # the digest of the files that it runs in
     script: str | None = None  # the text of the file that `command[0]` names, as it was at submission

@@ -25,6 +25,7 @@ def job_environment(
         "FAIRGPU_NOTICE_FILE": notice_file,
         "FAIRGPU_SIGNAL": launch.signal,
         "FAIRGPU_PROTECTED_UNTIL": int(time.time() + launch.min_runtime),
+        "FAIRGPU_GPU_FRACTION": launch.fraction,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "MASTER_ADDR": master_addr,
         "MASTER_PORT": master_port,

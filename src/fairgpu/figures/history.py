@@ -11,7 +11,7 @@ from fairgpu.core.model import Outcome
 class Span(NamedTuple):
     start: int
     end: int
-    gpus: int
+    gpus: float
 
 
 @dataclass(slots=True)
@@ -37,7 +37,7 @@ class JobRecord:
     pool: str
     tag: str
     nodes: int
-    gpus: int  # per node
+    gpus: float  # per node
     funded: bool
     submit: int
     duration: int  # the work that it needs
@@ -45,7 +45,7 @@ class JobRecord:
     attempts: list[AttemptRecord] = field(default_factory=list)
 
     @property
-    def size(self) -> int:
+    def size(self) -> float:
         return self.nodes * self.gpus
 
 

@@ -21,8 +21,8 @@ def score(history: History) -> Score:
         longest_drain=max((outage.empty - outage.start for outage in history.outages), default=0),
     )
     waits: defaultdict[str, list[int]] = defaultdict(list)
-    offered: Counter[str] = Counter()
-    served: Counter[str] = Counter()
+    offered: defaultdict[str, float] = defaultdict(float)
+    served: defaultdict[str, float] = defaultdict(float)
     for job in history.jobs:
         tag = job.tag or "untagged"
         for attempt in job.attempts:

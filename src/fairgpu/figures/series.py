@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fairgpu.figures.history import Span
+from fairgpu.units import WHOLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,23 +40,24 @@ class Series:
         for start, end, gpus in spans:
             start, end = max(start, steps.since), min(end, steps.until)
             if start < end:
-                for at, change in ((start, gpus), (end, -gpus)):
+                centigpus = round(gpus * WHOLE)  # so that fractions cancel exactly
+                for at, change in ((start, centigpus), (end, -centigpus)):
                     index, into = divmod(at - steps.origin, steps.length)
                     self.change(index, change, change * into)
 
-    def change(self, index: int, gpus: int, moment: int) -> None:
+    def change(self, index: int, centigpus: int, moment: int) -> None:
         """Any number of changes in one step: their sum, and the sum of each times how far into the step it came."""
-        self._changes[index] += gpus
+        self._changes[index] += centigpus
         self._moments[index] += moment
 
-    def totals(self) -> list[int]:
+    def totals(self) -> list[float]:
         """GPU-milliseconds in each step."""
         level, totals = 0, []
         for change, moment in zip(self._changes[:-1], self._moments, strict=False):
             level += change
-            totals.append(level * self._steps.length - moment)
+            totals.append((level * self._steps.length - moment) / WHOLE)
         return totals
 
 
-def gpu_time_by_step(spans: Iterable[Span], since: int, until: int, step: int) -> list[int]:
+def gpu_time_by_step(spans: Iterable[Span], since: int, until: int, step: int) -> list[float]:
     return Series(Steps(since, until, step, since), spans).totals()

@@ -34,16 +34,16 @@ class Headlines(TypedDict):
 class Tally:
     """In GPU-milliseconds and milliseconds."""
 
-    installed: int = 0
-    out_of_service: int = 0
-    held: int = 0
-    useful: int = 0
+    installed: float = 0
+    out_of_service: float = 0
+    held: float = 0
+    useful: float = 0
     preemptions: int = 0
     longest_drain: int = 0
     waits: dict[str, list[Sequence[int]]] = field(default_factory=dict)  # by tag, in sorted runs
 
     @property
-    def available(self) -> int:
+    def available(self) -> float:
         return self.installed - self.out_of_service
 
     def headlines(self, budgets: Collection[Delivery]) -> Headlines:

@@ -68,6 +68,6 @@ def _teams(history: History) -> dict[str, str]:
     offered: Counter[str] = Counter()
     for job in history.jobs:
         if job.funded:
-            offered[team_of[job.budget]] += job.size * job.duration
+            offered[team_of[job.budget]] += round(job.size * job.duration)
     largest = dict(offered.most_common(MAX_TEAMS))
     return {leaf: team for leaf, team in team_of.items() if team in largest}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from heapq import heappop, heappush
 from itertools import count
+from math import ceil
 
 from fairgpu.core.model import Attempt, Change, Event, Node, NodeState, Outcome, Request, Resources
 from fairgpu.core.planner import FairPlanner
@@ -12,6 +13,7 @@ from fairgpu.core.pool import Pool
 from fairgpu.core.scheduler import Planner, Scheduler
 from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob
+from fairgpu.units import to_centigpus
 
 
 class Simulation:
@@ -74,7 +76,8 @@ class Simulation:
         return jobs[len(self.jobs)] if len(self.jobs) < len(jobs) else None
 
     def _submit(self, job: SimJob) -> None:
-        each, grace = Resources(job.gpus), self.scenario.stop_time
+        shares = isinstance(self.scheduler.planners[job.pool], FairPlanner)  # the models give a fraction a whole GPU
+        each, grace = Resources.of(to_centigpus(job.gpus if shares else ceil(job.gpus))), self.scenario.stop_time
         request = Request(job.budget, job.user, job.pool, job.nodes, each, job.min_runtime, job.priority, grace=grace)
         funded = job.min_runtime > 0 and self._claim(job.budget, job.pool) > 0
         self.scheduler.submit(len(self.jobs), request)

@@ -14,7 +14,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.sim.table import Table
-from fairgpu.units import LONGEST, SECOND, count, format_duration, parse_duration
+from fairgpu.units import LONGEST, SECOND, count, format_duration, from_centigpus, parse_duration, to_centigpus
 
 MAX_BYTES = 256 << 20
 MAX_JOBS = 2_000_000
@@ -35,7 +35,7 @@ class SimJob:
     user: str
     pool: str
     nodes: int
-    gpus: int  # per node
+    gpus: float  # per node; an int unless it is a fraction of one
     duration: int
     min_runtime: int
     tag: str = ""
@@ -119,7 +119,7 @@ class _RowReader:
             "budget": remember(self._budget),
             "user": remember(_name),
             "nodes": remember(lambda cell: self._whole(cell, "nodes", 1)),
-            "gpus": remember(lambda cell: self._whole(cell, "gpus", 1)),
+            "gpus": remember(self._gpus),
             "duration": lambda cell: self._duration(cell, "duration"),
             "min_runtime": remember(self._min_runtime),
             "tag": remember(lambda cell: cell and _name(cell)),
@@ -180,6 +180,12 @@ class _RowReader:
             raise BadInput(f"{cell[:40]!r} is not a whole number from {least:,} to {MAX_WHOLE:,}")
         return int(number)
 
+    def _gpus(self, cell: str) -> float:
+        number = self._table.number(cell, self._columns["gpus"])
+        if number is None or not 0 < number < MAX_WHOLE:
+            raise BadInput(f"{cell[:40]!r} is not a whole number from 1 to {MAX_WHOLE:,}, or a fraction such as 0.5")
+        return from_centigpus(to_centigpus(number))
+
     def _duration(self, cell: str, column: str) -> int:
         if len(cell) < 9 and cell.isdecimal():  # nearly every cell, so it skips the slower checks
             return int(cell) * SECOND
@@ -200,7 +206,11 @@ class _RowReader:
             )
         return min_runtime
 
-    def _pool_for(self, pool: str, path: str, nodes: int, gpus: int) -> str:
+    def _pool_for(self, pool: str, path: str, nodes: int, gpus: float) -> str:
+        try:
+            to_centigpus(gpus, nodes)
+        except BadInput as error:
+            raise _BadCell("gpus", str(error)) from None
         for budget in self._budgets.lineage(path):
             if budget.max_gpus is not None and nodes * gpus > budget.max_gpus:
                 limit = f"{budget.path!r} has max_gpus {budget.max_gpus}"

@@ -11,7 +11,7 @@ from fairgpu.core.model import Attempt, Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
-from fairgpu.units import count, format_duration
+from fairgpu.units import count, format_duration, from_centigpus
 
 Past = tuple[Job, list[Attempt]]
 
@@ -123,7 +123,10 @@ def _cause_to_skip(job: Job, nodes: tuple[SimNode, ...], tree: BudgetTree, has_d
     if request.budget not in tree or tree.children(request.budget):
         return "had a budget which has since been removed or divided"
     too_large = any(b.max_gpus is not None and request.size > b.max_gpus for b in tree.lineage(request.budget))
-    if too_large or sum(node.pool == request.pool and node.gpus >= request.each.gpus for node in nodes) < request.nodes:
+    if (
+        too_large
+        or sum(node.pool == request.pool and node.gpus >= request.each.devices for node in nodes) < request.nodes
+    ):
         return "would no longer fit"
     return None
 
@@ -137,7 +140,7 @@ def _sim_job(job: Job, attempts: list[Attempt], worked: int, policy: Policy, zer
         user=request.user,
         pool=request.pool,
         nodes=request.nodes,
-        gpus=request.each.gpus,
+        gpus=from_centigpus(request.each.centigpus),
         duration=worked,
         min_runtime=min(request.min_runtime, policy.max_min_runtime),
         tag=_tag(job, policy),

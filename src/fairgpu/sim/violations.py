@@ -8,7 +8,7 @@ from functools import cache
 from fairgpu.core.model import Outcome
 from fairgpu.figures.history import AttemptRecord, History, JobRecord
 from fairgpu.sim.scenario import Scenario, SimJob
-from fairgpu.units import HOUR, SECOND
+from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
 
 
 def violations(scenario: Scenario, history: History) -> list[str]:
@@ -41,9 +41,9 @@ class _Check:
             changes = [c for job, a in self.on_node[node.name] for c in ((a.start, job.gpus), (a.end, -job.gpus))]
             held = 0
             for at, change in sorted(changes):
-                held += change
-                if held > node.gpus:
-                    yield f"node {node.name} holds {held} GPUs at {_s(at)}"
+                held += round(change * WHOLE)
+                if held > node.gpus * WHOLE:
+                    yield f"node {node.name} holds {from_centigpus(held)} GPUs at {_s(at)}"
 
     def _outages(self) -> Iterator[str]:
         for fault in self.scenario.faults:
@@ -99,14 +99,14 @@ class _Check:
         """Whether its budget had a share, and hours left."""
         since = at - self.scenario.policy.window
         return self.claim(job.budget, job.pool) > 0 and all(
-            self.spending(budget.path, job.pool).between(since, at) < round(budget.max_gpu_hours * HOUR)
+            self.spending(budget.path, job.pool).between(since, at) < round(budget.max_gpu_hours * HOUR) * WHOLE
             for budget in self.scenario.budgets.lineage(job.budget)
             if budget.max_gpu_hours is not None
         )
 
 
 class _Spending:
-    """The funded GPU time of a budget and those below it."""
+    """The funded time of a budget and those below it, in centigpus and milliseconds."""
 
     def __init__(self, history: History, budget: str, pool: str) -> None:
         changes = sorted(
@@ -114,7 +114,7 @@ class _Spending:
             for job in history.jobs
             if job.pool == pool and f"{job.budget}/".startswith(f"{budget}/")
             for attempt in job.attempts
-            for change in ((attempt.start, job.size), (attempt.funded_to, -job.size))
+            for change in ((attempt.start, round(job.size * WHOLE)), (attempt.funded_to, -round(job.size * WHOLE)))
         )
         self._steps = [(0, 0, 0)]  # a time, the GPU time until then, and the GPUs held from then
         for at, change in changes:

@@ -84,7 +84,7 @@ def _play(scenario: Scenario, tree: BudgetTree, on_progress: Callable[[float], N
 
 def _outcomes(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
     """Each budget's lot, with those below it. A budget that the tree lacks has nothing."""
-    held: Counter[str] = Counter()
+    held: defaultdict[str, float] = defaultdict(float)
     waits: defaultdict[str, list[int]] = defaultdict(list)
     for job in history.jobs:
         time = job.size * sum(history.measured(attempt.start, attempt.end) for attempt in job.attempts)

@@ -31,13 +31,15 @@ from fairgpu.core.model import NodeState, Outcome
 from fairgpu.store.budget_log import changes
 from fairgpu.store.records import read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
+from fairgpu.units import WHOLE
 
-Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in GPUs, moment
-Use = tuple[int, str, int, int, int]  # period, budget; GPU time held, funded, running
+Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in centigpus, moment
+Use = tuple[int, str, float, float, float]  # period, budget; GPU time held, funded, running
 WaitRun = tuple[int, str, Sequence[int]]  # hour, class of job, sorted waits
 Notices = tuple[int, str, str, int, int]  # period, cause, class of job; how many, and how many broke a contract
 Time = ColumnElement[int] | int
-_SIZE = jobs.c.nodes * jobs.c.gpus
+_EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
+_SIZE = jobs.c.nodes * _EACH  # in centigpus, so that the database adds up whole numbers
 _PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
 _BROKE_CONTRACT = (
     _PREEMPTED
@@ -124,7 +126,7 @@ class Past:
             ranks = func.json_each(cast(attempts.c.slots, JSON)).table_valued("key")
         ended = self._end(attempts.c.ended)
         query = (
-            select(out.c.id, attempts.c.started, ended.label("ended"), jobs.c.gpus)
+            select(out.c.id, attempts.c.started, ended.label("ended"), _EACH.label("centigpus"))
             .select_from(attempts.join(ranks, true()).join(out, out.c.name == ranks.c.key).join(jobs))
             .where(attempts.c.started < out.c.ends, ended > out.c.at, ended > self.since)
         )
@@ -149,8 +151,8 @@ class Past:
         ends = hours.of(end), -size, -size * into_last
         for (hour, *sums), which in (starts, true()), (ends, runs_on):
             edges = self._chosen(select(hour, wanted.pool, wanted.budget, *sums).where(within, which), wanted)
-            for index, pool, budget, gpus, moment in self._grouped(edges, keys=3):
-                yield pool, budget, index, int(gpus), int(moment)
+            for index, pool, budget, centigpus, moment in self._grouped(edges, keys=3):
+                yield pool, budget, index, int(centigpus), int(moment)
 
     def use(self, periods: Cuts) -> Iterator[Use]:
         """Each attempt is cut off where its first period ends. The few that run on are then followed further."""
@@ -184,7 +186,7 @@ class Past:
             times = piece.closes - piece.opens, funded_to - piece.opens, _latest(runs_to - runs_from, 0)
             query = select(periods.of(piece.opens), piece.budget, *(piece.size * time for time in times))
             for period, budget, held, funded, running in self._grouped(query, keys=2):
-                yield period, budget, int(held), int(funded), int(running)
+                yield period, budget, int(held) / WHOLE, int(funded) / WHOLE, int(running) / WHOLE
 
     def waits(self, hours: Cuts) -> Iterator[WaitRun]:
         """By the hour of submission and the class of job. A job that has not started has waited until its end.

@@ -175,7 +175,7 @@ def job_progress(job: Job) -> Columns:
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     """Without `nodes` the reservation is left out."""
-    each = Resources(row.gpus, row.millicpus, row.memory)
+    each = Resources(row.gpus, row.millicpus, row.memory, row.fraction)
     request = Request(
         row.budget, row.owner, row.pool, row.nodes, each, row.min_runtime,
         row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()),

@@ -103,6 +103,7 @@ jobs = Table(
     Column("held", Boolean, nullable=False, server_default=false()),
     Column("gated", Boolean, nullable=False, server_default=false()),
     Column("delay", BigInteger, nullable=False, server_default="0"),
+    Column("fraction", Integer, nullable=False, server_default="0"),  # hundredths of one GPU, if `gpus` is 0
     Column("wanted_since", BigInteger),  # it is funded demand from then to `ended`
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),

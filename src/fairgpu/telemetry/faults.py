@@ -48,7 +48,7 @@ class Leftovers:
         seen = {(r.node, r.gpu): r for r in readings if "memory_used" in r.signals}
         self._gpus = {key: memory for key, memory in self._gpus.items() if key[0] in holders.nodes}
         for key, reading in seen.items():
-            self._gpus[key] = self._next(self._gpus.get(key, _Memory()), reading, holders.of(reading) is not None)
+            self._gpus[key] = self._next(self._gpus.get(key, _Memory()), reading, bool(holders.of(reading)))
 
     def _next(self, memory: _Memory, reading: Reading, held: bool) -> _Memory:
         used = reading.signals["memory_used"]

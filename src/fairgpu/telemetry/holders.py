@@ -23,18 +23,19 @@ class Holders:
         """`nodes` has the UUIDs of each node's GPUs."""
         self.nodes = nodes
         self._by_pod = pod_of is not None
-        self._ranks: dict[tuple[str, object], Rank] = {}
+        self._ranks: dict[tuple[str, object], list[Rank]] = {}
         for rank in ranks:
             for key in [pod_of(rank.attempt, rank.number)] if pod_of else rank.slots:
-                self._ranks[rank.node, key] = rank
+                self._ranks.setdefault((rank.node, key), []).append(rank)
 
-    def of(self, reading: Reading) -> Rank | None:
-        return self._ranks.get((reading.node, reading.pod if self._by_pod else self._slot(reading)))
+    def of(self, reading: Reading) -> list[Rank]:
+        """Several, if they share the GPU."""
+        return self._ranks.get((reading.node, reading.pod if self._by_pod else self._slot(reading)), [])
 
     def slots(self, reading: Reading) -> tuple[int, ...] | None:
         """The slots that a GPU may stand for: none named if it could be any, and None if it is not ours."""
         if self._by_pod:
-            return rank.slots if (rank := self.of(reading)) else ()
+            return ranks[0].slots if (ranks := self.of(reading)) else ()
         return None if (slot := self._slot(reading)) is None else (slot,)
 
     def _slot(self, reading: Reading) -> int | None:
@@ -50,7 +51,7 @@ class Holders:
         """Each attempt's readings, and no more of them than it has GPUs."""
         by_rank: dict[Rank, list[Reading]] = {}
         for reading in readings:
-            if rank := self.of(reading):
+            for rank in self.of(reading):
                 by_rank.setdefault(rank, []).append(reading)
         found: dict[AttemptId, list[Reading]] = {}
         for rank, theirs in by_rank.items():

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from fairgpu import wire
 from fairgpu.charts.svg import element
-from fairgpu.units import count
+from fairgpu.units import WHOLE, count
 from fairgpu.web.snapshot import Holder, Snapshot
 
 _HOLDS = {"protected": "funded and protected", "unprotected": "funded, no longer protected", "spare": "spare work"}
@@ -25,10 +25,16 @@ class Tile(NamedTuple):
 def tiles(snapshot: Snapshot) -> list[Tile]:
     """By pool, then by name as people count: gpu-2 comes before gpu-10."""
     cells: defaultdict[str, dict[int, Markup]] = defaultdict(dict)
+    shared: defaultdict[tuple[str, int], list[Holder]] = defaultdict(list)
     for holder in snapshot.holders:
         cell = _held(holder, snapshot)
         for name, devices in holder.slots.items():
-            cells[name] |= dict.fromkeys(devices, cell)
+            if holder.record.job.request.each.fraction:
+                shared[name, devices[0]].append(holder)
+            else:
+                cells[name] |= dict.fromkeys(devices, cell)
+    for (name, device), sharers in shared.items():
+        cells[name][device] = _shared(sharers, snapshot)
     nodes = sorted(snapshot.nodes, key=lambda n: (n["pool"], re.sub(r"\d+", lambda d: d[0].zfill(20), n["name"])))
     return [Tile(node, node["name"].partition(".")[0], _row(node, cells[node["name"]])) for node in nodes]
 
@@ -45,6 +51,19 @@ def _held(holder: Holder, snapshot: Snapshot) -> Markup:
         f"{count(request.size, 'GPU')}, {_HOLDS[holder.hold]}",
         tabindex=-1,
     )
+
+
+def _shared(sharers: list[Holder], snapshot: Snapshot) -> Markup:
+    """Side by side, each about as wide as its fraction."""
+    slices = (
+        element("div", _held(holder, snapshot), class_=f"tenths-{_tenths(holder)}")
+        for holder in sorted(sharers, key=lambda holder: holder.record.job.id)
+    )
+    return element("div", *slices, class_="gpu shared-gpu")
+
+
+def _tenths(holder: Holder) -> int:
+    return min(max((holder.record.job.request.centigpus + 5) * 10 // WHOLE, 1), 9)
 
 
 def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:

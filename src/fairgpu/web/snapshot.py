@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from fastapi import Request
 
@@ -16,11 +16,12 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
 from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
+from fairgpu.units import from_centigpus
 from fairgpu.web.shared import shared
 
 COLOURS = 7
 Hold = Literal["protected", "unprotected", "spare"]
-_budget_and_size = attrgetter("job.request.budget", "job.request.size")
+_budget_and_size = attrgetter("job.request.budget", "job.request.centigpus")
 
 
 class Holder(NamedTuple):
@@ -35,8 +36,8 @@ class Team(NamedTuple):
     path: str
     paint: str
     claim: float
-    held: Counter[Hold]
-    queued: int
+    held: dict[Hold, float]
+    queued: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,13 @@ class Snapshot:
         for (budget, size), jobs in Counter(map(_budget_and_size, self.queued)).items():
             queued[budget.partition("/")[0]] += size * jobs
         return {
-            path: Team(path, paints.get(path, "others"), claims.get(path, 0), held.get(path, Counter()), queued[path])
+            path: Team(
+                path,
+                paints.get(path, "others"),
+                claims.get(path, 0),
+                {hold: from_centigpus(held.get(path, Counter())[hold]) for hold in get_args(Hold)},
+                from_centigpus(queued[path]),
+            )
             for path in (*largest, *held)
         }
 

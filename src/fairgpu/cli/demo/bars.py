@@ -20,7 +20,7 @@ class Row(NamedTuple):
     budget: str
     claim: float
     fraction: float  # of all funded GPU time in the window
-    gpus: int
+    gpus: float
 
 
 def received(budgets: list[Budget]) -> list[Row]:

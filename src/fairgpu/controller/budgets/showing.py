@@ -9,7 +9,7 @@ from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import Budget
 from fairgpu.core.pool import Pool
 from fairgpu.store.budgeting import Grant, ShareRequest, Version
-from fairgpu.units import HOUR, SECOND
+from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
 
 
 def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
@@ -21,9 +21,9 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
     for job in scheduler.jobs.values():
         for budget in tree.lineage(job.request.budget):
             if job.attempt:
-                holding[job.request.pool, budget.path, job.attempt.funded] += job.request.size
+                holding[job.request.pool, budget.path, job.attempt.funded] += job.request.centigpus
             elif not job.gated:
-                queued[job.request.pool, budget.path] += job.request.size
+                queued[job.request.pool, budget.path] += job.request.centigpus
 
     def usage(budget: Budget, pool: Pool) -> wire.Usage:
         account, claim = pool.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
@@ -31,11 +31,11 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
             pool=pool.name,
             share=budget.share_in(pool.name),
             claim=claim,
-            gpus=holding[pool.name, budget.path, True],
-            spare_gpus=holding[pool.name, budget.path, False],
-            queued_gpus=queued[pool.name, budget.path],
-            used_gpu_hours=account.used.total(scheduler.now) / HOUR,
-            wanted_gpu_hours=account.wanted.total(scheduler.now) / HOUR,
+            gpus=from_centigpus(holding[pool.name, budget.path, True]),
+            spare_gpus=from_centigpus(holding[pool.name, budget.path, False]),
+            queued_gpus=from_centigpus(queued[pool.name, budget.path]),
+            used_gpu_hours=account.used.total(scheduler.now) / (WHOLE * HOUR),
+            wanted_gpu_hours=account.wanted.total(scheduler.now) / (WHOLE * HOUR),
             claim_gpu_hours=claim * pool.capacity.total(scheduler.now) / HOUR,
         )
 

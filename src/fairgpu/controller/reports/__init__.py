@@ -118,8 +118,8 @@ class _Books:
     def _enter_claims(self, capacity: Capacity, changes: list[Demand]) -> None:
         hours, steps = self._hours, self._steps
         demand: defaultdict[tuple[str, str], Series] = defaultdict(lambda: Series(hours))
-        for pool, budget, hour, gpus, moment in _politely(changes, every=200):
-            demand[pool, budget].change(hour, gpus, moment)
+        for pool, budget, hour, centigpus, moment in _politely(changes, every=200):
+            demand[pool, budget].change(hour, centigpus, moment)
         parts = [slice(hours.index(a), hours.index(b - 1) + 1) for a, b in map(steps.bounds, range(len(steps)))]
         for pool in list(capacity.installed):
             for path, claim in _politely(capacity.claims(pool, self._reigns, hours)):

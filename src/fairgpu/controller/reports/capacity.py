@@ -7,6 +7,7 @@ from fairgpu.core.model import NodeState
 from fairgpu.figures.history import Span
 from fairgpu.figures.series import Series, Steps
 from fairgpu.store.history import Past, Reign
+from fairgpu.units import WHOLE
 
 
 class Capacity:
@@ -30,7 +31,9 @@ class Capacity:
             if held.id in outages:
                 span, began = outages[held.id]
                 end = min(span.end, held.ended)
-                self.out_of_service.append(Span(max(span.start, held.started), end, -min(held.gpus, span.gpus)))
+                self.out_of_service.append(
+                    Span(max(span.start, held.started), end, -min(held.centigpus / WHOLE, span.gpus))
+                )
                 if began is not None:
                     self.drains.append((began, end))
 

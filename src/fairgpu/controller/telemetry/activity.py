@@ -35,13 +35,22 @@ def add_readings(lab: Lab, settings: Telemetry, readings: Mapping[AttemptId, lis
             continue
         theirs = readings.get(AttemptId(attempt.job.id, attempt.number), [])
         time = min(span, now - attempt.running_since)
-        if sums := added(_sums(reading, time) for reading in theirs):
+        if theirs and _has_company(lab, attempt):
+            # The signals are the whole GPU's, so they are nobody's. But if it is idle, then so is each sharer.
+            _activity(record, attempt)
+        elif sums := added(_sums(reading, time * min(attempt.size, 1)) for reading in theirs):
             _activity(record, attempt).add(sums)
         if attempt.number in record.activity:
             idle.review(lab, settings, record, attempt, [reading.idle for reading in theirs], time)
 
 
-def _sums(reading: Reading, time: int) -> Sums:
+def _has_company(lab: Lab, attempt: Attempt) -> bool:
+    name = next(iter(attempt.slots))
+    others = lab.scheduler.nodes[name].attempts if attempt.job.request.each.fraction else ()
+    return any(other is not attempt and other.slots == attempt.slots for other in others)
+
+
+def _sums(reading: Reading, time: float) -> Sums:
     values = reading.signals | ({} if reading.idle is None else {IDLE: float(reading.idle)})
     return {measure: Sum(value * time, time) for measure, value in values.items()}
 
@@ -62,7 +71,7 @@ def add_progress(lab: Lab, reports: Mapping[AttemptId, Counters]) -> None:
             lab.save_activity(record, attempt)
 
 
-def _gpu_time(attempts: list[Attempt], now: int) -> int:
+def _gpu_time(attempts: list[Attempt], now: int) -> float:
     return sum(attempt.size * ((now if attempt.end is None else attempt.end) - attempt.start) for attempt in attempts)
 
 

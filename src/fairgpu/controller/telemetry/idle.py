@@ -1,5 +1,7 @@
 """Idle holders: attempts all of whose GPUs are known to have done nothing for a while."""
 
+from math import ceil
+
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt
 from fairgpu.store.activity import IDLE, Activity, Sum
@@ -18,7 +20,7 @@ def review(
     activity, now = record.activity[attempt.number], lab.scheduler.now
     if False in idle or now - activity.idle_seen > FORGET_AFTER * (settings.every + settings.timeout):
         activity.idle_for = 0
-    if known := idle.count(True) == attempt.size > 0:
+    if known := idle.count(True) == ceil(attempt.size) > 0:
         activity.idle_for, activity.idle_seen = activity.idle_for + time, now
     attempt.idle = known and activity.idle_for >= settings.idle_after
     if not attempt.idle or attempt.notice is not None:
@@ -61,4 +63,6 @@ def reason(record: JobRecord) -> str | None:
 
 def _idleness(activity: Activity) -> str:
     wasted = activity.sums.get(IDLE, Sum()).total / HOUR
-    return f"idle for {format_duration(activity.idle_for)} ({amount(wasted)} GPU-hours wasted)"
+    return f"idle for {format_duration(activity.idle_for)}" + (
+        f" ({amount(wasted)} GPU-hours wasted)" if wasted else ""
+    )

@@ -48,6 +48,11 @@ class KubernetesExecutor:
         self._thread = thread
 
     def check(self, needs: Needs) -> None:
+        if needs.gpus % 1:
+            raise BadInput(
+                f"a job cannot have {needs.gpus:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
+                "ones. Ask for --gpus 1"
+            )
         check_options(needs.image, needs.secrets, self._settings)
         check_files(needs, self._settings)
         check_variables(needs.explicit_env, self._settings)

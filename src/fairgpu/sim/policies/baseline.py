@@ -10,7 +10,7 @@ from fairgpu.core.model import Attempt, Event, Job, Node, NodeState, Request, Re
 from fairgpu.core.placement import Allowed, Placement, find_free, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import can_start
-from fairgpu.units import MINUTE
+from fairgpu.units import MINUTE, WHOLE
 
 REVIEW_EVERY = 5 * MINUTE
 
@@ -89,7 +89,7 @@ class Baseline(ABC):
 
     def over_max_gpus(self, request: Request) -> bool:
         return any(
-            account.all_gpus + request.size > account.budget.max_gpus
+            account.all_centigpus + request.centigpus > account.budget.max_gpus * WHOLE
             for account in self.pool.budget(request.budget).lineage
             if account.budget and account.budget.max_gpus is not None
         )

@@ -18,11 +18,11 @@ class DecayedUsage:
     """GPU time, each moment of which counts half as much after every HALF_LIFE."""
 
     def __init__(self) -> None:
-        self._gpus = 0
+        self._gpus = 0.0
         self._usage = 0.0
         self._since = 0
 
-    def change(self, now: int, gpus: int) -> None:
+    def change(self, now: int, gpus: float) -> None:
         self._usage, self._since = self.at(now), now
         self._gpus += gpus
 

@@ -10,7 +10,7 @@ from fairgpu.core.placement import Allowed, Placement
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
 from fairgpu.sim.policies.fair_shares import fair_shares
-from fairgpu.units import MINUTE
+from fairgpu.units import MINUTE, WHOLE
 
 MIN_SHARE_TIMEOUT = MINUTE
 FAIR_SHARE_TIMEOUT = 5 * MINUTE
@@ -112,9 +112,9 @@ class HadoopPlanner(Baseline):
         for victim in victims:
             if victim.funded:
                 queue = self.pool.budget(victim.job.request.budget)
-                if queue.gpus - lost[queue] <= self._shares[queue]:
+                if (queue.centigpus - lost[queue]) / WHOLE <= self._shares[queue]:
                     immune.add(victim)
-                lost[queue] += victim.size
+                lost[queue] += victim.centigpus
         return immune
 
 
@@ -125,7 +125,7 @@ def _preempt_after(queue: Account) -> int:
 
 def _standing(account: Account) -> float:
     """Lower goes first: those below their minimum share, by how far; then the rest, by use over weight."""
-    minimum = min(account.min_gpus, account.wanted.level)
+    minimum = min(account.min_gpus, account.wanted.level / WHOLE)
     return account.gpus / minimum - 1 if account.gpus < minimum else account.gpus / account.share
 
 

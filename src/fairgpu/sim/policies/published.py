@@ -7,6 +7,7 @@ from fairgpu.core.accounts import Account
 from fairgpu.core.model import Job
 from fairgpu.core.placement import Placement
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
+from fairgpu.units import WHOLE
 
 
 class PublishedPlanner(Baseline):
@@ -20,7 +21,7 @@ class PublishedPlanner(Baseline):
         # Each user may displace less than the one before, so a shape that failed once would fail again.
         misfits: set[Shape] = set()
         for user, outranked in self._ranked(pool.funded, []):
-            within_reach = pool.idle_gpus + sum(account.yielding_gpus for account in (pool.spare, *outranked))
+            within_reach = pool.idle_gpus + sum(a.yielding_centigpus for a in (pool.spare, *outranked)) // WHOLE
             if not within_reach:
                 return
             for job in in_turn(user.lines.values()):

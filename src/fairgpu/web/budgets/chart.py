@@ -38,7 +38,7 @@ def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | N
         return None
     teams = _teams(tree, branch)
     depth = teams[0].count("/") + 1
-    rows: dict[str, list[list[int]]] = {team: [] for team in teams}
+    rows: dict[str, list[list[float]]] = {team: [] for team in teams}
     for path in charged:
         rows.setdefault("/".join(path.split("/")[:depth]), []).append(reading.funded[path])
     largest = sorted(teams, key=lambda team: -sum(map(sum, rows[team])))[:MAX_TEAMS]

@@ -25,9 +25,9 @@ class Reading:
     figures: dict[str, wire.BudgetFigures]
     steps: Steps
     # GPU-milliseconds in each step:
-    funded: dict[str, list[int]]  # by the budget that was charged
-    spare: dict[str, list[int]]
-    installed: list[int]
+    funded: dict[str, list[float]]  # by the budget that was charged
+    spare: dict[str, list[float]]
+    installed: list[float]
 
 
 async def current(request: Request, period: int, pool: str | None) -> Reading:
@@ -51,8 +51,8 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
         since = min(max(now - period, beginning(db) or now), now - 1)
         steps = Steps.aligned(since, now, -((since - now) // STEPS), 0)
         past = Past(db, since, now, pool, None, policy.debug_runtime)
-        funded: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(steps))
-        spare: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(steps))
+        funded: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
+        spare: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
         for index, budget, held, paid, _ in past.use(Cuts(steps.origin, steps.length)):
             funded[budget][index] += paid
             spare[budget][index] += held - paid
