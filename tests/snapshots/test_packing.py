@@ -146,6 +146,18 @@ def test_an_oversized_folder_is_refused_unread_and_the_culprits_are_named(tmp_pa
         pack.pack(str(tmp_path))
 
 
+def test_a_program_that_would_be_missing_is_refused(tmp_path):
+    write(tmp_path, {"up": "", "code/.gitignore": ".venv", "code/.venv/python": "", "code/bin/run": ""})
+    (tmp_path / "code/tools").symlink_to(".venv")
+    folder = str(tmp_path / "code")
+    packed = pack.pack(folder)
+    for program in ("./bin/run", "tools/python", "python", f"{folder}/.venv/python"):
+        pack.check_program(packed, folder, program)
+    for program in (".venv/python", "../up"):
+        with pytest.raises(BadInput, match="absolute path"):
+            pack.check_program(packed, folder, program)
+
+
 def file(name):
     return header(Entry(name, FILE))
 

@@ -139,7 +139,8 @@ class Client(Budgets, Previews):
         if snapshot:
             from fairgpu.client.snapshots import upload
 
-            body["snapshot"] = upload(self._transport, folder, RESUBMIT_FOR, dry_run)
+            program = os.fspath(command[0]) if command and script is None else ""
+            body["snapshot"] = upload(self._transport, folder, program, RESUBMIT_FOR, dry_run)
         key = {"Idempotency-Key": os.urandom(16).hex()}
         post = partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)
         try:

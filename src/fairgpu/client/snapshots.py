@@ -6,13 +6,14 @@ from functools import partial
 from fairgpu.client.address import Local
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.errors import NotFound
-from fairgpu.snapshots.pack import pack
+from fairgpu.snapshots.pack import check_program, pack
 
 
-def upload(transport: Transport, folder: str, patience: float, dry_run: bool) -> str:
+def upload(transport: Transport, folder: str, program: str, patience: float, dry_run: bool) -> str:
     """Returns the digest."""
     address = transport.address
     packed = pack(folder, leave_out=address.home if isinstance(address, Local) else None)
+    check_program(packed, folder, program)
     path = f"/snapshots/{packed.digest}"
     if dry_run:
         return packed.digest

@@ -2,7 +2,7 @@
 
 # ruff: noqa: PTH
 
-# ruff: noqa: PTH112, PTH115, PTH117, PTH118, PTH120, PTH123
+# ruff: noqa: PTH110, PTH112, PTH114, PTH115, PTH117, PTH118, PTH120, PTH123
 
 import gzip
 import hashlib
@@ -24,6 +24,7 @@ TRIES = 5
 class Packed(NamedTuple):
     digest: str
     tar: bytes
+    names: Container[bytes]
 
     def compressed(self) -> bytes:
         return gzip.compress(self.tar, compresslevel=1, mtime=0)
@@ -34,13 +35,30 @@ def pack(folder: str, leave_out: str | None = None) -> Packed:
     if not os.path.isdir(folder):
         raise BadInput(f"{quote(root)} is not a folder, so it has no snapshot: name the one with the job's code")
     try:
-        tar = _tar(root, list_folder(root, os.fsencode(os.path.realpath(leave_out)) if leave_out else None))
+        names = list_folder(root, os.fsencode(os.path.realpath(leave_out)) if leave_out else None)
+        tar = _tar(root, names)
     except OSError as error:
         raise BadInput(
             f"cannot read {quote(os.fsencode(error.filename or root))} for the snapshot ({error.strerror}): "
             "make it readable, or list it in .gitignore"
         ) from None
-    return Packed(hashlib.sha256(tar).hexdigest(), tar)
+    return Packed(hashlib.sha256(tar).hexdigest(), tar, names)
+
+
+def check_program(packed: Packed, folder: str, program: str) -> None:
+    """Or a job such as `.venv/bin/python train.py` would wait its turn only to fail."""
+    if "/" not in program or os.path.isabs(program) or not os.path.exists(os.path.join(folder, program)):
+        return
+    name = ""
+    for part in os.path.normpath(program).split("/"):
+        name = os.path.join(name, part)
+        if os.fsencode(name) not in packed.names:
+            raise BadInput(
+                f"{program[:200]!r} would not be in the snapshot, since it is ignored or outside this folder: "
+                "give its absolute path"
+            )
+        if os.path.islink(os.path.join(folder, name)):
+            return
 
 
 def _tar(root: bytes, names: list[bytes]) -> bytes:
