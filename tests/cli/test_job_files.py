@@ -222,9 +222,12 @@ def test_however_a_script_was_saved(encoding, newline):
 def test_which_files_are_scripts(capsys):
     Path("plain.sh").write_text("tr -d '\r'\n")
     assert part(read("plain.sh"), ["script", "gpus"]) == {"script": "tr -d '\r'\n", "gpus": None}
+    Path("plain.sh").write_text("#!/bin/sh\n##SBATCH -G2\n")
     Path("plain.sh").chmod(0o755)
     assert "script" in read("plain.sh")
     assert "script" not in read("./plain.sh")  # it may look for files beside $0
+    Path("plain.sh").write_text("#!/bin/sh\n", newline="\r\n")
+    assert read("./plain.sh")["script"] == "#!/bin/sh\n"
     Path("true").write_text("#!/bin/false\n")
     assert "script" not in read("true")
     script("-G2")

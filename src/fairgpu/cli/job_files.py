@@ -8,6 +8,7 @@ Every submission passes through here, so the readers are imported only when ther
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,7 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         if "command" not in given:
             raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
     command = given["command"]
-    if _may_be_script(command[0]):
+    if _is_script(command[0]):
         from fairgpu.cli.script import read_script
 
         read = read_script(command[0], given, client)
@@ -74,16 +75,23 @@ def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
     return lower | upper | {"env": (*lower.get("env", ()), *upper.get("env", ()))}
 
 
-def _may_be_script(word: str) -> bool:
-    if not os.path.isfile(word):
-        return False
+def _is_script(word: str) -> bool:
+    """A file with #SBATCH lines, or a script that would not run as it was typed and saved."""
     start = _start_of(word)
+    if not start:
+        return word.endswith(_SUFFIXES) and os.path.isfile(word)
     if start.startswith(b"\x7fELF"):
         return False
-    if b"#SBATCH" in start.replace(b"\0", b"").upper():  # UTF-16 too
+    lines = start.replace(b"\0", b"").replace(b"\r", b"\n").upper().split(b"\n")  # UTF-16 too
+    if any(line.lstrip(b" \t\xef\xbb\xbf\xff\xfe").startswith(b"#SBATCH") for line in lines):  # or after a BOM
         return True
-    runs_as_it_is = "/" in word and os.access(word, os.X_OK)
-    return not runs_as_it_is and (b"#!" in start[:5] or word.lower().endswith(_SUFFIXES))
+    if not (word.endswith(_SUFFIXES) or b"#!" in start[:5]):
+        return False
+    if "/" in word:
+        return not (os.access(word, os.X_OK) and re.match(rb"#![^\r\n]*\n", start))
+    import shutil
+
+    return shutil.which(word) is None
 
 
 def _miss(script: str) -> None:

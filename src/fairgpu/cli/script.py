@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,12 +21,9 @@ MAX_BYTES = 512 << 10
 
 
 def read_script(word: str, flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
-    """The job options that the file `word` gives. There are none if it is a program to run like any other."""
+    """The job options that the file `word` gives."""
     text = read_text(Path(word), MAX_BYTES, keep_lone_returns=True)
     header = Header(text, word)
-    if not header.is_slurms and shutil.which(word):
-        _tell(word, header.remarks)
-        return {}
     if not text.strip():
         raise BadInput(f"{word} is empty: write the job's commands in it")
     first = text.partition("\n")[0]
