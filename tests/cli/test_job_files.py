@@ -293,9 +293,12 @@ def test_flags_win_over_a_job_file(words):
 def test_the_command_of_a_job_file():
     assert yaml(JOB, "--file", "job.yaml", "ls", "-l")["command"] == ("ls", "-l")
     assert yaml("command: |\n  cd x\n  echo $A\n")["command"] == ("bash", "-c", "cd x\necho $A")
-    script("-G2 -J inner")
-    wanted = dict(gpus=2, name="outer", command=("job.sh", "1"))
-    assert part(yaml("name: outer\ncommand: job.sh 1"), wanted) == wanted
+    for words in ("job.yaml ls", "job.yaml other.yaml", "job.yaml --file other.yaml", "--file other.yaml job.yaml"):
+        with pytest.raises(click.UsageError, match="one job file at a time"):
+            read(*words.split())
+    script("-G2 -J inner -t5")
+    wanted = dict(gpus=2, min_runtime=300, name="outer", command=("job.sh", "1"))
+    assert part(yaml("name: outer\nspare: no\ncommand: job.sh 1"), wanted) == wanted
 
 
 @pytest.mark.parametrize(
@@ -310,6 +313,8 @@ def test_the_command_of_a_job_file():
         ("command: echo 'x", "line 1: the command has a quote"),
         ("command: []", "line 1: 'command' must begin"),
         ("- a\n- b", "line 1: the file must be a mapping"),
+        ("command: x\narray: [1, 5-2]", "line 2: array: the array's range 5-2"),
+        ("command: x\nspare: yes\nmin_runtime: 1h", "spare and min_runtime each"),
         ("gpus: 1", "has no command"),
     ],
 )

@@ -47,12 +47,7 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE and value != ()
     }
     if file is not None:
-        from pathlib import Path
-
-        from fairgpu.cli.yaml_job import read_job
-
-        keys = [each for each in ctx.command.params if isinstance(each, click.Option)]
-        given = _over(given, read_job(Path(file), [each for each in keys if each.name not in ("file", "as_json")]))
+        given = _over(given, _read_job_file(file, ctx.command))
         if "command" not in given:
             raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
     command = given["command"]
@@ -67,6 +62,19 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
     elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
     return options | given
+
+
+def _read_job_file(file: str, command: click.Command) -> dict[str, Any]:
+    from pathlib import Path
+
+    from fairgpu.cli.yaml_job import read_job
+
+    keys = [each for each in command.params if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
+    read = read_job(Path(file), keys)
+    read = {name: value for name, value in read.items() if not (name in _CONTRACT and value is False)}
+    if len(both := [name for name in read if name in _CONTRACT]) > 1:
+        raise BadInput(f"{file}: {' and '.join(both)} each set the minimum runtime: keep only one of them")
+    return read
 
 
 def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:

@@ -48,6 +48,14 @@ def _amount(text: str) -> float:
     raise BadInput(f"{text[:40]!r} is not a plain number of 0 or more, like 2 or 0.5")
 
 
+def array(text: str) -> str:
+    from fairgpu.controller import indices
+
+    indices.parse(text)
+    return text
+
+
+ARRAY = parsed("array", array)
 ID = parsed("id", _id)
 JOB = parsed("id", _job)
 AMOUNT = parsed("n", _amount)

@@ -10,7 +10,7 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.job_files import is_job_file, with_files
-from fairgpu.cli.params import AMOUNT, DURATION, GPUS, SIZE, any_pool, json_option, leaf_budget
+from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
@@ -35,7 +35,7 @@ JOB_OPTIONS = [
     click.option("--requeue/--no-requeue", default=True, help="If preempted, queue again (the default) or end."),
     click.option("--retries", type=int, default=0, metavar="N", help="Run it again up to N times if it fails."),
     click.option("--priority", type=int, default=0, metavar="N", help="Order among your own jobs, higher first."),
-    click.option("--array", metavar="0-9[%N]", help="One task for each index, at most N at once."),
+    click.option("--array", type=ARRAY, metavar="0-9[%N]", help="One task for each index, at most N at once."),
     click.option("--after", multiple=True, metavar="ID", help="Wait for its success; or any:ID, failed:ID, each:ID."),
     click.option("--hold", is_flag=True, help="Wait for `fairgpu release`."),
     click.option("--dry-run", is_flag=True, help="Say what would happen, and submit nothing."),
@@ -67,10 +67,7 @@ class _JobCommand(click.Command):
         if not command and file is None:
             raise click.UsageError("Missing argument: give a command, a script or a job file.", ctx)
         if command and is_job_file(command[0]):
-            if file is not None:
-                raise click.UsageError(f"{file} and {command[0]} are both job files: submit one at a time.", ctx)
-            ctx.params.clear()
-            return self.parse_args(ctx, ["--file", command[0], *_without_dashes(words[: -len(command)]), *command[1:]])
+            return self._parse_around(ctx, words[: -len(command)], command[0], command[1:])
         ours = {flag for parameter in self.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         ours.discard("command")
         before, after = ({word.partition("=")[0] for word in part} for part in (words[: -len(command)], command))
@@ -82,9 +79,17 @@ class _JobCommand(click.Command):
             )
         return rest
 
-
-def _without_dashes(words: list[str]) -> list[str]:
-    return words[:-1] if words[-1:] == ["--"] else words
+    def _parse_around(self, ctx: click.Context, before: list[str], file: str, after: list[str]) -> list[str]:
+        """A job file is no program, so options may follow it too."""
+        ctx.params.clear()
+        rest = super().parse_args(ctx, ["--file", file, *(before[:-1] if before[-1:] == ["--"] else before), *after])
+        if ctx.params["command"] or ctx.params["file"] != file:
+            raise click.UsageError(
+                f"only options may follow {file}. Submit one job file at a time; to run another command with its "
+                f"options, write --file {file} COMMAND.",
+                ctx,
+            )
+        return rest
 
 
 def job_command(function: Callable[..., None]) -> click.Command:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ def _option(option: click.Option, negated: bool, value: Value) -> tuple[str | No
             raise value.expected("true or false")
         return option.name, _TRUTH[value.text().lower()] != negated
     if option.name in ("pool", "array") and isinstance(value.content, list):
-        return option.name, ",".join(item.text() for item in value.content)
+        value = replace(value, content=",".join(item.text() for item in value.content))
     if not option.multiple:
         return option.name, _convert(option, value)
     if option.name == "env" and isinstance(value.content, dict):

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from fairgpu.cli.params import array
 from fairgpu.cli.sbatch import names, values
 from fairgpu.cli.sbatch.directives import Header
 from fairgpu.cli.sbatch.shape import Shape
 from fairgpu.cli.text import duration
-from fairgpu.controller import indices
 from fairgpu.executors.batch import check_output
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Translation:
             "job-name": ("name", partial(values.line_of_text, most=128)),
             "nice": ("priority", values.priority),
             "chdir": ("cwd", partial(values.line_of_text, most=4096)),
-            "array": ("array", _array),
+            "array": ("array", array),
             "hold": ("hold", lambda _: True),
             "test-only": ("dry_run", lambda _: True),
         }
@@ -152,9 +152,4 @@ class Translation:
 
 def _pattern(text: str) -> str:
     check_output(values.line_of_text(text, most=1000))
-    return text
-
-
-def _array(text: str) -> str:
-    indices.parse(text)
     return text
