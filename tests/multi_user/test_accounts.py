@@ -1,12 +1,17 @@
 """Two real Unix accounts on one server: neither can read, signal or spend what is the other's."""
 
 import json
+import os
 import re
 from contextlib import closing
+from ipaddress import ip_network
 
 import pytest
 
+from fairgpu.api import accounts
 from fairgpu.client.address import Remote
+from fairgpu.config.sign_in import Proxy, SignIn
+from fairgpu.errors import BadInput, Forbidden
 from tests.support.machine import HOME
 from tests.support.routes import ROUTES
 from tests.support.waiting import eventually
@@ -25,6 +30,14 @@ def test_a_job_is_its_submitter_and_nothing_more(lab):
     assert lines[1:5] == [["Uid:", *[uid] * 4], ["Gid:", *[uid] * 4], ["CapPrm:", "0" * 16], ["NoNewPrivs:", "1"]]
     assert lines[5:9] == [["0"], ["1"], ["2"], ["0027"]]
     assert ["MINE=1"] in lines and ["SERVER_SECRET=1"] not in lines and lines[-1] == ["1"]
+
+
+def test_a_job_holds_none_of_the_servers_keys(lab):
+    if lab.run("root", "cat /proc/keys").returncode or os.uname().machine != "x86_64":
+        pytest.skip("this needs the kernel's keyrings, and knows their system call only on x86-64")
+    session_keyring = "python3 -c 'import ctypes; print(\"keyring\", ctypes.CDLL(None).syscall(250, 0, -3, 0))'"
+    jobs = [lab.submit(session_keyring, env={"PATH": "/opt/fairgpu/bin:/bin"}) for _ in range(2)]
+    assert len({lab.printed(job, r"keyring (\d+)\n")[1] for job in jobs}) == 2
 
 
 def test_only_the_launcher_is_root(lab):
@@ -62,7 +75,7 @@ def test_secrets_are_in_no_file_or_reply_that_another_user_can_get(lab):
     lab.out("ada", "printf '#!/bin/sh\\n# hunter2\\necho $KEY | tee $FAIRGPU_CHECKPOINT_DIR/key\\n' > job.sh")
     lab.out("ada", f"echo '{IDLE}' >> job.sh")
     running = int(lab.out("ada", "KEY=hunter2 fairgpu submit job.sh"))
-    broken = lab.ada.submit(["train --key hunter2"], name="typo", cwd="/home/ada")["id"]
+    broken = lab.ada.submit(["train --key hunter2"], cwd="/home/ada")["id"]
     queued = lab.submit("echo hunter2", gpus=4, env={"KEY": "hunter2"})
     pid, supervisor = lab.printed(running, PIDS).groups()
     lab.ada.wait(broken)
@@ -150,6 +163,19 @@ def test_jobs_and_tokens_are_for_ordinary_accounts(lab):
     lab.out("root", "echo di:x:61234:61234::/:/bin/sh >> /etc/passwd")
     token = lab.out("root", "fairgpu token create --user di; sed -i /^di:/d /etc/passwd")
     assert "no Unix account" in lab.refusal("bo", f"FAIRGPU_URL={lab.url} FAIRGPU_TOKEN={token} fairgpu queue")
+
+
+def test_a_proxy_on_this_machine_is_not_trusted():
+    with pytest.raises(BadInput, match="any user of this machine"):
+        accounts.check_proxy(SignIn(proxy=Proxy("x-user", (ip_network("127.0.0.1"),))))
+    with pytest.raises(Forbidden, match="any user of this machine"):
+        accounts.must_be_elsewhere("127.0.0.2")
+
+
+def test_ones_own_server_comes_before_the_machines(lab):
+    own = "mkdir -p .local/state/fairgpu; touch .local/state/fairgpu/server.sock"
+    assert f"FAIRGPU_HOME={HOME}" in lab.refusal("cy", f"{own}; fairgpu queue")
+    lab.out("cy", "rm .local/state/fairgpu/server.sock; fairgpu queue")
 
 
 def test_nothing_is_sent_to_a_socket_that_anyone_could_have_planted(lab):

@@ -93,6 +93,11 @@ class Local:
                     f"no server is running in {self.home}.\n"
                     "An administrator can start this machine's with `systemctl start fairgpu`."
                 )
+            if self.home == default_home() and os.path.lexists(f"{SYSTEM_HOME}/{SOCKET}"):
+                return Unreachable(
+                    f"no server is running in {self.home}.\n"
+                    f"Start yours with `fairgpu serve`, or set FAIRGPU_HOME={SYSTEM_HOME} to use this machine's."
+                )
             return Unreachable(
                 f"no server is running in {self.home}.\n"
                 "Start one with `fairgpu serve` (add `--fake-gpus 8` on a machine without GPUs),\n"

@@ -198,4 +198,6 @@ def _signal(text: str) -> str:
 def _name(command: tuple[str, ...]) -> str:
     """`train.py` says more than `python`."""
     script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), command[0])
+    if len(command) == 1:  # perhaps a whole command line in quotes, and everyone sees a job's name
+        script = script.partition(" ")[0]
     return printable(PurePath(script).name[:64]) or "job"

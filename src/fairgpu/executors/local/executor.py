@@ -6,7 +6,6 @@ import queue
 import select
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -19,7 +18,7 @@ from fairgpu.executors.job_files import PRUNED, prune_logs
 from fairgpu.executors.local.attempt import Attempt, tidy
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
-from fairgpu.executors.local.pruning import order_removal
+from fairgpu.executors.local.pruning import await_removal, order_removal
 from fairgpu.executors.local.setup import snapshots_in, work_folder
 from fairgpu.executors.logs import read_log
 
@@ -101,10 +100,7 @@ class LocalExecutor:
                 ordered.set_exception(error)
 
         self._call(order)
-        with os.fdopen(ordered.result(timeout=60), "rb") as news:
-            last_line = b"".join(deque(news, maxlen=1))
-        if last_line != b"done\n":
-            raise OSError(last_line.decode(errors="replace").strip() or "the deletion was killed")
+        await_removal(ordered.result(timeout=60))
 
     def close(self) -> None:
         self._call(self._let_go)

@@ -8,6 +8,7 @@ process, and none is inherited by another user's supervisor.
 It exits with the server. Supervisors outlive both.
 """
 
+import ctypes
 import gc
 import os
 import pwd
@@ -18,6 +19,8 @@ from collections.abc import Callable
 
 NOBODY = 65534
 MAX_FILES = 16
+SYS_KEYCTL = {"x86_64": 250, "aarch64": 219, "ppc64le": 271}.get(os.uname().machine)
+KEYCTL_JOIN_SESSION_KEYRING = 1
 
 
 class NoAccount(Exception):
@@ -48,9 +51,10 @@ def _first_user_uid() -> int:
 def _give_up_root(name: str, server_uid: int) -> None:
     """Take the ids that supervision/owner.py explains. The working folder is `users`, in which only root can write."""
     user = account(name, server_uid)
-    if not os.path.lexists(str(user.pw_uid)):
-        os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
+    os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
     os.chown(str(user.pw_uid), user.pw_uid, user.pw_gid, follow_symlinks=False)
+    if SYS_KEYCTL:  # a new, empty keyring, or every job would hold the keys of whoever started the server
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING, 0)))
     os.initgroups(name, user.pw_gid)
     os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
     os.setresuid(server_uid, user.pw_uid, server_uid)

@@ -2,11 +2,15 @@
 
 import marshal
 import os
+import select
+import time
 from pathlib import Path
 
 from fairgpu.executors.base import Finished
 from fairgpu.executors.job_files import WORK
 from fairgpu.executors.local.launching import Launcher
+
+PATIENCE = 600.0  # its owner can suspend a deletion, and must not hold up everyone else's for ever
 
 
 def order_removal(launcher: Launcher, home: Path, job: Finished) -> int:
@@ -27,3 +31,18 @@ def order_removal(launcher: Launcher, home: Path, job: Finished) -> int:
         for fd in handed:
             os.close(fd)
     return complaints
+
+
+def await_removal(complaints: int) -> None:
+    """Takes over the pipe, and raises OSError unless all was deleted."""
+    deadline, heard, poller = time.monotonic() + PATIENCE, b"", select.poll()
+    with os.fdopen(complaints, "rb", buffering=0) as pipe:
+        poller.register(pipe, select.POLLIN)
+        while True:
+            if (left := deadline - time.monotonic()) <= 0 or not poller.poll(left * 1000):
+                raise OSError("the deletion is taking too long")
+            if not (more := pipe.read(4096)):
+                break
+            heard = (heard + more)[-1000:]
+    if (last_line := heard.decode(errors="replace").strip().rpartition("\n")[2]) != "done":
+        raise OSError(last_line or "the deletion was killed")
