@@ -23,7 +23,8 @@ def routes_of(router):
 
 
 web.install(app := create_app(MagicMock(), False, SignIn(), None))
-DECLARED = {f"{method} {route.path_format}": route for route in routes_of(app) for method in route.methods - {"HEAD"}}
+OF_HTTP = [route for route in routes_of(app) if hasattr(route, "methods")]  # tests/shell has the WebSockets
+DECLARED = {f"{method} {route.path_format}": route for route in OF_HTTP for method in route.methods - {"HEAD"}}
 
 
 @pytest.fixture(scope="module")

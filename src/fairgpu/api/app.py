@@ -19,6 +19,7 @@ from fairgpu.api import (
     metrics,
     preview_routes,
     probes,
+    reach_routes,
     report_routes,
     sign_in,
     snapshot_routes,
@@ -68,6 +69,7 @@ def create_app(
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
     app.include_router(sign_in.router)
     app.include_router(job_routes.router)
+    app.include_router(reach_routes.router)
     app.include_router(snapshot_routes.router)
     app.include_router(admin_routes.router)
     app.include_router(budget_routes.router)

@@ -8,7 +8,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from fairgpu.api.port import Port
-from fairgpu.api.protocol import Protocol
+from fairgpu.api.protocol import Protocol, WebSocketProtocol
 
 
 class HttpServer(uvicorn.Server):
@@ -20,7 +20,9 @@ class HttpServer(uvicorn.Server):
             uvicorn.Config(
                 app,
                 http=Protocol,
-                ws="none",
+                ws=WebSocketProtocol,
+                ws_max_size=1 << 20,
+                ws_per_message_deflate=False,
                 loop="asyncio",
                 log_config=None,
                 access_log=False,

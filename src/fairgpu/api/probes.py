@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fastapi import APIRouter, FastAPI, Response
+from fastapi import APIRouter, FastAPI, Response, WebSocket
 
 from fairgpu.api.bridge import reply
 from fairgpu.api.metrics import standby_metrics
@@ -32,6 +32,9 @@ def standby_app() -> FastAPI:
     def refuse() -> None:
         raise Unavailable
 
+    async def refuse_socket(_: WebSocket) -> None:
+        raise Unavailable
+
     async def explain(*_: object) -> Response:
         message = "this server is a standby, not the leader. Use the leader's address, or try again after a takeover"
         return reply({"error": message}, 503, RETRY)
@@ -39,4 +42,5 @@ def standby_app() -> FastAPI:
     app = FastAPI(openapi_url=None, exception_handlers={Unavailable: explain, 404: explain})
     app.include_router(probes(refuse))
     app.add_api_route("/metrics", standby_metrics)
+    app.add_api_websocket_route("/{path:path}", refuse_socket)
     return app

@@ -5,9 +5,24 @@ import socket
 import struct
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 UNIX_PEER = "uid"  # no TCP peer has this for its address
 MAX_HEAD = 1 << 20
+
+
+def _unix_peer(transport: asyncio.BaseTransport) -> tuple[str, int] | None:
+    connection = transport.get_extra_info("socket")
+    if connection.family != socket.AF_UNIX:
+        return None
+    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return UNIX_PEER, uid
+
+
+class WebSocketProtocol(WebSocketsSansIOProtocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.client = _unix_peer(transport) or self.client
 
 
 class Protocol(HttpToolsProtocol):
@@ -15,10 +30,7 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        connection = transport.get_extra_info("socket")
-        if connection.family == socket.AF_UNIX:
-            _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-            self.client = (UNIX_PEER, uid)
+        self.client = _unix_peer(transport) or self.client
 
     def on_message_begin(self) -> None:
         self._head = 0

@@ -14,7 +14,23 @@ from fairgpu.errors import did_you_mean
 
 # Command NAME is the object NAME in the module fairgpu.cli.NAME, with a "_" after a Python keyword.
 SECTIONS = {
-    "Jobs": ["run", "submit", "queue", "show", "logs", "wait", "cancel", "hold", "release", "update", "why", "open"],
+    "Jobs": [
+        "run",
+        "submit",
+        "shell",
+        "attach",
+        "forward",
+        "queue",
+        "show",
+        "logs",
+        "wait",
+        "cancel",
+        "hold",
+        "release",
+        "update",
+        "why",
+        "open",
+    ],
     "Administration": ["serve", "doctor", "budget", "report", "node", "token", "db", "export"],
     "Without a server": ["demo", "simulate", "import", "generate"],
 }

@@ -92,7 +92,7 @@ class Transport:
             if not response.will_close:
                 idle.append(connection)
             if response.status >= 300:
-                raise self._refusal(response.status, data)
+                raise self.refusal(response.status, data)
             return response, data
 
     def _connect(self, again: bool) -> HTTPConnection:
@@ -116,7 +116,7 @@ class Transport:
             f"the server at {self.address.name} did not answer ({error}). See its log, and try again.{hint}"
         )
 
-    def _refusal(self, status: int, data: bytes) -> FairgpuError:
+    def refusal(self, status: int, data: bytes) -> FairgpuError:
         with suppress(ValueError, RecursionError, LookupError, TypeError):
             if isinstance(message := json.loads(data)["error"], str):
                 return _ERRORS.get(status, FairgpuError)(message)

@@ -7,7 +7,10 @@ every call is safe to repeat. An executor that cannot tell what became of an att
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from fairgpu.executors.reach import Reach
 
 from fairgpu.snapshots.store import SnapshotStore
 
@@ -156,6 +159,10 @@ class Finished(NamedTuple):
 class Executor(Protocol):
     snapshots: SnapshotStore  # where it, and a standby's executor, finds `Launch.snapshot`
     inherits_env: bool  # if not, a job gets only the variables that were asked for, and no others are stored
+
+    @property
+    def reach(self) -> "Reach":
+        """The way to the terminals and ports of running attempts."""
 
     def open(self, report: Callable[[Observation], None]) -> None:
         """Report the nodes, or else `Paused`, before returning, and from then on whatever happens, from any thread."""

@@ -25,3 +25,15 @@ def read_log(folder: Path, offset: int, limit: int) -> LogChunk:
     if later := [start for start in starts if start > offset]:
         return LogChunk(b"\n[fairgpu: %d bytes of output were dropped here]\n" % (later[0] - offset), later[0])
     return LogChunk(b"", offset)
+
+
+def read_tail(folder: Path, offset: int, limit: int) -> tuple[int, bytes]:
+    """At most `limit` bytes from the end, but none before `offset`; and where they begin."""
+    end = 0
+    for path in folder.glob("log.*"):
+        with suppress(FileNotFoundError):
+            end = max(end, int(path.suffix[1:]) + path.stat().st_size)
+    position, data = max(offset, end - limit), b""
+    while position < end and (chunk := read_log(folder, position, limit)).data:
+        position, data = chunk.next_offset, data + chunk.data
+    return max(position - len(data), 0), data

@@ -14,8 +14,10 @@ from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables, keeps_checkpoints
+from fairgpu.executors.kubernetes.reach import PodReach
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
+from fairgpu.executors.reach import check_terminal
 from fairgpu.snapshots.store import SnapshotStore
 
 
@@ -27,6 +29,7 @@ class KubernetesExecutor:
         self._installation = installation
         self._settings = settings
         self._logs = logs
+        self.reach = PodReach(endpoint, installation, settings, logs)
         self.snapshots = SnapshotStore(logs.snapshots)
         self._guard = threading.Lock()  # keeps a call from reaching a loop that was closed
         self._thread: threading.Thread | None = None
@@ -53,6 +56,7 @@ class KubernetesExecutor:
                 f"a job cannot have {needs.gpus:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
                 "ones. Ask for --gpus 1"
             )
+        check_terminal(needs)
         check_options(needs.image, needs.secrets, self._settings)
         check_files(needs, self._settings)
         check_variables(needs.explicit_env, self._settings)

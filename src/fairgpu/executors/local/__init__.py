@@ -7,6 +7,8 @@ attempt.py      what that thread does about one attempt
 spawn.py        writes a supervisor's orders
 launching.py    hands them to the launcher
 launcher.py     the process that forks each supervisor, and the only one that may run as root
+terminal.py     gives a job a terminal, and relays it
+reach.py        connects to that relay, and to the ports that listeners.py finds to be the job's own
 supervision/    the supervisor's code
 """
 

@@ -19,8 +19,10 @@ from fairgpu.executors.local.attempt import Attempt, tidy
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.pruning import await_removal, order_removal
+from fairgpu.executors.local.reach import LocalReach, on_terminal
 from fairgpu.executors.local.setup import snapshots_in, work_folder
 from fairgpu.executors.logs import read_log
+from fairgpu.executors.reach import check_terminal
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class LocalExecutor:
         self._launcher = launcher or Launcher()
         self._home = home.resolve()
         self._node = node
+        self.reach = LocalReach(self._folder)
         self.snapshots = snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -52,6 +55,7 @@ class LocalExecutor:
         self._thread.start()
 
     def check(self, needs: Needs) -> None:
+        check_terminal(needs)
         check_output(needs.output)
         if needs.image is not None:
             raise BadInput("this server runs jobs as plain processes, not in containers: leave out --image")
@@ -149,6 +153,7 @@ class LocalExecutor:
 
     def _want(self, launch: Launch, stop_reason: str | None) -> None:
         if launch.id not in self._attempts:
+            launch = on_terminal(launch, self._folder(launch.id))
             self._attempts[launch.id] = Attempt(
                 launch, self._folder(launch.id), self._home, self._launcher, self._report
             )

@@ -1,0 +1,103 @@
+"""The two WebSockets into a job: /v1/jobs/{id}/terminal and /v1/jobs/{id}/ports/{port}. docs/shell.md has the protocol.
+
+Both are for the job's owner alone, since they act with the owner's files and secrets.
+"""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, WebSocket, WebSocketDisconnect
+from fastapi.security import HTTPBearer
+
+from fairgpu import wire
+from fairgpu.api.attachment import Attachment
+from fairgpu.api.bridge import Bridge
+from fairgpu.api.identity import identify
+from fairgpu.controller import job_views
+from fairgpu.controller.lab import Lab
+from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
+from fairgpu.executors.base import AttemptId
+from fairgpu.executors.reach import Connection
+
+RECHECK = 5.0  # seconds for which a revoked token still holds a connection open
+
+router = APIRouter(prefix="/v1/jobs")
+Id = Annotated[int, Path(ge=0, lt=2**63)]
+
+
+@router.websocket("/{id}/terminal")
+async def attach_terminal(
+    client: WebSocket,
+    id: Id,
+    attempt: Annotated[int, Query(ge=1, lt=2**31)] = 1,
+    offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+) -> None:
+    server: Bridge = client.app.state.bridge
+    job = await _own_job(client, id)
+    if not await server.read(lambda lab: _may_have_terminal(lab, id)):
+        raise BadInput(f"job {id} is not a shell, and has no terminal: `fairgpu logs -f {id}` follows its output")
+    await client.accept()
+    attachment = Attachment(client, server, job, attempt, offset)
+    await _until_one_ends(client, id, attachment.show(), attachment.listen(), attachment.watch())
+
+
+@router.websocket("/{id}/ports/{port}")
+async def forward_port(client: WebSocket, id: Id, port: Annotated[int, Path(ge=1, le=65535)]) -> None:
+    job = await _own_job(client, id)
+    if job["ended"]:
+        raise Conflict(f"job {id} has ended ({job['state']})")
+    if job["state"] not in ("running", "stopping"):
+        raise Unavailable(f"job {id} is {job['state']}")
+    reach = client.app.state.bridge.controller.executor.reach
+    async with reach.port(AttemptId(id, len(job["attempts"])), job["user"], port) as connection:
+        await client.accept()
+        await _until_one_ends(client, id, _from_job(connection, client), _to_job(client, connection))
+
+
+def _may_have_terminal(lab: Lab, id: int) -> bool:
+    """Of a job that has ended there is only the log, of which a client that was cut off wants the rest."""
+    return lab.job(id).job.ended is not None or bool(lab.store.context(id).get("terminal"))
+
+
+async def _own_job(client: WebSocket, id: int) -> wire.Job:
+    # Any page can open a WebSocket, with the user's cookie or through a proxy that signs them in. All say their origin.
+    if "origin" in client.headers:
+        raise Forbidden("a browser may not reach into a job: use `fairgpu attach` or `fairgpu forward`")
+    request = Request({**client.scope, "type": "http", "method": "POST"})  # judged as a change, not as a page
+    caller = await identify(request, await HTTPBearer(auto_error=False)(request))
+    server: Bridge = client.app.state.bridge
+    job = await server.read(lambda lab: job_views.view(lab, lab.job(id)))
+    if job["user"] != caller.name:
+        raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it, not even an administrator")
+    return job
+
+
+async def _until_one_ends(client: WebSocket, id: int, *work: Coroutine[Any, Any, None]) -> None:
+    async def stay_allowed() -> None:
+        while True:
+            await asyncio.sleep(RECHECK)
+            await _own_job(client, id)
+
+    tasks = [asyncio.create_task(each) for each in (*work, stay_allowed())]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    with suppress(OSError, WebSocketDisconnect, FairgpuError):  # the client hears the reason when it asks again
+        done.pop().result()
+    with suppress(OSError, WebSocketDisconnect, RuntimeError):  # it may be closed already
+        await client.close()
+
+
+async def _from_job(connection: Connection, client: WebSocket) -> None:
+    while data := await connection.read():
+        await client.send_bytes(data)
+
+
+async def _to_job(client: WebSocket, connection: Connection) -> None:
+    while (message := await client.receive())["type"] == "websocket.receive":
+        await (connection.write(data) if (data := message.get("bytes")) else connection.finish())

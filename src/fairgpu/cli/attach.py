@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from fairgpu.cli import INTERRUPTED, describe, screen
+from fairgpu.cli.params import ID, live_job
+from fairgpu.cli.text import tell
+from fairgpu.client import Client
+from fairgpu.client.transport import Transport
+from fairgpu.errors import BadInput, FairgpuError
+
+if TYPE_CHECKING:
+    from fairgpu.wire import Job
+
+SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
+TOKEN_NAME = "fairgpu shell"
+
+
+@click.command()
+@click.argument("id", type=ID, required=False, shell_complete=live_job)
+def attach(id: int | None) -> None:
+    """Return to a shell.
+
+    It shows the scrollback, and stays through waits, requeues and broken connections. The id may be left out if you
+    have one shell. Ctrl-] d detaches again.
+
+    \b
+    Examples:
+      fairgpu attach
+      fairgpu attach 7
+    """
+    screen.must_be_terminal("attach")
+    client = Client()
+    job = _only_shell(client) if id is None else client.job(id)
+    if job["ended"]:
+        raise FairgpuError(f"job {id} has ended ({job['state']}): `fairgpu logs {id}` shows what it printed")
+    stay(client, job, cancel_if_interrupted=False)
+
+
+def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
+    from fairgpu.cli.session import End, Session
+
+    session = Session(Transport(), job)
+    end, job = session.run(), session.job
+    if end is End.INTERRUPTED and cancel_if_interrupted and not job["attempts"]:
+        client.cancel(job["id"])
+        tell(f"Job {job['id']} was cancelled.", "yellow")
+        revoke_unused_tokens(client)
+    elif end is End.JOB_ENDED:
+        exited = job["state"] == "succeeded" or (job["state"] == "failed" and job["exit_code"])
+        tell(f"Job {job['id']} has ended." if exited else describe.ending(job), None if exited else "red")
+        revoke_unused_tokens(client)
+        click.get_current_context().exit(job["exit_code"] or 0 if exited else 1)
+    else:
+        cost = " and is charged" if job["funded"] and job["gpus"] else ""
+        tell(f"Detached. Job {job['id']} goes on{cost}: `fairgpu attach {job['id']}` returns to it.", "cyan")
+    click.get_current_context().exit(INTERRUPTED if end is End.INTERRUPTED else 0)
+
+
+def revoke_unused_tokens(client: Client) -> None:
+    """Those made for workspaces, once the user has none left."""
+    with suppress(FairgpuError):
+        user = client.info()["user"]
+        tokens = [token for token in client.tokens() if (token["user"], token["name"]) == (user, TOKEN_NAME)]
+        if tokens and all(job["gpus"] for job in _shells(client)):
+            for token in tokens:
+                client.revoke_token(token["id"])
+
+
+def _shells(client: Client) -> list[Job]:
+    own = client.jobs(live=True, user=client.info()["user"], limit=100_000)
+    return [job for job in own if len(job["command"]) == 1 and job["command"][0].rpartition("/")[2] in SHELLS]
+
+
+def _only_shell(client: Client) -> Job:
+    shells = _shells(client)
+    if not shells:
+        raise FairgpuError("you have no shell: start one with `fairgpu shell`")
+    if len(shells) > 1:
+        choices = ", ".join(f"{job['id']} ({job['name']}, {describe.size(job)})" for job in shells[:12])
+        raise BadInput(f"you have several shells, so give an id: {choices}")
+    return shells[0]

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import errno
+import signal
+import socket
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from fairgpu.cli import describe
+from fairgpu.cli.commentary import Commentary, tell_outage
+from fairgpu.cli.params import ID, json_option, live_job
+from fairgpu.cli.text import print_json, say, tell
+from fairgpu.client import Client
+from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.watch import REFRESH, get_job
+from fairgpu.errors import FairgpuError, Forbidden
+
+if TYPE_CHECKING:
+    from fairgpu.wire import Job
+
+
+@click.command()
+@click.argument("id", type=ID, shell_complete=live_job)
+@click.argument("port", type=click.IntRange(1, 65535))
+@click.argument("local_port", type=click.IntRange(0, 65535), required=False)
+@json_option
+def forward(id: int, port: int, local_port: int | None, as_json: bool) -> None:
+    """Reach Jupyter or TensorBoard in a job.
+
+    It listens on this machine's loopback, on LOCAL_PORT, or else on PORT or any free one, and passes each connection
+    to PORT in your job. It follows requeues, until the job ends or you press Ctrl-C. Other users of this machine can
+    connect too, so leave Jupyter's token on.
+
+    \b
+    Examples:
+      fairgpu forward 7 8888
+      fairgpu forward 7 6006 16006
+    """
+    from fairgpu.client.tunnel import Tunnel
+
+    client, transport = Client(), Transport()
+    job = client.job(id)
+    if job["user"] != client.info()["user"]:
+        raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it")
+    if job["ended"]:
+        raise FairgpuError(f"job {id} has ended ({job['state']}), so nothing listens there")
+    # Beside a job on this machine, its own number would keep the job's program from starting.
+    shares_ports = any(node["name"] == socket.gethostname() for node in client.nodes())
+    listener = _listen(local_port, None if shares_ports else port)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    print_json({"id": id, "port": port, "url": url}) if as_json else say(url)
+    tell(f"Forwarding that to port {port} of job {id}. Ctrl-C stops.", "cyan")
+    tunnel = Tunnel(transport, id, port, lambda problem: tell(f"Cannot forward: {problem}", "yellow"))
+    threading.Thread(target=tunnel.serve, args=(listener,), daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        tell(describe.ending(_follow(transport, job)))
+
+
+def _listen(asked: int | None, liked: int | None) -> socket.socket:
+    if asked is None and liked:
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", liked))
+    try:
+        return socket.create_server(("127.0.0.1", asked or 0))
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else "it is not allowed"
+        raise FairgpuError(f"cannot listen on port {asked}: {cause}. Choose another, or leave it out") from None
+
+
+def _follow(transport: Transport, job: Job) -> Job:
+    commentary, number = Commentary(), max(len(job["attempts"]), 1)
+    while not job["ended"]:
+        commentary.before(job, number)
+        over = number <= len(job["attempts"]) and bool(job["attempts"][number - 1]["end"])
+        commentary.after(job, number, over)
+        number += over
+        if not over:
+            job = patiently(lambda: get_job(transport, job["id"], REFRESH), tell=tell_outage)  # noqa: B023
+    return job

@@ -1,0 +1,56 @@
+"""Passing local connections to a port in a job. Each has a WebSocket of its own, so each finds the newest attempt."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import ClientConnection
+
+from fairgpu.client.sockets import open_socket
+from fairgpu.client.transport import Transport
+from fairgpu.errors import FairgpuError
+
+
+class Tunnel:
+    def __init__(self, transport: Transport, job: int, port: int, complain: Callable[[str], None]) -> None:
+        self._transport, self._path, self._complain = transport, f"/jobs/{job:d}/ports/{port:d}", complain
+        self._problem = ""  # a browser tries again and again
+
+    def serve(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                threading.Thread(target=self._carry, args=(listener.accept()[0],), daemon=True).start()
+            except OSError:  # such as too many open files
+                time.sleep(0.1)
+
+    def _carry(self, local: socket.socket) -> None:
+        with local:
+            try:
+                remote = open_socket(self._transport, self._path)
+            except FairgpuError as error:
+                problem, self._problem = self._problem, str(error)
+                if problem != self._problem:
+                    self._complain(self._problem)
+                return
+            self._problem = ""
+            local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sender = threading.Thread(target=_send, args=(local, remote), daemon=True)
+            with suppress(OSError, ConnectionClosed), remote:
+                sender.start()
+                while True:
+                    local.sendall(remote.recv(decode=False))
+            with suppress(OSError):
+                local.shutdown(socket.SHUT_RDWR)
+            sender.join()
+
+
+def _send(local: socket.socket, remote: ClientConnection) -> None:
+    try:
+        while data := local.recv(1 << 16):
+            remote.send(data)
+        remote.send(b"")
+    except (OSError, ConnectionClosed):
+        remote.close()

@@ -1,0 +1,132 @@
+"""The terminal and the ports of a pod, through the API server's `attach` and `portforward`.
+
+Both are WebSockets on which the first byte of a message names a channel.
+"""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx2 as httpx
+from lightkube import ConfigError
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.typing import Subprotocol
+
+from fairgpu.errors import Unavailable
+from fairgpu.executors.base import AttemptId
+from fairgpu.executors.kubernetes.api import TIMEOUT, Endpoint
+from fairgpu.executors.kubernetes.folders import LogFolders
+from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
+from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.logs import read_log
+from fairgpu.executors.reach import SCROLLBACK, Scrollback
+
+STDIN, STDOUT, RESIZE = b"\0", b"\1", b"\4"
+DATA = b"\0"
+
+
+class _Channels:
+    def __init__(self, socket: ClientConnection) -> None:
+        self._socket = socket
+
+    async def _send(self, channel: bytes, data: bytes) -> None:
+        try:
+            await self._socket.send(channel + data)
+        except ConnectionClosed:
+            raise ConnectionError from None
+
+    async def _receive(self, channel: bytes) -> bytes:
+        with suppress(ConnectionClosed):
+            while True:
+                message = await self._socket.recv(decode=False)
+                if message[:1] == channel and message[1:]:
+                    return message[1:]
+        return b""
+
+
+class _Terminal(_Channels):
+    scrollback: Scrollback
+
+    async def read(self) -> bytes:
+        return await self._receive(STDOUT)
+
+    async def write(self, data: bytes) -> None:
+        await self._send(STDIN, data)
+
+    async def resize(self, rows: int, columns: int) -> None:
+        await self._send(RESIZE, json.dumps({"Height": rows, "Width": columns}).encode())
+
+
+class _Connection(_Channels):
+    async def read(self) -> bytes:
+        return await self._receive(DATA)
+
+    async def write(self, data: bytes) -> None:
+        await self._send(DATA, data)
+
+    async def finish(self) -> None:
+        """This protocol cannot close one direction alone. Closing both at least frees the program's end."""
+        await self._socket.close()
+
+
+class PodReach:
+    def __init__(self, endpoint: Endpoint, installation: str, settings: Settings, logs: LogFolders) -> None:
+        self._endpoint, self._installation, self._settings, self._logs = endpoint, installation, settings, logs
+
+    @asynccontextmanager
+    async def terminal(self, attempt: AttemptId, user: str, offset: int) -> AsyncIterator[_Terminal]:
+        query = f"container={CONTAINER}&stdin=true&stdout=true&tty=true"
+        async with await self._open(attempt, "attach", query) as socket:
+            terminal = _Terminal(socket)
+            terminal.scrollback = await asyncio.to_thread(self.scrollback, attempt, offset)
+            yield terminal
+
+    @asynccontextmanager
+    async def port(self, attempt: AttemptId, user: str, port: int) -> AsyncIterator[_Connection]:
+        if self._settings.pod_template.get("spec", {}).get("hostNetwork"):
+            raise Unavailable("pods here use their node's network, so a job's ports cannot be told from the node's")
+        async with await self._open(attempt, "portforward", f"ports={port}") as socket:
+            connection = _Connection(socket)
+            await connection.read()  # each channel begins with the port's number
+            yield connection
+
+    def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
+        """The kubelet drops the carriage return from the end of each line, which shifts every offset."""
+        position, end, tail = 0, 0, b""
+        while (chunk := read_log(self._logs.of(attempt) / "0", position, 1 << 20)).data:
+            shown = chunk.data.replace(b"\n", b"\r\n")
+            end += chunk.next_offset - position + len(shown) - len(chunk.data)
+            position, tail = chunk.next_offset, (tail + shown)[-SCROLLBACK:]
+        start = max(end - len(tail), offset)
+        return Scrollback(start, tail[len(tail) - (end - start) :] if start < end else b"")
+
+    async def _open(self, attempt: AttemptId, what: str, query: str) -> ClientConnection:
+        pod = pod_name(self._installation, attempt, 0)
+        url = f"{self._endpoint.url}/api/v1/namespaces/{self._settings.namespace}/pods/{pod}/{what}?{query}"
+        try:
+            return await connect(
+                "ws" + url.removeprefix("http"),
+                ssl=self._endpoint.options["verify"] if url.startswith("https") else None,
+                additional_headers=await self._credentials(url),
+                subprotocols=[Subprotocol("v4.channel.k8s.io")],
+                proxy=None,
+                compression=None,
+                open_timeout=TIMEOUT,
+                close_timeout=1,
+            )
+        except InvalidStatus as error:
+            if error.response.status_code == 403:
+                raise Unavailable(
+                    f"Kubernetes does not let the server use pods/{what}: an administrator must apply deploy/rbac.yaml"
+                ) from None
+            raise Unavailable(f"Kubernetes refused pods/{what} (HTTP {error.response.status_code})") from None
+        except (OSError, WebSocketException, ConfigError, httpx.HTTPError) as error:
+            raise Unavailable(f"cannot reach its pod ({error or type(error).__name__})") from None
+
+    async def _credentials(self, url: str) -> dict[str, str]:
+        """Credentials are renewed only when they are refused, so let an ordinary request do that first."""
+        async with self._endpoint.client() as client:
+            sent = (await client.get(url.rpartition("/")[0], timeout=TIMEOUT)).request.headers
+        return {"Authorization": sent["Authorization"]} if "Authorization" in sent else {}

@@ -1,0 +1,68 @@
+"""How a job's owner reaches into a running attempt: its terminal, and the ports on which it listens.
+
+Unlike the rest of an executor, this runs on the API's event loop. It keeps nothing, so a restart loses nothing.
+"""
+
+import re
+from contextlib import AbstractAsyncContextManager
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple, Protocol
+
+from fairgpu.errors import BadInput
+from fairgpu.executors.base import AttemptId, Launch, Needs
+
+SCROLLBACK = 256 << 10
+
+
+class Scrollback(NamedTuple):
+    """What a terminal showed, from `offset` bytes into its attempt."""
+
+    offset: int
+    data: bytes
+
+
+class Stream(Protocol):
+    async def read(self) -> bytes:
+        """Empty once the other end has closed."""
+
+    async def write(self, data: bytes) -> None: ...
+
+
+class Terminal(Stream, Protocol):
+    scrollback: Scrollback  # `read` goes on from its end
+
+    async def resize(self, rows: int, columns: int) -> None: ...
+
+
+class Connection(Stream, Protocol):
+    async def finish(self) -> None:
+        """We have no more to send, but still read."""
+
+
+class Reach(Protocol):
+    """Each raises Unavailable, with the reason, if it cannot be done now. Once open, a fault is an OSError."""
+
+    def terminal(self, attempt: AttemptId, user: str, offset: int) -> AbstractAsyncContextManager[Terminal]:
+        """For someone who has seen `offset` bytes."""
+
+    def port(self, attempt: AttemptId, user: str, port: int) -> AbstractAsyncContextManager[Connection]:
+        """Of rank 0."""
+
+    def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
+        """From the log, for an attempt that has ended. It blocks."""
+
+
+def check_terminal(needs: Needs) -> None:
+    if needs.terminal and needs.nodes > 1:
+        raise BadInput("a shell has one terminal, on one node: leave out --nodes, and submit larger jobs from it")
+
+
+def shell_command(launch: Launch, place: Literal["machine", "pod", "bare-pod"]) -> tuple[str, ...]:
+    """The command of a job with a terminal, in the care of shell.sh."""
+    return ("/bin/sh", "-c", _script(), "fairgpu", place, launch.signal, *launch.command)
+
+
+@cache
+def _script() -> str:
+    return re.sub(r"(?m)^ *(# .*\n|#\n)?", "", files(__package__).joinpath("shell.sh").read_text())
