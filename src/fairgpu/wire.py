@@ -103,6 +103,7 @@ class Job(TypedDict):
     retries: int
     command: list[str]
     image: str | None
+    folder: str | None  # where its copy of a snapshot is kept. An array's has %j for a task's id
     array_id: int | None
     array_index: int | None
     tasks: Tasks | None

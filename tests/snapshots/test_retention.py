@@ -26,6 +26,9 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
         client.wait(done, 60)
         (code / "edit").touch()
         array = client.submit(["true"], snapshot=True, cwd=code, array="0-1", hold=True)["id"]
+        assert [client.job(id)["folder"] for id in (array, f"{array}_0")] == [
+            f"{home}/work/{id}/files" for id in ("%j", array + 1)
+        ]
         client.cancel(f"{array}_0")
         server.stop()
         (home / "checkpoints/99").mkdir()  # of a job that a restored database does not know

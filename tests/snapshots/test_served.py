@@ -3,6 +3,7 @@
 import hashlib
 import os
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -45,7 +46,9 @@ def test_every_attempt_runs_the_code_as_it_was_and_finds_what_the_last_one_wrote
     assert client.wait(twin, 60)["state"] == "succeeded"
     client.wait(job, 60)
     assert b"".join(client.logs(job)).decode() == (code / f"{job}.out").read_text() == "first\n1\nfirst\n2\n"
-    assert (server.home / f"work/{job}/files/result").read_text() == "first\nfirst\n"
+    folder = client.job(job)["folder"]
+    assert folder in result.stderr and folder == f"{server.home}/work/{job}/files"
+    assert Path(folder, "result").read_text() == "first\nfirst\n"
     assert not (code / "result").exists()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 from typing import Annotated, NamedTuple
 
@@ -49,6 +50,8 @@ async def submit_job(
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     server.controller.webhooks.check(caller.name, body.webhook)
     new = jobs.fit_to(server.controller.executor, body.to_job())
+    if new.snapshot:
+        new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if body.dry_run:
         return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
     if new.snapshot:

@@ -91,6 +91,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Exit status", None if job["exit_code"] is None else str(job["exit_code"])),
         ("Command", shlex.join(job["command"])),
         ("Image", job["image"]),
+        ("Folder", job["folder"]),
         ("User", job["user"]),
         ("Budget", job["budget"] if job["funded"] else f"{job['budget']} (spare: not charged)"),
         ("Size", f"{', '.join(resources)} in pool {job['pool']}"),

@@ -107,6 +107,8 @@ def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -
         options["min_runtime"] = 0
     job = client.submit(env=dict(map(_variable, env)), **options)
     _tell_terms(job, options["min_runtime"], options["grace"])
+    if options.get("snapshot") and job["id"]:
+        _tell_folder(job)
     if not job["id"]:
         tell(f"{describe.prospect(job)} Nothing was submitted.", "cyan")
     return job
@@ -119,6 +121,18 @@ def _variable(setting: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise BadInput(f"--env {name}: that variable is not set here. Export it, or write --env {name}=VALUE")
     return name, value if equals else os.environ[name]
+
+
+def _tell_folder(job: Job) -> None:
+    if job["folder"]:
+        each = " (%j is each task's own id)" if job["tasks"] else ""
+        tell(f"It runs in a copy of this folder. What it writes there is kept in {job['folder']}{each}.")
+    else:
+        tell(
+            "It runs in a copy of this folder. What it writes there is LOST when an attempt ends: "
+            "this cluster has no volume for checkpoints.",
+            "yellow",
+        )
 
 
 def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None) -> None:

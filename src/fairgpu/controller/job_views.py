@@ -69,6 +69,7 @@ def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
 
 
 def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks) -> wire.Job:
+    task["folder"] = _folder(task["folder"], str(task["id"]), "%j")
     task.update({"id": array.id, "array_id": None, "array_index": None, "tasks": tasks})
     task.update({"attempts": [], "activity": None, "protection_left": None, "idle": False})
     return task
@@ -153,6 +154,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         retries=request.retries,
         command=list(record.command),
         image=record.image,
+        folder=_folder(record.folder, "%j", str(job.id)),
         array_id=job.array,
         array_index=job.index,
         tasks=None,
@@ -186,6 +188,11 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         slots=[wire.Slot(node=node, gpus=list(devices)) for node, devices in attempt.slots.items()],
         activity=activity_views.view([record.activity.get(attempt.number)]),
     )
+
+
+def _folder(folder: str | None, old: str, new: str) -> str | None:
+    """The job's id is the last thing in it that varies."""
+    return folder and new.join(folder.rsplit(old, 1))
 
 
 def _iso(time: int | None) -> str | None:

@@ -49,6 +49,7 @@ class NewJob:
     retries: int = 0
     priority: int = 0
     snapshot: str | None = None
+    folder: str | None = None  # from the executor: see JobRecord
     script: str | None = None
     output: str | None = None
     terminal: bool = False
@@ -110,7 +111,9 @@ def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[Job
         raise BadInput(f"{caller.name} would pass the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
     if new.after:
         dependencies.attach(lab, jobs, new.after)
-    return array, [JobRecord(job, name, new.command, stop_signal, new.image, new.after) for job in jobs]
+    return array, [
+        JobRecord(job, name, new.command, stop_signal, new.image, new.after, folder=new.folder) for job in jobs
+    ]
 
 
 def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:

@@ -41,6 +41,7 @@ class JobRecord:
     signal: str
     image: str | None = None
     after: tuple[str, ...] = ()  # its dependencies, as they were asked for
+    folder: str | None = None  # where its copy of a snapshot is kept, with %j for its id
     attempts: list[Attempt] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
     handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
@@ -135,6 +136,7 @@ def job_constants(record: JobRecord) -> Columns:
         "command": record.command if context_id(record.job) == record.job.id else (),
         "signal": record.signal,
         "image": record.image,
+        "folder": record.folder,
         "owner": request.user,
         "pools": request.pools or None,
         "nodes": request.nodes,
@@ -192,7 +194,9 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
         job.reservation = Reservation(
             job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"]
         )
-    return JobRecord(job, row.name, tuple(row.command), row.signal, row.image, tuple(row.after or ()))
+    return JobRecord(
+        job, row.name, tuple(row.command), row.signal, row.image, tuple(row.after or ()), folder=row.folder
+    )
 
 
 def unsaved_demand(record: JobRecord) -> list[Columns]:

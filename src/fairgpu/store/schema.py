@@ -105,6 +105,7 @@ jobs = Table(
     Column("delay", BigInteger, nullable=False, server_default="0"),
     Column("fraction", Integer, nullable=False, server_default="0"),  # hundredths of one GPU, if `gpus` is 0
     Column("wanted_since", BigInteger),  # it is funded demand from then to `ended`
+    Column("folder", Json),  # where its copy of a snapshot is kept, with %j for its id
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
 )
