@@ -122,6 +122,18 @@ def test_an_owner_cannot_touch_the_supervisor_or_its_records_and_is_preempted(la
     assert not lab.status(pid)
 
 
+def test_a_job_that_hides_from_proc_is_stopped_all_the_same(lab):
+    hide = "import ctypes, os, time; ctypes.CDLL(None).prctl(4, 0); os.fork(); print('hidden'); time.sleep(300)"
+    lab.out("root", "mount -o remount,hidepid=invisible /proc")
+    try:
+        job = lab.submit(f'trap "" TERM; exec /opt/fairgpu/bin/python -c "{hide}"', grace="0.3s")
+        lab.printed(job, "(?s)hidden.*hidden")
+        lab.ada.cancel(job)
+        assert lab.ada.wait(job, timeout=30)["attempts"][0]["exit_code"] == 137
+    finally:
+        lab.out("root", "mount -o remount,hidepid=off /proc")
+
+
 def test_paths_that_a_user_chooses_get_only_that_users_rights(lab):
     lab.out("ada", f"ln -sf {HOME}/fairgpu.db link")
     for options in ({"output": "link"}, {"cwd": "/home/bo"}, {"cwd": f"{HOME}/users/{lab.uids['bo']}"}):

@@ -7,6 +7,7 @@ from fairgpu._version import __version__
 from fairgpu.cli.doctor.findings import Verdicts, from_error, ok, problem, skipped, warning
 from fairgpu.cli.doctor.installation import Installation
 from fairgpu.cli.text import duration
+from fairgpu.client.address import SERVER_ACCOUNT
 from fairgpu.errors import BadInput
 from fairgpu.executors.local import launcher
 from fairgpu.units import count
@@ -64,6 +65,8 @@ def account(it: Installation) -> Verdicts:
 
 def budget(it: Installation) -> Verdicts:
     if not it.client or not it.info:
+        return
+    if it.multi_user and it.info["user"] in ("root", SERVER_ACCOUNT):  # they cannot submit
         return
     user, budgets = it.info["user"], it.client.budgets()
     own, anyones = [], []

@@ -153,6 +153,7 @@ class Supervisor:
 
     def _act(self) -> None:
         table = processes.scan()
+        table += processes.hidden_children(table)
         now = time.monotonic()
         if now >= self._kill_at:
             self._killed = True

@@ -1,6 +1,6 @@
 """The process table, and who in it should hear a stop signal."""
 
-# ruff: noqa: PTH115, PTH119, PTH123, PTH208, SIM105
+# ruff: noqa: PTH110, PTH115, PTH119, PTH123, PTH208, SIM105
 
 import os
 
@@ -52,6 +52,17 @@ def scan() -> list[Process]:
         if stat and not (process := Process(int(name), stat)).gone:
             table.append(process)
     return table
+
+
+def hidden_children(table: list[Process]) -> list[Process]:
+    """Where /proc is mounted with hidepid, it omits a process that has made itself untraceable, like ssh-agent."""
+    us, seen = os.getpid(), {process.pid for process in table}
+    try:
+        with open(f"/proc/self/task/{us}/children", "rb") as file:
+            hidden = set(map(int, file.read().split())) - seen
+    except OSError:
+        return []
+    return [Process(pid, b"(?) S %d" % us + b" 0" * 18) for pid in hidden if not os.path.exists(f"/proc/{pid}/stat")]
 
 
 def descendants(table: list[Process], pids: list[int]) -> list[Process]:
