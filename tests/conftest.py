@@ -1,7 +1,11 @@
+import os
+import sys
+
 import pytest
 
 from tests.support.postgres import PostgresServer
 from tests.support.server import Server
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture
@@ -29,3 +33,19 @@ def postgres():
     server = PostgresServer()
     yield server
     server.close()
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    """Runs a command on a new terminal, with tmp_path for its home and folder: terminal(server, *arguments, **env)."""
+    opened = []
+
+    def start(server, *arguments, **env):
+        path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"  # noqa: PTH120
+        usual = {"HOME": str(tmp_path), "SHELL": "/bin/bash", "TERM": "xterm", "PATH": path, "NO_COLOR": "1"}
+        opened.append(Terminal({"FAIRGPU_HOME": str(server.home), **usual, **env}, tmp_path, *arguments))
+        return opened[-1]
+
+    yield start
+    for each in opened:
+        each.close()

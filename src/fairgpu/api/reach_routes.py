@@ -21,7 +21,7 @@ from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavaila
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Connection
 
-RECHECK = 5.0  # seconds for which a revoked token still holds a connection open
+RECHECK = 2.0  # seconds for which a revoked token still holds a connection open
 
 router = APIRouter(prefix="/v1/jobs")
 Id = Annotated[int, Path(ge=0, lt=2**63)]
@@ -87,10 +87,14 @@ async def _until_one_ends(client: WebSocket, id: int, *work: Coroutine[Any, Any,
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    with suppress(OSError, WebSocketDisconnect, FairgpuError):  # the client hears the reason when it asks again
-        done.pop().result()
+    code, reason = 1000, ""
+    with suppress(OSError, WebSocketDisconnect):
+        try:
+            done.pop().result()
+        except FairgpuError as error:
+            code, reason = 1011, str(error).encode("ascii", "replace")[:120].decode()  # all that a frame holds
     with suppress(OSError, WebSocketDisconnect, RuntimeError):  # it may be closed already
-        await client.close()
+        await client.close(code, reason)
 
 
 async def _from_job(connection: Connection, client: WebSocket) -> None:

@@ -31,11 +31,8 @@ class Tunnel:
             try:
                 remote = open_socket(self._transport, self._path)
             except FairgpuError as error:
-                problem, self._problem = self._problem, str(error)
-                if problem != self._problem:
-                    self._complain(self._problem)
+                self._report(str(error))
                 return
-            self._problem = ""
             local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sender = threading.Thread(target=_send, args=(local, remote), daemon=True)
             with suppress(OSError, ConnectionClosed), remote:
@@ -45,6 +42,12 @@ class Tunnel:
             with suppress(OSError):
                 local.shutdown(socket.SHUT_RDWR)
             sender.join()
+            self._report(remote.close_reason or "")
+
+    def _report(self, problem: str) -> None:
+        last, self._problem = self._problem, problem
+        if problem not in ("", last):
+            self._complain(problem)
 
 
 def _send(local: socket.socket, remote: ClientConnection) -> None:

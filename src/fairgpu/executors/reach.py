@@ -14,6 +14,8 @@ from fairgpu.executors.base import AttemptId, Launch, Needs
 
 SCROLLBACK = 256 << 10
 
+Place = Literal["machine", "pod", "bare-pod"]  # the last keeps no files
+
 
 class Scrollback(NamedTuple):
     """What a terminal showed, from `offset` bytes into its attempt."""
@@ -56,9 +58,11 @@ class Reach(Protocol):
 def check_terminal(needs: Needs) -> None:
     if needs.terminal and needs.nodes > 1:
         raise BadInput("a shell has one terminal, on one node: leave out --nodes, and submit larger jobs from it")
+    if needs.terminal and (needs.script is not None or needs.output):
+        raise BadInput("a job with a terminal takes neither a script nor an output file: leave one out")
 
 
-def shell_command(launch: Launch, place: Literal["machine", "pod", "bare-pod"]) -> tuple[str, ...]:
+def shell_command(launch: Launch, place: Place) -> tuple[str, ...]:
     """The command of a job with a terminal, in the care of shell.sh."""
     return ("/bin/sh", "-c", _script(), "fairgpu", place, launch.signal, *launch.command)
 

@@ -15,6 +15,7 @@ entry.sh        its first process: notice, signal, grace and kill happen there, 
 delivery.py     brings it the job's snapshot
 execution.py    runs a command in it
 collector.py    copies a rank's output to a log that outlives the pod
+reach.py        connects to a pod's terminal and ports
 folders.py      where those logs are
 pruning.py      deletes old checkpoints
 """

@@ -14,6 +14,7 @@ from fairgpu.executors.base import AttemptId, Launch, Needs
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.job_files import FILES, WORK
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
+from fairgpu.executors.reach import Place, shell_command
 
 CONTAINER = "job"
 FINALIZER = "fairgpu/outcome"  # keeps a deleted pod's exit code until the attempt's end is committed
@@ -122,6 +123,9 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "args": [_literal(word) for word in batch.command_line(launch, "/fairgpu/script")],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
+    if launch.terminal:
+        place: Place = "pod" if keeps_checkpoints(settings.pod_template.get("spec", {})) else "bare-pod"
+        container |= {"stdin": True, "tty": True, "args": [_literal(word) for word in shell_command(launch, place)]}
     security = container["securityContext"] = container.get("securityContext") or {}
     if not security.get("privileged"):
         security.setdefault("allowPrivilegeEscalation", False)

@@ -24,7 +24,7 @@ from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import SCROLLBACK, Scrollback
 
 STDIN, STDOUT, RESIZE = b"\0", b"\1", b"\4"
-DATA = b"\0"
+DATA, ERROR = b"\0", b"\1"
 
 
 class _Channels:
@@ -37,20 +37,21 @@ class _Channels:
         except ConnectionClosed:
             raise ConnectionError from None
 
-    async def _receive(self, channel: bytes) -> bytes:
+    async def _receive(self) -> tuple[bytes, bytes]:
+        """A channel and its data. Both are empty at the end."""
         with suppress(ConnectionClosed):
             while True:
-                message = await self._socket.recv(decode=False)
-                if message[:1] == channel and message[1:]:
-                    return message[1:]
-        return b""
+                if len(message := await self._socket.recv(decode=False)) > 1:
+                    return message[:1], message[1:]
+        return b"", b""
 
 
 class _Terminal(_Channels):
     scrollback: Scrollback
 
     async def read(self) -> bytes:
-        return await self._receive(STDOUT)
+        channel, data = await self._receive()
+        return data if channel == STDOUT else b""  # any other says how it ended
 
     async def write(self, data: bytes) -> None:
         await self._send(STDIN, data)
@@ -61,7 +62,10 @@ class _Terminal(_Channels):
 
 class _Connection(_Channels):
     async def read(self) -> bytes:
-        return await self._receive(DATA)
+        channel, data = await self._receive()
+        if channel == ERROR and b"refused" in data:
+            raise Unavailable("nothing listens on that port of its pod's loopback. Start the program in the job first")
+        return data if channel == DATA else b""
 
     async def write(self, data: bytes) -> None:
         await self._send(DATA, data)
@@ -89,7 +93,8 @@ class PodReach:
             raise Unavailable("pods here use their node's network, so a job's ports cannot be told from the node's")
         async with await self._open(attempt, "portforward", f"ports={port}") as socket:
             connection = _Connection(socket)
-            await connection.read()  # each channel begins with the port's number
+            for _ in (DATA, ERROR):
+                await connection.read()  # each begins with the port's number
             yield connection
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
