@@ -39,6 +39,7 @@ def test_a_sweep_from_submission_to_its_logs(server):
     lines = [line.split() for line in out("logs", array).splitlines()]
     assert [index for index, _ in lines] == list("0246") and len({folder for _, folder in lines}) == 4
     assert b"".join(client.logs(f"{array}_4")).split()[0] == b"4"
+    assert f"{array}_6   succeeded" in out("show", array)
     shown = json.loads(out("show", array, "--json"))
     assert (shown["id"], shown["state"], shown["exit_code"], shown["attempts"]) == (array, "succeeded", 0, [])
     assert shown["tasks"]["counts"]["succeeded"] == 4

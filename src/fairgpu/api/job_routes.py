@@ -85,10 +85,12 @@ async def _current(server: Bridge, records: list[JobRecord], fold: bool = False)
 
 
 @router.get("/{id}/tasks", response_model=list[wire.Job])
-async def list_tasks(server: Server, caller: Who, id: Id) -> Response:
-    """An array's tasks, by index. A job that is no array is its own one task."""
-    target = await server.read(lambda lab: lab.find(id))
-    records = await asyncio.to_thread(server.controller.store.tasks, target) if isinstance(target, Array) else [target]
+async def list_tasks(
+    server: Server, caller: Who, id: Id, limit: Annotated[int | None, Query(ge=1, le=100_000)] = None
+) -> Response:
+    """An array's tasks, by index. A limit keeps those that failed or run. A job that is no array is its one task."""
+    target, store = await server.read(lambda lab: lab.find(id)), server.controller.store
+    records = await asyncio.to_thread(store.tasks, target, limit) if isinstance(target, Array) else [target]
     return reply([seen_by(caller, job) for job in await _current(server, records)])
 
 

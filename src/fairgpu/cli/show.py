@@ -9,7 +9,8 @@ from fairgpu.cli import activity, describe
 from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, print_fields, print_json, say
-from fairgpu.client import Client
+from fairgpu.client.transport import Transport
+from fairgpu.client.watch import get_job, get_tasks
 from fairgpu.units import count, format_size
 
 if TYPE_CHECKING:
@@ -29,14 +30,14 @@ def show(id: int | str, as_json: bool) -> None:
       fairgpu show 7
       fairgpu show 7 --json
     """
-    client = Client()
-    job = client.job(id)
+    transport = Transport()
+    job = get_job(transport, id)
     if as_json:
         print_json(job)
         return
     print_fields(_fields(job))
     if job["tasks"]:
-        _print_tasks(client.tasks(job["id"]))
+        _print_tasks(get_tasks(transport, id, TASKS_SHOWN), job["tasks"]["total"])
     if job["attempts"]:
         say()
         print_table(
@@ -58,16 +59,11 @@ def _payer(job: Job, attempt: Attempt) -> str | None:
     return f"charged to {attempt['budget']}" if attempt["funded"] and attempt["budget"] != job["budget"] else None
 
 
-def _print_tasks(tasks: list[Job]) -> None:
-    """Of a long list, those that need a look."""
-    shown = sorted(tasks, key=lambda task: (task["state"] in ("queued", "succeeded"), task["id"]))[:TASKS_SHOWN]
+def _print_tasks(shown: list[Job], total: int) -> None:
     say()
-    print_table(
-        ["TASK", "STATE", "STATUS"],
-        [[describe.label(t), t["state"], describe.status(t)] for t in sorted(shown, key=lambda task: task["id"])],
-    )
-    if len(tasks) > len(shown):
-        say(f"... and {len(tasks) - len(shown):,} more.")
+    print_table(["TASK", "STATE", "STATUS"], [[describe.label(t), t["state"], describe.status(t)] for t in shown])
+    if total > len(shown):
+        say(f"... and {total - len(shown):,} more.")
 
 
 def _tasks(tasks: Tasks) -> str:
@@ -81,7 +77,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         resources.append(count(job["cpus"], "CPU"))
     if job["memory"]:
         resources.append(format_size(job["memory"]))
-    status = describe.status(job)
+    status = job["reason"] if job["tasks"] and job["state"] == "running" else describe.status(job)
     return [
         ("Array" if job["tasks"] else "Job", f"{describe.label(job)} ({job['name']})"),
         ("State", f"{job['state']}: {status}" if status else job["state"]),

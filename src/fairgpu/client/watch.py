@@ -31,8 +31,8 @@ def get_job(transport: Transport, id: int | str, wait: float | None = None) -> J
     return job
 
 
-def get_tasks(transport: Transport, id: int | str) -> list[Job]:
-    tasks: list[Job] = transport.call("GET", f"{job_path(id)}/tasks", has="attempts")
+def get_tasks(transport: Transport, id: int | str, limit: int | None = None) -> list[Job]:
+    tasks: list[Job] = transport.call("GET", f"{job_path(id)}/tasks", has="attempts", query={"limit": limit})
     return tasks
 
 

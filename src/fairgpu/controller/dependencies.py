@@ -1,7 +1,7 @@
 """`--after`: from what a user wrote to what each new job waits for."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from fairgpu.controller import indices
 from fairgpu.controller.lab import Lab
@@ -55,12 +55,12 @@ def _partners(lab: Lab, id: int, jobs: Sequence[Job]) -> list[int]:
     array = lab.find(id)
     if not isinstance(array, Array) or jobs[0].array is None:
         raise BadInput(f"--after each:{id} pairs the tasks of two arrays: use it with --array, and name an array")
-    ids: dict[int | None, int] = {index: task for task, index in enumerate(indices.parse(array.indices)[0], id + 1)}
-    if alone := next((job for job in jobs if job.index not in ids), None):
+    places = indices.places(array.indices)
+    if alone := next((job for job in jobs if job.index not in places), None):
         raise BadInput(f"--after each:{id}: array {id} has no task {alone.index}. Its tasks are {array.indices[:100]}")
-    return [ids[job.index] for job in jobs]
+    return [id + places[job.index] for job in jobs]
 
 
-def _targets(lab: Lab, ids: Iterable[int]) -> dict[int, Job | Array]:
+def _targets(lab: Lab, ids: Collection[int]) -> dict[int, Job | Array]:
     found: dict[int, Job | Array] = {id: record.job for id, record in lab.records(ids).items()}
     return found | {id: array for id in ids if id not in found and (array := lab.array(id))}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 
 from fairgpu.errors import BadInput
@@ -20,6 +21,12 @@ def parse(text: str) -> tuple[list[int], int | None]:
     if (size := sum(map(len, ranges))) > MAX_TASKS:
         raise BadInput(f"an array may have {MAX_TASKS:,} tasks, not {size:,}: split it, or do more in each task")
     return sorted({index for each in ranges for index in each}), int(limit) if percent else None
+
+
+@lru_cache(maxsize=8)
+def places(text: str) -> dict[int | None, int]:
+    """How far each index's task comes after its array, in the order of ids."""
+    return {index: place for place, index in enumerate(parse(text)[0], 1)}
 
 
 def _range(part: str) -> range:

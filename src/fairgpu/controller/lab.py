@@ -1,7 +1,7 @@
 """All that the controller holds in memory. It can be rebuilt from the store at any time."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from fairgpu.controller import indices
@@ -82,7 +82,7 @@ class Lab:
             raise BadInput(f"{job_id} is an array: name one of its tasks, such as {self.sample(found).job.label}")
         return found
 
-    def records(self, ids: Iterable[int]) -> dict[int, JobRecord]:
+    def records(self, ids: Collection[int]) -> dict[int, JobRecord]:
         """Of those ids that are jobs'."""
         old = self.store.jobs([id for id in ids if id not in self.jobs and id not in self.arrays])
         return {id: self.jobs[id] for id in ids if id in self.jobs} | {record.job.id: record for record in old}
@@ -98,12 +98,11 @@ class Lab:
         id, _, index = label.partition("_")
         if not index:
             return int(id)
-        if not isinstance(array := self.find(int(id)), Array):
+        if not isinstance(array := self.array(int(id)) or self.find(int(id)), Array):
             raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
-        known = indices.parse(array.indices)[0]
-        if int(index) not in known:
+        if not (place := indices.places(array.indices).get(int(index))):
             raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
-        return array.id + 1 + known.index(int(index))
+        return array.id + place
 
     def unfinished(self, target: JobRecord | Array) -> list[Job]:
         if isinstance(target, Array):
@@ -116,7 +115,7 @@ class Lab:
             return target
         if tasks := target.tasks.values():
             return self.jobs[next((job for job in tasks if not job.attempt), next(iter(tasks))).id]
-        return next(iter(self.store.tasks(target, limit=1, state=target.state)), None) or self.job(target.id + 1)
+        return next(iter(self.store.tasks(target, limit=1)), None) or self.jobs[target.id + 1]  # not stored yet
 
     def context(self, job: Job, writes: Writes) -> Mapping[str, Any]:
         """What its executor needs, whether or not those writes are committed yet."""

@@ -119,6 +119,8 @@ class Gates:
 
     def settle(self, job: Job) -> Iterator[Job]:
         """A job has finished. Yields each that waited for it, with either a `letdown` or less in `awaits`."""
+        for dependency in job.awaits:
+            self._waiters.get(dependency, {}).pop(job, None)
         targets: list[Job | Array] = [job]
         if array := self.arrays.get(job.array):
             self._count_out(array, job)

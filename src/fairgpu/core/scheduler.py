@@ -32,8 +32,9 @@ from typing import Protocol
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
+from fairgpu.core.demand import recall_demand, set_demand
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import Attempt, Change, Demand, Event, Job, Node, NodeState, Outcome, Request, Resources, State
+from fairgpu.core.model import Attempt, Change, Event, Job, Node, NodeState, Outcome, Request, Resources, State
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
@@ -254,7 +255,7 @@ class Scheduler:
         self.planners[pool.name].observe(Event(Change.SUBMITTED, job))
         for ended in past:
             self.pool(ended.pool).recall(ended)
-        self._recall_demand(job)
+        recall_demand(self.pool, job)
         if job.ended is not None:
             return
         self.jobs[job.id] = job
@@ -273,16 +274,6 @@ class Scheduler:
         elif not job.gated:
             pool.enqueue(job)
             self.stand_ins.add(job)
-
-    def _recall_demand(self, job: Job) -> None:
-        request, size = job.request, job.request.centigpus
-        for pool, budget, start, end in job.past_demand:
-            for at, centigpus in (start, size), (end, -size):
-                self.pool(pool).want(replace(request, budget=budget), at, centigpus)
-        if job.wanted_since is not None:
-            self.pools[request.pool].want(request, job.wanted_since, size)
-            if job.ended is not None:
-                self.pools[request.pool].want(request, job.ended, -size)
 
     # Deciding
 
@@ -455,13 +446,7 @@ class Scheduler:
             self._emit(Change.FUNDING, job, job.attempt)
 
     def _want(self, job: Job, wanted: bool) -> None:
-        """Begin or end a time in which it is demand."""
-        request, since = job.request, job.wanted_since
-        if wanted != (since is not None):
-            self.pools[request.pool].want(request, self.now, request.centigpus if wanted else -request.centigpus)
-            job.wanted_since = self.now if wanted else None
-            if since is not None and since < self.now:
-                job.past_demand += (Demand(request.pool, request.budget, since, self.now),)
+        set_demand(self.pools[job.request.pool], job, wanted, self.now)
 
     def _stop(self, attempt: Attempt, cause: Outcome, for_job: Job | None = None) -> None:
         if attempt.notice is None:

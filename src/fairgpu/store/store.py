@@ -15,6 +15,7 @@ from sqlalchemy import (
     Select,
     Text,
     bindparam,
+    case,
     func,
     or_,
     select,
@@ -56,6 +57,9 @@ _CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contex
 _BY_KEY = select(func.coalesce(jobs.c.array_id, jobs.c.id)).where(
     jobs.c.idempotency_key == bindparam("key"), jobs.c.owner == bindparam("owner")
 )
+_TELLING = {
+    s: n for n, s in enumerate(("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued"))
+}
 _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
 
@@ -225,11 +229,12 @@ class Store:
     def unfinished_arrays(self) -> list[Array]:
         return self._arrays(arrays.c.ended.is_(None))
 
-    def tasks(self, array: Array, limit: int | None = None, state: State | None = None) -> list[JobRecord]:
+    def tasks(self, array: Array, limit: int | None = None) -> list[JobRecord]:
+        """By index. A limit keeps the most telling: those that ended badly or run, then the queued."""
+        rank = case(_TELLING, value=jobs.c.state, else_=len(_TELLING))
         query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
-        return self._jobs(
-            (query.where(jobs.c.state == state.value) if state else query).order_by(jobs.c.id).limit(limit)
-        )
+        found = self._jobs(query if limit is None else query.order_by(rank, jobs.c.id).limit(limit))
+        return sorted(found, key=lambda record: record.job.id)
 
     def _arrays(self, which: ColumnElement[bool]) -> list[Array]:
         with transaction(self._reader) as db:
