@@ -120,7 +120,7 @@ class Rig:
         return future.result(0)
 
     def submit(self, gpus=1, budget="a", key=None, **options):
-        new = jobs.NewJob(("train",), budget=budget, each=Resources(gpus), **options)
+        new = jobs.NewJob(("train",), budget=budget, each=Resources.of(round(gpus * 100)), **options)
         return self.do(lambda lab: jobs.submit(lab, self.admin, new, key))
 
     def end(self, job, attempt=1, status=0):

@@ -9,6 +9,7 @@ from fairgpu.executors.base import NodeSeen
 from fairgpu.health.signals import Fault
 from fairgpu.store import sqlite
 from fairgpu.store.postgres import Postgres
+from fairgpu.units import HOUR, WHOLE
 from tests.server.conftest import FlakyStore, Rig
 
 
@@ -51,7 +52,7 @@ class TwoPools(Rig):
         """GPU-hours `used` or `wanted`, by pool and budget, where there are any."""
         now, pools = self.clock.time, self.controller.lab.scheduler.pools
         totals = {(p, b): getattr(pools[p].budget(b), figure).total(now) for p in "pq" for b in "ab"}
-        return {key: total / 3_600_000 for key, total in totals.items() if total}
+        return {key: total / (HOUR * WHOLE) for key, total in totals.items() if total}
 
     def report(self, pool=None):
         return report(self.store, self.policy, 0, self.clock.time, pool, None, None)

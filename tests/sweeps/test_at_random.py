@@ -59,7 +59,7 @@ class Story:
             "after": tuple(f"{dice.choice(['', '', 'any:', 'failed:', 'each:'])}{id}" for id in targets),
             "hold": dice.random() < 0.1,
         }
-        self.ids.append(self.rig.submit(dice.randint(1, 4), dice.choice("ab"), **options))
+        self.ids.append(self.rig.submit(dice.choice([0.5, 1, 2, 3, 4]), dice.choice("ab"), **options))
 
     def wait(self, span):
         """Nothing changes between two steps, so the ledgers can be kept by multiplying."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgpu.cli import INTERRUPTED, describe, screen
-from fairgpu.cli.params import ID, live_job
+from fairgpu.cli.params import JOB, live_job
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
@@ -20,8 +20,8 @@ TOKEN_NAME = "fairgpu shell"
 
 
 @click.command()
-@click.argument("id", type=ID, required=False, shell_complete=live_job)
-def attach(id: int | None) -> None:
+@click.argument("id", type=JOB, required=False, shell_complete=live_job)
+def attach(id: int | str | None) -> None:
     """Return to a shell.
 
     It shows the scrollback, and stays through waits, requeues and broken connections. The id may be left out if you

@@ -11,23 +11,23 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.commentary import Commentary, tell_outage
-from fairgpu.cli.params import ID, json_option, live_job
+from fairgpu.cli.params import JOB, json_option, live_job
 from fairgpu.cli.text import print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.client.watch import REFRESH, get_job
-from fairgpu.errors import FairgpuError, Forbidden
+from fairgpu.errors import BadInput, FairgpuError, Forbidden
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
 
 @click.command()
-@click.argument("id", type=ID, shell_complete=live_job)
+@click.argument("id", type=JOB, shell_complete=live_job)
 @click.argument("port", type=click.IntRange(1, 65535))
 @click.argument("local_port", type=click.IntRange(0, 65535), required=False)
 @json_option
-def forward(id: int, port: int, local_port: int | None, as_json: bool) -> None:
+def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> None:
     """Reach Jupyter or TensorBoard in a job.
 
     It listens on this machine's loopback, on LOCAL_PORT, or else on PORT or any free one, and passes each connection
@@ -43,6 +43,8 @@ def forward(id: int, port: int, local_port: int | None, as_json: bool) -> None:
 
     client, transport = Client(), Transport()
     job = client.job(id)
+    if job["tasks"]:
+        raise BadInput(f"{id} is an array: name one of its tasks, as `fairgpu show {id}` lists them")
     if job["user"] != client.info()["user"]:
         raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it")
     if job["ended"]:
@@ -51,9 +53,9 @@ def forward(id: int, port: int, local_port: int | None, as_json: bool) -> None:
     shares_ports = any(node["name"] == socket.gethostname() for node in client.nodes())
     listener = _listen(local_port, None if shares_ports else port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    print_json({"id": id, "port": port, "url": url}) if as_json else say(url)
+    print_json({"id": job["id"], "port": port, "url": url}) if as_json else say(url)
     tell(f"Forwarding that to port {port} of job {id}. Ctrl-C stops.", "cyan")
-    tunnel = Tunnel(transport, id, port, lambda problem: tell(f"Cannot forward: {problem}", "yellow"))
+    tunnel = Tunnel(transport, job["id"], port, lambda problem: tell(f"Cannot forward: {problem}", "yellow"))
     threading.Thread(target=tunnel.serve, args=(listener,), daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
