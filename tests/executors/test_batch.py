@@ -60,6 +60,11 @@ def test_the_fields_of_an_output_pattern(local):
     assert batch.output_path(replace(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
 
 
+def test_a_terminal_takes_no_output_file(local):
+    with pytest.raises(BadInput, match="--output"):
+        local.executor.check(Needs(output="out", terminal=True))
+
+
 @pytest.mark.parametrize("pattern", ["%q.out", "100%", "%3", "logs/", "logs/.."])
 def test_a_bad_output_pattern_is_refused(local, pattern):
     with pytest.raises(BadInput, match="--output"):

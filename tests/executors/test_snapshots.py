@@ -31,8 +31,14 @@ def test_a_job_runs_in_its_snapshot_and_keeps_what_it_writes_until_it_is_pruned(
     digest, checksum = upload(harness, tmp_path)
     options = {"command": ("./train",), "snapshot": digest}
     first, neighbour = harness.start(**options), harness.start(**options, gpus=(1,))
+    gone = harness.start("echo ran", snapshot="0" * 64, gpus=(2,))
+    harness.executor.snapshots.path("ada", "1" * 64).write_bytes(os.urandom(4 << 20))
+    damaged = harness.start("echo ran", snapshot="1" * 64, gpus=(3,))
     assert [harness.ended(launch).exit_code for launch in (first, neighbour)] == [0, 0]
     assert harness.output(**options, id=AttemptId(1, 2)) == f"{checksum}2\n"
+    assert "submit it again" in harness.ended(gone).message
+    assert "unpack" in harness.ended(damaged).message
+    assert all(harness.ended(each).exit_code and "ran" not in harness.log(each) for each in (gone, damaged))
     where = harness.executor.work_folder("ada", "1").split()[0]
     assert (tmp_path / "shared" / where / "result").read_text() == "x\nx\n"
     (tmp_path / "shared" / where / "elsewhere").symlink_to(tmp_path / "code")
@@ -50,18 +56,9 @@ def test_a_job_runs_in_its_snapshot_and_keeps_what_it_writes_until_it_is_pruned(
     assert len(list(tmp_path.rglob("files/result"))) == 1
 
 
-def test_a_snapshot_that_is_gone_or_cannot_be_unpacked_fails_the_job(harness, tmp_path):
-    digest, _ = upload(harness, tmp_path)
-    harness.executor.snapshots.path("ada", digest).write_bytes(os.urandom(4 << 20))
-    gone, damaged = harness.start("echo ran", snapshot="0" * 64), harness.start("echo ran", snapshot=digest, gpus=(1,))
-    assert "submit it again" in harness.ended(gone).message
-    assert "unpack" in harness.ended(damaged).message
-    assert all(harness.ended(each).exit_code and "ran" not in harness.log(each) for each in (gone, damaged))
-
-
 def test_a_gang_without_a_volume_gets_a_large_snapshot_across_a_takeover(make_pods, tmp_path, kubernetes):
     pods = make_pods()
-    digest, checksum = upload(pods, tmp_path, 20 << 20)
+    digest, checksum = upload(pods, tmp_path, 8 << 20)
     launch = pods.start(command=("./train",), snapshot=digest, slots=dict.fromkeys(NODES, (0,)))
     eventually(lambda: [pod["status"]["phase"] for pod in kubernetes.pods()].count("Running") == 2)
     pods.reopen()

@@ -56,6 +56,8 @@ class Reach(Protocol):
 
 
 def check_terminal(needs: Needs) -> None:
+    if needs.terminal and needs.output:
+        raise BadInput("a shell's output goes to its terminal, and to `fairgpu logs`: leave out --output")
     if needs.terminal and needs.nodes > 1:
         raise BadInput("a shell has one terminal, on one node: leave out --nodes, and submit larger jobs from it")
     if needs.terminal and (needs.script is not None or needs.output):

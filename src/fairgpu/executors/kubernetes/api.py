@@ -13,6 +13,9 @@ from typing import Any
 
 import httpx2 as httpx
 from lightkube import ConfigError
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.typing import Subprotocol
 
 from fairgpu.executors.kubernetes.settings import Json
 
@@ -35,6 +38,29 @@ class Endpoint:
 
     def client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(**self.options)
+
+    async def socket(self, pod_url: str, resource: str, ping_interval: float | None = 20) -> ClientConnection:
+        """A WebSocket to a pod's `attach`, `exec` or `portforward`."""
+        try:
+            with _translated():
+                # Credentials are renewed only when they are refused, so let an ordinary request do that first.
+                async with self.client() as client:
+                    sent = (await client.get(pod_url, timeout=TIMEOUT)).request.headers
+                return await connect(
+                    f"ws{pod_url.removeprefix('http')}/{resource}",
+                    ssl=self.options["verify"] if pod_url.startswith("https") else None,
+                    additional_headers={"Authorization": sent["Authorization"]} if "Authorization" in sent else {},
+                    subprotocols=[Subprotocol("v4.channel.k8s.io")],
+                    proxy=None,
+                    compression=None,
+                    open_timeout=TIMEOUT,
+                    ping_interval=ping_interval,
+                    close_timeout=1,
+                )
+        except InvalidStatus as error:
+            raise ApiError(error.response.status_code, f"HTTP {error.response.status_code}") from None
+        except WebSocketException as error:
+            raise ApiError(0, str(error) or type(error).__name__) from None
 
 
 class Api:
@@ -120,23 +146,9 @@ class Api:
             async for chunk in chunks:
                 yield chunk
 
-    @asynccontextmanager
-    async def upgrade(self, path: str, params: Json, headers: dict[str, str]) -> AsyncIterator[Any]:
-        """The bare connection, once a request below /pods has switched protocols."""
-        async with self._endpoint.client() as client:
-            with _translated():
-                request = client.build_request(
-                    "GET", f"{self._pods}/{path}", params=params, headers=headers, timeout=TIMEOUT
-                )
-                response = await client.send(request, stream=True)
-                if response.status_code != 101:
-                    await response.aread()
-                    _check(response)
-                    raise ApiError(0, "something between the server and Kubernetes does not pass WebSockets on")
-            try:
-                yield response.extensions["network_stream"]
-            finally:
-                await response.aclose()
+    async def socket(self, name: str, resource: str) -> ClientConnection:
+        # No pings: their answers would queue behind what a slow pod has yet to read.
+        return await self._endpoint.socket(f"{self._pods}/{name}", resource, ping_interval=None)
 
     async def _request(
         self, method: str, url: str, body: Json | None = None, params: dict[str, str] | None = None

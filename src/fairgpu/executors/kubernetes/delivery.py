@@ -60,7 +60,7 @@ class Courier:
         except ApiError as error:
             if error.code != 403:
                 raise
-            return f"The server may not send it its snapshot: an administrator must apply deploy/rbac.yaml. {error}"
+            return "Its snapshot cannot be sent without pods/exec: an administrator must apply deploy/rbac.yaml."
         return failure and f"Its snapshot cannot be unpacked, which needs room, and tar, gzip and head: {failure}"
 
     async def _stream(self, archive: IO[bytes], pod: str) -> str | None:

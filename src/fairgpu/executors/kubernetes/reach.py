@@ -8,15 +8,12 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import httpx2 as httpx
-from lightkube import ConfigError
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
-from websockets.typing import Subprotocol
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
 
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.kubernetes.api import TIMEOUT, Endpoint
+from fairgpu.executors.kubernetes.api import ApiError, Endpoint
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
 from fairgpu.executors.kubernetes.settings import Settings
@@ -109,29 +106,14 @@ class PodReach:
 
     async def _open(self, attempt: AttemptId, what: str, query: str) -> ClientConnection:
         pod = pod_name(self._installation, attempt, 0)
-        url = f"{self._endpoint.url}/api/v1/namespaces/{self._settings.namespace}/pods/{pod}/{what}?{query}"
+        url = f"{self._endpoint.url}/api/v1/namespaces/{self._settings.namespace}/pods/{pod}"
         try:
-            return await connect(
-                "ws" + url.removeprefix("http"),
-                ssl=self._endpoint.options["verify"] if url.startswith("https") else None,
-                additional_headers=await self._credentials(url),
-                subprotocols=[Subprotocol("v4.channel.k8s.io")],
-                proxy=None,
-                compression=None,
-                open_timeout=TIMEOUT,
-                close_timeout=1,
-            )
-        except InvalidStatus as error:
-            if error.response.status_code == 403:
+            return await self._endpoint.socket(url, f"{what}?{query}")
+        except ApiError as error:
+            if error.code == 403:
                 raise Unavailable(
                     f"Kubernetes does not let the server use pods/{what}: an administrator must apply deploy/rbac.yaml"
                 ) from None
-            raise Unavailable(f"Kubernetes refused pods/{what} (HTTP {error.response.status_code})") from None
-        except (OSError, WebSocketException, ConfigError, httpx.HTTPError) as error:
-            raise Unavailable(f"cannot reach its pod ({error or type(error).__name__})") from None
-
-    async def _credentials(self, url: str) -> dict[str, str]:
-        """Credentials are renewed only when they are refused, so let an ordinary request do that first."""
-        async with self._endpoint.client() as client:
-            sent = (await client.get(url.rpartition("/")[0], timeout=TIMEOUT)).request.headers
-        return {"Authorization": sent["Authorization"]} if "Authorization" in sent else {}
+            if error.code:
+                raise Unavailable(f"Kubernetes refused pods/{what} ({error})") from None
+            raise Unavailable(f"cannot reach its pod ({error})") from None
