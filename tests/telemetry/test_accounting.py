@@ -7,6 +7,7 @@ import pytest
 from fairgpu.controller.telemetry import activity
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
+from fairgpu.telemetry.holders import Holders, Rank
 from fairgpu.telemetry.readings import Reading
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.units import HOUR, MINUTE
@@ -141,3 +142,25 @@ def test_expiry_spares_a_job_that_has_not_ended(rig):
     rig.end(ended)
     rig.do(lambda lab: setattr(lab.writes.activity, "expire_before", rig.clock.time + 1))
     assert not rig.store.job(ended).activity and rig.store.job(live).activity and not totals(rig)
+
+
+def test_a_shared_gpus_signals_are_nobodys_and_its_sharers_are_idle_only_together(rig):
+    first = rig.submit(gpus=0.25, min_runtime=8 * HOUR)
+    run(rig, 60, {first: [0.5]})
+    alone = rig.job(first)["activity"]
+    assert (alone["signals"]["busy"], alone["measured_gpu_hours"]) == (0.5, 0.25)
+
+    second = rig.submit(gpus=0.5, min_runtime=8 * HOUR)
+    for busy in (1, 0, 1):
+        run(rig, 60, {first: [busy], second: [busy]})
+        assert [rig.job(job)["idle"] for job in (first, second)] == [not busy] * 2
+    rig.do(activity.save)
+    rig.restart()
+    assert [rig.job(job)["activity"] for job in (first, second)] == [alone, None]
+
+
+def test_a_reading_reaches_every_sharer():
+    ranks = [Rank(AttemptId(job, 1), 0, "host", (slot,)) for job, slot in [(1, 0), (2, 1), (3, 0)]]
+    reading = Reading("host", "GPU-a", 0)
+    found = Holders({"host": ("GPU-a", "GPU-b")}, ranks, None).sort([reading])
+    assert found == {AttemptId(1, 1): [reading], AttemptId(3, 1): [reading]}
