@@ -101,6 +101,8 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
     assert pods.ended(withdrawn).exit_code == 125
     with pytest.raises(BadInput, match="Did you mean 'hub'"):
         pods.executor.check(Needs(secrets=("hubs",)))
+    with pytest.raises(BadInput, match=r"0.5 of a GPU on Kubernetes.*--gpus 1"):
+        pods.executor.check(Needs(gpus=0.5))
     with pytest.raises(BadInput, match="is not an image"):
         pods.executor.check(Needs(image="two words"))
     with pytest.raises(BadInput, match=r"cannot set 'NVIDIA_VISIBLE_DEVICES'.*Use --gpus"):

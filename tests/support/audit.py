@@ -25,7 +25,7 @@ def violations(scenario, history):
 def _node_violations(scenario, node, placed):
     held = 0
     for at, gpus in sorted(step for job, a in placed for step in ((a.start, job.gpus), (a.end, -job.gpus))):
-        held += gpus
+        held = round(held + gpus, 2)
         if held > node.gpus:
             yield f"node {node.name} holds {held} GPUs at {at}"
     for job, _ in placed:

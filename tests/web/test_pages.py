@@ -161,3 +161,14 @@ def test_a_link_signs_one_browser_in_until_it_signs_out(site, visit):
     page.context.clear_cookies()
     page.goto(link)
     expect(page.get_by_role("main")).to_contain_text("That link has been used")
+
+
+def test_the_map_divides_a_shared_gpu_among_its_jobs(site, visit):
+    for name, gpus in [("notebook", 0.6), ("probe", 0.2)]:
+        site.client().submit(["sleep", "600"], name=name, budget="vision", gpus=gpus)
+    page = visit("bo")
+    parts = page.locator("#map .shared-gpu a")
+    expect(parts).to_have_count(2)
+    expect(page.locator("#map .gpus > *")).to_have_count(8)
+    expect(page.locator("#teams tr", has_text="vision").locator("[data-label=Funded]")).to_have_text("0.8")
+    assert parts.first.bounding_box()["width"] > 2 * parts.last.bounding_box()["width"]

@@ -99,4 +99,4 @@ class Headroom:
                     shared[device] = max(shared.get(device, 0), pool.protected[attempt])
                 else:
                     found.append((pool.protected[attempt], attempt.job.request.each.gpus))
-        return found + [(until, 1) for until in shared.values()]
+        return found + [(until, 1) for until in shared.values()] if shared else found

@@ -159,10 +159,12 @@ class Pool:
             node.repack()
         if node.state is NodeState.READY:
             self.shapes[node.capacity] += sign
-            idle, shared = max(node.room.gpus, 0), len(node.shared)
-            self.idle_gpus += sign * idle
-            self.idle_centigpus += sign * ((idle + shared) * WHOLE - sum(node.shared))
-            self.shared_gpus += sign * shared
+            idle = sign * max(node.room.gpus, 0)
+            self.idle_gpus += idle
+            self.idle_centigpus += idle * WHOLE
+            for load in node.shared:
+                self.shared_gpus += sign
+                self.idle_centigpus += sign * (WHOLE - load)
             if sign > 0:
                 self.by_room[node.room.gpus][node] = None
                 self.by_reach[node.reach][node] = None
