@@ -57,6 +57,11 @@ def test_sharers_run_side_by_side_pay_their_fractions_and_yield_together(serve):
         assert [row["gpus"] for row in csv.DictReader(file)] == ["0.1", "1", "0.2", "2"]
     assert json.loads(server.cli("simulate", "history", "--out", "results", "--json").stdout)["violations"] == 0
 
+    cpus = client.nodes()[0]["cpus"]
+    client.submit(SAYS, gpus=0, cpus=cpus, budget="a", min_runtime=0)
+    hungry = client.submit(["true"], cpus=cpus, budget="b")
+    assert "GPU work never stops" in client.why(hungry["id"])["details"][-1]
+
     for body, words in [({"gpus": 1.5}, "Ask for 1 or 2"), ({"gpus": 0.5, "nodes": 2}, "on one node")]:
         status, reply = server.http("POST", "/v1/jobs", {"command": ["true"], "budget": "a", **body})
         assert (status, words in str(reply)) == (400, True)

@@ -44,7 +44,7 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
     elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
         ahead = list(takewhile(lambda other: other is not job, queue_order(pool, scheduler.now)))
-        details += [*_standing(pool, job, scheduler.now), *_holders(pool, scheduler.now)]
+        details += [*_standing(pool, job, scheduler.now), *_holders(pool, scheduler.now), *_cpu_only(pool, job)]
         for other in scheduler.stand_ins.of(job):
             wait = scheduler.pools[other.request.pool].queued[other].wait
             details.append(f"It also waits in pool {other.request.pool}, where {explain.WAITS[wait]}.")
@@ -115,7 +115,7 @@ def _holders(pool: Pool, now: int) -> Iterator[str]:
     protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
     if pool.shared_gpus:
-        yield f"Jobs with a fraction share {count(pool.shared_gpus, 'GPU')}. Each is free again when the last has gone."
+        yield f"Jobs with a fraction share {count(pool.shared_gpus, 'GPU')}, of which only the gaps are free."
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
@@ -123,3 +123,18 @@ def _holders(pool: Pool, now: int) -> Iterator[str]:
         first = min(pool.protected, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
         yield f"The next protection to end is that of job {first.job.id} ({first.job.request.user}), in {left}."
+
+
+def _cpu_only(pool: Pool, job: Job) -> Iterator[str]:
+    """No rank and no reservation helps against these."""
+    each, blocked = job.request.each, []
+    for node in pool.nodes.values():
+        staying = [attempt for attempt in node.attempts if attempt.notice is None]
+        movable = list(filter(each.may_displace, staying))
+        if node.room_without(staying).covers(each) and not node.room_without(movable).covers(each):
+            blocked.append(node.name)
+    if blocked:
+        yield (
+            f"Jobs without GPUs, which GPU work never stops, leave too few CPUs or too little memory for it on "
+            f"{count(len(blocked), 'node')} ({', '.join(blocked[:SHOWN])}). Less --cpus or --memory may help."
+        )
