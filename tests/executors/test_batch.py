@@ -35,7 +35,7 @@ def test_a_script_runs_under_its_interpreter_and_each_attempt_adds_to_the_output
 
 def test_an_unwritable_output_file_fails_the_job_and_a_full_one_does_not(harness):
     unwritable = harness.start("echo ran", output="/proc/version/%j")
-    full = harness.start("seq 20000; echo last", output="/dev/full", gpus=(1,))
+    full = harness.start("echo first; sleep 0.2; echo last", output="/dev/full", gpus=(1,))
     assert harness.ended(unwritable).exit_code == 126
     assert "Cannot write '/proc/version/1'" in harness.ended(unwritable).message
     assert "ran" not in harness.log(unwritable)
