@@ -16,3 +16,26 @@ def test_they_are_made_with_the_owners_rights_and_hidden_from_others(lab):
     assert "Permission denied" in lab.refusal("bo", f"cat {folder}/made")
     assert "Permission denied" in lab.refusal("bo", f"ls {HOME}/snapshots")
     assert "Cannot write" in lab.run("ada", f"fairgpu run --output {HOME}/planted true").stdout
+
+
+PRUNE = """
+from pathlib import Path
+from fairgpu.cli.as_root import start_launcher_and_give_up_root
+launcher = start_launcher_and_give_up_root(home := Path("/var/lib/pruned"))
+from fairgpu.executors.base import Finished
+from fairgpu.executors.local import LocalExecutor, this_machine
+executor = LocalExecutor(home, this_machine(1), launcher)
+executor.open(lambda seen: None)
+print(executor.prune([Finished(id=1, user="ada", attempts=1)]))
+"""
+
+
+def test_pruning_has_only_the_owners_rights(lab):
+    ada, bo = (f"/var/lib/pruned/users/{lab.uids[name]}" for name in ("ada", "bo"))
+    lab.out(
+        "root",
+        f"""mkdir -p {ada}/work/1 {bo}/checkpoints/1; ln -s {bo}/checkpoints {ada}/checkpoints
+        chown fairgpu /var/lib/pruned; chown -hR ada {ada}; chown -R bo {bo}; chmod 700 {bo}""",
+    )
+    assert "Permission denied" in lab.out("root", f"python -c '{PRUNE}'")
+    lab.out("root", f"test -d {bo}/checkpoints/1 && test ! -e {ada}/work/1")
