@@ -58,9 +58,9 @@ def test_random_rules_leave_out_what_git_does(tmp_path):
         assert listed(tmp_path) == set(theirs), rules
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_rules_hold_outside_a_repository_however_they_were_saved(tmp_path, encoding):
-    write(tmp_path, {".gitignore": "*.pt\r\n!keep.pt\r\n.gitignore".encode(encoding), "a.pt": "", "s/keep.pt": ""})
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+def test_rules_hold_outside_a_repository_however_they_were_saved(tmp_path, encoding, end):
+    write(tmp_path, {".gitignore": f"*.pt{end}!keep.pt{end}.gitignore".encode(encoding), "a.pt": "", "s/keep.pt": ""})
     assert listed(tmp_path) == {"s/keep.pt"}
 
 

@@ -105,7 +105,7 @@ def _read(file: bytes, folder: bytes) -> tuple[_Rule, ...]:
         text = source.read()
     if text.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell saves it
         text = text.decode("utf-16", errors="replace").encode()
-    lines = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n")
+    lines = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n" if b"\n" in text else b"\r")
     return tuple(_rule(line, folder) for line in lines if line.strip(b" ") and not line.startswith(b"#"))
 
 
