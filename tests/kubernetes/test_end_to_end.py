@@ -128,3 +128,14 @@ def test_a_standby_takes_over_under_load_and_leaves_running_pods_alone(join, kub
             numbers = fairgpu("logs", "--rank", rank, held).split()
             assert numbers == [str(number + 1) for number in range(len(numbers))]
         eventually(lambda: not kubernetes.pods())
+
+
+def test_an_arrays_tasks_run_as_pods_and_a_job_follows_them(join):
+    server = join()
+    fairgpu = user_of(server, server.url)
+    eventually(lambda: fairgpu("node", "list", "--json"))
+    script = "echo $FAIRGPU_ARRAY_INDEX $FAIRGPU_CHECKPOINT_DIR"
+    array = fairgpu("submit", "--array", "3-4", "sh", "-c", script).strip()
+    fairgpu("wait", fairgpu("submit", "--after", array, "true").strip())
+    (first, here), (second, there) = (line.split() for line in fairgpu("logs", array).splitlines())
+    assert (first, second) == ("3", "4") and here != there
