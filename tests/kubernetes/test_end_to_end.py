@@ -130,12 +130,12 @@ def test_a_standby_takes_over_under_load_and_leaves_running_pods_alone(join, kub
         eventually(lambda: not kubernetes.pods())
 
 
-def test_an_arrays_tasks_run_as_pods_and_a_job_follows_them(join):
+def test_an_arrays_tasks_run_as_pods_and_a_job_follows_them(join, tmp_path):
     server = join()
     fairgpu = user_of(server, server.url)
     eventually(lambda: fairgpu("node", "list", "--json"))
-    script = "echo $FAIRGPU_ARRAY_INDEX $FAIRGPU_CHECKPOINT_DIR"
+    script = "echo $FAIRGPU_ARRAY_INDEX | tee $FAIRGPU_CHECKPOINT_DIR/index"
     array = fairgpu("submit", "--array", "3-4", "sh", "-c", script).strip()
     fairgpu("wait", fairgpu("submit", "--after", array, "true").strip())
-    (first, here), (second, there) = (line.split() for line in fairgpu("logs", array).splitlines())
-    assert (first, second) == ("3", "4") and here != there
+    assert fairgpu("logs", array) == "3\n4\n"
+    assert sorted(file.read_text() for file in (tmp_path / "checkpoints").rglob("index")) == ["3\n", "4\n"]

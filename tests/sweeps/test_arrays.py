@@ -109,7 +109,7 @@ def test_cancelling_is_for_the_owner_and_starts_nothing(rig):
     rig.do(lambda lab: jobs.cancel(lab, rig.admin, array))
     rig.end(f"{array}_0")
     rig.end(f"{array}_1")
-    assert (rig.state(array), len(rig.executor.started)) == ("cancelled", 2)
+    assert (rig.state(array), rig.job(array)["reason"], len(rig.executor.started)) == ("cancelled", "cancelled", 2)
 
 
 def test_names_that_are_no_task(rig):

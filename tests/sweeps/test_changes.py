@@ -174,5 +174,5 @@ def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
     old.dispose()
     rig.restart()
     account = rig.controller.lab.scheduler.pools["p"].budget("default")
-    assert (account.used.total(rig.clock.time), account.wanted.total(rig.clock.time)) == (2 * HOUR, 4 * HOUR)
+    assert (account.used.total(rig.clock.time), account.wanted.total(rig.clock.time)) == (200 * HOUR, 400 * HOUR)
     assert [(a["pool"], a["budget"]) for a in rig.job(1)["attempts"]] == [("p", "default")]

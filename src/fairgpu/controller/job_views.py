@@ -44,7 +44,7 @@ def _array_view(lab: Lab, array: Array) -> wire.Job:
     shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
-    elif array.ended is not None and array.mishap and (sample.attempts or array.ends[array.mishap] < array.size):
+    elif array.ended is not None and array.mishap and array.ends[State.CANCELLED] < array.size:
         bad = array.size - array.ends[State.SUCCEEDED]
         shown["reason"] = (
             f"{bad:,} of {count(array.size, 'task')} did not succeed ({sample.job.label}: {shown['reason']})"
