@@ -1,0 +1,73 @@
+"""The keys, the screen and the warnings, without a job."""
+
+import random
+from itertools import pairwise
+from unittest.mock import Mock
+
+import pytest
+
+from fairgpu import BadInput
+from fairgpu.cli.screen import Screen
+from fairgpu.cli.session import ESCAPE, Keys
+from fairgpu.cli.shell_news import News
+from fairgpu.executors.base import Needs
+from fairgpu.executors.local.supervision.output import Log
+from fairgpu.executors.logs import read_tail
+from fairgpu.executors.reach import check_terminal
+
+
+def pieces(data, dice):
+    cuts = sorted(dice.randrange(len(data) + 1) for _ in range(5))
+    return [data[start:end] for start, end in pairwise([0, *cuts, len(data)])]
+
+
+def test_any_keys_reach_the_job_however_they_are_split():
+    dice = random.Random(1)
+    for _ in range(300):
+        meant, keys = bytes(dice.choices(b"ad\x03\xff" + ESCAPE, k=20)), Keys()
+        typed = meant.replace(ESCAPE, ESCAPE * 2) + ESCAPE + b"d"
+        assert b"".join(map(keys.for_job, pieces(typed, dice))) == meant
+        assert keys.detach
+
+
+def test_only_the_modes_left_on_are_turned_off_however_the_output_is_split(capsysbinary):
+    dice = random.Random(1)
+    for _ in range(100):
+        screen = Screen()
+        for piece in pieces(b"\x1b[?1049h vim \x1b[?1049l $ \x1b[?1000;1006h", dice):
+            screen.show(piece)
+        capsysbinary.readouterr()
+        screen.reset()
+        assert capsysbinary.readouterr().out.startswith(b"\x1b[?1000l\x1b[?1006l\x1b[0m")
+
+
+def test_a_replay_asks_the_terminal_nothing(capsysbinary):
+    Screen().replay(b"a\x1b[6n\x1b[>c\x1b]11;?\x07\x1bP+q544e\x1b\\\x1b[?12$p\x1b[31mb\a")
+    assert capsysbinary.readouterr().out == b"a\x1b[31mb\x1b\\"
+
+
+def test_each_warning_of_the_end_of_protection_comes_once():
+    screen = Mock()
+    news = News(screen)
+    job = {"id": 1, "state": "running", "reason": None, "idle": False, "gpus": 1, "timeout": None, "attempts": [{}]}
+    told = []
+    for left in (3600, 1000, 290, 200, 0, 0):
+        news.hear(job | {"min_runtime": 3600, "protection_left": left})
+        news.warn()
+        told.append(screen.note.call_count)
+    assert told == [0, 0, 1, 1, 2, 2]
+    assert screen.note.call_args_list[0].args[0].startswith("Protection ends in 4m")
+
+
+def test_the_tail_of_a_log_crosses_segments(tmp_path):
+    data = random.Random(1).randbytes(1000)
+    Log(str(tmp_path), limit=800).write(data)
+    for offset, start in [(0, 750), (900, 900), (1000, 1000), (2000, 2000)]:
+        assert read_tail(tmp_path, offset, 250) == (start, data[start:])
+
+
+@pytest.mark.parametrize("more", [{"nodes": 2}, {"script": ""}, {"output": "out"}])
+def test_what_a_terminal_does_not_go_with(more):
+    check_terminal(Needs(**more))
+    with pytest.raises(BadInput, match="terminal"):
+        check_terminal(Needs(terminal=True, **more))
