@@ -24,7 +24,7 @@ def test_a_shell_is_its_owner_and_leads_to_no_port_of_another_account(lab):
         shell.type(LISTEN + "\r")
         port = shell.expect(r"port (\d+)\s")[1]
         ada = Transport(Remote(lab.url, lab.tokens["ada"]))
-        with pytest.raises(FairgpuError, match="not one on which"):
+        with pytest.raises(FairgpuError, match="does not listen"):
             open_socket(ada, f"/jobs/{job}/ports/{lab.url.rpartition(':')[2]}")
         with open_socket(ada, f"/jobs/{job}/ports/{port}") as own:
             assert own.recv(60) == b"hello"

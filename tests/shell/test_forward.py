@@ -73,8 +73,11 @@ def test_only_the_jobs_own_ports_are_reached(lab, host):
         assert own.recv(60) == b"1"
     with socket.create_server(("127.0.0.1", 0)) as ours:
         for other in (ours.getsockname()[1], of_another_job, free_port()):
-            with pytest.raises(FairgpuError, match=f"not one on which job {job}.* It listens on {port}$"):
+            with pytest.raises(FairgpuError, match=f"job {job} does not listen on port {other}. It listens on {port}$"):
                 open_socket(transport, f"/jobs/{job}/ports/{other}")
+        if host != "0.0.0.0":
+            with socket.create_server(("127.0.0.1", port)), pytest.raises(FairgpuError, match="outside job"):
+                open_socket(transport, f"/jobs/{job}/ports/{port}")
         ours.setblocking(False)
         with pytest.raises(BlockingIOError):
             ours.accept()

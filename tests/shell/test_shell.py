@@ -74,9 +74,10 @@ def test_it_detaches_reattaches_is_preempted_and_finds_its_state_restored(lab, t
 
 
 def test_it_is_a_real_terminal(lab, terminal, tmp_path):
-    shell = terminal(lab, "shell")
+    (tmp_path / ".bashrc").write_text("set -u -o noclobber")
+    shell = terminal(lab, "shell", **{"BASH_FUNC_module%%": "() { echo loaded; }"})
     job = shell.attached()
-    assert shell.run("stty size") == "40 200"
+    assert shell.run("module; stty size; cat $FAIRGPU_CHECKPOINT_DIR/.shell/folder") == f"loaded\n40 200\n{tmp_path}"
     shell.resize(30, 150)
     eventually(lambda: shell.run("stty size") == "30 150")
     shell.type("sh -c 'echo started$((1 + 1)); read line; echo got $line; exec sleep 600'\r")

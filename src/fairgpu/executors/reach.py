@@ -64,9 +64,9 @@ def check_terminal(needs: Needs) -> None:
         raise BadInput("a job with a terminal takes neither a script nor an output file: leave one out")
 
 
-def shell_command(launch: Launch, place: Place) -> tuple[str, ...]:
+def shell_command(launch: Launch, place: Place, interpreter: str = "/bin/sh") -> tuple[str, ...]:
     """The command of a job with a terminal, in the care of shell.sh."""
-    return ("/bin/sh", "-c", _script(), "fairgpu", place, launch.signal, *launch.command)
+    return (interpreter, "-c", _script(), "fairgpu", place, launch.signal, *launch.command)
 
 
 @cache

@@ -86,7 +86,7 @@ _fairgpu_prompt() {
 PS0=${PS0-}
 PS0=${PS0//'$(_fairgpu_history 2>&-)'/}'$(_fairgpu_history 2>&-)'
 if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 501)); then
-    PROMPT_COMMAND[${#PROMPT_COMMAND[@]} + 1]=_fairgpu_prompt # beyond the reach of a later PROMPT_COMMAND=...
+    PROMPT_COMMAND[100]=_fairgpu_prompt # beyond the reach of a later PROMPT_COMMAND=...
 else
     PROMPT_COMMAND=${PROMPT_COMMAND-}$'\n_fairgpu_prompt'
     export -n PROMPT_COMMAND
@@ -173,7 +173,10 @@ see_out() {
     trap : "$_fairgpu_signal"
     read -r self _ </proc/self/stat
     until [ -e "$FAIRGPU_NOTICE_FILE" ]; do
-        inspect $$ || exec rm -rf "$_fairgpu_state" # it ended by itself, and its variables may be secret
+        if ! inspect $$; then # it ended by itself, and its variables may be secret
+            trap '' "$_fairgpu_signal"
+            exec rm -rf "$_fairgpu_state"
+        fi
         sleep 1
     done
     # After `cd x && train` there may never be another prompt.

@@ -59,6 +59,7 @@ tell() {
                 [ -p "/proc/$pid/fd/0" ] && continue ;;
             esac
             found="$found $pid"
+            case $name in bash | zsh | fish | ksh | mksh | csh | tcsh) deaf="$deaf$pid " ;; esac
             for shell in /bin/sh /bin/bash /bin/dash /bin/zsh; do
                 [ "/proc/$pid/exe" -ef $shell ] && deaf="$deaf$pid "
             done

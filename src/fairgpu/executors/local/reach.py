@@ -26,7 +26,8 @@ def on_terminal(launch: Launch, folder: Path) -> Launch:
     if not launch.terminal:
         return launch
     relay = (sys.executable, "-I", "-S", terminal.__file__, _socket_name(folder), str(os.geteuid()), str(SCROLLBACK))
-    return replace(launch, command=(*relay, *shell_command(launch, "machine")))
+    interpreter = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"  # dash drops functions such as `module`
+    return replace(launch, command=(*relay, *shell_command(launch, "machine", interpreter)))
 
 
 def _socket_name(folder: Path) -> str:
@@ -115,12 +116,13 @@ class LocalReach:
             raise Unavailable(f"job {attempt.job} is not running")
         everyone = listeners.all_listeners()
         own = listeners.of_job(everyone, int(supervisor), _uid(user))
-        # All of them, since the kernel chooses among the listeners of one port.
         on_port = {listener for listener in everyone if listener.port == port}
-        if not on_port or not on_port.issubset(own):
-            ports = ", ".join(map(str, sorted({listener.port for listener in own} - {port})[:12]))
+        if on_port.isdisjoint(own):
+            ports = ", ".join(map(str, sorted({listener.port for listener in own})[:12]))
             remedy = f"It listens on {ports}" if ports else "Start the program in the job first"
-            raise Unavailable(f"port {port} is not one on which job {attempt.job}, and it alone, listens. {remedy}")
+            raise Unavailable(f"job {attempt.job} does not listen on port {port}. {remedy}")
+        if not on_port.issubset(own):  # the kernel would choose among them
+            raise Unavailable(f"a program outside job {attempt.job} listens on port {port} too: use another")
         try:
             peer = socket.create_connection((min(on_port, key=lambda each: each.host.version).address, port), PATIENCE)
         except OSError as error:
