@@ -6,7 +6,7 @@ from tests.support.server import Server
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
     with closing(Server(tmp_path_factory.mktemp("shell"), None, ("--fake-gpus", "2", "--port", "0"))) as server:
         yield server.start()
