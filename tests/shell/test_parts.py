@@ -1,15 +1,22 @@
 """The keys, the screen and the warnings, without a job."""
 
 import random
+import socket
+import threading
 from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
 
-from fairgpu import BadInput
+from fairgpu import BadInput, Unavailable
+from fairgpu.api.http import HttpServer
+from fairgpu.api.probes import standby_app
 from fairgpu.cli.screen import Screen
 from fairgpu.cli.session import ESCAPE, Keys
 from fairgpu.cli.shell_news import News
+from fairgpu.client.address import Local
+from fairgpu.client.sockets import open_socket
+from fairgpu.client.transport import Transport
 from fairgpu.executors.base import Needs
 from fairgpu.executors.local.supervision.output import Log
 from fairgpu.executors.logs import read_tail
@@ -71,3 +78,16 @@ def test_what_a_terminal_does_not_go_with(more):
     check_terminal(Needs(**more))
     with pytest.raises(BadInput, match="terminal"):
         check_terminal(Needs(terminal=True, **more))
+
+
+def test_a_standby_asks_a_client_to_try_again(tmp_path):
+    done = threading.Event()
+    with socket.create_server(str(tmp_path / "server.sock"), family=socket.AF_UNIX) as listener:
+        standby = threading.Thread(target=HttpServer(standby_app(), listener, None, done.is_set).run)
+        standby.start()
+        try:
+            with pytest.raises(Unavailable, match="standby"):
+                open_socket(Transport(Local(str(tmp_path))), "/jobs/1/terminal")
+        finally:
+            done.set()
+            standby.join()
