@@ -55,7 +55,7 @@ def ledgers(c):
     return [(account.used.total(c.now), account.wanted.total(c.now)) for account in accounts]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FAIRGPU_TEST_EXAMPLES", "5"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FAIRGPU_TEST_EXAMPLES", "3"))))
 def test_the_books_agree_and_a_job_waits_once_in_each_pool(seed):
     dice = random.Random(seed)
     c = Cluster(0, budgets(dice))

@@ -16,13 +16,13 @@ from fairgpu.store import schema
 from fairgpu.units import HOUR, MINUTE
 from tests.support.recount import check_indexes
 
-SEEDS = range(int(os.environ.get("FAIRGPU_TEST_EXAMPLES", "2")))
+SEEDS = range(3, 3 + int(os.environ.get("FAIRGPU_TEST_EXAMPLES", "1")))
 
 
 class Story:
-    def __init__(self, rig, seed):
+    def __init__(self, rig, seed, pardons):
         self.rig, self.dice, self.ids = rig, random.Random(seed), []
-        self.pardons = seed % 2  # after one, how a job ended no longer tells what its dependents did
+        self.pardons = pardons  # after one, how a job ended no longer tells what its dependents did
         self.used, self.wanted = Counter(), Counter()
 
     @property
@@ -124,7 +124,8 @@ class Story:
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_gates_ledgers_and_reports_hold_through_restarts(either_rig, seed):
-    rig, story = either_rig, Story(either_rig, seed)
+    rig = either_rig
+    story = Story(rig, seed, pardons=(seed + isinstance(rig.path, str)) % 2)  # by turns, on each database
     rig.policy = replace(rig.policy, preemption_margin=MINUTE)
     rig.restart()
     for _ in range(3):

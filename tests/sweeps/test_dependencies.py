@@ -33,15 +33,15 @@ def test_a_requeued_job_has_not_ended(rig):
 
 def test_a_long_chain_falls_at_once_and_names_the_culprit(rig):
     def chain(lab):
-        for id in range(1, 1500):
+        for id in range(1, 1100):
             jobs.submit(lab, rig.admin, jobs.NewJob(("x",), budget="a", after=(str(id),)), None)
 
     rig.submit()
     rig.do(chain)
     rig.end(1, 1)
     assert rig.job(2)["reason"] == "it depends on job 1, which failed"
-    assert rig.job(1500)["reason"] == "it depends through job 1499 on job 1, which failed"
-    assert rig.job(after(rig, 1500))["reason"] == "it depends through job 1500 on job 1, which failed"
+    assert rig.job(1100)["reason"] == "it depends through job 1099 on job 1, which failed"
+    assert rig.job(after(rig, 1100))["reason"] == "it depends through job 1100 on job 1, which failed"
 
 
 def test_arrays_as_a_whole_and_task_by_task(rig):

@@ -23,7 +23,7 @@ class Array:
     ends: Counter[State] = field(default_factory=Counter)
     ended: int | None = None
     # The gates keep the rest up to date.
-    tasks: dict[int, Job] = field(default_factory=dict)  # those that have not finished
+    tasks: dict[int, Job] = field(default_factory=dict)  # those that have not finished, by id
     holding: dict[Job, None] = field(default_factory=dict)  # those with GPUs
     admitted: dict[Job, None] = field(default_factory=dict)  # those that count towards the limit
     next_up: list[Job] = field(default_factory=list)  # those that wait only for the limit, in order
@@ -71,7 +71,10 @@ class Gates:
         for dependency in () if job.letdown else job.awaits:
             self._waiters.setdefault(dependency, {})[job] = None
         if array := self.arrays.get(job.array):
+            in_order = job.id > next(reversed(array.tasks), 0)
             array.tasks[job.id] = job
+            if not in_order:
+                array.tasks = dict(sorted(array.tasks.items()))
 
     def restore(self, job: Job) -> None:
         self.add(job)
