@@ -1,6 +1,6 @@
-"""How soon a job starts, how long `fairgpu queue` and a large array take, and what an idle server costs.
+"""What an idle server costs, and what a large array costs the jobs beside it.
 
-    python benchmarks/latency.py [--runs 30] [--idle-seconds 20]
+    python benchmarks/overhead.py [--runs 30] [--idle-seconds 20]
 
 It starts a server of its own, with fake GPUs, in a temporary folder. TMPDIR chooses the disk that commits go to.
 """
@@ -49,18 +49,9 @@ def main() -> None:
 
 def measure(client: Client, server: int, runs: int, idle_seconds: float) -> None:
     idle_cost("Server with no jobs", server, idle_seconds)
-    spread("Submit to start, GPUs free", [time_to_start(client) for _ in range(runs)])
-
-    occupy(client, gpus=GPUS, min_runtime=0)
-    with_victim = []
-    for _ in range(runs):
-        until(lambda: all_running(client))
-        with_victim.append(time_to_start(client))
-    spread("Submit to start, a spare job must stop", with_victim)
-    cancel_all(client)
-
     for _ in range(GPUS):
-        occupy(client, gpus=1, min_runtime=3600)
+        client.submit(["sleep", "3600"])
+    until(lambda: all(job["state"] == "running" for job in client.jobs(live=True)))
     idle_cost(f"Server with {GPUS} running jobs", server, idle_seconds)
     for _ in range(50):
         client.submit(["true"])
@@ -72,6 +63,7 @@ def measure(client: Client, server: int, runs: int, idle_seconds: float) -> None
 
 def measure_array(client: Client, runs: int) -> None:
     """Jobs that wait behind the array's limit should cost the others nothing."""
+    spread("Submit to start, with no array", [time_to_start(client) for _ in range(runs)])
     times = []
     for _ in range(3):
         cancel_all(client)
@@ -111,15 +103,6 @@ def idle_cost(title: str, pid: int, seconds: float) -> None:
     load = (cpu_seconds() - before) / seconds
     resident = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     print(f"{title:40} {load:.2%} of a core, {resident / 1e6:.0f} MB resident")
-
-
-def occupy(client: Client, gpus: int, min_runtime: float) -> None:
-    client.submit(["sleep", "3600"], gpus=gpus, min_runtime=min_runtime)
-    until(lambda: all_running(client))
-
-
-def all_running(client: Client) -> bool:
-    return all(job["state"] == "running" for job in client.jobs(live=True))
 
 
 def cancel_all(client: Client) -> None:
