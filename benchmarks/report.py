@@ -27,6 +27,7 @@ from sqlalchemy import Engine, func, select
 
 from fairgpu import Client, FairgpuError
 from fairgpu.client.address import Local
+from fairgpu.client.connection import Connection as HttpConnection
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.store import schema, sqlite
 from fairgpu.store.records import tree_to_json
@@ -152,11 +153,10 @@ def measure(home: str, server: subprocess.Popen[bytes], days: int, queued: int) 
 
     with ThreadPoolExecutor(16) as threads:
         list(threads.map(submit, range(queued)))
-    with closing(Local(home).connect(60)) as connection:
+    with closing(HttpConnection(Local(home).connect(60))) as connection:
 
         def scrape() -> None:
-            connection.request("GET", "/metrics")
-            assert b"fairgpu_leader 1" in connection.getresponse().read()
+            assert b"fairgpu_leader 1" in connection.exchange("GET", "/metrics", {"Host": "localhost"}, b"", 60).body
 
         print(f"/metrics with over {queued:,} jobs queued: {spread([timed(scrape) for _ in range(50)])}")
 

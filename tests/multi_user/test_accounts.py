@@ -14,6 +14,7 @@ from fairgpu.config.sign_in import Proxy, SignIn
 from fairgpu.errors import BadInput, Forbidden
 from tests.support.machine import HOME
 from tests.support.routes import ROUTES
+from tests.support.server import http_connection
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("accounts")
@@ -93,7 +94,7 @@ def test_secrets_are_in_no_file_or_reply_that_another_user_can_get(lab):
         route[4:].replace("{id}", str(job)) for route in ROUTES if route[:3] == "GET" for job in range(1, queued + 1)
     }
     address = Remote(lab.url, lab.tokens["bo"])
-    with closing(address.connect(60)) as connection:
+    with closing(http_connection(address)) as connection:
         for path in (*(path for path in paths if "{" not in path), "/v1/jobs?live=true"):
             connection.request("GET", path.replace("/logs", "/logs?attempt=1"), headers=address.headers)
             assert b"hunter2" not in connection.getresponse().read(), path

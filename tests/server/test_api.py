@@ -166,11 +166,11 @@ def test_a_body_that_is_not_declared_as_json_is_told_so(server):
 
 
 def test_endless_headers_are_cut_off(server):
-    with closing(Local(str(server.home)).connect(30)) as connection:
+    with Local(str(server.home)).connect(30) as connection:
         with suppress(ConnectionError):
-            connection.sock.sendall(b"GET /v1/info HTTP/1.1\r\nX: " + b"x" * (4 << 20))
-            connection.sock.shutdown(socket.SHUT_WR)
-        assert b"limit of 1 MiB" in connection.sock.recv(4096)
+            connection.sendall(b"GET /v1/info HTTP/1.1\r\nX: " + b"x" * (4 << 20))
+            connection.shutdown(socket.SHUT_WR)
+        assert b"limit of 1 MiB" in connection.recv(4096)
 
 
 def test_undecodable_bytes_in_a_command_reach_the_job(server):

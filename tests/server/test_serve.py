@@ -14,7 +14,7 @@ from fairgpu.api import takeover
 from fairgpu.client.address import Local
 from fairgpu.controller import nodes
 from fairgpu.errors import Unavailable
-from tests.support.server import Server
+from tests.support.server import Server, http_connection
 from tests.support.waiting import eventually
 
 
@@ -39,7 +39,7 @@ def test_a_clean_shutdown_answers_long_polls_and_leaves_jobs_running(server):
     eventually(lambda: client.job(job)["state"] == "running")
     polls = []
     for path in (f"/v1/jobs/{job}?wait=60", f"/v1/jobs/{job}/logs?attempt=1&wait=60"):
-        polls.append(Local(str(server.home)).connect(30))
+        polls.append(http_connection(Local(str(server.home))))
         polls[-1].request("GET", path)
     assert server.http("GET", f"/v1/jobs/{job}")[0] == 200  # sent later, so the polls have been read by now
     assert server.stop() == 0

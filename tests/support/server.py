@@ -6,12 +6,20 @@ import re
 import subprocess
 import sys
 from contextlib import closing
+from http.client import HTTPConnection
 
 from fairgpu import Client
 from fairgpu.client.address import Local, Remote
 from tests.support.waiting import eventually
 
 FAIRGPU = [sys.executable, "-m", "fairgpu"]
+
+
+def http_connection(address, timeout=60):
+    """For requests that the client would never make."""
+    connection = HTTPConnection(address.host)
+    connection.sock = address.connect(timeout)
+    return connection
 
 
 class Server:
@@ -78,7 +86,7 @@ class Server:
         address = Local(str(self.home)) if token is None else Remote(self.url, token)
         if body is not None and not isinstance(body, bytes):
             body = json.dumps(body).encode()
-        with closing(address.connect(timeout)) as connection:
+        with closing(http_connection(address, timeout)) as connection:
             connection.request(
                 method, path, body, {"Content-Type": "application/json", **address.headers, **(headers or {})}
             )

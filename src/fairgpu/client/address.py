@@ -1,16 +1,19 @@
-"""Where the server is, and how to open a connection to it."""
+"""Where the server is, and how to open a connection to it. TLS and URLs are slow to import, so that waits."""
+
+from __future__ import annotations
 
 import os
 import pwd
 import socket
-import ssl
 import stat
 import sys
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPSConnection
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
 
 from fairgpu.errors import BadInput, FairgpuError, Forbidden, Unavailable
+
+if TYPE_CHECKING:
+    import ssl
 
 SOCKET = "server.sock"
 SYSTEM_HOME = "/var/lib/fairgpu"  # of a multi-user server
@@ -41,24 +44,24 @@ class Local:
     def __init__(self, home: str) -> None:
         self.home = home
         self.name = f"{home}/{SOCKET}"
+        self.host = "localhost"
         self.prefix = ""
         self.headers: dict[str, str] = {}
 
-    def connect(self, timeout: float) -> HTTPConnection:
-        connection = HTTPConnection("localhost")
-        connection.sock = socket.socket(socket.AF_UNIX)
+    def connect(self, timeout: float) -> socket.socket:
+        connection = socket.socket(socket.AF_UNIX)
         try:
             # A socket address holds 108 bytes. Through the folder's descriptor, any path fits.
             folder = os.open(self.home, os.O_PATH | os.O_DIRECTORY)
             try:
-                connection.sock.settimeout(timeout)
-                connection.sock.connect(f"/proc/self/fd/{folder}/{SOCKET}")
+                connection.settimeout(timeout)
+                connection.connect(f"/proc/self/fd/{folder}/{SOCKET}")
             finally:
                 os.close(folder)
         except OSError as error:
             connection.close()
             raise self._explain(error) from None
-        if not self._may_trust(uid := peer(connection.sock)[1]):
+        if not self._may_trust(uid := peer(connection)[1]):
             connection.close()
             raise Forbidden(
                 f"nothing was sent to {self.name}: uid {uid} listens there, and anyone could have put it there. "
@@ -116,6 +119,8 @@ class Remote:
     """A server on TCP. It learns who we are from a bearer token."""
 
     def __init__(self, url: str, token: str) -> None:
+        from urllib.parse import urlsplit
+
         try:
             parts = urlsplit(url)
             self._host, self._port = parts.hostname or "", parts.port
@@ -132,24 +137,21 @@ class Remote:
             )
         self._tls = _trust() if parts.scheme == "https" else None
         self.name = url
+        self.host = parts.netloc
         self.prefix = parts.path.rstrip("/").removesuffix("/v1")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def connect(self, timeout: float) -> HTTPConnection:
-        if self._tls:
-            connection: HTTPConnection = HTTPSConnection(
-                self._host, self._port or 443, timeout=timeout, context=self._tls
-            )
-        else:
-            connection = HTTPConnection(self._host, self._port or 80, timeout=timeout)
+    def connect(self, timeout: float) -> socket.socket:
         try:
-            connection.connect()
+            connection = socket.create_connection((self._host, self._port or (443 if self._tls else 80)), timeout)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return self._tls.wrap_socket(connection, server_hostname=self._host) if self._tls else connection
         except OSError as error:
-            connection.close()
             raise self._explain(error) from None
-        return connection
 
     def _explain(self, error: OSError) -> FairgpuError:
+        import ssl
+
         if isinstance(error, ssl.SSLCertVerificationError):
             return FairgpuError(
                 f"the certificate of {self.name} is not trusted: {error.verify_message.rstrip('.')}.\n"
@@ -165,6 +167,8 @@ class Remote:
 
 def _trust() -> ssl.SSLContext:
     """The authorities in FAIRGPU_CA_FILE, or else the system's."""
+    import ssl
+
     file = os.environ.get("FAIRGPU_CA_FILE") or None
     try:
         return ssl.create_default_context(cafile=file and os.path.expanduser(file))  # noqa: PTH111

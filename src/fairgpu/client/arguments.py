@@ -1,7 +1,6 @@
 """Arguments, as the API takes them."""
 
 import re
-from urllib.parse import quote
 
 from fairgpu.errors import BadInput
 from fairgpu.units import SECOND, parse_duration
@@ -25,4 +24,6 @@ def job_path(id: int | str) -> str:
 def as_segment(name: str) -> str:
     if not name:
         raise BadInput("the name is empty: `fairgpu budget list` and `fairgpu node list` show the names")
+    from urllib.parse import quote
+
     return quote(name, errors="replace")

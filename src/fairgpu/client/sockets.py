@@ -1,7 +1,6 @@
 """WebSockets to the server, over the same connections and with the same credentials as requests."""
 
 import logging
-from urllib.parse import urlsplit
 
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -17,12 +16,11 @@ logging.getLogger("websockets").addHandler(logging.NullHandler())
 def open_socket(transport: Transport, path: str) -> ClientConnection:
     """Use it as a context manager."""
     address = transport.address
-    peer = address.connect(CONNECT_TIMEOUT).sock  # with TLS on it already, if the server has it
+    peer = address.connect(CONNECT_TIMEOUT)  # with TLS on it already, if the server has it
     peer.settimeout(None)
-    host = urlsplit(address.name).netloc or "localhost"
     try:
         return connect(
-            f"ws://{host}{address.prefix}/v1{path}",
+            f"ws://{address.host}{address.prefix}/v1{path}",
             sock=peer,
             additional_headers=address.headers,
             compression=None,

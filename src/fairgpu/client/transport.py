@@ -5,11 +5,10 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, IncompleteRead
 from typing import Any, TypeVar
-from urllib.parse import urlencode
 
 from fairgpu.client.address import Local, Remote, Unreachable, locate
+from fairgpu.client.connection import Connection, NotHttp, Reply
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 
 T = TypeVar("T")
@@ -30,7 +29,7 @@ class Transport:
     """May be shared by threads and inherited by forks: a connection serves one request at a time."""
 
     def __init__(self, address: Local | Remote | None = None) -> None:
-        self._idle: dict[int, list[HTTPConnection]] = {}  # by process id
+        self._idle: dict[int, list[Connection]] = {}  # by process id
         self.address = address or locate(None, None, None)
 
     def close(self) -> None:
@@ -52,23 +51,23 @@ class Transport:
     ) -> Any:
         """The JSON reply: an object with the key `has`, or a list of them. Values of None are not sent."""
         headers = dict(headers or {})
-        payload = None
+        payload = b""
         if body is not None:
             headers["Content-Type"] = "application/json"
             payload = json.dumps(_stated(body)).encode()
-        response, data = self.request(method, path, query or {}, payload, headers)
+        response = self.request(method, path, query or {}, payload, headers)
         with suppress(ValueError, RecursionError):
-            reply = json.loads(data)
+            reply = json.loads(response.body)
             if all(isinstance(item, dict) and has in item for item in (reply if isinstance(reply, list) else [reply])):
                 return reply
         raise self.stranger(f"HTTP {response.status}")
 
     def request(
-        self, method: str, path: str, query: Mapping[str, Any], body: bytes | None, headers: Mapping[str, str]
-    ) -> tuple[HTTPResponse, bytes]:
-        """A successful response and its body."""
-        stated = urlencode(_stated(query), errors="replace")
-        target = f"{self.address.prefix}/v1{path}{'?' if stated else ''}{stated}"
+        self, method: str, path: str, query: Mapping[str, Any], body: bytes, headers: Mapping[str, str]
+    ) -> Reply:
+        """A successful reply."""
+        target = f"{self.address.prefix}/v1{path}{_query_string(query)}"
+        headers = {"Host": self.address.host, "Accept-Encoding": "identity", **self.address.headers, **headers}
         idle = self._idle.setdefault(os.getpid(), [])
         reused = False
         while True:
@@ -77,27 +76,25 @@ class Transport:
             except IndexError:
                 connection, reused = self._connect(again=reused), False
             try:
-                connection.sock.settimeout(REPLY_TIMEOUT + (query.get("wait") or 0))
-                with suppress(ConnectionError):  # a server may refuse a large body, and hang up, before it is all sent
-                    connection.request(method, target, body, {**self.address.headers, **headers})
-                response = connection.getresponse()
-                data = response.read()
+                reply = connection.exchange(method, target, headers, body, REPLY_TIMEOUT + (query.get("wait") or 0))
             except BaseException as error:
                 connection.close()
                 if reused and isinstance(error, ConnectionError):
                     continue  # the server closes connections that have been idle
-                if isinstance(error, OSError | HTTPException):
+                if isinstance(error, OSError | NotHttp):
                     raise self._broken(error) from None
                 raise
-            if not response.will_close:
+            if connection.reusable:
                 idle.append(connection)
-            if response.status >= 300:
-                raise self.refusal(response.status, data)
-            return response, data
+            else:
+                connection.close()
+            if reply.status >= 300:
+                raise self.refusal(reply.status, reply.body)
+            return reply
 
-    def _connect(self, again: bool) -> HTTPConnection:
+    def _connect(self, again: bool) -> Connection:
         try:
-            return self.address.connect(CONNECT_TIMEOUT)
+            return Connection(self.address.connect(CONNECT_TIMEOUT))
         except Unreachable as error:
             if again:  # the request did go out, and the server may have carried it out before it died
                 raise Unavailable(str(error)) from None
@@ -108,8 +105,8 @@ class Transport:
             f"{self.address.name} does not answer like a fairgpu server ({answer}). Check FAIRGPU_URL or FAIRGPU_HOME."
         )
 
-    def _broken(self, error: OSError | HTTPException) -> FairgpuError:
-        if not isinstance(error, OSError | IncompleteRead):
+    def _broken(self, error: OSError | NotHttp) -> FairgpuError:
+        if isinstance(error, NotHttp):
             return self.stranger("not HTTP")
         hint = " If it serves TLS, use https://." if self.address.name.startswith("http://") else ""
         return Unavailable(
@@ -129,6 +126,14 @@ class Transport:
 
 def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _query_string(query: Mapping[str, Any]) -> str:
+    if not (stated := _stated(query)):
+        return ""
+    from urllib.parse import urlencode  # which a submission can do without
+
+    return "?" + urlencode(stated, errors="replace")
 
 
 def patiently(call: Callable[[], T], deadline: float | None = None, tell: Callable[[bool], None] | None = None) -> T:

@@ -84,8 +84,8 @@ def _read(
     transport: Transport, id: int, attempt: int, rank: int, offset: int, wait: float | None
 ) -> tuple[bytes, int, bool]:
     query = {"attempt": attempt, "rank": rank, "offset": offset, "wait": wait}
-    response, data = transport.request("GET", f"/jobs/{id:d}/logs", query, None, {})
-    next_offset = response.getheader("X-Next-Offset", "")
+    reply = transport.request("GET", f"/jobs/{id:d}/logs", query, b"", {})
+    next_offset = reply.headers.get("x-next-offset", "")
     if not next_offset.isdecimal():
-        raise transport.stranger(f"HTTP {response.status}")
-    return data, int(next_offset), response.getheader("X-Complete") == "true"
+        raise transport.stranger(f"HTTP {reply.status}")
+    return reply.body, int(next_offset), reply.headers.get("x-complete") == "true"

@@ -2,7 +2,7 @@
 
 import os
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from fairgpu import wire
@@ -38,8 +38,8 @@ class Installation:
         self.address = address.name
         if isinstance(address, Local):
             self.home = Path(address.home)
-            with closing(address.connect(10)) as connection:
-                self.pid, self._uid = peer(connection.sock)
+            with address.connect(10) as connection:
+                self.pid, self._uid = peer(connection)
         client = Client(home=self.home)
         self.asked_at = time.time()
         self.info, self.client = client.info(), client

@@ -1,0 +1,30 @@
+"""Importing takes most of a command's time, so what the busiest commands may import is listed here."""
+
+import subprocess
+import sys
+
+REPORT = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+LIBRARIES = "import click, gc, importlib, json, locale, pwd, socket"  # with all that these import
+OURS = {"fairgpu", "fairgpu._version", "fairgpu.errors", "fairgpu.units", "fairgpu.cli", "fairgpu.client"}
+OURS |= {f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "submit", "text")}
+OURS |= {
+    f"fairgpu.client.{name}"
+    for name in ("address", "arguments", "budgets", "client", "connection", "previews", "transport", "watch")
+}
+
+
+def modules(server, code, *arguments):
+    command = [sys.executable, "-c", REPORT + code, *arguments]
+    output = subprocess.check_output(command, env=server.env, cwd=server.folder, text=True)
+    return set(output.splitlines()[-1].split())
+
+
+def test_a_submission_imports_only_what_it_needs(serve):
+    server = serve()
+
+    def loaded_by(command):
+        return modules(server, "from fairgpu.cli import main; main()", command, "--timeout=1h", "--gpus=2", "true")
+
+    assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
+    following = {"fairgpu.cli.run", "fairgpu.cli.commentary"}
+    assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, urllib.parse") <= OURS | following
