@@ -72,6 +72,18 @@ def test_watchers_hear_of_a_doubtful_commit(rig):
     assert any(job in changed for changed in heard)
 
 
+@pytest.mark.parametrize("fails", ["before", "after"])
+def test_the_executor_lets_go_of_an_attempt_once_its_doubtful_end_is_committed(rig, fails):
+    job, forgotten = rig.submit(), []
+    rig.executor.forget = forgotten.append
+    rig.store.fails = fails
+    rig.end(job)
+    assert not forgotten
+    rig.store.fails = None
+    rig.wait(SECOND)
+    assert forgotten == [(job, 1)]
+
+
 def test_a_plan_that_gives_a_gpu_two_holders_is_thrown_away(rig, monkeypatch):
     rig.submit()
     with monkeypatch.context() as patch:

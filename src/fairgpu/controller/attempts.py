@@ -12,10 +12,9 @@ from fairgpu.units import SECOND
 
 def observe(lab: Lab, seen: OfAttempt) -> None:
     """Late and repeated observations are ignored."""
-    record = lab.jobs.get(seen.id.job)
-    attempt = record.job.attempt if record else None
-    if not record or not attempt or attempt.number != seen.id.number:
+    if (attempt := _live(lab, seen.id)) is None:
         return
+    record = lab.jobs[seen.id.job]
     match seen:
         case Prepared() if attempt.notice is None and attempt.number not in record.handles:
             record.handles[attempt.number] = seen.handles
@@ -31,6 +30,11 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
             lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen))
             if message := sentence(seen.message):
                 record.messages[attempt.number] = message
+
+
+def _live(lab: Lab, id: AttemptId) -> Attempt | None:
+    attempt = record.job.attempt if (record := lab.jobs.get(id.job)) else None
+    return attempt if attempt and attempt.number == id.number else None
 
 
 def sentence(text: str | None) -> str | None:
@@ -53,8 +57,11 @@ def instruct(lab: Lab, executor: Executor, events: Iterable[Event], writes: Writ
             _reconcile(lab, executor, attempt, writes)
 
 
-def resync(lab: Lab, executor: Executor) -> None:
-    """Repeat the instruction for every live attempt, and so hear again how each is."""
+def resync(lab: Lab, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) -> None:
+    """Repeat the instruction for every live attempt, and so hear again how each is. Let go of those that are over."""
+    for id in sorted(maybe_ended):
+        if not _live(lab, id):
+            executor.forget(id)
     for record in lab.jobs.values():
         if record.job.attempt:
             _reconcile(lab, executor, record.job.attempt, Writes())

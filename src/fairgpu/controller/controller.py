@@ -32,7 +32,7 @@ from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.errors import FairgpuError, Unavailable
-from fairgpu.executors.base import Executor, Observation, OfAttempt, OfCluster
+from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster
 from fairgpu.health.settings import Settings
 from fairgpu.store.records import Writes
 from fairgpu.store.store import Deposed, Store
@@ -74,6 +74,7 @@ class Controller:
         self.webhooks = JobWebhooks(Webhooks())
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
+        self._maybe_ended: set[AttemptId] = set()  # a failed step heard of their ends, and may have committed them
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
         self.health.wake = lambda: self.read(lambda _: None)
@@ -153,6 +154,7 @@ class Controller:
             with self.vitals.step():
                 self._advance(tasks, [item for item in inputs if item and not isinstance(item, Task)])
         except Exception as error:
+            self._maybe_ended.update(item.id for item in inputs if isinstance(item, Ended))
             self._recover(error, tasks)
         return None not in inputs
 
@@ -196,8 +198,8 @@ class Controller:
         if writes.jobs:
             self.on_change(writes.jobs.keys() | {id for id, array in writes.arrays.items() if array.ended})
         if self._resync_at is not None and self._resync_at <= lab.scheduler.now:
-            attempts.resync(lab, self.executor)
-            self._resync_at = None
+            attempts.resync(lab, self.executor, self._maybe_ended)
+            self._resync_at, self._maybe_ended = None, set()
         if writes.budgeting.moves:
             self._reload()
             self.read(lambda _: None)  # plan under the new tree
