@@ -100,7 +100,7 @@ def test_who_may_use_it_and_the_shape_of_its_reply(server, route):
         assert status == success, (role, reply)
         if route == "POST /v1/previews":
             finish(server, reply)
-        if model := getattr(DECLARED[route], "response_model", None):
+        if status < 400 and (model := getattr(DECLARED[route], "response_model", None)):
             valid = TypeAdapter(model).validate_json(json.dumps(reply), strict=True)
             assert valid == reply  # unknown keys would have been dropped
     if route.endswith("/drain"):

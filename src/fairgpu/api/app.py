@@ -1,5 +1,6 @@
 """The web application: its routes, its limit on request size, and how errors become replies."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -25,16 +26,27 @@ from fairgpu.api import (
     snapshot_routes,
     wording,
 )
+from fairgpu.api.allowances import Allowances, MeteredThreads, TooMany
 from fairgpu.api.bridge import Bridge, reply
 from fairgpu.api.identity import SignedOut
 from fairgpu.api.previews import Previews
+from fairgpu.api.protocol import is_upload
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 from fairgpu.store.store import Deposed
 
 MAX_BODY = 2 << 20
-_STATUS = {SignedOut: 401, Forbidden: 403, NotFound: 404, Conflict: 409, BadInput: 400, Unavailable: 503, Deposed: 503}
+_STATUS = {
+    SignedOut: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    BadInput: 400,
+    TooMany: 429,
+    Unavailable: 503,
+    Deposed: 503,
+}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: probes.RETRY}
 
 
@@ -47,6 +59,7 @@ def create_app(
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(MeteredThreads())
         app.state.bridge, app.state.previews = Bridge(controller), Previews()
         yield
         await app.state.previews.close()
@@ -60,12 +73,13 @@ def create_app(
         redoc_url=None,
         responses={
             "4XX": {"model": Error, "description": "Refused"},
+            429: {"model": Error, "description": "Past a limit. Try again in Retry-After seconds"},
             503: {"model": Error, "description": "Try again"},
         },
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
-    app.state.multi_user = multi_user
+    app.state.multi_user, app.state.allowances = multi_user, Allowances()
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
     app.include_router(sign_in.router)
     app.include_router(job_routes.router)
@@ -90,6 +104,8 @@ def status_of(error: FairgpuError) -> int:
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
+    if isinstance(error, TooMany):
+        return reply(Error(error=str(error)), 429, {"Retry-After": str(error.wait)})
     if isinstance(error, FairgpuError):
         status = status_of(error)
         return reply(Error(error=str(error)), status, _HEADERS.get(status))
@@ -120,5 +136,4 @@ class _BodyLimit:
                 raise HTTPException(413, f"the request is larger than the limit of {MAX_BODY >> 20} MiB")
             return message
 
-        is_upload = scope.get("method") == "PUT" and scope["path"].startswith(f"{snapshot_routes.PREFIX}/")
-        await self._app(scope, receive if is_upload else counted, send)  # an upload has its own limit
+        await self._app(scope, receive if is_upload(scope.get("method", ""), scope.get("path", "")) else counted, send)

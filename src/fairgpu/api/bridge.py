@@ -9,6 +9,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, Response
 
+from fairgpu.api.allowances import metered
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 
@@ -25,7 +26,7 @@ class Bridge:
         controller.on_change = self._on_change
 
     async def read(self, view: Callable[[Lab], R]) -> R:
-        return await asyncio.wrap_future(self.controller.read(view))
+        return await asyncio.wrap_future(self.controller.read(metered(view)))
 
     async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R]) -> R:
         return await asyncio.wrap_future(self.controller.change(change, reply))

@@ -2,11 +2,12 @@
 
 import asyncio
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
 from fairgpu import wire
+from fairgpu.api import allowances
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Bridge, Server, reply
 from fairgpu.api.budget_bodies import (
@@ -37,6 +38,12 @@ router = APIRouter(prefix="/v1", tags=["budgets"])
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 
 
+def read_sections(text: str, filename: str) -> dict[str, Any]:
+    """A large file takes seconds."""
+    allowances.check()
+    return parse_document(text, filename).fields(SECTIONS)
+
+
 async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: ChangeBody) -> wire.BudgetChanges:
     def change(lab: Lab) -> wire.BudgetChanges:
         return budgets.change(lab, caller, proposal, body.reason, body.dry_run, body.version)
@@ -53,7 +60,7 @@ async def list_budgets(server: Server, caller: Who, archived: bool = False) -> R
 @router.put("/budgets", response_model=wire.BudgetChanges)
 async def apply_budgets(server: Server, caller: Who, body: TreeBody) -> Response:
     """Make the standing tree match the `budgets` of a configuration file."""
-    sections = await asyncio.to_thread(lambda: parse_document(body.text, body.filename).fields(SECTIONS))
+    sections = await asyncio.to_thread(read_sections, body.text, body.filename)
     if (tree := sections.get("budgets")) is None:
         raise BadInput(f"{body.filename} has no `budgets:` section to apply")
     result = await _change(server, caller, Apply(tree, body.filename), body)

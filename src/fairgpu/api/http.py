@@ -3,12 +3,15 @@
 import asyncio
 import socket
 from collections.abc import Callable
+from time import monotonic
 
 import uvicorn
 from fastapi import FastAPI
 
 from fairgpu.api.port import Port
 from fairgpu.api.protocol import Protocol, WebSocketProtocol
+
+MAX_MESSAGE = 1 << 20  # on a WebSocket
 
 
 class HttpServer(uvicorn.Server):
@@ -21,7 +24,7 @@ class HttpServer(uvicorn.Server):
                 app,
                 http=Protocol,
                 ws=WebSocketProtocol,
-                ws_max_size=1 << 20,
+                ws_max_size=MAX_MESSAGE,
                 ws_per_message_deflate=False,
                 loop="asyncio",
                 log_config=None,
@@ -46,6 +49,11 @@ class HttpServer(uvicorn.Server):
             self.servers.append(server)
 
     async def on_tick(self, counter: int) -> bool:
+        if counter % 10 == 0:
+            now = monotonic()
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Protocol):
+                    connection.drop_if_slow(now)
         return await super().on_tick(counter) or self._done()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

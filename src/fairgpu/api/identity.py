@@ -13,7 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fairgpu import wire
 from fairgpu.api import accounts, origins
-from fairgpu.api.protocol import UNIX_PEER
+from fairgpu.api.protocol import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller import tokens
 from fairgpu.controller.controller import Controller
@@ -49,6 +49,17 @@ def on_socket(request: Request) -> bool:
 
 
 async def identify(request: Request, bearer: Bearer) -> Caller:
+    """It also counts the request against the caller's allowances."""
+    try:
+        caller = _caller(request, bearer)
+    except Forbidden:
+        request.app.state.allowances.count_failure(address_of(request.client))
+        raise
+    request.app.state.allowances.admit(caller.name, request.scope)
+    return caller
+
+
+def _caller(request: Request, bearer: Bearer) -> Caller:
     controller: Controller = request.app.state.controller
     controller.store.must_lead()  # or what it knows of tokens, and of all else, may be stale
     multi_user = request.app.state.multi_user

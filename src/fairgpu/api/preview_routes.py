@@ -11,10 +11,9 @@ from fairgpu import wire
 from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.budget_bodies import Length, Share
+from fairgpu.api.budget_routes import read_sections
 from fairgpu.api.identity import Who
 from fairgpu.api.previews import Previews
-from fairgpu.config import SECTIONS
-from fairgpu.config.document import parse_document
 from fairgpu.controller.budgets import wording
 from fairgpu.controller.budgets.plan import Proposal
 from fairgpu.controller.budgets.proposals import Apply, Give, Set
@@ -62,7 +61,7 @@ class PreviewBody(Body):
             if self.duration:
                 return Give(self.path, self.share, round(self.duration * SECOND))
             return Set(self.path, {"share": self.share}, self.pool)
-        tree = parse_document(self.text or "", self.filename).fields(SECTIONS).get("budgets")
+        tree = read_sections(self.text or "", self.filename).get("budgets")
         if tree is None:
             raise BadInput(f"{self.filename} has no `budgets:` section to preview")
         return Apply(tree, self.filename)

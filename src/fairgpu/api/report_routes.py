@@ -5,11 +5,13 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from time import monotonic
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from fairgpu import wire
+from fairgpu.api.allowances import metered
 from fairgpu.api.bodies import Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
@@ -44,7 +46,7 @@ async def show_report(
     def write() -> Response:
         return reply(reports.report(controller.store, controller.policy, start, end, pool, budget, by))
 
-    return await asyncio.wrap_future(_one_at_a_time.submit(write))
+    return await asyncio.wrap_future(_one_at_a_time.submit(metered(write, monotonic)))  # the database works too
 
 
 def _time(name: str, text: str, now: int) -> int:

@@ -10,18 +10,20 @@ from typing import Any, TypeVar
 from fairgpu.client.address import Local, Remote, Unreachable, locate
 from fairgpu.client.connection import Connection, NotHttp, Reply
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
+from fairgpu.text import one_line
 
 T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 REPLY_TIMEOUT = 60.0  # on top of the time that a long poll asks for
+LIMIT_PATIENCE = 600  # seconds for which a request that is past a limit is sent again
 
 _ERRORS: dict[int, type[FairgpuError]] = {
-    **dict.fromkeys((400, 409, 413, 422), BadInput),
+    **dict.fromkeys((400, 413, 422, 431), BadInput),
     **dict.fromkeys((401, 403), Forbidden),
     404: NotFound,
     409: Conflict,
-    503: Unavailable,
+    **dict.fromkeys((408, 429, 503), Unavailable),
 }
 
 
@@ -69,7 +71,7 @@ class Transport:
         target = f"{self.address.prefix}/v1{path}{_query_string(query)}"
         headers = {"Host": self.address.host, "Accept-Encoding": "identity", **self.address.headers, **headers}
         idle = self._idle.setdefault(os.getpid(), [])
-        reused = False
+        reused, waited = False, 0
         while True:
             try:
                 connection, reused = idle.pop(), True
@@ -88,9 +90,13 @@ class Transport:
                 idle.append(connection)
             else:
                 connection.close()
-            if reply.status >= 300:
-                raise self.refusal(reply.status, reply.body)
-            return reply
+            if reply.status < 300:
+                return reply
+            refusal = self.refusal(reply.status, reply.body)
+            if reply.status != 429 or waited >= LIMIT_PATIENCE:
+                raise refusal
+            waited = _wait_as_told(reply.headers.get("retry-after", ""), waited, refusal)  # nothing has changed
+            reused = False
 
     def _connect(self, again: bool) -> Connection:
         try:
@@ -117,11 +123,22 @@ class Transport:
         with suppress(ValueError, RecursionError, LookupError, TypeError):
             if isinstance(message := json.loads(data)["error"], str):
                 return _ERRORS.get(status, FairgpuError)(message)
-        if status in (502, 503, 504):  # from a proxy in front of the server
+        if status in (429, 502, 503, 504):  # from a proxy in front of the server
             return Unavailable(f"the server behind {self.address.name} did not answer (HTTP {status}). Try again.")
         if status == 500:
             return FairgpuError(f"the server at {self.address.name} failed (HTTP 500). Its log says why.")
         return self.stranger(f"HTTP {status}")
+
+
+def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
+    """Returns the seconds waited in all. Once that is long enough to look like a hang, it says why."""
+    seconds = min(max(int(retry_after[:9]), 1), 60) if retry_after.isdecimal() else 1
+    if waited < 3 <= waited + seconds:
+        import logging
+
+        logging.getLogger("fairgpu").warning("fairgpu is waiting: %s", one_line(str(cause).partition(". ")[0][:200]))
+    time.sleep(seconds)
+    return waited + seconds
 
 
 def _stated(values: Mapping[str, Any]) -> dict[str, Any]:

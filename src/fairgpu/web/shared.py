@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 from fastapi import Request
 
+from fairgpu.api import allowances
+
 T = TypeVar("T")
 FRESH_FOR = 2.0  # seconds
 REST = 40  # slow work stays fresh for this many times as long as it took
@@ -31,7 +33,7 @@ class Shared:
         began = monotonic()
         self._entries = {key: entry for key, entry in self._entries.items() if entry.stale_at > began}
         if key not in self._entries:
-            entry = self._entries[key] = _Entry(asyncio.create_task(work()))
+            entry = self._entries[key] = _Entry(asyncio.create_task(_for_all(work)))
 
             def date(task: asyncio.Task[T]) -> None:
                 now, failed = monotonic(), task.cancelled() or task.exception() is not None
@@ -42,6 +44,11 @@ class Shared:
 
     def forget(self, key: Hashable) -> None:
         self._entries.pop(key, None)
+
+
+async def _for_all(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    allowances.never_refuse()
+    return await work()
 
 
 async def shared(request: Request, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

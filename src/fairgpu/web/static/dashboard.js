@@ -70,7 +70,7 @@ export async function refresh(headers = {}) {
   try {
     const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(20000) });
     if (response.status === 401) return location.reload();
-    if (response.status >= 500) throw new Error(response.statusText);
+    if (response.status >= 429) throw new Error(response.statusText);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (turn !== newest) return;
     localize(page);

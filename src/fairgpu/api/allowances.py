@@ -1,0 +1,158 @@
+"""How much of the server one user may have: requests a second, requests open at once, and time spent on reads.
+
+Reads are weighed by what they really take, so a new route needs no price. The time is counted where the work is done:
+on the controller's thread and in the pools of threads. A refusal always comes before anything has changed.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from time import monotonic, thread_time
+from typing import NamedTuple, ParamSpec, TypeVar
+
+from starlette.types import Scope
+
+from fairgpu.errors import Unavailable
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Rate(NamedTuple):
+    per_second: float
+    burst: float
+
+
+REQUESTS = Rate(1000, 20_000)
+FAILED_SIGN_INS = Rate(10, 200)  # for each address
+ROUTE_TIME = Rate(0.1, 3)  # in seconds. Each route has its own, so that a loop of `queue` does not hold up `logs`
+USER_TIME = Rate(0.25, 15)
+MAX_OPEN = 1000  # reads, and as many changes, so that long polls never keep a user from cancelling
+MAX_ADDRESSES = 10_000
+
+
+class TooMany(Unavailable):
+    def __init__(self, cause: str, wait: float) -> None:
+        self.wait = int(wait) + 1
+        super().__init__(f"{cause}. Nothing changed: try again in {self.wait} s")
+
+
+class Bucket:
+    """It fills at a steady rate. What has been spent is one time, at which it will be full again.
+
+    Threads share it without a lock: a race forgets one charge at worst.
+    """
+
+    def __init__(self, rate: Rate) -> None:
+        self._rate, self._full_at = rate, 0.0
+
+    def spend(self, amount: float, now: float) -> None:
+        self._full_at = max(self._full_at, now) + amount / self._rate.per_second
+
+    def wait(self, now: float) -> float:
+        """Seconds until it is out of debt."""
+        return max(self._full_at - now - self._rate.burst / self._rate.per_second, 0)
+
+
+class _User:
+    def __init__(self) -> None:
+        self.requests, self.time = Bucket(REQUESTS), Bucket(USER_TIME)
+        self.route_time: defaultdict[object, Bucket] = defaultdict(lambda: Bucket(ROUTE_TIME))
+        self.open_reads: set[object] = set()
+        self.open_changes: set[object] = set()
+
+
+class _Ticket(NamedTuple):
+    """Who pays for the work of one request."""
+
+    name: str
+    buckets: tuple[Bucket, Bucket]
+    only_reads: bool  # so it may be refused half-way
+
+    def check(self, now: float) -> None:
+        if wait := max(self.buckets[0].wait(now), self.buckets[1].wait(now)):
+            raise TooMany(f"{self.name} has passed the limit on the server's time: ask less often, or for less", wait)
+
+
+_ticket: ContextVar[_Ticket | None] = ContextVar("ticket", default=None)
+
+
+class Allowances:
+    """Only the event loop uses this."""
+
+    def __init__(self) -> None:
+        self._users: defaultdict[str, _User] = defaultdict(_User)
+        self._failures: dict[str, Bucket] = {}
+
+    def admit(self, name: str, scope: Scope) -> None:
+        """Count the request that the current task serves, or raise TooMany."""
+        if scope["state"].get("admitted"):  # a WebSocket's caller is identified again and again
+            return
+        user, now, is_get = self._users[name], monotonic(), scope["method"] == "GET"
+        is_socket = scope["scheme"] in ("ws", "wss")
+        if wait := user.requests.wait(now):
+            raise TooMany(f"{name} has passed the limit of {REQUESTS.per_second:,} requests a second", wait)
+        user.requests.spend(1, now)
+        tasks = user.open_reads if is_get or is_socket else user.open_changes
+        if len(tasks) >= MAX_OPEN:
+            raise TooMany(f"{name} has reached the limit of {MAX_OPEN:,} open requests, shells and tunnels", 0)
+        ticket = _Ticket(name, (user.time, user.route_time[scope.get("endpoint")]), is_get)
+        ticket.check(now)
+        _ticket.set(ticket)
+        scope["state"]["admitted"] = True
+        if task := asyncio.current_task():
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+    def count_failure(self, address: str) -> None:
+        """Only failures are refused, since everyone behind a proxy or a tunnel has the same address."""
+        now, bucket = monotonic(), self._failures.pop(address, None) or Bucket(FAILED_SIGN_INS)
+        self._failures[address] = bucket
+        if len(self._failures) > MAX_ADDRESSES:
+            del self._failures[next(iter(self._failures))]
+        if wait := bucket.wait(now):
+            limit = f"the limit of {FAILED_SIGN_INS.per_second} failed sign-ins a second"
+            raise TooMany(f"this address has passed {limit}: check FAIRGPU_TOKEN", wait)
+        bucket.spend(1, now)
+
+
+def check() -> None:
+    """For costly work that comes before a request's first change."""
+    if ticket := _ticket.get():
+        ticket.check(monotonic())
+
+
+def never_refuse() -> None:
+    """For the rest of this task, whose result others wait for too. It is still paid for."""
+    if ticket := _ticket.get():
+        _ticket.set(ticket._replace(only_reads=False))
+
+
+def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> Callable[P, R]:
+    """`work`, for another thread, at the cost of the current request's user.
+
+    It asks again when its turn comes, or a hundred reads sent at once would all be let in before one was paid for.
+    """
+    if (ticket := _ticket.get()) is None:
+        return work
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        if ticket.only_reads:
+            ticket.check(monotonic())
+        began = clock()
+        try:
+            return work(*args, **kwargs)
+        finally:
+            for bucket in ticket.buckets:
+                bucket.spend(clock() - began, monotonic())
+
+    return run
+
+
+class MeteredThreads(ThreadPoolExecutor):
+    """The event loop's pool, behind every `asyncio.to_thread`."""
+
+    def submit(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        return super().submit(metered(work), *args, **kwargs)
