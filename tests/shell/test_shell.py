@@ -1,11 +1,13 @@
 """`fairgpu shell` and `fairgpu attach` on real pseudo-terminals."""
 
 import os
+import re
 import shutil
 import signal
 
 import pytest
 
+from fairgpu import BadInput, Client, Forbidden
 from tests.support.terminal import DETACH
 from tests.support.waiting import eventually
 
@@ -180,7 +182,25 @@ def test_a_workspace_borrows_gpus_as_its_owner(lab, terminal, over_tcp):
     assert lab.client().job(job + 1)["user"] == lab.client().job(job)["user"]
     shell.type("exit\r")
     assert shell.status() == 0
-    assert "fairgpu shell" not in [each["name"] for each in lab.client().tokens()]
+
+
+def test_a_workspaces_token_ends_with_it_though_no_client_watches(lab):
+    ada = Client(lab.url, lab.client().create_token(user="ada")["token"])
+    command = ["sh", "-c", "echo token=$FAIRGPU_TOKEN.; sleep 600"]
+    options = {"gpus": 0, "terminal": True, "env": {"FAIRGPU_URL": lab.url}}
+    before = ada.tokens()
+    with pytest.raises(BadInput):
+        ada.submit(command, **options, pool="none")
+    job = ada.submit(command, **options)["id"]
+    inside = Client(lab.url, eventually(lambda: re.search(r"token=(.+)\.", b"".join(ada.logs(job)).decode()))[1])
+    assert inside.info()["user"] == "ada"
+    assert [token["name"] for token in ada.tokens()[len(before) :]] == [f"shell of job {job}"]
+    with pytest.raises(BadInput, match="kept for `fairgpu shell`"):
+        ada.create_token(name=f"shell of job {job}")
+    ada.wait(ada.cancel(job)["id"])
+    with pytest.raises(Forbidden, match="revoked"):
+        inside.info()
+    assert ada.tokens() == before
 
 
 def test_refusals(lab, terminal):

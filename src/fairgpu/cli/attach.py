@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from fairgpu.wire import Job
 
 SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
-TOKEN_NAME = "fairgpu shell"
 
 
 @click.command()
@@ -48,11 +46,9 @@ def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
     if end is End.INTERRUPTED and cancel_if_interrupted and not job["attempts"]:
         client.cancel(job["id"])
         tell(f"Job {job['id']} was cancelled.", "yellow")
-        revoke_unused_tokens(client)
     elif end is End.JOB_ENDED:
         exited = job["state"] == "succeeded" or (job["state"] == "failed" and job["exit_code"])
         tell(f"Job {job['id']} has ended." if exited else describe.ending(job), None if exited else "red")
-        revoke_unused_tokens(client)
         click.get_current_context().exit(job["exit_code"] or 0 if exited else 1)
     else:
         cost = " and is charged" if job["funded"] and job["gpus"] else ""
@@ -60,23 +56,9 @@ def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
     click.get_current_context().exit(INTERRUPTED if end is End.INTERRUPTED else 0)
 
 
-def revoke_unused_tokens(client: Client) -> None:
-    """Those made for workspaces, once the user has none left."""
-    with suppress(FairgpuError):
-        user = client.info()["user"]
-        tokens = [token for token in client.tokens() if (token["user"], token["name"]) == (user, TOKEN_NAME)]
-        if tokens and all(job["gpus"] for job in _shells(client)):
-            for token in tokens:
-                client.revoke_token(token["id"])
-
-
-def _shells(client: Client) -> list[Job]:
-    own = client.jobs(live=True, user=client.info()["user"], limit=100_000)
-    return [job for job in own if len(job["command"]) == 1 and job["command"][0].rpartition("/")[2] in SHELLS]
-
-
 def _only_shell(client: Client) -> Job:
-    shells = _shells(client)
+    own = client.jobs(live=True, user=client.info()["user"], limit=100_000, fold=True)
+    shells = [job for job in own if len(job["command"]) == 1 and job["command"][0].rpartition("/")[2] in SHELLS]
     if not shells:
         raise FairgpuError("you have no shell: start one with `fairgpu shell`")
     if len(shells) > 1:

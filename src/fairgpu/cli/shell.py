@@ -6,13 +6,12 @@ from typing import Any
 import click
 
 from fairgpu.cli import screen
-from fairgpu.cli.attach import SHELLS, TOKEN_NAME, revoke_unused_tokens, stay
+from fairgpu.cli.attach import SHELLS, stay
 from fairgpu.cli.submit import send, submit
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
 
-TOKEN_DAYS = 30
 _FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--dry-run", "--output", "--file", "--json"}
 _OPTIONS: list[click.Parameter] = [
     each for each in submit.params if isinstance(each, click.Option) and _FOR_BATCH_JOBS.isdisjoint(each.opts)
@@ -37,22 +36,17 @@ def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
     client, own = Client(), os.environ.get("SHELL", "")
     command = [own if own.rpartition("/")[2] in SHELLS else "bash"]
     looks = [variable for variable in ("TERM", "COLORTERM") if variable in os.environ]  # a pod inherits nothing
-    access = _access(client, {setting.partition("=")[0] for setting in env}, workspace=options["gpus"] == 0)
-    try:
-        job = send(client, command=command, terminal=True, name=name or "shell", env=(*looks, *access, *env), **options)
-    except Exception:
-        revoke_unused_tokens(client)
-        raise
+    access = _access({setting.partition("=")[0] for setting in env}, workspace=options["gpus"] == 0)
+    job = send(client, command=command, terminal=True, name=name or "shell", env=(*looks, *access, *env), **options)
     stay(client, job, cancel_if_interrupted=True)
 
 
-def _access(client: Client, given: set[str], workspace: bool) -> list[str]:
+def _access(given: set[str], workspace: bool) -> list[str]:
     """The variables with which commands in the shell find this server. The caller's own token is never passed on."""
     address = locate(None, None, None)
     if isinstance(address, Local) and "FAIRGPU_URL" not in given:
         return [f"FAIRGPU_HOME={address.home}"]  # in full, so that it outlasts a `cd`
     if not workspace or "FAIRGPU_TOKEN" in given:
         return []
-    token = client.create_token(name=TOKEN_NAME, lifetime=f"{TOKEN_DAYS}d")
-    tell(f"So that you can submit from it, this shell gets token {token['id']} in your name, for {TOKEN_DAYS} days.")
-    return [f"FAIRGPU_URL={address.name}", f"FAIRGPU_TOKEN={token['token']}"]
+    tell("So that you can submit from it, this shell gets a token in your name, which ends with it.")
+    return [f"FAIRGPU_URL={address.name}"]  # the server adds the token

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from fairgpu.controller import dependencies, indices
+from fairgpu.controller import dependencies, indices, tokens
 from fairgpu.controller.explain import printable
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.admission import could_fit
@@ -53,6 +53,7 @@ class NewJob:
     script: str | None = None
     output: str | None = None
     terminal: bool = False
+    with_token: bool = False  # its FAIRGPU_TOKEN is to be a new one, which ends with it
     array: str | None = None
     after: tuple[str, ...] = ()
     hold: bool = False
@@ -83,6 +84,8 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
         return earlier
     array, records = draft(lab, caller, new)
     id, request = lab.last_job_id + 1, records[0].job.request
+    if new.with_token:
+        new = replace(new, env={**new.env, "FAIRGPU_TOKEN": tokens.for_workspace(lab, caller, id)})
     if array:
         lab.add_array(array)
         lab.note("array submitted", id, user=caller.name, budget=request.budget, gpus=request.size, tasks=array.size)

@@ -1,10 +1,12 @@
 """Bearer tokens and browsers' sessions. Only a digest is stored, so a copy of the database signs nobody in.
 
 A session is a token too, so it survives restarts and can be listed and revoked. Its cookie begins with the digest of
-the token that asked for it, and is good only while that token is.
+the token that asked for it, and is good only while that token is. A workspace's token is named for its job, and is
+good only while that job is unfinished.
 """
 
 import hashlib
+import re
 import secrets
 
 from fairgpu import wire
@@ -18,14 +20,26 @@ MAX_TOKENS_PER_USER = 100
 MAX_SESSIONS_PER_USER = 20
 SESSION_LIFETIME = 7 * DAY
 SESSION = "browser session"
+WORKSPACE_LIFETIME = 90 * DAY
+_WORKSPACE = re.compile("shell of job ([0-9]+)")
 
 
 def create(lab: Lab, caller: Caller, user: str | None, name: str, lifetime: int) -> wire.NewToken:
     owner = user or caller.name
     if owner != caller.name:
         caller.must_be_admin("create a token for someone else")
-    if name == SESSION:
-        raise BadInput(f"the name {SESSION!r} is kept for `fairgpu open`: choose another")
+    if name == SESSION or _WORKSPACE.fullmatch(name):
+        command = "open" if name == SESSION else "shell"
+        raise BadInput(f"the name {name!r} is kept for `fairgpu {command}`: choose another")
+    return _issue(lab, caller, owner, name, lifetime)
+
+
+def for_workspace(lab: Lab, caller: Caller, job: int) -> str:
+    """The secret with which commands in that job's shell act as its owner."""
+    return _issue(lab, caller, caller.name, f"shell of job {job}", WORKSPACE_LIFETIME)["token"]
+
+
+def _issue(lab: Lab, caller: Caller, owner: str, name: str, lifetime: int) -> wire.NewToken:
     if sum(token.name != SESSION for token in _visible(lab, Caller(owner, admin=False))) >= MAX_TOKENS_PER_USER:
         raise BadInput(f"{owner} has reached the limit of {MAX_TOKENS_PER_USER} tokens: revoke some")
     secret = "fg_" + secrets.token_urlsafe(32)
@@ -92,19 +106,24 @@ def _cookie_digest(cookie: str) -> str:
 
 def _valid(lab: Lab, key: str, now: int) -> TokenRecord | None:
     token = lab.tokens.get(key)
-    return token if token and token.expires > now else None
+    return token if token and _is_good(lab, token, now) else None
+
+
+def _is_good(lab: Lab, token: TokenRecord, now: int) -> bool:
+    workspace = _WORKSPACE.fullmatch(token.name)
+    return token.expires > now and (not workspace or int(workspace[1]) in lab.jobs)
 
 
 def _add(lab: Lab, key: str, owner: str, name: str, expires: int) -> TokenRecord:
     now = lab.scheduler.now
-    lab.tokens = {token.digest: token for token in lab.tokens.values() if token.expires > now}
+    lab.tokens = {token.digest: token for token in lab.tokens.values() if _is_good(lab, token, now)}
     lab.last_token_id += 1
     _save(lab, token := TokenRecord(lab.last_token_id, key, owner, name, now, expires))
     return token
 
 
 def _visible(lab: Lab, caller: Caller) -> list[TokenRecord]:
-    valid = [token for token in lab.tokens.values() if token.expires > lab.scheduler.now]
+    valid = [token for token in lab.tokens.values() if _is_good(lab, token, lab.scheduler.now)]
     return [token for token in valid if caller.admin or token.owner == caller.name]
 
 
