@@ -1,7 +1,6 @@
 """Time that never runs backwards and ignores jumps of the wall clock."""
 
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from fairgpu.store.store import ClockMark
@@ -31,6 +30,6 @@ def _uptime() -> int:
     return time.clock_gettime_ns(time.CLOCK_BOOTTIME) // 1_000_000
 
 
-def iso(time: int) -> str:
-    """`2026-12-25T10:00:00.120Z`"""
-    return f"{datetime.fromtimestamp(time // 1000, UTC):%Y-%m-%dT%H:%M:%S}.{time % 1000:03}Z"
+def iso(at: int) -> str:
+    """`2026-12-25T10:00:00.120Z`. A listing makes thousands, and `strftime` is several times slower."""
+    return "%04d-%02d-%02dT%02d:%02d:%02d.%03dZ" % (*time.gmtime(at // 1000)[:6], at % 1000)  # noqa: UP031

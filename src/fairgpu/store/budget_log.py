@@ -136,7 +136,8 @@ class BudgetLog:
 
 def statements(writes: BudgetWrites) -> Iterator[tuple[Executable, list[Columns]]]:
     """They come last in a commit, so that a move also renames what the same step wrote."""
-    yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
+    if writes.versions:
+        yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
     for table, records in ((grants, writes.grants), (requests, writes.requests)):
         if records:
             yield table.delete().where(table.c.id == bindparam("of")), [{"of": id} for id in records]

@@ -21,6 +21,8 @@ from sqlalchemy import (
     text,
 )
 
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 class Json(TypeDecorator[Any]):
     """ASCII-only JSON in a text column, so that undecodable bytes in a command survive in any database."""
@@ -29,7 +31,7 @@ class Json(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return None if value is None else _encode(value)
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)

@@ -1,5 +1,6 @@
 """Reading and writing the tables. One thread writes; any may read."""
 
+import json
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -31,6 +32,7 @@ from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
 from fairgpu.store import budget_log, health, records, schema, utilization
 from fairgpu.store.activity import Sums
+from fairgpu.store.direct import direct, failure
 from fairgpu.store.migrate import migrate, stored_format
 from fairgpu.store.records import Columns, JobRecord, NodeRecord, TokenRecord, Writes
 from fairgpu.store.schema import (
@@ -48,9 +50,11 @@ from fairgpu.store.schema import (
 
 _OURS = server.update().where(server.c.epoch == bindparam("ours"))
 _FENCE = _OURS.where(server.c.commits == bindparam("known")).values(commits=server.c.commits + 1)
+_STILL_OURS = select(server.c.epoch).where(server.c.epoch == bindparam("ours"))
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
+_DROP_TOKEN = tokens.delete().where(tokens.c.id == bindparam("of"))
 _UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
 _CONTEXT_ID = func.coalesce(jobs.c.array_id + 1, jobs.c.id)
 _CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contexts.c.job == _CONTEXT_ID)
@@ -117,9 +121,10 @@ class Store:
 
     def commit(self, writes: Writes, mark: ClockMark) -> None:
         """Write all or nothing. After `Unavailable` it is not known which."""
-        with transaction(self._writer) as db:
-            if not db.execute(_FENCE, {"ours": self.epoch, "known": self._commits, **mark._asdict()}).rowcount:
-                self._own_row(db)
+        with direct(self._writer) as db:
+            if not db.execute(_FENCE, [{"ours": self.epoch, "known": self._commits, **mark._asdict()}]).rowcount:
+                if not db.execute(_STILL_OURS, [{"ours": self.epoch}]).fetchall():
+                    raise Deposed
                 raise Unavailable("the database is not as this server left it: was it rolled back?")
             for statement, rows in _statements(writes, mark.time):
                 if rows:
@@ -201,9 +206,10 @@ class Store:
             return {(row.job, row.number) for row in rows}
 
     def job_with_key(self, owner: str, key: str) -> int | None:
-        with transaction(self._reader) as db:
-            found: int | None = db.scalar(_BY_KEY, {"key": key, "owner": owner})
-        return found
+        """Only for the thread that writes. Its connection still has the pages, which a reader loses at each commit."""
+        with direct(self._writer) as db:
+            found = db.execute(_BY_KEY, [{"key": key, "owner": owner}]).fetchall()
+        return int(found[0][0]) if found else None
 
     def webhooks(self) -> dict[int, str]:
         """The database picks out the few contexts that have one, since parsing them all would slow a restart."""
@@ -213,8 +219,9 @@ class Store:
             return {row.job: row.context["webhook"] for row in rows if row.context.get("webhook")}
 
     def context(self, job: int) -> dict[str, Any]:
-        with transaction(self._reader) as db:
-            return dict(db.execute(_CONTEXT, {"of": job}).scalar_one())
+        with direct(self._reader) as db:
+            ((context,),) = db.execute(_CONTEXT, [{"of": job}]).fetchall()
+        return dict(json.loads(context))
 
     def job(self, job: int) -> JobRecord | None:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
@@ -307,8 +314,7 @@ def transaction(engine: Engine) -> Iterator[Connection]:
         with engine.begin() as connection:
             yield connection
     except DBAPIError as error:
-        cause = str(error.orig).strip().partition("\n")[0]
-        raise Unavailable(f"the database failed: {cause}") from error
+        raise failure(error) from error
 
 
 def _job_statements(writes: Writes) -> Iterator[tuple[Executable, list[Columns]]]:
@@ -358,7 +364,7 @@ def _statements(writes: Writes, now: int) -> Iterator[tuple[Executable, list[Col
         {"at": at or now, "author": author, "reason": reason, "budgets": records.tree_to_json(tree), "moved": moved}
         for author, reason, tree, at, moved in writes.trees
     ]  # fmt: skip
-    yield tokens.delete().where(tokens.c.id == bindparam("of")), [{"of": id} for id in writes.tokens]
+    yield _DROP_TOKEN, [{"of": id} for id in writes.tokens]
     yield _INSERT[tokens], [token._asdict() for token in writes.tokens.values()]
     yield from health.statements(writes)
     yield from utilization.statements(writes.activity)

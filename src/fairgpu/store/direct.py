@@ -1,0 +1,82 @@
+"""Transactions on the driver's own cursor, for the statements that every step runs.
+
+SQLAlchemy still writes the SQL, converts the values and keeps the connections. But its machinery around each execution
+costs several times what SQLite takes to do the work.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Dialect, Engine, Executable
+from sqlalchemy.engine.interfaces import DBAPICursor
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from fairgpu.errors import Unavailable
+
+Values = Mapping[str, Any]
+
+
+class Direct:
+    def __init__(self, cursor: DBAPICursor, dialect: Dialect) -> None:
+        self._cursor, self._dialect = cursor, dialect
+
+    def execute(self, statement: Executable, rows: Sequence[Values]) -> DBAPICursor:
+        """Once for each row. All have the same keys. Results come as the driver gives them."""
+        compiled = _compiled(statement, tuple(rows[0]), self._dialect)
+        if len(rows) == 1:
+            self._cursor.execute(compiled.sql, compiled.parameters(rows[0]))
+        else:
+            self._cursor.executemany(compiled.sql, [compiled.parameters(row) for row in rows])
+        return self._cursor
+
+
+@contextmanager
+def direct(engine: Engine) -> Iterator[Direct]:
+    dialect = engine.dialect
+    try:
+        connection = engine.raw_connection()
+        try:
+            cursor = connection.cursor()
+            if dialect.name == "sqlite":  # see sqlite.py
+                cursor.execute("BEGIN")
+            yield Direct(cursor, dialect)
+            cursor.close()
+            connection.commit()
+        except dialect.loaded_dbapi.Error as error:
+            if dialect.is_disconnect(error, connection, None):
+                connection.invalidate()
+            raise
+        finally:
+            connection.close()  # the pool rolls back what was not committed
+    except (DBAPIError, dialect.loaded_dbapi.Error) as error:
+        raise failure(error) from error
+
+
+def failure(error: Exception) -> Unavailable:
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    return Unavailable(f"the database failed: {cause}")
+
+
+class _Compiled:
+    def __init__(self, statement: Any, keys: tuple[str, ...], dialect: Dialect) -> None:
+        compiler: SQLCompiler = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
+        self.sql = compiler.string
+        self._order = compiler.positiontup  # or None, if the driver takes values by name
+        self._literals = {name: bind.value for bind, name in compiler.bind_names.items() if not bind.required}
+        self._converters = {
+            name: convert
+            for bind, name in compiler.bind_names.items()
+            if (convert := bind.type.dialect_impl(dialect).bind_processor(dialect))
+        }
+
+    def parameters(self, row: Values) -> Any:
+        values = {**self._literals, **row}
+        for name, convert in self._converters.items():
+            values[name] = convert(values[name])
+        return values if self._order is None else [values[name] for name in self._order]
+
+
+_compiled = lru_cache(maxsize=256)(_Compiled)
