@@ -8,7 +8,8 @@ from functools import partial
 
 import pytest
 
-from fairgpu.controller import clock, jobs, nodes, tokens
+from fairgpu.controller import budgets, clock, jobs, nodes, tokens
+from fairgpu.controller.budgets.proposals import Set
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
@@ -76,6 +77,37 @@ def test_a_reservation_survives_a_restart_and_is_kept(rig):
     rig.restart()
     rig.end(small)
     assert rig.job(large)["attempts"][0]["start"] <= promise["at"]
+
+
+@pytest.mark.parametrize("upset", ["restart", "another budget"])
+def test_a_reservation_that_waits_for_room_under_max_gpus_is_kept(rig, upset):
+    def change(path, **fields):
+        rig.do(lambda lab: budgets.change(lab, rig.admin, Set(path, fields), ""))
+
+    rig.executor.nodes.append(replace(rig.executor.nodes[0], name="other"))
+    rig.restart()
+    change("a", max_gpus=4)
+    first = rig.submit(2, min_runtime=HOUR)
+    large = rig.submit(4)
+    rig.submit(2, min_runtime=HOUR)  # it overtakes
+    rig.wait(20 * MINUTE)
+    promise = rig.job(large)["expected_start"]
+    assert promise["firm"]
+    rig.end(first + 2)  # so that it could not reserve again
+    rig.restart() if upset == "restart" else change("b", share=2)
+    assert rig.job(large)["expected_start"] == promise
+
+
+def test_a_reservation_goes_when_a_lowered_max_gpus_would_keep_its_job_out(rig):
+    rig.executor.nodes.append(replace(rig.executor.nodes[0], name="other"))
+    rig.restart()
+    rig.do(lambda lab: budgets.change(lab, rig.admin, Set("a", {"share": 100}), ""))
+    rig.submit(4, min_runtime=8 * HOUR)
+    rig.submit(4, "b", min_runtime=HOUR)
+    waiting = rig.submit(4)
+    assert rig.controller.lab.jobs[waiting].job.reservation
+    rig.do(lambda lab: budgets.change(lab, rig.admin, Set("a", {"max_gpus": 4}), ""))
+    assert not rig.controller.lab.jobs[waiting].job.reservation
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -7,7 +7,7 @@ and `preempt_after` is in search.py.
 from collections.abc import Iterable
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, Job
+from fairgpu.core.model import Attempt, Job, Reservation
 from fairgpu.core.pool import Pool
 
 
@@ -30,6 +30,12 @@ def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Att
             if excess > 0:
                 return None
     return going
+
+
+def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
+    """Whether a limit has been lowered so far that contracts would keep the job out when its reservation is due."""
+    due, staying = max(reservation.due, now), (*pool.funded.staying, *pool.spare.staying)
+    return victims(pool, reservation.job, (a for a in staying if a.start + a.contract <= due)) is None
 
 
 def must_wait(pool: Pool, job: Job) -> bool:

@@ -77,10 +77,6 @@ class Pool:
     def can_fund(self, request: Request) -> bool:
         return request.min_runtime > 0 and all(a.share and not a.spent for a in self.budget(request.budget).lineage)
 
-    def exceeds_max_gpus(self, request: Request) -> bool:
-        """Whether its budget's funded work and reservations are over a limit, which was therefore lowered."""
-        return any(account.centigpus > limit for account, limit in self.budget(request.budget).max_gpus)
-
     def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
         for account in self.payer(request, funded).lineage:
             account.used.change(at, centigpus)

@@ -29,6 +29,7 @@ from itertools import count
 from math import inf
 from typing import Protocol
 
+from fairgpu.core import limits
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
@@ -395,7 +396,8 @@ class Scheduler:
         request, pool = job.request, self.pools[job.request.pool]
         if request.pools and not job.attempt and pool.name not in usable(request, self.pools):
             return True
-        return job.funded != pool.can_fund(request) or bool(job.reservation and pool.exceeds_max_gpus(request))
+        ruled_out = job.reservation is not None and limits.rule_out(pool, job.reservation, self.now)
+        return ruled_out or job.funded != pool.can_fund(request)
 
     # Steps
 
