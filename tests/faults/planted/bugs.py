@@ -1,0 +1,84 @@
+"""Each bug replaces one piece of the source, which must occur exactly once. When that code changes, change it here."""
+
+from typing import NamedTuple
+
+SIMULATION = "faults/test_simulation.py::test_the_guarantees_hold_through_faults_and_then_all_comes_to_rest"
+
+
+class Bug(NamedTuple):
+    file: str  # under src/fairgpu
+    old: str
+    new: str
+    tests: str = SIMULATION  # that must catch it, under tests
+
+    def planted_in(self, source):
+        if (found := source.count(self.old)) != 1:
+            raise ValueError(f"{self.file} has {self.old!r} {found} times, not once: update {__file__}")
+        return source.replace(self.old, self.new)
+
+
+def before(file, old, line, tests=SIMULATION):
+    """Adds a line above one that is given with its indentation."""
+    return Bug(file, old, f"{old.removesuffix(old.lstrip())}{line}\n{old}", tests)
+
+
+NO_VERIFIER = Bug("core/verify.py", "for change, _, attempt in events:", "for change, _, attempt in ():")
+
+BUGS = {
+    # 1. Submissions
+    "reply-before-commit": before(
+        "controller/controller.py", "        events, writes = lab.plan()", "self._reply(tasks)"
+    ),
+    "forget-the-key": Bug("store/store.py", '{"idempotency_key": key}', '{"idempotency_key": None}'),
+    "miss-a-key-in-the-same-step": Bug("controller/jobs.py", "lab.keys[caller.name, key] = id", "pass"),
+    "deny-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "False"),
+    "trust-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "True"),
+    "skip-the-reload-after-doubt": Bug(
+        "controller/controller.py", "self.lab = Lab(self.store, self.policy, self.clock.now())", "pass"
+    ),
+    "drop-the-fence": Bug("store/store.py", 'epoch == bindparam("ours")', 'epoch >= bindparam("ours")'),
+    "skip-the-fsync": Bug("store/sqlite.py", '"synchronous=FULL"', '"synchronous=OFF"', "store/test_store.py"),
+    # 2. GPUs
+    "free-a-gpu-at-the-notice": Bug(
+        "core/model.py",
+        "held = {device for attempt in self.attempts for",
+        "held = {device for attempt in self.attempts if attempt.notice is None for",
+    ),
+    "take-silence-for-an-end": before(
+        "controller/attempts.py",
+        "            record.stalled = sentence(seen.message)",
+        "lab.scheduler.ended(attempt, None)",
+    ),
+    "apply-old-news-to-a-new-attempt": Bug("controller/attempts.py", " and attempt.number == id.number", ""),
+    "overfill-a-shared-gpu": Bug("core/model.py", "is None else (device,)", "is None else (0,)"),
+    # 3. Starts
+    "instruct-before-commit": before(
+        "controller/controller.py",
+        "        self.health.follow(lab, events, writes)",
+        "attempts.instruct(lab, self.executor, events, writes)",
+    ),
+    "prepare-an-attempt-twice": Bug("store/records.py", "if row.handles is not None:", "if False:"),
+    "start-part-of-a-gang": Bug("core/scheduler.py", "each) for node in nodes}", "each) for node in nodes[:2]}"),
+    "forget-the-turns-of-an-array": Bug(
+        "core/gates.py", "array.admitted[job] = None\n            self.track", "self.track"
+    ),
+    # 4. Minimum runtimes
+    "ignore-a-contract": Bug("core/scheduler.py", " and self.now >= attempt.protected_until", ""),
+    "count-a-contract-from-the-launch": Bug("core/scheduler.py", "max(attempt.start, self.now - ago)", "attempt.start"),
+    "follow-the-date": Bug(
+        "controller/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"
+    ),
+    "go-back-in-time-at-a-reboot": Bug("controller/clock.py", "max(boot_time, last.time - uptime)", "boot_time"),
+    # 5. Restarts
+    "ask-nothing-after-a-restart": Bug("controller/controller.py", "attempts.resync(self.lab, executor)", "pass"),
+    "ask-nothing-after-a-failed-step": Bug("controller/controller.py", "self._resync_at = now + RETRY_AFTER", "pass"),
+    "lose-an-exit-status": Bug("store/records.py", '"exit_code": attempt.exit_code', '"exit_code": None'),
+    # 6. Usage
+    "miscount-usage-at-restore": Bug("core/scheduler.py", "self.pool(ended.pool).recall(ended)", "pass"),
+    "charge-for-downtime": Bug("controller/attempts.py", "seen.noticed, _ago(seen))", "seen.noticed)"),
+    "miscount-demand-at-restore": Bug("core/demand.py", "in job.past_demand:", "in ():"),
+    # 7. Reservations
+    "drop-a-reservation-at-restart": Bug("store/records.py", "and nodes is not None:", "and False:"),
+    "never-store-a-reservation": Bug("store/records.py", '"reservation": held\n', '"reservation": None\n'),
+    "let-long-work-onto-reserved-nodes": Bug("core/model.py", "contract_end <= self.reservation.due", "True"),
+}

@@ -1,0 +1,56 @@
+"""A controller's memory must equal what a restart would rebuild."""
+
+from dataclasses import fields
+
+from fairgpu.controller.lab import Lab
+from tests.faults.simulation.world import POLICY, require
+from tests.support.recount import check_indexes
+
+_NOT_STORED = {"revised", "idle"}
+_LINKS = {"job", "attempt", "reservation", "stands_for"}
+
+
+def compare_with_a_rebuild(server):
+    lab = server.controller.lab
+    check_indexes(lab.scheduler)
+    with server.unharmed():
+        ours, rebuilt = _portrait(lab), _portrait(Lab(lab.store, POLICY, lab.scheduler.now))
+    for key in ours | rebuilt:
+        require(ours.get(key) == rebuilt.get(key), f"memory: {key} is {ours.get(key)}, but {rebuilt.get(key)} rebuilt")
+
+
+def _portrait(lab):
+    scheduler, now = lab.scheduler, lab.scheduler.now
+    facts = {
+        "counters": (lab.commits, lab.last_job_id, lab.last_repair_id, lab.last_window_id, +lab.jobs_of),
+        "budgets": (list(scheduler.tree), lab.budgeting.version, lab.budgeting.grants),
+        "nodes": (lab.nodes, lab.drains_of_the_gone, lab.repairs, lab.windows),
+    }
+    for id, record in lab.jobs.items():
+        job, held = record.job, record.job.reservation
+        facts |= _fields(f"job {id}", job)
+        facts[f"job {id} notes"] = record.messages, record.handles
+        facts[f"job {id} reservation"] = held and ([node.name for node in held.nodes], held.due, held.cleared)
+        for attempt in record.attempts:
+            facts |= _fields(f"attempt {id}.{attempt.number}", attempt)
+    for id, array in lab.arrays.items():
+        groups = (array.tasks.values(), array.holding, array.admitted if array.at_once else (), array.next_up)
+        facts[f"array {id}"] = +array.ends, [sorted(job.id for job in group) for group in groups]
+    for name, node in scheduler.nodes.items():
+        facts[f"node {name}"] = node.state, node.free, node.room, sorted(attempt.job.id for attempt in node.attempts)
+    for name, pool in scheduler.pools.items():
+        for path, account in (*_accounts("funded", pool.funded), *_accounts("spare", pool.spare)):
+            for meter in ("used", "wanted"):
+                facts[f"{name} {path} {meter}"] = getattr(account, meter).total(now) or None
+        facts[f"{name} capacity"] = pool.capacity.total(now) or None
+    return facts
+
+
+def _fields(name, thing):
+    return {f"{name} {f.name}": getattr(thing, f.name) for f in fields(thing) if f.name not in _NOT_STORED | _LINKS}
+
+
+def _accounts(path, account):
+    yield path, account
+    for name, child in account.children.items():
+        yield from _accounts(f"{path}/{name}", child)
