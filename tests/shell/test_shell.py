@@ -69,14 +69,15 @@ def test_it_detaches_reattaches_is_preempted_and_finds_its_state_restored(lab, t
     assert "_fairgpu" not in third.run("env")
     if program != "dash":
         assert third.run("fc -l 1 | grep -c 'local_only=ye[s]'") == "1"
-    third.type("exit 3\r")
-    assert third.status() == 3
-    assert outcomes(lab, job) == ["preempted", "failed"]
+    third.run("false")
+    third.type("exit\r")
+    assert third.status() == 0
+    assert outcomes(lab, job) == ["preempted", "completed"]
     assert not list(lab.home.glob(f"**/checkpoints/{job}/.shell"))
 
 
 def test_it_is_a_real_terminal(lab, terminal, tmp_path):
-    (tmp_path / ".bashrc").write_text("set -u -o noclobber")
+    (tmp_path / ".bashrc").write_text("set -u -o noclobber; trap 'echo \"it is\" over >left' EXIT")
     shell = terminal(lab, "shell", **{"BASH_FUNC_module%%": "() { echo loaded; }"})
     job = shell.attached()
     assert shell.run("module; stty size; cat $FAIRGPU_CHECKPOINT_DIR/.shell/folder") == f"loaded\n40 200\n{tmp_path}"
@@ -101,8 +102,9 @@ def test_it_is_a_real_terminal(lab, terminal, tmp_path):
     again = terminal(lab, "attach", job)
     again.expect(r"\x1b\[\?1049h")
     assert "\x1b[6n" not in again.text
-    again.type("exit\r")
+    again.type("no-such-command; exit\r")
     assert again.status() == 0
+    assert (tmp_path / "left").read_text() == "it is over\n"
     assert lab.client().job(int(job))["state"] == "succeeded"
 
 

@@ -3,6 +3,7 @@
 #
 # A command that is just a shell gets hooks, after its own rc files. They save its state at every prompt, so that
 # even a SIGKILL loses no more than the last line, and restore it in the next attempt. Any other runs as it is.
+# They also make it exit with 0, since leaving a shell is no failure, whatever its last command did.
 # Our variables begin with _fairgpu_ and are never exported.
 
 _fairgpu_place=$1 _fairgpu_signal=$2
@@ -68,6 +69,11 @@ start_bash() {
         echo '[ ! -r ~/.bashrc ] || . ~/.bashrc'
         hooks
         cat <<'END'
+_fairgpu_leave() {
+    eval "${3-}" # the user's own trap
+    exit 0
+}
+trap "_fairgpu_leave $(trap -p EXIT)" EXIT
 _fairgpu_history() {
     builtin history -w "$_fairgpu_state/history" 2>/dev/null
 }
@@ -118,6 +124,10 @@ _fairgpu_recall() {
     precmd_functions=(${precmd_functions:#_fairgpu_recall})
     [[ ! -s $_fairgpu_state/history ]] || for line in ${(0)"$(<$_fairgpu_state/history)"}; print -rs -- $line
 }
+_fairgpu_leave() {
+    exit 0
+}
+zshexit_functions+=(_fairgpu_leave)
 precmd_functions+=(_fairgpu_recall _fairgpu_save)
 preexec_functions+=(_fairgpu_history)
 END
@@ -128,6 +138,7 @@ END
 # These have no hook but the prompt itself.
 start_sh() {
     {
+        echo "trap 'exit 0' EXIT"
         if [ -n "${ENV-}" ]; then echo "ENV=$(quoted "$ENV"); [ ! -r \"\$ENV\" ] || . \"\$ENV\""; else echo 'unset ENV'; fi
         hooks
         echo 'case $PS1 in *_fairgpu_save*) ;; *) PS1='\''$(_fairgpu_save 2>&-)'\''$PS1 ;; esac'
