@@ -164,11 +164,19 @@ def test_a_link_signs_one_browser_in_until_it_signs_out(site, visit):
 
 
 def test_the_map_divides_a_shared_gpu_among_its_jobs(site, visit):
-    for name, gpus in [("notebook", 0.6), ("probe", 0.2)]:
+    for name, gpus in [("notebook", 0.6), ("probe", 0.25)]:
         site.client().submit(["sleep", "600"], name=name, budget="vision", gpus=gpus)
     page = visit("bo")
     parts = page.locator("#map .shared-gpu a")
     expect(parts).to_have_count(2)
     expect(page.locator("#map .gpus > *")).to_have_count(8)
-    expect(page.locator("#teams tr", has_text="vision").locator("[data-label=Funded]")).to_have_text("0.8")
+    expect(page.locator("#teams tr", has_text="vision").locator("[data-label=Funded]")).to_have_text("0.85")
     assert parts.first.bounding_box()["width"] > 2 * parts.last.bounding_box()["width"]
+
+
+def test_a_job_shows_its_part_of_a_gpu_and_its_copy_of_a_snapshot(site, visit, tmp_path):
+    job = site.client().submit(["true"], budget="vision", gpus=0.25, snapshot=True, cwd=tmp_path, hold=True)
+    page = visit("bo", "/queue")
+    expect(page.locator("[data-label=GPUs]")).to_have_text("0.25")
+    page.get_by_role("link", name="true").click()
+    expect(page.locator("#request")).to_contain_text(job["folder"])

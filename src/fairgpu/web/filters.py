@@ -52,6 +52,11 @@ def amount(number: float | None) -> str:
     return f"{number:,.0f}" if abs(number) >= 10 else f"{round(number, 1):g}"
 
 
+def gpus(number: float | None) -> str:
+    """A quarter must not read 0.2."""
+    return UNKNOWN if number is None else f"{round(number, 2):,.12g}"
+
+
 def hours(gpu_hours: float | None) -> str:
     """A demo's are tiny, and must not all read 0."""
     return f"{gpu_hours:.3f}" if gpu_hours and gpu_hours < 1 else amount(gpu_hours)
@@ -66,6 +71,7 @@ def sentence(text: str, capital: bool = True) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (amount, clock, count, hours, moment, percent, relative, roughly, sentence)},
+    "gpus": gpus,
     "duration": lambda seconds: format_duration(seconds * SECOND),
     "size": lambda size: format_size(round(size)),
     "shell": shlex.join,
