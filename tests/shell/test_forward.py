@@ -60,8 +60,12 @@ def test_it_carries_connections_and_follows_a_requeue(lab, terminal):
     forward.expect(f"Cannot forward: job {job} is queued")
     client.cancel(rival)
     eventually(lambda: ask(local, b"x") == b"2x")
+    late = terminal(lab, "forward", job, port)
+    late.expect("Forwarding")
     client.cancel(job)
-    assert forward.status() == 0
+    assert (forward.status(), late.status()) == (0, 0)
+    late.expect("was cancelled")
+    assert "Attempt 2 starts" not in late.text
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "127.0.0.2"])

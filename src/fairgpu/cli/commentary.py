@@ -22,9 +22,10 @@ def tell_outage(reachable: bool) -> None:
 class Commentary:
     """Tells each turn of events once, and nothing at all for a job that starts at once and runs to its end."""
 
-    def __init__(self) -> None:
+    def __init__(self, started: int = 0) -> None:
+        """Attempts up to `started` are no news."""
         self._waited_for: str | None = None
-        self._started = self._noticed = self._idle = 0
+        self._started, self._noticed, self._idle = started, 0, 0
         self._stall = ""
 
     def before(self, job: Job, number: int) -> None:

@@ -74,7 +74,7 @@ def _listen(asked: int | None, liked: int | None) -> socket.socket:
 
 
 def _follow(transport: Transport, job: Job) -> Job:
-    commentary, number = Commentary(), max(len(job["attempts"]), 1)
+    commentary, number = Commentary(len(job["attempts"])), max(len(job["attempts"]), 1)
     while not job["ended"]:
         commentary.before(job, number)
         over = number <= len(job["attempts"]) and bool(job["attempts"][number - 1]["end"])
