@@ -10,6 +10,7 @@ import click
 import pytest
 
 from fairgpu.cli.job_files import with_files
+from fairgpu.cli.shell import shell
 from fairgpu.cli.submit import submit
 from fairgpu.errors import BadInput
 
@@ -180,9 +181,9 @@ def test_whatever_is_ignored_is_named_with_its_line(capsys):
         "\n"
         "  #SBATCH --gpus=4\n"
         "#SBATCH --our-site-has-this yes -p batch\n"
-        "srun python x.py ${SLURM_ARRAY_TASK_ID}  # or $SLURM_NNODES\n"
+        "srun python x.py ${SLURM_JOB_ID}  # or $SLURM_NNODES\n"
         "#SBATCH --gpus=5\n"
-        "echo $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK my-srun x\n"
+        "echo $SLURM_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK my-srun x\n"
     )
     assert read("job.sh")["gpus"] == 0
     said = capsys.readouterr().err.splitlines()
@@ -194,7 +195,7 @@ def test_whatever_is_ignored_is_named_with_its_line(capsys):
         "line 6: ignoring --partition=batch",
         "line 6: ignoring --our-site-has-this=yes",
         "line 7: srun",
-        "line 7: $SLURM_ARRAY_TASK_ID will not be set: use $FAIRGPU_ARRAY_INDEX",
+        "line 7: $SLURM_JOB_ID will not be set: use $FAIRGPU_JOB_ID",
         "line 8: ignoring '#SBATCH --gpus=5': as in Slurm, directives end at the first command, on line 7",
         "line 9: $SLURM_CPUS_PER_TASK will not be set",
         "NO GPU",
@@ -360,3 +361,19 @@ def test_damaged_files_are_read_or_refused(name, clean, rounds):
             assert str(error).startswith(name) and len(str(error)) < 600, text
             refused += 1
     assert 0 < refused < rounds
+
+
+@pytest.mark.parametrize(
+    ("command", "words", "advice"),
+    [
+        (submit, "--dependency=afterok:1 job.sh", "--dependency is Slurm's: use --after"),
+        (submit, "--parsable job.sh", "prints only the id"),
+        (submit, "job.yaml -Avision", "-A is Slurm's: use --budget"),
+        (submit, "--gpsu 1 true", "No such option"),
+        (shell, "--gres gpu:1", "use --gpus"),
+        (shell, "--array 0-3", "--array is for `fairgpu submit`"),
+    ],
+)
+def test_an_option_from_elsewhere_is_refused_with_ours(command, words, advice):
+    with pytest.raises(click.UsageError, match=advice):
+        command.make_context(command.name, words.split())

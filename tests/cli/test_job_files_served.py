@@ -1,6 +1,7 @@
 """Scripts and job files, run by a real server."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -37,6 +38,28 @@ def test_a_script_from_windows_runs_as_it_was_submitted(serve):
     refused = server.cli("run", "fit.sh")
     assert (refused.returncode, len(client.jobs())) == (2, 3)
     assert "fit.sh, line 2: --time" in refused.stderr
+
+
+def test_a_task_of_a_script_has_slurms_index_and_the_jobs_that_it_submits_its_budget(serve):
+    server = serve(BUDGETS)
+    (server.folder / "sweep.sh").write_text(
+        "#!/bin/sh\n#SBATCH -A vision --array=4\necho $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID\n"
+        f"{shlex.join(server.program)} run sh -c 'echo ${{SLURM_ARRAY_TASK_ID-unset}}'\n"
+    )
+    result = server.cli("run", "sweep.sh")
+    assert "Array 1 (1 task of 0 GPUs) is free for vision" in result.stderr and "SLURM" not in result.stderr
+    lines = result.stdout.splitlines()
+    assert (lines[0], lines[-1]) == ("1 4", "unset")
+    assert "is charged to vision" in lines[1]
+    for id in "3", "999":  # of a job that has ended, and of another server's
+        assert "say who pays" in server.cli("submit", "true", env=server.env | {"FAIRGPU_JOB_ID": id}).stderr
+
+
+def test_a_snapshot_warns_of_a_path_that_is_not_frozen(serve, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("code")
+    result = serve().cli("submit", "--snapshot", "--dry-run", "python", folder / "a/b.py", "/else/c.py", cwd=folder)
+    assert (result.stderr.count("is the live file"), "write a/b.py" in result.stderr) == (1, True)
+    assert "would be charged" in result.stderr
 
 
 def test_a_plain_command_loads_no_reader(tmp_path):

@@ -55,7 +55,7 @@ def protection(job: Job) -> str:
         return f"protected for {duration(job['min_runtime'])} once it runs"
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
-    return "protection over: may be preempted"
+    return "protection over: may be preempted" if job["gpus"] else "GPU work never stops it"
 
 
 def expected(start: ExpectedStart) -> str:

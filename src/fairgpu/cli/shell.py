@@ -7,7 +7,7 @@ import click
 
 from fairgpu.cli import screen
 from fairgpu.cli.attach import SHELLS, stay
-from fairgpu.cli.submit import send, submit
+from fairgpu.cli.submit import TakesJobOptions, send, submit
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
@@ -18,7 +18,7 @@ _OPTIONS: list[click.Parameter] = [
 ]
 
 
-@click.command(params=_OPTIONS)
+@click.command(cls=TakesJobOptions, params=_OPTIONS)
 def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
     """Open your shell in a job.
 

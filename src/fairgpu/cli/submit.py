@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +13,7 @@ from fairgpu.cli.job_files import is_job_file, with_files
 from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
-from fairgpu.errors import BadInput
+from fairgpu.errors import BadInput, NotFound
 from fairgpu.units import count
 
 if TYPE_CHECKING:
@@ -53,7 +53,24 @@ _WHAT_TO_RUN = [
 ]
 
 
-class _JobCommand(click.Command):
+class TakesJobOptions(click.Command):
+    """A guess from the spelling would mislead those who come from Slurm: --parsable looks like --spare."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            from fairgpu.cli.sbatch.flags import INSTEAD
+
+            flag = error.option_name
+            if flag in INSTEAD:
+                raise click.UsageError(f"{flag} is Slurm's: {INSTEAD[flag]}.", ctx) from None
+            if any(flag in option.opts for option in submit.params):
+                raise click.UsageError(f"{flag} is for `fairgpu submit`, not `fairgpu {self.name}`.", ctx) from None
+            raise
+
+
+class _JobCommand(TakesJobOptions):
     """Options end at the command's first word, so its own options need no `--`."""
 
     allow_interspersed_args = False
@@ -105,6 +122,10 @@ def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -
         raise click.UsageError(f"{' and '.join(given)} each set the minimum runtime: give only one of them.")
     if spare:
         options["min_runtime"] = 0
+    if options["budget"] is None:
+        options["budget"] = _budget_of_this_job(client)
+    if options.get("snapshot"):
+        _warn_of_live_files(options["command"])
     job = client.submit(env=dict(map(_variable, env)), **options)
     _tell_terms(job, options["min_runtime"], options["grace"])
     if options.get("snapshot") and job["id"]:
@@ -112,6 +133,26 @@ def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -
     if not job["id"]:
         tell(f"{describe.prospect(job)} Nothing was submitted.", "cyan")
     return job
+
+
+def _budget_of_this_job(client: Client) -> str | None:
+    """Who pays for the job that this command runs in, such as a workspace."""
+    if not (id := os.environ.get("FAIRGPU_JOB_ID")):
+        return None
+    try:
+        job = client.job(id)
+    except (BadInput, NotFound):  # it is another server's
+        return None
+    return job["budget"] if job["state"] == "running" and job["user"] == client.info()["user"] else None
+
+
+def _warn_of_live_files(command: Sequence[str]) -> None:
+    from pathlib import Path
+
+    for word in command[1:]:  # the program itself may be in an ignored .venv, and so need its full path
+        if word.endswith((".py", ".sh")) and Path(word).is_relative_to(Path.cwd()):
+            frozen = Path(word).relative_to(Path.cwd())
+            tell(f"{word} is the live file, which you may go on editing. For the snapshot's, write {frozen}.", "yellow")
 
 
 def _variable(setting: str) -> tuple[str, str]:
@@ -138,12 +179,16 @@ def _tell_folder(job: Job) -> None:
 def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None) -> None:
     size = f"{count(job['tasks']['total'], 'task')} of {describe.size(job)}" if job["tasks"] else describe.size(job)
     subject = f"{describe.title(job) if job['id'] else 'Such a job'} ({size})"
-    if job["funded"]:
-        tell(f"{subject} is charged to {job['budget']} and protected for {duration(job['min_runtime'])} once it runs.")
+    verb, protection = "is" if job["id"] else "would be", f"protected for {duration(job['min_runtime'])} once it runs"
+    if job["funded"] and job["gpus"]:
+        tell(f"{subject} {verb} charged to {job['budget']} and {protection}.")
+    elif job["funded"]:
+        tell(f"{subject} {verb} free for {job['budget']} and {protection}. GPU work never stops it.")
     else:
         cause = "" if asked_runtime == 0 else f"{job['budget']} has no share in pool {job['pool']}, so "
+        rival = "funded work" if job["gpus"] else "funded work without GPUs that needs its CPUs"
         tell(
-            f"{subject} is SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to funded work.", "yellow"
+            f"{subject} {verb} SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to {rival}.", "yellow"
         )
     if 0 < job["gpus"] < 1:
         limit = f"Keep to {job['gpus']:.0%} of it, or the job and its neighbours may run out."

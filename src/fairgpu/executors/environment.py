@@ -6,7 +6,7 @@ import time
 from fairgpu.executors.base import Launch
 
 # A job that submits jobs passes its environment on. These describe the parent and would mislead the child.
-_OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY")
+_OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY", "SLURM_ARRAY")
 _OF_A_TORCHRUN_WORKER = ("TORCHELASTIC_", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "RANK", "WORLD_SIZE")
 
 
@@ -41,4 +41,6 @@ def job_environment(
     }
     if launch.array:
         ours["FAIRGPU_ARRAY_ID"], ours["FAIRGPU_ARRAY_INDEX"] = launch.array
+        if launch.script is not None:  # or every task of a script for Slurm would do the same work
+            ours["SLURM_ARRAY_JOB_ID"], ours["SLURM_ARRAY_TASK_ID"] = launch.array
     return {"PYTHONUNBUFFERED": "1", **inherited, **{name: str(value) for name, value in ours.items()}}

@@ -13,8 +13,6 @@ _COMMANDS = {
 }
 _EQUIVALENTS = {
     "$FAIRGPU_JOB_ID": "JOB_ID JOBID",
-    "$FAIRGPU_ARRAY_INDEX": "ARRAY_TASK_ID",
-    "$FAIRGPU_ARRAY_ID": "ARRAY_JOB_ID",
     "$((FAIRGPU_ATTEMPT - 1))": "RESTART_COUNT",
     "$PET_NNODES": "NNODES JOB_NUM_NODES",
     "$NODE_RANK": "NODEID",
@@ -27,6 +25,7 @@ _EQUIVALENTS = {
     "$WORLD_SIZE under torchrun": "NTASKS NPROCS",
 }
 _VARIABLES = {f"SLURM_{name}": ours for ours, names in _EQUIVALENTS.items() for name in names.split()}
+_SET = ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID")  # by executors/environment.py
 _USE = re.compile(rf"""(?<![\w.-])({"|".join(_COMMANDS)})(?=\s|$)|(?:\$\{{?|\(\( ?|[\[(]["'])(SLURMD?_\w{{1,60}})""")
 
 
@@ -35,6 +34,8 @@ def slurm_in(text: str) -> list[tuple[int, str]]:
     remarks: dict[str, tuple[int, str]] = {}
     for number, line in enumerate(text.split("\n"), 1):
         for command, variable in _USE.findall(re.split(r"(?:^|\s)#", line, maxsplit=1)[0]):
+            if variable in _SET:
+                continue
             if command:
                 remark = f"{command} is Slurm's: {_COMMANDS[command]}"
             elif variable in _VARIABLES:

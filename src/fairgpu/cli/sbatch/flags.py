@@ -1,0 +1,31 @@
+"""What to say to someone who types one of sbatch's options at our command line."""
+
+_INSTEAD = {
+    "-A --account": "use --budget",
+    "-p --partition -C --constraint": "use --pool",
+    "-G --gres --gpus-per-node --gpus-per-task": "use --gpus N, which counts for each node",
+    "-N": "use --nodes",
+    "-n --ntasks --ntasks-per-node": "the command runs once on each of --nodes. For a process per GPU, use torchrun",
+    "-c --cpus-per-task --cpus-per-gpu": "use --cpus, which counts for each node",
+    "--mem --mem-per-cpu --mem-per-gpu": "use --memory, which counts for each node",
+    "-t --time": "use --min-runtime for how long it is protected, and --timeout for when it is stopped",
+    "--time-min": "use --min-runtime",
+    "-J --job-name": "use --name",
+    "-a": "use --array",
+    "-d --dependency": "use --after ID for afterok, --after any:ID for afterany, or --after failed:ID for afternotok",
+    "-o -e --error": "use --output, which gets errors too",
+    "-D --chdir": "change to that folder first",
+    "--export": "use --env",
+    "-H": "use --hold",
+    "--test-only": "use --dry-run",
+    "--nice": "use --priority, where higher goes first",
+    "-q --qos": "budgets decide who goes first. See --spare and --debug",
+    "--mail-type --mail-user": "use --webhook",
+    "--parsable": "leave it out, since `fairgpu submit` prints only the id on stdout",
+    "--wrap": "give the command itself, after the options",
+    "-W --wait": "use `fairgpu run`",
+    "--pty": "use `fairgpu shell`",
+    "--exclusive": "for a whole node, ask for all its GPUs",
+    "-w --nodelist -x --exclude": "the scheduler picks the nodes",
+}
+INSTEAD = {flag: advice for flags, advice in _INSTEAD.items() for flag in flags.split()}
