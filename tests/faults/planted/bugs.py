@@ -37,7 +37,12 @@ BUGS = {
         "controller/controller.py", "self.lab = Lab(self.store, self.policy, self.clock.now())", "pass"
     ),
     "drop-the-fence": Bug("store/store.py", 'epoch == bindparam("ours")', 'epoch >= bindparam("ours")'),
-    "skip-the-fsync": Bug("store/sqlite.py", '"synchronous=FULL"', '"synchronous=OFF"', "store/test_store.py"),
+    "skip-the-fsync": Bug(
+        "store/sqlite.py",
+        '"synchronous=FULL"',
+        '"synchronous=OFF"',
+        "store/test_store.py::test_commits_are_durable_and_only_one_connection_can_write",
+    ),
     # 2. GPUs
     "free-a-gpu-at-the-notice": Bug(
         "core/model.py",
@@ -56,6 +61,12 @@ BUGS = {
         "controller/controller.py",
         "        self.health.follow(lab, events, writes)",
         "attempts.instruct(lab, self.executor, events, writes)",
+    ),
+    "start-an-attempt-twice": Bug(
+        "executors/local/attempt.py",
+        "for name in (records.NEWS,",
+        "for name in (records.CLAIM, records.EXIT, records.NEWS,",
+        "executors/test_contract.py::test_an_attempt_starts_once_however_often_it_is_asked[local]",
     ),
     "prepare-an-attempt-twice": Bug("store/records.py", "if row.handles is not None:", "if False:"),
     "start-part-of-a-gang": Bug("core/scheduler.py", "each) for node in nodes}", "each) for node in nodes[:2]}"),
