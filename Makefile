@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-torch lint
+.PHONY: demo test test-mutants test-torch lint
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 3
+
+test-mutants: .venv/.installed-dev
+	$(BIN)/python -m tests.faults.planted
 
 # PyTorch is large, so it gets an environment of its own, and CI leaves this out.
 TORCH ?= .venv/torch
