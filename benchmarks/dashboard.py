@@ -111,7 +111,7 @@ class Cluster:
         while self._clock.behind:
             self._clock.behind -= STEP
             self.do(self._live_on)
-        self.do(lambda lab: self._submit(lab, queued - sum(len(p.queued) for p in lab.scheduler.pools.values())))
+        self.do(lambda lab: self._submit(lab, queued - sum(len(p.queue) for p in lab.scheduler.pools.values())))
 
     def do(self, change):
         done = self.controller.change(change, lambda _, result: result)

@@ -26,7 +26,9 @@ def measure(path: Path) -> str:
         scheduler = simulation.scheduler
         for pool in scheduler.pools.values():
             forecast = Forecast(pool, scheduler.now)
-            new = [job for i in range(asked, len(simulation.jobs)) if (job := scheduler.jobs.get(i)) in pool.queued]
+            new = [
+                job for i in range(asked, len(simulation.jobs)) if (job := scheduler.jobs.get(i)) in pool.queue.line_of
+            ]
             for job in new + [r.job for r in pool.reservations if (r.job.id, r.job.attempts) not in promises]:
                 if expected := forecast.start(job):
                     if expected.firm:

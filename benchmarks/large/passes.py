@@ -55,10 +55,10 @@ class Cluster:
         self._settle()
         self._top_up(queued)
         self._settle()
-        pool, lines = self._pool, len(set(self._pool.queued.values()))
+        pool = self._pool
         print(
-            f"  Now {len(pool.queued):,} jobs are queued in {lines:,} different combinations of owner and shape, "
-            f"{len(self._running()):,} run, {len(pool.reservations)} have reservations, and {pool.idle_gpus} GPUs idle"
+            f"  Now {len(pool.queue):,} jobs are queued, in {len(pool.queue.lines):,} combinations of owner and shape; "
+            f"{len(self._running()):,} run, {len(pool.reservations)} have reserved, and {pool.room.idle_gpus} GPUs idle"
         )
         show("A full pass, after a change of budgets", [self._full_pass() for _ in range(RUNS)])
         show("The pass after one job ends", [self._after_an_end() for _ in range(5 * RUNS)])
@@ -69,7 +69,7 @@ class Cluster:
         self._settle()
         self._scheduler.advance(self._scheduler.now + SECOND)
         self._scheduler.set_budgets(BudgetTree(self._institute.tree))
-        lines = set(self._pool.queued.values())
+        lines = list(self._pool.queue.lines)
         for line in lines:
             line.wait = None  # a line that is examined is told why it waits
         done = self._plan()
@@ -131,7 +131,7 @@ class Cluster:
         return submitted
 
     def _top_up(self, queued: int) -> None:
-        self._submit(self._institute.requests(max(queued - len(self._pool.queued), 0)))
+        self._submit(self._institute.requests(max(queued - len(self._pool.queue), 0)))
 
     def _running(self) -> list[Attempt]:
         attempts = {attempt: None for node in self._pool.nodes.values() for attempt in node.attempts}

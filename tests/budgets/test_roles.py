@@ -49,7 +49,7 @@ def outside(rig):
     claims, pool = lab.scheduler.tree.claims("default"), lab.scheduler.pools["default"]
     return (
         {b.path: replace(b, members=()) if b.path == "language" else b for b in foreign},
-        {b.path: (claims.get(b.path), pool.budget(b.path).used.total(rig.clock.time)) for b in foreign},
+        {b.path: (claims.get(b.path), pool.ledger.budget(b.path).used.total(rig.clock.time)) for b in foreign},
         {grant for grant in lab.budgeting.grants.values() if not grant.path.startswith("language/")},
         {asked for asked in lab.budgeting.requests.values() if not asked.path.startswith("language/")},
     )

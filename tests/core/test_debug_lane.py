@@ -98,6 +98,6 @@ def test_a_restart_does_not_change_what_a_budget_has_spent_in_the_lane():
     c.end(cancelled)
     c.wait(HOUR)
     for _ in range(2):
-        assert c.scheduler.pools["h100"].budget("a").debugged.total(c.now) == 4 * WHOLE * (5 * MINUTE + SHORT)
+        assert c.scheduler.pools["h100"].ledger.budget("a").debugged.total(c.now) == 4 * WHOLE * (5 * MINUTE + SHORT)
         c.restart()
         c.settle()

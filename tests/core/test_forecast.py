@@ -54,7 +54,7 @@ def test_a_shorter_contract_would_fit_before_a_reservation():
     assert idea == replace(c.scheduler.jobs[job].request, min_runtime=2 * HOUR)
     assert c.state(c.enqueue(idea)) is State.QUEUED
     c.plan()
-    assert c.scheduler.pools["h100"].idle_gpus == 4
+    assert c.scheduler.pools["h100"].room.idle_gpus == 4
 
 
 def test_fewer_gpus_would_fit():

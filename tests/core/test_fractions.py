@@ -158,7 +158,7 @@ def test_limits_and_the_debug_lane_count_fractions():
 def test_the_verifier_refuses_an_overfull_gpu(monkeypatch):
     c = lab(2)
     c.submit("a", 0.6, HOUR)
-    monkeypatch.setattr("fairgpu.core.model.Node.devices_for", lambda *_: (0,))
+    monkeypatch.setattr("fairgpu.core.node.Node.devices_for", lambda *_: (0,))
     with pytest.raises(BrokenGuarantee, match="would share GPU"):
         c.submit("a", 0.41, HOUR)
 

@@ -354,7 +354,7 @@ class Lab(RuleBasedStateMachine):
         for pool in () if self.paused else self.scheduler.pools.values():
             reserved = [node for reservation in pool.reservations for node in reservation.nodes]
             nodes = [node for node in pool.nodes.values() if node.state is NodeState.READY and node not in reserved]
-            for job, line in pool.queued.items():
+            for job, line in pool.queue.line_of.items():
                 limited = any(self.budgets[path]["max_gpus"] for path in lineage(job.request.budget))
                 if not limited and line.wait is not Wait.HEADROOM:
                     assert sum(self.gap(node).covers(job.request.each) for node in nodes) < job.request.nodes
@@ -403,7 +403,9 @@ class Lab(RuleBasedStateMachine):
 
         found = Counter()
         for name, pool in self.scheduler.pools.items():
-            found.update(dict([*ledger(pool.funded, (name, "funded")), *ledger(pool.spare, (name, "spare"))]))
+            found.update(
+                dict([*ledger(pool.ledger.funded, (name, "funded")), *ledger(pool.ledger.spare, (name, "spare"))])
+            )
         assert found == self.usage()
 
 

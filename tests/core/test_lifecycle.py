@@ -2,8 +2,8 @@
 
 import pytest
 
+from fairgpu.core.endings import MAX_LOSSES
 from fairgpu.core.model import Change, NodeState, Outcome, State
-from fairgpu.core.scheduler import MAX_LOSSES
 from fairgpu.units import HOUR, MINUTE, SECOND
 from tests.support.core import Cluster, request
 

@@ -51,7 +51,7 @@ def act(c, dice):
 
 
 def ledgers(c):
-    accounts = [pool.budget(name) for pool in c.scheduler.pools.values() for name in "abc"]
+    accounts = [pool.ledger.budget(name) for pool in c.scheduler.pools.values() for name in "abc"]
     return [(account.used.total(c.now), account.wanted.total(c.now)) for account in accounts]
 
 
@@ -73,11 +73,11 @@ def test_the_books_agree_and_a_job_waits_once_in_each_pool(seed):
             c.settle()
         check_indexes(c.scheduler)
         for job in c.scheduler.jobs.values():
-            places = [each.request.pool for each in (job, *c.scheduler.stand_ins.of(job))]
+            places = [each.request.pool for each in (job, *c.scheduler.waiting.stand_ins.of(job))]
             assert job.gated == (job.held and not job.attempt)
             if job.attempt or job.gated or (job.reservation and job.reservation.cleared):
                 assert len(places) == 1
             else:
                 accepted = job.request.pools or [job.request.pool]
-                funded = [name for name in accepted if c.scheduler.pools[name].can_fund(job.request)]
+                funded = [name for name in accepted if c.scheduler.pools[name].ledger.can_fund(job.request)]
                 assert sorted(places) == sorted(funded or accepted) and job.funded == bool(funded)

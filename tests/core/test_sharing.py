@@ -3,7 +3,6 @@
 import pytest
 
 from fairgpu.core.model import Outcome, State, Wait
-from fairgpu.core.queue_order import queue_order
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster
 from tests.support.situations import STOP, job, many, simulate, tree
@@ -33,7 +32,7 @@ def test_priority_orders_ones_own_jobs():
     c = Cluster()
     holder = c.submit("b", 8, HOUR)
     low, plain, high = (c.submit("a", 1, HOUR, cpus=64, priority=priority) for priority in (-1, 0, 5))
-    assert [j.id for j in queue_order(c.scheduler.pools["h100"], c.now)] == [high, plain, low]
+    assert [j.id for j in c.scheduler.pools["h100"].queue_order(c.now)] == [high, plain, low]
     for ending, starting in [(holder, high), (high, plain), (plain, low)]:
         c.end(ending)
         assert c.state(starting) is State.RUNNING

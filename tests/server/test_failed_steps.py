@@ -4,7 +4,7 @@ import pytest
 
 from fairgpu.config import parse_config
 from fairgpu.controller import budgets
-from fairgpu.core.model import Node
+from fairgpu.core.node import Node
 from fairgpu.errors import FairgpuError, NotFound, Unavailable
 from fairgpu.store import sqlite
 from fairgpu.store.store import Deposed, Store

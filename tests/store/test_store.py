@@ -12,7 +12,8 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import Attempt, Job, Node, NodeState, Outcome, Request, Reservation, Resources, State
+from fairgpu.core.model import Attempt, Job, NodeState, Outcome, Request, Reservation, Resources, State
+from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.store import copy, schema, sqlite
 from fairgpu.store.postgres import Postgres

@@ -119,7 +119,7 @@ class Cluster:
 
     def reason(self, id):
         job = self.jobs[id]
-        return self.scheduler.pools[job.request.pool].queued[job].wait
+        return self.scheduler.pools[job.request.pool].queue.line_of[job].wait
 
     def used(self, budget, pool="h100"):
-        return self.scheduler.pools[pool].budget(budget).used.total(self.now) / WHOLE
+        return self.scheduler.pools[pool].ledger.budget(budget).used.total(self.now) / WHOLE

@@ -9,7 +9,7 @@ from fairgpu.units import WHOLE
 def check_indexes(scheduler):
     """Call it after a plan."""
     for name, pool in scheduler.pools.items():
-        everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.stand_ins.of(job))]
+        everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.waiting.stand_ins.of(job))]
         jobs = [job for job in everyone if job.request.pool == name and not job.gated]
         assert pool.nodes == {node.name: node for node in scheduler.nodes.values() if node.pool == name}
         _check_pool(pool, jobs, scheduler.now)
@@ -40,7 +40,7 @@ def _total(jobs):
 def _check_pool(pool, jobs, now):
     assert all((job.attempt is None) == (job.state is State.QUEUED) for job in jobs)
     assert not any(job.attempt and job.reservation for job in jobs)
-    assert set(pool.queued) == {job for job in jobs if not job.attempt and not job.reservation}
+    assert set(pool.queue.line_of) == {job for job in jobs if not job.attempt and not job.reservation}
     assert set(pool.reservations) == {job.reservation for job in jobs if job.reservation}
     assert all(pool.nodes.get(node.name) is node for r in pool.reservations for node in r.nodes)
     protected = [job.attempt for job in jobs if job.attempt and _is_protected(job.attempt, now)]
@@ -49,18 +49,29 @@ def _check_pool(pool, jobs, now):
     debugging = Counter()
     for holder in (*protected, *pool.reservations):
         debugging[holder.job.request.user] += holder.debug * holder.job.request.centigpus
-    assert pool.debugging == debugging
-    assert set(pool.debug_lines) == {line for j, line in pool.queued.items() if not j.attempts and pool.is_debug(j)}
+    assert pool.ledger.debugging == debugging
+    assert pool.ledger.all_debugging == debugging.total()
+    assert set(pool.queue.debug_lines) == {
+        line for j, line in pool.queue.line_of.items() if not j.attempts and pool.policy.is_debug(j)
+    }
 
     ready = [node for node in pool.nodes.values() if node.state is NodeState.READY]
-    assert dict(pool.shapes) == dict(Counter(node.capacity for node in ready))
-    assert {(gpus, node) for gpus, nodes in pool.by_room.items() for node in nodes} == {(n.room.gpus, n) for n in ready}
-    assert {(gpus, node) for gpus, nodes in pool.by_reach.items() for node in nodes} == {(n.reach, n) for n in ready}
-    needs = {((job.request.each.gpus, job.contract), line) for job, line in pool.queued.items()}
-    assert {(need, line) for need, lines in pool.lines_by_need.items() for line in lines} == needs
-    assert pool.idle_gpus == sum(max(node.room.gpus, 0) for node in ready)
-    assert pool.idle_centigpus == pool.idle_gpus * WHOLE + sum(WHOLE - load for node in ready for load in node.shared)
-    assert pool.shared_gpus == sum(len(node.shared) for node in ready)
+    assert dict(pool.room.shapes) == dict(Counter(node.capacity for node in ready))
+    assert {(gpus, node) for gpus, nodes in pool.room.by_gpus.items() for node in nodes} == {
+        (n.room.gpus, n) for n in ready
+    }
+    assert {(gpus, node) for gpus, nodes in pool.room.by_reach.items() for node in nodes} == {
+        (n.reach, n) for n in ready
+    }
+    assert set(pool.queue.fresh) <= set(pool.queue.lines) == set(pool.queue.line_of.values())
+    assert all(line.need == (job.request.each.gpus, job.contract) for job, line in pool.queue.line_of.items())
+    order = list(pool.queue_order(now))
+    assert all(pool.count_ahead(order[place], now) == place for place in range(0, len(order), 3))
+    assert pool.room.idle_gpus == sum(max(node.room.gpus, 0) for node in ready)
+    assert pool.room.idle_centigpus == pool.room.idle_gpus * WHOLE + sum(
+        WHOLE - load for node in ready for load in node.shared
+    )
+    assert pool.room.shared_gpus == sum(len(node.shared) for node in ready)
     assert pool.capacity.level == sum(node.installed.gpus for node in pool.nodes.values())
 
 
@@ -92,15 +103,15 @@ def _check_accounts(pool, jobs, now):
     for job in jobs:
         attempt, size = job.attempt, job.request.centigpus
         assert not attempt or attempt.funded == job.funded
-        payer, wanted = pool.payer(job.request, job.funded), job.funded and not job.stands_for
-        for account in pool.budget(job.request.budget).lineage:
+        payer, wanted = pool.ledger.payer(job.request, job.funded), job.funded and not job.stands_for
+        for account in pool.ledger.budget(job.request.budget).lineage:
             sums[account].update(all_centigpus=size * bool(attempt or job.reservation), wanted=size * wanted)
         for account in payer.lineage:
             if job.reservation:
                 sums[account].update(centigpus=size, reserved_time=size * job.contract)
             elif not attempt:
                 waiting[account.parent].add(account)
-                lines[payer].add(pool.queued[job])
+                lines[payer].add(pool.queue.line_of[job])
             elif _is_protected(attempt, now):
                 until = attempt.protected_until
                 sums[account].update(used=size, centigpus=size, protected_centigpus=size, protected_until=size * until)
@@ -109,7 +120,7 @@ def _check_accounts(pool, jobs, now):
                 yielding[account].add(attempt)
             else:
                 sums[account].update(used=size)
-    for account in (*accounts(pool.funded), *accounts(pool.spare)):
+    for account in (*accounts(pool.ledger.funded), *accounts(pool.ledger.spare)):
         for name in (
             "centigpus",
             "all_centigpus",
@@ -124,6 +135,7 @@ def _check_accounts(pool, jobs, now):
         assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.yielding_centigpus
         assert set(account.waiting) == waiting[account]
         assert set(account.lines.values()) == lines[account]
+        assert account.needs == Counter(line.need for line in pool.queue.lines if account in line.account.lineage)
         for line in account.lines.values():
-            queued = [job for job, its in pool.queued.items() if its is line]
+            queued = [job for job, its in pool.queue.line_of.items() if its is line]
             assert line.jobs == sorted(queued, key=lambda job: (-job.request.priority, job.id))

@@ -51,7 +51,7 @@ class TwoPools(Rig):
     def ledger(self, figure):
         """GPU-hours `used` or `wanted`, by pool and budget, where there are any."""
         now, pools = self.clock.time, self.controller.lab.scheduler.pools
-        totals = {(p, b): getattr(pools[p].budget(b), figure).total(now) for p in "pq" for b in "ab"}
+        totals = {(p, b): getattr(pools[p].ledger.budget(b), figure).total(now) for p in "pq" for b in "ab"}
         return {key: total / (HOUR * WHOLE) for key, total in totals.items() if total}
 
     def report(self, pool=None):

@@ -153,7 +153,7 @@ def test_a_dry_run_foretells_and_changes_nothing(rig):
     with pytest.raises(BadInput, match="never fit"):
         foretell(each=Resources(5))
     assert rig.controller.lab.commits == commits
-    assert not any(pool.queued for pool in rig.controller.lab.scheduler.pools.values())
+    assert not any(pool.queue for pool in rig.controller.lab.scheduler.pools.values())
     assert rig.submit() == first + 1
 
 
@@ -173,6 +173,6 @@ def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
             db.execute(table(name, *map(column, row)).insert(), row)
     old.dispose()
     rig.restart()
-    account = rig.controller.lab.scheduler.pools["p"].budget("default")
+    account = rig.controller.lab.scheduler.pools["p"].ledger.budget("default")
     assert (account.used.total(rig.clock.time), account.wanted.total(rig.clock.time)) == (200 * HOUR, 400 * HOUR)
     assert [(a["pool"], a["budget"]) for a in rig.job(1)["attempts"]] == [("p", "default")]

@@ -16,7 +16,7 @@ SHOWN = 3
 def advice(lab: Lab, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
-    line = pool.queued.get(job)
+    line = pool.queue.line_of.get(job)
     if job.held:
         whole = "" if job.array is None else f", and `fairgpu release {job.array}` its whole array"
         yield f"`fairgpu release {job.label}` lets it go{whole}."
@@ -29,7 +29,7 @@ def advice(lab: Lab, job: Job) -> Iterator[str]:
         budgets = [leaf.path for leaf in tree.leaves() if tree.names(leaf.path, asked.user)]
         for other in alternatives(pool, planner.headroom, scheduler.now, job, budgets):
             yield f"With {_option(asked, other)} it could start now."
-        if line in pool.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):
+        if line in pool.queue.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):
             yield f"It cannot use the debug lane for now: {refusal}."
 
 

@@ -26,7 +26,7 @@ def dry_run(lab: Lab, caller: Caller, new: jobs.NewJob) -> wire.Job:
     scheduler = lab.scheduler
     array, (record, *_) = jobs.draft(lab, caller, new)
     job, pools = record.job, usable(record.job.request, scheduler.pools)
-    job.funded = scheduler.pools[pools[0]].can_fund(job.request)
+    job.funded = scheduler.pools[pools[0]].ledger.can_fund(job.request)
     if job.letdown:
         job.state = State.CANCELLED
         best = _Prospect(pools[0], None, explain.ending(record))
@@ -48,17 +48,17 @@ def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
     pool, planner, now = lab.scheduler.pools[name], lab.scheduler.planners[name], lab.scheduler.now
     assert isinstance(planner, FairPlanner)
     probe, search = replace(job, request=replace(job.request, pool=name)), Search(pool, planner.headroom, now)
-    by_lane = search.by_lane(probe) if pool.is_debug(probe) else None
-    verdict = by_lane or search.by_rank(probe, pool.payer(probe.request, probe.funded))
+    by_lane = search.by_lane(probe) if pool.policy.is_debug(probe) else None
+    verdict = by_lane or search.by_rank(probe, pool.ledger.payer(probe.request, probe.funded))
     if isinstance(verdict, Reservation):
         return _Prospect(name, verdict.due, f"it would reserve {count(len(verdict.nodes), 'node')}")
     if not isinstance(verdict, Wait):
         stopped = count(len(verdict.victims), "unprotected job")
         return _Prospect(name, now, f"{stopped} would be stopped for it" if verdict.victims else None)
-    pool.enqueue(probe)  # a forecast goes by its place in the queue
-    line = pool.queued[probe]
+    pool.queue.add(probe)  # a forecast goes by its place in the queue
+    line = pool.queue.line_of[probe]
     waited, line.wait = line.wait, verdict
     expected = Forecast(pool, now).start(probe)
     line.wait = waited
-    pool.dequeue(probe)
+    pool.queue.remove(probe)
     return _Prospect(name, expected.at if expected else None, explain.WAITS[verdict])

@@ -1,8 +1,9 @@
 """The core's reasons, as sentences."""
 
+from fairgpu.core.endings import MAX_LOSSES
 from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, State, Wait
 from fairgpu.core.reservations import clear_at
-from fairgpu.core.scheduler import MAX_LOSSES, Scheduler
+from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.records import JobRecord
 from fairgpu.text import one_line
 from fairgpu.units import count, format_duration
@@ -106,7 +107,7 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
         leaving = list(dict.fromkeys(a.job.id for n in held.nodes for a in n.attempts if a.notice is not None))
         names = ", ".join(map(str, leaving[:5])) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
-    return WAITS[scheduler.pools[job.request.pool].queued[job].wait]
+    return WAITS[scheduler.pools[job.request.pool].queue.line_of[job].wait]
 
 
 def printable(text: str) -> str:

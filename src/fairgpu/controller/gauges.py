@@ -61,7 +61,7 @@ def _read_budgets(gauges: Gauges, pool: Pool, now: int) -> None:
     """Only leaves, so that a sum counts nothing twice."""
     capacity = pool.capacity.total(now)
     for leaf in pool.tree.leaves():
-        account, labels = pool.budget(leaf.path), (pool.name, leaf.path)
+        account, labels = pool.ledger.budget(leaf.path), (pool.name, leaf.path)
         gauges["budget_claim_ratio"][labels] = account.claim
         gauges["budget_claim_gpu_seconds"][labels] = account.claim * capacity / SECOND
         gauges["budget_used_gpu_seconds"][labels] = account.used.total(now) / (WHOLE * SECOND)
@@ -73,7 +73,7 @@ def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
     for attempt in {attempt for node in pool.nodes.values() for attempt in node.attempts}:
         gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.centigpus
     oldest = now
-    lines = [line.jobs for line in set(pool.queued.values()) if not line.jobs[0].stands_for]
+    lines = [line.jobs for line in set(pool.queue.line_of.values()) if not line.jobs[0].stands_for]
     for alike in [*lines, *([held.job] for held in pool.reservations)]:
         labels = pool.name, alike[0].request.budget, _funding(alike[0].funded)
         gauges["queued_jobs"][labels] += len(alike)

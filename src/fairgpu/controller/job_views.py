@@ -14,7 +14,6 @@ from fairgpu.core.forecast import Forecast
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
-from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
 from fairgpu.units import SECOND, count, from_centigpus
 
@@ -86,7 +85,7 @@ def live_views(lab: Lab, user: str | None, budget: str | None, limit: int, fold:
         holders = {attempt.job for node in lab.scheduler.nodes.values() for attempt in node.attempts}
         yield from sorted(holders, key=lambda job: job.id)
         for pool in lab.scheduler.pools.values():
-            yield from queue_order(pool, lab.scheduler.now)
+            yield from pool.queue_order(lab.scheduler.now, user)
         yield from gated(lab)
 
     def wanted(job: Job) -> bool:
@@ -120,7 +119,7 @@ def expected_start(lab: Lab, job: Job, forecasts: Forecasts | None = None) -> wi
     if job.state is not State.QUEUED or scheduler.paused is not None:
         return None
     found = []
-    for each in job, *scheduler.stand_ins.of(job):
+    for each in job, *scheduler.waiting.stand_ins.of(job):
         if (pool := each.request.pool) not in forecasts:
             forecasts[pool] = Forecast(scheduler.pools[pool], scheduler.now)
         found.append(forecasts[pool].start(each))

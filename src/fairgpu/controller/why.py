@@ -1,7 +1,7 @@
 """`fairgpu why`: a job's past, its place in the queue, and what would help."""
 
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import islice
 from typing import cast
 
 from fairgpu import wire
@@ -13,7 +13,6 @@ from fairgpu.controller.telemetry import idle
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, NodeState, State
 from fairgpu.core.pool import Pool
-from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
 from fairgpu.units import HOUR, WHOLE, count, format_duration, from_centigpus
 
@@ -39,25 +38,24 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
     details = [_past(lab, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
     ahead: list[Job] = []
+    place = 0
     if job.state is State.QUEUED and job.gated:
         details += _gates(lab, job)
     elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
-        ahead = list(takewhile(lambda other: other is not job, queue_order(pool, scheduler.now)))
+        place = pool.count_ahead(job, scheduler.now)
+        ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
         details += [*_standing(pool, job, scheduler.now), *_holders(pool, scheduler.now), *_cpu_only(pool, job)]
-        for other in scheduler.stand_ins.of(job):
-            wait = scheduler.pools[other.request.pool].queued[other].wait
+        for other in scheduler.waiting.stand_ins.of(job):
+            wait = scheduler.pools[other.request.pool].queue.line_of[other].wait
             details.append(f"It also waits in pool {other.request.pool}, where {explain.WAITS[wait]}.")
     return wire.Why(
         id=job.id,
         state=cast(wire.State, job.state.value),
         reason=idle.reason(record) or explain.reason(scheduler, record) or _going_well(job, scheduler.now),
         details=details,
-        ahead=[
-            wire.Ahead(id=j.id, user=j.request.user, budget=j.request.budget, gpus=j.request.size)
-            for j in ahead[:SHOWN]
-        ],
-        ahead_count=len(ahead),
+        ahead=[wire.Ahead(id=j.id, user=j.request.user, budget=j.request.budget, gpus=j.request.size) for j in ahead],
+        ahead_count=place,
         expected_start=expected_start(lab, job),
         advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else [],
     )
@@ -96,14 +94,14 @@ def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
 
 
 def _standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    if job.funded and (own := pool.payer(job.request, True).gpus - (job.request.size if job.reservation else 0)):
+    if job.funded and (own := pool.ledger.payer(job.request, True).gpus - (job.request.size if job.reservation else 0)):
         yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
     if not job.funded and job.request.min_runtime:
-        spent = any(account.spent for account in pool.budget(job.request.budget).lineage)
+        spent = any(account.spent for account in pool.ledger.budget(job.request.budget).lineage)
         yield f"It is spare work because {job.request.budget} has {'spent its max_gpu_hours' if spent else 'no share'}."
-    window, total = format_duration(pool.policy.window), pool.funded.used.total(now)
+    window, total = format_duration(pool.policy.window), pool.ledger.funded.used.total(now)
     for budget in reversed(pool.tree.lineage(job.request.budget)) if job.funded and total else ():
-        used = pool.budget(budget.path).used.total(now)
+        used = pool.ledger.budget(budget.path).used.total(now)
         yield (
             f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
             f"{used / total:.0%} of its funded time in the last {window} ({used / WHOLE / HOUR:,.1f} GPU-hours)."
@@ -114,8 +112,8 @@ def _holders(pool: Pool, now: int) -> Iterator[str]:
     free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
     protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
-    if pool.shared_gpus:
-        yield f"Jobs with a fraction share {count(pool.shared_gpus, 'GPU')}, of which only the gaps are free."
+    if pool.room.shared_gpus:
+        yield f"Jobs with a fraction share {count(pool.room.shared_gpus, 'GPU')}, of which only the gaps are free."
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."

@@ -1,21 +1,20 @@
-"""A pool's accounts: what each budget and user has used, and who ranks ahead of whom.
-
-Funded work is charged to a tree of budgets whose leaves have one child per user. Spare work is counted
-in a second tree, of users alone, so that taking turns is the same mechanism as sharing.
-"""
+"""One entry in a ledger: a budget or a user, with all that it holds, has used and has queued."""
 
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from fairgpu.core.budgets import Budget
-from fairgpu.core.ledger import Meter
+from fairgpu.core.meter import Meter
 from fairgpu.core.model import Attempt, Job, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.units import WHOLE, from_centigpus
+
+Opening = tuple[int, int]  # GPUs on each node, and a contract
 
 
 @dataclass(eq=False, slots=True)
@@ -24,6 +23,7 @@ class Line:
 
     shape: Hashable
     account: Account
+    need: Opening  # the least that would do
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.RANK
     patient_until: int | None = None  # when it will have been under-served for its budget's preempt_after
@@ -70,6 +70,7 @@ class Account:
 
         self.lines: dict[Hashable, Line] = {}  # a user's
         self.waiting: dict[Account, None] = {}  # children with queued jobs
+        self.needs: Counter[Opening] = Counter()  # of the lines here and below
         self._policy = policy
         self._lookahead = policy.lookahead
 
@@ -96,29 +97,39 @@ class Account:
             return -1 / (1 + ratio)
         return ratio
 
-    def open_line(self, shape: Hashable) -> Line:
-        if shape not in self.lines:
-            self.lines[shape] = Line(shape, self)
-            for account in self.lineage:
-                if account.parent:
-                    account.parent.waiting[account] = None
-        return self.lines[shape]
+    def open_line(self, shape: Hashable, need: Opening) -> Line:
+        line = self.lines[shape] = Line(shape, self, need)
+        for account in self.lineage:
+            account.needs[need] += 1
+            if account.parent:
+                account.parent.waiting[account] = None
+        return line
 
     def close_line(self, line: Line) -> None:
         del self.lines[line.shape]
         for account in self.lineage:
-            if account.parent and not account.lines and not account.waiting:
+            account.needs[line.need] -= 1
+            if not account.needs[line.need]:
+                del account.needs[line.need]
+            if account.parent and not account.needs:
                 del account.parent.waiting[account]
 
-    def ranked(self, now: int, among: set[Account] | None, done: set[Account]) -> Iterator[Line]:
-        """Lines, best first: siblings are compared and the best is descended into, as in Slurm's Fair Tree.
+    def users_in_order(
+        self, now: int, among: Callable[[Account], bool] | None = None, done: set[Account] | None = None
+    ) -> Iterator[Account]:
+        """Those with queued jobs, best first: siblings are compared and the best is entered, as in Slurm's Fair Tree.
 
         Accounts that have been walked to their end are added to `done`, and skipped by the next walk.
         """
-        yield from sorted(self.lines.values(), key=attrgetter("order"))
-        children = [c for c in self.waiting if c not in done and (among is None or c in among)]
+        done = set() if done is None else done
+        if self.lines:
+            yield self
+        children = [child for child in self.waiting if child not in done and (among is None or among(child))]
         if len(children) > 1:
             children.sort(key=lambda child: child.standing(now))
         for child in children:
-            yield from child.ranked(now, among, done)
+            yield from child.users_in_order(now, among, done)
         done.add(self)
+
+    def lines_in_order(self) -> list[Line]:
+        return sorted(self.lines.values(), key=attrgetter("order"))

@@ -42,7 +42,9 @@ def _check_pool(request: Request, pools: Mapping[str, Pool]) -> None:
 
 def could_fit(nodes: int, each: Resources, pool: Pool) -> bool:
     """Whether the pool could hold such a job if it were empty of everyone's work and every node were in service."""
-    return pool.suitable_nodes(each) >= nodes or sum(n.installed.covers(each) for n in pool.nodes.values()) >= nodes
+    return (
+        pool.room.suitable_nodes(each) >= nodes or sum(n.installed.covers(each) for n in pool.nodes.values()) >= nodes
+    )
 
 
 def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:

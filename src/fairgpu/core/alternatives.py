@@ -15,12 +15,14 @@ def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: It
     search, asked = Search(pool, headroom, now), job.request
 
     def starts(request: Request) -> bool:
-        probe = Job(job.id, request, now, now, funded=pool.can_fund(request))
-        if pool.is_debug(probe) and search.by_lane(probe):
+        probe = Job(job.id, request, now, now, funded=pool.ledger.can_fund(request))
+        if pool.policy.is_debug(probe) and search.by_lane(probe):
             return True
-        return isinstance(search.by_rank(probe, pool.payer(request, probe.funded)), Placement)
+        return isinstance(search.by_rank(probe, pool.ledger.payer(request, probe.funded)), Placement)
 
-    first = max((a.job.request.priority for a in pool.payer(asked, job.funded).yielding), default=asked.priority - 1)
+    first = max(
+        (a.job.request.priority for a in pool.ledger.payer(asked, job.funded).yielding), default=asked.priority - 1
+    )
     kinds: list[Iterable[Request]] = [
         (replace(asked, min_runtime=contract) for contract in _contracts(pool, asked)),
         _smaller(asked),

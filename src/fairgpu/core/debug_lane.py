@@ -10,17 +10,17 @@ DAILY_FRACTION = 0.25
 
 def width(pool: Pool) -> int:
     """The most GPUs that may be in the lane at once."""
-    return max(pool.node_size(), int(POOL_FRACTION * pool.capacity.level))
+    return max(pool.room.node_size(), int(POOL_FRACTION * pool.capacity.level))
 
 
 def refusal(pool: Pool, job: Job, now: int) -> str | None:
     """Which cap keeps a short job out of the lane, if any."""
     request = job.request
-    if pool.debugging[request.user] + request.centigpus > pool.node_size() * WHOLE:
+    if pool.ledger.debugging[request.user] + request.centigpus > pool.room.node_size() * WHOLE:
         return "its owner would have more than a node's worth of GPUs in the lane"
-    if pool.debugging.total() + request.centigpus > width(pool) * WHOLE:
+    if pool.ledger.all_debugging + request.centigpus > width(pool) * WHOLE:
         return "the lane is full"
-    account = pool.budget(request.budget)
+    account = pool.ledger.budget(request.budget)
     if account.debugged.total(now) / WHOLE >= DAILY_FRACTION * account.claim * pool.capacity.level * pool.policy.day:
         return "its budget has spent a quarter of its daily share in the lane"
     return None

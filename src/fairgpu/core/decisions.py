@@ -1,8 +1,10 @@
 """What a planner can ask of the scheduler."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
-from fairgpu.core.model import Attempt, Job, Node, Reservation
+from fairgpu.core.model import Attempt, Event, Job, Reservation
+from fairgpu.core.node import Node
 
 
 class Start(NamedTuple):
@@ -24,3 +26,11 @@ class Reserve(NamedTuple):
 
 
 Decision = Start | Stop | Reserve
+
+
+class Planner(Protocol):
+    """Decides for one pool. Each decision is carried out before the next is asked for."""
+
+    def observe(self, event: Event) -> None: ...
+    def plan(self, now: int) -> Iterator[Decision]: ...
+    def wake_at(self) -> int | None: ...

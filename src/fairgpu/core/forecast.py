@@ -33,7 +33,7 @@ class Forecast:
         """None if it holds GPUs already, or waits for nodes to return or for its own budget's jobs to end."""
         if job.reservation:
             return Expected(self._promise(job.reservation), firm=True)
-        line = self._pool.queued.get(job)
+        line = self._pool.queue.line_of.get(job)
         if line is None or line.wait in _UNFORESEEN or (room := self._room_at(job.request)) is None:
             return None
         return Expected(room + self._backlog(job, line), firm=False)

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from math import ceil, inf
 
 from fairgpu.core import debug_lane
-from fairgpu.core.model import Job, Node, NodeState
+from fairgpu.core.model import Job, NodeState
+from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
 from fairgpu.units import WHOLE
 
@@ -29,15 +30,17 @@ class Headroom:
 
     def note(self, job: Job) -> None:
         """Count a submission."""
-        if self._pool.is_debug(job):
-            self._demand.append((job.submitted, ceil((self._pool.debugging.total() + job.request.centigpus) / WHOLE)))
+        if self._pool.policy.is_debug(job):
+            self._demand.append(
+                (job.submitted, ceil((self._pool.ledger.all_debugging + job.request.centigpus) / WHOLE))
+            )
 
     def resize(self, now: int) -> None:
         pool, demand, gpus = self._pool, self._demand, 0
         if len(demand) >= MIN_PER_DAY and demand[-MIN_PER_DAY][0] > now - pool.policy.day:
             gpus = sorted(gpus for _, gpus in demand)[int(QUANTILE * (len(demand) - 1))]
         most = min(debug_lane.width(pool), self._most()) if len(pool.nodes) > 1 else 0
-        self._gpus = min(gpus, most, pool.node_size())
+        self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
@@ -65,7 +68,7 @@ class Headroom:
         pool, each = self._pool, job.request.each
         if not self.nodes or not 0 < each.devices <= self._most() or job.contract <= pool.policy.debug_runtime:
             return []
-        if pool.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
+        if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return []
         return [node for node in self.nodes if self._left_on(node) < each.devices]
 

@@ -1,39 +1,135 @@
-"""GPU time over an exact sliding window."""
+"""One pool's accounts: what each budget and user holds now, and has used and wanted in the window.
 
-from heapq import heappop, heappush
+Funded work is charged to a tree of budgets whose leaves have one child per user. Spare work is counted
+in a second tree, of users alone, so that taking turns is the same mechanism as sharing.
+"""
+
+from collections import Counter
+
+from fairgpu.core.accounts import Account
+from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.model import Attempt, Job, Request
+from fairgpu.core.policy import Policy
+from fairgpu.units import HOUR, WHOLE
 
 
-class Meter:
-    """The area under a count, of GPUs or of centigpus, over the last `window` milliseconds.
+class Ledger:
+    def __init__(self, pool: str, policy: Policy, tree: BudgetTree) -> None:
+        self.funded = Account(policy)
+        self.spare = Account(policy)
+        self.debugging: Counter[str] = Counter()  # centigpus in the debug lane, by user
+        self.all_debugging = 0
+        self._pool = pool
+        self._budgets: dict[str, Account] = {}
+        self.set_budgets(tree)
 
-    A change of `gpus` at time `t` adds `gpus * (now - t)`, until it is a window old and adds
-    `gpus * window`. So three sums are enough, and changes may be told late and in any order.
-    """
+    def set_budgets(self, tree: BudgetTree) -> None:
+        for account in self._budgets.values():
+            account.budget = None
+        claims = tree.claims(self._pool)
+        for budget in tree:
+            account, lineage = self.budget(budget.path), tree.lineage(budget.path)
+            account.budget, account.share, account.min_gpus = budget, budget.share_in(self._pool), budget.min_gpus
+            account.claim = claims[budget.path]
+            account.max_gpus = [(self.budget(b.path), b.max_gpus * WHOLE) for b in lineage if b.max_gpus is not None]
+            account.preempt_after = max(b.preempt_after for b in lineage)
+        self._caps = {
+            self.budget(b.path): round(b.max_gpu_hours * HOUR) * WHOLE for b in tree if b.max_gpu_hours is not None
+        }
+        for account in self._budgets.values():
+            account.spent &= account in self._caps
+        self._find_who_can_pay()
 
-    __slots__ = ("_moment", "_recent", "_settled", "level", "window")
+    def budget(self, path: str) -> Account:
+        if path not in self._budgets:
+            parent, _, name = path.rpartition("/")
+            self._budgets[path] = (self.budget(parent) if parent else self.funded).child(name)
+        return self._budgets[path]
 
-    def __init__(self, window: int) -> None:
-        self.window = window
-        self.level = 0  # GPUs now
-        self._settled = 0  # GPUs one window ago
-        self._moment = 0  # the sum of gpus * t over the recent changes
-        self._recent: list[tuple[int, int]] = []
+    def payer(self, request: Request, funded: bool) -> Account:
+        return (self.budget(request.budget) if funded else self.spare).child("@" + request.user)
 
-    def change(self, at: int, gpus: int) -> None:
-        self.level += gpus
-        self._moment += gpus * at
-        heappush(self._recent, (at, gpus))
-        self._settle(at)
+    # Who can pay
 
-    def total(self, now: int) -> int:
-        """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
-        if self._recent and self._recent[0][0] <= now - self.window:
-            self._settle(now)
-        return self._settled * self.window + (self.level - self._settled) * now - self._moment
+    def can_fund(self, request: Request) -> bool:
+        return request.min_runtime > 0 and request.budget not in self._broke
 
-    def _settle(self, now: int) -> None:
-        recent, opens = self._recent, now - self.window
-        while recent and recent[0][0] <= opens:
-            at, gpus = heappop(recent)
-            self._settled += gpus
-            self._moment -= gpus * at
+    def review_caps(self, now: int) -> bool:
+        """Returns whether a budget has crossed its max_gpu_hours, in either direction."""
+        crossed = [account for account, cap in self._caps.items() if account.spent != (account.used.total(now) >= cap)]
+        for account in crossed:
+            account.spent = not account.spent
+        if crossed:
+            self._find_who_can_pay()
+        return bool(crossed)
+
+    def time_to_a_cap(self, now: int) -> int | None:
+        """At the least, if everyone keeps what they hold."""
+        spending = ((a.used, cap) for a, cap in self._caps.items() if a.used.level and not a.spent)
+        return min(((cap - used.total(now)) // used.level for used, cap in spending), default=None)
+
+    def _find_who_can_pay(self) -> None:
+        budgets = self._budgets.items()
+        self._broke = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
+
+    # Over time
+
+    def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
+        for account in self.payer(request, funded).lineage:
+            account.used.change(at, centigpus)
+
+    def want(self, budget: str, at: int, centigpus: int) -> None:
+        for account in self.budget(budget).lineage:
+            account.wanted.change(at, centigpus)
+
+    def enter(self, attempt: Attempt) -> None:
+        """Charge an attempt's past: its start, and its demotion and end if it has them."""
+        request, centigpus = attempt.charged, attempt.centigpus
+        self.charge(request, attempt.contract > 0, attempt.start, centigpus)
+        if attempt.demoted is not None:
+            self.demote(attempt, attempt.demoted)
+        if attempt.end is not None:
+            self.charge(request, attempt.funded, attempt.end, -centigpus)
+        if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
+            left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
+            debugged = self.budget(request.budget).debugged
+            debugged.change(attempt.start, centigpus)
+            debugged.change(left_lane, -centigpus)
+
+    def demote(self, attempt: Attempt, at: int) -> None:
+        self.charge(attempt.charged, True, at, -attempt.centigpus)
+        self.charge(attempt.charged, False, at, attempt.centigpus)
+
+    # What is held now. A sign of 1 adds to the sums, and -1 takes away.
+
+    def count_staying(self, attempt: Attempt, protected_until: int | None, sign: int) -> None:
+        centigpus = sign * attempt.centigpus
+        for account in self.payer(attempt.job.request, attempt.funded).lineage:
+            account.centigpus += centigpus
+            if sign > 0:
+                account.staying[attempt] = None
+            else:
+                del account.staying[attempt]
+            if protected_until is not None:
+                account.protected_centigpus += centigpus
+                account.protected_until += centigpus * protected_until
+            else:
+                account.yielding_centigpus += centigpus
+                if sign > 0:
+                    account.yielding[attempt] = None
+                else:
+                    del account.yielding[attempt]
+
+    def count_reserved(self, job: Job, sign: int) -> None:
+        centigpus = sign * job.request.centigpus
+        for account in self.payer(job.request, job.funded).lineage:
+            account.centigpus += centigpus
+            account.reserved_time += centigpus * job.contract
+
+    def count_against_limits(self, request: Request, sign: int) -> None:
+        for account in self.budget(request.budget).lineage:
+            account.all_centigpus += sign * request.centigpus
+
+    def count_debugging(self, request: Request, sign: int) -> None:
+        self.debugging[request.user] += sign * request.centigpus
+        self.all_debugging += sign * request.centigpus

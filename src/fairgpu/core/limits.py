@@ -1,7 +1,7 @@
 """A budget's `max_gpus`. Under such a limit, room is something to compete for, like room on a node.
 
 Of the other limits, `min_gpus` is part of an account's standing, `max_gpu_hours` decides whether a job is funded,
-and `preempt_after` is in search.py.
+and `preempt_after` is timed in planner.py.
 """
 
 from collections.abc import Iterable
@@ -17,11 +17,11 @@ def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Att
     None if all of it would not be enough. Other jobs' reservations count, unless this one's came due before theirs.
     """
     going = list(leaving)
-    if limits := pool.budget(job.request.budget).max_gpus:
+    if limits := pool.ledger.budget(job.request.budget).max_gpus:
         prey, ours = list(prey), job.reservation
         reserved = [r.job for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
         for account, limit in limits:
-            staying = [a.job for a in (*account.staying, *pool.spare.staying) if a not in going]
+            staying = [a.job for a in (*account.staying, *pool.ledger.spare.staying) if a not in going]
             excess = _centigpus_under(pool, account, [job, *staying, *reserved]) - limit
             for attempt in prey:
                 if excess > 0 and attempt not in going and _centigpus_under(pool, account, [attempt.job]):
@@ -34,7 +34,7 @@ def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Att
 
 def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
     """Whether a limit has been lowered so far that contracts would keep the job out when its reservation is due."""
-    due, staying = max(reservation.due, now), (*pool.funded.staying, *pool.spare.staying)
+    due, staying = max(reservation.due, now), (*pool.ledger.funded.staying, *pool.ledger.spare.staying)
     return victims(pool, reservation.job, (a for a in staying if a.start + a.contract <= due)) is None
 
 
@@ -43,9 +43,9 @@ def must_wait(pool: Pool, job: Job) -> bool:
     reserved = [reservation.job for reservation in pool.reservations]
     return any(
         account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit
-        for account, limit in pool.budget(job.request.budget).max_gpus
+        for account, limit in pool.ledger.budget(job.request.budget).max_gpus
     )
 
 
 def _centigpus_under(pool: Pool, account: Account, jobs: Iterable[Job]) -> int:
-    return sum(job.request.centigpus for job in jobs if account in pool.budget(job.request.budget).lineage)
+    return sum(job.request.centigpus for job in jobs if account in pool.ledger.budget(job.request.budget).lineage)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fairgpu.core import zones
-from fairgpu.core.model import Attempt, Node, Request, Resources
+from fairgpu.core.model import Attempt, Request, Resources
+from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
 from fairgpu.units import WHOLE
 
@@ -25,10 +26,10 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
     each, nodes = request.each, []
     if each.fraction:
         return _find_gap(pool, each, allowed)
-    if pool.idle_centigpus >= request.centigpus:
-        for gpus in sorted(pool.by_room):
+    if pool.room.idle_centigpus >= request.centigpus:
+        for gpus in sorted(pool.room.by_gpus):
             if gpus >= each.gpus:
-                for node in pool.by_room[gpus]:
+                for node in pool.room.by_gpus[gpus]:
                     if node.has_free(each) and allowed(node):
                         nodes.append(node)
                         if len(nodes) == request.nodes and zones.spread(nodes) == 1:
@@ -43,7 +44,7 @@ def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | Non
     def tightness(node: Node) -> tuple[int, int]:
         return max((load for load in node.shared if load + each.fraction <= WHOLE), default=0), -node.room.gpus
 
-    nodes = [node for alike in pool.by_room.values() for node in alike if node.room.covers(each)]
+    nodes = [node for alike in pool.room.by_gpus.values() for node in alike if node.room.covers(each)]
     nodes.sort(key=tightness, reverse=True)
     return next(([node] for node in nodes if node.has_free(each) and allowed(node)), None)
 
@@ -57,7 +58,7 @@ def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed:
             on_node[name].append(attempt)
 
     options: list[tuple[float, int, Node, list[Attempt]]] = []
-    for gpus, nodes in pool.by_room.items():
+    for gpus, nodes in pool.room.by_gpus.items():
         if gpus >= each.gpus:
             options += [(0.0, 0, node, []) for node in nodes if node.room.covers(each) and allowed(node)]
     for name, attempts in on_node.items():

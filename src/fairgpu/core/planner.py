@@ -9,13 +9,13 @@ A pass examines only the jobs that are new, and those that could use a node wher
 Ranks also drift with time alone, so a periodic review examines every job. search.py examines one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fairgpu.core import limits, reservations
-from fairgpu.core.accounts import Account, Line
+from fairgpu.core.accounts import Account, Line, Opening
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.headroom import Headroom
-from fairgpu.core.model import Change, Event, Job, Reservation, Wait
+from fairgpu.core.model import Change, Event, Job, Request, Reservation, Wait
 from fairgpu.core.placement import Placement, cost
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
@@ -36,7 +36,7 @@ class FairPlanner:
 
     def wake_at(self) -> int | None:
         times = [r.due for r in self.pool.reservations if r.due > self._now]
-        if self.pool.queued or self.pool.reservations:
+        if self.pool.queue or self.pool.reservations:
             times.append(self._review_at)
         return min(times, default=None)
 
@@ -48,16 +48,22 @@ class FairPlanner:
         let_go = self.headroom.choose(pool.nodes.values() if self._reviewing else pool.opened, now)
         pool.opened.update(dict.fromkeys(let_go))
         self._search = Search(pool, self.headroom, now)
-        for stage in (self._keep_reservations(), self._serve_lane(), self._serve(pool.funded), self._serve(pool.spare)):
+        for stage in (
+            self._keep_reservations(),
+            self._serve_lane(),
+            self._serve(pool.ledger.funded),
+            self._serve(pool.ledger.spare),
+        ):
             for decision in stage:
                 yield decision
                 self._search = Search(pool, self.headroom, now)
-        pool.opened.clear()
-        pool.fresh.clear()
+        pool.planned()
 
     def _keep_reservations(self) -> Iterator[Decision]:
-        for line in list(self.pool.fresh) if self.pool.reservations else ():
-            yield from self._hand_over(line.jobs[0])
+        firsts = [line.jobs[0] for line in self.pool.queue.fresh] if self.pool.reservations else []
+        for job in firsts:
+            if (job.submitted == self._now or job.revised == self._now) and job.funded and not job.reserved_elsewhere:
+                yield from self._hand_over(job)
         for reservation in list(self.pool.reservations):
             job = reservation.job
             yield from self._move(reservation)
@@ -69,16 +75,9 @@ class FairPlanner:
     def _hand_over(self, job: Job) -> Iterator[Decision]:
         """An owner who gives a new job a higher priority means it to go first, also on nodes they have reserved."""
         mine = job.request
-        is_new = self._now in (job.submitted, job.revised) and not job.reserved_elsewhere
-        for held in self.pool.reservations if job.funded and is_new else ():
+        for held in self.pool.reservations:
             other = held.job.request
-            alike = (other.user, other.budget, other.nodes, other.each) == (
-                mine.user,
-                mine.budget,
-                mine.nodes,
-                mine.each,
-            )
-            if alike and other.priority < mine.priority and not held.cleared:
+            if other.priority < mine.priority and not held.cleared and _kind(other) == _kind(mine):
                 yield Reserve(held.job, None)
                 yield Reserve(job, Reservation(job, held.nodes, held.due))
                 return
@@ -91,7 +90,7 @@ class FairPlanner:
             )
         elif reservation.cleared:
             return
-        elif job.attempts == 0 and pool.is_debug(job) and (placement := self._search.by_lane(job)):
+        elif job.attempts == 0 and pool.policy.is_debug(job) and (placement := self._search.by_lane(job)):
             yield from self._take(job, placement, debug=True)
         elif placement := self._search.free(job):
             yield from self._take(job, placement)
@@ -103,9 +102,11 @@ class FairPlanner:
                     yield Reserve(job, sooner)
 
     def _serve_lane(self) -> Iterator[Decision]:
-        pool = self.pool
-        for line in sorted(pool.debug_lines, key=lambda line: line.jobs[0].id):
-            while line.jobs and (self._reviewing or pool.opened or line in pool.fresh):
+        pool, queue = self.pool, self.pool.queue
+        if not (self._reviewing or pool.opened) and queue.debug_lines.keys().isdisjoint(queue.fresh.keys()):
+            return
+        for line in sorted(queue.debug_lines, key=lambda line: line.jobs[0].id):
+            while line.jobs and (self._reviewing or pool.opened or line in queue.fresh):
                 if (placement := self._search.by_lane(line.jobs[0])) is None:
                     break
                 yield from self._take(line.jobs[0], placement, debug=True)
@@ -116,11 +117,11 @@ class FairPlanner:
         done: set[Account] = set()
         while found := self._best_to_serve(root, passed, done):
             line, verdict = found
-            job, idle = line.jobs[0], pool.idle_centigpus
+            job, idle = line.jobs[0], pool.room.idle_centigpus
             yield from [Reserve(job, verdict)] if isinstance(verdict, Reservation) else self._take(job, verdict)
             if line.jobs:
-                pool.fresh[line] = None  # the next in line may do as well
-            if pool.idle_centigpus > idle:  # the victims left more than was needed: offer it to the best first
+                pool.queue.fresh[line] = None  # the next in line may do as well
+            if pool.room.idle_centigpus > idle:  # the victims left more than was needed: offer it to the best first
                 passed.clear()
                 done.clear()
 
@@ -130,34 +131,52 @@ class FairPlanner:
         """The first line in the ranking that can get anything. Those before it are told why not."""
         if not root.waiting:
             return None
-        lines = None if self._reviewing else self._worth_examining(funded=root is self.pool.funded)
-        among = None if lines is None else {a for user in {line.account for line in lines} for a in user.lineage}
-        for line in root.ranked(self._now, among, done):
-            if line not in passed and (lines is None or line in lines):
-                verdict = self._search.by_rank(line.jobs[0], line.account)
-                if not isinstance(verdict, Wait):
-                    return line, verdict
-                line.wait = verdict
-                passed.add(line)
-                if verdict is Wait.PREEMPT_AFTER and line.patient_until is not None:
-                    self._review_at = min(self._review_at, line.patient_until)
+        fresh = self.pool.queue.fresh
+        needs = None if self._reviewing or len(fresh) == len(self.pool.queue.lines) else self._needs_worth_a_look(root)
+        if not (needs is None or needs or fresh):
+            return None
+        for user in root.users_in_order(self._now, None if needs is None else self._has_news(needs), done):
+            for line in user.lines_in_order():
+                if line not in passed and (needs is None or line.need in needs or line in fresh):
+                    if user.parent and user.parent.preempt_after:
+                        self._time_patience(line, user.parent.preempt_after)
+                    verdict = self._search.by_rank(line.jobs[0], user)
+                    if not isinstance(verdict, Wait):
+                        return line, verdict
+                    line.wait = verdict
+                    passed.add(line)
         return None
 
-    def _worth_examining(self, funded: bool) -> set[Line]:
+    def _needs_worth_a_look(self, root: Account) -> set[Opening]:
+        """Those that some node with new room could meet."""
         pool, policy = self.pool, self.pool.policy
-        openings = set()  # how many GPUs, and for how long a contract
+        openings: set[Opening] = set()
         for node in pool.opened:
-            gpus = node.reach if funded else node.room.gpus
+            gpus = node.reach if root is pool.ledger.funded else node.room.gpus
             longest = node.reservation.due - self._now if node.reservation else policy.max_min_runtime
             if node in self.headroom.nodes:
                 openings.add((gpus, policy.debug_runtime))
                 gpus = self.headroom.usable(node, gpus)
             openings.add((gpus, longest))
-        lines = set(pool.fresh)
-        for (gpus, contract), alike in pool.lines_by_need.items() if openings else ():
-            if (contract > 0) == funded and any(gpus <= room and contract <= longest for room, longest in openings):
-                lines.update(alike)
-        return lines
+        return {
+            (gpus, contract)
+            for gpus, contract in (root.needs if openings else ())
+            if any(gpus <= room and contract <= longest for room, longest in openings)
+        }
+
+    def _has_news(self, needs: set[Opening]) -> Callable[[Account], bool]:
+        """Tells whether any line under an account is fresh, or has one of those needs."""
+        fresh = {account for user in {line.account for line in self.pool.queue.fresh} for account in user.lineage}
+        return lambda account: account in fresh or not needs.isdisjoint(account.needs)
+
+    def _time_patience(self, line: Line, preempt_after: int) -> None:
+        """A line's clock runs for as long as it outranks some work."""
+        if not self._search.rivals.outranked(line.account, line.jobs[0].request.centigpus).centigpus:
+            line.patient_until = None
+        elif line.patient_until is None:
+            line.patient_until = self._now + preempt_after
+        if line.patient_until is not None and line.patient_until > self._now:
+            self._review_at = min(self._review_at, line.patient_until)
 
     def _take(self, job: Job, placement: Placement, debug: bool = False) -> Iterator[Decision]:
         """Stop the victims, and hold the nodes until they have gone."""
@@ -173,8 +192,12 @@ class FairPlanner:
     def _start_if_ready(self, reservation: Reservation) -> Iterator[Decision]:
         job = reservation.job
         if limits.must_wait(self.pool, job):
-            unprotected = [*self.pool.spare.yielding, *(self.pool.funded.yielding if job.funded else ())]
+            unprotected = [*self.pool.ledger.spare.yielding, *(self.pool.ledger.funded.yielding if job.funded else ())]
             for victim in limits.victims(self.pool, job, sorted(unprotected, key=cost)) or ():
                 yield Stop(victim, job)
         if reservations.can_start(reservation) and not limits.must_wait(self.pool, job):
             yield Start(job, reservation.nodes, reservation.debug)
+
+
+def _kind(request: Request) -> tuple[object, ...]:
+    return request.user, request.budget, request.nodes, request.each

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fairgpu.core.model import Job
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 
@@ -17,6 +18,10 @@ class Policy:
     def grace(self, asked: int, funded: bool) -> int:
         """Spare work must yield at once, so it gets less."""
         return min(asked, self.max_grace if funded else self.max_spare_grace)
+
+    def is_debug(self, job: Job) -> bool:
+        """Whether its first attempt may use the debug lane."""
+        return job.request.nodes == 1 and 0 < job.contract <= self.debug_runtime
 
     @property
     def lookahead(self) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from math import inf
 
 from fairgpu.core import zones
-from fairgpu.core.model import Attempt, Job, Node, NodeState, Reservation, Resources
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
+from fairgpu.core.node import Node
 from fairgpu.core.placement import cost
 
 
@@ -17,13 +18,13 @@ def earliest(
         ours = job.reservation is not None and node.reservation is job.reservation
         if node.state is NodeState.READY and (ours or not (node.reservation or node.cleared_for)):
             leaving = _must_leave(node, job.request.each, now, before, None if ours else may_clear)
-            if leaving is not None and (ready := _gone_at(leaving, now)) + job.contract < node.last_call:
+            if leaving is not None and node.open_until((ready := _gone_at(leaving, now)) + job.contract):
                 options.append((ready, not ours, -node.room.gpus, node, leaving))
                 before = ready + 1 if job.request.nodes == 1 else before
     options.sort(key=lambda option: option[:3])
     while len(options) >= job.request.nodes:  # a gang waits for its last node, which may be too late for another
         due = options[job.request.nodes - 1][0]
-        if len(kept := [option for option in options if due + job.contract < option[3].last_call]) == len(options):
+        if len(kept := [option for option in options if option[3].open_until(due + job.contract)]) == len(options):
             break
         options = kept
     else:
@@ -86,7 +87,7 @@ def is_intact(reservation: Reservation, now: int) -> bool:
     each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.contract
     return all(
         node.state is NodeState.READY
-        and end < node.last_call
+        and node.open_until(end)
         and (node.room.covers(Resources()) if reservation.cleared else node.capacity.covers(each))
         for node in reservation.nodes
     )

@@ -6,51 +6,28 @@
       |                v
       +----------- stopping -> preempted, cancelled, failed
 
-How an attempt's end decides the job's next state:
-
-    the owner cancelled              cancelled
-    exit status 0, with no notice    succeeded
-    another status, with no notice   queued while it has retries left, then failed
-    its timeout                      failed
-    preempted or drained             queued, or preempted if it opted out; the status is ignored
-    lost with its node               queued, or failed if it opted out or is lost again and again
-
-A failure that turns out to be the node's counts as lost, even if the job had already ended of it.
-
-A queued job may be gated (gates.py), and is cancelled when a dependency can no longer be met.
-Who starts and who is displaced is the planner's business. Everything else is here.
+waiting.py keeps a job while it is queued, the planner says who starts and who is displaced, and endings.py says which
+arrow the end of an attempt takes. A queued job is cancelled when a dependency can no longer be met.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from heapq import heapify, heappop, heappush
-from itertools import count
+from collections.abc import Callable, Iterable
 from math import inf
-from typing import Protocol
 
-from fairgpu.core import limits
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.decisions import Decision, Reserve, Start, Stop
-from fairgpu.core.demand import recall_demand, set_demand
+from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
+from fairgpu.core.endings import outcome_of, state_after
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import Attempt, Change, Event, Job, Node, NodeState, Outcome, Request, Resources, State
+from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome, Request, Resources, State
+from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
-from fairgpu.core.stand_ins import StandIns, usable
+from fairgpu.core.timers import Timers
+from fairgpu.core.waiting import Waiting
 
-MAX_LOSSES = 10
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
-
-
-class Planner(Protocol):
-    """Decides for one pool. Each decision is carried out before the next is asked for."""
-
-    def observe(self, event: Event) -> None: ...
-    def plan(self, now: int) -> Iterator[Decision]: ...
-    def wake_at(self) -> int | None: ...
 
 
 class Scheduler:
@@ -64,11 +41,10 @@ class Scheduler:
         self.pools: dict[str, Pool] = {}
         self.planners: dict[str, Planner] = {}
         self.gates = Gates()
-        self.stand_ins = StandIns(self.pools)
+        self.waiting = Waiting(self.pools, self.gates, self._publish)
         self._new_planner = planner
         self._events: list[Event] = []
-        self._timers: list[tuple[int, int, Attempt]] = []  # when to look at an attempt again
-        self._tiebreak = count()
+        self._timers = Timers()
         self._reshaped: dict[Pool, None] = {}  # a node of theirs changed since the last plan
         self._unplanned: dict[Pool, None] = {}  # those that this plan has yet to finish
         self._reviewed_tree: BudgetTree | None = None  # the one against which all jobs were last reviewed
@@ -102,22 +78,14 @@ class Scheduler:
             job.held = held
             self._emit(Change.REVISED, job)
             if not job.attempt:
-                self._withdraw(job)
-                self._enqueue(job)
+                self.waiting.remove(job)
+                self.waiting.add(job, self.now)
 
     def update(self, job: Job, request: Request) -> None:
-        """Give a queued job a checked request of the same size. A reservation outlasts only a rise in priority."""
-        if request == job.request:
-            return
-        job.revised = self.now
-        if job.reservation and replace(job.request, priority=max(request.priority, job.request.priority)) == request:
-            self.stand_ins.remove(job)
-            self._revise(job, request)
-            self.stand_ins.add(job)
-        else:
-            self._withdraw(job)
-            self._revise(job, request)
-            self._enqueue(job)
+        """Give a queued job a checked request of the same size."""
+        if request != job.request:
+            job.revised = self.now
+            self.waiting.update(job, request, self.now)
 
     def cancel(self, job: Job) -> None:
         if job.cancelled or job.ended is not None:
@@ -127,7 +95,7 @@ class Scheduler:
         if job.attempt:
             self._stop(job.attempt, Outcome.CANCELLED)
         else:
-            self._withdraw(job)
+            self.waiting.remove(job)
             self._finish(job, State.CANCELLED, self.now)
 
     def set_budgets(self, tree: BudgetTree) -> None:
@@ -144,20 +112,18 @@ class Scheduler:
             node = None
         if node is None:
             node = self.nodes[name] = Node(name, pool, installed, state)
-            self.pool(pool).add_node(node)
-            self.pools[pool].capacity.change(self.now, installed.gpus)
+            self.pool(pool).add_node(node, self.now)
         elif (installed, state) != (node.installed, node.state):
-            self.pools[node.pool].capacity.change(self.now, installed.gpus - node.installed.gpus)
-            self.pools[node.pool].update_node(node, installed, node.taken, state)
+            self.pools[node.pool].update_node(node, installed, node.taken, state, self.now)
             self._reshaped[self.pools[node.pool]] = None
             for attempt in node.attempts:
-                self._look_at(attempt, self.now)
+                self._timers.set(attempt, self.now)
         return node
 
     def set_taken(self, node: Node, taken: Resources) -> None:
         """Work that is not ours holds this much of the node for now. It stops none of our jobs."""
         if taken != node.taken:
-            self.pools[node.pool].update_node(node, node.installed, taken, node.state)
+            self.pools[node.pool].update_node(node, node.installed, taken, node.state, self.now)
 
     def set_maintenance(self, node: Node, opens: int | None) -> None:
         """The node is to be empty by then. Contracts that were given already still hold."""
@@ -172,15 +138,13 @@ class Scheduler:
         if self.paused is not None and reason is None:
             for job in self.jobs.values():
                 if job.attempt:
-                    self._look_at(job.attempt, self.now)
+                    self._timers.set(job.attempt, self.now)
         self.paused = reason
 
     def remove_node(self, node: Node) -> None:
         """Forget an empty node. To a reservation it has failed, so the next plan moves the reservation."""
-        pool = self.pools[node.pool]
         self.set_node(node.name, node.pool, node.installed, NodeState.DOWN)
-        pool.remove_node(node)
-        pool.capacity.change(self.now, -node.installed.gpus)
+        self.pools[node.pool].remove_node(node, self.now)
         del self.nodes[node.name]
 
     def evict(self, node: Node, cause: Outcome) -> None:
@@ -213,17 +177,14 @@ class Scheduler:
         pool.release(attempt, end)
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
         self.gates.track(job)
-        if attempt.cause and (noticed or exit_code is None or (exit_code and attempt.cause is Outcome.LOST)):
-            attempt.outcome = attempt.cause
-        else:
-            attempt.outcome = {None: Outcome.LOST, 0: Outcome.COMPLETED}.get(exit_code, Outcome.FAILED)
+        attempt.outcome = outcome_of(attempt, exit_code, noticed)
         job.failures += attempt.outcome is Outcome.FAILED
         job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
-        state = _state_after(job, attempt.outcome)
+        state = state_after(job, attempt.outcome)
         if state is State.QUEUED:
             job.state, job.queued_at = state, self.now
-            self._enqueue(job)
+            self.waiting.add(job, self.now)
         else:
             self._finish(job, state, end)
 
@@ -235,13 +196,13 @@ class Scheduler:
         attempt.outcome = Outcome.LOST
         job.failures, job.losses = job.failures - 1, job.losses + 1
         self._emit(Change.PARDONED, job, attempt)
-        if ended is not None and attempt.number == job.attempts and _state_after(job, Outcome.LOST) is State.QUEUED:
+        if ended is not None and attempt.number == job.attempts and state_after(job, Outcome.LOST) is State.QUEUED:
             self.revive(job)
 
     def revive(self, job: Job) -> None:
         """Undo a job's end. If it is a task, its array must be back among the gates'."""
         if job.wanted_since is not None and job.ended is not None:
-            self.pools[job.request.pool].want(job.request, job.ended, job.request.centigpus)
+            self.pools[job.request.pool].ledger.want(job.request.budget, job.ended, job.request.centigpus)
         if array := self.gates.arrays.get(job.array):
             array.ends[job.state] -= 1
             array.ended = None
@@ -255,8 +216,8 @@ class Scheduler:
         request, pool = job.request, self.pool(job.request.pool)
         self.planners[pool.name].observe(Event(Change.SUBMITTED, job))
         for ended in past:
-            self.pool(ended.pool).recall(ended)
-        recall_demand(self.pool, job)
+            self.pool(ended.pool).ledger.enter(ended)
+        self._restore_demand(job)
         if job.ended is not None:
             return
         self.jobs[job.id] = job
@@ -268,13 +229,17 @@ class Scheduler:
             if attempt.notice is not None:
                 pool.dismiss(attempt, attempt.notice)
             self._set_timers(attempt)
-            self._look_at(attempt, self.now)
-        elif job.reservation:
-            pool.reserve(job.reservation)
-            self.stand_ins.add(job)
-        elif not job.gated:
-            pool.enqueue(job)
-            self.stand_ins.add(job)
+            self._timers.set(attempt, self.now)
+        else:
+            self.waiting.restore(job)
+
+    def _restore_demand(self, job: Job) -> None:
+        request = job.request
+        latest = [] if job.wanted_since is None else [(request.pool, request.budget, job.wanted_since, job.ended)]
+        for pool, budget, start, end in (*job.past_demand, *latest):
+            self.pool(pool).ledger.want(budget, start, request.centigpus)
+            if end is not None:
+                self.pool(pool).ledger.want(budget, end, -request.centigpus)
 
     # Deciding
 
@@ -286,9 +251,9 @@ class Scheduler:
             self._review_budgets(pool)
         self._reviewed_tree = self.tree
         for job in self.gates.admit():
-            self._enqueue(job)
-        while self._timers and self._timers[0][0] <= self.now:
-            self._check(heappop(self._timers)[2])
+            self.waiting.add(job, self.now)
+        for attempt in self._timers.due(self.now):
+            self._check(attempt)
         if self.paused is None:
             self._plan_pools()
         events, self._events = self._events, []
@@ -311,15 +276,10 @@ class Scheduler:
 
     def wake_at(self) -> int | None:
         """When to plan again if nothing else happens."""
-        while self._timers and self._timers[0][2].end is not None:
-            heappop(self._timers)
-        times = [planner.wake_at() for planner in self.planners.values() if self.paused is None]
-        times.append(self._timers[0][0] if self._timers else None)
+        times = [self._timers.next(), *(planner.wake_at() for planner in self.planners.values() if self.paused is None)]
         for pool in self.pools.values():
-            for account, cap in pool.capped.items():
-                if account.used.level and not account.spent:
-                    left = (cap - account.used.total(self.now)) // account.used.level
-                    times.append(self.now + max(left, self.policy.review_every // 10))
+            if (left := pool.ledger.time_to_a_cap(self.now)) is not None:
+                times.append(self.now + max(left, self.policy.review_every // 10))
         return min((time for time in times if time is not None), default=None)
 
     def _carry_out(self, pool: Pool, decision: Decision) -> None:
@@ -339,22 +299,16 @@ class Scheduler:
             case Reserve(job, reservation):
                 job = self._bring(job, pool)
                 if reservation:
-                    reservation.job = job
-                    pool.reserve(reservation)
-                    self.stand_ins.add(job)
-                    self._emit(Change.RESERVED, job)
+                    self.waiting.reserve(job, reservation)
                 else:
-                    self._enqueue(job)
+                    self.waiting.add(job, self.now)
 
     def _bring(self, job: Job, pool: Pool) -> Job:
         """Take a job, or the one that it stands for, out of every queue, because this pool has something for it."""
         job = job.stands_for or job
         if job.reservation and job.request.pool != pool.name:
             self._unplanned[self.pools[job.request.pool]] = None
-        self._withdraw(job)
-        if job.request.pool != pool.name:
-            self._revise(job, replace(job.request, pool=pool.name))
-            self._want(job, job.funded)
+        self.waiting.take(job, pool, self.now)
         return job
 
     def _check(self, attempt: Attempt) -> None:
@@ -370,85 +324,31 @@ class Scheduler:
             emptied = any(node.state in _EMPTIED for node in pool.nodes_of(attempt))
             if self.paused is None and (emptied or self._must_go_at(attempt) <= self.now):
                 self._stop(attempt, Outcome.DRAINED)
-            elif attempt.funded and not pool.can_fund(request):
+            elif attempt.funded and not pool.ledger.can_fund(request):
                 pool.demote(attempt, self.now)
-                self._fund(attempt.job, False)
+                self.waiting.fund(attempt.job, False, self.now)
 
     def _review_budgets(self, pool: Pool) -> None:
         """After a restart, a new tree, or a budget crossing its max_gpu_hours, bring the jobs into line."""
-        crossed = [a for a, cap in pool.capped.items() if a.spent != (a.used.total(self.now) >= cap)]
-        for account in crossed:
-            account.spent = not account.spent
-        if not crossed and self._reviewed_tree is self.tree:
+        if not pool.ledger.review_caps(self.now) and self._reviewed_tree is self.tree:
             return
-        for job in [job for job in self.jobs.values() if pool.name in (job.request.pool, *job.request.pools)]:
-            if self._is_out_of_line(job):
-                if job.attempt:
-                    self._look_at(job.attempt, self.now)
-                else:
-                    self._withdraw(job)
-                    self._enqueue(job)
-            elif job.request.pools and not (job.attempt or job.gated):
-                self.stand_ins.remove(job)
-                self.stand_ins.add(job)
-
-    def _is_out_of_line(self, job: Job) -> bool:
-        request, pool = job.request, self.pools[job.request.pool]
-        if request.pools and not job.attempt and pool.name not in usable(request, self.pools):
-            return True
-        ruled_out = job.reservation is not None and limits.rule_out(pool, job.reservation, self.now)
-        return ruled_out or job.funded != pool.can_fund(request)
+        for job in [
+            job for job in self.jobs.values() if job.request.pool == pool.name or pool.name in job.request.pools
+        ]:
+            if not job.attempt:
+                self.waiting.review(job, self.now)
+            elif job.funded != self.pools[job.request.pool].ledger.can_fund(job.request):
+                self._timers.set(job.attempt, self.now)
 
     # Steps
 
     def _join(self, job: Job, change: Change) -> None:
         self.jobs[job.id] = job
         self.gates.add(job)
-        self._enqueue(job)
+        self.waiting.add(job, self.now)
         self._emit(change, job)
         if job.letdown:
             self._finish(job, State.CANCELLED, self.now)
-
-    def _enqueue(self, job: Job) -> None:
-        if job.request.pools and job.request.pool not in (pools := usable(job.request, self.pools)):
-            self._revise(job, replace(job.request, pool=pools[0]))
-        if job.gated != self.gates.bars(job):
-            job.gated = not job.gated
-            if not job.gated:
-                job.queued_at = job.revised = self.now
-                job.delay = job.delay if job.attempts else self.now - job.submitted
-            self._emit(Change.REVISED, job)
-        pool = self.pools[job.request.pool]
-        self._fund(job, pool.can_fund(job.request))
-        if not job.gated:
-            pool.enqueue(job)
-            self.stand_ins.add(job)
-
-    def _withdraw(self, job: Job) -> None:
-        pool = self.pools[job.request.pool]
-        self.stand_ins.remove(job)
-        if job.gated:
-            self.gates.withdraw(job)
-        elif job.reservation:
-            pool.unreserve(job.reservation)
-            self._emit(Change.UNRESERVED, job)
-        else:
-            pool.dequeue(job)
-
-    def _revise(self, job: Job, request: Request) -> None:
-        if (request.pool, request.budget) != (job.request.pool, job.request.budget):
-            self._want(job, False)
-        job.request = request
-        self._emit(Change.REVISED, job)
-
-    def _fund(self, job: Job, funded: bool) -> None:
-        self._want(job, funded and not job.gated)
-        if job.funded != funded:
-            job.funded = funded
-            self._emit(Change.FUNDING, job, job.attempt)
-
-    def _want(self, job: Job, wanted: bool) -> None:
-        set_demand(self.pools[job.request.pool], job, wanted, self.now)
 
     def _stop(self, attempt: Attempt, cause: Outcome, for_job: Job | None = None) -> None:
         if attempt.notice is None:
@@ -469,12 +369,12 @@ class Scheduler:
                     finished.append(waiter)
                 else:
                     self._emit(Change.REVISED, waiter)
-                    self._enqueue(waiter)
+                    self.waiting.add(waiter, self.now)
 
     def _close(self, job: Job, state: State, at: int) -> None:
         job.state, job.ended = state, at
         if job.wanted_since is not None:
-            self.pools[job.request.pool].want(job.request, at, -job.request.centigpus)
+            self.pools[job.request.pool].ledger.want(job.request.budget, at, -job.request.centigpus)
         del self.jobs[job.id]
         self._emit(Change.FINISHED, job)
 
@@ -482,37 +382,20 @@ class Scheduler:
         if attempt.running_since is not None:
             for delay in (attempt.contract, attempt.job.request.timeout):
                 if delay:
-                    self._look_at(attempt, attempt.running_since + delay)
+                    self._timers.set(attempt, attempt.running_since + delay)
 
     def _watch_maintenance(self, attempt: Attempt) -> None:
         if (at := self._must_go_at(attempt)) < inf:
-            self._look_at(attempt, int(at))
+            self._timers.set(attempt, int(at))
 
     def _must_go_at(self, attempt: Attempt) -> float:
         """When it needs its notice, to be gone before maintenance."""
         opens = (node.maintenance for name in attempt.slots if (node := self.nodes[name]).maintenance is not None)
         return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.contract > 0)
 
-    def _look_at(self, attempt: Attempt, at: int) -> None:
-        heappush(self._timers, (at, next(self._tiebreak), attempt))
-        if len(self._timers) > 10 * len(self.jobs) + 100:  # or far-off timeouts would keep ended attempts alive
-            self._timers = [timer for timer in self._timers if timer[2].end is None]
-            heapify(self._timers)
-
     def _emit(self, change: Change, job: Job, attempt: Attempt | None = None) -> None:
-        event = Event(change, job, attempt)
+        self._publish(Event(change, job, attempt))
+
+    def _publish(self, event: Event) -> None:
         self._events.append(event)
-        self.planners[job.request.pool].observe(event)
-
-
-def _state_after(job: Job, outcome: Outcome) -> State:
-    request = job.request
-    if outcome is Outcome.COMPLETED:
-        return State.SUCCEEDED
-    if job.cancelled:
-        return State.CANCELLED
-    if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
-        return State.QUEUED if request.requeue else State.PREEMPTED
-    if outcome is Outcome.LOST:
-        return State.QUEUED if request.requeue and job.losses < MAX_LOSSES else State.FAILED
-    return State.QUEUED if outcome is Outcome.FAILED and job.failures <= request.retries else State.FAILED
+        self.planners[event.job.request.pool].observe(event)

@@ -12,7 +12,8 @@ from math import inf
 from fairgpu.core import debug_lane, limits, reservations
 from fairgpu.core.accounts import Account
 from fairgpu.core.headroom import Headroom
-from fairgpu.core.model import Attempt, Job, Node, NodeState, Reservation, Resources, Wait
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources, Wait
+from fairgpu.core.node import Node
 from fairgpu.core.placement import Allowed, Placement, cost, find_free, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.rivals import NOBODY, Outranked, Rivals
@@ -26,17 +27,19 @@ class Search:
 
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
         self._pool, self._headroom, self._now = pool, headroom, now
-        self._rivals = Rivals(now)
+        self.rivals = Rivals(now)
         self._obstacles: dict[tuple[int, Resources, int], Wait | None] = {}
+        self._misfits: set[tuple[object, ...]] = set()  # shapes, each with the prey that was not enough
+        self._turns: dict[tuple[str, bool], bool] = {}
         self._reserving: dict[bool, set[str]] | None = None
 
     def by_rank(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         wait = self._obstacle(job)
         if wait is Wait.NO_NODES:
             return wait
-        patient = job.funded and self._is_patient(job, account)
+        patient = job.funded and self._is_patient(job)
         if wait is None:
-            outranked = NOBODY if patient else self._rivals.outranked(account, job.request.centigpus)
+            outranked = NOBODY if patient else self.rivals.outranked(account, job.request.centigpus)
             if placement := self._displacing(job, account, outranked):
                 return placement
             wait = Wait.RANK if limits.victims(self._pool, job, ()) is not None else Wait.MAX_GPUS
@@ -55,10 +58,12 @@ class Search:
         pool = self._pool
         if debug_lane.refusal(pool, job, self._now):
             return None
-        return self._place(job, pool.spare.yielding, filter(debug_lane.may_displace, pool.funded.yielding))
+        return self._place(
+            job, pool.ledger.spare.yielding, filter(debug_lane.may_displace, pool.ledger.funded.yielding)
+        )
 
     def free(self, job: Job) -> Placement | None:
-        if self._pool.idle_centigpus < job.request.centigpus:
+        if self._pool.room.idle_centigpus < job.request.centigpus:
             return None
         nodes = find_free(self._pool, job.request, self._allowed(job, 0))
         return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
@@ -70,10 +75,10 @@ class Search:
         request = job.request
         shape = (request.nodes, request.each, job.contract)
         if shape not in self._obstacles:
-            nodes, wait = self._pool.within_reach(request.each.gpus), None
+            nodes, wait = list(self._pool.room.within_reach(request.each.gpus)), None
             if request.each.fraction:
                 nodes = [node for node in nodes if node.reach or self._would_yield(node).covers(request.each)]
-            suitable = self._pool.suitable_nodes(request.each)
+            suitable = self._pool.room.suitable_nodes(request.each)
             if self._pool.closing and self._waits_for_maintenance(job, suitable):
                 wait = Wait.MAINTENANCE
             elif suitable < request.nodes:
@@ -82,7 +87,7 @@ class Search:
                 wait = Wait.PROTECTED
             elif sum(map(self._allowed(job, 0), nodes)) < request.nodes:
                 wait = Wait.RESERVED_FOR_OTHERS if any(node.reservation for node in nodes) else Wait.HEADROOM
-                if any(node.last_call <= self._now + job.contract for node in nodes):
+                if any(not node.open_until(self._now + job.contract) for node in nodes):
                     wait = Wait.MAINTENANCE
             self._obstacles[shape] = wait
         return self._obstacles[shape]
@@ -93,20 +98,22 @@ class Search:
     def _waits_for_maintenance(self, job: Job, suitable: int) -> bool:
         """Whether it needs some of the nodes that a window closes before its contract would end."""
         end, each = self._now + job.contract, job.request.each
-        closed = [node for node in self._pool.closing if node.last_call <= end and node.capacity.covers(each)]
+        closed = [node for node in self._pool.closing if not node.open_until(end) and node.capacity.covers(each)]
         return bool(closed) and suitable - sum(node.state is NodeState.READY for node in closed) < job.request.nodes
 
     def _displacing(self, job: Job, account: Account, outranked: Outranked) -> Placement | None:
         pool, size = self._pool, job.request.centigpus
         own = [a for a in account.yielding if a.job.request.priority < job.request.priority]
         within_reach = (
-            pool.idle_centigpus + outranked.yielding_centigpus + (pool.spare.yielding_centigpus if job.funded else 0)
+            pool.room.idle_centigpus
+            + outranked.yielding_centigpus
+            + (pool.ledger.spare.yielding_centigpus if job.funded else 0)
         )
         if within_reach + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
-        prey = self._rivals.prey(outranked, size)
+        prey = self.rivals.prey(outranked, size)
         if job.funded:
-            return self._place(job, pool.spare.yielding, prey + own)
+            return self._place(job, pool.ledger.spare.yielding, prey + own)
         # A turn is for finishing, except against a larger job that has waited as long: it would never get one.
         turn = pool.policy.spare_turn
         overdue = self._now - job.queued_at >= turn
@@ -115,12 +122,24 @@ class Search:
         )
 
     def _place(self, job: Job, first_choice: Iterable[Attempt], others: Iterable[Attempt]) -> Placement | None:
-        if placement := self.free(job):
-            return placement
-        pool, rest = self._pool, list(others)
+        """Many jobs fail for the same reason, which is worked out once."""
+        request, rest = job.request, list(others)
+        if job.reservation or self._pool.ledger.budget(request.budget).max_gpus:
+            return self.free(job) or self._make_room(job, first_choice, rest)
+        case = (request.nodes, request.each, job.contract, *rest)
+        if case not in self._misfits:
+            if placement := self.free(job) or self._make_room(job, first_choice, rest):
+                return placement
+            self._misfits.add(case)
+        return None
+
+    def _make_room(self, job: Job, first_choice: Iterable[Attempt], rest: list[Attempt]) -> Placement | None:
+        pool = self._pool
         tiers = [[*first_choice, *(attempt for attempt in rest if attempt.idle)], rest]
         by_cost: list[Attempt] = []
-        if pool.budget(job.request.budget).max_gpus:  # those who must go for the limit's sake may leave room enough
+        if pool.ledger.budget(
+            job.request.budget
+        ).max_gpus:  # those who must go for the limit's sake may leave room enough
             by_cost = sorted(tiers[0] + tiers[1], key=cost)
             if (for_limit := limits.victims(pool, job, by_cost)) is None:
                 return None
@@ -133,23 +152,18 @@ class Search:
                 return Placement(placement.nodes, limits.victims(pool, job, by_cost, placement.victims) or [])
         return None
 
-    def _is_patient(self, job: Job, account: Account) -> bool:
-        """Whether its line has been under-served for less than the budget's `preempt_after`."""
-        if not (patience := self._pool.budget(job.request.budget).preempt_after):
+    def _is_patient(self, job: Job) -> bool:
+        """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
+        if not self._pool.ledger.budget(job.request.budget).preempt_after:
             return False
-        if (line := self._pool.queued.get(job)) is None:
-            return True
-        if not self._rivals.outranked(account, job.request.centigpus).centigpus:
-            line.patient_until = None
-        elif line.patient_until is None:
-            line.patient_until = self._now + patience
-        return line.patient_until is None or self._now < line.patient_until
+        line = self._pool.queue.line_of.get(job)
+        return line is None or line.patient_until is None or self._now < line.patient_until
 
     def _allowed(self, job: Job, delay: int) -> Allowed:
         """Where its contract may go, if it starts within `delay`."""
         end, ours, closed = self._now + delay + job.contract, job.reservation, self._headroom.closed_to(job)
         return lambda node: (
-            (node.admits(end) or (ours is not None and node.reservation is ours and end < node.last_call))
+            (node.admits(end) or (ours is not None and node.reservation is ours and node.open_until(end)))
             and node not in closed
             and (job.request.centigpus > 0 or node.leaves_reserved_room(job.request.each))
         )
@@ -163,18 +177,22 @@ class Search:
         open_nodes = (node for node in nodes if node not in closed)
         if reservation := reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job)):
             reservation.due = max(reservation.due, within_limits)
-            if any(reservation.due + job.contract >= node.last_call for node in reservation.nodes):
+            if not all(node.open_until(reservation.due + job.contract) for node in reservation.nodes):
                 return None
         return reservation
 
     def _within_limits_at(self, job: Job) -> int | None:
         """When enough protection will have ended, on work that it is ahead of, for it to be within `max_gpus`."""
         pool, now = self._pool, self._now
-        if not pool.budget(job.request.budget).max_gpus:
+        if not pool.ledger.budget(job.request.budget).max_gpus:
             return now
-        account = pool.payer(job.request, True)
-        behind = self._rivals.outranked(account, job.request.centigpus).branches
-        prey = [*pool.spare.staying, *(a for rival in behind for a in rival.staying), *self._overtakers(job, account)]
+        account = pool.ledger.payer(job.request, True)
+        behind = self.rivals.outranked(account, job.request.centigpus).branches
+        prey = [
+            *pool.ledger.spare.staying,
+            *(a for rival in behind for a in rival.staying),
+            *self._overtakers(job, account),
+        ]
         going = limits.victims(pool, job, sorted(prey, key=lambda attempt: attempt.yields_at(now)))
         return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
 
@@ -190,7 +208,7 @@ class Search:
         A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
         """
         pool, request = self._pool, job.request
-        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.shared_gpus):
+        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.room.shared_gpus):
             return False  # it fits in any gap, but for those that sharers leave
         if self._reserving is None:
             self._reserving = {True: set(), False: set()}
@@ -199,16 +217,16 @@ class Search:
         holders = self._reserving[request.is_large_gang]
         if not holders or request.budget in holders:
             return not holders
-        leaf = pool.budget(request.budget)
-        return leaf.used.total(self._now) < leaf.claim * pool.funded.used.total(self._now)
+        leaf = pool.ledger.budget(request.budget)
+        return leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
 
     def _is_due_enough(self, job: Job, account: Account) -> bool:
         """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
         pool, request = self._pool, job.request
         within_reach = (
-            pool.idle_centigpus
-            + pool.spare.yielding_centigpus
-            + self._rivals.outranked(account, request.centigpus).centigpus
+            pool.room.idle_centigpus
+            + pool.ledger.spare.yielding_centigpus
+            + self.rivals.outranked(account, request.centigpus).centigpus
         )
         if within_reach < request.centigpus <= within_reach + account.centigpus:
             within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
@@ -222,9 +240,9 @@ class Search:
     def _may_clear(self, job: Job) -> MayClear:
         """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
         pool, bulk = self._pool, job.request.bulk
-        behind = self._rivals.outranked(pool.payer(job.request, True), job.request.centigpus).branches.keys()
+        behind = self.rivals.outranked(pool.ledger.payer(job.request, True), job.request.centigpus).branches.keys()
         return lambda attempt: (
             attempt.job.request.bulk < bulk
             or not attempt.funded
-            or not behind.isdisjoint(pool.payer(attempt.job.request, True).lineage)
+            or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
         )

@@ -14,7 +14,7 @@ from fairgpu.core.pool import Pool
 def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:
     """Where it would be funded, or else all that it accepts: it never gives up its protection to start sooner."""
     accepted = list(request.pools or [request.pool])
-    return [name for name in accepted if pools[name].can_fund(request)] or accepted
+    return [name for name in accepted if pools[name].ledger.can_fund(request)] or accepted
 
 
 class StandIns:
@@ -30,11 +30,15 @@ class StandIns:
             others = [name for name in usable(job.request, self._pools) if name != job.request.pool]
             self._of[job] = [_stand_in(job, name) for name in others]
             for stand_in in self._of[job]:
-                self._pools[stand_in.request.pool].enqueue(stand_in)
+                self._pools[stand_in.request.pool].queue.add(stand_in)
 
     def remove(self, job: Job) -> None:
         for stand_in in self._of.pop(job, ()):
-            self._pools[stand_in.request.pool].dequeue(stand_in)
+            self._pools[stand_in.request.pool].queue.remove(stand_in)
+
+    def renew(self, job: Job) -> None:
+        self.remove(job)
+        self.add(job)
 
 
 def _stand_in(job: Job, pool: str) -> Job:

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from fairgpu.core.model import Attempt, Change, Event, Node, NodeState, Outcome, Resources
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome, Resources
+from fairgpu.core.node import Node
 from fairgpu.units import WHOLE
 
 

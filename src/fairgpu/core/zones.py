@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from fairgpu.core.model import Node
+from fairgpu.core.node import Node
 
 
 def spread(nodes: Iterable[Node]) -> int:

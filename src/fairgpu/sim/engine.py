@@ -7,10 +7,12 @@ from heapq import heappop, heappush
 from itertools import count
 from math import ceil
 
-from fairgpu.core.model import Attempt, Change, Event, Node, NodeState, Outcome, Request, Resources
+from fairgpu.core.decisions import Planner
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome, Request, Resources
+from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.pool import Pool
-from fairgpu.core.scheduler import Planner, Scheduler
+from fairgpu.core.scheduler import Scheduler
 from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob
 from fairgpu.units import to_centigpus

@@ -15,7 +15,6 @@ from fairgpu.core.model import (
     Job,
     Letdown,
     Need,
-    Node,
     NodeState,
     Outcome,
     Request,
@@ -23,6 +22,7 @@ from fairgpu.core.model import (
     Resources,
     State,
 )
+from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
 from fairgpu.store.activity import Activity, ActivityWrites

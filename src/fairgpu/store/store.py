@@ -26,7 +26,8 @@ from sqlalchemy.exc import DBAPIError
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Attempt, Demand, Node, State
+from fairgpu.core.model import Attempt, Demand, State
+from fairgpu.core.node import Node
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window

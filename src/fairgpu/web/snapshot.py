@@ -14,7 +14,6 @@ from fairgpu.controller import job_views, nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
-from fairgpu.core.queue_order import queue_order
 from fairgpu.store.records import JobRecord
 from fairgpu.units import from_centigpus
 from fairgpu.web.shared import shared
@@ -125,7 +124,7 @@ def _take(lab: Lab) -> Snapshot:
         paused=scheduler.paused,
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
-        queues=[[lab.jobs[job.id] for job in queue_order(pool, now)] for pool in scheduler.pools.values()],
+        queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
         gated=[lab.jobs[job.id] for job in job_views.gated(lab)],
     )
 

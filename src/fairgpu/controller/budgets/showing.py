@@ -26,7 +26,7 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
                 queued[job.request.pool, budget.path] += job.request.centigpus
 
     def usage(budget: Budget, pool: Pool) -> wire.Usage:
-        account, claim = pool.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
+        account, claim = pool.ledger.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
         return wire.Usage(
             pool=pool.name,
             share=budget.share_in(pool.name),

@@ -4,7 +4,8 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from fairgpu.core.model import Attempt, Node, Request
+from fairgpu.core.model import Attempt, Request
+from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.baseline import in_service
 

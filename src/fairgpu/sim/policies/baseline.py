@@ -6,7 +6,8 @@ from heapq import heapify, heappop, heapreplace
 
 from fairgpu.core.accounts import Line
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
-from fairgpu.core.model import Attempt, Event, Job, Node, NodeState, Request, Reservation, Resources
+from fairgpu.core.model import Attempt, Event, Job, NodeState, Request, Reservation, Resources
+from fairgpu.core.node import Node
 from fairgpu.core.placement import Allowed, Placement, find_free, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import can_start
@@ -42,7 +43,7 @@ class Baseline(ABC):
         pass
 
     def wake_at(self) -> int | None:
-        return self._review_at if self.pool.queued else None
+        return self._review_at if self.pool.queue else None
 
     def review_by(self, time: int) -> None:
         self._review_at = min(self._review_at, time)
@@ -59,8 +60,7 @@ class Baseline(ABC):
                 yield Start(reservation.job, reservation.nodes)
         for job, placement in self.placements():
             yield from self._take(job, placement)
-        pool.opened.clear()
-        pool.fresh.clear()
+        pool.planned()
 
     def _take(self, job: Job, placement: Placement) -> Iterator[Decision]:
         for victim in placement.victims:
@@ -74,7 +74,7 @@ class Baseline(ABC):
         """Whether a pass could place anything that the last could not. `prey` counts GPUs that a stop would free."""
         pool = self.pool
         opened = any(node.room.gpus > 0 or (prey and node.yielding_gpus) for node in pool.opened)
-        return opened or self.reviewing or bool(pool.fresh)
+        return opened or self.reviewing or bool(pool.queue.fresh)
 
     def fit(self, request: Request, *tiers: Iterable[Attempt], allowed: Allowed = in_service) -> Placement | None:
         """Free GPUs if there are enough; otherwise the first tiers of victims that suffice."""
@@ -90,7 +90,7 @@ class Baseline(ABC):
     def over_max_gpus(self, request: Request) -> bool:
         return any(
             account.all_centigpus + request.centigpus > account.budget.max_gpus * WHOLE
-            for account in self.pool.budget(request.budget).lineage
+            for account in self.pool.ledger.budget(request.budget).lineage
             if account.budget and account.budget.max_gpus is not None
         )
 

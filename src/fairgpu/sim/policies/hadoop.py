@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, Job, Node, Request
+from fairgpu.core.model import Attempt, Job, Request
+from fairgpu.core.node import Node
 from fairgpu.core.placement import Allowed, Placement
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
@@ -20,7 +21,7 @@ FAIR_SHARE_THRESHOLD = 0.5
 class HadoopPlanner(Baseline):
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._queues = [pool.budget(leaf.path) for leaf in pool.tree.leaves()]
+        self._queues = [pool.ledger.budget(leaf.path) for leaf in pool.tree.leaves()]
         self._shares: dict[Account, float] = {}
         self._shares_for: tuple[int, list[Account]] | None = None
         self._starved_since: dict[tuple[Account, int], int] = {}  # by queue and kind of timeout
@@ -40,11 +41,11 @@ class HadoopPlanner(Baseline):
         def allowed(node: Node) -> bool:
             return node not in reserved and in_service(node)
 
-        for root in (pool.funded, pool.spare):
-            if not pool.idle_gpus and not owed:
+        for root in (pool.ledger.funded, pool.ledger.spare):
+            if not pool.room.idle_gpus and not owed:
                 return
             for job in _in_order(root):
-                request, queue = job.request, pool.budget(job.request.budget)
+                request, queue = job.request, pool.ledger.budget(job.request.budget)
                 preempts = job.funded and queue.gpus < owed.get(queue, 0)
                 may_reserve = not reserved and job.funded and queue.gpus + request.size <= self._shares[queue]
                 if ((shape_of(request), preempts) in misfits and not may_reserve) or self.over_max_gpus(request):
@@ -52,7 +53,7 @@ class HadoopPlanner(Baseline):
                 placement = self._preempt(request, allowed) if preempts else self.fit(request, allowed=allowed)
                 if placement:
                     yield job, placement
-                    if not pool.idle_gpus and not owed:
+                    if not pool.room.idle_gpus and not owed:
                         return
                     continue
                 misfits.add((shape_of(request), preempts))
@@ -68,11 +69,11 @@ class HadoopPlanner(Baseline):
     # Shares and starvation
 
     def _update_shares(self) -> None:
-        gpus = sum(capacity.gpus * count for capacity, count in self.pool.shapes.items())
+        gpus = sum(capacity.gpus * count for capacity, count in self.pool.room.shapes.items())
         active = [queue for queue in self._queues if queue.wanted.level]
         if self._shares_for != (gpus, active):
             self._shares_for = gpus, active
-            self._shares = fair_shares(self.pool.funded, gpus)
+            self._shares = fair_shares(self.pool.ledger.funded, gpus)
 
     def _overdue(self) -> dict[Account, float]:
         """The queues that have been starved for too long, each with the GPUs that it may preempt its way up to."""
@@ -98,7 +99,7 @@ class HadoopPlanner(Baseline):
 
     def _preempt(self, request: Request, allowed: Allowed) -> Placement | None:
         prey = [a for queue, share in self._shares.items() if queue.gpus > share for a in queue.yielding]
-        while placement := self.fit(request, self.pool.spare.yielding, prey, allowed=allowed):
+        while placement := self.fit(request, self.pool.ledger.spare.yielding, prey, allowed=allowed):
             immune = self._immune(placement.victims)
             if not immune:
                 return placement
@@ -111,7 +112,7 @@ class HadoopPlanner(Baseline):
         immune = set()
         for victim in victims:
             if victim.funded:
-                queue = self.pool.budget(victim.job.request.budget)
+                queue = self.pool.ledger.budget(victim.job.request.budget)
                 if (queue.centigpus - lost[queue]) / WHOLE <= self._shares[queue]:
                     immune.add(victim)
                 lost[queue] += victim.centigpus

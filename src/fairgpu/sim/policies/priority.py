@@ -17,7 +17,9 @@ def _level(job: Job) -> tuple[int, bool]:
 class PriorityPlanner(Baseline):
     def __init__(self, pool: Pool) -> None:
         super().__init__(pool)
-        self._claims = {pool.budget(leaf.path): pool.tree.claim(leaf.path, pool.name) for leaf in pool.tree.leaves()}
+        self._claims = {
+            pool.ledger.budget(leaf.path): pool.tree.claim(leaf.path, pool.name) for leaf in pool.tree.leaves()
+        }
 
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         pool = self.pool
@@ -29,15 +31,15 @@ class PriorityPlanner(Baseline):
             request, level = job.request, _level(job)
             if shape_of(request) in misfits or self.over_max_gpus(request):
                 continue
-            if job.funded and not self._has_slots(pool.budget(request.budget)):
+            if job.funded and not self._has_slots(pool.ledger.budget(request.budget)):
                 continue
-            if placement := self.fit(request, (a for a in pool.spare.yielding if _level(a.job) > level)):
+            if placement := self.fit(request, (a for a in pool.ledger.spare.yielding if _level(a.job) > level)):
                 yield job, placement
             else:
                 misfits.add(shape_of(request))
 
     def _in_order(self) -> Iterator[Job]:
-        payers = [self.pool.spare, *filter(self._has_slots, self._claims)]
+        payers = [self.pool.ledger.spare, *filter(self._has_slots, self._claims)]
         lines = (line for payer in payers for user in payer.waiting for line in user.lines.values())
         return in_turn(lines, key=lambda job: (*_level(job), job.id))
 

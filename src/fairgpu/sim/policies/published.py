@@ -20,8 +20,10 @@ class PublishedPlanner(Baseline):
         pool = self.pool
         # Each user may displace less than the one before, so a shape that failed once would fail again.
         misfits: set[Shape] = set()
-        for user, outranked in self._ranked(pool.funded, []):
-            within_reach = pool.idle_gpus + sum(a.yielding_centigpus for a in (pool.spare, *outranked)) // WHOLE
+        for user, outranked in self._ranked(pool.ledger.funded, []):
+            within_reach = (
+                pool.room.idle_gpus + sum(a.yielding_centigpus for a in (pool.ledger.spare, *outranked)) // WHOLE
+            )
             if not within_reach:
                 return
             for job in in_turn(user.lines.values()):
@@ -29,14 +31,14 @@ class PublishedPlanner(Baseline):
                 if request.size > within_reach or shape_of(request) in misfits:
                     continue
                 prey = (attempt for account in outranked for attempt in account.yielding)
-                if placement := self.fit(request, pool.spare.yielding, prey):
+                if placement := self.fit(request, pool.ledger.spare.yielding, prey):
                     yield job, placement
                 else:
                     misfits.add(shape_of(request))
 
     def _serve_spare(self) -> Iterator[tuple[Job, Placement]]:
-        for user, _ in self._ranked(self.pool.spare, []):
-            if not self.pool.idle_gpus:
+        for user, _ in self._ranked(self.pool.ledger.spare, []):
+            if not self.pool.room.idle_gpus:
                 return
             for job in in_turn(user.lines.values()):
                 if placement := self.fit(job.request):

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Change, Event, Job, Node, Outcome, Request
+from fairgpu.core.model import Change, Event, Job, Outcome, Request
+from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.backfill import Forecast, TimeLimits
@@ -27,7 +28,7 @@ class SlurmPlanner(Baseline):
         attempt, request = event.attempt, event.job.request
         if attempt and event.change in (Change.START, Change.ENDED):
             self._forecast.forget(self.pool.nodes_of(attempt))
-            usage = self._usage[self.pool.payer(request, attempt.contract > 0)]
+            usage = self._usage[self.pool.ledger.payer(request, attempt.contract > 0)]
             if attempt.end is None:
                 usage.change(attempt.start, attempt.size)
             else:
@@ -39,9 +40,9 @@ class SlurmPlanner(Baseline):
         pool = self.pool
         if self.reviewing:
             self._forecast.forget(pool.nodes.values())
-        if self.reviewing or any(line.account not in self._ranked for line in pool.fresh):
+        if self.reviewing or any(line.account not in self._ranked for line in pool.queue.fresh):
             self._ranked.clear()
-        if pool.idle_gpus and pool.queued and self.has_news(prey=False):
+        if pool.room.idle_gpus and pool.queue and self.has_news(prey=False):
             yield from self._backfill()
 
     def _backfill(self) -> Iterator[tuple[Job, Placement]]:
@@ -56,7 +57,7 @@ class SlurmPlanner(Baseline):
                 continue
             if placement := self._fit_before(request, due):
                 yield job, placement
-                if not self.pool.idle_gpus:
+                if not self.pool.room.idle_gpus:
                     return
                 continue
             misfits.add(kind)
@@ -71,7 +72,7 @@ class SlurmPlanner(Baseline):
 
     def _in_order(self) -> Iterator[Job]:
         if not self._ranked:
-            roots = (self.pool.funded, self.pool.spare)
+            roots = (self.pool.ledger.funded, self.pool.ledger.spare)
             self._ranking = [tied for root in roots for tied in rank(self._association(root).children)]
             self._ranked = {user for tied in self._ranking for user in tied}
         for tied in self._ranking:

@@ -1,0 +1,167 @@
+"""The room on one node.
+
+To all jobs but sharers, a shared device is taken until the last sharer goes. Its *load* is how much of it they hold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from math import inf
+
+from fairgpu.core.model import Attempt, NodeState, Reservation, Resources
+from fairgpu.units import WHOLE
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    name: str
+    pool: str
+    installed: Resources
+    state: NodeState = NodeState.READY
+    zone: str = ""  # gangs prefer nodes of one zone
+    maintenance: int | None = None  # when its next window opens, or opened
+    last_call: float = inf  # contracts must end before this, to leave time for any grace
+    # The pool keeps the rest up to date.
+    taken: Resources = Resources()  # by work that is not ours  # noqa: RUF009
+    capacity: Resources = field(init=False)  # what that leaves
+    attempts: dict[Attempt, None] = field(default_factory=dict)  # a dict is a set with a fixed order
+    free: Resources = field(init=False)  # held by nobody
+    room: Resources = field(init=False)  # free, plus what is leaving, minus what cleared reservations will take
+    yielding_gpus: int = 0  # whole ones, held by unprotected attempts
+    sharers: dict[Attempt, bool] = field(default_factory=dict)  # those not told to stop, and whether each would yield
+    shared: list[int] = field(default_factory=list)  # the loads of the devices that sharers take from the room
+    yielding_shared: int = 0  # how many of those devices no contract holds
+    reservation: Reservation | None = None  # one that is not cleared yet
+    cleared_for: list[Reservation] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.free = self.room = self.capacity = self.installed
+
+    @property
+    def reach(self) -> int:
+        """The GPUs that are outside any contract."""
+        return self.room.gpus + self.yielding_gpus + self.yielding_shared
+
+    @property
+    def free_centigpus(self) -> int:
+        """What nobody holds, with the gaps on shared devices."""
+        return max(self.free.gpus, 0) * WHOLE + sum(WHOLE - load for load in self._loads(self.attempts).values())
+
+    def open_until(self, contract_end: int) -> bool:
+        """Whether such a contract would be over in time for its maintenance."""
+        return contract_end < self.last_call
+
+    def admits(self, contract_end: int) -> bool:
+        return (
+            self.state is NodeState.READY
+            and self.open_until(contract_end)
+            and (self.reservation is None or contract_end <= self.reservation.due)
+        )
+
+    def leaves_reserved_room(self, each: Resources) -> bool:
+        """Whether the reservation could still be met beside one more CPU-only job, since it cannot clear those away."""
+        if self.reservation is None:
+            return True
+        need = self.reservation.job.request.each
+        room = self.room_without([a for a in self.attempts if a.notice is None and need.may_displace(a)])
+        return room.minus(each).covers(Resources(0, need.millicpus, need.memory))
+
+    def room_without(self, going: Collection[Attempt]) -> Resources:
+        """The room there would be if these attempts were told to stop."""
+        gpus, millicpus, memory, gap = self.room
+        for attempt in going:
+            each = attempt.job.request.each
+            gpus, millicpus, memory = gpus + each.gpus, millicpus + each.millicpus, memory + each.memory
+        if self.shared:
+            left = self._packed_without(going)
+            gpus, gap = gpus + len(self.shared) - len(left), WHOLE - min(left, default=WHOLE)
+        return Resources(gpus, millicpus, memory, gap)
+
+    def has_free(self, each: Resources, ours: Reservation | None = None) -> bool:
+        """Whether that much is free beyond what cleared reservations wait for: all of them, or those before `ours`."""
+        free = self.free
+        ahead = self.cleared_for[: self.cleared_for.index(ours)] if ours else self.cleared_for
+        for reservation in ahead:
+            free = free.minus(reservation.job.request.each)
+        if ahead and self.shared:
+            loads = self._loads(self.sharers).values()
+            free = free.minus(Resources(len(_pack(loads, _fractions(ahead))) - len(loads)))
+        if each.fraction:
+            if (device := self._device_to_share(each.fraction, ours)) is None:
+                return False
+            each = Resources(0 if device in self._loads(self.attempts) else 1, each.millicpus, each.memory)
+        return free.covers(each)
+
+    def free_devices(self) -> list[int]:
+        held = {device for attempt in self.attempts for device in attempt.slots[self.name]}
+        return [device for device in range(self.installed.gpus) if device not in held]
+
+    def devices_for(self, each: Resources) -> tuple[int, ...]:
+        """Those to give to a job for which the node `has_free`."""
+        device = self._device_to_share(each.fraction, None) if each.fraction else None
+        return tuple(self.free_devices()[: each.gpus]) if device is None else (device,)
+
+    def enter(self, attempt: Attempt) -> None:
+        self.free = self.free.minus(self._held_alone(attempt))
+        self.attempts[attempt] = None
+
+    def leave(self, attempt: Attempt) -> None:
+        del self.attempts[attempt]
+        self.free = self.free.plus(self._held_alone(attempt))
+
+    # Shared devices
+
+    def repack(self) -> None:
+        """Bring the room up to date with the sharers that stay, and with those that it is cleared for."""
+        self.room = self.room.plus(Resources(len(self.shared)))
+        self.shared = self._packed_without(())
+        self.room = self.room.minus(Resources(len(self.shared)))._replace(fraction=WHOLE - min([WHOLE, *self.shared]))
+        yielding = {attempt for attempt, yields in self.sharers.items() if yields}
+        self.yielding_shared = len(self.shared) - len(self._packed_without(yielding))
+
+    def _held_alone(self, attempt: Attempt) -> Resources:
+        """What it holds that the others do not: a shared device counts for the first in and the last out."""
+        each, devices = attempt.job.request.each, attempt.slots[self.name]
+        if each.fraction and all(other.slots[self.name] != devices for other in self.attempts):
+            return each._replace(gpus=1)
+        return each
+
+    def _device_to_share(self, fraction: int, ours: Reservation | None) -> int | None:
+        """The fullest with that much free, or else an empty one, among those that leave other reservations room."""
+        held, staying = self._loads(self.attempts), self._loads(self.sharers)
+        options = [device for device, load in held.items() if load + fraction <= WHOLE]
+        options.sort(key=lambda device: (-staying.get(device, 0), device))
+        waiting = _fractions(reservation for reservation in self.cleared_for if reservation is not ours)
+        for device in options + self.free_devices()[:1]:
+            loads = staying | {device: staying.get(device, 0) + fraction}
+            if len(_pack(loads.values(), waiting)) <= len(self.shared) + self.room.gpus:
+                return device
+        return None
+
+    def _packed_without(self, going: Collection[Attempt]) -> list[int]:
+        return _pack(self._loads(a for a in self.sharers if a not in going).values(), _fractions(self.cleared_for))
+
+    def _loads(self, attempts: Iterable[Attempt]) -> dict[int, int]:
+        """By device, for the sharers among these. A device that has vanished counts as full."""
+        loads: dict[int, int] = {}
+        for attempt in attempts:
+            if fraction := attempt.job.request.each.fraction:
+                (device,) = attempt.slots[self.name]
+                loads[device] = loads.get(device, 0) + fraction if device < self.installed.gpus else WHOLE
+        return loads
+
+
+def _fractions(reservations: Iterable[Reservation]) -> list[int]:
+    return [fraction for reservation in reservations if (fraction := reservation.job.request.each.fraction)]
+
+
+def _pack(loads: Iterable[int], fractions: Iterable[int]) -> list[int]:
+    """The loads after each fraction has joined the fullest device that it fits on, or else has begun another."""
+    packed = list(loads)
+    for fraction in fractions:
+        if fullest := max((load for load in packed if load + fraction <= WHOLE), default=0):
+            packed[packed.index(fullest)] += fraction
+        else:
+            packed.append(fraction)
+    return packed

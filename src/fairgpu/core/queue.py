@@ -1,0 +1,70 @@
+"""A pool's queued jobs, without those that are gated or have a reservation. The lines hang from their accounts."""
+
+from collections.abc import Iterator
+from heapq import merge
+
+from fairgpu.core.accounts import Line
+from fairgpu.core.ledger import Ledger
+from fairgpu.core.model import Job, Resources
+from fairgpu.core.policy import Policy
+
+
+class Queue:
+    def __init__(self, ledger: Ledger, policy: Policy) -> None:
+        self.line_of: dict[Job, Line] = {}
+        self.lines: dict[Line, None] = {}
+        self.debug_lines: dict[Line, None] = {}
+        self.fresh: dict[Line, None] = {}  # those that the next plan must examine, even if no room has opened
+        self.hungriest = Resources()  # the most of each kind that a job has asked of a node
+        self._ledger, self._policy = ledger, policy
+
+    def __len__(self) -> int:
+        return len(self.line_of)
+
+    def add(self, job: Job) -> None:
+        request, account = job.request, self._ledger.payer(job.request, job.funded)
+        debug = job.attempts == 0 and self._policy.is_debug(job)
+        elsewhere = job.stands_for and (job.reserved_elsewhere,)
+        shape = (request.budget, request.nodes, request.each, job.contract, debug, elsewhere)
+        if (line := account.lines.get(shape)) is None:
+            line = account.open_line(shape, need=(request.each.gpus, job.contract))
+            self.lines[line] = None
+            self.hungriest = Resources(*map(max, self.hungriest, request.each))
+            if debug:
+                self.debug_lines[line] = None
+        self.line_of[job] = line
+        line.add(job)
+        if line.jobs[0] is job:
+            self.fresh[line] = None
+
+    def remove(self, job: Job) -> None:
+        line = self.line_of.pop(job)
+        line.remove(job)
+        if not line.jobs:
+            line.account.close_line(line)
+            del self.lines[line]
+            self.fresh.pop(line, None)
+            self.debug_lines.pop(line, None)
+
+    def freshen_all(self) -> None:
+        if len(self.fresh) < len(self.lines):
+            self.fresh = self.lines.copy()
+
+    def in_order(self, now: int, user: str | None) -> Iterator[Job]:
+        for lines in self._lines_by_owner(now):
+            if lines and user in (None, lines[0].jobs[0].request.user):
+                yield from merge(*(line.jobs for line in lines), key=Job.order)
+
+    def count_before(self, job: Job, now: int) -> int:
+        """Its place in that order."""
+        before, own = 0, self.line_of[job]
+        for lines in self._lines_by_owner(now):
+            if own in lines:
+                return before + sum(line.place_of(job) for line in lines)
+            before += sum(len(line.jobs) for line in lines)
+        return before
+
+    def _lines_by_owner(self, now: int) -> Iterator[list[Line]]:
+        for root in (self._ledger.funded, self._ledger.spare):
+            for owner in root.users_in_order(now):
+                yield [line for line in owner.lines.values() if not line.jobs[0].stands_for]

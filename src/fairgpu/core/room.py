@@ -1,0 +1,54 @@
+"""A pool's nodes in service, indexed by the room on them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from fairgpu.core.model import NodeState, Resources
+from fairgpu.core.node import Node
+from fairgpu.units import WHOLE
+
+
+class Room:
+    def __init__(self) -> None:
+        self.shapes: Counter[Resources] = Counter()  # the nodes' capacities
+        self.by_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by GPUs of room
+        self.by_reach: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by room and unprotected GPUs
+        self.idle_gpus = 0  # the sum of that room
+        self.idle_centigpus = 0  # likewise, with the gaps on shared devices
+        self.shared_gpus = 0
+
+    def suitable_nodes(self, each: Resources) -> int:
+        return sum(count for capacity, count in self.shapes.items() if capacity.covers(each))
+
+    def node_size(self) -> int:
+        return max((capacity.gpus for capacity in self.shapes), default=0)
+
+    def within_reach(self, gpus: int) -> Iterator[Node]:
+        """The nodes with that many GPUs outside any contract."""
+        return (node for reach, nodes in self.by_reach.items() if reach >= gpus for node in nodes)
+
+    def remove(self, node: Node) -> None:
+        """A node is taken out before any change to it, and added again afterwards."""
+        if node.state is NodeState.READY:
+            self._count(node, -1)
+            del self.by_reach[node.reach][node]
+            del self.by_gpus[node.room.gpus][node]
+            if not self.shapes[node.capacity]:
+                del self.shapes[node.capacity]
+
+    def add(self, node: Node) -> None:
+        if node.sharers or node.shared or node.cleared_for:
+            node.repack()
+        if node.state is NodeState.READY:
+            self._count(node, 1)
+            self.by_gpus[node.room.gpus][node] = None
+            self.by_reach[node.reach][node] = None
+
+    def _count(self, node: Node, sign: int) -> None:
+        self.shapes[node.capacity] += sign
+        idle = sign * max(node.room.gpus, 0)
+        self.idle_gpus += idle
+        self.idle_centigpus += idle * WHOLE
+        for load in node.shared:
+            self.shared_gpus += sign
+            self.idle_centigpus += sign * (WHOLE - load)

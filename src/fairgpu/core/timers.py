@@ -1,0 +1,30 @@
+"""When to look at each attempt again."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+from itertools import count
+
+from fairgpu.core.model import Attempt
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, Attempt]] = []
+        self._tiebreak = count()
+        self._sweep_at = 100  # timers
+
+    def set(self, attempt: Attempt, at: int) -> None:
+        heappush(self._heap, (at, next(self._tiebreak), attempt))
+        if len(self._heap) > self._sweep_at:  # or far-off timeouts would keep ended attempts alive
+            self._heap = [timer for timer in self._heap if timer[2].end is None]
+            self._sweep_at = 2 * len(self._heap) + 100
+            heapify(self._heap)
+
+    def due(self, now: int) -> Iterator[Attempt]:
+        while self._heap and self._heap[0][0] <= now:
+            yield heappop(self._heap)[2]
+
+    def next(self) -> int | None:
+        while self._heap and self._heap[0][2].end is not None:
+            heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
