@@ -62,7 +62,7 @@ class Bully:
 
     def plan(self, now):
         node = self.pool.nodes["n0"]
-        yield from [Stop(a, a.job) for a in node.attempts] + [Start(job, [node]) for job in self.pool.queue]
+        yield from [Stop(a, a.job) for a in node.attempts] + [Start(job, [node]) for job in self.pool.queue.line_of]
 
 
 @pytest.mark.parametrize(("running", "at"), [(True, HOUR - 1), (False, 2 * HOUR)])
