@@ -260,7 +260,7 @@ class Guarantees:
                 sums[pool, budget] += used
         for name, pool in scheduler.pools.items():
             for budget in scheduler.tree:
-                used, summed = pool.budget(budget.path).used.total(scheduler.now), sums[name, budget.path]
+                used, summed = pool.ledger.budget(budget.path).used.total(scheduler.now), sums[name, budget.path]
                 require(used == summed, f"6: {budget.path} has used {used} of {name}, but its attempts {summed}")
 
     # The end

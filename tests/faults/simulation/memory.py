@@ -39,7 +39,7 @@ def _portrait(lab):
     for name, node in scheduler.nodes.items():
         facts[f"node {name}"] = node.state, node.free, node.room, sorted(attempt.job.id for attempt in node.attempts)
     for name, pool in scheduler.pools.items():
-        for path, account in (*_accounts("funded", pool.funded), *_accounts("spare", pool.spare)):
+        for path, account in (*_accounts("funded", pool.ledger.funded), *_accounts("spare", pool.ledger.spare)):
             for meter in ("used", "wanted"):
                 facts[f"{name} {path} {meter}"] = getattr(account, meter).total(now) or None
         facts[f"{name} capacity"] = pool.capacity.total(now) or None
