@@ -45,7 +45,7 @@ BUGS = {
     ),
     # 2. GPUs
     "free-a-gpu-at-the-notice": Bug(
-        "core/model.py",
+        "core/node.py",
         "held = {device for attempt in self.attempts for",
         "held = {device for attempt in self.attempts if attempt.notice is None for",
     ),
@@ -55,7 +55,7 @@ BUGS = {
         "lab.scheduler.ended(attempt, None)",
     ),
     "apply-old-news-to-a-new-attempt": Bug("controller/attempts.py", " and attempt.number == id.number", ""),
-    "overfill-a-shared-gpu": Bug("core/model.py", "is None else (device,)", "is None else (0,)"),
+    "overfill-a-shared-gpu": Bug("core/node.py", "is None else (device,)", "is None else (0,)"),
     # 3. Starts
     "instruct-before-commit": before(
         "controller/controller.py",
@@ -85,11 +85,11 @@ BUGS = {
     "ask-nothing-after-a-failed-step": Bug("controller/controller.py", "self._resync_at = now + RETRY_AFTER", "pass"),
     "lose-an-exit-status": Bug("store/records.py", '"exit_code": attempt.exit_code', '"exit_code": None'),
     # 6. Usage
-    "miscount-usage-at-restore": Bug("core/scheduler.py", "self.pool(ended.pool).recall(ended)", "pass"),
+    "miscount-usage-at-restore": Bug("core/scheduler.py", "self.pool(ended.pool).ledger.enter(ended)", "pass"),
     "charge-for-downtime": Bug("controller/attempts.py", "seen.noticed, _ago(seen))", "seen.noticed)"),
-    "miscount-demand-at-restore": Bug("core/demand.py", "in job.past_demand:", "in ():"),
+    "miscount-demand-at-restore": Bug("core/scheduler.py", "(*job.past_demand, *latest)", "latest"),
     # 7. Reservations
     "drop-a-reservation-at-restart": Bug("store/records.py", "and nodes is not None:", "and False:"),
     "never-store-a-reservation": Bug("store/records.py", '"reservation": held\n', '"reservation": None\n'),
-    "let-long-work-onto-reserved-nodes": Bug("core/model.py", "contract_end <= self.reservation.due", "True"),
+    "let-long-work-onto-reserved-nodes": Bug("core/node.py", "contract_end <= self.reservation.due", "True"),
 }
