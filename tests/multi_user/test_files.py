@@ -1,5 +1,7 @@
 """Snapshots, scripts and output files, which only their owner's processes may touch."""
 
+import hashlib
+
 import pytest
 
 from tests.support.machine import HOME
@@ -16,6 +18,11 @@ def test_they_are_made_with_the_owners_rights_and_hidden_from_others(lab):
     assert "Permission denied" in lab.refusal("bo", f"cat {folder}/made")
     assert "Permission denied" in lab.refusal("bo", f"ls {HOME}/snapshots")
     assert "Cannot write" in lab.run("ada", f"fairgpu run --output {HOME}/planted true").stdout
+
+
+def test_an_account_that_cannot_submit_cannot_fill_the_disk_with_snapshots(lab):
+    assert "system account" in lab.refusal("daemon", "cd /opt/fairgpu/bin; fairgpu submit --snapshot true")
+    assert not lab.out("root", f"find {HOME} -path '*/snapshots/{hashlib.sha256(b'daemon').hexdigest()[:32]}*'")
 
 
 PRUNE = """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fairgpu import Client
-from fairgpu.errors import BadInput, NotFound
+from fairgpu.errors import BadInput, FairgpuError, NotFound
 from fairgpu.snapshots import store
 from fairgpu.snapshots.pack import pack
 from tests.support.server import Server
@@ -84,9 +84,18 @@ def put(snapshots, user, packed):
     return len(data)
 
 
+def test_a_disk_that_refuses_an_upload_is_named(tmp_path, code):
+    with closing(Server(tmp_path / "server")) as server:
+        client = server.start().client()
+        (tmp_path / "server/home/snapshots").touch()
+        with pytest.raises(FairgpuError, match="cannot store the snapshot"):
+            client._transport.request("PUT", f"/snapshots/{'0' * 64}", {}, b"x", {})
+
+
 def test_each_user_has_a_total_that_counts_uploads_under_way(tmp_path, code, monkeypatch):
     snapshots, packed = store.SnapshotStore(tmp_path / "store"), pack(str(code))
-    monkeypatch.setattr(store, "MAX_PER_USER", put(snapshots, "ada", packed) + 100)
+    put(snapshots, "ada", packed)
+    monkeypatch.setattr(store, "MAX_PER_USER", 2 * store.LEAST)
     with snapshots.draft("ada", 60), pytest.raises(BadInput, match="limit"), snapshots.draft("ada", 60):
         pass
     with snapshots.draft("ada", 60):

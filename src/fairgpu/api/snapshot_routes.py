@@ -1,15 +1,17 @@
 """/v1/snapshots"""
 
 import asyncio
-from typing import Annotated
+from contextlib import ExitStack
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Header, Path, Request, Response
 from starlette.requests import ClientDisconnect
 
 from fairgpu import wire
+from fairgpu.api.allowances import MeteredThreads
 from fairgpu.api.bridge import Server, reply
-from fairgpu.api.identity import Who
-from fairgpu.errors import BadInput
+from fairgpu.api.identity import Submitter, Who
+from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.snapshots.archive import MAX_BYTES, MAX_TAR
 from fairgpu.units import format_size
 
@@ -18,6 +20,7 @@ SILENCE = 60  # seconds after which an upload is given up
 
 router = APIRouter(prefix=PREFIX, tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
+_CHECKERS = MeteredThreads(2, "snapshot")  # a small upload can take seconds to check, and logs need the usual pool
 _ARCHIVE = {"requestBody": {"required": True, "content": {"application/gzip": {}}}}
 
 
@@ -30,19 +33,29 @@ async def find_snapshot(server: Server, caller: Who, digest: Digest) -> Response
 
 @router.put("/{digest}", response_model=wire.Upload, openapi_extra=_ARCHIVE)
 async def upload_snapshot(
-    server: Server, caller: Who, digest: Digest, request: Request, content_length: Annotated[int, Header(ge=0)]
+    server: Server, caller: Submitter, digest: Digest, request: Request, content_length: Annotated[int, Header(ge=0)]
 ) -> Response:
     """A gzipped tar in GNU's format, of files, folders and symbolic links. It is on disk before the reply."""
     if content_length > MAX_TAR:
         raise BadInput(f"a snapshot may hold {format_size(MAX_BYTES)}: leave out data and weights")
-    store, chunks = server.controller.executor.snapshots, request.stream()
-    with store.draft(caller.name, content_length) as draft:
-        try:
-            while chunk := await asyncio.wait_for(anext(chunks, b""), SILENCE):
-                if draft.tell() + len(chunk) > content_length:
-                    raise BadInput("the snapshot is longer than its Content-Length")
-                await asyncio.to_thread(draft.write, chunk)
-        except (ClientDisconnect, TimeoutError):
-            raise BadInput("the snapshot did not arrive whole: send it again") from None
-        await asyncio.to_thread(store.keep, draft, digest)
+    store, stack = server.controller.executor.snapshots, ExitStack()
+    try:
+        draft = await asyncio.to_thread(stack.enter_context, store.draft(caller.name, content_length))
+        await _receive(request, draft, content_length)
+        await asyncio.wrap_future(_CHECKERS.submit(store.keep, draft, digest))
+    except OSError as error:
+        raise FairgpuError(f"the server cannot store the snapshot ({error.strerror}): tell its administrator") from None
+    finally:
+        await asyncio.to_thread(stack.close)
     return reply(wire.Upload(digest=digest, size=content_length))
+
+
+async def _receive(request: Request, draft: IO[bytes], size: int) -> None:
+    chunks = request.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(chunks, b""), SILENCE):
+            if (size := size - len(chunk)) < 0:
+                raise BadInput("the snapshot is longer than its Content-Length")
+            await asyncio.to_thread(draft.write, chunk)
+    except (ClientDisconnect, TimeoutError):
+        raise BadInput("the snapshot did not arrive whole: send it again") from None

@@ -15,11 +15,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from fairgpu.errors import BadInput, FairgpuError, NotFound
+from fairgpu.errors import BadInput, NotFound
 from fairgpu.snapshots import archive
 from fairgpu.units import format_size
 
 MAX_PER_USER = 5 << 30
+LEAST = 256 << 10  # what a smaller archive counts as, which limits their number too
 LINGER = 15 * 60  # seconds: covers the time from upload to submission, and a failure that is later put down to a node
 
 
@@ -54,16 +55,16 @@ class SnapshotStore:
     def draft(self, user: str, size: int) -> Iterator[IO[bytes]]:
         """A file for that many bytes, which goes again unless it is passed to `keep`."""
         path = self.path(user, f"draft.{secrets.token_hex(8)}")
-        with self._room(user, size):
+        with self._room(user, max(size, LEAST)):
             try:
                 for folder in (self._folder, path.parent):
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with path.open("x+b") as file:
+                file = path.open("x+b")
+                try:
                     yield file
-            except OSError as error:
-                raise FairgpuError(
-                    f"the server cannot store the snapshot ({error.strerror}): tell its administrator"
-                ) from None
+                finally:
+                    with suppress(OSError):  # `keep` has written all that matters
+                        file.close()
             finally:
                 with suppress(OSError):
                     path.unlink()
@@ -93,7 +94,7 @@ class SnapshotStore:
     def _room(self, user: str, size: int) -> Iterator[None]:
         with self._lock:
             kept = self.path(user, "any").parent.glob("[0-9a-f]" * 64)
-            if sum(path.stat().st_size for path in kept) + self._arriving[user] + size > MAX_PER_USER:
+            if sum(max(path.stat().st_size, LEAST) for path in kept) + self._arriving[user] + size > MAX_PER_USER:
                 raise BadInput(
                     f"your snapshots would pass the limit of {format_size(MAX_PER_USER)} for one user. Each is "
                     f"deleted {LINGER // 60} minutes after its last job ends: wait, or cancel jobs that you do not need"
