@@ -178,6 +178,13 @@ def test_jobs_and_tokens_are_for_ordinary_accounts(lab):
     assert "no Unix account" in lab.refusal("bo", f"FAIRGPU_URL={lab.url} FAIRGPU_TOKEN={token} fairgpu queue")
 
 
+@pytest.mark.parametrize("name", ["ada", "fairgpu", "root"])
+def test_a_second_uid_with_the_same_name_gets_none_of_its_rights(lab, name):
+    twin = "setpriv --reuid=61235 --regid=61235 --clear-groups fairgpu token create"
+    script = f"echo {name}:x:61235:61235::/:/bin/sh >> /etc/passwd; trap 'sed -i /:61235:/d /etc/passwd' EXIT; {twin}"
+    assert f"are both called {name}" in lab.refusal("root", script)
+
+
 def test_a_proxy_on_this_machine_is_not_trusted():
     with pytest.raises(BadInput, match="any user of this machine"):
         accounts.check_proxy(SignIn(proxy=Proxy("x-user", (ip_network("127.0.0.1"),))))

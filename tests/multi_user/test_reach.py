@@ -49,5 +49,5 @@ def test_a_port_is_forwarded_only_to_its_owner_and_only_if_it_is_theirs(lab):
         url = forward.expect(r"(http://(?:localhost|127.0.0.1):\d+)\D")[1]
         with urlopen(f"{url}/page", timeout=60) as reply:
             assert reply.read() == b"hunter2\n"
-    with pytest.raises(Unavailable, match="is not one on which"):
+    with pytest.raises(Unavailable, match="does not listen on port"):
         open_socket(lab.ada._transport, f"/jobs/{job}/ports/{lab.url.rpartition(':')[2]}")

@@ -67,7 +67,7 @@ def test_a_session_ends_with_its_token_or_by_signing_out(site):
 
 def test_a_session_cannot_be_turned_into_something_that_outlives_it(site):
     cookie = cookie_of(site, site.token("bo"))
-    for path in ("/v1/tokens", "/v1/sign-in"):
+    for path in ("/v1/tokens", "/v1/sign-in", "/v1/jobs"):
         assert ask(site, "POST", path, Cookie=cookie, Origin=site.url).status == 403
     assert site.http("GET", "/v1/info", token=cookie.partition("=")[2])[0] == 401
 

@@ -1,6 +1,7 @@
 """On a multi-user server, every user is a Unix account."""
 
 import os
+import pwd
 import socket
 
 from fairgpu.config.sign_in import SignIn
@@ -15,6 +16,16 @@ def must_be_ordinary(name: str, remedy: str) -> None:
         account(name, os.geteuid())
     except NoAccount as error:
         raise Forbidden(f"{error}: {remedy}") from None
+
+
+def must_be_named(uid: int, name: str) -> None:
+    """Rights and jobs go by name. With both local accounts and a directory, two uids may have the same one."""
+    try:
+        named = pwd.getpwnam(name).pw_uid
+    except KeyError:
+        raise Forbidden(f"uid {uid} has no Unix account on this machine: ask an administrator for one") from None
+    if named != uid:
+        raise Forbidden(f"uids {uid} and {named} are both called {name} here: ask an administrator to rename one")
 
 
 def check_proxy(settings: SignIn) -> None:

@@ -3,6 +3,7 @@
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
 from fairgpu import wire
 from fairgpu._version import __version__
@@ -62,7 +63,8 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
     if session_of(request):
         raise Forbidden("a browser's session may not make a token, which would outlive it: run `fairgpu token create`")
     if request.app.state.multi_user:
-        accounts.must_be_ordinary(body.user or caller.name, "a token must name the account that its jobs will run as")
+        remedy = "a token must name the account that its jobs will run as"
+        await run_in_threadpool(accounts.must_be_ordinary, body.user or caller.name, remedy)
         if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
             raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
     lifetime = round(body.lifetime * SECOND)

@@ -9,6 +9,7 @@ from ipaddress import ip_address
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fairgpu import wire
@@ -31,11 +32,7 @@ def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # usual in containers
-        return _nameless(uid)
-
-
-def _nameless(uid: int) -> str:
-    return f"uid{uid}"
+        return f"uid{uid}"
 
 
 def cookie_name(request: Request) -> str:
@@ -51,7 +48,10 @@ def on_socket(request: Request) -> bool:
 async def identify(request: Request, bearer: Bearer) -> Caller:
     """It also counts the request against the caller's allowances."""
     try:
-        caller = _caller(request, bearer)
+        if request.app.state.multi_user:  # accounts may be in a directory that is slow to answer
+            caller = await run_in_threadpool(_caller, request, bearer)
+        else:
+            caller = _caller(request, bearer)
     except Forbidden:
         request.app.state.allowances.count_failure(address_of(request.client))
         raise
@@ -76,8 +76,7 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
             return Caller(name, admin=True)
         if not multi_user:
             raise SignedOut(f"this socket is private to {user_name(os.geteuid())}: ask them for a token")
-        if name == _nameless(uid):
-            raise Forbidden(f"uid {uid} has no Unix account on this machine: ask an administrator for one")
+        accounts.must_be_named(uid, name)
     elif name := _vouched_for(request) or _signed_in(request, controller):
         origins.check_host(request)
         origins.check_origin(request)
@@ -131,8 +130,10 @@ Who = Annotated[Caller, Depends(identify)]
 
 
 async def _submitter(request: Request, caller: Who) -> Caller:
+    if session_of(request):  # a browser sends its cookie to every port of this host, and so to anyone's job
+        raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
     if request.app.state.multi_user:
-        accounts.must_be_ordinary(caller.name, "submit from your own account")
+        await run_in_threadpool(accounts.must_be_ordinary, caller.name, "submit from your own account")
     return caller
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from time import monotonic
 from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from fairgpu import wire
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
 from fairgpu.api.bridge import Bridge, Server, reply
-from fairgpu.api.identity import Submitter, Who, seen_by, session_of
+from fairgpu.api.identity import Submitter, Who, seen_by
 from fairgpu.controller import job_views, jobs, revisions
 from fairgpu.controller.dry_run import dry_run
 from fairgpu.controller.lab import Lab
@@ -43,25 +43,13 @@ def _views(lab: Lab, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Jo
     return {id: job_views.view(lab, target) for id, target in targets.items()}
 
 
-def _needs_token(body: JobBody) -> bool:
-    """A workspace that is told where the server is, but not how to sign in."""
-    is_workspace = body.terminal and not body.gpus and body.array is None
-    return is_workspace and "FAIRGPU_URL" in body.env and "FAIRGPU_TOKEN" not in body.env
-
-
 @router.post("", response_model=wire.Job, status_code=201)
 async def submit_job(
-    request: Request,
-    server: Server,
-    caller: Submitter,
-    body: JobBody,
-    idempotency_key: Annotated[Name | None, Header()] = None,
+    server: Server, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     server.controller.webhooks.check(caller.name, body.webhook)
     new = jobs.fit_to(server.controller.executor, body.to_job())
-    if _needs_token(body) and not session_of(request):  # a token would outlive a browser's session
-        new = replace(new, with_token=True)
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if body.dry_run:

@@ -16,7 +16,7 @@ from fairgpu.api.attachment import Attachment
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.identity import identify
 from fairgpu.controller import job_views
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import Caller, Lab
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Connection
@@ -40,7 +40,7 @@ async def attach_terminal(
         raise BadInput(f"job {id} is not a shell, and has no terminal: `fairgpu logs -f {id}` follows its output")
     await client.accept()
     attachment = Attachment(client, server, job, attempt, offset)
-    await _until_one_ends(client, id, attachment.show(), attachment.listen(), attachment.watch())
+    await _until_one_ends(client, attachment.show(), attachment.listen(), attachment.watch())
 
 
 @router.websocket("/{id}/ports/{port}")
@@ -53,7 +53,7 @@ async def forward_port(client: WebSocket, id: Id, port: Annotated[int, Path(ge=1
     reach = client.app.state.bridge.controller.executor.reach
     async with reach.port(AttemptId(id, len(job["attempts"])), job["user"], port) as connection:
         await client.accept()
-        await _until_one_ends(client, id, _from_job(connection, client), _to_job(client, connection))
+        await _until_one_ends(client, _from_job(connection, client), _to_job(client, connection))
 
 
 def _may_have_terminal(lab: Lab, id: int) -> bool:
@@ -65,8 +65,7 @@ async def _own_job(client: WebSocket, id: int) -> wire.Job:
     # Any page can open a WebSocket, with the user's cookie or through a proxy that signs them in. All say their origin.
     if "origin" in client.headers:
         raise Forbidden("a browser may not reach into a job: use `fairgpu attach` or `fairgpu forward`")
-    request = Request({**client.scope, "type": "http", "method": "POST"})  # judged as a change, not as a page
-    caller = await identify(request, await HTTPBearer(auto_error=False)(request))
+    caller = await _caller(client)
     server: Bridge = client.app.state.bridge
     job = await server.read(lambda lab: job_views.view(lab, lab.job(id)))
     if job["user"] != caller.name:
@@ -74,11 +73,16 @@ async def _own_job(client: WebSocket, id: int) -> wire.Job:
     return job
 
 
-async def _until_one_ends(client: WebSocket, id: int, *work: Coroutine[Any, Any, None]) -> None:
+async def _caller(client: WebSocket) -> Caller:
+    request = Request({**client.scope, "type": "http", "method": "POST"})  # judged as a change, not as a page
+    return await identify(request, await HTTPBearer(auto_error=False)(request))
+
+
+async def _until_one_ends(client: WebSocket, *work: Coroutine[Any, Any, None]) -> None:
     async def stay_allowed() -> None:
         while True:
             await asyncio.sleep(RECHECK)
-            await _own_job(client, id)
+            await _caller(client)
 
     tasks = [asyncio.create_task(each) for each in (*work, stay_allowed())]
     try:

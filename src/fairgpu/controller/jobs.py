@@ -53,7 +53,6 @@ class NewJob:
     script: str | None = None
     output: str | None = None
     terminal: bool = False
-    with_token: bool = False  # its FAIRGPU_TOKEN is to be a new one, which ends with it
     array: str | None = None
     after: tuple[str, ...] = ()
     hold: bool = False
@@ -84,7 +83,7 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
         return earlier
     array, records = draft(lab, caller, new)
     id, request = lab.last_job_id + 1, records[0].job.request
-    if new.with_token:
+    if _needs_token(new):
         new = replace(new, env={**new.env, "FAIRGPU_TOKEN": tokens.for_workspace(lab, caller, id)})
     if array:
         lab.add_array(array)
@@ -98,6 +97,12 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
     if key:
         lab.keys[caller.name, key] = id
     return id
+
+
+def _needs_token(new: NewJob) -> bool:
+    """A workspace that is told where the server is, but not how to sign in."""
+    is_workspace = new.terminal and not new.each.centigpus and new.array is None
+    return is_workspace and "FAIRGPU_URL" in new.env and "FAIRGPU_TOKEN" not in new.env
 
 
 def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[JobRecord]]:
