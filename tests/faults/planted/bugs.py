@@ -36,7 +36,7 @@ BUGS = {
     "skip-the-reload-after-doubt": Bug(
         "controller/controller.py", "self.lab = Lab(self.store, self.policy, self.clock.now())", "pass"
     ),
-    "drop-the-fence": Bug("store/store.py", 'epoch == bindparam("ours")', 'epoch >= bindparam("ours")'),
+    "drop-the-fence": Bug("store/store.py", "update().where(server.c.epoch ==", "update().where(server.c.epoch >="),
     "skip-the-fsync": Bug(
         "store/sqlite.py",
         '"synchronous=FULL"',

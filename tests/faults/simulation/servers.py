@@ -1,6 +1,7 @@
 """Servers, each a real Controller, Store and Clock, and the seams at which they crash, freeze or lose the database."""
 
 import logging
+import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from fairgpu.controller.controller import HEAR_FIRST, RETRY_AFTER, Controller
 from fairgpu.errors import Unavailable
 from fairgpu.store.store import Deposed, Store
 from fairgpu.units import DAY, SECOND
+from tests.faults.simulation.database import Watched
 from tests.faults.simulation.machines import Executor
 from tests.faults.simulation.memory import compare_with_a_rebuild
 from tests.faults.simulation.world import DAWDLE, ODDS, POLICY, Broken, require
@@ -40,14 +42,12 @@ class Servers:
     @contextmanager
     def in_place(self):
         """Give the real Clock our hosts' clocks, and listen to the log."""
-        time = SimpleNamespace(
-            CLOCK_BOOTTIME=None,
-            time_ns=lambda: (self._date + self.world.now) * 1_000_000,
-            clock_gettime_ns=lambda _: (self.world.now - self.asking.at) * 1_000_000,
-        )
+        clocks = SimpleNamespace(**vars(time))
+        clocks.time_ns = lambda: (self._date + self.world.now) * 1_000_000
+        clocks.clock_gettime_ns = lambda _: (self.world.now - self.asking.at) * 1_000_000
         boot_id = SimpleNamespace(read_text=lambda: self.asking.id)
         with ExitStack() as stack:
-            stack.enter_context(patch.multiple("fairgpu.controller.clock", time=time, Path=lambda _: boot_id))
+            stack.enter_context(patch.multiple("fairgpu.controller.clock", time=clocks, Path=lambda _: boot_id))
             stack.enter_context(patch("fairgpu.store.store.migrate", lambda _: None))  # it is up to date, and slow
             stack.enter_context(patch.object(logging.getLogger("fairgpu"), "handle", self._logged))
             yield
@@ -94,7 +94,7 @@ class Server:
         self.on_death = []
         self._trusts_its_lease = self._at_risk = True
         self._due = None
-        self._instructions = self._transactions = 0
+        self._instructions = 0
 
     def __str__(self):
         return f"server {self.number}"
@@ -102,7 +102,7 @@ class Server:
     def start(self):
         database = self.servers.database
         self.world.say(f"{self}: starts, on {self.boot.id}")
-        store = Store(_Engine(database.writer, self, True), _Engine(database.reader, self, False), self._must_lead)
+        store = Store(Watched(database.writer, self), Watched(database.reader, self), self._must_lead)
         self.clock = _Clock(self, store.last_mark)
         self.servers.guarantees.clock_started(self)
         self.seam("while starting")
@@ -172,8 +172,7 @@ class Server:
     def seam(self, where):
         if self.world.strikes(f"crash {where}", f"({self})"):
             raise Crash
-        # A successor ends the transactions of a frozen leader, which is then the same as a failure before commit.
-        may_freeze = self.world.is_cluster and self.controller and not (self.replaced or self._transactions)
+        may_freeze = self.world.is_cluster and self.controller and not self.replaced
         if may_freeze and f"freeze {where}" in ODDS and self.world.strikes(f"freeze {where}", f"({self})"):
             self._freeze()
 
@@ -196,27 +195,22 @@ class Server:
         if not self._trusts_its_lease:
             raise Unavailable("the lease has run out")
 
-    @contextmanager
-    def transaction(self, engine, writing):
-        servers = self.servers
-        if self.world.now < servers.outage_ends:
+    def begin(self):
+        if self.world.now < self.servers.outage_ends:
             self.world.delay(RETRY_AFTER)
             raise OperationalError(None, None, Exception("it is down"))
-        if not writing:
-            self._risk("while reading")
-        self._transactions += 1
-        try:
-            with engine.begin() as connection:
-                yield connection
-                if writing:
-                    self._risk("before commit")
-        finally:
-            self._transactions -= 1
-        if writing:
-            if self.clock is None:
-                servers.leader = self
-            servers.guarantees.committed(self, is_leader=self is servers.leader)
-            self._risk("after commit")
+
+    def before_commit(self):
+        self._risk("before commit")
+
+    def after_commit(self):
+        if self.clock is None:
+            self.servers.leader = self
+        self.servers.guarantees.committed(self, is_leader=self is self.servers.leader)
+        self._risk("after commit")
+
+    def after_reading(self):
+        self._risk("while reading")
 
     @contextmanager
     def unharmed(self):
@@ -232,11 +226,6 @@ class Server:
             if self.world.strikes("outage"):
                 self.servers.outage_ends = self.world.now + self.world.delay(self.world.between(0.1, 8))
             raise OperationalError(None, None, Exception("the connection broke"))
-
-
-class _Engine:
-    def __init__(self, engine, server, writing):
-        self.begin = lambda: server.transaction(engine, writing)
 
 
 class _Clock(Clock):

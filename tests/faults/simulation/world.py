@@ -30,10 +30,10 @@ ODDS = {
     "crash before instructing": 0.015,
     "crash while instructing": 0.01,
     "freeze between steps": 0.003,
-    "freeze while reading": 0.001,
-    "freeze after commit": 0.005,
+    "freeze while reading": 0.002,
+    "freeze after commit": 0.005,  # one before it is a failure, since a successor ends the transaction
     "freeze before instructing": 0.005,
-    "freeze while instructing": 0.005,
+    "freeze while instructing": 0.01,
     "failure while reading": 0.002,
     "failure before commit": 0.025,
     "failure after commit": 0.025,
