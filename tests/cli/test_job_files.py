@@ -377,3 +377,10 @@ def test_damaged_files_are_read_or_refused(name, clean, rounds):
 def test_an_option_from_elsewhere_is_refused_with_ours(command, words, advice):
     with pytest.raises(click.UsageError, match=advice):
         command.make_context(command.name, words.split())
+
+
+def test_a_python_file_that_could_never_start_is_refused_before_it_waits():
+    Path("train.py").write_text("print(1)\n")
+    with pytest.raises(BadInput, match=r"write python train\.py"):
+        read("train.py")
+    assert read("python", "train.py")["command"] == ("python", "train.py")

@@ -59,6 +59,8 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         given = _over(given, read)
     elif command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
         _miss(command[0])
+    elif command[0].endswith(".py") and (start := _start_of(command[0])) and not start.startswith(b"#!"):
+        raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
     elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
     return options | given
