@@ -61,6 +61,11 @@ def test_sharers_run_side_by_side_pay_their_fractions_and_yield_together(serve):
     client.submit(SAYS, gpus=0, cpus=cpus, budget="a", min_runtime=0)
     hungry = client.submit(["true"], cpus=cpus, budget="b")
     assert "GPU work never stops" in client.why(hungry["id"])["details"][-1]
+    assert client.job(hungry["id"])["reason"] == "too few CPUs are free on the nodes that have GPUs for it"
+    memory = client.nodes()[0]["memory"]
+    client.submit(SAYS, memory=memory, budget="a")
+    prospect = client.submit(["true"], memory=memory, budget="a", min_runtime=0, dry_run=True)
+    assert prospect["reason"].startswith("too little memory is free")
 
     for body, words in [({"gpus": 1.5}, "Ask for 1 or 2"), ({"gpus": 0.5, "nodes": 2}, "on one node")]:
         status, reply = server.http("POST", "/v1/jobs", {"command": ["true"], "budget": "a", **body})

@@ -49,13 +49,15 @@ def status(job: Job) -> str:
 
 
 def protection(job: Job) -> str:
+    if not job["gpus"]:
+        return "GPU work never stops it"
     if not job["funded"]:
         return "spare: yields to funded work"
     if job["state"] == "starting":
         return f"protected for {duration(job['min_runtime'])} once it runs"
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
-    return "protection over: may be preempted" if job["gpus"] else "GPU work never stops it"
+    return "protection over: may be preempted"
 
 
 def expected(start: ExpectedStart) -> str:

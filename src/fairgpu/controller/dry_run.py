@@ -61,4 +61,4 @@ def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
     expected = Forecast(pool, now).start(probe)
     line.wait = waited
     pool.queue.remove(probe)
-    return _Prospect(name, expected.at if expected else None, explain.WAITS[verdict])
+    return _Prospect(name, expected.at if expected else None, explain.wait(pool, probe.request, verdict))

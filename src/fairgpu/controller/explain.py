@@ -1,14 +1,17 @@
 """The core's reasons, as sentences."""
 
+from itertools import islice
+
 from fairgpu.core.endings import MAX_LOSSES
-from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, State, Wait
+from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, Request, Resources, State, Wait
+from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import clear_at
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.records import JobRecord
 from fairgpu.text import one_line
 from fairgpu.units import count, format_duration
 
-WAITS = {
+_WAITS = {
     Wait.PROTECTED: "too few GPUs are free or past their minimum runtime",
     Wait.RANK: "the GPUs are held by work that it does not outrank",
     Wait.SPARE: "spare work waits for a gap",
@@ -107,7 +110,21 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
         leaving = list(dict.fromkeys(a.job.id for n in held.nodes for a in n.attempts if a.notice is not None))
         names = ", ".join(map(str, leaving[:5])) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
-    return WAITS[scheduler.pools[job.request.pool].queue.line_of[job].wait]
+    pool = scheduler.pools[job.request.pool]
+    return wait(pool, job.request, pool.queue.line_of[job].wait)
+
+
+def wait(pool: Pool, request: Request, verdict: Wait) -> str:
+    """The core's verdict does not say which resource is short, and it need not be GPUs."""
+    each = request.each
+    if verdict in (Wait.PROTECTED, Wait.RANK, Wait.SPARE) and (each.millicpus or each.memory):
+        near = (node.room for gpus, nodes in pool.room.by_gpus.items() if gpus >= each.gpus for node in nodes)
+        rooms = list(islice((room for room in near if room.covers(Resources.of(each.centigpus))), request.nodes))
+        if len(rooms) == request.nodes and not all(room.covers(each) for room in rooms):
+            has_cpus = all(room.millicpus >= each.millicpus for room in rooms)
+            short = "too little memory is free" if has_cpus else "too few CPUs are free"
+            return f"{short} on the nodes that have GPUs for it" if each.centigpus else short
+    return _WAITS[verdict]
 
 
 def printable(text: str) -> str:

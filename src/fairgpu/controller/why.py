@@ -45,10 +45,11 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
         ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
-        details += [*_standing(pool, job, scheduler.now), *_holders(pool, scheduler.now), *_cpu_only(pool, job)]
+        details += [*_standing(pool, job, scheduler.now), *_holders(pool, job, scheduler.now), *_cpu_only(pool, job)]
         for other in scheduler.waiting.stand_ins.of(job):
-            wait = scheduler.pools[other.request.pool].queue.line_of[other].wait
-            details.append(f"It also waits in pool {other.request.pool}, where {explain.WAITS[wait]}.")
+            there = scheduler.pools[other.request.pool]
+            wait = explain.wait(there, other.request, there.queue.line_of[other].wait)
+            details.append(f"It also waits in pool {there.name}, where {wait}.")
     return wire.Why(
         id=job.id,
         state=cast(wire.State, job.state.value),
@@ -72,6 +73,8 @@ def _gates(lab: Lab, job: Job) -> Iterator[str]:
 def _going_well(job: Job, now: int) -> str:
     if job.attempt is None:
         return "it completed"
+    if not job.attempt.centigpus:
+        return "it has no GPUs, so it costs nothing and GPU work never stops it"
     if not job.attempt.funded:
         return "it is spare work, which is free but yields at once to funded work"
     if job.attempt.protected_until > now:
@@ -108,7 +111,7 @@ def _standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
         )
 
 
-def _holders(pool: Pool, now: int) -> Iterator[str]:
+def _holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
     free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
     protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
@@ -117,8 +120,8 @@ def _holders(pool: Pool, now: int) -> Iterator[str]:
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
-    if pool.protected:
-        first = min(pool.protected, key=pool.protected.__getitem__)
+    if rivals := list(filter(job.request.each.may_displace, pool.protected)):
+        first = min(rivals, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
         yield f"The next protection to end is that of job {first.job.id} ({first.job.request.user}), in {left}."
 
