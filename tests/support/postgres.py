@@ -7,12 +7,13 @@ import signal
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 import pytest
 
+from tests.support.processes import children, is_alive, send
 from tests.support.waiting import eventually
 
 PASSWORD = "p%40ss-hunter3"  # as written in a URL
@@ -21,14 +22,14 @@ PASSWORD = "p%40ss-hunter3"  # as written in a URL
 class PostgresServer:
     """Skips the test where PostgreSQL is missing, except in CI, where that is a failure."""
 
-    def __init__(self):
+    def __init__(self, disk=None):
         initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
         if initdb is None:
             (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is missing: apt install postgresql")
         self._bin, self._names = Path(initdb).resolve().parent, itertools.count()
         # pytest's folders are closed to other users, and a disk is slow to delete so many files.
         memory = "/dev/shm" if shutil.disk_usage("/dev/shm").free > 2 << 30 else None
-        self._folder = Path(tempfile.mkdtemp(prefix="fairgpu-postgres-", dir=memory))
+        self._folder = Path(tempfile.mkdtemp(prefix="fairgpu-postgres-", dir=disk or memory))
         self._as = {"cwd": self._folder}
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(self._folder, "postgres")
@@ -53,6 +54,17 @@ class PostgresServer:
         self._process.send_signal(signal.SIGINT)
         self._process.wait(60)
 
+    def kill(self):
+        """The others follow the first process, and no new one can start until they have."""
+        self._process.send_signal(signal.SIGSTOP)
+        others = self.backends()
+        self._process.kill()
+        self._process.wait(60)
+        eventually(lambda: not any(map(is_alive, others)), timeout=60)
+
+    def backends(self):
+        return eventually(lambda: children(self._process.pid))
+
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
@@ -71,20 +83,15 @@ class PostgresServer:
     @contextmanager
     def frozen(self):
         """It keeps its connections, and answers on none."""
-        with psycopg.connect(self._url("admin", "postgres")) as connection:
-            query = "SELECT pid FROM pg_stat_activity WHERE usename = 'fairgpu'"
-            pids = [self._process.pid, *(pid for (pid,) in connection.execute(query))]
+        self._process.send_signal(signal.SIGSTOP)
+        pids = [self._process.pid, *self.backends()]
         try:
-            _signal(pids, signal.SIGSTOP)
+            for pid in pids:
+                send(pid, signal.SIGSTOP)
             yield
         finally:
-            _signal(pids, signal.SIGCONT)
+            for pid in pids:
+                send(pid, signal.SIGCONT)
 
     def _url(self, user, name):
         return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
-
-
-def _signal(pids, number):
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
