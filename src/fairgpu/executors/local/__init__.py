@@ -2,6 +2,7 @@
 
 machine.py      finds this machine's GPUs
 folder.py       tells one state folder from another, and finds what its database does not know
+disk.py         pauses scheduling while its disk is full
 executor.py     one thread that waits for the controller's calls and the supervisors' news
 attempt.py      what that thread does about one attempt
 spawn.py        writes a supervisor's orders

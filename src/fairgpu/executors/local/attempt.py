@@ -21,9 +21,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fairgpu.errors import NotFound
-from fairgpu.executors.base import Ended, Launch, Observation, Running
+from fairgpu.executors.base import Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.job_files import LOST_SNAPSHOT
 from fairgpu.executors.local import spawn
+from fairgpu.executors.local.disk import Disk
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.setup import snapshots_in
@@ -37,7 +38,13 @@ MAX_TRIES = 3  # to get a supervisor as far as its claim
 
 class Attempt:
     def __init__(
-        self, launch: Launch, folder: Path, home: Path, launcher: Launcher, report: Callable[[Observation], None]
+        self,
+        launch: Launch,
+        folder: Path,
+        home: Path,
+        launcher: Launcher,
+        disk: Disk,
+        report: Callable[[Observation], None],
     ) -> None:
         self.news: int | None = None  # reconcile when this is readable
         self.due: float | None = None  # or at this time
@@ -45,12 +52,14 @@ class Attempt:
         self._folder = folder
         self._home = home
         self._launcher = launcher
+        self._disk = disk
         self._report = report
         self._retry = FIRST_RETRY
         self._stop_reason: str | None = None
         self._supervised = False  # we have seen its supervisor alive
         self._last_words = b""
         self._reported_running = False
+        self._reported_trouble: str | None = None
         self._has_run = False
         self._tries = 0
         self._failure = "it was killed"
@@ -58,7 +67,7 @@ class Attempt:
         self._exit: records.Record = {}
 
     def start(self) -> None:
-        self._reported_running = False
+        self._reported_running, self._reported_trouble = False, None
         self.reconcile()
 
     def stop(self, reason: str) -> None:
@@ -90,7 +99,10 @@ class Attempt:
         except OSError as error:
             if heard or self._supervised or self._folder.exists():
                 raise
-            self._settle(None, f"The attempt could not be started: {error}")
+            if self._stop_reason is not None:
+                self._call_off()
+            elif not self._waits_for_the_disk(suspect=True):
+                self._settle(None, f"The attempt could not be started: {error}")
             return
         lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -103,8 +115,8 @@ class Attempt:
             elif self._has_run or (self._folder / records.CLAIM).exists():
                 self._bury(lock)
             elif self._stop_reason is not None:
-                self._settle(128 + _signal_number(self._launch), records.NEVER_STARTED, noticed=True)
-            else:
+                self._call_off()
+            elif not self._waits_for_the_disk(suspect=bool(self._tries)):
                 self._spawn(lock)
         finally:
             os.close(lock)
@@ -120,6 +132,19 @@ class Attempt:
             return True
         self.let_go()
         return False
+
+    def _call_off(self) -> None:
+        self._settle(128 + _signal_number(self._launch), records.NEVER_STARTED, noticed=True)
+
+    def _waits_for_the_disk(self, *, suspect: bool) -> bool:
+        """Tries that the disk spoiled do not count."""
+        if trouble := self._disk.trouble(suspect=suspect):
+            self._tries, self._last_words = 0, b""
+            self._look_again()
+        if trouble != self._reported_trouble:
+            self._reported_trouble = trouble
+            self._report(Stalled(self._launch.id, trouble))
+        return bool(trouble)
 
     def _spawn(self, lock: int) -> None:
         launch = self._launch

@@ -16,8 +16,9 @@ from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs,
 from fairgpu.executors.batch import check_output
 from fairgpu.executors.job_files import PRUNED, prune_logs
 from fairgpu.executors.local.attempt import Attempt, tidy
+from fairgpu.executors.local.disk import LOOK_EVERY, Disk
 from fairgpu.executors.local.launcher import NoAccount
-from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.launching import USERS, Launcher
 from fairgpu.executors.local.pruning import await_removal, order_removal
 from fairgpu.executors.local.reach import LocalReach, on_terminal
 from fairgpu.executors.local.setup import snapshots_in, work_folder
@@ -49,6 +50,8 @@ class LocalExecutor:
         self._launcher.open()
         self._report = report
         report(self._node)
+        self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
+        self._disk.trouble(suspect=True)
         self._bell = os.eventfd(0)
         self._watching = True
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
@@ -129,7 +132,9 @@ class LocalExecutor:
     def _watch(self) -> None:
         while self._watching:
             try:
-                for attempt in self._wait():
+                ready = self._wait()
+                self._disk.trouble()  # before any end is reported: that job may have filled the disk
+                for attempt in ready:
                     attempt.reconcile()
                 while self._watching and not self._calls.empty():
                     self._calls.get()()
@@ -138,13 +143,13 @@ class LocalExecutor:
                 time.sleep(0.1)
 
     def _wait(self) -> list[Attempt]:
-        """Sleep until a call is queued or some attempts need a look."""
+        """Sleep until a call is queued, or some attempts or the disk need a look."""
         attempts = self._attempts.values()
         poller = select.poll()
         for fd in (self._bell, *(attempt.news for attempt in attempts if attempt.news is not None)):
             poller.register(fd, select.POLLIN)
         due = min((attempt.due for attempt in attempts if attempt.due is not None), default=None)
-        timeout = None if due is None else max(due - time.monotonic(), 0) * 1000
+        timeout = (LOOK_EVERY if due is None else min(max(due - time.monotonic(), 0), LOOK_EVERY)) * 1000
         ready = dict(poller.poll(timeout if self._calls.empty() else 0))
         if self._bell in ready:
             os.eventfd_read(self._bell)
@@ -155,7 +160,7 @@ class LocalExecutor:
         if launch.id not in self._attempts:
             launch = on_terminal(launch, self._folder(launch.id))
             self._attempts[launch.id] = Attempt(
-                launch, self._folder(launch.id), self._home, self._launcher, self._report
+                launch, self._folder(launch.id), self._home, self._launcher, self._disk, self._report
             )
         attempt = self._attempts[launch.id]
         if stop_reason is None:

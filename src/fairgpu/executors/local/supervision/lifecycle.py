@@ -8,7 +8,7 @@ descendant is gone. Only then does it write the exit record. Its stdin and stdou
 `news` FIFOs, and its working folder is the attempt's.
 """
 
-# ruff: noqa: PTH104, PTH110, PTH115, PTH123, SIM105
+# ruff: noqa: PTH104, PTH108, PTH110, PTH115, PTH123, SIM105
 
 import marshal
 import os
@@ -188,11 +188,15 @@ def _claim(output: int) -> int:
     """Take the attempt's one start, so that not even a power cut gives it another."""
     claim = records.create(records.CLAIM, os.O_EXCL)
     marks = {"boot": records.BOOT, "session": str(os.getsid(0)), "output": os.readlink(f"/proc/self/fd/{output}")}
-    os.write(claim, records.encode(marks))
-    records.reserve_exit(".")
-    os.fsync(claim)
-    records.sync_folder(".")
-    records.sync_folder("..")
+    try:
+        os.write(claim, records.encode(marks))
+        records.reserve_exit(".")
+        os.fsync(claim)
+        records.sync_folder(".")
+        records.sync_folder("..")
+    except OSError:
+        os.unlink(records.CLAIM)  # nothing has run, so the attempt may start once the disk allows
+        raise
     return claim
 
 
