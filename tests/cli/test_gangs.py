@@ -21,7 +21,7 @@ Local.start = lambda self, launch: (
     self._report(Stalled(launch.id, "pulling the image")) if launch.image == "slow" else start(self, launch)
 )
 Local.read_log = lambda self, id, rank, offset, limit: (
-    LogChunk(b"one\\n"[offset:], 4) if rank else read_log(self, id, rank, offset, limit)
+    LogChunk(b"one\\n"[offset:], 4, 4) if rank else read_log(self, id, rank, offset, limit)
 )
 runpy.run_module("fairgpu", run_name="__main__")
 """

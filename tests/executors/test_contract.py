@@ -171,11 +171,11 @@ def test_a_missing_command_fails_that_job_alone(harness):
 def test_logs_are_read_by_offset_while_running_and_after_forget(harness):
     read = harness.executor.read_log
     launch = harness.launch(f"printf 0123456789; {IDLE}")
-    assert read(launch.id, 0, 0, 100) == (b"", 0)
+    assert read(launch.id, 0, 0, 100) == (b"", 0, 0)
     harness.repeat(launch)
-    eventually(lambda: read(launch.id, 0, 2, 3) == (b"234", 5))
+    eventually(lambda: read(launch.id, 0, 2, 3) == (b"234", 5, 10))
     harness.stopped(launch)
     harness.executor.forget(launch.id)
     harness.reopen()
-    assert harness.executor.read_log(launch.id, 0, 0, 4) == (b"0123", 4)
-    assert harness.executor.read_log(launch.id, 0, 10**30, 4) == (b"", 10**30)
+    assert harness.executor.read_log(launch.id, 0, 0, 4)[:2] == (b"0123", 4)
+    assert harness.executor.read_log(launch.id, 0, 10**30, 4)[:2] == (b"", 10**30)

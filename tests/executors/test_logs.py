@@ -22,11 +22,12 @@ def test_every_byte_is_read_at_its_own_offset_or_declared_dropped(tmp_path, monk
 
     def follow():
         nonlocal offset
-        data, end = read_log(tmp_path, offset, chance.randint(1, 200))
+        data, end, size = read_log(tmp_path, offset, chance.randint(1, 200))
         if dropped := re.fullmatch(rb"\n\[fairgpu: (\d+) bytes .*\]\n", data):
             assert int(dropped[1]) == end - offset
         else:
             assert data == written[offset:end]
+        assert size == len(written)
         offset = end
         return data
 

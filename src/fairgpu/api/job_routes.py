@@ -166,7 +166,10 @@ async def read_logs(
     offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     wait: Patience = 0,
 ) -> Response:
-    """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`."""
+    """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
+
+    X-End-Offset is where the log ends so far.
+    """
 
     def progress(lab: Lab) -> _Progress:
         record = lab.job(id)
@@ -181,10 +184,10 @@ async def read_logs(
     with server.watching(id) as changed:
         state = first = await server.read(progress)
         while True:
-            data, after = b"", offset
+            data, after, end = b"", offset, 0
             if state.begun:  # read after asking whether it is over, so that no last line is missed
                 read = server.controller.executor.read_log
-                data, after = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
+                data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
             if data or state.over or state != first or server.closing or monotonic() >= deadline:
                 break
             pause = min(2 * pause, 0.25)
@@ -192,6 +195,7 @@ async def read_logs(
                 state = await server.read(progress)
     headers = {
         "X-Next-Offset": str(after),
+        "X-End-Offset": str(end),
         "X-Complete": "true" if state.over and not data else "false",
         "X-Content-Type-Options": "nosniff",
     }

@@ -66,26 +66,28 @@ def read_output(
     if attempt is not None and attempt > begun and (job["ended"] or not follow):
         raise NotFound(f"job {job['id']} has no attempt {attempt}: it has had {count(begun, 'attempt')}")
     number, offset, refreshed = 1 if attempt is None else attempt, 0, time.monotonic()
+    stop_at: int | None = None  # without `follow`. A job may write faster than we read
     while True:
         read = partial(_read, transport, job["id"], number, rank, offset, REFRESH if follow else None)
-        data, offset, complete = patiently(read, tell=tell) if follow else read()
-        finished = complete or not (follow or data)
-        if not data or complete or number > len(job["attempts"]) or time.monotonic() > refreshed + REFRESH:
+        data, offset, end, complete = patiently(read, tell=tell) if follow else read()
+        stop_at = end if stop_at is None else stop_at
+        finished = complete or (not follow and (not data or offset >= stop_at))
+        if not data or finished or number > len(job["attempts"]) or time.monotonic() > refreshed + REFRESH:
             refresh = partial(get_job, transport, job["id"])
             job, refreshed = patiently(refresh, tell=tell) if follow else refresh(), time.monotonic()
         yield Step(job, number, data, finished)
         if finished:
             if attempt is not None or (number >= len(job["attempts"]) and (job["ended"] or not follow)):
                 return
-            number, offset = number + 1, 0
+            number, offset, stop_at = number + 1, 0, None
 
 
 def _read(
     transport: Transport, id: int, attempt: int, rank: int, offset: int, wait: float | None
-) -> tuple[bytes, int, bool]:
+) -> tuple[bytes, int, int, bool]:
     query = {"attempt": attempt, "rank": rank, "offset": offset, "wait": wait}
     reply = transport.request("GET", f"/jobs/{id:d}/logs", query, b"", {})
-    next_offset = reply.headers.get("x-next-offset", "")
-    if not next_offset.isdecimal():
+    next_offset, end = (reply.headers.get(name, "") for name in ("x-next-offset", "x-end-offset"))
+    if not (next_offset.isdecimal() and end.isdecimal()):
         raise transport.stranger(f"HTTP {reply.status}")
-    return reply.body, int(next_offset), reply.headers.get("x-complete") == "true"
+    return reply.body, int(next_offset), int(end), reply.headers.get("x-complete") == "true"

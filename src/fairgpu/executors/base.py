@@ -146,6 +146,7 @@ Observation = OfAttempt | OfCluster
 class LogChunk(NamedTuple):
     data: bytes
     next_offset: int  # counts all bytes ever written, so it stays valid when old output is dropped
+    end: int = 0  # the offset at which the log ends so far
 
 
 class Finished(NamedTuple):

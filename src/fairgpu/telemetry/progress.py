@@ -84,23 +84,13 @@ class LogReader:
         self._unfinished = b""
 
     def news(self, ended: bool = False) -> Counters:
-        if self._skip_ahead():
-            self._unfinished = b""
+        if (end := self._read(self._offset, 0).end) > self._offset + 2 * MOST_BYTES:
+            self._offset, self._unfinished = end - MOST_BYTES, b""
         output = self._unfinished
         for _ in range(4):  # a chunk stops at the end of one of the log's files
-            data, self._offset = self._read(self._offset, 2 * MOST_BYTES)
+            data, self._offset, _ = self._read(self._offset, 2 * MOST_BYTES)
             output += data
             if not data or len(output) >= 2 * MOST_BYTES:
                 break
         self._unfinished = re.split(_LINE_END, output[-LONGEST_LINE:])[-1]
         return counters_in(output + b"\n" if ended else output)
-
-    def _skip_ahead(self) -> bool:
-        """To between one and two times MOST_BYTES from the end, which is found by doubling and halving."""
-        start, step = self._offset, MOST_BYTES
-        while self._read(self._offset + MOST_BYTES + step, 1).data:
-            self._offset, step = self._offset + step, step * 2
-        while (step := step // 2) >= MOST_BYTES:
-            if self._read(self._offset + MOST_BYTES + step, 1).data:
-                self._offset += step
-        return self._offset != start

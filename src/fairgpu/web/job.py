@@ -1,7 +1,6 @@
 """/jobs/{id}"""
 
 import asyncio
-from bisect import bisect_left
 from typing import Annotated
 
 from fastapi import Query, Request, Response
@@ -17,7 +16,7 @@ from fairgpu.executors.base import AttemptId, Executor
 from fairgpu.web import pages, timeline
 from fairgpu.web.shared import shared
 
-TAIL = 128 << 10  # a long log is shown from one or two of these before its end
+TAIL = 256 << 10  # how much of a long log is shown
 router = pages.router()
 
 
@@ -45,8 +44,4 @@ async def show_job(
 
 
 def _near_the_end(executor: Executor, attempt: AttemptId, rank: int) -> int:
-    def is_past_the_end(tails: int) -> bool:
-        return not executor.read_log(attempt, rank, tails * TAIL, 1).data
-
-    beyond = next(tails for tails in (2 << power for power in range(40)) if is_past_the_end(tails))
-    return (bisect_left(range(beyond), True, lo=max(beyond // 2, 2), key=is_past_the_end) - 2) * TAIL
+    return max(executor.read_log(attempt, rank, 0, 0).end - TAIL, 0)
