@@ -18,7 +18,6 @@ from pathlib import Path
 from sqlalchemy import Engine, Pool, event
 
 from fairgpu.cli import main
-from fairgpu.store import lease
 
 PR_SET_PDEATHSIG = 1
 FUSES = Path("fuses")
@@ -54,8 +53,7 @@ def live():
     main()
 
 
-lease.TERM, lease.RENEW_EVERY, lease.LAST_CHANCE = 1.5, 0.2, 1  # or each life would wait 11 s for the last one's lease
-for module in ("fairgpu.api.serve", "fairgpu.cli.serve", "fairgpu.web", "fairgpu.executors.local"):
+for module in ("fairgpu.api.serve", "fairgpu.cli.serve", "fairgpu.web", "fairgpu.store.lease"):
     importlib.import_module(module)
 gc.freeze()
 while True:

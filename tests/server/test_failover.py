@@ -17,6 +17,7 @@ import pytest
 
 from fairgpu import Client, Unavailable
 from fairgpu.controller import attempts, clock
+from fairgpu.store import lease
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, SECOND
 from tests.support.server import FAIRGPU, Server
@@ -173,6 +174,21 @@ def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(jo
     assert client.wait(submitted.result()["id"], timeout=60)["state"] == "succeeded"
     assert client.wait(held, timeout=60)["exit_code"] == 3
     assert (status(leader, "/readyz"), status(standby, "/readyz"), standby.stop()) == (200, 503, 0)
+
+
+def test_nobody_waits_out_the_lease_of_a_dead_server_on_the_same_machine(join):
+    leader, standby = join("ready", lease=ENDLESS_LEASE), join("standby")
+    leader.kill()
+    eventually(lambda: "event=ready" in standby.log)
+
+
+@pytest.mark.parametrize("change", [None, "alive", "elsewhere"])
+def test_a_pid_counts_as_gone_only_where_it_can_be_seen(monkeypatch, change):
+    pid = os.getpid() if change == "alive" else 2**22 + 1
+    holder = f"process {pid} on host ({lease._pid_space()}-1a2b)"
+    if change == "elsewhere":
+        monkeypatch.setattr(socket, "gethostname", lambda: "another")
+    assert lease._is_gone(holder) == (change is None)
 
 
 def test_a_clean_stop_hands_over_but_running_jobs_only_to_their_own_state_folder(join, tmp_path, monkeypatch):

@@ -3,17 +3,22 @@
 The leader renews a lease, which expires by the database's clock. The leader's own count of it starts earlier, when it
 asks, so it stops acting before anyone else can begin. A lock would not do: a frozen leader would keep it.
 
+Nobody waits out the lease of a process that it can see to be gone, so a restart after a crash is quick.
+
 The lease only elects. What keeps a deposed leader from writing is the epoch that each commit checks.
 """
 
+import hashlib
 import logging
 import os
+import re
 import secrets
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Engine, Row, text
@@ -42,7 +47,7 @@ _CREATE = """
 """
 _LOOK = "SELECT id, holder, expires < clock_timestamp() AS expired FROM lease"
 _RENEW = "UPDATE lease SET holder = :me, expires = clock_timestamp() + :term * interval '1s' WHERE holder = :me"
-_TAKE = f"{_RENEW} OR expires < clock_timestamp()"
+_TAKE = f"{_RENEW} OR holder = :gone OR expires < clock_timestamp()"
 _RELEASE = "UPDATE lease SET holder = NULL, expires = '-infinity' WHERE holder = :me"
 _DISCONNECT = """
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -55,7 +60,7 @@ class Lease:
     def __init__(self, database: Postgres) -> None:
         self.lost = False  # to another server, for good
         self._database = database
-        self._me = f"process {os.getpid()} on {socket.gethostname()} ({secrets.token_hex(4)})"
+        self._me = f"process {os.getpid()} on {socket.gethostname()} ({_pid_space()}-{secrets.token_hex(4)})"
         self._until = 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="lease", daemon=True)
@@ -72,9 +77,10 @@ class Lease:
             try:
                 (lease,) = self._run(_LOOK)
                 free_at = (free_at or _now() + LAST_CHANCE) if lease.expired else None
-                if lease.holder in (None, self._me) or (free_at and free_at <= _now()):
+                gone = lease.holder if _is_gone(lease.holder) else None
+                if lease.holder in (None, self._me, gone) or (free_at and free_at <= _now()):
                     veto()
-                    if self._take():
+                    if self._take(gone):
                         return True
                 news = {"leader": lease.holder}
             except Unavailable as error:
@@ -111,8 +117,8 @@ class Lease:
     def _application(self) -> str:
         return f"fairgpu {self.id}"
 
-    def _take(self) -> bool:
-        if not self._extend(_TAKE):
+    def _take(self, gone: str | None) -> bool:
+        if not self._extend(_TAKE, gone=gone):
             return False
         self._run(_DISCONNECT, application=self._application)  # the last leader may be frozen inside a transaction
         self._thread.start()
@@ -132,9 +138,9 @@ class Lease:
                     log.info("the database is back")
                 in_touch = True
 
-    def _extend(self, statement: str) -> bool:
+    def _extend(self, statement: str, **values: object) -> bool:
         asked = _now()
-        granted = bool(self._run(f"{statement} RETURNING holder", term=TERM))
+        granted = bool(self._run(f"{statement} RETURNING holder", term=TERM, **values))
         if granted:
             self._until = asked + TERM
         return granted
@@ -143,6 +149,24 @@ class Lease:
         with transaction(self.engine) as db:
             result = db.execute(text(statement), {"me": self._me, **values})
             return list(result) if result.returns_rows else []
+
+
+def _pid_space() -> str:
+    """The same for two processes only if a pid means the same to both."""
+    try:
+        boot, namespace = Path("/proc/sys/kernel/random/boot_id").read_text(), Path("/proc/self/ns/pid").readlink()
+    except OSError:
+        return secrets.token_hex(6)
+    return hashlib.sha256(f"{socket.gethostname()} {boot} {namespace}".encode()).hexdigest()[:12]
+
+
+def _is_gone(holder: str | None) -> bool:
+    if neighbour := re.fullmatch(rf"process (\d+) on .* \({_pid_space()}-\w+\)", holder or ""):
+        try:
+            os.kill(int(neighbour[1]), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _now() -> float:
