@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user: each names the cause and the remedy."""
 
+NOTHING_CHANGED = "Nothing changed"  # in an Unavailable from a server that is sure of it
+
 
 class FairgpuError(Exception):
     """Something could not be done. The command line exits with status 1."""

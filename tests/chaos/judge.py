@@ -58,10 +58,10 @@ def _check_submissions(load, jobs):
     found = defaultdict(list)
     for job in jobs:
         found[job["name"]].append(job["array_id"] or job["id"])
-    assert found.keys() <= load.acknowledged.keys() | load.refused, "a job that nobody submitted"
+    assert found.keys() <= load.acknowledged.keys() | load.in_doubt, "a job that was refused is there"
     for name, id in load.acknowledged.items():
         assert found[name] == [id] * load.orders[name].tasks, f"{name} was lost or doubled"
-    for name in load.refused:
+    for name in load.in_doubt:
         assert len(found[name]) in (0, load.orders[name].tasks), f"{name} was doubled"
 
 

@@ -17,9 +17,11 @@ PATIENCE = 180
 class Killer:
     """`server` runs under restarter.py. Each method is one kind of blow."""
 
-    def __init__(self, server, postgres, dice):
+    def __init__(self, server, postgres, dice, longest_outage):
         self._server, self._postgres, self._dice = server, postgres, dice
+        self._longest_outage = longest_outage
         self._kills = Counter()
+        self.outages = Counter()
         self.orphaned = set()
 
     @property
@@ -75,9 +77,24 @@ class Killer:
         self._kills["postmaster"] += 1
         self._postgres.start()
 
+    def postgres_stopped(self):
+        self._let_it_work()
+        self._postgres.stop()
+        self._sit_out("stopped")
+        self._postgres.start()
+
+    def postgres_frozen(self):
+        self._let_it_work()
+        with self._postgres.frozen():
+            self._sit_out("frozen")
+
     def restart(self):
         self._kill_server()
         eventually(self._is_ready, PATIENCE)
+
+    def _sit_out(self, outage):
+        self.outages[outage] += 1
+        time.sleep(self._dice.uniform(0, self._longest_outage))
 
     def _light_fuses(self, *fuses):
         draft = self._server.folder / "fuses.draft"

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairgpu import Unavailable
-from fairgpu.client.address import Unreachable
 from fairgpu.client.transport import patiently
 
 CONFIG = """
@@ -36,7 +35,7 @@ class Load:
         self.client, self.folder = client, folder
         self.orders = {}  # by name, whether or not the server heard of them
         self.acknowledged = {}  # their ids
-        self.refused = set()  # the server may or may not have these
+        self.in_doubt = set()  # the client could not tell
         self.cancelled = {}  # by id: the attempts that it had when the cancellation was acknowledged
         self.asked_to_cancel = set()
         self._names = (f"w{number}" for number in itertools.count())
@@ -45,7 +44,7 @@ class Load:
         (folder / "journal").touch()
 
     def submit(self, seconds=0, status=0, *, gpus=1, budget="a", tasks=1, after=None, **options):
-        """The name of a new job. The client's own retries are all that keeps it from being doubled."""
+        """The id of a new job. The client's own retries are all that keeps it from being doubled."""
         with self._lock:
             name = next(self._names)
         self.orders[name] = Order(status, tasks, after)
@@ -53,23 +52,24 @@ class Load:
         options |= {"array": f"1-{tasks}%2" if tasks > 1 else None, "after": [f"any:{after}"] if after else []}
         try:
             job = self.client.submit(command, name=name, gpus=gpus, budget=budget, cwd=self.folder, **options)
-        except Unreachable:
-            del self.orders[name]
-            raise
-        except Unavailable:
-            self.refused.add(name)
+        except Unavailable as error:
+            if "may have been queued" in str(error):
+                self.in_doubt.add(name)
             raise
         self.acknowledged[name] = job["id"]
-        return name
+        return job["id"]
 
     def cancel(self, id):
         self.asked_to_cancel.add(id)
         job = self.client.cancel(id)
         self.cancelled.setdefault(id, len(job["attempts"]))
 
-    def end(self, name):
+    def end(self, id):
         """Let a job that runs for UNTIL_TOLD finish."""
-        (self.folder / f"end-{name}").touch()
+        (self.folder / f"end-{id}").touch()
+
+    def wait(self, id):
+        return patiently(lambda: self.client.wait(id, timeout=120), time.monotonic() + 120)
 
     def live(self):
         return patiently(lambda: self.client.jobs(live=True), time.monotonic() + 120)

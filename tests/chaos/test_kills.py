@@ -25,7 +25,12 @@ BLOWS = {
     Killer.supervisor: 2,
     Killer.supervisor_and_server: 1,
 }
-POSTGRES_BLOWS = {Killer.postgres_backend: 2, Killer.postmaster: 1}
+POSTGRES_BLOWS = {
+    Killer.postgres_backend: 2,
+    Killer.postmaster: 1,
+    Killer.postgres_stopped: 0.5,
+    Killer.postgres_frozen: 0.5,
+}
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
@@ -35,10 +40,11 @@ def test_kills_under_load_lose_no_job_double_none_and_leave_the_ledger_balanced(
     if postgres:
         server.env["FAIRGPU_DATABASE"] = postgres.new_database()
     blows = BLOWS | (POSTGRES_BLOWS if postgres else {})
-    killer, load = Killer(server, postgres, dice), Load(server.client(), tmp_path / "jobs")
+    killer = Killer(server, postgres, dice, longest_outage=15 if KILLS else 0.3)  # a lease lasts 8 s
+    load = Load(server.client(), tmp_path / "jobs")
 
-    killer.in_migrations(times=1 + KILLS // 40)
     try:
+        killer.in_migrations(times=1 + KILLS // 40)
         with load.running(SEED):
             for blow in dice.sample(list(blows), len(blows)):
                 blow(killer)
@@ -49,7 +55,7 @@ def test_kills_under_load_lose_no_job_double_none_and_leave_the_ledger_balanced(
     finally:
         server.kill()
 
-    print(f"\n{database}: {kills.total()} kills {dict(kills)}\n{dict(verdict)}")
+    print(f"\n{database}: {kills.total()} kills {dict(kills)}, outages {dict(killer.outages)}\n{dict(verdict)}")
     assert verdict["completed"] and kills["server, in a migration"]
     assert "Traceback" not in server.log
     for complaint in re.findall("^Error: (.*)", server.log, re.MULTILINE):

@@ -4,8 +4,6 @@ It writes down its own start and exit, and locks its part of each GPU, so the ju
 A GPU is a file of 100 lockable bytes. The kernel frees them when the process is gone, and no sooner.
 """
 
-# ruff: noqa: PTH110
-
 import fcntl
 import os
 import signal
@@ -17,7 +15,7 @@ STOPPED = 75
 
 
 def note(event, detail=""):
-    words = (event, name, os.environ["FAIRGPU_JOB_ID"], os.environ["FAIRGPU_ATTEMPT"], time.monotonic(), detail)
+    words = (event, name, job, os.environ["FAIRGPU_ATTEMPT"], time.monotonic(), detail)
     os.write(journal, ",".join(map(str, words)).encode() + b"\n")
 
 
@@ -38,12 +36,13 @@ def hold(gpu, percent):
 
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 name, percent, seconds, status = sys.argv[1:]
+job = os.environ["FAIRGPU_JOB_ID"]
 journal = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 note("start", os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " "))
 for gpu in filter(None, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
     hold(gpu, int(percent))
 deadline = time.monotonic() + float(seconds)
-while time.monotonic() < deadline and not os.path.exists(f"end-{name}"):
+while time.monotonic() < deadline and not any(map(os.path.exists, (f"end-{job}", "end-all"))):
     if signal.sigtimedwait([signal.SIGTERM], 0.1):
         time.sleep(0.2)  # saving, with the GPUs still in use
         status = STOPPED

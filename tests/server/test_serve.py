@@ -1,6 +1,5 @@
 """Starting, stopping and restarting the server, and what it keeps in its state folder."""
 
-import resource
 import shutil
 import sqlite3
 import stat
@@ -8,12 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
-import pytest
-
 from fairgpu.api import takeover
 from fairgpu.client.address import Local
 from fairgpu.controller import nodes
-from fairgpu.errors import Unavailable
 from tests.support.server import Server, http_connection
 from tests.support.waiting import eventually
 
@@ -106,24 +102,6 @@ def test_a_corrupt_or_newer_database_is_refused_and_left_as_it_is(tmp_path):
     status, message = refusal(server)
     assert status == 1 and str(database) in message and "backup" in message
     assert database.read_bytes() == b"noise" * 1000
-
-
-def test_a_full_disk_refuses_changes_and_loses_nothing(server, tmp_path):
-    client, pid = server.client(), server.process.pid
-    job = client.submit(["sh", "-c", "until [ -e go ]; do sleep 0.02; done; exit 3"], cwd=tmp_path)["id"]
-    eventually(lambda: client.job(job)["state"] == "running")
-    limits = resource.prlimit(pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(pid, resource.RLIMIT_FSIZE, ((server.home / "fairgpu.db-wal").stat().st_size, limits[1]))
-    try:
-        (tmp_path / "go").touch()
-        eventually(lambda: "step failed" in server.log)
-        with pytest.raises(Unavailable, match="Nothing changed"):
-            client.set_budget("default", share=2, reason="test")
-        assert client.job(job)["state"] == "running"
-    finally:
-        resource.prlimit(pid, resource.RLIMIT_FSIZE, limits)
-    assert client.wait(job, timeout=60)["exit_code"] == 3
-    assert client.budgets()[0]["share"] == 1
 
 
 def test_a_restored_backup_reuses_no_job_id_and_no_gpu_that_is_held(server, tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Self, cast
@@ -15,7 +15,7 @@ from fairgpu.client.budgets import Budgets
 from fairgpu.client.previews import Previews
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.client.watch import get_job, get_tasks, read_output, until_ended
-from fairgpu.errors import BadInput, Unavailable
+from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
 from fairgpu.units import parse_size
 
 if TYPE_CHECKING:
@@ -142,20 +142,7 @@ class Client(Budgets, Previews):
             program = os.fspath(command[0]) if command and script is None else ""
             body["snapshot"] = upload(self._transport, folder, program, RESUBMIT_FOR, dry_run)
         key = {"Idempotency-Key": os.urandom(16).hex()}
-        post = partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)
-        try:
-            return cast("Job", post())
-        except Unreachable:
-            raise
-        except Unavailable:
-            pass  # it may have arrived; the key makes it safe to ask again
-        try:
-            return cast("Job", patiently(post, time.monotonic() + RESUBMIT_FOR))
-        except Unavailable as error:
-            raise Unavailable(
-                f"{error}\nThe server did not confirm the job, which may have been queued. "
-                "Once it is back, look in `fairgpu queue --all` before submitting again."
-            ) from None
+        return cast("Job", _submit(partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)))
 
     def jobs(
         self,
@@ -294,6 +281,34 @@ class Client(Budgets, Previews):
     def revoke_token(self, id: int) -> Token:
         """Make the token useless from now on."""
         return cast("Token", self._call("DELETE", f"/tokens/{id:d}", has="expires"))
+
+
+def _submit(post: Callable[[], object]) -> object:
+    """Its key makes it safe to ask again. If that is in vain, say whether the job may have been queued all the same."""
+    failures: list[Unavailable] = []
+
+    def remembering() -> object:
+        try:
+            return post()
+        except Unavailable as error:
+            failures.append(error)
+            raise
+
+    try:
+        return remembering()
+    except Unreachable:
+        raise
+    except Unavailable:
+        pass
+    try:
+        return patiently(remembering, time.monotonic() + RESUBMIT_FOR)
+    except Unavailable as error:
+        if all(isinstance(each, Unreachable) or NOTHING_CHANGED in str(each) for each in failures):
+            raise Unavailable(f"{error}\nThe job was not queued.") from None
+        raise Unavailable(
+            f"{error}\nThe server did not confirm the job, which may have been queued. "
+            "Once it is back, look in `fairgpu queue --all` before submitting again."
+        ) from None
 
 
 def _environment() -> dict[str, str]:

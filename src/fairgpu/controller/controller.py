@@ -31,7 +31,7 @@ from fairgpu.controller.vitals import Vitals
 from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
-from fairgpu.errors import FairgpuError, Unavailable
+from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster
 from fairgpu.health.settings import Settings
 from fairgpu.store.records import Writes
@@ -75,6 +75,7 @@ class Controller:
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
         self._maybe_ended: set[AttemptId] = set()  # a failed step heard of their ends, and may have committed them
+        self._last_error: str | None = None  # logged since the last commit
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
         self.health.wake = lambda: self.read(lambda _: None)
@@ -187,6 +188,9 @@ class Controller:
             self.store.commit(writes, self.clock.mark(lab.scheduler.now))
             lab.commits += 1
             self.vitals.committed(events, writes)
+            if self._last_error:
+                self._last_error = None
+                log.info("steps succeed again")
         self._reply(tasks)
 
         attempts.instruct(lab, self.executor, events, writes)
@@ -215,22 +219,25 @@ class Controller:
     def _recover(self, error: Exception, tasks: list[Task]) -> None:
         """Observations lost with the step are repeated by a resync. That waits, or an outage would be a busy loop."""
         known = isinstance(error, FairgpuError)
-        log.error("step failed", exc_info=not known, extra={"fields": {"error": str(error)}})
+        cause = str(error) if known else "the scheduler hit a bug"
+        if repr(error) != self._last_error:  # a night's outage must not fill the log, which may be on the full disk
+            self._last_error = repr(error)
+            log.error("step failed", exc_info=not known, extra={"fields": {"error": str(error)}})
         now, commits, never_ran = self.clock.now(), self.lab.commits, self._in_doubt
         self._in_doubt = True
         if self._resync_at is None or self._resync_at <= now:
             self._resync_at = now + RETRY_AFTER
-        advice = "Nothing changed" if never_ran else "Check whether the request took effect"
+        advice = NOTHING_CHANGED if never_ran else "Check whether the request took effect"
         try:
             if isinstance(error, Deposed):
                 raise error
             with suppress(Unavailable):
                 self._reload()
+                self.lab.scheduler.pause(self._inventory.paused or cause)  # for readers, until the next step
                 committed = not never_ran and self.lab.commits > commits
                 self._reply([task for task in tasks if committed or not task.change])
-                advice = "Nothing changed"
+                advice = NOTHING_CHANGED
         finally:
-            cause = error if known else "the scheduler hit a bug"
             for task in tasks:
                 if not task.future.done():
                     task.future.set_exception(Unavailable(f"{cause}. {advice}: see the server's log, and try again"))

@@ -26,7 +26,7 @@ class Inventory:
 
     def __init__(self) -> None:
         self._seen: dict[str, NodeSeen] = {}
-        self._paused: str | None = None
+        self.paused: str | None = None
         self._unsettled: dict[str, None] = {}  # the nodes on which the lab may be out of date
         self._lab: Lab | None = None
         self._edges: dict[int, int] = {}  # of the maintenance windows
@@ -39,10 +39,10 @@ class Inventory:
                 case NodeGone():
                     self._seen.pop(seen.name, None)
                     self._unsettled[seen.name] = None
-                case Paused() if sentence(seen.reason) != self._paused:
-                    self._paused = sentence(seen.reason)
-                    event = "scheduling resumed" if self._paused is None else "scheduling paused"
-                    log.warning(event, extra={"fields": {"reason": self._paused}})
+                case Paused() if sentence(seen.reason) != self.paused:
+                    self.paused = sentence(seen.reason)
+                    event = "scheduling resumed" if self.paused is None else "scheduling paused"
+                    log.warning(event, extra={"fields": {"reason": self.paused}})
 
     def apply(self, lab: Lab) -> None:
         """Set each node's state. This comes after the step's commands, which only say whether it is to drain."""
@@ -51,7 +51,7 @@ class Inventory:
         maintenance.expire(lab)
         if (edges := maintenance.edges(lab)) != self._edges or lab is not self._lab:
             self._lab, self._edges, names = lab, edges, [*lab.nodes, *self._seen]
-        lab.scheduler.pause(self._paused)
+        lab.scheduler.pause(self.paused)
         self._unsettled = {name: None for name in dict.fromkeys(names) if not _settle(lab, name, self._seen.get(name))}
 
 

@@ -1,0 +1,69 @@
+"""A small disk that a test may fill. It is mounted in a private namespace, so nothing is left behind."""
+
+import ctypes
+import errno
+import functools
+import os
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+CLONE_NEWNS = 0x20000
+
+
+def with_own_mounts(test):
+    """Runs the test on a thread with a mount namespace of its own, which its processes inherit."""
+
+    def unshared(**fixtures):
+        if ctypes.CDLL(None).unshare(CLONE_NEWNS):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("a small disk needs the right to make namespaces")
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        test(**fixtures)
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(unshared, **fixtures).result()
+
+    return run
+
+
+@contextmanager
+def small_disk(megabytes, files=10_000):
+    """Only in a test `with_own_mounts`."""
+    assert not Path("/proc/thread-self/ns/mnt").samefile("/proc/self/ns/mnt")
+    with tempfile.TemporaryDirectory(prefix="fairgpu-disk-") as folder:  # pytest's are closed to PostgreSQL's user
+        options = f"size={megabytes}m,nr_inodes={files},mode=755"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", folder], check=True)
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@contextmanager
+def full(disk):
+    with tempfile.TemporaryFile(dir=disk, buffering=0) as ballast:
+        with pytest.raises(OSError, check=lambda error: error.errno == errno.ENOSPC):
+            while True:
+                ballast.write(bytes(1 << 20))
+        yield
+
+
+@contextmanager
+def out_of_inodes(disk):
+    with ExitStack() as files:
+        for _ in range(os.statvfs(disk).f_ffree):
+            files.enter_context(tempfile.TemporaryFile(dir=disk))
+        yield
+
+
+@contextmanager
+def read_only(disk):
+    subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
+    yield
+    subprocess.run(["mount", "-o", "remount,rw", disk], check=True)
