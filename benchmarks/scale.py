@@ -7,7 +7,6 @@ real server. A year takes about 5 GB in the temporary folder (TMPDIR), which is 
 """
 
 import argparse
-import cProfile
 import multiprocessing
 import os
 import platform
@@ -30,7 +29,6 @@ def main() -> None:
     parser.add_argument("--gpus", type=int, nargs="+", default=[1024, 10_240])
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--profile", type=Path, metavar="FILE", help="save a profile of the passes, which slows them")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
     for gpus in options.gpus:
@@ -38,7 +36,7 @@ def main() -> None:
         print(f"\n{gpus:,} GPUs, {len(institute.users):,} users", flush=True)
         with tempfile.TemporaryDirectory() as home:
             days = options.days if is_last else A_WINDOW
-            process = multiprocessing.Process(target=build, args=[Path(home), institute, days, options.profile])
+            process = multiprocessing.Process(target=build, args=[Path(home), institute, days])
             process.start()  # apart, so that its memory is given back before the server starts
             process.join()
             if process.exitcode:
@@ -48,7 +46,7 @@ def main() -> None:
     print(f"\nLoad at the end: {os.getloadavg()[0]:.1f}")
 
 
-def build(home: Path, institute: Institute, days: int, profile_file: Path | None) -> None:
+def build(home: Path, institute: Institute, days: int) -> None:
     """Make the database, and time the passes that bring it up to the present."""
     file, start = home / "fairgpu.db", time.time_ns() // 1_000_000 - passes.WARM_UP
     Store(*sqlite.engines(file)).close()
@@ -58,11 +56,8 @@ def build(home: Path, institute: Institute, days: int, profile_file: Path | None
         db.commit()
         print(f"  {days} days of history in {file.stat().st_size / 1e9:.1f} GB: {history.size(db)}", flush=True)
         db.invalidate()
-    profile = cProfile.Profile() if profile_file else None
     with closing(Store(*sqlite.engines(file))) as store:
-        passes.Cluster(store, institute, start, profile).measure(queued=10_000 * institute.gpus // 1024)
-    if profile:
-        profile.dump_stats(profile_file)
+        passes.Cluster(store, institute, start).measure(queued=10_000 * institute.gpus // 1024)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Planning passes, in this process. A pass is the core's plan, its independent check, and the list of rows to write."""
 
-import cProfile
 import statistics
 import time
 from collections import Counter
@@ -32,8 +31,8 @@ class Pass(NamedTuple):
 
 
 class Cluster:
-    def __init__(self, store: Store, institute: Institute, now: int, profile: cProfile.Profile | None) -> None:
-        self._institute, self._profile = institute, profile
+    def __init__(self, store: Store, institute: Institute, now: int) -> None:
+        self._institute = institute
         self._lab = Lab(store, Policy(), now)
         self._scheduler = self._lab.scheduler
         self._pool = self._scheduler.pools[POOL]
@@ -162,7 +161,7 @@ class Cluster:
 
     def _plan(self) -> Pass:
         wall, cpu = time.perf_counter(), time.process_time()
-        events, writes = self._profile.runcall(self._lab.plan) if self._profile else self._lab.plan()
+        events, writes = self._lab.plan()
         done = Pass(time.perf_counter() - wall, time.process_time() - cpu, Counter(event.change for event in events))
         if writes:
             self._lab.store.commit(writes, ClockMark(self._scheduler.now))
