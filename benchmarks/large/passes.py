@@ -1,5 +1,6 @@
 """Planning passes, in this process. A pass is the core's plan, its independent check, and the list of rows to write."""
 
+import gc
 import statistics
 import time
 from collections import Counter
@@ -39,9 +40,12 @@ class Cluster:
         self._unanswered: list[Attempt] = []  # the executor has yet to act on these
 
     def measure(self, queued: int) -> None:
+        gc.disable()
         self._let_tenants_in()
         self._top_up(queued)
         self._store()
+        gc.freeze()  # as a server does once it has loaded its jobs
+        gc.enable()
         show("Filling the empty cluster", [self._plan()])
         steps = []
         for _ in range(WARM_UP // STEP):

@@ -3,6 +3,7 @@
 On PostgreSQL every server begins as a standby. Only with the lease does it open the store and the executor.
 """
 
+import gc
 import logging
 import os
 import signal
@@ -28,6 +29,7 @@ from fairgpu.controller import budgets
 from fairgpu.controller.cleaner import Cleaner
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
+from fairgpu.controller.garbage import uncollected
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.webhooks import JobWebhooks
@@ -173,7 +175,9 @@ class _Server:
 
         health = Health(self._settings.health, self._home.absolute() / "repairs", store.must_lead)
         self._stack.callback(health.close)
-        controller = Controller(store, executor, policy, clock, health)
+        with uncollected():
+            controller = Controller(store, executor, policy, clock, health)
+            gc.freeze()  # jobs that end are freed all the same, as they leave no cycles
         controller.on_exit = self._stop
         controller.webhooks = JobWebhooks(self._settings.webhooks, owner=user_name(os.geteuid()))
         self._stack.callback(controller.webhooks.close)

@@ -9,6 +9,7 @@
 If a step fails, memory is thrown away and rebuilt from the database, which is the truth.
 """
 
+import gc
 import logging
 import threading
 import time
@@ -244,6 +245,7 @@ class Controller:
 
     def _reload(self) -> None:
         self.store.settle()
+        gc.unfreeze()  # or the lab that the server started with would never be freed
         self.lab = Lab(self.store, self.policy, self.clock.now())
         self._in_doubt = False
         self.on_change(range(self.lab.last_job_id + 1))

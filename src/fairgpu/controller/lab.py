@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from fairgpu.controller import indices
+from fairgpu.controller.garbage import uncollected
 from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Change, Event, Job
@@ -64,12 +65,16 @@ class Lab:
         for array in store.unfinished_arrays():
             self.add_array(array)
         self.jobs: dict[int, JobRecord] = {}  # likewise
-        for record in store.jobs_since(now - policy.window, self.scheduler.nodes):
+        with uncollected():
+            self._restore_jobs(since=now - policy.window)
+        self.jobs_of = Counter(record.job.request.user for record in self.jobs.values())
+        self._verifier = Verifier(self.scheduler.nodes)
+
+    def _restore_jobs(self, since: int) -> None:
+        for record in self.store.jobs_since(since, self.scheduler.nodes):
             self.scheduler.restore(record.job, [a for a in record.attempts if a.end is not None])
             if record.job.ended is None:
                 self.jobs[record.job.id] = record
-        self.jobs_of = Counter(record.job.request.user for record in self.jobs.values())
-        self._verifier = Verifier(self.scheduler.nodes)
 
     def find(self, id: int) -> JobRecord | Array:
         found = self.jobs.get(id) or self.arrays.get(id) or self.store.job(id) or self.store.array(id)

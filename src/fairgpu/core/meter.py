@@ -23,7 +23,8 @@ class Meter:
         self.level += gpus
         self._moment += gpus * at
         heappush(self._recent, (at, gpus))
-        self._settle(at)
+        if self._recent[0][0] <= at - self.window:
+            self._settle(at)
 
     def total(self, now: int) -> int:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""

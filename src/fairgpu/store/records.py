@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from sys import intern
 from typing import Any, NamedTuple
 
 from sqlalchemy import Row
@@ -29,6 +31,7 @@ from fairgpu.store.activity import Activity, ActivityWrites
 from fairgpu.store.budgeting import BudgetWrites
 
 Columns = dict[str, Any]
+_resources = lru_cache(maxsize=4096)(Resources)  # jobs share these, and their strings, to save memory
 
 
 @dataclass(eq=False, slots=True)
@@ -177,9 +180,9 @@ def job_progress(job: Job) -> Columns:
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     """Without `nodes` the reservation is left out."""
-    each = Resources(row.gpus, row.millicpus, row.memory, row.fraction)
+    each = _resources(row.gpus, row.millicpus, row.memory, row.fraction)
     request = Request(
-        row.budget, row.owner, row.pool, row.nodes, each, row.min_runtime,
+        intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
         row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()),
     )  # fmt: skip
     job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
@@ -195,7 +198,13 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
             job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"]
         )
     return JobRecord(
-        job, row.name, tuple(row.command), row.signal, row.image, tuple(row.after or ()), folder=row.folder
+        job,
+        intern(row.name),
+        tuple(map(intern, row.command)),
+        intern(row.signal),
+        row.image,
+        tuple(row.after or ()),
+        folder=row.folder,
     )
 
 

@@ -2,9 +2,11 @@
 
 import json
 import secrets
+from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
+from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -62,6 +64,8 @@ _CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contex
 _BY_KEY = select(func.coalesce(jobs.c.array_id, jobs.c.id)).where(
     jobs.c.idempotency_key == bindparam("key"), jobs.c.owner == bindparam("owner")
 )
+_ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
+_NODE_STATES = select(node_states).order_by(node_states.c.id)
 _TELLING = {
     s: n for n, s in enumerate(("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued"))
 }
@@ -169,7 +173,7 @@ class Store:
 
     def node_history(self) -> list[tuple[int, NodeRecord]]:
         with transaction(self._reader) as db:
-            return [(r.at, records.read_node(r)) for r in db.execute(select(node_states).order_by(node_states.c.id))]
+            return [(r.at, records.read_node(r)) for r in _quickly(db, _NODE_STATES)]
 
     def tokens(self, valid_at: int) -> list[TokenRecord]:
         with transaction(self._reader) as db:
@@ -273,15 +277,28 @@ class Store:
         self, query: Select[Any], nodes: Mapping[str, Node] | None = None, with_activity: Select[Any] | None = None
     ) -> list[JobRecord]:
         ids = query.with_only_columns(jobs.c.id)
-        theirs = select(attempts).where(attempts.c.job.in_(ids))
+        theirs = _ATTEMPTS.where(attempts.c.job.in_(ids))
         with transaction(self._reader) as db:
-            found = {row.id: records.read_job(row, nodes) for row in db.execute(query)}
-            for row in db.execute(theirs.order_by(attempts.c.job, attempts.c.number)):
+            found = {row.id: records.read_job(row, nodes) for row in _quickly(db, query)}
+            for row in _quickly(db, theirs.order_by(attempts.c.job, attempts.c.number)):
                 records.read_attempt(row, found[row.job])
             utilization.read_activity(db, ids if with_activity is None else with_activity, found)
             _read_demand(db, ids, found)
             _read_commands(db, list(found.values()))
         return list(found.values())
+
+
+def _quickly(db: Connection, query: Select[Any]) -> Iterator[Any]:
+    """Rows as named tuples, whose fields are read ten times faster than SQLAlchemy's. A restart reads millions."""
+    result = db.execute(query)
+    make = _row_type(tuple(result.keys()))._make
+    for rows in result.partitions(1000):
+        yield from map(make, rows)
+
+
+@cache
+def _row_type(columns: tuple[str, ...]) -> Any:
+    return namedtuple("Named", columns)
 
 
 def _read_demand(db: Connection, ids: Select[Any], found: Mapping[int, JobRecord]) -> None:
