@@ -3,17 +3,20 @@
 import os
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from fairgpu.config import parse_config
-from fairgpu.controller import cleaner
+from fairgpu.controller import cleaner, jobs
 from fairgpu.errors import BadInput
+from fairgpu.executors.base import Finished
 from fairgpu.executors.local import LocalExecutor, this_machine
 from fairgpu.executors.local.folder import check_leftovers
 from fairgpu.store import sqlite
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
+from tests.server.conftest import Rig
 from tests.support.server import Server
 
 
@@ -60,6 +63,41 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
         assert "deleted" in server.cli("logs", done).stdout
         client.release(array)
         assert client.wait(f"{array}_1", 60)["state"] == "succeeded"
+
+
+@pytest.fixture
+def rig(tmp_path):
+    rig = Rig(tmp_path / "fairgpu.db")
+    yield rig
+    rig.store.close()
+
+
+def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
+    def submit(**options):
+        return rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.NewJob(("true",), budget="a", **options), None))
+
+    def clean():
+        keen.clean()
+        return [job.id for job in executor.prune.call_args.args[0]]
+
+    first, other, array = submit(), submit(), submit(array="0-1")
+    follower = submit(after=(f" ANY:{first} ", f"{array}_1"), hold=True)
+    for job in (first, other, array + 1, array + 2):
+        rig.end(job)
+    rig.clock.time += 2 * DAY
+    executor = Mock(**{"prune.return_value": {}})
+    keen = cleaner.Cleaner(rig.store, executor, rig.clock, DAY)
+    assert clean() == [other]
+    rig.do(lambda lab: jobs.cancel(lab, rig.admin, follower))
+    assert clean() == [first, array + 1, array + 2]
+
+
+def test_a_deletion_that_hangs_holds_up_other_users_only_once(tmp_path, monkeypatch):
+    executor, remove = LocalExecutor(tmp_path, this_machine(1)), Mock(side_effect=[TimeoutError, None])
+    monkeypatch.setattr(executor, "_remove_files", remove)
+    due = [Finished(1, "ada", 1), Finished(2, "ada", 1), Finished(3, "bo", 1)]
+    assert list(executor.prune(due)) == due[:2]
+    assert [call.args[0].id for call in remove.call_args_list] == [1, 3]
 
 
 def test_the_setting():

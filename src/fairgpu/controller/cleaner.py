@@ -5,6 +5,7 @@ It goes by what the database says has ended, so the files of a job that the data
 
 import logging
 import threading
+from collections import defaultdict
 from itertools import starmap
 
 from fairgpu.controller.clock import Clock
@@ -25,6 +26,7 @@ class Cleaner:
         self._store, self._executor, self._clock, self._retention = store, executor, clock, retention
         self._seen_until = -1  # a new server looks at every job once more, which is safe
         self._failed: list[Finished] = []
+        self._kept: list[Finished] = []  # old enough, but an unfinished job depends on them
         self._rounds = 0
         self._stopping = threading.Event()
 
@@ -53,15 +55,23 @@ class Cleaner:
 
     def _prune(self, until: int) -> None:
         with self._store.snapshot() as db:
-            due = list(starmap(Finished, cleanup.ended_between(db, self._seen_until, until)))
+            old = [*self._kept, *starmap(Finished, cleanup.ended_between(db, self._seen_until, until))]
+            needed = cleanup.depended_on(db)  # the next stage of a pipeline reads what the last one wrote
         self._rounds += 1
-        retry = self._rounds % RETRY_ROUNDS == 0
-        due, failed = (due + self._failed, []) if retry else (due, list(self._failed))
+        old, failed = (old + self._failed, []) if self._rounds % RETRY_ROUNDS == 0 else (old, self._failed)
+        failed = failed + self._delete([job for job in old if job.id not in needed])
+        self._seen_until, self._failed, self._kept = until, failed, [job for job in old if job.id in needed]
+
+    def _delete(self, due: list[Finished]) -> list[Finished]:
+        """Returns those to try again."""
+        failures: defaultdict[str, list[Finished]] = defaultdict(list)  # by cause, since one may hit thousands
         for start in range(0, len(due), BATCH):
             if self._stopping.is_set():
-                return
+                break
             self._store.must_lead()
             for job, why in self._executor.prune(due[start : start + BATCH]).items():
-                log.warning("cannot delete a job's files", extra={"fields": {"job": job.id, "error": why}})
-                failed.append(job)
-        self._seen_until, self._failed = until, failed
+                failures[why].append(job)
+        for why, jobs in failures.items():
+            fields = {"job": jobs[0].id, "jobs": len(jobs), "error": why}
+            log.warning("cannot delete a job's files", extra={"fields": fields})
+        return [job for jobs in failures.values() for job in jobs]

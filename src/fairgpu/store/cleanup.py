@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from fairgpu.store.schema import attempts, contexts, jobs
+from fairgpu.store.schema import arrays, attempts, contexts, jobs
 
 
 def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
@@ -10,6 +10,14 @@ def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
     query = select(jobs.c.owner, contexts.c.context).join_from(contexts, jobs, jobs.c.id == contexts.c.job)
     rows = db.execute(query.where(type_coerce(contexts.c.context, Text).contains('"snapshot":"')))
     return {(user, context["snapshot"]) for user, context in rows if context.get("snapshot")}
+
+
+def depended_on(db: Connection) -> set[int]:
+    """The jobs that an unfinished one names in `--after`. One task stands for all of its array."""
+    lists = db.scalars(select(jobs.c.after).where(jobs.c.ended.is_(None), jobs.c.after.is_not(None)).distinct())
+    named = {int(text.rpartition(":")[2].partition("_")[0]) for after in lists for text in after}
+    sizes = db.execute(select(arrays.c.id, arrays.c.size)) if named else ()
+    return named | {task for id, size in sizes if id in named for task in range(id + 1, id + size + 1)}
 
 
 def ended_between(db: Connection, since: int, until: int) -> list[tuple[int, str, int]]:

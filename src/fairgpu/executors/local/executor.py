@@ -87,12 +87,18 @@ class LocalExecutor:
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
         failures = {}
+        stuck: dict[str, str] = {}
         for job in jobs:
+            if job.user in stuck:  # or the wait for each of their jobs would hold up everyone else's
+                failures[job] = stuck[job.user]
+                continue
             folders = [self._folder(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)]
             try:
                 if not (folders[0] / PRUNED).exists():
                     self._remove_files(job)
                     prune_logs(folders)
+            except TimeoutError:
+                failures[job] = stuck[job.user] = f"deleting {job.user}'s files takes too long"
             except (OSError, NoAccount) as error:
                 failures[job] = str(error)
         return failures

@@ -40,7 +40,7 @@ def await_removal(complaints: int) -> None:
         poller.register(pipe, select.POLLIN)
         while True:
             if (left := deadline - time.monotonic()) <= 0 or not poller.poll(left * 1000):
-                raise OSError("the deletion is taking too long")
+                raise TimeoutError
             if not (more := pipe.read(4096)):
                 break
             heard = (heard + more)[-1000:]
