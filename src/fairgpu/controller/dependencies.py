@@ -21,6 +21,10 @@ def attach(lab: Lab, jobs: Sequence[Job], after: Sequence[str]) -> None:
             "let one small job wait for them, and the array for that job"
         )
     wanted = [_read(lab, text) for text in after]
+    targets = _targets(lab, {id for _, id in wanted})  # all at once, since those that have ended are on disk
+    for text, (_, id) in zip(after, wanted, strict=True):
+        if id not in targets:
+            raise BadInput(f"--after {text}: there is no job {id}. `fairgpu queue` lists the jobs")
     common = [Dependency(Need(form or Need.OK), id) for form, id in wanted if form != "each"]
     partners = [_partners(lab, id, jobs) for form, id in wanted if form == "each"]
     for job, *own in zip(jobs, *partners, strict=True):
@@ -44,10 +48,9 @@ def _read(lab: Lab, text: str) -> tuple[str | None, int]:
             "any:7 for it to end, failed:7 for it to fail, and each:7 for the same task of array 7"
         )
     try:
-        lab.find(id := lab.resolve(found[2]))
+        return found[1], lab.resolve(found[2])
     except NotFound as error:
         raise BadInput(f"--after {text}: {error}") from None
-    return found[1], id
 
 
 def _partners(lab: Lab, id: int, jobs: Sequence[Job]) -> list[int]:

@@ -60,8 +60,8 @@ def check_terminal(needs: Needs) -> None:
         raise BadInput("a shell's output goes to its terminal, and to `fairgpu logs`: leave out --output")
     if needs.terminal and needs.nodes > 1:
         raise BadInput("a shell has one terminal, on one node: leave out --nodes, and submit larger jobs from it")
-    if needs.terminal and (needs.script is not None or needs.output):
-        raise BadInput("a job with a terminal takes neither a script nor an output file: leave one out")
+    if needs.terminal and needs.script is not None:
+        raise BadInput("a job with a terminal takes no script: leave one of them out")
 
 
 def shell_command(launch: Launch, place: Place, interpreter: str = "/bin/sh") -> tuple[str, ...]:
