@@ -14,6 +14,7 @@ manifest.py     the pod for one rank
 entry.sh        its first process: notice, signal, grace and kill happen there, with or without a server
 delivery.py     brings it the job's snapshot
 execution.py    runs a command in it
+channels.py     the WebSocket protocol under that, and under reach.py
 collector.py    copies a rank's output to a log that outlives the pod
 reach.py        connects to a pod's terminal and ports
 folders.py      where those logs are

@@ -1,46 +1,38 @@
-"""A command in a running container, as with `kubectl exec`: a WebSocket whose messages begin with a channel."""
+"""A command in a running container, as with `kubectl exec`."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from urllib.parse import urlencode
 
-from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed
-
 from fairgpu.executors.kubernetes.api import Api, ApiError
+from fairgpu.executors.kubernetes.channels import STATUS, STDERR, STDIN, Channels
 from fairgpu.executors.kubernetes.manifest import CONTAINER
 
-STDIN, STDOUT, STDERR, STATUS = b"\0", b"\1", b"\2", b"\3"
 _BROKEN = "the connection to the pod broke"
 
 
-class Execution:
+class Execution(Channels):
     """Every fault of the connection is an ApiError."""
 
-    def __init__(self, socket: ClientConnection) -> None:
-        self._socket = socket
-        self._status = self._errors = b""
+    _status = _errors = b""
 
     async def write(self, data: bytes) -> None:
         try:
-            await self._socket.send(STDIN + data)
-        except ConnectionClosed:
+            await self._send(STDIN, data)
+        except ConnectionError:
             raise ApiError(0, _BROKEN) from None
 
     async def read(self) -> bytes:
         """Some of its output. Empty once it has ended."""
-        with suppress(ConnectionClosed):
-            while True:
-                message = await self._socket.recv(decode=False)
-                channel, data = message[:1], message[1:]
-                if channel == STATUS:
-                    self._status += data
-                elif channel == STDERR:
-                    self._errors = (self._errors + data)[-500:]
-                elif channel == STDOUT and data:
-                    return data
-        return b""
+        while True:
+            channel, data = await self._receive()
+            if channel == STATUS:
+                self._status += data
+            elif channel == STDERR:
+                self._errors = (self._errors + data)[-500:]
+            else:
+                return data
 
     async def failure(self) -> str | None:
         """Wait for its end. If its status is not 0, this is the last that it wrote to stderr."""

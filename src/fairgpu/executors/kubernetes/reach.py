@@ -1,49 +1,24 @@
-"""The terminal and the ports of a pod, through the API server's `attach` and `portforward`.
-
-Both are WebSockets on which the first byte of a message names a channel.
-"""
+"""The terminal and the ports of a pod, through the API server's `attach` and `portforward`."""
 
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 from websockets.asyncio.client import ClientConnection
-from websockets.exceptions import ConnectionClosed
 
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.kubernetes.api import ApiError, Endpoint
+from fairgpu.executors.kubernetes.channels import PORT_DATA, PORT_ERROR, RESIZE, STDIN, STDOUT, Channels
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import SCROLLBACK, Scrollback
 
-STDIN, STDOUT, RESIZE = b"\0", b"\1", b"\4"
-DATA, ERROR = b"\0", b"\1"
 
-
-class _Channels:
-    def __init__(self, socket: ClientConnection) -> None:
-        self._socket = socket
-
-    async def _send(self, channel: bytes, data: bytes) -> None:
-        try:
-            await self._socket.send(channel + data)
-        except ConnectionClosed:
-            raise ConnectionError from None
-
-    async def _receive(self) -> tuple[bytes, bytes]:
-        """A channel and its data. Both are empty at the end."""
-        with suppress(ConnectionClosed):
-            while True:
-                if len(message := await self._socket.recv(decode=False)) > 1:
-                    return message[:1], message[1:]
-        return b"", b""
-
-
-class _Terminal(_Channels):
+class _Terminal(Channels):
     scrollback: Scrollback
 
     async def read(self) -> bytes:
@@ -57,15 +32,15 @@ class _Terminal(_Channels):
         await self._send(RESIZE, json.dumps({"Height": rows, "Width": columns}).encode())
 
 
-class _Connection(_Channels):
+class _Connection(Channels):
     async def read(self) -> bytes:
         channel, data = await self._receive()
-        if channel == ERROR and b"refused" in data:
+        if channel == PORT_ERROR and b"refused" in data:
             raise Unavailable("nothing listens on that port of its pod's loopback. Start the program in the job first")
-        return data if channel == DATA else b""
+        return data if channel == PORT_DATA else b""
 
     async def write(self, data: bytes) -> None:
-        await self._send(DATA, data)
+        await self._send(PORT_DATA, data)
 
     async def finish(self) -> None:
         """This protocol cannot close one direction alone. Closing both at least frees the program's end."""
@@ -90,7 +65,7 @@ class PodReach:
             raise Unavailable("pods here use their node's network, so a job's ports cannot be told from the node's")
         async with await self._open(attempt, "portforward", f"ports={port}") as socket:
             connection = _Connection(socket)
-            for _ in (DATA, ERROR):
+            for _ in (PORT_DATA, PORT_ERROR):
                 await connection.read()  # each begins with the port's number
             yield connection
 
