@@ -14,6 +14,7 @@ from fairgpu.api import (
     bodies,
     budget_bodies,
 )
+from fairgpu.api.bodies import JobBody
 from fairgpu.client.address import Local
 from fairgpu.errors import Forbidden
 from tests.support.routes import ROUTES
@@ -214,3 +215,10 @@ def test_odd_input_is_never_a_server_error(serve):
     assert all(line.startswith("time=") and "level=error" not in line for line in server.log.splitlines())
     server.restart()
     assert server.client().jobs() and server.client().budgets() and server.client().tokens()
+
+
+@pytest.mark.parametrize("field", ["env", "inherited_env"])
+@pytest.mark.parametrize(("name", "value"), [("", "x"), ("A=B", "x"), ("A\0", "x"), ("A", "x\0"), ("A", "\ud800")])
+def test_a_bad_variable_is_named(field, name, value):
+    with pytest.raises(ValueError, match=re.escape(f" {name!r}, which must")):
+        JobBody.model_validate({"command": ["true"], field: {"GOOD": "caf\udce9", name: value, "EMPTY": ""}})

@@ -81,8 +81,8 @@ def create_app(
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.allowances = multi_user, Allowances()
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
+    app.include_router(job_routes.router)  # routes are tried in order, so the busiest come first
     app.include_router(sign_in.router)
-    app.include_router(job_routes.router)
     app.include_router(reach_routes.router)
     app.include_router(snapshot_routes.router)
     app.include_router(admin_routes.router)

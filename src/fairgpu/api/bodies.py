@@ -15,14 +15,18 @@ def _printable(text: str) -> str:
     return text
 
 
-def _for_exec(text: str) -> str:
-    """Undecodable bytes may pass, as surrogate escapes."""
+def _can_pass(text: str) -> bool:
+    """To a program. Undecodable bytes can, as surrogate escapes."""
     try:
-        if b"\0" not in text.encode(errors="surrogateescape"):
-            return text
+        return b"\0" not in text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
-        pass
-    raise ValueError("must be text or bytes, with no NUL")
+        return False
+
+
+def _for_exec(text: str) -> str:
+    if not _can_pass(text):
+        raise ValueError("must be text or bytes, with no NUL")
+    return text
 
 
 def _has_program(command: list[str]) -> list[str]:
@@ -37,16 +41,22 @@ def _absolute(path: str) -> str:
     return path
 
 
-def _variable(name: str) -> str:
-    if not name or "=" in name:
-        raise ValueError("must be a variable's name, with no '='")
-    return _for_exec(name)
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    """Checked in one piece, since every submission brings dozens."""
+    names = "".join(env)
+    if "" in env or "=" in names:
+        bad = next(name for name in env if not name or "=" in name)
+        raise ValueError(f"has {bad[:40]!r}, which must be a variable's name, with no '='")
+    if not _can_pass(names + "".join(env.values())):
+        bad = next(name for name, value in env.items() if not _can_pass(name + value))
+        raise ValueError(f"has the variable {bad[:40]!r}, which must be text or bytes, with no NUL")
+    return env
 
 
 Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
 Sentence = Annotated[str, Field(max_length=1000), AfterValidator(_printable)]
 Word = Annotated[str, AfterValidator(_for_exec)]
-Variables = dict[Annotated[str, AfterValidator(_variable)], Word]
+Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST / SECOND)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
 LABEL = "^[0-9]{1,18}(_[0-9]{1,9})?$"  # a job, an array, or ARRAY_INDEX for a task

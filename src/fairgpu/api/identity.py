@@ -5,6 +5,7 @@ Loopback is no identity.
 
 import os
 import pwd
+from collections.abc import Awaitable, Callable
 from ipaddress import ip_address
 from typing import Annotated
 
@@ -126,10 +127,19 @@ def _vouched_for(request: Request) -> str | None:
     return name
 
 
-Who = Annotated[Caller, Depends(identify)]
+class _Identified(HTTPBearer):
+    """A dependency that has none of its own: FastAPI takes longer to solve each one than we take to identify."""
+
+    def __init__(self, find: Callable[[Request, HTTPAuthorizationCredentials | None], Awaitable[Caller]]) -> None:
+        super().__init__(scheme_name="HTTPBearer", auto_error=False)
+        self._find = find
+
+    async def __call__(self, request: Request) -> Caller:  # type: ignore[override]
+        return await self._find(request, await super().__call__(request))
 
 
-async def _submitter(request: Request, caller: Who) -> Caller:
+async def _submitter(request: Request, bearer: Bearer) -> Caller:
+    caller = await identify(request, bearer)
     if session_of(request):  # a browser sends its cookie to every port of this host, and so to anyone's job
         raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
     if request.app.state.multi_user:
@@ -137,4 +147,5 @@ async def _submitter(request: Request, caller: Who) -> Caller:
     return caller
 
 
-Submitter = Annotated[Caller, Depends(_submitter)]
+Who = Annotated[Caller, Depends(_Identified(identify))]
+Submitter = Annotated[Caller, Depends(_Identified(_submitter))]

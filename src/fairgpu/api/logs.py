@@ -7,8 +7,13 @@ from typing import Any
 
 from fairgpu.controller.clock import iso
 
+_PLAIN = re.compile(r"[\w./:,@-]+", re.ASCII)
+
 
 def log_to_stderr() -> None:
+    # Each submission is logged. The Logging HOWTO advises this where no line says who wrote it.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Logfmt())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
@@ -30,4 +35,4 @@ class _Logfmt(logging.Formatter):
 
 def _quoted(value: Any) -> str:
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-    return text if re.fullmatch(r"[\w./:,@-]+", text, re.ASCII) else json.dumps(text)
+    return text if _PLAIN.fullmatch(text) else json.dumps(text)
