@@ -58,3 +58,14 @@ def test_a_dry_run_prints_no_id(server):
     done = server.cli("submit", "--dry-run", "--min-runtime", "2h", "true")
     assert (done.returncode, done.stdout, client.jobs()) == (0, "", before)
     assert "charged to default and protected for 2h" in done.stderr and "would start now in pool" in done.stderr
+
+
+def test_a_waiting_job_names_tasks_as_the_queue_does(server):
+    client = server.client()
+    stubborn = ["sh", "-c", "trap '' TERM; echo ready; sleep 600"]
+    array = client.submit(stubborn, array="5", gpus=2, min_runtime=0, grace=2)["id"]
+    eventually(lambda: b"".join(client.logs(f"{array}_5")))
+    waiting = client.submit(["true"])
+    client.cancel(waiting["id"])
+    client.cancel(array)
+    assert waiting["reason"] == f"waiting for job {array}_5 to stop"

@@ -107,8 +107,8 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
         if not held.cleared:
             left = format_duration(clear_at(held, scheduler.now) - scheduler.now)
             return f"reserved {count(len(held.nodes), 'node')}, where protection ends in {left}"
-        leaving = list(dict.fromkeys(a.job.id for n in held.nodes for a in n.attempts if a.notice is not None))
-        names = ", ".join(map(str, leaving[:5])) + (", ..." if len(leaving) > 5 else "")
+        leaving = list(dict.fromkeys(a.job.label for n in held.nodes for a in n.attempts if a.notice is not None))
+        names = ", ".join(leaving[:5]) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
     pool = scheduler.pools[job.request.pool]
     return wait(pool, job.request, pool.queue.line_of[job].wait)

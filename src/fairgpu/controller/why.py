@@ -123,7 +123,7 @@ def _holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
     if rivals := list(filter(job.request.each.may_displace, pool.protected)):
         first = min(rivals, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
-        yield f"The next protection to end is that of job {first.job.id} ({first.job.request.user}), in {left}."
+        yield f"The next protection to end is that of job {first.job.label} ({first.job.request.user}), in {left}."
 
 
 def _cpu_only(pool: Pool, job: Job) -> Iterator[str]:
