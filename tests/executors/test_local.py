@@ -14,8 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.executors.base import Ended
+from fairgpu.executors.base import Ended, Stalled
 from fairgpu.executors.local import launching, spawn
+from fairgpu.executors.local.attempt import MAX_TRIES
 from fairgpu.executors.local.supervision import output, records
 from tests.support.waiting import eventually
 
@@ -29,6 +30,17 @@ def save(*_):
 signal.signal(signal.SIGTERM, save)
 print("ready")
 time.sleep(300)
+"""
+SHORT_OF_PROCESSES = """
+import errno, os, runpy
+fork, launcher = os.fork, os.getpid()
+def scarce_fork():
+    if {whose} and not os.path.exists("{work}/plenty"):
+        print(file=open("{work}/refused", "a"), flush=True)
+        raise OSError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+    return fork()
+os.fork = scarce_fork
+runpy.run_path("{program}", run_name="__main__")
 """
 SERVER = """
 import pathlib, pickle, sys, time
@@ -270,6 +282,20 @@ def test_a_launcher_that_cannot_start_is_reported(local, work, monkeypatch):
     end = local.ended(local.start("true"))
     assert end.exit_code is None
     assert "could not be started" in end.message
+
+
+@pytest.mark.parametrize(
+    "whose", ["os.getpid() == launcher", "os.getpid() != launcher"], ids=["launcher", "supervisor"]
+)
+def test_an_attempt_waits_while_no_process_can_be_forked(local, work, monkeypatch, whose):
+    (work / "short.py").write_text(SHORT_OF_PROCESSES.format(whose=whose, work=work, program=launching.PROGRAM))
+    monkeypatch.setattr(launching, "PROGRAM", work / "short.py")
+    local.reopen()
+    launch = local.start("echo once; exit 5")
+    eventually(lambda: (work / "refused").exists() and (work / "refused").stat().st_size > MAX_TRIES)
+    assert ["short of processes" in seen.message for seen in local.reports(Stalled, launch)] == [True]
+    (work / "plenty").touch()
+    assert (local.ended(launch).exit_code, local.log(launch)) == (5, "once\n")
 
 
 def test_a_killed_launcher_costs_no_job_and_is_replaced(local, work):

@@ -3,12 +3,13 @@
     exit record     it has ended
     folder locked   a supervisor lives: listen to it, and pass on a stop
     claim only      its supervisor died: have another kill the survivors, and write the exit record
-    nothing         it never started: start it, or claim it so that it never will
+    nothing         it never started: start it when the machine can, or claim it so that it never will
 
 The server takes the lock before it spawns a supervisor, which inherits it. So there is no moment at
 which a supervisor exists and the folder is unlocked.
 """
 
+import errno
 import fcntl
 import logging
 import os
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY = 0.005, 2.0
 MAX_TRIES = 3  # to get a supervisor as far as its claim
+KILLED = "it was killed"
+SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)  # of processes, memory and open files
 
 
 class Attempt:
@@ -62,7 +65,7 @@ class Attempt:
         self._reported_trouble: str | None = None
         self._has_run = False
         self._tries = 0
-        self._failure = "it was killed"
+        self._failure = KILLED
         self._next_burial = 0.0
         self._exit: records.Record = {}
 
@@ -101,7 +104,7 @@ class Attempt:
                 raise
             if self._stop_reason is not None:
                 self._call_off()
-            elif not self._waits_for_the_disk(suspect=True):
+            elif not self._must_wait(suspect=True):
                 self._settle(None, f"The attempt could not be started: {error}")
             return
         lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -116,7 +119,7 @@ class Attempt:
                 self._bury(lock)
             elif self._stop_reason is not None:
                 self._call_off()
-            elif not self._waits_for_the_disk(suspect=bool(self._tries)):
+            elif not self._must_wait(suspect=bool(self._tries)):
                 self._spawn(lock)
         finally:
             os.close(lock)
@@ -136,14 +139,17 @@ class Attempt:
     def _call_off(self) -> None:
         self._settle(128 + _signal_number(self._launch), records.NEVER_STARTED, noticed=True)
 
-    def _waits_for_the_disk(self, *, suspect: bool) -> bool:
-        """Tries that the disk spoiled do not count."""
-        if trouble := self._disk.trouble(suspect=suspect):
-            self._tries, self._last_words = 0, b""
+    def _must_wait(self, *, suspect: bool) -> bool:
+        """The machine's troubles pass, and would fail every job in the queue, so the tries that they spoil are free."""
+        trouble = self._disk.trouble(suspect=suspect)
+        if not trouble and any(f"[Errno {number}]" in self._cause() for number in SHORTAGES):
+            trouble = f"this machine is short of processes, memory or open files ({self._cause()})"
+        if trouble:
+            self._tries, self._last_words, self._failure = 0, b"", KILLED
             self._look_again()
-        if trouble != self._reported_trouble:
-            self._reported_trouble = trouble
-            self._report(Stalled(self._launch.id, trouble))
+            if trouble != self._reported_trouble:
+                self._reported_trouble = trouble
+                self._report(Stalled(self._launch.id, trouble))
         return bool(trouble)
 
     def _spawn(self, lock: int) -> None:

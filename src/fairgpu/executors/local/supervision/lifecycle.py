@@ -79,11 +79,16 @@ class Supervisor:
         with owner.rights():  # or the job could not open /dev/stdout
             output, job_output = os.pipe()
         complaints, job_complaints = os.pipe()
-        claim = _claim(output)
-        if _read(STOPS):
-            return records.ending(128 + self._stop_signal, True, records.NEVER_STARTED, records.stamp())
-        # We keep `job_output` open, so that the pipe never reads as ended, whatever the job closes.
-        self._main = command.start(words, cwd, env, setup, job_output, job_complaints)
+        claim = records.create(records.CLAIM, os.O_EXCL)
+        try:
+            _secure(claim, output)
+            if _read(STOPS):
+                return records.ending(128 + self._stop_signal, True, records.NEVER_STARTED, records.stamp())
+            # We keep `job_output` open, so that the pipe never reads as ended, whatever the job closes.
+            self._main = command.start(words, cwd, env, setup, job_output, job_complaints)
+        except OSError:
+            os.unlink(records.CLAIM)  # the disk or the fork failed and nothing has run, so it may start later
+            raise
         try:
             os.write(claim, records.encode({"started": records.stamp()}))
         except OSError:
@@ -184,20 +189,14 @@ class Supervisor:
         return records.ending(code, self._noticed, message, ended)
 
 
-def _claim(output: int) -> int:
-    """Take the attempt's one start, so that not even a power cut gives it another."""
-    claim = records.create(records.CLAIM, os.O_EXCL)
+def _secure(claim: int, output: int) -> None:
+    """The claim is the attempt's one start. See that not even a power cut gives it another."""
     marks = {"boot": records.BOOT, "session": str(os.getsid(0)), "output": os.readlink(f"/proc/self/fd/{output}")}
-    try:
-        os.write(claim, records.encode(marks))
-        records.reserve_exit(".")
-        os.fsync(claim)
-        records.sync_folder(".")
-        records.sync_folder("..")
-    except OSError:
-        os.unlink(records.CLAIM)  # nothing has run, so the attempt may start once the disk allows
-        raise
-    return claim
+    os.write(claim, records.encode(marks))
+    records.reserve_exit(".")
+    os.fsync(claim)
+    records.sync_folder(".")
+    records.sync_folder("..")
 
 
 def _signal_pipe(*numbers: int) -> int:
