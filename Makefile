@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-mutants test-torch lint
+.PHONY: demo test test-chaos test-mutants test-torch lint
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 3
+
+KILLS ?= 300
+test-chaos: .venv/.installed-dev
+	FAIRGPU_TEST_KILLS=$(KILLS) $(BIN)/pytest -q -n 3 -raP tests/chaos
 
 test-mutants: .venv/.installed-dev
 	$(BIN)/python -m tests.faults.planted
