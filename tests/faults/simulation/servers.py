@@ -1,6 +1,7 @@
 """Servers, each a real Controller, Store and Clock, and the seams at which they crash, freeze or lose the database."""
 
 import logging
+import sys
 import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -21,6 +22,7 @@ from tests.faults.simulation.world import DAWDLE, ODDS, POLICY, Broken, require
 
 DATE = 1_800_000_000_000
 TAKEOVER = 3 * SECOND
+OUR_DOING = "the connection broke"
 
 
 class Crash(BaseException):
@@ -54,11 +56,11 @@ class Servers:
 
     def _logged(self, record):
         if record.msg == "step failed":
-            server = self.stepping
+            server, error = self.stepping, sys.exception()
             server.failed = True
-            self.world.say(f"{server}: step failed: {record.fields['error']}")
-            if record.exc_info and server is self.leader:
-                raise Broken(f"the controller hit a bug: {record.exc_info[1]!r}") from record.exc_info[1]
+            self.world.say(f"{server}: step failed: {error}")
+            if not server.replaced and not str(error).endswith(OUR_DOING):
+                raise Broken(f"a step failed by itself: {error!r}") from error
 
     def start_one(self):
         server = Server(self, next(self._numbers))
@@ -198,7 +200,7 @@ class Server:
     def begin(self):
         if self.world.now < self.servers.outage_ends:
             self.world.delay(RETRY_AFTER)
-            raise OperationalError(None, None, Exception("it is down"))
+            raise OperationalError(None, None, Exception(OUR_DOING))
 
     def before_commit(self):
         self._risk("before commit")
@@ -225,7 +227,7 @@ class Server:
         if self.world.strikes(f"failure {where}", f"({self})"):
             if self.world.strikes("outage"):
                 self.servers.outage_ends = self.world.now + self.world.delay(self.world.between(0.1, 8))
-            raise OperationalError(None, None, Exception("the connection broke"))
+            raise OperationalError(None, None, Exception(OUR_DOING))
 
 
 class _Clock(Clock):
