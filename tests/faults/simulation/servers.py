@@ -1,7 +1,6 @@
 """Servers, each a real Controller, Store and Clock, and the seams at which they crash, freeze or lose the database."""
 
 import logging
-import sys
 import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -34,7 +33,6 @@ class Servers:
         self.world, self.database, self.machines, self.guarantees = world, database, machines, guarantees
         self.alive = []
         self.leader = None  # the last to take the database over, even if it has died since
-        self.stepping = None
         self.outage_ends = 0
         self.audit_due = False
         self.boot = self.asking = SimpleNamespace(id="boot 0", at=-DAY)  # the newest, and the one that reads its clock
@@ -43,7 +41,7 @@ class Servers:
 
     @contextmanager
     def in_place(self):
-        """Give the real Clock our hosts' clocks, and listen to the log."""
+        """Give the real Clock our hosts' clocks."""
         clocks = SimpleNamespace(**vars(time))
         clocks.time_ns = lambda: (self._date + self.world.now) * 1_000_000
         clocks.clock_gettime_ns = lambda _: (self.world.now - self.asking.at) * 1_000_000
@@ -51,21 +49,13 @@ class Servers:
         with ExitStack() as stack:
             stack.enter_context(patch.multiple("fairgpu.controller.clock", time=clocks, Path=lambda _: boot_id))
             stack.enter_context(patch("fairgpu.store.store.migrate", lambda _: None))  # it is up to date, and slow
-            stack.enter_context(patch.object(logging.getLogger("fairgpu"), "handle", self._logged))
+            stack.enter_context(patch.object(logging.getLogger("fairgpu"), "disabled", True))
             yield
-
-    def _logged(self, record):
-        if record.msg == "step failed":
-            server, error = self.stepping, sys.exception()
-            server.failed = True
-            self.world.say(f"{server}: step failed: {error}")
-            if not server.replaced and not str(error).endswith(OUR_DOING):
-                raise Broken(f"a step failed by itself: {error!r}") from error
 
     def start_one(self):
         server = Server(self, next(self._numbers))
         self.alive.append(server)
-        server.attempt(server.start)
+        server.work(server.start)
 
     def restart(self):
         world = self.world
@@ -109,11 +99,11 @@ class Server:
         self.servers.guarantees.clock_started(self)
         self.seam("while starting")
         self.controller = Controller(store, self.executor, POLICY, self.clock)
+        self.controller.vitals.step = self._watching_a_step
         self._due = None
         self._wake_in(HEAR_FIRST)
 
-    def attempt(self, action):
-        outer, self.servers.stepping = self.servers.stepping, self
+    def work(self, action):
         try:
             action()
         except (Crash, Deposed, Unavailable) as cause:
@@ -121,8 +111,6 @@ class Server:
             require(self.replaced or not isinstance(cause, Deposed), f"{self} thinks that it was deposed")
             self.world.saw("deposed leader stopped by the fence", isinstance(cause, Deposed))
             self.die()
-        finally:
-            self.servers.stepping = outer
 
     def die(self):
         if self.alive:
@@ -148,7 +136,7 @@ class Server:
     def _wake(self):
         if self.alive and not self.frozen and self._due is not None and self._due <= self.world.now:
             self._due = None
-            self.attempt(self._step)
+            self.work(self._step)
 
     def _step(self):
         self.seam("between steps")
@@ -164,6 +152,17 @@ class Server:
         if not self.controller._inbox.empty():
             self._wake_in(DAWDLE // 100)
         self._wake_in(round(self.controller._patience() * SECOND))
+
+    @contextmanager
+    def _watching_a_step(self):
+        try:
+            yield
+        except Exception as error:
+            self.failed = True
+            self.world.say(f"{self}: step failed: {error}")
+            if not self.replaced and not str(error).endswith(OUR_DOING):
+                raise Broken(f"a step failed by itself: {error!r}") from error
+            raise
 
     # Seams
 
