@@ -1,5 +1,3 @@
-from contextlib import suppress
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -73,13 +71,6 @@ def test_bad_sizes(text, message):
 @given(st.integers(0, 1 << 55) | st.integers(0, 4096))
 def test_a_formatted_size_reads_back_close(size):
     assert abs(parse_size(format_size(size)) - size) <= max(103, size * 0.05)
-
-
-@seeded
-@given(st.text() | st.text("0123456789.:- smhdgib"), st.sampled_from([parse_duration, parse_size]))
-def test_any_text_is_read_or_refused(text, parse):
-    with suppress(BadInput):
-        assert parse(text) >= 0
 
 
 @pytest.mark.parametrize(

@@ -38,22 +38,25 @@ def read_text(path: Path, limit: int, *, keep_lone_returns: bool = False) -> str
     return re.sub(endings, "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _read_bytes(path: Path, limit: int) -> bytes:
+def _read_bytes(path: Path, limit: int) -> bytearray:
     try:
         with path.open("rb") as file:
-            # A pipe or a device has no size to ask for, so the read is bounded too.
-            if path.stat().st_size <= limit and len(data := file.read(limit + 1)) <= limit:
-                return data
+            # A pipe or a device has no size to ask for. One read of `limit` bytes would claim that much memory.
+            data, size = bytearray(), path.stat().st_size
+            while max(size, len(data)) <= limit:
+                if not (piece := file.read(1 << 20)):
+                    return data
+                data += piece
     except FileNotFoundError:
         raise BadInput(f"there is no file {path}: check the path") from None
     except IsADirectoryError:
         raise BadInput(f"{path} is a folder: name a file in it") from None
     except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+        raise BadInput(f"cannot read {str(path)[:300]}: {error.strerror}") from None
     raise BadInput(f"{path} is larger than the limit of {format_size(limit)}: check that it is the right file")
 
 
-def _decode(data: bytes) -> str | None:
+def _decode(data: bytearray) -> str | None:
     encodings = [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)][:1]
     if not encodings and data[:4].count(0) == 2:  # UTF-16 without its mark
         encodings = ["utf-16-le" if data[0] else "utf-16-be"]

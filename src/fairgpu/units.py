@@ -27,7 +27,8 @@ _PART = _NUMBER + r"\s*([a-z]+)\s*"
 
 def parse_duration(text: str) -> int:
     """Milliseconds in `90s`, `1h30m`, `7d`, `0`, `HH:MM:SS` or `D-HH:MM:SS`."""
-    word = text.strip().lower()
+    text = text.strip()
+    word = text.lower()
     if len(word) > 40:
         raise BadInput(f"{text[:40]!r}... is too long to be a duration")
     if word == "0":
@@ -59,7 +60,8 @@ def format_duration(ms: float) -> str:
 
 def parse_size(text: str) -> int:
     """Bytes in `512M`, `64G`, `64GB` or `1.5TiB`. Every spelling means powers of 1024, as in Slurm."""
-    word = text.strip().lower()
+    text = text.strip()
+    word = text.lower()
     if word == "0":
         return 0
     size = re.fullmatch(_NUMBER + r"\s*(?:([kmgt])i?b?)?", word) if len(word) <= 20 else None

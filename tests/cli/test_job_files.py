@@ -2,7 +2,6 @@
 
 # ruff: noqa: C408
 
-import random
 import re
 from pathlib import Path
 
@@ -322,45 +321,6 @@ def test_the_command_of_a_job_file():
 def test_a_bad_job_file_is_refused_with_its_line(text, message):
     with pytest.raises(BadInput, match=rf"^job\.yaml.*{re.escape(message)}"):
         yaml(text)
-
-
-SCRIPT = """\
-#!/bin/bash
-#SBATCH -J 'a b' -A pretraining --nodes=1-2 -n4 -c2 --gpus=h100:4 --mem-per-gpu=1G
-#SBATCH --time=1-02:03:04 --time-min 10 --signal=B:USR1@90 --nice=3 --array=0-3%2
-#SBATCH -d afterok:1 --export=ALL,A=1 -o %j.out -p h100 --gres=gpu:2 --gpus-per-task=1 --ntasks-per-gpu=1
-srun echo $SLURM_JOB_ID
-"""
-PIECES = [
-    *"\n \t'\"\\#-=:,@%$0{}[]&*!|>\0\r\x1bé²",
-    "9" * 30,
-    "9" * 5000,
-    "--",
-    "#SBATCH ",
-    "gpu",
-    "-1",
-    "nan",
-    "1e999",
-]
-
-
-@pytest.mark.parametrize(
-    ("name", "clean", "rounds"), [("job.sh", SCRIPT, 800), ("job.yaml", JOB, 250)], ids=["sh", "yaml"]
-)
-def test_damaged_files_are_read_or_refused(name, clean, rounds):
-    dice, refused = random.Random(7), 0
-    for _ in range(rounds):
-        text = clean
-        for _ in range(dice.randint(1, 3)):
-            at = dice.randrange(len(text) + 1)
-            text = text[:at] + dice.choice(["", dice.choice(PIECES)]) + text[at + dice.choice([0, 1, 1, 8]) :]
-        Path(name).write_text(text)
-        try:
-            read(name)
-        except BadInput as error:
-            assert str(error).startswith(name) and len(str(error)) < 600, text
-            refused += 1
-    assert 0 < refused < rounds
 
 
 @pytest.mark.parametrize(

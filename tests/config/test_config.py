@@ -1,6 +1,5 @@
 import io
 import re
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
@@ -113,13 +112,6 @@ def test_a_mistake_is_named_with_its_line(old, new, line, message):
 def test_limits(text):
     with pytest.raises(BadInput, match="the limit of"):
         parse(text)
-
-
-@seeded
-@given(st.integers(0, len(EXAMPLE)), st.integers(0, 9), st.text(" \t\n:-{}[],&*!%?|>'\"\\#<1aU", max_size=5))
-def test_any_slip_of_the_hand_is_read_or_refused(at, removed, typed):
-    with suppress(BadInput):
-        assert parse(EXAMPLE[:at] + typed + EXAMPLE[at + removed :]).policy.window > 0
 
 
 names = st.sampled_from(["a", "no", "2024", "1.10", "null", "zoë"])

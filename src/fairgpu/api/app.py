@@ -48,6 +48,7 @@ _STATUS = {
     Deposed: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: probes.RETRY}
+_RETRY_AFTER = {"Retry-After": {"description": "Seconds", "required": True, "schema": {"type": "integer"}}}
 
 
 class Error(TypedDict):
@@ -73,8 +74,8 @@ def create_app(
         redoc_url=None,
         responses={
             "4XX": {"model": Error, "description": "Refused"},
-            429: {"model": Error, "description": "Past a limit. Try again in Retry-After seconds"},
-            503: {"model": Error, "description": "Try again"},
+            429: {"model": Error, "description": "Past a limit. Nothing changed", "headers": _RETRY_AFTER},
+            503: {"model": Error, "description": "Try again", "headers": _RETRY_AFTER},
         },
         generate_unique_id_function=lambda route: route.name,
     )

@@ -1,12 +1,16 @@
 """Request bodies, with the limits on each field. Durations are seconds and memory is bytes."""
 
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from fairgpu.controller.jobs import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
+from fairgpu.errors import BadInput
 from fairgpu.units import DAY, LONGEST, SECOND, to_centigpus
+
+T = TypeVar("T")
+MAX_KEYS = 10_000  # of any object
 
 
 def _printable(text: str) -> str:
@@ -53,10 +57,13 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     return env
 
 
+# Pydantic keeps every fault that it finds, and a million take gigabytes.
+List = Annotated[list[T], Field(fail_fast=True)]
 Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
 Sentence = Annotated[str, Field(max_length=1000), AfterValidator(_printable)]
 Word = Annotated[str, AfterValidator(_for_exec)]
 Variables = Annotated[dict[str, str], AfterValidator(_variables)]
+Folder = Annotated[Word, AfterValidator(_absolute), Field(json_schema_extra={"pattern": "^/"})]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST / SECOND)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
 LABEL = "^[0-9]{1,18}(_[0-9]{1,9})?$"  # a job, an array, or ARRAY_INDEX for a task
@@ -69,20 +76,29 @@ def to_ms(seconds: float | None) -> int | None:
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_keys(cls, body: Any) -> Any:
+        """As for `List`, but an object cannot be told to stop at its first fault."""
+        for each in (body, *body.values()) if isinstance(body, dict) else ():
+            if type(each) is dict and len(each) > MAX_KEYS:
+                raise BadInput(f"an object or an environment has more than the limit of {MAX_KEYS:,} keys: send fewer")
+        return body
+
 
 class JobBody(Body):
     """`gpus`, `cpus` and `memory` are per node."""
 
-    command: Annotated[list[Word], AfterValidator(_has_program)]
-    cwd: Annotated[Word, AfterValidator(_absolute)] | None = Field(None, description="Default: its checkpoint folder")
+    command: Annotated[List[Word], AfterValidator(_has_program)] = Field(json_schema_extra={"minItems": 1})
+    cwd: Folder | None = Field(None, description="Default: its checkpoint folder")
     env: Variables = {}
     inherited_env: Variables = Field({}, description="The submitter's own, under `env`. A cluster discards it")
     webhook: Annotated[str, Field(max_length=2000)] | None = Field(None, description="A URL to tell how it fares")
     image: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="On a cluster")
-    secrets: list[Name] = Field([], max_length=100, description="On a cluster: the names of secrets")
+    secrets: List[Name] = Field([], max_length=100, description="On a cluster: the names of secrets")
     name: Name | None = None
     budget: Sentence | None = Field(None, description="May be left out if the caller has only one")
-    pool: Name | Annotated[list[Name], Field(min_length=1, max_length=20)] | None = Field(
+    pool: Name | Annotated[List[Name], Field(min_length=1, max_length=20)] | None = Field(
         None, description="One, or several of which it takes the first to have room"
     )
     nodes: int = Field(1, ge=1, le=100_000)
@@ -92,7 +108,7 @@ class JobBody(Body):
     min_runtime: Seconds | None = Field(None, description="0 for spare work. Default: 1 hour, or less if capped")
     debug: bool = Field(False, description="Take the longest minimum runtime that the debug lane allows")
     grace: Seconds | None = Field(None, description="From the notice to the kill. Default: 30")
-    signal: Name = "TERM"
+    signal: Name = Field("TERM", description="The name of the one that stops it", examples=["INT", "USR1"])
     timeout: Annotated[Seconds, Field(ge=0.001)] | None = Field(None, description="For each attempt")
     requeue: bool = True
     retries: int = Field(0, ge=0, le=1000)
@@ -102,7 +118,7 @@ class JobBody(Body):
     output: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="A file for a copy of its log")
     terminal: bool = Field(False, description="Run it on a terminal")
     array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")
-    after: list[Name] = Field([], max_length=1000, description="Each is ID, any:ID, failed:ID or each:ID")
+    after: List[Name] = Field([], max_length=1000, description="Each is ID, any:ID, failed:ID or each:ID")
     hold: bool = Field(False, description="It waits to be released")
     dry_run: bool = Field(False, description="Submit nothing. The reply, with the id 0, says what would happen")
 
@@ -148,7 +164,7 @@ class UpdateBody(Body):
 
 
 class CancelBody(Body):
-    ids: list[Annotated[int, Field(ge=0, lt=2**63)] | Annotated[str, Field(pattern=LABEL)]] = Field(
+    ids: List[Annotated[int, Field(ge=0, lt=2**63)] | Annotated[str, Field(pattern=LABEL)]] = Field(
         max_length=MAX_JOBS_PER_USER
     )
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
-from fairgpu.api.bodies import Body, Name, Seconds, Sentence
+from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence
 from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE
 from fairgpu.errors import BadInput
@@ -19,7 +19,8 @@ def _explained(reason: str) -> str:
 
 Share = Annotated[float, Field(ge=0, le=MAX_SHARE)]
 Length = Annotated[Seconds, Field(ge=0.001)]
-Reason = Annotated[Sentence, AfterValidator(_explained)]
+Reason = Annotated[Sentence, AfterValidator(_explained), Field(json_schema_extra={"minLength": 1})]
+People = Annotated[List[Name], Field(max_length=10_000)]
 
 
 class ChangeBody(Body):
@@ -58,8 +59,8 @@ class BudgetBody(ExplainedBody):
     share: Share | None = None
     pool: Name | None = Field(None, description="Set the share for this pool alone")
     purpose: Sentence | None = None
-    members: list[Name] | None = None
-    managers: list[Name] | None = None
+    members: People | None = None
+    managers: People | None = None
     limits: LimitsBody | None = None
 
     def to_fields(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, Field
 
 from fairgpu import wire
-from fairgpu.api.bodies import Body, Name, Seconds, Sentence
+from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.controller.health import maintenance, repairs
@@ -20,7 +20,7 @@ router = APIRouter(prefix="/v1", tags=["nodes"])
 
 
 class MaintenanceBody(Body):
-    nodes: list[Name] = Field([], max_length=100_000, description="Default: all, including those that join later")
+    nodes: List[Name] = Field([], max_length=100_000, description="Default: all, including those that join later")
     start: AwareDatetime | None = Field(None, strict=False, description="With a time zone")
     delay: Seconds | None = Field(None, description="From now to the start, in place of `start`")
     duration: Annotated[Seconds, Field(ge=0.001)]

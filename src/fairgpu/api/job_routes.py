@@ -151,12 +151,22 @@ async def explain_job(server: Server, caller: Who, id: Id) -> Response:
     return reply(await server.read(lambda lab: why(lab, lab.find(id))))
 
 
+_LOG = {
+    "content": {"application/octet-stream": {}},
+    "headers": {
+        "X-Next-Offset": {"required": True, "schema": {"type": "integer"}},
+        "X-End-Offset": {"required": True, "schema": {"type": "integer"}},
+        "X-Complete": {"required": True, "schema": {"type": "boolean"}},
+    },
+}
+
+
 class _Progress(NamedTuple):
     begun: bool
     over: bool
 
 
-@router.get("/{id}/logs", response_class=Response, responses={200: {"content": {"application/octet-stream": {}}}})
+@router.get("/{id}/logs", response_class=Response, responses={200: _LOG})
 async def read_logs(
     server: Server,
     caller: Who,

@@ -21,7 +21,12 @@ SILENCE = 60  # seconds after which an upload is given up
 router = APIRouter(prefix=PREFIX, tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
 _CHECKERS = MeteredThreads(2, "snapshot")  # a small upload can take seconds to check, and logs need the usual pool
-_ARCHIVE = {"requestBody": {"required": True, "content": {"application/gzip": {}}}}
+_ARCHIVE = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/gzip": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
 
 
 @router.get("/{digest}", response_model=wire.Upload)

@@ -1,5 +1,6 @@
 """Pydantic's findings, in our own words."""
 
+import re
 from typing import Any
 
 _WHOLE, _NUMBER = "must be a whole number", "must be a number"
@@ -12,6 +13,9 @@ _SENTENCES = {
     "less_than": "must be below {lt}",
     "string_too_short": "must not be empty",
     "string_too_long": "must be at most {max_length} characters long",
+    "string_pattern_mismatch": "must match {pattern}",
+    "greater_than": "must be above {gt}",
+    "too_short": "must not be empty",
     "too_long": "must have at most {max_length} entries",
     "string_type": "must be text",
     "string_unicode": "must be text in UTF-8",
@@ -28,6 +32,7 @@ _SENTENCES = {
     "literal_error": "must be {expected}",
     "value_error": "{error}",
 }
+_TYPE = re.compile(r"constrained-|(list|function-after|)\[")  # in a place, pydantic names each type that it tried
 _UNITS = dict.fromkeys(("min_runtime", "grace", "timeout", "lifetime", "wait"), " seconds") | {"memory": " bytes"}
 
 
@@ -35,7 +40,9 @@ def describe(fault: dict[str, Any]) -> str:
     if isinstance(fault.get("input"), bytes):
         return "the request body must be JSON, sent with the header `Content-Type: application/json`"
     kind = fault["type"]
-    place = ".".join(str(part)[:40] for part in fault["loc"][1:] if kind != "json_invalid" and part != "[key]")
+    place = ".".join(
+        str(part)[:40] for part in fault["loc"][1:] if kind != "json_invalid" and not _TYPE.match(str(part))
+    )
     limits = {
         key: f"{value:,.3f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
         for key, value in fault.get("ctx", {}).items()

@@ -20,7 +20,7 @@ def cancel(ids: tuple[int | str, ...], as_json: bool) -> None:
       fairgpu cancel 7 8 9
       fairgpu cancel 10_3   # one task of array 10
     """
-    jobs = Transport().call("POST", "/jobs/cancel", has="attempts", body={"ids": ids})
+    jobs = Transport().call("POST", "/jobs/cancel", has="attempts", many=True, body={"ids": ids})
     if as_json:
         print_json(jobs)
     else:

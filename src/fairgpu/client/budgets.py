@@ -128,7 +128,7 @@ class Budgets:
 
     def _list(self, route: str, has: str, **query: object) -> object:
         return self._transport.call(
-            "GET", route, has=has, query={k: None if v is False else v for k, v in query.items()}
+            "GET", route, has=has, many=True, query={k: None if v is False else v for k, v in query.items()}
         )
 
     def _change(

@@ -159,7 +159,7 @@ class Client(Budgets, Previews):
         """
         query = {"live": "true" if live else None, "user": user, "budget": budget, "limit": limit}
         query["fold"] = "true" if fold else None
-        return cast("list[Job]", self._call("GET", "/jobs", has="attempts", query=query))
+        return cast("list[Job]", self._call("GET", "/jobs", has="attempts", many=True, query=query))
 
     def job(self, id: int | str) -> Job:
         """The job or array as it is now. Here and below, "7_3" is the task of array 7 with the index 3."""
@@ -229,7 +229,7 @@ class Client(Budgets, Previews):
 
     def nodes(self) -> list[Node]:
         """Every node."""
-        return cast("list[Node]", self._call("GET", "/nodes", has="free_gpus"))
+        return cast("list[Node]", self._call("GET", "/nodes", has="free_gpus", many=True))
 
     def drain(self, node: str, *, reason: str | None = None, force: bool = False) -> Node:
         """Give the node no new work, and stop each job on it when its protection ends or, with `force`, now."""
@@ -243,11 +243,11 @@ class Client(Budgets, Previews):
     def repairs(self, node: str | None = None, *, since: float | str | None = None) -> list[Repair]:
         """The repairs that are open or ended within `since`, by default 30 days."""
         query = {"node": node, "since": as_seconds(since)}
-        return cast("list[Repair]", self._call("GET", "/repairs", has="tries", query=query))
+        return cast("list[Repair]", self._call("GET", "/repairs", has="tries", many=True, query=query))
 
     def maintenance(self) -> list[Maintenance]:
         """The maintenance windows that are open or to come."""
-        return cast("list[Maintenance]", self._call("GET", "/maintenance", has="start"))
+        return cast("list[Maintenance]", self._call("GET", "/maintenance", has="start", many=True))
 
     def add_maintenance(
         self,
@@ -269,7 +269,7 @@ class Client(Budgets, Previews):
 
     def tokens(self) -> list[Token]:
         """The tokens' records, without their secrets."""
-        return cast("list[Token]", self._call("GET", "/tokens", has="expires"))
+        return cast("list[Token]", self._call("GET", "/tokens", has="expires", many=True))
 
     def create_token(
         self, *, user: str | None = None, name: str | None = None, lifetime: float | str | None = None

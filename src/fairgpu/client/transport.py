@@ -47,11 +47,12 @@ class Transport:
         path: str,
         *,
         has: str,
+        many: bool = False,
         query: Mapping[str, Any] | None = None,
         body: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Any:
-        """The JSON reply: an object with the key `has`, or a list of them. Values of None are not sent."""
+        """The JSON reply: an object with the key `has`, or with `many` a list of them. Values of None are not sent."""
         headers = dict(headers or {})
         payload = b""
         if body is not None:
@@ -60,7 +61,8 @@ class Transport:
         response = self.request(method, path, query or {}, payload, headers)
         with suppress(ValueError, RecursionError):
             reply = json.loads(response.body)
-            if all(isinstance(item, dict) and has in item for item in (reply if isinstance(reply, list) else [reply])):
+            items = reply if many else [reply]
+            if isinstance(items, list) and all(isinstance(item, dict) and has in item for item in items):
                 return reply
         raise self.stranger(f"HTTP {response.status}")
 

@@ -32,7 +32,7 @@ def get_job(transport: Transport, id: int | str, wait: float | None = None) -> J
 
 
 def get_tasks(transport: Transport, id: int | str, limit: int | None = None) -> list[Job]:
-    tasks: list[Job] = transport.call("GET", f"{job_path(id)}/tasks", has="attempts", query={"limit": limit})
+    tasks: list[Job] = transport.call("GET", f"{job_path(id)}/tasks", has="attempts", many=True, query={"limit": limit})
     return tasks
 
 
@@ -88,6 +88,6 @@ def _read(
     query = {"attempt": attempt, "rank": rank, "offset": offset, "wait": wait}
     reply = transport.request("GET", f"/jobs/{id:d}/logs", query, b"", {})
     next_offset, end = (reply.headers.get(name, "") for name in ("x-next-offset", "x-end-offset"))
-    if not (next_offset.isdecimal() and end.isdecimal()):
+    if not all(offset.isdecimal() and len(offset) < 20 for offset in (next_offset, end)):
         raise transport.stranger(f"HTTP {reply.status}")
     return reply.body, int(next_offset), int(end), reply.headers.get("x-complete") == "true"

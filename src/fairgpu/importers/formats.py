@@ -39,7 +39,7 @@ def read_source(source: Source, chosen: Mapping[str, str]) -> Contents:
     if re.match(r'(\s*\[|([^{\n]*\n){0,5})\s*\{\s*["}]', head):
         source.format = "sacct JSON"
         return read_sacct_json(source, text)
-    if re.search(r"^\s*(Cluster|Parent) +- ", head, re.IGNORECASE | re.MULTILINE):
+    if re.search(r"^[ \t]*(Cluster|Parent) +- ", head, re.IGNORECASE | re.MULTILINE):
         source.format = "Slurm accounts"
         return slurm_accounts.read_dump(source, text)
     if slurm_nodes.NODE_NAME.search(head):
@@ -54,7 +54,9 @@ def _read_table(source: Source, text: str, chosen: Mapping[str, str]) -> Content
     names = set(map(column_name, table.headings))
     gpus = _GPUS | {column_name(heading) for field, heading in chosen.items() if field.startswith("gpus")}
     counts_gpus = bool(names & gpus) and "alloctres" not in names
-    if len(names & (_KNOWN | named)) < 3 and (lines := re.findall(r"^[0-9].*[,=].*=.*", text[:HEAD], re.MULTILINE)):
+    if len(names & (_KNOWN | named)) < 3 and (
+        lines := re.findall(r"^[0-9][^,=\n]*[,=].*=.*", text[:HEAD], re.MULTILINE)
+    ):
         source.format = "sacct table"
         delimiter = re.match(r"[\w.+]+(?:\[.*?\])?(\W+)", lines[0])
         sacct.name_columns(source, table, delimiter[1] if delimiter else "|", lines[:-1] or lines)

@@ -11,6 +11,9 @@ import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
+from fairgpu.errors import BadInput
+from fairgpu.units import format_size
+
 _TOKEN = re.compile(rb"(?:^|(?<=/))\*\*+/|(?<=/)\*\*+\Z|\*|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^]\\])*+\]|\\.|.", re.DOTALL)
 _MEMBER = re.compile(rb"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _CLASSES = {
@@ -28,6 +31,8 @@ _CLASSES = {
     b"xdigit": b"0-9a-fA-F",
 }
 _NEVER = b"(?!)"
+MAX_RULE = 4096  # bytes; no path is longer
+MAX_BYTES = 1 << 20
 
 
 class _Rule(NamedTuple):
@@ -102,7 +107,11 @@ def _read(file: bytes, folder: bytes) -> tuple[_Rule, ...]:
     if not os.path.isfile(file):
         return ()
     with open(file, "rb") as source:
-        text = source.read()
+        text = source.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise BadInput(
+            f"{os.fsdecode(file)} is larger than the limit of {format_size(MAX_BYTES)}: ignore whole folders"
+        )
     if text.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell saves it
         text = text.decode("utf-16", errors="replace").encode()
     lines = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n" if b"\n" in text else b"\r")
@@ -115,19 +124,36 @@ def _rule(line: bytes, folder: bytes) -> _Rule:
         glob += b" "
     ignores, folders_only = not glob.startswith(b"!"), glob.endswith(b"/")
     glob = glob.removeprefix(b"!").removesuffix(b"/")
-    pattern = b"".join(map(_translate, _TOKEN.findall(glob.removeprefix(b"/"))))
+    pattern = _pattern(glob.removeprefix(b"/")) if len(glob) <= MAX_RULE else _NEVER
     return _Rule(len(folder) + 1, re.compile(pattern, re.DOTALL), b"/" not in glob, folders_only, ignores)
 
 
+def _pattern(glob: bytes) -> bytes:
+    """Of several stars, all but the last keep their first match, or a rule like `*a*a*a*a*b` could take for ever."""
+    blocks, end = [[b""]], b""  # the text between the stars, in the blocks between each `**/` and the next
+    for token in (found[0] for found in _TOKEN.finditer(glob)):
+        if token in (b"[", b"\\"):  # left open
+            return _NEVER
+        if token == b"*":
+            blocks[-1].append(b"")
+        elif not token.startswith(b"**"):
+            blocks[-1][-1] += _translate(token)
+        elif token.endswith(b"/"):
+            blocks.append([b""])
+        else:
+            end = b".*"
+    return _joined([_joined(block, b"[^/]*?") for block in blocks], b"(?:[^/]*/)*?") + end
+
+
+def _joined(parts: list[bytes], star: bytes) -> bytes:
+    if len(parts) == 1:
+        return parts[0]
+    return parts[0] + b"".join(b"(?>%s%s)" % (star, part) for part in parts[1:-1]) + star + parts[-1]
+
+
 def _translate(token: bytes) -> bytes:
-    if token.startswith(b"**"):
-        return b"(?:.*/)?" if token.endswith(b"/") else b".*"
-    if token == b"*":
-        return b"[^/]*"
     if token == b"?":
         return b"[^/]"
-    if token in (b"[", b"\\"):  # left open
-        return _NEVER
     if token.startswith(b"["):
         return _translate_set(token[1:-1])
     return re.escape(token[-1:])
