@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from sqlalchemy import func, select
 
@@ -119,3 +121,14 @@ def test_names_that_are_no_task(rig):
             rig.job(label)
     with pytest.raises(BadInput, match=f"such as {array}_0"):
         rig.read(lambda lab: lab.job(array))
+
+
+def test_naming_many_tasks_of_an_array_that_has_ended_reads_it_once(rig, monkeypatch):
+    array = rig.do(
+        lambda lab: jobs.submit(lab, rig.admin, jobs.NewJob(("true",), budget="a", array="1-50", hold=True), None)
+    )
+    rig.do(lambda lab: jobs.cancel(lab, rig.admin, array))
+    monkeypatch.setattr(rig.store, "array", reads := Mock(wraps=rig.store.array))
+    labels = [*(f"{array}_{index}" for index in range(50, 0, -1)), str(array)]
+    assert rig.read(lambda lab: lab.resolve_all(labels)) == list(range(array + 50, array - 1, -1))
+    assert reads.call_count == 1

@@ -116,7 +116,7 @@ async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
 async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response:
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
     controller = server.controller
-    ids = await server.read(lambda lab: list(dict.fromkeys(lab.resolve(str(id)) for id in body.ids)))
+    ids = await server.read(lambda lab: list(dict.fromkeys(lab.resolve_all([str(id) for id in body.ids]))))
     # Those that have ended are read here, or a long list of them would hold up scheduling.
     old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.last_job_id])
     ended = await asyncio.to_thread(lambda: {id: record for id in old if (record := controller.store.job(id))})

@@ -1,7 +1,8 @@
 """All that the controller holds in memory. It can be rebuilt from the store at any time."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from fairgpu.controller import indices
@@ -100,14 +101,21 @@ class Lab:
 
     def resolve(self, label: str) -> int:
         """The id that `7` or `7_3` stands for."""
-        id, _, index = label.partition("_")
-        if not index:
-            return int(id)
-        if not isinstance(array := self.array(int(id)) or self.find(int(id)), Array):
-            raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
-        if not (place := indices.places(array.indices).get(int(index))):
-            raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
-        return array.id + place
+        return self.resolve_all([label])[0]
+
+    def resolve_all(self, labels: Sequence[str]) -> list[int]:
+        """Each array is read once, however many of its tasks are named."""
+        ids = {label: int(label) for label in labels if "_" not in label}
+        for id, tasks in groupby(sorted(set(labels) - ids.keys()), lambda label: int(label.partition("_")[0])):
+            array = self.array(id) or self.find(id)
+            for label in tasks:
+                index = label.partition("_")[2]
+                if not isinstance(array, Array):
+                    raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
+                if not (place := indices.places(array.indices).get(int(index))):
+                    raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
+                ids[label] = id + place
+        return [ids[label] for label in labels]
 
     def unfinished(self, target: JobRecord | Array) -> list[Job]:
         if isinstance(target, Array):
