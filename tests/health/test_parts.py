@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from fairgpu.config import load_config, parse_config
+from fairgpu.controller.outbox import Outbox
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.health.checks import AT_ONCE, Checker
 from fairgpu.health.commands import Command, find_programs
 from fairgpu.health.repair import Facts, Repair, Result, Step, advance
 from fairgpu.health.settings import Check, RepairSettings, Settings
-from fairgpu.health.webhook import Webhook
 from fairgpu.units import MINUTE, SECOND
 from tests.support.waiting import eventually
 
@@ -80,7 +80,7 @@ def test_a_check_may_be_allowed_some_failures(tmp_path):
 
 def test_the_webhook_retries_for_a_while_and_keeps_text_as_text(hook, caplog):
     hook.refusals += [500] * 4
-    webhook, done = Webhook(hook.url, pauses=(0, 0)), threading.Event()
+    webhook, done = Outbox(hook.url, pauses=(0, 0)), threading.Event()
     webhook.send("first", "given up")
     webhook.send("second", "<!channel> & co", {"node": "n0"}, done.set)
     assert done.wait(30)

@@ -7,7 +7,7 @@ import pytest
 
 from fairgpu import BadInput, Client
 from fairgpu.config import parse_config
-from fairgpu.health import webhook
+from fairgpu.controller.outbox import Outbox
 from tests.support.receiver import receiver
 from tests.support.waiting import eventually
 
@@ -129,7 +129,7 @@ def test_a_url_among_the_hosts_is_refused_without_being_shown():
 def test_a_redirect_is_not_followed(hook, caplog, status):
     hook.refusals.append(status)
     done = threading.Event()
-    webhook.Webhook(hook.url, pauses=()).send("news", "text", done=done.set)
+    Outbox(hook.url, pauses=()).send("news", "text", done=done.set)
     assert done.wait(30)
     assert hook.paths == ["/secret"]
     assert "redirects are not followed" in caplog.records[0].fields["cause"]
@@ -137,7 +137,7 @@ def test_a_redirect_is_not_followed(hook, caplog, status):
 
 def test_a_failing_url_keeps_its_order_and_delays_no_other(hook, other):
     hook.refusals.append(500)
-    outbox = webhook.Webhook(pauses=(600,))
+    outbox = Outbox(pauses=(600,))
     for url in (hook.url, hook.url, other.url, other.url):
         outbox.send("news", "text", url=url)
     eventually(lambda: len(other.messages) == 2)
@@ -146,9 +146,9 @@ def test_a_failing_url_keeps_its_order_and_delays_no_other(hook, other):
 
 
 def test_a_receiver_that_hangs_costs_bounded_memory(hook, monkeypatch):
-    monkeypatch.setattr(webhook, "BACKLOG", 3)
+    monkeypatch.setattr("fairgpu.controller.outbox.BACKLOG", 3)
     hook.open.clear()
-    outbox, done = webhook.Webhook(hook.url), []
+    outbox, done = Outbox(hook.url), []
     for number in range(5):
         outbox.send("news", str(number), done=lambda number=number: done.append(number))
     assert done == [3, 4]

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import explain
 from fairgpu.controller.lab import Lab
+from fairgpu.controller.outbox import Outbox
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
-from fairgpu.health.webhook import Webhook
 from fairgpu.store.records import JobRecord, Writes, context_id
 from fairgpu.units import count
 
@@ -35,7 +35,7 @@ class JobWebhooks:
     def __init__(self, settings: Webhooks, owner: str | None = None) -> None:
         """`owner` is the server's own user, who could call any host without it."""
         self._settings, self._owner = settings, owner
-        self._outboxes: defaultdict[str, Webhook] = defaultdict(Webhook)  # by user, so that none delays another
+        self._outboxes: defaultdict[str, Outbox] = defaultdict(Outbox)  # by user, so that none delays another
         self._told: defaultdict[int, set[str]] = defaultdict(set)  # the events of each unfinished array
 
     def check(self, user: str, url: str | None) -> None:

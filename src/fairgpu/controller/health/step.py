@@ -17,6 +17,7 @@ from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.health.crashes import Crashes
 from fairgpu.controller.health.symptoms import Symptoms
 from fairgpu.controller.lab import Lab
+from fairgpu.controller.outbox import Outbox
 from fairgpu.core.model import Event, NodeState
 from fairgpu.executors.base import Observation
 from fairgpu.health import repair as rules
@@ -25,7 +26,6 @@ from fairgpu.health.commands import Command
 from fairgpu.health.repair import Facts, Repair, Result, Step
 from fairgpu.health.settings import Settings
 from fairgpu.health.signals import Fault
-from fairgpu.health.webhook import Webhook
 from fairgpu.store.records import Writes
 from fairgpu.units import count
 
@@ -35,7 +35,7 @@ log = logging.getLogger("fairgpu")
 class Health:
     def __init__(self, settings: Settings, folder: Path, must_lead: Callable[[], None]) -> None:
         """`folder` keeps the records of repair commands that are running."""
-        self.webhook = Webhook(settings.webhook)
+        self.webhook = Outbox(settings.webhook)
         self.wake: Callable[[], object] = lambda: None  # asks for a step
         self._settings, self._folder, self._runner = settings, folder, f"{socket.gethostname()}:{folder}"
         self._checker = Checker(settings, self.report_fault, lambda: self.wake(), must_lead)

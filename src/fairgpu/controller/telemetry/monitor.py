@@ -13,11 +13,11 @@ from typing import Any
 
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
+from fairgpu.controller.outbox import Outbox
 from fairgpu.controller.telemetry import activity, idle
 from fairgpu.core.model import Change, Event, NodeState
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId
-from fairgpu.health.webhook import Webhook
 from fairgpu.store.records import Writes
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank
@@ -32,7 +32,7 @@ LOG_SHARE = 0.05  # of a core, at most, however many logs there are
 
 
 class Monitor:
-    def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus, webhook: Webhook) -> None:
+    def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus, webhook: Outbox) -> None:
         """Make it before the controller starts, or the attempts that ended meanwhile would be missed."""
         self._controller, self._settings, self._gpus, self._webhook = controller, settings, gpus, webhook
         self._logs = Logs(controller.executor.read_log)

@@ -31,8 +31,8 @@ class _Message:
     due: float = 0
 
 
-class Webhook:
-    """One party's outbox. Each URL gets its messages in order, and waiting to try one again delays no other."""
+class Outbox:
+    """One party's. Each URL gets its messages in order, and waiting to try one again delays no other."""
 
     def __init__(self, url: str | None = None, pauses: Sequence[float] = PAUSES) -> None:
         """Without a URL, messages that name none go nowhere."""
