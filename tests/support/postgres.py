@@ -56,8 +56,7 @@ class PostgresServer:
 
     def kill(self):
         """The others follow the first process, and no new one can start until they have."""
-        self._process.send_signal(signal.SIGSTOP)
-        others = self.backends()
+        others = self._hold_still()
         self._process.kill()
         self._process.wait(60)
         eventually(lambda: not any(map(is_alive, others)), timeout=60)
@@ -83,8 +82,7 @@ class PostgresServer:
     @contextmanager
     def frozen(self):
         """It keeps its connections, and answers on none."""
-        self._process.send_signal(signal.SIGSTOP)
-        pids = [self._process.pid, *self.backends()]
+        pids = [self._process.pid, *self._hold_still()]
         try:
             for pid in pids:
                 send(pid, signal.SIGSTOP)
@@ -92,6 +90,12 @@ class PostgresServer:
         finally:
             for pid in pids:
                 send(pid, signal.SIGCONT)
+
+    def _hold_still(self):
+        """Stop the first process, so that it makes no more, and list the others. After a crash there may be none."""
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)
+        return children(self._process.pid)
 
     def _url(self, user, name):
         return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
