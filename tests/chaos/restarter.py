@@ -18,6 +18,7 @@ from pathlib import Path
 from sqlalchemy import Engine, Pool, event
 
 from fairgpu.cli import main
+from fairgpu.store.direct import Direct
 
 PR_SET_PDEATHSIG = 1
 FUSES = Path("fuses")
@@ -41,6 +42,12 @@ def light(kind, length):
             say("fuse in a migration" if migrating else "fuse at a statement or commit")
             os.kill(os.getpid(), signal.SIGKILL)
 
+    def execute(*arguments, real=Direct.execute):
+        cursor = real(*arguments)
+        step()
+        return cursor
+
+    Direct.execute = execute  # a step's own statements raise no events
     event.listen(Engine, "before_cursor_execute", step)
     event.listen(Engine, "commit", step)
     event.listen(Pool, "reset", step)  # committed, and nobody has been told
