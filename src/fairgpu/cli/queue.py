@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import gc
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,7 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     """
     if mine and user:
         raise click.UsageError("--mine and --user each name a user: give only one of them.")
+    gc.disable()  # a long queue is many objects and no garbage
     client, most = Client(), limit or (RECENT if finished else MOST)
     user = client.info()["user"] if mine else user
     jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not as_json)

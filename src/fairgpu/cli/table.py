@@ -15,23 +15,28 @@ NARROWEST_PROSE = 30
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """A header that starts with ">" aligns its column right. The last column is prose, and may wrap."""
     titles = [header.removeprefix(">") for header in headers]
-    cells = [titles, *([plain(str(cell)) for cell in row] for row in rows)]
-    widths = [max(_width(row[column]) for row in cells) for column in range(len(titles) - 1)]
+    *columns, last = ([plain(str(cell)) for cell in column] for column in zip(titles, *rows, strict=True))
+    widths = [max(map(_width, set(column))) for column in columns]
     indent = sum(width + len(GAP) for width in widths)
     screen = terminal_width() or sys.maxsize
-    beside = screen - indent >= min(NARROWEST_PROSE, max(len(row[-1]) for row in cells))
+    beside = screen - indent >= min(NARROWEST_PROSE, max(map(len, last)))
     if not beside:
-        indent, titles[-1] = 2 * len(GAP), ""
+        indent, last[0] = 2 * len(GAP), ""
 
     lines = []
-    for row in cells:
-        start = GAP.join(_cell(text, header, width) for text, header, width in zip(row, headers, widths, strict=False))
-        prose = wrap(row[-1], screen - indent) if row[-1] else []
+    for *cells, text in zip(*map(_aligned, columns, headers, widths), last, strict=True):
+        start = GAP.join(cells)
+        prose = wrap(text, screen - indent) if text else []
         if beside and prose:
             start += GAP + prose.pop(0)
         lines += [start.rstrip(), *(" " * indent + line for line in prose)]
     lines[0] = click.style(lines[0], bold=True)
     click.echo("\n".join(lines))
+
+
+def _aligned(column: list[str], header: str, width: int) -> list[str]:
+    cells = {text: _cell(text, header, width) for text in set(column)}  # a long column has few different texts
+    return [cells[text] for text in column]
 
 
 def _cell(text: str, header: str, width: int) -> str:

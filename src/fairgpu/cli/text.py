@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 
 import click
 
@@ -93,4 +93,4 @@ def between(start: str, end: str | None = None) -> float:
 def clock(time: str) -> str:
     """Local time, with the date unless it is today."""
     local = datetime.fromisoformat(time).astimezone()
-    return f"{local:%H:%M:%S}" if local.date() == datetime.now().date() else f"{local:%Y-%m-%d %H:%M}"
+    return local.time().isoformat("seconds") if local.date() == date.today() else local.isoformat(" ")[:16]

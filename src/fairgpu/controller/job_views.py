@@ -8,6 +8,7 @@ from typing import cast
 from fairgpu import wire
 from fairgpu.controller import explain, indices
 from fairgpu.controller.clock import iso
+from fairgpu.controller.garbage import uncollected
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import activity_views, idle
 from fairgpu.core.forecast import Forecast
@@ -109,7 +110,8 @@ def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:
 
 def views(lab: Lab, jobs: Iterable[Job], fold: bool = False) -> list[wire.Job]:
     forecasts: Forecasts = {}
-    shown = [view(lab, lab.job(job.id), forecasts) for job in jobs]
+    with uncollected():
+        shown = [view(lab, lab.job(job.id), forecasts) for job in jobs]
     return [folded(lab, job) for job in shown] if fold else shown
 
 
@@ -165,7 +167,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         protection_left=None,
         expected_start=None,
         idle=False,
-        activity=activity_views.view(record.activity.values()),
+        activity=activity_views.view(record.activity.values()) if record.activity else None,
         attempts=[_attempt_view(record, attempt) for attempt in record.attempts],
     )
 
