@@ -51,7 +51,9 @@ def test_a_terminal_loses_no_word_and_gets_no_long_line(budget_length, width):
 def test_a_promised_start_reads_differently_from_an_estimate():
     def status(firm):
         start = {"at": "2040-06-15T12:00:00.000Z", "firm": firm}
-        return describe.status({"state": "queued", "reason": "the pool is full", "expected_start": start})
+        return describe.status(
+            {"state": "queued", "tasks": None, "reason": "the pool is full", "expected_start": start}
+        )
 
     assert status(firm=True).startswith("the pool is full; starts by 2040-06-1")
     assert status(firm=False).startswith("the pool is full; starts ~2040-06-1")
