@@ -1,0 +1,88 @@
+"""The numbers in docs/limits.md are the code's."""
+
+import re
+from itertools import count
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from fairgpu import units
+from fairgpu.api import allowances, app, bodies, http, job_routes, protocol
+from fairgpu.cli import queue, script
+from fairgpu.client.transport import LIMIT_PATIENCE
+from fairgpu.config import document
+from fairgpu.controller import dependencies, indices, jobs, tokens
+from fairgpu.controller.budgets import proposals, requests
+from fairgpu.controller.health import maintenance
+from fairgpu.core import budgets
+from fairgpu.executors.kubernetes import collector, manifest
+from fairgpu.executors.local import terminal
+from fairgpu.executors.local.supervision import output
+from fairgpu.importers import formats
+from fairgpu.sim import jobs_file, scenario, table
+from fairgpu.snapshots import archive, ignore, store
+
+PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+
+
+def schema(kind):
+    return TypeAdapter(kind).json_schema()
+
+
+CODE = {
+    "Requests, for each user": [*allowances.REQUESTS],
+    "Time on reads, for each user and route": [*allowances.ROUTE_TIME],
+    "Time on reads, for each user": [*allowances.USER_TIME],
+    "Open requests, for each user": [allowances.MAX_OPEN],
+    "Failed sign-ins, for each address": [*allowances.FAILED_SIGN_INS],
+    "Connections, for each address": [protocol.MAX_CONNECTIONS],
+    "Unfinished requests, for each address": [protocol.MAX_ARRIVING],
+    "Body": [app.MAX_BODY],
+    "Keys in an object or an environment": [bodies.MAX_KEYS],
+    "Headers": [protocol.MAX_HEADERS, protocol.MAX_HEAD],
+    "Time to send a request": [protocol.PATIENCE],
+    "Long poll": [schema(job_routes.Patience)["maximum"]],
+    "Jobs in a listing": [queue.MOST],
+    "WebSocket message": [http.MAX_MESSAGE],
+    "Unfinished jobs, for each user": [jobs.MAX_JOBS_PER_USER],
+    "Tasks in an array": [indices.MAX_TASKS],
+    "Dependencies": [schema(bodies.JobBody)["properties"]["after"]["maxItems"], dependencies.MAX_IN_ALL],
+    "Name of a job or user": [schema(bodies.Name)["maxLength"]],
+    "Reason or purpose": [schema(bodies.Sentence)["maxLength"]],
+    "Any duration": [units.LONGEST / units.DAY],
+    "Script": [script.MAX_BYTES, manifest.LONGEST_SCRIPT],
+    "Log, for each attempt and rank": [output.LIMIT, output.LIMIT - output.LIMIT / output.SEGMENTS],
+    "Viewers of a shell": [terminal.MAX_VIEWERS],
+    "Snapshot": [archive.MAX_BYTES, archive.MAX_FILES],
+    "Snapshots, for each user": [store.MAX_PER_USER],
+    "`.gitignore`": [ignore.MAX_BYTES],
+    "Budgets": [budgets.MAX_BUDGETS, budgets.MAX_DEPTH],
+    "Name of a budget": [next(size for size in count(1) if not budgets._NAME.fullmatch("a" * (size + 1)))],
+    "Share": [budgets.MAX_SHARE],
+    "Planned and active grants, for each budget": [proposals.MAX_LIVE_GRANTS],
+    "Pending requests, for each user": [requests.MAX_PENDING],
+    "Maintenance windows": [maintenance.MAX_WINDOWS],
+    "Tokens, for each user": [tokens.MAX_TOKENS_PER_USER],
+    "Browser sessions, for each user": [tokens.MAX_SESSIONS_PER_USER],
+    "YAML": [document.MAX_BYTES, document.MAX_NESTING, document.MAX_VALUES],
+    "Nodes in a scenario": [scenario.MAX_NODES, scenario.MAX_GPUS_PER_NODE],
+    "`jobs.csv`": [jobs_file.MAX_BYTES, jobs_file.MAX_JOBS, table.MAX_LINE],
+    "Id, user or tag in `jobs.csv`": [jobs_file.MAX_TEXT],
+    "File to import": [formats.MAX_BYTES],
+}
+
+
+def numbers(cell):
+    found = re.findall(r"([0-9][0-9,.]*) ?([KMG]iB)?", cell)
+    return [float(digits.replace(",", "")) * SIZES[unit] for digits, unit in found]
+
+
+def test_every_row():
+    rows = re.findall(r"^\| ([^|*]+) \| ([^|]+) \|", PAGE, re.MULTILINE)[1:]
+    assert {name: numbers(cell) for name, cell in rows} == CODE
+
+
+def test_the_same_limit_elsewhere():
+    assert collector.SEGMENT * collector.SEGMENTS == output.LIMIT
+    assert f"for {LIMIT_PATIENCE // 60} minutes" in PAGE
