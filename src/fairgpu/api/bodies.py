@@ -92,7 +92,10 @@ class JobBody(Body):
     command: Annotated[List[Word], AfterValidator(_has_program)] = Field(json_schema_extra={"minItems": 1})
     cwd: Folder | None = Field(None, description="Default: its checkpoint folder")
     env: Variables = {}
-    inherited_env: Variables = Field({}, description="The submitter's own, under `env`. A cluster discards it")
+    inherited_env: Variables = Field(
+        {},
+        description="The submitter's own, under `env`, and their octal umask as FAIRGPU_UMASK. A cluster discards it",
+    )
     webhook: Annotated[str, Field(max_length=2000)] | None = Field(None, description="A URL to tell how it fares")
     image: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="On a cluster")
     secrets: List[Name] = Field([], max_length=100, description="On a cluster: the names of secrets")
