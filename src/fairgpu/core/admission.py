@@ -48,7 +48,11 @@ def could_fit(nodes: int, each: Resources, pool: Pool) -> bool:
 
 
 def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:
+    checked = set()
     for job in jobs:
+        if (case := (job.request.budget, job.request.centigpus)) in checked:
+            continue
+        checked.add(case)
         try:
             _check_budget(job.request, tree)
         except BadInput as error:

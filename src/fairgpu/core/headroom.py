@@ -5,7 +5,7 @@ filled with funded work that is past its minimum runtime where there is any, and
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import ceil, inf
 
 from fairgpu.core import debug_lane
@@ -60,17 +60,22 @@ class Headroom:
         """Of that many GPUs on a kept node, the most that one long contract might be given."""
         return gpus if gpus > self._most() else min(gpus, max(self._left_on(node), 0))
 
-    def closed_to(self, job: Job) -> list[Node]:
+    def left(self) -> dict[Node, int]:
+        """How many more GPUs of each kept node may go to long contracts."""
+        return {node: self._left_on(node) for node in self.nodes}
+
+    def closed_to(self, job: Job, left: Mapping[Node, int]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
         Nor is a job turned away that is larger, on each node, than all that may be kept: that would idle more.
         """
         pool, each = self._pool, job.request.each
         if not self.nodes or not 0 < each.devices <= self._most() or job.contract <= pool.policy.debug_runtime:
-            return []
+            return set()
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
-            return []
-        return [node for node in self.nodes if self._left_on(node) < each.devices]
+            return set()
+        devices = each.devices
+        return {node for node, gpus in left.items() if gpus < devices}
 
     def _most(self) -> int:
         return int(POOL_FRACTION * self._pool.capacity.level)

@@ -13,10 +13,10 @@ def earliest(
     job: Job, nodes: Iterable[Node], now: int, before: float = inf, may_clear: Callable[[Attempt], bool] | None = None
 ) -> Reservation | None:
     """The reservation that falls due first, if that is `before` then and only attempts that `may_clear` are stopped."""
-    options = []
+    options, held = [], job.reservation
     for node in nodes if now < before else ():
-        ours = job.reservation is not None and node.reservation is job.reservation
-        if node.state is NodeState.READY and (ours or not (node.reservation or node.cleared_for)):
+        ours = held is not None and node.reservation is held
+        if (ours or not (node.reservation or node.cleared_for)) and node.state is NodeState.READY:
             leaving = _must_leave(node, job.request.each, now, before, None if ours else may_clear)
             if leaving is not None and node.open_until((ready := _gone_at(leaving, now)) + job.contract):
                 options.append((ready, not ours, -node.room.gpus, node, leaving))

@@ -1,7 +1,7 @@
 """A pool's nodes in service, indexed by the room on them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from itertools import chain
 
 from fairgpu.core.model import NodeState, Resources
 from fairgpu.core.node import Node
@@ -23,9 +23,9 @@ class Room:
     def node_size(self) -> int:
         return max((capacity.gpus for capacity in self.shapes), default=0)
 
-    def within_reach(self, gpus: int) -> Iterator[Node]:
+    def within_reach(self, gpus: int) -> list[Node]:
         """The nodes with that many GPUs outside any contract."""
-        return (node for reach, nodes in self.by_reach.items() if reach >= gpus for node in nodes)
+        return list(chain.from_iterable(nodes for reach, nodes in self.by_reach.items() if reach >= gpus))
 
     def remove(self, node: Node) -> None:
         """A node is taken out before any change to it, and added again afterwards."""

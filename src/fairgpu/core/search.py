@@ -7,6 +7,8 @@
 """
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
+from itertools import islice
 from math import inf
 
 from fairgpu.core import debug_lane, limits, reservations
@@ -19,6 +21,7 @@ from fairgpu.core.pool import Pool
 from fairgpu.core.rivals import NOBODY, Outranked, Rivals
 from fairgpu.units import WHOLE
 
+Shape = tuple[int, Resources, int]  # nodes, the need on each, and a contract
 MayClear = Callable[[Attempt], bool]
 
 
@@ -28,10 +31,11 @@ class Search:
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
         self._pool, self._headroom, self._now = pool, headroom, now
         self.rivals = Rivals(now)
-        self._obstacles: dict[tuple[int, Resources, int], Wait | None] = {}
+        self._obstacles: dict[Shape, Wait | None] = {}
         self._misfits: set[tuple[object, ...]] = set()  # shapes, each with the prey that was not enough
         self._turns: dict[tuple[str, bool], bool] = {}
-        self._reserving: dict[bool, set[str]] | None = None
+        self._reservable: dict[Resources, list[Node]] = {}
+        self._closed: dict[Shape, set[Node]] = {}
 
     def by_rank(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         wait = self._obstacle(job)
@@ -49,7 +53,7 @@ class Search:
             return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE) else Wait.SPARE
         if job.reserved_elsewhere or not (self._has_turn_to_reserve(job) and self._is_due_enough(job, account)):
             return wait
-        reservation = self.earliest(job, self._pool.nodes.values())
+        reservation = self._new_reservation(job)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job)) or wait
         return reservation or wait
@@ -75,7 +79,7 @@ class Search:
         request = job.request
         shape = (request.nodes, request.each, job.contract)
         if shape not in self._obstacles:
-            nodes, wait = list(self._pool.room.within_reach(request.each.gpus)), None
+            nodes, wait = self._pool.room.within_reach(request.each.gpus), None
             if request.each.fraction:
                 nodes = [node for node in nodes if node.reach or self._would_yield(node).covers(request.each)]
             suitable = self._pool.room.suitable_nodes(request.each)
@@ -85,7 +89,7 @@ class Search:
                 wait = Wait.NO_NODES
             elif len(nodes) < request.nodes:
                 wait = Wait.PROTECTED
-            elif sum(map(self._allowed(job, 0), nodes)) < request.nodes:
+            elif len(list(islice(filter(self._allowed(job, 0), nodes), request.nodes))) < request.nodes:
                 wait = Wait.RESERVED_FOR_OTHERS if any(node.reservation for node in nodes) else Wait.HEADROOM
                 if any(not node.open_until(self._now + job.contract) for node in nodes):
                     wait = Wait.MAINTENANCE
@@ -161,19 +165,43 @@ class Search:
 
     def _allowed(self, job: Job, delay: int) -> Allowed:
         """Where its contract may go, if it starts within `delay`."""
-        end, ours, closed = self._now + delay + job.contract, job.reservation, self._headroom.closed_to(job)
+        end, ours, closed = self._now + delay + job.contract, job.reservation, self._closed_to(job)
         return lambda node: (
             (node.admits(end) or (ours is not None and node.reservation is ours and node.open_until(end)))
             and node not in closed
             and (job.request.centigpus > 0 or node.leaves_reserved_room(job.request.each))
         )
 
+    def _closed_to(self, job: Job) -> set[Node]:
+        shape = (job.request.nodes, job.request.each, job.contract)
+        if shape not in self._closed:
+            self._closed[shape] = self._headroom.closed_to(job, self._left_in_headroom)
+        return self._closed[shape]
+
+    @cached_property
+    def _left_in_headroom(self) -> dict[Node, int]:
+        return self._headroom.left()
+
     # Reserving
+
+    def _new_reservation(self, job: Job) -> Reservation | None:
+        """After one job has failed, those like it try only the nodes that would do if anyone could be stopped."""
+        each = job.request.each
+        nodes = self._reservable.get(each, self._unreserved)
+        reservation = self.earliest(job, nodes) if len(nodes) >= job.request.nodes else None
+        if reservation is None and each not in self._reservable:
+            self._reservable[each] = [n for n in nodes if reservations.ready_at(n, each, self._now) is not None]
+        return reservation
+
+    @cached_property
+    def _unreserved(self) -> list[Node]:
+        unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
+        return [node for node in unreserved if node.state is NodeState.READY]
 
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
         if (within_limits := self._within_limits_at(job)) is None or within_limits >= before:
             return None
-        closed = self._headroom.closed_to(job)
+        closed = self._closed_to(job)
         open_nodes = (node for node in nodes if node not in closed)
         if reservation := reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job)):
             reservation.due = max(reservation.due, within_limits)
@@ -210,15 +238,20 @@ class Search:
         pool, request = self._pool, job.request
         if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.room.shared_gpus):
             return False  # it fits in any gap, but for those that sharers leave
-        if self._reserving is None:
-            self._reserving = {True: set(), False: set()}
-            for other in (r.job.request for r in pool.reservations if not r.cleared):
-                self._reserving[other.is_large_gang].add(other.budget)
-        holders = self._reserving[request.is_large_gang]
-        if not holders or request.budget in holders:
-            return not holders
-        leaf = pool.ledger.budget(request.budget)
-        return leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
+        kind = (request.budget, request.is_large_gang)
+        if kind not in self._turns:
+            holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
+            under_served = leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
+            self._turns[kind] = not holders or (under_served and request.budget not in holders)
+        return self._turns[kind]
+
+    @cached_property
+    def _reserving(self) -> dict[bool, set[str]]:
+        """The budgets that hold a reservation for a large gang, and those that hold one for another job."""
+        reserving: dict[bool, set[str]] = {True: set(), False: set()}
+        for request in (held.job.request for held in self._pool.reservations if not held.cleared):
+            reserving[request.is_large_gang].add(request.budget)
+        return reserving
 
     def _is_due_enough(self, job: Job, account: Account) -> bool:
         """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""

@@ -1,29 +1,25 @@
 """Budgets, their changes, grants and requests, as the API shows them."""
 
 from collections import Counter
+from itertools import chain
 
 from fairgpu import wire
 from fairgpu.controller.budgets.plan import deciding
 from fairgpu.controller.clock import iso
 from fairgpu.controller.lab import Lab
-from fairgpu.core.budgets import Budget
+from fairgpu.core.budgets import Budget, parent_of
 from fairgpu.core.pool import Pool
 from fairgpu.store.budgeting import Grant, ShareRequest, Version
 from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
+
+Sums = Counter[tuple[str, str, bool]]  # centigpus, by budget, pool and whether they are funded
 
 
 def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
     scheduler, tree, state = lab.scheduler, lab.scheduler.tree, lab.budgeting
     granted = deciding(grant for grant in state.grants.values() if grant.state == "active")
     claims = {pool: tree.claims(pool) for pool in scheduler.pools}
-    queued: Counter[tuple[str, str]] = Counter()
-    holding: Counter[tuple[str, str, bool]] = Counter()
-    for job in scheduler.jobs.values():
-        for budget in tree.lineage(job.request.budget):
-            if job.attempt:
-                holding[job.request.pool, budget.path, job.attempt.funded] += job.request.centigpus
-            elif not job.gated:
-                queued[job.request.pool, budget.path] += job.request.centigpus
+    queued, holding = _rolled_up(_queued(lab)), _rolled_up(_holding(lab))
 
     def usage(budget: Budget, pool: Pool) -> wire.Usage:
         account, claim = pool.ledger.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
@@ -31,9 +27,9 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
             pool=pool.name,
             share=budget.share_in(pool.name),
             claim=claim,
-            gpus=from_centigpus(holding[pool.name, budget.path, True]),
-            spare_gpus=from_centigpus(holding[pool.name, budget.path, False]),
-            queued_gpus=from_centigpus(queued[pool.name, budget.path]),
+            gpus=from_centigpus(holding[budget.path, pool.name, True]),
+            spare_gpus=from_centigpus(holding[budget.path, pool.name, False]),
+            queued_gpus=from_centigpus(queued[budget.path, pool.name, True] + queued[budget.path, pool.name, False]),
             used_gpu_hours=account.used.total(scheduler.now) / (WHOLE * HOUR),
             wanted_gpu_hours=account.wanted.total(scheduler.now) / (WHOLE * HOUR),
             claim_gpu_hours=claim * pool.capacity.total(scheduler.now) / HOUR,
@@ -56,6 +52,31 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
         )
         for budget in (tree.everything() if archived else tree)
     ]
+
+
+def _queued(lab: Lab) -> Sums:
+    sums: Sums = Counter()
+    for pool in lab.scheduler.pools.values():
+        for jobs in chain((line.jobs for line in pool.queue.lines), ([held.job] for held in pool.reservations)):
+            if not (job := jobs[0]).stands_for:
+                sums[job.request.budget, pool.name, job.funded] += len(jobs) * job.request.centigpus
+    return sums
+
+
+def _holding(lab: Lab) -> Sums:
+    sums: Sums = Counter()
+    for attempt in {attempt for node in lab.scheduler.nodes.values() for attempt in node.attempts}:
+        sums[attempt.job.request.budget, attempt.job.request.pool, attempt.funded] += attempt.centigpus
+    return sums
+
+
+def _rolled_up(of_leaves: Sums) -> Sums:
+    sums: Sums = Counter()
+    for (path, pool, funded), centigpus in of_leaves.items():
+        while path:
+            sums[path, pool, funded] += centigpus
+            path = parent_of(path)  # noqa: PLW2901
+    return sums
 
 
 def _limits(budget: Budget) -> dict[str, float]:
