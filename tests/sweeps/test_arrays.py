@@ -98,7 +98,9 @@ def test_the_end_of_a_task_writes_a_few_rows_however_many_wait(rig):
 def test_the_queue_folds_the_tasks_that_wait(rig):
     array = rig.submit(array="0-9%2")
     rig.do(lambda lab: jobs.cancel(lab, rig.admin, lab.resolve(f"{array}_5")))
-    *running, waiting = rig.read(lambda lab: job_views.live_views(lab, None, None, 100, fold=True))
+    *running, waiting = rig.read(
+        lambda lab: job_views.views(lab, job_views.live_jobs(lab, None, None, 100, True), True)
+    )
     assert [job["array_index"] for job in running] == [0, 1]
     assert (waiting["id"], waiting["state"], waiting["tasks"]["indices"]) == (array, "queued", "2-4,6-9")
     assert [r.job.index for r in rig.store.newest_jobs(100, None, None, fold=True)] == [5, 2, 1, 0]

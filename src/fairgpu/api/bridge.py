@@ -68,4 +68,8 @@ Server = Annotated[Bridge, Depends(_bridge)]
 
 def reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     """ASCII-only JSON. It carries undecodable bytes, and costs less than validating our own replies."""
-    return Response(json.dumps(content, separators=(",", ":")), status, headers, media_type="application/json")
+    return Response(to_json(content), status, headers, media_type="application/json")
+
+
+def to_json(content: object) -> str:
+    return json.dumps(content, separators=(",", ":"))

@@ -1,28 +1,33 @@
 """/v1/jobs"""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Response
 
 from fairgpu import wire
+from fairgpu.api.allowances import never_refuse
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
-from fairgpu.api.bridge import Bridge, Server, reply
+from fairgpu.api.bridge import Bridge, Server, reply, to_json
 from fairgpu.api.identity import Submitter, Who, seen_by
 from fairgpu.controller import job_views, jobs, revisions
 from fairgpu.controller.dry_run import dry_run
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import Caller, Lab
 from fairgpu.controller.why import why
 from fairgpu.core.gates import Array
+from fairgpu.core.model import Job
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId
 from fairgpu.store.records import JobRecord
 from fairgpu.units import count
 
 LOG_CHUNK = 1 << 20
+BATCH = 2000  # jobs
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 Patience = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
@@ -71,11 +76,24 @@ async def list_jobs(
 ) -> Response:
     """The newest jobs; or with `live`, those that hold GPUs and then the queue, best-placed first."""
     if live:
-        found = await server.read(lambda lab: job_views.live_views(lab, user, budget, limit, fold))
-    else:
-        records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
-        found = await _current(server, records, fold)
-    return reply([seen_by(caller, job) for job in found])
+        return await _live(server, caller, lambda lab: job_views.live_jobs(lab, user, budget, limit, fold), fold)
+    records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
+    return reply([seen_by(caller, job) for job in await _current(server, records, fold)])
+
+
+async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job]], fold: bool) -> Response:
+    """A long list is described in batches, so that scheduling goes on. Jobs that end meanwhile are left out."""
+
+    def describe(lab: Lab, batch: list[Job]) -> bytes:
+        views = job_views.views(lab, (job for job in batch if job.id in lab.jobs), fold)
+        return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
+
+    chosen, first = await server.read(lambda lab: (found := choose(lab), describe(lab, found[:BATCH])))
+    never_refuse()
+    parts = [first]
+    for start in range(BATCH, len(chosen), BATCH):
+        parts.append(await server.read(partial(describe, batch=chosen[start : start + BATCH])))
+    return Response(b"[%b]" % b",".join(filter(None, parts)), media_type="application/json")
 
 
 async def _current(server: Bridge, records: list[JobRecord], fold: bool = False) -> list[wire.Job]:

@@ -79,7 +79,7 @@ def gated(lab: Lab) -> Iterator[Job]:
     return (job for job in lab.scheduler.jobs.values() if job.gated)
 
 
-def live_views(lab: Lab, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[wire.Job]:
+def live_jobs(lab: Lab, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:
     """Jobs that hold GPUs, then queued ones in the order of their rank, then those that are gated."""
 
     def in_order() -> Iterator[Job]:
@@ -95,7 +95,7 @@ def live_views(lab: Lab, user: str | None, budget: str | None, limit: int, fold:
         )
 
     jobs = filter(wanted, in_order())
-    return views(lab, islice(_first_of_each_array(jobs) if fold else jobs, limit), fold)
+    return list(islice(_first_of_each_array(jobs) if fold else jobs, limit))
 
 
 def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:

@@ -75,7 +75,7 @@ def _rolled_up(of_leaves: Sums) -> Sums:
     for (path, pool, funded), centigpus in of_leaves.items():
         while path:
             sums[path, pool, funded] += centigpus
-            path = parent_of(path)  # noqa: PLW2901
+            path = parent_of(path)
     return sums
 
 
