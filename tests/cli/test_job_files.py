@@ -4,6 +4,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import ANY
 
 import click
 import pytest
@@ -107,7 +108,7 @@ def part(options, wanted):
         ("--signal=2", dict(signal="INT", grace=60)),
         ("--signal=TERM@3600", dict(grace=600)),
         ("--nice", dict(priority=-100)),
-        ("--nice=-5 -D sub --test-only", dict(priority=5, cwd="sub", dry_run=True)),
+        ("--nice=-5 -D sub --test-only", dict(priority=5, cwd="sub", dry_run=True, env=(ANY,))),
         ("--export=ALL,A=1,PATH,NOT_SET_ANYWHERE", dict(env=("A=1", "PATH"))),
     ],
 )

@@ -43,13 +43,16 @@ def test_a_script_from_windows_runs_as_it_was_submitted(serve):
 def test_a_task_of_a_script_has_slurms_index_and_the_jobs_that_it_submits_its_budget(serve):
     server = serve(BUDGETS)
     (server.folder / "sweep.sh").write_text(
-        "#!/bin/sh\n#SBATCH -A vision --array=4\necho $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID\n"
-        f"{shlex.join(server.program)} run sh -c 'echo ${{SLURM_ARRAY_TASK_ID-unset}}'\n"
+        "#!/bin/sh\n#SBATCH -A vision --array=4 -o %x-%A_%a.out\n"
+        "echo $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_SUBMIT_DIR\n"
+        f"{shlex.join(server.program)} run --array 0 plain.sh\n"
     )
+    (server.folder / "plain.sh").write_text("#!/bin/sh\necho Slurm: $(env | grep -c ^SLURM_)\n")
     result = server.cli("run", "sweep.sh")
     assert "Array 1 (1 task of 0 GPUs) is free for vision" in result.stderr and "SLURM" not in result.stderr
     lines = result.stdout.splitlines()
-    assert (lines[0], lines[-1]) == ("1 4", "unset")
+    assert lines[0] == f"1 4 {server.folder}" and "Slurm: 0" in lines
+    assert "sweep.sh-1_4.out" in server.cli("show", "1_4").stdout and (server.folder / "sweep.sh-1_4.out").exists()
     assert "is charged to vision" in lines[1]
     for id in "3", "999":  # of a job that has ended, and of another server's
         assert "say who pays" in server.cli("submit", "true", env=server.env | {"FAIRGPU_JOB_ID": id}).stderr

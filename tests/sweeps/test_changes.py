@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import column, table
 
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, gauges, jobs
+from fairgpu.controller import budgets, gauges, jobs, revisions
 from fairgpu.controller.dry_run import dry_run
 from fairgpu.controller.lab import Caller
 from fairgpu.core.model import Resources
@@ -176,3 +176,29 @@ def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
     account = rig.controller.lab.scheduler.pools["p"].ledger.budget("default")
     assert (account.used.total(rig.clock.time), account.wanted.total(rig.clock.time)) == (200 * HOUR, 400 * HOUR)
     assert [(a["pool"], a["budget"]) for a in rig.job(1)["attempts"]] == [("p", "default")]
+
+
+def test_an_administrators_hold_is_not_for_the_owner_to_end(either_rig):
+    rig, bo = either_rig, Caller("bo", False)
+    array = rig.do(lambda lab: jobs.submit(lab, bo, jobs.NewJob(("x",), budget="a", array="0-1", hold=True), None))
+    rig.hold(array + 2)
+    rig.restart()
+    rig.do(lambda lab: revisions.hold(lab, bo, array, True))
+    assert rig.job(f"{array}_1")["reason"] == "held by root until an administrator releases it"
+    with pytest.raises(Forbidden, match=f"root has held job {array}_1, so only an administrator"):
+        rig.do(lambda lab: revisions.hold(lab, bo, array, False))
+    assert rig.state(f"{array}_0", f"{array}_1") == "queued queued"
+    rig.do(lambda lab: revisions.hold(lab, bo, array + 1, False))
+    rig.hold(array, False)
+    rig.restart()
+    assert (rig.state(f"{array}_0", f"{array}_1"), rig.job(f"{array}_1")["held_by"]) == ("running running", None)
+
+
+def test_a_task_that_displaces_a_job_is_named_by_its_label(rig):
+    victim = rig.submit(4, pool="p", min_runtime=0, requeue=False)
+    array = rig.submit(4, pool="p", array="3")
+    rig.end(victim)
+    rig.restart()
+    assert rig.job(victim)["reason"].startswith(f"preempted for job {array}_3,")
+    (attempt,) = rig.job(victim)["attempts"]
+    assert (attempt["displaced_by"], attempt["displaced_by_label"]) == (array + 1, f"{array}_3")

@@ -94,7 +94,7 @@ def is_root_or_server(request: Request, name: str) -> bool:
 
 def seen_by(caller: Caller, job: wire.Job) -> wire.Job:
     """People put secrets in command lines."""
-    return job if caller.sees_commands or job["user"] == caller.name else {**job, "command": []}
+    return job if caller.sees_commands or job["user"] == caller.name else {**job, "command": [], "output": None}
 
 
 def session_of(request: Request) -> str | None:

@@ -84,7 +84,7 @@ def remark(attempt: Attempt) -> str:
     """What there is to say about an attempt's outcome, if anything."""
     parts = [attempt["message"]]
     if attempt["displaced_by"] is not None:
-        parts.append(f"made room for job {attempt['displaced_by']}")
+        parts.append(f"made room for job {attempt['displaced_by_label']}")
     if attempt["outcome"] == "failed" and attempt["exit_code"] is not None:
         parts.append(f"exit status {attempt['exit_code']}")
     return "; ".join(part for part in parts if part)

@@ -71,6 +71,17 @@ def _tasks(tasks: Tasks) -> str:
     return f"{tasks['indices']}{limit}: {describe.counts(tasks)}"
 
 
+def _output(job: Job, pattern: str) -> str:
+    """Of rank 0 in the last attempt. What is not known yet, or differs by task, stays as it was written."""
+    from fairgpu.executors.batch import fill_output
+
+    if job["tasks"]:
+        return pattern
+    array = None if job["array_id"] is None else (job["array_id"], job["array_index"] or 0)
+    node = job["attempts"][-1]["slots"][0]["node"] if job["attempts"] else "%N"
+    return fill_output(pattern, job["id"], array, job["name"], job["user"], node, rank=0)
+
+
 def _fields(job: Job) -> list[tuple[str, str | None]]:
     resources = [describe.size(job)]
     if job["cpus"]:
@@ -82,12 +93,13 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Array" if job["tasks"] else "Job", f"{describe.label(job)} ({job['name']})"),
         ("State", f"{job['state']}: {status}" if status else job["state"]),
         ("Tasks", job["tasks"] and _tasks(job["tasks"])),
-        ("Held", "yes" if job["held"] and not job["ended"] else None),
+        ("Held", (f"by {job['held_by']}" if job["held_by"] else "yes") if job["held"] and not job["ended"] else None),
         ("After", ", ".join(job["after"])),
         ("Exit status", None if job["exit_code"] is None else str(job["exit_code"])),
         ("Command", shlex.join(job["command"])),
         ("Image", job["image"]),
         ("Folder", job["folder"]),
+        ("Output", job["output"] and _output(job, job["output"])),
         ("User", job["user"]),
         ("Budget", job["budget"] if job["funded"] else f"{job['budget']} (spare: not charged)"),
         ("Size", f"{', '.join(resources)} in pool {job['pool']}"),

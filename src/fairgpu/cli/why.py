@@ -32,7 +32,7 @@ def why(id: int | str, as_json: bool) -> None:
         say()
         first = f", first of all these {len(ahead)}" if story["ahead_count"] > len(ahead) else ""
         say(f"{count(story['ahead_count'], 'job')} ahead of it{first}:")
-        print_table(["ID", "USER", ">GPUS", "BUDGET"], [[j["id"], j["user"], j["gpus"], j["budget"]] for j in ahead])
+        print_table(["ID", "USER", ">GPUS", "BUDGET"], [[j["label"], j["user"], j["gpus"], j["budget"]] for j in ahead])
     if story["advice"]:
         say()
         say("What would help:")

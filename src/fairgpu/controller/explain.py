@@ -34,6 +34,8 @@ _ENDS = {
 def reason(scheduler: Scheduler, record: JobRecord) -> str | None:
     """Why it waits, is being stopped, or ended badly."""
     job = record.job
+    if job.state is State.QUEUED and record.held_by:
+        return f"held by {record.held_by} until an administrator releases it"
     if job.state is State.QUEUED:
         return _waiting(scheduler, job) if scheduler.jobs.get(job.id) is job else None
     if job.state is State.STOPPING and job.attempt:
@@ -67,7 +69,7 @@ def outcome(record: JobRecord, attempt: Attempt) -> str:
 def stop_cause(attempt: Attempt) -> str:
     match attempt.cause:
         case Outcome.PREEMPTED:
-            return f"preempted for job {attempt.displaced_by}"
+            return f"preempted for job {attempt.displaced_by_label}"
         case Outcome.DRAINED:
             return "its node was drained" + (" by force" if attempt.forced else "")
         case Outcome.TIMEOUT:

@@ -5,18 +5,27 @@ from dataclasses import replace
 from fairgpu.controller.jobs import choose_budget
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.model import Job
-from fairgpu.errors import BadInput, Conflict
+from fairgpu.errors import BadInput, Conflict, Forbidden
 
 
 def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
-    """Or release. What is so already is left as it is."""
+    """Or release. What is so already is left as it is. An administrator's hold is for administrators to end."""
     jobs = _owned(lab, caller, id, "hold it" if held else "release it")
     if held and not jobs:
         raise Conflict(f"job {id} has ended, so there is nothing to hold")
-    if any(job.held != held for job in jobs):
+    records = [lab.jobs[job.id] for job in jobs]
+    if not held and not caller.admin and (bound := next((record for record in records if record.held_by), None)):
+        raise Forbidden(f"{bound.held_by} has held job {bound.job.label}, so only an administrator may release it")
+    changed = False
+    for record in records:
+        is_imposed = caller.name != record.job.request.user
+        held_by = (record.held_by or (caller.name if is_imposed else None)) if held else None
+        if (held, held_by) != (record.job.held, record.held_by):
+            changed, record.held_by = True, held_by
+            lab.writes.jobs[record.job.id] = record
+            lab.scheduler.hold(record.job, held)
+    if changed:
         lab.note("job held" if held else "job released", id, by=caller.name)
-    for job in jobs:
-        lab.scheduler.hold(job, held)
     return id
 
 

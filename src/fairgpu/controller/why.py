@@ -55,7 +55,7 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         state=cast(wire.State, job.state.value),
         reason=idle.reason(record) or explain.reason(scheduler, record) or _going_well(job, scheduler.now),
         details=details,
-        ahead=[wire.Ahead(id=j.id, user=j.request.user, budget=j.request.budget, gpus=j.request.size) for j in ahead],
+        ahead=[_ahead(each.stands_for or each) for each in ahead],
         ahead_count=place,
         expected_start=expected_start(lab, job),
         advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else [],
@@ -68,6 +68,11 @@ def _gates(lab: Lab, job: Job) -> Iterator[str]:
         label = target.label if isinstance(target, Array) else target.job.label
         yield f"Job {label} is {other['state']}" + (f": {other['reason']}." if other["reason"] else ".")
     yield "Until it may start it has no place in the queue, and does not count as its budget's demand."
+
+
+def _ahead(job: Job) -> wire.Ahead:
+    request = job.request
+    return wire.Ahead(id=job.id, label=job.label, user=request.user, budget=request.budget, gpus=request.size)
 
 
 def _going_well(job: Job, now: int) -> str:

@@ -225,6 +225,7 @@ class Attempt:
     idle: bool = False  # telemetry has seen all its GPUs do nothing for a while; not stored
     pool: str = ""  # these two are its job's at its start, and stay if the job's change
     budget: str = ""
+    displaced_by_label: str | None = None
     centigpus: int = field(init=False)
 
     def __post_init__(self) -> None:

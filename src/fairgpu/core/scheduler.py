@@ -354,7 +354,8 @@ class Scheduler:
         if attempt.notice is None:
             self.pools[attempt.job.request.pool].dismiss(attempt, self.now)
             attempt.notice, attempt.cause = self.now, cause
-            attempt.displaced_by = for_job.id if for_job else None
+            if for_job:
+                attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.stands_for or for_job).label
             attempt.job.state = State.STOPPING
             self._emit(Change.STOP, attempt.job, attempt)
 

@@ -40,9 +40,16 @@ def check_output(pattern: str | None) -> None:
 def output_path(launch: Launch, rank: int) -> str | None:
     if launch.output is None:
         return None
-    array, index = launch.array or (launch.id.job, _NOT_AN_ARRAY)
-    numbers = {"j": launch.id.job, "J": launch.id.job, "A": array, "a": index, "n": rank, "t": rank}
-    words = {"x": launch.name, "u": launch.user, "N": list(launch.slots)[rank], "s": "batch", "%": "%"}
+    node = list(launch.slots)[rank]
+    return fill_output(launch.output, launch.id.job, launch.array, launch.name, launch.user, node, rank)
+
+
+def fill_output(
+    pattern: str, job: int, task: tuple[int, int] | None, name: str, user: str, node: str, rank: int
+) -> str:
+    array, index = task or (job, _NOT_AN_ARRAY)
+    numbers = {"j": job, "J": job, "A": array, "a": index, "n": rank, "t": rank}
+    words = {"x": name, "u": user, "N": node, "s": "batch", "%": "%"}
 
     def fill(field: re.Match[str]) -> str:
         width, letter = field.groups()
@@ -50,4 +57,4 @@ def output_path(launch: Launch, rank: int) -> str | None:
             return str(numbers[letter]).zfill(min(int(width or 0), _WIDEST))
         return words.get(letter, field[0]).replace("/", "_")
 
-    return _FIELD.sub(fill, launch.output)
+    return _FIELD.sub(fill, pattern)

@@ -45,6 +45,8 @@ class JobRecord:
     image: str | None = None
     after: tuple[str, ...] = ()  # its dependencies, as they were asked for
     folder: str | None = None  # where its copy of a snapshot is kept, with %j for its id
+    output: str | None = None  # a pattern
+    held_by: str | None = None  # the administrator, if its owner may not release it
     attempts: list[Attempt] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
     handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
@@ -140,6 +142,7 @@ def job_constants(record: JobRecord) -> Columns:
         "signal": record.signal,
         "image": record.image,
         "folder": record.folder,
+        "output": record.output,
         "owner": request.user,
         "pools": request.pools or None,
         "nodes": request.nodes,
@@ -205,6 +208,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
         row.image,
         tuple(row.after or ()),
         folder=row.folder,
+        output=row.output and intern(row.output),
+        held_by=row.held_by,
     )
 
 
@@ -251,6 +256,7 @@ def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
         "notice": attempt.notice,
         "cause": attempt.cause and attempt.cause.value,
         "displaced_by": attempt.displaced_by,
+        "displaced_by_label": attempt.displaced_by_label,
         "forced": attempt.forced,
         "ended": attempt.end,
         "outcome": attempt.outcome.value,
@@ -267,6 +273,7 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         job, row.number, slots, row.started, row.contract, row.debug, row.running_since, row.demoted,
         row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
         row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
+        displaced_by_label=row.displaced_by_label,
     )  # fmt: skip
     record.attempts.append(attempt)
     if row.message:

@@ -108,6 +108,8 @@ jobs = Table(
     Column("fraction", Integer, nullable=False, server_default="0"),  # hundredths of one GPU, if `gpus` is 0
     Column("wanted_since", BigInteger),  # it is funded demand from then to `ended`
     Column("folder", Json),  # where its copy of a snapshot is kept, with %j for its id
+    Column("output", Text),
+    Column("held_by", Text),  # the administrator, if its owner may not release it
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
 )
@@ -168,6 +170,7 @@ attempts = Table(
     Column("handles", Json),  # the executor's, for the ranks that it prepared
     Column("pool", Text),  # these two are the job's at the time
     Column("budget", Text),
+    Column("displaced_by_label", Text),
     CheckConstraint("ended >= started", name="ends_after_start"),
     Index(
         "one_live_attempt",

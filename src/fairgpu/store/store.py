@@ -340,7 +340,7 @@ def _job_statements(writes: Writes) -> Iterator[tuple[Executable, list[Columns]]
     by_row = {id + (id in writes.arrays): submission for id, submission in submitted.items()}
     new, changed = [], []
     for id, record in writes.jobs.items():
-        progress = records.job_progress(record.job)
+        progress = records.job_progress(record.job) | {"held_by": record.held_by}
         if (record.job.array or id) in submitted:
             key = by_row[id].idempotency_key if id in by_row else None
             new.append(records.job_constants(record) | progress | {"idempotency_key": key})

@@ -19,13 +19,12 @@ _EQUIVALENTS = {
     "$PET_NPROC_PER_NODE": "GPUS_ON_NODE GPUS_PER_NODE NTASKS_PER_NODE",
     "$CUDA_VISIBLE_DEVICES": "JOB_GPUS STEP_GPUS",
     "$MASTER_ADDR for the first node": "NODELIST JOB_NODELIST LAUNCH_NODE_IPADDR",
-    "$PWD": "SUBMIT_DIR",
     "$RANK under torchrun, or $NODE_RANK": "PROCID",
     "$LOCAL_RANK under torchrun": "LOCALID",
     "$WORLD_SIZE under torchrun": "NTASKS NPROCS",
 }
 _VARIABLES = {f"SLURM_{name}": ours for ours, names in _EQUIVALENTS.items() for name in names.split()}
-_SET = ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID")  # by executors/environment.py
+_SET = ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_SUBMIT_DIR")  # by executors/environment.py
 _USE = re.compile(rf"""(?<![\w.-])({"|".join(_COMMANDS)})(?=\s|$)|(?:\$\{{?|\(\( ?|[\[(]["'])(SLURMD?_\w{{1,60}})""")
 
 

@@ -42,6 +42,8 @@ class Translation:
         shape = Shape(header)
         for part in (self._plain, self._requeue, self._output, self._after, self._export, self._signal, self._times):
             found |= part()
+        if "cwd" in found:  # otherwise it is the folder in which the job starts
+            found["env"] = (f"SLURM_SUBMIT_DIR={os.getcwd()}", *found.get("env", ()))  # noqa: PTH109
         found |= self._budget() | self._pools(shape)
         found |= shape.options(flags, partial(self._largest_node, flags.get("pool") or found.get("pool")))
         for directive in header.unused:

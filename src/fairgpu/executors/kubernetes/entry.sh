@@ -138,6 +138,7 @@ if [ -n "$FAIRGPU_ENTRY_FOLDER" ]; then
     cd "$FAIRGPU_ENTRY_FOLDER" || fail 126 "Cannot enter the job's folder $FAIRGPU_ENTRY_FOLDER."
     unset FAIRGPU_ENTRY_FOLDER
 fi
+[ "$SLURM_SUBMIT_DIR" != . ] || SLURM_SUBMIT_DIR=$PWD
 if ! command -v -- "$6" >/dev/null && [ ! -e "$6" ]; then
     fail 127 "Cannot run '$6': command not found in the image."
 fi

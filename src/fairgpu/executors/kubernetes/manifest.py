@@ -218,6 +218,7 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
     env = job_environment(
         replace(launch, env=asked),
         rank=rank,
+        folder=".",  # only the container knows its working folder, so entry.sh spells it out
         master_addr="127.0.0.1",  # in a gang, entry.sh replaces it
         master_port=MASTER_PORT,
         checkpoint_dir="/fairgpu/checkpoints",

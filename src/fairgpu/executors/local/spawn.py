@@ -39,6 +39,7 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
     env = job_environment(
         launch,
         rank=0,
+        folder=cwd,
         master_addr="127.0.0.1",
         master_port=port,
         checkpoint_dir=str(checkpoints),
