@@ -173,7 +173,7 @@ def test_logs_are_read_by_offset_while_running_and_after_forget(harness):
     launch = harness.launch(f"printf 0123456789; {IDLE}")
     assert read(launch.id, 0, 0, 100) == (b"", 0, 0)
     harness.repeat(launch)
-    eventually(lambda: read(launch.id, 0, 2, 3) == (b"234", 5, 10))
+    eventually(lambda: read(launch.id, 0, 2, 3) == (b"234", 5, len("0123456789ready\n")))
     harness.stopped(launch)
     harness.executor.forget(launch.id)
     harness.reopen()
