@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
 from fairgpu.cli.activity import LABELS
-from fairgpu.sim.cells import text_cell
+from fairgpu.tables.cells import csv_row
 from fairgpu.wire import Figures, Report
 
 Row = dict[str, object]
@@ -17,8 +17,8 @@ def write_csv(report: Report, file: TextIO) -> None:
     rows = [row for period in report["periods"] or [report] for row in _rows(period)]
     hardware = (f"utilization.{name}" for name in _HARDWARE)
     columns = list(dict.fromkeys([*_FIRST, *hardware, *(column for row in rows for column in row)]))
-    file.write(",".join(map(_cell, columns)) + "\n")
-    file.writelines(",".join(_cell(row.get(column)) for column in columns) + "\n" for row in rows)
+    file.write(csv_row(columns) + "\n")
+    file.writelines(csv_row(map(row.get, columns)) + "\n" for row in rows)
 
 
 def _rows(period: Figures) -> Iterator[Row]:
@@ -34,9 +34,3 @@ def _flat(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, o
             yield from _flat(value, f"{prefix}{key}.")
         elif value is not None and not isinstance(value, list):
             yield prefix + key, value
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, str):
-        return text_cell(value)
-    return "" if value is None else str(value).lower()

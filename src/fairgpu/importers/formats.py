@@ -10,7 +10,7 @@ from fairgpu.importers.hadoop import read_hadoop
 from fairgpu.importers.printed_table import PrintedTable
 from fairgpu.importers.records import Contents, Source
 from fairgpu.importers.sacct_json import read_sacct_json
-from fairgpu.sim.table import Table, column_name
+from fairgpu.tables.table import Table, column_name
 
 MAX_BYTES = 1 << 30
 HEAD = 1 << 16  # the characters in which a format must show itself
@@ -50,7 +50,7 @@ def read_source(source: Source, chosen: Mapping[str, str]) -> Contents:
 
 def _read_table(source: Source, text: str, chosen: Mapping[str, str]) -> Contents:
     named = set(map(column_name, chosen.values()))
-    table = PrintedTable(source.path, MAX_BYTES, _KNOWN | named, text)
+    table = PrintedTable(source.path, text, _KNOWN | named)
     names = set(map(column_name, table.headings))
     gpus = _GPUS | {column_name(heading) for field, heading in chosen.items() if field.startswith("gpus")}
     counts_gpus = bool(names & gpus) and "alloctres" not in names
@@ -77,5 +77,5 @@ def _read_table(source: Source, text: str, chosen: Mapping[str, str]) -> Content
             f"--column gpus=HEADER. {sacct.ADVICE}"
         )
     source.format = "table of jobs"
-    jobs = Table(source.path, MAX_BYTES, _JOBS | named, text) if table.is_csv else table
+    jobs = Table(source.path, text, _JOBS | named) if table.is_csv else table
     return job_csv.read_job_csv(source, jobs, chosen)

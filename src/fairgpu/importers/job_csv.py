@@ -8,8 +8,8 @@ from fairgpu.importers.job_rows import JobRows, Row, find_columns, printable
 from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source, some
 from fairgpu.importers.sacct import ADVICE
 from fairgpu.importers.tres import Tres
-from fairgpu.sim.cells import number_readings
-from fairgpu.sim.table import Table
+from fairgpu.tables.cells import number_readings
+from fairgpu.tables.table import Table
 
 _USUAL = {
     "id": "id job_id job jobid_raw",

@@ -11,7 +11,7 @@ from fairgpu.importers.records import NEVER_STARTED, UNREADABLE, Run, Skip, Sour
 from fairgpu.importers.times import MISSING, Times, time_held
 from fairgpu.importers.tres import Tres
 from fairgpu.sim.jobs_file import MAX_JOBS, MAX_TEXT
-from fairgpu.sim.table import Ambiguous, Table, column_name
+from fairgpu.tables.table import Ambiguous, Table, column_name
 from fairgpu.text import one_line
 from fairgpu.units import MINUTE
 

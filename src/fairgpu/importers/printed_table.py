@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from fairgpu.errors import BadInput
-from fairgpu.sim.table import MAX_TITLE_LINES, Table, column_name
+from fairgpu.tables.table import MAX_TITLE_LINES, Table, column_name
 
 _RULE = re.compile(r" *-{2,}( +-+)+\s*")
 _DELIMITER = re.compile(r"[A-Za-z]([^\w\s]+)[A-Za-z]")

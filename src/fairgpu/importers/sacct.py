@@ -8,7 +8,7 @@ from fairgpu.importers.job_rows import JobRows, Row, find_columns
 from fairgpu.importers.printed_table import PrintedTable
 from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source, some
 from fairgpu.importers.tres import Tres, parse_tres
-from fairgpu.sim.table import column_name
+from fairgpu.tables.table import column_name
 
 COLUMNS = "JobID,User,Account,Partition,State,Submit,Start,End,Elapsed,Timelimit,AllocTRES"
 COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -X -P --duplicates -S now-30days -o {COLUMNS} > jobs.txt"

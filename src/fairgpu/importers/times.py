@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from fairgpu.errors import BadInput
 from fairgpu.importers.records import BACKWARDS, INSTANT, LOCAL, SECONDS, ZONED, Skip
-from fairgpu.sim.table import Ambiguous, Table
+from fairgpu.tables.table import Ambiguous, Table
 from fairgpu.units import DAY, HOUR, LONGEST, MINUTE, SECOND, format_duration, parse_duration
 
 MISSING = frozenset(["", "unknown", "none", "null", "nan", "nat", "n/a", "na", "-", "invalid"])

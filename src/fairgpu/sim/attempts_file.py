@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fairgpu.figures.history import History
-from fairgpu.sim.cells import text_cell
+from fairgpu.tables.cells import text_cell
 from fairgpu.units import SECOND
 
 

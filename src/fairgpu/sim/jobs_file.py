@@ -13,7 +13,8 @@ from typing import Any
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.sim.table import Table
+from fairgpu.files import read_text
+from fairgpu.tables.table import Table
 from fairgpu.units import LONGEST, SECOND, count, format_duration, from_centigpus, parse_duration, to_centigpus
 
 MAX_BYTES = 256 << 20
@@ -46,7 +47,7 @@ def load_jobs(
     path: Path, pools: Mapping[str, Sequence[int]], budgets: BudgetTree, policy: Policy, warn: Callable[[str], None]
 ) -> tuple[SimJob, ...]:
     """Every job in the file, by time of submission. `pools` gives the GPUs of each node in each pool."""
-    table = Table(path, MAX_BYTES, REQUIRED)
+    table = Table(path, read_text(path, MAX_BYTES), REQUIRED)
     reader = _RowReader(table, pools, budgets, policy)
     jobs = []
     for rows, (line, cells) in enumerate(table, 1):

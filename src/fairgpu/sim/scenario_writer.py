@@ -16,9 +16,9 @@ from fairgpu.config.document import MAX_BYTES
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.sim.attempts_file import seconds
-from fairgpu.sim.cells import text_cell
 from fairgpu.sim.jobs_file import REQUIRED
 from fairgpu.sim.scenario import Scenario, SimNode
+from fairgpu.tables.cells import text_cell
 from fairgpu.text import one_line
 from fairgpu.units import DAY, HOUR, MINUTE, format_size
 

@@ -18,8 +18,8 @@ from fairgpu.controller.budgets import showing
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.errors import NotFound, did_you_mean
-from fairgpu.sim.cells import text_cell
 from fairgpu.store.budgeting import Grant, ShareRequest, Version
+from fairgpu.tables.cells import csv_row
 from fairgpu.units import parse_duration
 from fairgpu.web import pages
 from fairgpu.web.budgets.chart import gpus_over_time
@@ -112,13 +112,9 @@ async def download_budgets(request: Request, server: Server, viewer: pages.Viewe
     for budget, now, past in _rows(state, choice, pool, reading):
         figures: dict[str, object] = {**(past or {}), **(now or {})}  # the claim is today's
         table.append([budget["path"], budget["purpose"], pool, *map(figures.get, _FIGURES)])
-    text = "".join(",".join(map(_cell, row)) + "\r\n" for row in table)
+    text = "".join(csv_row(row) + "\r\n" for row in table)
     attached = {"Content-Disposition": f'attachment; filename="budgets-{choice.since}.csv"'}
     return Response(text.encode("utf-8-sig", "replace"), headers=attached, media_type="text/csv")  # a BOM, for Excel
-
-
-def _cell(value: object) -> str:
-    return text_cell(value) if isinstance(value, str) and value else "" if value is None else str(value)
 
 
 def _state(lab: Lab) -> State:

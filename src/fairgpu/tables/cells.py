@@ -5,6 +5,7 @@ possible, keyed by the convention that it assumes, and the table chooses among t
 """
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 
@@ -42,17 +43,28 @@ _ORDINARY = re.compile(r"\w[\w.+@:/-]*|")
 _FORMULA = re.compile(r"['\s]*[=+@-]")
 
 
+def csv_row(values: Iterable[object]) -> str:
+    """Without its line ending. None is an empty cell, and booleans are written as in JSON."""
+    return ",".join(map(_cell, values))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, str):
+        return text_cell(value)
+    return "" if value is None else str(value).lower()
+
+
 def text_cell(text: str) -> str:
     """A CSV cell that a spreadsheet will neither run nor split. The csv module would leave a ';' unquoted."""
-    return text if _ORDINARY.fullmatch(text) else '"' + escaped(text).replace('"', '""') + '"'
-
-
-def escaped(text: str) -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    return f"'{text}" if _FORMULA.match(text) else text
+    if _ORDINARY.fullmatch(text):
+        return text
+    if _FORMULA.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"'
 
 
 def unescaped(cell: str) -> str:
+    """Without the apostrophe that `text_cell` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

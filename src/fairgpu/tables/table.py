@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fairgpu.errors import BadInput
-from fairgpu.files import read_text
-from fairgpu.sim.cells import POINT, date_readings, number_readings, unescaped
+from fairgpu.tables.cells import POINT, date_readings, number_readings, unescaped
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_LINES = 50
@@ -34,12 +33,11 @@ class Table:
 
     The header is the first line that names the most of `expected`; lines above it are a title.
     Call `complain` about bad rows while reading, and `check` at the end.
-    A caller that has already read the file passes its `text`, because a pipe can be read only once.
     """
 
-    def __init__(self, path: Path, limit: int, expected: Collection[str], text: str | None = None) -> None:
+    def __init__(self, path: Path, text: str, expected: Collection[str]) -> None:
         self.path = path
-        self._text = read_text(path, limit) if text is None else text
+        self._text = text
         self.header_line, self._delimiter, self.headings = self._find_header({column_name(name) for name in expected})
         self._conventions: dict[tuple[int, object], set[str]] = {}
         self._problems: list[str] = []

@@ -1,0 +1,1 @@
+"""Tables as spreadsheets save and open them: table.py reads one, and cells.py reads and writes what is in it."""
