@@ -2,7 +2,6 @@
 
 import pytest
 
-from fairgpu.controller import budgets
 from fairgpu.controller.budgets.proposals import Archive, Give, Rename, Set
 from fairgpu.controller.budgets.undo import Undo
 from fairgpu.errors import Conflict, Unavailable
@@ -27,7 +26,7 @@ def test_changes_are_previewed_truly_and_undone_in_reverse_order(rig):
     steps = []
     for proposal in CHANGES:
         before, preview = tree(rig), rig.change(proposal, dry_run=True)
-        foreseen = rig.read(lambda lab, proposal=proposal: budgets.proposed(lab, proposal))
+        foreseen = rig.read(lambda lab, proposal=proposal: proposal.plan(lab).tree(lab.budgeting))
         assert tree(rig) == before
         done = rig.change(proposal, by="ada", based_on=preview["version"])
         assert (done["changes"], done["claims"]) == (preview["changes"], preview["claims"])

@@ -9,7 +9,7 @@ from fairgpu.core.budgets import Budget
 from fairgpu.sim import comparison
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.output import simulate_into
-from fairgpu.sim.report import render_report
+from fairgpu.sim.report.page import render_report
 from fairgpu.sim.result import assess
 from fairgpu.units import DAY, HOUR, LONGEST
 from tests.support.browser import chromium

@@ -1,4 +1,7 @@
-"""The configuration file. A new section needs a reader in SECTIONS and a field of Config."""
+"""The configuration file. document.py parses it into values.py's Values, and each section has its own reader.
+
+A new section needs a reader in SECTIONS and a field of Config.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -10,7 +10,7 @@ from fairgpu.sim.attempts_file import write_attempts
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.folder import prepare_folder
 from fairgpu.sim.policies import POLICIES
-from fairgpu.sim.report import render_report
+from fairgpu.sim.report.page import render_report
 from fairgpu.sim.result import Result, assess
 from fairgpu.sim.scenario import Scenario
 

@@ -16,11 +16,6 @@ from fairgpu.store.records import TreeVersion
 SERVER = "fairgpu"  # the author of what happens by itself
 
 
-def proposed(lab: Lab, proposal: Proposal) -> BudgetTree:
-    """The tree that would be in force, with any new grant started. Nothing is altered, and no role is needed."""
-    return proposal.plan(lab).tree(lab.budgeting)
-
-
 def change(
     lab: Lab, caller: Caller, proposal: Proposal, reason: str, dry_run: bool = False, based_on: int | None = None
 ) -> wire.BudgetChanges:
