@@ -1,3 +1,5 @@
+"""`fairgpu node`."""
+
 from __future__ import annotations
 
 from datetime import datetime
@@ -5,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fairgpu.cli.params import DURATION, ID, any_node, json_option, parsed
+from fairgpu.cli.params import DURATION, ID, any_node, json_option, local_time, parsed
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import between, clock, duration, print_json, say
 from fairgpu.client import Client
@@ -155,16 +157,11 @@ def maintenance() -> None:
     """
 
 
-def _time(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text.strip()).astimezone()
-    except (ValueError, OverflowError):
-        raise BadInput(f"{text[:40]!r} is not a date and time: write it like '2027-03-01 08:00'") from None
-
-
 @maintenance.command()
 @click.argument("nodes", nargs=-1, shell_complete=any_node)
-@click.option("--at", "start", type=parsed("time", _time), help="When it opens, in local time unless a zone follows.")
+@click.option(
+    "--at", "start", type=parsed("time", local_time), help="When it opens, in local time unless a zone follows."
+)
 @click.option("--in", "delay", type=DURATION, help="How long from now it opens.")
 @click.option("--for", "length", type=DURATION, required=True, help="How long it lasts.")
 @click.option("--reason", help="Why, for users and for the record.")

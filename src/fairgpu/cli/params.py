@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 import click
@@ -46,6 +47,14 @@ def _amount(text: str) -> float:
     except ValueError:
         pass
     raise BadInput(f"{text[:40]!r} is not a plain number of 0 or more, like 2 or 0.5")
+
+
+def local_time(text: str) -> datetime:
+    """Unless it names a zone."""
+    try:
+        return datetime.fromisoformat(text.strip().upper()).astimezone()
+    except (ValueError, OverflowError):
+        raise BadInput(f"{text[:40]!r} is not a date: write it like 2027-03-01 or '2027-03-01 08:00'") from None
 
 
 def array(text: str) -> str:

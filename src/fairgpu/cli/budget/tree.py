@@ -1,3 +1,5 @@
+"""`fairgpu budget list`, `set`, `apply`, `move` and `archive`."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -5,11 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli.budget_changes import change_options, print_changes
-from fairgpu.cli.budget_grants import grant, grants, revoke
-from fairgpu.cli.budget_history import history, undo
-from fairgpu.cli.budget_preview import preview
-from fairgpu.cli.budget_requests import approve, decline, request, requests
+from fairgpu.cli.budget.changes import change_options, print_changes, read_file
 from fairgpu.cli.params import AMOUNT, DURATION, any_budget, any_pool, json_option, parsed
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, paragraph, print_json, say
@@ -18,7 +16,6 @@ from fairgpu.client import Client
 if TYPE_CHECKING:
     from fairgpu.wire import Budget, Usage
 
-LARGEST_FILE = 1 << 20
 NAMES = parsed("a,b", lambda text: text.replace(",", " ").split())
 LIMITS = ("min_gpus", "max_gpus", "preempt_after", "max_gpu_hours")
 LIFTED = "none"
@@ -28,23 +25,7 @@ def _or_none(name: str, parse: Callable[[str], object]) -> Callable[[str], objec
     return parsed(name, lambda text: LIFTED if text.strip().lower() == LIFTED else parse(text))
 
 
-@click.group()
-def budget() -> None:
-    """See and change who has what share.
-
-    \b
-    Examples:
-      fairgpu budget list
-      fairgpu budget set vision --share 30 --reason "Paper deadline"
-      fairgpu budget request vision --share 80 --for 7d --reason Rebuttal
-      fairgpu budget apply budgets.yaml
-    """
-
-
-budget.add_command(preview)
-
-
-@budget.command("list")
+@click.command("list")
 @click.option("--archived", is_flag=True, help="Also the archived budgets.")
 @json_option
 def list_(archived: bool, as_json: bool) -> None:
@@ -102,7 +83,7 @@ def _notes(budget: Budget) -> str:
     return "; ".join(filter(None, ["archived" if budget["archived"] else granted, budget["purpose"], *people, *limits]))
 
 
-@budget.command("set")
+@click.command("set")
 @click.argument("path", shell_complete=any_budget)
 @click.option("--share", type=AMOUNT, help="Its weight among its siblings. With 0, its jobs run as spare work.")
 @click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Set the share for this pool only.")
@@ -135,7 +116,7 @@ def set_(path: str, reason: str, dry_run: bool, version: int | None, as_json: bo
     print_changes(result, as_json)
 
 
-@budget.command()
+@click.command()
 @click.argument("file", type=click.Path(readable=False))
 @change_options(needs_reason=False)
 def apply(file: str, reason: str | None, dry_run: bool, version: int | None, as_json: bool) -> None:
@@ -148,18 +129,14 @@ def apply(file: str, reason: str | None, dry_run: bool, version: int | None, as_
       fairgpu budget apply budgets.yaml --dry-run
       fairgpu budget apply budgets.yaml --reason "Plan for the quarter"
     """
-    from pathlib import Path
-
-    from fairgpu.files import read_text
-
-    client, text = Client(), read_text(Path(file), LARGEST_FILE)
+    client, text = Client(), read_file(file)
     result = client.apply_budgets(text, filename=file, dry_run=True, version=version)
     if result["changes"] and not dry_run:
         result = client.apply_budgets(text, filename=file, reason=reason, version=result["version"])
     print_changes(result, as_json)
 
 
-@budget.command()
+@click.command()
 @click.argument("old", shell_complete=any_budget)
 @click.argument("new")
 @change_options()
@@ -174,7 +151,7 @@ def move(old: str, new: str, as_json: bool, **terms: Any) -> None:
     print_changes(Client().move_budget(old, new, **terms), as_json)
 
 
-@budget.command()
+@click.command()
 @click.argument("path", shell_complete=any_budget)
 @change_options()
 def archive(path: str, as_json: bool, **terms: Any) -> None:
@@ -187,7 +164,3 @@ def archive(path: str, as_json: bool, **terms: Any) -> None:
       fairgpu budget archive vision/video --reason Shipped
     """
     print_changes(Client().archive_budget(path, **terms), as_json)
-
-
-for command in (history, undo, grant, grants, revoke, request, requests, approve, decline):
-    budget.add_command(command)

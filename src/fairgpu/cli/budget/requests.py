@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli.budget_changes import change_options, print_changes
+from fairgpu.cli.budget.changes import change_options, print_changes
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, print_json, say, tell

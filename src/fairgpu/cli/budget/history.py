@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fairgpu.cli.budget_changes import change_options, print_changes
+from fairgpu.cli.budget.changes import change_options, print_changes
 from fairgpu.cli.params import ID, any_budget, json_option
 from fairgpu.cli.text import clock, paragraph, print_json, say, tell
 from fairgpu.client import Client

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from fairgpu.cli.params import ID, json_option
 from fairgpu.cli.text import paragraph, print_json, say, tell
+from fairgpu.files import read_text
 
 if TYPE_CHECKING:
     from fairgpu.wire import BudgetChanges
 
+LARGEST_FILE = 1 << 20
 F = TypeVar("F", bound=Callable[..., None])
 
 
@@ -39,6 +42,10 @@ def change_options(*, needs_reason: bool = True) -> Callable[[F], F]:
     return decorate
 
 
+def read_file(file: str) -> str:
+    return read_text(Path(file), LARGEST_FILE)
+
+
 def print_changes(result: BudgetChanges, as_json: bool) -> None:
     if as_json:
         print_json(result)
@@ -50,11 +57,11 @@ def print_changes(result: BudgetChanges, as_json: bool) -> None:
         say("Claims on the GPUs, once it starts:" if later else "Claims on the GPUs:")
     for move in result["claims"]:
         paragraph(move, lead="  ")
-    if result["changes"]:
-        say(
-            f"Applied, as version {result['version']}." if result["applied"] else "Nothing changed: this was a dry run."
-        )
-    else:
+    if not result["changes"]:
         say("Nothing to change in the budgets.")
+    elif result["applied"]:
+        say(f"Applied, as version {result['version']}.")
+    else:
+        say("Nothing changed: this was a dry run.")
     for warning in result["warnings"]:
         tell(warning, "yellow")

@@ -6,33 +6,26 @@ from typing import Any
 
 import click
 
-from fairgpu.cli.budget_changes import change_options, print_changes
-from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option, parsed
+from fairgpu.cli.budget.changes import change_options, print_changes
+from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option, local_time, parsed
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, print_json, say
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 
 
-def _start(text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text.strip().upper()).astimezone()
-    except (ValueError, OverflowError):
-        raise BadInput(f"{text[:40]!r} is not a date: write it like 2027-03-01 or '2027-03-01 08:00'") from None
-
-
 def _end(text: str) -> datetime:
     """A deadline's own day counts."""
     with suppress(ValueError, OverflowError):
         return datetime.combine(date.fromisoformat(text.strip()) + timedelta(days=1), time()).astimezone()
-    return _start(text)
+    return local_time(text)
 
 
 @click.command()
 @click.argument("path", shell_complete=any_budget)
 @click.option("--share", type=AMOUNT, required=True, help="Its weight among its siblings meanwhile.")
 @click.option("--for", "duration", type=DURATION, help="How long it lasts.")
-@click.option("--from", "start", type=parsed("date", _start), help="When it starts, in local time. Default: now.")
+@click.option("--from", "start", type=parsed("date", local_time), help="When it starts, in local time. Default: now.")
 @click.option("--until", "end", type=parsed("date", _end), help="When it ends. A date alone takes in that day.")
 @change_options()
 def grant(path: str, as_json: bool, **terms: Any) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fairgpu.cli.budget.changes import read_file
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, paragraph, print_json, say
@@ -17,8 +18,6 @@ from fairgpu.units import count
 
 if TYPE_CHECKING:
     from fairgpu.wire import Comparison, Effect, Lot, Preview
-
-LARGEST_FILE = 1 << 20
 
 
 @click.command()
@@ -53,7 +52,7 @@ def preview(
     if pool is not None and path is None:
         raise click.UsageError("--pool says where a share applies: give PATH and --share too.")
     client = Client()
-    text = None if file is None else _read(file)
+    text = None if file is None else read_file(file)
     run = client.start_preview(path, share=share, pool=pool, text=text, filename=file, request=request, since=since)
     run = _follow(client, run)
     if run["result"] is None:
@@ -65,14 +64,6 @@ def preview(
         paragraph(change, lead="  ")
     say()
     _print(run["result"])
-
-
-def _read(file: str) -> str:
-    from pathlib import Path
-
-    from fairgpu.files import read_text
-
-    return read_text(Path(file), LARGEST_FILE)
 
 
 def _follow(client: Client, run: Preview) -> Preview:
