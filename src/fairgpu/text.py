@@ -1,6 +1,14 @@
 """Other people's text, made fit for one line of ours."""
 
+from collections.abc import Sequence
+
 
 def one_line(text: str) -> str:
     """With a space for each line break or control character."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def some(names: Sequence[str]) -> str:
+    """`a, b, c, d, e and 12 more`."""
+    shown = ", ".join(name[:140] for name in names[:5])
+    return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown

@@ -58,6 +58,19 @@ def format_duration(ms: float) -> str:
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
 
 
+def exact_duration(ms: int) -> str:
+    """For files: nothing is rounded, and there is one unit, as in `36h` or `1.5s`."""
+    for name, unit in (("d", DAY), ("h", HOUR), ("m", MINUTE)):
+        if ms and ms % unit == 0:
+            return f"{ms // unit}{name}"
+    return f"{exact_seconds(ms)}s"
+
+
+def exact_seconds(ms: int) -> str:
+    whole, part = divmod(ms, SECOND)
+    return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
+
+
 def parse_size(text: str) -> int:
     """Bytes in `512M`, `64G`, `64GB` or `1.5TiB`. Every spelling means powers of 1024, as in Slurm."""
     text = text.strip()

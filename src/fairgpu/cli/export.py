@@ -8,7 +8,6 @@ import click
 from fairgpu.cli.params import DURATION, json_option
 from fairgpu.cli.text import print_json, say
 from fairgpu.client import Client
-from fairgpu.errors import FairgpuError
 
 FILES = ("jobs.csv", "scenario.yaml")
 
@@ -27,15 +26,13 @@ def export(out: Path, since: float, as_json: bool) -> None:
       fairgpu export --out last-month
       fairgpu export --out last-week --since 7d
     """
-    from fairgpu.sim.folder import prepare_folder
+    from fairgpu.sim.folder import prepare_folder, writing_to
 
     exported = Client().export(since=since)
     prepare_folder(out, FILES, replace=False)
-    try:
+    with writing_to(out):
         for name in FILES:
             (out / name).write_text(exported["files"][name], encoding="utf-8")
-    except OSError as error:
-        raise FairgpuError(f"cannot write to {out}: {error.strerror}") from None
     if as_json:
         print_json({"scenario": str(out / "scenario.yaml"), "notes": exported["notes"]})
         return

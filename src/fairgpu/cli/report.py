@@ -12,12 +12,12 @@ from fairgpu.cli.params import any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, paragraph, print_fields, print_json, say
 from fairgpu.client import Client
+from fairgpu.figures.tally import SHORT
 from fairgpu.units import amount, percentage
 
 if TYPE_CHECKING:
     from fairgpu.wire import Activity, BudgetFigures, Figures, Report
 
-SHORT = 0.98  # a budget that received less than this part of what it was owed is pointed out
 UNKNOWN = "unknown"
 SIGNALS = {"busy": "busy", "sm_activity": "SM activity", "tensor_activity": "tensor activity"}
 

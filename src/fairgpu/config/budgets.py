@@ -5,7 +5,7 @@ from typing import Any
 
 from fairgpu.config.values import Reader, Value, unread
 from fairgpu.core.budgets import MAX_SHARE, Budget, BudgetTree
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+from fairgpu.units import exact_duration
 
 MAX_GPUS = 1_000_000
 
@@ -77,7 +77,7 @@ def budgets_to_data(tree: BudgetTree) -> dict[str, Any]:
             "managers": list(budget.managers) or None,
             "min_gpus": budget.min_gpus or None,
             "max_gpus": budget.max_gpus,
-            "preempt_after": _exact_duration(budget.preempt_after) if budget.preempt_after else None,
+            "preempt_after": exact_duration(budget.preempt_after) if budget.preempt_after else None,
             "max_gpu_hours": budget.max_gpu_hours and _plain(budget.max_gpu_hours),
             "budgets": below(budget.path) or None,
         }
@@ -88,8 +88,3 @@ def budgets_to_data(tree: BudgetTree) -> dict[str, Any]:
 
 def _plain(number: float) -> float:
     return number if number % 1 else int(number)
-
-
-def _exact_duration(ms: int) -> str:
-    units = {"d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND, "ms": 1}
-    return next(f"{ms // unit}{name}" for name, unit in units.items() if ms % unit == 0)

@@ -1,5 +1,6 @@
 """What happened, in one shape for a server and a simulation. Times are milliseconds."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -79,6 +80,14 @@ class History:
     @property
     def gpus(self) -> int:
         return sum(node.gpus for node in self.nodes.values())
+
+    @property
+    def pools(self) -> Counter[str]:
+        """The GPUs installed in each."""
+        gpus: Counter[str] = Counter()
+        for node in self.nodes.values():
+            gpus[node.pool] += node.gpus
+        return gpus
 
     def measured(self, start: int, end: int) -> int:
         """How much of a span lies in the period."""

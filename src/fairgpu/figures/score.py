@@ -1,6 +1,6 @@
 """The figures of a history that is held in memory. Results are in seconds, GPU-hours and fractions."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 from fairgpu.figures.history import History, JobRecord, Span
@@ -53,9 +53,7 @@ def wait(job: JobRecord, history: History) -> int:
 
 def deliveries(history: History) -> dict[str, Delivery]:
     """Each leaf is owed, hour by hour and pool by pool, the smaller of its claim and its funded demand."""
-    capacity: Counter[str] = Counter()
-    for node in history.nodes.values():
-        capacity[node.pool] += node.gpus
+    capacity = history.pools
     budgets = {leaf.path: Delivery(owed=0.0, received=0.0) for leaf in history.budgets.leaves()}
     demand: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for job in history.jobs:

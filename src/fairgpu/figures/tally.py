@@ -9,6 +9,7 @@ from typing import TypedDict
 from fairgpu.units import HOUR, SECOND
 from fairgpu.wire import Waits
 
+SHORT = 0.98  # a budget that received less than this part of what it was owed is pointed out
 NEGLIGIBLE = 0.001  # a budget owed less than this part of the total cannot be the worst served
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from fairgpu.figures.history import History, Span
 from fairgpu.figures.score import out_of_service
 from fairgpu.figures.series import gpu_time_by_step
+from fairgpu.figures.teams import MAX_TEAMS, teams_of
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 MAX_STEPS = 150
-MAX_TEAMS = 7  # more colours than this cannot be told apart
 _STEPS = (SECOND, 10 * SECOND, *(n * MINUTE for n in (1, 5, 15, 30)), *(n * HOUR for n in (1, 2, 4, 6, 12)))
 
 
@@ -57,13 +57,9 @@ def timeline(history: History) -> Timeline:
 def _teams(history: History) -> dict[str, str]:
     """The team of each leaf that belongs to one of the teams that ask for most.
 
-    Teams are the budgets at which the tree first branches. They are chosen by the work that they offer, not by what
-    they get, so that every policy's chart has the same ones.
+    They are chosen by the work that they offer, not by what they get, so that every policy's chart has the same ones.
     """
-    level = history.budgets.children("")
-    while len(level) == 1 and (below := history.budgets.children(level[0].path)):
-        level = below
-    depth = level[0].path.count("/") + 1
+    depth = teams_of(history.budgets)[0].count("/") + 1
     team_of = {leaf.path: "/".join(leaf.path.split("/")[:depth]) for leaf in history.budgets.leaves()}
     offered: Counter[str] = Counter()
     for job in history.jobs:

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from fairgpu.core.budgets import MAX_BUDGETS, MAX_DEPTH, Budget, BudgetTree
 from fairgpu.errors import BadInput
-from fairgpu.importers.records import Account, some
+from fairgpu.importers.records import Account
 from fairgpu.names import OWN_JOBS, valid_name
+from fairgpu.text import some
 from fairgpu.units import count
 
 MAX_MEMBERS = 10_000  # in all; more would not fit in a scenario file

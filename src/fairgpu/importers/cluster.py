@@ -8,9 +8,10 @@ from math import ceil
 
 from fairgpu.errors import BadInput
 from fairgpu.importers.jobs import Job
-from fairgpu.importers.records import GpuNode, Run, some
+from fairgpu.importers.records import GpuNode, Run
 from fairgpu.names import valid_name
 from fairgpu.sim.scenario import MAX_GPUS_PER_NODE, MAX_NODES, SimNode
+from fairgpu.text import some
 from fairgpu.units import count
 
 UNTYPED = "gpu"

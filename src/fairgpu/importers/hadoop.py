@@ -9,7 +9,8 @@ from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.core.budgets import MAX_SHARE
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import printable
-from fairgpu.importers.records import Account, Contents, Source, some
+from fairgpu.importers.records import Account, Contents, Source
+from fairgpu.text import some
 from fairgpu.units import LONGEST, SECOND
 
 MAX_NESTING = 32

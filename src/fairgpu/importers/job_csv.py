@@ -5,11 +5,12 @@ from itertools import islice
 
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import JobRows, Row, find_columns, printable
-from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source, some
+from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source
 from fairgpu.importers.sacct import ADVICE
 from fairgpu.importers.tres import Tres
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import Table
+from fairgpu.text import some
 
 _USUAL = {
     "id": "id job_id job jobid_raw",

@@ -1,6 +1,5 @@
 """What the readers find in other schedulers' files, whatever the format. Times are milliseconds."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -113,10 +112,3 @@ class Contents:
     runs: list[Run] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     nodes: list[GpuNode] = field(default_factory=list)
-
-
-def some(names: Collection[object], total: int = 0) -> str:
-    """`a, b, c, d, e and 12 more`."""
-    shown = [str(name)[:140] for name, _ in zip(names, range(5), strict=False)]
-    more = (total or len(names)) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import JobRows, Row, find_columns
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source, some
+from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source
 from fairgpu.importers.tres import Tres, parse_tres
 from fairgpu.tables.table import column_name
+from fairgpu.text import some
 
 COLUMNS = "JobID,User,Account,Partition,State,Submit,Start,End,Elapsed,Timelimit,AllocTRES"
 COMMAND = f"SLURM_TIME_FORMAT=%s sacct -a -X -P --duplicates -S now-30days -o {COLUMNS} > jobs.txt"

@@ -8,10 +8,11 @@ from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns, printable
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import Account, Contents, Source, some
+from fairgpu.importers.records import Account, Contents, Source
 from fairgpu.importers.tres import parse_tres
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import column_name
+from fairgpu.text import some
 
 ROOT = "root"
 USE_PARENT = 2147483647  # how a dump writes `fairshare=parent`

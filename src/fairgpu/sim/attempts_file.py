@@ -4,7 +4,7 @@ from pathlib import Path
 
 from fairgpu.figures.history import History
 from fairgpu.tables.cells import text_cell
-from fairgpu.units import SECOND
+from fairgpu.units import exact_seconds
 
 
 def write_attempts(history: History, path: Path) -> None:
@@ -12,11 +12,7 @@ def write_attempts(history: History, path: Path) -> None:
         file.write("job,attempt,node,gpus,start,notice,end,outcome\n")
         for job in history.jobs:
             name = text_cell(job.id)
-            for a in job.attempts:
-                times = f"{seconds(a.start)},{'' if a.notice is None else seconds(a.notice)},{seconds(a.end)}"
-                file.writelines(f"{name},{a.number},{node},{job.gpus},{times},{a.outcome}\n" for node in a.nodes)
-
-
-def seconds(ms: int) -> str:
-    whole, part = divmod(ms, SECOND)
-    return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
+            for attempt in job.attempts:
+                notice = "" if attempt.notice is None else exact_seconds(attempt.notice)
+                rest = f"{exact_seconds(attempt.start)},{notice},{exact_seconds(attempt.end)},{attempt.outcome}"
+                file.writelines(f"{name},{attempt.number},{node},{job.gpus},{rest}\n" for node in attempt.nodes)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from fairgpu.figures.tally import SHORT
+from fairgpu.figures.teams import overall_claims
 from fairgpu.sim.result import Result
 from fairgpu.sim.scenario import Scenario
 from fairgpu.units import SECOND, amount, count, format_duration, percentage
 
 NOTHING = "-"
 MAX_TAGS = 8
-SHORT = 0.98  # a budget that received less than this part of what it was owed is pointed out
 
 
 def duration(seconds: float) -> str:
@@ -160,18 +161,15 @@ def budgets(scenario: Scenario, results: Sequence[Result], limit: int) -> tuple[
     pools: Counter[str] = Counter()
     for node in scenario.nodes:
         pools[node.pool] += node.gpus
+    claims = overall_claims(scenario.budgets, pools)
     rows = [
-        BudgetRow(
-            leaf.path,
-            sum(scenario.budgets.claim(leaf.path, pool) * gpus for pool, gpus in pools.items()) / pools.total(),
-            [Account(**result.score["budgets"][leaf.path]) for result in results],
-        )
+        BudgetRow(leaf.path, claims[leaf.path], [Account(**result.score["budgets"][leaf.path]) for result in results])
         for leaf in scenario.budgets.leaves()
     ]
-    shortest = sorted(rows, key=lambda row: min(a.received - a.owed for a in row.accounts))[: limit // 2]
-    largest = sorted(rows, key=lambda row: -max(max(account) for account in row.accounts))
-    ranked = dict.fromkeys(row.path for row in [*(r for r in shortest if any(a.short for a in r.accounts)), *largest])
-    chosen = set(list(ranked)[:limit])
+    worst_off = sorted(rows, key=lambda row: min(a.received - a.owed for a in row.accounts))[: limit // 2]
+    short = [row.path for row in worst_off if any(account.short for account in row.accounts)]
+    largest = [row.path for row in sorted(rows, key=lambda row: -max(map(max, row.accounts)))]
+    chosen = set(list(dict.fromkeys(short + largest))[:limit])
     return [row for row in rows if row.path in chosen], [row for row in rows if row.path not in chosen]
 
 

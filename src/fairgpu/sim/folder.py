@@ -1,10 +1,11 @@
 """The folder that a command writes to."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from fairgpu.errors import BadInput
+from fairgpu.errors import BadInput, FairgpuError
 
 
 def prepare_folder(folder: Path, names: Iterable[str], *, replace: bool = True) -> None:
@@ -21,3 +22,11 @@ def prepare_folder(folder: Path, names: Iterable[str], *, replace: bool = True) 
     except OSError as error:
         why = "a file has that name" if isinstance(error, FileExistsError) else (error.strerror or "").lower()
         raise BadInput(f"cannot write to {path}: {why}. Choose another folder with --out") from None
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FairgpuError(f"cannot write to {folder}: {error.strerror}. Choose another folder with --out") from None

@@ -1,14 +1,12 @@
 """Runs a scenario under each policy, and fills the folder of results."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fairgpu.errors import FairgpuError
 from fairgpu.sim.attempts_file import write_attempts
 from fairgpu.sim.engine import Simulation
-from fairgpu.sim.folder import prepare_folder
+from fairgpu.sim.folder import prepare_folder, writing_to
 from fairgpu.sim.policies import POLICIES
 from fairgpu.sim.report.page import render_report
 from fairgpu.sim.result import Result, assess
@@ -25,7 +23,7 @@ def simulate_into(out: Path, scenario: Scenario, policies: Sequence[str], on_pro
         prepare_folder(folder, FILES)
     results = [_simulate(folder, scenario, policy, on_progress) for policy, folder in folders.items()]
     if len(results) > 1:
-        with _writing(out):
+        with writing_to(out):
             (out / ATTEMPTS).unlink(missing_ok=True)  # an earlier run's would pass for this one's
             _write_figures(out, scenario, results)
     return results
@@ -41,7 +39,7 @@ def _simulate(folder: Path, scenario: Scenario, policy: str, on_progress: OnProg
     history = Simulation(scenario, POLICIES[policy].planner).run(lambda sim: on_progress(policy, sim.scheduler.now))
     on_progress(policy, scenario.until)
     result = assess(policy, scenario, history)
-    with _writing(folder):
+    with writing_to(folder):
         write_attempts(history, folder / ATTEMPTS)
         _write_figures(folder, scenario, [result])
     return result
@@ -51,11 +49,3 @@ def _write_figures(folder: Path, scenario: Scenario, results: Sequence[Result]) 
     (folder / SUMMARY).write_text(json.dumps(summary(results), indent=2) + "\n", encoding="utf-8")
     # The scenario is named after a file, whose name need not be valid text.
     (folder / REPORT).write_text(render_report(scenario, results), encoding="utf-8", errors="replace")
-
-
-@contextmanager
-def _writing(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FairgpuError(f"cannot write to {folder}: {error.strerror}. Choose another folder with --out") from None

@@ -15,12 +15,11 @@ from fairgpu.config import budgets_to_data
 from fairgpu.config.document import MAX_BYTES
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
-from fairgpu.sim.attempts_file import seconds
 from fairgpu.sim.jobs_file import REQUIRED
 from fairgpu.sim.scenario import Scenario, SimNode
 from fairgpu.tables.cells import text_cell
 from fairgpu.text import one_line
-from fairgpu.units import DAY, HOUR, MINUTE, format_size
+from fairgpu.units import exact_duration, exact_seconds, format_size
 
 SCENARIO_FILE, JOBS_FILE = "scenario.yaml", "jobs.csv"
 
@@ -64,17 +63,22 @@ def _sections(scenario: Scenario) -> dict[str, Any]:
     groups = _groups(scenario.nodes)
     names = dict(zip((node.name for node in scenario.nodes), _node_names(groups), strict=True))
     policy = {field.name: getattr(scenario.policy, field.name) for field in fields(Policy)}
-    times = ("measure_from", "stop_time", "restart_time", "checkpoint_every")
+    times = ("until", "measure_from", "stop_time", "restart_time", "checkpoint_every")
     sections = {
         "nodes": groups,
         "budgets": budgets_to_data(scenario.budgets),
-        "policy": {key: _duration(ms) for key, ms in policy.items() if ms != getattr(Policy(), key)},
+        "policy": {key: exact_duration(ms) for key, ms in policy.items() if ms != getattr(Policy(), key)},
         "jobs": JOBS_FILE,
         "faults": [
-            {"node": names[f.node], "at": _duration(f.at), "kind": f.kind, "repair_time": _duration(f.repair_time)}
+            {
+                "node": names[f.node],
+                "at": exact_duration(f.at),
+                "kind": f.kind,
+                "repair_time": exact_duration(f.repair_time),
+            }
             for f in scenario.faults
         ],
-        "simulation": {key: _duration(ms) for key in ("until", *times) if (ms := getattr(scenario, key))},
+        "simulation": {key: exact_duration(ms) for key in times if (ms := getattr(scenario, key))},
     }
     return {key: section for key, section in sections.items() if section}
 
@@ -102,11 +106,6 @@ def _node_names(groups: list[dict[str, Any]]) -> list[str]:
     return [f"{group['name']}-{i}" for group in groups for i in range(group["count"])]
 
 
-def _duration(ms: int) -> str:
-    units = {"d": DAY, "h": HOUR, "m": MINUTE}
-    return next((f"{ms // unit}{name}" for name, unit in units.items() if ms and ms % unit == 0), f"{seconds(ms)}s")
-
-
 def _write_jobs(scenario: Scenario, file: TextIO) -> None:
     used = {
         "tag": any(job.tag for job in scenario.jobs),
@@ -117,6 +116,6 @@ def _write_jobs(scenario: Scenario, file: TextIO) -> None:
     file.write(",".join([*REQUIRED, *optional]) + "\n")
     for job in scenario.jobs:
         extra = {"tag": text_cell(job.tag), "pool": job.pool, "priority": str(job.priority)}
-        who = [text_cell(job.id), seconds(job.submit), job.budget, text_cell(job.user)]
-        what = [str(job.nodes), str(job.gpus), seconds(job.duration), seconds(job.min_runtime)]
+        who = [text_cell(job.id), exact_seconds(job.submit), job.budget, text_cell(job.user)]
+        what = [str(job.nodes), str(job.gpus), exact_seconds(job.duration), exact_seconds(job.min_runtime)]
         file.write(",".join([*who, *what, *(extra[name] for name in optional)]) + "\n")

@@ -8,7 +8,7 @@ import json
 import os
 import pickle
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import isclose
@@ -18,8 +18,10 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.figures.history import History
 from fairgpu.figures.score import wait
 from fairgpu.figures.tally import spread
+from fairgpu.figures.teams import overall_claims
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Scenario
+from fairgpu.text import some
 from fairgpu.units import HOUR, SECOND, count, format_duration
 
 FEW_JOBS = 20
@@ -93,15 +95,10 @@ def _outcomes(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
             if job.submit >= history.since:
                 waits[budget.path].append(wait(job, history))
 
-    sizes: Counter[str] = Counter()
-    for node in history.nodes.values():
-        sizes[node.pool] += node.gpus
-    claims = [(tree.claims(pool), size / (sizes.total() or 1)) for pool, size in (sizes or {"": 1}).items()]
     lots = defaultdict[str, wire.Lot](lambda: wire.Lot(claim=0.0, gpu_hours=0.0, wait=None))
-    for budget in tree:
-        path = budget.path
+    for path, claim in overall_claims(tree, history.pools or {"": 1}).items():
         lots[path] = wire.Lot(
-            claim=sum(in_pool[path] * weight for in_pool, weight in claims),
+            claim=claim,
             gpu_hours=held[path] / HOUR,
             wait=spread(sorted(waits[path])) if waits[path] else None,
         )
@@ -133,8 +130,7 @@ def _warnings(effects: list[wire.Effect], jobs: int, period: int, asked: int) ->
         and not (effect["after"]["gpu_hours"] or effect["after"]["wait"])
     ]
     if idle:
-        names = ", ".join(idle[:5]) + (f" and {len(idle) - 5} more" if len(idle) > 5 else "")
-        warnings.append(f"No jobs of {names} were replayed, so their larger claim shows no gain.")
+        warnings.append(f"No jobs of {some(idle)} were replayed, so their larger claim shows no gain.")
     elif any(effect["notable"] for effect in effects) and all(
         isclose(effect["before"]["gpu_hours"], effect["after"]["gpu_hours"], rel_tol=NOISE) for effect in effects
     ):

@@ -14,11 +14,11 @@ from fairgpu.controller import job_views, nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
+from fairgpu.figures.teams import MAX_TEAMS, overall_claims
 from fairgpu.store.records import JobRecord
 from fairgpu.units import from_centigpus
 from fairgpu.web.shared import shared
 
-COLOURS = 7
 Hold = Literal["protected", "unprotected", "spare"]
 _budget_and_size = attrgetter("job.request.budget", "job.request.centigpus")
 
@@ -70,10 +70,10 @@ class Snapshot:
     @cached_property
     def teams(self) -> dict[str, Team]:
         """The largest claim first."""
-        claims = {budget.path: self._claim(budget.path) for budget in self.tree if "/" not in budget.path}
+        claims = {path: claim for path, claim in overall_claims(self.tree, self.pools).items() if "/" not in path}
         largest = sorted(claims, key=lambda path: -claims[path])
         # In the tree's order, so that a change of shares seldom changes a team's colour.
-        paints = {path: f"series-{n}" for n, path in enumerate(p for p in claims if p in largest[:COLOURS])}
+        paints = {path: f"series-{n}" for n, path in enumerate(p for p in claims if p in largest[:MAX_TEAMS])}
         held: dict[str, Counter[Hold]] = {}
         for holder in self.holders:
             budget, size = _budget_and_size(holder.record)
@@ -106,9 +106,6 @@ class Snapshot:
     def paint(self, budget: str) -> str:
         team = self.teams.get(budget.partition("/")[0])
         return team.paint if team else "others"
-
-    def _claim(self, path: str) -> float:
-        return sum(self.tree.claim(path, pool) * gpus for pool, gpus in self.pools.items()) / (self.pools.total() or 1)
 
 
 async def current(request: Request, server: Bridge) -> Snapshot:

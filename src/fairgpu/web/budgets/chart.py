@@ -8,7 +8,7 @@ from markupsafe import Markup
 from fairgpu import charts
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.figures.series import Steps
-from fairgpu.figures.timeline import MAX_TEAMS
+from fairgpu.figures.teams import MAX_TEAMS, teams_of
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, format_duration
 from fairgpu.web.budgets.past import Reading
 
@@ -36,7 +36,7 @@ def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | N
     charged = [path for path in reading.funded if not branch or within(path, branch)]
     if not any(any(reading.funded[path]) or any(reading.spare[path]) for path in charged):
         return None
-    teams = _teams(tree, branch)
+    teams = teams_of(tree, branch)
     depth = teams[0].count("/") + 1
     rows: dict[str, list[list[float]]] = {team: [] for team in teams}
     for path in charged:
@@ -57,14 +57,6 @@ def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | N
     edges = [(steps.bounds(n)[0] - steps.since) / (steps.until - steps.since) for n in range(len(steps))]
     html = charts.stack_chart("GPUs held over time, by budget", series, limit, [*edges, 1.0], _ticks(steps))
     return Chart(html + charts.legend((each.label, each.paint) for each in (*series, limit)), paints)
-
-
-def _teams(tree: BudgetTree, branch: str) -> list[str]:
-    """The budgets at which it first divides."""
-    level = tree.children(branch)
-    while len(level) == 1 and (below := tree.children(level[0].path)):
-        level = below
-    return [budget.path for budget in level] or [branch]
 
 
 def _ticks(steps: Steps) -> dict[float, str]:
