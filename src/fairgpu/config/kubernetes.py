@@ -1,68 +1,35 @@
-"""The `kubernetes` section, and the pod template that it names."""
+"""The `kubernetes` section."""
 
-import json
-import re
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.resolver import VersionedResolver
-
-from fairgpu.config.document import MAX_BYTES, parse_document
-from fairgpu.config.values import Reader, Value, unread
-from fairgpu.errors import BadInput
-from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
+from fairgpu.config.document import MAX_BYTES
+from fairgpu.config.pod_template import parse_pod_template
+from fairgpu.config.values import Reader, Value
+from fairgpu.executors.kubernetes.settings import Json, Settings
 from fairgpu.files import read_text
 
 _NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _OBJECT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 
-# Parts of a pod that a template may not set, each with what to do about it.
-_PLACED = "fairgpu chooses the node: use kubernetes.node_selector"
-_OWN_PROCESSES = "a job needs a process namespace of its own: remove it"
-_OF_THE_JOB = "it comes from each job: remove it"
-_NOT_IN_SPEC = {
-    **dict.fromkeys(("affinity", "nodeName", "nodeSelector", "schedulerName", "schedulingGates"), _PLACED),
-    **dict.fromkeys(("hostPID", "shareProcessNamespace"), _OWN_PROCESSES),
-    **dict.fromkeys(("activeDeadlineSeconds", "resources", "terminationGracePeriodSeconds"), _OF_THE_JOB),
-    "automountServiceAccountToken": "jobs get no token: if they need one, mount a projected volume",
-}
-_NOT_IN_CONTAINER = {
-    **dict.fromkeys(("args", "command", "lifecycle", "terminationMessagePath"), _OF_THE_JOB),
-    "image": "use kubernetes.image",
-}
-
-
-class _AsKubectl(VersionedResolver):
-    """Kubernetes needs typed values, and reads them as YAML 1.1 does: 0644 is octal."""
-
-    processing_version = (1, 1)
-
 
 def read_kubernetes(section: Value) -> Settings:
     return Settings(**section.fields(_KEYS))
 
 
-def _matching(value: Value, pattern: str, what: str) -> str:
-    if not re.fullmatch(pattern, value.text(), re.ASCII):
-        raise value.expected(what)
-    return value.text()
-
-
 def _label(value: Value) -> str:
-    return _matching(value, f"({_OBJECT}/)?{_WORD}", "the name of a label, such as example.com/rack")
+    return value.matching(f"({_OBJECT}/)?{_WORD}", "the name of a label, such as example.com/rack")
 
 
 def _selector(value: Value) -> dict[str, str]:
     return {
-        _label(Value(name, entry.filename, entry.line, value.key)): _matching(entry, f"({_WORD})?", "a label's value")
+        _label(Value(name, entry.filename, entry.line, value.key)): entry.matching(f"({_WORD})?", "a label's value")
         for name, entry in value.entries().items()
     }
 
 
 def _path(value: Value) -> Path:
-    return (Path(value.filename).parent / _matching(value, r"[^~].*", "a path without ~")).absolute()
+    return (Path(value.filename).parent / value.matching(r"[^~].*", "a path without ~")).absolute()
 
 
 def _template(value: Value) -> Json:
@@ -70,68 +37,17 @@ def _template(value: Value) -> Json:
         raise value.expected("the path of a file that holds a Pod")
     path = _path(value)
     with value.blamed():
-        text = read_text(path, MAX_BYTES).replace("\N{NO-BREAK SPACE}", " ")
-    document = parse_document(text, str(path))
-    parts = document.fields(dict.fromkeys(("apiversion", "kind", "metadata", "spec"), unread))
-    if not parts.keys() & {"metadata", "spec"}:  # a failed export must not run jobs without their restrictions
-        raise document.error("this template has no 'spec': add one, or remove pod_template from the configuration")
-    if "kind" in parts and parts["kind"].text() != "Pod":
-        raise parts["kind"].expected("Pod")
-    for name, part in parts["metadata"].entries().items() if "metadata" in parts else ():
-        if name in ("labels", "annotations"):
-            part.entries()
-    if "spec" in parts:
-        _check_spec(parts["spec"])
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver = _AsKubectl
-    try:
-        pod = json.loads(json.dumps(next(filter(None, yaml.load_all(text)), {}), default=str))
-    except (YAMLError, TypeError, ValueError):
-        raise BadInput(f"{path} holds a value that is not plain YAML: remove its !tags, and quote its dates") from None
-    return {key.lower(): part for key, part in pod.items() if key.lower() in ("metadata", "spec") and part}
-
-
-def _check_spec(spec: Value) -> None:
-    _refuse(spec, _NOT_IN_SPEC)
-    for name in ("volumes", "tolerations"):
-        _mappings(spec, name)
-    containers = _mappings(spec, "containers")
-    if len(containers) > 1:
-        raise containers[1].error("a template has one container, the job's: make this one an init container")
-    for container in containers:
-        _refuse(container, _NOT_IN_CONTAINER)
-        for name in ("env", "envFrom", "volumeMounts"):
-            _mappings(container, name)
-        for name, part in container.entries().items():
-            if name == "securityContext":
-                part.entries()
-            elif name == "resources":
-                for amounts in part.entries().values():
-                    _refuse(amounts, dict.fromkeys(("cpu", "memory", GPU), _OF_THE_JOB))
-
-
-def _mappings(parent: Value, key: str) -> list[Value]:
-    value = parent.entries().get(key)
-    items = [] if value is None or value.empty else value.items()
-    for item in items:
-        if not item.entries():
-            raise item.expected("a list of mappings")
-    return items
-
-
-def _refuse(mapping: Value, remedies: dict[str, str]) -> None:
-    for key, value in mapping.entries().items():
-        if key in remedies and value.content != "false":
-            raise value.error(f"a pod template cannot set {key!r}; {remedies[key]}")
+        text = read_text(path, MAX_BYTES)
+    return parse_pod_template(text, path)
 
 
 _KEYS: dict[str, Reader] = {
-    "namespace": lambda value: _matching(value, _NAMESPACE, "a name of lower-case letters, digits and '-'"),
-    "image": lambda value: _matching(value, r"[!-~]+", "an image, such as pytorch/pytorch:2.9.0"),
+    "namespace": lambda value: value.matching(_NAMESPACE, "a name of lower-case letters, digits and '-'"),
+    "image": lambda value: value.matching(r"[!-~]+", "an image, such as pytorch/pytorch:2.9.0"),
     "node_selector": _selector,
     "pool_label": _label,
     "topology_label": _label,
-    "secrets": lambda value: tuple(_matching(item, _OBJECT, "a list of names of secrets") for item in value.items()),
+    "secrets": lambda value: tuple(item.matching(_OBJECT, "a list of names of secrets") for item in value.items()),
     "pod_template": _template,
     "log_dir": _path,
     "start_timeout": lambda value: value.positive_duration() / 1000,

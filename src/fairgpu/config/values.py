@@ -51,6 +51,12 @@ class Value:
             raise self.expected("text (put quotes around it)")
         return self.content.strip()
 
+    def matching(self, pattern: str, what: str) -> str:
+        """Text of that shape, in ASCII. `what` describes the shape to the user."""
+        if not re.fullmatch(pattern, self.text(), re.ASCII):
+            raise self.expected(what)
+        return self.text()
+
     def number(self, most: float, suffix: str = "") -> float:
         word = self.content.strip().removesuffix(suffix).strip() if isinstance(self.content, str) else ""
         if not _NUMBER.fullmatch(word) or not 0 <= float(word) <= most:
