@@ -7,7 +7,7 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from fairgpu.units import SECOND, WHOLE
+from fairgpu.units import WHOLE
 from tests.faults.simulation.machines import label
 from tests.faults.simulation.world import DAWDLE, POLICY, require
 
@@ -27,6 +27,7 @@ _HANDOVERS = 8  # between a reservation and the start: steps, starts and stops t
 
 class Promise(NamedTuple):
     made: int  # by true time
+    wait: int  # until it was due
     attempts: int
 
 
@@ -234,7 +235,7 @@ class Guarantees:
                 due = json.loads(job["reservation"])["due"]
                 require(due <= self._time + POLICY.max_min_runtime, f"7: job {id} is promised too late a start")
                 if job["funded"]:
-                    self._promises.setdefault(id, Promise(self.world.now, job["attempts"]))
+                    self._promises.setdefault(id, Promise(self.world.now, max(due - self._time, 0), job["attempts"]))
 
     # Steps
 
@@ -242,8 +243,10 @@ class Guarantees:
         """After each step of the leader that did not fail."""
         for job, promise in self._promises.items():
             waited = self.world.now - promise.made - self.world.delayed_since(promise.made)
-            limit = POLICY.max_min_runtime + POLICY.max_grace + _HANDOVERS * DAWDLE
-            require(waited <= limit, f"7: job {job} has had a reservation for {waited / SECOND} s, faults apart")
+            limit = promise.wait + POLICY.max_grace + _HANDOVERS * DAWDLE
+            require(
+                waited <= limit, f"7: job {job} has waited {waited} ms, faults apart, and was due in {promise.wait}"
+            )
         lab = server.controller.lab
         if self._checked != (lab, self._commits):
             self.world.saw("reservation outlived a rebuild", self._promises and self._checked[0] is not lab)
