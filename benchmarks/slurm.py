@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from side_by_side.tools import sh
+from side_by_side.tools import sh, tidy_up_if_terminated
 
 HERE = Path(__file__).resolve().parent
 LOCAL_SLURM = HERE / "side_by_side" / "local-slurm"
@@ -43,6 +43,7 @@ Figures = dict[str, float]
 
 def main() -> None:
     options = parse()
+    tidy_up_if_terminated()
     print(machine(), flush=True)
     found: dict[str, Figures] = {"slurm": {}, "fairgpu": {}}
     with tempfile.TemporaryDirectory() as temporary:
@@ -112,11 +113,14 @@ def measure(name: str, command: list[object]) -> Figures:
     os.sync()  # so that neither waits for what came before it to reach the disk
     figures, loads = {}, []
     words = [str(word) for word in command]
-    with subprocess.Popen(words, env=ENVIRONMENT | {"PYTHONPATH": str(HERE)}, stdout=subprocess.PIPE) as process:
+    process = subprocess.Popen(words, env=ENVIRONMENT | {"PYTHONPATH": str(HERE)}, stdout=subprocess.PIPE)
+    try:
         for line in map(json.loads, process.stdout):
             figures[line["figure"]] = line["value"]
             loads.append(line["load"])
             print(f"  {name}, {line['figure']}: {line['value']:.4g}", file=sys.stderr)
+    finally:
+        process.wait()  # it needs its folder in order to tidy up
     if process.returncode:
         sys.exit(f"The measurement of {name} failed.")
     print(f"Load average with {name}: {min(loads):.1f} to {max(loads):.1f}", flush=True)

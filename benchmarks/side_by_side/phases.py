@@ -19,7 +19,7 @@ from itertools import count
 from pathlib import Path
 
 from side_by_side.schedulers import BUDGETS, Fairgpu, Scheduler, Slurm, Work
-from side_by_side.tools import sh, timed, until
+from side_by_side.tools import sh, tidy_up_if_terminated, timed, until
 
 Figures = Iterator[tuple[str, float]]
 MINUTES = (20, 30, 45, 60, 120, 240, 480, 1440)
@@ -128,6 +128,7 @@ PHASES = {phase.__name__: phase for phase in (start, victim, array, loop, queue)
 
 
 def main(name: str, size: str, *chosen: str) -> None:
+    tidy_up_if_terminated()
     with closing(Slurm() if name == "slurm" else Fairgpu()) as scheduler:
         time_to_start(scheduler.submit_command, 0)  # the first job loads what the others find cached
         for phase in (phase for name, phase in PHASES.items() if name in chosen):

@@ -83,7 +83,7 @@ class Fairgpu:
         Path("budgets.yaml").write_text(json.dumps({"budgets": {name: {"share": n} for name, n in BUDGETS.items()}}))
         with Path("server.log").open("w") as log:
             command = [self.program, "serve", "--fake-gpus", "8", "--config", "budgets.yaml"]
-            self._server = subprocess.Popen(command, stderr=log)
+            self._server = subprocess.Popen(command, stderr=log, start_new_session=True)  # see `close`
         self._client = Client()
         until(self._is_up, "fairgpu to start", 0.1)
 
@@ -97,7 +97,7 @@ class Fairgpu:
 
     def close(self) -> None:
         try:
-            self.clear()  # or its jobs would outlive it
+            self.clear()  # even after Ctrl-C, or its jobs would outlive it
         finally:
             self._server.terminate()
             self._server.wait()

@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 import time
@@ -17,6 +18,10 @@ def until(check: Callable[[], object], what: str, every: float = 0.02) -> None:
         if time.monotonic() > deadline:
             sys.exit(f"Gave up waiting for {what}.")
         time.sleep(every)
+
+
+def tidy_up_if_terminated() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
 
 
 def timed(call: Callable[[], object]) -> float:

@@ -5,7 +5,15 @@ import sys
 
 REPORT = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
 LIBRARIES = "import click, gc, importlib, json, locale, pwd, socket"  # with all that these import
-OURS = {"fairgpu", "fairgpu._version", "fairgpu.errors", "fairgpu.units", "fairgpu.cli", "fairgpu.client"}
+OURS = {
+    "fairgpu",
+    "fairgpu._version",
+    "fairgpu.errors",
+    "fairgpu.text",
+    "fairgpu.units",
+    "fairgpu.cli",
+    "fairgpu.client",
+}
 OURS |= {f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "submit", "text")}
 OURS |= {
     f"fairgpu.client.{name}"
