@@ -53,13 +53,18 @@ def light(kind, length):
     event.listen(Pool, "reset", step)  # committed, and nobody has been told
 
 
-def live():
+def die_with_parent():
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def live():
+    die_with_parent()
     if left := fuses():
         light(*left[0].split())
     main()
 
 
+die_with_parent()
 for module in ("fairgpu.api.serve", "fairgpu.cli.serve", "fairgpu.web", "fairgpu.store.lease"):
     importlib.import_module(module)
 gc.freeze()
