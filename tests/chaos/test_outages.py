@@ -1,4 +1,4 @@
-"""The database goes away under a running server, and comes back."""
+"""SQLite fails under a running server. test_kills.py and server/test_failover.py take PostgreSQL away."""
 
 import resource
 import sqlite3
@@ -27,36 +27,14 @@ def failing_to_write(server):
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, limits)
 
 
-@contextmanager
-def killed(postgres):
-    postgres.kill()
-    try:
-        yield
-    finally:
-        postgres.start()
-
-
-def live_through(it, outage, complaint):
-    """A job ends during the outage, and another is submitted, by a client that waits it out."""
-    with ThreadPoolExecutor() as pool:
-        seen = len(it.server.log)
-        with outage:
+@pytest.mark.parametrize(("outage", "complaint"), [(locked, "database is locked"), (failing_to_write, "I/O error")])
+def test_a_job_ends_and_a_submission_waits_while_sqlite_is_locked_or_fails_to_write(tmp_path, outage, complaint):
+    with scene(tmp_path) as it, ThreadPoolExecutor() as pool:
+        with outage(it.server):
             it.end_a_job()
             submitted = pool.submit(it.load.submit)
-            eventually(lambda: complaint in it.server.log[seen:], timeout=60)
+            eventually(lambda: complaint in it.server.log, timeout=60)
             assert it.server.http("GET", "/healthz")[0] == 200
             assert not submitted.done()
         submitted.result()
-    it.recovers()
-
-
-@pytest.mark.parametrize(("outage", "complaint"), [(locked, "database is locked"), (failing_to_write, "I/O error")])
-def test_sqlite_is_locked_or_fails_to_write(tmp_path, outage, complaint):
-    with scene(tmp_path) as it:
-        live_through(it, outage(it.server), complaint)
-
-
-def test_postgresql_is_killed(tmp_path, postgres):
-    """server/test_failover.py stops and freezes it, and test_kills.py does all three under load."""
-    with scene(tmp_path, postgres.new_database()) as it:
-        live_through(it, killed(postgres), "cannot renew the lease")
+        it.recovers()
