@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-chaos test-mutants test-torch lint
+.PHONY: demo test test-chaos test-mutants test-torch lint record-surface record-format
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
@@ -20,6 +20,12 @@ test-mutants: .venv/.installed-dev
 TORCH ?= .venv/torch
 test-torch: .venv/.installed-dev $(TORCH)/bin/accelerate
 	FAIRGPU_TEST_TORCH=$(abspath $(TORCH)) $(BIN)/pytest -q tests/injob/check_training.py tests/kubernetes/check_torch.py
+
+record-surface: .venv/.installed-dev
+	$(BIN)/python -m tests.compatibility.surface
+
+record-format: .venv/.installed-dev
+	$(BIN)/python -m tests.compatibility.stored
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
