@@ -1,0 +1,42 @@
+"""What jobs and Prometheus see of a running server."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import fairgpu
+from fairgpu.controller.gauges import GAUGES
+from fairgpu.controller.vitals import Vitals
+from fairgpu.executors.base import AttemptId, Launch
+from fairgpu.executors.local.spawn import to_run
+
+_INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_")  # from one part of fairgpu to another
+
+
+def environment():
+    job = Launch(AttemptId(7, 1), "ada", ("train",), "/work", {}, {"node": (0,)}, 0, 0, 30, "TERM", 60)
+    task = replace(job, array=(6, 0))
+    script = replace(task, script="#!/bin/sh\n#SBATCH --array=0\n")
+    seen = set()
+    for who, launch in {"a job": job, "a task": task, "a script for Slurm": script}.items():
+        names = {name.decode() for name in to_run(launch, 15, Path("/attempt"), Path("/home"), 20000)["env"]}
+        yield from (f"{who} sees {name}" for name in names - seen)
+        seen |= names
+    # Those that commands read, and that checks and repairs get.
+    sources = (file.read_text() for file in Path(fairgpu.__file__).parent.rglob("*.py"))
+    named = {name for text in sources for name in re.findall(r'"(FAIRGPU_[A-Z_]+)"', text)}
+    others = (name for name in named if not name.startswith(_INTERNAL) and not any(n.startswith(name) for n in seen))
+    yield from (f"fairgpu knows {name}" for name in others)
+
+
+def metrics():
+    for name, (labels, _) in GAUGES.items():
+        yield from _metric(f"fairgpu_{name}", "gauge", labels.split())
+    for family in Vitals().registry.collect():
+        name = family.name + "_total" * (family.type == "counter")
+        yield from _metric(name, family.type, {label for sample in family.samples for label in sample.labels})
+
+
+def _metric(name, kind, labels):
+    yield f"{name} is a {kind}"
+    yield from (f"{name} has the label {label}" for label in labels)
