@@ -10,14 +10,17 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fairgpu.executors.base import Ended, Stalled
-from fairgpu.executors.local import launching, spawn
+from fairgpu.executors.local import accounts, launcher, launching, spawn
 from fairgpu.executors.local.attempt import MAX_TRIES
 from fairgpu.executors.local.supervision import output, records
+from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
@@ -53,13 +56,6 @@ for launch in launches:
     executor.start(launch)
 time.sleep(300)
 """
-
-
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def pids(local, launch, count):
@@ -177,7 +173,7 @@ time.sleep(300)
     launch = local.ready(command=(sys.executable, "-c", trainer))
     assert local.stopped(launch).exit_code == 0
     assert "worker's status: None" in local.log(launch)
-    assert not alive(*pids(local, launch, 1))
+    assert not is_alive(*pids(local, launch, 1))
 
 
 @pytest.mark.parametrize(
@@ -229,7 +225,7 @@ def test_daemons_are_gone_before_a_stop_is_reported(local):
     launch = local.start(DAEMONS, grace=0.3)
     family = pids(local, launch, 5)
     assert "grace" in local.stopped(launch).message
-    assert not any(map(alive, family))
+    assert not any(map(is_alive, family))
 
 
 def test_daemons_are_gone_before_a_natural_end_is_reported(local, work):
@@ -238,7 +234,7 @@ def test_daemons_are_gone_before_a_natural_end_is_reported(local, work):
     (work / "go").touch()
     end = local.ended(launch)
     assert (end.exit_code, end.noticed) == (0, False)
-    assert not any(map(alive, family))
+    assert not any(map(is_alive, family))
 
 
 def test_a_stop_while_leftovers_are_cleared_does_not_undo_a_success(local, work):
@@ -264,8 +260,8 @@ def test_a_killed_supervisors_processes_are_gone_before_the_end_is_reported(loca
     end = local.ended(launch)
     assert end.exit_code is None
     assert "supervisor" in end.message
-    assert not any(map(alive, family))
-    assert alive(*pids(local, bystander, 1))
+    assert not any(map(is_alive, family))
+    assert is_alive(*pids(local, bystander, 1))
 
 
 def test_a_terminated_supervisor_lets_the_job_save_and_blames_the_infrastructure(local):
@@ -298,13 +294,84 @@ def test_an_attempt_waits_while_no_process_can_be_forked(local, work, monkeypatc
     assert (local.ended(launch).exit_code, local.log(launch)) == (5, "once\n")
 
 
-def test_a_killed_launcher_costs_no_job_and_is_replaced(local, work):
+def job_and_launcher(local):
+    """A job that exits with status 6 once there is a file `go`, and the pid of its supervisor's parent."""
     launch = local.ready("cut -d' ' -f4 /proc/$PPID/stat; echo ready; until [ -e go ]; do sleep 0.05; done; exit 6")
-    launcher = int(local.log(launch).split()[0])
-    assert "launcher.py" in Path(f"/proc/{launcher}/cmdline").read_text()
-    os.kill(launcher, signal.SIGKILL)
+    pid = int(local.log(launch).split()[0])
+    assert "launcher.py" in Path(f"/proc/{pid}/cmdline").read_text()
+    return launch, pid
+
+
+def test_a_killed_launcher_costs_no_job_and_is_replaced(local):
+    launch, pid = job_and_launcher(local)
+    os.kill(pid, signal.SIGKILL)
     assert local.output("echo once; touch go") == "once\n"
     assert local.ended(launch).exit_code == 6
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["same server", "next server"])
+@pytest.mark.parametrize("remedy", [signal.SIGCONT, signal.SIGKILL])
+def test_a_frozen_launcher_holds_up_only_starts(local, monkeypatch, remedy, restart):
+    running, pid = job_and_launcher(local)
+    monkeypatch.setattr(launching, "PATIENCE", 0.2)
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        ordered, waiting, cancelled = (local.start("echo once") for _ in range(3))
+        for launch in (ordered, waiting, cancelled):
+            assert "launcher does not answer" in eventually(partial(local.reports, Stalled, launch))[0].message
+        assert local.stopped(running).noticed
+        assert local.stopped(cancelled).message == records.NEVER_STARTED
+        if restart:
+            local.reopen()
+            local.repeat(ordered)
+            local.repeat(waiting)
+    finally:
+        os.kill(pid, remedy)
+    for launch in (ordered, waiting):
+        assert (local.ended(launch).exit_code, local.log(launch)) == (0, "once\n")
+
+
+@pytest.fixture
+def directory(monkeypatch):
+    """The names that can be looked up."""
+    names = set()
+
+    def own_folder(self, home, user):
+        if user not in names:
+            launcher.account(user, os.geteuid())
+        return home
+
+    monkeypatch.setattr(launching.Launcher, "own_folder", own_folder)
+    return names
+
+
+def test_an_attempt_waits_while_its_account_cannot_be_looked_up(local, directory):
+    launch, cancelled = (local.start("echo once", user="in-ldap") for _ in range(2))
+    assert "directory of accounts" in eventually(lambda: local.reports(Stalled, launch))[0].message
+    assert local.stopped(cancelled).message == records.NEVER_STARTED
+    directory.add("in-ldap")
+    assert (local.ended(launch).exit_code, local.log(launch)) == (0, "once\n")
+
+
+def test_the_wait_for_an_account_counts_for_each_user_and_each_outage(monkeypatch):
+    missing = accounts.MissingAccounts()
+
+    def waits(user, patiences):
+        monkeypatch.setattr(accounts, "time", SimpleNamespace(monotonic=lambda: patiences * accounts.PATIENCE))
+        return missing.is_worth_waiting_for(user)
+
+    assert [waits("ada", at) for at in (0, 0.9, 1.1, 2)] == [True, True, False, False]
+    assert waits("bo", 2)
+    assert [waits("ada", at) for at in (4, 4.9, 5.1)] == [True, True, False]
+    missing.found("ada")
+    assert waits("ada", 5.2)
+
+
+def test_an_account_that_stays_missing_is_not_the_jobs_fault(local, directory, monkeypatch):
+    monkeypatch.setattr(accounts, "PATIENCE", 0)
+    end = local.ended(local.start("true", user="in-ldap"))
+    assert end.exit_code is None
+    assert "no Unix account" in end.message
 
 
 @pytest.mark.parametrize("boot", [records.BOOT, "an-earlier-boot"], ids=["same boot", "after a reboot"])
@@ -342,7 +409,7 @@ def test_a_job_outlives_the_servers_process_group(local, home, work, blow):
         finally:
             server.kill()
     (work / "go").touch()
-    eventually(lambda: not alive(pid))
+    eventually(lambda: not is_alive(pid))
     local.executor.start(launch)
     assert local.ended(launch).exit_code == 6
 

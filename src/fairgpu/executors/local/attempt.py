@@ -19,15 +19,17 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairgpu.errors import NotFound
 from fairgpu.executors.base import Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.job_files import LOST_SNAPSHOT
 from fairgpu.executors.local import spawn
+from fairgpu.executors.local.accounts import MissingAccounts
 from fairgpu.executors.local.disk import Disk
-from fairgpu.executors.local.launcher import NoAccount
-from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.launcher import NoAccount, UnknownAccount
+from fairgpu.executors.local.launching import Frozen, Launcher
 from fairgpu.executors.local.setup import snapshots_in
 from fairgpu.executors.local.supervision import records
 
@@ -39,24 +41,25 @@ KILLED = "it was killed"
 SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)  # of processes, memory and open files
 
 
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What all attempts share."""
+
+    home: Path
+    launcher: Launcher
+    disk: Disk
+    report: Callable[[Observation], None]
+    missing_accounts: MissingAccounts = field(default_factory=MissingAccounts)
+
+
 class Attempt:
-    def __init__(
-        self,
-        launch: Launch,
-        folder: Path,
-        home: Path,
-        launcher: Launcher,
-        disk: Disk,
-        report: Callable[[Observation], None],
-    ) -> None:
+    def __init__(self, launch: Launch, folder: Path, context: Context) -> None:
         self.news: int | None = None  # reconcile when this is readable
         self.due: float | None = None  # or at this time
         self._launch = launch
         self._folder = folder
-        self._home = home
-        self._launcher = launcher
-        self._disk = disk
-        self._report = report
+        self._context = context
+        self._launcher = context.launcher
         self._retry = FIRST_RETRY
         self._stop_reason: str | None = None
         self._supervised = False  # we have seen its supervisor alive
@@ -141,36 +144,39 @@ class Attempt:
 
     def _must_wait(self, *, suspect: bool) -> bool:
         """The machine's troubles pass, and would fail every job in the queue, so the tries that they spoil are free."""
-        trouble = self._disk.trouble(suspect=suspect)
+        trouble = self._context.disk.trouble(suspect=suspect)
         if not trouble and any(f"[Errno {number}]" in self._cause() for number in SHORTAGES):
             trouble = f"this machine is short of processes, memory or open files ({self._cause()})"
         if trouble:
-            self._tries, self._last_words, self._failure = 0, b"", KILLED
-            self._look_again()
-            if trouble != self._reported_trouble:
-                self._reported_trouble = trouble
-                self._report(Stalled(self._launch.id, trouble))
+            self._wait_out(trouble)
         return bool(trouble)
 
+    def _wait_out(self, trouble: str) -> None:
+        self._tries, self._last_words, self._failure = 0, b"", KILLED
+        self._look_again()
+        if trouble != self._reported_trouble:
+            self._reported_trouble = trouble
+            self._context.report(Stalled(self._launch.id, trouble))
+
     def _spawn(self, lock: int) -> None:
-        launch = self._launch
         if self._tries == MAX_TRIES or self._last_words:
             self._settle(None, f"The attempt could not be started: {self._cause()}")
             return
         try:
-            with socket.socket(socket.AF_UNIX) as lease, self._archive() as archive:
-                port = spawn.lease_port(lease, launch.id.job)
-                own_folder = self._launcher.own_folder(self._home, launch.user)
-                orders = spawn.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
-                self.news = spawn.spawn(
-                    self._launcher, launch.user, orders, self._folder, lock, lease.fileno(), *archive
-                )
+            self.news = self._order_start(lock)
         except UnicodeError as error:
             self._settle(126, f"The command, its folder or its environment is not valid text: {error.args[-1]}.")
         except NotFound:
             self._settle(126, LOST_SNAPSHOT)
+        except UnknownAccount as error:
+            if self._context.missing_accounts.is_worth_waiting_for(self._launch.user):
+                self._wait_out(f"{error}, or the directory of accounts does not answer")
+            else:
+                self._settle(None, f"The attempt could not be started: {error}.")
         except NoAccount as error:
             self._settle(126, f"The job cannot run: {error}.")
+        except Frozen as error:
+            self._wait_out(str(error))
         except OSError as error:  # a supervisor may exist all the same, which the next look will show
             if not self._launcher.lost:  # or else the next server starts it
                 self._tries += 1
@@ -180,11 +186,20 @@ class Attempt:
             self._tries += 1
             self._attend()
 
+    def _order_start(self, lock: int) -> int:
+        launch = self._launch
+        own_folder = self._launcher.own_folder(self._context.home, launch.user)
+        self._context.missing_accounts.found(launch.user)
+        with socket.socket(socket.AF_UNIX) as lease, self._archive() as archive:
+            port = spawn.lease_port(lease, launch.id.job)
+            orders = spawn.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
+            return spawn.spawn(self._launcher, launch.user, orders, self._folder, lock, lease.fileno(), *archive)
+
     @contextmanager
     def _archive(self) -> Iterator[list[int]]:
         """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
         if digest := self._launch.snapshot:
-            with snapshots_in(self._home).open(self._launch.user, digest) as file:
+            with snapshots_in(self._context.home).open(self._launch.user, digest) as file:
                 yield [file.fileno()]
         else:
             yield []
@@ -234,11 +249,11 @@ class Attempt:
         # Also for an attempt that is over: if it ran while no server was up, its time is still to be charged.
         if not self._reported_running and (started := records.read(self._folder / records.CLAIM).get("started")):
             self._reported_running = self._has_run = True
-            self._report(Running(self._launch.id, records.age(started)))
+            self._context.report(Running(self._launch.id, records.age(started)))
         if end := self._exit:
             code = int(end["code"]) if end["code"] else None
             noticed, message = bool(end["noticed"]), end["message"] or None
-            self._report(Ended(self._launch.id, code, noticed, message, records.age(end["at"])))
+            self._context.report(Ended(self._launch.id, code, noticed, message, records.age(end["at"])))
 
     def _look_again(self) -> None:
         self.due = time.monotonic() + self._retry

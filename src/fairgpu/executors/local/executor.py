@@ -15,7 +15,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, NodeSeen, Observation
 from fairgpu.executors.batch import check_output
 from fairgpu.executors.job_files import PRUNED, prune_logs
-from fairgpu.executors.local.attempt import Attempt, tidy
+from fairgpu.executors.local.attempt import Attempt, Context, tidy
 from fairgpu.executors.local.disk import LOOK_EVERY, Disk
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import USERS, Launcher
@@ -48,10 +48,10 @@ class LocalExecutor:
         if self._launcher.multi_user:
             (self._home / "attempts").chmod(0o711)  # a job must see its notice
         self._launcher.open()
-        self._report = report
         report(self._node)
         self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
         self._disk.trouble(suspect=True)
+        self._context = Context(self._home, self._launcher, self._disk, report)
         self._bell = os.eventfd(0)
         self._watching = True
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
@@ -165,9 +165,7 @@ class LocalExecutor:
     def _want(self, launch: Launch, stop_reason: str | None) -> None:
         if launch.id not in self._attempts:
             launch = on_terminal(launch, self._folder(launch.id))
-            self._attempts[launch.id] = Attempt(
-                launch, self._folder(launch.id), self._home, self._launcher, self._disk, self._report
-            )
+            self._attempts[launch.id] = Attempt(launch, self._folder(launch.id), self._context)
         attempt = self._attempts[launch.id]
         if stop_reason is None:
             attempt.start()

@@ -27,12 +27,16 @@ class NoAccount(Exception):
     pass
 
 
+class UnknownAccount(NoAccount):
+    """It was deleted, or its directory does not answer. A lookup cannot tell which."""
+
+
 def account(name: str, server_uid: int) -> pwd.struct_passwd:
     """The account under which this user's jobs run."""
     try:
         found = pwd.getpwnam(name)
     except (KeyError, ValueError):
-        raise NoAccount(f"{name!r} has no Unix account on this machine") from None
+        raise UnknownAccount(f"{name!r} has no Unix account on this machine") from None
     if found.pw_name != name:  # some directories ignore letter case, which would give one person two names
         raise NoAccount(f"{name!r} is spelled {found.pw_name!r} on this machine")
     if found.pw_uid in (0, NOBODY, server_uid) or found.pw_uid < _first_user_uid():

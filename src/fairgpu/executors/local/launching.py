@@ -5,12 +5,21 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.executors.local import launcher
 
 PROGRAM = Path(launcher.__file__)
 USERS = "users"  # in the state folder of a multi-user server: a private folder for each user, named by uid
+PATIENCE = 5.0  # seconds for which a frozen launcher may hold up the executor's thread, once
+
+
+class Frozen(OSError):
+    """The launcher lives but takes no orders, as after SIGSTOP. It carries out the last one when it wakes."""
+
+    def __init__(self) -> None:
+        super().__init__("the server's launcher does not answer: ask an administrator whether it is suspended")
 
 
 class Launcher:
@@ -20,6 +29,7 @@ class Launcher:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._unanswered = False
 
     @property
     def lost(self) -> bool:
@@ -38,9 +48,10 @@ class Launcher:
         """After an OSError a supervisor may or may not exist."""
         self.open()
         try:
+            if self._unanswered:
+                self._await_answer(0)
             socket.send_fds(self._socket, [os.fsencode(user)], files)
-            if not self._socket.recv(1):
-                raise ConnectionError("the launcher died")
+            self._await_answer(PATIENCE)
         except ConnectionError:
             self.close()
             raise
@@ -48,8 +59,19 @@ class Launcher:
     def close(self) -> None:
         if self._process:
             self._socket.close()
-            self._process.wait()
-            self._process = None
+            with suppress(subprocess.TimeoutExpired):  # a frozen one exits when it wakes
+                self._process.wait(PATIENCE)
+            self._process, self._unanswered = None, False
+
+    def _await_answer(self, seconds: float) -> None:
+        self._unanswered = True
+        self._socket.settimeout(seconds)
+        try:
+            if not self._socket.recv(1):
+                raise ConnectionError("the launcher died")
+        except (TimeoutError, BlockingIOError):
+            raise Frozen from None
+        self._unanswered = False
 
     def _start(self, folder: Path, *arguments: str) -> None:
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
