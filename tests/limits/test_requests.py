@@ -1,13 +1,19 @@
 """Past each limit on a request the refusal is clear, and the server lives on within its cap on memory and CPU time."""
 
+import asyncio
 import json
+import select
 import socket
+import ssl
 from contextlib import ExitStack, closing, suppress
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 
 from fairgpu import Client
+from fairgpu.api.protocol import Protocol
+from fairgpu.client.address import Local
 from tests.support.waiting import eventually
 
 JOB = {"command": ["x"], "hold": True}
@@ -148,6 +154,25 @@ def test_slow_senders_are_dropped_and_long_polls_are_not(strict):
         assert silent.recv(9) == blank.recv(9) == b""
         strict.client().cancel(id)
         assert b" 200 " in poll.recv(99)
+
+
+def test_a_reply_that_is_never_read_is_dropped(strict):
+    id = strict.client().submit(["x" * 900_000], hold=True)["id"]
+    with Local(str(strict.home)).connect(60) as connection:
+        connection.sendall(b"GET /v1/jobs/%d HTTP/1.1\r\n\r\n" % id)
+        (hang_up := select.poll()).register(connection, select.POLLRDHUP)
+        assert hang_up.poll(60_000)
+
+
+def test_a_tls_connection_that_was_closed_twice_is_left_alone():
+    """asyncio takes its transport apart, and an error in the sweep would stop the server."""
+    loop = asyncio.new_event_loop()
+    with closing(loop):
+        tls = asyncio.sslproto.SSLProtocol(loop, asyncio.Protocol(), ssl.create_default_context(), None)
+        connection = SimpleNamespace(scheme="https", transport=tls._get_app_transport())
+        connection.transport.close()
+        connection.transport.close()
+        assert Protocol.drop_if_slow(connection, 0) is None
 
 
 def test_one_address_cannot_take_every_connection(strict):

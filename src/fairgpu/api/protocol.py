@@ -119,6 +119,8 @@ class Protocol(HttpToolsProtocol):
 
     def drop_if_slow(self, now: float) -> None:
         """The server calls this every second, which costs less than a timer for each request."""
+        if self.scheme == "https" and self.transport.is_closing():  # it has a timer of its own, and may be taken apart
+            return
         if (unsent := self.transport.get_write_buffer_size()) != self._unsent[0]:
             self._unsent = unsent, now
         if unsent and now - self._unsent[1] > PATIENCE:

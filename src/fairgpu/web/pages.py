@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fairgpu import charts
 from fairgpu._version import __version__
 from fairgpu.api import origins, wording
+from fairgpu.api.allowances import TooMany
 from fairgpu.api.app import status_of
 from fairgpu.api.identity import Bearer, SignedOut, identify, on_socket, session_of
 from fairgpu.controller.lab import Caller
@@ -77,6 +78,10 @@ class _PageRoute(APIRoute):
                 return await handle(request)
             except SignedOut:
                 return page(request, "signed_out.html", 401)
+            except TooMany as error:
+                refusal = page(request, "error.html", 429, message=str(error))
+                refusal.headers["Retry-After"] = str(error.wait)
+                return refusal
             except FairgpuError as error:
                 return page(request, "error.html", status_of(error), message=str(error))
             except RequestValidationError as error:
