@@ -5,7 +5,7 @@ import random
 
 import schemathesis
 
-NEEDED = {"command", "budget", "reason", "path", "share", "duration", "to", "ids", "text"}
+NEEDED = {"command", "budget", "reason", "path", "share", "duration", "delay", "to", "ids", "text"}
 
 
 @schemathesis.serializer("application/gzip")
@@ -20,4 +20,6 @@ def map_case(_, case):
         dice = random.Random(ascii(case.body))
         kept = NEEDED | set(dice.sample(sorted(case.body), min(len(case.body), dice.randrange(3))))
         case.body = {key: value for key, value in case.body.items() if key in kept}
+        if case.path.startswith(("/v1/budgets", "/v1/grants")):
+            case.body["reason"] = case.body.get("reason") or "test"  # only a dry run may have none
     return case

@@ -19,8 +19,9 @@ from fairgpu.executors.kubernetes import collector, manifest
 from fairgpu.executors.local import terminal
 from fairgpu.executors.local.supervision import output
 from fairgpu.importers import formats
-from fairgpu.sim import jobs_file, scenario, table
+from fairgpu.sim import jobs_file, scenario
 from fairgpu.snapshots import archive, ignore, store
+from fairgpu.tables import table
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
