@@ -21,7 +21,7 @@ from fairgpu.store import schema, sqlite
 from fairgpu.store.copy import copy
 from fairgpu.store.migrate import known_formats
 from fairgpu.store.store import Store
-from tests.compatibility.stored import formats, reply, restored
+from tests.compatibility.stored import FOLDER, formats, reply, restored
 
 each_format = pytest.mark.parametrize("stored", formats(), ids=lambda folder: f"format {folder.name}")
 ENDINGS = {"stopping": "cancelled", "still running": "cancelled", "ends unseen": "failed"}  # the others succeed
@@ -132,3 +132,15 @@ def test_a_database_from_a_later_release_is_refused_and_left_as_it_is(tmp_path):
         assert list(db.iterdump()) == before
     for engine in engines:
         engine.dispose()
+
+
+def test_the_migration_to_format_8_labels_the_jobs_that_displaced_others(tmp_path):
+    file = restored(FOLDER / "8", tmp_path).home / "fairgpu.db"
+    labels = "SELECT job, displaced_by_label FROM attempts WHERE displaced_by_label IS NOT NULL"
+    with closing(sqlite3.connect(file, isolation_level=None)) as db:
+        recorded = db.execute(labels).fetchall()
+        for table, column in (("jobs", "output"), ("jobs", "held_by"), ("attempts", "displaced_by_label")):
+            db.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+        db.execute("UPDATE alembic_version SET version_num = '7'")
+        Store(*sqlite.engines(file)).close()
+        assert db.execute(labels).fetchall() == recorded == [(5, "6_3")]
