@@ -36,7 +36,12 @@ BUGS = {
     "skip-the-reload-after-doubt": Bug(
         "controller/controller.py", "self.lab = Lab(self.store, self.policy, self.clock.now())", "pass"
     ),
-    "drop-the-fence": Bug("store/store.py", "update().where(server.c.epoch ==", "update().where(server.c.epoch >="),
+    "drop-the-fence": Bug(
+        "store/store.py",
+        "update().where(server.c.epoch ==",
+        "update().where(server.c.epoch >=",
+        "store/test_store.py::test_a_store_that_was_taken_over_cannot_write[sqlite]",
+    ),
     "skip-the-fsync": Bug(
         "store/sqlite.py",
         '"synchronous=FULL"',
@@ -91,5 +96,7 @@ BUGS = {
     # 7. Reservations
     "drop-a-reservation-at-restart": Bug("store/records.py", "and nodes is not None:", "and False:"),
     "never-store-a-reservation": Bug("store/records.py", '"reservation": held\n', '"reservation": None\n'),
-    "let-long-work-onto-reserved-nodes": Bug("core/node.py", "contract_end <= self.reservation.due", "True"),
+    "let-long-work-onto-reserved-nodes": Bug(
+        "core/node.py", "contract_end <= self.reservation.due", "True", "core/test_reservations.py"
+    ),
 }
