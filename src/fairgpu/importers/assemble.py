@@ -81,9 +81,14 @@ def _sim_job(placed: _Placed, zero: int, budgets: Budgets) -> SimJob:
     account = _account(run)
     duration = min(round(job.work / (nodes * gpus)), LONGEST)
     min_runtime = USUAL_MIN_RUNTIME if run.limit is None else min(run.limit, POLICY.max_min_runtime)
-    tag = "multi-node" if nodes > 1 else "debug" if 0 < min_runtime <= POLICY.debug_runtime else "single-node"
-    who = (budgets.path(account), run.user or account)
-    return SimJob(job.id, job.submit - zero, *who, placed.pool, nodes, gpus, duration, min_runtime, run.tag or tag)
+    budget, user, tag = budgets.path(account), run.user or account, run.tag or _tag(nodes, min_runtime)
+    return SimJob(job.id, job.submit - zero, budget, user, placed.pool, nodes, gpus, duration, min_runtime, tag)
+
+
+def _tag(nodes: int, min_runtime: int) -> str:
+    if nodes > 1:
+        return "multi-node"
+    return "debug" if 0 < min_runtime <= POLICY.debug_runtime else "single-node"
 
 
 def _explain(runs: list[Run], assumed: list[str]) -> None:

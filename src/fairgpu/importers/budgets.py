@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import replace
 
 from fairgpu.core.budgets import MAX_BUDGETS, MAX_DEPTH, Budget, BudgetTree
 from fairgpu.errors import BadInput
@@ -94,6 +93,7 @@ class Budgets:
         mixed = {k: a for k, a in self._accounts.items() if k in parents and (a.users or k in charged)}
         for key, account in mixed.items():
             share = sum(account.users.values()) if account.users else 1
+            # No account's key can end in a newline.
             leaf = Account(f"{key}\n", OWN_JOBS, key, share, account.users, preempt_after=account.preempt_after)
             self._accounts[leaf.key], account.users = leaf, {}
         self._keys = {name: f"{key}\n" if key in mixed else key for name, key in self._keys.items()}
@@ -115,10 +115,11 @@ class Budgets:
     def _choose_paths(self) -> dict[str, str]:
         paths, taken, renamed = {"": ""}, set(), []
         # Parents come first, and then the names that can stay as they are.
-        for account in sorted(self._accounts.values(), key=lambda a: (len(self._lineage(a.key)), _changes(a))):
+        for account in sorted(self._accounts.values(), key=lambda a: (len(self._lineage(a.key)), _needs_renaming(a))):
             name, number = valid_name(account.name), 1
             while (account.parent, name.lower()) in taken:
-                name = f"{valid_name(account.name)[:57]}-{(number := number + 1)}"
+                number += 1
+                name = f"{valid_name(account.name)[:57]}-{number}"
             taken.add((account.parent, name.lower()))
             paths[account.key] = f"{paths[account.parent]}/{name}".lstrip("/")
             if name != account.name:
@@ -138,11 +139,13 @@ class Budgets:
             if most is not None and most < self._largest[account.key]:
                 most = None
                 exceeded.append(account.name)
-            budget = Budget(self._paths[account.key], account.share or 0, purpose=account.purpose, max_gpus=most)
             members = [user for user in account.users if list_members and re.fullmatch(r"[\w.@$\\-]{1,64}", user)]
             budgets.append(
-                replace(
-                    budget,
+                Budget(
+                    self._paths[account.key],
+                    account.share or 0,
+                    purpose=account.purpose,
+                    max_gpus=most,
                     members=tuple(members),
                     min_gpus=account.min_gpus if most is None else min(account.min_gpus, most),
                     preempt_after=0 if account.key in parents else account.preempt_after,  # it would bind the children
@@ -157,5 +160,5 @@ class Budgets:
         return budgets
 
 
-def _changes(account: Account) -> bool:
+def _needs_renaming(account: Account) -> bool:
     return valid_name(account.name) != account.name

@@ -8,8 +8,7 @@ from xml.parsers import expat
 from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.core.budgets import MAX_SHARE
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import printable
-from fairgpu.importers.records import Account, Contents, Source
+from fairgpu.importers.records import Account, Contents, Source, for_cell
 from fairgpu.text import some
 from fairgpu.units import LONGEST, SECOND
 
@@ -74,7 +73,7 @@ class _Queues:
             if not queue.name or key in self._keys:
                 raise self._source.error(queue.line, 'each queue needs a name of its own, as in <queue name="vision">')
             self._keys.add(key)
-            account = Account(key, printable(queue.name), prefix)
+            account = Account(key, for_cell(queue.name), prefix)
             if weight := queue.settings.get("weight"):
                 account.share = self._number(weight, weight.value.removesuffix("f"), MAX_SHARE)
             waits = [self._number(timeout, timeout.value, 2**64) for timeout in timeouts.values()]

@@ -30,8 +30,9 @@ def import_files(
     paths: Sequence[Path], columns: Mapping[str, str], nodes: int | None = None, gpus_per_node: int | None = None
 ) -> Imported:
     """`columns` gives headings for the fields of a table of jobs. `nodes` overrides any list of nodes."""
-    for field in columns.keys() - FIELDS.keys():
-        raise BadInput(f"--column has no field {field!r}. {did_you_mean(field, list(FIELDS))}")
+    for field in columns:
+        if field not in FIELDS:
+            raise BadInput(f"--column has no field {field!r}. {did_you_mean(field, list(FIELDS))}")
     read = {source: read_source(source, columns) for source in map(Source, dict.fromkeys(paths))}
     for source, contents in read.items():
         if not (contents.runs or contents.accounts or contents.nodes):

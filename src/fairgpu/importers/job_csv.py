@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import islice
 
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import JobRows, Row, find_columns, printable
-from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source
+from fairgpu.importers.job_rows import JobRows, Row, find_columns
+from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source, for_cell
 from fairgpu.importers.sacct import ADVICE
 from fairgpu.importers.tres import Tres
 from fairgpu.tables.cells import number_readings
@@ -78,4 +78,4 @@ class _CsvRows(JobRows):
         if field == "gpus_per_node":
             nodes = nodes or 1
             gpus *= nodes
-        return Tres(gpus, printable(row.get("pool", "")).lower(), nodes)
+        return Tres(gpus, for_cell(row.get("pool", "")).lower(), nodes)

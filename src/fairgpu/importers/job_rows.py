@@ -7,12 +7,11 @@ from functools import lru_cache
 from typing import TypeVar
 
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.importers.records import NEVER_STARTED, UNREADABLE, Run, Skip, Source
+from fairgpu.importers.records import NEVER_STARTED, UNREADABLE, Run, Skip, Source, for_cell, label
 from fairgpu.importers.times import MISSING, Times, time_held
 from fairgpu.importers.tres import Tres
-from fairgpu.sim.jobs_file import MAX_JOBS, MAX_TEXT
+from fairgpu.sim.jobs_file import MAX_JOBS
 from fairgpu.tables.table import Ambiguous, Table, column_name
-from fairgpu.text import one_line
 from fairgpu.units import MINUTE
 
 MAX_COUNT = 10_000_000
@@ -45,19 +44,6 @@ def collect(source: Source, rows: Iterable[tuple[int, T]], read: Callable[[int, 
         first = source.skipped[UNREADABLE]
         raise source.error(first.lines[0], f"{first.example}. Of {total:,} rows, {unreadable:,} cannot be read")
     return runs
-
-
-def printable(text: str) -> str:
-    """Fit for a cell of jobs.csv, with room for a suffix."""
-    if not text.isprintable():
-        text = one_line(text)
-    return text[: MAX_TEXT - 20].strip()
-
-
-@lru_cache(maxsize=100_000)
-def name(text: str) -> str:
-    """A user, account or other label that many runs repeat. They share one copy."""
-    return printable(text)
 
 
 def find_columns(table: Table, names: Mapping[str, Sequence[str]], chosen: Mapping[str, str]) -> dict[str, int]:
@@ -128,13 +114,24 @@ class JobRows(ABC):
             start = end - duration
         if (submit := start if submit is None else submit) is None:
             raise BadInput("the row has no time of submission or start")
-        user, account, tag = name(row.get("user", "")), name(row.get("budget", "")), name(row.get("tag", ""))
         limit = self._time(row, "min_runtime", self.times.length)
-        limit = self._limit(row.get("limit", "")) if limit is None else limit
-        job_id = printable(row.get("id", ""))
-        place = (gpus or 0, nodes, name(gpu_type), name(row.get("partition", "")))
-        running = end is None and "end" in row
-        return Run(self.source, line, job_id, user, account, submit, start, duration, *place, limit, tag, running)
+        return Run(
+            self.source,
+            line,
+            id=for_cell(row.get("id", "")),
+            user=label(row.get("user", "")),
+            account=label(row.get("budget", "")),
+            submit=submit,
+            start=start,
+            duration=duration,
+            gpus=gpus or 0,
+            nodes=nodes,
+            gpu_type=label(gpu_type),
+            partition=label(row.get("partition", "")),
+            limit=self._limit(row.get("limit", "")) if limit is None else limit,
+            tag=label(row.get("tag", "")),
+            running=end is None and "end" in row,
+        )
 
     def _without_wait(self, elapsed: int | None, submit: int, start: int, end: int) -> int | None:
         if elapsed == end - submit and start > submit and (start % MINUTE or end % MINUTE):

@@ -70,6 +70,7 @@ def _new_id(run: Run, taken: set[str]) -> str:
     first = name = f"{run.id}#{run.line}" if run.id else str(run.line)
     number = 1
     while name in taken:
-        name = f"{first}#{(number := number + 1)}"
+        number += 1
+        name = f"{first}#{number}"
     taken.add(name)
     return name

@@ -42,14 +42,16 @@ class PrintedTable(Table):
         self.header_line, self._delimiter, self.headings = 0, delimiter, headings
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        first = self.headings[0]
         for number, line in islice(enumerate(self._lines(), 1), self.header_line, None):
             cells = self._cut(line) if self._spans else self._split(line.rstrip("\n"))
-            repeated = bool(cells) and cells[0].strip() == first and cells[1:2] != [] and self._is_header(cells)
-            if any(map(str.strip, cells)) and not repeated and not (self._spans and _RULE.fullmatch(line)):
+            is_rule = self._spans and _RULE.fullmatch(line)
+            if any(map(str.strip, cells)) and not self._is_header(cells) and not is_rule:
                 yield number, cells
 
     def _is_header(self, cells: list[str]) -> bool:
+        """Joining files repeats it."""
+        if len(cells) < 2 or cells[0].strip() != self.headings[0]:
+            return False
         return [cell.strip() for cell in cells[: len(self.headings)]] == self.headings
 
     def _split(self, line: str) -> list[str]:

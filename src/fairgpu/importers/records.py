@@ -1,9 +1,12 @@
 """What the readers find in other schedulers' files, whatever the format. Times are milliseconds."""
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from fairgpu.errors import BadInput
+from fairgpu.sim.jobs_file import MAX_TEXT
+from fairgpu.text import one_line
 
 LINES_KEPT = 10
 
@@ -112,3 +115,16 @@ class Contents:
     runs: list[Run] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     nodes: list[GpuNode] = field(default_factory=list)
+
+
+def for_cell(text: str) -> str:
+    """One line that jobs.csv accepts, with room for a suffix."""
+    if not text.isprintable():
+        text = one_line(text)
+    return text[: MAX_TEXT - 20].strip()
+
+
+@lru_cache(maxsize=100_000)
+def label(text: str) -> str:
+    """A user, account or other label that many runs repeat. They share one copy."""
+    return for_cell(text)

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import collect, name, printable
-from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, ZONED, Contents, Run, Skip, Source
+from fairgpu.importers.job_rows import collect
+from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, ZONED, Contents, Run, Skip, Source, for_cell, label
 from fairgpu.importers.sacct import ADVICE, require_gpus
 from fairgpu.importers.times import time_held
 from fairgpu.importers.tres import parse_tres
@@ -63,11 +63,11 @@ def _read_run(source: Source, line: int, job: dict[str, Any]) -> Run:
     elapsed, limit = _number(times.get("elapsed")), _number(times.get("limit"))
     array, association = job.get("array") or {}, job.get("association") or {}
     task = _number(array.get("task_id")) if _number(array.get("job_id")) else None
-    user, account = (name(job.get(key) or association.get(key) or "") for key in ("user", "account"))
+    user, account = (label(job.get(key) or association.get(key) or "") for key in ("user", "account"))
     return Run(
         source,
         line,
-        id=printable(str(job["job_id"])) if task is None else f"{_number(array['job_id'])}_{task}",
+        id=for_cell(str(job["job_id"])) if task is None else f"{_number(array['job_id'])}_{task}",
         user=user,
         account=account,
         submit=submit or start,
@@ -76,7 +76,7 @@ def _read_run(source: Source, line: int, job: dict[str, Any]) -> Run:
         gpus=tres.gpus,
         nodes=tres.nodes or _number(job.get("allocation_nodes")) or 0,
         gpu_type=tres.gpu_type,
-        partition=name(job.get("partition") or ""),
+        partition=label(job.get("partition") or ""),
         limit=limit * MINUTE if limit else None,
         running=end is None,
     )

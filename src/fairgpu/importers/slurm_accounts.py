@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import find_columns, printable
+from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import Account, Contents, Source
+from fairgpu.importers.records import Account, Contents, Source, for_cell
 from fairgpu.importers.tres import parse_tres
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import column_name
@@ -74,13 +74,14 @@ def read_account_table(source: Source, table: PrintedTable) -> Contents:
         if not row.get("user"):
             indents[row["account"]] = len(cells[columns["account"]]) - len(row["account"])
     _require_one(source, {each.options.get("cluster", "") for each in associations})
-    if "parent" not in columns and (parents := _parents_by_indent(indents)):
-        for each in associations if ROOT in parents else ():
-            if each.account != ROOT and parents.get(each.account) == "":
+    if "parent" not in columns:
+        parents = _parents_by_indent(indents)
+        if not parents:
+            return Contents(accounts=_flat(source, _accounts(source, associations)))
+        for each in associations:
+            if ROOT in parents and each.account != ROOT and parents.get(each.account) == "":
                 raise source.error(each.line, f"{each.account[:60]!r} is not under root: indent it, or remove the row")
         associations = [each._replace(parent=parents.get(each.account, "")) for each in associations]
-    elif "parent" not in columns:
-        return Contents(accounts=_flat(source, _accounts(source, associations)))
     return Contents(accounts=_accounts(source, associations))
 
 
@@ -121,7 +122,7 @@ def _accounts(source: Source, associations: Iterable[_Association]) -> list[Acco
     for each in associations:
         if not (key := each.account.lower()):
             raise source.error(each.line, "the account has no name: fill it in")
-        account = accounts.setdefault(key, Account(key, printable(each.account)))
+        account = accounts.setdefault(key, Account(key, for_cell(each.account)))
         try:
             _apply(source, each, account)
         except BadInput as error:
@@ -148,7 +149,7 @@ def _apply(source: Source, association: _Association, account: Account) -> None:
         return
     account.parent = "" if association.parent.lower() == ROOT else association.parent.lower()
     account.share = share
-    if (purpose := printable(options.get("description", ""))).lower() != account.key:
+    if (purpose := for_cell(options.get("description", ""))).lower() != account.key:
         account.purpose = purpose
     if (limits := options.get("grptres", "")).endswith("+"):
         source.assume("Limits in GrpTRES that are cut off are left out: export it with -P.")
