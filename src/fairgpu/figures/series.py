@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 
 from fairgpu.figures.history import Span
 from fairgpu.units import WHOLE
@@ -21,7 +22,7 @@ class Steps:
         return cls(since, until, length, since - (since - to) % length)
 
     def __len__(self) -> int:
-        return max(-((self.origin - self.until) // self.length), 0)
+        return max(ceil((self.until - self.origin) / self.length), 0)
 
     def index(self, time: int) -> int:
         return (time - self.origin) // self.length

@@ -10,6 +10,7 @@ from fairgpu.units import HOUR
 
 CLASSES = ("Spare work", "Funded, on one node", "Funded, on several nodes")
 _MADE_WAY = ("Other spare work's turn", "A funded job on one node", "A funded job on several nodes")
+
 _DRAIN, _DEATH, _OTHER = "A draining node", "A dead node", "Its owner, its timeout or a failure"
 CAUSES = (*_MADE_WAY, _DRAIN, _DEATH, _OTHER)
 
@@ -47,7 +48,7 @@ def stops(history: History) -> Stops:
             restart = (
                 history.measured(following.start, min(following.work_from, _stopped(following))) if following else 0
             )
-            for cost in (total, by_cause[_cause(attempt, jobs)], by_class[CLASSES[_class(job, attempt)]]):
+            for cost in (total, by_cause[_cause(attempt, jobs)], by_class[_class(job, attempt)]):
                 cost.stops += stopped >= history.since
                 cost.stopping += job.size * history.measured(stopped, attempt.end) / HOUR
                 cost.restarting += job.size * restart / HOUR
@@ -59,13 +60,20 @@ def _stopped(attempt: AttemptRecord) -> int:
     return attempt.end if attempt.notice is None else attempt.notice
 
 
-def _class(job: JobRecord, attempt: AttemptRecord) -> int:
-    return 0 if attempt.funded_to < attempt.end or not job.funded else min(job.nodes, 2)
+def _class(job: JobRecord, attempt: AttemptRecord) -> str:
+    return _pick(CLASSES, job.funded and attempt.funded_to >= attempt.end, job.nodes)
+
+
+def _pick(names: tuple[str, str, str], funded: bool, nodes: int) -> str:
+    spare, one_node, several_nodes = names
+    if not funded:
+        return spare
+    return one_node if nodes == 1 else several_nodes
 
 
 def _cause(attempt: AttemptRecord, jobs: Mapping[str, JobRecord]) -> str:
     if other := jobs.get(attempt.displaced_by or ""):
-        return _MADE_WAY[min(other.nodes, 2) if other.funded else 0]
+        return _pick(_MADE_WAY, other.funded, other.nodes)
     # One that is still running after a notice, and made way for no job, is leaving a draining node.
     return {Outcome.DRAINED: _DRAIN, Outcome.RUNNING: _DRAIN, Outcome.LOST: _DEATH}.get(attempt.outcome, _OTHER)
 

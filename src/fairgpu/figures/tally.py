@@ -77,9 +77,11 @@ def spread(*runs: Sequence[int]) -> Waits:
     """Of all the times in these sorted runs. They are never merged: one large sort would stall every other thread."""
     count, longest = sum(map(len, runs)), max(run[-1] for run in runs)
 
+    def how_many_within(time: int) -> int:
+        return sum(bisect_right(run, time) for run in runs)
+
     def percentile(part: float) -> float:
-        times = range(longest + 1)
-        return bisect_left(times, ceil(part * count), key=lambda t: sum(bisect_right(run, t) for run in runs)) / SECOND
+        return bisect_left(range(longest + 1), ceil(part * count), key=how_many_within) / SECOND
 
     return Waits(p50=percentile(0.5), p90=percentile(0.9), max=longest / SECOND)
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 
 from fairgpu.figures.history import History, Span
 from fairgpu.figures.score import out_of_service
@@ -30,7 +31,7 @@ class Timeline:
 def timeline(history: History) -> Timeline:
     since, until = history.since, history.until
     least = (until - since) / MAX_STEPS
-    step = next((step for step in _STEPS if step >= least), int(-(-least // DAY)) * DAY)
+    step = next((step for step in _STEPS if step >= least), ceil(least / DAY) * DAY)
 
     def means(spans: Iterable[Span]) -> list[float]:
         totals = gpu_time_by_step(spans, since, until, step)

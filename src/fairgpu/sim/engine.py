@@ -78,8 +78,9 @@ class Simulation:
         return jobs[len(self.jobs)] if len(self.jobs) < len(jobs) else None
 
     def _submit(self, job: SimJob) -> None:
-        shares = isinstance(self.scheduler.planners[job.pool], FairPlanner)  # the models give a fraction a whole GPU
-        each, grace = Resources.of(to_centigpus(job.gpus if shares else ceil(job.gpus))), self.scenario.stop_time
+        # The models of other schedulers give a fraction a whole GPU.
+        gpus = job.gpus if isinstance(self.scheduler.planners[job.pool], FairPlanner) else ceil(job.gpus)
+        each, grace = Resources.of(to_centigpus(gpus)), self.scenario.stop_time
         request = Request(job.budget, job.user, job.pool, job.nodes, each, job.min_runtime, job.priority, grace=grace)
         funded = job.min_runtime > 0 and self._claim(job.budget, job.pool) > 0
         self.scheduler.submit(len(self.jobs), request)

@@ -28,7 +28,7 @@ def replay(
             skipped[cause] += 1
         else:
             kept.append((job, attempts))
-    left_out = [f"Left out {count(n, 'job')} that {cause}." for cause, n in skipped.items()]
+    left_out = _left_out(skipped)
     if not kept:
         raise BadInput(" ".join(["no job has run on a GPU in that period.", *left_out, "Try a longer --since"]))
 
@@ -83,7 +83,7 @@ def demand(
         if worked:
             jobs.append(_sim_job(job, attempts, worked, policy, zero))
     jobs.sort(key=lambda job: job.submit)
-    notes = [f"Left out {count(n, 'job')} that {cause}." for cause, n in skipped.items()]
+    notes = _left_out(skipped)
     if unfinished:
         assumption = (
             "are assumed to want their GPUs to the end, or for their timeout: if they are shorter, so are gains"
@@ -95,12 +95,16 @@ def demand(
 def _by_payer(history: list[Past]) -> Iterator[Past]:
     """A job that changed its pool or its budget is replayed as one job for each."""
     for job, attempts in history:
-        runs = [list(run) for _, run in groupby(attempts, key=lambda attempt: (attempt.pool, attempt.budget))] or [[]]
-        for earlier, run in zip([None, *runs], runs, strict=False):
-            part = replace(job, request=run[0].charged) if run and run[0].charged is not job.request else job
-            if earlier:
-                part = replace(part, submitted=earlier[-1].end or job.submitted, delay=0)
-            yield part if run is runs[-1] else replace(part, ended=run[-1].end), run
+        runs = [list(run) for _, run in groupby(attempts, key=lambda attempt: (attempt.pool, attempt.budget))]
+        if not runs:
+            yield job, []
+        for index, run in enumerate(runs):
+            part = replace(job, request=run[0].charged)
+            if index > 0:
+                part.submitted, part.delay = runs[index - 1][-1].end or job.submitted, 0
+            if index < len(runs) - 1:
+                part.ended = run[-1].end
+            yield part, run
 
 
 def _stop_time(history: list[Past]) -> int:
@@ -111,7 +115,16 @@ def _stop_time(history: list[Past]) -> int:
 
 
 def _worked(attempts: list[Attempt], zero: int, now: int) -> int:
-    return sum(max(min(t for t in (a.notice, a.end, now) if t is not None) - max(a.start, zero), 0) for a in attempts)
+    """The time that they ran since `zero`, each until its notice."""
+    worked = 0
+    for attempt in attempts:
+        stopped = min(time for time in (attempt.notice, attempt.end, now) if time is not None)
+        worked += max(stopped - max(attempt.start, zero), 0)
+    return worked
+
+
+def _left_out(skipped: Counter[str]) -> list[str]:
+    return [f"Left out {count(jobs, 'job')} that {cause}." for cause, jobs in skipped.items()]
 
 
 def _cause_to_skip(job: Job, nodes: tuple[SimNode, ...], tree: BudgetTree, has_duration: bool = True) -> str | None:
@@ -123,12 +136,8 @@ def _cause_to_skip(job: Job, nodes: tuple[SimNode, ...], tree: BudgetTree, has_d
     if request.budget not in tree or tree.children(request.budget):
         return "had a budget which has since been removed or divided"
     too_large = any(b.max_gpus is not None and request.size > b.max_gpus for b in tree.lineage(request.budget))
-    if (
-        too_large
-        or sum(node.pool == request.pool and node.gpus >= request.each.devices for node in nodes) < request.nodes
-    ):
-        return "would no longer fit"
-    return None
+    nodes_that_fit = sum(node.pool == request.pool and node.gpus >= request.each.devices for node in nodes)
+    return "would no longer fit" if too_large or nodes_that_fit < request.nodes else None
 
 
 def _sim_job(job: Job, attempts: list[Attempt], worked: int, policy: Policy, zero: int) -> SimJob:

@@ -63,7 +63,8 @@ def load_scenario(path: Path, warn: Callable[[str], None] = lambda _: None) -> S
     for node in nodes:
         pools.setdefault(node.pool, []).append(node.gpus)
     for budget in budgets:
-        for pool in sorted(budget.pool_shares.keys() - pools.keys()):
+        if unknown := budget.pool_shares.keys() - pools.keys():
+            pool = min(unknown)
             hint = did_you_mean(pool, list(pools))
             raise BadInput(f"{path}: budget {budget.path!r} has a share in {pool[:80]!r}, which is no pool. {hint}")
     return Scenario(

@@ -43,7 +43,7 @@ class _Check:
             for at, change in sorted(changes):
                 held += round(change * WHOLE)
                 if held > node.gpus * WHOLE:
-                    yield f"node {node.name} holds {from_centigpus(held)} GPUs at {_s(at)}"
+                    yield f"node {node.name} holds {from_centigpus(held)} GPUs at {_seconds(at)}"
 
     def _outages(self) -> Iterator[str]:
         for fault in self.scenario.faults:
@@ -59,26 +59,26 @@ class _Check:
         free_at, done, completed = job.submit, 0, False
         for attempt in attempts:
             if completed or attempt.start < free_at:
-                yield f"starts at {_s(attempt.start)}, before its submission or last attempt's end"
+                yield f"starts at {_seconds(attempt.start)}, before its submission or last attempt's end"
             yield from self._attempt(job, attempt)
             free_at, completed = attempt.end, attempt.outcome is Outcome.COMPLETED
             done += self._work_kept(attempt)
         if done > job.duration or (completed and done < job.duration):
-            yield f"works {_s(done)} s but needs {_s(job.duration)} s"
+            yield f"works {_seconds(done)} s but needs {_seconds(job.duration)} s"
 
     def _attempt(self, job: SimJob, attempt: AttemptRecord) -> Iterator[str]:
         start, notice, end = attempt.start, attempt.notice, attempt.end
         if not len(set(attempt.nodes)) == len(attempt.nodes) == job.nodes:
-            yield f"does not run whole at {_s(start)}"
+            yield f"does not run whole at {_seconds(start)}"
         if any(self.pools.get(node) != job.pool for node in attempt.nodes):
-            yield f"runs outside its pool at {_s(start)}"
+            yield f"runs outside its pool at {_seconds(start)}"
         if notice is not None and notice < start + job.min_runtime and self._is_funded(job, start):
-            yield f"is stopped at {_s(notice)}, inside its minimum runtime"
+            yield f"is stopped at {_seconds(notice)}, inside its minimum runtime"
         if attempt.outcome is Outcome.RUNNING:
             if end < self.scenario.until:
-                yield f"vanishes at {_s(end)}"
+                yield f"vanishes at {_seconds(end)}"
         elif attempt.outcome is not Outcome.COMPLETED and not self._left_in_time(attempt) and not self._died(attempt):
-            yield f"is not given its stop time at {_s(end)}"
+            yield f"is not given its stop time at {_seconds(end)}"
 
     def _left_in_time(self, attempt: AttemptRecord) -> bool:
         return attempt.notice is not None and attempt.end == attempt.notice + self.scenario.stop_time
@@ -129,5 +129,5 @@ class _Spending:
         return total + gpus * (at - before)
 
 
-def _s(ms: int) -> str:
+def _seconds(ms: int) -> str:
     return f"{ms / SECOND:.0f}"

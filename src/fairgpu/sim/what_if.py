@@ -43,7 +43,7 @@ def compare(question: Question, on_progress: Callable[[float], None] = lambda _:
     old, new = scenario.budgets, question.new
     before = _play(scenario, old, lambda done: on_progress(done / 2))
     after = _play(scenario, new, lambda done: on_progress(0.5 + done / 2))
-    was, would = _outcomes(before, old), _outcomes(after, new)
+    was, would = _lots(before, old), _lots(after, new)
     paths = list(dict.fromkeys(budget.path for budget in (*new, *old)))
     notable = _notable({path: (was[path], would[path]) for path in paths})
     effects = [
@@ -84,7 +84,7 @@ def _play(scenario: Scenario, tree: BudgetTree, on_progress: Callable[[float], N
     return Simulation(scenario if scenario.measure_from else replace(scenario, budgets=tree)).run(on_step)
 
 
-def _outcomes(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
+def _lots(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
     """Each budget's lot, with those below it. A budget that the tree lacks has nothing."""
     held: defaultdict[str, float] = defaultdict(float)
     waits: defaultdict[str, list[int]] = defaultdict(list)

@@ -1,6 +1,7 @@
 """The chart of who held the GPUs."""
 
 from collections.abc import Sequence
+from math import ceil
 
 from markupsafe import Markup
 
@@ -21,7 +22,7 @@ def gpus_chart(timeline: Timeline) -> Markup:
     since, until = timeline.since, timeline.until
     edges = [(at - since) / (until - since) for at in (*range(since, until, timeline.step), until)]
     step = next(step for step in _TICK_STEPS if until - since < MAX_TICKS * step)
-    first = -(-since // step) * step
+    first = ceil(since / step) * step
     ticks = {(at - since) / (until - since): format_duration(at) if at else "0" for at in range(first, until + 1, step)}
     return stack_chart("GPUs held over time, by team", _series(timeline), _limit(timeline), edges, ticks)
 
