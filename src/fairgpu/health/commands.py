@@ -77,8 +77,12 @@ def _problem(printed: bytes, cut_short: str | None) -> str | None:
 def find_programs(settings: Settings) -> None:
     """A mistyped command should stop the server from starting, and not drain a node."""
     for part in (*settings.checks, settings.repair):
-        if part and not shutil.which(str(settings.folder / word) if "/" in (word := part.command[0]) else word):
-            where = f"from {settings.folder}" if "/" in word else "on the PATH"
+        if part is None:
+            continue
+        word = part.command[0]
+        is_path = "/" in word
+        if not shutil.which(str(settings.folder / word) if is_path else word):
+            where = f"from {settings.folder}" if is_path else "on the PATH"
             raise BadInput(
                 f"the health command {word[:200]!r} cannot be run {where}: check its path, and that it is executable"
             )

@@ -37,4 +37,4 @@ class Gpus:
         sources: list[Source] = [*([self.nvml] if self.nvml else []), *self._exporters.values()]
         readings = self._rounds.read(sources)
         self._leftovers.review(readings, holders)
-        return holders.sort(readings)
+        return holders.by_attempt(readings)

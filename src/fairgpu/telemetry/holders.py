@@ -47,7 +47,7 @@ class Holders:
             return None
         return reading.index if reading.uuid is None or uuids[reading.index].startswith("FAKE-") else None
 
-    def sort(self, readings: Iterable[Reading]) -> dict[AttemptId, list[Reading]]:
+    def by_attempt(self, readings: Iterable[Reading]) -> dict[AttemptId, list[Reading]]:
         """Each attempt's readings, and no more of them than it has GPUs."""
         by_rank: dict[Rank, list[Reading]] = {}
         for reading in readings:

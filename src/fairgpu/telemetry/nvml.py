@@ -41,7 +41,7 @@ class Nvml:
         return request.result()
 
     def interrupt(self) -> None:
-        """A call into the driver cannot be."""
+        """A call into the driver cannot be interrupted."""
 
     def _run(self) -> None:
         while True:

@@ -36,10 +36,13 @@ class Rounds:
         return merged(readings)
 
     def _tell(self, source: Source, problem: str | None) -> None:
-        if (source in self._failing) != (problem is not None):
-            self._failing ^= {source}
-            event = "telemetry is unknown" if problem else "telemetry is back"
-            log.warning(event, extra={"fields": {"source": source.name, "cause": problem}})
+        """The log gets only the changes."""
+        if problem and source not in self._failing:
+            self._failing.add(source)
+            log.warning("telemetry is unknown", extra={"fields": {"source": source.name, "cause": problem}})
+        elif not problem and source in self._failing:
+            self._failing.remove(source)
+            log.warning("telemetry is back", extra={"fields": {"source": source.name, "cause": None}})
 
 
 def _ask(source: Source) -> Future[list[Reading]]:

@@ -1,4 +1,4 @@
-"""/jobs/{id}"""
+"""/jobs/{id}: one job, why it waits, its attempts and its log."""
 
 import asyncio
 from typing import Annotated

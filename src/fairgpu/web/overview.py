@@ -1,4 +1,4 @@
-"""/"""
+"""The front page: the GPUs now, and the figures of a period."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor

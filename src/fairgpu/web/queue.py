@@ -1,6 +1,7 @@
-"""/queue"""
+"""/queue: waiting, running and ended jobs, filtered and in pages."""
 
 import asyncio
+from math import ceil
 from typing import Annotated, Literal
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ from fairgpu import wire
 from fairgpu.api.bridge import Bridge, Server
 from fairgpu.controller import job_views
 from fairgpu.controller.lab import Lab
+from fairgpu.core.budgets import within
 from fairgpu.store.records import JobRecord
 from fairgpu.web import pages, snapshot
 from fairgpu.web.shared import shared
@@ -39,7 +41,7 @@ async def show_queue(
         return (
             user in ("", asked.user)
             and pool in ("", asked.pool, *asked.pools)
-            and (not budget or f"{asked.budget}/".startswith(f"{budget}/"))
+            and (not budget or within(asked.budget, budget))
             and (not words or _mentions(record, words))
         )
 
@@ -50,7 +52,7 @@ async def show_queue(
     running = narrowed(sorted((holder.record for holder in cluster.holders), key=lambda record: -record.job.id))
     ended = narrowed(await _ended(request, server, user, budget)) if show == "ended" else []
     found = {"all": waiting + running, "waiting": waiting, "running": running, "ended": ended}[show]
-    last_page = max(-(-len(found) // PAGE), 1)
+    last_page = max(ceil(len(found) / PAGE), 1)
     page = min(page, last_page)  # the queue may have shrunk under the reader
     shown = found[(page - 1) * PAGE : page * PAGE]
     if show == "ended":

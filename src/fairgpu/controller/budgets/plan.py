@@ -43,16 +43,9 @@ def deciding(grants: Iterable[Grant]) -> dict[str, Grant]:
 
 
 def with_grants(standing: BudgetTree, grants: Iterable[Grant]) -> BudgetTree:
-    return BudgetTree(
-        [
-            *standing.everything(),
-            *(
-                replace(standing[p], share=g.share, pool_shares={})
-                for p, g in deciding(grants).items()
-                if p in standing
-            ),
-        ]
-    )
+    in_force = [grant for grant in deciding(grants).values() if grant.path in standing]
+    granted = [replace(standing[grant.path], share=grant.share, pool_shares={}) for grant in in_force]
+    return BudgetTree([*standing.everything(), *granted])  # the later of two with one path counts
 
 
 def edits_between(old: BudgetTree, new: BudgetTree) -> list[Edit]:

@@ -37,7 +37,7 @@ class Set:
             fields["pool_shares"] = {**budget.pool_shares, pool: fields.pop("share")}
         plan = Plan(BudgetTree([*tree.everything(), replace(budget, **fields, archived=False)]))
         if is_new and not budget.archived:
-            plan.warnings.append(f"There was no budget {path!r}, so it has been created.{_slip(tree, budget)}")
+            plan.warnings.append(f"There was no budget {path!r}, so it has been created.{_typo_hint(tree, budget)}")
         if "share" in self.fields:
             plan.warnings += [
                 f"Grant {grant.id} sets the share in force to {grant.share:g} until {iso(grant.ends)}."
@@ -47,13 +47,13 @@ class Set:
         return plan
 
 
-def _slip(tree: BudgetTree, new: Budget) -> str:
-    """Names are compared without their parents, or every new child would look like a slip for its siblings."""
+def _typo_hint(tree: BudgetTree, new: Budget) -> str:
+    """Names are compared without their parents, or every new child would look like a typo for its siblings."""
     paths = {b.path.rpartition("/")[2].lower(): b.path for b in (*tree, *tree.children(new.parent))}
     close = get_close_matches(new.path.rpartition("/")[2].lower(), paths, n=1, cutoff=0.75)
-    return (
-        f" Did you mean {paths[close[0]]!r}? If so, take this version back with `fairgpu budget undo`." if close else ""
-    )
+    if not close:
+        return ""
+    return f" Did you mean {paths[close[0]]!r}? If so, take this version back with `fairgpu budget undo`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,7 +123,8 @@ class Give:
         if (self.duration is None) == (self.ends is None):
             raise BadInput("a grant needs either a duration or an end")
         asked = now if self.starts is None else self.starts
-        starts, ends = max(asked, now), asked + (self.duration or 0) if self.ends is None else self.ends
+        starts = max(asked, now)
+        ends = asked + (self.duration or 0) if self.ends is None else self.ends
         if ends <= starts:
             raise BadInput(f"that grant would be over before it began, and it is now {iso(now)}: give a later end")
         if ends > now + LONGEST:

@@ -40,14 +40,24 @@ def of_versions(versions: list[Version]) -> str:
 
 def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collection[str]) -> Iterator[str]:
     """A share is only a weight, so a change to one moves the claims of its siblings and of all below them."""
-    rename = moved.of if moved else str
-    both = {pool: ({rename(p): c for p, c in old.claims(pool).items()}, new.claims(pool)) for pool in pools or [""]}
-    for path in dict.fromkeys([*(b.path for b in new), *(rename(b.path) for b in old)]):
-        moves = {pool: [f"{100 * each.get(path, 0):.3g}%" for each in pair] for pool, pair in both.items()}
-        alike = len({tuple(move) for move in moves.values()}) == 1
-        for pool, (was, now) in list(moves.items())[: 1 if alike else None]:
+
+    def renamed(path: str) -> str:
+        return moved.of(path) if moved else path
+
+    before = {pool: {renamed(path): claim for path, claim in old.claims(pool).items()} for pool in pools or [""]}
+    after = {pool: new.claims(pool) for pool in before}
+    for path in dict.fromkeys([*(b.path for b in new), *(renamed(b.path) for b in old)]):
+        moves = {pool: (_percent(before[pool].get(path, 0)), _percent(after[pool].get(path, 0))) for pool in before}
+        alike = len(set(moves.values())) == 1
+        for pool, (was, now) in moves.items():
             if was != now:
                 yield f"{path} {was} -> {now}" + ("" if alike else f" in pool {pool}")
+            if alike:
+                break
+
+
+def _percent(claim: float) -> str:
+    return f"{100 * claim:.3g}%"
 
 
 def _edit(edit: Edit) -> str:
@@ -72,6 +82,8 @@ def _show(key: str, value: Any) -> str:
         return format_duration(value)
     if isinstance(value, int | float):
         return f"{value:g}"
+    if not value:
+        return "none"
     if isinstance(value, Mapping):
-        value = tuple(f"{pool}={share:g}" for pool, share in value.items())
-    return (", ".join(value) if isinstance(value, tuple) else value and repr(value)) or "none"
+        return ", ".join(f"{pool}={share:g}" for pool, share in value.items())
+    return ", ".join(value) if isinstance(value, tuple) else repr(value)

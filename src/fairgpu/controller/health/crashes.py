@@ -36,10 +36,12 @@ class Crashes:
         while self._recent and self._recent[0].heard <= now - JUST_NOW:
             self._recent.popleft()
         for change, job, attempt in events:
-            if attempt and change is Change.ENDED and attempt.outcome is Outcome.COMPLETED:
-                for node in attempt.slots if attempt.size else ():
+            if not attempt or change is not Change.ENDED:
+                continue
+            if attempt.outcome is Outcome.COMPLETED and attempt.size:
+                for node in attempt.slots:
                     self.failures.completed(node, now)
-            elif attempt and change is Change.ENDED and attempt.outcome is Outcome.FAILED:
+            elif attempt.outcome is Outcome.FAILED:
                 self._recent.append(_Crash(now, attempt, revival.remains(lab, job, writes)))
                 node, *others = attempt.slots
                 command = hash(writes.jobs[job.id].command)

@@ -26,8 +26,13 @@ def open_for(lab: Lab, fault: Fault, gpus: int) -> None:
         lab.last_repair_id += 1
         pool, now = lab.nodes[fault.node].pool, lab.scheduler.now
         save(lab, Repair(lab.last_repair_id, fault.node, pool, gpus, fault.source, cause, fault.fatal, now))
-    elif known.tries == 0 and (fault.fatal, fault.source not in LASTING) > (known.fatal, known.source not in LASTING):
+    elif known.tries == 0 and _gravity(fault) > _gravity(known):
         save(lab, replace(known, source=fault.source, cause=cause, fatal=fault.fatal))
+
+
+def _gravity(signal: Fault | Repair) -> tuple[bool, bool]:
+    """A fatal one is the gravest, and then one that cannot clear by itself."""
+    return signal.fatal, signal.source not in LASTING
 
 
 def save(lab: Lab, repair: Repair) -> None:

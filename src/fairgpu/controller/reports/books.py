@@ -55,12 +55,12 @@ class _Books:
     def __init__(self, past: Past, by: By | None, window: int) -> None:
         self._past, self._reigns = past, list(past.reigns())
         self._check_names()
-        self._hours = hours = Steps.aligned(past.since, past.until, _hour(window, past.until - past.since), 0)
-        self._steps = steps = (
-            Steps.aligned(past.since, past.until, LENGTHS[by], A_MONDAY)
-            if by
-            else Steps(past.since, past.until, len(hours) * hours.length, hours.origin)
-        )
+        hours = Steps.aligned(past.since, past.until, _hour(window, past.until - past.since), 0)
+        if by:
+            steps = Steps.aligned(past.since, past.until, LENGTHS[by], A_MONDAY)
+        else:  # one step covers it all
+            steps = Steps(past.since, past.until, len(hours) * hours.length, hours.origin)
+        self._hours, self._steps = hours, steps
         if len(steps) > MAX_PERIODS:
             raise BadInput(f"that makes {len(steps):,} {by}s, and the limit is {MAX_PERIODS}: give a shorter --since")
         self.whole = Period(past.since, past.until)
@@ -91,10 +91,7 @@ class _Books:
         """Parents before their children, each with whether it was gone by the end."""
         last = self._reigns[-1].claims("")
         paths = [*last, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
-        lineages = {path: list(accumulate(path.split("/"), "{}/{}".format)) for path in paths}
-        place = {path: n for n, path in enumerate(dict.fromkeys(chain(*lineages.values())))}
-        order = sorted(lineages, key=lambda path: [place[above] for above in lineages[path]])
-        return {path: path not in last for path in order if self._covers(path)}
+        return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
 
     def _check_names(self) -> None:
         pool, budget, pools = self._past.pool, self._past.budget, self._past.pools()
@@ -150,20 +147,25 @@ class _Books:
                 period.by_cause[cause] += notices
                 period.by_class[kind] += notices
                 period.violations += broken
-        for job, notice in self._past.broken_contracts(VIOLATIONS_KEPT) if self.whole.violations else ():
+        if not self.whole.violations:
+            return
+        for job, notice in self._past.broken_contracts(VIOLATIONS_KEPT):
             for period in self._at(notice):
                 period.first_violations.append(f"job {job} is stopped at {iso(notice)}, inside its minimum runtime")
 
     def _enter_hardware(self) -> None:
         past = self._past
         for repair in health.repairs_between(past.db, past.since, past.until):
-            if repair.drained is not None and past.since <= repair.drained < past.until:
-                for period in self._at(repair.drained) if past.pool in (None, repair.pool) else ():
+            if repair.drained is None or past.pool not in (None, repair.pool):
+                continue
+            if past.since <= repair.drained < past.until:
+                for period in self._at(repair.drained):
                     period.repairs.append(repair)
         for index in range(len(self._steps)):
             for (pool, budget), sums in utilization.by_budget(past.db, *self._steps.bounds(index)).items():
-                for period in self._both(index) if past.pool in (None, pool) and self._covers(budget) else ():
-                    period.accounts[budget].activity = added([period.accounts[budget].activity, sums])
+                if past.pool in (None, pool) and self._covers(budget):
+                    for period in self._both(index):
+                        period.accounts[budget].activity = added([period.accounts[budget].activity, sums])
 
     def _both(self, index: int) -> list[Period]:
         return [self.whole, *self.periods[index : index + 1]]
@@ -173,6 +175,13 @@ class _Books:
 
     def _covers(self, path: str) -> bool:
         return self._past.budget is None or within(path, self._past.budget)
+
+
+def _in_tree_order(paths: list[str]) -> list[str]:
+    """Parents before their children, and siblings in the order in which they first appear."""
+    lineages = {path: list(accumulate(path.split("/"), lambda parent, name: f"{parent}/{name}")) for path in paths}
+    place = {path: n for n, path in enumerate(dict.fromkeys(chain(*lineages.values())))}
+    return sorted(lineages, key=lambda path: [place[above] for above in lineages[path]])
 
 
 def _hour(window: int, period: int) -> int:

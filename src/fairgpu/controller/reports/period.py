@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fairgpu import wire
 from fairgpu.controller.clock import iso
 from fairgpu.controller.telemetry import activity_views
+from fairgpu.core.budgets import parent_of
 from fairgpu.figures.tally import Delivery, Tally, delivered
 from fairgpu.health.repair import Repair
 from fairgpu.store.activity import Activity, Sums, added
@@ -64,8 +65,8 @@ class Period:
         for path, account in self.accounts.items():
             while path:
                 branches[path].append(account)
-                path = path.rpartition("/")[0]
-        parents = {path.rpartition("/")[0] for path in shown}
+                path = parent_of(path)
+        parents = {parent_of(path) for path in shown}
         for path, removed in shown.items():
             branch = branches[path]
             owed = sum(account.owed for account in branch)

@@ -20,9 +20,10 @@ def review(
     activity, now = record.activity[attempt.number], lab.scheduler.now
     if False in idle or now - activity.idle_seen > FORGET_AFTER * (settings.every + settings.timeout):
         activity.idle_for = 0
-    if known := idle.count(True) == ceil(attempt.size) > 0:
+    all_idle = attempt.size > 0 and idle.count(True) == ceil(attempt.size)
+    if all_idle:
         activity.idle_for, activity.idle_seen = activity.idle_for + time, now
-    attempt.idle = known and activity.idle_for >= settings.idle_after
+    attempt.idle = all_idle and activity.idle_for >= settings.idle_after
     if not attempt.idle or attempt.notice is not None:
         return
     limit, protected = settings.stop_idle_after, attempt.protected_until > now
@@ -63,6 +64,5 @@ def reason(record: JobRecord) -> str | None:
 
 def _idleness(activity: Activity) -> str:
     wasted = activity.sums.get(IDLE, Sum()).total / HOUR
-    return f"idle for {format_duration(activity.idle_for)}" + (
-        f" ({amount(wasted)} GPU-hours wasted)" if wasted else ""
-    )
+    idle = f"idle for {format_duration(activity.idle_for)}"
+    return f"{idle} ({amount(wasted)} GPU-hours wasted)" if wasted else idle

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from math import ceil
 
 from fastapi import Request
 
@@ -49,7 +50,7 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
     now, policy = controller.clock.now(), controller.policy
     with controller.store.snapshot() as db:
         since = min(max(now - period, beginning(db) or now), now - 1)
-        steps = Steps.aligned(since, now, -((since - now) // STEPS), 0)
+        steps = Steps.aligned(since, now, ceil((now - since) / STEPS), 0)
         past = Past(db, since, now, pool, None, policy.debug_runtime)
         funded: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
         spare: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))

@@ -79,7 +79,10 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
     limit = LONG_HISTORY if choice.all else RECENT
     history = await asyncio.to_thread(log.history, choice.budget or None, limit + 1)
     decided = [r for r in await asyncio.to_thread(log.requests, LONG_HISTORY) if r.decided and choice.covers(r.path)]
-    shown = _matching(rows, choice.q) if choice.q else rows if choice.all else _upper_levels(rows)
+    if choice.q:
+        shown = _matching(rows, choice.q)
+    else:
+        shown = rows if choice.all else _upper_levels(rows)
     return pages.page(
         request,
         "budgets/tree.html",
