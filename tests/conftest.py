@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.support.postgres import PostgresServer
+from tests.support.receiver import receiver
 from tests.support.server import Server
 from tests.support.terminal import Terminal
 
@@ -33,6 +34,24 @@ def postgres():
     server = PostgresServer()
     yield server
     server.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def empty_database(request, tmp_path):
+    """The engines of one of each kind, as `Store` takes them."""
+    from fairgpu.store import sqlite
+    from fairgpu.store.postgres import Postgres
+
+    if request.param == "postgres":
+        return Postgres(request.getfixturevalue("postgres").new_database()).engines("test")
+    return sqlite.engines(tmp_path / "fairgpu.db")
+
+
+@pytest.fixture
+def hook():
+    """A webhook that keeps what it is sent."""
+    with receiver() as server:
+        yield server
 
 
 @pytest.fixture

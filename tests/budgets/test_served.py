@@ -1,9 +1,7 @@
 """The process from the command line, against a real server on each kind of database."""
 
 import json
-import threading
 from datetime import date, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from click.testing import CliRunner
@@ -14,27 +12,12 @@ from tests.support.budgets import CONFIG, EVALUATION, PRETRAINING
 from tests.support.waiting import eventually
 
 
-@pytest.fixture
-def webhook():
-    class Listener(BaseHTTPRequestHandler):
-        def do_POST(self):
-            listener.events.append(json.loads(self.rfile.read(int(self.headers["Content-Length"])))["event"])
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Listener) as listener:
-        listener.events = []
-        threading.Thread(target=listener.serve_forever, args=(0.05,), daemon=True).start()
-        yield listener
-        listener.shutdown()
-
-
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_from_request_to_undo(serve, webhook, database, request):
+def test_from_request_to_undo(serve, hook, database, request):
     options = ["--fake-gpus", "2", "--port", "0"]
     if database == "postgres":
         options += ["--database", request.getfixturevalue("postgres").new_database()]
-    server = serve(CONFIG + f"health: {{webhook: 'http://127.0.0.1:{webhook.server_port}/'}}\n", options)
+    server = serve(CONFIG + f"health: {{webhook: '{hook.url}'}}\n", options)
     tokens = {name: server.client().create_token(user=name)["token"] for name in ("ada", "bo")}
 
     def run(name, line):
@@ -53,8 +36,9 @@ def test_from_request_to_undo(serve, webhook, database, request):
     run("bo", f"request {EVALUATION} --share 9 --reason More")
     run("ada", "decline 2 --reason Later")
     assert "declined by ada: Later" in run("bo", "requests --all")
-    eventually(lambda: len(webhook.events) == 4)
-    assert webhook.events == ["request pending", "request approved", "request pending", "request declined"]
+    eventually(lambda: len(hook.messages) == 4)
+    events = [message["event"] for message in hook.messages]
+    assert events == ["request pending", "request approved", "request pending", "request declined"]
 
     run("ada", f"grant {EVALUATION} --share 5 --for 0.2s --reason Brief")
     eventually(lambda: "lapsed" in run("bo", "grants --all"))

@@ -11,15 +11,11 @@ from fairgpu.figures.score import score
 from fairgpu.figures.series import gpu_time_by_step
 from fairgpu.figures.stops import Cost, Stops, stops
 from fairgpu.figures.tally import spread
-from fairgpu.figures.timeline import MAX_STEPS, MAX_TEAMS, timeline
+from fairgpu.figures.teams import MAX_TEAMS
+from fairgpu.figures.timeline import MAX_STEPS, timeline
 from fairgpu.figures.waits import waits_by_size
-from fairgpu.sim.engine import Simulation
 from fairgpu.units import DAY, HOUR, LONGEST, MINUTE
-from tests.support.small_scenarios import job, scenario
-
-
-def play(*jobs, **settings):
-    return Simulation(scenario(*jobs, **settings)).run()
+from tests.support.small_scenarios import job, play
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ from fairgpu.controller.lab import Caller
 from fairgpu.executors.base import NodeSeen
 from fairgpu.store import sqlite
 from tests.server.conftest import FlakyStore, Rig
-from tests.support.receiver import receiver
 from tests.support.waiting import eventually
 
 
@@ -100,9 +99,3 @@ def ward(tmp_path, hook):
     for each in wards:
         each.remove("hold")
         each.close()
-
-
-@pytest.fixture
-def hook():
-    with receiver() as server:
-        yield server

@@ -16,9 +16,8 @@ from fairgpu.figures.score import score
 from fairgpu.health.repair import Repair
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import generate
-from fairgpu.store import schema, sqlite
+from fairgpu.store import schema
 from fairgpu.store.activity import ActivityWrites, Charge, Sum
-from fairgpu.store.postgres import Postgres
 from fairgpu.store.records import Writes, tree_to_json
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import DAY, HOUR, MINUTE
@@ -74,12 +73,9 @@ class Books:
         return report(self.store, Policy(), since, until, pool, budget, by)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def books(request, tmp_path):
-    if request.param == "postgres":
-        books = Books(Postgres(request.getfixturevalue("postgres").new_database()).engines("test"))
-    else:
-        books = Books(sqlite.engines(tmp_path / "fairgpu.db"))
+@pytest.fixture
+def books(empty_database):
+    books = Books(empty_database)
     with closing(books.store):
         yield books
 

@@ -13,12 +13,6 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def hook():
-    with receiver() as server:
-        yield server
-
-
-@pytest.fixture
 def other():
     with receiver() as server:
         yield server

@@ -16,16 +16,9 @@ from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Fault
 from fairgpu.sim.violations import violations
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
-from tests.support.small_scenarios import job, scenario
+from tests.support.small_scenarios import job, play, scenario
 
 STOP, RESTART = 10 * SECOND, 2 * MINUTE
-
-
-def play(*jobs, **settings):
-    played = scenario(*jobs, **settings)
-    history = Simulation(played).run()
-    assert violations(played, history) == []
-    return history
 
 
 def attempts(history, index=0):

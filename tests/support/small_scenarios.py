@@ -2,7 +2,9 @@
 
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.policy import Policy
+from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
+from fairgpu.sim.violations import violations
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 
@@ -18,3 +20,10 @@ def scenario(*jobs, pools=None, budgets=None, faults=(), **settings):
     jobs = tuple(sorted(jobs, key=lambda job: job.submit))
     faults = tuple(sorted(faults, key=lambda fault: fault.at))
     return Scenario(nodes=nodes, budgets=tree, jobs=jobs, faults=faults, **usual | settings)
+
+
+def play(*jobs, **settings):
+    played = scenario(*jobs, **settings)
+    history = Simulation(played).run()
+    assert violations(played, history) == []
+    return history

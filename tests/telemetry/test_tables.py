@@ -2,9 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from fairgpu.store import sqlite
 from fairgpu.store.activity import ActivityWrites, Charge, Sum
-from fairgpu.store.postgres import Postgres
 from fairgpu.store.records import Writes
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import HOUR, MINUTE
@@ -12,13 +10,9 @@ from fairgpu.units import HOUR, MINUTE
 T = 500_000 * HOUR
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def store(request, tmp_path):
-    if request.param == "postgres":
-        engines = Postgres(request.getfixturevalue("postgres").new_database()).engines("test")
-    else:
-        engines = sqlite.engines(tmp_path / "db")
-    with closing(Store(*engines)) as store:
+@pytest.fixture
+def store(empty_database):
+    with closing(Store(*empty_database)) as store:
         yield store
 
 
