@@ -79,10 +79,7 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
     limit = LONG_HISTORY if choice.all else RECENT
     history = await asyncio.to_thread(log.history, choice.budget or None, limit + 1)
     decided = [r for r in await asyncio.to_thread(log.requests, LONG_HISTORY) if r.decided and choice.covers(r.path)]
-    if choice.q:
-        shown = _matching(rows, choice.q)
-    else:
-        shown = rows if choice.all else _upper_levels(rows)
+    shown = _shown(rows, choice)
     return pages.page(
         request,
         "budgets/tree.html",
@@ -140,6 +137,12 @@ def _rows(state: State, choice: Choice, pool: str | None, reading: Reading) -> l
         for budget in state.budgets
         if choice.covers(budget["path"])
     ]
+
+
+def _shown(rows: list[Row], choice: Choice) -> list[Row]:
+    if choice.q:
+        return _matching(rows, choice.q)
+    return rows if choice.all else _upper_levels(rows)
 
 
 def _matching(rows: list[Row], words: str) -> list[Row]:
