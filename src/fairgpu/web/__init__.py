@@ -14,7 +14,7 @@ ROUTERS = [assets.router, sign_in.router, overview.router, queue.router, job.rou
 
 
 def install(app: FastAPI) -> None:
-    app.state.shared, app.state.figures = Shared(), {}
+    app.state.shared = Shared()
     for router in ROUTERS:
         app.include_router(router)
     app.add_middleware(Headers)

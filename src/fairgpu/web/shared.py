@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from math import inf
 from time import monotonic
@@ -15,6 +16,8 @@ T = TypeVar("T")
 FRESH_FOR = 2.0  # seconds
 REST = 40  # slow work stays fresh for this many times as long as it took
 LONGEST = 10.0
+FIGURES_LONGEST = 300.0
+FIGURES_KEPT = 2 * FIGURES_LONGEST  # older ones mean that nobody has looked for a while, and would mislead
 
 
 @dataclass(slots=True)
@@ -28,6 +31,7 @@ class Shared:
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
+        self._figures: dict[Hashable, tuple[float, Any]] = {}  # each with when it was finished
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]], longest: float) -> asyncio.Task[T]:
         began = monotonic()
@@ -41,6 +45,33 @@ class Shared:
 
             entry.task.add_done_callback(date)
         return cast("asyncio.Task[T]", self._entries[key].task)
+
+    async def figures(
+        self,
+        key: Hashable,
+        work: Callable[[], Future[T]],
+        *,
+        version: int = 0,
+        wait_for_first: float | None,
+        wait_for_newer: float,
+    ) -> T | None:
+        """Work on a thread that may outlast a page's patience. The last result, if any, is shown meanwhile.
+
+        A new `version` renews it at once. The waits are in seconds, and None is for as long as it takes.
+        """
+
+        async def renew() -> None:
+            result = await asyncio.wrap_future(work())
+            self._figures[key] = monotonic(), result
+
+        self._figures = {key: kept for key, kept in self._figures.items() if kept[0] > monotonic() - FIGURES_KEPT}
+        renewal = self.start((key, version), renew, FIGURES_LONGEST)
+        last = self._figures.get(key)
+        await asyncio.wait([renewal], timeout=wait_for_newer if last else wait_for_first)
+        if renewal.done():
+            renewal.result()
+        last = self._figures.get(key, last)
+        return cast(T, last[1]) if last else None
 
     def forget(self, key: Hashable) -> None:
         self._entries.pop(key, None)

@@ -1,6 +1,5 @@
 """What the budgets had over a period. It is read off the event loop, and shared by everyone who is looking."""
 
-import asyncio
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from fairgpu.store.history import Cuts, Past, beginning
 
 STEPS = 84  # two hours each, in a week
 PATIENCE = 0.1  # seconds that a page waits for a newer reading
-REUSE_FOR = 300.0  # at most
 _reader = ThreadPoolExecutor(1, "budgets")
 
 
@@ -33,16 +31,14 @@ class Reading:
 
 async def current(request: Request, period: int, pool: str | None) -> Reading:
     """A slow reading is renewed in the background, as is any once the tree changes. The last is shown meanwhile."""
-    state, key = request.app.state, ("budgets", period, pool)
-
-    async def renew() -> None:
-        state.figures[key] = await asyncio.wrap_future(_reader.submit(_read, state.controller, period, pool))
-
-    renewal = state.shared.start((key, state.controller.lab.budgeting.version), renew, REUSE_FOR)
-    await asyncio.wait([renewal], timeout=PATIENCE if key in state.figures else None)
-    if renewal.done():
-        renewal.result()
-    reading: Reading = state.figures[key]
+    controller = request.app.state.controller
+    reading: Reading = await request.app.state.shared.figures(
+        ("budgets", period, pool),
+        lambda: _reader.submit(_read, controller, period, pool),
+        version=controller.lab.budgeting.version,
+        wait_for_first=None,
+        wait_for_newer=PATIENCE,
+    )
     return reading
 
 
