@@ -25,4 +25,4 @@ async def show_nodes(request: Request, server: Server, viewer: pages.Viewer) -> 
     groups: dict[str, list[gpu_map.Tile]] = {"healthy": [], "troubled": []}
     for tile in gpu_map.tiles(cluster):
         groups["healthy" if tile.node["state"] == "ready" and not tile.node["repair"] else "troubled"].append(tile)
-    return pages.page(request, "nodes.html", cluster=cluster, windows=windows, repairs=history, **groups)
+    return pages.page(request, "nodes.html", 200, cluster=cluster, windows=windows, repairs=history, **groups)
