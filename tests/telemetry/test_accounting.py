@@ -162,5 +162,5 @@ def test_a_shared_gpus_signals_are_nobodys_and_its_sharers_are_idle_only_togethe
 def test_a_reading_reaches_every_sharer():
     ranks = [Rank(AttemptId(job, 1), 0, "host", (slot,)) for job, slot in [(1, 0), (2, 1), (3, 0)]]
     reading = Reading("host", "GPU-a", 0)
-    found = Holders({"host": ("GPU-a", "GPU-b")}, ranks, None).sort([reading])
+    found = Holders({"host": ("GPU-a", "GPU-b")}, ranks, None).by_attempt([reading])
     assert found == {AttemptId(1, 1): [reading], AttemptId(3, 1): [reading]}
