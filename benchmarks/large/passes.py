@@ -18,10 +18,10 @@ from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import HOUR, MINUTE, SECOND
 from large.institute import GIB, NEWCOMERS, NODE, POOL, Institute
 
-WARM_UP = 130 * MINUTE  # so that some protections have ended and others have not
+WARM_UP = 70 * MINUTE  # so that some protections have ended and others have not
 STEP = 10 * MINUTE
 ENDING = 0.04  # the part of the running jobs that ends in each step
-RUNS = 7
+RUNS = 5
 TENANT, FLAGSHIP = NEWCOMERS
 
 

@@ -27,8 +27,10 @@ Who starts, and who makes way:
     decisions.py     what a planner may ask of the scheduler
     planner.py       one pass over a pool
     search.py        what one job can get
+    openings.py      where a job of its shape could go
     rivals.py        whose work it may displace
     placement.py     on which nodes, and with which victims
+    reserving.py     whether it may reserve nodes
     reservations.py  which nodes come free first
     zones.py         keeping a gang close together
     limits.py        a budget's max_gpus

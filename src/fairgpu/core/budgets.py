@@ -80,6 +80,7 @@ class BudgetTree:
         self._budgets = {path: budget for path, budget in by_path.items() if not budget.archived}
         if not 1 <= len(self._budgets) <= MAX_BUDGETS:
             raise BadInput(f"there must be from 1 to {MAX_BUDGETS:,} budgets, not {len(self._budgets):,}")
+        self._lineages: dict[str, tuple[Budget, ...]] = {}
         self._children: dict[str, list[Budget]] = {path: [] for path in ("", *self._budgets)}
         for budget in self._budgets.values():
             if budget.parent not in self._children:
@@ -114,10 +115,12 @@ class BudgetTree:
     def leaves(self) -> list[Budget]:
         return [budget for budget in self if not self._children[budget.path]]
 
-    def lineage(self, path: str) -> list[Budget]:
+    def lineage(self, path: str) -> tuple[Budget, ...]:
         """The budget and its ancestors, nearest first."""
-        budget = self[path]
-        return [budget, *self.lineage(budget.parent)] if budget.parent else [budget]
+        if path not in self._lineages:
+            budget = self[path]
+            self._lineages[path] = (budget, *self.lineage(budget.parent)) if budget.parent else (budget,)
+        return self._lineages[path]
 
     def claim(self, path: str, pool: str) -> float:
         """The fraction of the pool that the budget is due: 70% of 50% is 35%."""

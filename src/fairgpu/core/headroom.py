@@ -5,7 +5,7 @@ filled with funded work that is past its minimum runtime where there is any, and
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import ceil, inf
 
 from fairgpu.core import debug_lane
@@ -64,7 +64,7 @@ class Headroom:
         """How many more GPUs of each kept node may go to long contracts."""
         return {node: self._left_on(node) for node in self.nodes}
 
-    def closed_to(self, job: Job, left: Mapping[Node, int]) -> set[Node]:
+    def closed_to(self, job: Job, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
         Nor is a job turned away that is larger, on each node, than all that may be kept: that would idle more.
@@ -75,7 +75,7 @@ class Headroom:
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return set()
         devices = each.devices
-        return {node for node, gpus in left.items() if gpus < devices}
+        return {node for node, gpus in left().items() if gpus < devices}
 
     def _most(self) -> int:
         return int(POOL_FRACTION * self._pool.capacity.level)

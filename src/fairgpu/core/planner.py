@@ -9,13 +9,14 @@ A pass examines only the jobs that are new, and those that could use a node wher
 Ranks also drift with time alone, so a periodic review examines every job. search.py examines one.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from fairgpu.core import limits, reservations
 from fairgpu.core.accounts import Account, Line, Opening
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.headroom import Headroom
 from fairgpu.core.model import Change, Event, Job, Request, Reservation, Wait
+from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement, cost
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
@@ -69,7 +70,7 @@ class FairPlanner:
             yield from self._move(reservation)
             if (current := job.reservation) and current.cleared:
                 yield from self._start_if_ready(current)
-            elif current and current.due <= self._now and (placement := self._search.clearing(current)):
+            elif current and current.due <= self._now and (placement := self._search.reserving.clearing(current)):
                 yield from self._take(job, placement)
 
     def _hand_over(self, job: Job) -> Iterator[Decision]:
@@ -94,12 +95,17 @@ class FairPlanner:
             yield from self._take(job, placement, debug=True)
         elif placement := self._search.free(job):
             yield from self._take(job, placement)
-        else:
-            opened = [n for n in pool.opened if n.reservation is reservation or n.reach >= job.request.each.gpus]
-            if self._reviewing or opened:
-                nodes = pool.nodes.values() if self._reviewing else dict.fromkeys(reservation.nodes + opened)
-                if sooner := self._search.earliest(job, nodes, before=reservation.due):
-                    yield Reserve(job, sooner)
+        elif (nodes := self._worth_moving_to(reservation)) and (
+            sooner := self._search.reserving.earliest(job, nodes, before=reservation.due)
+        ):
+            yield Reserve(job, sooner)
+
+    def _worth_moving_to(self, reservation: Reservation) -> Collection[Node]:
+        if self._reviewing:
+            return self.pool.nodes.values()
+        gpus = reservation.job.request.each.gpus
+        opened = [node for node in self.pool.opened if node.reservation is reservation or node.reach >= gpus]
+        return dict.fromkeys(reservation.nodes + opened) if opened else ()
 
     def _serve_lane(self) -> Iterator[Decision]:
         pool, queue = self.pool, self.pool.queue

@@ -40,6 +40,13 @@ def earliest(
     return Reservation(job, chosen, due)
 
 
+def not_before(reservation: Reservation, time: int) -> Reservation | None:
+    """Put it off until then, unless its contract would run into maintenance."""
+    reservation.due = max(reservation.due, time)
+    end = reservation.due + reservation.job.contract
+    return reservation if all(node.open_until(end) for node in reservation.nodes) else None
+
+
 def ready_at(node: Node, each: Resources, now: int) -> int | None:
     """When enough of the node's protections will have ended."""
     leaving = _must_leave(node, each, now, inf, None)

@@ -1,5 +1,6 @@
 """Whose work a job may displace: the margin that stops two teams from taking turns every minute."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fairgpu.core.accounts import Account
@@ -23,6 +24,7 @@ class Rivals:
     def __init__(self, now: int) -> None:
         self._now = now
         self._outranked: dict[tuple[Account, int], Outranked] = {}
+        self._standings: dict[tuple[Account, int], float] = {}
         self._holders: dict[tuple[Account, int], list[tuple[float, Account]]] = {}
 
     def outranked(self, account: Account, centigpus: int) -> Outranked:
@@ -45,14 +47,26 @@ class Rivals:
             self._outranked[account, centigpus] = found
         return found
 
-    def prey(self, outranked: Outranked, centigpus: int) -> list[Attempt]:
-        """Their unprotected attempts. One larger than the job must stay behind even after losing all it holds."""
+    def prey(
+        self, outranked: Outranked, centigpus: int, among: Mapping[Account, Iterable[Attempt]] | None
+    ) -> list[Attempt]:
+        """Their unprotected attempts, or those of them in `among`.
+
+        One larger than the job must stay behind even after losing all it holds.
+        """
+        if among is not None and among.keys().isdisjoint(outranked.branches.keys()):
+            return []
         return [
             attempt
             for rival, mine in outranked.branches.items()
-            for attempt in rival.yielding
-            if attempt.centigpus <= centigpus or mine < rival.standing(self._now, losing=attempt.centigpus)
+            for attempt in (rival.yielding if among is None else among.get(rival, ()))
+            if attempt.centigpus <= centigpus or mine < self._after_losing(rival, attempt.centigpus)
         ]
+
+    def _after_losing(self, rival: Account, centigpus: int) -> float:
+        if (standing := self._standings.get((rival, centigpus))) is None:
+            standing = self._standings[rival, centigpus] = rival.standing(self._now, losing=centigpus)
+        return standing
 
     def _worst_first(self, parent: Account, centigpus: int) -> list[tuple[float, Account]]:
         holders = self._holders.get((parent, centigpus))

@@ -6,276 +6,128 @@
 4. a reservation, if all that stands in its way is protection or fragmentation.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
-from itertools import islice
-from math import inf
 
-from fairgpu.core import debug_lane, limits, reservations
+from fairgpu.core import debug_lane, limits
 from fairgpu.core.accounts import Account
 from fairgpu.core.headroom import Headroom
-from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources, Wait
+from fairgpu.core.model import Attempt, Job, Reservation, Wait
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Allowed, Placement, cost, find_free, find_victims
+from fairgpu.core.openings import Openings
+from fairgpu.core.placement import Placement, cost, find_victims
 from fairgpu.core.pool import Pool
+from fairgpu.core.reserving import Reserving
 from fairgpu.core.rivals import NOBODY, Outranked, Rivals
-from fairgpu.units import WHOLE
-
-Shape = tuple[int, Resources, int]  # nodes, the need on each, and a contract
-MayClear = Callable[[Attempt], bool]
 
 
 class Search:
-    """It remembers what it has worked out, so make another after anything has changed."""
+    """It changes nothing, and remembers what it has worked out. So make another after anything has changed."""
 
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
-        self._pool, self._headroom, self._now = pool, headroom, now
+        self._pool, self._ledger, self._headroom, self._now = pool, pool.ledger, headroom, now
         self.rivals = Rivals(now)
-        self._obstacles: dict[Shape, Wait | None] = {}
-        self._misfits: set[tuple[object, ...]] = set()  # shapes, each with the prey that was not enough
-        self._turns: dict[tuple[str, bool], bool] = {}
-        self._reservable: dict[Resources, list[Node]] = {}
-        self._closed: dict[Shape, set[Node]] = {}
+        self._shapes: dict[object, Openings] = {}
+
+    @cached_property
+    def reserving(self) -> Reserving:
+        return Reserving(self._pool, self.rivals, lambda job: self._openings(job).closed, self._now)
 
     def by_rank(self, job: Job, account: Account) -> Placement | Reservation | Wait:
-        wait = self._obstacle(job)
+        openings, budget = self._openings(job), self._ledger.budget(job.request.budget)
+        wait = openings.obstacle
         if wait is Wait.NO_NODES:
             return wait
-        patient = job.funded and self._is_patient(job)
+        patient = job.funded and budget.preempt_after and self._is_patient(job)
         if wait is None:
             outranked = NOBODY if patient else self.rivals.outranked(account, job.request.centigpus)
-            if placement := self._displacing(job, account, outranked):
+            if placement := self._displacing(job, account, outranked, openings):
                 return placement
-            wait = Wait.RANK if limits.victims(self._pool, job, ()) is not None else Wait.MAX_GPUS
+            wait = Wait.MAX_GPUS if budget.max_gpus and limits.victims(self._pool, job, ()) is None else Wait.RANK
         if patient:
             return Wait.PREEMPT_AFTER
         if not job.funded:
             return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE) else Wait.SPARE
-        if job.reserved_elsewhere or not (self._has_turn_to_reserve(job) and self._is_due_enough(job, account)):
-            return wait
-        reservation = self._new_reservation(job)
-        if reservation and reservation.due <= self._now:
-            return self.clearing(reservation, self._may_clear(job)) or wait
-        return reservation or wait
+        return self.reserving.new(job, account) or wait
 
     def by_lane(self, job: Job) -> Placement | None:
-        pool = self._pool
-        if debug_lane.refusal(pool, job, self._now):
+        if debug_lane.refusal(self._pool, job, self._now):
             return None
-        return self._place(
-            job, pool.ledger.spare.yielding, filter(debug_lane.may_displace, pool.ledger.funded.yielding)
-        )
+        return self.free(job) or self._by_stopping(job, self._openings(job), self._prey_of_the_lane)
 
     def free(self, job: Job) -> Placement | None:
         if self._pool.room.idle_centigpus < job.request.centigpus:
             return None
-        nodes = find_free(self._pool, job.request, self._allowed(job, 0))
+        nodes = self._openings(job).free
         return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
 
-    # Starting now
-
-    def _obstacle(self, job: Job) -> Wait | None:
-        """What would stop a job of this shape even if it outranked everyone. Most queued jobs get no further."""
-        request = job.request
-        shape = (request.nodes, request.each, job.contract)
-        if shape not in self._obstacles:
-            nodes, wait = self._pool.room.within_reach(request.each.gpus), None
-            if request.each.fraction:
-                nodes = [node for node in nodes if node.reach or self._would_yield(node).covers(request.each)]
-            suitable = self._pool.room.suitable_nodes(request.each)
-            if self._pool.closing and self._waits_for_maintenance(job, suitable):
-                wait = Wait.MAINTENANCE
-            elif suitable < request.nodes:
-                wait = Wait.NO_NODES
-            elif len(nodes) < request.nodes:
-                wait = Wait.PROTECTED
-            elif len(list(islice(filter(self._allowed(job, 0), nodes), request.nodes))) < request.nodes:
-                wait = Wait.RESERVED_FOR_OTHERS if any(node.reservation for node in nodes) else Wait.HEADROOM
-                if any(not node.open_until(self._now + job.contract) for node in nodes):
-                    wait = Wait.MAINTENANCE
-            self._obstacles[shape] = wait
-        return self._obstacles[shape]
-
-    def _would_yield(self, node: Node) -> Resources:
-        return node.room_without([a for a in node.attempts if a.notice is None and a not in self._pool.protected])
-
-    def _waits_for_maintenance(self, job: Job, suitable: int) -> bool:
-        """Whether it needs some of the nodes that a window closes before its contract would end."""
-        end, each = self._now + job.contract, job.request.each
-        closed = [node for node in self._pool.closing if not node.open_until(end) and node.capacity.covers(each)]
-        return bool(closed) and suitable - sum(node.state is NodeState.READY for node in closed) < job.request.nodes
-
-    def _displacing(self, job: Job, account: Account, outranked: Outranked) -> Placement | None:
-        pool, size = self._pool, job.request.centigpus
-        own = [a for a in account.yielding if a.job.request.priority < job.request.priority]
-        within_reach = (
-            pool.room.idle_centigpus
-            + outranked.yielding_centigpus
-            + (pool.ledger.spare.yielding_centigpus if job.funded else 0)
-        )
-        if within_reach + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
-            return None
-        prey = self.rivals.prey(outranked, size)
-        if job.funded:
-            return self._place(job, pool.ledger.spare.yielding, prey + own)
-        # A turn is for finishing, except against a larger job that has waited as long: it would never get one.
-        turn = pool.policy.spare_turn
-        overdue = self._now - job.queued_at >= turn
-        return self._place(
-            job, (), [a for a in prey if self._now - a.start >= turn or (overdue and a.centigpus < size)] + own
-        )
-
-    def _place(self, job: Job, first_choice: Iterable[Attempt], others: Iterable[Attempt]) -> Placement | None:
-        """Many jobs fail for the same reason, which is worked out once."""
-        request, rest = job.request, list(others)
-        if job.reservation or self._pool.ledger.budget(request.budget).max_gpus:
-            return self.free(job) or self._make_room(job, first_choice, rest)
-        case = (request.nodes, request.each, job.contract, *rest)
-        if case not in self._misfits:
-            if placement := self.free(job) or self._make_room(job, first_choice, rest):
-                return placement
-            self._misfits.add(case)
-        return None
-
-    def _make_room(self, job: Job, first_choice: Iterable[Attempt], rest: list[Attempt]) -> Placement | None:
-        pool = self._pool
-        tiers = [[*first_choice, *(attempt for attempt in rest if attempt.idle)], rest]
-        by_cost: list[Attempt] = []
-        if pool.ledger.budget(
-            job.request.budget
-        ).max_gpus:  # those who must go for the limit's sake may leave room enough
-            by_cost = sorted(tiers[0] + tiers[1], key=cost)
-            if (for_limit := limits.victims(pool, job, by_cost)) is None:
-                return None
-            tiers.insert(0, for_limit)
-        allowed = self._allowed(job, pool.policy.max_grace)
-        prey: dict[Attempt, None] = {}
-        for tier in tiers:
-            prey.update(dict.fromkeys(tier))
-            if (tier or tier is tiers[0]) and (placement := find_victims(pool, job.request, prey, allowed)):
-                return Placement(placement.nodes, limits.victims(pool, job, by_cost, placement.victims) or [])
-        return None
-
-    def _is_patient(self, job: Job) -> bool:
-        """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
-        if not self._pool.ledger.budget(job.request.budget).preempt_after:
-            return False
-        line = self._pool.queue.line_of.get(job)
-        return line is None or line.patient_until is None or self._now < line.patient_until
-
-    def _allowed(self, job: Job, delay: int) -> Allowed:
-        """Where its contract may go, if it starts within `delay`."""
-        end, ours, closed = self._now + delay + job.contract, job.reservation, self._closed_to(job)
-        return lambda node: (
-            (node.admits(end) or (ours is not None and node.reservation is ours and node.open_until(end)))
-            and node not in closed
-            and (job.request.centigpus > 0 or node.leaves_reserved_room(job.request.each))
-        )
-
-    def _closed_to(self, job: Job) -> set[Node]:
-        shape = (job.request.nodes, job.request.each, job.contract)
-        if shape not in self._closed:
-            self._closed[shape] = self._headroom.closed_to(job, self._left_in_headroom)
-        return self._closed[shape]
+    def _openings(self, job: Job) -> Openings:
+        shape = (job.request.nodes, job.request.each, job.contract, job.reservation)
+        if (openings := self._shapes.get(shape)) is None:
+            closed = self._headroom.closed_to(job, lambda: self._left_in_headroom)
+            openings = self._shapes[shape] = Openings(self._pool, job, closed, self._now)
+        return openings
 
     @cached_property
     def _left_in_headroom(self) -> dict[Node, int]:
         return self._headroom.left()
 
-    # Reserving
-
-    def _new_reservation(self, job: Job) -> Reservation | None:
-        """After one job has failed, those like it try only the nodes that would do if anyone could be stopped."""
-        each = job.request.each
-        nodes = self._reservable.get(each, self._unreserved)
-        reservation = self.earliest(job, nodes) if len(nodes) >= job.request.nodes else None
-        if reservation is None and each not in self._reservable:
-            self._reservable[each] = [n for n in nodes if reservations.ready_at(n, each, self._now) is not None]
-        return reservation
-
     @cached_property
-    def _unreserved(self) -> list[Node]:
-        unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
-        return [node for node in unreserved if node.state is NodeState.READY]
+    def _prey_of_the_lane(self) -> list[Attempt]:
+        return list(filter(debug_lane.may_displace, self._ledger.funded.yielding))
 
-    def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
-        if (within_limits := self._within_limits_at(job)) is None or within_limits >= before:
+    def _is_patient(self, job: Job) -> bool:
+        """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
+        line = self._pool.queue.line_of.get(job)
+        return line is None or line.patient_until is None or self._now < line.patient_until
+
+    def _displacing(self, job: Job, account: Account, outranked: Outranked, openings: Openings) -> Placement | None:
+        size, priority = job.request.centigpus, job.request.priority
+        own = [attempt for attempt in account.yielding if attempt.job.request.priority < priority]
+        within_reach = self._pool.room.idle_centigpus + outranked.yielding_centigpus
+        if job.funded:
+            within_reach += self._ledger.spare.yielding_centigpus
+        if within_reach + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
-        closed = self._closed_to(job)
-        open_nodes = (node for node in nodes if node not in closed)
-        if reservation := reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job)):
-            reservation.due = max(reservation.due, within_limits)
-            if not all(node.open_until(reservation.due + job.contract) for node in reservation.nodes):
+        if openings.free and (placement := self.free(job)):
+            return placement
+        limited = self._ledger.budget(job.request.budget).max_gpus  # then a victim anywhere may make room
+        prey = self.rivals.prey(outranked, size, None if limited else openings.in_the_way_by_account)
+        if not (prey or own or limited) and () in openings.too_few:
+            return None
+        if prey and not job.funded:
+            # A turn is for finishing, except against a larger job that has waited as long: it would never get one.
+            turn = self._pool.policy.spare_turn
+            overdue = self._now - job.queued_at >= turn
+            prey = [a for a in prey if self._now - a.start >= turn or (overdue and a.centigpus < size)]
+        return self._by_stopping(job, openings, prey + own)
+
+    def _by_stopping(self, job: Job, openings: Openings, prey: list[Attempt]) -> Placement | None:
+        """Funded work may also stop any spare work, and tries that and idle work first."""
+        pool = self._pool
+        if self._ledger.budget(job.request.budget).max_gpus:
+            by_cost = sorted([*self._first_choice(job, prey), *prey], key=cost)
+            if (for_limit := limits.victims(pool, job, by_cost)) is None:
                 return None
-        return reservation
+            # Those who must go for the limit's sake may leave room enough.
+            found = self._fewest(job, openings, for_limit, self._first_choice(job, prey), prey)
+            return found and Placement(found.nodes, limits.victims(pool, job, by_cost, found.victims) or [])
+        useful = tuple(attempt for attempt in prey if attempt in openings.in_the_way) if prey else ()
+        if useful in openings.too_few:
+            return None
+        if (found := self._fewest(job, openings, self._first_choice(job, useful), useful)) is None:
+            openings.too_few.add(useful)
+        return found
 
-    def _within_limits_at(self, job: Job) -> int | None:
-        """When enough protection will have ended, on work that it is ahead of, for it to be within `max_gpus`."""
-        pool, now = self._pool, self._now
-        if not pool.ledger.budget(job.request.budget).max_gpus:
-            return now
-        account = pool.ledger.payer(job.request, True)
-        behind = self.rivals.outranked(account, job.request.centigpus).branches
-        prey = [
-            *pool.ledger.spare.staying,
-            *(a for rival in behind for a in rival.staying),
-            *self._overtakers(job, account),
-        ]
-        going = limits.victims(pool, job, sorted(prey, key=lambda attempt: attempt.yields_at(now)))
-        return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
+    def _first_choice(self, job: Job, prey: Iterable[Attempt]) -> list[Attempt]:
+        return [*(self._ledger.spare.yielding if job.funded else ()), *(attempt for attempt in prey if attempt.idle)]
 
-    def clearing(self, reservation: Reservation, may_clear: MayClear | None = None) -> Placement | None:
-        """Victims on the nodes of a reservation that is due."""
-        on_nodes = {attempt: None for node in reservation.nodes for attempt in node.attempts}
-        prey = filter(may_clear, (a for a in on_nodes if a.notice is None and a not in self._pool.protected))
-        return find_victims(self._pool, reservation.job.request, prey, set(reservation.nodes).__contains__)
-
-    def _has_turn_to_reserve(self, job: Job) -> bool:
-        """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
-
-        A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
-        """
-        pool, request = self._pool, job.request
-        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.room.shared_gpus):
-            return False  # it fits in any gap, but for those that sharers leave
-        kind = (request.budget, request.is_large_gang)
-        if kind not in self._turns:
-            holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
-            under_served = leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
-            self._turns[kind] = not holders or (under_served and request.budget not in holders)
-        return self._turns[kind]
-
-    @cached_property
-    def _reserving(self) -> dict[bool, set[str]]:
-        """The budgets that hold a reservation for a large gang, and those that hold one for another job."""
-        reserving: dict[bool, set[str]] = {True: set(), False: set()}
-        for request in (held.job.request for held in self._pool.reservations if not held.cleared):
-            reserving[request.is_large_gang].add(request.budget)
-        return reserving
-
-    def _is_due_enough(self, job: Job, account: Account) -> bool:
-        """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
-        pool, request = self._pool, job.request
-        within_reach = (
-            pool.room.idle_centigpus
-            + pool.ledger.spare.yielding_centigpus
-            + self.rivals.outranked(account, request.centigpus).centigpus
-        )
-        if within_reach < request.centigpus <= within_reach + account.centigpus:
-            within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
-        return within_reach >= request.centigpus
-
-    def _overtakers(self, job: Job, account: Account) -> list[Attempt]:
-        """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
-        smaller = [attempt for attempt in account.staying if attempt.job.request.bulk < job.request.bulk]
-        return smaller if any(attempt.job.order() > job.order() for attempt in smaller) else []
-
-    def _may_clear(self, job: Job) -> MayClear:
-        """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
-        pool, bulk = self._pool, job.request.bulk
-        behind = self.rivals.outranked(pool.ledger.payer(job.request, True), job.request.centigpus).branches.keys()
-        return lambda attempt: (
-            attempt.job.request.bulk < bulk
-            or not attempt.funded
-            or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
-        )
+    def _fewest(self, job: Job, openings: Openings, *tiers: Iterable[Attempt]) -> Placement | None:
+        """With victims from the first tiers that suffice."""
+        prey: dict[Attempt, None] = {}
+        allowed = openings.clearable.__contains__
+        for number, tier in enumerate(tiers if len(openings.clearable) >= job.request.nodes else ()):
+            prey.update(dict.fromkeys(tier))
+            if (tier or not number) and (found := find_victims(self._pool, job.request, prey, allowed)):
+                return found
+        return None

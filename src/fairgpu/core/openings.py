@@ -1,0 +1,79 @@
+"""Where jobs of one shape could go at one moment, whatever their rank. A long queue has few shapes."""
+
+from collections.abc import Collection
+from functools import cached_property
+from itertools import islice
+
+from fairgpu.core.accounts import Account
+from fairgpu.core.model import Attempt, Job, NodeState, Wait
+from fairgpu.core.node import Node
+from fairgpu.core.placement import Allowed, find_free
+from fairgpu.core.pool import Pool
+
+
+class Openings:
+    def __init__(self, pool: Pool, job: Job, closed: Collection[Node], now: int) -> None:
+        """`job` stands for all that have its size, contract and reservation. `closed` is kept for debugging."""
+        self._pool, self._job, self._now = pool, job, now
+        self.closed = closed
+        self.too_few: set[tuple[Attempt, ...]] = set()  # prey that has been tried in vain
+
+    @cached_property
+    def obstacle(self) -> Wait | None:
+        """What would stop it even if it outranked everyone. Most queued jobs get no further."""
+        pool, request, end = self._pool, self._job.request, self._now + self._job.contract
+        nodes, suitable = pool.room.within_reach(request.each.gpus), pool.room.suitable_nodes(request.each)
+        if request.each.fraction:
+            nodes = [node for node in nodes if node.reach or self._has_a_gap_within_reach(node)]
+        closing = [node for node in pool.closing if not node.open_until(end) and node.capacity.covers(request.each)]
+        if closing and suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes:
+            return Wait.MAINTENANCE
+        if suitable < request.nodes:
+            return Wait.NO_NODES
+        if len(nodes) < request.nodes:
+            return Wait.PROTECTED
+        if len(list(islice(filter(self._allowed(end), nodes), request.nodes))) == request.nodes:
+            return None
+        if pool.closing and not all(node.open_until(end) for node in nodes):
+            return Wait.MAINTENANCE
+        return Wait.RESERVED_FOR_OTHERS if any(node.reservation for node in nodes) else Wait.HEADROOM
+
+    @cached_property
+    def free(self) -> list[Node] | None:
+        """Nodes on which it could start at once."""
+        if self._pool.room.idle_centigpus < self._job.request.centigpus:
+            return None
+        return find_free(self._pool, self._job.request, self._allowed(self._now + self._job.contract))
+
+    @cached_property
+    def clearable(self) -> set[Node]:
+        """Nodes with enough GPUs outside any contract, where its own could begin after the victims' grace."""
+        pool, job = self._pool, self._job
+        allowed = self._allowed(self._now + pool.policy.max_grace + job.contract)
+        return set(filter(allowed, pool.room.within_reach(job.request.each.gpus)))
+
+    @cached_property
+    def in_the_way(self) -> set[Attempt]:
+        """The unprotected attempts on those. Stopping any other would be of no use."""
+        if len(self.clearable) < self._job.request.nodes:
+            return set()
+        return {attempt for node in self.clearable for attempt in node.attempts if attempt not in self._pool.protected}
+
+    @cached_property
+    def in_the_way_by_account(self) -> dict[Account, list[Attempt]]:
+        payers = {self._pool.ledger.payer(attempt.job.request, attempt.funded) for attempt in self.in_the_way}
+        accounts = {account for payer in payers for account in payer.lineage if account.parent}
+        return {account: [a for a in account.yielding if a in self.in_the_way] for account in accounts}
+
+    def _allowed(self, end: int) -> Allowed:
+        """Where a contract that ends then may go."""
+        request, ours, closed = self._job.request, self._job.reservation, self.closed
+        return lambda node: (
+            (node.admits(end) or (ours is not None and node.reservation is ours and node.open_until(end)))
+            and node not in closed
+            and (request.centigpus > 0 or node.leaves_reserved_room(request.each))
+        )
+
+    def _has_a_gap_within_reach(self, node: Node) -> bool:
+        yielding = [a for a in node.attempts if a.notice is None and a not in self._pool.protected]
+        return node.room_without(yielding).covers(self._job.request.each)

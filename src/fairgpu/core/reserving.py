@@ -1,0 +1,125 @@
+"""Which jobs may reserve nodes, and whose work a reservation may count on stopping."""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
+from math import inf
+
+from fairgpu.core import limits, reservations
+from fairgpu.core.accounts import Account
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
+from fairgpu.core.node import Node
+from fairgpu.core.placement import Placement, find_victims
+from fairgpu.core.pool import Pool
+from fairgpu.core.rivals import Rivals
+from fairgpu.units import WHOLE
+
+MayClear = Callable[[Attempt], bool]
+
+
+class Reserving:
+    """Answers for one moment. `closed_to` gives the nodes that are kept from a job for debugging."""
+
+    def __init__(self, pool: Pool, rivals: Rivals, closed_to: Callable[[Job], Collection[Node]], now: int) -> None:
+        self._pool, self._rivals, self._closed_to, self._now = pool, rivals, closed_to, now
+        self._turns: dict[tuple[str, bool], bool] = {}
+        self._reservable: dict[Resources, list[Node]] = {}
+
+    def new(self, job: Job, account: Account) -> Reservation | Placement | None:
+        """A placement if it would be due at once."""
+        each = job.request.each
+        if job.reserved_elsewhere or not self._has_turn_to_reserve(job):
+            return None
+        nodes = self._reservable.get(each, self._unreserved)
+        if len(nodes) < job.request.nodes or not self._is_due_enough(job, account):
+            return None
+        reservation = self.earliest(job, nodes)
+        if reservation and reservation.due <= self._now:
+            return self.clearing(reservation, self._may_clear(job))
+        if reservation is None and each not in self._reservable:
+            # Those like it need try only the nodes that would do if anyone could be stopped.
+            self._reservable[each] = [n for n in nodes if reservations.ready_at(n, each, self._now) is not None]
+        return reservation
+
+    def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
+        if (within_limits := self._within_limits_at(job)) is None or within_limits >= before:
+            return None
+        closed = self._closed_to(job)
+        open_nodes = [node for node in nodes if node not in closed]
+        found = reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job))
+        return found and reservations.not_before(found, within_limits)
+
+    @cached_property
+    def _unreserved(self) -> list[Node]:
+        unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
+        return [node for node in unreserved if node.state is NodeState.READY]
+
+    def _within_limits_at(self, job: Job) -> int | None:
+        """When enough protection will have ended, on work that it is ahead of, for it to be within `max_gpus`."""
+        pool, now = self._pool, self._now
+        if not pool.ledger.budget(job.request.budget).max_gpus:
+            return now
+        account = pool.ledger.payer(job.request, True)
+        behind = self._rivals.outranked(account, job.request.centigpus).branches
+        prey = [
+            *pool.ledger.spare.staying,
+            *(a for rival in behind for a in rival.staying),
+            *self._overtakers(job, account),
+        ]
+        going = limits.victims(pool, job, sorted(prey, key=lambda attempt: attempt.yields_at(now)))
+        return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
+
+    def clearing(self, reservation: Reservation, may_clear: MayClear | None = None) -> Placement | None:
+        """Victims on the nodes of a reservation that is due."""
+        on_nodes = {attempt: None for node in reservation.nodes for attempt in node.attempts}
+        prey = filter(may_clear, (a for a in on_nodes if a.notice is None and a not in self._pool.protected))
+        return find_victims(self._pool, reservation.job.request, prey, set(reservation.nodes).__contains__)
+
+    def _has_turn_to_reserve(self, job: Job) -> bool:
+        """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
+
+        A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
+        """
+        pool, request = self._pool, job.request
+        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.room.shared_gpus):
+            return False  # it fits in any gap, but for those that sharers leave
+        kind = (request.budget, request.is_large_gang)
+        if kind not in self._turns:
+            holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
+            under_served = leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
+            self._turns[kind] = not holders or (under_served and request.budget not in holders)
+        return self._turns[kind]
+
+    @cached_property
+    def _reserving(self) -> dict[bool, set[str]]:
+        """The budgets that hold a reservation for a large gang, and those that hold one for another job."""
+        reserving: dict[bool, set[str]] = {True: set(), False: set()}
+        for request in (held.job.request for held in self._pool.reservations if not held.cleared):
+            reserving[request.is_large_gang].add(request.budget)
+        return reserving
+
+    def _is_due_enough(self, job: Job, account: Account) -> bool:
+        """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
+        pool, request = self._pool, job.request
+        within_reach = (
+            pool.room.idle_centigpus
+            + pool.ledger.spare.yielding_centigpus
+            + self._rivals.outranked(account, request.centigpus).centigpus
+        )
+        if within_reach < request.centigpus <= within_reach + account.centigpus:
+            within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
+        return within_reach >= request.centigpus
+
+    def _overtakers(self, job: Job, account: Account) -> list[Attempt]:
+        """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
+        smaller = [attempt for attempt in account.staying if attempt.job.request.bulk < job.request.bulk]
+        return smaller if any(attempt.job.order() > job.order() for attempt in smaller) else []
+
+    def _may_clear(self, job: Job) -> MayClear:
+        """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
+        pool, bulk = self._pool, job.request.bulk
+        behind = self._rivals.outranked(pool.ledger.payer(job.request, True), job.request.centigpus).branches.keys()
+        return lambda attempt: (
+            attempt.job.request.bulk < bulk
+            or not attempt.funded
+            or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
+        )
