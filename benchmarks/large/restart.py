@@ -66,11 +66,12 @@ def _use(client: Client, env: dict[str, str], institute: Institute, pid: int) ->
 
     submitted: list[int] = []
     time.sleep(2)  # the server hears from its jobs
-    show("A submission, from Python", submit, runs=50)
-    for words in (f"why {submitted[-1]}", "budget list", "node list", "queue --user user7", "queue --all", "queue"):
+    show("A submission, from Python", submit, runs=20)
+    for words in (f"why {submitted[-1]}", "budget list", "node list", "queue --user user7", "queue --all"):
         fairgpu(words)
-    fairgpu("queue --all --user user7")
-    fairgpu("queue --json --limit 100000", runs=1)
+    for words in ("queue", "queue --json"):  # once each, or the limit on one user's reads would refuse them
+        fairgpu(words, runs=1)
+    fairgpu("budget set team0 --share 50 --reason benchmark", runs=1)
 
 
 def _cpu(pid: int) -> float:
