@@ -132,6 +132,32 @@ def test_a_reservation_moves_when_its_node_fails_whatever_its_rank_has_become(re
     assert starts(c, gang) == 6 * HOUR
 
 
+def fail_its_node(c, id):
+    (node,) = c.jobs[id].reservation.nodes
+    c.set_node(node.name, NodeState.DRAINING)
+    c.settle()
+    assert node not in c.jobs[id].reservation.nodes
+    return c.jobs[id].reservation
+
+
+def test_a_reservation_that_moves_still_waits_for_room_under_max_gpus():
+    c = Cluster(3, {"a": {"share": 1, "max_gpus": 8}})
+    c.submit("a", 4, LONGEST, user="ada")
+    moved = fail_its_node(c, c.submit("a", 8, HOUR, user="bo"))
+    assert (moved.due, moved.cleared) == (LONGEST, False)
+
+
+def test_a_reservation_that_moves_leaves_the_room_for_debugging():
+    c = Cluster(8)
+    for _ in range(3):
+        c.end(c.submit("a", 8, 15 * MINUTE))
+    c.wait(HOUR)
+    for _ in range(7):
+        c.submit("a", 8, LONGEST)
+    moved = fail_its_node(c, c.submit("b", 8, LONGEST))
+    assert (moved.due, moved.cleared) == (HOUR + LONGEST, False)
+
+
 def test_a_job_need_not_wait_for_its_reservation_if_its_nodes_come_free_early(reserved):
     c, gang = reserved
     c.end(1)

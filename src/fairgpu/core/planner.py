@@ -86,9 +86,7 @@ class FairPlanner:
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
         pool, job = self.pool, reservation.job
         if not reservations.is_intact(reservation, self._now):
-            yield Reserve(
-                job, None if reservation.cleared else reservations.earliest(job, pool.nodes.values(), self._now)
-            )
+            yield Reserve(job, None if reservation.cleared else self._search.reserving.replacement(job))
         elif reservation.cleared:
             return
         elif job.attempts == 0 and pool.policy.is_debug(job) and (placement := self._search.by_lane(job)):

@@ -41,32 +41,43 @@ class Reserving:
         return reservation
 
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
-        if (within_limits := self._within_limits_at(job)) is None or within_limits >= before:
+        if (within_limits := self._within_limits_at(job, self._behind_it)) is None or within_limits >= before:
             return None
         closed = self._closed_to(job)
         open_nodes = [node for node in nodes if node not in closed]
         found = reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job))
         return found and reservations.not_before(found, within_limits)
 
+    def replacement(self, job: Job) -> Reservation | None:
+        """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
+        within_limits, nodes = self._within_limits_at(job, self._anyone) or self._now, self._pool.nodes.values()
+        for closed in (self._closed_to(job), ()):
+            found = reservations.earliest(job, (node for node in nodes if node not in closed), self._now)
+            if found and reservations.not_before(found, within_limits):
+                return found
+        return None
+
     @cached_property
     def _unreserved(self) -> list[Node]:
         unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
         return [node for node in unreserved if node.state is NodeState.READY]
 
-    def _within_limits_at(self, job: Job) -> int | None:
-        """When enough protection will have ended, on work that it is ahead of, for it to be within `max_gpus`."""
+    def _within_limits_at(self, job: Job, prey: Callable[[Job], list[Attempt]]) -> int | None:
+        """When enough of its prey's protection will have ended for it to be within `max_gpus`."""
         pool, now = self._pool, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return now
-        account = pool.ledger.payer(job.request, True)
-        behind = self._rivals.outranked(account, job.request.centigpus).branches
-        prey = [
-            *pool.ledger.spare.staying,
-            *(a for rival in behind for a in rival.staying),
-            *self._overtakers(job, account),
-        ]
-        going = limits.victims(pool, job, sorted(prey, key=lambda attempt: attempt.yields_at(now)))
+        going = limits.victims(pool, job, sorted(prey(job), key=lambda attempt: attempt.yields_at(now)))
         return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
+
+    def _behind_it(self, job: Job) -> list[Attempt]:
+        ledger = self._pool.ledger
+        account = ledger.payer(job.request, True)
+        behind = self._rivals.outranked(account, job.request.centigpus).branches
+        return [*ledger.spare.staying, *(a for rival in behind for a in rival.staying), *self._overtakers(job, account)]
+
+    def _anyone(self, _: Job) -> list[Attempt]:
+        return [*self._pool.ledger.spare.staying, *self._pool.ledger.funded.staying]
 
     def clearing(self, reservation: Reservation, may_clear: MayClear | None = None) -> Placement | None:
         """Victims on the nodes of a reservation that is due."""
