@@ -3,7 +3,7 @@
     python benchmarks/scale.py [--gpus 1024 10240] [--days 365] [--seed 1]
 
 For each 1,024 GPUs there are 150 users and 10,000 queued jobs. The last cluster also gets the days of history, and a
-real server. A year takes about 5 GB in the temporary folder (TMPDIR), which is deleted at the end.
+real server. A year takes about 6 GB in the temporary folder (TMPDIR), which is deleted at the end.
 """
 
 import argparse

@@ -1,0 +1,16 @@
+"""A queue that is longer than the batches in which the server describes it."""
+
+from contextlib import closing
+
+from fairgpu import Client
+from fairgpu.api.job_routes import BATCH
+from tests.support.server import Server
+
+
+def test_every_job_is_listed_once_and_in_order(tmp_path):
+    with closing(Server(tmp_path, None, ("--fake-gpus", "1"))) as server:
+        client = Client(home=server.start().home)
+        assert client.jobs(live=True) == []
+        array = client.submit(["true"], array=f"0-{BATCH + 4}", hold=True)
+        assert [job["array_index"] for job in client.jobs(live=True, limit=2 * BATCH)] == list(range(BATCH + 5))
+        client.cancel(array["id"])
