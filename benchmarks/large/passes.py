@@ -22,6 +22,7 @@ WARM_UP = 70 * MINUTE  # so that some protections have ended and others have not
 STEP = 10 * MINUTE
 ENDING = 0.04  # the part of the running jobs that ends in each step
 RUNS = 5
+TENANT_NODES = 128  # twice what the gang needs
 TENANT, FLAGSHIP = NEWCOMERS
 
 
@@ -65,7 +66,7 @@ class Cluster:
         )
         show("A full pass, after a change of budgets", [self._full_pass() for _ in range(RUNS)])
         show("The pass after one job ends", [self._after_an_end() for _ in range(5 * RUNS)])
-        if len(pool.nodes) // 10 >= 64:
+        if self._tenants:
             self._fail_to_place_a_gang()
 
     def _full_pass(self) -> Pass:
@@ -86,12 +87,12 @@ class Cluster:
         return self._plan()
 
     def _let_tenants_in(self) -> None:
-        """A tenth of the nodes get eight one-GPU jobs, beside one without GPUs that holds nearly all the memory.
+        """In a large cluster some nodes get eight one-GPU jobs, and one without GPUs that holds nearly all the memory.
 
         They stay protected, as jobs that are starting, until the gang comes.
         """
-        many = len(self._pool.nodes) // 10 if len(self._pool.nodes) // 10 >= 64 else 0
-        for each, number in (Resources(0, 1000, NODE.memory - 8 * GIB), many), (Resources(1, 1000, GIB), 8 * many):
+        many = TENANT_NODES if len(self._pool.nodes) >= 4 * TENANT_NODES else 0
+        for each, number in (Resources(1, 1000, GIB), 8 * many), (Resources(0, 1000, NODE.memory - 8 * GIB), many):
             self._submit([Request(TENANT, TENANT, POOL, 1, each, HOUR)] * number)
             self._plan()
         self._tenants, self._unanswered = self._unanswered, []

@@ -62,7 +62,10 @@ def _use(client: Client, env: dict[str, str], institute: Institute, pid: int) ->
 
     def fairgpu(words: str, runs: int = RUNS) -> None:
         command = [sys.executable, "-m", "fairgpu", *words.split()]
-        show(f"fairgpu {words}", lambda: subprocess.run(command, env=env, capture_output=True, check=True), runs)
+        try:
+            show(f"fairgpu {words}", lambda: subprocess.run(command, env=env, capture_output=True, check=True), runs)
+        except subprocess.CalledProcessError as failure:
+            print(f"fairgpu {words} FAILED: {failure.stderr.decode().strip()}")
 
     submitted: list[int] = []
     time.sleep(2)  # the server hears from its jobs
