@@ -153,7 +153,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
 
 
 def _entry_arguments(launch: Launch) -> list[str]:
-    pause = min(max(launch.grace / 150, 0.2), 1.0, launch.grace / 2)  # a head start for jobs that watch the notice
+    pause = min(max(launch.grace / 300, 0.1), 1.0, launch.grace / 2)  # a head start for jobs that watch the notice
     held = int(awaits_release(launch))
     return [str(held), launch.signal, f"{pause:.2f}", str(math.ceil(launch.grace * 100)), str(int(launch.min_runtime))]
 

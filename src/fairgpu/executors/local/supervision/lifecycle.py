@@ -28,7 +28,7 @@ NEVER = float("inf")
 
 def notice_pause(grace: float) -> float:
     """A head start for jobs that watch the notice file. It delays every preemption, so it is short."""
-    return min(max(grace / 150, 0.2), 1.0, grace / 2)
+    return min(max(grace / 300, 0.1), 1.0, grace / 2)
 
 
 def main(orders_file: int, folder: int, *held: int) -> None:
