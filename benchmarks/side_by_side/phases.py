@@ -121,7 +121,7 @@ def queue(scheduler: Scheduler, size: float) -> Figures:
     if (queued := scheduler.queued()) != alone + 4 * each:
         sys.exit(f"{queued} jobs are queued, and not {alone + 4 * each}.")
     yield "pass", scheduler.planning_pass()
-    yield "listing", statistics.median(timed(lambda: sh(*scheduler.queue_command)) for _ in range(5))
+    yield "listing", statistics.median(timed(lambda: sh(*scheduler.queue_command)) for _ in range(3))
 
 
 PHASES = {phase.__name__: phase for phase in (start, victim, array, loop, queue)}  # `queue` leaves jobs, so it is last

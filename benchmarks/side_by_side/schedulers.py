@@ -2,6 +2,7 @@
 
 import json
 import re
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -121,7 +122,9 @@ class Fairgpu:
         until(lambda: not self._client.jobs(live=True), "an empty queue", 0.1)
 
     def queued(self) -> int:
-        return sum(job["state"] == "queued" for job in self._client.jobs(live=True, limit=100_000))
+        """Not from a listing, which would use up the allowance for the ones that are timed."""
+        with closing(sqlite3.connect("file:state/fairgpu.db?mode=ro", uri=True)) as database:
+            return database.execute("SELECT count(*) FROM jobs WHERE state = 'queued'").fetchone()[0]
 
     def planning_pass(self) -> float:
         """The mean of the periodic review, which examines the whole queue.
