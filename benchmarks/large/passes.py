@@ -69,8 +69,10 @@ class Cluster:
         if self._tenants:
             self._fail_to_place_a_gang()
 
-    def _full_pass(self) -> Pass:
+    def _full_pass(self, releasing: Job | None = None) -> Pass:
         self._settle()
+        if releasing:
+            self._scheduler.hold(releasing, False)
         self._scheduler.advance(self._scheduler.now + SECOND)
         self._scheduler.set_budgets(BudgetTree(self._institute.tree))
         lines = list(self._pool.queue.lines)
@@ -111,14 +113,13 @@ class Cluster:
             return found
 
         for _ in range(RUNS):
+            self._scheduler.hold(gang, True)  # so that only the timed pass sees it, and with no reservation
             with patch.object(search, "find_victims", watched):
                 searches = []
-                passes.append(self._full_pass())
+                passes.append(self._full_pass(releasing=gang))
             assert gang.state is State.QUEUED
             assert max(prey for prey, _ in searches) >= 512
             assert not any(found for _, found in searches)
-            self._scheduler.hold(gang, True)  # which takes away the reservation that it has got instead
-            self._scheduler.hold(gang, False)
         show("A full pass with the failing search", passes)
         print(f"  The 512-GPU gang's search went through {max(searches)[0]:,} possible victims each time, and failed")
         self._settle()
