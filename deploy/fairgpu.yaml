@@ -1,4 +1,4 @@
-# The servers' configuration: see docs/configuration.md and docs/kubernetes.md.
+# The servers' configuration: see docs/configuration.md.
 # With no `budgets`, there is one open budget called `default`.
 # sign_in: {url: https://gpus.example.org}    # where browsers find the dashboard: see docs/dashboard.md
 kubernetes:

@@ -1,4 +1,4 @@
-"""The two WebSockets into a job: /v1/jobs/{id}/terminal and /v1/jobs/{id}/ports/{port}. docs/shell.md has the protocol.
+"""The two WebSockets into a job: /v1/jobs/{id}/terminal and /v1/jobs/{id}/ports/{port}. docs/api.md has the protocol.
 
 Both are for the job's owner alone, since they act with the owner's files and secrets.
 """

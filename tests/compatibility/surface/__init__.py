@@ -34,7 +34,7 @@ def breaks(released, today):
 def complaint(part, released, today):
     if broken := breaks(released, today):
         advice = "A released name must keep working: put it back, and add the new one beside it"
-        return "\n  ".join([f"{advice} (docs/compatibility.md). In {part}.txt:", *broken])
+        return "\n  ".join([f"{advice} (docs/contributing.md). In {part}.txt:", *broken])
     if added := sorted(today - released):
         return "\n  ".join([f"This is new in {part}.txt. If it is meant to last, record it with `{RECORD}`:", *added])
     return None

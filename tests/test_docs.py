@@ -1,0 +1,81 @@
+"""The manual's links lead somewhere, and its reference pages leave nothing out."""
+
+import re
+from pathlib import Path
+
+import click
+
+from fairgpu.cli.root import fairgpu
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.S | re.M)
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)]+)\)", prose(page))
+    return [target for target in targets if "://" not in target]
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def quoted(name):
+    """Each piece of code in a page's text."""
+    return re.findall(r"`([^`]+)`", prose(ROOT / "docs" / name))
+
+
+def commands(group=fairgpu, above=()):
+    context = click.Context(group)
+    for word in group.list_commands(context):
+        command, words = group.get_command(context, word), (*above, word)
+        yield from commands(command, words) if isinstance(command, click.Group) else [" ".join(words)]
+
+
+def test_every_link_and_anchor_resolves():
+    assert sum(len(links(page)) for page in PAGES) > 100
+    assert [f"{page.name}: {link}" for page in PAGES for link in links(page) if not resolves(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} - set(links(PAGES[0])) == set()
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("deploy/**/*.*")]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_every_command_is_listed():
+    listed = quoted("commands.md")
+    assert [name for name in commands() if not any(f"{usage} ".startswith(f"{name} ") for usage in listed)] == []
+
+
+def test_every_option_of_a_job_is_listed():
+    submit = fairgpu.get_command(click.Context(fairgpu), "submit")
+    flags = {option.opts[0] for option in submit.params if isinstance(option, click.Option)} - {"--json"}
+    assert flags - {usage.split()[0] for usage in quoted("jobs.md")} == set()
+
+
+def test_every_key_of_the_configuration_is_listed():
+    released = (ROOT / "tests/compatibility/released/files.txt").read_text()
+    keys = {path.split(".")[-1] for path in re.findall(r"^configuration (\S+)$", released, re.M)}
+    assert keys and keys - {name.split(".")[-1] for name in quoted("configuration.md")} == set()
+
+
+def test_every_make_target_is_listed():
+    targets = re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.M)
+    assert targets and {f"make {target}" for target in targets} - set(quoted("contributing.md")) == set()
