@@ -2,12 +2,17 @@
 
 import json
 import threading
+from contextlib import suppress
 
 import pytest
 
 from fairgpu import BadInput, Client
 from fairgpu.config import parse_config
+from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller.outbox import Outbox
+from fairgpu.controller.webhooks import JobWebhooks
+from fairgpu.errors import Unavailable
+from fairgpu.units import SECOND
 from tests.support.receiver import receiver
 from tests.support.waiting import eventually
 
@@ -150,3 +155,23 @@ def test_a_receiver_that_hangs_costs_bounded_memory(hook, monkeypatch):
     eventually(lambda: len(done) == 5)
     outbox.send("news", "later")
     eventually(lambda: [message["text"] for message in hook.messages] == ["0", "1", "2", "later"])
+
+
+@pytest.mark.parametrize("unreadable", [False, True])
+@pytest.mark.parametrize("fails", ["before", "after"])
+def test_a_step_that_fails_is_told_of_once_if_it_committed_and_not_otherwise(rig, hook, fails, unreadable):
+    def in_an_outage(act):
+        rig.store.fails, rig.store.unreadable = fails, unreadable
+        with suppress(Unavailable):
+            act()
+        rig.wait(SECOND)
+        rig.store.fails, rig.store.unreadable = None, False
+        rig.wait(SECOND)
+
+    rig.controller.webhooks = JobWebhooks(Webhooks(), owner=rig.admin.name)
+    in_an_outage(lambda: rig.submit(key="k", webhook=hook.url))
+    job = rig.submit(key="k", webhook=hook.url)
+    in_an_outage(lambda: rig.end(job))
+    last = rig.submit(webhook=hook.url)
+    eventually(lambda: events(hook, {"id": last}))
+    assert events(hook, {"id": job}) == ["job started", "job ended"]

@@ -19,7 +19,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import attempts
@@ -58,6 +58,15 @@ class Task:
     result: Any = None
 
 
+class _Step(NamedTuple):
+    """What a step decided, and on which lab."""
+
+    lab: Lab
+    events: list[Event]
+    writes: Writes
+    commit: int  # what the store's count of commits is once this one is made
+
+
 class Controller:
     def __init__(
         self, store: Store, executor: Executor, policy: Policy, clock: Clock, health: Health | None = None
@@ -76,6 +85,7 @@ class Controller:
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
         self._maybe_ended: set[AttemptId] = set()  # a failed step heard of their ends, and may have committed them
+        self._unannounced: _Step | None = None  # it outlasts a failed step, unless that proves not to have committed
         self._last_error: str | None = None  # logged since the last commit
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
@@ -166,6 +176,7 @@ class Controller:
         self.store.must_lead()
         if self._in_doubt:
             self._reload()
+        self._announce()
         lab = self.lab
         lab.scheduler.advance(self.clock.now())
         follow_grants(lab)
@@ -186,9 +197,9 @@ class Controller:
         events, writes = lab.plan()
         self.health.follow(lab, events, writes)
         if writes:
+            self._unannounced = _Step(lab, events, writes, lab.commits + 1)
             self.store.commit(writes, self.clock.mark(lab.scheduler.now))
             lab.commits += 1
-            self.vitals.committed(events, writes)
             if self._last_error:
                 self._last_error = None
                 log.info("steps succeed again")
@@ -196,9 +207,7 @@ class Controller:
 
         attempts.instruct(lab, self.executor, events, writes)
         self.health.act(lab, writes)
-        self.webhooks.follow(lab, events, writes)
-        for note in writes.notes:
-            log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
+        self._announce()
         self.on_step(lab, events, writes)
         if writes.jobs:
             self.on_change(writes.jobs.keys() | {id for id, array in writes.arrays.items() if array.ended})
@@ -208,6 +217,15 @@ class Controller:
         if writes.budgeting.moves:
             self._reload()
             self.read(lambda _: None)  # plan under the new tree
+
+    def _announce(self) -> None:
+        """Tell the metrics, the jobs' webhooks and the log of the last commit, once."""
+        step, self._unannounced = self._unannounced, None
+        if step:
+            self.vitals.committed(step.events, step.writes)
+            self.webhooks.follow(step.lab, step.events, step.writes)
+            for note in step.writes.notes:
+                log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
 
     def _reply(self, tasks: list[Task]) -> None:
         for task in tasks:
@@ -248,4 +266,6 @@ class Controller:
         gc.unfreeze()  # or the lab that the server started with would never be freed
         self.lab = Lab(self.store, self.policy, self.clock.now())
         self._in_doubt = False
+        if self._unannounced and self._unannounced.commit > self.lab.commits:
+            self._unannounced = None
         self.on_change(range(self.lab.last_job_id + 1))
