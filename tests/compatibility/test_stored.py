@@ -144,3 +144,12 @@ def test_the_migration_to_format_8_labels_the_jobs_that_displaced_others(tmp_pat
         db.execute("UPDATE alembic_version SET version_num = '7'")
         Store(*sqlite.engines(file)).close()
         assert db.execute(labels).fetchall() == recorded == [(5, "6_3")]
+
+
+def test_the_migration_to_format_9_marks_the_unfinished_jobs_that_have_a_terminal(tmp_path):
+    file = restored(FOLDER / "8", tmp_path).home / "fairgpu.db"
+    with closing(sqlite3.connect(file, isolation_level=None)) as db:
+        db.execute("UPDATE contexts SET context = json_set(context, '$.terminal', json('true')) WHERE job IN (17, 26)")
+        db.execute("UPDATE contexts SET context = json_set(context, '$.env.A', ?)", ['"terminal":true'])
+        Store(*sqlite.engines(file)).close()
+        assert [id for (id,) in db.execute("SELECT id FROM jobs WHERE terminal ORDER BY id")] == [17, 18, 19, 26]

@@ -210,6 +210,7 @@ def test_refusals(lab, terminal):
     assert (result.returncode, "needs a terminal" in result.stderr) == (2, True)
     assert not lab.client().jobs(live=True)
     batch = preempt(lab)
+    assert not lab.client().submit(["bash"], hold=True)["terminal"]  # it only looks like a shell
     for arguments, status, words in [([], 1, "you have no shell"), ([batch], 2, "is not a shell")]:
         refused = terminal(lab, "attach", *arguments)
         assert refused.status() == status

@@ -16,7 +16,7 @@ from fairgpu.api.attachment import Attachment
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.identity import identify
 from fairgpu.controller import job_views
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Connection
@@ -36,7 +36,7 @@ async def attach_terminal(
 ) -> None:
     server: Bridge = client.app.state.bridge
     job = await _own_job(client, id)
-    if not await server.read(lambda lab: _may_have_terminal(lab, id)):
+    if not job["terminal"] and not job["ended"]:  # a client that was cut off still wants the rest of the log
         raise BadInput(f"job {id} is not a shell, and has no terminal: `fairgpu logs -f {id}` follows its output")
     await client.accept()
     attachment = Attachment(client, server, job, attempt, offset)
@@ -54,11 +54,6 @@ async def forward_port(client: WebSocket, id: Id, port: Annotated[int, Path(ge=1
     async with reach.port(AttemptId(id, len(job["attempts"])), job["user"], port) as connection:
         await client.accept()
         await _until_one_ends(client, _from_job(connection, client), _to_job(client, connection))
-
-
-def _may_have_terminal(lab: Lab, id: int) -> bool:
-    """Of a job that has ended there is only the log, of which a client that was cut off wants the rest."""
-    return lab.job(id).job.ended is not None or bool(lab.store.context(id).get("terminal"))
 
 
 async def _own_job(client: WebSocket, id: int) -> wire.Job:

@@ -14,8 +14,6 @@ from fairgpu.errors import BadInput, FairgpuError
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
-
 
 @click.command()
 @click.argument("id", type=JOB, required=False, shell_complete=live_job)
@@ -58,7 +56,7 @@ def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
 
 def _only_shell(client: Client) -> Job:
     own = client.jobs(live=True, user=client.info()["user"], limit=100_000, fold=True)
-    shells = [job for job in own if len(job["command"]) == 1 and job["command"][0].rpartition("/")[2] in SHELLS]
+    shells = [job for job in own if job["terminal"] and not job["tasks"]]
     if not shells:
         raise FairgpuError("you have no shell: start one with `fairgpu shell`")
     if len(shells) > 1:

@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from fairgpu.cli import screen
-from fairgpu.cli.attach import SHELLS, stay
+from fairgpu.cli.attach import stay
 from fairgpu.cli.submit import TakesJobOptions, send, submit
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
 
+SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
 _FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--dry-run", "--output", "--file", "--json"}
 _OPTIONS: list[click.Parameter] = [
     each for each in submit.params if isinstance(each, click.Option) and _FOR_BATCH_JOBS.isdisjoint(each.opts)

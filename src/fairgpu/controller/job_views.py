@@ -157,6 +157,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         image=record.image,
         folder=_folder(record.folder, "%j", str(job.id)),
         output=record.output,
+        terminal=record.terminal,
         array_id=job.array,
         array_index=job.index,
         tasks=None,

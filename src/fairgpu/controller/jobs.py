@@ -120,7 +120,8 @@ def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[Job
     if new.after:
         dependencies.attach(lab, jobs, new.after)
     return array, [
-        JobRecord(job, name, new.command, stop_signal, new.image, new.after, new.folder, new.output) for job in jobs
+        JobRecord(job, name, new.command, stop_signal, new.image, new.after, new.folder, new.output, new.terminal)
+        for job in jobs
     ]
 
 

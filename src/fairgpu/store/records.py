@@ -46,6 +46,7 @@ class JobRecord:
     after: tuple[str, ...] = ()  # its dependencies, as they were asked for
     folder: str | None = None  # where its copy of a snapshot is kept, with %j for its id
     output: str | None = None  # a pattern
+    terminal: bool = False
     held_by: str | None = None  # the administrator, if its owner may not release it
     attempts: list[Attempt] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
@@ -143,6 +144,7 @@ def job_constants(record: JobRecord) -> Columns:
         "image": record.image,
         "folder": record.folder,
         "output": record.output,
+        "terminal": record.terminal,
         "owner": request.user,
         "pools": request.pools or None,
         "nodes": request.nodes,
@@ -209,6 +211,7 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
         tuple(row.after or ()),
         folder=row.folder,
         output=row.output and intern(row.output),
+        terminal=row.terminal,
         held_by=row.held_by,
     )
 

@@ -111,6 +111,7 @@ jobs = Table(
     Column("folder", Json),  # where its copy of a snapshot is kept, with %j for its id
     Column("output", Text),
     Column("held_by", Text),  # the administrator, if its owner may not release it
+    Column("terminal", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
 )

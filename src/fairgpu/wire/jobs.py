@@ -97,6 +97,7 @@ class Job(TypedDict):
     image: str | None
     folder: str | None  # where its copy of a snapshot is kept. An array's has %j for a task's id
     output: str | None  # the pattern of its output file, as it was given
+    terminal: bool  # it runs on one, as a shell does
     array_id: int | None
     array_index: int | None
     tasks: Tasks | None

@@ -102,7 +102,7 @@ class Day:
         self.submit("after each", array="0-2", after=[f"each:{array}"], gpus=0)
         self.submit("after any", after=[f"any:{self.ids['gang']}"], min_runtime=0)
         self.submit("two pools", 'test "$RATE" = 0.1', pool=["h100", "l4"], gpus=4, env={"RATE": "0.1"})
-        self.submit("held", hold=True)
+        self.submit("held", hold=True, terminal=True)
         self.admin.hold(self.submit("held by an administrator", user="bo"))
         self.ada.update(self.submit("updated"), budget=EVALUATION, priority=5)
         script = '#!/bin/sh\n#SBATCH --gpus=1\ncd "$SLURM_SUBMIT_DIR" && echo scripted\n'
