@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from fairgpu import cli
 from fairgpu.api import sites
 from fairgpu.executors.base import Ended, LogChunk, NodeSeen, Running
-from fairgpu.store.store import Site
+from fairgpu.store.records import Site
 from large.institute import NODE, POOL, gpu_uuids
 
 

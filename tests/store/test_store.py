@@ -17,8 +17,8 @@ from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.store import copy, schema, sqlite
 from fairgpu.store.postgres import Postgres
-from fairgpu.store.records import JobRecord, NodeRecord, Note, Submission, TokenRecord, TreeVersion, Writes
-from fairgpu.store.store import ClockMark, Deposed, Site, Store
+from fairgpu.store.records import JobRecord, NodeRecord, Note, Site, Submission, TokenRecord, TreeVersion, Writes
+from fairgpu.store.store import ClockMark, Deposed, Store
 from tests.support.waiting import eventually
 
 MARK = ClockMark(100, "boot", 7)

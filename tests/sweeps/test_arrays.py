@@ -11,7 +11,7 @@ from fairgpu.units import HOUR
 
 
 def rows(rig, table):
-    with rig.store.snapshot() as db:
+    with rig.store.reading() as db:
         return db.scalar(select(func.count()).select_from(table))
 
 

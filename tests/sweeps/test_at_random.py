@@ -145,7 +145,7 @@ def test_gates_ledgers_and_reports_hold_through_restarts(either_rig, seed):
             assert row["received"] == pytest.approx(story.used[pool, budget])
             assert row["owed"] <= story.wanted[pool, budget] + 1e-6
     assert not (story.lab.arrays or story.lab.scheduler.gates.arrays or +story.lab.jobs_of)
-    with rig.store.snapshot() as db:
+    with rig.store.reading() as db:
         assert db.scalar(select(func.count()).select_from(schema.contexts)) == 0
     for job in story.views():
         assert job["ended"] and (not job["tasks"] or sum(job["tasks"]["counts"].values()) == job["tasks"]["total"])

@@ -7,6 +7,7 @@ import pytest
 from fairgpu.controller.telemetry import activity
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
+from fairgpu.store.utilization import by_budget
 from fairgpu.telemetry.holders import Holders, Rank
 from fairgpu.telemetry.readings import Reading
 from fairgpu.telemetry.settings import Telemetry
@@ -28,7 +29,8 @@ def run(rig, minutes, busy, settings=WATCHING):
 
 
 def totals(rig):
-    return rig.store.utilization(0, rig.clock.time)
+    with rig.store.reading() as db:
+        return by_budget(db, 0, rig.clock.time)
 
 
 def test_means_count_only_known_time_and_budgets_are_the_sum_of_their_attempts(rig):

@@ -5,6 +5,7 @@ import pytest
 from fairgpu.store.activity import ActivityWrites, Charge, Sum
 from fairgpu.store.records import Writes
 from fairgpu.store.store import ClockMark, Store
+from fairgpu.store.utilization import by_budget
 from fairgpu.units import HOUR, MINUTE
 
 T = 500_000 * HOUR
@@ -23,15 +24,19 @@ def test_sums_add_up_by_budget_are_cut_at_the_ends_of_a_period_and_expire(store)
     def charge(budget, since, until, **sums):
         return Charge("h100", budget, T + since * MINUTE, T + until * MINUTE, sums)
 
+    def used(since, until):
+        with store.reading() as db:
+            return by_budget(db, since, until)
+
     commit(charge("a", 0, 10, busy=Sum(5, 10)), charge("a", 0, 10, busy=Sum(1, 10), idle=Sum(0, 10)))
     commit(charge("a", 10, 40, busy=Sum(30, 60)), charge("b", 55, 75, busy=Sum(8, 20)))
-    assert store.utilization(0, T + 9 * HOUR) == {
+    assert used(0, T + 9 * HOUR) == {
         ("h100", "a"): {"busy": (36, 80), "idle": (0, 10)},
         ("h100", "b"): {"busy": (8, 20)},
     }
-    assert store.utilization(T + 20 * MINUTE, T + HOUR) == {
+    assert used(T + 20 * MINUTE, T + HOUR) == {
         ("h100", "a"): {"busy": (18, 40)},
         ("h100", "b"): {"busy": (2, 5)},
     }
     commit(expire_before=T + HOUR)
-    assert store.utilization(0, T + 9 * HOUR) == {("h100", "b"): {"busy": (8, 20)}}
+    assert used(0, T + 9 * HOUR) == {("h100", "b"): {"busy": (8, 20)}}

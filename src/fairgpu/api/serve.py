@@ -38,7 +38,8 @@ from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.health.commands import find_programs
 from fairgpu.store import sqlite
-from fairgpu.store.store import Deposed, Store, whereabouts
+from fairgpu.store.reading import whereabouts
+from fairgpu.store.store import Deposed, Store
 
 if TYPE_CHECKING:
     from fairgpu.store.lease import Lease

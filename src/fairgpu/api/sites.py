@@ -10,7 +10,8 @@ from fairgpu.executors.base import Executor
 from fairgpu.executors.kubernetes import Settings
 from fairgpu.executors.local import LocalExecutor, folder, this_machine
 from fairgpu.executors.local.launching import Launcher
-from fairgpu.store.store import Site, Store
+from fairgpu.store.records import Site
+from fairgpu.store.store import Store
 
 
 class Machine:

@@ -9,7 +9,8 @@ from fairgpu.controller.nodes import Inventory
 from fairgpu.core.policy import Policy
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import NodeSeen
-from fairgpu.store.store import Site, Store
+from fairgpu.store.records import Site
+from fairgpu.store.store import Store
 from fairgpu.units import count
 
 log = logging.getLogger("fairgpu")

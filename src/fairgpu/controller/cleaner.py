@@ -47,14 +47,14 @@ class Cleaner:
 
     def clean(self) -> None:
         self._store.must_lead()
-        with self._store.snapshot() as db:
+        with self._store.reading() as db:
             in_use = cleanup.snapshots_in_use(db)
         self._executor.snapshots.sweep(in_use)
         if self._retention is not None:
             self._prune(self._clock.now() - self._retention)
 
     def _prune(self, until: int) -> None:
-        with self._store.snapshot() as db:
+        with self._store.reading() as db:
             old = [*self._kept, *starmap(Finished, cleanup.ended_between(db, self._seen_until, until))]
             needed = cleanup.depended_on(db)  # the next stage of a pipeline reads what the last one wrote
         self._rounds += 1

@@ -49,11 +49,11 @@ class JobWebhooks:
 
     def follow(self, lab: Lab, events: Iterable[Event], writes: Writes) -> None:
         """Call it once the step is committed."""
-        contexts = {id + (id in writes.arrays): each.context for id, each in writes.submissions.items()}
+        contexts = {id: submission.context for id, submission in writes.submissions_by_context().items()}
         urls = lab.webhooks
-        urls |= {
-            id: context["webhook"] for id, context in (contexts | writes.revived).items() if context.get("webhook")
-        }
+        for id, context in (contexts | writes.revived).items():
+            if context.get("webhook"):
+                urls[id] = context["webhook"]
         if not urls:
             return
         for event in events:
@@ -66,7 +66,10 @@ class JobWebhooks:
                     self._send(url, record, news)
         for record in writes.jobs.values():
             array = writes.arrays.get(record.job.array or 0)
-            if (array or record.job).ended is not None and (url := urls.pop(context_id(record.job), None)) and array:
+            if (array or record.job).ended is None:
+                continue
+            url = urls.pop(context_id(record.job), None)
+            if url and array:
                 self._send(url, record, _end_of(array))
                 self._told.pop(array.id, None)
 

@@ -1,6 +1,6 @@
 """The tables of budget changes, grants and requests. Any change here needs a migration."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
@@ -8,14 +8,11 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     Column,
-    ColumnElement,
     Connection,
     Double,
-    Executable,
     Row,
     Table,
     Text,
-    bindparam,
     func,
     literal,
     select,
@@ -23,9 +20,9 @@ from sqlalchemy import (
 
 from fairgpu.core.budgets import BudgetTree, Move, within
 from fairgpu.store.budgeting import Budgeting, BudgetWrites, Edit, Grant, ShareRequest, Version
-from fairgpu.store.health import last_id
 from fairgpu.store.records import Columns, read_budget, read_tree, tree_to_json
 from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand
+from fairgpu.store.sql import Statements, last_id, replacing, within_branch
 from fairgpu.store.utilization import budget_activity
 
 # budgeting.py explains the columns.
@@ -126,7 +123,7 @@ class BudgetLog:
 
     def had_jobs(self, path: str) -> bool:
         with self._reading() as db:
-            return any(db.scalar(select(budget).where(_within(budget, path)).limit(1)) for budget in _OF_JOBS)
+            return any(db.scalar(select(budget).where(within_branch(budget, path)).limit(1)) for budget in _OF_JOBS)
 
     def _newest(self, table: Table, limit: int, id: int | None) -> list[Row[Any]]:
         query = select(table).order_by(table.c.id.desc()).limit(limit)
@@ -134,22 +131,16 @@ class BudgetLog:
             return list(db.execute(query if id is None else query.where(table.c.id == id)))
 
 
-def statements(writes: BudgetWrites) -> Iterator[tuple[Executable, list[Columns]]]:
+def statements(writes: BudgetWrites) -> Statements:
     """They come last in a commit, so that a move also renames what the same step wrote."""
     if writes.versions:
         yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
-    for table, records in ((grants, writes.grants), (requests, writes.requests)):
-        if records:
-            yield table.delete().where(table.c.id == bindparam("of")), [{"of": id} for id in records]
-            yield table.insert(), [record._asdict() for record in records.values()]
+    yield from replacing(grants, [grant._asdict() for grant in writes.grants.values()])
+    yield from replacing(requests, [request._asdict() for request in writes.requests.values()])
     for old, new in writes.moves:
         for column in _FOLLOW_A_MOVE:
             renamed = literal(new, Text) + func.substr(column, len(old) + 1, type_=Text)
-            yield column.table.update().where(_within(column, old)).values({column: renamed}), [{}]
-
-
-def _within(column: ColumnElement[str], path: str) -> ColumnElement[bool]:
-    return func.substr(column + "/", 1, len(path) + 1) == path + "/"  # LIKE ignores case
+            yield column.table.update().where(within_branch(column, old)).values({column: renamed}), [{}]
 
 
 def _version_row(version: Version, standing: BudgetTree) -> Columns:

@@ -14,7 +14,7 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from fairgpu.errors import Unavailable
+from fairgpu.store.transactions import failure
 
 Values = Mapping[str, Any]
 
@@ -53,11 +53,6 @@ def direct(engine: Engine) -> Iterator[Direct]:
             connection.close()  # the pool rolls back what was not committed
     except (DBAPIError, dialect.loaded_dbapi.Error) as error:
         raise failure(error) from error
-
-
-def failure(error: Exception) -> Unavailable:
-    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-    return Unavailable(f"the database failed: {cause}")
 
 
 class _Compiled:

@@ -1,6 +1,5 @@
 """The tables of repairs and maintenance windows. Any change here needs a migration."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from sqlalchemy import (
@@ -8,19 +7,17 @@ from sqlalchemy import (
     Boolean,
     Column,
     Connection,
-    Executable,
     Integer,
     Table,
     Text,
-    bindparam,
-    func,
     select,
 )
 
 from fairgpu.health.repair import Repair, Step
 from fairgpu.health.windows import Window
-from fairgpu.store.records import Columns, Writes
+from fairgpu.store.records import Writes
 from fairgpu.store.schema import Json, metadata
+from fairgpu.store.sql import Statements, replacing
 
 # One row for each time that a node fell sick. health/repair.py explains the columns.
 repairs = Table(
@@ -73,15 +70,6 @@ def windows_after(db: Connection, time: int) -> list[Window]:
     return [Window(*row)._replace(nodes=tuple(row.nodes)) for row in rows]
 
 
-def last_id(db: Connection, table: Table) -> int:
-    return db.scalar(select(func.max(table.c.id))) or 0
-
-
-def statements(writes: Writes) -> Iterator[tuple[Executable, list[Columns]]]:
-    for table, rows in (
-        (repairs, [asdict(repair) | {"step": repair.step.value} for repair in writes.repairs.values()]),
-        (windows, [window._asdict() for window in writes.windows.values()]),
-    ):
-        if rows:
-            yield table.delete().where(table.c.id == bindparam("of")), [{"of": row["id"]} for row in rows]
-            yield table.insert(), rows
+def statements(writes: Writes) -> Statements:
+    yield from replacing(repairs, [asdict(repair) | {"step": repair.step.value} for repair in writes.repairs.values()])
+    yield from replacing(windows, [window._asdict() for window in writes.windows.values()])

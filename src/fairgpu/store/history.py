@@ -31,6 +31,7 @@ from fairgpu.core.model import NodeState, Outcome
 from fairgpu.store.budget_log import changes
 from fairgpu.store.records import read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
+from fairgpu.store.sql import within_branch
 from fairgpu.units import WHOLE
 
 Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in centigpus, moment
@@ -236,7 +237,7 @@ class Past:
         if self.pool is not None:
             query = query.where(columns.pool == self.pool)
         if self.budget is not None:
-            query = query.where(func.substr(columns.budget + "/", 1, len(self.budget) + 1) == self.budget + "/")
+            query = query.where(within_branch(columns.budget, self.budget))
         return query
 
     def _node_states(self) -> Subquery:

@@ -25,7 +25,7 @@ from sqlalchemy import Engine, Row, text
 
 from fairgpu.errors import Unavailable
 from fairgpu.store.postgres import Postgres
-from fairgpu.store.store import transaction
+from fairgpu.store.transactions import transaction
 
 log = logging.getLogger("fairgpu")
 
@@ -35,7 +35,6 @@ LAST_CHANCE = TERM * 3 / 8  # after an outage every lease has expired, so a stan
 LOOK_EVERY = 0.2
 
 # No migration makes this table, and it must never change: every release reads it before it may migrate.
-TABLE = "lease"
 _CREATE = """
     DO $$ BEGIN
         PERFORM pg_advisory_xact_lock(hashtext('fairgpu'));

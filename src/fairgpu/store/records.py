@@ -89,6 +89,13 @@ class TreeVersion(NamedTuple):
     moved: Move | None = None
 
 
+class Site(NamedTuple):
+    """Where attempts run. Only a server of the same site can find them again."""
+
+    key: str
+    name: str  # for people
+
+
 class Submission(NamedTuple):
     idempotency_key: str | None
     context: Mapping[str, Any]
@@ -128,6 +135,10 @@ class Writes:
             (self.jobs, self.nodes, self.trees, self.tokens, self.repairs, self.windows, self.activity, self.notes)
         )
 
+    def submissions_by_context(self) -> dict[int, Submission]:
+        """By `context_id`, which for an array is its first task."""
+        return {id + 1 if id in self.arrays else id: submission for id, submission in self.submissions.items()}
+
 
 def context_id(job: Job) -> int:
     """The job whose row holds this one's key, command and context: itself, or the first task of its array."""
@@ -161,7 +172,7 @@ def job_constants(record: JobRecord) -> Columns:
 
 
 def job_progress(job: Job) -> Columns:
-    held, request = job.reservation, job.request
+    request = job.request
     return {
         "budget": request.budget,
         "pool": request.pool,
@@ -177,10 +188,13 @@ def job_progress(job: Job) -> Columns:
         "state": job.state.value,
         "funded": job.funded,
         "cancelled": job.cancelled,
-        "reservation": held
-        and {"nodes": [n.name for n in held.nodes], "due": held.due, "cleared": held.cleared, "debug": held.debug},
+        "reservation": job.reservation and _reservation_to_json(job.reservation),
         "ended": job.ended,
     }
+
+
+def _reservation_to_json(held: Reservation) -> Columns:
+    return {"nodes": [node.name for node in held.nodes], "due": held.due, "cleared": held.cleared, "debug": held.debug}
 
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
@@ -231,7 +245,7 @@ def array_constants(array: Array) -> Columns:
 
 
 def array_progress(array: Array) -> Columns:
-    return {"ends": +array.ends, "ended": array.ended}
+    return {"ends": {state: tasks for state, tasks in array.ends.items() if tasks > 0}, "ended": array.ended}
 
 
 def read_array(row: Row[Any]) -> Array:

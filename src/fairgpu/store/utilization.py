@@ -8,7 +8,6 @@ from sqlalchemy import (
     Column,
     Connection,
     Double,
-    Executable,
     Index,
     Integer,
     Select,
@@ -25,6 +24,7 @@ from sqlalchemy import (
 from fairgpu.store.activity import Activity, ActivityWrites, Charge, Sum, Sums, added
 from fairgpu.store.records import Columns, JobRecord
 from fairgpu.store.schema import Json, metadata
+from fairgpu.store.sql import Statements
 from fairgpu.units import HOUR
 
 attempt_activity = Table(
@@ -76,11 +76,12 @@ _EXPIRE = (
 _IDLENESS = ("idle_for", "idle_seen", "told", "stopped")
 
 
-def statements(writes: ActivityWrites) -> Iterator[tuple[Executable, list[Columns]]]:
+def statements(writes: ActivityWrites) -> Statements:
     yield _SAVE, [_attempt_row(job, number, activity) for (job, number), activity in writes.attempts.items()]
     yield _ADD, list(_budget_rows(writes.charges))
-    for statement in _EXPIRE if writes.expire_before is not None else ():
-        yield statement, [{"before": writes.expire_before}]
+    if writes.expire_before is not None:
+        for statement in _EXPIRE:
+            yield statement, [{"before": writes.expire_before}]
 
 
 def _attempt_row(job: int, number: int, activity: Activity) -> Columns:
@@ -107,6 +108,7 @@ def read_activity(db: Connection, job_ids: Select[Any], records: Mapping[int, Jo
 
 
 def by_budget(db: Connection, since: int, until: int) -> dict[tuple[str, str], Sums]:
+    """By pool and leaf budget. An hour's sums are prorated where the period cuts through them."""
     rows = budget_activity.c
     inside = case((rows.until < until, rows.until), else_=until) - case((rows.since > since, rows.since), else_=since)
     part = cast(inside, Double) / cast(rows.until - rows.since, Double)

@@ -29,7 +29,7 @@ BUGS = {
     "reply-before-commit": before(
         "controller/controller.py", "        events, writes = lab.plan()", "self._reply(tasks)"
     ),
-    "forget-the-key": Bug("store/store.py", '{"idempotency_key": key}', '{"idempotency_key": None}'),
+    "forget-the-key": Bug("store/writing.py", '{"idempotency_key": key}', '{"idempotency_key": None}'),
     "miss-a-key-in-the-same-step": Bug("controller/jobs.py", "lab.keys[caller.name, key] = id", "pass"),
     "deny-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "False"),
     "trust-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "True"),
@@ -95,7 +95,9 @@ BUGS = {
     "miscount-demand-at-restore": Bug("core/scheduler.py", "(*job.past_demand, *latest)", "latest"),
     # 7. Reservations
     "drop-a-reservation-at-restart": Bug("store/records.py", "and nodes is not None:", "and False:"),
-    "never-store-a-reservation": Bug("store/records.py", '"reservation": held\n', '"reservation": None\n'),
+    "never-store-a-reservation": Bug(
+        "store/records.py", "job.reservation and _reservation_to_json(job.reservation)", "None"
+    ),
     "let-long-work-onto-reserved-nodes": Bug(
         "core/node.py", "contract_end <= self.reservation.due", "True", "core/test_reservations.py"
     ),

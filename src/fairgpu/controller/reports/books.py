@@ -38,7 +38,7 @@ def report(
     store: Store, policy: Policy, since: int, until: int, pool: str | None, budget: str | None, by: By | None
 ) -> wire.Report:
     """The period begins no earlier than the history does."""
-    with store.snapshot() as db:
+    with store.reading() as db:
         first = beginning(db) or until - 1
         if until <= first:
             raise BadInput(f"the history begins at {iso(first)}, after that period: give a later --until")
@@ -71,7 +71,7 @@ class _Books:
         hours, steps = (Cuts(each.origin, each.length) for each in (self._hours, self._steps))
 
         def ask(query: Callable[[Past], T]) -> T:
-            with store.snapshot() as db:
+            with store.reading() as db:
                 return query(replace(self._past, db=db))
 
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_CORES), "report") as threads:

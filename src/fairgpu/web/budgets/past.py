@@ -44,7 +44,7 @@ async def current(request: Request, period: int, pool: str | None) -> Reading:
 
 def _read(controller: Controller, period: int, pool: str | None) -> Reading:
     now, policy = controller.clock.now(), controller.policy
-    with controller.store.snapshot() as db:
+    with controller.store.reading() as db:
         since = min(max(now - period, beginning(db) or now), now - 1)
         steps = Steps.aligned(since, now, ceil((now - since) / STEPS), 0)
         past = Past(db, since, now, pool, None, policy.debug_runtime)

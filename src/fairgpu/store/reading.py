@@ -1,0 +1,210 @@
+"""The queries by which the controller rebuilds its memory, and looks up what has left it."""
+
+import json
+from collections import namedtuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Select,
+    Text,
+    bindparam,
+    case,
+    func,
+    or_,
+    select,
+    type_coerce,
+)
+
+from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.gates import Array
+from fairgpu.core.model import Demand, State
+from fairgpu.core.node import Node
+from fairgpu.health.repair import Repair
+from fairgpu.health.windows import Window
+from fairgpu.store import budget_log, health, records, utilization
+from fairgpu.store.direct import direct
+from fairgpu.store.migrate import stored_format
+from fairgpu.store.records import JobRecord, NodeRecord, Site, TokenRecord
+from fairgpu.store.schema import (
+    arrays,
+    attempts,
+    budget_trees,
+    contexts,
+    jobs,
+    node_states,
+    past_demand,
+    server,
+    tokens,
+)
+from fairgpu.store.sql import last_id, within_branch
+from fairgpu.store.transactions import transaction
+
+_CONTEXT_ID = func.coalesce(jobs.c.array_id + 1, jobs.c.id)
+_CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contexts.c.job == _CONTEXT_ID)
+_ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
+_NODE_STATES = select(node_states).order_by(node_states.c.id)
+_MOST_TELLING_FIRST = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
+
+
+class Reader:
+    """Any thread may use it. Each call is a transaction of its own."""
+
+    def __init__(self, reader: Engine) -> None:
+        self._reader = reader
+        self.budget_log = budget_log.BudgetLog(self.reading)
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """For several queries that must see the same history."""
+        return transaction(self._reader)
+
+    def whereabouts(self) -> tuple[Site | None, int]:
+        return whereabouts(self._reader)
+
+    def budgets(self) -> BudgetTree | None:
+        with self.reading() as db:
+            newest = db.scalar(select(budget_trees.c.budgets).order_by(budget_trees.c.version.desc()).limit(1))
+        return None if newest is None else records.read_tree(newest)
+
+    def node_history(self) -> list[tuple[int, NodeRecord]]:
+        with self.reading() as db:
+            return [(r.at, records.read_node(r)) for r in _quickly(db, _NODE_STATES)]
+
+    def tokens(self, valid_at: int) -> list[TokenRecord]:
+        with self.reading() as db:
+            rows = db.execute(select(tokens).where(tokens.c.expires > valid_at).order_by(tokens.c.id))
+            return [TokenRecord(*row) for row in rows]
+
+    def repairs(self, since: int, node: str | None = None) -> list[Repair]:
+        """Those that are open or ended after that time, oldest first."""
+        with self.reading() as db:
+            return health.repairs_between(db, since, node=node)
+
+    def windows(self, after: int) -> list[Window]:
+        with self.reading() as db:
+            return health.windows_after(db, after)
+
+    def last_repair_and_window(self) -> tuple[int, int]:
+        with self.reading() as db:
+            return last_id(db, health.repairs), last_id(db, health.windows)
+
+    def live_attempts(self) -> set[tuple[int, int]]:
+        """The job and number of each attempt that has not ended."""
+        with self.reading() as db:
+            rows = db.execute(select(attempts.c.job, attempts.c.number).where(attempts.c.ended.is_(None)))
+            return {(row.job, row.number) for row in rows}
+
+    def webhooks(self) -> dict[int, str]:
+        """The database picks out the few contexts that have one, since parsing them all would slow a restart."""
+        likely = type_coerce(contexts.c.context, Text).contains('"webhook":"')
+        with self.reading() as db:
+            rows = db.execute(select(contexts).where(likely))
+            return {row.job: row.context["webhook"] for row in rows if row.context.get("webhook")}
+
+    def context(self, job: int) -> dict[str, Any]:
+        with direct(self._reader) as db:
+            ((context,),) = db.execute(_CONTEXT, [{"of": job}]).fetchall()
+        return dict(json.loads(context))
+
+    def job(self, job: int) -> JobRecord | None:
+        return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
+
+    def jobs(self, ids: Sequence[int]) -> list[JobRecord]:
+        batches = (ids[at : at + 5000] for at in range(0, len(ids), 5000))  # a statement takes only so many values
+        return [record for batch in batches for record in self._jobs(select(jobs).where(jobs.c.id.in_(batch)))]
+
+    def array(self, id: int) -> Array | None:
+        return next(iter(self._arrays(arrays.c.id == id)), None)
+
+    def unfinished_arrays(self) -> list[Array]:
+        return self._arrays(arrays.c.ended.is_(None))
+
+    def tasks(self, array: Array, limit: int | None = None) -> list[JobRecord]:
+        """By index. A limit keeps the most telling: those that ended badly or run, then the queued."""
+        places = {state: place for place, state in enumerate(_MOST_TELLING_FIRST)}
+        rank = case(places, value=jobs.c.state, else_=len(places))
+        query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
+        found = self._jobs(query if limit is None else query.order_by(rank, jobs.c.id).limit(limit))
+        return sorted(found, key=lambda record: record.job.id)
+
+    def _arrays(self, which: ColumnElement[bool]) -> list[Array]:
+        with self.reading() as db:
+            return [records.read_array(row) for row in db.execute(select(arrays).where(which).order_by(arrays.c.id))]
+
+    def jobs_since(self, time: int, nodes: Mapping[str, Node] | None = None) -> list[JobRecord]:
+        """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""
+        unfinished = select(jobs.c.id).where(jobs.c.ended.is_(None))
+        found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), nodes, unfinished)
+        return sorted(found, key=lambda record: record.job.id)
+
+    def newest_jobs(
+        self, limit: int, user: str | None, budget: str | None, ended: bool = False, fold: bool = False
+    ) -> list[JobRecord]:
+        """With `fold`, an array's first queued task stands for the others."""
+        filters: list[ColumnElement[bool]] = [jobs.c.ended.is_not(None)] if ended else []
+        if fold:
+            waiting = jobs.c.ended.is_(None) & (jobs.c.state == State.QUEUED.value) & jobs.c.array_id.is_not(None)
+            firsts = select(func.min(jobs.c.id)).where(waiting).group_by(jobs.c.array_id).correlate(None)
+            filters.append(~waiting | jobs.c.id.in_(firsts))
+        if user is not None:
+            filters.append(jobs.c.owner == user)
+        if budget is not None:
+            filters.append(within_branch(jobs.c.budget, budget))
+        return self._jobs(select(jobs).where(*filters).order_by(jobs.c.id.desc()).limit(limit))
+
+    def _jobs(
+        self, query: Select[Any], nodes: Mapping[str, Node] | None = None, with_activity: Select[Any] | None = None
+    ) -> list[JobRecord]:
+        ids = query.with_only_columns(jobs.c.id)
+        theirs = _ATTEMPTS.where(attempts.c.job.in_(ids))
+        with self.reading() as db:
+            found = {row.id: records.read_job(row, nodes) for row in _quickly(db, query)}
+            for row in _quickly(db, theirs.order_by(attempts.c.job, attempts.c.number)):
+                records.read_attempt(row, found[row.job])
+            utilization.read_activity(db, ids if with_activity is None else with_activity, found)
+            _read_demand(db, ids, found)
+            _read_commands(db, list(found.values()))
+        return list(found.values())
+
+
+def _quickly(db: Connection, query: Select[Any]) -> Iterator[Any]:
+    """Rows as named tuples, whose fields are read ten times faster than SQLAlchemy's. A restart reads millions."""
+    result = db.execute(query)
+    make = _row_type(tuple(result.keys()))._make
+    for rows in result.partitions(1000):
+        yield from map(make, rows)
+
+
+@cache
+def _row_type(columns: tuple[str, ...]) -> Any:
+    return namedtuple("Named", columns)
+
+
+def _read_demand(db: Connection, ids: Select[Any], found: Mapping[int, JobRecord]) -> None:
+    for row in db.execute(select(past_demand).where(past_demand.c.job.in_(ids)).order_by(past_demand.c.number)):
+        record = found[row.job]
+        record.job.past_demand += (Demand(row.pool, row.budget, row.started, row.ended),)
+        record.demand_saved = row.number
+
+
+def _read_commands(db: Connection, found: list[JobRecord]) -> None:
+    commands = {record.job.id: record.command for record in found if record.command}
+    for record in found:
+        if (first := records.context_id(record.job)) != record.job.id:
+            if first not in commands:
+                commands[first] = tuple(db.execute(select(jobs.c.command).where(jobs.c.id == first)).scalar_one())
+            record.command = commands[first]
+
+
+def whereabouts(engine: Engine) -> tuple[Site | None, int]:
+    """The last leader's site, and the number of live attempts. A standby asks this before it may migrate."""
+    with transaction(engine) as db:
+        site = stored_format(db) and db.scalar(select(server.c.site))
+        if not site:
+            return None, 0
+        return Site(*site), db.execute(select(func.count()).where(attempts.c.ended.is_(None))).scalar_one()

@@ -1,0 +1,33 @@
+"""Pieces of SQL that several tables need."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, func, select
+
+from fairgpu.store.records import Columns
+
+Statements = Iterator[tuple[Executable, list[Columns]]]  # each runs once for each of its rows, so perhaps not at all
+
+
+def within_branch(budget: ColumnElement[str], path: str) -> ColumnElement[bool]:
+    """Whether a column names that budget, or one below it. LIKE would ignore case."""
+    return func.substr(budget + "/", 1, len(path) + 1) == path + "/"
+
+
+def last_id(db: Connection, table: Table) -> int:
+    return db.scalar(select(func.max(table.c.id))) or 0
+
+
+def replacing(table: Table, rows: list[Columns]) -> Statements:
+    """Write each row, in place of any that has its id."""
+    if rows:
+        delete, insert = _delete_and_insert(table)
+        yield delete, [{"of": row["id"]} for row in rows]
+        yield insert, rows
+
+
+@cache
+def _delete_and_insert(table: Table) -> tuple[Executable, Executable]:
+    """The same objects each time, so that they are compiled once."""
+    return table.delete().where(table.c.id == bindparam("of")), table.insert()

@@ -1,0 +1,105 @@
+"""From what a step changed to the statements of its commit."""
+
+from dataclasses import asdict
+
+from sqlalchemy import (
+    bindparam,
+)
+
+from fairgpu.core.model import Attempt
+from fairgpu.store import budget_log, health, records, schema, utilization
+from fairgpu.store.records import Columns, NodeRecord, Writes
+from fairgpu.store.schema import (
+    arrays,
+    attempts,
+    budget_trees,
+    contexts,
+    events,
+    jobs,
+    node_states,
+    past_demand,
+    tokens,
+)
+from fairgpu.store.sql import Statements, replacing
+
+_UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
+_UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
+_DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
+_UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
+_INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
+
+
+def statements(writes: Writes, now: int) -> Statements:
+    yield from _jobs(writes)
+    yield from _arrays(writes)
+    yield from _contexts(writes)
+    yield from _attempts(writes)
+    yield _INSERT[node_states], [_node_row(node, now) for node in writes.nodes]
+    yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
+    yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
+    yield from health.statements(writes)
+    yield from utilization.statements(writes.activity)
+    yield from budget_log.statements(writes.budgeting)
+    yield _INSERT[events], [note._asdict() | {"at": now} for note in writes.notes]
+
+
+def _jobs(writes: Writes) -> Statements:
+    submissions = writes.submissions_by_context()
+    new, changed = [], []
+    for id, record in writes.jobs.items():
+        progress = records.job_progress(record.job) | {"held_by": record.held_by}
+        if (record.job.array or id) in writes.submissions:
+            key = submissions[id].idempotency_key if id in submissions else None
+            new.append(records.job_constants(record) | progress | {"idempotency_key": key})
+        else:
+            changed.append(progress | {"of": id})
+    yield _INSERT[jobs], new
+    yield _UPDATE_JOB, changed
+    yield _INSERT[past_demand], writes.demand
+
+
+def _arrays(writes: Writes) -> Statements:
+    new, changed = [], []
+    for id, array in writes.arrays.items():
+        if id in writes.submissions:
+            new.append(records.array_constants(array) | records.array_progress(array))
+        else:
+            changed.append(records.array_progress(array) | {"of": id})
+    yield _INSERT[arrays], new
+    yield _UPDATE_ARRAY, changed
+
+
+def _contexts(writes: Writes) -> Statements:
+    """A context goes when its job ends, or all of its array has."""
+    yield (
+        _INSERT[contexts],
+        [{"job": id, "context": new.context} for id, new in writes.submissions_by_context().items()],
+    )
+    yield _INSERT[contexts], [{"job": id, "context": context} for id, context in writes.revived.items()]
+    over = [id for id, record in writes.jobs.items() if record.job.ended is not None and record.job.array is None]
+    over += [array.id + 1 for array in writes.arrays.values() if array.ended is not None]
+    yield _DROP_CONTEXT, [{"of": id} for id in over]
+
+
+def _attempts(writes: Writes) -> Statements:
+    """Ends come before starts, or a requeued job would have two live attempts for a moment."""
+
+    def progress(attempt: Attempt) -> Columns:
+        return records.attempt_progress(attempt, writes.jobs[attempt.job.id])
+
+    changed = [attempt for attempt in writes.attempts if attempt not in writes.started]
+    yield _UPDATE_ATTEMPT, [progress(attempt) | {"of": attempt.job.id, "nth": attempt.number} for attempt in changed]
+    new = [
+        records.attempt_constants(attempt) | progress(attempt) | {"gpu_uuids": uuids}
+        for attempt, uuids in writes.started.items()
+    ]
+    yield _INSERT[attempts], new
+
+
+def _node_row(node: NodeRecord, now: int) -> Columns:
+    return asdict(node) | {"at": now, "state": node.state and node.state.value}
+
+
+def _tree_row(version: records.TreeVersion, now: int) -> Columns:
+    author, reason, tree, at, moved = version
+    return {"at": at or now, "author": author, "reason": reason, "budgets": records.tree_to_json(tree), "moved": moved}
