@@ -18,7 +18,7 @@ import pytest
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.base import Ended, Needs, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
-from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome
+from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome, stop
 from fairgpu.executors.kubernetes.api import Api
 from tests.support.cluster import IMAGE, NAMESPACE
 from tests.support.waiting import eventually
@@ -180,7 +180,7 @@ def test_a_pod_that_someone_else_ends_is_lost_but_gets_its_notice(pods, kubernet
 
 
 def test_stops_work_in_debians_shell_and_against_a_job_that_kills_its_supervisor(make_pods, monkeypatch):
-    monkeypatch.setattr(attempt, "SLOW", 2)
+    monkeypatch.setattr(stop, "PATIENCE", 2)
     folders = [path for path in ("/bin", "/usr", "/lib", "/lib64") if Path(path).exists()]
     volumes = [{"name": path[1:], "hostPath": {"path": path}} for path in folders]
     mounts = [{"name": path[1:], "mountPath": path, "readOnly": True} for path in folders]

@@ -15,7 +15,7 @@ from fairgpu.controller import dependencies, indices, jobs, tokens
 from fairgpu.controller.budgets import proposals, requests
 from fairgpu.controller.health import maintenance
 from fairgpu.core import budgets
-from fairgpu.executors.kubernetes import collector, manifest
+from fairgpu.executors.kubernetes import checks, collector
 from fairgpu.executors.local import terminal
 from fairgpu.executors.local.supervision import output
 from fairgpu.importers import formats
@@ -52,7 +52,7 @@ CODE = {
     "Name of a job or user": [schema(bodies.Name)["maxLength"]],
     "Reason or purpose": [schema(bodies.Sentence)["maxLength"]],
     "Any duration": [units.LONGEST / units.DAY],
-    "Script": [script.MAX_BYTES, manifest.LONGEST_SCRIPT],
+    "Script": [script.MAX_BYTES, checks.LONGEST_SCRIPT],
     "Log, for each attempt and rank": [output.LIMIT, output.LIMIT - output.LIMIT / output.SEGMENTS],
     "Viewers of a shell": [terminal.MAX_VIEWERS],
     "Snapshot": [archive.MAX_BYTES, archive.MAX_FILES],

@@ -6,10 +6,10 @@ no bookmarks on a watch, and safety here rests on those, so the requests are our
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2 as httpx
 from lightkube import ConfigError
@@ -23,6 +23,8 @@ CONNECTIONS = 16
 TIMEOUT = 15.0
 WATCH_SECONDS = 10  # a watch is renewed this often, so that a silent connection is known to be dead
 PAGE = 500
+
+T = TypeVar("T")
 
 
 class ApiError(Exception):
@@ -167,6 +169,16 @@ class Api:
                     return answer
             finally:
                 self._idle.append(client)
+
+
+async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Run them at once, and let each finish before any failure is raised."""
+    results = []
+    for result in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        results.append(result)
+    return results
 
 
 @asynccontextmanager

@@ -10,7 +10,8 @@ from typing import Any
 
 from fairgpu.executors.base import AttemptId, Ended, Launch, Observation, Paused
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.attempt import Attempt, Context
+from fairgpu.executors.kubernetes.attempt import Attempt
+from fairgpu.executors.kubernetes.context import Context
 from fairgpu.executors.kubernetes.delivery import Courier
 from fairgpu.executors.kubernetes.manifest import FINALIZER
 from fairgpu.executors.kubernetes.nodes import Nodes
@@ -57,7 +58,7 @@ class Cluster:
         self._paused: str | None = None
         self._inherited: set[str] = set()  # the UIDs of our pods that were there before us
         self._unclaimed: dict[str, int] = {}  # for how many ticks
-        self._spoken = False  # the controller has begun to name its attempts
+        self._attempts_named = False  # the controller has begun to name its attempts
 
     async def open(self) -> None:
         versions = {kind: await self._list(kind) for kind in ("pods", "nodes")}
@@ -79,7 +80,7 @@ class Cluster:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def want(self, launch: Launch, folder: Path, stop_reason: str | None) -> None:
-        self._spoken = True
+        self._attempts_named = True
         if launch.id not in self._attempts:
             attempt = Attempt(launch, folder, self._context)
             self._attempts[launch.id] = attempt, self._spawn(attempt.run())
@@ -165,9 +166,9 @@ class Cluster:
         else:
             self._pods.pop(pod.uid, None)
         if pod.node:
-            _file(self._on_node, pod.node, pod, holding)
+            _update_index(self._on_node, pod.node, pod, holding)
         if pod.attempt:
-            _file(self._of_attempt, pod.attempt, pod, not vanished)
+            _update_index(self._of_attempt, pod.attempt, pod, not vanished)
             if known := self._attempts.get(pod.attempt):
                 known[0].see(pod, vanished)
 
@@ -208,7 +209,7 @@ class Cluster:
         while True:
             await asyncio.sleep(TICK)
             self._nodes.pass_time(TICK, trusted=self._paused is None)
-            if self._spoken and not self._paused:
+            if self._attempts_named and not self._paused:
                 self._sweep()
             lost = {name for name in self._nodes.names() if self._nodes.lost(name)}
             for name in self._nodes.names():
@@ -248,7 +249,7 @@ class Cluster:
             self._removals[pod.uid].add_done_callback(lambda _: self._removals.pop(pod.uid))
 
 
-def _file(index: defaultdict[Any, dict[str, Pod]], key: object, pod: Pod, keep: bool) -> None:
+def _update_index(index: defaultdict[Any, dict[str, Pod]], key: object, pod: Pod, keep: bool) -> None:
     index[key][pod.uid] = pod
     if not keep:
         del index[key][pod.uid]

@@ -11,9 +11,9 @@ from typing import IO
 from fairgpu.errors import NotFound
 from fairgpu.executors.base import Launch
 from fairgpu.executors.job_files import FILES, LOST_SNAPSHOT, unpack_command
-from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.execution import execute
+from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.manifest import WORK_MOUNT
+from fairgpu.executors.kubernetes.remote_command import execute
 from fairgpu.snapshots.store import SnapshotStore
 
 AT_ONCE = 8  # so that an array does not flood the API server
@@ -40,12 +40,8 @@ class Courier:
         # On a shared volume the first serves all, and so does an earlier attempt.
         if failure := await self._send(launch, pods[0]):
             return failure
-        results = await asyncio.gather(*(self._send(launch, pod) for pod in pods[1:]), return_exceptions=True)
-        for result in filter(None, results):
-            if isinstance(result, BaseException):
-                raise result
-            return result
-        return None
+        failures = await together(self._send(launch, pod) for pod in pods[1:])
+        return next(filter(None, failures), None)
 
     async def _send(self, launch: Launch, pod: str) -> str | None:
         assert launch.snapshot

@@ -11,13 +11,12 @@ from fairgpu.errors import BadInput, Unavailable
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, Observation
 from fairgpu.executors.job_files import FILES, PRUNED, WORK, prune_logs
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
+from fairgpu.executors.kubernetes.checks import check_needs
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
-from fairgpu.executors.kubernetes.manifest import check_files, check_options, check_variables, keeps_checkpoints
 from fairgpu.executors.kubernetes.reach import PodReach
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
-from fairgpu.executors.reach import check_terminal
 from fairgpu.snapshots.store import SnapshotStore
 
 
@@ -51,15 +50,7 @@ class KubernetesExecutor:
         self._thread = thread
 
     def check(self, needs: Needs) -> None:
-        if needs.gpus % 1:
-            raise BadInput(
-                f"a job cannot have {needs.gpus:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
-                "ones. Ask for --gpus 1"
-            )
-        check_terminal(needs)
-        check_options(needs.image, needs.secrets, self._settings)
-        check_files(needs, self._settings)
-        check_variables(needs.explicit_env, self._settings)
+        check_needs(needs, self._settings)
 
     def start(self, launch: Launch) -> None:
         self._call(lambda: self._cluster.want(launch, self._logs.of(launch.id), None))
@@ -74,13 +65,13 @@ class KubernetesExecutor:
         return read_log(self._logs.of(attempt) / str(rank), offset, limit)
 
     def work_folder(self, user: str, job: str) -> str | None:
-        if not keeps_checkpoints(self._settings.pod_template.get("spec", {})):
+        if not self._settings.keeps_checkpoints:
             return None
         return f"{self._installation}/{WORK}/{job}/{FILES} on the volume for checkpoints"
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
         jobs = [job for job in jobs if not (self._logs.of(AttemptId(job.id, 1)) / PRUNED).exists()]
-        if jobs and keeps_checkpoints(self._settings.pod_template.get("spec", {})):
+        if jobs and self._settings.keeps_checkpoints:
             removal = self._cluster.remove_folders([job.id for job in jobs])
             if why := asyncio.run_coroutine_threadsafe(removal, self._loop).result():
                 return dict.fromkeys(jobs, why)

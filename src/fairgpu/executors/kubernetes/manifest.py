@@ -3,17 +3,16 @@
 import copy
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.executors import batch
-from fairgpu.executors.base import AttemptId, Launch, Needs
+from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.job_files import FILES, WORK
-from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
+from fairgpu.executors.kubernetes.checks import why_forbidden
+from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Json, Settings
 from fairgpu.executors.reach import Place, shell_command
 
 CONTAINER = "job"
@@ -23,73 +22,21 @@ NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # annotations that are orde
 ABORTED = "fairgpu/aborted"  # the notice is the executor's own, not the controller's
 DEADLINE = "fairgpu/deadline"  # the notice was not obeyed, and the kubelet was told to kill
 SCRIPT = "fairgpu/script"  # the text of the job's script, which the kubelet keeps as a file
-LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
 
-CHECKPOINTS = "checkpoints"  # the template's volume of this name holds a folder for each job
 MASTER_PORT = 29500
+CHECKPOINT_MOUNT = "/fairgpu/checkpoints"
+SCRIPT_MOUNT = "/fairgpu/script"
 WORK_MOUNT = "/fairgpu/work"
 
+# Every pod carries it, so it goes without its comments and indentation.
 _ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", files(__package__).joinpath("entry.sh").read_text())
 _EVICTED = ": >/fairgpu/run/evicted"
-# Container runtimes read these, and hand out devices that the scheduler knows nothing of.
-_GRANTS_DEVICES = re.compile(r"NVIDIA_(?!TF32_OVERRIDE$).*|DOCKER_RESOURCE_.*|.*_VISIBLE_DEVICES")
 _TOLERATIONS = [
     {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},
     # For ever, so that `node_timeout` decides when a node is lost, and a network fault evicts nothing.
     {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute"},
     {"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute"},
 ]
-
-
-def check_options(image: str | None, secrets: tuple[str, ...], settings: Settings) -> None:
-    if not (image or settings.image):
-        raise BadInput("this cluster has no default image: choose one with --image")
-    if image and not re.fullmatch(r"[A-Za-z0-9][-\w.:/@]{0,500}", image, re.ASCII):
-        raise BadInput(f"{image[:80]!r} is not an image: write it like pytorch/pytorch:2.9.0")
-    for secret in secrets:
-        if secret not in settings.secrets:
-            raise BadInput(
-                f"{secret[:80]!r} is not among the secrets that jobs may use (kubernetes.secrets in the server's "
-                f"configuration). {did_you_mean(secret, list(settings.secrets))}"
-            )
-
-
-def check_files(needs: Needs, settings: Settings) -> None:
-    batch.check_output(needs.output)
-    if (
-        needs.output
-        and not needs.output.startswith("/")
-        and not keeps_checkpoints(settings.pod_template.get("spec", {}))
-    ):
-        raise BadInput(
-            "this cluster has no volume for checkpoints, so the file of --output would vanish with the pod: "
-            "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
-        )
-    try:
-        size = len((needs.script or "").encode())
-    except UnicodeEncodeError:
-        raise BadInput("on a cluster a script must be text in UTF-8: save it that way") from None
-    if size > LONGEST_SCRIPT:
-        raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
-
-
-def keeps_checkpoints(spec: Json) -> bool:
-    return any(volume.get("name") == CHECKPOINTS for volume in spec.get("volumes") or [])
-
-
-def check_variables(names: Iterable[str], settings: Settings) -> None:
-    for name in names:
-        if why := _forbidden(name, settings):
-            raise BadInput(f"--env cannot set {name[:80]!r} on this cluster: {why}")
-
-
-def _forbidden(variable: str, settings: Settings) -> str | None:
-    container = (settings.pod_template.get("spec", {}).get("containers") or [{}])[0]
-    if any(entry.get("name") == variable for entry in container.get("env") or []):
-        return "the administrator's pod template sets it. Leave it out"
-    if _GRANTS_DEVICES.fullmatch(variable):
-        return "it chooses devices or drivers. Use --gpus, or ask the administrator to put it in the pod template"
-    return None
 
 
 def awaits_release(launch: Launch) -> bool:
@@ -102,7 +49,14 @@ def pod_name(installation: str, attempt: AttemptId, rank: int) -> str:
 
 
 def tolerations(settings: Settings) -> list[Json]:
-    return [*(settings.pod_template.get("spec", {}).get("tolerations") or []), *_TOLERATIONS]
+    return [*(settings.template_spec.get("tolerations") or []), *_TOLERATIONS]
+
+
+def forbid_escalation(container: Json) -> None:
+    """Unless the template asks for more."""
+    security = container["securityContext"] = container.get("securityContext") or {}
+    if not security.get("privileged"):
+        security.setdefault("allowPrivilegeEscalation", False)
 
 
 def pod_manifest(launch: Launch, rank: int, installation: str, settings: Settings) -> Json:
@@ -110,7 +64,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     metadata, spec = template.get("metadata", {}), template.get("spec", {})
     container = (spec.get("containers") or [{}])[0]
     gpus = len(list(launch.slots.values())[rank])
-    _add_volumes(spec, container, f"{installation}/{launch.id.job}")
+    _add_volumes(spec, container, f"{installation}/{launch.id.job}", settings)
     _add_script(metadata, spec, container, launch)
     if launch.snapshot:
         _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.id.job}", settings)
@@ -120,15 +74,13 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "name": CONTAINER,
         "image": launch.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
-        "args": [_literal(word) for word in batch.command_line(launch, "/fairgpu/script")],
+        "args": [_literal(word) for word in batch.command_line(launch, SCRIPT_MOUNT)],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
     if launch.terminal:
-        place: Place = "pod" if keeps_checkpoints(settings.pod_template.get("spec", {})) else "bare-pod"
+        place: Place = "pod" if settings.keeps_checkpoints else "bare-pod"
         container |= {"stdin": True, "tty": True, "args": [_literal(word) for word in shell_command(launch, place)]}
-    security = container["securityContext"] = container.get("securityContext") or {}
-    if not security.get("privileged"):
-        security.setdefault("allowPrivilegeEscalation", False)
+    forbid_escalation(container)
     spec |= {
         "containers": [container],
         "schedulerName": "fairgpu",
@@ -153,12 +105,13 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
 
 
 def _entry_arguments(launch: Launch) -> list[str]:
-    pause = min(max(launch.grace / 300, 0.1), 1.0, launch.grace / 2)  # a head start for jobs that watch the notice
     held = int(awaits_release(launch))
-    return [str(held), launch.signal, f"{pause:.2f}", str(math.ceil(launch.grace * 100)), str(int(launch.min_runtime))]
+    pause = min(max(launch.grace / 300, 0.1), 1.0, launch.grace / 2)  # as the local supervisor's `notice_pause`
+    grace_in_hundredths = math.ceil(launch.grace * 100)
+    return [str(held), launch.signal, f"{pause:.2f}", str(grace_in_hundredths), str(int(launch.min_runtime))]
 
 
-def _add_volumes(spec: Json, container: Json, job_folder: str) -> None:
+def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Settings) -> None:
     volumes = spec["volumes"] = spec.get("volumes") or []
     mounts = container["volumeMounts"] = container.get("volumeMounts") or []
 
@@ -174,10 +127,10 @@ def _add_volumes(spec: Json, container: Json, job_folder: str) -> None:
     add("fairgpu-run", "/fairgpu/run", {"emptyDir": {}})
     if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):
         add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # as large as the pod's memory
-    if keeps_checkpoints(spec):
-        mounts.append({"name": CHECKPOINTS, "mountPath": "/fairgpu/checkpoints", "subPath": job_folder})
+    if settings.keeps_checkpoints:
+        mounts.append({"name": CHECKPOINTS, "mountPath": CHECKPOINT_MOUNT, "subPath": job_folder})
     else:
-        add(CHECKPOINTS, "/fairgpu/checkpoints", {"emptyDir": {}})
+        add(CHECKPOINTS, CHECKPOINT_MOUNT, {"emptyDir": {}})
 
 
 def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> None:
@@ -186,12 +139,12 @@ def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> 
         source = {"fieldPath": f"metadata.annotations['{SCRIPT}']"}
         file = {"path": batch.script_name(launch), "fieldRef": source, "mode": 0o555}
         spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
-        container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": "/fairgpu/script"})
+        container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": SCRIPT_MOUNT})
 
 
 def _add_work_folder(spec: Json, container: Json, folder: str, settings: Settings) -> None:
     mount = {"name": CHECKPOINTS, "mountPath": WORK_MOUNT, "subPath": folder}
-    if not keeps_checkpoints(settings.pod_template.get("spec", {})):
+    if not settings.keeps_checkpoints:
         spec["volumes"].append({"name": "fairgpu-work", "emptyDir": {}})
         mount = {"name": "fairgpu-work", "mountPath": WORK_MOUNT}
     container["volumeMounts"].append(mount)
@@ -213,7 +166,9 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
     of_the_template = container.get("env") or []
     # Submission refuses the forbidden ones, but the template may have changed since.
     asked = {
-        name: launch.env[name] for name in launch.explicit_env if name in launch.env and not _forbidden(name, settings)
+        name: launch.env[name]
+        for name in launch.explicit_env
+        if name in launch.env and not why_forbidden(name, settings)
     }
     env = job_environment(
         replace(launch, env=asked),
@@ -221,12 +176,12 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
         folder=".",  # only the container knows its working folder, so entry.sh spells it out
         master_addr="127.0.0.1",  # in a gang, entry.sh replaces it
         master_port=MASTER_PORT,
-        checkpoint_dir="/fairgpu/checkpoints",
+        checkpoint_dir=CHECKPOINT_MOUNT,
         notice_file="/fairgpu/run/notice",
     )
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # a container sees only its own, from 0
     if output := batch.output_path(launch, rank):
-        env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath("/fairgpu/checkpoints", output))
+        env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath(CHECKPOINT_MOUNT, output))
     if launch.snapshot:
         env["FAIRGPU_ENTRY_FOLDER"] = f"{WORK_MOUNT}/{FILES}"
     if not gpus:

@@ -16,7 +16,8 @@ NEVER_STARTED = "It was stopped before it started."
 PULL_PATIENCE = 30  # seconds: three tries by the kubelet
 
 _WORDS = ("noticed", "killed", "exited", "unstarted")  # from entry.sh
-_HOPELESS = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+_BAD_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
+_BAD_CONFIG = "CreateContainerConfigError"
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable")
 # Refusals that are about the cluster, and would hit any job.
 _PASSING = re.compile(
@@ -37,14 +38,14 @@ def refusal(error: ApiError) -> Outcome | None:
 
 
 def is_stuck(pod: Pod) -> bool:
-    return pod.waiting[0] in _HOPELESS + _PULLING
+    return pod.waiting[0] in (*_BAD_IMAGE, _BAD_CONFIG, *_PULLING)
 
 
 def cannot_start(pod: Pod, stuck_for: float) -> Outcome | None:
     reason, message = pod.waiting
-    if reason == "CreateContainerConfigError" and "timed out" not in message:
+    if reason == _BAD_CONFIG and "timed out" not in message:
         return Outcome(CANNOT_START, f"Its container cannot be set up: {message}")
-    if reason in _HOPELESS[:2] or (reason in _PULLING and stuck_for >= PULL_PATIENCE):
+    if reason in _BAD_IMAGE or (reason in _PULLING and stuck_for >= PULL_PATIENCE):
         return Outcome(CANNOT_START, f"Its image cannot be pulled; check --image. {reason}: {message}")
     return None
 
@@ -66,11 +67,9 @@ def outcome_of_rank(pod: Pod, launch: Launch) -> Outcome:
     if stopped and ABORTED in pod.orders:
         return Outcome(None, f"It was stopped because {pod.orders[NOTICE]}.")
     if not pod.exit or "unstarted" in pod.exit.lines:
-        return (
-            stopped_before_start(launch)
-            if stopped
-            else Outcome(None, f"Its pod on {pod.node} failed, and Kubernetes does not say why.")
-        )
+        if stopped:
+            return stopped_before_start(launch)
+        return Outcome(None, f"Its pod on {pod.node} failed, and Kubernetes does not say why.")
     code, reason, lines, _ = pod.exit
     if reason == "StartError":
         return Outcome(CANNOT_START, f"Its container cannot start; an image needs /bin/sh. {' '.join(lines)}")
@@ -103,6 +102,7 @@ def outcome_of_gang(ranks: Sequence[tuple[Outcome, Pod | None]]) -> Outcome:
     """The first cause, not its echoes: when one rank is lost, its peers crash or are stopped."""
 
     def blame(rank: int) -> tuple[int, float]:
+        """The least is to blame: a lost rank, then one that failed, one that we aborted, and one that succeeded."""
         outcome, pod = ranks[rank]
         at = pod.exit.at if pod and pod.exit else 0
         if outcome.exit_code == 0:

@@ -86,9 +86,8 @@ def _attempt(metadata: Json, installation: str) -> AttemptId | None:
         return None
     attempt = AttemptId(int(job), int(number))
     # A copy made with `kubectl debug` can have our labels, but not our name.
-    return (
-        attempt if metadata["name"].rstrip("0123456789") == manifest.pod_name(installation, attempt, 0)[:-1] else None
-    )
+    before_the_rank = manifest.pod_name(installation, attempt, 0).removesuffix("0")
+    return attempt if metadata["name"].rstrip("0123456789") == before_the_rank else None
 
 
 def _request(spec: Json, resource: str) -> float:

@@ -6,8 +6,8 @@ import random
 
 from fairgpu.executors.job_files import WORK
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.manifest import CHECKPOINTS, tolerations
-from fairgpu.executors.kubernetes.settings import Json, Settings
+from fairgpu.executors.kubernetes.manifest import forbid_escalation, tolerations
+from fairgpu.executors.kubernetes.settings import CHECKPOINTS, Json, Settings
 
 PATIENCE = 3600  # seconds
 _REMOVE = """cd /fairgpu/jobs || exit
@@ -62,9 +62,7 @@ def _manifest(installation: str, settings: Settings, node: str, jobs: list[int])
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    container["securityContext"] = security = container.get("securityContext") or {}
-    if not security.get("privileged"):
-        security.setdefault("allowPrivilegeEscalation", False)
+    forbid_escalation(container)
     spec |= {
         "containers": [container],
         "initContainers": [],

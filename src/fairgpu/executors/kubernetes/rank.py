@@ -4,11 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from fairgpu.executors.base import Launch
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.collector import Collector
-from fairgpu.executors.kubernetes.outcome import Outcome
+from fairgpu.executors.kubernetes.manifest import NOTICE
+from fairgpu.executors.kubernetes.outcome import Outcome, outcome_of_rank
 from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.settings import Json
+
+SETTLE = 3.0  # seconds that a container may take to appear or disappear after the API says otherwise
 
 
 @dataclass(slots=True)
@@ -29,6 +33,34 @@ class Rank:
     @property
     def over(self) -> bool:
         return bool(self.lost or (self.pod.over if self.pod else self.gone_at))
+
+    @property
+    def needs_notice(self) -> bool:
+        """It may still run, and nothing has told it to stop."""
+        return not self.over and not (self.pod and (self.pod.deleted or NOTICE in self.pod.orders))
+
+    def has_failed(self, launch: Launch) -> bool:
+        """If so, the other ranks must not go on."""
+        if self.lost or (self.gone_at and not self.over):
+            return True
+        if not self.pod:
+            return False
+        if NOTICE in self.pod.orders:
+            return True
+        return outcome_of_rank(self.pod, launch).exit_code != 0 if self.pod.over else self.pod.deleted
+
+    def outcome(self, launch: Launch) -> tuple[Outcome, Pod | None]:
+        """Once it is over. With the pod from which it was read, if any."""
+        if self.lost:
+            return self.lost, None
+        assert self.pod
+        return outcome_of_rank(self.pod, launch), self.pod
+
+    def why_waiting(self, namespace: str) -> str:
+        reason, message = self.pod.waiting if self.pod else ("", "")
+        detail = f"{reason}: {message}" if message else "pulling the image or mounting volumes can be slow"
+        where = f"kubectl -n {namespace} describe pod {self.name}"
+        return f"Its container on {self.node} has not started ({detail}); see {where}"
 
     def see(self, pod: Pod) -> None:
         """An answer and the watch may arrive in either order. Versions of one object only grow."""

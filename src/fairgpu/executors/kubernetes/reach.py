@@ -61,7 +61,7 @@ class PodReach:
 
     @asynccontextmanager
     async def port(self, attempt: AttemptId, user: str, port: int) -> AsyncIterator[_Connection]:
-        if self._settings.pod_template.get("spec", {}).get("hostNetwork"):
+        if self._settings.template_spec.get("hostNetwork"):
             raise Unavailable("pods here use their node's network, so a job's ports cannot be told from the node's")
         async with await self._open(attempt, "portforward", f"ports={port}") as socket:
             connection = _Connection(socket)

@@ -8,6 +8,7 @@ from typing import Any
 Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
+CHECKPOINTS = "checkpoints"  # the template's volume of this name holds a folder for each job
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,3 +23,12 @@ class Settings:
     log_dir: Path | None = None  # None: in the state folder
     start_timeout: float = 900  # seconds until every rank must run
     node_timeout: float = 120  # seconds for which a node may be NotReady before its attempts are lost
+
+    @property
+    def template_spec(self) -> Json:
+        spec: Json = self.pod_template.get("spec", {})
+        return spec
+
+    @property
+    def keeps_checkpoints(self) -> bool:
+        return any(volume.get("name") == CHECKPOINTS for volume in self.template_spec.get("volumes") or [])

@@ -12,7 +12,7 @@ from fairgpu.executors.kubernetes.manifest import CONTAINER
 _BROKEN = "the connection to the pod broke"
 
 
-class Execution(Channels):
+class RemoteCommand(Channels):
     """Every fault of the connection is an ApiError."""
 
     _status = _errors = b""
@@ -50,7 +50,7 @@ class Execution(Channels):
 
 
 @asynccontextmanager
-async def execute(api: Api, pod: str, command: Sequence[str]) -> AsyncIterator[Execution]:
+async def execute(api: Api, pod: str, command: Sequence[str]) -> AsyncIterator[RemoteCommand]:
     query = {"container": CONTAINER, "command": command, "stdin": "true", "stdout": "true", "stderr": "true"}
     async with await api.socket(pod, f"exec?{urlencode(query, doseq=True)}") as socket:
-        yield Execution(socket)
+        yield RemoteCommand(socket)

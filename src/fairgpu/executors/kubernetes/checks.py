@@ -1,0 +1,69 @@
+"""The options of a job that this cluster cannot meet. Each check raises BadInput."""
+
+import re
+from collections.abc import Iterable
+
+from fairgpu.errors import BadInput, did_you_mean
+from fairgpu.executors import batch
+from fairgpu.executors.base import Needs
+from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.reach import check_terminal
+
+LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
+# Container runtimes read these, and hand out devices that the scheduler knows nothing of.
+_GRANTS_DEVICES = re.compile(r"NVIDIA_(?!TF32_OVERRIDE$).*|DOCKER_RESOURCE_.*|.*_VISIBLE_DEVICES")
+
+
+def check_needs(needs: Needs, settings: Settings) -> None:
+    if needs.gpus % 1:
+        raise BadInput(
+            f"a job cannot have {needs.gpus:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
+            "ones. Ask for --gpus 1"
+        )
+    check_terminal(needs)
+    check_image_and_secrets(needs.image, needs.secrets, settings)
+    _check_files(needs, settings)
+    _check_variables(needs.explicit_env, settings)
+
+
+def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], settings: Settings) -> None:
+    if not (image or settings.image):
+        raise BadInput("this cluster has no default image: choose one with --image")
+    if image and not re.fullmatch(r"[A-Za-z0-9][-\w.:/@]{0,500}", image, re.ASCII):
+        raise BadInput(f"{image[:80]!r} is not an image: write it like pytorch/pytorch:2.9.0")
+    for secret in secrets:
+        if secret not in settings.secrets:
+            raise BadInput(
+                f"{secret[:80]!r} is not among the secrets that jobs may use (kubernetes.secrets in the server's "
+                f"configuration). {did_you_mean(secret, list(settings.secrets))}"
+            )
+
+
+def _check_files(needs: Needs, settings: Settings) -> None:
+    batch.check_output(needs.output)
+    if needs.output and not needs.output.startswith("/") and not settings.keeps_checkpoints:
+        raise BadInput(
+            "this cluster has no volume for checkpoints, so the file of --output would vanish with the pod: "
+            "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
+        )
+    try:
+        size = len((needs.script or "").encode())
+    except UnicodeEncodeError:
+        raise BadInput("on a cluster a script must be text in UTF-8: save it that way") from None
+    if size > LONGEST_SCRIPT:
+        raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
+
+
+def _check_variables(names: Iterable[str], settings: Settings) -> None:
+    for name in names:
+        if why := why_forbidden(name, settings):
+            raise BadInput(f"--env cannot set {name[:80]!r} on this cluster: {why}")
+
+
+def why_forbidden(variable: str, settings: Settings) -> str | None:
+    container = (settings.template_spec.get("containers") or [{}])[0]
+    if any(entry.get("name") == variable for entry in container.get("env") or []):
+        return "the administrator's pod template sets it. Leave it out"
+    if _GRANTS_DEVICES.fullmatch(variable):
+        return "it chooses devices or drivers. Use --gpus, or ask the administrator to put it in the pod template"
+    return None

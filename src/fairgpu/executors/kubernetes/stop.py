@@ -1,0 +1,58 @@
+"""Stop an attempt's pods. A notice is an annotation that entry.sh obeys; the rest is for pods that cannot or do not."""
+
+import time
+
+from fairgpu.executors.base import Launch
+from fairgpu.executors.kubernetes.api import together
+from fairgpu.executors.kubernetes.manifest import ABORTED, DEADLINE, NOTICE
+from fairgpu.executors.kubernetes.outcome import is_stuck
+from fairgpu.executors.kubernetes.rank import SETTLE, Rank
+
+PATIENCE = 10.0  # seconds past the grace, after which the kubelet is told to kill
+
+
+class Stop:
+    """It begins when it is made."""
+
+    def __init__(self, launch: Launch, ranks: list[Rank]) -> None:
+        self._launch = launch
+        self._ranks = ranks
+        self._since = time.monotonic()
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self._since + self._launch.grace + PATIENCE
+
+    async def advance(self, reason: str | None) -> None:
+        """The reason is the controller's. Without one, a rank failed or the attempt could not start."""
+        await together(self._advance(rank, reason) for rank in self._ranks)
+
+    async def _advance(self, rank: Rank, reason: str | None) -> None:
+        pod = rank.pod
+        if not pod or pod.over or pod.deleted or rank.gone_at:
+            return
+        settled, overdue = time.monotonic() > self._since + SETTLE, self.overdue  # before a call that may be slow
+        if rank.lost:  # so that its kubelet ends it, should the node come back
+            await rank.delete()
+            return
+        if NOTICE not in pod.orders:
+            await self._give_notice(rank, reason)
+        if not pod.started:
+            # A container that is about to start will read the notice, and has a log worth keeping if it just did.
+            if not rank.bound or is_stuck(pod) or settled:
+                await rank.delete()
+        elif overdue and DEADLINE not in pod.orders:
+            # entry.sh has not obeyed. A deadline in the past has the kubelet kill the pod, and keeps the log.
+            await rank.annotate({DEADLINE: "true"}, spec={"activeDeadlineSeconds": 1})
+
+    async def _give_notice(self, rank: Rank, reason: str | None) -> None:
+        failed = next((each for each in self._ranks if each.has_failed(self._launch)), None)
+        if reason:
+            await rank.annotate({NOTICE: " ".join(reason.split()) or "stopped"})
+        elif failed and failed.pod and NOTICE in failed.pod.orders:  # finish a stop that reached only some ranks
+            orders = {key: failed.pod.orders[key] for key in (NOTICE, ABORTED) if key in failed.pod.orders}
+            await rank.annotate(orders)
+        else:
+            # Our own decision, so it holds only if the pod is still as we saw it: this process may have been frozen.
+            why = f"rank {failed.number} failed" if failed else "it could not start"
+            await rank.annotate({NOTICE: why, ABORTED: "true"}, as_seen=True)
