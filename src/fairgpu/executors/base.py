@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from fairgpu.snapshots.store import SnapshotStore
+
 if TYPE_CHECKING:
     from fairgpu.executors.reach import Reach
-
-from fairgpu.snapshots.store import SnapshotStore
 
 
 class AttemptId(NamedTuple):
@@ -155,6 +155,10 @@ class Finished(NamedTuple):
     id: int
     user: str
     attempts: int
+
+    @property
+    def attempt_ids(self) -> list[AttemptId]:
+        return [AttemptId(self.id, number) for number in range(1, self.attempts + 1)]
 
 
 class Executor(Protocol):

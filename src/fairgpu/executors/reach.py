@@ -71,4 +71,5 @@ def shell_command(launch: Launch, place: Place, interpreter: str = "/bin/sh") ->
 
 @cache
 def _script() -> str:
+    """Without its comments and indentation, since it travels on a command line."""
     return re.sub(r"(?m)^ *(# .*\n|#\n)?", "", files(__package__).joinpath("shell.sh").read_text())

@@ -1,7 +1,5 @@
 """What git would leave out, with or without a repository. Paths are absolute and in bytes, as git compares them."""
 
-# ruff: noqa: PTH
-
 # ruff: noqa: PTH111, PTH113, PTH118, PTH123
 
 import os

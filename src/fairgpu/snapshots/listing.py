@@ -1,11 +1,10 @@
 """Which files of a folder belong in its snapshot. None is opened here, so an oversized folder is refused quickly."""
 
-# ruff: noqa: PTH
-
+import math
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from fairgpu.errors import BadInput
@@ -23,11 +22,9 @@ def list_folder(root: bytes, leave_out: bytes | None = None) -> list[bytes]:
     for path, size in _walk(root, leave_out):
         sizes[path[len(root) + 1 :]] = size
         if len(sizes) > archive.MAX_FILES:
-            crowded = Counter(name.partition(b"/")[0] for name in sizes if b"/" in name).most_common(3)
-            places = ", ".join(f"{quote(name + b'/')} ({number:,} so far)" for name, number in crowded if number > 99)
             raise BadInput(
                 f"{quote(root)} has more than the {archive.MAX_FILES:,} files that a snapshot may hold"
-                f"{places and f', many in {places}'}. {REMEDY}"
+                f"{_crowded(sizes)}. {REMEDY}"
             )
     if (total := sum(sizes.values())) > archive.MAX_BYTES:
         raise BadInput(
@@ -63,16 +60,23 @@ def _walk(root: bytes, leave_out: bytes | None) -> Iterator[tuple[bytes, int]]:
                         yield entry.path, status.st_size
 
 
+def _crowded(names: Iterable[bytes]) -> str:
+    folders = Counter(name.partition(b"/")[0] + b"/" for name in names if b"/" in name)
+    places = [f"{quote(name)} ({number:,} so far)" for name, number in folders.most_common(3) if number >= 100]
+    return f", many in {', '.join(places)}" if places else ""
+
+
 def _largest(sizes: dict[bytes, int]) -> str:
     """Folders too, since a data set may have no large file."""
     folders: Counter[bytes] = Counter()
     for name, size in sizes.items():
         if b"/" in name:
             folders[name.partition(b"/")[0] + b"/"] += size
-    found = Counter(dict([*folders.most_common(2), *Counter(sizes).most_common(4)])).most_common()
-    return ", ".join(f"{quote(name)} ({_rounded(size)})" for name, size in found if size * 100 > found[0][1])
+    found = sorted([*folders.most_common(2), *Counter(sizes).most_common(4)], key=lambda each: -each[1])
+    negligible = found[0][1] / 100
+    return ", ".join(f"{quote(name)} ({_rounded(size)})" for name, size in found if size > negligible)
 
 
 def _rounded(size: int) -> str:
     unit = 1 << 20 if size >= 1 << 20 else 1 << 10
-    return format_size(-(-size // unit) * unit)
+    return format_size(math.ceil(size / unit) * unit)

@@ -1,7 +1,5 @@
 """Read a folder into an archive."""
 
-# ruff: noqa: PTH
-
 # ruff: noqa: PTH110, PTH112, PTH114, PTH115, PTH117, PTH118, PTH120, PTH123
 
 import gzip

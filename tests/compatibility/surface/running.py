@@ -8,7 +8,7 @@ import fairgpu
 from fairgpu.controller.gauges import GAUGES
 from fairgpu.controller.vitals import Vitals
 from fairgpu.executors.base import AttemptId, Launch
-from fairgpu.executors.local.spawn import to_run
+from fairgpu.executors.local.orders import to_run
 
 _INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_")  # from one part of fairgpu to another
 

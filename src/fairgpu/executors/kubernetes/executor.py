@@ -76,7 +76,7 @@ class KubernetesExecutor:
             if why := asyncio.run_coroutine_threadsafe(removal, self._loop).result():
                 return dict.fromkeys(jobs, why)
         for job in jobs:
-            prune_logs([self._logs.of(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)])
+            prune_logs([self._logs.of(attempt) for attempt in job.attempt_ids])
         return {}
 
     def close(self) -> None:

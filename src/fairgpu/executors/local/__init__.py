@@ -1,16 +1,28 @@
 """Run attempts as processes on this machine, each under a supervisor that outlives the server.
 
-machine.py      finds this machine's GPUs
-folder.py       tells one state folder from another, and finds what its database does not know
-disk.py         pauses scheduling while its disk is full
-executor.py     one thread that waits for the controller's calls and the supervisors' news
-attempt.py      what that thread does about one attempt
-spawn.py        writes a supervisor's orders
-launching.py    hands them to the launcher
-launcher.py     the process that forks each supervisor, and the only one that may run as root
-terminal.py     gives a job a terminal, and relays it
-reach.py        connects to that relay, and to the ports that listeners.py finds to be the job's own
-supervision/    the supervisor's code
+Read these first:
+    executor.py     one thread that waits for the controller's calls and the supervisors' news
+    attempt.py      what that thread does about one attempt
+    supervision/    the supervisor's code
+
+How a supervisor starts:
+    orders.py       says what it must do
+    spawn.py        adds the open files that it needs
+    launching.py    hands both to the launcher
+    launcher.py     the process that forks each supervisor, and the only one that may run as root
+
+This machine:
+    machine.py      finds its GPUs
+    layout.py       where things lie in the state folder
+    folder.py       tells one state folder from another, and finds what its database does not know
+    disk.py         pauses scheduling while its disk is full
+    accounts.py     how long to wait for an account that cannot be looked up
+    pruning.py      deletes what old jobs wrote
+
+Into a running job:
+    terminal.py     gives it a terminal, and relays that
+    reach.py        connects to the relay, and to the job's ports
+    listeners.py    finds which ports are the job's own
 """
 
 from fairgpu.executors.local.executor import LocalExecutor

@@ -10,7 +10,6 @@ which a supervisor exists and the folder is unlocked.
 """
 
 import errno
-import fcntl
 import logging
 import os
 import shutil
@@ -25,12 +24,12 @@ from pathlib import Path
 from fairgpu.errors import NotFound
 from fairgpu.executors.base import Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.job_files import LOST_SNAPSHOT
-from fairgpu.executors.local import spawn
+from fairgpu.executors.local import layout, orders, spawn
 from fairgpu.executors.local.accounts import MissingAccounts
 from fairgpu.executors.local.disk import Disk
+from fairgpu.executors.local.folder import try_lock
 from fairgpu.executors.local.launcher import NoAccount, UnknownAccount
 from fairgpu.executors.local.launching import Frozen, Launcher
-from fairgpu.executors.local.setup import snapshots_in
 from fairgpu.executors.local.supervision import records
 
 log = logging.getLogger(__name__)
@@ -112,7 +111,7 @@ class Attempt:
             return
         lock = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            alive = heard or not _try_lock(lock)
+            alive = heard or not try_lock(lock)
             self._exit = records.read(self._folder / records.EXIT)
             if self._exit:
                 self.let_go()
@@ -192,14 +191,14 @@ class Attempt:
         self._context.missing_accounts.found(launch.user)
         with socket.socket(socket.AF_UNIX) as lease, self._archive() as archive:
             port = spawn.lease_port(lease, launch.id.job)
-            orders = spawn.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
-            return spawn.spawn(self._launcher, launch.user, orders, self._folder, lock, lease.fileno(), *archive)
+            run = orders.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
+            return spawn.spawn(self._launcher, launch.user, run, self._folder, lock, lease.fileno(), *archive)
 
     @contextmanager
     def _archive(self) -> Iterator[list[int]]:
         """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
         if digest := self._launch.snapshot:
-            with snapshots_in(self._context.home).open(self._launch.user, digest) as file:
+            with layout.snapshots_in(self._context.home).open(self._launch.user, digest) as file:
                 yield [file.fileno()]
         else:
             yield []
@@ -230,8 +229,9 @@ class Attempt:
             return
         (self._folder / records.CLAIM).touch(mode=0o600)  # in case the folder was deleted
         message = f"The job's supervisor died ({self._cause()}), so its processes were ended."
-        orders = spawn.to_bury(self._folder, claim, self._supervised and not self._next_burial, message)
-        self.news = spawn.spawn(self._launcher, self._launch.user, orders, self._folder, lock)
+        just_died = self._supervised and not self._next_burial
+        bury = orders.to_bury(self._folder, claim, just_died, message)
+        self.news = spawn.spawn(self._launcher, self._launch.user, bury, self._folder, lock)
         self._next_burial = time.monotonic() + LAST_RETRY
         self._attend()
 
@@ -265,14 +265,6 @@ def tidy(folder: Path) -> None:
     for name in (records.NEWS, records.STOP, records.NOTICE, records.EXIT_DRAFT):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / records.SCRIPT, ignore_errors=True)
-
-
-def _try_lock(fd: int) -> bool:
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _signal_number(launch: Launch) -> int:

@@ -14,14 +14,14 @@ from pathlib import Path
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, NodeSeen, Observation
 from fairgpu.executors.batch import check_output
-from fairgpu.executors.job_files import PRUNED, prune_logs
+from fairgpu.executors.job_files import FILES, PRUNED, prune_logs
+from fairgpu.executors.local import layout
 from fairgpu.executors.local.attempt import Attempt, Context, tidy
 from fairgpu.executors.local.disk import LOOK_EVERY, Disk
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import USERS, Launcher
 from fairgpu.executors.local.pruning import await_removal, order_removal
 from fairgpu.executors.local.reach import LocalReach, on_terminal
-from fairgpu.executors.local.setup import snapshots_in, work_folder
 from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import check_terminal
 
@@ -36,17 +36,17 @@ class LocalExecutor:
         self._home = home.resolve()
         self._node = node
         self.reach = LocalReach(self._folder)
-        self.snapshots = snapshots_in(self._home)
+        self.snapshots = layout.snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._guard = threading.Lock()  # keeps a call from ringing a bell that was closed
         self._thread: threading.Thread | None = None
 
     def open(self, report: Callable[[Observation], None]) -> None:
-        for folder in (self._home, self._home / "attempts"):
+        for folder in (self._home, self._home / layout.ATTEMPTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._launcher.multi_user:
-            (self._home / "attempts").chmod(0o711)  # a job must see its notice
+            (self._home / layout.ATTEMPTS).chmod(0o711)  # a job must see its notice
         self._launcher.open()
         report(self._node)
         self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
@@ -81,7 +81,7 @@ class LocalExecutor:
 
     def work_folder(self, user: str, job: str) -> str:
         try:
-            return str(work_folder(self._launcher.own_folder(self._home, user), job))
+            return str(layout.work_folder(self._launcher.own_folder(self._home, user), job) / FILES)
         except NoAccount as error:
             raise BadInput(str(error)) from None
 
@@ -92,7 +92,7 @@ class LocalExecutor:
             if job.user in stuck:  # or the wait for each of their jobs would hold up everyone else's
                 failures[job] = stuck[job.user]
                 continue
-            folders = [self._folder(AttemptId(job.id, number)) for number in range(1, job.attempts + 1)]
+            folders = [self._folder(attempt) for attempt in job.attempt_ids]
             try:
                 if not (folders[0] / PRUNED).exists():
                     self._remove_files(job)
@@ -131,7 +131,7 @@ class LocalExecutor:
                 os.eventfd_write(self._bell, 1)
 
     def _folder(self, attempt: AttemptId) -> Path:
-        return self._home / "attempts" / f"{attempt.job}.{attempt.number}"
+        return layout.attempt_folder(self._home, attempt)
 
     # The rest runs on the executor's thread.
 
@@ -154,9 +154,10 @@ class LocalExecutor:
         poller = select.poll()
         for fd in (self._bell, *(attempt.news for attempt in attempts if attempt.news is not None)):
             poller.register(fd, select.POLLIN)
-        due = min((attempt.due for attempt in attempts if attempt.due is not None), default=None)
-        timeout = (LOOK_EVERY if due is None else min(max(due - time.monotonic(), 0), LOOK_EVERY)) * 1000
-        ready = dict(poller.poll(timeout if self._calls.empty() else 0))
+        now = time.monotonic()
+        due = min([now + LOOK_EVERY, *(attempt.due for attempt in attempts if attempt.due is not None)])
+        milliseconds = max(due - now, 0) * 1000
+        ready = dict(poller.poll(milliseconds if self._calls.empty() else 0))
         if self._bell in ready:
             os.eventfd_read(self._bell)
         now = time.monotonic()

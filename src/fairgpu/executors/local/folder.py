@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.errors import FairgpuError
+from fairgpu.executors.job_files import WORK
+from fairgpu.executors.local.layout import ATTEMPTS, CHECKPOINTS
 from fairgpu.executors.local.supervision import records
 
 
@@ -35,7 +37,7 @@ def check_leftovers(home: Path, live: Container[tuple[int, int]]) -> int:
     Returns the highest id among them. A new job with such an id would inherit an exit status and a checkpoint.
     """
     last = 0
-    for folder in (*home.glob("attempts/*"), *home.glob("checkpoints/*"), *home.glob("work/*")):
+    for folder in (*home.glob(f"{ATTEMPTS}/*"), *home.glob(f"{CHECKPOINTS}/*"), *home.glob(f"{WORK}/*")):
         if name := re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]+))?", folder.name):
             last = max(last, int(name[1]))
             if name[2] and (int(name[1]), int(name[2])) not in live and _is_running(folder):
@@ -51,9 +53,15 @@ def _is_running(attempt: Path) -> bool:
         return False
     lock = os.open(attempt, os.O_RDONLY)
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+        return not try_lock(lock)
     finally:
         os.close(lock)
-    return False
+
+
+def try_lock(attempt: int) -> bool:
+    """A supervisor holds the lock on its attempt's folder for as long as it lives."""
+    try:
+        fcntl.flock(attempt, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,14 +1,14 @@
 """Delete what finished jobs wrote. It is done with their owner's rights, since they chose what is there."""
 
-import marshal
 import os
 import select
 import time
 from pathlib import Path
 
 from fairgpu.executors.base import Finished
-from fairgpu.executors.job_files import WORK
+from fairgpu.executors.local import layout, orders
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.spawn import spawn_helper
 
 PATIENCE = 600.0  # its owner can suspend a deletion, and must not hold up everyone else's for ever
 
@@ -16,21 +16,10 @@ PATIENCE = 600.0  # its owner can suspend a deletion, and must not hold up every
 def order_removal(launcher: Launcher, home: Path, job: Finished) -> int:
     """Returns a pipe whose last line will be `done`, or else a complaint."""
     own = launcher.own_folder(home, job.user)
-    paths = [own / "checkpoints" / str(job.id), own / WORK / str(job.id)]
+    paths = [layout.checkpoint_folder(own, job.id), layout.work_folder(own, job.id)]
     if launcher.multi_user:  # the copies of its script
-        paths += [own / "attempts" / f"{job.id}.{number}" for number in range(1, job.attempts + 1)]
-    complaints, theirs = os.pipe()
-    handed = (os.open(os.devnull, os.O_RDONLY), theirs, os.memfd_create("orders"), os.open("/", os.O_RDONLY))
-    try:
-        os.write(handed[2], marshal.dumps({"remove": [os.fsencode(path) for path in paths]}))
-        launcher.order(job.user, handed)
-    except OSError:
-        os.close(complaints)
-        raise
-    finally:
-        for fd in handed:
-            os.close(fd)
-    return complaints
+        paths += [layout.attempt_folder(own, attempt) for attempt in job.attempt_ids]
+    return spawn_helper(launcher, job.user, orders.to_remove(paths))
 
 
 def await_removal(complaints: int) -> None:

@@ -1,5 +1,14 @@
 """The code that runs in a supervisor. Start with lifecycle.py.
 
+lifecycle.py    one attempt, from its claim to its exit record
+records.py      the files in its folder, which the server reads too
+command.py      what the job's process does between fork and exec
+output.py       writes its bounded log
+copier.py       copies its output to the file of `--output`
+processes.py    the process table, and who in it hears a stop signal
+survivors.py    kills what a dead supervisor left
+owner.py        whose rights are used, on a multi-user server
+
 The launcher loads this package once and forks. It may do so as root, so the package uses only the standard library,
 reaches its own modules by relative imports, and imports nothing inside a function.
 """

@@ -32,6 +32,7 @@ def notice_pause(grace: float) -> float:
 
 
 def main(orders_file: int, folder: int, *held: int) -> None:
+    """Carry out one of the orders of ../orders.py. With a snapshot, the last file that it holds is the archive."""
     for fd in (folder, *held):  # the folder's lock and the port's lease last as long as we do, not as long as the job
         os.set_inheritable(fd, False)
     owner.touch_files_as_the_server()
@@ -39,7 +40,7 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
     os.close(orders_file)
     if "remove" in orders:
-        command.remove(orders["remove"])
+        command.remove(orders["remove"])  # does not return
     if "snapshot" in orders.get("setup", ()):
         orders["setup"]["archive"] = b"%d" % held[-1]
     if "bury" in orders:  # in the place of a supervisor that died
@@ -47,9 +48,8 @@ def main(orders_file: int, folder: int, *held: int) -> None:
         record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], records.stamp())
     else:
         owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
-        record = Supervisor(orders["grace"], orders["signal"]).run(
-            *(orders[key] for key in ("command", "cwd", "env", "setup"))
-        )
+        supervisor = Supervisor(orders["grace"], orders["signal"])
+        record = supervisor.run(orders["command"], orders["cwd"], orders["env"], orders["setup"])
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
             records.write_exit(".", record)
@@ -166,7 +166,7 @@ class Supervisor:
                 process.send(signal.SIGKILL)
             self._act_at = now + RESCAN
         else:
-            for process in processes.listeners(table, os.getpid(), self._told):
+            for process in processes.to_signal(table, os.getpid(), self._told):
                 self._told.add(process.identity)
                 process.send(self._stop_signal)
                 process.send(signal.SIGCONT)  # a suspended process hears nothing

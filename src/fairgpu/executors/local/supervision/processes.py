@@ -62,7 +62,8 @@ def hidden_children(table: list[Process]) -> list[Process]:
             hidden = set(map(int, file.read().split())) - seen
     except OSError:
         return []
-    return [Process(pid, b"(?) S %d" % us + b" 0" * 18) for pid in hidden if not os.path.exists(f"/proc/{pid}/stat")]
+    stat = b"(?) S %d" % us + b" 0" * 18  # no name, sleeping, our child, and nothing else known
+    return [Process(pid, stat) for pid in hidden if not os.path.exists(f"/proc/{pid}/stat")]
 
 
 def descendants(table: list[Process], pids: list[int]) -> list[Process]:
@@ -76,8 +77,8 @@ def descendants(table: list[Process], pids: list[int]) -> list[Process]:
     return found
 
 
-def listeners(table: list[Process], supervisor: int, told: set[tuple[int, int]]) -> list[Process]:
-    """Those to signal now: the supervisor's children that were not told yet, and whatever shells among them run.
+def to_signal(table: list[Process], supervisor: int, told: set[tuple[int, int]]) -> list[Process]:
+    """The supervisor's children that were not told yet, and whatever shells among them run.
 
     The children of any other program are its own business. A trainer needs its data loaders in order to save.
     """

@@ -1,0 +1,67 @@
+"""The three things that a supervisor can be told to do. supervision/lifecycle.py reads these orders."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from fairgpu.executors import batch
+from fairgpu.executors.base import Launch
+from fairgpu.executors.environment import job_environment
+from fairgpu.executors.job_files import FILES, unpack_command
+from fairgpu.executors.local import layout
+from fairgpu.executors.local.supervision import records
+
+Orders = dict[str, Any]
+
+
+def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, port: int) -> Orders:
+    checkpoints = layout.checkpoint_folder(own_folder, launch.id.job)
+    work = layout.work_folder(own_folder, launch.id.job)
+    script_folder = layout.attempt_folder(own_folder, launch.id) / records.SCRIPT
+    origin = launch.cwd or str(checkpoints)
+    cwd = str(work / FILES) if launch.snapshot else origin
+    env = job_environment(
+        launch,
+        rank=0,
+        folder=cwd,
+        master_addr="127.0.0.1",
+        master_port=port,
+        checkpoint_dir=str(checkpoints),
+        notice_file=str(folder / records.NOTICE),
+    )
+    env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
+    setup = _setup(launch, origin, work, script_folder)
+    if re.fullmatch("[0-7]{1,4}", umask := env.pop("FAIRGPU_UMASK", "")):
+        setup["umask"] = umask
+    return {
+        "command": [os.fsencode(word) for word in batch.command_line(launch, str(script_folder))],
+        "setup": {key: os.fsencode(value) for key, value in setup.items()},
+        "cwd": os.fsencode(cwd),
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "grace": launch.grace,
+        "signal": stop_signal,
+    }
+
+
+def to_bury(folder: Path, claim: records.Record, just_died: bool, message: str) -> Orders:
+    """Kill what a dead supervisor left, and write the exit record in its place."""
+    return {"bury": (os.fsencode(folder / records.NOTICE), claim, just_died), "message": message}
+
+
+def to_remove(paths: list[Path]) -> Orders:
+    return {"remove": [os.fsencode(path) for path in paths]}
+
+
+def _setup(launch: Launch, origin: str, work: Path, script_folder: Path) -> dict[str, str]:
+    """What the job's own process does before it becomes the command. See supervision/command.py."""
+    setup = {}
+    if launch.script is not None:
+        setup["script"] = launch.script
+        setup["script_file"] = str(script_folder / batch.script_name(launch))
+    if output := batch.output_path(launch, rank=0):
+        setup["output"] = str(Path(origin, output))  # even with a snapshot, since its owner will look there
+    if launch.snapshot:
+        setup["snapshot"] = str(work)
+        setup["unpack"] = "\0".join(unpack_command(str(work)))
+    return setup
