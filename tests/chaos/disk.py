@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import lacking
+
 CLONE_NEWNS = 0x20000
 
 
@@ -20,7 +22,7 @@ def with_own_mounts(test):
 
     def unshared(**fixtures):
         if ctypes.CDLL(None).unshare(CLONE_NEWNS):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("a small disk needs the right to make namespaces")
+            lacking("a small disk needs the right to make namespaces")
         subprocess.run(["mount", "--make-rprivate", "/"], check=True)
         test(**fixtures)
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import re
 import shutil
 import socket
@@ -22,6 +21,7 @@ from ruamel.yaml import YAML
 
 from fairgpu.cli.report_csv import write_csv
 from fairgpu.errors import BadInput
+from tests.support.needs import lacking
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -193,7 +193,7 @@ def test_a_standby_says_that_it_does_not_lead(serve, postgres):
 
 def test_prometheus_scrapes_the_server_and_finds_what_the_rules_ask_for(server, tmp_path):
     if not (shutil.which("prometheus") and shutil.which("promtool")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Prometheus is missing: apt install prometheus")
+        lacking("Prometheus is missing: apt install prometheus")
     subprocess.run(["promtool", "check", "rules", ALERTS], check=True, capture_output=True)
     subprocess.run(["promtool", "check", "metrics"], input=server.http("GET", "/metrics")[1], check=True)
 

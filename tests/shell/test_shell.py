@@ -1,6 +1,5 @@
 """`fairgpu shell` and `fairgpu attach` on real pseudo-terminals."""
 
-import os
 import re
 import shutil
 import signal
@@ -8,6 +7,7 @@ import signal
 import pytest
 
 from fairgpu import BadInput, Client, Forbidden
+from tests.support.needs import lacking
 from tests.support.terminal import DETACH
 from tests.support.waiting import eventually
 
@@ -30,7 +30,7 @@ def outcomes(server, job):
 @pytest.mark.parametrize("program", ["bash", "zsh", "dash"])
 def test_it_detaches_reattaches_is_preempted_and_finds_its_state_restored(lab, terminal, tmp_path, program):
     if not (path := shutil.which(program)):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+        lacking(f"{program} is not installed")
     for name in (".bashrc", ".zshrc", ".shrc"):
         (tmp_path / name).write_text("alias greet='echo from the rc file'\nexport OF_RC=1\n")
     env = {"SHELL": path, "ENV": str(tmp_path / ".shrc"), "UNWANTED": "1"}

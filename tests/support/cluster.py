@@ -16,6 +16,7 @@ import httpx2 as httpx
 import pytest
 from ruamel.yaml import YAML
 
+from tests.support.needs import lacking
 from tests.support.waiting import eventually
 
 SCRIPT = Path(__file__).with_name("local-k8s")
@@ -123,7 +124,7 @@ def kubernetes_session():
         return
     check = subprocess.run([SCRIPT, "check"], capture_output=True, text=True)
     if check.returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(check.stderr.strip())
+        lacking(check.stderr.strip())
     folder = Path(tempfile.mkdtemp(prefix="fairgpu-k8s-"))
     # This waits for its input to close, so the cluster goes even if pytest is killed.
     janitor = ["sh", "-c", 'read -r _; exec "$0" down "$1"', SCRIPT, folder]

@@ -8,10 +8,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
-
 import fairgpu
 from fairgpu.cli.permissions import hidden_by
+from tests.support.needs import lacking
 from tests.support.waiting import eventually
 
 HOME = "/var/lib/fairgpu"
@@ -44,16 +43,12 @@ exec "$python" -c 'import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_
 """
 
 
-def _lacking(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-
-
 def _public_python():
     """Ours may lie in root's home. Another of the same version can use our packages."""
     for python in (Path(sys.executable).resolve(), Path("/usr/bin/python{}.{}".format(*sys.version_info))):
         if python.exists() and not hidden_by([python]) and not python.is_relative_to("/opt"):
             return python
-    return _lacking("no Python of this version can be read by other accounts: apt install python3")
+    return lacking("no Python of this version can be read by other accounts: apt install python3")
 
 
 class Machine:
@@ -61,7 +56,7 @@ class Machine:
 
     def __init__(self, folder):
         if os.geteuid() or subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"]).returncode:
-            _lacking("real accounts need root, and the right to make namespaces")
+            lacking("real accounts need root, and the right to make namespaces")
         self._log, self.server = folder / "server.log", None
         (folder / "scratch").mkdir()
         first = random.randrange(40_000, 60_000)

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-import pytest
 
+from tests.support.needs import lacking
 from tests.support.processes import children, is_alive, send
 from tests.support.waiting import eventually
 
@@ -25,7 +25,7 @@ class PostgresServer:
     def __init__(self, disk=None):
         initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
         if initdb is None:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is missing: apt install postgresql")
+            lacking("PostgreSQL is missing: apt install postgresql")
         self._bin, self._names = Path(initdb).resolve().parent, itertools.count()
         # pytest's folders are closed to other users, and a disk is slow to delete so many files.
         memory = "/dev/shm" if shutil.disk_usage("/dev/shm").free > 2 << 30 else None
