@@ -23,8 +23,6 @@ from urllib.parse import urlsplit
 
 from fairgpu import Client, web
 from fairgpu.api.app import create_app
-from fairgpu.api.http import HttpServer
-from fairgpu.api.port import Port
 from fairgpu.client.address import Remote
 from fairgpu.client.transport import Transport
 from fairgpu.config import parse_config
@@ -37,6 +35,8 @@ from fairgpu.controller.telemetry import activity
 from fairgpu.core.model import Resources
 from fairgpu.executors.base import AttemptId, Ended, LogChunk, NodeSeen, Running
 from fairgpu.health.signals import Fault
+from fairgpu.server.http_server import HttpServer
+from fairgpu.server.port import Port
 from fairgpu.store import sqlite
 from fairgpu.store.activity import Activity, Sum
 from fairgpu.store.store import ClockMark, Store

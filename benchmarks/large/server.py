@@ -7,8 +7,8 @@ import sys
 from types import SimpleNamespace
 
 from fairgpu import cli
-from fairgpu.api import sites
 from fairgpu.executors.base import Ended, LogChunk, NodeSeen, Running
+from fairgpu.server import sites
 from fairgpu.store.records import Site
 from large.institute import NODE, POOL, gpu_uuids
 

@@ -22,9 +22,10 @@ def refuse_connections(event, _):
 
 
 def stand_in():
-    from fairgpu.api import allowances, protocol, sites
+    from fairgpu.api import allowances
     from fairgpu.controller import tokens
     from fairgpu.executors.base import Ended, Running
+    from fairgpu.server import sites
 
     class RunsNothing(sites.LocalExecutor):
         def open(self, report):

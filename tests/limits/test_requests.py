@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from fairgpu import Client
-from fairgpu.api.protocol import Protocol
+from fairgpu.api.connections import Protocol
 from fairgpu.client.address import Local
 from tests.support.waiting import eventually
 

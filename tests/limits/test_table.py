@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from fairgpu import units
-from fairgpu.api import allowances, app, bodies, http, job_routes, protocol
+from fairgpu.api import allowances, app, bodies, connections
+from fairgpu.api.routes import jobs
 from fairgpu.cli import queue, script
 from fairgpu.client.transport import LIMIT_PATIENCE
 from fairgpu.config import document
@@ -19,6 +20,7 @@ from fairgpu.executors.kubernetes import checks, collector
 from fairgpu.executors.local import terminal
 from fairgpu.executors.local.supervision import output
 from fairgpu.importers import formats
+from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario
 from fairgpu.snapshots import archive, ignore, store
 from fairgpu.tables import table
@@ -37,15 +39,15 @@ CODE = {
     "Time on reads, for each user": [*allowances.USER_TIME],
     "Open requests, for each user": [allowances.MAX_OPEN],
     "Failed sign-ins, for each address": [*allowances.FAILED_SIGN_INS],
-    "Connections, for each address": [protocol.MAX_CONNECTIONS],
-    "Unfinished requests, for each address": [protocol.MAX_ARRIVING],
+    "Connections, for each address": [connections.MAX_CONNECTIONS],
+    "Unfinished requests, for each address": [connections.MAX_ARRIVING],
     "Body": [app.MAX_BODY],
     "Keys in an object or an environment": [bodies.MAX_KEYS],
-    "Headers": [protocol.MAX_HEADERS, protocol.MAX_HEAD],
-    "Time to send a request": [protocol.PATIENCE],
-    "Long poll": [schema(job_routes.Patience)["maximum"]],
+    "Headers": [connections.MAX_HEADERS, connections.MAX_HEAD],
+    "Time to send a request": [connections.PATIENCE],
+    "Long poll": [schema(jobs.Patience)["maximum"]],
     "Jobs in a listing": [queue.MOST],
-    "WebSocket message": [http.MAX_MESSAGE],
+    "WebSocket message": [http_server.MAX_MESSAGE],
     "Unfinished jobs, for each user": [jobs.MAX_JOBS_PER_USER],
     "Tasks in an array": [indices.MAX_TASKS],
     "Dependencies": [schema(bodies.JobBody)["properties"]["after"]["maxItems"], dependencies.MAX_IN_ALL],

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from fairgpu import Client
-from fairgpu.api.job_routes import BATCH
+from fairgpu.api.routes.jobs import BATCH
 from tests.support.server import Server
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
-from fairgpu.api import takeover
 from fairgpu.client.address import Local
 from fairgpu.controller import nodes
+from fairgpu.server import takeover
 from tests.support.server import Server, http_connection
 from tests.support.waiting import eventually
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from fairgpu import BadInput, Client, FairgpuError, Forbidden
-from fairgpu.api.port import Port
+from fairgpu.server.port import Port
 from tests.support.server import Server
 
 

@@ -9,8 +9,7 @@ from unittest.mock import Mock
 import pytest
 
 from fairgpu import BadInput, Unavailable
-from fairgpu.api.http import HttpServer
-from fairgpu.api.probes import standby_app
+from fairgpu.api.routes.probes import standby_app
 from fairgpu.cli.screen import Screen
 from fairgpu.cli.session import ESCAPE, Keys
 from fairgpu.cli.shell_news import News
@@ -21,6 +20,7 @@ from fairgpu.executors.base import Needs
 from fairgpu.executors.local.supervision.output import Log
 from fairgpu.executors.logs import read_tail
 from fairgpu.executors.reach import check_terminal
+from fairgpu.server.http_server import HttpServer
 
 
 def pieces(data, dice):

@@ -1,1 +1,11 @@
-"""The HTTP API, and the server process around it."""
+"""The HTTP API. Read app.py first, and then routes/jobs.py. A request passes through:
+
+connections.py  the limits that hold before its caller is known
+identity.py     who is calling, with accounts.py for Unix accounts and origins.py for browsers
+allowances.py   how much of the server that user may have
+bodies.py       what it may say, with budget_bodies.py. validation_errors.py words the refusals
+routes/         what is done about it
+bridge.py       the way to the controller's thread
+
+terminal.py and preview_runs.py do the long work of two routes.
+"""

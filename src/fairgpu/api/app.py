@@ -11,26 +11,26 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from typing_extensions import TypedDict
 
 from fairgpu._version import __version__
-from fairgpu.api import (
-    admin_routes,
-    budget_routes,
-    export_routes,
-    health_routes,
-    job_routes,
-    metrics,
-    preview_routes,
-    probes,
-    reach_routes,
-    report_routes,
-    sign_in,
-    snapshot_routes,
-    wording,
-)
+from fairgpu.api import validation_errors
 from fairgpu.api.allowances import Allowances, MeteredThreads, TooMany
 from fairgpu.api.bridge import Bridge, reply
+from fairgpu.api.connections import is_upload
 from fairgpu.api.identity import SignedOut
-from fairgpu.api.previews import Previews
-from fairgpu.api.protocol import is_upload
+from fairgpu.api.preview_runs import Previews
+from fairgpu.api.routes import (
+    admin,
+    budgets,
+    export,
+    jobs,
+    metrics,
+    nodes,
+    previews,
+    probes,
+    report,
+    sign_in,
+    snapshots,
+    websockets,
+)
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
@@ -82,16 +82,16 @@ def create_app(
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.allowances = multi_user, Allowances()
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
-    app.include_router(job_routes.router)  # routes are tried in order, so the busiest come first
+    app.include_router(jobs.router)  # routes are tried in order, so the busiest come first
     app.include_router(sign_in.router)
-    app.include_router(reach_routes.router)
-    app.include_router(snapshot_routes.router)
-    app.include_router(admin_routes.router)
-    app.include_router(budget_routes.router)
-    app.include_router(preview_routes.router)
-    app.include_router(health_routes.router)
-    app.include_router(export_routes.router)
-    app.include_router(report_routes.router)
+    app.include_router(websockets.router)
+    app.include_router(snapshots.router)
+    app.include_router(admin.router)
+    app.include_router(budgets.router)
+    app.include_router(previews.router)
+    app.include_router(nodes.router)
+    app.include_router(export.router)
+    app.include_router(report.router)
     app.include_router(metrics.router)
     app.include_router(probes.probes(controller.store.must_lead))
     app.add_middleware(_BodyLimit)
@@ -117,7 +117,7 @@ async def _error_reply(request: Request, error: Exception) -> Response:
             error.detail = f"there is no route {request.method} {request.scope['path'][:100]!r}: see /openapi.json"
         return reply(Error(error=error.detail), error.status_code, dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
-        faults = [wording.describe(fault) for fault in error.errors()[:5]]
+        faults = [validation_errors.describe(fault) for fault in error.errors()[:5]]
         return reply(Error(error="; ".join(faults)), 422)
     return reply(Error(error="the server hit a bug: its log has the details"), 500)
 

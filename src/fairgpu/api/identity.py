@@ -15,7 +15,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fairgpu import wire
 from fairgpu.api import accounts, origins
-from fairgpu.api.protocol import UNIX_PEER, address_of
+from fairgpu.api.connections import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller import tokens
 from fairgpu.controller.controller import Controller

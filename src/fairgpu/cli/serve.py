@@ -67,8 +67,8 @@ def serve(
         launcher = start_launcher_and_give_up_root(home)
 
     from fairgpu import web
-    from fairgpu.api.port import Port
-    from fairgpu.api.serve import Options, serve
+    from fairgpu.server.port import Port
+    from fairgpu.server.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
     serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher, web.install))

@@ -8,7 +8,7 @@ from fastapi import Query, Request, Response
 from fairgpu import wire
 from fairgpu.api.bridge import Server
 from fairgpu.api.identity import seen_by
-from fairgpu.api.job_routes import Id
+from fairgpu.api.routes.jobs import Id
 from fairgpu.controller import job_views
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.why import why

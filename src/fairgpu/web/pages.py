@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgpu import charts
 from fairgpu._version import __version__
-from fairgpu.api import origins, wording
+from fairgpu.api import origins, validation_errors
 from fairgpu.api.allowances import TooMany
 from fairgpu.api.app import status_of
 from fairgpu.api.identity import Bearer, SignedOut, identify, on_socket, session_of
@@ -86,7 +86,10 @@ class _PageRoute(APIRoute):
                 return page(request, "error.html", status_of(error), message=str(error))
             except RequestValidationError as error:
                 return page(
-                    request, "error.html", 400, message=f"in the address, {wording.describe(error.errors()[0])}"
+                    request,
+                    "error.html",
+                    400,
+                    message=f"in the address, {validation_errors.describe(error.errors()[0])}",
                 )
 
         return handle_or_explain

@@ -74,9 +74,9 @@ class Executor(LocalExecutor):
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, World.go_on)
     with (
-        patch("fairgpu.api.serve.Clock", Clock),
-        patch("fairgpu.api.sites.LocalExecutor", Executor),
-        patch("fairgpu.api.sites.this_machine", lambda _: NODES[0]),
+        patch("fairgpu.server.serve.Clock", Clock),
+        patch("fairgpu.server.sites.LocalExecutor", Executor),
+        patch("fairgpu.server.sites.this_machine", lambda _: NODES[0]),
         patch("socket.gethostname", lambda: NODES[0].name),
         patch("pwd.getpwuid", lambda uid: pwd.struct_passwd(("admin", "x", uid, uid, "", "/", "/bin/sh"))),
     ):

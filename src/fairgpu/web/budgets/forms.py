@@ -7,7 +7,7 @@ from fastapi import Path, Request, Response
 
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
-from fairgpu.api.preview_routes import Runs
+from fairgpu.api.routes.previews import Runs
 from fairgpu.controller.budgets import roles, showing
 from fairgpu.core.budgets import parent_of
 from fairgpu.errors import Forbidden, NotFound

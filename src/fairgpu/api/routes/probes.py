@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fastapi import APIRouter, FastAPI, Response, WebSocket
 
 from fairgpu.api.bridge import reply
-from fairgpu.api.metrics import standby_metrics
+from fairgpu.api.routes.metrics import standby_metrics
 from fairgpu.errors import Unavailable
 
 RETRY = {"Connection": "close", "Retry-After": "1"}  # a new connection may reach the leader

@@ -16,14 +16,10 @@ from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
 
-from fairgpu.api import accounts, sites, takeover, telemetry
-from fairgpu.api import home as state_folder
+from fairgpu.api import accounts
 from fairgpu.api.app import create_app
-from fairgpu.api.http import HttpServer
 from fairgpu.api.identity import user_name
-from fairgpu.api.logs import log_to_stderr
-from fairgpu.api.port import Port
-from fairgpu.api.probes import standby_app
+from fairgpu.api.routes.probes import standby_app
 from fairgpu.config import Config, load_config
 from fairgpu.controller import budgets
 from fairgpu.controller.cleaner import Cleaner
@@ -37,6 +33,11 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.health.commands import find_programs
+from fairgpu.server import home as state_folder
+from fairgpu.server import sites, takeover, telemetry
+from fairgpu.server.http_server import HttpServer
+from fairgpu.server.logs import log_to_stderr
+from fairgpu.server.port import Port
 from fairgpu.store import sqlite
 from fairgpu.store.reading import whereabouts
 from fairgpu.store.store import Deposed, Store

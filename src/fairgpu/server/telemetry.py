@@ -1,12 +1,12 @@
 """Choosing a server's sources of telemetry."""
 
-from fairgpu.api.sites import Cluster, Machine
 from fairgpu.config import Config
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.telemetry.monitor import Monitor
 from fairgpu.errors import BadInput
 from fairgpu.executors.kubernetes.manifest import pod_name
 from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.server.sites import Cluster, Machine
 from fairgpu.telemetry.gpus import Gpus
 
 

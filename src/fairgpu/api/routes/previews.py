@@ -11,9 +11,9 @@ from fairgpu import wire
 from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.budget_bodies import Length, Share
-from fairgpu.api.budget_routes import read_sections
 from fairgpu.api.identity import Who
-from fairgpu.api.previews import Previews
+from fairgpu.api.preview_runs import Previews
+from fairgpu.api.routes.budgets import read_sections
 from fairgpu.controller.budgets import wording
 from fairgpu.controller.budgets.plan import Proposal
 from fairgpu.controller.budgets.proposals import Apply, Give, Set

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from fairgpu.api import takeover
 from fairgpu.errors import BadInput
 from fairgpu.executors import kubernetes
 from fairgpu.executors.base import Executor
 from fairgpu.executors.kubernetes import Settings
 from fairgpu.executors.local import LocalExecutor, folder, this_machine
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.server import takeover
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
 

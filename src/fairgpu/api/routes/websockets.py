@@ -12,9 +12,9 @@ from fastapi import APIRouter, Path, Query, Request, WebSocket, WebSocketDisconn
 from fastapi.security import HTTPBearer
 
 from fairgpu import wire
-from fairgpu.api.attachment import Attachment
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.identity import identify
+from fairgpu.api.terminal import Attachment
 from fairgpu.controller import job_views
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable

@@ -8,8 +8,8 @@ from time import monotonic
 import uvicorn
 from fastapi import FastAPI
 
-from fairgpu.api.port import Port
-from fairgpu.api.protocol import Protocol, WebSocketProtocol
+from fairgpu.api.connections import Protocol, WebSocketProtocol
+from fairgpu.server.port import Port
 
 MAX_MESSAGE = 1 << 20  # on a WebSocket
 

@@ -1,0 +1,11 @@
+"""The process that `fairgpu serve` runs: it puts the store, an executor, the controller, the API and the pages together.
+
+serve.py        starts them in order, and stops them. Read it first
+home.py         locks the state folder, and makes its Unix socket
+port.py         opens the TCP port, with TLS
+http_server.py  serves an application on those two
+sites.py        chooses where jobs run: this machine or a cluster
+takeover.py     deals with a database whose last server ran elsewhere
+telemetry.py    chooses where the GPUs' readings come from
+logs.py         formats the server's own log
+"""
