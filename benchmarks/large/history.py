@@ -7,7 +7,7 @@ from dataclasses import asdict
 from sqlalchemy import Connection, Table, func, select
 
 from fairgpu.core.model import Attempt, Job, NodeState, Outcome, Request, State
-from fairgpu.store import budget_log, records, schema
+from fairgpu.store import budgeting_tables, records, schema
 from fairgpu.store.records import Columns, JobRecord, NodeRecord
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 from large.institute import NODE, POOL, Institute, gpu_uuids
@@ -37,7 +37,7 @@ def write(db: Connection, institute: Institute, days: int, until: int) -> None:
     changes = [{"at": at, "author": "ada", "reason": "the daily review"} for at in range(start, until, DAY)]
     db.execute(schema.budget_trees.insert(), [change | {"budgets": tree} for change in changes])
     logged = {"sentences": [], "paths": [], "edits": [], "standing": tree}
-    db.execute(budget_log.changes.insert(), [each | logged | {"version": n} for n, each in enumerate(changes, 1)])
+    db.execute(budgeting_tables.changes.insert(), [each | logged | {"version": n} for n, each in enumerate(changes, 1)])
 
 
 def size(db: Connection) -> str:

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from fairgpu.controller import why
 from fairgpu.controller.health import maintenance
+from fairgpu.controller.jobs import why
 from fairgpu.errors import BadInput
 from fairgpu.health.signals import Fault
 from fairgpu.units import HOUR, MINUTE, SECOND

@@ -18,7 +18,7 @@ from fairgpu.cli.submit import submit
 from fairgpu.client import watch
 from fairgpu.client.arguments import job_path
 from fairgpu.config import load_config
-from fairgpu.controller import indices
+from fairgpu.controller import array_indices
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.importers import import_files
 from fairgpu.sim.scenario import load_scenario
@@ -59,8 +59,8 @@ def size(data):
 
 @parser("0-9", "[1,3,5-70:4]%2")
 def array(data):
-    found, _ = indices.parse(os.fsdecode(data))
-    assert 0 < len(found) <= indices.MAX_TASKS and indices.parse(indices.shorten(found))[0] == found
+    found, _ = array_indices.parse(os.fsdecode(data))
+    assert 0 < len(found) <= array_indices.MAX_TASKS and array_indices.parse(array_indices.shorten(found))[0] == found
 
 
 @parser("7", "12_345")

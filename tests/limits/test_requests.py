@@ -129,7 +129,7 @@ def test_a_small_file_is_read_without_the_memory_that_its_limit_would_take(serve
 
 
 def test_a_full_queue_is_one_users_alone(capped):
-    server = capped("from fairgpu.controller import jobs; jobs.MAX_JOBS_PER_USER = 50")
+    server = capped("from fairgpu.controller.jobs import submitting; submitting.MAX_JOBS_PER_USER = 50")
     ada = Client(server.url, "as-ada")
     first = ada.submit(**JOB, array="1-50")
     assert "limit of 50 unfinished jobs" in server.http("POST", "/v1/jobs", JOB, "as-ada")[1]["error"]

@@ -12,9 +12,10 @@ from fairgpu.api.routes import jobs
 from fairgpu.cli import queue, script
 from fairgpu.client.transport import LIMIT_PATIENCE
 from fairgpu.config import document
-from fairgpu.controller import dependencies, indices, jobs, tokens
+from fairgpu.controller import array_indices, tokens
 from fairgpu.controller.budgets import proposals, requests
 from fairgpu.controller.health import maintenance
+from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
 from fairgpu.executors.kubernetes import checks, collector
 from fairgpu.executors.local import terminal
@@ -48,8 +49,8 @@ CODE = {
     "Long poll": [schema(jobs.Patience)["maximum"]],
     "Jobs in a listing": [queue.MOST],
     "WebSocket message": [http_server.MAX_MESSAGE],
-    "Unfinished jobs, for each user": [jobs.MAX_JOBS_PER_USER],
-    "Tasks in an array": [indices.MAX_TASKS],
+    "Unfinished jobs, for each user": [submitting.MAX_JOBS_PER_USER],
+    "Tasks in an array": [array_indices.MAX_TASKS],
     "Dependencies": [schema(bodies.JobBody)["properties"]["after"]["maxItems"], dependencies.MAX_IN_ALL],
     "Name of a job or user": [schema(bodies.Name)["maxLength"]],
     "Reason or purpose": [schema(bodies.Sentence)["maxLength"]],

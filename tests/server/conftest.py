@@ -3,8 +3,9 @@
 import pytest
 
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, job_views, jobs, nodes
+from fairgpu.controller import budgets, jobs, nodes
 from fairgpu.controller.controller import Controller
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Caller
 from fairgpu.core.model import Resources
 from fairgpu.core.policy import Policy

@@ -9,8 +9,8 @@ import pytest
 from fairgpu import BadInput, Client
 from fairgpu.config import parse_config
 from fairgpu.config.webhooks import Webhooks
+from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.outbox import Outbox
-from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.errors import Unavailable
 from fairgpu.units import SECOND
 from tests.support.receiver import receiver

@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import pytest
 
 from fairgpu.config import parse_config
-from fairgpu.controller import cleaner, jobs
+from fairgpu.controller import file_cleaner, jobs
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import Finished
 from fairgpu.executors.local import LocalExecutor, this_machine
@@ -43,9 +43,9 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
             executor.open(lambda _: None)
             clock = SimpleNamespace(now=lambda: store.last_mark.time + days * DAY)
             days = 10_000
-            cleaner.Cleaner(store, executor, clock, None).clean()
+            file_cleaner.Cleaner(store, executor, clock, None).clean()
             assert len(list(home.glob("snapshots/*/*"))) == 1
-            days, keen = 29, cleaner.Cleaner(store, executor, clock, 30 * DAY)
+            days, keen = 29, file_cleaner.Cleaner(store, executor, clock, 30 * DAY)
             keen.clean()
             assert (home / f"checkpoints/{done}").exists() and (home / f"work/{done}").exists()
 
@@ -86,7 +86,7 @@ def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
         rig.end(job)
     rig.clock.time += 2 * DAY
     executor = Mock(**{"prune.return_value": {}})
-    keen = cleaner.Cleaner(rig.store, executor, rig.clock, DAY)
+    keen = file_cleaner.Cleaner(rig.store, executor, rig.clock, DAY)
     assert clean() == [other]
     rig.do(lambda lab: jobs.cancel(lab, rig.admin, follower))
     assert clean() == [first, array + 1, array + 2]

@@ -2,8 +2,9 @@
 
 import pytest
 
-from fairgpu.controller import job_views, revisions
+from fairgpu.controller import jobs
 from fairgpu.controller.controller import Controller
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.reports import report
 from fairgpu.executors.base import NodeSeen
 from fairgpu.health.signals import Fault
@@ -38,10 +39,10 @@ class TwoPools(Rig):
         super().end(job["id"], len(job["attempts"]), status)
 
     def hold(self, id, held=True):
-        self.do(lambda lab: revisions.hold(lab, self.admin, id, held))
+        self.do(lambda lab: jobs.hold(lab, self.admin, id, held))
 
     def update(self, id, caller=Rig.admin, **changes):
-        self.do(lambda lab: revisions.update(lab, caller, id, **changes))
+        self.do(lambda lab: jobs.update(lab, caller, id, **changes))
 
     def pardon(self, node="p", gpus=()):
         """A fatal fault, without the drain that would follow it."""

@@ -3,7 +3,8 @@ from unittest.mock import Mock
 import pytest
 from sqlalchemy import func, select
 
-from fairgpu.controller import indices, job_views, jobs
+from fairgpu.controller import array_indices, jobs
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Forbidden, NotFound, Unavailable
 from fairgpu.store import schema
@@ -26,8 +27,8 @@ def rows(rig, table):
     ],
 )
 def test_slurms_forms(text, wanted, limit):
-    assert indices.parse(text) == (wanted, limit)
-    assert indices.parse(indices.shorten(wanted))[0] == wanted
+    assert array_indices.parse(text) == (wanted, limit)
+    assert array_indices.parse(array_indices.shorten(wanted))[0] == wanted
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import func, select
 
-from fairgpu.controller import job_views, jobs
+from fairgpu.controller import jobs
+from fairgpu.controller.jobs import job_views
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict
 from fairgpu.store import schema

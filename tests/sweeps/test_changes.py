@@ -4,9 +4,10 @@ import pytest
 from sqlalchemy import column, table
 
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, gauges, jobs, revisions
-from fairgpu.controller.dry_run import dry_run
+from fairgpu.controller import budgets, jobs
+from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.lab import Caller
+from fairgpu.controller.metrics import gauges
 from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.sim.replay import replay
@@ -183,12 +184,12 @@ def test_an_administrators_hold_is_not_for_the_owner_to_end(either_rig):
     array = rig.do(lambda lab: jobs.submit(lab, bo, jobs.NewJob(("x",), budget="a", array="0-1", hold=True), None))
     rig.hold(array + 2)
     rig.restart()
-    rig.do(lambda lab: revisions.hold(lab, bo, array, True))
+    rig.do(lambda lab: jobs.hold(lab, bo, array, True))
     assert rig.job(f"{array}_1")["reason"] == "held by root until an administrator releases it"
     with pytest.raises(Forbidden, match=f"root has held job {array}_1, so only an administrator"):
-        rig.do(lambda lab: revisions.hold(lab, bo, array, False))
+        rig.do(lambda lab: jobs.hold(lab, bo, array, False))
     assert rig.state(f"{array}_0", f"{array}_1") == "queued queued"
-    rig.do(lambda lab: revisions.hold(lab, bo, array + 1, False))
+    rig.do(lambda lab: jobs.hold(lab, bo, array + 1, False))
     rig.hold(array, False)
     rig.restart()
     assert (rig.state(f"{array}_0", f"{array}_1"), rig.job(f"{array}_1")["held_by"]) == ("running running", None)

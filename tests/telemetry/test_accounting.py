@@ -7,7 +7,7 @@ import pytest
 from fairgpu.controller.telemetry import activity
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
-from fairgpu.store.utilization import by_budget
+from fairgpu.store.activity_tables import by_budget
 from fairgpu.telemetry.holders import Holders, Rank
 from fairgpu.telemetry.readings import Reading
 from fairgpu.telemetry.settings import Telemetry

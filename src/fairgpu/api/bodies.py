@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from fairgpu.controller.jobs import MAX_JOBS_PER_USER, NewJob
+from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
 from fairgpu.units import DAY, LONGEST, SECOND, to_centigpus

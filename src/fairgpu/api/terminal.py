@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from fairgpu import wire
 from fairgpu.api.bodies import Body
 from fairgpu.api.bridge import Bridge
-from fairgpu.controller import job_views
+from fairgpu.controller.jobs import job_views
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Scrollback, Terminal

@@ -58,9 +58,9 @@ def local_time(text: str) -> datetime:
 
 
 def array(text: str) -> str:
-    from fairgpu.controller import indices
+    from fairgpu.controller import array_indices
 
-    indices.parse(text)
+    array_indices.parse(text)
     return text
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fairgpu.controller import explain
+from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event
 from fairgpu.executors.base import AttemptId, Ended, Executor, Launch, OfAttempt, Prepared, Running, Stalled
@@ -39,7 +39,7 @@ def _live(lab: Lab, id: AttemptId) -> Attempt | None:
 
 def sentence(text: str | None) -> str | None:
     """An executor's words, made fit to store and show."""
-    return text and explain.printable(text[:1000])
+    return text and reasons.printable(text[:1000])
 
 
 def _ago(seen: Running | Ended) -> int:
@@ -98,4 +98,4 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
     if attempt.notice is None:
         executor.start(launch)
     else:
-        executor.stop(launch, explain.stop_cause(attempt))
+        executor.stop(launch, reasons.stop_cause(attempt))

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from fairgpu.controller import indices
-from fairgpu.controller.garbage import uncollected
+from fairgpu.controller import array_indices
+from fairgpu.controller.gc_pause import uncollected
 from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Change, Event, Job
@@ -112,7 +112,7 @@ class Lab:
                 index = label.partition("_")[2]
                 if not isinstance(array, Array):
                     raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
-                if not (place := indices.places(array.indices).get(int(index))):
+                if not (place := array_indices.places(array.indices).get(int(index))):
                     raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
                 ids[label] = id + place
         return [ids[label] for label in labels]

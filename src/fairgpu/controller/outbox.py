@@ -1,6 +1,6 @@
 """Messages for people, posted as JSON. Slack, Mattermost and the like show the `text`, and programs get the rest.
 
-A server's own is `controller.health.webhook`. Those of jobs are in `controller/webhooks.py`.
+A server's own is `controller.health.webhook`. Those of jobs are in `controller/jobs/webhooks.py`.
 """
 
 import json

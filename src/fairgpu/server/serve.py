@@ -22,13 +22,13 @@ from fairgpu.api.identity import user_name
 from fairgpu.api.routes.probes import standby_app
 from fairgpu.config import Config, load_config
 from fairgpu.controller import budgets
-from fairgpu.controller.cleaner import Cleaner
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.garbage import uncollected
+from fairgpu.controller.file_cleaner import Cleaner
+from fairgpu.controller.gc_pause import uncollected
 from fairgpu.controller.health.step import Health
+from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.webhooks import JobWebhooks
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher

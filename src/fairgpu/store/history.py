@@ -28,7 +28,7 @@ from sqlalchemy.dialects.postgresql import JSON
 
 from fairgpu.core.budgets import DEFAULT_TREE, BudgetTree, Move, parent_of
 from fairgpu.core.model import NodeState, Outcome
-from fairgpu.store.budget_log import changes
+from fairgpu.store.budgeting_tables import changes
 from fairgpu.store.records import read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
 from fairgpu.store.sql import within_branch

@@ -27,7 +27,7 @@ from fairgpu.core.model import Demand, State
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
-from fairgpu.store import budget_log, health, records, utilization
+from fairgpu.store import activity_tables, budgeting_tables, health_tables, records
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
 from fairgpu.store.records import JobRecord, NodeRecord, Site, TokenRecord
@@ -57,7 +57,7 @@ class Reader:
 
     def __init__(self, reader: Engine) -> None:
         self._reader = reader
-        self.budget_log = budget_log.BudgetLog(self.reading)
+        self.budget_log = budgeting_tables.BudgetLog(self.reading)
 
     def reading(self) -> AbstractContextManager[Connection]:
         """For several queries that must see the same history."""
@@ -83,15 +83,15 @@ class Reader:
     def repairs(self, since: int, node: str | None = None) -> list[Repair]:
         """Those that are open or ended after that time, oldest first."""
         with self.reading() as db:
-            return health.repairs_between(db, since, node=node)
+            return health_tables.repairs_between(db, since, node=node)
 
     def windows(self, after: int) -> list[Window]:
         with self.reading() as db:
-            return health.windows_after(db, after)
+            return health_tables.windows_after(db, after)
 
     def last_repair_and_window(self) -> tuple[int, int]:
         with self.reading() as db:
-            return last_id(db, health.repairs), last_id(db, health.windows)
+            return last_id(db, health_tables.repairs), last_id(db, health_tables.windows)
 
     def live_attempts(self) -> set[tuple[int, int]]:
         """The job and number of each attempt that has not ended."""
@@ -166,7 +166,7 @@ class Reader:
             found = {row.id: records.read_job(row, nodes) for row in _quickly(db, query)}
             for row in _quickly(db, theirs.order_by(attempts.c.job, attempts.c.number)):
                 records.read_attempt(row, found[row.job])
-            utilization.read_activity(db, ids if with_activity is None else with_activity, found)
+            activity_tables.read_activity(db, ids if with_activity is None else with_activity, found)
             _read_demand(db, ids, found)
             _read_commands(db, list(found.values()))
         return list(found.values())

@@ -7,7 +7,7 @@ from sqlalchemy import (
 )
 
 from fairgpu.core.model import Attempt
-from fairgpu.store import budget_log, health, records, schema, utilization
+from fairgpu.store import activity_tables, budgeting_tables, health_tables, records, schema
 from fairgpu.store.records import Columns, NodeRecord, Writes
 from fairgpu.store.schema import (
     arrays,
@@ -37,9 +37,9 @@ def statements(writes: Writes, now: int) -> Statements:
     yield _INSERT[node_states], [_node_row(node, now) for node in writes.nodes]
     yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
     yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
-    yield from health.statements(writes)
-    yield from utilization.statements(writes.activity)
-    yield from budget_log.statements(writes.budgeting)
+    yield from health_tables.statements(writes)
+    yield from activity_tables.statements(writes.activity)
+    yield from budgeting_tables.statements(writes.budgeting)
     yield _INSERT[events], [note._asdict() | {"at": now} for note in writes.notes]
 
 

@@ -9,9 +9,9 @@ from fairgpu import wire
 from fairgpu.api.bridge import Server
 from fairgpu.api.identity import seen_by
 from fairgpu.api.routes.jobs import Id
-from fairgpu.controller import job_views
+from fairgpu.controller.jobs import job_views
+from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.why import why
 from fairgpu.executors.base import AttemptId, Executor
 from fairgpu.web import pages, timeline
 from fairgpu.web.shared import shared

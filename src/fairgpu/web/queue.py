@@ -9,7 +9,7 @@ from fastapi import Query, Request, Response
 
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge, Server
-from fairgpu.controller import job_views
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import within
 from fairgpu.store.records import JobRecord

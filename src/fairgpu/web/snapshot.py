@@ -10,7 +10,8 @@ from fastapi import Request
 
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge
-from fairgpu.controller import job_views, nodes
+from fairgpu.controller import nodes
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt

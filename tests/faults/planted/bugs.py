@@ -30,7 +30,7 @@ BUGS = {
         "controller/controller.py", "        events, writes = lab.plan()", "self._reply(tasks)"
     ),
     "forget-the-key": Bug("store/writing.py", '{"idempotency_key": key}', '{"idempotency_key": None}'),
-    "miss-a-key-in-the-same-step": Bug("controller/jobs.py", "lab.keys[caller.name, key] = id", "pass"),
+    "miss-a-key-in-the-same-step": Bug("controller/jobs/submitting.py", "lab.keys[caller.name, key] = id", "pass"),
     "deny-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "False"),
     "trust-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "True"),
     "skip-the-reload-after-doubt": Bug(

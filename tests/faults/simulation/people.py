@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, jobs, nodes, revisions
+from fairgpu.controller import budgets, jobs, nodes
 from fairgpu.controller.budgets.proposals import Give, Rename, Set
 from fairgpu.controller.health import maintenance
 from fairgpu.controller.lab import Caller
@@ -134,15 +134,15 @@ class People:
             case 0 | 1:
                 self.ask(f"cancel {id}", lambda lab: jobs.cancel(lab, ADMIN, id), "cancel", id)
             case 2:
-                self.ask(f"hold {id}", lambda lab: revisions.hold(lab, ADMIN, id, True))
+                self.ask(f"hold {id}", lambda lab: jobs.hold(lab, ADMIN, id, True))
             case 3:
                 self._release(id)
             case _:
                 new = self.dice.choice([{"priority": 2}, {"budget": "a"}, {"min_runtime": 0}, {"min_runtime": 30_000}])
-                self.ask(f"update {id}: {new}", lambda lab: revisions.update(lab, ADMIN, id, **new))
+                self.ask(f"update {id}: {new}", lambda lab: jobs.update(lab, ADMIN, id, **new))
 
     def _release(self, id):
-        self.ask(f"release {id}", lambda lab: revisions.hold(lab, ADMIN, id, False))
+        self.ask(f"release {id}", lambda lab: jobs.hold(lab, ADMIN, id, False))
 
     def _change_a_node(self, name):
         world = self.world

@@ -15,10 +15,11 @@ from fairgpu.api.allowances import never_refuse
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
 from fairgpu.api.bridge import Bridge, Server, reply, to_json
 from fairgpu.api.identity import Submitter, Who, seen_by
-from fairgpu.controller import job_views, jobs, revisions
-from fairgpu.controller.dry_run import dry_run
+from fairgpu.controller import jobs
+from fairgpu.controller.jobs import job_views
+from fairgpu.controller.jobs.dry_run import dry_run
+from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Caller, Lab
-from fairgpu.controller.why import why
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput
@@ -149,19 +150,19 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
 @router.post("/{id}/hold", response_model=wire.Job)
 async def hold_job(server: Server, caller: Who, id: Id) -> Response:
     """It starts no attempt until it is released. One that runs is left to."""
-    return reply(await server.change(lambda lab: revisions.hold(lab, caller, id, True), _view))
+    return reply(await server.change(lambda lab: jobs.hold(lab, caller, id, True), _view))
 
 
 @router.post("/{id}/release", response_model=wire.Job)
 async def release_job(server: Server, caller: Who, id: Id) -> Response:
-    return reply(await server.change(lambda lab: revisions.hold(lab, caller, id, False), _view))
+    return reply(await server.change(lambda lab: jobs.hold(lab, caller, id, False), _view))
 
 
 @router.patch("/{id}", response_model=wire.Job)
 async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
     changes = body.priority, body.budget, to_ms(body.min_runtime)
-    return reply(await server.change(lambda lab: revisions.update(lab, caller, id, *changes), _view))
+    return reply(await server.change(lambda lab: jobs.update(lab, caller, id, *changes), _view))
 
 
 @router.get("/{id}/why", response_model=wire.Why)

@@ -15,7 +15,7 @@ from fairgpu import wire
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.identity import identify
 from fairgpu.api.terminal import Attachment
-from fairgpu.controller import job_views
+from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from fairgpu.controller import revival
-from fairgpu.controller.explain import printable
+from fairgpu.controller.health import pardons
+from fairgpu.controller.jobs.reasons import printable
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.errors import BadInput
@@ -22,7 +22,7 @@ KEPT = 1000
 class _Crash(NamedTuple):
     heard: int
     attempt: Attempt  # perhaps of a lab that has been replaced
-    remains: revival.Remains
+    remains: pardons.Remains
 
 
 class Crashes:
@@ -42,7 +42,7 @@ class Crashes:
                 for node in attempt.slots:
                     self.failures.completed(node, now)
             elif attempt.outcome is Outcome.FAILED:
-                self._recent.append(_Crash(now, attempt, revival.remains(lab, job, writes)))
+                self._recent.append(_Crash(now, attempt, pardons.remains(lab, job, writes)))
                 node, *others = attempt.slots
                 command = hash(writes.jobs[job.id].command)
                 if not others and (fault := self.failures.failed(node, now, job.request.user, command)):
@@ -73,6 +73,6 @@ def _pardon(lab: Lab, crash: _Crash, message: str) -> None:
     job, attempt = record.job, record.attempts[crash.attempt.number - 1]
     if attempt.outcome is not Outcome.FAILED:
         return
-    revival.pardon(lab, record, attempt, crash.remains)
+    pardons.pardon(lab, record, attempt, crash.remains)
     record.messages[attempt.number] = message
     lab.note("failure put down to the node", job.id, attempt=attempt.number, cause=message)

@@ -5,8 +5,8 @@ from typing import cast
 
 from fairgpu import wire
 from fairgpu.controller.clock import iso
-from fairgpu.controller.explain import printable
 from fairgpu.controller.health import maintenance
+from fairgpu.controller.jobs.reasons import printable
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState
 from fairgpu.health.repair import Repair, Step

@@ -12,10 +12,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from fairgpu.controller.explain import printable
 from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.health.crashes import Crashes
 from fairgpu.controller.health.symptoms import Symptoms
+from fairgpu.controller.jobs.reasons import printable
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.outbox import Outbox
 from fairgpu.core.model import Event, NodeState

@@ -2,10 +2,25 @@
 
 from dataclasses import replace
 
-from fairgpu.controller.jobs import choose_budget
+from fairgpu.controller.jobs.submitting import choose_budget
 from fairgpu.controller.lab import Caller, Lab
+from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
+from fairgpu.store.records import JobRecord
+
+
+def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
+    """All or none, and in one step, so that none starts on the GPUs that another frees."""
+    targets = {id: lab.find(id) for id in ids}
+    for target in targets.values():
+        caller.must_own(lab.sample(target), "cancel it")
+    for id, target in targets.items():
+        if jobs := [job for job in lab.unfinished(target) if not job.cancelled]:
+            lab.note("job cancelled", id, by=caller.name)
+        for job in jobs:
+            lab.scheduler.cancel(job)
+    return targets
 
 
 def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:

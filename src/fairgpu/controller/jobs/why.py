@@ -5,9 +5,9 @@ from itertools import islice
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller import explain
-from fairgpu.controller.advice import advice
-from fairgpu.controller.job_views import expected_start, view
+from fairgpu.controller.jobs import reasons
+from fairgpu.controller.jobs.advice import advice
+from fairgpu.controller.jobs.job_views import expected_start, view
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import idle
 from fairgpu.core.gates import Array
@@ -48,12 +48,12 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         details += [*_standing(pool, job, scheduler.now), *_holders(pool, job, scheduler.now), *_cpu_only(pool, job)]
         for other in scheduler.waiting.stand_ins.of(job):
             there = scheduler.pools[other.request.pool]
-            wait = explain.wait(there, other.request, there.queue.line_of[other].wait)
+            wait = reasons.wait(there, other.request, there.queue.line_of[other].wait)
             details.append(f"It also waits in pool {there.name}, where {wait}.")
     return wire.Why(
         id=job.id,
         state=cast(wire.State, job.state.value),
-        reason=idle.reason(record) or explain.reason(scheduler, record) or _going_well(job, scheduler.now),
+        reason=idle.reason(record) or reasons.reason(scheduler, record) or _going_well(job, scheduler.now),
         details=details,
         ahead=[_ahead(each.stands_for or each) for each in ahead],
         ahead_count=place,
@@ -89,7 +89,7 @@ def _going_well(job: Job, now: int) -> str:
 
 def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
     ran = format_duration((attempt.end or attempt.start) - attempt.start)
-    sentence = f"Attempt {attempt.number} ran for {ran}: {explain.outcome(record, attempt)}"
+    sentence = f"Attempt {attempt.number} ran for {ran}: {reasons.outcome(record, attempt)}"
     if attempt.displaced_by is None:
         return sentence + "."
     other = lab.job(attempt.displaced_by).job.request

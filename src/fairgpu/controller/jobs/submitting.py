@@ -1,12 +1,13 @@
-"""Submitting and cancelling."""
+"""From a submission to queued jobs, with the server's defaults filled in."""
 
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from fairgpu.controller import dependencies, indices, tokens
-from fairgpu.controller.explain import printable
+from fairgpu.controller import array_indices, tokens
+from fairgpu.controller.jobs import dependencies
+from fairgpu.controller.jobs.reasons import printable
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
@@ -112,7 +113,7 @@ def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[Job
     lab.scheduler.check(request)
     array, jobs = None, [Job(id, request, now, now, held=new.hold)]
     if new.array is not None:
-        wanted, at_once = indices.parse(new.array)
+        wanted, at_once = array_indices.parse(new.array)
         array = Array(id, new.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
         jobs = [Job(task, request, now, now, array=id, index=i, held=new.hold) for task, i in enumerate(wanted, id + 1)]
     if lab.jobs_of[caller.name] + len(jobs) > MAX_JOBS_PER_USER:
@@ -143,19 +144,6 @@ def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:
         grace=_grace(scheduler.policy, new),
         pools=pools if len(pools) > 1 else (),
     )
-
-
-def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
-    """All or none, and in one step, so that none starts on the GPUs that another frees."""
-    targets = {id: lab.find(id) for id in ids}
-    for target in targets.values():
-        caller.must_own(lab.sample(target), "cancel it")
-    for id, target in targets.items():
-        if jobs := [job for job in lab.unfinished(target) if not job.cancelled]:
-            lab.note("job cancelled", id, by=caller.name)
-        for job in jobs:
-            lab.scheduler.cancel(job)
-    return targets
 
 
 def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:

@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fairgpu import wire
-from fairgpu.controller import explain, job_views, jobs
 from fairgpu.controller.clock import iso
+from fairgpu.controller.jobs import job_views, reasons
+from fairgpu.controller.jobs.submitting import NewJob, draft
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.forecast import Forecast
 from fairgpu.core.model import Job, Reservation, State, Wait
@@ -21,17 +22,17 @@ class _Prospect(NamedTuple):
     reason: str | None
 
 
-def dry_run(lab: Lab, caller: Caller, new: jobs.NewJob) -> wire.Job:
+def dry_run(lab: Lab, caller: Caller, new: NewJob) -> wire.Job:
     """The job as it would be, with the id 0. Of an array it tells the fate of the first task."""
     scheduler = lab.scheduler
-    array, (record, *_) = jobs.draft(lab, caller, new)
+    array, (record, *_) = draft(lab, caller, new)
     job, pools = record.job, usable(record.job.request, scheduler.pools)
     job.funded = scheduler.pools[pools[0]].ledger.can_fund(job.request)
     if job.letdown:
         job.state = State.CANCELLED
-        best = _Prospect(pools[0], None, explain.ending(record))
+        best = _Prospect(pools[0], None, reasons.ending(record))
     elif job.held or job.awaits:
-        best = _Prospect(pools[0], None, explain.gate(scheduler, job))
+        best = _Prospect(pools[0], None, reasons.gate(scheduler, job))
     elif scheduler.paused is not None:
         best = _Prospect(pools[0], None, f"scheduling is paused: {scheduler.paused}")
     else:
@@ -61,4 +62,4 @@ def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
     expected = Forecast(pool, now).start(probe)
     line.wait = waited
     pool.queue.remove(probe)
-    return _Prospect(name, expected.at if expected else None, explain.wait(pool, probe.request, verdict))
+    return _Prospect(name, expected.at if expected else None, reasons.wait(pool, probe.request, verdict))

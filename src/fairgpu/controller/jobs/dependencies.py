@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from fairgpu.controller import indices
+from fairgpu.controller import array_indices
 from fairgpu.controller.lab import Lab
 from fairgpu.core.gates import Array, judge
 from fairgpu.core.model import Dependency, Job, Letdown, Need
@@ -58,7 +58,7 @@ def _partners(lab: Lab, id: int, jobs: Sequence[Job]) -> list[int]:
     array = lab.find(id)
     if not isinstance(array, Array) or jobs[0].array is None:
         raise BadInput(f"--after each:{id} pairs the tasks of two arrays: use it with --array, and name an array")
-    places = indices.places(array.indices)
+    places = array_indices.places(array.indices)
     if alone := next((job for job in jobs if job.index not in places), None):
         raise BadInput(f"--after each:{id}: array {id} has no task {alone.index}. Its tasks are {array.indices[:100]}")
     return [id + places[job.index] for job in jobs]

@@ -19,11 +19,11 @@ from sqlalchemy import (
 )
 
 from fairgpu.core.budgets import BudgetTree, Move, within
+from fairgpu.store.activity_tables import budget_activity
 from fairgpu.store.budgeting import Budgeting, BudgetWrites, Edit, Grant, ShareRequest, Version
 from fairgpu.store.records import Columns, read_budget, read_tree, tree_to_json
 from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand
 from fairgpu.store.sql import Statements, last_id, replacing, within_branch
-from fairgpu.store.utilization import budget_activity
 
 # budgeting.py explains the columns.
 changes = Table(

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from fairgpu.controller import dependencies
+from fairgpu.controller.jobs import dependencies
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Job
 from fairgpu.errors import BadInput

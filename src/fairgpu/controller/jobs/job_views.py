@@ -6,9 +6,10 @@ from itertools import islice
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller import explain, indices
+from fairgpu.controller import array_indices
 from fairgpu.controller.clock import iso
-from fairgpu.controller.garbage import uncollected
+from fairgpu.controller.gc_pause import uncollected
+from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import activity_views, idle
 from fairgpu.core.forecast import Forecast
@@ -26,7 +27,7 @@ def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None
         return _array_view(lab, lab.array(target.id) or target)
     scheduler, job = lab.scheduler, target.job
     shown = stored_view(target, scheduler.policy)
-    shown["reason"] = idle.reason(target) or explain.reason(scheduler, target)
+    shown["reason"] = idle.reason(target) or reasons.reason(scheduler, target)
     shown["idle"] = bool(job.attempt and job.attempt.idle)
     shown["expected_start"] = expected_start(lab, job, forecasts)
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
@@ -59,7 +60,7 @@ def folded(lab: Lab, task: wire.Job) -> wire.Job:
         return task
     waiting = [job.index or 0 for job in array.tasks.values() if not job.attempt]
     tasks = tally(array, {State.QUEUED: len(waiting)})
-    tasks["indices"] = indices.shorten(waiting)
+    tasks["indices"] = array_indices.shorten(waiting)
     return _as_array(task, array, tasks) if len(waiting) > 1 else task
 
 
@@ -137,7 +138,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         id=job.id,
         name=record.name,
         state=cast(wire.State, job.state.value),
-        reason=idle.reason(record) or explain.ending(record),
+        reason=idle.reason(record) or reasons.ending(record),
         user=request.user,
         budget=request.budget,
         pool=request.pool,

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fairgpu.config.webhooks import Webhooks
-from fairgpu.controller import explain
+from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.outbox import Outbox
 from fairgpu.core.gates import Array
@@ -108,9 +108,9 @@ def _news(event: Event, record: JobRecord) -> _News | None:
     if change is Change.ENDED and attempt and attempt.outcome in _INTERRUPTIONS:
         fields = {"attempt": attempt.number, "outcome": attempt.outcome, "requeued": job.ended is None}
         requeued = ". It is queued again" if job.ended is None else ""
-        return _News(PREEMPTED, f"was stopped: {explain.outcome(record, attempt)}{requeued}", fields)
+        return _News(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
     if change is Change.FINISHED:
-        reason, exit_code = explain.ending(record), record.attempts[-1].exit_code if record.attempts else None
+        reason, exit_code = reasons.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)
         text = f"{verb}: {reason}" if reason and reason != job.state else verb
         return _News(ENDED, text, {"state": job.state, "exit_code": exit_code, "reason": reason})

@@ -1,0 +1,16 @@
+"""What users do with jobs, and what they are told of them. Read submitting.py first.
+
+submitting.py    checks a submission, and queues it
+dependencies.py  works out what its --after waits for
+dry_run.py       tells what would become of it
+changing.py      cancels, holds, releases and updates
+job_views.py     a job as the API shows it
+reasons.py       the one line in that view which says why it waits or was stopped
+why.py           the long answer of `fairgpu why`, which ends with advice.py
+webhooks.py      tells a job's --webhook how it fares
+"""
+
+from fairgpu.controller.jobs.changing import cancel, hold, update
+from fairgpu.controller.jobs.submitting import NewJob, fit_to, submit
+
+__all__ = ["NewJob", "cancel", "fit_to", "hold", "submit", "update"]
