@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from fairgpu import BadInput, Client, Conflict, Forbidden
-from fairgpu.cli.budget import budget
+from fairgpu.cli.commands.budget import budget
 from tests.support.budgets import CONFIG, EVALUATION, PRETRAINING
 from tests.support.waiting import eventually
 

@@ -65,7 +65,7 @@ def live():
 
 
 die_with_parent()
-for module in ("fairgpu.server.serve", "fairgpu.cli.serve", "fairgpu.web", "fairgpu.store.lease"):
+for module in ("fairgpu.server.serve", "fairgpu.cli.commands.serve", "fairgpu.web", "fairgpu.store.lease"):
     importlib.import_module(module)
 gc.freeze()
 while True:

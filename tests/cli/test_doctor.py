@@ -11,10 +11,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairgpu.cli.doctor import hardware, storage, systemd
-from fairgpu.cli.doctor import server as asking
-from fairgpu.cli.doctor.checks import examine
-from fairgpu.cli.doctor.installation import Installation
+from fairgpu.cli.commands.doctor import hardware, storage, systemd
+from fairgpu.cli.commands.doctor import server as asking
+from fairgpu.cli.commands.doctor.checks import examine
+from fairgpu.cli.commands.doctor.installation import Installation
 from tests.executors.test_machine import driver  # noqa: F401
 from tests.support.server import Server
 

@@ -9,9 +9,9 @@ from unittest.mock import ANY
 import click
 import pytest
 
+from fairgpu.cli.commands.shell import shell
+from fairgpu.cli.commands.submit import submit
 from fairgpu.cli.job_files import with_files
-from fairgpu.cli.shell import shell
-from fairgpu.cli.submit import submit
 from fairgpu.errors import BadInput
 
 G, M, HOUR = 1 << 30, 1 << 20, 3600

@@ -14,10 +14,12 @@ OURS = {
     "fairgpu.cli",
     "fairgpu.client",
 }
-OURS |= {f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "submit", "text")}
+OURS |= {
+    f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "commands", "commands.submit", "text")
+}
 OURS |= {
     f"fairgpu.client.{name}"
-    for name in ("address", "arguments", "budgets", "client", "connection", "previews", "transport", "watch")
+    for name in ("address", "arguments", "budgets", "client", "connection", "transport", "watch")
 }
 
 
@@ -34,5 +36,5 @@ def test_a_submission_imports_only_what_it_needs(serve):
         return modules(server, "from fairgpu.cli import main; main()", command, "--timeout=1h", "--gpus=2", "true")
 
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
-    following = {"fairgpu.cli.run", "fairgpu.cli.commentary"}
+    following = {"fairgpu.cli.commands.run", "fairgpu.cli.commentary"}
     assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, urllib.parse") <= OURS | following

@@ -8,7 +8,7 @@ import pytest
 import fairgpu
 from fairgpu import config
 from fairgpu.api.routes import admin
-from fairgpu.cli.show import show
+from fairgpu.cli.commands.show import show
 from fairgpu.controller.metrics import gauges
 from tests.compatibility.surface import PARTS, complaint, record, recorded
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.cli.node import _status
+from fairgpu.cli.commands.node import _status
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeGone, Paused
 from fairgpu.health.signals import Fault

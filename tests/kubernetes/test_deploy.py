@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.cli.serve import serve
+from fairgpu.cli.commands.serve import serve
 from fairgpu.config import load_config
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import Needs

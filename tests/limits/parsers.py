@@ -13,8 +13,8 @@ import click
 
 from fairgpu import Client
 from fairgpu.cli import params
+from fairgpu.cli.commands.submit import submit
 from fairgpu.cli.job_files import with_files
-from fairgpu.cli.submit import submit
 from fairgpu.client import watch
 from fairgpu.client.arguments import job_path
 from fairgpu.config import load_config

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from fairgpu import units
 from fairgpu.api import allowances, app, bodies, connections
 from fairgpu.api.routes import jobs
-from fairgpu.cli import queue, script
+from fairgpu.cli.commands import queue
+from fairgpu.cli.job_files import script
 from fairgpu.client.transport import LIMIT_PATIENCE
 from fairgpu.config import document
 from fairgpu.controller import array_indices, tokens

@@ -10,9 +10,9 @@ import pytest
 
 from fairgpu import BadInput, Unavailable
 from fairgpu.api.routes.probes import standby_app
-from fairgpu.cli.screen import Screen
-from fairgpu.cli.session import ESCAPE, Keys
-from fairgpu.cli.shell_news import News
+from fairgpu.cli.terminal.news import News
+from fairgpu.cli.terminal.screen import Screen
+from fairgpu.cli.terminal.session import ESCAPE, Keys
 from fairgpu.client.address import Local
 from fairgpu.client.sockets import open_socket
 from fairgpu.client.transport import Transport

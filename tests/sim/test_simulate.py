@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.cli.simulate import simulate as command
+from fairgpu.cli.commands.simulate import simulate as command
 from fairgpu.sim.attempts_file import write_attempts
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.policies import POLICIES

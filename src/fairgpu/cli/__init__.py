@@ -1,4 +1,13 @@
-"""The command line. Only the command that is asked for gets imported."""
+"""The command line. Only the command that is asked for gets imported. Read root.py first, then commands/submit.py.
+
+commands/    one module for each command. The rest is what they share, or import only when needed:
+params.py    types of options, and completion
+text.py      printing, with table.py for columns and report_csv.py for spreadsheets
+describe.py  a job in words, with activity.py for its GPUs' use and commentary.py for news while one waits
+job_files/   scripts with #SBATCH lines, and YAML job files
+terminal/    staying on a shell
+as_root.py   the start of a multi-user server, with permissions.py
+"""
 
 import gc
 import os

@@ -12,7 +12,6 @@ import click
 from fairgpu._version import __version__
 from fairgpu.errors import did_you_mean
 
-# Command NAME is the object NAME in the module fairgpu.cli.NAME, with a "_" after a Python keyword.
 SECTIONS = {
     "Jobs": [
         "run",
@@ -44,7 +43,7 @@ class LazyGroup(click.Group):
         known = self.list_commands(ctx)
         if cmd_name in known:
             name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-            command: click.Command = getattr(import_module(f"fairgpu.cli.{name}"), name)
+            command: click.Command = getattr(import_module(f"fairgpu.cli.commands.{name}"), name)
             return command
         if not ctx.resilient_parsing:
             ctx.fail(f"there is no command {cmd_name!r}. {did_you_mean(cmd_name, known)}")

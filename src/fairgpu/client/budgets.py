@@ -1,4 +1,4 @@
-"""The client's methods for budgets, grants and requests."""
+"""The client's methods for budgets, grants, requests and previews."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from fairgpu.client.transport import Transport
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from fairgpu.wire import Budget, BudgetChanges, BudgetVersion, Grant, ShareRequest
+    from fairgpu.wire import Budget, BudgetChanges, BudgetVersion, Grant, Preview, ShareRequest
 
 
 class Budgets:
@@ -125,6 +125,26 @@ class Budgets:
         """Refuse a request, or withdraw one's own."""
         reply = self._transport.call("POST", f"/requests/{id:d}/decline", has="answer", body={"reason": reason})
         return cast("ShareRequest", reply)
+
+    def start_preview(
+        self,
+        path: str | None = None,
+        *,
+        share: float | None = None,
+        pool: str | None = None,
+        text: str | None = None,
+        filename: str | None = None,
+        request: int | None = None,
+        since: float | str | None = None,
+    ) -> Preview:
+        """Replay recent jobs under one change: a `share` for `path`, a configuration file's `text`, or a `request`."""
+        change = {"path": path, "share": share, "pool": pool, "text": text, "filename": filename, "request": request}
+        body = {**change, "since": as_seconds(since)}
+        return cast("Preview", self._transport.call("POST", "/previews", has="progress", body=body))
+
+    def preview(self, id: int) -> Preview:
+        """How far it has come and, once its state is "done", its result."""
+        return cast("Preview", self._transport.call("GET", f"/previews/{id:d}", has="progress"))
 
     def _list(self, route: str, has: str, **query: object) -> object:
         return self._transport.call(

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Self, cast
 from fairgpu.client.address import Unreachable, locate
 from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
-from fairgpu.client.previews import Previews
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.client.watch import get_job, get_tasks, read_output, until_ended
 from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
@@ -27,7 +26,7 @@ RESUBMIT_FOR = 30.0  # seconds; long enough for a server to restart, or a standb
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 
 
-class Client(Budgets, Previews):
+class Client(Budgets):
     """Talks to a fairgpu server: the one at `url` or in `home`, or else the one that the command line would use.
 
     Durations are seconds or text like "15m", and memory is bytes or text like "64G". Replies are plain

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from fairgpu.cli.commands.submit import submit
 from fairgpu.cli.job_files import _read_job_file
-from fairgpu.cli.submit import submit
 from fairgpu.config import SECTIONS
 from fairgpu.config.document import parse_document
 from fairgpu.config.values import Value

@@ -1,0 +1,166 @@
+"""`fairgpu budget list`, `set`, `apply`, `move` and `archive`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fairgpu.cli.commands.budget.changes import change_options, print_changes, read_file
+from fairgpu.cli.params import AMOUNT, DURATION, any_budget, any_pool, json_option, parsed
+from fairgpu.cli.table import print_table
+from fairgpu.cli.text import clock, duration, paragraph, print_json, say
+from fairgpu.client import Client
+
+if TYPE_CHECKING:
+    from fairgpu.wire import Budget, Usage
+
+NAMES = parsed("a,b", lambda text: text.replace(",", " ").split())
+LIMITS = ("min_gpus", "max_gpus", "preempt_after", "max_gpu_hours")
+LIFTED = "none"
+
+
+def _or_none(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:
+    return parsed(name, lambda text: LIFTED if text.strip().lower() == LIFTED else parse(text))
+
+
+@click.command("list")
+@click.option("--archived", is_flag=True, help="Also the archived budgets.")
+@json_option
+def list_(archived: bool, as_json: bool) -> None:
+    """Show each budget's claim beside what it has received.
+
+    \b
+    Examples:
+      fairgpu budget list
+      fairgpu budget list --json
+    """
+    client = Client()
+    budgets = client.budgets(archived=archived)
+    if as_json:
+        print_json(budgets)
+        return
+    pools: dict[str, list[list[object]]] = {}
+    for each in budgets:
+        for usage in each["pools"]:
+            pools.setdefault(usage["pool"], []).append(_row(each, usage))
+    if not pools:  # no node has joined yet
+        print_table(["BUDGET", ">SHARE", "NOTES"], [[b["path"], f"{b['share']:g}", _notes(b)] for b in budgets])
+        return
+    for pool, rows in pools.items():
+        if len(pools) > 1:
+            say(f"Pool {pool}", bold=True)
+        print_table(["BUDGET", ">SHARE", ">CLAIM", ">USED", ">WANTED", ">GPUS", ">SPARE", ">QUEUED", "NOTES"], rows)
+        say()
+    paragraph(
+        f"USED is funded GPU-hours in the last {duration(client.info()['window'])}, and WANTED adds those that jobs "
+        "spent queueing. GPUS, SPARE and QUEUED count GPUs now. A budget is owed its claim only while it has work: "
+        "`fairgpu report` shows whether it got that."
+    )
+
+
+def _row(budget: Budget, usage: Usage) -> list[object]:
+    hours = [_hours(usage["used_gpu_hours"]), _hours(usage["wanted_gpu_hours"])]
+    gpus = [usage["gpus"], usage["spare_gpus"], usage["queued_gpus"]]
+    return [budget["path"], f"{usage['share']:g}", f"{usage['claim']:.1%}", *hours, *gpus, _notes(budget)]
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 100 or not hours else f"{hours:.2f}" if hours < 1 else f"{hours:.1f}"
+
+
+def _notes(budget: Budget) -> str:
+    people = [f"{role}: {', '.join(budget[role])}" for role in ("managers", "members") if budget[role]]
+    limits = [
+        f"{key}: {duration(value) if key == 'preempt_after' else f'{value:g}'}"
+        for key, value in budget["limits"].items()
+    ]
+    granted = (
+        budget["grant"]
+        and f"granted until {clock(budget['grant']['end'])}, standing share {budget['standing_share']:g}"
+    )
+    return "; ".join(filter(None, ["archived" if budget["archived"] else granted, budget["purpose"], *people, *limits]))
+
+
+@click.command("set")
+@click.argument("path", shell_complete=any_budget)
+@click.option("--share", type=AMOUNT, help="Its weight among its siblings. With 0, its jobs run as spare work.")
+@click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Set the share for this pool only.")
+@click.option("--purpose", help="What the GPU time is for.")
+@click.option("--members", type=NAMES, help='Who may spend it. Replaces the list; "" empties it.')
+@click.option("--managers", type=NAMES, help="Who may edit this subtree. Replaces the list.")
+@click.option("--min-gpus", type=_or_none("n", click.INT), help="It goes first while it holds fewer.")
+@click.option("--max-gpus", type=_or_none("n", click.INT), help="It never holds more.")
+@click.option("--preempt-after", type=_or_none("duration", DURATION), help="How long it waits before it preempts.")
+@click.option("--max-gpu-hours", type=_or_none("n", AMOUNT), help="Per window. After that its jobs are spare.")
+@change_options()
+def set_(path: str, reason: str, dry_run: bool, version: int | None, as_json: bool, **settings: Any) -> None:
+    """Change one budget, or create it by giving it a share.
+
+    The four limits apply in each pool, and the word `none` lifts one.
+
+    \b
+    Examples:
+      fairgpu budget set vision --share 30 --reason "Paper deadline"
+      fairgpu budget set vision/video --share 1 --members bo,cy --reason New
+      fairgpu budget set guests --max-gpus 8 --reason "Open day"
+    """
+    if settings["pool"] is not None and settings["share"] is None:
+        raise click.UsageError("--pool says where a share applies: give --share too.")
+    if all(value is None for value in settings.values()):
+        raise click.UsageError("there is nothing to set: give --share, --purpose, --members, --managers or a limit.")
+    given = {key: value for key in LIMITS if (value := settings.pop(key)) is not None}
+    limits = {key: None if value == LIFTED else value for key, value in given.items()}
+    result = Client().set_budget(path, reason=reason, dry_run=dry_run, version=version, limits=limits, **settings)
+    print_changes(result, as_json)
+
+
+@click.command()
+@click.argument("file", type=click.Path(readable=False))
+@change_options(needs_reason=False)
+def apply(file: str, reason: str | None, dry_run: bool, version: int | None, as_json: bool) -> None:
+    """Make the budgets match a file, and show the difference.
+
+    Budgets that the file leaves out are removed. Its other settings take effect only through `fairgpu serve --config`.
+
+    \b
+    Examples:
+      fairgpu budget apply budgets.yaml --dry-run
+      fairgpu budget apply budgets.yaml --reason "Plan for the quarter"
+    """
+    client, text = Client(), read_file(file)
+    result = client.apply_budgets(text, filename=file, dry_run=True, version=version)
+    if result["changes"] and not dry_run:
+        result = client.apply_budgets(text, filename=file, reason=reason, version=result["version"])
+    print_changes(result, as_json)
+
+
+@click.command()
+@click.argument("old", shell_complete=any_budget)
+@click.argument("new")
+@change_options()
+def move(old: str, new: str, as_json: bool, **terms: Any) -> None:
+    """Rename or move a branch, with its jobs, usage and history.
+
+    \b
+    Examples:
+      fairgpu budget move vision perception --reason "New name"
+      fairgpu budget move speech language/speech --reason Merger --dry-run
+    """
+    print_changes(Client().move_budget(old, new, **terms), as_json)
+
+
+@click.command()
+@click.argument("path", shell_complete=any_budget)
+@change_options()
+def archive(path: str, as_json: bool, **terms: Any) -> None:
+    """Close a branch. It has no claim and takes no jobs, but stays in reports.
+
+    Its jobs must have ended. To restore it, give it a share with `budget set`.
+
+    \b
+    Examples:
+      fairgpu budget archive vision/video --reason Shipped
+    """
+    print_changes(Client().archive_budget(path, **terms), as_json)

@@ -1,0 +1,45 @@
+"""`fairgpu doctor`. It changes nothing. Each file beside this one has the checks of one subject."""
+
+from pathlib import Path
+
+import click
+
+from fairgpu.cli.params import json_option
+from fairgpu.cli.text import paragraph, print_json, say
+from fairgpu.units import count
+
+FILE = click.Path(path_type=Path, readable=False)
+
+
+@click.command()
+@click.option("--multi-user", is_flag=True, help="Check for `serve --multi-user`, before its first start.")
+@click.option("--config", type=FILE, metavar="FILE", help="Default: that of the server, if it runs here.")
+@click.option("--kubeconfig", type=FILE, metavar="FILE", help="Likewise.")
+@json_option
+def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None, as_json: bool) -> None:
+    """Check an installation, and say how to mend it.
+
+    It needs no server, changes nothing, and exits with 1 if it finds a problem. Run as root or as the server's user, it
+    checks more.
+
+    \b
+    Examples:
+      fairgpu doctor
+      sudo fairgpu doctor --multi-user --config /etc/fairgpu.yaml
+    """
+    from fairgpu.cli.commands.doctor.checks import examine
+    from fairgpu.cli.commands.doctor.installation import Installation
+
+    findings = examine(Installation(multi_user, config, kubeconfig))
+    problems, warnings = (sum(found.status == status for found in findings) for status in ("problem", "warning"))
+    if as_json:
+        print_json([found._asdict() for found in findings])
+    else:
+        for found in findings:
+            paragraph(found.message, lead=f"{found.status:9}{found.check:12}")
+            if found.remedy:
+                paragraph(found.remedy, lead="To mend: ".rjust(21 + 9))
+        summary = f"{count(problems, 'problem')}, {count(warnings, 'warning')}."
+        say()
+        say(summary, "red" if problems else "yellow" if warnings else "green")
+    click.get_current_context().exit(1 if problems else 0)

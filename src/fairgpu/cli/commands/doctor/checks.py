@@ -1,0 +1,51 @@
+"""The checks, in the order in which they are shown."""
+
+from typing import NamedTuple
+
+from fairgpu.cli.commands.doctor import hardware, privileges, server, storage, systemd
+from fairgpu.cli.commands.doctor.findings import Status, Verdict, from_error, skipped
+from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.errors import FairgpuError
+
+CHECKS = {
+    "server": server.reachable,
+    "version": server.version,
+    "clock": server.clock,
+    "account": server.account,
+    "budget": server.budget,
+    "nodes": server.nodes,
+    "config": server.config,
+    "kubernetes": hardware.kubernetes,
+    "gpus": hardware.gpus,
+    "folder": storage.folder,
+    "disk": storage.disk,
+    "sqlite": storage.sqlite_version,
+    "database": storage.database,
+    "program": privileges.program,
+    "launcher": privileges.launcher,
+    "privacy": privileges.privacy,
+    "systemd": systemd.unit,
+}
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Status
+    message: str
+    remedy: str | None
+
+
+def examine(installation: Installation) -> list[Finding]:
+    findings = []
+    for name, check in CHECKS.items():
+        verdicts: list[Verdict] = []
+        try:
+            verdicts.extend(check(installation))
+        except PermissionError as error:
+            verdicts.append(skipped(f"You may not look at {error.filename}. Root can check this."))
+        except (FairgpuError, OSError) as error:
+            verdicts.append(from_error(error, "Mend that, and check again."))
+        # A check may end with its all-clear, whatever it found on the way.
+        shown = [verdict for verdict in verdicts if verdict.status != "ok"] or verdicts
+        findings += [Finding(name, *verdict) for verdict in shown]
+    return findings

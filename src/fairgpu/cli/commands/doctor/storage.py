@@ -1,0 +1,154 @@
+"""Checks of the state folder and what is in it."""
+
+import os
+import pwd
+import shutil
+import sqlite3
+import stat
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from fairgpu.cli import permissions
+from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, skipped, warning
+from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.client.address import SERVER_ACCOUNT, SOCKET
+from fairgpu.executors.local.launching import USERS
+from fairgpu.units import format_size
+
+OLDEST_SQLITE = (3, 25, 0)  # for window functions
+FULL, NEARLY_FULL = 256 << 20, 5 << 30
+_REMOTE = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.")
+_RESTORE = "Stop the server, and restore a backup as docs/database.md describes."
+
+
+def folder(it: Installation) -> Verdicts:
+    if not (home := it.home):
+        return
+    if it.multi_user:
+        if hidden := permissions.hidden_by([home.parent]):
+            yield problem(f"Users cannot reach {home}, because {hidden} is closed.", "Set another FAIRGPU_HOME.")
+        if loose := permissions.writable_by_others([home.parent]):
+            yield problem(f"Not only root can change {loose}, and so replace {home}.", "Set another FAIRGPU_HOME.")
+    if not home.exists():
+        yield ok(f"{home} does not exist yet. The server will make it.")
+        return
+    if (kind := _file_system(home)).startswith(_REMOTE):
+        yield warning(f"{home} is on {kind}, where locks and SQLite are not safe.", "Move it to a local disk.")
+    yield from _shared_modes(home) if it.multi_user else _private_modes(home)
+    yield ok(f"{home} and its socket have the right owners and modes.")
+
+
+def _private_modes(home: Path) -> Verdicts:
+    if home.stat().st_mode & 0o007:
+        yield warning(f"{home} is open to other accounts.", f"Run `chmod 700 {home}`.")
+    for path in (home / SOCKET, home / "fairgpu.db"):
+        if path.exists() and path.stat().st_mode & 0o007:
+            yield problem(f"{path} is open to other accounts.", f"Run `chmod 600 {path}`.")
+
+
+def _shared_modes(home: Path) -> Verdicts:
+    server = home.stat().st_uid
+    with suppress(KeyError):
+        server = pwd.getpwnam(SERVER_ACCOUNT).pw_uid
+    wanted = {
+        home: (server, 0o711),
+        home / SOCKET: (server, 0o666),
+        home / "fairgpu.db": (server, 0o600),
+        home / "snapshots": (server, 0o700),
+        home / "attempts": (server, 0o711),
+        home / USERS: (0, 0o711),
+    }
+    with suppress(OSError):  # only root may list them
+        wanted |= {own: (int(own.name), 0o700) for own in (home / USERS).iterdir() if own.name.isdecimal()}
+    for path, (owner, mode) in wanted.items():
+        with suppress(FileNotFoundError):
+            found = path.lstat()
+            if found.st_uid != owner:
+                yield problem(f"{path} belongs to uid {found.st_uid}.", f"Run `chown -h {owner} {path}`.")
+            elif stat.S_IMODE(found.st_mode) != mode:
+                yield problem(f"{path} has mode {stat.S_IMODE(found.st_mode):o}.", f"Run `chmod {mode:o} {path}`.")
+
+
+def _file_system(path: Path) -> str:
+    mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
+    above = [mount for mount in reversed(mounts) if path.resolve().is_relative_to(mount[1])]
+    return max(above, key=lambda mount: len(mount[1]))[2] if above else ""
+
+
+def disk(it: Installation) -> Verdicts:
+    if not it.home:
+        return
+    place = next(path for path in (it.home, *it.home.parents) if path.exists())
+    free = shutil.disk_usage(place).free
+    message = f"{format_size(free)} is free on the disk of {it.home}."
+    remedy = "Make room, or set a shorter `retention`. On a full disk no job is accepted or started."
+    yield problem(message, remedy) if free < FULL else warning(message, remedy) if free < NEARLY_FULL else ok(message)
+
+
+def sqlite_version(it: Installation) -> Verdicts:
+    if not it.home or _uses_postgres(it):
+        return
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        yield problem(
+            f"This Python has SQLite {sqlite3.sqlite_version}, which is too old.",
+            f"Use a Python with SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, or PostgreSQL.",
+        )
+    yield ok(f"SQLite {sqlite3.sqlite_version} will do.")
+
+
+def database(it: Installation) -> Verdicts:
+    if not it.home:
+        return
+    if _uses_postgres(it):
+        yield from _postgres(it)
+        return
+    if not (file := it.home / "fairgpu.db").exists():
+        return
+    if not os.access(file, os.R_OK):
+        raise PermissionError(0, "", file)
+    from fairgpu.store.migrate import known_formats
+
+    formats = known_formats()
+    try:
+        with _as_owner_of(it.home), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+            (health,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
+            (found,) = db.execute("SELECT version_num FROM alembic_version").fetchone() if tables else (None,)
+    except sqlite3.Error as error:
+        yield problem(f"{file} cannot be read: {error}.", f"Check its owner and mode. If it is damaged: {_RESTORE}")
+        return
+    if health != "ok":
+        yield problem(f"{file} is damaged: {' '.join(health.split())}.", _RESTORE)
+    elif found and found not in formats:
+        yield problem(f"{file} has format {found}, which is newer than this fairgpu.", "Upgrade fairgpu.")
+    yield ok(f"{file} is sound, and has a format that this release knows.")
+
+
+def _postgres(it: Installation) -> Verdicts:
+    if it.info:
+        yield ok("The server leads, so PostgreSQL is up and its format is this release's.")
+    elif url := os.environ.get("FAIRGPU_DATABASE"):
+        from fairgpu.store.copy import format_of
+
+        format_of(url)
+        yield ok("PostgreSQL answers, and has a format that this release knows.")
+    else:
+        yield skipped("Set FAIRGPU_DATABASE to have PostgreSQL checked.")
+
+
+def _uses_postgres(it: Installation) -> bool:
+    given = any(word.partition("=")[0] == "--database" for word in it.arguments)
+    no_file = bool(it.info and it.home and not (it.home / "fairgpu.db").exists())
+    return given or no_file or bool(os.environ.get("FAIRGPU_DATABASE"))
+
+
+@contextmanager
+def _as_owner_of(home: Path) -> Iterator[None]:
+    """Root must not follow the server's links, nor leave files of its own beside the database."""
+    before = os.geteuid()
+    os.seteuid(before or home.stat().st_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(before)

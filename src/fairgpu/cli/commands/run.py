@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fairgpu.cli import INTERRUPTED, describe
+from fairgpu.cli.commands.submit import job_command, send
+from fairgpu.cli.commentary import Commentary, tell_outage
+from fairgpu.cli.job_files import with_files
+from fairgpu.cli.text import complain, duration, tell, write_output
+from fairgpu.client import Client
+from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.watch import read_output
+from fairgpu.errors import FairgpuError
+
+if TYPE_CHECKING:
+    from fairgpu.wire import Job
+
+
+@job_command
+def run(**options: Any) -> None:
+    """Run a job, show its output and exit with its status.
+
+    Like `submit`, but it stays with the job through waits, requeues and restarts of the server. Ctrl-C cancels the
+    job and waits for it to end; a second Ctrl-C stops waiting. If the terminal closes, the job goes on.
+
+    \b
+    Examples:
+      fairgpu run nvidia-smi
+      fairgpu run --debug --gpus 2 python train.py --steps 10
+      fairgpu run --gpus 8 --min-runtime 4h -- torchrun train.py
+    """
+    client, interrupted = Client(), _catch_first_interrupt()
+    job = send(client, **with_files(client, options))
+    if not job["id"]:  # a dry run
+        return
+    if job["nodes"] > 1:
+        tell(describe.other_ranks(job), "cyan")
+    # Cancelling from another thread leaves the output flowing, so that the job's last words are shown.
+    threading.Thread(target=_cancel_when, args=(interrupted, client, job), daemon=True).start()
+    try:
+        job, last_words = _follow_array(client, job) if job["tasks"] else _follow(job)
+    except (KeyboardInterrupt, BrokenPipeError):
+        tell(f"Job {job['id']} may still be running: see `fairgpu show {job['id']}` and `fairgpu cancel {job['id']}`.")
+        raise
+    if job["state"] != "succeeded":
+        said = job["reason"] and last_words.endswith(f"fairgpu: {job['reason']}\n".encode())
+        tell(describe.ending(job | {"reason": None} if said else job), "red")
+        own = job["exit_code"] if job["state"] == "failed" else None
+        click.get_current_context().exit(INTERRUPTED if interrupted.is_set() else own or 1)
+
+
+def _catch_first_interrupt() -> threading.Event:
+    interrupted = threading.Event()
+
+    def handle(*_: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
+    return interrupted
+
+
+def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None:
+    interrupted.wait()
+    if sys.stderr.isatty():
+        tell("")  # past the terminal's ^C
+    tell(
+        f"Cancelling {describe.title(job).lower()}. "
+        f"It has {duration(job['grace'])} to stop; Ctrl-C again to stop waiting.",
+        "yellow",
+    )
+    try:
+        patiently(lambda: client.cancel(job["id"]))
+    except FairgpuError as error:
+        complain(str(error))
+
+
+def _follow_array(client: Client, array: Job) -> tuple[Job, bytes]:
+    """The tasks run side by side, but their output is shown one after another."""
+    for task in client.tasks(array["id"]):
+        if task["attempts"] or not task["ended"]:
+            tell(f"--- task {describe.label(task)} ---", "cyan")
+            _follow(task)
+    return client.wait(array["id"]), b""
+
+
+def _follow(job: Job) -> tuple[Job, bytes]:
+    """The job once it has ended, and the end of its output."""
+    transport, commentary, tail = Transport(), Commentary(), b""
+    commentary.before(job, 1)
+    for step in read_output(transport, job, None, 0, follow=True, tell=tell_outage):
+        job = step.job
+        commentary.before(job, step.attempt)
+        write_output(step.data)
+        tail = (tail + step.data)[-4096:]
+        commentary.after(job, step.attempt, step.last)
+    return job, tail

@@ -1,0 +1,142 @@
+"""Job options that come from files. Flags win over a job file, and that wins over its script's `#SBATCH` lines.
+
+Every submission passes through here, so the readers are imported only when there is a file to read.
+"""
+
+# ruff: noqa: PTH110, PTH113, PTH123
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from fairgpu.cli.text import duration, tell
+from fairgpu.errors import BadInput
+from fairgpu.units import format_size
+
+if TYPE_CHECKING:
+    from fairgpu.client import Client
+
+_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+_CONTRACT = ("min_runtime", "spare", "debug")  # one setting with three names
+_SHELLS = ("bash", "sh", "zsh", "source")
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    "min_runtime": duration,
+    "timeout": duration,
+    "grace": duration,
+    "memory": format_size,
+}
+
+
+def is_job_file(word: str) -> bool:
+    return word.lower().endswith((".yaml", ".yml"))
+
+
+def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The command's options, filled in from the job file and the script that they name."""
+    ctx, options = click.get_current_context(), dict(options)
+    file = options.pop("file")
+    given = {
+        name: value
+        for name, value in options.items()
+        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE and value != ()
+    }
+    if file is not None:
+        given = _over(given, _read_job_file(file, ctx.command))
+        if "command" not in given:
+            raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
+    command = given["command"]
+    if _is_script(command[0]):
+        from fairgpu.cli.job_files.script import read_script
+
+        read = read_script(command[0], given, client)
+        _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
+        given = _over(given, read)
+    elif command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
+        _miss(command[0])
+    elif command[0].endswith(".py") and (start := _start_of(command[0])) and not start.startswith(b"#!"):
+        raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
+    elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
+        tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
+    return options | given
+
+
+def _read_job_file(file: str, command: click.Command) -> dict[str, Any]:
+    from pathlib import Path
+
+    from fairgpu.cli.job_files.yaml_job import read_job
+
+    keys = [each for each in command.params if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
+    read = read_job(Path(file), keys)
+    read = {name: value for name, value in read.items() if not (name in _CONTRACT and value is False)}
+    if len(both := [name for name in read if name in _CONTRACT]) > 1:
+        raise BadInput(f"{file}: {' and '.join(both)} each set the minimum runtime: keep only one of them")
+    return read
+
+
+def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
+    if upper.keys() & set(_CONTRACT):
+        lower = {name: value for name, value in lower.items() if name not in _CONTRACT}
+    return lower | upper | {"env": (*lower.get("env", ()), *upper.get("env", ()))}
+
+
+def _is_script(word: str) -> bool:
+    """A file with #SBATCH lines, or a script that would not run as it was typed and saved."""
+    start = _start_of(word)
+    if not start:
+        return word.endswith(_SUFFIXES) and os.path.isfile(word)
+    if start.startswith(b"\x7fELF"):
+        return False
+    lines = start.replace(b"\0", b"").replace(b"\r", b"\n").upper().split(b"\n")  # UTF-16 too
+    if any(line.lstrip(b" \t\xef\xbb\xbf\xff\xfe").startswith(b"#SBATCH") for line in lines):  # or after a BOM
+        return True
+    if not (word.endswith(_SUFFIXES) or b"#!" in start[:5]):
+        return False
+    if "/" in word:
+        return not (os.access(word, os.X_OK) and re.match(rb"#![^\r\n]*\n", start))
+    import shutil
+
+    return shutil.which(word) is None
+
+
+def _miss(script: str) -> None:
+    """Better now than after hours in the queue. But a shell script may be on the PATH, or in a cluster's image."""
+    import shutil
+
+    if script.endswith((".sbatch", ".slurm")):
+        raise BadInput(f"there is no file {script}: check the path")
+    if not shutil.which(script):
+        tell(f"There is no file {script} here. The job will fail unless it finds one where it runs.", "yellow")
+
+
+def _start_of(path: str) -> bytes:
+    try:
+        if os.path.isfile(path):  # reading a pipe would take what the job is meant to get
+            with open(path, "rb") as file:
+                return file.read(1 << 16)
+    except OSError:
+        pass
+    return b""
+
+
+def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Shows what was understood, and teaches the flags."""
+    import shlex
+
+    words = []
+    for name, value in read.items():
+        flag = f"--{name.replace('_', '-')}"
+        if name not in defaults or name == "env" or value == defaults[name] or (name, value) == ("nodes", 1):
+            continue
+        if isinstance(value, bool):
+            words.append(flag if value else f"--no-{name}")
+        else:
+            each: Sequence[Any] = value if isinstance(value, tuple) else [value]
+            words += [word for one in each for word in (flag, _FORMATS.get(name, str)(one))]
+    if words:
+        tell(f"Read {script} as: {shlex.join(words)}")
