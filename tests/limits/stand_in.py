@@ -22,7 +22,7 @@ def refuse_connections(event, _):
 
 
 def stand_in():
-    from fairgpu.api import allowances
+    from fairgpu.api import allowances, connections
     from fairgpu.controller import tokens
     from fairgpu.executors.base import Ended, Running
     from fairgpu.server import sites
@@ -46,7 +46,10 @@ def stand_in():
     tokens.owner_of = lambda lab, secret, now: secret[3:] if secret[:3] == "as-" else owner_of(lab, secret, now)
     sites.LocalExecutor = RunsNothing
     sys.addaudithook(refuse_connections)
-    exec(os.environ.get("FAIRGPU_TEST_SET", ""), {"allowances": allowances, "protocol": protocol, "resource": resource})
+    exec(
+        os.environ.get("FAIRGPU_TEST_SET", ""),
+        {"allowances": allowances, "connections": connections, "resource": resource},
+    )
 
 
 if __name__ == "__main__":

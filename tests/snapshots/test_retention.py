@@ -53,7 +53,7 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
             with monkeypatch.context() as patch:
                 patch.setattr(executor, "prune", lambda jobs: dict.fromkeys(jobs, "the disk is read-only"))
                 keen.clean()
-            monkeypatch.setattr(cleaner, "RETRY_ROUNDS", 1)
+            monkeypatch.setattr(file_cleaner, "RETRY_ROUNDS", 1)
             keen.clean()
         assert [path.name for path in (*home.glob("checkpoints/*"), *home.glob("work/*"))] == ["99"]
         (home / "checkpoints/99").rmdir()

@@ -1,4 +1,4 @@
-"""The process that `fairgpu serve` runs: it puts the store, an executor, the controller, the API and the pages together.
+"""What `fairgpu serve` runs. It puts the store, an executor, the controller, the API and the pages together.
 
 serve.py        starts them in order, and stops them. Read it first
 home.py         locks the state folder, and makes its Unix socket
