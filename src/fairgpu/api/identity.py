@@ -6,6 +6,7 @@ Loopback is no identity.
 import os
 import pwd
 from collections.abc import Awaitable, Callable
+from functools import cache
 from ipaddress import ip_address
 from typing import Annotated
 
@@ -34,6 +35,9 @@ def user_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # usual in containers
         return f"uid{uid}"
+
+
+_admin_name = cache(user_name)  # root and the server's account keep their names, and a lookup reads files
 
 
 def cookie_name(request: Request) -> str:
@@ -72,9 +76,9 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
             accounts.must_be_ordinary(name, "this token is of no use")
     elif request.client and on_socket(request):
         uid = request.client.port
-        name = user_name(uid)
         if uid in (0, os.geteuid()):
-            return Caller(name, admin=True)
+            return Caller(_admin_name(uid), admin=True)
+        name = user_name(uid)
         if not multi_user:
             raise SignedOut(f"this socket is private to {user_name(os.geteuid())}: ask them for a token")
         accounts.must_be_named(uid, name)
@@ -89,7 +93,7 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
 
 def is_root_or_server(request: Request, name: str) -> bool:
     """The name `root` says nothing of Unix, unless the server has multi-user mode."""
-    return name == user_name(os.geteuid()) or (request.app.state.multi_user and name == user_name(0))
+    return name == _admin_name(os.geteuid()) or (request.app.state.multi_user and name == _admin_name(0))
 
 
 def seen_by(caller: Caller, job: wire.Job) -> wire.Job:

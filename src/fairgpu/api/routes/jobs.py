@@ -8,7 +8,7 @@ from functools import partial
 from time import monotonic
 from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter, Depends, Header, Path, Query, Response
+from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from fairgpu import wire
 from fairgpu.api.allowances import never_refuse
@@ -51,9 +51,10 @@ def _views(lab: Lab, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Jo
 
 @router.post("", response_model=wire.Job, status_code=201)
 async def submit_job(
-    server: Server, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
+    request: Request, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
+    server: Bridge = request.app.state.bridge  # quicker than a dependency, on the busiest route
     server.controller.webhooks.check(caller.name, body.webhook)
     new = jobs.fit_to(server.controller.executor, body.to_job())
     if new.snapshot:
