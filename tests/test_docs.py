@@ -59,6 +59,13 @@ def test_every_page_that_the_code_names_exists():
     assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
+def test_every_source_file_that_the_pages_name_exists():
+    """A path may start at the repository, the package or the tests. One without a folder is a user's own file."""
+    named = {path for page in PAGES for path in re.findall(r"`(\w+/[\w/]+\.py)\b", prose(page))}
+    starts = [ROOT, ROOT / "src/fairgpu", ROOT / "tests"]
+    assert named and [path for path in sorted(named) if not any((start / path).exists() for start in starts)] == []
+
+
 def test_every_command_is_listed():
     listed = quoted("commands.md")
     assert [name for name in commands() if not any(f"{usage} ".startswith(f"{name} ") for usage in listed)] == []
