@@ -64,6 +64,11 @@ class Launch:
     explicit_env: tuple[str, ...] = ()  # the names in `env` that were asked for, and not merely inherited
     handles: tuple[str, ...] | None = None  # from `Prepared`, once they are committed
 
+    @property
+    def notice_pause(self) -> float:
+        """Seconds from notice to signal, for jobs that watch the notice. It delays every preemption, so it is short."""
+        return min(max(self.grace / 300, 0.1), 1.0, self.grace / 2)
+
 
 @dataclass(frozen=True, slots=True)
 class Prepared:

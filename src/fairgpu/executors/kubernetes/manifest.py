@@ -105,10 +105,9 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
 
 
 def _entry_arguments(launch: Launch) -> list[str]:
-    held = int(awaits_release(launch))
-    pause = min(max(launch.grace / 300, 0.1), 1.0, launch.grace / 2)  # as the local supervisor's `notice_pause`
-    grace_in_hundredths = math.ceil(launch.grace * 100)
-    return [str(held), launch.signal, f"{pause:.2f}", str(grace_in_hundredths), str(int(launch.min_runtime))]
+    held, pause = str(int(awaits_release(launch))), f"{launch.notice_pause:.2f}"
+    grace_in_hundredths = str(math.ceil(launch.grace * 100))
+    return [held, launch.signal, pause, grace_in_hundredths, str(int(launch.min_runtime))]
 
 
 def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Settings) -> None:

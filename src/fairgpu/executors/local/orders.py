@@ -39,6 +39,7 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         "setup": {key: os.fsencode(value) for key, value in setup.items()},
         "cwd": os.fsencode(cwd),
         "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+        "pause": launch.notice_pause,
         "grace": launch.grace,
         "signal": stop_signal,
     }

@@ -26,11 +26,6 @@ RESCAN = 0.5  # nothing tells a subreaper that it has a new orphan, so it looks 
 NEVER = float("inf")
 
 
-def notice_pause(grace: float) -> float:
-    """A head start for jobs that watch the notice file. It delays every preemption, so it is short."""
-    return min(max(grace / 300, 0.1), 1.0, grace / 2)
-
-
 def main(orders_file: int, folder: int, *held: int) -> None:
     """Carry out one of the orders of ../orders.py. With a snapshot, the last file that it holds is the archive."""
     for fd in (folder, *held):  # the folder's lock and the port's lease last as long as we do, not as long as the job
@@ -48,7 +43,7 @@ def main(orders_file: int, folder: int, *held: int) -> None:
         record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], records.stamp())
     else:
         owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
-        supervisor = Supervisor(orders["grace"], orders["signal"])
+        supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"])
         record = supervisor.run(orders["command"], orders["cwd"], orders["env"], orders["setup"])
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
@@ -60,7 +55,8 @@ def main(orders_file: int, folder: int, *held: int) -> None:
 
 
 class Supervisor:
-    def __init__(self, grace: float, stop_signal: int) -> None:
+    def __init__(self, pause: float, grace: float, stop_signal: int) -> None:
+        self._pause = pause
         self._grace = grace
         self._stop_signal = stop_signal
         self._log = Log(".")
@@ -137,7 +133,7 @@ class Supervisor:
         except OSError:
             pass
         now = time.monotonic()
-        self._act_at = now + notice_pause(self._grace)
+        self._act_at = now + self._pause
         self._kill_at = now + self._grace
 
     def _reap(self) -> bool:
