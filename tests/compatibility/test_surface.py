@@ -7,7 +7,7 @@ import pytest
 
 import fairgpu
 from fairgpu import config
-from fairgpu.api.routes import admin
+from fairgpu.api.routes import nodes
 from fairgpu.cli.commands.show import show
 from fairgpu.controller.metrics import gauges
 from tests.compatibility.surface import PARTS, complaint, record, recorded
@@ -35,7 +35,7 @@ def test_what_was_released_is_still_there_and_nothing_else_is(part):
     ("part", "remove", "line"),
     [
         ("commands", lambda patch: patch.setattr(show, "params", show.params[:1]), "fairgpu show --json"),
-        ("api", lambda patch: patch.setattr(admin.router, "routes", []), "Node.free_gpus is number"),
+        ("api", lambda patch: patch.setattr(nodes.router, "routes", []), "Node.free_gpus is number"),
         ("python", lambda patch: patch.delattr(fairgpu.Client, "why"), "fairgpu.Client.why"),
         ("files", lambda patch: patch.delitem(config.SECTIONS, "health"), "configuration health.checks[].every"),
         ("metrics", lambda patch: patch.delitem(gauges.GAUGES, "paused"), "fairgpu_paused is a gauge"),

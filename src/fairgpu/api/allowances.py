@@ -40,7 +40,7 @@ class TooMany(Unavailable):
 
 
 class Bucket:
-    """It fills at a steady rate. What has been spent is one time, at which it will be full again.
+    """It fills at a steady rate, so all that it need remember is when it will be full again.
 
     Threads share it without a lock: a race forgets one charge at worst.
     """

@@ -1,27 +1,25 @@
-"""The web application: its routes, its limit on request size, and how errors become replies."""
+"""The web application: its routes, what they share, and its limit on request size."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from typing_extensions import TypedDict
 
 from fairgpu._version import __version__
-from fairgpu.api import validation_errors
-from fairgpu.api.allowances import Allowances, MeteredThreads, TooMany
-from fairgpu.api.bridge import Bridge, reply
+from fairgpu.api import error_replies
+from fairgpu.api.allowances import Allowances, MeteredThreads
+from fairgpu.api.bridge import Bridge
 from fairgpu.api.connections import is_upload
-from fairgpu.api.identity import SignedOut
 from fairgpu.api.preview_runs import Previews
 from fairgpu.api.routes import (
-    admin,
     budgets,
     export,
+    info,
     jobs,
+    logs,
     metrics,
     nodes,
     previews,
@@ -29,30 +27,15 @@ from fairgpu.api.routes import (
     report,
     sign_in,
     snapshots,
+    tokens,
     websockets,
 )
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
-from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
-from fairgpu.store.store import Deposed
 
 MAX_BODY = 2 << 20
-_STATUS = {
-    SignedOut: 401,
-    Forbidden: 403,
-    NotFound: 404,
-    Conflict: 409,
-    BadInput: 400,
-    TooMany: 429,
-    Unavailable: 503,
-    Deposed: 503,
-}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: probes.RETRY}
-_RETRY_AFTER = {"Retry-After": {"description": "Seconds", "required": True, "schema": {"type": "integer"}}}
-
-
-class Error(TypedDict):
-    error: str
+# They are tried in order, so the busiest come first.
+_ROUTES = (jobs, logs, sign_in, websockets, snapshots, info, nodes, tokens, budgets, previews, export, report, metrics)
 
 
 def create_app(
@@ -72,54 +55,18 @@ def create_app(
         lifespan=lifespan,
         docs_url=None,  # these two pages load scripts from the internet
         redoc_url=None,
-        responses={
-            "4XX": {"model": Error, "description": "Refused"},
-            429: {"model": Error, "description": "Past a limit. Nothing changed", "headers": _RETRY_AFTER},
-            503: {"model": Error, "description": "Try again", "headers": _RETRY_AFTER},
-        },
+        responses=error_replies.RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.allowances = multi_user, Allowances()
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
-    app.include_router(jobs.router)  # routes are tried in order, so the busiest come first
-    app.include_router(sign_in.router)
-    app.include_router(websockets.router)
-    app.include_router(snapshots.router)
-    app.include_router(admin.router)
-    app.include_router(budgets.router)
-    app.include_router(previews.router)
-    app.include_router(nodes.router)
-    app.include_router(export.router)
-    app.include_router(report.router)
-    app.include_router(metrics.router)
-    app.include_router(probes.probes(controller.store.must_lead))
+    for routes in _ROUTES:
+        app.include_router(routes.router)
+    app.include_router(probes.router(controller.store.must_lead))
     app.add_middleware(_BodyLimit)
-    for kind in (FairgpuError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _error_reply)
+    error_replies.install(app)
     return app
-
-
-def status_of(error: FairgpuError) -> int:
-    return next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 500)
-
-
-async def _error_reply(request: Request, error: Exception) -> Response:
-    if isinstance(error, TooMany):
-        return reply(Error(error=str(error)), 429, {"Retry-After": str(error.wait)})
-    if isinstance(error, FairgpuError):
-        status = status_of(error)
-        return reply(Error(error=str(error)), status, _HEADERS.get(status))
-    if isinstance(error, HTTPException) and isinstance(error.__cause__, RecursionError | ValueError):
-        return reply(Error(error="the request body must be JSON in UTF-8, without deep nesting or huge numbers"), 400)
-    if isinstance(error, HTTPException):
-        if error.status_code in (404, 405):
-            error.detail = f"there is no route {request.method} {request.scope['path'][:100]!r}: see /openapi.json"
-        return reply(Error(error=error.detail), error.status_code, dict(error.headers or {}))
-    if isinstance(error, RequestValidationError):
-        faults = [validation_errors.describe(fault) for fault in error.errors()[:5]]
-        return reply(Error(error="; ".join(faults)), 422)
-    return reply(Error(error="the server hit a bug: its log has the details"), 500)
 
 
 class _BodyLimit:

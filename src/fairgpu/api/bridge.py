@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, Response
@@ -56,6 +56,21 @@ class Bridge:
         for job in jobs:
             for changed in self._watchers.get(job, ()):
                 changed.set()
+
+
+def as_is(_: Lab, result: T) -> T:
+    """The `reply` of a change whose own result is all that is wanted."""
+    return result
+
+
+async def happens(event: asyncio.Event, within: float | None) -> bool:
+    """Wait up to that many seconds, or for ever, for the event. It is then clear again."""
+    if within is None or within > 0:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), within)
+    happened = event.is_set()
+    event.clear()
+    return happened
 
 
 async def _bridge(request: Request) -> Bridge:

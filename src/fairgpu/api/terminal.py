@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 
 from fairgpu import wire
 from fairgpu.api.bodies import Body
-from fairgpu.api.bridge import Bridge
+from fairgpu.api.bridge import Bridge, happens
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
@@ -42,7 +42,7 @@ class Attachment:
                 self._changed.set()
                 if self._terminal:  # or else `show` tells it, in its place among the output
                     await self._tell(job=self._job)
-                await _pause(changed, REFRESH)
+                await happens(changed, REFRESH)
 
     async def listen(self) -> None:
         """Keys that find no terminal are dropped: they were not meant for the next one."""
@@ -78,7 +78,7 @@ class Attachment:
                     except Unavailable as error:
                         if pause >= COMPLAIN_AFTER and job["state"] == "running":
                             await self._tell(trouble=str(error))
-                await _pause(self._changed, pause if begun else None)
+                await happens(self._changed, pause if begun else None)
                 pause = min(pause * 1.5, 2)
 
     async def _stay(self) -> None:
@@ -110,9 +110,3 @@ class Attachment:
 
     async def _tell(self, **news: object) -> None:
         await self._client.send_text(json.dumps(news))
-
-
-async def _pause(event: asyncio.Event, seconds: float | None) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
-    event.clear()

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fairgpu.client.address import SOCKET
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.executors.local.launching import USERS
-
-SOCKET = "server.sock"
 
 
 @contextmanager

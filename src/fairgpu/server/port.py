@@ -46,7 +46,8 @@ class Port:
     @property
     def url(self) -> str:
         host, number = self.listener.getsockname()[:2]
-        return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{number}"
+        scheme, host = "https" if self.tls else "http", f"[{host}]" if ":" in host else host
+        return f"{scheme}://{host}:{number}"
 
 
 class _Certificate:

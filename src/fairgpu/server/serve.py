@@ -8,14 +8,13 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fastapi import FastAPI
-
+from fairgpu import web
 from fairgpu.api import accounts
 from fairgpu.api.app import create_app
 from fairgpu.api.identity import user_name
@@ -58,7 +57,6 @@ class Options:
     port: Port | None
     abandon: bool
     launcher: Launcher | None  # of a multi-user server
-    add_pages: Callable[[FastAPI], None]
 
 
 def serve(options: Options) -> None:
@@ -107,7 +105,7 @@ class _Server:
             app = create_app(
                 controller, fake, self._settings.sign_in, self._port.url if self._port else None, self._multi_user
             )
-            self._options.add_pages(app)
+            web.install(app)
             HttpServer(app, unix, self._port, lambda: self._must_stop() or bool(lease and lease.lost)).run()
             self._check_launcher()
         if controller.failure:

@@ -24,7 +24,8 @@ def monitor(controller: Controller, config: Config, place: Machine | Cluster, fa
 
 
 def check(config: Config, place: Machine | Cluster) -> None:
-    if isinstance(place, Cluster) and "{node}" not in (config.telemetry.dcgm_exporter or "{node}"):
+    exporter = config.telemetry.dcgm_exporter
+    if isinstance(place, Cluster) and exporter and "{node}" not in exporter:
         raise BadInput(
             "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
         )

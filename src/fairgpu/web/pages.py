@@ -13,7 +13,7 @@ from fairgpu import charts
 from fairgpu._version import __version__
 from fairgpu.api import origins, validation_errors
 from fairgpu.api.allowances import TooMany
-from fairgpu.api.app import status_of
+from fairgpu.api.error_replies import status_of
 from fairgpu.api.identity import Bearer, SignedOut, identify, on_socket, session_of
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import FairgpuError

@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Response
 
 from fairgpu import wire
 from fairgpu.api import allowances
-from fairgpu.api.bodies import Sentence
-from fairgpu.api.bridge import Bridge, Server, reply
+from fairgpu.api.bodies import Sentence, to_ms
+from fairgpu.api.bridge import Bridge, Server, as_is, reply
 from fairgpu.api.budget_bodies import (
     BudgetBody,
     ChangeBody,
@@ -48,7 +48,7 @@ async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: Chan
     def change(lab: Lab) -> wire.BudgetChanges:
         return budgets.change(lab, caller, proposal, body.reason, body.dry_run, body.version)
 
-    return await asyncio.wrap_future(server.controller.change(change, lambda _, result: result, last=True))
+    return await asyncio.wrap_future(server.controller.change(change, as_is, last=True))
 
 
 @router.get("/budgets", response_model=list[wire.Budget])
@@ -118,8 +118,7 @@ async def list_grants(server: Server, caller: Who, live: bool = False, limit: Li
 @router.post("/grants", response_model=wire.BudgetChanges)
 async def grant_share(server: Server, caller: Who, body: GrantBody) -> Response:
     """Set a share for a time. The reply's `claims` are as they will be once it has started."""
-    duration = round(body.duration * SECOND) if body.duration else None
-    give = Give(body.path, body.share, duration, _ms(body.start), _ms(body.end))
+    give = Give(body.path, body.share, to_ms(body.duration), _unix_ms(body.start), _unix_ms(body.end))
     return reply(await _change(server, caller, give, body))
 
 
@@ -140,7 +139,7 @@ async def list_requests(server: Server, caller: Who, pending: bool = False, limi
 
 @router.post("/requests", response_model=wire.ShareRequest, status_code=201)
 async def request_share(server: Server, caller: Who, body: RequestBody) -> Response:
-    duration = round(body.duration * SECOND) if body.duration else None
+    duration = to_ms(body.duration)
     request, deciders = await server.change(
         lambda lab: requests.ask(lab, caller, body.path, body.share, duration, body.reason),
         lambda lab, request: (request, roles.managers(lab.budgeting.standing, parent_of(request.path))),
@@ -163,7 +162,7 @@ async def approve_request(server: Server, caller: Who, id: int, body: ChangeBody
 @router.post("/requests/{id}/decline", response_model=wire.ShareRequest)
 async def decline_request(server: Server, caller: Who, id: int, body: DeclineBody) -> Response:
     """Declining one's own request withdraws it."""
-    request = await server.change(lambda lab: requests.decline(lab, caller, id, body.reason), lambda _, done: done)
+    request = await server.change(lambda lab: requests.decline(lab, caller, id, body.reason), as_is)
     _notify(server, request, f"{request.state} by {caller.name}. {body.reason}")
     return reply(showing.of_request(request))
 
@@ -175,5 +174,5 @@ def _notify(server: Bridge, request: ShareRequest, news: str) -> None:
     server.controller.health.webhook.send(f"request {request.state}", text.strip(), fields)
 
 
-def _ms(time: datetime | None) -> int | None:
+def _unix_ms(time: datetime | None) -> int | None:
     return None if time is None else round(time.timestamp() * SECOND)

@@ -2,18 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from time import monotonic
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 
 from fairgpu import wire
 from fairgpu.api.allowances import never_refuse
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
-from fairgpu.api.bridge import Bridge, Server, reply, to_json
+from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, seen_by
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views
@@ -22,12 +21,8 @@ from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
-from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId
 from fairgpu.store.records import JobRecord
-from fairgpu.units import count
 
-LOG_CHUNK = 1 << 20
 BATCH = 2000  # jobs
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -123,7 +118,7 @@ async def show_job(server: Server, caller: Who, id: Id, wait: Patience = 0) -> R
             job = await server.read(lambda lab: _view(lab, id))
             if job["ended"] or server.closing or monotonic() >= deadline:
                 return reply(seen_by(caller, job))
-            await _happens(changed, deadline - monotonic())
+            await happens(changed, deadline - monotonic())
 
 
 @router.post("/{id}/cancel", response_model=wire.Job)
@@ -169,73 +164,3 @@ async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> R
 @router.get("/{id}/why", response_model=wire.Why)
 async def explain_job(server: Server, caller: Who, id: Id) -> Response:
     return reply(await server.read(lambda lab: why(lab, lab.find(id))))
-
-
-_LOG = {
-    "content": {"application/octet-stream": {}},
-    "headers": {
-        "X-Next-Offset": {"required": True, "schema": {"type": "integer"}},
-        "X-End-Offset": {"required": True, "schema": {"type": "integer"}},
-        "X-Complete": {"required": True, "schema": {"type": "boolean"}},
-    },
-}
-
-
-class _Progress(NamedTuple):
-    begun: bool
-    over: bool
-
-
-@router.get("/{id}/logs", response_class=Response, responses={200: _LOG})
-async def read_logs(
-    server: Server,
-    caller: Who,
-    id: Id,
-    attempt: Annotated[int, Query(ge=1, lt=2**31)],
-    rank: Annotated[int, Query(ge=0)] = 0,
-    offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
-    wait: Patience = 0,
-) -> Response:
-    """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
-
-    X-End-Offset is where the log ends so far.
-    """
-
-    def progress(lab: Lab) -> _Progress:
-        record = lab.job(id)
-        caller.must_own(record, "read its logs")
-        if rank >= record.job.request.nodes:
-            raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
-        if attempt > len(record.attempts):
-            return _Progress(begun=False, over=record.job.ended is not None)
-        return _Progress(begun=True, over=record.attempts[attempt - 1].end is not None)
-
-    deadline, pause = monotonic() + wait, 0.01
-    with server.watching(id) as changed:
-        state = first = await server.read(progress)
-        while True:
-            data, after, end = b"", offset, 0
-            if state.begun:  # read after asking whether it is over, so that no last line is missed
-                read = server.controller.executor.read_log
-                data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
-            if data or state.over or state != first or server.closing or monotonic() >= deadline:
-                break
-            pause = min(2 * pause, 0.25)
-            if await _happens(changed, min(pause if state.begun else wait, deadline - monotonic())):
-                state = await server.read(progress)
-    headers = {
-        "X-Next-Offset": str(after),
-        "X-End-Offset": str(end),
-        "X-Complete": "true" if state.over and not data else "false",
-        "X-Content-Type-Options": "nosniff",
-    }
-    return Response(data, headers=headers, media_type="application/octet-stream")
-
-
-async def _happens(event: asyncio.Event, within: float) -> bool:
-    if within > 0:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(event.wait(), within)
-    happened = event.is_set()
-    event.clear()
-    return happened

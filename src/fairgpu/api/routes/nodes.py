@@ -1,15 +1,17 @@
-"""/v1/repairs and /v1/maintenance"""
+"""/v1/nodes, /v1/repairs and /v1/maintenance"""
 
 import asyncio
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from pydantic import AwareDatetime, Field
 
 from fairgpu import wire
-from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence
-from fairgpu.api.bridge import Server, reply
+from fairgpu.api.bodies import Body, DrainBody, List, Name, Seconds, Sentence
+from fairgpu.api.bridge import Server, as_is, reply
 from fairgpu.api.identity import Who
+from fairgpu.controller import nodes
 from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput
@@ -25,6 +27,23 @@ class MaintenanceBody(Body):
     delay: Seconds | None = Field(None, description="From now to the start, in place of `start`")
     duration: Annotated[Seconds, Field(ge=0.001)]
     reason: Sentence = ""
+
+
+@router.get("/nodes", response_model=list[wire.Node])
+async def list_nodes(server: Server, caller: Who) -> Response:
+    return reply(await server.read(lambda lab: [nodes.view(lab, name) for name in sorted(lab.nodes)]))
+
+
+@router.post("/nodes/{name}/drain", response_model=wire.Node)
+async def drain_node(server: Server, caller: Who, name: str, body: DrainBody = DrainBody()) -> Response:  # noqa: B008
+    """The node takes no new work, and each of its jobs is stopped when its protection ends."""
+    drain = partial(nodes.drain, caller=caller, name=name, reason=body.reason, force=body.force)
+    return reply(await server.change(drain, lambda lab, _: nodes.view(lab, name)))
+
+
+@router.post("/nodes/{name}/resume", response_model=wire.Node)
+async def resume_node(server: Server, caller: Who, name: str) -> Response:
+    return reply(await server.change(lambda lab: nodes.resume(lab, caller, name), lambda lab, _: nodes.view(lab, name)))
 
 
 @router.get("/repairs", response_model=list[wire.Repair])
@@ -58,10 +77,10 @@ async def add_maintenance(server: Server, caller: Who, body: MaintenanceBody) ->
         start = body.start.timestamp() * SECOND if body.start else lab.scheduler.now + (body.delay or 0) * SECOND
         return maintenance.add(lab, caller, body.nodes, round(start), round(body.duration * SECOND), body.reason)
 
-    return reply(await server.change(add, lambda _, window: maintenance.view(window)), 201)
+    return reply(maintenance.view(await server.change(add, as_is)), 201)
 
 
 @router.delete("/maintenance/{id}", response_model=wire.Maintenance)
 async def cancel_maintenance(server: Server, caller: Who, id: int) -> Response:
     """Drop a window, or close it early."""
-    return reply(await server.change(lambda lab: maintenance.cancel(lab, caller, id), lambda _, w: maintenance.view(w)))
+    return reply(maintenance.view(await server.change(lambda lab: maintenance.cancel(lab, caller, id), as_is)))

@@ -48,7 +48,8 @@ class PreviewBody(Body):
         kinds = sum(given is not None for given in (self.path, self.text, self.request))
         if kinds != 1 or (self.path is None) != (self.share is None):
             raise BadInput("give one change: a path with its share, a file's text, or a request")
-        if (self.pool is not None) + (self.duration is not None) > (self.path is not None):
+        terms = [given for given in (self.pool, self.duration) if given is not None]
+        if len(terms) > 1 or (terms and self.path is None):
             raise BadInput("a pool or a duration needs a path and its share, and they cannot be combined")
         if (self.since or 0) * SECOND > LONGEST_PERIOD:
             raise BadInput(f"a preview goes back at most {format_duration(LONGEST_PERIOD)}: give a shorter --since")

@@ -11,21 +11,21 @@ from fairgpu.errors import Unavailable
 RETRY = {"Connection": "close", "Retry-After": "1"}  # a new connection may reach the leader
 
 
-def probes(must_lead: Callable[[], None]) -> APIRouter:
-    router = APIRouter(include_in_schema=False)
+def router(must_lead: Callable[[], None]) -> APIRouter:
+    probes = APIRouter(include_in_schema=False)
 
-    @router.get("/healthz")
+    @probes.get("/healthz")
     async def check_health() -> Response:
         """The process answers. An outage of its database does not change that, since a restart would not help."""
         return reply({"status": "alive"})
 
-    @router.get("/readyz")
+    @probes.get("/readyz")
     async def check_readiness() -> Response:
         """This server is the leader, and in touch with its database."""
         must_lead()
         return reply({"status": "ready"})
 
-    return router
+    return probes
 
 
 def standby_app() -> FastAPI:
@@ -40,7 +40,7 @@ def standby_app() -> FastAPI:
         return reply({"error": message}, 503, RETRY)
 
     app = FastAPI(openapi_url=None, exception_handlers={Unavailable: explain, 404: explain})
-    app.include_router(probes(refuse))
+    app.include_router(router(refuse))
     app.add_api_route("/metrics", standby_metrics)
     app.add_api_websocket_route("/{path:path}", refuse_socket)
     return app

@@ -33,7 +33,7 @@ class Links:
 
     def add(self, link: Link, now: int) -> str:
         theirs = [code for code, old in self._by_code.items() if old.user == link.user]
-        dropped = theirs[: 1 - MAX_LINKS_PER_USER]
+        dropped = theirs[: -(MAX_LINKS_PER_USER - 1)]  # the oldest, to leave room for this one
         self._by_code = {code: old for code, old in self._by_code.items() if old.expires > now and code not in dropped}
         self._by_code[code := secrets.token_urlsafe(24)] = link
         return code

@@ -66,9 +66,8 @@ def serve(
         home = home if os.environ.get("FAIRGPU_HOME") else Path(SYSTEM_HOME)
         launcher = start_launcher_and_give_up_root(home)
 
-    from fairgpu import web
     from fairgpu.server.port import Port
     from fairgpu.server.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
-    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher, web.install))
+    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher))

@@ -1,0 +1,78 @@
+"""/v1/jobs/{id}/logs"""
+
+import asyncio
+from time import monotonic
+from typing import Annotated, NamedTuple
+
+from fastapi import APIRouter, Query, Response
+
+from fairgpu.api.bridge import Server, happens
+from fairgpu.api.identity import Who
+from fairgpu.api.routes.jobs import Id, Patience
+from fairgpu.controller.lab import Lab
+from fairgpu.errors import BadInput
+from fairgpu.executors.base import AttemptId
+from fairgpu.units import count
+
+LOG_CHUNK = 1 << 20
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+_LOG = {
+    "content": {"application/octet-stream": {}},
+    "headers": {
+        "X-Next-Offset": {"required": True, "schema": {"type": "integer"}},
+        "X-End-Offset": {"required": True, "schema": {"type": "integer"}},
+        "X-Complete": {"required": True, "schema": {"type": "boolean"}},
+    },
+}
+
+
+class _Progress(NamedTuple):
+    begun: bool
+    over: bool
+
+
+@router.get("/{id}/logs", response_class=Response, responses={200: _LOG})
+async def read_logs(
+    server: Server,
+    caller: Who,
+    id: Id,
+    attempt: Annotated[int, Query(ge=1, lt=2**31)],
+    rank: Annotated[int, Query(ge=0)] = 0,
+    offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+    wait: Patience = 0,
+) -> Response:
+    """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
+
+    X-End-Offset is where the log ends so far.
+    """
+
+    def progress(lab: Lab) -> _Progress:
+        record = lab.job(id)
+        caller.must_own(record, "read its logs")
+        if rank >= record.job.request.nodes:
+            raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
+        if attempt > len(record.attempts):
+            return _Progress(begun=False, over=record.job.ended is not None)
+        return _Progress(begun=True, over=record.attempts[attempt - 1].end is not None)
+
+    deadline, pause = monotonic() + wait, 0.01
+    with server.watching(id) as changed:
+        state = first = await server.read(progress)
+        while True:
+            data, after, end = b"", offset, 0
+            if state.begun:  # read after asking whether it is over, so that no last line is missed
+                read = server.controller.executor.read_log
+                data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
+            if data or state.over or state != first or server.closing or monotonic() >= deadline:
+                break
+            pause = min(2 * pause, 0.25)
+            if await happens(changed, min(pause if state.begun else wait, deadline - monotonic())):
+                state = await server.read(progress)
+    headers = {
+        "X-Next-Offset": str(after),
+        "X-End-Offset": str(end),
+        "X-Complete": "true" if state.over and not data else "false",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(data, headers=headers, media_type="application/octet-stream")
