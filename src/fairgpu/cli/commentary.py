@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING
 
 from fairgpu.cli import describe
@@ -30,7 +29,7 @@ class Commentary:
 
     def before(self, job: Job, number: int) -> None:
         """Call before showing output of the attempt `number`."""
-        gist = re.sub(r"[0-9][\w.:]*", "", job["reason"] or "")  # a countdown is not news
+        gist = describe.gist(job)
         if number > len(job["attempts"]):
             if job["state"] == "queued" and gist != self._waited_for:
                 self._waited_for = gist
@@ -49,9 +48,7 @@ class Commentary:
             return
         attempt = job["attempts"][number - 1]
         if last and (number < len(job["attempts"]) or not job["ended"]):
-            remark = f" ({remark})" if (remark := describe.remark(attempt)) else ""
-            verb = "failed" if attempt["outcome"] == "failed" else f"was {attempt['outcome']}"
-            tell(f"Attempt {number} {verb}{remark}. {describe.title(job)} is requeued.", "yellow")
+            tell(describe.requeued(job, attempt), "yellow")
         elif job["state"] == "stopping" and not attempt["end"] and number > self._noticed:
             self._noticed = number
             tell(

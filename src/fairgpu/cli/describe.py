@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from fairgpu.cli.text import between, clock, duration
@@ -88,6 +89,17 @@ def remark(attempt: Attempt) -> str:
     if attempt["outcome"] == "failed" and attempt["exit_code"] is not None:
         parts.append(f"exit status {attempt['exit_code']}")
     return "; ".join(part for part in parts if part)
+
+
+def requeued(job: Job, attempt: Attempt) -> str:
+    verb = "failed" if attempt["outcome"] == "failed" else f"was {attempt['outcome']}"
+    detail = f" ({remark(attempt)})" if remark(attempt) else ""
+    return f"Attempt {attempt['number']} {verb}{detail}. {title(job)} is requeued."
+
+
+def gist(job: Job) -> str:
+    """Its reason without the numbers, since a countdown is not news."""
+    return re.sub(r"[0-9][\w.:]*", "", job["reason"] or "")
 
 
 def other_ranks(job: Job) -> str:

@@ -50,7 +50,7 @@ def _amount(text: str) -> float:
 
 
 def local_time(text: str) -> datetime:
-    """Unless it names a zone."""
+    """A date and time, which is local unless it names a zone."""
     try:
         return datetime.fromisoformat(text.strip().upper()).astimezone()
     except (ValueError, OverflowError):

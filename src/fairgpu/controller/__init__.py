@@ -3,6 +3,7 @@
 controller.py     the thread, and its step
 lab.py            all that it holds in memory
 attempts.py       instructions to the executor, and observations from it
+inventory.py      each node's state, from what the executor sees
 clock.py          its time
 
 What it is asked to do or to show is in jobs/, budgets/, nodes.py, tokens.py, reports/ and metrics/. What it does

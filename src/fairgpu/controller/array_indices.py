@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
 
 from fairgpu.errors import BadInput
 
@@ -39,5 +38,11 @@ def _range(part: str) -> range:
 
 
 def shorten(indices: Iterable[int]) -> str:
-    runs = ([index for _, index in run] for _, run in groupby(enumerate(sorted(indices)), lambda p: p[1] - p[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    """The reverse of `parse`: 1, 3, 4 and 5 become `1,3-5`."""
+    runs: list[list[int]] = []  # the first and last of each
+    for index in sorted(indices):
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

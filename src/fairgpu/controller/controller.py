@@ -26,10 +26,10 @@ from fairgpu.controller import attempts
 from fairgpu.controller.budgets.changes import follow_grants, grants_due
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.health.step import Health
+from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.metrics.vitals import Vitals
-from fairgpu.controller.nodes import Inventory
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable

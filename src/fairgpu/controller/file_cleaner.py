@@ -58,9 +58,13 @@ class Cleaner:
             old = [*self._kept, *starmap(Finished, cleanup.ended_between(db, self._seen_until, until))]
             needed = cleanup.depended_on(db)  # the next stage of a pipeline reads what the last one wrote
         self._rounds += 1
-        old, failed = (old + self._failed, []) if self._rounds % RETRY_ROUNDS == 0 else (old, self._failed)
-        failed = failed + self._delete([job for job in old if job.id not in needed])
-        self._seen_until, self._failed, self._kept = until, failed, [job for job in old if job.id in needed]
+        is_retry = self._rounds % RETRY_ROUNDS == 0
+        if is_retry:
+            old += self._failed
+        failed = self._delete([job for job in old if job.id not in needed])
+        self._failed = failed if is_retry else self._failed + failed
+        self._kept = [job for job in old if job.id in needed]
+        self._seen_until = until
 
     def _delete(self, due: list[Finished]) -> list[Finished]:
         """Returns those to try again."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """For making many objects and no garbage. Otherwise collecting takes longer than making them does."""
     was_on = gc.isenabled()
     gc.disable()

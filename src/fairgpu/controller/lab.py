@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from fairgpu.controller import array_indices
-from fairgpu.controller.gc_pause import uncollected
+from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Change, Event, Job
@@ -53,7 +53,7 @@ class Lab:
         self.drains_of_the_gone: dict[str, str] = {}  # by node, should it come back
         for at, node in store.node_history():
             self.scheduler.advance(at)
-            self.apply_node(node)
+            self._apply_node(node)
         self.scheduler.advance(now)
 
         recent = store.repairs(since=now - DAY)
@@ -66,7 +66,7 @@ class Lab:
         for array in store.unfinished_arrays():
             self.add_array(array)
         self.jobs: dict[int, JobRecord] = {}  # likewise
-        with uncollected():
+        with gc_paused():
             self._restore_jobs(since=now - policy.window)
         self.jobs_of = Counter(record.job.request.user for record in self.jobs.values())
         self._verifier = Verifier(self.scheduler.nodes)
@@ -154,7 +154,12 @@ class Lab:
             )
             activity.saved, activity.unsaved = until, {}
 
-    def apply_node(self, node: NodeRecord) -> None:
+    def update_node(self, node: NodeRecord) -> None:
+        if self.nodes.get(node.name) != node:
+            self._apply_node(node)
+            self.writes.nodes.append(node)
+
+    def _apply_node(self, node: NodeRecord) -> None:
         if node.state is None:
             self.scheduler.remove_node(self.scheduler.nodes[node.name])
             del self.nodes[node.name]

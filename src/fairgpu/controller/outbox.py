@@ -123,7 +123,8 @@ def _post(url: str, body: bytes) -> str | None:
             return None
     except HTTPError as error:
         error.close()
-        return f"it answered with status {error.code}" + (", and redirects are not followed" * (error.code < 400))
+        redirect = ", and redirects are not followed" if error.code < 400 else ""
+        return f"it answered with status {error.code}{redirect}"
     except OSError as error:
         return str(getattr(error, "reason", error))
     except (HTTPException, ValueError) as error:

@@ -56,7 +56,7 @@ def begin_session(lab: Lab, user: str, parent: str) -> tuple[str, int]:
             raise Forbidden("the token that asked for this link has expired or been revoked")
         expires = min(expires, token.expires)
     sessions = [token for token in _visible(lab, Caller(user, admin=False)) if token.name == SESSION]
-    for oldest in sessions[: 1 - MAX_SESSIONS_PER_USER]:
+    for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # to leave room for this one
         _save(lab, oldest._replace(expires=lab.scheduler.now))
     cookie = f"{parent}.{secrets.token_urlsafe(32)}"
     lab.note("signed in", token=_add(lab, _cookie_digest(cookie), user, SESSION, expires).id, user=user)

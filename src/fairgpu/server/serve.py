@@ -24,7 +24,7 @@ from fairgpu.controller import budgets
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.file_cleaner import Cleaner
-from fairgpu.controller.gc_pause import uncollected
+from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.lab import Lab
@@ -175,7 +175,7 @@ class _Server:
 
         health = Health(self._settings.health, self._home.absolute() / "repairs", store.must_lead)
         self._stack.callback(health.close)
-        with uncollected():
+        with gc_paused():
             controller = Controller(store, executor, policy, clock, health)
             gc.freeze()  # jobs that end are freed all the same, as they leave no cycles
         controller.on_exit = self._stop

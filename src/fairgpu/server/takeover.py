@@ -4,8 +4,8 @@ import logging
 from dataclasses import replace
 
 from fairgpu.controller.clock import Clock
+from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.nodes import Inventory
 from fairgpu.core.policy import Policy
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import NodeSeen

@@ -1,4 +1,4 @@
-"""What the cleaner asks."""
+"""The file cleaner's queries: which files are old, and which are still needed."""
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 

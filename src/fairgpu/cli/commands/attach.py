@@ -46,13 +46,20 @@ def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
         client.cancel(job["id"])
         tell(f"Job {job['id']} was cancelled.", "yellow")
     elif end is End.JOB_ENDED:
-        exited = job["state"] == "succeeded" or (job["state"] == "failed" and job["exit_code"])
-        tell(f"Job {job['id']} has ended." if exited else describe.ending(job), None if exited else "red")
-        click.get_current_context().exit(job["exit_code"] or 0 if exited else 1)
+        click.get_current_context().exit(_tell_ending(job))
     else:
         cost = " and is charged" if job["funded"] and job["gpus"] else ""
         tell(f"Detached. Job {job['id']} goes on{cost}: `fairgpu attach {job['id']}` returns to it.", "cyan")
     click.get_current_context().exit(INTERRUPTED if end is End.INTERRUPTED else 0)
+
+
+def _tell_ending(job: Job) -> int:
+    """Returns our exit status. A shell exits with that of its last command, which is no failure of the job's."""
+    if job["state"] == "succeeded" or (job["state"] == "failed" and job["exit_code"]):
+        tell(f"Job {job['id']} has ended.")
+        return job["exit_code"] or 0
+    tell(describe.ending(job), "red")
+    return 1
 
 
 def _only_shell(client: Client) -> Job:

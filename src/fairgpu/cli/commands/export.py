@@ -1,5 +1,3 @@
-"""`fairgpu export`."""
-
 import shlex
 from pathlib import Path
 

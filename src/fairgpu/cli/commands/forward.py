@@ -5,6 +5,7 @@ import signal
 import socket
 import threading
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -49,11 +50,14 @@ def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> 
         raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it")
     if job["ended"]:
         raise FairgpuError(f"job {id} has ended ({job['state']}), so nothing listens there")
-    # Beside a job on this machine, its own number would keep the job's program from starting.
+    # If the job runs on this machine, our taking PORT would keep its program from listening there.
     shares_ports = any(node["name"] == socket.gethostname() for node in client.nodes())
     listener = _listen(local_port, None if shares_ports else port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    print_json({"id": job["id"], "port": port, "url": url}) if as_json else say(url)
+    if as_json:
+        print_json({"id": job["id"], "port": port, "url": url})
+    else:
+        say(url)
     tell(f"Forwarding that to port {port} of job {id}. Ctrl-C stops.", "cyan")
     tunnel = Tunnel(transport, job["id"], port, lambda problem: tell(f"Cannot forward: {problem}", "yellow"))
     threading.Thread(target=tunnel.serve, args=(listener,), daemon=True).start()
@@ -79,7 +83,8 @@ def _follow(transport: Transport, job: Job) -> Job:
         commentary.before(job, number)
         over = number <= len(job["attempts"]) and bool(job["attempts"][number - 1]["end"])
         commentary.after(job, number, over)
-        number += over
-        if not over:
-            job = patiently(lambda: get_job(transport, job["id"], REFRESH), tell=tell_outage)  # noqa: B023
+        if over:
+            number += 1
+        else:
+            job = patiently(partial(get_job, transport, job["id"], REFRESH), tell=tell_outage)
     return job

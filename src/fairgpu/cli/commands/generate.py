@@ -1,5 +1,3 @@
-"""`fairgpu generate`."""
-
 import math
 import shlex
 from collections import Counter

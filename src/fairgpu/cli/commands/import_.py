@@ -1,5 +1,3 @@
-"""`fairgpu import`."""
-
 from __future__ import annotations
 
 import gc

@@ -1,5 +1,3 @@
-"""`fairgpu node`."""
-
 from __future__ import annotations
 
 from datetime import datetime
@@ -64,12 +62,16 @@ def _status(node: Node) -> str:
         node["reason"],
         _progress(node["repair"], busy=bool(node["jobs"])) if node["repair"] else None,
         _window(node["maintenance"]) if node["maintenance"] else None,
-        f"job{'s' * (len(node['jobs']) > 1)} {', '.join(map(str, node['jobs']))}" if node["jobs"] else None,
+        _jobs(node["jobs"]) if node["jobs"] else None,
         f"{count(node['taken_gpus'], 'GPU')} held outside fairgpu" if node["taken_gpus"] else None,
         f"last protection ends at {clock(node['empty_by'])}" if node["empty_by"] else None,
         f"reserved for job {node['reserved_for']}" if node["reserved_for"] is not None else None,
     ]
     return "; ".join(filter(None, parts))
+
+
+def _jobs(ids: list[int]) -> str:
+    return ("jobs " if len(ids) > 1 else "job ") + ", ".join(map(str, ids))
 
 
 def _progress(repair: Repair, busy: bool) -> str | None:

@@ -46,7 +46,8 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     if mine and user:
         raise click.UsageError("--mine and --user each name a user: give only one of them.")
     gc.disable()  # a long queue is many objects and no garbage
-    client, most = Client(), limit or (RECENT if finished else MOST if as_json else ROWS)
+    all_live = MOST if as_json else ROWS
+    client, most = Client(), limit or (RECENT if finished else all_live)
     user = client.info()["user"] if mine else user
     jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not as_json)
     if budget and not jobs and budget not in (paths := [each["path"] for each in client.budgets()]):

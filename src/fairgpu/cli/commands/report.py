@@ -1,5 +1,3 @@
-"""`fairgpu report`."""
-
 from __future__ import annotations
 
 import sys

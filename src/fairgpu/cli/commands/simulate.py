@@ -1,5 +1,3 @@
-"""`fairgpu simulate`."""
-
 from __future__ import annotations
 
 import sys

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from typing import TYPE_CHECKING
 
@@ -28,7 +27,7 @@ class News:
 
     def hear(self, job: Job) -> None:
         self._job, self._heard_at = job, time.monotonic()
-        gist = re.sub(r"[0-9][\w.:]*", "", job["reason"] or "")  # a countdown is not news
+        gist = describe.gist(job)
         if job["state"] == "queued":
             self._once(f"queued {gist}", f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
         elif job["state"] == "starting" and gist:
@@ -52,9 +51,7 @@ class News:
     def ended(self, job: Job, number: int) -> None:
         attempt = job["attempts"][number - 1]
         if number < len(job["attempts"]) or not job["ended"]:
-            remark = f" ({remark})" if (remark := describe.remark(attempt)) else ""
-            verb = "failed" if attempt["outcome"] == "failed" else f"was {attempt['outcome']}"
-            self._screen.note(f"Attempt {number} {verb}{remark}. Job {job['id']} is requeued.", "yellow")
+            self._screen.note(describe.requeued(job, attempt), "yellow")
 
     def warn(self) -> None:
         """Call often while attached."""

@@ -70,7 +70,7 @@ class Screen:
     def note(self, line: str, colour: str | None = None, *, bell: bool = False) -> None:
         text = plain(f"fairgpu: {line}")
         styled = text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
-        write_output(self._fresh_line() + styled.encode() + b"\a" * bell + b"\r\n")
+        write_output(self._fresh_line() + styled.encode() + (b"\a" if bell else b"") + b"\r\n")
 
     def reset(self) -> None:
         if self._used:

@@ -24,7 +24,7 @@ def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
 
 
 def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
-    """Or release. What is so already is left as it is. An administrator's hold is for administrators to end."""
+    """Hold or release. A job that is so already is left alone. An administrator's hold is for administrators to end."""
     jobs = _owned(lab, caller, id, "hold it" if held else "release it")
     if held and not jobs:
         raise Conflict(f"job {id} has ended, so there is nothing to hold")
@@ -33,8 +33,8 @@ def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
         raise Forbidden(f"{bound.held_by} has held job {bound.job.label}, so only an administrator may release it")
     changed = False
     for record in records:
-        is_imposed = caller.name != record.job.request.user
-        held_by = (record.held_by or (caller.name if is_imposed else None)) if held else None
+        imposed_by = None if caller.name == record.job.request.user else caller.name
+        held_by = (record.held_by or imposed_by) if held else None
         if (held, held_by) != (record.job.held, record.held_by):
             changed, record.held_by = True, held_by
             lab.writes.jobs[record.job.id] = record

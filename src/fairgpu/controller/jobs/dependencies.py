@@ -27,8 +27,9 @@ def attach(lab: Lab, jobs: Sequence[Job], after: Sequence[str]) -> None:
             raise BadInput(f"--after {text}: there is no job {id}. `fairgpu queue` lists the jobs")
     common = [Dependency(Need(form or Need.OK), id) for form, id in wanted if form != "each"]
     partners = [_partners(lab, id, jobs) for form, id in wanted if form == "each"]
-    for job, *own in zip(jobs, *partners, strict=True):
-        job.awaits = tuple(dict.fromkeys([*common, *(Dependency(Need.OK, id) for id in own)]))
+    for place, job in enumerate(jobs):
+        own = [Dependency(Need.OK, ids[place]) for ids in partners]
+        job.awaits = tuple(dict.fromkeys(common + own))
     weigh(lab, jobs)
 
 

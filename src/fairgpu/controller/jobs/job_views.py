@@ -8,7 +8,7 @@ from typing import cast
 from fairgpu import wire
 from fairgpu.controller import array_indices
 from fairgpu.controller.clock import iso
-from fairgpu.controller.gc_pause import uncollected
+from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import activity_views, idle
@@ -70,7 +70,7 @@ def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
 
 
 def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks) -> wire.Job:
-    task["folder"] = _folder(task["folder"], str(task["id"]), "%j")
+    task["folder"] = _swap_id(task["folder"], str(task["id"]), "%j")
     task.update({"id": array.id, "array_id": None, "array_index": None, "tasks": tasks})
     task.update({"attempts": [], "activity": None, "protection_left": None, "idle": False})
     return task
@@ -111,7 +111,7 @@ def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:
 
 def views(lab: Lab, jobs: Iterable[Job], fold: bool = False) -> list[wire.Job]:
     forecasts: Forecasts = {}
-    with uncollected():
+    with gc_paused():
         shown = [view(lab, lab.job(job.id), forecasts) for job in jobs]
     return [folded(lab, job) for job in shown] if fold else shown
 
@@ -156,7 +156,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         retries=request.retries,
         command=list(record.command),
         image=record.image,
-        folder=_folder(record.folder, "%j", str(job.id)),
+        folder=_swap_id(record.folder, "%j", str(job.id)),
         output=record.output,
         terminal=record.terminal,
         array_id=job.array,
@@ -196,8 +196,8 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
     )
 
 
-def _folder(folder: str | None, old: str, new: str) -> str | None:
-    """The job's id is the last thing in it that varies."""
+def _swap_id(folder: str | None, old: str, new: str) -> str | None:
+    """Only the last match is the job's id: the same text may come earlier in the path."""
     return folder and new.join(folder.rsplit(old, 1))
 
 

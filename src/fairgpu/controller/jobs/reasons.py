@@ -96,7 +96,7 @@ def gate(scheduler: Scheduler, job: Job) -> str:
         f"{(scheduler.jobs.get(on) or scheduler.gates.arrays[on]).label} to {_NEEDS[need]}"
         for need, on in job.awaits[:3]
     ]
-    more = f", and {len(job.awaits) - len(named):,} more" if job.awaits[3:] else ""
+    more = f", and {len(job.awaits) - len(named):,} more" if len(job.awaits) > len(named) else ""
     return f"waiting for job {', job '.join(named)}{more}"
 
 

@@ -39,7 +39,7 @@ class JobWebhooks:
         self._told: defaultdict[int, set[str]] = defaultdict(set)  # the events of each unfinished array
 
     def check(self, user: str, url: str | None) -> None:
-        """From any thread."""
+        """Refuse a URL that this user may not call. Any thread may ask."""
         if url is not None:
             self._settings.check(url, any_host=user == self._owner)
 

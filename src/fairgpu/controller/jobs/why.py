@@ -102,13 +102,16 @@ def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
 
 
 def _standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    if job.funded and (own := pool.ledger.payer(job.request, True).gpus - (job.request.size if job.reservation else 0)):
+    reserved = job.request.size if job.reservation else 0
+    if job.funded and (own := pool.ledger.payer(job.request, True).gpus - reserved):
         yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
     if not job.funded and job.request.min_runtime:
         spent = any(account.spent for account in pool.ledger.budget(job.request.budget).lineage)
         yield f"It is spare work because {job.request.budget} has {'spent its max_gpu_hours' if spent else 'no share'}."
     window, total = format_duration(pool.policy.window), pool.ledger.funded.used.total(now)
-    for budget in reversed(pool.tree.lineage(job.request.budget)) if job.funded and total else ():
+    if not job.funded or not total:
+        return
+    for budget in reversed(pool.tree.lineage(job.request.budget)):
         used = pool.ledger.budget(budget.path).used.total(now)
         yield (
             f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
@@ -132,7 +135,7 @@ def _holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
 
 
 def _cpu_only(pool: Pool, job: Job) -> Iterator[str]:
-    """No rank and no reservation helps against these."""
+    """The nodes on which jobs without GPUs are in its way. No rank and no reservation helps against those."""
     each, blocked = job.request.each, []
     for node in pool.nodes.values():
         staying = [attempt for attempt in node.attempts if attempt.notice is None]
