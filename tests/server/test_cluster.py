@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.controller import jobs, nodes
+from fairgpu.controller import inventory, jobs, nodes
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
 from fairgpu.units import HOUR, SECOND
@@ -218,8 +218,8 @@ def test_what_others_take_is_not_scheduled_or_stored_and_outlasts_a_reload(rig):
 
 def test_news_of_one_node_touches_no_other(rig, monkeypatch):
     rig.hear(*(node(f"n{i}") for i in range(50)))
-    touched, settle = [], nodes._settle
-    monkeypatch.setattr(nodes, "_settle", lambda lab, name, seen: touched.append(name) or settle(lab, name, seen))
+    touched, settle = [], inventory._settle
+    monkeypatch.setattr(inventory, "_settle", lambda lab, name, seen: touched.append(name) or settle(lab, name, seen))
     rig.hear(node("n7", cordon="tainted"))
     drain(rig, "n9")
     assert touched == ["n7", "n9"]
