@@ -29,6 +29,7 @@ class Promise(NamedTuple):
     made: int  # by true time
     wait: int  # until it was due
     attempts: int
+    pool: str
 
 
 class Guarantees:
@@ -126,7 +127,7 @@ class Guarantees:
         self._commits, self._time, self._offset, self._boot = commits, time, server.offset, server.boot
         upset = self._read_events(server)
         self._judge_attempts(server)
-        self._judge_reservations(upset)
+        self._judge_reservations(upset, server.controller.lab.scheduler)
 
     def _read_events(self, server):
         events = self.database.rows("SELECT * FROM events WHERE id > ?", self._last_event)
@@ -219,7 +220,7 @@ class Guarantees:
         self.world.saw("beat its notice", row["notice"] is not None and not process.noticed)
         self.world.saw("demoted to spare work", row["demoted"])
 
-    def _judge_reservations(self, upset):
+    def _judge_reservations(self, upset, scheduler):
         jobs = self.database.rows(
             "SELECT *, (SELECT count(*) FROM attempts WHERE job = id) AS attempts FROM jobs WHERE ended IS NULL"
         )
@@ -228,6 +229,8 @@ class Guarantees:
             id, promise = job["id"], promises.get(job["id"])
             if promise and job["attempts"] > promise.attempts:
                 self.world.saw("reservation kept", self.world.now - promise.made > POLICY.max_grace)
+            elif promise and job["pool"] != promise.pool and not _can_fund(scheduler, promise.pool, id):
+                pass  # it lost its funding there, though it has some in another pool
             elif promise and not upset and job["funded"] and not job["held"]:
                 require(job["reservation"], f"7: job {id} has lost its reservation")
                 self._promises[id] = promise
@@ -235,7 +238,8 @@ class Guarantees:
                 due = json.loads(job["reservation"])["due"]
                 require(due <= self._time + POLICY.max_min_runtime, f"7: job {id} is promised too late a start")
                 if job["funded"]:
-                    self._promises.setdefault(id, Promise(self.world.now, max(due - self._time, 0), job["attempts"]))
+                    made = Promise(self.world.now, max(due - self._time, 0), job["attempts"], job["pool"])
+                    self._promises.setdefault(id, made)
 
     # Steps
 
@@ -280,3 +284,7 @@ class Guarantees:
             require(successes == wanted, f"5: job {job['id']} is {job['state']}, and ran to success {successes} times")
             self.world.saw(f"job {job['state']}")
         require(not self.database.rows("SELECT job FROM contexts"), "an environment has outlived its job")
+
+
+def _can_fund(scheduler, pool, job):
+    return scheduler.pools[pool].ledger.can_fund(scheduler.jobs[job].request)

@@ -141,12 +141,14 @@ class Server:
     def _step(self):
         self.seam("between steps")
         self._instructions, self.failed = 0, False
+        lab = self.controller.lab
         self.controller.step()
         if self.failed:
             self.world.delay(RETRY_AFTER + DAWDLE)
         elif not self.replaced:
             self.servers.guarantees.stepped(self)
-            if self.servers.audit_due and self.world.now >= self.servers.outage_ends:
+            planned = self.controller.lab is lab  # memory that was rebuilt after the plan has timers still to fire
+            if planned and self.servers.audit_due and self.world.now >= self.servers.outage_ends:
                 self.servers.audit_due = False
                 compare_with_a_rebuild(self)
         if not self.controller._inbox.empty():
