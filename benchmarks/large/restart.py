@@ -72,9 +72,9 @@ def _use(client: Client, env: dict[str, str], institute: Institute, pid: int) ->
     show("A submission, from Python", submit, runs=20)
     for words in (f"why {submitted[-1]}", "budget list", "node list", "queue --user user7", "queue --all"):
         fairgpu(words)
-    for words in ("queue", "queue --json"):  # once each, or the limit on one user's reads would refuse them
+    # Once each, and the longest last, or a wait for the limit on one user's reads would be timed.
+    for words in ("budget set team0 --share 50 --reason benchmark", "queue", "queue --json"):
         fairgpu(words, runs=1)
-    fairgpu("budget set team0 --share 50 --reason benchmark", runs=1)
 
 
 def _cpu(pid: int) -> float:

@@ -68,7 +68,7 @@ class Connection:
         raise NotHttp
 
     def _body(self, headers: Mapping[str, str]) -> bytes:
-        """A fairgpu server always states the length. A proxy in front of it may not."""
+        """A fairgpu server states the length or sends chunks. A proxy in front of it may do neither."""
         if "chunked" in headers.get("transfer-encoding", "").lower():
             chunks = []
             while size := _number(self._line().partition(";")[0].strip(), 16):

@@ -1,13 +1,14 @@
 """/v1/jobs"""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
+from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
 from fairgpu.api.allowances import never_refuse
@@ -79,18 +80,27 @@ async def list_jobs(
 
 
 async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job]], fold: bool) -> Response:
-    """A long list is described in batches, so that scheduling goes on. Jobs that end meanwhile are left out."""
+    """A long list is described and sent in batches, so that scheduling goes on and the client does not time out.
+
+    Jobs that end meanwhile are left out.
+    """
 
     def describe(lab: Lab, batch: list[Job]) -> bytes:
         views = job_views.views(lab, (job for job in batch if job.id in lab.jobs), fold)
         return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
 
+    async def parts() -> AsyncIterator[bytes]:
+        never_refuse()
+        yield b"[" + first
+        for start in range(BATCH, len(chosen), BATCH):
+            if part := await server.read(partial(describe, batch=chosen[start : start + BATCH])):
+                yield b"," + part
+        yield b"]"
+
     chosen, first = await server.read(lambda lab: (found := choose(lab), describe(lab, found[:BATCH])))
-    never_refuse()
-    parts = [first]
-    for start in range(BATCH, len(chosen), BATCH):
-        parts.append(await server.read(partial(describe, batch=chosen[start : start + BATCH])))
-    return Response(b"[%b]" % b",".join(filter(None, parts)), media_type="application/json")
+    if len(chosen) <= BATCH:
+        return Response(b"[%b]" % first, media_type="application/json")
+    return StreamingResponse(parts(), media_type="application/json")
 
 
 async def _current(server: Bridge, records: list[JobRecord], fold: bool = False) -> list[wire.Job]:
