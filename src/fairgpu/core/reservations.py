@@ -63,6 +63,8 @@ def _must_leave(
     node: Node, each: Resources, now: int, before: float, may_clear: Callable[[Attempt], bool] | None
 ) -> list[Attempt] | None:
     """The attempts whose going makes room soonest, in the order in which their protections end."""
+    if node.room.covers(each):
+        return []
     ending, gpus = [], node.room.gpus
     for attempt in node.attempts:
         if attempt.notice is None and attempt.yields_at(now) < before and each.may_displace(attempt):
@@ -70,13 +72,13 @@ def _must_leave(
             gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:
         return None
-    room, leaving = node.room, []
+    leaving, gpus = [], node.room.gpus
     for attempt in filter(may_clear, sorted(ending, key=lambda attempt: attempt.yields_at(now))):
-        if room.covers(each):
-            break
         leaving.append(attempt)
-        room = node.room_without(leaving)
-    return leaving if room.covers(each) else None
+        gpus += len(attempt.slots[node.name])
+        if gpus >= each.gpus and node.room_without(leaving).covers(each):
+            return leaving
+    return None
 
 
 def _gone_at(leaving: list[Attempt], now: int) -> int:

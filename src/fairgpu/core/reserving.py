@@ -1,5 +1,6 @@
 """Which jobs may reserve nodes, and whose work a reservation may count on stopping."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from math import inf
@@ -22,13 +23,15 @@ class Reserving:
     def __init__(self, pool: Pool, rivals: Rivals, closed_to: Callable[[Job], Collection[Node]], now: int) -> None:
         self._pool, self._rivals, self._closed_to, self._now = pool, rivals, closed_to, now
         self._turns: dict[tuple[str, bool], bool] = {}
+        # After a search has failed, those like it need try only the nodes that would do if anyone could be stopped.
+        self._soonest: defaultdict[Resources, dict[Node, float]] = defaultdict(dict)
         self._reservable: dict[Resources, list[Node]] = {}
 
     def new(self, job: Job, account: Account) -> Reservation | Placement | None:
         """A placement if it would be due at once."""
-        each = job.request.each
-        if job.reserved_elsewhere or not self._has_turn_to_reserve(job):
+        if not self._has_turn_to_reserve(job) or job.reserved_elsewhere:
             return None
+        each = job.request.each
         nodes = self._reservable.get(each, self._unreserved)
         if len(nodes) < job.request.nodes or not self._is_due_enough(job, account):
             return None
@@ -36,17 +39,27 @@ class Reserving:
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
         if reservation is None and each not in self._reservable:
-            # Those like it need try only the nodes that would do if anyone could be stopped.
-            self._reservable[each] = [n for n in nodes if reservations.ready_at(n, each, self._now) is not None]
+            soonest = self._learn_soonest(each, nodes)
+            self._reservable[each] = [node for node in nodes if soonest[node] < inf]
         return reservation
 
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
         if (within_limits := self._within_limits_at(job, self._behind_it)) is None or within_limits >= before:
             return None
-        closed = self._closed_to(job)
-        open_nodes = [node for node in nodes if node not in closed]
-        found = reservations.earliest(job, open_nodes, self._now, before, self._may_clear(job))
-        return found and reservations.not_before(found, within_limits)
+        closed, soonest = self._closed_to(job), self._soonest[job.request.each]
+        hopeful = [node for node in nodes if soonest.get(node, 0) < before and node not in closed]
+        if found := reservations.earliest(job, hopeful, self._now, before, self._may_clear(job)):
+            return reservations.not_before(found, within_limits)
+        self._learn_soonest(job.request.each, (node for node in hopeful if not (node.reservation or node.cleared_for)))
+        return None
+
+    def _learn_soonest(self, each: Resources, nodes: Iterable[Node]) -> dict[Node, float]:
+        soonest = self._soonest[each]
+        for node in nodes:
+            if node not in soonest:
+                ready = reservations.ready_at(node, each, self._now)
+                soonest[node] = inf if ready is None else ready
+        return soonest
 
     def replacement(self, job: Job) -> Reservation | None:
         """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
@@ -91,14 +104,15 @@ class Reserving:
         A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
         """
         pool, request = self._pool, job.request
-        if request.bulk <= (WHOLE, 0, 0) and not (request.centigpus and pool.room.shared_gpus):
-            return False  # it fits in any gap, but for those that sharers leave
         kind = (request.budget, request.is_large_gang)
         if kind not in self._turns:
             holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
             under_served = leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
             self._turns[kind] = not holders or (under_served and request.budget not in holders)
-        return self._turns[kind]
+        if not self._turns[kind]:
+            return False
+        # The smallest job fits in any gap, but for those that sharers leave.
+        return request.bulk > (WHOLE, 0, 0) or bool(request.centigpus and pool.room.shared_gpus)
 
     @cached_property
     def _reserving(self) -> dict[bool, set[str]]:
