@@ -12,12 +12,22 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import Attempt, Job, NodeState, Outcome, Request, Reservation, Resources, State
+from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Request, Reservation, Resources, State
 from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.store import copy, schema, sqlite
 from fairgpu.store.postgres import Postgres
-from fairgpu.store.records import JobRecord, NodeRecord, Note, Site, Submission, TokenRecord, TreeVersion, Writes
+from fairgpu.store.records import (
+    JobRecord,
+    NodeRecord,
+    Note,
+    Site,
+    Submission,
+    TokenRecord,
+    TreeVersion,
+    Writes,
+    unsaved_demand,
+)
 from fairgpu.store.store import ClockMark, Deposed, Store
 from tests.support.waiting import eventually
 
@@ -76,6 +86,24 @@ def values(thing, but):
     return {field.name: getattr(thing, field.name) for field in fields(thing) if field.name not in but}
 
 
+def test_a_job_that_ended_within_the_window_is_read_with_all_that_the_core_counts(store):
+    def counted(job, attempts):
+        request, demand = job.request, (job.wanted_since, job.ended, job.past_demand)
+        asked = request.budget, request.user, request.pool, request.nodes, request.centigpus
+        unused = {"job", "slots", "cause", "displaced_by", "forced", "outcome", "exit_code"}
+        return job.id, job.submitted, job.contract, asked, demand, [values(attempt, unused) for attempt in attempts]
+
+    writes = submission(attempts=[(10, 30), (40, 50)])
+    job, attempts = writes.jobs[1].job, writes.jobs[1].attempts
+    job.wanted_since, job.ended, job.past_demand = 5, 50, (Demand("old", "c", 1, 2), Demand("pool", "d", 3, 4))
+    attempts[0].pool, attempts[0].budget, writes.demand = "old", "c", unsaved_demand(writes.jobs[1])
+    store.commit(writes, MARK)
+    store.commit(submission(2), MARK)
+    assert [counted(*read) for read in store.usage_since(49)] == [counted(job, attempts)]
+    assert store.usage_since(50) == []
+    assert [record.job.id for record in store.unfinished_jobs({})] == [2]
+
+
 def test_everything_is_read_back_as_it_was_written(store, place):
     writes, node = submission(key="k", attempts=[(10, 30), (40, None)]), Node("z", "pool", Resources(4))
     record = writes.jobs[1]
@@ -91,7 +119,7 @@ def test_everything_is_read_back_as_it_was_written(store, place):
     store.close()
 
     with closing(Store(*engines(place))) as again:
-        (read,) = again.jobs_since(0, {"z": node})
+        (read,) = again.unfinished_jobs({"z": node})
         assert values(read, {"job", "attempts"}) == values(record, {"job", "attempts"})
         assert values(read.job, {"attempt", "reservation"}) == values(job, {"attempt", "reservation"})
         assert values(read.job.reservation, {"job"}) == values(job.reservation, {"job"})

@@ -72,10 +72,12 @@ class Lab:
         self._verifier = Verifier(self.scheduler.nodes)
 
     def _restore_jobs(self, since: int) -> None:
-        for record in self.store.jobs_since(since, self.scheduler.nodes):
-            self.scheduler.restore(record.job, [a for a in record.attempts if a.end is not None])
-            if record.job.ended is None:
-                self.jobs[record.job.id] = record
+        history = self.store.usage_since(since)
+        for record in self.store.unfinished_jobs(self.scheduler.nodes):
+            self.jobs[record.job.id] = record
+            history.append((record.job, record.attempts[:-1] if record.job.attempt else record.attempts))
+        for job, past in sorted(history, key=lambda entry: entry[0].id):
+            self.scheduler.restore(job, past)
 
     def find(self, id: int) -> JobRecord | Array:
         found = self.jobs.get(id) or self.arrays.get(id) or self.store.job(id) or self.store.array(id)

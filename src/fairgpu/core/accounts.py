@@ -56,8 +56,10 @@ class Account:
         self.preempt_after = 0  # the longest here or above
         self.spent = False  # it has reached its max_gpu_hours
 
-        self.used = Meter(policy.window)
-        self.wanted = Meter(policy.window)  # funded demand, queued and running
+        self.used: Meter = Meter(policy.window, parent.used if parent else None)
+        self.wanted: Meter = Meter(
+            policy.window, parent.wanted if parent else None
+        )  # funded demand, queued and running
         self.debugged = Meter(policy.day)
         self.centigpus = 0  # held and not told to stop, or reserved
         self.all_centigpus = 0  # held or reserved by a budget's jobs, funded or spare

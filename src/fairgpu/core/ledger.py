@@ -75,12 +75,10 @@ class Ledger:
     # Over time
 
     def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
-        for account in self.payer(request, funded).lineage:
-            account.used.change(at, centigpus)
+        self.payer(request, funded).used.change(at, centigpus)
 
     def want(self, budget: str, at: int, centigpus: int) -> None:
-        for account in self.budget(budget).lineage:
-            account.wanted.change(at, centigpus)
+        self.budget(budget).wanted.change(at, centigpus)
 
     def enter(self, attempt: Attempt) -> None:
         """Charge an attempt's past: its start, and its demotion and end if it has them."""

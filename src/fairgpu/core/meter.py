@@ -1,5 +1,7 @@
 """GPU time over an exact sliding window."""
 
+from __future__ import annotations
+
 from heapq import heappop, heappush
 
 
@@ -10,9 +12,10 @@ class Meter:
     `gpus * window`. So three sums are enough, and changes may be told late and in any order.
     """
 
-    __slots__ = ("_moment", "_recent", "_settled", "level", "window")
+    __slots__ = ("_above", "_moment", "_recent", "_settled", "level", "window")
 
-    def __init__(self, window: int) -> None:
+    def __init__(self, window: int, above: Meter | None = None) -> None:
+        self._above = above  # it counts all that this one does
         self.window = window
         self.level = 0  # GPUs now
         self._settled = 0  # GPUs one window ago
@@ -20,11 +23,15 @@ class Meter:
         self._recent: list[tuple[int, int]] = []
 
     def change(self, at: int, gpus: int) -> None:
-        self.level += gpus
-        self._moment += gpus * at
-        heappush(self._recent, (at, gpus))
-        if self._recent[0][0] <= at - self.window:
-            self._settle(at)
+        change, moment, opens = (at, gpus), gpus * at, at - self.window
+        meter: Meter | None = self
+        while meter:
+            meter.level += gpus
+            meter._moment += moment
+            heappush(meter._recent, change)
+            if meter._recent[0][0] <= opens:
+                meter._settle(at)
+            meter = meter._above
 
     def total(self, now: int) -> int:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""

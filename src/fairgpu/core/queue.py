@@ -29,7 +29,8 @@ class Queue:
         if (line := account.lines.get(shape)) is None:
             line = account.open_line(shape, need=(request.each.gpus, job.contract))
             self.lines[line] = None
-            self.hungriest = Resources(*map(max, self.hungriest, request.each))
+            if not self.hungriest.covers(request.each):
+                self.hungriest = Resources(*map(max, self.hungriest, request.each))
             if debug:
                 self.debug_lines[line] = None
         self.line_of[job] = line

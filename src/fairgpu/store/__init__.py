@@ -3,6 +3,7 @@
 store.py             takes the database over, and commits
 writing.py           the statements of a commit, which direct.py runs
 reading.py           the controller's queries. Those of reports are in history.py, and the file cleaner's in cleanup.py
+recent.py            the little that a restart reads of the jobs that have ended
 schema.py            the main tables, and records.py their rows as objects
 budgeting_tables.py  budget changes, grants and requests, and budgeting.py their objects
 activity_tables.py   what attempts did with their GPUs, and activity.py its objects

@@ -32,6 +32,11 @@ class Direct:
             self._cursor.executemany(compiled.sql, [compiled.parameters(row) for row in rows])
         return self._cursor
 
+    def rows(self, query: Executable, **values: Any) -> Iterator[Sequence[Any]]:
+        cursor = self.execute(query, [values])
+        while rows := cursor.fetchmany(1000):
+            yield from rows
+
 
 @contextmanager
 def direct(engine: Engine) -> Iterator[Direct]:

@@ -23,11 +23,11 @@ from sqlalchemy import (
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Demand, State
+from fairgpu.core.model import Attempt, Demand, Job, State
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
-from fairgpu.store import activity_tables, budgeting_tables, health_tables, records
+from fairgpu.store import activity_tables, budgeting_tables, health_tables, recent, records
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
 from fairgpu.store.records import JobRecord, NodeRecord, Site, TokenRecord
@@ -136,10 +136,19 @@ class Reader:
         with self.reading() as db:
             return [records.read_array(row) for row in db.execute(select(arrays).where(which).order_by(arrays.c.id))]
 
-    def jobs_since(self, time: int, nodes: Mapping[str, Node] | None = None) -> list[JobRecord]:
+    def unfinished_jobs(self, nodes: Mapping[str, Node]) -> list[JobRecord]:
+        """Oldest first."""
+        return sorted(self._jobs(select(jobs).where(jobs.c.ended.is_(None)), nodes), key=lambda record: record.job.id)
+
+    def usage_since(self, time: int) -> list[tuple[Job, list[Attempt]]]:
+        """The jobs that ended after then. They are good for nothing but the ledger: see recent.py."""
+        with direct(self._reader) as db:
+            return recent.ended_jobs(db, time)
+
+    def jobs_since(self, time: int) -> list[JobRecord]:
         """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""
         unfinished = select(jobs.c.id).where(jobs.c.ended.is_(None))
-        found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), nodes, unfinished)
+        found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), None, unfinished)
         return sorted(found, key=lambda record: record.job.id)
 
     def newest_jobs(
