@@ -115,11 +115,13 @@ def submission_rate(scheduler: Scheduler, clients: int, each: int) -> float:
 
 def queue(scheduler: Scheduler, size: float) -> Figures:
     fill(scheduler, victim=False)
-    alone, each = scaled(1000, size), scaled(2250, size)
+    alone, each, rest = scaled(1000, size), scaled(500, size), scaled(1750, size)
     yield "one client", submission_rate(scheduler, 1, alone)
     yield "four clients", submission_rate(scheduler, 4, each)
-    if (queued := scheduler.queued()) != alone + 4 * each:
-        sys.exit(f"{queued} jobs are queued, and not {alone + 4 * each}.")
+    with scheduler.filling():
+        submission_rate(scheduler, 4, rest)
+    if (queued := scheduler.queued()) != (wanted := alone + 4 * (each + rest)):
+        sys.exit(f"{queued} jobs are queued, and not {wanted}.")
     yield "pass", scheduler.planning_pass()
     yield "listing", statistics.median(timed(lambda: sh(*scheduler.queue_command)) for _ in range(3))
 

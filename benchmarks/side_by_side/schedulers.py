@@ -7,7 +7,8 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,13 @@ class Slurm:
         sh("scancel", "-uroot")
         until(lambda: not sh("squeue", "-h"), "an empty queue", 0.1)
 
+    @contextmanager
+    def filling(self) -> Iterator[None]:
+        """For submissions that are not timed. It would plan after each one, more slowly as the queue grows."""
+        sh("scontrol", "update", "partition=h100", "state=DOWN")
+        yield
+        sh("scontrol", "update", "partition=h100", "state=UP")
+
     def queued(self) -> int:
         return len(sh("squeue", "-htPD").splitlines())
 
@@ -79,6 +87,7 @@ class Fairgpu:
 
     program = str(Path(sys.executable).with_name("fairgpu"))
     queue_command = (program, "queue")
+    filling = nullcontext
 
     def __init__(self) -> None:
         Path("budgets.yaml").write_text(json.dumps({"budgets": {name: {"share": n} for name, n in BUDGETS.items()}}))
