@@ -27,8 +27,8 @@ class Rate(NamedTuple):
 
 REQUESTS = Rate(1000, 20_000)
 FAILED_SIGN_INS = Rate(10, 200)  # for each address
-ROUTE_TIME = Rate(0.1, 3)  # in seconds. Each route has its own, so that a loop of `queue` does not hold up `logs`
-USER_TIME = Rate(0.25, 15)
+ROUTE_TIME = Rate(0.25, 15)  # in seconds. Each route has its own, so a loop of `queue` does not hold up `logs`
+USER_TIME = Rate(0.4, 30)
 MAX_OPEN = 1000  # reads, and as many changes, so that long polls never keep a user from cancelling
 MAX_ADDRESSES = 10_000
 

@@ -47,7 +47,8 @@ def write_output(data: bytes) -> None:
 
 
 def print_json(reply: object) -> None:
-    click.echo(json.dumps(reply, indent=2))
+    is_long = isinstance(reply, list) and len(reply) > 1000  # nobody reads it, and indenting is several times slower
+    click.echo(json.dumps(reply, indent=None if is_long else 2))
 
 
 def print_fields(fields: Sequence[tuple[str, str | None]]) -> None:
