@@ -13,7 +13,7 @@ from tests.faults.simulation.database import Database
 from tests.faults.simulation.run import run
 from tests.faults.simulation.world import ODDS
 
-SEEDS = range(180)
+SEEDS = range(200)
 SITUATIONS = [
     *("gang started", "spare work started", "debug lane used", "GPU shared", "changed pools", "started again"),
     *("array at its limit", "started after a dependency", "job held", "job released", "job updated"),

@@ -52,7 +52,7 @@ def test_maintenance_from_the_command_line(server):
     assert (added["start"][5:16], added["end"][5:16]) == ("03-01T06:00", "03-01T10:00")
     assert "03-01 12:00" in cli("list").stdout
     assert server.client().nodes()[0]["maintenance"] == added
-    assert "not a date and time" in cli("add", "--at", "1/3/27", "--for", "1h").stderr
+    assert "is not a date" in cli("add", "--at", "1/3/27", "--for", "1h").stderr
     assert cli("cancel", added["id"]).stdout.startswith("Window 1 is cancelled for all nodes")
     assert server.client().maintenance() == []
 

@@ -17,6 +17,8 @@ from tests.support.waiting import eventually
 
 PRELUDE = """
 import os, signal, sys, threading, time
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as in a job, even if the tests run under nohup or in the background
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from fairgpu import job
 def notice(): open(os.environ["FAIRGPU_NOTICE_FILE"], "w").close()
 def kill(number=signal.SIGTERM): signal.raise_signal(number)

@@ -38,7 +38,7 @@ def server(capped):
     """Nothing refills while a test runs. A test that is not about a limit stays far within it."""
     rates = {"REQUESTS": (1e-4, 300), "FAILED_SIGN_INS": (1e-4, 5), "ROUTE_TIME": (1e-6, 0.1), "USER_TIME": (1e-6, 5)}
     changes = [f"allowances.{name} = allowances.Rate{rate}" for name, rate in rates.items()]
-    return capped("; ".join([*changes, "allowances.MAX_OPEN = 40"]))
+    return capped("; ".join(changes))
 
 
 def test_requests_are_counted_for_each_user(server):
@@ -73,7 +73,8 @@ def test_work_in_other_threads_is_counted_too(server, path):
     assert "server's time" in next(reply["error"] for status, reply in replies if status == 429)
 
 
-def test_long_polls_are_limited_and_never_keep_their_user_from_cancelling(server):
+def test_long_polls_are_limited_and_never_keep_their_user_from_cancelling(capped):
+    server = capped("allowances.MAX_OPEN = 40")
     id = Client(server.url, "as-eve").submit(**JOB)["id"]
     with ThreadPoolExecutor(45) as threads:
         polls = [threads.submit(server.http, "GET", f"/v1/jobs/{id}?wait=60", token="as-eve") for _ in range(45)]
