@@ -238,7 +238,10 @@ class Guarantees:
                 due = json.loads(job["reservation"])["due"]
                 require(due <= self._time + POLICY.max_min_runtime, f"7: job {id} is promised too late a start")
                 if job["funded"]:
-                    made = Promise(self.world.now, max(due - self._time, 0), job["attempts"], job["pool"])
+                    # After a leap `due` is past, but an attempt that had yet to run still gets its minimum runtime.
+                    leapt = self._leaps and self._leaps[-1][0] == self.world.now
+                    wait = POLICY.max_min_runtime if leapt else max(due - self._time, 0)
+                    made = Promise(self.world.now, wait, job["attempts"], job["pool"])
                     self._promises.setdefault(id, made)
 
     # Steps
