@@ -28,7 +28,7 @@ from fairgpu.controller.clock import Clock
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import Lab, load
 from fairgpu.controller.metrics.vitals import Vitals
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
@@ -76,7 +76,7 @@ class Controller:
         self.on_step: Callable[[Lab, list[Event], Writes], None] = lambda *_: None  # told what was committed
         self.on_exit: Callable[[], None] = lambda: None
         self.failure: FairgpuError | None = None  # why the thread gave up
-        self.lab = Lab(store, policy, clock.now())
+        self.lab = load(store, policy, clock.now())
         self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
         self.vitals = Vitals()
@@ -264,7 +264,7 @@ class Controller:
     def _reload(self) -> None:
         self.store.settle()
         gc.unfreeze()  # or the lab that the server started with would never be freed
-        self.lab = Lab(self.store, self.policy, self.clock.now())
+        self.lab = load(self.store, self.policy, self.clock.now())
         self._in_doubt = False
         if self._unannounced and self._unannounced.commit > self.lab.commits:
             self._unannounced = None

@@ -13,7 +13,7 @@ from fairgpu.core.model import Attempt, Change, Event, Job
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
-from fairgpu.errors import BadInput, Forbidden, NotFound, did_you_mean
+from fairgpu.errors import BadInput, FairgpuError, Forbidden, NotFound, did_you_mean
 from fairgpu.health.repair import Step
 from fairgpu.store.activity import Charge
 from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_id, unsaved_demand
@@ -220,3 +220,14 @@ class Lab:
                 )
             case Change.FINISHED if job.array is None or job.attempts:
                 self.note("job finished", job.id, state=job.state)
+
+
+def load(store: Store, policy: Policy, now: int) -> Lab:
+    """Loading takes several reads. They agree unless a successor has written in between, which raises Deposed."""
+    try:
+        return Lab(store, policy, now)
+    except FairgpuError:
+        raise
+    except Exception:
+        store.counters()  # checks the epoch
+        raise

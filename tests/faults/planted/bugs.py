@@ -34,7 +34,7 @@ BUGS = {
     "deny-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "False"),
     "trust-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "True"),
     "skip-the-reload-after-doubt": Bug(
-        "controller/controller.py", "self.lab = Lab(self.store, self.policy, self.clock.now())", "pass"
+        "controller/controller.py", "self.lab = load(self.store, self.policy, self.clock.now())", "pass"
     ),
     "drop-the-fence": Bug(
         "store/store.py",
