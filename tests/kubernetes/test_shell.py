@@ -12,7 +12,7 @@ def test_a_shell_in_a_pod_is_reattached_preempted_and_restored(join, terminal):
     first = terminal(server, "shell", "--spare", "--gpus", 8)
     job = first.attached()
     first.expect("There is no bash here, so this is sh")
-    assert first.run("stty size") == "40 200"
+    eventually(lambda: first.run("stty size") == "40 200")
     first.run("mkdir site && cd site && echo hello >index.html; export KEPT=yes; echo scroll$((6 * 7))")
     first.type(DETACH)
     assert first.status() == 0

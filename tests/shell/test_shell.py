@@ -80,7 +80,8 @@ def test_it_is_a_real_terminal(lab, terminal, tmp_path):
     (tmp_path / ".bashrc").write_text("set -u -o noclobber; trap 'echo \"it is\" over >left' EXIT")
     shell = terminal(lab, "shell", **{"BASH_FUNC_module%%": "() { echo loaded; }"})
     job = shell.attached()
-    assert shell.run("module; stty size; cat $FAIRGPU_CHECKPOINT_DIR/.shell/folder") == f"loaded\n40 200\n{tmp_path}"
+    assert shell.run("module; cat $FAIRGPU_CHECKPOINT_DIR/.shell/folder") == f"loaded\n{tmp_path}"
+    eventually(lambda: shell.run("stty size") == "40 200")  # it is narrower for a moment, so that programs redraw
     shell.resize(30, 150)
     eventually(lambda: shell.run("stty size") == "30 150")
     shell.type("sh -c 'echo started$((1 + 1)); read line; echo got $line; exec sleep 600'\r")

@@ -162,6 +162,12 @@ def file(name):
     return header(Entry(name, FILE))
 
 
+def setuid_file():
+    info = tarfile.TarInfo("a")
+    info.mode = 0o4755
+    return info.tobuf(tarfile.GNU_FORMAT)
+
+
 BAD_ARCHIVES = {
     "up": file(b"../x"),
     "absolute": file(b"/x"),
@@ -179,7 +185,7 @@ BAD_ARCHIVES = {
     "hidden behind the end": END + file(b"x"),
     "bomb": bytes(2 << 20),
     "many": b"".join(file(b"%d" % number) for number in range(11)),
-    "setuid": tarfile.TarInfo("a").replace(mode=0o4755).tobuf(tarfile.GNU_FORMAT),
+    "setuid": setuid_file(),
     "another dialect": tarfile.TarInfo("a").tobuf(tarfile.USTAR_FORMAT),
     "no tar": b"x" * 512,
 }
