@@ -231,6 +231,8 @@ class Guarantees:
                 self.world.saw("reservation kept", self.world.now - promise.made > POLICY.max_grace)
             elif promise and job["pool"] != promise.pool and not _can_fund(scheduler, promise.pool, id):
                 pass  # it lost its funding there, though it has some in another pool
+            elif promise and not job["reservation"] and any(_inherits(other, job) for other in jobs):
+                pass  # perhaps long after it was submitted, as when its array's limit lets it through
             elif promise and not upset and job["funded"] and not job["held"]:
                 require(job["reservation"], f"7: job {id} has lost its reservation")
                 self._promises[id] = promise
@@ -291,3 +293,8 @@ class Guarantees:
 
 def _can_fund(scheduler, pool, job):
     return scheduler.pools[pool].ledger.can_fund(scheduler.jobs[job].request)
+
+
+def _inherits(heir, job):
+    is_alike = all(heir[column] == job[column] for column in ("owner", "budget", "nodes", "gpus"))
+    return is_alike and heir["priority"] > job["priority"] and (heir["reservation"] or heir["state"] == "starting")
