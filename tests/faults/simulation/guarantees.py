@@ -30,6 +30,7 @@ class Promise(NamedTuple):
     wait: int  # until it was due
     attempts: int
     pool: str
+    nodes: tuple = ()  # those that it has now
 
 
 class Guarantees:
@@ -233,6 +234,8 @@ class Guarantees:
                 pass  # it lost its funding there, though it has some in another pool
             elif promise and not job["reservation"] and any(_inherits(other, job) for other in jobs):
                 pass  # perhaps long after it was submitted, as when its array's limit lets it through
+            elif promise and not job["reservation"] and not _in_service(scheduler, promise.nodes):
+                pass  # perhaps for a while, since a pause puts off the plan
             elif promise and not upset and job["funded"] and not job["held"]:
                 require(job["reservation"], f"7: job {id} has lost its reservation")
                 self._promises[id] = promise
@@ -244,7 +247,8 @@ class Guarantees:
                     leapt = self._leaps and self._leaps[-1][0] == self.world.now
                     wait = POLICY.max_min_runtime if leapt else max(due - self._time, 0)
                     made = Promise(self.world.now, wait, job["attempts"], job["pool"])
-                    self._promises.setdefault(id, made)
+                    nodes = tuple(json.loads(job["reservation"])["nodes"])
+                    self._promises[id] = self._promises.get(id, made)._replace(nodes=nodes)
 
     # Steps
 
@@ -298,3 +302,7 @@ def _can_fund(scheduler, pool, job):
 def _inherits(heir, job):
     is_alike = all(heir[column] == job[column] for column in ("owner", "budget", "nodes", "gpus"))
     return is_alike and heir["priority"] > job["priority"] and (heir["reservation"] or heir["state"] == "starting")
+
+
+def _in_service(scheduler, names):
+    return all(name in scheduler.nodes and scheduler.nodes[name].state == "ready" for name in names)
