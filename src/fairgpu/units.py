@@ -11,6 +11,7 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LONGEST = 3650 * DAY
 WHOLE = 100  # the centigpus in a GPU
+AT_NOTICE = 0  # A job saves at the notice, after each span of so many milliseconds, or never, which is None.
 
 _SPELLINGS = {
     1: "ms",
@@ -69,6 +70,21 @@ def exact_duration(ms: int) -> str:
 def exact_seconds(ms: int) -> str:
     whole, part = divmod(ms, SECOND)
     return f"{whole}.{part:03}".rstrip("0") if part else str(whole)
+
+
+def parse_saves(text: str) -> int | None:
+    """When a job saves its work: `notice`, a duration such as `1h`, or `never`."""
+    words = {"notice": AT_NOTICE, "never": None}
+    if (word := text.strip().lower()) in words:
+        return words[word]
+    if not re.match(r"\.?[0-9]", word) or not (span := parse_duration(text)):
+        raise BadInput(f"{text[:40]!r} does not say when a job saves: write notice, never, or a duration such as 1h")
+    return span
+
+
+def format_saves(saves: int | None) -> str:
+    """In a form that parse_saves reads."""
+    return "never" if saves is None else "notice" if saves == AT_NOTICE else exact_duration(saves)
 
 
 def parse_size(text: str) -> int:

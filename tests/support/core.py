@@ -6,13 +6,13 @@ from fairgpu.core.model import Change, NodeState, Request, Resources
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
-from fairgpu.units import WHOLE, to_centigpus
+from fairgpu.units import AT_NOTICE, WHOLE, to_centigpus
 from tests.support.situations import HALVES, tree
 
 
 def request(budget, gpus, min_runtime, nodes=1, user=None, pool="h100", cpus=0, memory=0, **more):
     each = Resources.of(to_centigpus(gpus), cpus * 1000, memory)
-    return Request(budget, user or budget, pool, nodes, each, min_runtime, **more)
+    return Request(budget, user or budget, pool, nodes, each, min_runtime, **{"saves": AT_NOTICE, **more})
 
 
 class Cluster:

@@ -60,6 +60,7 @@ class Account:
         self.wanted: Meter = Meter(
             policy.window, parent.wanted if parent else None
         )  # funded demand, queued and running
+        self.blocked: Meter = Meter(policy.window, parent.blocked if parent else None)  # It sums the surcharges.
         self.debugged = Meter(policy.day)
         self.centigpus = 0  # held and not told to stop, or reserved
         self.all_centigpus = 0  # held or reserved by a budget's jobs, funded or spare

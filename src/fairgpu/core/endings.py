@@ -5,20 +5,33 @@
     another status, with no notice   queued while it has retries left, then failed
     its timeout                      failed
     preempted or drained             queued, or preempted if it opted out; the status is ignored
+    exit status 0, having said done  succeeded, even after a notice
     lost with its node               queued, or failed if it opted out or is lost again and again
 
 A failure that turns out to be the node's counts as lost, even if the job had already ended of it.
 """
 
 from fairgpu.core.model import Attempt, Job, Outcome, State
+from fairgpu.units import AT_NOTICE
 
 MAX_LOSSES = 10
+KILLED = 137  # This is the exit status after SIGKILL.
 
 
 def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool) -> Outcome:
     if attempt.cause and (noticed or exit_code is None or (exit_code and attempt.cause is Outcome.LOST)):
         return attempt.cause
     return {None: Outcome.LOST, 0: Outcome.COMPLETED}.get(exit_code, Outcome.FAILED)
+
+
+def work_lost(attempt: Attempt, end: int) -> int:
+    """The running time that an attempt's end threw away, unless its own program or its owner caused that end."""
+    if attempt.outcome not in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST):
+        return 0
+    if attempt.job.saves == AT_NOTICE and attempt.exit_code not in (None, KILLED):
+        return 0
+    stopped = end if attempt.notice is None else min(attempt.notice, end)
+    return max(stopped - attempt.unsaved_since(stopped), 0)
 
 
 def state_after(job: Job, outcome: Outcome) -> State:

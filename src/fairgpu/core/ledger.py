@@ -8,7 +8,7 @@ from collections import Counter
 
 from fairgpu.core.accounts import Account
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Attempt, Job, Request
+from fairgpu.core.model import Attempt, Job, Request, Surcharge
 from fairgpu.core.policy import Policy
 from fairgpu.units import HOUR, WHOLE
 
@@ -76,6 +76,13 @@ class Ledger:
 
     def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
         self.payer(request, funded).used.change(at, centigpus)
+
+    def surcharge(self, charge: Surcharge) -> None:
+        budget = self.budget(charge.budget)
+        payer = (budget if charge.funded else self.spare).child("@" + charge.user)
+        for meter in (payer.blocked, budget.debugged) if charge.debug else (payer.blocked,):
+            meter.change(charge.start, charge.centigpus)
+            meter.change(charge.end, -charge.centigpus)
 
     def want(self, budget: str, at: int, centigpus: int) -> None:
         self.budget(budget).wanted.change(at, centigpus)

@@ -10,10 +10,13 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairgpu.units import WHOLE, from_centigpus
+from fairgpu.units import AT_NOTICE, WHOLE, from_centigpus
 
 if TYPE_CHECKING:
     from fairgpu.core.node import Node
+
+
+MAX_OVERRUNS = 2
 
 
 class Resources(NamedTuple):
@@ -87,6 +90,8 @@ class Wait(StrEnum):
     RANK = auto()  # enough are, but it is not far enough ahead of the work that holds them
     SPARE = auto()  # it is spare work, and there is no gap
     RESERVED_FOR_OTHERS = auto()  # its contract would run into another job's reservation
+    UNSAVED = auto()  # The work that it outranks has not been saved.
+    BURST = auto()  # It does not save, and its budget's claim is already filled with such jobs.
     HEADROOM = auto()  # the room is kept for debugging
     MAX_GPUS = auto()
     PREEMPT_AFTER = auto()
@@ -124,6 +129,19 @@ class Demand(NamedTuple):
     end: int
 
 
+class Surcharge(NamedTuple):
+    """GPU time that a user kept from others without holding it. It lowers their rank, but it is not usage."""
+
+    pool: str
+    budget: str
+    user: str
+    funded: bool
+    start: int
+    end: int
+    centigpus: int
+    debug: bool = False  # It also counts against the budget's allowance in the debug lane.
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """All that the policy knows of a job. It never knows how long the job will take."""
@@ -140,6 +158,7 @@ class Request:
     retries: int = 0
     grace: int = 0  # from the notice to the kill
     pools: tuple[str, ...] = ()  # all that will do, if there are several; `pool` is the one that it is in now
+    saves: int | None = None  # Its owner says that it saves AT_NOTICE, or this often. None is never.
     centigpus: int = field(init=False)  # in all
 
     def __post_init__(self) -> None:
@@ -186,10 +205,25 @@ class Job:
     past_demand: tuple[Demand, ...] = ()
     revised: int | None = None  # when it was last updated or let through the gates; not stored
     stands_for: Job | None = None  # see stand_ins.py
+    seen_saving: int | None = None  # It has shown that it saves AT_NOTICE, or its last two saves were this far apart.
+    overruns: int = 0  # So many attempts were stopped at the limit of unsaved work, since it was last released.
+    used_lane: bool = False  # Work was stopped for it in the debug lane, which it may not use again.
+    displaced: bool = False  # Its last attempt was preempted.
 
     @property
     def label(self) -> str:
         return str(self.id) if self.array is None else f"{self.array}_{self.index}"
+
+    @property
+    def saves(self) -> int | None:
+        """What is known of when it saves, from what its owner said and what it has shown."""
+        said = self.request.saves
+        return said if said == AT_NOTICE or self.seen_saving is None else self.seen_saving
+
+    @property
+    def held_for_overruns(self) -> bool:
+        """Whether the scheduler holds it, because it neither saves nor finishes within the limit."""
+        return self.held and self.overruns >= MAX_OVERRUNS
 
     @property
     def reserved_elsewhere(self) -> bool:
@@ -226,6 +260,9 @@ class Attempt:
     pool: str = ""  # these two are its job's at its start, and stay if the job's change
     budget: str = ""
     displaced_by_label: str | None = None
+    saved: int | None = None  # This is when it last said that its work was safe.
+    lost: int = 0  # Its end threw away this much of its running time, on each of its GPUs.
+    borrowed: bool = False  # It went ahead of its turn, so nobody waits for its unsaved work.
     centigpus: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -256,6 +293,25 @@ class Attempt:
         """The soonest that its protection can end, however long it has been starting."""
         return (now if self.running_since is None else self.running_since) + self.contract
 
+    @property
+    def assumed_span(self) -> int | None:
+        """The time between its saves, if its owner's word is all that is known of them."""
+        return (self.job.request.saves or None) if self.saved is None and self.job.seen_saving is None else None
+
+    def unsaved_since(self, now: int) -> int:
+        """When the work began that it has not yet saved."""
+        if self.saved is not None:
+            return self.saved
+        if (since := self.running_since) is None:
+            return now
+        # A save that nobody reports is trusted only a little after it was due, since programs are slow to start.
+        span = self.assumed_span
+        return since + max(now - since - span // 10, 0) // span * span if span else since
+
+    def at_risk(self, now: int) -> int:
+        """How much of its running time a stop would throw away."""
+        return 0 if self.job.saves == AT_NOTICE else max(now - self.unsaved_since(now), 0)
+
 
 @dataclass(eq=False, slots=True)
 class Reservation:
@@ -266,6 +322,10 @@ class Reservation:
     due: int
     cleared: bool = False
     debug: bool = False
+    deadline: int = 0  # It may wait for unsaved work after `due`, but only until this time, which is its promise.
+
+    def __post_init__(self) -> None:
+        self.deadline = max(self.deadline, self.due)
 
 
 class Change(StrEnum):
@@ -275,10 +335,12 @@ class Change(StrEnum):
     UNRESERVED = auto()
     START = auto()  # an instruction: launch the attempt
     RUNNING = auto()
+    SAVED = auto()  # The attempt saved, or showed how it saves.
     FUNDING = auto()  # it became funded, or spare
     STOP = auto()  # an instruction: send the notice
     CANCELLED = auto()
     ENDED = auto()  # the attempt
+    HELD = auto()  # The scheduler holds the job: see `Job.held_for_overruns`.
     PARDONED = auto()  # its failure was the node's
     FINISHED = auto()  # the job
 

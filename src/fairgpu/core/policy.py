@@ -14,6 +14,7 @@ class Policy:
     debug_runtime: int = 15 * MINUTE  # the longest contract in the debug lane; 0 closes the lane
     max_grace: int = 10 * MINUTE
     max_spare_grace: int = 30 * SECOND
+    max_unsaved: int | None = None  # Read it through `patience`, which fills in the default.
 
     def grace(self, asked: int, funded: bool) -> int:
         """Spare work must yield at once, so it gets less."""
@@ -22,6 +23,16 @@ class Policy:
     def is_debug(self, job: Job) -> bool:
         """Whether its first attempt may use the debug lane."""
         return job.request.nodes == 1 and 0 < job.contract <= self.debug_runtime
+
+    @property
+    def patience(self) -> int:
+        """The longest that a job which is owed GPUs waits for unsaved work. With 0, only contracts protect."""
+        return self.window * 3 // 7 if self.max_unsaved is None else self.max_unsaved
+
+    @property
+    def small_loss(self) -> int:
+        """A stop may always destroy this much work, which is about what a restart costs anyway."""
+        return self.preemption_margin // 12
 
     @property
     def lookahead(self) -> int:

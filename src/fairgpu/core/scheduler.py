@@ -17,15 +17,16 @@ from math import inf
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
-from fairgpu.core.endings import outcome_of, state_after
+from fairgpu.core.endings import outcome_of, state_after, work_lost
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome, Request, Resources, State
+from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome, Request, Resources, State, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
 from fairgpu.core.timers import Timers
 from fairgpu.core.waiting import Waiting
+from fairgpu.units import AT_NOTICE
 
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
 
@@ -44,6 +45,7 @@ class Scheduler:
         self.waiting = Waiting(self.pools, self.gates, self._publish)
         self._new_planner = planner
         self._events: list[Event] = []
+        self._surcharges: list[Surcharge] = []
         self._timers = Timers()
         self._reshaped: dict[Pool, None] = {}  # a node of theirs changed since the last plan
         self._unplanned: dict[Pool, None] = {}  # those that this plan has yet to finish
@@ -75,7 +77,7 @@ class Scheduler:
     def hold(self, job: Job, held: bool) -> None:
         """Or release it. A job that runs is left to, and feels its hold if it is requeued."""
         if job.held != held and job.ended is None:
-            job.held = held
+            job.held, job.overruns = held, 0 if job.held_for_overruns else job.overruns
             self._emit(Change.REVISED, job)
             if not job.attempt:
                 self.waiting.remove(job)
@@ -168,8 +170,30 @@ class Scheduler:
             self._set_timers(attempt)
             self._emit(Change.RUNNING, attempt.job, attempt)
 
-    def ended(self, attempt: Attempt, exit_code: int | None, noticed: bool = True, ago: int = 0) -> None:
-        """Every process is gone. With no exit status it was lost. `noticed` is false if it beat its notice."""
+    def saved(self, attempt: Attempt, ago: int = 0) -> None:
+        """All its work up to that moment is safe. Tell this after `running`, and before `ended`."""
+        job, before = attempt.job, attempt.running_since if attempt.saved is None else attempt.saved
+        if before is None or (at := self.now - ago) <= before:
+            return
+        attempt.saved = at
+        # One checkpoint is often several files or ranks, and each may report it.
+        if job.seen_saving is None or (job.seen_saving != AT_NOTICE and at - before > self.policy.small_loss):
+            job.seen_saving = at - before
+        self._emit(Change.SAVED, job, attempt)
+
+    def saves_at_notice(self, attempt: Attempt, does: bool = True) -> None:
+        """The program says that it now will, or no longer will, save when it is told to stop."""
+        if does != (attempt.job.seen_saving == AT_NOTICE):
+            attempt.job.seen_saving = AT_NOTICE if does else None
+            self._emit(Change.SAVED, attempt.job, attempt)
+
+    def ended(
+        self, attempt: Attempt, exit_code: int | None, noticed: bool = True, ago: int = 0, done: bool = False
+    ) -> None:
+        """Every process is gone. With no exit status it was lost. `noticed` is false if it beat its notice.
+
+        `done` means that it said that all its work was finished.
+        """
         job, pool = attempt.job, self.pools[attempt.job.request.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
         if attempt.notice is None:
@@ -177,7 +201,8 @@ class Scheduler:
         pool.release(attempt, end)
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
         self.gates.track(job)
-        attempt.outcome = outcome_of(attempt, exit_code, noticed)
+        attempt.outcome = Outcome.COMPLETED if done and exit_code == 0 else outcome_of(attempt, exit_code, noticed)
+        attempt.lost, job.displaced = work_lost(attempt, end), attempt.outcome is Outcome.PREEMPTED
         job.failures += attempt.outcome is Outcome.FAILED
         job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
@@ -194,6 +219,7 @@ class Scheduler:
         if ended is not None:
             self.check(job.request)
         attempt.outcome = Outcome.LOST
+        attempt.lost = work_lost(attempt, attempt.end or self.now)
         job.failures, job.losses = job.failures - 1, job.losses + 1
         self._emit(Change.PARDONED, job, attempt)
         if ended is not None and attempt.number == job.attempts and state_after(job, Outcome.LOST) is State.QUEUED:
@@ -233,6 +259,9 @@ class Scheduler:
         else:
             self.waiting.restore(job)
 
+    def restore_surcharge(self, surcharge: Surcharge) -> None:
+        self.pool(surcharge.pool).ledger.surcharge(surcharge)
+
     def _restore_demand(self, job: Job) -> None:
         request = job.request
         latest = [] if job.wanted_since is None else [(request.pool, request.budget, job.wanted_since, job.ended)]
@@ -258,6 +287,11 @@ class Scheduler:
             self._plan_pools()
         events, self._events = self._events, []
         return events
+
+    def take_surcharges(self) -> list[Surcharge]:
+        """Those made since the last call. Store them with the plan's events, and restore those of the last window."""
+        surcharges, self._surcharges = self._surcharges, []
+        return surcharges
 
     def _plan_pools(self) -> None:
         """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""

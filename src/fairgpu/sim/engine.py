@@ -15,7 +15,7 @@ from fairgpu.core.pool import Pool
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob
-from fairgpu.units import to_centigpus
+from fairgpu.units import AT_NOTICE, to_centigpus
 
 
 class Simulation:
@@ -49,6 +49,7 @@ class Simulation:
                 self._submit(arrival)
             for event in scheduler.plan():
                 self._act(event)
+            scheduler.take_surcharges()
             if on_step:
                 on_step(self)
 
@@ -78,10 +79,20 @@ class Simulation:
         return jobs[len(self.jobs)] if len(self.jobs) < len(jobs) else None
 
     def _submit(self, job: SimJob) -> None:
-        # The models of other schedulers give a fraction a whole GPU.
-        gpus = job.gpus if isinstance(self.scheduler.planners[job.pool], FairPlanner) else ceil(job.gpus)
-        each, grace = Resources.of(to_centigpus(gpus)), self.scenario.stop_time
-        request = Request(job.budget, job.user, job.pool, job.nodes, each, job.min_runtime, job.priority, grace=grace)
+        # The models of other schedulers give a fraction a whole GPU, and stop a job whatever it has saved.
+        ours = self._is_ours(job)
+        gpus = job.gpus if ours else ceil(job.gpus)
+        request = Request(
+            job.budget,
+            job.user,
+            job.pool,
+            job.nodes,
+            Resources.of(to_centigpus(gpus)),
+            job.min_runtime,
+            job.priority,
+            grace=self.scenario.stop_time,
+            saves=None if ours and job.saves != AT_NOTICE else AT_NOTICE,
+        )
         funded = job.min_runtime > 0 and self._claim(job.budget, job.pool) > 0
         self.scheduler.submit(len(self.jobs), request)
         self._work_left.append(job.duration)
@@ -91,16 +102,27 @@ class Simulation:
             )
         )
 
+    def _is_ours(self, job: SimJob) -> bool:
+        return isinstance(self.scheduler.planners[job.pool], FairPlanner)
+
     def _act(self, event: Event) -> None:
         attempt, now = event.attempt, self.scheduler.now
         if attempt and event.change is Change.START:
             self.scheduler.running(attempt)
             self._at(self._works_from(attempt) + self._work_left[attempt.job.id], partial(self._complete, attempt))
+            if (job := self.scenario.jobs[attempt.job.id]).saves and self._is_ours(job):
+                self._at(self._works_from(attempt) + job.saves, partial(self._save, attempt, job.saves))
         elif attempt and event.change is Change.STOP:
             self._at(now + self.scenario.stop_time, partial(self._end, attempt, 0))
 
     def _works_from(self, attempt: Attempt) -> int:
         return attempt.start + (self.scenario.restart_time if attempt.number > 1 else 0)
+
+    def _save(self, attempt: Attempt, span: int) -> None:
+        """The policy learns of a save only when it happens."""
+        if attempt.notice is None and attempt.end is None:
+            self.scheduler.saved(attempt)
+            self._at(self.scheduler.now + span, partial(self._save, attempt, span))
 
     def _complete(self, attempt: Attempt) -> None:
         if attempt.notice is None:
@@ -113,13 +135,13 @@ class Simulation:
             self.jobs[attempt.job.id].end = attempt.job.ended
 
     def _record(self, attempt: Attempt, saved: bool) -> None:
-        end, every = self.scheduler.now, self.scenario.checkpoint_every
+        end, every = self.scheduler.now, self.scenario.jobs[attempt.job.id].saves
         work_from = self._works_from(attempt)
         work = max(0, (end if attempt.notice is None else attempt.notice) - work_from)
         if attempt.outcome not in (Outcome.COMPLETED, Outcome.RUNNING):
             if every:
                 work -= work % every
-            elif not saved:
+            elif every is None or not saved:
                 work = 0
         self._work_left[attempt.job.id] -= work
         funded_to = end if attempt.funded else attempt.demoted or attempt.start

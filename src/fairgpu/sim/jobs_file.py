@@ -15,14 +15,24 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.files import read_text
 from fairgpu.tables.table import Table
-from fairgpu.units import LONGEST, SECOND, count, format_duration, from_centigpus, parse_duration, to_centigpus
+from fairgpu.units import (
+    AT_NOTICE,
+    LONGEST,
+    SECOND,
+    count,
+    format_duration,
+    from_centigpus,
+    parse_duration,
+    parse_saves,
+    to_centigpus,
+)
 
 MAX_BYTES = 256 << 20
 MAX_JOBS = 2_000_000
 MAX_TEXT = 200
 MAX_WHOLE = 1_000_000_000
 REQUIRED = ("id", "submit", "budget", "user", "nodes", "gpus", "duration", "min_runtime")
-OPTIONAL = ("tag", "pool", "priority")
+OPTIONAL = ("tag", "pool", "priority", "saves")
 
 _OFFSET, _LOCAL, _ZONED = "a time since the start", "a date without a time zone", "a date with a time zone"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -41,14 +51,23 @@ class SimJob:
     min_runtime: int
     tag: str = ""
     priority: int = 0
+    saves: int | None = AT_NOTICE
 
 
 def load_jobs(
-    path: Path, pools: Mapping[str, Sequence[int]], budgets: BudgetTree, policy: Policy, warn: Callable[[str], None]
+    path: Path,
+    pools: Mapping[str, Sequence[int]],
+    budgets: BudgetTree,
+    policy: Policy,
+    warn: Callable[[str], None],
+    saves: int = AT_NOTICE,
 ) -> tuple[SimJob, ...]:
-    """Every job in the file, by time of submission. `pools` gives the GPUs of each node in each pool."""
+    """Every job in the file, by time of submission.
+
+    `pools` gives the GPUs of each node in each pool, and `saves` is for the jobs that do not say when they save.
+    """
     table = Table(path, read_text(path, MAX_BYTES), REQUIRED)
-    reader = _RowReader(table, pools, budgets, policy)
+    reader = _RowReader(table, pools, budgets, policy, saves)
     jobs = []
     for rows, (line, cells) in enumerate(table, 1):
         if rows > MAX_JOBS:
@@ -101,7 +120,10 @@ class _BadCell(Exception):
 
 
 class _RowReader:
-    def __init__(self, table: Table, pools: Mapping[str, Sequence[int]], budgets: BudgetTree, policy: Policy) -> None:
+    def __init__(
+        self, table: Table, pools: Mapping[str, Sequence[int]], budgets: BudgetTree, policy: Policy, saves: int
+    ) -> None:
+        self._usual_saves = saves
         self._table, self._pools, self._budgets, self._policy = table, pools, budgets, policy
         self._columns = {name: i for name in (*REQUIRED, *OPTIONAL) if (i := table.column(name)) is not None}
         if missing := [name for name in REQUIRED if name not in self._columns]:
@@ -126,12 +148,13 @@ class _RowReader:
             "tag": remember(lambda cell: cell and _name(cell)),
             "pool": remember(lambda cell: cell and self._known(cell, "pool")),
             "priority": remember(lambda cell: self._whole(cell or "0", "priority", -MAX_WHOLE)),
+            "saves": remember(self._saves),
         }
         self._readers = [(name, i, readers[name]) for name, i in self._columns.items()]
         self._place = remember(self._pool_for)
 
     def job(self, cells: list[str]) -> SimJob:
-        fields = {}
+        fields: dict[str, Any] = {"saves": self._usual_saves}
         try:
             for name, i, read in self._readers:
                 fields[name] = read(cells[i])
@@ -206,6 +229,11 @@ class _RowReader:
                 f"{cell!r} is above the cap of {format_duration(cap)}: lower it, or raise the policy's max_min_runtime"
             )
         return min_runtime
+
+    def _saves(self, cell: str) -> int | None:
+        if cell[:1].isdigit() and (span := self._duration(cell, "saves")):
+            return span
+        return parse_saves(cell) if cell else self._usual_saves
 
     def _pool_for(self, pool: str, path: str, nodes: int, gpus: float) -> str:
         try:

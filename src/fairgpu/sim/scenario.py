@@ -15,6 +15,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.files import read_text
 from fairgpu.sim.jobs_file import SimJob, load_jobs
+from fairgpu.units import AT_NOTICE
 
 __all__ = ["Fault", "Scenario", "SimJob", "SimNode", "load_scenario"]
 
@@ -49,7 +50,6 @@ class Scenario:
     measure_from: int = 0
     stop_time: int = 0
     restart_time: int = 0
-    checkpoint_every: int | None = None
 
 
 def load_scenario(path: Path, warn: Callable[[str], None] = lambda _: None) -> Scenario:
@@ -67,13 +67,14 @@ def load_scenario(path: Path, warn: Callable[[str], None] = lambda _: None) -> S
             pool = min(unknown)
             hint = did_you_mean(pool, list(pools))
             raise BadInput(f"{path}: budget {budget.path!r} has a share in {pool[:80]!r}, which is no pool. {hint}")
+    saves = sections["simulation"].pop("checkpoint_every", AT_NOTICE)
     return Scenario(
         name=path.resolve().parent.name if path.stem == "scenario" else path.stem,
         nodes=nodes,
         budgets=budgets,
         policy=policy,
         faults=_faults(sections["faults"], nodes) if "faults" in sections else (),
-        jobs=load_jobs(path.parent / sections["jobs"], pools, budgets, policy, warn),
+        jobs=load_jobs(path.parent / sections["jobs"], pools, budgets, policy, warn, saves),
         **sections["simulation"],
     )
 

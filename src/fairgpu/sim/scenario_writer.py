@@ -63,7 +63,7 @@ def _sections(scenario: Scenario) -> dict[str, Any]:
     groups = _groups(scenario.nodes)
     names = dict(zip((node.name for node in scenario.nodes), _node_names(groups), strict=True))
     policy = {field.name: getattr(scenario.policy, field.name) for field in fields(Policy)}
-    times = ("until", "measure_from", "stop_time", "restart_time", "checkpoint_every")
+    times = ("until", "measure_from", "stop_time", "restart_time")
     sections = {
         "nodes": groups,
         "budgets": budgets_to_data(scenario.budgets),

@@ -8,7 +8,7 @@ from functools import cache
 from fairgpu.core.model import Outcome
 from fairgpu.figures.history import AttemptRecord, History, JobRecord
 from fairgpu.sim.scenario import Scenario, SimJob
-from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
+from fairgpu.units import AT_NOTICE, HOUR, SECOND, WHOLE, from_centigpus
 
 
 def violations(scenario: Scenario, history: History) -> list[str]:
@@ -62,7 +62,7 @@ class _Check:
                 yield f"starts at {_seconds(attempt.start)}, before its submission or last attempt's end"
             yield from self._attempt(job, attempt)
             free_at, completed = attempt.end, attempt.outcome is Outcome.COMPLETED
-            done += self._work_kept(attempt)
+            done += self._work_kept(job, attempt)
         if done > job.duration or (completed and done < job.duration):
             yield f"works {_seconds(done)} s but needs {_seconds(job.duration)} s"
 
@@ -86,14 +86,14 @@ class _Check:
     def _died(self, attempt: AttemptRecord) -> bool:
         return any((node, attempt.end) in self.deaths for node in attempt.nodes)
 
-    def _work_kept(self, attempt: AttemptRecord) -> int:
+    def _work_kept(self, job: SimJob, attempt: AttemptRecord) -> int:
         begins = attempt.start + (self.scenario.restart_time if attempt.number > 1 else 0)
         work = max(0, (attempt.end if attempt.notice is None else attempt.notice) - begins)
         if attempt.outcome in (Outcome.COMPLETED, Outcome.RUNNING):
             return work
-        if every := self.scenario.checkpoint_every:
-            return work // every * every
-        return work if self._left_in_time(attempt) else 0
+        if job.saves:
+            return work // job.saves * job.saves
+        return work if job.saves == AT_NOTICE and self._left_in_time(attempt) else 0
 
     def _is_funded(self, job: SimJob, at: int) -> bool:
         """Whether its budget had a share, and hours left."""

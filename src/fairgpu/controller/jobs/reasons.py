@@ -16,6 +16,8 @@ _WAITS = {
     Wait.RANK: "the GPUs are held by work that it does not outrank",
     Wait.SPARE: "spare work waits for a gap",
     Wait.RESERVED_FOR_OTHERS: "its minimum runtime would run into another job's reservation",
+    Wait.UNSAVED: "the work that it outranks has to save or finish first",
+    Wait.BURST: "its budget's claim is filled with jobs that do not save",
     Wait.HEADROOM: "the remaining room is kept for debug jobs",
     Wait.MAX_GPUS: "its budget is at its max_gpus",
     Wait.PREEMPT_AFTER: "its budget's preempt_after has not passed",
