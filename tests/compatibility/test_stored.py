@@ -21,6 +21,7 @@ from fairgpu.store import schema, sqlite
 from fairgpu.store.copy import copy
 from fairgpu.store.migrate import known_formats
 from fairgpu.store.store import Store
+from fairgpu.units import AT_NOTICE
 from tests.compatibility.stored import FOLDER, formats, reply, restored
 
 each_format = pytest.mark.parametrize("stored", formats(), ids=lambda folder: f"format {folder.name}")
@@ -144,6 +145,13 @@ def test_the_migration_to_format_8_labels_the_jobs_that_displaced_others(tmp_pat
         db.execute("UPDATE alembic_version SET version_num = '7'")
         Store(*sqlite.engines(file)).close()
         assert db.execute(labels).fetchall() == recorded == [(5, "6_3")]
+
+
+def test_after_the_migration_to_format_10_only_shells_save_and_nothing_was_lost(tmp_path):
+    with closing(Store(*sqlite.engines(restored(FOLDER / "9", tmp_path).home / "fairgpu.db"))) as store:
+        records = store.jobs_since(0)
+    assert {(record.terminal, record.job.saves) for record in records} == {(True, AT_NOTICE), (False, None)}
+    assert {(attempt.saved, attempt.lost) for record in records for attempt in record.attempts} == {(None, 0)}
 
 
 def test_the_migration_to_format_9_marks_the_unfinished_jobs_that_have_a_terminal(tmp_path):

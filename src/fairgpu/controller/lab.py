@@ -9,14 +9,14 @@ from fairgpu.controller import array_indices
 from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Attempt, Change, Event, Job
+from fairgpu.core.model import Attempt, Change, Event, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
 from fairgpu.errors import BadInput, FairgpuError, Forbidden, NotFound, did_you_mean
 from fairgpu.health.repair import Step
 from fairgpu.store.activity import Charge
-from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_id, unsaved_demand
+from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_id, unsaved_demand, without_secrets
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
 
@@ -78,6 +78,8 @@ class Lab:
             history.append((record.job, record.attempts[:-1] if record.job.attempt else record.attempts))
         for job, past in sorted(history, key=lambda entry: entry[0].id):
             self.scheduler.restore(job, past)
+        for surcharge in self.store.surcharges_since(since):
+            self.scheduler.restore_surcharge(surcharge)
 
     def find(self, id: int) -> JobRecord | Array:
         found = self.jobs.get(id) or self.arrays.get(id) or self.store.job(id) or self.store.array(id)
@@ -179,11 +181,15 @@ class Lab:
         for event in events:
             self._write(event)
         writes, self.writes, self.keys = self.writes, Writes(), {}
+        writes.surcharges = self.scheduler.take_surcharges()
+        writes.window_start = self.scheduler.now - self.scheduler.policy.window
         for job_id, record in writes.jobs.items():
             writes.demand += unsaved_demand(record)
             if record.job.array is not None:
                 writes.arrays[record.job.array] = self.arrays[record.job.array]
             if record.job.ended is not None:
+                if record.job.state is not State.SUCCEEDED and context_id(record.job) not in writes.past_contexts:
+                    writes.past_contexts[context_id(record.job)] = without_secrets(self.context(record.job, writes))
                 del self.jobs[job_id]
                 self.jobs_of[record.job.request.user] -= 1
         for array in writes.arrays.values():

@@ -22,7 +22,7 @@ from fairgpu.core.budgets import BudgetTree, Move, within
 from fairgpu.store.activity_tables import budget_activity
 from fairgpu.store.budgeting import Budgeting, BudgetWrites, Edit, Grant, ShareRequest, Version
 from fairgpu.store.records import Columns, read_budget, read_tree, tree_to_json
-from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand
+from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand, surcharges
 from fairgpu.store.sql import Statements, last_id, replacing, within_branch
 
 # budgeting.py explains the columns.
@@ -73,7 +73,7 @@ requests = Table(
 
 _VERSIONS = select(*(changes.c[name] for name in Version._fields))
 _OF_JOBS = (jobs.c.budget, attempts.c.budget, past_demand.c.budget)
-_FOLLOW_A_MOVE = (*_OF_JOBS, budget_activity.c.budget, grants.c.path, requests.c.path)
+_FOLLOW_A_MOVE = (*_OF_JOBS, surcharges.c.budget, budget_activity.c.budget, grants.c.path, requests.c.path)
 
 
 class BudgetLog:

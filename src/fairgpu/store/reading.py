@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Attempt, Demand, Job, State
+from fairgpu.core.model import Attempt, Demand, Job, State, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
@@ -40,6 +40,7 @@ from fairgpu.store.schema import (
     node_states,
     past_demand,
     server,
+    surcharges,
     tokens,
 )
 from fairgpu.store.sql import last_id, within_branch
@@ -144,6 +145,11 @@ class Reader:
         """The jobs that ended after then. They are good for nothing but the ledger: see recent.py."""
         with direct(self._reader) as db:
             return recent.ended_jobs(db, time)
+
+    def surcharges_since(self, time: int) -> list[Surcharge]:
+        query = select(*surcharges.c[records.SURCHARGE_COLUMNS]).where(surcharges.c.ended > time)
+        with self.reading() as db:
+            return [Surcharge(*row) for row in db.execute(query.order_by(surcharges.c.id))]
 
     def jobs_since(self, time: int) -> list[JobRecord]:
         """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""

@@ -23,6 +23,7 @@ from fairgpu.core.model import (
     Reservation,
     Resources,
     State,
+    Surcharge,
 )
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
@@ -31,7 +32,9 @@ from fairgpu.store.activity import Activity, ActivityWrites
 from fairgpu.store.budgeting import BudgetWrites
 
 Columns = dict[str, Any]
+SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "debug")
 _resources = lru_cache(maxsize=4096)(Resources)  # jobs share these, and their strings, to save memory
+_PLAIN_ENV = ("SLURM_SUBMIT_DIR", "FAIRGPU_HOME", "FAIRGPU_URL", "TERM", "COLORTERM")  # Our commands set these.
 
 
 @dataclass(eq=False, slots=True)
@@ -48,9 +51,12 @@ class JobRecord:
     output: str | None = None  # a pattern
     terminal: bool = False
     held_by: str | None = None  # the administrator, if its owner may not release it
+    first_job: int | None = None  # It was resubmitted, and has that job's folders.
+    earlier_attempts: int = 0  # So many ran in them before it.
     attempts: list[Attempt] = field(default_factory=list)
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
     handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
+    save_stamps: dict[int, int] = field(default_factory=dict)  # likewise, of each attempt's last save
     activity: dict[int, Activity] = field(default_factory=dict)  # by attempt number, where anything is known
     stalled: str | None = None  # why its attempt is slow to start or to stop; not stored
     demand_saved: int = 0  # how many of its job's `past_demand` the store has
@@ -126,12 +132,15 @@ class Writes:
     repairs: dict[int, Repair] = field(default_factory=dict)
     windows: dict[int, Window] = field(default_factory=dict)
     revived: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # contexts, by `context_id`
+    past_contexts: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # likewise
+    surcharges: list[Surcharge] = field(default_factory=list)
+    window_start: int = 0  # Surcharges that ended by then may go.
     activity: ActivityWrites = field(default_factory=ActivityWrites)
     budgeting: BudgetWrites = field(default_factory=BudgetWrites)
     notes: list[Note] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.budgeting) or any(
+        return bool(self.budgeting or self.surcharges) or any(
             (self.jobs, self.nodes, self.trees, self.tokens, self.repairs, self.windows, self.activity, self.notes)
         )
 
@@ -145,6 +154,12 @@ def context_id(job: Job) -> int:
     return job.id if job.array is None else job.array + 1
 
 
+def without_secrets(context: Mapping[str, Any]) -> Columns:
+    """What may outlast a job. Its webhook and environment may not, but the names of its --env say what is missing."""
+    kept = {key: context.get(key) for key in ("cwd", "secrets", "snapshot", "script")}
+    return kept | {"env": {name: value if name in _PLAIN_ENV else None for name, value in context["env"].items()}}
+
+
 def job_constants(record: JobRecord) -> Columns:
     request = record.job.request
     return {
@@ -156,6 +171,8 @@ def job_constants(record: JobRecord) -> Columns:
         "folder": record.folder,
         "output": record.output,
         "terminal": record.terminal,
+        "first_job": record.first_job,
+        "earlier_attempts": record.earlier_attempts,
         "owner": request.user,
         "pools": request.pools or None,
         "nodes": request.nodes,
@@ -178,6 +195,10 @@ def job_progress(job: Job) -> Columns:
         "pool": request.pool,
         "min_runtime": request.min_runtime,
         "priority": request.priority,
+        "saves": request.saves,
+        "seen_saving": job.seen_saving,
+        "overruns": job.overruns,
+        "used_lane": job.used_lane,
         "held": job.held,
         "awaits": job.awaits or None,
         "letdown": job.letdown,
@@ -194,7 +215,8 @@ def job_progress(job: Job) -> Columns:
 
 
 def _reservation_to_json(held: Reservation) -> Columns:
-    return {"nodes": [node.name for node in held.nodes], "due": held.due, "cleared": held.cleared, "debug": held.debug}
+    names = [node.name for node in held.nodes]
+    return {"nodes": names, "due": held.due, "deadline": held.deadline, "cleared": held.cleared, "debug": held.debug}
 
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
@@ -202,19 +224,20 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     each = _resources(row.gpus, row.millicpus, row.memory, row.fraction)
     request = Request(
         intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
-        row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()),
+        row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()), row.saves,
     )  # fmt: skip
     job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
     job.cancelled, job.ended = row.cancelled, row.ended
     job.array, job.index, job.held, job.gated = row.array_id, row.array_index, row.held, row.gated
     job.delay, job.wanted_since = row.delay, row.wanted_since
+    job.seen_saving, job.overruns, job.used_lane = row.seen_saving, row.overruns, row.used_lane
     job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits or ())
     if row.letdown:
         on, culprit, state = row.letdown
         job.letdown = Letdown(on, culprit, State(state))
     if (held := row.reservation) and nodes is not None:
         job.reservation = Reservation(
-            job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"]
+            job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"], held.get("deadline", 0)
         )
     return JobRecord(
         job,
@@ -227,6 +250,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
         output=row.output and intern(row.output),
         terminal=row.terminal,
         held_by=row.held_by,
+        first_job=row.first_job,
+        earlier_attempts=row.earlier_attempts,
     )
 
 
@@ -278,6 +303,10 @@ def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
         "ended": attempt.end,
         "outcome": attempt.outcome.value,
         "exit_code": attempt.exit_code,
+        "saved": attempt.saved,
+        "save_stamp": record.save_stamps.get(attempt.number),
+        "lost": attempt.lost,
+        "borrowed": attempt.borrowed,
         "message": record.messages.get(attempt.number),
         "handles": record.handles.get(attempt.number),
     }
@@ -290,17 +319,25 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         job, row.number, slots, row.started, row.contract, row.debug, row.running_since, row.demoted,
         row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
         row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
-        displaced_by_label=row.displaced_by_label,
+        displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, borrowed=row.borrowed,
     )  # fmt: skip
     record.attempts.append(attempt)
     if row.message:
         record.messages[row.number] = row.message
     if row.handles is not None:
         record.handles[row.number] = tuple(row.handles)
+    if row.save_stamp is not None:
+        record.save_stamps[row.number] = row.save_stamp
+    if attempt.end is not None:
+        job.displaced = attempt.outcome is Outcome.PREEMPTED
     job.attempts = row.number
     job.attempt = attempt if attempt.end is None else None
     job.failures += attempt.outcome is Outcome.FAILED
     job.losses += attempt.outcome is Outcome.LOST
+
+
+def surcharge_row(surcharge: Surcharge) -> Columns:
+    return dict(zip(SURCHARGE_COLUMNS, surcharge, strict=True))
 
 
 def read_node(row: Row[Any]) -> NodeRecord:

@@ -112,8 +112,20 @@ jobs = Table(
     Column("output", Text),
     Column("held_by", Text),  # the administrator, if its owner may not release it
     Column("terminal", Boolean, nullable=False, server_default=false()),
+    Column("saves", BigInteger),  # These two are 0 for at the notice, a span, or null for never.
+    Column("seen_saving", BigInteger),
+    Column("overruns", Integer, nullable=False, server_default="0"),
+    Column("used_lane", Boolean, nullable=False, server_default=false()),
+    Column("first_job", BigInteger),  # It was resubmitted, and has that job's folders.
+    Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in them before it.
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
+    Index(
+        "jobs_by_first",
+        "first_job",
+        sqlite_where=text("first_job IS NOT NULL"),
+        postgresql_where=text("first_job IS NOT NULL"),
+    ),
 )
 
 # An array takes an id from among the jobs', and its tasks take the next ones.
@@ -148,6 +160,14 @@ contexts = Table(
     Column("context", Json, nullable=False),
 )
 
+# What is kept of the context of a job that did not succeed, for `resubmit`. See `records.without_secrets`.
+past_contexts = Table(
+    "past_contexts",
+    metadata,
+    Column("id", BigInteger, ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
+    Column("context", Json, nullable=False),
+)
+
 # Each is a segment of usage, from `started` to `ended`.
 attempts = Table(
     "attempts",
@@ -173,6 +193,10 @@ attempts = Table(
     Column("pool", Text),  # these two are the job's at the time
     Column("budget", Text),
     Column("displaced_by_label", Text),
+    Column("saved", BigInteger),
+    Column("save_stamp", BigInteger),  # It is the executor's for that save, by which a repeated report is known.
+    Column("lost", BigInteger, nullable=False, server_default="0"),  # Each of its GPUs lost this much running time.
+    Column("borrowed", Boolean, nullable=False, server_default=false()),
     CheckConstraint("ended >= started", name="ends_after_start"),
     Index(
         "one_live_attempt",
@@ -181,6 +205,22 @@ attempts = Table(
         sqlite_where=text("ended IS NULL"),
         postgresql_where=text("ended IS NULL"),
     ),
+)
+
+# GPU time that a user kept from others without holding it. Each new row clears out those that have left the window.
+surcharges = Table(
+    "surcharges",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("pool", Text, nullable=False),
+    Column("budget", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("funded", Boolean, nullable=False),
+    Column("started", BigInteger, nullable=False),
+    Column("ended", BigInteger, nullable=False),
+    Column("centigpus", BigInteger, nullable=False),
+    Column("debug", Boolean, nullable=False),
+    Index("surcharges_by_end", "ended"),
 )
 
 # A row whenever a node changes, so that capacity is known for any time. A node's newest row is in force.

@@ -17,7 +17,9 @@ from fairgpu.store.schema import (
     events,
     jobs,
     node_states,
+    past_contexts,
     past_demand,
+    surcharges,
     tokens,
 )
 from fairgpu.store.sql import Statements, replacing
@@ -25,6 +27,7 @@ from fairgpu.store.sql import Statements, replacing
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
+_DROP_SURCHARGES = surcharges.delete().where(surcharges.c.ended <= bindparam("until"))
 _UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
 _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
@@ -34,6 +37,8 @@ def statements(writes: Writes, now: int) -> Statements:
     yield from _arrays(writes)
     yield from _contexts(writes)
     yield from _attempts(writes)
+    yield _DROP_SURCHARGES, [{"until": writes.window_start}] if writes.surcharges else []
+    yield _INSERT[surcharges], [records.surcharge_row(surcharge) for surcharge in writes.surcharges]
     yield _INSERT[node_states], [_node_row(node, now) for node in writes.nodes]
     yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
     yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
@@ -79,6 +84,7 @@ def _contexts(writes: Writes) -> Statements:
     over = [id for id, record in writes.jobs.items() if record.job.ended is not None and record.job.array is None]
     over += [array.id + 1 for array in writes.arrays.values() if array.ended is not None]
     yield _DROP_CONTEXT, [{"of": id} for id in over]
+    yield from replacing(past_contexts, [{"id": id, "context": kept} for id, kept in writes.past_contexts.items()])
 
 
 def _attempts(writes: Writes) -> Statements:

@@ -12,6 +12,8 @@ from functools import partial
 from unittest.mock import patch
 
 from fairgpu.cli import main
+from fairgpu.core.model import Surcharge
+from fairgpu.core.scheduler import Scheduler
 from fairgpu.executors.base import NodeSeen
 from fairgpu.executors.local import LocalExecutor
 from fairgpu.store.store import ClockMark
@@ -22,6 +24,7 @@ NODES = [
     NodeSeen(name, name.partition("-")[0], tuple(f"GPU-{name}-{index}" for index in range(gpus)), 16, 64 << 30)
     for name, gpus in {"h100-0": 4, "h100-1": 4, "l4-0": 4, "old-0": 1, "old-1": 1, "old-2": 1}.items()
 ]
+SURCHARGE = Surcharge("old", "speech", "ada", True, START - 1000, START, 100)
 
 
 class World:
@@ -71,12 +74,18 @@ class Executor(LocalExecutor):
         World.when_going(partial(super().stop, launch, reason))
 
 
+def take_surcharges(scheduler, take=Scheduler.take_surcharges, first=[SURCHARGE]):  # noqa: B006
+    """The day has one, whatever the policy makes of it."""
+    return take(scheduler) + ([first.pop()] if first and World.is_new else [])
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, World.go_on)
     with (
         patch("fairgpu.server.serve.Clock", Clock),
         patch("fairgpu.server.sites.LocalExecutor", Executor),
         patch("fairgpu.server.sites.this_machine", lambda _: NODES[0]),
+        patch.object(Scheduler, "take_surcharges", take_surcharges),
         patch("socket.gethostname", lambda: NODES[0].name),
         patch("pwd.getpwuid", lambda uid: pwd.struct_passwd(("admin", "x", uid, uid, "", "/", "/bin/sh"))),
     ):

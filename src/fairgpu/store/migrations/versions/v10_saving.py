@@ -1,0 +1,42 @@
+"""When jobs save and what stops have destroyed, surcharges, and what `resubmit` needs of a job that has ended."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "10"
+down_revision = "9"
+
+
+def upgrade() -> None:
+    for name in ("saves", "seen_saving", "first_job"):
+        op.add_column("jobs", sa.Column(name, sa.BigInteger()))
+    for name in ("overruns", "earlier_attempts"):
+        op.add_column("jobs", sa.Column(name, sa.Integer(), nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("used_lane", sa.Boolean(), nullable=False, server_default=sa.false()))
+    resubmitted = sa.text("first_job IS NOT NULL")
+    op.create_index("jobs_by_first", "jobs", ["first_job"], sqlite_where=resubmitted, postgresql_where=resubmitted)
+    op.execute("UPDATE jobs SET saves = 0 WHERE terminal")
+
+    op.add_column("attempts", sa.Column("saved", sa.BigInteger()))
+    op.add_column("attempts", sa.Column("save_stamp", sa.BigInteger()))
+    op.add_column("attempts", sa.Column("lost", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("attempts", sa.Column("borrowed", sa.Boolean(), nullable=False, server_default=sa.false()))
+
+    op.create_table(
+        "surcharges",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("budget", sa.Text(), nullable=False),
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("funded", sa.Boolean(), nullable=False),
+        sa.Column("started", sa.BigInteger(), nullable=False),
+        sa.Column("ended", sa.BigInteger(), nullable=False),
+        sa.Column("centigpus", sa.BigInteger(), nullable=False),
+        sa.Column("debug", sa.Boolean(), nullable=False),
+    )
+    op.create_index("surcharges_by_end", "surcharges", ["ended"])
+    op.create_table(
+        "past_contexts",
+        sa.Column("id", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
+        sa.Column("context", sa.Text(), nullable=False),
+    )
