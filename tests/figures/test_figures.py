@@ -21,8 +21,8 @@ from tests.support.small_scenarios import job, play
 @pytest.fixture
 def history():
     """Spare work from 0h, which is told to stop at 1h; funded work from 1.5h to 3.5h; then the spare work again."""
-    jobs = [job("s", 0, DAY, min_runtime=0, tag="spare"), job("f", HOUR, 2 * HOUR, budget="b")]
-    return play(*jobs, until=10 * HOUR, stop_time=30 * MINUTE, restart_time=HOUR, checkpoint_every=45 * MINUTE)
+    jobs = [job("s", 0, DAY, min_runtime=0, tag="spare", saves=45 * MINUTE), job("f", HOUR, 2 * HOUR, budget="b")]
+    return play(*jobs, until=10 * HOUR, stop_time=30 * MINUTE, restart_time=HOUR)
 
 
 def test_the_score_of_a_schedule_worked_out_by_hand(history):
@@ -30,6 +30,7 @@ def test_the_score_of_a_schedule_worked_out_by_hand(history):
         "availability": 1,
         "occupancy": 1,
         "goodput": (0.75 + 2 + 5.5) / 10,
+        "lost": 0.25 / 10,
         "delivered": 1,
         "delivered_worst": 1,
         "preemptions": 1,
@@ -40,8 +41,16 @@ def test_the_score_of_a_schedule_worked_out_by_hand(history):
         },
         "served": {"spare": 6.25 / 10, "untagged": 1},
         "longest_drain": 0,
-        "budgets": {"a": {"owed": 0, "received": 0}, "b": {"owed": 4 + 4 + 4, "received": 16}},
+        "budgets": {
+            "a": {"owed": 0, "received": 0, "lost_funded": 0, "lost_spare": 2},
+            "b": {"owed": 4 + 4 + 4, "received": 16, "lost_funded": 0, "lost_spare": 0},
+        },
     }
+
+
+def test_lost_work_counts_only_where_it_lies_in_the_period(history):
+    lost = [score(replace(history, since=minutes * MINUTE))["budgets"]["a"]["lost_spare"] for minutes in (45, 54, 60)]
+    assert lost == pytest.approx([2, 0.8, 0])
 
 
 def test_a_stop_is_charged_with_the_restart_that_follows(history):

@@ -32,6 +32,17 @@ def test_a_tree_alone_and_then_with_its_jobs(fairgpu, sample, tmp_path):
     assert (both["jobs"], both["gpu_seconds"], both["budgets"]) == (14, 641, 5)
 
 
+def test_saves_are_assumed_as_asked(fairgpu, tmp_path):
+    jobs = "id,submit,duration,gpus\n" + "".join(f"{i},{i},3600,1\n" for i in range(60))
+    assert "mix of habits" in " ".join(
+        fairgpu("import", "/dev/stdin", "--out", "a", "--saves", "Mixed", stdin=jobs).stdout.split()
+    )
+    cells = {line.rpartition(",")[2] for line in (tmp_path / "a/jobs.csv").read_text().splitlines()}
+    assert cells == {"saves", "notice", "30m", "1h", "4h", "never"}
+    done = fairgpu("import", "/dev/stdin", "--out", "b", "--saves", "60", stdin=jobs)
+    assert (done.returncode, "needs a unit" in done.stderr, (tmp_path / "b").exists()) == (2, True, False)
+
+
 def test_a_refusal_writes_nothing(fairgpu, sample, tmp_path):
     done = fairgpu("import", "/dev/stdin", "--out", "out", stdin=sample("sacct-default-X.txt"))
     assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (2, "", [])

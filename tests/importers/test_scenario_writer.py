@@ -37,10 +37,14 @@ def test_every_field_survives(tmp_path):
         "out",
         tuple(SimNode(*node) for node in nodes),
         BudgetTree([Budget("lab", 0.5, {"4090": 2}, "R&D: #1", ("no",), max_gpus=9, preempt_after=90_000)]),
-        Policy(window=3 * DAY, debug_runtime=0),
-        (JOB, SimJob("2", 1, "lab", "bo", "4090", 1, 2, DAY, 0, "spare", -3)),
+        Policy(window=3 * DAY, debug_runtime=0, max_unsaved=0),
+        (
+            JOB,
+            SimJob("2", 1, "lab", "bo", "4090", 1, 2, DAY, 0, "spare", -3, 1500),
+            replace(JOB, id="3", submit=2, saves=None),
+        ),
         (Fault("b-0", 1250, "dead", HOUR),),
-        *(2 * DAY, HOUR, 10_000, 500, 1_800_000),
+        *(2 * DAY, HOUR, 10_000, 500),
     )
     assert round_trip(scenario, tmp_path) == scenario
 

@@ -4,7 +4,7 @@ import pytest
 
 from fairgpu.errors import BadInput
 from fairgpu.importers import records
-from fairgpu.units import DAY, HOUR
+from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE
 
 HEADER = "id,user,budget,submit,duration,gpus,nodes\n"
 
@@ -27,6 +27,22 @@ def test_acme_has_no_teams_and_may_count_the_wait_in_a_duration(read):
     assert (result.gpu_seconds, result.shares) == (16 * 600 + 40, {"u01": 1, "u02": 1})
     assert (result.jobs["dlcb"].submit, result.jobs["dlcb"].tag) == (1797_000, "Eval")
     assert result.skipped == {records.NEVER_STARTED: [4]}
+
+
+def test_a_history_is_assumed_never_to_save_and_says_so(read):
+    result = read("sacct-P-D.txt")
+    assert {job.saves for job in result.scenario.jobs} == {None}
+    assert "assumed never to save" in result.assumed and "--saves" in result.assumed
+
+
+def test_a_column_of_saves_is_honoured_and_the_option_fills_its_gaps(read):
+    cells = ["notice", "Never", "1h", "30", "", "often"]
+    text = "id,submit,duration,gpus,Saves (min)\n" + "".join(f"{i},0,60,1,{cell}\n" for i, cell in enumerate(cells))
+    result = read(text, columns={"saves": "Saves (min)"}, saves="4h")
+    assert [job.saves for job in result.scenario.jobs] == [AT_NOTICE, None, HOUR, 30 * MINUTE, 4 * HOUR]
+    assert "for 1 job, assumed to save every 4h" in result.assumed
+    assert result.skipped == {records.UNREADABLE: [7]}
+    assert "Saving: as in each job's row." in read("id,submit,duration,gpus,saves\n1,0,60,1,1h\n").assumed
 
 
 def test_columns_can_be_named(read):

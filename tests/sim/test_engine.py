@@ -15,7 +15,7 @@ from fairgpu.figures.timeline import timeline
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Fault
 from fairgpu.sim.violations import violations
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND
 from tests.support.small_scenarios import job, play, scenario
 
 STOP, RESTART = 10 * SECOND, 2 * MINUTE
@@ -25,20 +25,22 @@ def attempts(history, index=0):
     return [(a.start, a.end, a.outcome) for a in history.jobs[index].attempts]
 
 
-@pytest.mark.parametrize(("every", "kept"), [(None, 50 * MINUTE), (20 * MINUTE, 40 * MINUTE), (HOUR, 0)])
+@pytest.mark.parametrize(
+    ("every", "kept"), [(AT_NOTICE, 50 * MINUTE), (20 * MINUTE, 40 * MINUTE), (HOUR, 0), (None, 0)]
+)
 def test_a_stopped_job_keeps_what_it_saved(every, kept):
-    history = play(job("spare", 0, 2 * HOUR, min_runtime=0), job("funded", 50 * MINUTE), checkpoint_every=every)
+    history = play(job("spare", 0, 2 * HOUR, min_runtime=0, saves=every), job("funded", 50 * MINUTE))
     freed = 50 * MINUTE + STOP
     back = freed + HOUR
     assert attempts(history) == [(0, freed, "preempted"), (back, back + RESTART + 2 * HOUR - kept, "completed")]
     assert history.jobs[0].attempts[0].displaced_by == "funded"
 
 
-@pytest.mark.parametrize(("every", "kept"), [(None, 0), (25 * MINUTE, 50 * MINUTE)])
+@pytest.mark.parametrize(("every", "kept"), [(AT_NOTICE, 0), (None, 0), (25 * MINUTE, 50 * MINUTE)])
 def test_a_dead_node_takes_the_whole_gang_and_its_unsaved_work(every, kept):
     fault = Fault("n-1", HOUR, "dead", 3 * HOUR)
-    gang = job("gang", 0, 5 * HOUR, nodes=2, min_runtime=8 * HOUR)
-    history = play(gang, pools={"n": 2}, faults=[fault], checkpoint_every=every)
+    gang = job("gang", 0, 5 * HOUR, nodes=2, min_runtime=8 * HOUR, saves=every)
+    history = play(gang, pools={"n": 2}, faults=[fault])
     assert attempts(history) == [(0, HOUR, "lost"), (4 * HOUR, 9 * HOUR + RESTART - kept, "completed")]
     assert score(history)["availability"] == pytest.approx(1 - 3 / 48)
     assert stops(history).by_cause["A dead node"].discarded == pytest.approx(16 * (HOUR - kept) / HOUR)
@@ -89,7 +91,7 @@ def test_each_pool_has_its_own_shares():
     history = play(*jobs, pools={"x": 1, "y": 1}, budgets=budgets)
     assert [record.funded for record in history.jobs] == [True, False, True]
     assert attempts(history, 2)[0][0] == HOUR + STOP
-    assert score(history)["budgets"]["a"] == {"owed": 2 * 24, "received": 8 * 24}
+    assert score(history)["budgets"]["a"] == {"owed": 2 * 24, "received": 8 * 24, "lost_funded": 0, "lost_spare": 0}
 
 
 def test_a_budget_that_ran_out_of_hours_runs_as_spare_work():
@@ -144,6 +146,7 @@ def test_a_troubled_cluster_breaks_no_rule_and_its_figures_add_up(seed):
             nodes=pick([1, 1, 2]),
             gpus=pick([1, 4, 8]),
             min_runtime=pick([0, 10 * MINUTE, HOUR, 4 * HOUR]),
+            saves=pick([AT_NOTICE, 20 * MINUTE, None]),
         )
         for i in range(40)
     ]
@@ -155,12 +158,12 @@ def test_a_troubled_cluster_breaks_no_rule_and_its_figures_add_up(seed):
         faults=[Fault(pick(nodes), pick(times), pick(["dead", "degraded"]), pick([0, HOUR, DAY])) for _ in range(6)],
         policy=Policy(window=8 * HOUR),
         stop_time=pick([0, STOP, 20 * MINUTE]),
-        checkpoint_every=pick([None, 20 * MINUTE]),
         measure_from=pick([0, 5 * HOUR]),
     )
     figures, chart = score(history), timeline(history)
     available = figures["availability"] * 40 * (DAY - history.since) / HOUR
     assert stops(history).total.lost == pytest.approx((figures["occupancy"] - figures["goodput"]) * available)
+    assert stops(history).total.discarded == pytest.approx(figures["lost"] * available)
     held = [sum(step) for step in zip(*chart.teams.values(), chart.other_teams, chart.spare, strict=True)]
     assert sum(held) * chart.step / HOUR == pytest.approx(figures["occupancy"] * available)
     assert all(gpus <= limit + 1e-9 for gpus, limit in zip(held, chart.available, strict=True))

@@ -7,6 +7,7 @@ import pytest
 
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import TOP_PRIORITY, generate
+from fairgpu.sim.habits import with_habits
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario
 from fairgpu.sim.violations import violations
@@ -35,7 +36,7 @@ def test_the_seed_decides_the_files(tmp_path):
 @pytest.mark.parametrize(("gpus", "days", "load"), [(1, 1, 0.01), (3, 9, 1), (8, 2, 10), (24, 3, 1.5), (64, 2, 0.5)])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_size_offers_the_load_asked_for_and_can_be_simulated(tmp_path, seed, gpus, days, load):
-    made = generate(seed, gpus, days, load)
+    made = with_habits(generate(seed, gpus, days, load), "mixed" if seed else "notice")
     write_scenario(made, tmp_path)
     scenario = load_scenario(tmp_path)
     assert (scenario.jobs, scenario.faults) == (made.jobs, made.faults)
@@ -72,6 +73,7 @@ def test_priorities_drift_to_the_top(month):
         ("--gpus 16384 --days 730", "above the limit"),
         ("--load nan", "--load"),
         ("--days 0", "--days"),
+        ("--saves often", "write mixed"),
     ],
 )
 def test_bad_options_create_nothing(tmp_path, options, message):

@@ -23,7 +23,7 @@ def result_of(played):
 
 
 def with_budget(result, policy, path, owed, received):
-    budgets = result.score["budgets"] | {path: {"owed": owed, "received": received}}
+    budgets = result.score["budgets"] | {path: {"owed": owed, "received": received, "lost_funded": 0, "lost_spare": 0}}
     return replace(result, policy=policy, score=result.score | {"budgets": budgets})
 
 
@@ -95,7 +95,7 @@ def test_in_a_browser(tmp_path):
         assert page.locator("#comparison thead th").all_inner_texts() == ["Figure", "fairgpu", "fair-tree"]
         page.get_by_role("link", name="fairgpu").click()
         page.wait_for_url("**/fairgpu/report.html")
-        assert page.locator("#figures .figure").first.inner_text() == f"{results[0].score['delivered']:.1%}"
+        assert page.locator("#figures .figure").first.inner_text() == f"{results[0].score['goodput']:.1%}"
         small, large = (
             sum(mark.bounding_box()["width"] for mark in row.locator(".received, .surplus").all())
             for row in page.locator("#budgets tbody tr").all()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fairgpu.errors import BadInput
 from fairgpu.sim import jobs_file
 from fairgpu.sim.scenario import Fault, SimJob, SimNode, load_scenario
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND
 
 SCENARIO = """\
 nodes:
@@ -59,8 +59,27 @@ def test_a_whole_scenario(load):
     assert scenario.nodes == (SimNode("small-0", "small", 4), SimNode("big-0", "h100", 8), SimNode("big-1", "h100", 8))
     assert scenario.jobs == EXPECTED
     assert scenario.faults == (Fault("big-1", 2 * HOUR, "dead", 10 * MINUTE),)
-    assert (scenario.until, scenario.measure_from, scenario.checkpoint_every) == (2 * DAY, HOUR, None)
+    assert (scenario.until, scenario.measure_from) == (2 * DAY, HOUR)
     assert (scenario.stop_time, scenario.restart_time) == (10 * SECOND, 2 * MINUTE)
+
+
+def with_saves(*cells):
+    return HEADER.strip() + ",Saves\n" + "".join(f"{i},0,vision,a,1,1,5,0,{cell}\n" for i, cell in enumerate(cells))
+
+
+def test_a_job_without_a_cell_for_saves_follows_the_scenario(load):
+    jobs = with_saves("notice", "Never", "1h30m", "600", "0:20:00", "")
+    said = [AT_NOTICE, None, 90 * MINUTE, 10 * MINUTE, 20 * MINUTE]
+    assert [job.saves for job in load(jobs).jobs] == [*said, AT_NOTICE]
+    hourly = SCENARIO.replace("stop_time: 10", "checkpoint_every: 1h")
+    assert [job.saves for job in load(jobs, hourly).jobs] == [*said, HOUR]
+    assert {job.saves for job in load(JOBS, hourly).jobs} == {HOUR}
+
+
+@pytest.mark.parametrize("cell", ["often", "0", "0s", "-5", "mixed"])
+def test_a_bad_cell_for_saves_is_refused(load, cell):
+    with pytest.raises(BadInput, match=r"(?s)line 3.*saves.*write notice, never, or a duration"):
+        load(with_saves("never", cell))
 
 
 def test_optional_and_unknown_columns(load):

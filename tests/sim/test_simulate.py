@@ -41,9 +41,9 @@ def test_one_policy_prints_what_each_budget_got_and_writes_three_files(tmp_path)
     assert (list(files), result.stderr) == (FILES, "")
     summary = json.loads(files["summary.json"])
     assert (summary["policy"], summary["violations"], summary["first_violations"]) == ("fairgpu", 0, [])
-    owed, received = summary["budgets"]["vision"].values()
+    owed, received, *_ = summary["budgets"]["vision"].values()
     rows = [line.split() for line in result.stdout.splitlines()]
-    assert ["vision", "30.0%", f"{owed:.0f}", f"{received:.0f}", f"{received / owed:.0%}"] in rows
+    assert ["vision", "30.0%", f"{owed:.0f}", f"{received:.0f}", f"{received / owed:.0%}", "0"] in rows
     assert ["Delivered", f"{summary['delivered']:.1%}"] in rows
 
     attempts = list(csv.DictReader(files["attempts.csv"].decode().splitlines()))
@@ -62,7 +62,7 @@ def test_small_amounts_keep_their_digits_and_a_missing_pool_column_is_pointed_ou
     (tmp_path / "jobs.csv").write_text("\n".join(rows))
     result = simulate(tmp_path, tmp_path / "out")
     assert "has no 'pool' column" in result.stderr
-    assert ["x", "100.0%", "0.133", "0.0667", "50%"] in [line.split() for line in result.stdout.splitlines()]
+    assert ["x", "100.0%", "0.133", "0.0667", "50%", "0"] in [line.split() for line in result.stdout.splitlines()]
 
 
 def test_several_policies_get_a_folder_each_and_the_same_bytes_every_time(tmp_path):

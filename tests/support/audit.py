@@ -44,7 +44,7 @@ def _node_violations(scenario, node, placed):
 def _job_violations(scenario, job, attempts):
     deaths = {(fault.node, fault.at) for fault in scenario.faults if fault.kind == "dead"}
     contract = _contract(scenario, job)
-    free_at, work, lost_some = job.submit, 0, scenario.checkpoint_every is not None
+    free_at, work, lost_some = job.submit, 0, False
     for a in attempts:
         if a.start < free_at:
             yield f"job {job.id} starts at {a.start}, before its submission or its last attempt's end"
@@ -54,16 +54,23 @@ def _job_violations(scenario, job, attempts):
         if a.notice is not None and a.notice < a.start + contract:
             yield f"job {job.id} is stopped at {a.notice}, inside its minimum runtime"
         if any((node, a.end) in deaths for node in a.nodes):
-            lost_some = True
+            lost_some |= job.saves == 0  # It may not have had the time to save.
         elif a.outcome == "running":
             if a.end < scenario.until:
                 yield f"job {job.id} vanishes at {a.end}"
         elif a.outcome != "completed" and (a.notice is None or a.end - a.notice != scenario.stop_time):
             yield f"job {job.id} is not given its stop time at {a.end}"
         works_from = a.start + (scenario.restart_time if a.number > 1 else 0)
-        work += max(0, (a.end if a.notice is None else a.notice) - works_from)
+        work += _kept(job, a, max(0, (a.end if a.notice is None else a.notice) - works_from))
     if (work > job.duration and not lost_some) or (work < job.duration and free_at == inf):
         yield f"job {job.id} works for {work} but needs {job.duration}"
+
+
+def _kept(job, attempt, worked):
+    """A job saves at the notice (0), never (None), or after each such span of work."""
+    if job.saves == 0 or attempt.outcome in ("completed", "running"):
+        return worked
+    return worked - worked % job.saves if job.saves else 0
 
 
 def _contract(scenario, job):

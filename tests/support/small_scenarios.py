@@ -5,11 +5,13 @@ from fairgpu.core.policy import Policy
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
 from fairgpu.sim.violations import violations
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND
 
 
-def job(id, submit=0, duration=HOUR, *, budget="a", pool="n", nodes=1, gpus=8, min_runtime=HOUR, tag=""):
-    return SimJob(id, submit, budget, f"user-of-{budget}", pool, nodes, gpus, duration, min_runtime, tag)
+def job(
+    id, submit=0, duration=HOUR, *, budget="a", pool="n", nodes=1, gpus=8, min_runtime=HOUR, tag="", saves=AT_NOTICE
+):
+    return SimJob(id, submit, budget, f"user-of-{budget}", pool, nodes, gpus, duration, min_runtime, tag, saves=saves)
 
 
 def scenario(*jobs, pools=None, budgets=None, faults=(), **settings):

@@ -64,6 +64,14 @@ def array(text: str) -> str:
     return text
 
 
+def _habits(text: str) -> str:
+    from fairgpu.sim.habits import chooser
+
+    chooser(text)
+    return text.strip().lower()
+
+
+HABITS = parsed("when", _habits)
 ARRAY = parsed("array", array)
 ID = parsed("id", _id)
 JOB = parsed("id", _job)

@@ -29,6 +29,11 @@ class AttemptRecord:
     work_to: int
     funded_to: int  # it was spare work from here; `start` if it never was funded
 
+    @property
+    def stopped(self) -> int:
+        """When it ceased to work. What it did from `work_to` until then was lost."""
+        return self.end if self.notice is None else self.notice
+
 
 @dataclass(slots=True)
 class JobRecord:

@@ -51,12 +51,21 @@ def wait(job: JobRecord, history: History) -> int:
     return (history.until if job.end is None else job.end) - job.submit
 
 
+def work_lost(job: JobRecord, history: History) -> float:
+    """The GPU-milliseconds of the period whose progress a stop threw away."""
+    return job.size * sum(history.measured(attempt.work_to, attempt.stopped) for attempt in job.attempts)
+
+
 def deliveries(history: History) -> dict[str, Delivery]:
     """Each leaf is owed, hour by hour and pool by pool, the smaller of its claim and its funded demand."""
     capacity = history.pools
-    budgets = {leaf.path: Delivery(owed=0.0, received=0.0) for leaf in history.budgets.leaves()}
+    budgets = {
+        leaf.path: Delivery(owed=0.0, received=0.0, lost_funded=0.0, lost_spare=0.0)
+        for leaf in history.budgets.leaves()
+    }
     demand: defaultdict[tuple[str, str], list[Span]] = defaultdict(list)
     for job in history.jobs:
+        budgets[job.budget]["lost_funded" if job.funded else "lost_spare"] += work_lost(job, history) / HOUR
         if job.funded:
             demand[job.budget, job.pool].append(
                 Span(job.submit, history.until if job.end is None else job.end, job.size)

@@ -44,20 +44,14 @@ def stops(history: History) -> Stops:
         for attempt, following in zip_longest(job.attempts, job.attempts[1:]):
             if attempt.notice is None and attempt.outcome in (Outcome.COMPLETED, Outcome.RUNNING):
                 continue
-            stopped = _stopped(attempt)
-            restart = (
-                history.measured(following.start, min(following.work_from, _stopped(following))) if following else 0
-            )
+            stopped = attempt.stopped
+            restart = history.measured(following.start, min(following.work_from, following.stopped)) if following else 0
             for cost in (total, by_cause[_cause(attempt, jobs)], by_class[_class(job, attempt)]):
                 cost.stops += stopped >= history.since
                 cost.stopping += job.size * history.measured(stopped, attempt.end) / HOUR
                 cost.restarting += job.size * restart / HOUR
                 cost.discarded += job.size * history.measured(attempt.work_to, stopped) / HOUR
     return Stops(total, _seen(by_cause), _seen(by_class))
-
-
-def _stopped(attempt: AttemptRecord) -> int:
-    return attempt.end if attempt.notice is None else attempt.notice
 
 
 def _class(job: JobRecord, attempt: AttemptRecord) -> str:

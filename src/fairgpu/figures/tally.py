@@ -10,6 +10,7 @@ from fairgpu.units import HOUR, SECOND
 from fairgpu.wire import Waits
 
 SHORT = 0.98  # a budget that received less than this part of what it was owed is pointed out
+WASTEFUL = 0.05  # A budget that lost more than this part of its GPU time is pointed out.
 NEGLIGIBLE = 0.001  # a budget owed less than this part of the total cannot be the worst served
 
 
@@ -18,12 +19,15 @@ class Delivery(TypedDict):
 
     owed: float
     received: float
+    lost_funded: float  # A stop threw away the progress of this part of what was received.
+    lost_spare: float
 
 
 class Headlines(TypedDict):
     availability: float
     occupancy: float
     goodput: float
+    lost: float
     delivered: float
     delivered_worst: float
     preemptions: int
@@ -50,10 +54,12 @@ class Tally:
     def headlines(self, budgets: Collection[Delivery]) -> Headlines:
         """Given the budgets that jobs were charged to."""
         total = sum(budget["owed"] for budget in budgets)
+        lost = sum(budget["lost_funded"] + budget["lost_spare"] for budget in budgets) * HOUR
         return Headlines(
             availability=self.available / self.installed if self.installed else 1.0,
             occupancy=self.held / self.available if self.available else 0.0,
             goodput=self.useful / self.available if self.available else 0.0,
+            lost=lost / self.available if self.available else 0.0,
             delivered=delivered(budgets),
             delivered_worst=min([1.0, *(b["received"] / b["owed"] for b in budgets if b["owed"] > NEGLIGIBLE * total)]),
             preemptions=self.preemptions,
@@ -71,6 +77,10 @@ def delivered(budgets: Collection[Delivery]) -> float:
     """One budget's surplus does not make up for another's shortfall."""
     total = sum(budget["owed"] for budget in budgets)
     return sum(min(budget["received"], budget["owed"]) for budget in budgets) / total if total else 1.0
+
+
+def is_wasteful(lost: float, held: float) -> bool:
+    return lost > WASTEFUL * held
 
 
 def spread(*runs: Sequence[int]) -> Waits:

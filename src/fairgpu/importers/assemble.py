@@ -11,8 +11,9 @@ from fairgpu.importers.budgets import Budgets
 from fairgpu.importers.cluster import Cluster
 from fairgpu.importers.jobs import Job
 from fairgpu.importers.records import TOO_LARGE, Account, Run
+from fairgpu.sim.habits import MIXED, Chooser, chooser
 from fairgpu.sim.scenario import Scenario, SimJob
-from fairgpu.units import DAY, HOUR, LONGEST, MINUTE, SECOND, count, format_duration
+from fairgpu.units import DAY, HOUR, LONGEST, MINUTE, SECOND, count, format_duration, parse_saves
 
 POLICY = Policy()
 USUAL_MIN_RUNTIME = HOUR  # as for a job that is submitted without one
@@ -33,7 +34,7 @@ def budgets_alone(accounts: list[Account], cluster: Cluster, sized: bool, assume
     return Scenario("", cluster.nodes(), budgets.tree, POLICY, (), (), 30 * DAY, 0, STOP_TIME, RESTART_TIME)
 
 
-def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, assumed: list[str]) -> Scenario:
+def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, saves: str, assumed: list[str]) -> Scenario:
     placed = sorted(_place(jobs, cluster, assumed), key=attrgetter("job.submit"))
     largest: Counter[str] = Counter()
     for each in placed:
@@ -43,7 +44,9 @@ def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, assumed
     _explain([each.job.last for each in placed], assumed)
     zero = placed[0].job.submit
     measure_from, until = _period([each.job for each in placed], assumed)
-    sim_jobs = tuple(_sim_job(each, zero, budgets) for each in placed)
+    assumed.append(_explain_saves([each.job.last for each in placed], saves))
+    choose = chooser(saves)
+    sim_jobs = tuple(_sim_job(each, zero, budgets, choose) for each in placed)
     return Scenario(
         "", cluster.nodes(), budgets.tree, POLICY, sim_jobs, (), until, measure_from, STOP_TIME, RESTART_TIME
     )
@@ -76,13 +79,16 @@ def _account(run: Run) -> str:
     return run.account or run.user or NOBODY
 
 
-def _sim_job(placed: _Placed, zero: int, budgets: Budgets) -> SimJob:
+def _sim_job(placed: _Placed, zero: int, budgets: Budgets, choose: Chooser) -> SimJob:
     job, run, nodes, gpus = placed.job, placed.job.last, placed.nodes, placed.gpus
     account = _account(run)
     duration = min(round(job.work / (nodes * gpus)), LONGEST)
     min_runtime = USUAL_MIN_RUNTIME if run.limit is None else min(run.limit, POLICY.max_min_runtime)
     budget, user, tag = budgets.path(account), run.user or account, run.tag or _tag(nodes, min_runtime)
-    return SimJob(job.id, job.submit - zero, budget, user, placed.pool, nodes, gpus, duration, min_runtime, tag)
+    saves = parse_saves(run.saves) if run.saves else choose(nodes * gpus, duration)
+    return SimJob(
+        job.id, job.submit - zero, budget, user, placed.pool, nodes, gpus, duration, min_runtime, tag, saves=saves
+    )
 
 
 def _tag(nodes: int, min_runtime: int) -> str:
@@ -107,6 +113,20 @@ def _explain(runs: list[Run], assumed: list[str]) -> None:
         assumed.append(f"Tags: 'multi-node'; 'debug' for one node and a limit of at most {debug}; or 'single-node'.")
 
 
+def _explain_saves(runs: list[Run], saves: str) -> str:
+    if not (unknown := sum(not run.saves for run in runs)):
+        return "Saving: as in each job's row."
+    habit = {
+        "never": "never to save, so a stop destroys all that an attempt has done",
+        "notice": "to save when told to stop, which few unchanged scripts do",
+        MIXED: "to have a made-up mix of habits, in which larger jobs save more",
+    }.get(saves, f"to save every {saves}")
+    return (
+        f"Saving: the history does not say when work is saved for {count(unknown, 'job')}, assumed {habit}. "
+        "To assume otherwise, give --saves with notice, a duration, never or mixed."
+    )
+
+
 def _period(jobs: list[Job], assumed: list[str]) -> tuple[int, int]:
     """An export holds the few long jobs that reach into its period or out of it. Those thin ends are not measured."""
     first, last = jobs[0], jobs[-1]
@@ -123,5 +143,5 @@ def _period(jobs: list[Job], assumed: list[str]) -> tuple[int, int]:
         "the last job's end, or a day after the last submission if that is sooner."
     )
     stop, restart = format_duration(STOP_TIME), format_duration(RESTART_TIME)
-    assumed.append(f"Preemption: every job can save its work, and takes {stop} to stop and {restart} to restart.")
+    assumed.append(f"Preemption: every job takes {stop} to stop and {restart} to restart.")
     return measure_from, until

@@ -27,9 +27,16 @@ class Imported:
 
 
 def import_files(
-    paths: Sequence[Path], columns: Mapping[str, str], nodes: int | None = None, gpus_per_node: int | None = None
+    paths: Sequence[Path],
+    columns: Mapping[str, str],
+    nodes: int | None = None,
+    gpus_per_node: int | None = None,
+    saves: str = "never",
 ) -> Imported:
-    """`columns` gives headings for the fields of a table of jobs. `nodes` overrides any list of nodes."""
+    """`columns` gives headings for the fields of a table of jobs. `nodes` overrides any list of nodes.
+
+    `saves` is assumed of the jobs whose rows do not say when they save.
+    """
     for field in columns:
         if field not in FIELDS:
             raise BadInput(f"--column has no field {field!r}. {did_you_mean(field, list(FIELDS))}")
@@ -55,7 +62,7 @@ def import_files(
         cluster = guessed_cluster(jobs, nodes, gpus_per_node, assumed)
     if jobs:
         clock = _one_clock(runs)
-        scenario = assemble(jobs, accounts, cluster, assumed)
+        scenario = assemble(jobs, accounts, cluster, saves, assumed)
         assumed.append(clock)
     else:
         scenario = budgets_alone(accounts, cluster, bool(listed or nodes), assumed)

@@ -27,6 +27,7 @@ _USUAL = {
     "min_runtime": "min_runtime",
     "pool": "pool gpu_type gpu_model",
     "tag": "tag type",
+    "saves": "saves",
 }
 FIELDS = {field: names.split() for field, names in _USUAL.items()}
 

@@ -12,7 +12,7 @@ from fairgpu.importers.times import MISSING, Times, time_held
 from fairgpu.importers.tres import Tres
 from fairgpu.sim.jobs_file import MAX_JOBS
 from fairgpu.tables.table import Ambiguous, Table, column_name
-from fairgpu.units import MINUTE
+from fairgpu.units import MINUTE, format_saves, parse_saves
 
 MAX_COUNT = 10_000_000
 HOPELESS = 1000  # unreadable rows, before any other
@@ -66,6 +66,7 @@ class JobRows(ABC):
         self.source, self.table, self.columns = source, table, columns
         self.times = Times(table)
         self._limit = lru_cache(maxsize=1000)(self._read_limit)
+        self._saves = lru_cache(maxsize=1000)(self._read_saves)
 
     @abstractmethod
     def row(self, cells: list[str]) -> Row: ...
@@ -131,6 +132,7 @@ class JobRows(ABC):
             limit=self._limit(row.get("limit", "")) if limit is None else limit,
             tag=label(row.get("tag", "")),
             running=end is None and "end" in row,
+            saves=self._saves(row.get("saves", "")),
         )
 
     def _without_wait(self, elapsed: int | None, submit: int, start: int, end: int) -> int | None:
@@ -149,6 +151,12 @@ class JobRows(ABC):
         if not cell or _NO_LIMIT.fullmatch(cell):
             return None
         return self._time({"limit": cell}, "limit", self.times.length) or None
+
+    def _read_saves(self, cell: str) -> str:
+        def read(cell: str, column: int) -> int | None:
+            return (cell[0].isdigit() and self.times.length(cell, column)) or parse_saves(cell)
+
+        return "" if cell.lower() in MISSING else format_saves(self._time({"saves": cell}, "saves", read))
 
     def _heading(self, field: str) -> str:
         return self.table.headings[self.columns[field]][:40]

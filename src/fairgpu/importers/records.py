@@ -76,6 +76,7 @@ class Run:
     limit: int | None = None  # the longest that its owner asked to run undisturbed
     tag: str = ""
     running: bool = False
+    saves: str = ""  # It is in the form that `parse_saves` reads, or empty if the row does not say.
 
     @property
     def begins(self) -> int:

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from fairgpu.figures.tally import SHORT
+from fairgpu.figures.tally import SHORT, is_wasteful
 from fairgpu.figures.teams import overall_claims
+from fairgpu.sim.habits import describe_habits
 from fairgpu.sim.result import Result
 from fairgpu.sim.scenario import Scenario
 from fairgpu.units import SECOND, amount, count, format_duration, percentage
@@ -45,6 +46,20 @@ def _served(tag: str) -> Callable[[Result], float | None]:
 
 HEADLINES = (
     Figure(
+        "Goodput",
+        "Of the GPU time available, the part that advanced a job for good.",
+        lambda result: result.score["goodput"],
+        percentage,
+        max,
+    ),
+    Figure(
+        "Lost work",
+        "Of the GPU time available, the part whose progress a stop threw away.",
+        lambda result: result.score["lost"],
+        percentage,
+        min,
+    ),
+    Figure(
         "Delivered",
         "Of the GPU time that budgets were owed, the part that they received.",
         lambda result: result.score["delivered"],
@@ -65,26 +80,12 @@ HEADLINES = (
         percentage,
         max,
     ),
-    Figure(
-        "Goodput",
-        "Occupancy, less the time spent on stops, restarts and unsaved work.",
-        lambda result: result.score["goodput"],
-        percentage,
-        max,
-    ),
     Figure("Median wait", "Half of the jobs first started within this time.", _wait("all", "p50"), duration, min),
     Figure("90% wait", "Nine jobs in ten first started within this time.", _wait("all", "p90"), duration, min),
     Figure(
         "Preemptions",
         "How often a job was told to stop, for another job or a drain.",
         lambda result: result.score["preemptions"],
-        amount,
-        min,
-    ),
-    Figure(
-        "GPU-hours lost",
-        "What stops, restarts and unsaved work cost in all.",
-        lambda result: result.stops.total.lost,
         amount,
         min,
     ),
@@ -137,6 +138,17 @@ class Account(NamedTuple):
 
     owed: float
     received: float
+    lost_funded: float
+    lost_spare: float
+
+    @property
+    def extent(self) -> float:
+        """How long its bar is."""
+        return max(self.owed, self.received)
+
+    @property
+    def wasteful(self) -> bool:
+        return is_wasteful(self.lost_funded, self.received)
 
     @property
     def short(self) -> bool:
@@ -166,9 +178,11 @@ def budgets(scenario: Scenario, results: Sequence[Result], limit: int) -> tuple[
         BudgetRow(leaf.path, claims[leaf.path], [Account(**result.score["budgets"][leaf.path]) for result in results])
         for leaf in scenario.budgets.leaves()
     ]
-    worst_off = sorted(rows, key=lambda row: min(a.received - a.owed for a in row.accounts))[: limit // 2]
-    short = [row.path for row in worst_off if any(account.short for account in row.accounts)]
-    largest = [row.path for row in sorted(rows, key=lambda row: -max(map(max, row.accounts)))]
+    worst_off = sorted(rows, key=lambda row: min(a.received - a.lost_funded - a.owed for a in row.accounts))[
+        : limit // 2
+    ]
+    short = [row.path for row in worst_off if any(a.short or a.wasteful for a in row.accounts)]
+    largest = [row.path for row in sorted(rows, key=lambda row: -max(a.extent for a in row.accounts))]
     chosen = set(list(dict.fromkeys(short + largest))[:limit])
     return [row for row in rows if row.path in chosen], [row for row in rows if row.path not in chosen]
 
@@ -185,6 +199,7 @@ def describe(scenario: Scenario) -> Iterator[str]:
         f"for {format_duration(scenario.until)}."
     )
     yield f"The work offered is {offered / (gpus * scenario.until):,.0%} of capacity."
+    yield describe_habits(scenario)
     if scenario.measure_from:
         yield f"The figures leave out the first {format_duration(scenario.measure_from)}."
     if late:

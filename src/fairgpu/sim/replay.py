@@ -7,11 +7,11 @@ from itertools import groupby
 from statistics import median
 
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Attempt, Job
+from fairgpu.core.model import Attempt, Job, Outcome
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
-from fairgpu.units import count, format_duration, from_centigpus
+from fairgpu.units import AT_NOTICE, count, format_duration, from_centigpus
 
 Past = tuple[Job, list[Attempt]]
 
@@ -49,7 +49,9 @@ def replay(
     )
     notes = [
         f"{count(len(kept), 'job')} over {format_duration(scenario.until)}, on today's nodes, budgets and policy.",
-        "A job's duration is the time that its attempts ran before any notice; for an unfinished job, so far.",
+        "A job's duration is the time that its attempts ran before any notice, less the work that stops threw away. "
+        "If it has not completed, it is the furthest that the job got.",
+        *_unsaving(scenario.jobs),
         "stop_time is the median from notice to exit. Restarts, CPUs, memory and drains are not modelled.",
     ]
     return scenario, notes + left_out
@@ -81,9 +83,9 @@ def demand(
             unfinished += 1
             worked += job.request.timeout or until
         if worked:
-            jobs.append(_sim_job(job, attempts, worked, policy, zero))
+            jobs.append(_without_frequent_saves(_sim_job(job, attempts, worked, policy, zero), policy))
     jobs.sort(key=lambda job: job.submit)
-    notes = _left_out(skipped)
+    notes = _unsaving(jobs) + _left_out(skipped)
     if unfinished:
         assumption = (
             "are assumed to want their GPUs to the end, or for their timeout: if they are shorter, so are gains"
@@ -115,12 +117,26 @@ def _stop_time(history: list[Past]) -> int:
 
 
 def _worked(attempts: list[Attempt], zero: int, now: int) -> int:
-    """The time that they ran since `zero`, each until its notice."""
-    worked = 0
+    """The work that the job is known to need since `zero`. What it had to do again counts once."""
+    kept = furthest = 0
     for attempt in attempts:
         stopped = min(time for time in (attempt.notice, attempt.end, now) if time is not None)
-        worked += max(stopped - max(attempt.start, zero), 0)
-    return worked
+        ran = max(stopped - max(attempt.start, zero), 0)
+        furthest = max(furthest, kept + ran)
+        kept += max(ran - attempt.lost, 0)
+    # A job that was thrown back again and again has kept nothing, yet it asked for something.
+    return kept if attempts and attempts[-1].outcome is Outcome.COMPLETED else furthest
+
+
+def _without_frequent_saves(job: SimJob, policy: Policy) -> SimJob:
+    """A job that saves this often can be stopped at any time, and playing each save would make a preview slow."""
+    return replace(job, saves=AT_NOTICE) if job.saves and job.saves <= policy.small_loss else job
+
+
+def _unsaving(jobs: Iterable[SimJob]) -> list[str]:
+    unsaving = sum(job.saves is None for job in jobs)
+    note = f"Jobs that have neither said nor shown that they save ({unsaving:,}) are assumed to lose all at a stop."
+    return [note] if unsaving else []
 
 
 def _left_out(skipped: Counter[str]) -> list[str]:
@@ -154,6 +170,7 @@ def _sim_job(job: Job, attempts: list[Attempt], worked: int, policy: Policy, zer
         min_runtime=min(request.min_runtime, policy.max_min_runtime),
         tag=_tag(job, policy),
         priority=request.priority,
+        saves=job.saves,
     )
 
 

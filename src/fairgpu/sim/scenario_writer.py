@@ -19,7 +19,7 @@ from fairgpu.sim.jobs_file import REQUIRED
 from fairgpu.sim.scenario import Scenario, SimNode
 from fairgpu.tables.cells import text_cell
 from fairgpu.text import one_line
-from fairgpu.units import exact_duration, exact_seconds, format_size
+from fairgpu.units import AT_NOTICE, exact_duration, exact_seconds, format_saves, format_size
 
 SCENARIO_FILE, JOBS_FILE = "scenario.yaml", "jobs.csv"
 
@@ -111,11 +111,17 @@ def _write_jobs(scenario: Scenario, file: TextIO) -> None:
         "tag": any(job.tag for job in scenario.jobs),
         "pool": len({node.pool for node in scenario.nodes}) > 1,
         "priority": any(job.priority for job in scenario.jobs),
+        "saves": any(job.saves != AT_NOTICE for job in scenario.jobs),
     }
     optional = [name for name in used if used[name]]
     file.write(",".join([*REQUIRED, *optional]) + "\n")
     for job in scenario.jobs:
-        extra = {"tag": text_cell(job.tag), "pool": job.pool, "priority": str(job.priority)}
+        extra = {
+            "tag": text_cell(job.tag),
+            "pool": job.pool,
+            "priority": str(job.priority),
+            "saves": format_saves(job.saves),
+        }
         who = [text_cell(job.id), exact_seconds(job.submit), job.budget, text_cell(job.user)]
         what = [str(job.nodes), str(job.gpus), exact_seconds(job.duration), exact_seconds(job.min_runtime)]
         file.write(",".join([*who, *what, *(extra[name] for name in optional)]) + "\n")

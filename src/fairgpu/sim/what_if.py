@@ -16,8 +16,8 @@ from math import isclose
 from fairgpu import wire
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.figures.history import History
-from fairgpu.figures.score import wait
-from fairgpu.figures.tally import spread
+from fairgpu.figures.score import wait, work_lost
+from fairgpu.figures.tally import is_wasteful, spread
 from fairgpu.figures.teams import overall_claims
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Scenario
@@ -87,19 +87,23 @@ def _play(scenario: Scenario, tree: BudgetTree, on_progress: Callable[[float], N
 def _lots(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
     """Each budget's lot, with those below it. A budget that the tree lacks has nothing."""
     held: defaultdict[str, float] = defaultdict(float)
+    lost: defaultdict[str, float] = defaultdict(float)
     waits: defaultdict[str, list[int]] = defaultdict(list)
     for job in history.jobs:
         time = job.size * sum(history.measured(attempt.start, attempt.end) for attempt in job.attempts)
+        thrown_away = work_lost(job, history)
         for budget in tree.lineage(job.budget):
             held[budget.path] += time
+            lost[budget.path] += thrown_away
             if job.submit >= history.since:
                 waits[budget.path].append(wait(job, history))
 
-    lots = defaultdict[str, wire.Lot](lambda: wire.Lot(claim=0.0, gpu_hours=0.0, wait=None))
+    lots = defaultdict[str, wire.Lot](lambda: wire.Lot(claim=0.0, gpu_hours=0.0, lost_gpu_hours=0.0, wait=None))
     for path, claim in overall_claims(tree, history.pools or {"": 1}).items():
         lots[path] = wire.Lot(
             claim=claim,
             gpu_hours=held[path] / HOUR,
+            lost_gpu_hours=lost[path] / HOUR,
             wait=spread(sorted(waits[path])) if waits[path] else None,
         )
     return lots
@@ -135,6 +139,13 @@ def _warnings(effects: list[wire.Effect], jobs: int, period: int, asked: int) ->
         isclose(effect["before"]["gpu_hours"], effect["after"]["gpu_hours"], rel_tol=NOISE) for effect in effects
     ):
         warnings.append("GPU-hours hardly move: about the same work got through either way. Compare the waits.")
+    wasted = [
+        f"{effect['path']} ({lot['lost_gpu_hours'] / lot['gpu_hours']:.0%})"
+        for effect in effects
+        if effect["leaf"] and is_wasteful((lot := effect["after"])["lost_gpu_hours"], lot["gpu_hours"])
+    ]
+    if wasted:
+        warnings.append(f"After the change, stops would throw away part of the GPU-hours of {some(wasted)}.")
     return warnings
 
 

@@ -20,6 +20,7 @@ class Lot(TypedDict):
 
     claim: float  # on all the GPUs
     gpu_hours: float  # funded and spare
+    lost_gpu_hours: float  # Stops threw away the progress of so many of those.
     wait: Waits | None
 
 
@@ -52,7 +53,10 @@ class Preview(TypedDict):
 
 
 class BudgetFigures(TypedDict):
-    """A budget and those below it, in GPU-hours. `claim` is its mean, and `delivered` is null if nothing was owed."""
+    """A budget and those below it, in GPU-hours. `claim` is its mean, and `delivered` is null if nothing was owed.
+
+    `lost_funded` and `lost_spare` are the parts of `received` and `spare` whose progress a stop threw away.
+    """
 
     leaf: bool
     removed: bool
@@ -62,6 +66,8 @@ class BudgetFigures(TypedDict):
     spare: float
     delivered: float | None
     utilization: Activity | None
+    lost_funded: float
+    lost_spare: float
 
 
 class RepairCounts(TypedDict):
@@ -80,6 +86,7 @@ class Figures(TypedDict):
     availability: float
     occupancy: float
     goodput: float
+    lost: float
     delivered: float
     delivered_worst: float
     preemptions: int

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli.params import json_option
+from fairgpu.cli.params import HABITS, json_option
 from fairgpu.cli.text import paragraph, print_json, say
 from fairgpu.errors import BadInput
 from fairgpu.units import HOUR, SECOND, count
@@ -43,7 +43,14 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     metavar="FIELD=HEADER",
     callback=_columns,
     help="Names the column of a table of jobs that holds id, user, budget, submit, start, end, duration, "
-    "gpus, gpus_per_node, nodes, limit, min_runtime, pool or tag.",
+    "gpus, gpus_per_node, nodes, limit, min_runtime, pool, tag or saves.",
+)
+@click.option(
+    "--saves",
+    type=HABITS,
+    default="never",
+    show_default=True,
+    help="When jobs save their work, unless a column says: notice, a duration, never, or mixed.",
 )
 @json_option
 def import_(
@@ -52,6 +59,7 @@ def import_(
     nodes: int | None,
     gpus_per_node: int | None,
     columns: dict[str, str],
+    saves: str,
     as_json: bool,
 ) -> None:
     """Turn another scheduler's history into a scenario.
@@ -66,7 +74,7 @@ def import_(
       sshare -a -P > accounts.txt
       scontrol show nodes > nodes.txt
       fairgpu import jobs.txt accounts.txt nodes.txt --out last-month
-      fairgpu import trace.csv --column gpus=cards --nodes 16 --out trace
+      fairgpu import trace.csv --column gpus=cards --nodes 16 --saves 1h --out trace
     """
     from fairgpu.importers import import_files
     from fairgpu.importers.sacct import COMMAND
@@ -74,14 +82,16 @@ def import_(
 
     _protect(files, out / SCENARIO_FILE, out / JOBS_FILE)
     gc.disable()  # a history is millions of objects and no garbage, so collecting only slows it
-    imported = import_files(files, columns, nodes, gpus_per_node)
+    imported = import_files(files, columns, nodes, gpus_per_node, saves)
     report = _report(imported)
     report["scenario"] = str(out / SCENARIO_FILE)
     if imported.scenario.jobs:
         results = str(out / "results")
         report["next"] = shlex.join(["fairgpu", "simulate", report["scenario"], "--out", results, "--policy", "all"])
     else:
-        report["next"] = shlex.join(["fairgpu", "import", "JOBS", *map(str, files), "--out", str(out)])
+        report["next"] = shlex.join(
+            ["fairgpu", "import", "JOBS", *map(str, files), "--out", str(out), "--saves", saves]
+        )
         report["assumed"].insert(0, f"{NO_JOBS} Import again with a CSV of jobs, or with the output of: {COMMAND}")
     skipped = ["", "It skipped:", *map(_skipped, report["skipped"])] if report["skipped"] else []
     write_scenario(imported.scenario, out, [HEADING, *report["assumed"], *skipped])

@@ -108,16 +108,28 @@ def _print_budgets(scenario: Scenario, results: Sequence[Result]) -> None:
 
     shown, rest = budgets(scenario, results, BUDGETS_SHOWN)
     if len(results) == 1:
-        paragraph("Funded GPU-hours. Each hour, a budget is owed its claim, or its demand if that is less.")
-        headers = [">CLAIM", ">OWED", ">RECEIVED", ">OF OWED"]
+        paragraph(
+            "Funded GPU-hours. Each hour, a budget is owed its claim, or its demand if that is less. "
+            "LOST is the part of what it received whose progress a stop threw away."
+        )
+        headers = [">CLAIM", ">OWED", ">RECEIVED", ">OF OWED", ">LOST"]
         cells = [
-            [percentage(b.claim), amount(a.owed), amount(a.received), a.of_owed] for b in shown for a in b.accounts
+            [percentage(b.claim), amount(a.owed), amount(a.received), a.of_owed, amount(a.lost_funded)]
+            for b in shown
+            for a in b.accounts
         ]
     else:
         paragraph("Funded GPU-hours received, and as a part of what the budget was owed.")
         headers = [f">{result.policy}" for result in results]
         cells = [[f"{amount(a.received)} {a.of_owed:>4}" for a in budget.accounts] for budget in shown]
     print_table(["BUDGET", *headers, ""], [[b.path, *row, ""] for b, row in zip(shown, cells, strict=True)])
+    lost = [
+        [b.path, *(amount(a.lost_funded) for a in b.accounts), ""] for b in shown if any(a.wasteful for a in b.accounts)
+    ]
+    if len(results) > 1 and lost:
+        say()
+        paragraph("Of those GPU-hours, stops threw away the progress of these.")
+        print_table(["BUDGET", *headers, ""], lost)
     if rest:
         paragraph(f"These got the most, or fell furthest short. The report has {count(len(rest), 'more budget')}.")
     say()

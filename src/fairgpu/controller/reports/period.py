@@ -21,11 +21,15 @@ class Account:
     owed: float = 0.0
     received: float = 0.0
     spare: float = 0.0
+    lost_funded: float = 0.0
+    lost_spare: float = 0.0
     activity: Sums = field(default_factory=dict)
 
     @property
     def delivery(self) -> Delivery:
-        return Delivery(owed=self.owed, received=self.received)
+        return Delivery(
+            owed=self.owed, received=self.received, lost_funded=self.lost_funded, lost_spare=self.lost_spare
+        )
 
 
 @dataclass(slots=True)
@@ -79,6 +83,8 @@ class Period:
                 spare=sum(account.spare for account in branch),
                 delivered=delivered([account.delivery for account in branch]) if owed else None,
                 utilization=_utilization(branch),
+                lost_funded=sum(account.lost_funded for account in branch),
+                lost_spare=sum(account.lost_spare for account in branch),
             )
             yield path, figures
 

@@ -41,7 +41,7 @@ def render_report(scenario: Scenario, results: Sequence[Result]) -> str:
         policies=POLICIES,
         budgets=budgets,
         more_budgets=more_budgets,
-        most_gpu_hours=max(max(account) for budget in budgets + more_budgets for account in budget.accounts),
+        most_gpu_hours=max(account.extent for budget in budgets + more_budgets for account in budget.accounts),
         tags_shown=TAGS_SHOWN,
         version=__version__,
         zip=zip,
