@@ -1,5 +1,7 @@
 """A callback for Hugging Face's `Trainer`."""
 
+from __future__ import annotations
+
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 from fairgpu import job
 from fairgpu.errors import BadInput, FairgpuError
-from fairgpu.resuming import STOPPED, Training, stop_watching
+from fairgpu.resuming import STOPPED, Training
 
 __all__ = ["Preemptible"]
 
@@ -81,6 +83,7 @@ class Preemptible(_TrainerCallback):  # type: ignore[misc]
         if not self._training.in_a_job:
             return
         self._record(state, Path(args.output_dir, f"checkpoint-{state.global_step}"), control.should_training_stop)
+        job._say_once_a_node("saved")
         self._due, self._saved_step = False, state.global_step
         if self._stopping:
             if state.is_world_process_zero:
@@ -88,7 +91,7 @@ class Preemptible(_TrainerCallback):  # type: ignore[misc]
             raise SystemExit(STOPPED)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        stop_watching()
+        job._stop_watching()
 
     def _record(self, state: Any, path: Path, finished: bool) -> None:
         _wait_for_every_rank()

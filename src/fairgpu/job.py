@@ -9,11 +9,12 @@
                 save(draft, step + 1)
             raise SystemExit(143)
 
-Outside fairgpu nothing ever asks for a stop, and signals are left alone. This file needs only the standard
-library, so a copy of it works in an image that lacks fairgpu.
+It tells the scheduler how the job saves, through lines in the job's output. Outside fairgpu it says nothing, nothing
+ever asks for a stop, and signals are left alone. This file needs only the standard library of Python 3.9, so a copy of
+it works in an image that lacks fairgpu.
 """
 
-# ruff: noqa: PTH110
+# ruff: noqa: PTH110, PTH115, PTH123, PTH208
 
 from __future__ import annotations
 
@@ -28,7 +29,9 @@ if TYPE_CHECKING:
     from pathlib import Path
     from types import FrameType
 
-__all__ = ["attempt", "checkpoint_dir", "protected_for", "saving", "should_save", "should_stop"]
+__all__ = ["attempt", "checkpoint_dir", "done", "protected_for", "saved", "saving", "should_save", "should_stop"]
+
+_TORCHRUN_WAITS = 30  # Before PyTorch 2.12, torchrun kills its workers this many seconds after its signal.
 
 
 class _Process:
@@ -38,6 +41,7 @@ class _Process:
         self.alone = alone  # it inherited its parent's torch.distributed, and must not speak there
         self.watching = False  # it calls `should_stop`, and so needs no signal
         self.stopping = False
+        self.done = False
         self.unsaved_since: float | None = None
 
 
@@ -64,7 +68,10 @@ def protected_for() -> float:
 
 
 def should_stop(*, agree: Callable[[bool], bool] | None = None) -> bool:
-    """Whether to save and exit now. After the first call, the job's stop signal no longer ends this process.
+    """Whether to save and exit now.
+
+    The first call tells the scheduler that the job saves at the notice, and from then on the job's stop signal no
+    longer ends this process.
 
     Once torch.distributed is initialised this is a collective: all ranks call it at the same step, and get the same
     answer. `agree` replaces that. It takes this rank's answer and returns whether any rank's was true;
@@ -73,8 +80,7 @@ def should_stop(*, agree: Callable[[bool], bool] | None = None) -> bool:
     if not _in_a_job():
         return False
     if not _process.watching:
-        _process.watching = True
-        _catch_stop_signals()
+        _start_watching()
     _process.stopping = bool((agree or _any_rank)(_noticed()))
     return _process.stopping
 
@@ -95,8 +101,27 @@ def should_save(*, every: float | None = None, ahead: float = 300, agree: Callab
     return True
 
 
+def saved() -> None:
+    """Tell the scheduler that all work so far is safe. `saving` does this by itself."""
+    _say("saved")
+
+
+def done() -> None:
+    """Tell the scheduler that all the job's work is finished, so that exit status 0 is a success even after a notice.
+
+    From then on the job's stop signal no longer ends this process.
+    """
+    if _in_a_job():
+        _process.done = True
+        _catch_stop_signals()
+        _say("done")
+
+
 class saving:  # named as a function, as contextlib's classes are
-    """`with saving(path) as draft:` write the file `draft`. It replaces `path` only once it is whole and on disk."""
+    """`with saving(path) as draft:` write the file `draft`. It replaces `path` only once it is whole and on disk.
+
+    Use it only for checkpoints, since it then tells the scheduler that all work so far is safe.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         from pathlib import Path
@@ -117,11 +142,16 @@ class saving:  # named as a function, as contextlib's classes are
             raise IsADirectoryError(f"cannot save {self._path} in one piece: {self._draft} must be a file")
         try:
             if failure is None:
-                _sync(self._draft)
-                self._draft.replace(self._path)
-                _sync(self._path.parent)
+                _put_in_place(self._draft, self._path)
+                saved()
         finally:
             self._draft.unlink(missing_ok=True)
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    _sync(draft)
+    draft.replace(path)
+    _sync(path.parent)
 
 
 def _sync(path: Path) -> None:
@@ -148,6 +178,106 @@ def _protected_until() -> float:
     return float(os.environ.get("FAIRGPU_PROTECTED_UNTIL") or "inf")
 
 
+def _say(words: str) -> None:
+    """One short write never mixes with another. It begins a new line, since a progress bar may have left one open."""
+    if not _in_a_job():
+        return
+    try:
+        output = _open_the_output()
+        try:
+            os.write(output, f"\nfairgpu: {words}\n".encode())
+        finally:
+            os.close(output)
+    except OSError:
+        pass  # Training matters more than the news of it.
+
+
+def _say_once_a_node(words: str) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        _say(words)
+
+
+def _open_the_output() -> int:
+    """A script or a launcher may have sent ours to a file or a filter, so use that of the job's first process."""
+    try:
+        for path in _outputs_of(_first_process()):
+            if os.readlink(path).startswith(("pipe:", "/dev/pts/")):
+                output = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+                os.set_blocking(output, True)
+                return output
+    except OSError:
+        pass
+    if not os.get_inheritable(2):
+        raise OSError("stderr was closed, and one of the program's own files has taken its number")
+    return os.dup(2)
+
+
+def _first_process() -> str:
+    """The folder in /proc of the furthest ancestor that belongs to this attempt."""
+    mark = b"FAIRGPU_NOTICE_FILE=" + os.fsencode(os.environ["FAIRGPU_NOTICE_FILE"])
+    first = process = "/proc/self"
+    try:
+        while True:
+            parent = int(_read(f"{process}/stat").rpartition(b")")[2].split()[1])
+            process = f"/proc/{parent}"
+            if mark in _read(f"{process}/environ").split(b"\0"):
+                first = process
+    except OSError:  # It has no parent, or one that is not ours to read.
+        return first
+
+
+def _outputs_of(process: str) -> list[str]:
+    """During `train >log 2>&1`, a shell may hold its own output only as two copies under other numbers."""
+    paths = list(filter(os.path.lexists, [f"{process}/fd/1", f"{process}/fd/2"]))
+    if os.readlink(f"{process}/exe").endswith(("sh", "busybox")):
+        held = (f"{process}/fd/{number}" for number in os.listdir(f"{process}/fd"))
+        written = {path: os.readlink(path) for path in held if os.lstat(path).st_mode & 0o200}
+        paths += [path for path, file in written.items() if list(written.values()).count(file) > 1]
+    return paths
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _start_watching() -> None:
+    import atexit
+
+    _process.watching = True
+    _catch_stop_signals()
+    atexit.register(_stop_watching)  # The job's script may go on to another program.
+    _say_once_a_node("saves=notice")
+    if _torchrun_cuts_the_grace_short():
+        _say_once_a_node(
+            f"warning: torchrun before PyTorch 2.12 kills a save after {_TORCHRUN_WAITS} s, whatever the job's grace. "
+            "Submit with --signal WINCH, which torchrun ignores, or upgrade PyTorch."
+        )
+
+
+def _stop_watching() -> None:
+    """Training is over, so the stop signal should end whatever follows it. A stop that is under way goes on."""
+    if _process.watching and not (_process.stopping or _process.done):
+        _process.watching = False
+        _say_once_a_node("saves=never")
+
+
+def _torchrun_cuts_the_grace_short() -> bool:
+    release = str(getattr(sys.modules.get("torch"), "__version__", "")).split(".")[:2]
+    grace = os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "")
+    return (
+        _under_torchrun()
+        and os.environ.get("FAIRGPU_SIGNAL", "TERM") in ("TERM", "INT", "HUP", "QUIT")  # It catches only these.
+        and all(number.isdigit() for number in (*release, grace))
+        and [int(number) for number in release] < [2, 12]
+        and int(grace) > _TORCHRUN_WAITS
+    )
+
+
+def _under_torchrun() -> bool:
+    return _in_a_job() and "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def _is_distributed() -> bool:
     distributed = sys.modules.get("torch.distributed")
     return hasattr(distributed, "is_initialized") and bool(sys.modules["torch.distributed"].is_initialized())
@@ -172,7 +302,7 @@ def _stop_signals() -> set[int]:
 
 
 def _stop_is_handled() -> bool:
-    return _process.watching and (_process.stopping or _noticed())
+    return (_process.watching or _process.done) and (_process.stopping or _noticed())
 
 
 def _default_handler(number: int) -> object:
@@ -201,7 +331,7 @@ def _catch_stop_signals() -> None:
 
 def _leave_the_signalled_group() -> None:
     """torchrun signals each rank's whole process group. That would kill the data loaders, and the rank with them."""
-    if _in_a_job() and "TORCHELASTIC_RUN_ID" in os.environ and os.getpgrp() != os.getpid():
+    if _under_torchrun() and os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
 
 
@@ -216,7 +346,7 @@ def _after_fork() -> None:
 
 if _in_a_job():
     _catch_stop_signals()
-    if "--multiprocessing-fork" in getattr(sys, "orig_argv", ()):  # a spawned child, importing the main module
-        _leave_the_signalled_group()
+if _under_torchrun() and b"--multiprocessing-fork" in _read("/proc/self/cmdline").split(b"\0"):
+    _leave_the_signalled_group()  # This is a spawned child, which is importing the main module.
 if hasattr(os, "fork"):  # outside fairgpu, this may be Windows
     os.register_at_fork(after_in_child=_after_fork)

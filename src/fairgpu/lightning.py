@@ -1,5 +1,7 @@
 """A callback for Lightning, whether it is imported as `lightning` or as `pytorch_lightning`."""
 
+from __future__ import annotations
+
 import shutil
 import signal
 import threading
@@ -10,7 +12,7 @@ from typing import Any
 
 from fairgpu import job
 from fairgpu.errors import BadInput
-from fairgpu.resuming import STOPPED, Training, stop_watching
+from fairgpu.resuming import STOPPED, Training
 
 __all__ = ["Preemptible"]
 
@@ -37,23 +39,27 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
         saved = self._training.resumable()
         return saved.path if saved else None
 
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
-        if not (saved := self._training.saved()):
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
+        """Sharded strategies restore only after `on_fit_start`, and a finished run never reaches `on_train_start`."""
+        saved = self._training.saved()
+        if not (saved and trainer.state.fn == "fit" and str(trainer.ckpt_path) == saved.path):
             return
-        if str(trainer.ckpt_path) != saved.path:
-            raise BadInput(
-                f"fit() is not resuming from this job's checkpoint, {saved.path}: "
-                "call it with ckpt_path=preemptible.resume_from()"
-            )
         trainer.should_stop = saved.finished  # or a run that stopped early would go on
         trainer.strategy.barrier()  # every rank has read the record
         if trainer.is_global_zero:
             self._training.record(Path(saved.path), saved.finished)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        if self._training.in_a_job:
-            job.should_stop(agree=bool)  # from here on, the signal waits for the end of a step
-            _keep_the_stop_signal_from_lightning()
+        if not self._training.in_a_job:
+            return
+        saved = self._training.saved()
+        if saved and str(trainer.ckpt_path) != saved.path:
+            raise BadInput(
+                f"fit() is not resuming from this job's checkpoint, {saved.path}: "
+                "call it with ckpt_path=preemptible.resume_from()"
+            )
+        job.should_stop(agree=bool)  # from here on, the signal waits for the end of a step
+        _keep_the_stop_signal_from_lightning()
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         accumulating = (index + 1) % trainer.accumulate_grad_batches and not trainer.is_last_batch
@@ -70,7 +76,10 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
     def on_train_end(self, trainer: Any, module: Any) -> None:
         if self._training.in_a_job:
             self._save(trainer, finished=True)
-            stop_watching()
+            job._stop_watching()
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        job._stop_watching()  # The program may catch it and go on.
 
     def _save(self, trainer: Any, finished: bool = False) -> None:
         """Two names take turns, so that the recorded checkpoint is never the one being written."""
@@ -87,6 +96,7 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
             self._training.record(new, finished)
             _remove(old)
         trainer.strategy.barrier()
+        job._say_once_a_node("saved")
 
 
 def _keep_the_stop_signal_from_lightning() -> None:

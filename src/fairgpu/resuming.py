@@ -3,6 +3,8 @@
 Trainers write checkpoints in place, and often as folders, so none counts until a small record names it.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import re
@@ -27,7 +29,7 @@ class Training:
     def __init__(self, name: str | None, every: float | None) -> None:
         if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.=+-]{0,99}", name)):
             raise BadInput(f"name={name!r} cannot name a folder: use up to 100 letters, digits, '-', '_' and '.'")
-        if every is not None and not (isinstance(every, int | float) and every > 0):
+        if every is not None and not (isinstance(every, (int, float)) and every > 0):
             raise BadInput(f"every={every!r} is not a time between saves: give seconds, such as 1800, or None")
         self._name = name
         self.every = every
@@ -62,14 +64,13 @@ class Training:
         """Call this on one rank, once every rank has written its part."""
         for written in [path, *path.rglob("*")]:
             job._sync(written)
-        with job.saving(self.folder / "latest.json") as draft:
-            draft.write_text(json.dumps(Saved(str(path.absolute()), finished, _this_start())._asdict()))
-
-
-def stop_watching() -> None:
-    """Training is over, so the stop signal should end whatever follows it."""
-    job._process.watching = False
+        self.folder.mkdir(exist_ok=True)
+        draft = self.folder / ".draft-latest.json"
+        draft.write_text(json.dumps(Saved(str(path.absolute()), finished, _this_start())._asdict()))
+        job._put_in_place(draft, self.folder / "latest.json")
 
 
 def _this_start() -> str:
-    return f"{job.attempt()}.{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    """A resubmitted job has the old one's folder, and may count its attempts from 1 again."""
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", 0)
+    return f"{os.environ.get('FAIRGPU_JOB_ID', '')}.{job.attempt()}.{restarts}"

@@ -5,6 +5,7 @@ Each attempt is a fork, so that the library is imported once.
 
 import itertools
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -108,8 +109,13 @@ class Job:
     def attempt(self, at=None, do=None, names=(None,), every=None, inside=True, **options):
         """The exit status. `do` is called at each batch of step `at`."""
         self.attempts += 1
+        output, theirs = os.pipe()
         if pid := os.fork():
+            os.close(theirs)
+            with os.fdopen(output) as said:
+                self.news = re.findall(r"(?m)^fairgpu: (\S+)$", said.read())
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        os.dup2(theirs, 1)
         os.chdir(self.folder)
         if inside:
             os.environ["FAIRGPU_ATTEMPT"] = str(self.attempts)
@@ -178,13 +184,14 @@ def die_in_the_save():
 def main():
     outside = Job()
     expected = outside.finish(inside=False)
-    assert not list(outside.folder.rglob("*.*"))
+    assert not list(outside.folder.rglob("*.*")) and not outside.news
 
     # Stopped at the first step, within an epoch, at its end, just after, and at the very last step.
     each = Job()
     for step in (1, 3, 4, 5, 8, STEPS):
         assert each.attempt(step, preempt) == STOPPED, step
         assert not (each.folder / "weights").exists()
+        assert each.news == ["saves=notice", "saved"]
     assert each.first_step() == 9
     assert each.finish() == expected
     assert each.finish() == expected, "preempted after training, it trained on"
@@ -195,6 +202,7 @@ def main():
     torn = Job()
     assert torn.attempt(2, preempt) == STOPPED
     assert torn.attempt(6, die_in_the_save) == KILLED
+    assert torn.news == ["saves=notice"], "neither resuming nor half a checkpoint is a save"
     assert torn.attempt(resume=False) == REFUSED
     assert torn.finish() == expected and torn.first_step() == 3
 
@@ -205,6 +213,7 @@ def main():
     folds = Job()
     assert folds.attempt(names=(None, None)) == REFUSED
     assert folds.finish(names=("a", "b")) == expected
+    assert folds.news == ["saves=notice", "saved", "saves=never"] * 2
 
     if IS_HF:
         assert Job(save_only_model=True).attempt() == REFUSED
@@ -215,6 +224,8 @@ def main():
             assert rotated.attempt(5, lambda: (setattr(Preemptible, "on_save", die), preempt())) == KILLED
             assert rotated.finish() == expected and rotated.first_step() == 6
     else:
+        failing = Job()
+        assert failing.attempt(2, lambda: 1 / 0) == 1 and failing.news == ["saves=notice", "saves=never"]
         later = Job(plugins=[LIBRARY.plugins.AsyncCheckpointIO()])
         assert later.attempt(3, preempt) == STOPPED
         assert later.finish() == expected

@@ -17,6 +17,40 @@ PROGRESS = re.compile(r"step [1-9]\d*: loss|'loss'")
 WEIGHTS = re.compile(r"finished with weights (\w+)")
 
 
+def news(output):
+    return re.findall(r"(?m)^fairgpu: (saves=\w+|saved|done)$", output)
+
+
+def run_and_preempt(server, command, preemptions, moment):
+    """The output of each attempt. Each but the last is preempted once its output matches `moment`."""
+    client = server.client()
+    job = int(server.cli("submit", "--spare", "--gpus", 2, "--", *command).stdout)
+
+    def output(attempt):
+        return b"".join(client.logs(job, attempt=attempt)).decode()
+
+    def has_come(attempt):
+        now = client.job(job)
+        assert now["state"] != "failed", output(None)
+        return len(now["attempts"]) == attempt and re.search(moment, output(attempt))
+
+    for attempt in range(1, preemptions + 1):
+        eventually(lambda attempt=attempt: has_come(attempt), timeout=300)
+        assert server.cli("run", "--gpus", 2, "true").returncode == 0
+    ended = client.wait(job, timeout=600)
+    outputs = [output(attempt["number"]) for attempt in ended["attempts"]]
+    outcomes = [attempt["outcome"] for attempt in ended["attempts"]]
+    assert outcomes == ["preempted"] * preemptions + ["completed"], "\n".join(outputs)
+    return outputs
+
+
+@pytest.fixture
+def server(serve):
+    server = serve(options=("--fake-gpus", "2"))
+    server.env |= ENV | {"PATH": f"{BIN}:{os.environ['PATH']}"}  # DeepSpeed looks there for ninja.
+    return server
+
+
 @pytest.mark.parametrize(
     ("launcher", "example", "options", "preemptions"),
     [
@@ -26,43 +60,40 @@ WEIGHTS = re.compile(r"finished with weights (\w+)")
         pytest.param("torchrun", "huggingface", (), 2, id="huggingface"),
     ],
 )
-def test_a_preempted_job_ends_with_the_weights_of_an_undisturbed_one(serve, launcher, example, options, preemptions):
-    server = serve(options=("--fake-gpus", "2"))
-    server.env |= ENV
-    client = server.client()
+def test_a_preempted_job_ends_with_the_weights_of_an_undisturbed_one(server, launcher, example, options, preemptions):
     command = (BIN / launcher, ROOT / "examples" / example / "train.py", "--steps", STEPS, *options)
-
-    def output(job, attempt):
-        return b"".join(client.logs(job, attempt=attempt)).decode()
-
-    def has_progressed(job, attempt):
-        now = client.job(job)
-        assert now["state"] != "failed", output(job, None)
-        return len(now["attempts"]) == attempt and PROGRESS.search(output(job, attempt))
-
-    def run(preemptions):
-        job = int(server.cli("submit", "--spare", "--gpus", 2, "--", *command).stdout)
-        for attempt in range(1, preemptions + 1):
-            eventually(lambda attempt=attempt: has_progressed(job, attempt), timeout=300)
-            assert server.cli("run", "--gpus", 2, "true").returncode == 0
-        ended = client.wait(job, timeout=600)
-        outputs = [output(job, attempt["number"]) for attempt in ended["attempts"]]
-        outcomes = [attempt["outcome"] for attempt in ended["attempts"]]
-        assert outcomes == ["preempted"] * preemptions + ["completed"], "\n".join(outputs)
-        return outputs
-
-    *stopped, last = run(preemptions)
+    *stopped, last = run_and_preempt(server, command, preemptions, PROGRESS)
     steps = []
     for said in stopped:
         assert not WEIGHTS.search(said) and "DataLoader worker" not in said and "Killed" not in said, said
         (step,) = set(re.findall(r"(?:stops at|saved) step (\d+)", said))
         steps.append(int(step))
+        assert news(said)[0] == "saves=notice" and news(said)[-1] == "saved", said
     assert steps == sorted(set(steps)) and steps[0] >= 100
 
-    (undisturbed,) = run(0)
+    (undisturbed,) = run_and_preempt(server, command, 0, PROGRESS)
     assert len(set(WEIGHTS.findall(undisturbed))) == 1
     assert len(PROGRESS.findall(last)) < len(PROGRESS.findall(undisturbed)), "it began again"
     assert WEIGHTS.findall(last) == WEIGHTS.findall(undisturbed)
+
+
+@pytest.mark.parametrize(
+    ("library", "strategy"),
+    [("lightning", "model-parallel"), ("lightning", "fsdp"), ("lightning", "deepspeed"), ("transformers", "fsdp")],
+)
+def test_a_sharded_model_ends_with_the_weights_of_an_undisturbed_one(server, library, strategy):
+    if strategy == "deepspeed" and not list(BIN.parent.glob("lib/*/site-packages/deepspeed")):
+        pytest.skip(f"{BIN.parent} lacks DeepSpeed")
+    command = (BIN / "torchrun", Path(__file__).with_name("sharded.py"), library, strategy)
+    outputs = run_and_preempt(server, (*command, 3, 6), 2, "rank 0 waits")
+    steps = [" ".join(re.findall(r"rank 1 takes step (\d+)", said)) for said in outputs]
+    assert steps == ["1 2 3", "4 5 6", "7 8 9 10"]
+    stopped = ["saves=notice", "saved"]
+    assert [news(said) for said in outputs] == [stopped, stopped, [*stopped, "saves=never"]]
+
+    (undisturbed,) = run_and_preempt(server, command, 0, None)
+    assert len(set(WEIGHTS.findall(undisturbed))) == 2, "each rank has its own part"
+    assert sorted(WEIGHTS.findall(outputs[-1])) == sorted(WEIGHTS.findall(undisturbed))
 
 
 @pytest.mark.parametrize("library", ["lightning.pytorch", "pytorch_lightning", "transformers"])

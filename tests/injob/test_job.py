@@ -1,6 +1,8 @@
 """`fairgpu.job` in real processes, with real signals."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -46,7 +48,7 @@ def run(code, before="", **env):
     command = [sys.executable, "-u", "-c", reset + before + PRELUDE + textwrap.dedent(code)]
     ended = subprocess.run(command, env=os.environ | env, capture_output=True, text=True, start_new_session=True)
     assert not ended.stderr or "KeyboardInterrupt" in ended.stderr, ended.stderr
-    return ended.returncode, ended.stdout.strip()
+    return ended.returncode, re.sub(r"\nfairgpu: .*\n", "", ended.stdout).strip()  # See test_lines.py for those.
 
 
 def test_outside_fairgpu_the_answers_are_harmless(tmp_path):
@@ -62,7 +64,8 @@ def test_a_copy_works_alone_and_imports_nothing_slow(inside, tmp_path):
     shutil.copy(job.__file__, tmp_path / "copied.py")
     code = "import os, sys, time; old = set(sys.modules); import copied; print(copied.should_stop(), *set(sys.modules) - old)"  # noqa: E501
     said = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True, check=True).stdout
-    assert set(said.split()) == {"False", "copied", "__future__"}
+    assert said.split("\n")[1] == "fairgpu: saves=notice"
+    assert set(said.split("\n")[2].split()) == {"False", "copied", "__future__", "atexit"}
 
 
 @pytest.mark.parametrize("name", ["TERM", "INT", "USR1", "HUP"])
@@ -73,6 +76,11 @@ def test_only_a_signal_that_follows_the_notice_is_survived_and_only_by_a_process
     (tmp_path / "notice").unlink()
     code = f"print(job.should_stop()); notice(); {send}; kill(); print(job.should_stop(), job.protected_for())"
     assert run(code, FAIRGPU_SIGNAL=name) == (0, "False\nTrue 0.0")
+
+
+def test_a_program_that_is_done_outlives_the_stop_signal_but_no_other(inside):
+    assert run("job.done(); kill()")[0] == -signal.SIGTERM
+    assert run("job.done(); notice(); kill(); print('alive')") == (0, "alive")
 
 
 def test_ctrl_c_still_interrupts_after_the_notice(inside):
@@ -179,6 +187,19 @@ def test_a_training_resumes_only_what_an_earlier_attempt_recorded(inside, monkey
     (training.folder / "latest.json").write_text("[]")
     with pytest.raises(FairgpuError, match="damaged: delete it"):
         training.resumable()
+
+
+def test_a_resubmitted_job_resumes_though_its_attempt_has_the_same_number(inside, monkeypatch, tmp_path):
+    training, checkpoint = Training(None, 60), tmp_path / "a.ckpt"
+    checkpoint.write_text("weights")
+    monkeypatch.setenv("FAIRGPU_JOB_ID", "1")
+    training.record(checkpoint, finished=False)
+    monkeypatch.setenv("FAIRGPU_JOB_ID", "2")
+    assert training.resumable().path == str(checkpoint)
+
+    as_released = {"path": str(checkpoint), "finished": False, "start": "1.0"}
+    (training.folder / "latest.json").write_text(json.dumps(as_released))
+    assert training.resumable().path == str(checkpoint)
 
 
 @pytest.mark.parametrize(("name", "every"), [("../a", 1), ("", 1), (2, 1), (None, "30m"), (None, 0)])
