@@ -27,13 +27,17 @@ record-surface: .venv/.installed-dev
 record-format: .venv/.installed-dev
 	$(BIN)/python -m tests.compatibility.stored
 
+# These run on Python 3.9, but mypy goes back only to 3.10.
+IN_JOB := $(patsubst %,src/fairgpu/%.py,__init__ __main__ _version errors huggingface job lightning resuming)
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-version 3.10 --follow-imports=skip --cache-dir .mypy_cache/in-job $(IN_JOB)
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or later: set PYTHON.")'
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
@@ -47,4 +51,4 @@ $(BIN)/pip:
 $(TORCH)/bin/accelerate:
 	$(PYTHON) -m venv $(TORCH)
 	$(TORCH)/bin/pip install -q torch==2.13.0 numpy
-	$(TORCH)/bin/pip install -q torch==2.13.0 lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0
+	$(TORCH)/bin/pip install -q torch==2.13.0 lightning==2.6.6 transformers==5.27.1 accelerate==1.16.0 deepspeed==0.20.4

@@ -4,6 +4,8 @@ The names in `__all__` are public, and so are the callbacks in `fairgpu.lightnin
 Every other submodule is internal: see docs/compatibility.md.
 """
 
+import sys
+
 from fairgpu._version import __version__
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 
@@ -74,3 +76,22 @@ else:
 
     def __dir__():
         return __all__
+
+
+class _OnlyInJobModules:
+    """On an older Python, importing any other module says why it cannot work, where it would fail obscurely."""
+
+    _ALLOWED = ("__main__", "_version", "errors", "huggingface", "job", "lightning", "resuming")
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        package, _, module = name.partition(".")
+        if package == "fairgpu" and module and module not in self._ALLOWED:
+            raise ImportError(
+                "fairgpu's command, server and client need Python 3.11 or later, and this is "
+                f"{sys.version.split()[0]}: install it with a later Python too. Only fairgpu.job, fairgpu.lightning "
+                "and fairgpu.huggingface work here."
+            )
+
+
+if sys.version_info < (3, 11):
+    sys.meta_path.insert(0, _OnlyInJobModules())
