@@ -87,6 +87,13 @@ def format_saves(saves: int | None) -> str:
     return "never" if saves is None else "notice" if saves == AT_NOTICE else exact_duration(saves)
 
 
+def describe_saves(saves: str | float) -> str:
+    """The words that follow "it saves", for `notice`, `never` or a span."""
+    if isinstance(saves, str):
+        return "at the notice" if saves == "notice" else "never, as far as is known"
+    return f"every {format_duration(saves)}"
+
+
 def parse_size(text: str) -> int:
     """Bytes in `512M`, `64G`, `64GB` or `1.5TiB`. Every spelling means powers of 1024, as in Slurm."""
     text = text.strip()

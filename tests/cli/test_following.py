@@ -1,5 +1,6 @@
 """`run`, `wait` and `logs`, which stay with a job through whatever happens to it or to the server."""
 
+import re
 import signal
 import subprocess
 
@@ -20,7 +21,9 @@ def test_run_passes_on_output_and_status(server):
 
     result = server.cli("run", "--", "seq", 400_000)  # several chunks
     assert (result.returncode, result.stdout.split()) == (0, [str(n) for n in range(1, 400_001)])
-    assert result.stderr == "Job 2 (1 GPU) is charged to default and protected for 1h once it runs.\n"
+    terms, cost = result.stderr.splitlines()
+    assert terms == "Job 2 (1 GPU) is charged to default and protected for 1h once it runs."
+    assert cost.startswith("It is not known to save")
 
     result = server.cli("run", "no-such-program")
     assert result.returncode == 127
@@ -37,7 +40,9 @@ def test_run_follows_a_job_through_a_preemption(server, background, tmp_path):
     (tmp_path / "go").touch()
 
     assert (run.status(), run.out) == (0, "attempt 1\nattempt 2\n")
-    assert "Attempt 1 was preempted (made room for job 2). Job 1 is requeued." in run.err
+    assert re.search(
+        r"Attempt 1 was preempted \(made room for job 2; lost \S+ of work\)\. Job 1 is requeued\.", run.err
+    )
     assert "Attempt 2 starts on" in run.err
 
     logs = server.cli("logs", 1)

@@ -15,7 +15,8 @@ OURS = {
     "fairgpu.client",
 }
 OURS |= {
-    f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "commands", "commands.submit", "text")
+    f"fairgpu.cli.{name}"
+    for name in ("describe", "saving", "job_files", "params", "root", "commands", "commands.submit", "text")
 }
 OURS |= {
     f"fairgpu.client.{name}"

@@ -2,7 +2,8 @@
 
 import time
 
-from fairgpu.executors.base import AttemptId, Ended, Running
+from fairgpu.executors.base import AttemptId, Ended, Running, Saved, SavesAtNotice
+from fairgpu.executors.local.supervision.saves import TELL_EVERY
 from tests.support.waiting import eventually
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
@@ -179,3 +180,36 @@ def test_logs_are_read_by_offset_while_running_and_after_forget(harness):
     harness.reopen()
     assert harness.executor.read_log(launch.id, 0, 0, 4)[:2] == (b"0123", 4)
     assert harness.executor.read_log(launch.id, 0, 10**30, 4)[:2] == (b"", 10**30)
+
+
+def test_a_save_is_heard_at_once_and_keeps_its_time_for_the_next_server(harness):
+    launch = harness.start(f"echo fairgpu: saves=notice; echo fairgpu: saved; {IDLE}")
+    first = eventually(lambda: harness.reports(Saved, launch))[0]
+    heard = time.monotonic()
+    assert harness.reports(Running | Saved, launch)[0] == harness.reports(Running, launch)[0]
+    time.sleep(0.3)
+    waited = time.monotonic() - heard
+    harness.reopen()
+    harness.repeat(launch)
+    again = eventually(lambda: harness.reports(Saved, launch))[0]
+    assert again.stamp == first.stamp and again.age >= waited
+    assert harness.reports(SavesAtNotice, launch)[-1].does
+    assert not harness.stopped(launch).done
+
+
+def test_last_words_come_before_the_end_even_in_a_flood_of_saves_with_a_copy_of_the_output(harness):
+    flood = "yes 'fairgpu: saved' | head -n 20000; echo fairgpu: saves=never; printf 'fairgpu: done'; exit 0"
+    launch = harness.ready(f'trap "{flood}" TERM; {IDLE}', output="copy.txt")
+    began = time.monotonic()
+    end = harness.stopped(launch)
+    assert (end.exit_code, end.noticed, end.done) == (0, True, True)
+    reports = harness.reports(Saved | SavesAtNotice | Ended, launch)
+    assert [type(seen) for seen in reports[-3:]] == [SavesAtNotice, Saved, Ended]
+    assert len(harness.reports(Saved, launch)) <= (time.monotonic() - began) / TELL_EVERY + 5
+
+
+def test_a_resubmitted_job_has_the_first_ones_folder_and_counts_on_from_its_attempts(harness):
+    first = harness.start('echo kept > "$FAIRGPU_CHECKPOINT_DIR/step"')
+    harness.ended(first)
+    script = 'cat "$FAIRGPU_CHECKPOINT_DIR/step"; echo $FAIRGPU_ATTEMPT'
+    assert harness.output(script, first_job=first.id.job, earlier_attempts=2) == "kept\n3\n"

@@ -373,3 +373,13 @@ def test_connecting_says_what_is_wrong(kubernetes, tmp_path):
         with pytest.raises(BadInput, match=words):
             attempt_with(tmp_path / "broken")
     assert not kubernetes.pods()
+
+
+@pytest.mark.parametrize(("sayers", "done"), [("0", False), ("0|1", True)])
+def test_a_gang_is_done_only_if_every_rank_says_so(pods, sayers, done):
+    last_words = f"case $NODE_RANK in {sayers}) echo fairgpu: done ;; esac; exit 0"
+    script = f"trap '{last_words}' TERM; echo ready; while :; do sleep 0.05; done"
+    launch = pods.ready(script, slots={"node-1": (0,), "node-2": (0,)})
+    pods.printed(launch, "ready", rank=1)
+    end = pods.stopped(launch)
+    assert (end.exit_code, end.done) == (0, done)

@@ -222,3 +222,13 @@ def test_nothing_is_sent_to_a_socket_that_anyone_could_have_planted(lab):
 )
 def test_root_refuses_a_folder_that_it_cannot_trust(lab, user, script, hint):
     assert re.search(hint, lab.refusal(user, f"{script} fairgpu serve --multi-user --fake-gpus 1"))
+
+
+def test_only_its_owner_resubmits_a_job_and_it_finds_its_save(lab):
+    first = lab.submit(
+        "cat $FAIRGPU_CHECKPOINT_DIR/step || { id -un >$FAIRGPU_CHECKPOINT_DIR/step; echo fairgpu: saved; false; }"
+    )
+    assert lab.ada.wait(first, 60)["attempts"][0]["saved"]
+    with pytest.raises(Forbidden, match="only they may resubmit"):
+        lab.cy.resubmit(first)
+    lab.printed(lab.ada.resubmit(first)["id"], "^ada\n$")

@@ -13,6 +13,7 @@ from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Ended, NodeSeen, Running
 from fairgpu.store import sqlite
 from fairgpu.store.store import ClockMark, Store
+from fairgpu.units import AT_NOTICE
 
 
 class FakeClock:
@@ -120,8 +121,8 @@ class Rig:
         self.settle()
         return future.result(0)
 
-    def submit(self, gpus=1, budget="a", key=None, **options):
-        new = jobs.NewJob(("train",), budget=budget, each=Resources.of(round(gpus * 100)), **options)
+    def submit(self, gpus=1, budget="a", key=None, saves=AT_NOTICE, **options):
+        new = jobs.NewJob(("train",), budget=budget, saves=saves, each=Resources.of(round(gpus * 100)), **options)
         return self.do(lambda lab: jobs.submit(lab, self.admin, new, key))
 
     def end(self, job, attempt=1, status=0):

@@ -23,10 +23,11 @@ def hours(job):
 def test_sharers_run_side_by_side_pay_their_fractions_and_yield_together(serve):
     server = serve(TWO_TEAMS, ("--fake-gpus", "2"))
     client = server.client()
-    submitted = server.cli("submit", "--gpus", "0.1", "--budget", "a", "--min-runtime", "1ms", "--no-requeue", *SAYS)
+    brief = "--min-runtime", "1ms", "--saves", "notice", "--no-requeue"
+    submitted = server.cli("submit", "--gpus", "0.1", "--budget", "a", *brief, *SAYS)
     assert "(0.1 GPUs)" in submitted.stderr and "MEMORY IS NOT ISOLATED" in submitted.stderr
     jobs = [client.job(int(submitted.stdout)), client.submit(SAYS, gpus=1, budget="b")]
-    jobs.append(client.submit(SAYS, gpus=0.2, budget="a", min_runtime=0.001, requeue=False))
+    jobs.append(client.submit(SAYS, gpus=0.2, budget="a", min_runtime=0.001, saves="notice", requeue=False))
     assert [eventually(lambda job=job: output(client, job)) for job in jobs] == ["0 1 0.1\n", "1 1 1\n", "0 1 0.2\n"]
 
     server.restart()

@@ -46,7 +46,7 @@ def ending(client, job):
 
 def test_a_job_past_its_minimum_runtime_is_preempted_and_resumes_from_its_checkpoint(serve):
     client = serve(TWO_TEAMS, ONE_GPU).client()
-    trainer = start(client, [sys.executable, "-c", TRAINER], budget="a", min_runtime=1)
+    trainer = start(client, [sys.executable, "-c", TRAINER], budget="a", min_runtime=1, saves="notice")
     rival = client.submit(["true"], budget="b", min_runtime=0.1)
     assert ending(client, rival) == ("succeeded", ["completed"])
     assert ending(client, trainer) == ("succeeded", ["preempted", "completed"])

@@ -67,6 +67,8 @@ def target(server, route):
     }
     if route in ("POST /v1/jobs/{id}/hold", "PATCH /v1/jobs/{id}"):
         makers["/jobs/{id}"] = lambda: server.member.submit(**JOB, hold=True)["id"]
+    if path.endswith("/resubmit"):
+        makers["/jobs/{id}"] = lambda: admin.cancel(server.member.submit(**JOB, hold=True)["id"])["id"]
     if path.endswith("/archive"):  # the held jobs of other routes would stand in its way
         for job in admin.jobs(live=True):
             admin.wait(admin.cancel(job["id"])["id"], timeout=60)

@@ -52,6 +52,7 @@ ROUTES = {
     "POST /v1/jobs/{id}/release": (OWNER, 200),
     "PATCH /v1/jobs/{id}": (OWNER, 200, {"priority": 1}),
     "POST /v1/jobs/{id}/cancel": (OWNER, 200),
+    "POST /v1/jobs/{id}/resubmit": ({"member"}, 201, {}),
     "POST /v1/jobs/cancel": (OWNER, 200, {"ids": [1]}),
     "GET /v1/snapshots/{digest}": (USERS, 404),  # tests/snapshots has these two for real
     "PUT /v1/snapshots/{digest}": (USERS, 400, {}),

@@ -1,13 +1,13 @@
 """Request bodies, with the limits on each field. Durations are seconds and memory is bytes."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
-from fairgpu.units import DAY, LONGEST, SECOND, to_centigpus
+from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, parse_saves, to_centigpus
 
 T = TypeVar("T")
 MAX_KEYS = 10_000  # of any object
@@ -65,12 +65,17 @@ Word = Annotated[str, AfterValidator(_for_exec)]
 Variables = Annotated[dict[str, str], AfterValidator(_variables)]
 Folder = Annotated[Word, AfterValidator(_absolute), Field(json_schema_extra={"pattern": "^/"})]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST / SECOND)]
+Saves = Literal["notice", "never"] | Annotated[Seconds, Field(ge=0.001)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]
 LABEL = "^[0-9]{1,18}(_[0-9]{1,9})?$"  # a job, an array, or ARRAY_INDEX for a task
 
 
 def to_ms(seconds: float | None) -> int | None:
     return None if seconds is None else round(seconds * SECOND)
+
+
+def saves_text(saves: str | float) -> str:
+    return saves if isinstance(saves, str) else exact_duration(round(saves * SECOND))
 
 
 class Body(BaseModel):
@@ -86,11 +91,9 @@ class Body(BaseModel):
         return body
 
 
-class JobBody(Body):
+class JobOptions(Body):
     """`gpus`, `cpus` and `memory` are per node."""
 
-    command: Annotated[List[Word], AfterValidator(_has_program)] = Field(json_schema_extra={"minItems": 1})
-    cwd: Folder | None = Field(None, description="Default: its checkpoint folder")
     env: Variables = {}
     inherited_env: Variables = Field(
         {},
@@ -110,20 +113,37 @@ class JobBody(Body):
     memory: int | None = Field(None, ge=0, le=2**60)
     min_runtime: Seconds | None = Field(None, description="0 for spare work. Default: 1 hour, or less if capped")
     debug: bool = Field(False, description="Take the longest minimum runtime that the debug lane allows")
+    saves: Saves = Field("never", description="When it saves, if it also resumes. A number is the time between saves")
     grace: Seconds | None = Field(None, description="From the notice to the kill. Default: 30")
     signal: Name = Field("TERM", description="The name of the one that stops it", examples=["INT", "USR1"])
     timeout: Annotated[Seconds, Field(ge=0.001)] | None = Field(None, description="For each attempt")
     requeue: bool = True
     retries: int = Field(0, ge=0, le=1000)
     priority: Priority = Field(0, description="Orders only the caller's own jobs, highest first")
-    snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
-    script: Word | None = Field(None, description="Text to run in place of the file that the command names")
     output: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="A file for a copy of its log")
-    terminal: bool = Field(False, description="Run it on a terminal")
-    array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")
     after: List[Name] = Field([], max_length=1000, description="Each is ID, any:ID, failed:ID or each:ID")
     hold: bool = Field(False, description="It waits to be released")
     dry_run: bool = Field(False, description="Submit nothing. The reply, with the id 0, says what would happen")
+
+
+class ResubmitBody(JobOptions):
+    """What is left out stays as it was, whatever its default here. Only `webhook`, `after` and `hold` do not."""
+
+    def over(self, earlier: dict[str, Any]) -> "JobBody":
+        """The earlier options passed these checks once, and a name or a list of indices that we made need not."""
+        given = self.model_dump(exclude_unset=True) | {"env": earlier["env"] | self.env}
+        return JobBody.model_construct(**earlier | ({"min_runtime": None} if self.debug else {}) | given)
+
+
+class JobBody(JobOptions):
+    """`gpus`, `cpus` and `memory` are per node."""
+
+    command: Annotated[List[Word], AfterValidator(_has_program)] = Field(json_schema_extra={"minItems": 1})
+    cwd: Folder | None = Field(None, description="Default: its checkpoint folder")
+    snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
+    script: Word | None = Field(None, description="Text to run in place of the file that the command names")
+    terminal: bool = Field(False, description="Run it on a terminal")
+    array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")
 
     def to_job(self) -> NewJob:
         millicpus = round((self.cpus or 0) * 1000) or (0 if self.gpus else 1000)  # every job must claim something
@@ -142,6 +162,7 @@ class JobBody(Body):
             each=Resources.of(to_centigpus(self.gpus, self.nodes), millicpus, self.memory or 0),
             min_runtime=to_ms(self.min_runtime),
             debug=self.debug,
+            saves=parse_saves(saves_text(self.saves)),
             grace=to_ms(self.grace),
             signal=self.signal,
             timeout=to_ms(self.timeout),
@@ -164,6 +185,7 @@ class UpdateBody(Body):
     priority: Priority | None = None
     budget: Sentence | None = None
     min_runtime: Seconds | None = None
+    saves: Saves | None = None
 
 
 class CancelBody(Body):

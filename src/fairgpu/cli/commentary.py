@@ -18,6 +18,18 @@ def tell_outage(reachable: bool) -> None:
         tell("The server is not answering. Running jobs go on without it; waiting for it to return.", "yellow")
 
 
+class Holds:
+    """Tells once of each hold by the scheduler, since whoever waits for the job would wait for ever."""
+
+    def __init__(self) -> None:
+        self._told: set[tuple[int, int]] = set()
+
+    def watch(self, job: Job) -> None:
+        if job["held_for_overruns"] and job["reason"] and (hold := (job["id"], len(job["attempts"]))) not in self._told:
+            self._told.add(hold)
+            tell(describe.now(job), "yellow")
+
+
 class Commentary:
     """Tells each turn of events once, and nothing at all for a job that starts at once and runs to its end."""
 

@@ -86,6 +86,8 @@ def remark(attempt: Attempt) -> str:
     parts = [attempt["message"]]
     if attempt["displaced_by"] is not None:
         parts.append(f"made room for job {attempt['displaced_by_label']}")
+    if attempt["lost"]:
+        parts.append(f"lost {duration(attempt['lost'])} of work")
     if attempt["outcome"] == "failed" and attempt["exit_code"] is not None:
         parts.append(f"exit status {attempt['exit_code']}")
     return "; ".join(part for part in parts if part)

@@ -9,6 +9,7 @@ import click
 
 from fairgpu.cli.text import plain
 from fairgpu.client import Client
+from fairgpu.client.arguments import as_saves
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.units import SECOND, from_centigpus, parse_duration, parse_size, to_centigpus
 
@@ -77,6 +78,7 @@ ID = parsed("id", _id)
 JOB = parsed("id", _job)
 AMOUNT = parsed("n", _amount)
 GPUS = parsed("n", lambda text: from_centigpus(to_centigpus(_amount(text))))
+SAVES = parsed("when", as_saves)
 SIZE = parsed("size", parse_size)
 DURATION = parsed("duration", lambda text: parse_duration(text) / SECOND)
 

@@ -27,6 +27,7 @@ SECTIONS = {
         "hold",
         "release",
         "update",
+        "resubmit",
         "why",
         "open",
     ],

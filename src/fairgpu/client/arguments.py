@@ -3,11 +3,18 @@
 import re
 
 from fairgpu.errors import BadInput
-from fairgpu.units import SECOND, parse_duration
+from fairgpu.units import SECOND, format_saves, parse_duration, parse_saves
 
 
 def as_seconds(duration: float | str | None) -> float | None:
     return parse_duration(duration) / SECOND if isinstance(duration, str) else duration
+
+
+def as_saves(saves: float | str | None) -> float | str | None:
+    """`notice`, `never` or seconds."""
+    if not isinstance(saves, str):
+        return saves
+    return span / SECOND if (span := parse_saves(saves)) else format_saves(span)
 
 
 def as_time(time: float | str | None) -> float | str | None:

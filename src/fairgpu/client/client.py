@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from fairgpu.client.address import Unreachable, locate
-from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
+from fairgpu.client.arguments import as_saves, as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.client.watch import get_job, get_tasks, read_output, until_ended
@@ -66,6 +66,7 @@ class Client(Budgets):
         memory: int | str | None = None,
         min_runtime: float | str | None = None,
         debug: bool = False,
+        saves: float | str | None = None,
         grace: float | str | None = None,
         signal: str | None = None,
         timeout: float | str | None = None,
@@ -94,36 +95,32 @@ class Client(Budgets):
         """
         if isinstance(command, str | bytes):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
-        if isinstance(secrets, str):
-            raise BadInput("give the secrets as a list of names, like ['wandb']")
-        if isinstance(after, str | int):
-            raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
         try:
             folder = os.path.abspath(cwd or ".")  # noqa: PTH100
         except FileNotFoundError:
             raise BadInput(
                 "the current folder no longer exists: change to the one that the job should run in"
             ) from None
-        body = {
+        options = {
             "command": [os.fspath(word) for word in command],
             "cwd": folder,
-            "env": dict(env or {}),
-            "inherited_env": _environment(),
+            "env": env,
             "webhook": webhook,
             "image": image,
-            "secrets": list(secrets),
+            "secrets": secrets,
             "name": name,
             "budget": budget,
-            "pool": pool if pool is None or isinstance(pool, str) else list(pool),
+            "pool": pool,
             "nodes": nodes,
             "gpus": gpus,
             "cpus": cpus,
-            "memory": parse_size(memory) if isinstance(memory, str) else memory,
-            "min_runtime": as_seconds(min_runtime),
+            "memory": memory,
+            "min_runtime": min_runtime,
+            "saves": saves,
             "debug": debug,
-            "grace": as_seconds(grace),
+            "grace": grace,
             "signal": signal,
-            "timeout": as_seconds(timeout),
+            "timeout": timeout,
             "requeue": requeue,
             "retries": retries,
             "priority": priority,
@@ -131,17 +128,29 @@ class Client(Budgets):
             "output": output,
             "terminal": terminal,
             "array": array,
-            "after": [str(each) for each in after] or None,
+            "after": after or None,
             "hold": hold or None,
             "dry_run": dry_run or None,
         }
+        body = _job_body(options)
         if snapshot:
             from fairgpu.client.snapshots import upload
 
             program = os.fspath(command[0]) if command and script is None else ""
             body["snapshot"] = upload(self._transport, folder, program, RESUBMIT_FOR, dry_run)
+        return self._queue("/jobs", body)
+
+    def resubmit(self, id: int | str, **options: Any) -> Job:
+        """Queue an ended job again with its checkpoint folder, or the tasks of an array that did not succeed.
+
+        The options are those of `submit`, except the ones that say what runs and where. One that is left out stays as
+        it was. But it gets this process's environment, and `env`, `webhook` and `after` must be given again.
+        """
+        return self._queue(f"{job_path(id)}/resubmit", _job_body(options))
+
+    def _queue(self, path: str, body: dict[str, Any]) -> Job:
         key = {"Idempotency-Key": os.urandom(16).hex()}
-        return cast("Job", _submit(partial(self._call, "POST", "/jobs", has="attempts", body=body, headers=key)))
+        return cast("Job", _submit(partial(self._call, "POST", path, has="attempts", body=body, headers=key)))
 
     def jobs(
         self,
@@ -197,9 +206,15 @@ class Client(Budgets):
         priority: int | None = None,
         budget: str | None = None,
         min_runtime: float | str | None = None,
+        saves: float | str | None = None,
     ) -> Job:
         """Change a queued job, or the queued tasks of an array."""
-        body = {"priority": priority, "budget": budget, "min_runtime": as_seconds(min_runtime)}
+        body = {
+            "priority": priority,
+            "budget": budget,
+            "min_runtime": as_seconds(min_runtime),
+            "saves": as_saves(saves),
+        }
         return cast("Job", self._call("PATCH", job_path(id), has="attempts", body=body))
 
     def why(self, id: int | str) -> Why:
@@ -280,6 +295,29 @@ class Client(Budgets):
     def revoke_token(self, id: int) -> Token:
         """Make the token useless from now on."""
         return cast("Token", self._call("DELETE", f"/tokens/{id:d}", has="expires"))
+
+
+def _job_body(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Job options as the API takes them, with this process's environment."""
+    if isinstance(options.get("secrets"), str):
+        raise BadInput("give the secrets as a list of names, like ['wandb']")
+    if isinstance(options.get("after"), str | int):
+        raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
+    convert: dict[str, Callable[[Any], object]] = {
+        **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
+        "saves": as_saves,
+        "memory": lambda memory: parse_size(memory) if isinstance(memory, str) else memory,
+        "pool": lambda pool: pool if isinstance(pool, str) else list(pool),
+        "after": lambda after: [str(each) for each in after],
+        "secrets": list,
+        "env": dict,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    return (
+        given
+        | {name: convert[name](given[name]) for name in convert if name in given}
+        | {"inherited_env": _environment()}
+    )
 
 
 def _submit(post: Callable[[], object]) -> object:

@@ -37,10 +37,15 @@ def get_tasks(transport: Transport, id: int | str, limit: int | None = None) -> 
 
 
 def until_ended(
-    transport: Transport, job: Job, timeout: float | None = None, tell: Callable[[bool], None] | None = None
+    transport: Transport,
+    job: Job,
+    timeout: float | None = None,
+    tell: Callable[[bool], None] | None = None,
+    watch: Callable[[Job], None] = lambda _: None,
 ) -> Job:
     deadline = None if timeout is None else time.monotonic() + timeout
     while not job["ended"]:
+        watch(job)
         left = LONG_POLL if deadline is None else deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError(f"job {job['id']} is still {job['state']} after {timeout:g} seconds")

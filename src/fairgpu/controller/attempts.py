@@ -5,9 +5,22 @@ from collections.abc import Iterable
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event
-from fairgpu.executors.base import AttemptId, Ended, Executor, Launch, OfAttempt, Prepared, Running, Stalled
+from fairgpu.executors.base import (
+    AttemptId,
+    Ended,
+    Executor,
+    Launch,
+    OfAttempt,
+    Prepared,
+    Running,
+    Saved,
+    SavesAtNotice,
+    Stalled,
+)
 from fairgpu.store.records import Writes
 from fairgpu.units import SECOND
+
+LIVE = 0.5  # A save that is heard of within so many seconds counts as now, or no stop could come just after it.
 
 
 def observe(lab: Lab, seen: OfAttempt) -> None:
@@ -25,9 +38,15 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
         case Running() if attempt.notice is None:
             record.stalled = None
             lab.scheduler.running(attempt, _ago(seen))
+        case Saved() if attempt.running_since is not None and seen.stamp > record.save_stamps.get(attempt.number, -1):
+            record.save_stamps[attempt.number] = seen.stamp
+            lab.writes.jobs[record.job.id], lab.writes.attempts[attempt] = record, None
+            lab.scheduler.saved(attempt, 0 if seen.age < LIVE else _ago(seen))
+        case SavesAtNotice():
+            lab.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
-            lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen))
+            lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done)
             if message := sentence(seen.message):
                 record.messages[attempt.number] = message
 
@@ -42,7 +61,7 @@ def sentence(text: str | None) -> str | None:
     return text and reasons.printable(text[:1000])
 
 
-def _ago(seen: Running | Ended) -> int:
+def _ago(seen: Running | Saved | Ended) -> int:
     return max(round(seen.age * SECOND), 0)
 
 
@@ -89,6 +108,8 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         script=context.get("script"),
         output=context.get("output"),
         terminal=context.get("terminal", False),
+        first_job=record.first_job,
+        earlier_attempts=record.earlier_attempts,
         image=record.image,
         secrets=tuple(context["secrets"]),
         explicit_env=tuple(context["env"]),

@@ -27,8 +27,9 @@ from fairgpu.controller.budgets.changes import follow_grants, grants_due
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.inventory import Inventory
+from fairgpu.controller.jobs import reasons
 from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.lab import Lab, load
+from fairgpu.controller.lab import HELD, Lab, load
 from fairgpu.controller.metrics.vitals import Vitals
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
@@ -82,6 +83,7 @@ class Controller:
         self.vitals = Vitals()
         self.health = health or Health(Settings(), Path(), store.must_lead)
         self.webhooks = JobWebhooks(Webhooks())
+        self.retention: int | None = None  # The files of jobs that have ended are kept for this long.
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
         self._maybe_ended: set[AttemptId] = set()  # a failed step heard of their ends, and may have committed them
@@ -219,13 +221,17 @@ class Controller:
             self.read(lambda _: None)  # plan under the new tree
 
     def _announce(self) -> None:
-        """Tell the metrics, the jobs' webhooks and the log of the last commit, once."""
+        """Tell the metrics, the webhooks and the log of the last commit, once."""
         step, self._unannounced = self._unannounced, None
         if step:
             self.vitals.committed(step.events, step.writes)
             self.webhooks.follow(step.lab, step.events, step.writes)
             for note in step.writes.notes:
                 log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
+                if note.kind == HELD and note.job:
+                    job = step.writes.jobs[note.job].job
+                    text = f"Job {job.label} of {job.request.user} is {reasons.overran(job)}."
+                    self.health.webhook.send(HELD, text, {"job": job.id, **note.details})
 
     def _reply(self, tasks: list[Task]) -> None:
         for task in tasks:

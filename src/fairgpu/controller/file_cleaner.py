@@ -26,7 +26,7 @@ class Cleaner:
         self._store, self._executor, self._clock, self._retention = store, executor, clock, retention
         self._seen_until = -1  # a new server looks at every job once more, which is safe
         self._failed: list[Finished] = []
-        self._kept: list[Finished] = []  # old enough, but an unfinished job depends on them
+        self._kept: list[Finished] = []  # old enough, but a later job depends on them or has their folders
         self._rounds = 0
         self._stopping = threading.Event()
 
@@ -57,6 +57,7 @@ class Cleaner:
         with self._store.reading() as db:
             old = [*self._kept, *starmap(Finished, cleanup.ended_between(db, self._seen_until, until))]
             needed = cleanup.depended_on(db)  # the next stage of a pipeline reads what the last one wrote
+            needed |= cleanup.continued(db, until, needed)
         self._rounds += 1
         is_retry = self._rounds % RETRY_ROUNDS == 0
         if is_retry:

@@ -20,6 +20,8 @@ from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_i
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
 
+HELD = "job held for not saving"
+
 
 class Caller(NamedTuple):
     name: str
@@ -134,6 +136,10 @@ class Lab:
             return self.jobs[next((job for job in tasks if not job.attempt), next(iter(tasks))).id]
         return next(iter(self.store.tasks(target, limit=1)), None) or self.jobs[target.id + 1]  # not stored yet
 
+    def folders_in_use(self) -> dict[int, Job]:
+        """The unfinished jobs, by the id after which their folders are named."""
+        return {record.first_job or id: record.job for id, record in self.jobs.items() if record.job.ended is None}
+
     def context(self, job: Job, writes: Writes) -> Mapping[str, Any]:
         """What its executor needs, whether or not those writes are committed yet."""
         if submission := writes.submissions.get(job.array or job.id):
@@ -224,6 +230,8 @@ class Lab:
                 self.note(
                     "attempt ended", job.id, attempt=attempt.number, outcome=attempt.outcome, status=attempt.exit_code
                 )
+            case Change.HELD:
+                self.note(HELD, job.id, user=job.request.user, budget=job.request.budget, stops=job.overruns)
             case Change.FINISHED if job.array is None or job.attempts:
                 self.note("job finished", job.id, state=job.state)
 

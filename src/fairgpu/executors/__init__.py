@@ -9,5 +9,6 @@ What both share, so that a job is the same on either:
     batch.py        its script, and the file of `--output`
     job_files.py    unpacks its snapshot with unpack.sh, and prunes its logs
     logs.py         reads its log
+    saving.py       reports what it says of its saves
     reach.py        the contract for its terminal and ports; shell.sh runs on that terminal
 """

@@ -58,11 +58,18 @@ class Launch:
     script: str | None = None  # the text of the file that `command[0]` names, as it was at submission
     output: str | None = None  # a pattern for a file that gets a copy of its output
     terminal: bool = False  # it runs on a terminal, to which its owner may attach
+    first_job: int | None = None  # It was resubmitted, and has that job's folders.
+    earlier_attempts: int = 0  # So many ran in them before its job.
     # For containers. An executor that runs bare processes refuses them in `check`.
     image: str | None = None
     secrets: tuple[str, ...] = ()  # by name, never by value
     explicit_env: tuple[str, ...] = ()  # the names in `env` that were asked for, and not merely inherited
     handles: tuple[str, ...] | None = None  # from `Prepared`, once they are committed
+
+    @property
+    def folders(self) -> int:
+        """The id after which its checkpoint folder and its unpacked snapshot are named."""
+        return self.first_job or self.id.job
 
     @property
     def notice_pause(self) -> float:
@@ -101,6 +108,23 @@ class Running:
 
 
 @dataclass(frozen=True, slots=True)
+class Saved:
+    """It last said that its work was safe `age` seconds ago. Report this after `Running`, and again before `Ended`."""
+
+    id: AttemptId
+    stamp: int  # It grows with each save and is the same in every report of one, whichever server hears it.
+    age: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class SavesAtNotice:
+    """Its last word on whether it saves when it is told to stop."""
+
+    id: AttemptId
+    does: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     """The last process went `age` seconds ago."""
 
@@ -109,6 +133,7 @@ class Ended:
     noticed: bool = False  # a stop notice reached it before its main process exited, or kept it from starting
     message: str | None = None
     age: float = 0.0
+    done: bool = False  # Every rank that a notice reached said that all its work was finished.
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +168,7 @@ class Paused:
     reason: str | None
 
 
-OfAttempt = Prepared | Stalled | Running | Ended
+OfAttempt = Prepared | Stalled | Running | Saved | SavesAtNotice | Ended
 OfCluster = NodeSeen | NodeGone | Paused
 Observation = OfAttempt | OfCluster
 
@@ -197,6 +222,9 @@ class Executor(Protocol):
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
         """Delete their logs, checkpoints and unpacked snapshots, and say why for each that failed. It may block."""
+
+    def is_pruned(self, job: int) -> bool:
+        """Whether `prune` has deleted that job's files. Called from any thread."""
 
     def close(self) -> None:
         """Stop watching. Attempts keep running."""

@@ -22,7 +22,7 @@ def job_environment(
     gpus = list(launch.slots.values())[rank]
     ours = {
         "FAIRGPU_JOB_ID": launch.id.job,
-        "FAIRGPU_ATTEMPT": launch.id.number,
+        "FAIRGPU_ATTEMPT": launch.earlier_attempts + launch.id.number,
         "FAIRGPU_CHECKPOINT_DIR": checkpoint_dir,
         "FAIRGPU_NOTICE_FILE": notice_file,
         "FAIRGPU_SIGNAL": launch.signal,

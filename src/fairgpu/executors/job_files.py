@@ -1,8 +1,14 @@
 """A job's files, as both executors keep them: its unpacked snapshot, and what is left once it is pruned."""
 
+import os
 import secrets
 from importlib.resources import files
 from pathlib import Path
+from typing import IO
+
+from fairgpu.errors import NotFound
+from fairgpu.executors.base import Launch
+from fairgpu.snapshots.store import SnapshotStore
 
 WORK = "work"  # <WORK>/<job id>/<FILES> is the folder in which a job with a snapshot runs
 FILES = "files"  # as in unpack.sh
@@ -11,6 +17,17 @@ PRUNED = "pruned"  # in the folder of a job's first attempt
 
 _UNPACK = files(__package__).joinpath("unpack.sh").read_text()
 _EPITAPH = b"[fairgpu: this log was deleted, with the job's checkpoints, under the server's `retention`]\n"
+
+
+def open_snapshot(snapshots: SnapshotStore, launch: Launch) -> IO[bytes]:
+    """A resubmitted job runs where the first was unpacked, so it does without an archive that has been deleted."""
+    assert launch.snapshot
+    try:
+        return snapshots.open(launch.user, launch.snapshot)
+    except NotFound:
+        if launch.first_job is None:
+            raise
+        return Path(os.devnull).open("rb")
 
 
 def unpack_command(work: str) -> list[str]:

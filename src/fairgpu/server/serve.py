@@ -178,7 +178,7 @@ class _Server:
         with gc_paused():
             controller = Controller(store, executor, policy, clock, health)
             gc.freeze()  # jobs that end are freed all the same, as they leave no cycles
-        controller.on_exit = self._stop
+        controller.on_exit, controller.retention = self._stop, self._settings.retention
         controller.webhooks = JobWebhooks(self._settings.webhooks, owner=user_name(os.geteuid()))
         self._stack.callback(controller.webhooks.close)
         seeded = controller.change(

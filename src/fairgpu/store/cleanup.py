@@ -20,6 +20,12 @@ def depended_on(db: Connection) -> set[int]:
     return named | {task for id, size in sizes if id in named for task in range(id + 1, id + size + 1)}
 
 
+def continued(db: Connection, until: int, needed: set[int]) -> set[int]:
+    """The jobs whose folders went to a resubmitted one that is needed, or had not ended by then."""
+    rows = db.execute(select(jobs.c.id, jobs.c.ended, jobs.c.first_job).where(jobs.c.first_job.is_not(None)))
+    return {first for id, ended, first in rows if ended is None or ended > until or id in needed}
+
+
 def ended_between(db: Connection, since: int, until: int) -> list[tuple[int, str, int]]:
     """The id, user and number of attempts of each job that ran, and ended in that time."""
     query = select(jobs.c.id, jobs.c.owner, func.count()).join_from(jobs, attempts, jobs.c.id == attempts.c.job)

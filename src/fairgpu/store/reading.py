@@ -38,6 +38,7 @@ from fairgpu.store.schema import (
     contexts,
     jobs,
     node_states,
+    past_contexts,
     past_demand,
     server,
     surcharges,
@@ -111,6 +112,11 @@ class Reader:
         with direct(self._reader) as db:
             ((context,),) = db.execute(_CONTEXT, [{"of": job}]).fetchall()
         return dict(json.loads(context))
+
+    def past_context(self, id: int) -> dict[str, Any] | None:
+        with self.reading() as db:
+            kept = db.scalar(select(past_contexts.c.context).where(past_contexts.c.id == id))
+        return None if kept is None else dict(kept)
 
     def job(self, job: int) -> JobRecord | None:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)

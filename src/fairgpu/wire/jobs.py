@@ -5,6 +5,7 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 Gpus = int | float  # a whole number is always an int
+Saves = Literal["notice", "never"] | float  # A number is the seconds between saves.
 State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]
 Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout"]
 
@@ -44,6 +45,8 @@ class Attempt(TypedDict):
     funded: bool
     protected_until: str | None
     notice: str | None
+    saved: str | None  # This is when it last said that its work was safe.
+    lost: float  # Its end destroyed so many seconds of work, on each of its GPUs.
     displaced_by: int | None
     displaced_by_label: str | None
     exit_code: int | None
@@ -88,6 +91,7 @@ class Job(TypedDict):
     cpus: float
     memory: int
     min_runtime: float
+    saves: Saves  # This is what its owner said, or what it has shown since.
     grace: float
     timeout: float | None
     priority: int
@@ -96,6 +100,7 @@ class Job(TypedDict):
     command: list[str]
     image: str | None
     folder: str | None  # where its copy of a snapshot is kept. An array's has %j for a task's id
+    first_job: int | None  # It was resubmitted, and has that job's checkpoint folder.
     output: str | None  # the pattern of its output file, as it was given
     terminal: bool  # it runs on one, as a shell does
     array_id: int | None
@@ -104,10 +109,13 @@ class Job(TypedDict):
     after: list[str]
     held: bool
     held_by: str | None  # the administrator, if its owner may not release it
+    held_for_overruns: bool  # The scheduler holds it, since it neither saves nor finishes within the limit.
     submitted: str
     ended: str | None
     exit_code: int | None
     protection_left: float | None
+    at_risk: float | None  # While it runs, a stop would destroy so many seconds of work.
+    lost: float | None  # This is the sum over its attempts. An array has none.
     expected_start: ExpectedStart | None
     idle: bool
     activity: Activity | None

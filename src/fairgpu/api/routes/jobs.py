@@ -12,16 +12,17 @@ from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
 from fairgpu.api.allowances import never_refuse
-from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, Sentence, UpdateBody, to_ms
+from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody, saves_text, to_ms
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, seen_by
 from fairgpu.controller import jobs
-from fairgpu.controller.jobs import job_views
+from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
+from fairgpu.errors import Conflict, NotFound
 from fairgpu.store.records import JobRecord
 
 BATCH = 2000  # jobs
@@ -51,15 +52,47 @@ async def submit_job(
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     server: Bridge = request.app.state.bridge  # quicker than a dependency, on the busiest route
-    server.controller.webhooks.check(caller.name, body.webhook)
-    new = jobs.fit_to(server.controller.executor, body.to_job())
+    return await _submit(server, caller, body.to_job(), body.dry_run, idempotency_key)
+
+
+@router.post("/{id}/resubmit", response_model=wire.Job, status_code=201)
+async def resubmit_job(
+    server: Server,
+    caller: Submitter,
+    id: Id,
+    body: ResubmitBody,
+    idempotency_key: Annotated[Name | None, Header()] = None,
+) -> Response:
+    """Queue an ended job again, or the tasks of an array that did not succeed, with the same checkpoint folders."""
+    controller = server.controller
+    target = await server.read(lambda lab: resubmitting.find_ended(lab, caller, id))
+
+    def successor() -> jobs.NewJob:
+        records = resubmitting.unsuccessful(controller.store, target)
+        origins = resubmitting.origins(controller.executor, records, controller.clock.now(), controller.retention)
+        new = replace(body.over(resubmitting.options(controller.store, records, body.env)).to_job(), origins=origins)
+        try:
+            if new.snapshot:
+                controller.executor.snapshots.hold(caller.name, new.snapshot)
+        except NotFound:
+            if not (records[0].folder and len(origins) == len(records)):  # Otherwise each has its own copy.
+                raise Conflict(f"the snapshot of job {id} is no longer on the server: submit it again") from None
+        return new
+
+    new = await asyncio.to_thread(successor)
+    return await _submit(server, caller, new, body.dry_run, idempotency_key)
+
+
+async def _submit(server: Bridge, caller: Caller, new: jobs.NewJob, is_dry: bool, key: str | None) -> Response:
+    server.controller.webhooks.check(caller.name, new.webhook)
+    new = jobs.fit_to(server.controller.executor, new)
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
-    if body.dry_run:
+    if is_dry:
         return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
-    if new.snapshot:
+    if new.snapshot and not new.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
-    return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, idempotency_key), _view), 201)
+    return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, key), _view), 201)
 
 
 @router.get("", response_model=list[wire.Job])
@@ -121,13 +154,14 @@ async def list_tasks(
 
 @router.get("/{id}", response_model=wire.Job)
 async def show_job(server: Server, caller: Who, id: Id, wait: Patience = 0) -> Response:
-    """With `wait`, returns as soon as the job has ended."""
-    deadline = monotonic() + wait
+    """With `wait`, returns as soon as the job has ended, or the scheduler begins to hold it."""
+    deadline, was_held = monotonic() + wait, True
     with server.watching(id) as changed:
         while True:
             job = await server.read(lambda lab: _view(lab, id))
-            if job["ended"] or server.closing or monotonic() >= deadline:
+            if job["ended"] or job["held_for_overruns"] > was_held or server.closing or monotonic() >= deadline:
                 return reply(seen_by(caller, job))
+            was_held = job["held_for_overruns"]
             await happens(changed, deadline - monotonic())
 
 
@@ -167,7 +201,12 @@ async def release_job(server: Server, caller: Who, id: Id) -> Response:
 @router.patch("/{id}", response_model=wire.Job)
 async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
-    changes = body.priority, body.budget, to_ms(body.min_runtime)
+    changes = (
+        body.priority,
+        body.budget,
+        to_ms(body.min_runtime),
+        None if body.saves is None else saves_text(body.saves),
+    )
     return reply(await server.change(lambda lab: jobs.update(lab, caller, id, *changes), _view))
 
 

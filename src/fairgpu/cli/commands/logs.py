@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.commentary import tell_outage
+from fairgpu.cli.commentary import Holds, tell_outage
 from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.text import clock, print_json, tell, write_output
 from fairgpu.client.transport import Transport
@@ -41,8 +41,7 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_
         tell(describe.other_ranks(job), "cyan")
     rank = rank or 0
     steps = read_output(transport, job, attempt, rank, follow, tell_outage)
-    begun = (step for step in steps if step.attempt <= len(step.job["attempts"]))
-    by_attempt = groupby(begun, lambda step: (step.job["array_index"], step.attempt))
+    by_attempt = groupby(_begun(steps), lambda step: (step.job["array_index"], step.attempt))
     if as_json:
         print_json(
             [
@@ -59,6 +58,15 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_
             tell(f"--- {task}attempt {first.attempt}, started {clock(this['start'])}: {this['outcome']} ---", "cyan")
         for step in chain([first], group):
             write_output(step.data)
+
+
+def _begun(steps: Iterable[Step]) -> Iterator[Step]:
+    holds = Holds()
+    for step in steps:
+        if step.attempt <= len(step.job["attempts"]):
+            yield step
+        else:
+            holds.watch(step.job)
 
 
 def _text(steps: Iterable[Step]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fairgpu.cli import describe
+from fairgpu.cli import describe, saving
 from fairgpu.cli.params import any_budget, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import between, duration, print_json, say, tell, terminal_width
@@ -35,7 +35,8 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     """List running jobs, then waiting ones in order.
 
     TIME is how long a job has run in its latest attempt or, if it is queued, has waited. A job that starts "by" a
-    time has a promise; "~" marks an estimate. The queued tasks of an array share a row, except in JSON.
+    time has a promise; "~" marks an estimate. The queued tasks of an array share a row, except in JSON. "Unsaved"
+    work is what a stop would destroy now, and "lost" work what stops have destroyed.
 
     \b
     Examples:
@@ -78,7 +79,8 @@ def _row(job: Job, narrow: bool) -> list[object]:
     if narrow and len(name) > LONGEST_NAME:
         name = name[: LONGEST_NAME - 2] + ".."
     gpus = job["gpus"] if job["nodes"] == 1 else f"{job['nodes']}x{job['gpus']}"
-    return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), describe.status(job)]
+    status = "; ".join(filter(None, [describe.status(job), saving.stakes(job)]))
+    return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), status]
 
 
 def _id(job: Job) -> str:

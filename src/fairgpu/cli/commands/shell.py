@@ -13,7 +13,7 @@ from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
 
 SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
-_FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--dry-run", "--output", "--file", "--json"}
+_FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--saves", "--dry-run", "--output", "--file", "--json"}
 _OPTIONS: list[click.Parameter] = [
     each for each in submit.params if isinstance(each, click.Option) and _FOR_BATCH_JOBS.isdisjoint(each.opts)
 ]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fairgpu.cli import activity, describe
+from fairgpu.cli import activity, describe, saving
 from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, print_fields, print_json, say
@@ -99,6 +99,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Command", shlex.join(job["command"])),
         ("Image", job["image"]),
         ("Folder", job["folder"]),
+        ("Checkpoints", f"those of job {job['first_job']}" if job["first_job"] else None),
         ("Output", job["output"] and _output(job, job["output"])),
         ("User", job["user"]),
         ("Budget", job["budget"] if job["funded"] else f"{job['budget']} (spare: not charged)"),
@@ -106,6 +107,10 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
+        ("Saves", saving.habit(job)),
+        ("Last save", next((clock(each["saved"]) for each in reversed(job["attempts"]) if each["saved"]), None)),
+        ("Work at risk", None if job["at_risk"] is None else duration(job["at_risk"])),
+        ("Work lost", duration(job["lost"]) if job["lost"] else None),
         ("Timeout", duration(job["timeout"]) if job["timeout"] else None),
         ("Retries", str(job["retries"] or "")),
         ("Priority", str(job["priority"] or "")),

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli import describe
+from fairgpu.cli import describe, saving
 from fairgpu.cli.job_files import is_job_file, with_files
-from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SIZE, any_pool, json_option, leaf_budget
+from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SAVES, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, NotFound
@@ -29,6 +29,7 @@ JOB_OPTIONS = [
     click.option("--min-runtime", type=DURATION, help="How long each attempt is protected (default 1h)."),
     click.option("--spare", is_flag=True, help="Free, but yields at once to funded work."),
     click.option("--debug", is_flag=True, help="Protected for 15m, and goes ahead of the queue."),
+    click.option("--saves", type=SAVES, help="When it saves: notice, a span like 1h, or never (default)."),
     click.option("--grace", type=DURATION, help="Time to save, from notice to kill (default 30s)."),
     click.option("--signal", metavar="NAME", help="The signal that follows the notice (default TERM)."),
     click.option("--timeout", type=DURATION, help="Stop the job if an attempt runs this long."),
@@ -115,24 +116,45 @@ def job_command(function: Callable[..., None]) -> click.Command:
     return click.command(cls=_JobCommand)(function)
 
 
-def send(client: Client, *, spare: bool, env: tuple[str, ...], **options: Any) -> Job:
-    """Submit what the job options describe, and tell the user the terms."""
-    contracts = {"--spare": spare, "--debug": options["debug"], "--min-runtime": options["min_runtime"] is not None}
+def for_client(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Job options as the client takes them."""
+    options = {**flags, "env": dict(map(_variable, flags.get("env", ())))}
+    spare, runtime = options.pop("spare", False), options.get("min_runtime")
+    contracts = {"--spare": spare, "--debug": options.get("debug"), "--min-runtime": runtime is not None}
     if len(given := [flag for flag, used in contracts.items() if used]) > 1:
         raise click.UsageError(f"{' and '.join(given)} each set the minimum runtime: give only one of them.")
-    if spare:
-        options["min_runtime"] = 0
+    return options | {"min_runtime": 0} if spare else options
+
+
+def send(client: Client, **flags: Any) -> Job:
+    """Submit what the job options describe, and tell the user the terms."""
+    options = for_client(flags)
     if options["budget"] is None:
         options["budget"] = _budget_of_this_job(client)
     if options.get("snapshot"):
         _warn_of_live_files(options["command"])
-    job = client.submit(env=dict(map(_variable, env)), **options)
-    _tell_terms(job, options["min_runtime"], options["grace"])
+    job = client.submit(**options)
+    tell_terms(job, options)
+    return job
+
+
+def tell_terms(job: Job, options: Mapping[str, Any]) -> None:
+    _tell_contract(job, options.get("grace"))
+    if not options.get("debug") and (cost := saving.cost_of_a_stop(job)):
+        tell(cost, "yellow" if job["saves"] == "never" else None)
     if options.get("snapshot") and job["id"]:
         _tell_folder(job)
     if not job["id"]:
         tell(f"{describe.prospect(job)} Nothing was submitted.", "cyan")
-    return job
+
+
+def tell_id(job: Job, as_json: bool) -> None:
+    if job["id"] and job["state"] in ("queued", "cancelled"):
+        tell(describe.now(job), "red" if job["ended"] else "cyan")
+    if as_json:
+        print_json(job)
+    elif job["id"]:
+        say(str(job["id"]))
 
 
 def _budget_of_this_job(client: Client) -> str | None:
@@ -176,7 +198,7 @@ def _tell_folder(job: Job) -> None:
         )
 
 
-def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None) -> None:
+def _tell_contract(job: Job, asked_grace: float | None) -> None:
     size = f"{count(job['tasks']['total'], 'task')} of {describe.size(job)}" if job["tasks"] else describe.size(job)
     subject = f"{describe.title(job) if job['id'] else 'Such a job'} ({size})"
     verb, protection = "is" if job["id"] else "would be", f"protected for {duration(job['min_runtime'])} once it runs"
@@ -185,7 +207,7 @@ def _tell_terms(job: Job, asked_runtime: float | None, asked_grace: float | None
     elif job["funded"]:
         tell(f"{subject} {verb} free for {job['budget']} and {protection}. GPU work never stops it.")
     else:
-        cause = "" if asked_runtime == 0 else f"{job['budget']} has no share in pool {job['pool']}, so "
+        cause = "" if not job["min_runtime"] else f"{job['budget']} has no share in pool {job['pool']}, so "
         rival = "funded work" if job["gpus"] else "funded work without GPUs that needs its CPUs"
         tell(
             f"{subject} {verb} SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to {rival}.", "yellow"
@@ -204,7 +226,7 @@ def submit(as_json: bool, **options: Any) -> None:
 
     It runs in this folder, with this environment; on a cluster, in its image, with only what --env names. For its
     minimum runtime it is protected. After that it runs on until a budget that has had less needs the GPUs; then it
-    gets a notice, has its grace to save, and is requeued.
+    gets a notice, has its grace to save, and is requeued. That waits for its next save, unless it has --saves notice.
 
     In place of a command, give a script with #SBATCH lines, or a YAML job file whose keys are these options. Flags win.
 
@@ -217,10 +239,4 @@ def submit(as_json: bool, **options: Any) -> None:
       id=$(fairgpu submit --budget vision make eval) && fairgpu wait $id
     """
     client = Client()
-    job = send(client, **with_files(client, options))
-    if job["id"] and job["state"] in ("queued", "cancelled"):
-        tell(describe.now(job), "red" if job["ended"] else "cyan")
-    if as_json:
-        print_json(job)
-    elif job["id"]:
-        say(str(job["id"]))
+    tell_id(send(client, **with_files(client, options)), as_json)

@@ -1,7 +1,7 @@
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.commentary import tell_outage
+from fairgpu.cli.commentary import Holds, tell_outage
 from fairgpu.cli.params import JOB, json_option, live_job
 from fairgpu.cli.text import print_json, say
 from fairgpu.client.transport import Transport
@@ -23,7 +23,7 @@ def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
     transport = Transport()
     jobs = [get_job(transport, id) for id in dict.fromkeys(ids)]  # refuse a wrong id now, not hours later
     for index, job in enumerate(jobs):
-        jobs[index] = job = until_ended(transport, job, tell=tell_outage)
+        jobs[index] = job = until_ended(transport, job, tell=tell_outage, watch=Holds().watch)
         if not as_json:
             say(describe.ending(job))
     if as_json:

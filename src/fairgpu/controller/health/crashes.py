@@ -59,7 +59,7 @@ class Crashes:
                 lab.scheduler.force(attempt, Outcome.LOST)
         for crash in reversed(self._recent):
             if _is_hit(crash.attempt, fault) and crash.heard > lab.scheduler.now - JUST_NOW:
-                with suppress(BadInput):  # its budget has gone meanwhile
+                with suppress(BadInput):  # Its budget has gone meanwhile, or it has been resubmitted.
                     _pardon(lab, crash, message)
 
 

@@ -33,6 +33,8 @@ def pardon(lab: Lab, record: JobRecord, attempt: Attempt, left: Remains) -> None
         lab.scheduler.pardon(attempt)
         return
     lab.scheduler.check(job.request)
+    if (record.first_job or job.id) in lab.folders_in_use():
+        raise BadInput(f"job {job.label} has been resubmitted, and two jobs must not share a folder")
     _take_back(lab, record)
     had_context = _has_context(lab, job)
     lab.scheduler.pardon(attempt)
@@ -44,8 +46,11 @@ def pardon(lab: Lab, record: JobRecord, attempt: Attempt, left: Remains) -> None
 
 def _revive(lab: Lab, records: Iterable[JobRecord], left: Remains) -> None:
     """In order of id, which puts each after all that it depends on."""
+    in_use = lab.folders_in_use()
     for record in sorted(records, key=lambda record: record.job.id):
         job = record.job
+        if record.first_job in in_use:
+            continue
         with suppress(BadInput):  # its budget has gone meanwhile
             lab.scheduler.check(job.request)
             dependencies.weigh(lab, [job])

@@ -8,6 +8,7 @@ from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.store.records import JobRecord
+from fairgpu.units import parse_saves
 
 
 def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
@@ -51,16 +52,19 @@ def update(
     priority: int | None = None,
     budget: str | None = None,
     min_runtime: int | None = None,
+    saves: str | None = None,
 ) -> int:
     """Of an array, the tasks that are queued now: all of them, or none."""
     unfinished = _owned(lab, caller, id, "update it")
-    if priority is None and budget is None and min_runtime is None:
-        raise BadInput("say what to change: --priority, --budget or --min-runtime")
+    if priority is None and budget is None and min_runtime is None and saves is None:
+        raise BadInput("say what to change: --priority, --budget, --min-runtime or --saves")
     if not (jobs := [job for job in unfinished if not job.attempt]):
         state = "holds its GPUs already" if unfinished else "has ended"
         raise Conflict(
             f"job {id} {state}, and only what is queued can be updated. Submit it again with the new options"
         )
+    if saves is not None and lab.jobs[jobs[0].id].terminal:
+        raise BadInput(f"job {id} runs on a terminal, and so counts as saving at the notice: leave out --saves")
     revised = {}
     for old in {job.request for job in jobs}:
         new = revised[old] = replace(
@@ -68,11 +72,12 @@ def update(
             priority=old.priority if priority is None else priority,
             budget=old.budget if budget is None else budget,
             min_runtime=old.min_runtime if min_runtime is None else min_runtime,
+            saves=old.saves if saves is None else parse_saves(saves),
         )
         if budget is not None or min_runtime is not None:
             choose_budget(lab.scheduler.tree, caller, new.budget)
             lab.scheduler.check(new)
-    lab.note("job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime)
+    lab.note("job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime, saves=saves)
     for job in jobs:
         lab.scheduler.update(job, revised[job.request])
     return id

@@ -17,7 +17,7 @@ from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.store.records import JobRecord
-from fairgpu.units import SECOND, count, from_centigpus
+from fairgpu.units import AT_NOTICE, SECOND, count, from_centigpus
 
 Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment
 
@@ -30,6 +30,7 @@ def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None
     shown["reason"] = idle.reason(target) or reasons.reason(scheduler, target)
     shown["idle"] = bool(job.attempt and job.attempt.idle)
     shown["expected_start"] = expected_start(lab, job, forecasts)
+    shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
         left = attempt.contract if attempt.running_since is None else attempt.protected_until - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
@@ -41,7 +42,7 @@ def _array_view(lab: Lab, array: Array) -> wire.Job:
     sample = lab.sample(array)
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
-    shown = _as_array(view(lab, sample), array, tally(array, counts))
+    shown = _as_array(view(lab, sample), array, tally(array, counts), sample.folder)
     shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
@@ -61,7 +62,7 @@ def folded(lab: Lab, task: wire.Job) -> wire.Job:
     waiting = [job.index or 0 for job in array.tasks.values() if not job.attempt]
     tasks = tally(array, {State.QUEUED: len(waiting)})
     tasks["indices"] = array_indices.shorten(waiting)
-    return _as_array(task, array, tasks) if len(waiting) > 1 else task
+    return _as_array(task, array, tasks, lab.job(task["id"]).folder) if len(waiting) > 1 else task
 
 
 def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
@@ -69,8 +70,8 @@ def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
     return wire.Tasks(indices=array.indices, at_once=array.at_once, total=sum(counts.values()), counts=by_state)
 
 
-def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks) -> wire.Job:
-    task["folder"] = _swap_id(task["folder"], str(task["id"]), "%j")
+def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | None) -> wire.Job:
+    task.update({"folder": folder, "first_job": None, "at_risk": None, "lost": None})
     task.update({"id": array.id, "array_id": None, "array_index": None, "tasks": tasks})
     task.update({"attempts": [], "activity": None, "protection_left": None, "idle": False})
     return task
@@ -149,6 +150,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         cpus=request.each.millicpus / 1000,
         memory=request.each.memory,
         min_runtime=request.min_runtime / SECOND,
+        saves=saves_view(job.saves),
         grace=policy.grace(request.grace, job.funded) / SECOND,
         timeout=request.timeout and request.timeout / SECOND,
         priority=request.priority,
@@ -156,7 +158,8 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         retries=request.retries,
         command=list(record.command),
         image=record.image,
-        folder=_swap_id(record.folder, "%j", str(job.id)),
+        folder=_fill_id(record.folder, record.first_job or job.id),
+        first_job=record.first_job,
         output=record.output,
         terminal=record.terminal,
         array_id=job.array,
@@ -165,10 +168,13 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         after=list(record.after),
         held=job.held,
         held_by=record.held_by,
+        held_for_overruns=job.held_for_overruns and job.ended is None,
         submitted=iso(job.submitted),
         ended=_iso(job.ended),
         exit_code=last.exit_code if last and job.ended is not None and job.ended == last.end else None,
         protection_left=None,
+        at_risk=None,
+        lost=sum(attempt.lost for attempt in record.attempts) / SECOND,
         expected_start=None,
         idle=False,
         activity=activity_views.view(record.activity.values()) if record.activity else None,
@@ -187,6 +193,8 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         funded=attempt.contract > 0,
         protected_until=iso(attempt.protected_until) if attempt.contract else None,
         notice=_iso(attempt.notice),
+        saved=_iso(attempt.saved),
+        lost=attempt.lost / SECOND,
         displaced_by=attempt.displaced_by,
         displaced_by_label=attempt.displaced_by_label,
         exit_code=attempt.exit_code,
@@ -196,9 +204,13 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
     )
 
 
-def _swap_id(folder: str | None, old: str, new: str) -> str | None:
+def saves_view(saves: int | None) -> wire.Saves:
+    return "never" if saves is None else "notice" if saves == AT_NOTICE else saves / SECOND
+
+
+def _fill_id(folder: str | None, id: int) -> str | None:
     """Only the last match is the job's id: the same text may come earlier in the path."""
-    return folder and new.join(folder.rsplit(old, 1))
+    return folder and str(id).join(folder.rsplit("%j", 1))
 
 
 def _iso(time: int | None) -> str | None:

@@ -89,7 +89,17 @@ def _letdown(letdown: Letdown) -> str:
     return f"it depends{through} on job {culprit}, which {_ENDS[state]}"
 
 
+def overran(job: Job) -> str:
+    return (
+        f"held, since it was stopped {count(job.overruns, 'time')} at the limit of unsaved work and would only start "
+        f"from nothing again. Make it save and resume, say so with `fairgpu update {job.label} --saves`, "
+        f"and then `fairgpu release {job.label}`"
+    )
+
+
 def gate(scheduler: Scheduler, job: Job) -> str:
+    if job.held_for_overruns:
+        return overran(job)
     if job.held:
         return "held until it is released"
     if not job.awaits:

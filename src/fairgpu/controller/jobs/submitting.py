@@ -4,6 +4,7 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
+from typing import NamedTuple
 
 from fairgpu.controller import array_indices, tokens
 from fairgpu.controller.jobs import dependencies
@@ -14,15 +15,22 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job, Request, Resources
 from fairgpu.core.policy import Policy
-from fairgpu.errors import BadInput, Forbidden
+from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor, Needs
 from fairgpu.store.records import JobRecord, Submission
-from fairgpu.units import HOUR, MINUTE, SECOND, format_duration, from_centigpus
+from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration, from_centigpus
 
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
 DEFAULT_GRACE = 30 * SECOND
 _CONTEXT = ("cwd", "env", "inherited_env", "secrets", "snapshot", "script", "output", "terminal", "webhook")
+
+
+class Origin(NamedTuple):
+    """The folders that a resubmitted job takes over."""
+
+    first_job: int
+    attempts: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,7 @@ class NewJob:
     each: Resources = Resources(gpus=1)  # noqa: RUF009
     min_runtime: int | None = None
     debug: bool = False
+    saves: int | None = None  # Here None means never.
     grace: int | None = None
     signal: str = "TERM"
     timeout: int | None = None
@@ -57,6 +66,7 @@ class NewJob:
     array: str | None = None
     after: tuple[str, ...] = ()
     hold: bool = False
+    origins: Mapping[int | None, Origin] = field(default_factory=dict)  # They go by the index in the array.
 
 
 def fit_to(executor: Executor, new: NewJob) -> NewJob:
@@ -120,10 +130,22 @@ def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[Job
         raise BadInput(f"{caller.name} would pass the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
     if new.after:
         dependencies.attach(lab, jobs, new.after)
-    return array, [
+    records = [
         JobRecord(job, name, new.command, stop_signal, new.image, new.after, new.folder, new.output, new.terminal)
         for job in jobs
     ]
+    if new.origins:
+        _hand_over(lab, records, new.origins)
+    return array, records
+
+
+def _hand_over(lab: Lab, records: list[JobRecord], origins: Mapping[int | None, Origin]) -> None:
+    in_use = lab.folders_in_use()
+    for record in records:
+        if origin := origins.get(record.job.index):
+            if other := in_use.get(origin.first_job):
+                raise Conflict(f"job {other.label} already has that checkpoint folder: wait for it, or cancel it")
+            record.first_job, record.earlier_attempts = origin
 
 
 def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:
@@ -143,6 +165,7 @@ def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:
         retries=new.retries,
         grace=_grace(scheduler.policy, new),
         pools=pools if len(pools) > 1 else (),
+        saves=AT_NOTICE if new.terminal else new.saves,
     )
 
 

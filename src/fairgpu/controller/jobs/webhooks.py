@@ -1,7 +1,7 @@
-"""Telling a job's `--webhook` that it has started, been preempted or ended.
+"""Telling a job's `--webhook` that it has started, been preempted, been held for not saving, or ended.
 
 The URL is in the job's context, so it is as secret as the environment, and goes with it when the job ends.
-An array makes three calls at most, however many tasks it has: for the first start, the first preemption, and the end.
+An array makes four calls at most, however many tasks it has: for the first start, preemption and hold, and the end.
 """
 
 import logging
@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller.jobs import reasons
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import HELD, Lab
 from fairgpu.controller.outbox import Outbox
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
 from fairgpu.store.records import JobRecord, Writes, context_id
-from fairgpu.units import count
+from fairgpu.units import SECOND, count
 
 log = logging.getLogger("fairgpu")
 
@@ -79,7 +79,8 @@ class JobWebhooks:
         self._told[array.id].add(news.event)
         if news.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
             return None  # an earlier server told of it
-        text = "started its first task" if news.event == STARTED else f"had a task that {news.text}"
+        has = "has" if news.event == HELD else "had"
+        text = "started its first task" if news.event == STARTED else f"{has} a task that {news.text}"
         return _News(news.event, text, {**news.fields, "index": task.job.index, "tasks": {"total": array.size}})
 
     def _send(self, url: str, record: JobRecord, news: _News) -> None:
@@ -107,8 +108,11 @@ def _news(event: Event, record: JobRecord) -> _News | None:
         return _News(STARTED, f"started{again}", {"attempt": attempt.number, "nodes": list(attempt.slots)[:100]})
     if change is Change.ENDED and attempt and attempt.outcome in _INTERRUPTIONS:
         fields = {"attempt": attempt.number, "outcome": attempt.outcome, "requeued": job.ended is None}
+        fields["lost"] = attempt.lost / SECOND
         requeued = ". It is queued again" if job.ended is None else ""
         return _News(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
+    if change is Change.HELD:
+        return _News(HELD, f"is {reasons.overran(job)}", {"stops": job.overruns})
     if change is Change.FINISHED:
         reason, exit_code = reasons.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)

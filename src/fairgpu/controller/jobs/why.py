@@ -12,9 +12,10 @@ from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import idle
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, NodeState, State
+from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
 from fairgpu.store.records import JobRecord
-from fairgpu.units import HOUR, WHOLE, count, format_duration, from_centigpus
+from fairgpu.units import AT_NOTICE, HOUR, WHOLE, count, describe_saves, format_duration, from_centigpus
 
 SHOWN = 5
 
@@ -37,6 +38,7 @@ def _of_array(lab: Lab, array: Array) -> wire.Why:
 def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
     details = [_past(lab, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
+    details += _saving(record, scheduler.now)
     ahead: list[Job] = []
     place = 0
     if job.state is State.QUEUED and job.gated:
@@ -50,10 +52,11 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
             there = scheduler.pools[other.request.pool]
             wait = reasons.wait(there, other.request, there.queue.line_of[other].wait)
             details.append(f"It also waits in pool {there.name}, where {wait}.")
+    reason = idle.reason(record) or reasons.reason(scheduler, record)
     return wire.Why(
         id=job.id,
         state=cast(wire.State, job.state.value),
-        reason=idle.reason(record) or reasons.reason(scheduler, record) or _going_well(job, scheduler.now),
+        reason=reason or _going_well(job, scheduler.policy, scheduler.now),
         details=details,
         ahead=[_ahead(each.stands_for or each) for each in ahead],
         ahead_count=place,
@@ -75,7 +78,7 @@ def _ahead(job: Job) -> wire.Ahead:
     return wire.Ahead(id=job.id, label=job.label, user=request.user, budget=request.budget, gpus=request.size)
 
 
-def _going_well(job: Job, now: int) -> str:
+def _going_well(job: Job, policy: Policy, now: int) -> str:
     if job.attempt is None:
         return "it completed"
     if not job.attempt.centigpus:
@@ -84,21 +87,39 @@ def _going_well(job: Job, now: int) -> str:
         return "it is spare work, which is free but yields at once to funded work"
     if job.attempt.protected_until > now:
         return f"it is protected for another {format_duration(job.attempt.protected_until - now)}"
-    return "its minimum runtime is over, so it runs until a better-placed job or a drain needs its GPUs"
+    if job.saves == AT_NOTICE or not policy.patience:
+        return "its minimum runtime is over, so it runs until a better-placed job or a drain needs its GPUs"
+    if job.attempt.borrowed:
+        return "its minimum runtime is over and it went ahead of its turn, so nobody waits for it to save"
+    return (
+        "its minimum runtime is over. A better-placed job stops it when that destroys little, as just after a save, "
+        f"and waits at most {format_duration(policy.patience)} for that. A drain does not wait"
+    )
+
+
+def _saving(record: JobRecord, now: int) -> Iterator[str]:
+    job = record.job
+    if lost := sum(attempt.lost for attempt in record.attempts):
+        yield f"Stops have destroyed {format_duration(lost)} of its work in all."
+    if attempt := job.attempt:
+        habit = describe_saves(job.saves or ("never" if job.saves is None else "notice"))
+        stake = format_duration(at_risk) if (at_risk := attempt.at_risk(now)) else "none"
+        yield f"It saves {habit}. A stop now would destroy {stake} of its work."
 
 
 def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
     ran = format_duration((attempt.end or attempt.start) - attempt.start)
     sentence = f"Attempt {attempt.number} ran for {ran}: {reasons.outcome(record, attempt)}"
+    lost = f" That destroyed {format_duration(attempt.lost)} of work." if attempt.lost else ""
     if attempt.displaced_by is None:
-        return sentence + "."
+        return f"{sentence}.{lost}"
     other = lab.job(attempt.displaced_by).job.request
     was = (
         f"its minimum runtime of {format_duration(attempt.contract)} was over"
         if attempt.contract
         else "it was spare work"
     )
-    return f"{sentence} ({other.user}, {other.budget}), since {was}."
+    return f"{sentence} ({other.user}, {other.budget}), since {was}.{lost}"
 
 
 def _standing(pool: Pool, job: Job, now: int) -> Iterator[str]:

@@ -11,9 +11,11 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from fairgpu.errors import BadInput
+from fairgpu.executors import saving
 from fairgpu.executors.base import Ended, Launch, Prepared, Running, Stalled
 from fairgpu.executors.kubernetes import outcome
 from fairgpu.executors.kubernetes.api import ApiError, together
@@ -26,6 +28,7 @@ from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.rank import SETTLE, Rank
 from fairgpu.executors.kubernetes.settings import Json
 from fairgpu.executors.kubernetes.stop import Stop
+from fairgpu.executors.local.supervision.saves import TELL_EVERY
 from fairgpu.units import format_duration
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,8 @@ class Attempt:
         self._trouble: str | None = None
         self._stalled: str | None = None
         self._delivery: asyncio.Task[str | None] | None = None
+        self._telling: asyncio.TimerHandle | None = None
+        self._tell_at = 0.0  # The controller hears no more of the job's saves until then.
 
     def want(self, launch: Launch, stop_reason: str | None) -> None:
         """The controller repeats itself when it may have missed an answer, so answer again."""
@@ -100,6 +105,8 @@ class Attempt:
         finally:
             if self._delivery:
                 self._delivery.cancel()
+            if self._telling:
+                self._telling.cancel()
             for rank in self.ranks:
                 if rank.collector:
                     rank.collector.cancel()
@@ -205,7 +212,7 @@ class Attempt:
                 rank.lost = Outcome(None, f"Its pod {rank.name} no longer exists.")
             return
         if pod.started and not rank.collector:
-            rank.collector = Collector(rank.api, rank.name, self._folder / str(rank.number))
+            rank.collector = Collector(rank.api, rank.name, self._folder / str(rank.number), self._on_saves)
         if rank.over:
             return
         if rank.gone_at:
@@ -238,8 +245,21 @@ class Attempt:
         now = time.monotonic()
         if self._started_at:
             self._context.report(Running(self.launch.id, now - self._started_at))
+        self._report_saves()
         if self.end:
             self._context.report(replace(self.end, age=now - self._ended_at))
+
+    def _on_saves(self) -> None:
+        def tell() -> None:
+            self._telling, self._tell_at = None, time.monotonic() + TELL_EVERY
+            self._report_saves()
+
+        self._telling = self._telling or asyncio.get_running_loop().call_later(self._tell_at - time.monotonic(), tell)
+
+    def _report_saves(self) -> None:
+        said = [rank.collector.said for rank in self.ranks if rank.collector and self._started_at]
+        for seen in saving.observations(self.launch.id, said, _when_saved):
+            self._context.report(seen)
 
     def _explain(self) -> None:
         message = f"Kubernetes says: {self._trouble}" if self._trouble else self._why_slow()
@@ -273,5 +293,15 @@ class Attempt:
                 (self._folder / STOPPED).touch()
         else:
             verdict = self._failure or outcome.outcome_of_gang([rank.outcome(self.launch) for rank in self.ranks])
-        self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message)
+        # A rank that the notice reached may have left its own part undone, whatever the others say.
+        reached = [rank for rank in self.ranks if rank.pod and outcome.was_noticed(rank.pod)]
+        done = bool(reached) and all(rank.collector and rank.collector.said.get("done") for rank in reached)
+        self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message, done=done)
+        self._report_saves()
         self._context.report(replace(self.end, age=time.monotonic() - self._ended_at))
+
+
+def _when_saved(stamp: str) -> tuple[int, float]:
+    """Only the node's clock can tell, since its log may reach us late."""
+    at = datetime.fromisoformat(stamp).timestamp()
+    return int(at * 1000), max(time.time() - at, 0)

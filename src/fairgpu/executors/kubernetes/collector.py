@@ -3,6 +3,8 @@
 The kubelet starts each line with its time. An *anchor* is such a time and the offset of the first line that has
 it. From any anchor, however old, every later byte has one place, and is written to that place. So reading again
 after a broken connection or a restart doubles nothing, and two servers may even write at once.
+
+The kubelet's times also date the job's saves, so one that is read late does not pass for new.
 """
 
 import asyncio
@@ -11,12 +13,14 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
 
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import CONTAINER
+from fairgpu.executors.local.supervision import records
+from fairgpu.executors.local.supervision.saves import Scanner
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +42,11 @@ class LogWriter:
         self._segment = segment
         self._anchor: tuple[bytes, int] | None = None
         self._saved_at = 0.0
+        self.scanner = Scanner()
+        with suppress(OSError):
+            self.scanner.record = records.read(folder / records.SAVES)
+        self._scanned = int(self.scanner.record.pop("offset", 0))  # Output before this offset is never scanned again.
+        self._stamp = ""  # It is that of the current line.
 
     def rewind(self) -> str | None:
         """Get ready for a new stream, and say from which time to ask for it."""
@@ -69,11 +78,12 @@ class LogWriter:
                         self._position = anchor[1] if stamp == anchor[0] else self._size()
                         kept += b"" if stamp == anchor[0] else GAP
                     if self._position is not None:
-                        self._keeping = True
+                        self._keeping, self._stamp = True, stamp.decode()
                         if not anchor or stamp > anchor[0]:
                             anchor = stamp, self._position + len(kept)
-            if self._keeping:
-                kept += chunk[at : end or None]
+            if self._keeping and self._position is not None:
+                self._scan(piece := chunk[at : end or None], self._position + len(kept))
+                kept += piece
             at = end or len(chunk)
             self._keeping = None if end else self._keeping
         if self._position is not None:
@@ -83,15 +93,29 @@ class LogWriter:
             if time.monotonic() > self._saved_at + 1:
                 self.save()
 
+    def end_line(self) -> None:
+        """A job's last line counts even if it is not finished."""
+        self.scanner.feed(b"\n", self._stamp)
+
     def save(self) -> None:
+        if said := self.scanner.record:  # This goes first, since no line before the anchor is read again.
+            self._replace(records.SAVES, records.encode(said | {"offset": str(self._scanned)}))
         if self._anchor:
-            draft = self._folder / f"anchor.{secrets.token_hex(4)}"
-            try:
-                draft.write_bytes(b"%s %d" % self._anchor)
-                draft.replace(self._folder / "anchor")
-            finally:
-                draft.unlink(missing_ok=True)
+            self._replace("anchor", b"%s %d" % self._anchor)
         self._saved_at = time.monotonic()
+
+    def _replace(self, name: str, content: bytes) -> None:
+        draft = self._folder / f"{name}.{secrets.token_hex(4)}"
+        try:
+            draft.write_bytes(content)
+            draft.replace(self._folder / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _scan(self, piece: bytes, position: int) -> None:
+        if new := piece[max(self._scanned - position, 0) :]:
+            self.scanner.feed(new, self._stamp)
+            self._scanned = position + len(piece)
 
     def _size(self) -> int:
         return max((int(path.suffix[1:]) + path.stat().st_size for path in self._folder.glob("log.*")), default=0)
@@ -112,13 +136,19 @@ class LogWriter:
 class Collector:
     """Follows one container from when it has started."""
 
-    def __init__(self, api: Api, pod: str, folder: Path) -> None:
+    def __init__(self, api: Api, pod: str, folder: Path, on_saves: Callable[[], None]) -> None:
         self._api = api
+        self._on_saves = on_saves
         self._pod = pod
         self._writer = LogWriter(folder)
         self._ended = asyncio.Event()
         self._limit: asyncio.Timeout | None = None  # on the stream that is being followed
         self._task = asyncio.create_task(self._run())
+
+    @property
+    def said(self) -> records.Record:
+        """What the rank has said of its saves."""
+        return self._writer.scanner.record
 
     async def finish(self) -> None:
         """The container has ended: read what is left."""
@@ -126,6 +156,7 @@ class Collector:
         if self._limit:
             self._extend(self._limit)
         await asyncio.wait([self._task])
+        self._writer.end_line()
 
     def cancel(self) -> None:
         self._task.cancel()
@@ -153,7 +184,12 @@ class Collector:
         since = await asyncio.to_thread(self._writer.rewind)
         async with aclosing(self._api.log(self._pod, CONTAINER, since, follow)) as chunks:
             while chunk := await (self._next_or_nothing(anext(chunks, b"")) if follow else anext(chunks, b"")):
-                await asyncio.to_thread(self._writer.write, chunk)
+                before = self.said
+                try:
+                    await asyncio.to_thread(self._writer.write, chunk)
+                finally:  # The disk may refuse output that has been scanned.
+                    if self.said != before:
+                        self._on_saves()
         await asyncio.to_thread(self._writer.save)
 
     async def _next_or_nothing(self, chunk: Awaitable[bytes]) -> bytes:

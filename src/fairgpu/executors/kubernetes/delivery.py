@@ -10,7 +10,7 @@ from typing import IO
 
 from fairgpu.errors import NotFound
 from fairgpu.executors.base import Launch
-from fairgpu.executors.job_files import FILES, LOST_SNAPSHOT, unpack_command
+from fairgpu.executors.job_files import FILES, LOST_SNAPSHOT, open_snapshot, unpack_command
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.manifest import WORK_MOUNT
 from fairgpu.executors.kubernetes.remote_command import execute
@@ -44,10 +44,9 @@ class Courier:
         return next(filter(None, failures), None)
 
     async def _send(self, launch: Launch, pod: str) -> str | None:
-        assert launch.snapshot
         try:
             async with self._turns:
-                with await asyncio.to_thread(self._snapshots.open, launch.user, launch.snapshot) as archive:
+                with await asyncio.to_thread(open_snapshot, self._snapshots, launch) as archive:
                     failure = await self._stream(archive, pod)
         except NotFound:
             return f"{LOST_SNAPSHOT} A standby needs a kubernetes.log_dir that both servers see."

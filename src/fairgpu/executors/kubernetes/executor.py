@@ -70,7 +70,7 @@ class KubernetesExecutor:
         return f"{self._installation}/{WORK}/{job}/{FILES} on the volume for checkpoints"
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
-        jobs = [job for job in jobs if not (self._logs.of(AttemptId(job.id, 1)) / PRUNED).exists()]
+        jobs = [job for job in jobs if not self.is_pruned(job.id)]
         if jobs and self._settings.keeps_checkpoints:
             removal = self._cluster.remove_folders([job.id for job in jobs])
             if why := asyncio.run_coroutine_threadsafe(removal, self._loop).result():
@@ -78,6 +78,9 @@ class KubernetesExecutor:
         for job in jobs:
             prune_logs([self._logs.of(attempt) for attempt in job.attempt_ids])
         return {}
+
+    def is_pruned(self, job: int) -> bool:
+        return (self._logs.of(AttemptId(job, 1)) / PRUNED).exists()
 
     def close(self) -> None:
         self._call(lambda: self._closing.set())

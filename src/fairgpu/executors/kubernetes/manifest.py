@@ -64,10 +64,10 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     metadata, spec = template.get("metadata", {}), template.get("spec", {})
     container = (spec.get("containers") or [{}])[0]
     gpus = len(list(launch.slots.values())[rank])
-    _add_volumes(spec, container, f"{installation}/{launch.id.job}", settings)
+    _add_volumes(spec, container, f"{installation}/{launch.folders}", settings)
     _add_script(metadata, spec, container, launch)
     if launch.snapshot:
-        _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.id.job}", settings)
+        _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.folders}", settings)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     container |= {

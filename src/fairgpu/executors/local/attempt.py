@@ -22,8 +22,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fairgpu.errors import NotFound
+from fairgpu.executors import saving
 from fairgpu.executors.base import Ended, Launch, Observation, Running, Stalled
-from fairgpu.executors.job_files import LOST_SNAPSHOT
+from fairgpu.executors.job_files import LOST_SNAPSHOT, open_snapshot
 from fairgpu.executors.local import layout, orders, spawn
 from fairgpu.executors.local.accounts import MissingAccounts
 from fairgpu.executors.local.disk import Disk
@@ -65,6 +66,7 @@ class Attempt:
         self._last_words = b""
         self._reported_running = False
         self._reported_trouble: str | None = None
+        self._reported_saves: records.Record = {}
         self._has_run = False
         self._tries = 0
         self._failure = KILLED
@@ -72,11 +74,11 @@ class Attempt:
         self._exit: records.Record = {}
 
     def start(self) -> None:
-        self._reported_running, self._reported_trouble = False, None
+        self._reported_running, self._reported_trouble, self._reported_saves = False, None, {}
         self.reconcile()
 
     def stop(self, reason: str) -> None:
-        self._stop_reason = reason
+        self._stop_reason, self._reported_saves = reason, {}
         self.reconcile()
 
     def let_go(self) -> None:
@@ -197,8 +199,8 @@ class Attempt:
     @contextmanager
     def _archive(self) -> Iterator[list[int]]:
         """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
-        if digest := self._launch.snapshot:
-            with layout.snapshots_in(self._context.home).open(self._launch.user, digest) as file:
+        if self._launch.snapshot:
+            with open_snapshot(layout.snapshots_in(self._context.home), self._launch) as file:
                 yield [file.fileno()]
         else:
             yield []
@@ -250,10 +252,16 @@ class Attempt:
         if not self._reported_running and (started := records.read(self._folder / records.CLAIM).get("started")):
             self._reported_running = self._has_run = True
             self._context.report(Running(self._launch.id, records.age(started)))
+        said = records.read(self._folder / records.SAVES) if self._has_run else {}
+        if said != self._reported_saves or self._exit:
+            self._reported_saves = said
+            for seen in saving.observations(self._launch.id, [said], _when):
+                self._context.report(seen)
         if end := self._exit:
             code = int(end["code"]) if end["code"] else None
             noticed, message = bool(end["noticed"]), end["message"] or None
-            self._context.report(Ended(self._launch.id, code, noticed, message, records.age(end["at"])))
+            age, done = records.age(end["at"]), bool(said.get("done"))
+            self._context.report(Ended(self._launch.id, code, noticed, message, age, done))
 
     def _look_again(self) -> None:
         self.due = time.monotonic() + self._retry
@@ -265,6 +273,11 @@ def tidy(folder: Path) -> None:
     for name in (records.NEWS, records.STOP, records.NOTICE, records.EXIT_DRAFT):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / records.SCRIPT, ignore_errors=True)
+
+
+def _when(stamp: str) -> tuple[int, float]:
+    """An attempt lives within one boot, so the time since then orders its saves."""
+    return int(float(stamp.split()[1]) * 1000), records.age(stamp)
 
 
 def _signal_number(launch: Launch) -> int:

@@ -94,7 +94,7 @@ class LocalExecutor:
                 continue
             folders = [self._folder(attempt) for attempt in job.attempt_ids]
             try:
-                if not (folders[0] / PRUNED).exists():
+                if not self.is_pruned(job.id):
                     self._remove_files(job)
                     prune_logs(folders)
             except TimeoutError:
@@ -102,6 +102,9 @@ class LocalExecutor:
             except (OSError, NoAccount) as error:
                 failures[job] = str(error)
         return failures
+
+    def is_pruned(self, job: int) -> bool:
+        return (self._folder(AttemptId(job, 1)) / PRUNED).exists()
 
     def _remove_files(self, job: Finished) -> None:
         ordered: Future[int] = Future()

@@ -16,8 +16,8 @@ Orders = dict[str, Any]
 
 
 def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, port: int) -> Orders:
-    checkpoints = layout.checkpoint_folder(own_folder, launch.id.job)
-    work = layout.work_folder(own_folder, launch.id.job)
+    checkpoints = layout.checkpoint_folder(own_folder, launch.folders)
+    work = layout.work_folder(own_folder, launch.folders)
     script_folder = layout.attempt_folder(own_folder, launch.id) / records.SCRIPT
     origin = launch.cwd or str(checkpoints)
     cwd = str(work / FILES) if launch.snapshot else origin

@@ -36,8 +36,11 @@ def train() -> None:
 
 
 def work() -> None:
-    """Print a line a second, for ever."""
-    for step in itertools.count(1):
+    """Print a line a second, for ever, and carry on from the last after a stop."""
+    steps = Path(os.environ["FAIRGPU_CHECKPOINT_DIR"], "steps")
+    steps.touch()
+    for step in itertools.count(steps.stat().st_size + 1):
+        os.truncate(steps, step)  # The file's size is the count, so no stop can leave it half written.
         print(f"attempt {os.environ['FAIRGPU_ATTEMPT']}, step {step}", flush=True)
         time.sleep(1)
 

@@ -49,6 +49,7 @@ class Stage:
         """Submit one of the programs in jobs.py."""
         script = Path(__file__).with_name("jobs.py")
         command: list[str | Path] = [sys.executable, "-I", "-S", script, program, self._home / "lifeline"]
+        options["saves"] = "notice"  # Each either saves then, or has no work to lose.
         return self.client.submit(command, name=name, budget=budget, gpus=gpus, cwd=self._home, **options)
 
     def sign_in_link(self) -> str:

@@ -4,6 +4,7 @@ lifecycle.py    one attempt, from its claim to its exit record
 records.py      the files in its folder, which the server reads too
 command.py      what the job's process does between fork and exec
 output.py       writes its bounded log
+saves.py        finds the lines in which it tells of its saves
 copier.py       copies its output to the file of `--output`
 processes.py    the process table, and who in it hears a stop signal
 survivors.py    kills what a dead supervisor left

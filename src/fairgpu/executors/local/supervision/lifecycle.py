@@ -18,6 +18,7 @@ import time
 
 from . import command, owner, processes, records, survivors
 from .output import Log
+from .saves import TELL_EVERY, Scanner
 
 PR_SET_CHILD_SUBREAPER = 36
 STOPS, NEWS = 0, 1
@@ -60,6 +61,9 @@ class Supervisor:
         self._grace = grace
         self._stop_signal = stop_signal
         self._log = Log(".")
+        self._scanner = Scanner()
+        self._saves_told: records.Record = {}
+        self._tell_at = 0.0  # The server hears no more of the job's saves until then.
         self._main = 0
         self._status: int | None = None  # of the main process; -N for signal N
         self._noticed = False
@@ -95,15 +99,20 @@ class Supervisor:
         os.set_blocking(complaints, False)
         self._watch(output)
         ended = records.stamp()
-        self._log.write(_read(output))
+        self._take(_read(output))
+        self._scanner.feed(b"\n", ended)  # The last line need not be finished.
+        self._tell_saves()
         return self._outcome(_read(complaints).decode(errors="replace"), ended)
 
     def _watch(self, output: int) -> None:
         while True:
-            timeout = None if self._act_at == NEVER else max(self._act_at - time.monotonic(), 0)
+            due = min(self._act_at, NEVER if self._scanner.record == self._saves_told else self._tell_at)
+            timeout = None if due == NEVER else max(due - time.monotonic(), 0)
             ready = select.select([output, self._signals, STOPS], [], [], timeout)[0]
             if output in ready:
-                self._log.write(_read(output))
+                self._take(_read(output))
+            if time.monotonic() >= self._tell_at:
+                self._tell_saves()
             if self._signals in ready and set(_read(self._signals)) - {signal.SIGCHLD} and not self._ending():
                 self._terminated = True
                 self._give_notice(b"the job's supervisor was told to terminate\n")
@@ -116,6 +125,20 @@ class Supervisor:
             if time.monotonic() >= self._act_at:
                 with owner.rights():
                     self._act()
+
+    def _take(self, output: bytes) -> None:
+        self._scanner.feed(output, records.stamp())
+        self._log.write(output)
+
+    def _tell_saves(self) -> None:
+        if self._scanner.record != self._saves_told:
+            self._tell_at = time.monotonic() + TELL_EVERY
+            try:
+                records.write_saves(self._scanner.record)
+                self._saves_told = self._scanner.record
+                os.write(NEWS, b"\n")
+            except OSError:  # A full disk gets another try. If the FIFO is full, the next server reads the record.
+                pass
 
     def _ending(self) -> bool:
         return self._kill_at != NEVER

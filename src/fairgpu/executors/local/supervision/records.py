@@ -12,10 +12,11 @@ import time
 CLAIM = "claim"  # a record, made with O_EXCL before the command starts: boot, session, output; then started
 EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at
 EXIT_DRAFT = "exit.draft"
+SAVES = "saves"  # a record of what the job has said of its saves, as in saves.py
 NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE
 SCRIPT = "script"  # a folder with the copy of the job's script
 STOP = "stop"  # a FIFO to the supervisor: a line asks it to stop the job, and says why
-NEWS = "news"  # a FIFO from the supervisor: written to when the job starts, closed when the supervisor exits
+NEWS = "news"  # a FIFO from the supervisor: written to when the job starts or saves, and closed at its exit
 
 NEVER_STARTED = "It was stopped before it started."
 
@@ -69,6 +70,13 @@ def write_exit(folder: str, record: Record) -> None:
         os.fsync(draft.fileno())
     os.rename(f"{folder}/{EXIT_DRAFT}", f"{folder}/{EXIT}")
     sync_folder(folder)
+
+
+def write_saves(record: Record) -> None:
+    """Into the working folder. It need not outlast a power cut, after which less is known to be saved."""
+    with open(create(f"{SAVES}.draft", os.O_TRUNC), "wb") as draft:
+        draft.write(encode(record))
+    os.rename(f"{SAVES}.draft", SAVES)
 
 
 def uptime() -> float:

@@ -1,0 +1,43 @@
+"""Find the lines in which a job tells of its saves. Whoever writes a log does this, so no line and no time is missed.
+
+What they add up to is a record:
+
+    saved   the writer's stamp of the last `fairgpu: saved`
+    saves   the last word of `fairgpu: saves=notice` or `fairgpu: saves=never`
+    done    not empty after `fairgpu: done`
+"""
+
+import re
+
+from .records import Record
+
+TELL_EVERY = 0.2  # A job that saves more often than this, in seconds, must not flood the server.
+
+_LINE = re.compile(rb"fairgpu: (saved|done|saves=notice|saves=never)[\r\n]")
+# The mark starts its line, or follows a progress bar or a rank's prefix. After a space or a quote it is only mentioned,
+# as when `set -x` shows a command.
+_BEFORE = re.compile(rb"""([\r\n]|\] +|[^\s'"`=/_-])\Z""")
+_KEPT = 256
+
+
+class Scanner:
+    def __init__(self) -> None:
+        self.record: Record = {}  # It is replaced and never changed, so any thread may read it.
+        self._tail = b"\n"
+
+    def feed(self, data: bytes, stamp: str) -> None:
+        """Take the next piece of output, which was written at that time."""
+        text = self._tail + data
+        for line in _LINE.finditer(text):
+            if line.end() > len(self._tail) and _BEFORE.search(text, max(line.start() - _KEPT, 0), line.start()):
+                self.record = self.record | _meaning(line[1], stamp)
+        self._tail = text[-_KEPT:]
+
+
+def _meaning(word: bytes, stamp: str) -> Record:
+    if word == b"saved":
+        return {"saved": stamp}
+    if word == b"done":
+        return {"done": "yes"}
+    # A program that gets ready to save has work to do, even if an earlier one in the same script was done.
+    return {"saves": "notice", "done": ""} if word == b"saves=notice" else {"saves": "never"}
