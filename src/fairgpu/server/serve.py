@@ -20,6 +20,7 @@ from fairgpu.api.app import create_app
 from fairgpu.api.identity import user_name
 from fairgpu.api.routes.probes import standby_app
 from fairgpu.config import Config, load_config
+from fairgpu.config.minimums import weak_minimums
 from fairgpu.controller import budgets
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
@@ -212,6 +213,8 @@ def _seed(lab: Lab, tree: BudgetTree | None, file: Path | None) -> None:
     """The file's budgets fill a database that has none. After that the database is the truth."""
     if tree is None:
         return
+    for warning in weak_minimums(tree):
+        log.warning("a min_gpus in the file is weaker than it seems", extra={"fields": {"cause": warning}})
     remedy = f"fairgpu budget apply {file}"
     if not lab.has_budgets:
         try:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from fairgpu.config.budgets import read_budgets
 from fairgpu.config.document import MAX_BYTES, parse_document
+from fairgpu.config.minimums import weak_minimums
 from fairgpu.config.policy import read_policy
 from fairgpu.config.values import Reader, Value, unread
 from fairgpu.core.budgets import BudgetTree
@@ -67,6 +68,8 @@ def load_scenario(path: Path, warn: Callable[[str], None] = lambda _: None) -> S
             pool = min(unknown)
             hint = did_you_mean(pool, list(pools))
             raise BadInput(f"{path}: budget {budget.path!r} has a share in {pool[:80]!r}, which is no pool. {hint}")
+    for warning in weak_minimums(budgets):
+        warn(f"{path}: {warning}")
     saves = sections["simulation"].pop("checkpoint_every", AT_NOTICE)
     return Scenario(
         name=path.resolve().parent.name if path.stem == "scenario" else path.stem,

@@ -86,6 +86,7 @@ async def start_preview(server: Server, runs: Runs, caller: Who, body: PreviewBo
         plan, old = proposal.plan(lab), lab.scheduler.tree
         nodes = [SimNode(node.name, node.pool, len(node.gpu_uuids)) for _, node in sorted(lab.nodes.items())]
         warnings = [] if body.path and body.path not in old else plan.warnings  # those say that it has been created
+        warnings += plan.weakened_minimums(lab.budgeting)
         ask = partial(_question, controller, nodes, old, plan.tree(lab.budgeting), period, warnings)
         return wording.sentences(lab.budgeting, plan), ask
 

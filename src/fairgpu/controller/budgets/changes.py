@@ -27,6 +27,7 @@ def change(
     if plan.grant and plan.grant.id not in state.grants:
         plan.grant = plan.grant._replace(author=caller.name, reason=reason)
     sentences, tree = wording.sentences(state, plan), plan.tree(state)
+    plan.warnings += plan.weakened_minimums(state)
     try:
         roles.check(state, caller, plan)
         _check_jobs(lab, plan, tree)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from fairgpu.config.minimums import weak_minimums
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree, Move
 from fairgpu.store.budgeting import Budgeting, Edit, Grant, ShareRequest, Version
@@ -22,6 +23,11 @@ class Plan:
     def edits(self, state: Budgeting) -> list[Edit]:
         """A move alters paths and nothing else, so it has none."""
         return [] if self.moved else edits_between(state.standing, self.standing)
+
+    def weakened_minimums(self, state: Budgeting) -> list[str]:
+        """Those that were already weak are left out, or every later change would repeat them."""
+        known = set(weak_minimums(state.standing))
+        return [warning for warning in weak_minimums(self.standing) if warning not in known]
 
     def grants(self, state: Budgeting) -> list[Grant]:
         grants = state.grants | ({self.grant.id: self.grant} if self.grant else {})

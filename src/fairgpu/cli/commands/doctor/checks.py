@@ -13,6 +13,7 @@ CHECKS = {
     "clock": server.clock,
     "account": server.account,
     "budget": server.budget,
+    "minimums": server.minimums,
     "nodes": server.nodes,
     "config": server.config,
     "kubernetes": hardware.kubernetes,

@@ -1,6 +1,7 @@
 """Checks that ask the server, wherever it is."""
 
 import os
+from contextlib import suppress
 from datetime import datetime
 
 from fairgpu._version import __version__
@@ -85,6 +86,23 @@ def budget(it: Installation) -> Verdicts:
             f"{user} is a member of no budget, and none is open to all, so no job of yours would be accepted.",
             "Ask a manager to add you. `fairgpu budget list --json` names the managers.",
         )
+
+
+def minimums(it: Installation) -> Verdicts:
+    """It checks the budgets in force, and the file's."""
+    from fairgpu.config import load_config
+    from fairgpu.config.minimums import weak_minimums
+    from fairgpu.core.budgets import Budget, BudgetTree
+
+    trees = []
+    if it.client:
+        budgets = it.client.budgets()
+        trees.append(BudgetTree(Budget(b["path"], 1, min_gpus=int(b["limits"].get("min_gpus", 0))) for b in budgets))
+    if it.config:
+        with suppress(BadInput):  # The check of the file reports that.
+            trees += filter(None, [load_config(it.config).budgets])
+    for message in dict.fromkeys(message for tree in trees for message in weak_minimums(tree)):
+        yield warning(message, "Run `fairgpu budget set PATH --min-gpus N`, and make any configuration file agree.")
 
 
 def nodes(it: Installation) -> Verdicts:
