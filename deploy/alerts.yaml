@@ -48,6 +48,14 @@ groups:
         annotations:
           summary: Many attempts have been lost with their nodes in the last hour.
 
+      - alert: FairgpuWorkLost
+        expr: |
+          increase(fairgpu_lost_gpu_seconds_total{funding="funded"}[1d])
+            > 0.1 * 86400 * avg_over_time(fairgpu_held_gpus{funding="funded"}[1d])
+        labels: {severity: warning}
+        annotations:
+          summary: "Stops threw away over a tenth of a day's work of {{ $labels.budget }}. Do its jobs save, and say so?"
+
       - alert: FairgpuBudgetStarved
         expr: |
           fairgpu_queued_gpus{funding="funded"} > 0

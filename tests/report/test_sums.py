@@ -16,6 +16,7 @@ from fairgpu.figures.score import score
 from fairgpu.health.repair import Repair
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import generate
+from fairgpu.sim.habits import with_habits
 from fairgpu.store import schema
 from fairgpu.store.activity import ActivityWrites, Charge, Sum
 from fairgpu.store.records import Writes, tree_to_json
@@ -26,7 +27,7 @@ TICK = 15 * MINUTE
 ZERO = 20_003 * DAY  # a Monday
 JOB = {"name": "", "command": [], "signal": "", "owner": "ada", "millicpus": 0, "memory": 0, "priority": 0}
 JOB |= {"requeue": True, "retries": 0, "grace": 0, "queued_at": 0, "state": "", "funded": True, "cancelled": False}
-ATTEMPT = {"gpu_uuids": [], "debug": False, "forced": False, "outcome": "", "number": 1, "contract": 0}
+ATTEMPT = {"gpu_uuids": [], "debug": False, "forced": False, "outcome": "", "number": 1, "contract": 0, "lost": 0}
 ATTEMPT |= dict.fromkeys(["running_since", "demoted", "notice", "cause", "displaced_by"])
 
 
@@ -108,6 +109,8 @@ def make_up(books, dice):
                 number=number, running_since=dice.choice([runs, runs, None]), demoted=dice.choice([demoted, None]),
                 notice=cause and notice, cause=cause, displaced_by=dice.randint(1, 40),
             )  # fmt: skip
+            if (attempt := books.attempts[-1]).ended and attempt.running_since:
+                attempt.lost = dice.randrange(0, (attempt.notice or end) - runs + 1, TICK)
     books.save()
 
 
@@ -118,7 +121,7 @@ def count_by_hand(books, since, until, pool, budget):
     jobs = {
         j.id: j for j in books.jobs if pool in (None, j.pool) and (budget is None or j.budget.startswith(f"{budget}/"))
     }
-    sums, claim, demand, received = Counter(), Counter(), Counter(), Counter()
+    sums, claim, demand, received, lost = Counter(), Counter(), Counter(), Counter(), Counter()
     for at in range(since, until, TICK):
         tree = [tree for start, tree in books.trees if start <= at][-1]
         nodes = {node.name: node for node in books.nodes if node.at <= at}
@@ -134,8 +137,12 @@ def count_by_hand(books, since, until, pool, budget):
         for a in holding:
             if job := jobs.get(a.job):
                 size = job.nodes * job.gpus
-                sums.update(held=size, useful=size * within(at, a.running_since, a.notice))
-                received[job.budget] += size / 4 * (a.contract > 0 and within(at, a.started, a.demoted))
+                funded = a.contract > 0 and within(at, a.started, a.demoted)
+                in_vain = a.lost > 0 and 0 < (a.notice or a.ended) - at <= a.lost
+                useful = within(at, a.running_since, a.notice) and not in_vain
+                sums.update(held=size, useful=size * useful, lost=size * in_vain)
+                received[job.budget] += size / 4 * funded
+                lost[job.budget, "lost_funded" if funded else "lost_spare"] += size / 4 * in_vain
     owed = Counter()
     for key, wanted in demand.items():
         owed[key[0]] += min(wanted, claim[key]) / 4
@@ -146,11 +153,12 @@ def count_by_hand(books, since, until, pool, budget):
         "availability": sums["available"] / sums["installed"],
         "occupancy": sums["held"] / sums["available"],
         "goodput": sums["useful"] / sums["available"],
+        "lost": sums["lost"] / sums["available"],
         "delivered": (owed & received).total() / owed.total() if owed.total() else 1,
         "preemptions": len(notices),
         "violations": sum(a.notice < (a.running_since or a.notice) + a.contract for a in notices),
     }
-    return figures, owed, received, jobs
+    return figures, owed, received, lost, jobs
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -161,13 +169,15 @@ def test_every_period_and_filter_agrees_with_a_count_by_hand(books, seed):
         whole = books.report(since, until, pool, budget, by)
         cuts = {"day": [since, *range(ZERO + DAY, until, DAY), until], "week": [since, until], None: []}[by]
         for found, start, end in [(whole, since, until), *zip(whole["periods"], cuts[:-1], cuts[1:], strict=True)]:
-            figures, owed, received, jobs = count_by_hand(books, start, end, pool, budget)
+            figures, owed, received, lost, jobs = count_by_hand(books, start, end, pool, budget)
             assert {key: found[key] for key in figures} == pytest.approx(figures)
             assert list(found["budgets"]) == ["a", "a/x", "a/y", "ab", "gone"][: 3 if budget else 5]
             for path, row in found["budgets"].items():
                 below = [leaf for leaf in ("a/x", "a/y", "ab", "gone") if f"{leaf}/".startswith(f"{path}/")]
                 totals = [sum(counter[leaf] for leaf in below) for counter in (owed, received, owed & received)]
                 assert [row["owed"], row["received"], (row["delivered"] or 0) * row["owed"]] == pytest.approx(totals)
+                for key in ("lost_funded", "lost_spare"):
+                    assert row[key] == pytest.approx(sum(lost[leaf, key] for leaf in below))
 
             starts = {a.job: a.started for a in books.attempts if a.number == 1}
             waits = sorted(
@@ -180,7 +190,7 @@ def test_every_period_and_filter_agrees_with_a_count_by_hand(books, seed):
 
 
 def test_a_simulation_that_is_stored_as_history_gets_the_same_figures(books):
-    scenario = generate(seed=3, gpus=64, days=4, load=1.3)
+    scenario = with_habits(generate(seed=3, gpus=64, days=4, load=1.3), "mixed")
     history = Simulation(scenario).run()
     books.trees.append((ZERO, scenario.budgets))
     for name, node in history.nodes.items():
@@ -193,12 +203,13 @@ def test_a_simulation_that_is_stored_as_history_gets_the_same_figures(books):
         stored = books.job(job.budget, ZERO + job.submit, job.end and ZERO + job.end, **shape)
         for a in job.attempts:
             times = {"running_since": ZERO + a.work_from, "notice": a.notice and ZERO + a.notice}
+            times["lost"] = max(a.stopped - a.work_to, 0)
             books.attempt(stored, ZERO + a.start, ZERO + a.end, a.nodes, number=a.number, cause="preempted", **times)
     books.save()
 
     found, simulated = books.report(ZERO + history.since, ZERO + history.until), score(history)
-    assert simulated["preemptions"] > 10
-    for key in ("availability", "occupancy", "goodput", "delivered", "delivered_worst", "preemptions"):
+    assert simulated["preemptions"] > 10 and simulated["lost"] > 0
+    for key in ("availability", "occupancy", "goodput", "lost", "delivered", "delivered_worst", "preemptions"):
         assert found[key] == pytest.approx(simulated[key]), key
     assert found["wait"]["all"] == simulated["wait"]["all"]
     for path, delivery in simulated["budgets"].items():

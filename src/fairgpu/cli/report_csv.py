@@ -11,12 +11,14 @@ Row = dict[str, object]
 _FIRST = ("since", "until", "budget", "leaf", "removed", "claim", "owed", "received", "spare", "delivered")
 # These have their columns even in a period when nothing was measured.
 _HARDWARE = (*(f"signals.{name}" for name in LABELS), "measured_gpu_hours", "idle_gpu_hours")
+_LAST = ("lost", "lost_funded", "lost_spare")  # They come last, so that a script which counts columns keeps working.
 
 
 def write_csv(report: Report, file: TextIO) -> None:
     rows = [row for period in report["periods"] or [report] for row in _rows(period)]
     hardware = (f"utilization.{name}" for name in _HARDWARE)
-    columns = list(dict.fromkeys([*_FIRST, *hardware, *(column for row in rows for column in row)]))
+    others = (column for row in rows for column in row if column not in _LAST)
+    columns = list(dict.fromkeys([*_FIRST, *hardware, *others, *_LAST]))
     file.write(csv_row(columns) + "\n")
     file.writelines(csv_row(map(row.get, columns)) + "\n" for row in rows)
 

@@ -35,7 +35,6 @@ from fairgpu.store.sql import within_branch
 from fairgpu.units import WHOLE
 
 Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in centigpus, moment
-Use = tuple[int, str, float, float, float]  # period, budget; GPU time held, funded, running
 WaitRun = tuple[int, str, Sequence[int]]  # hour, class of job, sorted waits
 Notices = tuple[int, str, str, int, int]  # period, cause, class of job; how many, and how many broke a contract
 Time = ColumnElement[int] | int
@@ -47,6 +46,18 @@ _BROKE_CONTRACT = (
     & ~attempts.c.forced
     & (attempts.c.notice < func.coalesce(attempts.c.running_since, attempts.c.notice) + attempts.c.contract)
 )
+
+
+class Use(NamedTuple):
+    """The GPU-milliseconds that one budget's jobs had in one period."""
+
+    period: int
+    budget: str
+    held: float
+    funded: float
+    running: float
+    lost: float  # A stop threw away the progress of this part of the running time.
+    lost_funded: float
 
 
 class Cuts(NamedTuple):
@@ -165,6 +176,8 @@ class Past:
             case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
             a.running_since,
             a.notice,
+            # What was lost lies just before the notice, or the end if there was none.
+            case((a.lost > 0, _earliest(a.notice, a.ended) - a.lost)).label("lost_from"),
         )
 
         def pieces(opens: ColumnElement[int]) -> Select[Any]:
@@ -180,14 +193,18 @@ class Past:
             )
         for part in parts:
             piece = self._once(select(part, _earliest(part.c.end, periods.end_of(part.c.opens)).label("closes"))).c
-            funded_to, runs_from, runs_to = (
+            funded_to, runs_from, runs_to, lost_from = (
                 case((time < piece.opens, piece.opens), (time < piece.closes, time), else_=piece.closes)
-                for time in (piece.funded_to, piece.running_since, piece.notice)
+                for time in (piece.funded_to, piece.running_since, piece.notice, piece.lost_from)
             )
             times = piece.closes - piece.opens, funded_to - piece.opens, _latest(runs_to - runs_from, 0)
-            query = select(periods.of(piece.opens), piece.budget, *(piece.size * time for time in times))
-            for period, budget, held, funded, running in self._grouped(query, keys=2):
-                yield period, budget, int(held) / WHOLE, int(funded) / WHOLE, int(running) / WHOLE
+            losses = (  # Most attempts lose nothing, and skip the arithmetic.
+                case((piece.lost_from.is_(None), 0), else_=_latest(lost_to - lost_from, 0))
+                for lost_to in (runs_to, _earliest(runs_to, funded_to))
+            )
+            query = select(periods.of(piece.opens), piece.budget, *(piece.size * time for time in (*times, *losses)))
+            for period, budget, *sums in self._grouped(query, keys=2):
+                yield Use(period, budget, *(int(each) / WHOLE for each in sums))
 
     def waits(self, hours: Cuts) -> Iterator[WaitRun]:
         """By the hour of submission and the class of job. A job that has not started has waited until its end.

@@ -11,6 +11,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from fairgpu.charts.svg import element
+from fairgpu.figures.tally import is_wasteful
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, count, describe_saves, format_duration, format_size
 
 UNKNOWN = "\N{EN DASH}"
@@ -72,6 +73,7 @@ def sentence(text: str, capital: bool = True) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (amount, clock, count, hours, moment, percent, relative, roughly, sentence)},
     "gpus": gpus,
+    "is_wasteful": is_wasteful,
     "duration": lambda seconds: format_duration(seconds * SECOND),
     "saves": lambda saves: describe_saves(saves if isinstance(saves, str) else saves * SECOND),
     "size": lambda size: format_size(round(size)),

@@ -40,7 +40,9 @@ async def show_metrics(server: Server, _: Annotated[None, Depends(_is_allowed)])
         values = await asyncio.wait_for(server.read(gauges.read), PATIENCE)
     except (Unavailable, TimeoutError):
         values = gauges.empty()
-    return await asyncio.to_thread(_page, _Gauges(values), server.controller.vitals.registry)
+    vitals = server.controller.vitals
+    await asyncio.to_thread(vitals.expect_losses, values.get("held_gpus", ()))
+    return await asyncio.to_thread(_page, _Gauges(values), vitals.registry)
 
 
 async def standby_metrics() -> Response:

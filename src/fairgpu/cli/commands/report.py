@@ -10,7 +10,7 @@ from fairgpu.cli.params import any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, paragraph, print_fields, print_json, say
 from fairgpu.client import Client
-from fairgpu.figures.tally import SHORT
+from fairgpu.figures.tally import SHORT, is_wasteful
 from fairgpu.units import amount, percentage
 
 if TYPE_CHECKING:
@@ -64,9 +64,14 @@ def _print_cluster(report: Report) -> None:
     delivered = (
         f"{percentage(report['delivered'])} of what was owed; worst budget {percentage(report['delivered_worst'])}"
     )
+    top = [budget for path, budget in report["budgets"].items() if path.rpartition("/")[0] not in report["budgets"]]
+    received, lost = sum(b["received"] for b in top), sum(b["lost_funded"] for b in top)
+    wasted = f"; but {lost / received:.0%} of the time received was lost" if is_wasteful(lost, received) else ""
+    lost_hours = f"{amount(lost)} funded and {amount(sum(b['lost_spare'] for b in top))} spare GPU-hours"
     print_fields(
         [
-            ("Delivered", delivered if any(b["owed"] for b in report["budgets"].values()) else "nothing was owed"),
+            ("Delivered", delivered + wasted if any(b["owed"] for b in top) else "nothing was owed"),
+            ("Lost work", f"{percentage(report['lost'])} of the GPU time available: stops threw away {lost_hours}"),
             ("Availability", f"{percentage(report['availability'])} of the GPU time installed"),
             ("Occupancy", f"{percentage(report['occupancy'])}: jobs held {held} of {available} GPU-hours available"),
             ("Goodput", f"at most {percentage(report['goodput'])}"),
@@ -95,13 +100,21 @@ def _utilization(used: Activity | None) -> str:
 def _print_budgets(report: Report) -> None:
     say()
     rows = [
-        [path, percentage(b["claim"]), *map(amount, (b["owed"], b["received"], b["spare"])), *_verdict(b)]
+        [
+            path,
+            percentage(b["claim"]),
+            *map(amount, (b["owed"], b["received"], b["lost_funded"], b["spare"], b["lost_spare"])),
+            *_verdict(b),
+        ]
         for path, b in report["budgets"].items()
     ]
-    print_table(["BUDGET", ">CLAIM", ">OWED", ">RECEIVED", ">SPARE", ">DELIVERED", "GOT ITS SHARE"], rows)
+    print_table(
+        ["BUDGET", ">CLAIM", ">OWED", ">RECEIVED", ">LOST", ">SPARE", ">LOST", ">DELIVERED", "GOT ITS SHARE"], rows
+    )
     paragraph(
         "In GPU-hours. Each hour a budget is owed its claim, or what its funded jobs asked for if that is less. "
-        "SPARE is free work, on top of what it RECEIVED."
+        "SPARE is free work, on top of what it RECEIVED. LOST is the part of each whose progress a stop threw away: "
+        "jobs that save, and say so with --saves, lose less."
     )
 
 
@@ -110,7 +123,9 @@ def _verdict(budget: BudgetFigures) -> list[str]:
     if (delivered := budget["delivered"]) is None:
         return ["-", ("it asked for none" if budget["claim"] else "it has none") + removed]
     short = f"no: {amount(budget['owed'] * (1 - delivered))} short{'' if budget['leaf'] else ' below it'}"
-    return [percentage(delivered), ("yes" if delivered >= SHORT else short) + removed]
+    lost, received = budget["lost_funded"], budget["received"]
+    wasted = f"; {lost / received:.0%} lost" if is_wasteful(lost, received) else ""
+    return [percentage(delivered), ("yes" if delivered >= SHORT else short) + wasted + removed]
 
 
 def _print_hardware(report: Report) -> None:
@@ -148,12 +163,23 @@ def _print_waits(report: Report) -> None:
 def _print_periods(report: Report) -> None:
     if report["periods"]:
         say()
-        headers = ["FROM", ">DELIVERED", ">WORST", ">AVAILABLE", ">OCCUPIED", ">BUSY", ">90% WAIT", ">STOPS", ""]
+        headers = [
+            "FROM",
+            ">DELIVERED",
+            ">WORST",
+            ">LOST",
+            ">AVAILABLE",
+            ">OCCUPIED",
+            ">BUSY",
+            ">90% WAIT",
+            ">STOPS",
+            "",
+        ]
         print_table(headers, list(map(_period_row, report["periods"])))
 
 
 def _period_row(period: Figures) -> list[object]:
-    parts = period["delivered"], period["delivered_worst"], period["availability"], period["occupancy"]
+    parts = period["delivered"], period["delivered_worst"], period["lost"], period["availability"], period["occupancy"]
     wait = duration(period["wait"]["all"]["p90"]) if period["wait"] else "-"
     busy = _signal(period["utilization"], "busy")
     return [period["since"][:10], *map(percentage, parts), busy, wait, f"{period['preemptions']:,}", ""]

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
-from fairgpu.core.model import Change, Event, Outcome
+from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.store.records import Writes
+from fairgpu.units import SECOND, WHOLE
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _PREEMPTIONS = {Outcome.PREEMPTED: "job", Outcome.DRAINED: "drain"}
@@ -22,6 +23,12 @@ class Vitals:
         self._notices = Counter("fairgpu_preemptions", "Notices, for a job or a drain.", ["cause"], registry=ours)
         self._ends = Counter("fairgpu_attempts_ended", "Attempts that ended.", ["outcome"], registry=ours)
         self._repairs = Counter("fairgpu_repairs", "Repairs that ended.", ["needed_person"], registry=ours)
+        self._lost = Counter(
+            "fairgpu_lost_gpu_seconds",
+            "GPU time whose progress a stop threw away.",
+            ["pool", "budget", "funding"],
+            registry=ours,
+        )
         self._committed = time.monotonic()
         age = Gauge("fairgpu_last_commit_age_seconds", "An idle server commits nothing.", registry=ours)
         age.set_function(lambda: time.monotonic() - self._committed)
@@ -35,6 +42,11 @@ class Vitals:
             for value in values:
                 counter.labels(value)
 
+    def expect_losses(self, payers: Iterable[tuple[str, ...]]) -> None:
+        """It starts a series at 0 for each pool, budget and funding, so that the first loss shows as an increase."""
+        for labels in payers:
+            self._lost.labels(*labels)
+
     @contextmanager
     def step(self) -> Iterator[None]:
         with self._steps.time(), self._failures.count_exceptions():
@@ -42,11 +54,23 @@ class Vitals:
 
     def committed(self, events: Iterable[Event], writes: Writes) -> None:
         self._committed = time.monotonic()
+        losers = set()
         for change, _, attempt in events:
+            if attempt and attempt.lost and change in (Change.ENDED, Change.PARDONED):
+                losers.add(attempt)
             if attempt and change is Change.STOP and attempt.cause in _PREEMPTIONS:
                 self._notices.labels(_PREEMPTIONS[attempt.cause]).inc()
             elif attempt and change is Change.ENDED:
                 self._ends.labels(attempt.outcome).inc()
+        for attempt in losers:
+            self._count_loss(attempt)
         for repair in writes.repairs.values():
             if repair.drained is not None and repair.ended is not None:
                 self._repairs.labels("yes" if repair.needed_person else "no").inc()
+
+    def _count_loss(self, attempt: Attempt) -> None:
+        """The lost work lies just before the stop, so an attempt that became spare work lost that part first."""
+        stopped = min(moment for moment in (attempt.notice, attempt.end) if moment is not None)
+        spare = 0 if attempt.funded else min(attempt.lost, max(stopped - (attempt.demoted or attempt.start), 0))
+        for funding, lost in ("funded", attempt.lost - spare), ("spare", spare):
+            self._lost.labels(attempt.pool, attempt.budget, funding).inc(lost * attempt.centigpus / (WHOLE * SECOND))

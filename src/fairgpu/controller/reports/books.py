@@ -128,12 +128,14 @@ class _Books:
                             period.accounts[path].owed += owed(wanted[part], claim[part])
 
     def _enter_use(self, use: list[Use]) -> None:
-        for index, budget, held, received, running in _politely(use, every=20):
+        for index, budget, held, received, running, lost, lost_funded in _politely(use, every=20):
             for period in self._both(index):
                 period.tally.held += held
-                period.tally.useful += running
+                period.tally.useful += running - lost
                 period.accounts[budget].received += received / HOUR
                 period.accounts[budget].spare += (held - received) / HOUR
+                period.accounts[budget].lost_funded += lost_funded / HOUR
+                period.accounts[budget].lost_spare += (lost - lost_funded) / HOUR
 
     def _enter_waits(self, runs: list[WaitRun]) -> None:
         for hour, kind, run in _politely(runs, every=100):

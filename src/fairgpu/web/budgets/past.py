@@ -50,7 +50,7 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
         past = Past(db, since, now, pool, None, policy.debug_runtime)
         funded: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
         spare: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
-        for index, budget, held, paid, _ in past.use(Cuts(steps.origin, steps.length)):
+        for index, budget, held, paid, *_ in past.use(Cuts(steps.origin, steps.length)):
             funded[budget][index] += paid
             spare[budget][index] += held - paid
         installed = Series(steps, (span for spans in Capacity(past).installed.values() for span in spans)).totals()

@@ -31,7 +31,19 @@ router = pages.router()
 ROWS = 50
 RECENT = 8
 LONG_HISTORY = 200
-_FIGURES = ("share", "claim", "gpus", "spare_gpus", "queued_gpus", "owed", "received", "spare", "delivered")
+_FIGURES = (
+    "share",
+    "claim",
+    "gpus",
+    "spare_gpus",
+    "queued_gpus",
+    "owed",
+    "received",
+    "spare",
+    "delivered",
+    "lost_funded",
+    "lost_spare",
+)
 
 
 @dataclass(frozen=True, slots=True)
