@@ -104,6 +104,7 @@ def test_all_reads_as_it_did_and_the_work_carries_on(stored, database, tmp_path,
         assert (attempts("still running"), attempts("ends unseen")) == ([("cancelled", 42)], [("failed", 3)])
         assert (attempts("starting"), attempts("gang")) == ([("completed", 0)], [("lost", None), ("completed", 0)])
         assert [output(name) for name in ("gang", "snapshot", "script")] == [b"resumed\n", b"frozen\n", b"scripted\n"]
+        assert "resubmitted" not in jobs or output("resubmitted") == b"resumed\n"
         assert client.submit(["true"], budget="vision", hold=True)["id"] > max(ended)
 
 

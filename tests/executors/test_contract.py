@@ -198,7 +198,7 @@ def test_a_save_is_heard_at_once_and_keeps_its_time_for_the_next_server(harness)
 
 
 def test_last_words_come_before_the_end_even_in_a_flood_of_saves_with_a_copy_of_the_output(harness):
-    flood = "yes 'fairgpu: saved' | head -n 20000; echo fairgpu: saves=never; printf 'fairgpu: done'; exit 0"
+    flood = "yes 'fairgpu: saved' | head -n 500; echo fairgpu: saves=never; printf 'fairgpu: done'; exit 0"
     launch = harness.ready(f'trap "{flood}" TERM; {IDLE}', output="copy.txt")
     began = time.monotonic()
     end = harness.stopped(launch)

@@ -56,6 +56,14 @@ def test_a_job_runs_in_its_snapshot_and_keeps_what_it_writes_until_it_is_pruned(
     assert len(list(tmp_path.rglob("files/result"))) == 1
 
 
+def test_a_resubmitted_job_runs_in_the_first_ones_copy_though_the_archive_has_gone(harness, tmp_path):
+    digest, checksum = upload(harness, tmp_path)
+    first = harness.start(command=("./train",), snapshot=digest)
+    harness.ended(first)
+    harness.executor.snapshots.path("ada", digest).unlink()
+    assert harness.output(command=("./train",), snapshot=digest, first_job=first.id.job) == f"{checksum}2\n"
+
+
 def test_a_gang_without_a_volume_gets_a_large_snapshot_across_a_takeover(make_pods, tmp_path, kubernetes):
     pods = make_pods()
     digest, checksum = upload(pods, tmp_path, 8 << 20)

@@ -64,6 +64,7 @@ def copy_files(home, target):
         "id",
         "attempts/*/claim",
         "attempts/*/exit",
+        "attempts/*/saves",
         "attempts/*/log.*",
         "checkpoints/*/step",
         "snapshots/*/*",

@@ -57,7 +57,9 @@ class Day:
         eventually(lambda: self.admin.job(self.ids[name])["state"] == state)
 
     def finish_jobs(self):
-        done = self.submit("succeeded", "echo fairgpu: steps=120; sleep 1", "succeeded", nodes=2, gpus=4, cpus=1.5)
+        done = self.submit(
+            "succeeded", "echo fairgpu: steps=120; echo fairgpu: saved; sleep 1", "succeeded", nodes=2, gpus=4, cpus=1.5
+        )
         eventually(lambda: self.admin.job(done)["activity"])
         failed = self.submit("failed", "echo no data; exit 2", "failed", user="bo", budget="vision", retries=1)
         self.submit("timed out", "sleep 60", "failed", budget="speech", timeout=0.3)
@@ -101,7 +103,7 @@ class Day:
         array = self.submit("array", "test $FAIRGPU_ARRAY_INDEX -lt 3", array="0-2%2", budget=EVALUATION)
         self.submit("after each", array="0-2", after=[f"each:{array}"], gpus=0)
         self.submit("after any", after=[f"any:{self.ids['gang']}"], min_runtime=0)
-        self.submit("two pools", 'test "$RATE" = 0.1', pool=["h100", "l4"], gpus=4, env={"RATE": "0.1"})
+        self.submit("two pools", 'test "$RATE" = 0.1', pool=["h100", "l4"], gpus=4, env={"RATE": "0.1"}, saves=3600)
         self.submit("held", hold=True, terminal=True)
         self.admin.hold(self.submit("held by an administrator", user="bo"))
         self.ada.update(self.submit("updated"), budget=EVALUATION, priority=5)
@@ -110,6 +112,9 @@ class Day:
         (code := self.server.folder / "code").mkdir()
         (code / "note.txt").write_text("frozen\n")
         self.submit("snapshot", "cat note.txt", snapshot=upload(self.ada._transport, str(code), "", 10, False))
+        again = {"name": "resubmitted", "pool": "h100", "min_runtime": 60, "saves": "notice"}
+        path = f"/v1/jobs/{self.ids['preempted']}/resubmit"
+        assert self.server.http("POST", path, again, self.tokens["ada"])[0] == 201
 
     def end_a_job_unseen(self):
         """Once the database is copied, so that only the attempt's folder knows."""
