@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from tests.support.waiting import eventually
+
 ALL = """
 from fairgpu import job
 job.should_stop()
@@ -123,9 +125,12 @@ def test_a_warning_comes_when_torchrun_would_cut_the_grace_short(run, tmp_path, 
     assert ("--signal WINCH" in said) == warned
 
 
-def test_they_reach_the_log_of_a_real_job_whose_output_goes_to_a_file(serve, tmp_path):
+def test_a_real_server_hears_a_job_whose_output_goes_to_a_file(serve):
     client = serve(options=("--fake-gpus", "1")).client()
-    script = f'cd {shlex.quote(str(tmp_path))}; "$0" -c "$1" >data 2>&1; true'
-    id = client.submit(["sh", "-c", script, sys.executable, ALL])["id"]
-    assert client.wait(id, timeout=60)["state"] == "succeeded"
-    assert lines(b"".join(client.logs(id)).decode()) == ALL_SAID
+    code = ASK + "job.saved()\nimport time\nwhile not job.should_stop(): time.sleep(0.01)\njob.done()"
+    script = 'trap : TERM; "$0" -c "$1" >/dev/null 2>&1; exit $?'
+    id = client.submit(["sh", "-c", script, sys.executable, code], min_runtime=0)["id"]
+    eventually(lambda: client.job(id)["saves"] == "notice" and client.job(id)["attempts"][0]["saved"])
+    client.submit(["true"])
+    ended = client.wait(id, timeout=60)
+    assert [attempt["outcome"] for attempt in ended["attempts"]] == ["completed"]
