@@ -194,8 +194,6 @@ class Lab:
             if record.job.array is not None:
                 writes.arrays[record.job.array] = self.arrays[record.job.array]
             if record.job.ended is not None:
-                if record.job.state is not State.SUCCEEDED and context_id(record.job) not in writes.past_contexts:
-                    writes.past_contexts[context_id(record.job)] = without_secrets(self.context(record.job, writes))
                 del self.jobs[job_id]
                 self.jobs_of[record.job.request.user] -= 1
         for array in writes.arrays.values():
@@ -232,8 +230,11 @@ class Lab:
                 )
             case Change.HELD:
                 self.note(HELD, job.id, user=job.request.user, budget=job.request.budget, stops=job.overruns)
-            case Change.FINISHED if job.array is None or job.attempts:
-                self.note("job finished", job.id, state=job.state)
+            case Change.FINISHED:
+                if job.array is None or job.attempts:
+                    self.note("job finished", job.id, state=job.state)
+                if job.state is not State.SUCCEEDED and (id := context_id(job)) not in self.writes.past_contexts:
+                    self.writes.past_contexts[id] = without_secrets(self.context(job, self.writes))
 
 
 def load(store: Store, policy: Policy, now: int) -> Lab:
