@@ -32,7 +32,7 @@ def as_json(server, *arguments):
 
 def test_submit_prints_the_id_and_tells_the_terms(serve):
     server = serve(BUDGETS)
-    funded = server.cli("submit", "--budget", "vision", "--gpus", 2, "--min-runtime", "1h30m", "true")
+    funded = server.cli("submit", "--budget", "vision", "--gpus", 2, "--min-runtime", "1h30m", "--saves=notice", "true")
     assert funded.stdout == "1\n"
     assert funded.stderr == "Job 1 (2 GPUs) is charged to vision and protected for 1h30m once it runs.\n"
     assert "protected for 15m" in server.cli("submit", "--budget", "vision", "--debug", "true").stderr
