@@ -31,7 +31,8 @@ def test_submit_says_what_a_stop_would_cost(server):
     (server.folder / "job.yaml").write_text("command: 'true'\nsaves: 2h\n")
     assert client.job(int(server.cli("submit", "job.yaml").stdout))["saves"] == 7200
     assert client.submit(["true"], terminal=True)["saves"] == "notice"
-    assert [server.http("POST", "/v1/jobs", {"command": ["true"], "saves": bad})[0] for bad in (0, "")] == [422, 422]
+    refusal = server.http("POST", "/v1/jobs", {"command": ["true"], "saves": 0})
+    assert refusal == (422, {"error": "saves must be 'notice' or 'never'; saves must be at least 0.001 seconds"})
 
 
 def test_saves_keep_their_time_across_restarts_and_a_stop_shows_what_it_destroyed(serve):

@@ -32,8 +32,12 @@ _SENTENCES = {
     "literal_error": "must be {expected}",
     "value_error": "{error}",
 }
-_TYPE = re.compile(r"constrained-|(list|function-after|)\[")  # in a place, pydantic names each type that it tried
-_UNITS = dict.fromkeys(("min_runtime", "grace", "timeout", "lifetime", "wait"), " seconds") | {"memory": " bytes"}
+_TYPE = re.compile(
+    r"constrained-|(list|literal|function-after|)\["
+)  # in a place, pydantic names each type that it tried
+_UNITS = dict.fromkeys(("min_runtime", "grace", "timeout", "saves", "lifetime", "wait"), " seconds") | {
+    "memory": " bytes"
+}
 
 
 def describe(fault: dict[str, Any]) -> str:
