@@ -94,10 +94,10 @@ def test_a_restart_does_not_change_what_a_budget_has_spent_in_the_lane():
     c.submit("a", 4, SHORT)  # it runs on, as spare work
     c.wait(5 * MINUTE)
     c.cancel(cancelled)
-    c.wait(5 * MINUTE)
+    c.wait(5 * MINUTE)  # The grace counts too.
     c.end(cancelled)
     c.wait(HOUR)
     for _ in range(2):
-        assert c.scheduler.pools["h100"].ledger.budget("a").debugged.total(c.now) == 4 * WHOLE * (5 * MINUTE + SHORT)
+        assert c.scheduler.pools["h100"].ledger.budget("a").debugged.total(c.now) == 4 * WHOLE * (10 * MINUTE + SHORT)
         c.restart()
         c.settle()

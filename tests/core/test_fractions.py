@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from fairgpu.core.model import NodeState, Resources, State, Wait
+from fairgpu.core.model import Resources, State, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.core.verify import BrokenGuarantee
 from fairgpu.errors import BadInput
@@ -193,27 +193,23 @@ def test_no_victim_could_have_been_spared(seed):
 
 @pytest.mark.parametrize("min_runtime", [0, MINUTE])
 @pytest.mark.parametrize("gpus", [0.5, 1, 2])
-def test_gpu_work_never_stops_a_cpu_only_job_even_for_its_cpus(min_runtime, gpus):
-    c = lab(2)
-    workspace, trainer = c.submit("a", 0, min_runtime, cpus=6), c.submit("a", 2, HOUR)
-    hungry = [c.submit("b", gpus, contract, cpus=4) for contract in (HOUR, MINUTE)]
-    c.wait(9 * HOUR)
-    assert not stopping(c) and not any(c.jobs[id].reservation for id in hungry)
+def test_gpu_work_stops_a_cpu_only_job_only_for_its_cpus(min_runtime, gpus):
+    c = lab(4)
+    workspace = c.submit("a", 0, min_runtime, cpus=6)
     modest = c.submit("b", 2, HOUR, cpus=2)
-    assert stopping(c) == [trainer]
-    let_go(c)
+    c.wait(HOUR)
     assert c.state(modest) is c.state(workspace) is State.RUNNING
-    c.set_node("n0", NodeState.DRAINING)
-    c.settle()
+    hungry = c.submit("b", gpus, HOUR, cpus=4)
     assert stopping(c) == [workspace]
+    let_go(c)
+    assert c.state(hungry) is State.RUNNING
 
 
-def test_a_cpu_only_job_keeps_off_the_cpus_of_a_reservation():
+def test_a_reservation_clears_the_cpu_only_jobs_that_are_in_its_way():
     c = lab(2)
     c.submit("a", 2, 8 * HOUR)
     reserved = c.submit("b", 2, HOUR, cpus=6)
     large, small = c.submit("a", 0, 0, cpus=3), c.submit("a", 0, 0, cpus=2)
-    assert (c.state(large), c.state(small)) == (State.QUEUED, State.RUNNING)
     c.wait(8 * HOUR)
     let_go(c)
-    assert c.state(reserved) is c.state(small) is State.RUNNING
+    assert [c.state(id) for id in (reserved, large, small)] == [State.RUNNING, State.QUEUED, State.RUNNING]

@@ -6,6 +6,7 @@ To search harder: FAIRGPU_TEST_EXAMPLES=5000 pytest tests/core/test_guarantees.p
 import os
 from collections import Counter
 from dataclasses import dataclass, replace
+from math import inf
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from fairgpu.core.model import Change, NodeState, Outcome, Request, Resources, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
-from fairgpu.units import DAY, HOUR, MINUTE, SECOND, WHOLE
+from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND, WHOLE
 from tests.support.core import Cluster
 from tests.support.recount import check_indexes
 from tests.support.situations import tree
@@ -51,6 +52,7 @@ requests = st.builds(
     timeout=one_of(None, None, None, HOUR, 3 * HOUR),
     requeue=one_of(True, True, False),
     retries=one_of(0, 2),
+    saves=one_of(AT_NOTICE, None, None, 40 * MINUTE),
 ).map(lambda request: replace(request, nodes=1) if request.each.fraction else request)
 node_names = st.sampled_from(list(POOLS))
 spans = one_of(10 * SECOND, 1, MINUTE, 15 * MINUTE, HOUR, 2 * HOUR, 7 * HOUR)
@@ -92,7 +94,7 @@ class Lab(RuleBasedStateMachine):
     )
     def open(self, budgets, backlog, zones):
         self.cluster, self.budgets = Cluster(0, budgets, POLICY), budgets
-        self.entries, self.live, self.cancelled = {}, {}, set()
+        self.entries, self.live, self.cancelled, self.promises = {}, {}, set(), {}
         for name, pool in POOLS.items():
             self.cluster.set_node(name, capacity=FULL, pool=pool)
         for name, zone in zip(POOLS, zones, strict=False):
@@ -156,6 +158,16 @@ class Lab(RuleBasedStateMachine):
     def victims_leave(self, status, plan):
         for entry in [entry for entry in self.live.values() if entry.noticed]:
             self.end(entry, status)
+        self.step(plan)
+
+    @precondition(lambda self: self.live)
+    @rule(pick=picks, says=one_of("saved", "saved", "saves=notice", "saves=never"), ago=delays, plan=plans)
+    def one_speaks(self, pick, says, ago, plan):
+        attempt = self.cluster.jobs[list(self.live)[pick % len(self.live)]].attempt
+        if says == "saved":
+            self.scheduler.saved(attempt, ago)
+        else:
+            self.scheduler.saves_at_notice(attempt, says == "saves=notice")
         self.step(plan)
 
     def run(self, entry, ago=0):
@@ -244,7 +256,9 @@ class Lab(RuleBasedStateMachine):
             for id, job in self.scheduler.jobs.items()
         }
         pools, now = self.scheduler.pools, self.cluster.now
-        reserved = {r.job.id: (r.due, [n.name for n in r.nodes]) for p in pools.values() for r in p.reservations}
+        reserved = {
+            r.job.id: (r.due, r.deadline, [n.name for n in r.nodes]) for p in pools.values() for r in p.reservations
+        }
         installed = {name: pool.capacity.total(now) for name, pool in pools.items()}
         return jobs, reserved, installed
 
@@ -253,6 +267,8 @@ class Lab(RuleBasedStateMachine):
         if not hasattr(self, "cluster"):
             return
         self.scheduler.pause(None)
+        for job in list(self.scheduler.jobs.values()):
+            self.scheduler.hold(job, False)
         for name in list(self.scheduler.nodes):
             self.cluster.set_node(name, NodeState.READY)
         self.step()
@@ -282,6 +298,7 @@ class Lab(RuleBasedStateMachine):
                 self.check_stop(self.entries[job.id, attempt.number], attempt)
             elif change is Change.FUNDING and attempt:
                 self.check_demotion(self.entries[job.id, attempt.number], attempt)
+        self.promises = {id: job.reservation.deadline for id, job in self.scheduler.jobs.items() if job.reservation}
         wake_at = self.scheduler.wake_at()
         assert wake_at is None or wake_at > self.cluster.now
         for entry in self.live.values():
@@ -332,8 +349,14 @@ class Lab(RuleBasedStateMachine):
             assert entry.forced or not self.is_protected(entry), "no notice inside the minimum runtime"
             assert entry.forced or not self.paused
             assert entry.forced or attempt.cause is Outcome.PREEMPTED or self.must_leave(entry), "a cordon stops nobody"
-        if attempt.displaced_by and not entry.request.centigpus:
-            assert not self.cluster.jobs[attempt.displaced_by].request.centigpus, "GPU work stops no CPU-only job"
+        if attempt.cause is Outcome.PREEMPTED and attempt.funded and not attempt.borrowed:
+            now, newcomer = self.cluster.now, self.cluster.jobs[attempt.displaced_by]
+            promised = self.promises.get(newcomer.id, inf) <= now
+            assert (
+                attempt.at_risk(now) <= POLICY.preemption_margin
+                or promised
+                or now - newcomer.submitted >= POLICY.patience
+            )
         assert (attempt.displaced_by is not None) == (attempt.cause is Outcome.PREEMPTED)
 
     def check_demotion(self, entry, attempt):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fairgpu.core.placement import cost
+from fairgpu.core.placement import restart_cost
 from fairgpu.units import HOUR
 from tests.support.core import Cluster, request
 
@@ -63,7 +63,7 @@ def test_zones_never_delay_a_gang_or_stop_more_work_for_it():
         for name, node in c.scheduler.nodes.items() if with_zones else ():
             node.zone = zones[name]
         gang = c.enqueue(request("a", rng.choice([4, 8]), HOUR, nodes=rng.randint(2, 4)))
-        stopped = sum(cost(event.attempt) for event in c.plan() if event.change == "stop")
+        stopped = sum(restart_cost(event.attempt) for event in c.plan() if event.change == "stop")
         job = c.jobs[gang]
         if not (job.attempt or job.reservation):
             return None

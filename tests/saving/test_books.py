@@ -65,7 +65,7 @@ def test_what_the_policy_knows_of_a_job_survives_a_restart(rig):
 def test_surcharges_are_restored_follow_a_move_and_expire(rig):
     def charge():
         made = Surcharge("default", "b", "root", True, rig.clock.time - HOUR, rig.clock.time, WHOLE)
-        rig.do(lambda lab: lab.scheduler._surcharges.append(made))
+        rig.do(lambda lab: lab.scheduler._surcharges._add(made))
         return made
 
     first = charge()
@@ -75,7 +75,7 @@ def test_surcharges_are_restored_follow_a_move_and_expire(rig):
     ledger = rig.controller.lab.scheduler.pools["default"].ledger
     assert ledger.budget("c").blocked.total(rig.clock.time) == HOUR * WHOLE
 
-    rig.wait(rig.policy.window)
+    rig.wait(rig.policy.memory)
     assert [charge()] == rig.store.surcharges_since(0)
 
 

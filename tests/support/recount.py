@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 
+from fairgpu.core import unsaved
 from fairgpu.core.model import NodeState, Resources, State
 from fairgpu.units import WHOLE
 
@@ -33,6 +34,12 @@ def _is_yielding(attempt, now):
     return attempt.notice is None and not _is_protected(attempt, now)
 
 
+def _overstay(job, policy):
+    attempt, held = job.attempt, job.reservation
+    counts = (attempt.notice is None and not attempt.borrowed) if attempt else (held and not held.debug)
+    return unsaved.overstay(job, policy) if counts else 0
+
+
 def _total(jobs):
     return Resources(*map(sum, zip(*(job.request.each for job in jobs), strict=True)))
 
@@ -52,7 +59,7 @@ def _check_pool(pool, jobs, now):
     assert pool.ledger.debugging == debugging
     assert pool.ledger.all_debugging == debugging.total()
     assert set(pool.queue.debug_lines) == {
-        line for j, line in pool.queue.line_of.items() if not j.attempts and pool.policy.is_debug(j)
+        line for j, line in pool.queue.line_of.items() if not (j.attempts or j.used_lane) and pool.policy.is_debug(j)
     }
 
     ready = [node for node in pool.nodes.values() if node.state is NodeState.READY]
@@ -106,7 +113,12 @@ def _check_accounts(pool, jobs, now):
         payer, wanted = pool.ledger.payer(job.request, job.funded), job.funded and not job.stands_for
         for account in pool.ledger.budget(job.request.budget).lineage:
             sums[account].update(all_centigpus=size * bool(attempt or job.reservation), wanted=size * wanted)
+        overstay = _overstay(job, pool.policy)
         for account in payer.lineage:
+            sums[account].update(
+                overstay=size * min(overstay, pool.policy.unsaved_lookahead),
+                unsaving_centigpus=size * (overstay > pool.policy.max_min_runtime),
+            )
             if job.reservation:
                 sums[account].update(centigpus=size, reserved_time=size * job.contract)
             elif not attempt:
@@ -128,6 +140,8 @@ def _check_accounts(pool, jobs, now):
             "protected_centigpus",
             "protected_until",
             "yielding_centigpus",
+            "overstay",
+            "unsaving_centigpus",
         ):
             assert getattr(account, name) == sums[account][name], name
         assert (account.used.level, account.wanted.level) == (sums[account]["used"], sums[account]["wanted"])
@@ -138,4 +152,6 @@ def _check_accounts(pool, jobs, now):
         assert account.needs == Counter(line.need for line in pool.queue.lines if account in line.account.lineage)
         for line in account.lines.values():
             queued = [job for job, its in pool.queue.line_of.items() if its is line]
-            assert line.jobs == sorted(queued, key=lambda job: (-job.request.priority, job.id))
+            assert line.jobs == sorted(
+                queued, key=lambda job: (-job.request.priority, not job.request.min_runtime and job.lost, job.id)
+            )

@@ -80,7 +80,7 @@ class Lab:
             history.append((record.job, record.attempts[:-1] if record.job.attempt else record.attempts))
         for job, past in sorted(history, key=lambda entry: entry[0].id):
             self.scheduler.restore(job, past)
-        for surcharge in self.store.surcharges_since(since):
+        for surcharge in self.store.surcharges_since(self.scheduler.now - self.scheduler.policy.memory):
             self.scheduler.restore_surcharge(surcharge)
 
     def find(self, id: int) -> JobRecord | Array:
@@ -188,7 +188,7 @@ class Lab:
             self._write(event)
         writes, self.writes, self.keys = self.writes, Writes(), {}
         writes.surcharges = self.scheduler.take_surcharges()
-        writes.window_start = self.scheduler.now - self.scheduler.policy.window
+        writes.forget_until = self.scheduler.now - self.scheduler.policy.memory
         for job_id, record in writes.jobs.items():
             writes.demand += unsaved_demand(record)
             if record.job.array is not None:

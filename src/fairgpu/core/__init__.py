@@ -13,6 +13,8 @@ The life of a job:
     gates.py         holds, dependencies and arrays
     stand_ins.py     a job that accepts several pools
     timers.py        when to look at an attempt again
+    surcharges.py    what a job costs others beyond the GPUs that it holds
+    blocking.py      the GPUs that fractions, CPUs and memory keep from others
     endings.py       what an attempt's end means for its job
 
 The books of one pool, which decide nothing:
@@ -28,7 +30,10 @@ Who starts, and who makes way:
     planner.py       one pass over a pool
     search.py        what one job can get
     openings.py      where a job of its shape could go
-    rivals.py        whose work it may displace
+    rivals.py        whose work it outranks
+    victims.py       which of that it may stop now
+    unsaved.py       when unsaved work may be stopped
+    minimums.py      the work within a budget's min_gpus
     placement.py     on which nodes, and with which victims
     reserving.py     whether it may reserve nodes
     reservations.py  which nodes come free first

@@ -27,7 +27,8 @@ class Line:
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.RANK
     patient_until: int | None = None  # when it will have been under-served for its budget's preempt_after
-    order: tuple[int, int] = (0, 0)  # of its first job
+    behind_at: int = 0  # This is when it was last seen not to be owed any GPUs.
+    order: tuple[int, ...] = ()  # of its first job
 
     def add(self, job: Job) -> None:
         insort(self.jobs, job, key=Job.order)
@@ -60,7 +61,8 @@ class Account:
         self.wanted: Meter = Meter(
             policy.window, parent.wanted if parent else None
         )  # funded demand, queued and running
-        self.blocked: Meter = Meter(policy.window, parent.blocked if parent else None)  # It sums the surcharges.
+        self.blocked: Meter = Meter(policy.window, parent.blocked if parent else None)  # These two sum the surcharges.
+        self.unsaved: Meter = Meter(policy.memory, parent.unsaved if parent else None)
         self.debugged = Meter(policy.day)
         self.centigpus = 0  # held and not told to stop, or reserved
         self.all_centigpus = 0  # held or reserved by a budget's jobs, funded or spare
@@ -70,6 +72,8 @@ class Account:
         self.staying: dict[Attempt, None] = {}  # not told to stop
         self.yielding: dict[Attempt, None] = {}  # of those, the unprotected
         self.yielding_centigpus = 0
+        self.overstay = 0  # Unsaved work is assumed to hold its GPUs for this much more GPU time.
+        self.unsaving_centigpus = 0  # These are held by jobs that save seldom or never.
 
         self.lines: dict[Hashable, Line] = {}  # a user's
         self.waiting: dict[Account, None] = {}  # children with queued jobs
@@ -86,6 +90,10 @@ class Account:
             self.children[name] = Account(self._policy, self)
         return self.children[name]
 
+    def past(self, now: int) -> int:
+        """Its usage and surcharges. Half of three windows' unsaved work stands in for the usage, if that is more."""
+        return max(self.used.total(now), self.unsaved.total(now) // 2) + self.blocked.total(now)
+
     def standing(self, now: int, losing: int = 0, gaining: int = 0) -> float:
         """Lower goes first among siblings: those below `min_gpus` before all others, then by load over share.
 
@@ -93,8 +101,8 @@ class Account:
         The minimum counts only if it covers half of those GPUs, or a minimum of 1 would hold a job of any size.
         """
         held = self.centigpus - losing if self.centigpus > losing else 0
-        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time
-        load = self.used.total(now) + promised + held * self._lookahead + gaining * self._policy.preemption_margin
+        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.overstay
+        load = self.past(now) + promised + held * self._lookahead + gaining * self._policy.preemption_margin
         ratio = load / self.share if self.share else float("inf")
         if held < self.min_gpus * WHOLE and self.centigpus + held + gaining <= 2 * self.min_gpus * WHOLE:
             return -1 / (1 + ratio)

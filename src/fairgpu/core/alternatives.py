@@ -8,6 +8,7 @@ from fairgpu.core.model import Job, Request
 from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
+from fairgpu.units import AT_NOTICE
 
 
 def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: Iterable[str]) -> list[Request]:
@@ -27,6 +28,7 @@ def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: It
         (replace(asked, min_runtime=contract) for contract in _contracts(pool, asked)),
         _smaller(asked),
         (replace(asked, budget=budget) for budget in budgets if asked.min_runtime),
+        [replace(asked, saves=AT_NOTICE)],
         [replace(asked, priority=first + 1)] if first >= asked.priority else [],
     ]
     found = (next((request for request in kind if request != asked and starts(request)), None) for kind in kinds)

@@ -1,6 +1,8 @@
 """The debug lane's caps, which keep it from being gamed."""
 
+from fairgpu.core import unsaved
 from fairgpu.core.model import Attempt, Job
+from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
 from fairgpu.units import WHOLE
 
@@ -29,3 +31,9 @@ def refusal(pool: Pool, job: Job, now: int) -> str | None:
 def may_displace(attempt: Attempt) -> bool:
     """Restarting a large gang wastes more than any debugging is worth."""
     return not (attempt.funded and attempt.job.request.is_large_gang)
+
+
+def may_destroy(attempt: Attempt, policy: Policy, now: int) -> bool:
+    """The lane does not wait for a save that would keep no more than the margin on one GPU."""
+    at_risk = attempt.at_risk(now) * max(attempt.centigpus, WHOLE)
+    return at_risk <= policy.preemption_margin * WHOLE or unsaved.is_cheap(attempt, policy, now)

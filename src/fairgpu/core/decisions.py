@@ -16,6 +16,7 @@ class Start(NamedTuple):
 class Stop(NamedTuple):
     attempt: Attempt
     for_job: Job
+    debug: bool = False  # That job comes through the debug lane.
 
 
 class Reserve(NamedTuple):

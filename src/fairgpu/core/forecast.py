@@ -54,7 +54,7 @@ class Forecast:
     def _room_at(self, request: Request) -> int | None:
         if request.each not in self._ready:
             nodes = (node for node in self._pool.nodes.values() if node.state is NodeState.READY)
-            times = (ready_at(node, request.each, self._now) for node in nodes)
+            times = (ready_at(node, request.each, self._pool.policy, self._now) for node in nodes)
             self._ready[request.each] = sorted(time for time in times if time is not None)
         ready = self._ready[request.each]
         return ready[request.nodes - 1] if len(ready) >= request.nodes else None

@@ -26,6 +26,7 @@ class Headroom:
         self._pool = pool
         self._wanted = 0  # nodes
         self._gpus = 0  # on each
+        self._avoids_unsaved = False
         self._demand: deque[tuple[int, int]] = deque(maxlen=SAMPLES)  # when each came, and the lane's GPUs with it
 
     def note(self, job: Job) -> None:
@@ -42,6 +43,10 @@ class Headroom:
         most = min(debug_lane.width(pool), self._most()) if len(pool.nodes) > 1 else 0
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
+        # Work that never saves cannot fill the room, so funded work loses it. That must not leave a budget short.
+        waiting = {line.account.parent for line in pool.queue.lines if line.jobs[0].funded}
+        short = any(budget and pool.ledger.is_under_served(budget, now) for budget in waiting)
+        self._avoids_unsaved = self._gpus >= min(gpus, pool.room.node_size()) and not short
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
@@ -64,13 +69,20 @@ class Headroom:
         """How many more GPUs of each kept node may go to long contracts."""
         return {node: self._left_on(node) for node in self.nodes}
 
-    def closed_to(self, job: Job, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
+    def closed_to(self, job: Job, overstay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
-        Nor is a job turned away that is larger, on each node, than all that may be kept: that would idle more.
+        Nor is a job turned away that is larger, on each node, than all that may be kept, or twice as large in all:
+        that would idle more.
         """
         pool, each = self._pool, job.request.each
-        if not self.nodes or not 0 < each.devices <= self._most() or job.contract <= pool.policy.debug_runtime:
+        if (
+            not self.nodes
+            or not 0 < each.devices <= self._most()
+            or job.contract + overstay <= pool.policy.debug_runtime
+        ):
+            return set()
+        if job.request.size > 2 * self._most():
             return set()
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return set()
@@ -101,6 +113,8 @@ class Headroom:
         for attempt in node.attempts:
             if attempt.notice is None and not debug_lane.may_displace(attempt):
                 found.append((inf, attempt.job.request.each.gpus))
+            elif self._avoids_unsaved and pool.overstays.get(attempt, 0) > pool.policy.max_min_runtime:
+                found.append((attempt.protected_until + pool.overstays[attempt], attempt.job.request.each.gpus))
             elif attempt.contract > short and attempt in pool.protected:
                 if attempt in node.sharers:
                     device = attempt.slots[node.name]

@@ -8,7 +8,7 @@ from collections import Counter
 
 from fairgpu.core.accounts import Account
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Attempt, Job, Request, Surcharge
+from fairgpu.core.model import Attempt, Charge, Job, Request, Surcharge
 from fairgpu.core.policy import Policy
 from fairgpu.units import HOUR, WHOLE
 
@@ -19,7 +19,7 @@ class Ledger:
         self.spare = Account(policy)
         self.debugging: Counter[str] = Counter()  # centigpus in the debug lane, by user
         self.all_debugging = 0
-        self._pool = pool
+        self._pool, self._policy = pool, policy
         self._budgets: dict[str, Account] = {}
         self.set_budgets(tree)
 
@@ -33,6 +33,7 @@ class Ledger:
             account.claim = claims[budget.path]
             account.max_gpus = [(self.budget(b.path), b.max_gpus * WHOLE) for b in lineage if b.max_gpus is not None]
             account.preempt_after = max(b.preempt_after for b in lineage)
+        self.with_minimum = [self.budget(budget.path) for budget in tree if budget.min_gpus]  # Parents come first.
         self._caps = {
             self.budget(b.path): round(b.max_gpu_hours * HOUR) * WHOLE for b in tree if b.max_gpu_hours is not None
         }
@@ -53,6 +54,9 @@ class Ledger:
 
     def can_fund(self, request: Request) -> bool:
         return request.min_runtime > 0 and request.budget not in self._broke
+
+    def is_under_served(self, budget: Account, now: int) -> bool:
+        return budget.used.total(now) < budget.claim * self.funded.used.total(now)
 
     def review_caps(self, now: int) -> bool:
         """Returns whether a budget has crossed its max_gpu_hours, in either direction."""
@@ -80,7 +84,8 @@ class Ledger:
     def surcharge(self, charge: Surcharge) -> None:
         budget = self.budget(charge.budget)
         payer = (budget if charge.funded else self.spare).child("@" + charge.user)
-        for meter in (payer.blocked, budget.debugged) if charge.debug else (payer.blocked,):
+        meters = [payer.unsaved if charge.kind is Charge.UNSAVED else payer.blocked]
+        for meter in [*meters, budget.debugged] if charge.kind is Charge.LANE else meters:
             meter.change(charge.start, charge.centigpus)
             meter.change(charge.end, -charge.centigpus)
 
@@ -100,6 +105,14 @@ class Ledger:
             debugged = self.budget(request.budget).debugged
             debugged.change(attempt.start, centigpus)
             debugged.change(left_lane, -centigpus)
+        self.charge_grace(attempt)
+
+    def charge_grace(self, attempt: Attempt) -> None:
+        """A job can work through its grace, so that counts as time in the lane too."""
+        if attempt.debug and attempt.notice is not None and attempt.end is not None and attempt.end > attempt.notice:
+            debugged = self.budget(attempt.budget).debugged
+            debugged.change(attempt.notice, attempt.centigpus)
+            debugged.change(attempt.end, -attempt.centigpus)
 
     def demote(self, attempt: Attempt, at: int) -> None:
         self.charge(attempt.charged, True, at, -attempt.centigpus)
@@ -124,6 +137,12 @@ class Ledger:
                     account.yielding[attempt] = None
                 else:
                     del account.yielding[attempt]
+
+    def count_overstay(self, request: Request, overstay: int, sign: int) -> None:
+        centigpus, policy = sign * request.centigpus, self._policy
+        for account in self.payer(request, True).lineage if overstay else ():
+            account.overstay += centigpus * min(overstay, policy.unsaved_lookahead)
+            account.unsaving_centigpus += centigpus if overstay > policy.max_min_runtime else 0
 
     def count_reserved(self, job: Job, sign: int) -> None:
         centigpus = sign * job.request.centigpus

@@ -40,10 +40,6 @@ class Resources(NamedTuple):
         """How many GPUs a job that needs this would see."""
         return 1 if self.fraction else self.gpus
 
-    def may_displace(self, attempt: Attempt) -> bool:
-        """A job that needs GPUs never stops one that has none, even for its CPUs or memory."""
-        return attempt.centigpus > 0 or not self.centigpus
-
     def plus(self, other: Resources) -> Resources:
         return Resources(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3])
 
@@ -91,6 +87,7 @@ class Wait(StrEnum):
     SPARE = auto()  # it is spare work, and there is no gap
     RESERVED_FOR_OTHERS = auto()  # its contract would run into another job's reservation
     UNSAVED = auto()  # The work that it outranks has not been saved.
+    DISPLACED = auto()  # It was preempted a moment ago, and may not yet stop other funded work.
     BURST = auto()  # It does not save, and its budget's claim is already filled with such jobs.
     HEADROOM = auto()  # the room is kept for debugging
     MAX_GPUS = auto()
@@ -129,8 +126,14 @@ class Demand(NamedTuple):
     end: int
 
 
+class Charge(StrEnum):
+    BLOCKED = auto()  # It is added to the usage in the window.
+    LANE = auto()  # Likewise, and it counts against the budget's allowance in the debug lane.
+    UNSAVED = auto()  # It is usage that is remembered for longer than the window.
+
+
 class Surcharge(NamedTuple):
-    """GPU time that a user kept from others without holding it. It lowers their rank, but it is not usage."""
+    """GPU time that lowers a user's rank, apart from their usage. See surcharges.py."""
 
     pool: str
     budget: str
@@ -139,7 +142,7 @@ class Surcharge(NamedTuple):
     start: int
     end: int
     centigpus: int
-    debug: bool = False  # It also counts against the budget's allowance in the debug lane.
+    kind: Charge = Charge.BLOCKED
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +212,8 @@ class Job:
     overruns: int = 0  # So many attempts were stopped at the limit of unsaved work, since it was last released.
     used_lane: bool = False  # Work was stopped for it in the debug lane, which it may not use again.
     displaced: bool = False  # Its last attempt was preempted.
+    lost: int = 0  # Preemptions have thrown away this much of its running time.
+    debt: int = 0  # Others lost this much GPU time to make room for it: see surcharges.py. It is not stored.
 
     @property
     def label(self) -> str:
@@ -234,9 +239,9 @@ class Job:
         """How long its next attempt would be protected."""
         return self.request.min_runtime if self.funded else 0
 
-    def order(self) -> tuple[int, int]:
-        """Its place among its owner's jobs."""
-        return -self.request.priority, self.id
+    def order(self) -> tuple[int, int, int]:
+        """Its place among its owner's jobs. Spare work that keeps losing its progress lets the rest go first."""
+        return -self.request.priority, 0 if self.request.min_runtime else self.lost, self.id
 
 
 @dataclass(eq=False, slots=True)
@@ -294,19 +299,27 @@ class Attempt:
         return (now if self.running_since is None else self.running_since) + self.contract
 
     @property
-    def assumed_span(self) -> int | None:
-        """The time between its saves, if its owner's word is all that is known of them."""
-        return (self.job.request.saves or None) if self.saved is None and self.job.seen_saving is None else None
+    def slack(self) -> int:
+        """How late a save may be, since programs are slow to start and keep time only roughly."""
+        return (self.job.request.saves or self.job.seen_saving or 0) // 10
+
+    def reports_saves(self, now: int) -> bool:
+        """Whether it has reported saves, and has not since missed two."""
+        seen, said = self.job.seen_saving, self.job.request.saves
+        since = self.running_since if self.saved is None else self.saved
+        return bool(seen) and (since is None or now - since <= 2 * max(seen or 0, said or 0))
+
+    def span(self, now: int) -> int | None:
+        """The time between its saves, as it has shown or else as its owner said."""
+        return self.job.seen_saving if self.reports_saves(now) else self.job.request.saves
 
     def unsaved_since(self, now: int) -> int:
-        """When the work began that it has not yet saved."""
-        if self.saved is not None:
-            return self.saved
-        if (since := self.running_since) is None:
+        """When the work began that it has not yet saved. A job that reports no saves is taken at its owner's word."""
+        if (since := self.running_since if self.saved is None else self.saved) is None:
             return now
-        # A save that nobody reports is trusted only a little after it was due, since programs are slow to start.
-        span = self.assumed_span
-        return since + max(now - since - span // 10, 0) // span * span if span else since
+        if (span := self.job.request.saves) and not self.reports_saves(now):
+            return since + max(now - since - self.slack, 0) // span * span
+        return since
 
     def at_risk(self, now: int) -> int:
         """How much of its running time a stop would throw away."""

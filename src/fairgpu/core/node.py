@@ -52,21 +52,6 @@ class Node:
         """Whether such a contract would be over in time for its maintenance."""
         return contract_end < self.last_call
 
-    def admits(self, contract_end: int) -> bool:
-        return (
-            self.state is NodeState.READY
-            and self.open_until(contract_end)
-            and (self.reservation is None or contract_end <= self.reservation.due)
-        )
-
-    def leaves_reserved_room(self, each: Resources) -> bool:
-        """Whether the reservation could still be met beside one more CPU-only job, since it cannot clear those away."""
-        if self.reservation is None:
-            return True
-        need = self.reservation.job.request.each
-        room = self.room_without([a for a in self.attempts if a.notice is None and need.may_displace(a)])
-        return room.minus(each).covers(Resources(0, need.millicpus, need.memory))
-
     def room_without(self, going: Collection[Attempt]) -> Resources:
         """The room there would be if these attempts were told to stop."""
         gpus, millicpus, memory, gap = self.room

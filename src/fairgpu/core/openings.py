@@ -12,9 +12,12 @@ from fairgpu.core.pool import Pool
 
 
 class Openings:
-    def __init__(self, pool: Pool, job: Job, closed: Collection[Node], now: int) -> None:
-        """`job` stands for all that have its size, contract and reservation. `closed` is kept for debugging."""
-        self._pool, self._job, self._now = pool, job, now
+    def __init__(self, pool: Pool, job: Job, overstay: int, lane: bool, closed: Collection[Node], now: int) -> None:
+        """`job` stands for all that have its size, contract and reservation. `closed` is kept for debugging.
+
+        A reservation would have to wait for the job's `overstay` too. It lets the `lane` go first until its deadline.
+        """
+        self._pool, self._job, self._overstay, self._lane, self._now = pool, job, overstay, lane, now
         self.closed = closed
         self.too_few: set[tuple[Attempt, ...]] = set()  # prey that has been tried in vain
 
@@ -66,13 +69,17 @@ class Openings:
         return {account: [a for a in account.yielding if a in self.in_the_way] for account in accounts}
 
     def _allowed(self, end: int) -> Allowed:
-        """Where a contract that ends then may go."""
-        request, ours, closed = self._job.request, self._job.reservation, self.closed
-        return lambda node: (
-            (node.admits(end) or (ours is not None and node.reservation is ours and node.open_until(end)))
-            and node not in closed
-            and (request.centigpus > 0 or node.leaves_reserved_room(request.each))
-        )
+        """Where a contract that ends then may go. Maintenance, unlike a reservation, waits for nothing else."""
+        ours, closed = self._job.reservation, self.closed
+
+        def allowed(node: Node) -> bool:
+            held = node.reservation
+            in_time = (
+                held is None or held is ours or end + self._overstay <= (held.deadline if self._lane else held.due)
+            )
+            return in_time and node.state is NodeState.READY and node.open_until(end) and node not in closed
+
+        return allowed
 
     def _has_a_gap_within_reach(self, node: Node) -> bool:
         yielding = [a for a in node.attempts if a.notice is None and a not in self._pool.protected]

@@ -1,16 +1,19 @@
 """Where a job fits, and at the cost of which victims."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fairgpu.core import zones
+from fairgpu.core.accounts import Account
 from fairgpu.core.model import Attempt, Request, Resources
 from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
 from fairgpu.units import WHOLE
 
 Allowed = Callable[[Node], bool]
+Cost = Callable[[Attempt], float]
 
 
 class Placement(NamedTuple):
@@ -49,11 +52,13 @@ def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | Non
     return next(([node] for node in nodes if node.has_free(each) and allowed(node)), None)
 
 
-def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed: Allowed) -> Placement | None:
+def find_victims(
+    pool: Pool, request: Request, prey: Iterable[Attempt], allowed: Allowed, cost: Cost
+) -> Placement | None:
     """The cheapest way to fit the whole job by stopping some of `prey`, with no victim that could be spared."""
     each = request.each
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
-    for attempt in filter(each.may_displace, prey):
+    for attempt in prey:
         for name in attempt.slots:
             on_node[name].append(attempt)
 
@@ -64,7 +69,7 @@ def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed:
     for name, attempts in on_node.items():
         node = pool.nodes[name]
         if node.reach >= each.gpus and not node.room.covers(each) and allowed(node):
-            victims = _victims_on(node, each, attempts)
+            victims = _victims_on(node, each, attempts, cost)
             if victims:
                 # A gang that frees several of the job's nodes is paid for once, and its nodes sort together.
                 # A single node is the tightest among equals, as in find_free.
@@ -77,26 +82,47 @@ def find_victims(pool: Pool, request: Request, prey: Iterable[Attempt], allowed:
     if request.nodes == 1:
         return Placement([chosen[0][2]], chosen[0][3])
     victims = list(dict.fromkeys(victim for option in chosen for victim in option[3]))
-    cheapest = _spare_the_needless(request, [option[2] for option in options], victims)
+    cheapest = _spare_the_needless(request, [option[2] for option in options], victims, cost)
     if zones.spread(cheapest.nodes) > 1:
         as_cheap = {node: victims for price, _, node, victims in options if price <= chosen[-1][0]}
         for group in zones.closer(cheapest.nodes, as_cheap):
-            other = _spare_the_needless(request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])))
+            other = _spare_the_needless(
+                request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])), cost
+            )
             if sum(map(cost, other.victims)) <= sum(map(cost, cheapest.victims)):
                 return other
     return cheapest
 
 
-def cost(attempt: Attempt) -> float:
-    """What a stop wastes: a restart on each GPU, and its owner's patience. Spare work costs less, and idle least."""
+def restart_cost(attempt: Attempt) -> float:
+    """Any stop wastes a restart on each GPU, and its owner's patience. Spare work costs less, and idle work least."""
     return (attempt.centigpus / WHOLE + 1) * (1e-5 if attempt.idle else 100_000 if attempt.funded else 1)
 
 
-def _victims_on(node: Node, each: Resources, attempts: list[Attempt]) -> list[Attempt] | None:
+def costs(pool: Pool, now: int) -> Cost:
+    """Prices stops at one moment: the restart, and the unsaved work. Of two alike, an owner's lower priority goes."""
+    policy, known, priorities = pool.policy, dict[Attempt, float](), dict[Account, list[int]]()
+
+    def cost(attempt: Attempt) -> float:
+        if attempt not in known:
+            request, at_risk = attempt.job.request, 0.0 if attempt.idle else attempt.at_risk(now)
+            if attempt.job.lost and not attempt.funded:
+                # Spare work that has lost its progress before will probably lose it again before it finishes.
+                at_risk *= policy.preemption_margin / (policy.preemption_margin + attempt.job.lost)
+            if (owner := pool.ledger.payer(request, attempt.funded)) not in priorities:
+                priorities[owner] = sorted({other.job.request.priority for other in owner.yielding})
+            lower = bisect_left(priorities[owner], request.priority)
+            known[attempt] = restart_cost(attempt) * (1 + at_risk / max(policy.small_loss, 1)) * (1 + lower * 1e-9)
+        return known[attempt]
+
+    return cost
+
+
+def _victims_on(node: Node, each: Resources, attempts: list[Attempt], cost: Cost) -> list[Attempt] | None:
     def enough(victims: list[Attempt]) -> bool:
         return node.room_without(victims).covers(each)
 
-    attempts = _by_device(node, attempts) if node.sharers and each.gpus else sorted(attempts, key=cost)
+    attempts = _by_device(node, attempts, cost) if node.sharers and each.gpus else sorted(attempts, key=cost)
     taken = []
     for attempt in attempts:
         taken.append(attempt)
@@ -114,7 +140,7 @@ def _victims_on(node: Node, each: Resources, attempts: list[Attempt]) -> list[At
     return min(taken, alone, key=lambda victims: sum(map(cost, victims)))
 
 
-def _by_device(node: Node, attempts: list[Attempt]) -> list[Attempt]:
+def _by_device(node: Node, attempts: list[Attempt], cost: Cost) -> list[Attempt]:
     """Cheapest first, where the sharers of a device go together, since only that frees it."""
     together: defaultdict[object, list[Attempt]] = defaultdict(list)
     for attempt in attempts:
@@ -122,7 +148,7 @@ def _by_device(node: Node, attempts: list[Attempt]) -> list[Attempt]:
     return [attempt for group in sorted(together.values(), key=lambda g: sum(map(cost, g))) for attempt in group]
 
 
-def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attempt]) -> Placement:
+def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attempt], cost: Cost) -> Placement:
     """Stopping a gang frees nodes beyond those it was chosen for, which can make other victims needless."""
     by_name = {node.name: node for node in nodes}
     going: defaultdict[str, list[Attempt]] = defaultdict(list)

@@ -1,7 +1,7 @@
 """Who starts, and who makes way. One pass serves, in this order:
 
-1. Reservations. They start, are cleared when due, and move if a node fails or others come free sooner.
-2. The debug lane.
+1. The debug lane, as far as that breaks no reservation's promise.
+2. Reservations. They start, are cleared when due, and move if a node fails or others come free sooner.
 3. Funded work, by rank. The ranking is made again after each placement.
 4. Spare work, by turns.
 
@@ -11,13 +11,13 @@ Ranks also drift with time alone, so a periodic review examines every job. searc
 
 from collections.abc import Callable, Collection, Iterator
 
-from fairgpu.core import limits, reservations
+from fairgpu.core import limits, reservations, unsaved
 from fairgpu.core.accounts import Account, Line, Opening
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.headroom import Headroom
 from fairgpu.core.model import Change, Event, Job, Request, Reservation, Wait
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Placement, cost
+from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
 
@@ -36,7 +36,7 @@ class FairPlanner:
             self.headroom.note(event.job)
 
     def wake_at(self) -> int | None:
-        times = [r.due for r in self.pool.reservations if r.due > self._now]
+        times = [at for r in self.pool.reservations for at in (r.due, r.deadline) if at > self._now]
         if self.pool.queue or self.pool.reservations:
             times.append(self._review_at)
         return min(times, default=None)
@@ -50,15 +50,20 @@ class FairPlanner:
         pool.opened.update(dict.fromkeys(let_go))
         self._search = Search(pool, self.headroom, now)
         for stage in (
-            self._keep_reservations(),
             self._serve_lane(),
+            self._keep_reservations(),
             self._serve(pool.ledger.funded),
             self._serve(pool.ledger.spare),
         ):
             for decision in stage:
                 yield decision
-                self._search = Search(pool, self.headroom, now)
+                self._search_anew()
+        self._search_anew()
         pool.planned()
+
+    def _search_anew(self) -> None:
+        self._review_at = int(min(self._review_at, self._search.victims.look_again))
+        self._search = Search(self.pool, self.headroom, self._now)
 
     def _keep_reservations(self) -> Iterator[Decision]:
         firsts = [line.jobs[0] for line in self.pool.queue.fresh] if self.pool.reservations else []
@@ -72,6 +77,9 @@ class FairPlanner:
                 yield from self._start_if_ready(current)
             elif current and current.due <= self._now and (placement := self._search.reserving.clearing(current)):
                 yield from self._take(job, placement)
+            elif current and (self._reviewing or not self.pool.opened.keys().isdisjoint(current.nodes)):
+                for attempt in self._search.reserving.at_their_last_save(current):
+                    yield Stop(attempt, job)
 
     def _hand_over(self, job: Job) -> Iterator[Decision]:
         """An owner who gives a new job a higher priority means it to go first, also on nodes they have reserved."""
@@ -80,7 +88,7 @@ class FairPlanner:
             other = held.job.request
             if other.priority < mine.priority and not held.cleared and _kind(other) == _kind(mine):
                 yield Reserve(held.job, None)
-                yield Reserve(job, Reservation(job, held.nodes, held.due))
+                yield Reserve(job, Reservation(job, held.nodes, held.due, deadline=held.deadline))
                 return
 
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
@@ -89,17 +97,17 @@ class FairPlanner:
             yield Reserve(job, None if reservation.cleared else self._search.reserving.replacement(job))
         elif reservation.cleared:
             return
-        elif job.attempts == 0 and pool.policy.is_debug(job) and (placement := self._search.by_lane(job)):
+        elif pool.policy.may_use_lane(job) and (placement := self._search.by_lane(job)):
             yield from self._take(job, placement, debug=True)
         elif placement := self._search.free(job):
             yield from self._take(job, placement)
         elif (nodes := self._worth_moving_to(reservation)) and (
-            sooner := self._search.reserving.earliest(job, nodes, before=reservation.due)
+            revised := self._search.reserving.revised(reservation, nodes)
         ):
-            yield Reserve(job, sooner)
+            yield Reserve(job, revised)
 
     def _worth_moving_to(self, reservation: Reservation) -> Collection[Node]:
-        if self._reviewing:
+        if self._reviewing or reservation.due <= self._now < reservation.deadline:
             return self.pool.nodes.values()
         gpus = reservation.job.request.each.gpus
         opened = [node for node in self.pool.opened if node.reservation is reservation or node.reach >= gpus]
@@ -148,6 +156,8 @@ class FairPlanner:
                     if not isinstance(verdict, Wait):
                         return line, verdict
                     line.wait = verdict
+                    if verdict in (Wait.RANK, Wait.BURST, Wait.SPARE):
+                        line.behind_at = self._now
                     passed.add(line)
         return None
 
@@ -156,7 +166,7 @@ class FairPlanner:
         pool, policy = self.pool, self.pool.policy
         openings: set[Opening] = set()
         for node in pool.opened:
-            gpus = node.reach if root is pool.ledger.funded else node.room.gpus
+            gpus = node.reach - self._unsaved_gpus(node) if root is pool.ledger.funded else node.room.gpus
             longest = node.reservation.due - self._now if node.reservation else policy.max_min_runtime
             if node in self.headroom.nodes:
                 openings.add((gpus, policy.debug_runtime))
@@ -168,6 +178,17 @@ class FairPlanner:
             if any(gpus <= room and contract <= longest for room, longest in openings)
         }
 
+    def _unsaved_gpus(self, node: Node) -> int:
+        """The GPUs that no contract protects, but whose work has to be saved first."""
+        pool = self.pool
+        return sum(
+            attempt.job.request.each.gpus
+            for attempt in node.attempts
+            if pool.overstays.get(attempt)
+            and attempt not in pool.protected
+            and not unsaved.is_cheap(attempt, pool.policy, self._now)
+        )
+
     def _has_news(self, needs: set[Opening]) -> Callable[[Account], bool]:
         """Tells whether any line under an account is fresh, or has one of those needs."""
         fresh = {account for user in {line.account for line in self.pool.queue.fresh} for account in user.lineage}
@@ -175,7 +196,7 @@ class FairPlanner:
 
     def _time_patience(self, line: Line, preempt_after: int) -> None:
         """A line's clock runs for as long as it outranks some work."""
-        if not self._search.rivals.outranked(line.account, line.jobs[0].request.centigpus).centigpus:
+        if not self._search.rivals.behind(line.jobs[0]).centigpus:
             line.patient_until = None
         elif line.patient_until is None:
             line.patient_until = self._now + preempt_after
@@ -185,7 +206,7 @@ class FairPlanner:
     def _take(self, job: Job, placement: Placement, debug: bool = False) -> Iterator[Decision]:
         """Stop the victims, and hold the nodes until they have gone."""
         for victim in placement.victims:
-            yield Stop(victim, job)
+            yield Stop(victim, job, debug)
         if all(node.has_free(job.request.each) for node in placement.nodes) and not limits.must_wait(self.pool, job):
             yield Start(job, placement.nodes, debug)
         else:
@@ -197,7 +218,7 @@ class FairPlanner:
         job = reservation.job
         if limits.must_wait(self.pool, job):
             unprotected = [*self.pool.ledger.spare.yielding, *(self.pool.ledger.funded.yielding if job.funded else ())]
-            for victim in limits.victims(self.pool, job, sorted(unprotected, key=cost)) or ():
+            for victim in limits.victims(self.pool, job, sorted(unprotected, key=self._search.victims.cost)) or ():
                 yield Stop(victim, job)
         if reservations.can_start(reservation) and not limits.must_wait(self.pool, job):
             yield Start(job, reservation.nodes, reservation.debug)

@@ -21,8 +21,16 @@ class Policy:
         return min(asked, self.max_grace if funded else self.max_spare_grace)
 
     def is_debug(self, job: Job) -> bool:
-        """Whether its first attempt may use the debug lane."""
+        """Whether it is short and small enough for the debug lane."""
         return job.request.nodes == 1 and 0 < job.contract <= self.debug_runtime
+
+    def may_use_lane(self, job: Job) -> bool:
+        """Each debug job may do so once."""
+        return not (job.attempts or job.used_lane) and self.is_debug(job)
+
+    def may_borrow(self, job: Job) -> bool:
+        """A short job's first attempt may take a gap that fits only its contract. It is then owed no more."""
+        return not job.attempts and job.contract <= self.debug_runtime
 
     @property
     def patience(self) -> int:
@@ -38,6 +46,16 @@ class Policy:
     def lookahead(self) -> int:
         """How long a GPU held now is assumed to stay held, when ranking."""
         return min(self.max_min_runtime // 2, self.window // 42)
+
+    @property
+    def unsaved_lookahead(self) -> int:
+        """How much longer than that, at most, a GPU is assumed to stay held by work that has to save first."""
+        return self.patience // 3
+
+    @property
+    def memory(self) -> int:
+        """For how long the ranking remembers long stretches of unsaved work."""
+        return 3 * self.window
 
     @property
     def spare_turn(self) -> int:

@@ -4,6 +4,7 @@ from bisect import insort
 from collections.abc import Iterator
 from math import inf
 
+from fairgpu.core import unsaved
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.ledger import Ledger
 from fairgpu.core.meter import Meter
@@ -24,6 +25,7 @@ class Pool:
         self.queue = Queue(self.ledger, policy)
         self.reservations: dict[Reservation, None] = {}
         self.protected: dict[Attempt, int] = {}  # until when
+        self.overstays: dict[Attempt, int] = {}  # The ledger counts each staying attempt with this one.
         self.closing: dict[Node, None] = {}  # the nodes with a maintenance window
         self.opened: dict[Node, None] = {}  # those with more room than at the last plan
 
@@ -145,6 +147,15 @@ class Pool:
             if attempt.debug:
                 self._count_debug(attempt, min(at, attempt.protected_until), -1)
 
+    def saved(self, attempt: Attempt) -> None:
+        """It has saved, or has shown how it saves, so it may be cheap to stop."""
+        if attempt in self.overstays:
+            if self.overstays[attempt] != self._overstay(attempt):
+                self._count_staying(attempt, -1)
+                self._count_staying(attempt, 1)
+            if attempt not in self.protected:
+                self._open(self.nodes_of(attempt))
+
     def demote(self, attempt: Attempt, at: int) -> None:
         """An unprotected funded attempt carries on as spare work."""
         self._count_staying(attempt, -1)
@@ -176,6 +187,9 @@ class Pool:
         if reservation.cleared:
             self._add_room(reservation.nodes, request.each, -sign)
         self.ledger.count_reserved(reservation.job, sign)
+        self.ledger.count_overstay(
+            request, 0 if reservation.debug else unsaved.overstay(reservation.job, self.policy), sign
+        )
         self._count_against_limits(request, sign)
         if reservation.debug:
             self.ledger.count_debugging(request, sign)
@@ -183,6 +197,10 @@ class Pool:
     def _count_staying(self, attempt: Attempt, sign: int) -> None:
         each, until = attempt.job.request.each, self.protected.get(attempt)
         self.ledger.count_staying(attempt, until, sign)
+        overstay = (
+            self.overstays.setdefault(attempt, self._overstay(attempt)) if sign > 0 else self.overstays.pop(attempt)
+        )
+        self.ledger.count_overstay(attempt.job.request, overstay, sign)
         for node in self.nodes_of(attempt) if until is None or each.fraction else ():
             self.room.remove(node)
             if not each.fraction:
@@ -192,6 +210,9 @@ class Pool:
             else:
                 del node.sharers[attempt]
             self.room.add(node)
+
+    def _overstay(self, attempt: Attempt) -> int:
+        return unsaved.overstay(attempt.job, self.policy) if attempt.funded and not attempt.borrowed else 0
 
     def _count_against_limits(self, request: Request, sign: int) -> None:
         self.ledger.count_against_limits(request, sign)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from heapq import merge
 
+from fairgpu.core import unsaved
 from fairgpu.core.accounts import Line
 from fairgpu.core.ledger import Ledger
 from fairgpu.core.model import Job, Resources
@@ -23,9 +24,10 @@ class Queue:
 
     def add(self, job: Job) -> None:
         request, account = job.request, self._ledger.payer(job.request, job.funded)
-        debug = job.attempts == 0 and self._policy.is_debug(job)
+        debug = self._policy.may_use_lane(job)
         elsewhere = job.stands_for and (job.reserved_elsewhere,)
-        shape = (request.budget, request.nodes, request.each, job.contract, debug, elsewhere)
+        overstay = unsaved.overstay(job, self._policy)
+        shape = (request.budget, request.nodes, request.each, job.contract, overstay, job.displaced, debug, elsewhere)
         if (line := account.lines.get(shape)) is None:
             line = account.open_line(shape, need=(request.each.gpus, job.contract))
             self.lines[line] = None
@@ -46,6 +48,11 @@ class Queue:
             del self.lines[line]
             self.fresh.pop(line, None)
             self.debug_lines.pop(line, None)
+
+    def owed_since(self, job: Job) -> int:
+        """Since when it may have been ahead of work that it waits for."""
+        line = self.line_of.get(job)
+        return max(job.queued_at, line.behind_at if line else 0)
 
     def freshen_all(self) -> None:
         if len(self.fresh) < len(self.lines):

@@ -1,25 +1,44 @@
-"""Choosing the nodes that come free first. Every protection has a known end, so that time is known too."""
+"""Choosing the nodes that come free first. Every contract has a known end, and the end of unsaved work is guessed."""
 
 from collections.abc import Callable, Iterable
 from math import inf
+from typing import NamedTuple
 
-from fairgpu.core import zones
+from fairgpu.core import unsaved, zones
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
 from fairgpu.core.node import Node
-from fairgpu.core.placement import cost
+from fairgpu.core.placement import Cost
+from fairgpu.core.policy import Policy
+
+MayClear = Callable[[Attempt], bool]
+MayClearOn = Callable[[Node], MayClear | None]
+
+
+class Leaving(NamedTuple):
+    attempts: list[Attempt]
+    gone_at: int
 
 
 def earliest(
-    job: Job, nodes: Iterable[Node], now: int, before: float = inf, may_clear: Callable[[Attempt], bool] | None = None
+    job: Job,
+    nodes: Iterable[Node],
+    policy: Policy,
+    cost: Cost,
+    now: int,
+    before: float,
+    may_clear_on: MayClearOn,
 ) -> Reservation | None:
-    """The reservation that falls due first, if that is `before` then and only attempts that `may_clear` are stopped."""
+    """The reservation that falls due first, if that is `before` then and only attempts that it may clear are stopped.
+
+    Its deadline is left to the caller.
+    """
     options, held = [], job.reservation
     for node in nodes if now < before else ():
         ours = held is not None and node.reservation is held
         if (ours or not (node.reservation or node.cleared_for)) and node.state is NodeState.READY:
-            leaving = _must_leave(node, job.request.each, now, before, None if ours else may_clear)
-            if leaving is not None and node.open_until((ready := _gone_at(leaving, now)) + job.contract):
-                options.append((ready, not ours, -node.room.gpus, node, leaving))
+            found = must_leave(node, job.request.each, policy, now, before, may_clear_on(node))
+            if found is not None and node.open_until((ready := found.gone_at) + job.contract):
+                options.append((ready, not ours, -node.room.gpus, node, found.attempts))
                 before = ready + 1 if job.request.nodes == 1 else before
     options.sort(key=lambda option: option[:3])
     while len(options) >= job.request.nodes:  # a gang waits for its last node, which may be too late for another
@@ -42,47 +61,80 @@ def earliest(
 
 def not_before(reservation: Reservation, time: int) -> Reservation | None:
     """Put it off until then, unless its contract would run into maintenance."""
-    reservation.due = max(reservation.due, time)
+    reservation.due, reservation.deadline = max(reservation.due, time), max(reservation.deadline, time)
     end = reservation.due + reservation.job.contract
     return reservation if all(node.open_until(end) for node in reservation.nodes) else None
 
 
-def ready_at(node: Node, each: Resources, now: int) -> int | None:
-    """When enough of the node's protections will have ended."""
-    leaving = _must_leave(node, each, now, inf, None)
-    return None if leaving is None else _gone_at(leaving, now)
+def ready_at(node: Node, each: Resources, policy: Policy, now: int) -> int | None:
+    """When enough of the node's work should be ready to stop."""
+    leaving = must_leave(node, each, policy, now)
+    return None if leaving is None else leaving.gone_at
 
 
 def clear_at(reservation: Reservation, now: int) -> int:
-    """When it can be cleared. That is after it is due if an attempt was slow to start, or others took room."""
-    times = (ready_at(node, reservation.job.request.each, now) for node in reservation.nodes)
-    return max(reservation.due, *(time or now for time in times))
+    """By when it will be cleared. That is after its deadline if an attempt was slow to start, or others took room."""
+    times = (
+        _leaving(node, reservation.job.request.each, now, lambda a: a.yields_at(now)) for node in reservation.nodes
+    )
+    return max(reservation.deadline, *(leaving.gone_at if leaving else now for leaving in times))
 
 
-def _must_leave(
-    node: Node, each: Resources, now: int, before: float, may_clear: Callable[[Attempt], bool] | None
-) -> list[Attempt] | None:
-    """The attempts whose going makes room soonest, in the order in which their protections end."""
+def must_leave(
+    node: Node, each: Resources, policy: Policy, now: int, before: float = inf, may_clear: MayClear | None = None
+) -> Leaving | None:
+    """The attempts whose going makes room soonest."""
+    leaving = _leaving(node, each, now, lambda attempt: _ready(attempt, policy, now), before, may_clear)
+    if leaving is None or not leaving.attempts:
+        return leaving
+    # Nobody knows when work that never saves will end, but fewer such jobs will have ended sooner.
+    unknown = sum(_waits_for(attempt, policy, now) and not attempt.span(now) for attempt in leaving.attempts)
+    gone_at = leaving.gone_at + max(unknown - 1, 0) * policy.lookahead
+    return Leaving(leaving.attempts, gone_at) if gone_at < before else None
+
+
+def _waits_for(attempt: Attempt, policy: Policy, now: int) -> bool:
+    """Whether it will have to save or finish first, once its contract is over."""
+    return unsaved.is_waited_for(attempt, policy) and not unsaved.is_cheap(
+        attempt, policy, max(attempt.yields_at(now), now)
+    )
+
+
+def _ready(attempt: Attempt, policy: Policy, now: int) -> int:
+    """When it should be ready to stop. That is a guess if it has to save or finish first."""
+    at = max(attempt.yields_at(now), now)
+    if not _waits_for(attempt, policy, now):
+        return at
+    guess = unsaved.next_save(attempt, at, now) or max(at, now + policy.lookahead + 1)
+    timeout = attempt.job.request.timeout
+    return guess if timeout is None else max(min(guess, attempt.yields_at(now) - attempt.contract + timeout), now + 1)
+
+
+def _leaving(
+    node: Node,
+    each: Resources,
+    now: int,
+    ready: Callable[[Attempt], int],
+    before: float = inf,
+    may_clear: MayClear | None = None,
+) -> Leaving | None:
     if node.room.covers(each):
-        return []
+        return Leaving([], now)
     ending, gpus = [], node.room.gpus
     for attempt in node.attempts:
-        if attempt.notice is None and attempt.yields_at(now) < before and each.may_displace(attempt):
+        if attempt.notice is None and attempt.yields_at(now) < before:
             ending.append(attempt)
             gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:
         return None
     leaving, gpus = [], node.room.gpus
-    for attempt in filter(may_clear, sorted(ending, key=lambda attempt: attempt.yields_at(now))):
+    times = {attempt: ready(attempt) for attempt in filter(may_clear, ending)}
+    for attempt in sorted(times, key=times.__getitem__):
         leaving.append(attempt)
         gpus += len(attempt.slots[node.name])
         if gpus >= each.gpus and node.room_without(leaving).covers(each):
-            return leaving
+            return Leaving(leaving, max(now, times[attempt]))
     return None
-
-
-def _gone_at(leaving: list[Attempt], now: int) -> int:
-    return max(now, leaving[-1].yields_at(now)) if leaving else now
 
 
 def can_start(reservation: Reservation) -> bool:

@@ -5,23 +5,26 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from math import inf
 
-from fairgpu.core import limits, reservations
+from fairgpu.core import limits, reservations, unsaved
 from fairgpu.core.accounts import Account
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement, find_victims
 from fairgpu.core.pool import Pool
+from fairgpu.core.reservations import MayClear, MayClearOn
 from fairgpu.core.rivals import Rivals
+from fairgpu.core.victims import Victims
 from fairgpu.units import WHOLE
-
-MayClear = Callable[[Attempt], bool]
 
 
 class Reserving:
     """Answers for one moment. `closed_to` gives the nodes that are kept from a job for debugging."""
 
-    def __init__(self, pool: Pool, rivals: Rivals, closed_to: Callable[[Job], Collection[Node]], now: int) -> None:
+    def __init__(
+        self, pool: Pool, rivals: Rivals, victims: Victims, closed_to: Callable[[Job], Collection[Node]], now: int
+    ) -> None:
         self._pool, self._rivals, self._closed_to, self._now = pool, rivals, closed_to, now
+        self._victims, self._minimums, self._cost = victims, victims.minimums, victims.cost
         self._turns: dict[tuple[str, bool], bool] = {}
         # After a search has failed, those like it need try only the nodes that would do if anyone could be stopped.
         self._soonest: defaultdict[Resources, dict[Node, float]] = defaultdict(dict)
@@ -38,6 +41,8 @@ class Reserving:
         reservation = self.earliest(job, nodes)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
+        if reservation and reservation.due < reservation.deadline and not self._may_wait_for_unsaved_work:
+            return None
         if reservation is None and each not in self._reservable:
             soonest = self._learn_soonest(each, nodes)
             self._reservable[each] = [node for node in nodes if soonest[node] < inf]
@@ -48,16 +53,86 @@ class Reserving:
             return None
         closed, soonest = self._closed_to(job), self._soonest[job.request.each]
         hopeful = [node for node in nodes if soonest.get(node, 0) < before and node not in closed]
-        if found := reservations.earliest(job, hopeful, self._now, before, self._may_clear(job)):
+        if found := self._earliest(job, hopeful, before, self._may_clear(job)):
             return reservations.not_before(found, within_limits)
         self._learn_soonest(job.request.each, (node for node in hopeful if not (node.reservation or node.cleared_for)))
         return None
+
+    def _earliest(
+        self, job: Job, nodes: Iterable[Node], before: float, may_clear: MayClear | None
+    ) -> Reservation | None:
+        """With its deadline, which is the end of the job's patience if unsaved work is in its way."""
+        policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
+        found = reservations.earliest(job, nodes, policy, self._cost, now, before, may_clear_on)
+        if found and (waited_for := self._waited_for(found, may_clear_on)):
+            since = now if job.reservation else self._pool.queue.owed_since(job)
+            limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
+            found.deadline = max(limit, *(attempt.yields_at(now) for attempt in self._leaving(found, may_clear_on)))
+            found.due = min(found.due, found.deadline)
+        return found
+
+    def _leaving(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
+        each, policy = reservation.job.request.each, self._pool.policy
+        on_nodes = (
+            reservations.must_leave(n, each, policy, self._now, inf, may_clear_on(n)) for n in reservation.nodes
+        )
+        return list({attempt: None for leaving in on_nodes if leaving for attempt in leaving.attempts})
+
+    def _waited_for(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
+        """The attempts in its way that cannot be stopped at just any moment."""
+        policy = self._pool.policy
+        if not any(unsaved.is_waited_for(attempt, policy) for node in reservation.nodes for attempt in node.attempts):
+            return []
+        return [
+            attempt for attempt in self._leaving(reservation, may_clear_on) if unsaved.is_waited_for(attempt, policy)
+        ]
+
+    def revised(self, held: Reservation, nodes: Iterable[Node]) -> Reservation | None:
+        """A sooner reservation among these nodes, or a new guess of when its own will be ready. Its promise stays."""
+        job, now, patience = held.job, self._now, self._pool.policy.patience
+        has_patience = patience > 0 and held.deadline >= job.queued_at + patience
+        guess = held
+        if (has_patience or held.due < held.deadline) and (own := self._earliest(job, held.nodes, inf, None)):
+            guess = reservations.not_before(own, self._within_limits_at(job, self._anyone) or now) or held
+        found = self.earliest(job, nodes, before=min(guess.due, held.deadline))
+        if found and found.deadline > held.deadline and not has_patience:
+            found = None  # Keeping the promise there might destroy unsaved work that nobody had waited for.
+        if found is None and guess is not held and (guess.due < held.due or held.due <= now < held.deadline):
+            found = guess
+        if found:
+            found.deadline = min(found.deadline, held.deadline)
+            found.due = min(found.due, found.deadline)
+        return found
+
+    def at_their_last_save(self, held: Reservation) -> list[Attempt]:
+        """Attempts save at different times, so each in its way is stopped at its last save before it is due.
+
+        None is, while the reservation waits for work of which nobody knows when it will end.
+        """
+        policy, now = self._pool.policy, self._now
+        waited_for = self._waited_for(held, self._may_clear_on(held.job, None))
+        self._victims.expect_saves(waited_for)
+        if held.due <= now or not all(attempt.span(now) for attempt in waited_for):
+            return []
+        return [
+            attempt
+            for attempt in waited_for
+            if attempt not in self._pool.protected
+            and unsaved.is_cheap(attempt, policy, now)
+            and (unsaved.next_save(attempt, now + attempt.slack, now) or 0) > held.due
+        ]
+
+    @cached_property
+    def _may_wait_for_unsaved_work(self) -> bool:
+        """Such a reservation may leave GPUs idle for days, so a pool has only a few."""
+        waiting = sum(held.due < held.deadline for held in self._pool.reservations)
+        return waiting < max(2, len(self._pool.nodes) // 8)
 
     def _learn_soonest(self, each: Resources, nodes: Iterable[Node]) -> dict[Node, float]:
         soonest = self._soonest[each]
         for node in nodes:
             if node not in soonest:
-                ready = reservations.ready_at(node, each, self._now)
+                ready = reservations.ready_at(node, each, self._pool.policy, self._now)
                 soonest[node] = inf if ready is None else ready
         return soonest
 
@@ -65,7 +140,7 @@ class Reserving:
         """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
         within_limits, nodes = self._within_limits_at(job, self._anyone) or self._now, self._pool.nodes.values()
         for closed in (self._closed_to(job), ()):
-            found = reservations.earliest(job, (node for node in nodes if node not in closed), self._now)
+            found = self._earliest(job, (node for node in nodes if node not in closed), inf, self._unshielded(job))
             if found and reservations.not_before(found, within_limits):
                 return found
         return None
@@ -84,19 +159,37 @@ class Reserving:
         return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
 
     def _behind_it(self, job: Job) -> list[Attempt]:
+        """The work that it can count on stopping once its contract is over."""
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
-        behind = self._rivals.outranked(account, job.request.centigpus).branches
-        return [*ledger.spare.staying, *(a for rival in behind for a in rival.staying), *self._overtakers(job, account)]
+        behind = self._rivals.behind(job).branches
+        funded = (*(attempt for rival in behind for attempt in rival.staying), *self._overtakers(job, account))
+        prompt = (
+            a for a in funded if not (unsaved.is_waited_for(a, self._pool.policy) or self._minimums.shield(a, job))
+        )
+        return [*ledger.spare.staying, *prompt]
 
     def _anyone(self, _: Job) -> list[Attempt]:
         return [*self._pool.ledger.spare.staying, *self._pool.ledger.funded.staying]
 
     def clearing(self, reservation: Reservation, may_clear: MayClear | None = None) -> Placement | None:
-        """Victims on the nodes of a reservation that is due."""
+        """Victims on the nodes of a reservation that is due. Unsaved work is among them only at its deadline."""
+        pool, job, now = self._pool, reservation.job, self._now
         on_nodes = {attempt: None for node in reservation.nodes for attempt in node.attempts}
-        prey = filter(may_clear, (a for a in on_nodes if a.notice is None and a not in self._pool.protected))
-        return find_victims(self._pool, reservation.job.request, prey, set(reservation.nodes).__contains__)
+        prey = list(filter(may_clear, (a for a in on_nodes if a.notice is None and a not in pool.protected)))
+        cheap = [a for a in prey if not a.funded or unsaved.is_cheap(a, pool.policy, now)]
+        tiers = [cheap]
+        if self._minimums.covering:
+            tiers = [
+                [a for a in cheap if not self._minimums.shield(a, job)],
+                list(filter(self._unshielded(job), cheap)),
+            ]
+        if reservation.deadline <= now:
+            tiers += [list(filter(self._unshielded(job), prey)), prey]
+        for tier in tiers:
+            if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._cost):
+                return found
+        return None
 
     def _has_turn_to_reserve(self, job: Job) -> bool:
         """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
@@ -107,12 +200,13 @@ class Reserving:
         kind = (request.budget, request.is_large_gang)
         if kind not in self._turns:
             holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
-            under_served = leaf.used.total(self._now) < leaf.claim * pool.ledger.funded.used.total(self._now)
+            under_served = pool.ledger.is_under_served(leaf, self._now)
             self._turns[kind] = not holders or (under_served and request.budget not in holders)
         if not self._turns[kind]:
             return False
-        # The smallest job fits in any gap, but for those that sharers leave.
-        return request.bulk > (WHOLE, 0, 0) or bool(request.centigpus and pool.room.shared_gpus)
+        # The smallest job fits in any gap, unless sharers leave that gap, or it needs CPUs or memory too.
+        choosy = pool.room.shared_gpus or request.each.millicpus or request.each.memory
+        return request.centigpus > WHOLE or bool(request.centigpus and choosy)
 
     @cached_property
     def _reserving(self) -> dict[bool, set[str]]:
@@ -126,9 +220,7 @@ class Reserving:
         """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
         pool, request = self._pool, job.request
         within_reach = (
-            pool.room.idle_centigpus
-            + pool.ledger.spare.yielding_centigpus
-            + self._rivals.outranked(account, request.centigpus).centigpus
+            pool.room.idle_centigpus + pool.ledger.spare.yielding_centigpus + self._rivals.behind(job).centigpus
         )
         if within_reach < request.centigpus <= within_reach + account.centigpus:
             within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
@@ -142,9 +234,30 @@ class Reserving:
     def _may_clear(self, job: Job) -> MayClear:
         """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
         pool, bulk = self._pool, job.request.bulk
-        behind = self._rivals.outranked(pool.ledger.payer(job.request, True), job.request.centigpus).branches.keys()
+        behind = self._rivals.behind(job).branches.keys()
+        unshielded = self._unshielded(job)
         return lambda attempt: (
-            attempt.job.request.bulk < bulk
-            or not attempt.funded
-            or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
+            unshielded(attempt)
+            and (
+                attempt.job.request.bulk < bulk
+                or not attempt.funded
+                or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
+            )
         )
+
+    def _may_clear_on(self, job: Job, elsewhere: MayClear | None) -> MayClearOn:
+        """On the nodes that it has reserved already, rank no longer counts."""
+        held, unshielded = job.reservation, self._unshielded(job)
+        return lambda node: unshielded if held and node.reservation is held else elsewhere
+
+    def _unshielded(self, job: Job) -> MayClear:
+        """All but the work within a `min_gpus`. That too makes way if the job could not otherwise fit anywhere."""
+        if not (shielded := {attempt for attempt in self._minimums.covering if self._minimums.shield(attempt, job)}):
+            return lambda _: True
+        rooms = (
+            node.room_without([a for a in node.attempts if a.notice is None and a not in shielded])
+            for node in self._pool.nodes.values()
+            if node.state is NodeState.READY
+        )
+        fits_elsewhere = sum(room.covers(job.request.each) for room in rooms) >= job.request.nodes
+        return lambda attempt: not (fits_elsewhere and attempt in shielded)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt
+from fairgpu.core.ledger import Ledger
+from fairgpu.core.model import Attempt, Job
 
 
 class Outranked(NamedTuple):
@@ -21,19 +22,22 @@ NOBODY = Outranked({}, 0, 0)
 class Rivals:
     """Answers for one moment. Make another after anything has changed."""
 
-    def __init__(self, now: int) -> None:
-        self._now = now
+    def __init__(self, ledger: Ledger, now: int) -> None:
+        self._ledger, self._now = ledger, now
         self._outranked: dict[tuple[Account, int], Outranked] = {}
         self._standings: dict[tuple[Account, int], float] = {}
         self._holders: dict[tuple[Account, int], list[tuple[float, Account]]] = {}
 
-    def outranked(self, account: Account, centigpus: int) -> Outranked:
+    def behind(self, job: Job) -> Outranked:
+        return self._outranked_by(self._ledger.payer(job.request, job.funded), job.request.centigpus)
+
+    def _outranked_by(self, account: Account, centigpus: int) -> Outranked:
         """The branches that would still rank behind `account` if they gave up `centigpus`, and it paid the margin."""
         if account.parent is None:
             return NOBODY
         found = self._outranked.get((account, centigpus))
         if found is None:
-            found = self.outranked(account.parent, centigpus)
+            found = self._outranked_by(account.parent, centigpus)
             holders = self._worst_first(account.parent, centigpus)
             if holders and (len(holders) > 1 or holders[0][1] is not account):
                 mine = account.standing(self._now, gaining=centigpus)

@@ -12,6 +12,7 @@ arrow the end of an attempt takes. A queued job is cancelled when a dependency c
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from itertools import chain
 from math import inf
 
 from fairgpu.core.admission import check_request, check_tree
@@ -19,13 +20,26 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
 from fairgpu.core.endings import outcome_of, state_after, work_lost
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome, Request, Resources, State, Surcharge
+from fairgpu.core.model import (
+    MAX_OVERRUNS,
+    Attempt,
+    Change,
+    Event,
+    Job,
+    NodeState,
+    Outcome,
+    Request,
+    Resources,
+    State,
+    Surcharge,
+)
 from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
+from fairgpu.core.surcharges import Surcharges
 from fairgpu.core.timers import Timers
-from fairgpu.core.waiting import Waiting
+from fairgpu.core.waiting import Waiting, keeps_reservation
 from fairgpu.units import AT_NOTICE
 
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
@@ -45,7 +59,7 @@ class Scheduler:
         self.waiting = Waiting(self.pools, self.gates, self._publish)
         self._new_planner = planner
         self._events: list[Event] = []
-        self._surcharges: list[Surcharge] = []
+        self._surcharges = Surcharges(self.pools, policy)
         self._timers = Timers()
         self._reshaped: dict[Pool, None] = {}  # a node of theirs changed since the last plan
         self._unplanned: dict[Pool, None] = {}  # those that this plan has yet to finish
@@ -80,6 +94,7 @@ class Scheduler:
             job.held, job.overruns = held, 0 if job.held_for_overruns else job.overruns
             self._emit(Change.REVISED, job)
             if not job.attempt:
+                self._surcharges.withdrawn(job, self.now)
                 self.waiting.remove(job)
                 self.waiting.add(job, self.now)
 
@@ -87,6 +102,8 @@ class Scheduler:
         """Give a queued job a checked request of the same size."""
         if request != job.request:
             job.revised = self.now
+            if not (job.reservation and keeps_reservation(job.request, request)):
+                self._surcharges.withdrawn(job, self.now)
             self.waiting.update(job, request, self.now)
 
     def cancel(self, job: Job) -> None:
@@ -97,6 +114,7 @@ class Scheduler:
         if job.attempt:
             self._stop(job.attempt, Outcome.CANCELLED)
         else:
+            self._surcharges.withdrawn(job, self.now)
             self.waiting.remove(job)
             self._finish(job, State.CANCELLED, self.now)
 
@@ -175,16 +193,20 @@ class Scheduler:
         job, before = attempt.job, attempt.running_since if attempt.saved is None else attempt.saved
         if before is None or (at := self.now - ago) <= before:
             return
+        self._surcharges.unsaved_until(attempt, at)
         attempt.saved = at
         # One checkpoint is often several files or ranks, and each may report it.
         if job.seen_saving is None or (job.seen_saving != AT_NOTICE and at - before > self.policy.small_loss):
             job.seen_saving = at - before
+        self.pools[attempt.pool].saved(attempt)
         self._emit(Change.SAVED, job, attempt)
 
     def saves_at_notice(self, attempt: Attempt, does: bool = True) -> None:
         """The program says that it now will, or no longer will, save when it is told to stop."""
         if does != (attempt.job.seen_saving == AT_NOTICE):
+            self._surcharges.unsaved_until(attempt, self.now)
             attempt.job.seen_saving = AT_NOTICE if does else None
+            self.pools[attempt.pool].saved(attempt)
             self._emit(Change.SAVED, attempt.job, attempt)
 
     def ended(
@@ -200,15 +222,19 @@ class Scheduler:
             pool.dismiss(attempt, end)
         pool.release(attempt, end)
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
+        pool.ledger.charge_grace(attempt)
         self.gates.track(job)
         attempt.outcome = Outcome.COMPLETED if done and exit_code == 0 else outcome_of(attempt, exit_code, noticed)
         attempt.lost, job.displaced = work_lost(attempt, end), attempt.outcome is Outcome.PREEMPTED
+        job.lost += attempt.lost if job.displaced else 0
+        self._surcharges.ended(attempt, end)
         job.failures += attempt.outcome is Outcome.FAILED
         job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
         state = state_after(job, attempt.outcome)
         if state is State.QUEUED:
             job.state, job.queued_at = state, self.now
+            self._hold_if_hopeless(attempt)
             self.waiting.add(job, self.now)
         else:
             self._finish(job, state, end)
@@ -284,14 +310,14 @@ class Scheduler:
         for attempt in self._timers.due(self.now):
             self._check(attempt)
         if self.paused is None:
+            self._surcharges.sample(self.now)
             self._plan_pools()
         events, self._events = self._events, []
         return events
 
     def take_surcharges(self) -> list[Surcharge]:
-        """Those made since the last call. Store them with the plan's events, and restore those of the last window."""
-        surcharges, self._surcharges = self._surcharges, []
-        return surcharges
+        """Those made since the last call. Store them with the plan's events, for as long as the policy's `memory`."""
+        return self._surcharges.take()
 
     def _plan_pools(self) -> None:
         """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""
@@ -320,15 +346,19 @@ class Scheduler:
         match decision:
             case Start(job, nodes, debug):
                 job = self._bring(job, pool)
+                borrowed = self._is_borrowing(job, pool, nodes, debug)
                 job.attempts += 1
                 slots = {node.name: node.devices_for(job.request.each) for node in nodes}
-                job.attempt = Attempt(job, job.attempts, slots, self.now, job.contract, debug)
+                job.attempt = Attempt(job, job.attempts, slots, self.now, job.contract, debug, borrowed=borrowed)
                 job.state = State.STARTING
                 pool.hold(job.attempt)
                 self.gates.track(job)
                 self._watch_maintenance(job.attempt)
                 self._emit(Change.START, job, job.attempt)
-            case Stop(attempt, for_job):
+            case Stop(attempt, for_job, debug):
+                job = for_job.stands_for or for_job
+                self._surcharges.stopped(attempt, job, self.now)
+                job.used_lane |= debug and attempt.funded
                 self._stop(attempt, Outcome.PREEMPTED, for_job)
             case Reserve(job, reservation):
                 job = self._bring(job, pool)
@@ -336,6 +366,13 @@ class Scheduler:
                     self.waiting.reserve(job, reservation)
                 else:
                     self.waiting.add(job, self.now)
+
+    def _is_borrowing(self, job: Job, pool: Pool, nodes: list[Node], debug: bool) -> bool:
+        """Whether a short job starts out of turn: in a reservation, or through the lane at somebody's expense."""
+        if self.policy.may_borrow(job) and job.funded and any(node.reservation for node in nodes):
+            return True
+        waiting = chain((held.job for held in pool.reservations), (line.jobs[0] for line in pool.queue.lines))
+        return debug and (job.used_lane or any(j.funded and j.request.user != job.request.user for j in waiting))
 
     def _bring(self, job: Job, pool: Pool) -> Job:
         """Take a job, or the one that it stands for, out of every queue, because this pool has something for it."""
@@ -392,6 +429,15 @@ class Scheduler:
                 attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.stands_for or for_job).label
             attempt.job.state = State.STOPPING
             self._emit(Change.STOP, attempt.job, attempt)
+
+    def _hold_if_hopeless(self, attempt: Attempt) -> None:
+        """A job that neither saves nor finishes within the limit would start from nothing for ever."""
+        job = attempt.job
+        if job.displaced and 0 < self.policy.patience <= attempt.lost:
+            job.overruns += 1
+            if job.overruns >= MAX_OVERRUNS:
+                job.held = True
+                self._emit(Change.HELD, job, attempt)
 
     def _finish(self, job: Job, state: State, at: int) -> None:
         """With it go the jobs that it lets down, and theirs, however long the chain."""

@@ -2,23 +2,26 @@
 
 1. free GPUs;
 2. the GPUs of spare work, and of idle work of the next kind;
-3. the GPUs of unprotected work that it outranks by the margin, or its owner's work of lower priority;
-4. a reservation, if all that stands in its way is protection or fragmentation.
+3. the GPUs of unprotected work that it outranks by the margin, or its owner's work of lower priority, once
+   that has little to lose (victims.py);
+4. a reservation, if all that stands in its way is protection, unsaved work or fragmentation.
 """
 
 from collections.abc import Iterable
 from functools import cached_property
 
-from fairgpu.core import debug_lane, limits
+from fairgpu.core import debug_lane, limits, unsaved
 from fairgpu.core.accounts import Account
 from fairgpu.core.headroom import Headroom
 from fairgpu.core.model import Attempt, Job, Reservation, Wait
 from fairgpu.core.node import Node
 from fairgpu.core.openings import Openings
-from fairgpu.core.placement import Placement, cost, find_victims
+from fairgpu.core.placement import Placement, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.reserving import Reserving
 from fairgpu.core.rivals import NOBODY, Outranked, Rivals
+from fairgpu.core.victims import Victims
+from fairgpu.units import LONGEST
 
 
 class Search:
@@ -26,12 +29,13 @@ class Search:
 
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
         self._pool, self._ledger, self._headroom, self._now = pool, pool.ledger, headroom, now
-        self.rivals = Rivals(now)
+        self.rivals = Rivals(pool.ledger, now)
+        self.victims = Victims(pool, now)
         self._shapes: dict[object, Openings] = {}
 
     @cached_property
     def reserving(self) -> Reserving:
-        return Reserving(self._pool, self.rivals, lambda job: self._openings(job).closed, self._now)
+        return Reserving(self._pool, self.rivals, self.victims, lambda job: self._openings(job).closed, self._now)
 
     def by_rank(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         openings, budget = self._openings(job), self._ledger.budget(job.request.budget)
@@ -39,42 +43,62 @@ class Search:
         if wait is Wait.NO_NODES:
             return wait
         patient = job.funded and budget.preempt_after and self._is_patient(job)
+        bursting = self.victims.would_burst(job, budget)
         if wait is None:
-            outranked = NOBODY if patient else self.rivals.outranked(account, job.request.centigpus)
+            outranked = NOBODY if patient or bursting else self.rivals.behind(job)
             if placement := self._displacing(job, account, outranked, openings):
                 return placement
-            wait = Wait.MAX_GPUS if budget.max_gpus and limits.victims(self._pool, job, ()) is None else Wait.RANK
+            if budget.max_gpus and limits.victims(self._pool, job, ()) is None:
+                wait = Wait.MAX_GPUS
+            else:
+                wait = Wait.BURST if bursting else self._why_not(job, outranked)
         if patient:
             return Wait.PREEMPT_AFTER
         if not job.funded:
-            return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE) else Wait.SPARE
+            return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE, Wait.UNSAVED) else Wait.SPARE
+        if bursting or self.victims.was_just_displaced(job):
+            return wait
         return self.reserving.new(job, account) or wait
 
     def by_lane(self, job: Job) -> Placement | None:
         if debug_lane.refusal(self._pool, job, self._now):
             return None
-        return self.free(job) or self._by_stopping(job, self._openings(job), self._prey_of_the_lane)
+        return self.free(job, lane=True) or self._by_stopping(job, self._openings(job, True), self.victims.of_the_lane)
 
-    def free(self, job: Job) -> Placement | None:
+    def free(self, job: Job, lane: bool = False) -> Placement | None:
         if self._pool.room.idle_centigpus < job.request.centigpus:
             return None
-        nodes = self._openings(job).free
+        nodes = self._openings(job, lane).free
         return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
 
-    def _openings(self, job: Job) -> Openings:
-        shape = (job.request.nodes, job.request.each, job.contract, job.reservation)
+    def _openings(self, job: Job, lane: bool = False) -> Openings:
+        policy = self._pool.policy
+        overstay = 0 if policy.may_borrow(job) else unsaved.overstay(job, policy)
+        if not lane and self.victims.minimums.would_cover(job):
+            overstay = LONGEST  # It would never make way.
+        shape = (job.request.nodes, job.request.each, job.contract, overstay, lane, job.reservation)
         if (openings := self._shapes.get(shape)) is None:
-            closed = self._headroom.closed_to(job, lambda: self._left_in_headroom)
-            openings = self._shapes[shape] = Openings(self._pool, job, closed, self._now)
+            closed = self._headroom.closed_to(job, overstay, lambda: self._left_in_headroom)
+            openings = self._shapes[shape] = Openings(self._pool, job, overstay, lane, closed, self._now)
         return openings
 
     @cached_property
     def _left_in_headroom(self) -> dict[Node, int]:
         return self._headroom.left()
 
-    @cached_property
-    def _prey_of_the_lane(self) -> list[Attempt]:
-        return list(filter(debug_lane.may_displace, self._ledger.funded.yielding))
+    def _within_reach(self, job: Job, outranked: Outranked) -> int:
+        """The centigpus that are idle, or held by unprotected work that it goes ahead of."""
+        spare = self._ledger.spare.yielding_centigpus if job.funded else 0
+        return self._pool.room.idle_centigpus + spare + outranked.yielding_centigpus
+
+    def _why_not(self, job: Job, outranked: Outranked) -> Wait:
+        """Enough GPUs are outside any contract, but it got none."""
+        if outranked.branches and self._within_reach(job, outranked) >= job.request.centigpus:
+            if self.victims.was_just_displaced(job):
+                return Wait.DISPLACED
+            if any(map(self.victims.any_unsaved, outranked.branches)):
+                return Wait.UNSAVED
+        return Wait.RANK
 
     def _is_patient(self, job: Job) -> bool:
         """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
@@ -84,10 +108,7 @@ class Search:
     def _displacing(self, job: Job, account: Account, outranked: Outranked, openings: Openings) -> Placement | None:
         size, priority = job.request.centigpus, job.request.priority
         own = [attempt for attempt in account.yielding if attempt.job.request.priority < priority]
-        within_reach = self._pool.room.idle_centigpus + outranked.yielding_centigpus
-        if job.funded:
-            within_reach += self._ledger.spare.yielding_centigpus
-        if within_reach + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
+        if self._within_reach(job, outranked) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         if openings.free and (placement := self.free(job)):
             return placement
@@ -100,13 +121,13 @@ class Search:
             turn = self._pool.policy.spare_turn
             overdue = self._now - job.queued_at >= turn
             prey = [a for a in prey if self._now - a.start >= turn or (overdue and a.centigpus < size)]
-        return self._by_stopping(job, openings, prey + own)
+        return self._by_stopping(job, openings, self.victims.stoppable(job, prey + own))
 
     def _by_stopping(self, job: Job, openings: Openings, prey: list[Attempt]) -> Placement | None:
         """Funded work may also stop any spare work, and tries that and idle work first."""
         pool = self._pool
         if self._ledger.budget(job.request.budget).max_gpus:
-            by_cost = sorted([*self._first_choice(job, prey), *prey], key=cost)
+            by_cost = sorted([*self._first_choice(job, prey), *prey], key=self.victims.cost)
             if (for_limit := limits.victims(pool, job, by_cost)) is None:
                 return None
             # Those who must go for the limit's sake may leave room enough.
@@ -128,6 +149,8 @@ class Search:
         allowed = openings.clearable.__contains__
         for number, tier in enumerate(tiers if len(openings.clearable) >= job.request.nodes else ()):
             prey.update(dict.fromkeys(tier))
-            if (tier or not number) and (found := find_victims(self._pool, job.request, prey, allowed)):
+            if (tier or not number) and (
+                found := find_victims(self._pool, job.request, prey, allowed, self.victims.cost)
+            ):
                 return found
         return None

@@ -13,6 +13,11 @@ from fairgpu.core.pool import Pool
 from fairgpu.core.stand_ins import StandIns, usable
 
 
+def keeps_reservation(old: Request, new: Request) -> bool:
+    """A reservation outlasts only a rise in priority."""
+    return replace(old, priority=max(new.priority, old.priority)) == new
+
+
 class Waiting:
     def __init__(self, pools: Mapping[str, Pool], gates: Gates, emit: Callable[[Event], None]) -> None:
         self.stand_ins = StandIns(pools)
@@ -63,8 +68,7 @@ class Waiting:
             self._set_demand(job, job.funded, now)
 
     def update(self, job: Job, request: Request, now: int) -> None:
-        """A reservation outlasts only a rise in priority."""
-        if job.reservation and replace(job.request, priority=max(request.priority, job.request.priority)) == request:
+        if job.reservation and keeps_reservation(job.request, request):
             self._revise(job, request, now)
             self.stand_ins.renew(job)
         else:

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Attempt, Demand, Job, State, Surcharge
+from fairgpu.core.model import Attempt, Charge, Demand, Job, State, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
@@ -155,7 +155,10 @@ class Reader:
     def surcharges_since(self, time: int) -> list[Surcharge]:
         query = select(*surcharges.c[records.SURCHARGE_COLUMNS]).where(surcharges.c.ended > time)
         with self.reading() as db:
-            return [Surcharge(*row) for row in db.execute(query.order_by(surcharges.c.id))]
+            return [
+                Surcharge(*row[:7])._replace(kind=Charge(row.kind))
+                for row in db.execute(query.order_by(surcharges.c.id))
+            ]
 
     def jobs_since(self, time: int) -> list[JobRecord]:
         """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""

@@ -32,7 +32,7 @@ from fairgpu.store.activity import Activity, ActivityWrites
 from fairgpu.store.budgeting import BudgetWrites
 
 Columns = dict[str, Any]
-SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "debug")
+SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
 _resources = lru_cache(maxsize=4096)(Resources)  # jobs share these, and their strings, to save memory
 _PLAIN_ENV = ("SLURM_SUBMIT_DIR", "FAIRGPU_HOME", "FAIRGPU_URL", "TERM", "COLORTERM")  # Our commands set these.
 
@@ -134,7 +134,7 @@ class Writes:
     revived: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # contexts, by `context_id`
     past_contexts: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # likewise
     surcharges: list[Surcharge] = field(default_factory=list)
-    window_start: int = 0  # Surcharges that ended by then may go.
+    forget_until: int = 0  # Surcharges that ended by then may go.
     activity: ActivityWrites = field(default_factory=ActivityWrites)
     budgeting: BudgetWrites = field(default_factory=BudgetWrites)
     notes: list[Note] = field(default_factory=list)
@@ -330,6 +330,7 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         record.save_stamps[row.number] = row.save_stamp
     if attempt.end is not None:
         job.displaced = attempt.outcome is Outcome.PREEMPTED
+        job.lost += attempt.lost if job.displaced else 0
     job.attempts = row.number
     job.attempt = attempt if attempt.end is None else None
     job.failures += attempt.outcome is Outcome.FAILED
@@ -337,7 +338,7 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
 
 
 def surcharge_row(surcharge: Surcharge) -> Columns:
-    return dict(zip(SURCHARGE_COLUMNS, surcharge, strict=True))
+    return dict(zip(SURCHARGE_COLUMNS, surcharge, strict=True)) | {"kind": surcharge.kind.value}
 
 
 def read_node(row: Row[Any]) -> NodeRecord:

@@ -207,7 +207,7 @@ attempts = Table(
     ),
 )
 
-# GPU time that a user kept from others without holding it. Each new row clears out those that have left the window.
+# GPU time that lowers a user's rank, apart from usage. Each new row clears out those that no longer count.
 surcharges = Table(
     "surcharges",
     metadata,
@@ -219,7 +219,7 @@ surcharges = Table(
     Column("started", BigInteger, nullable=False),
     Column("ended", BigInteger, nullable=False),
     Column("centigpus", BigInteger, nullable=False),
-    Column("debug", Boolean, nullable=False),
+    Column("kind", Text, nullable=False),
     Index("surcharges_by_end", "ended"),
 )
 

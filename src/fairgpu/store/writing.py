@@ -37,7 +37,7 @@ def statements(writes: Writes, now: int) -> Statements:
     yield from _arrays(writes)
     yield from _contexts(writes)
     yield from _attempts(writes)
-    yield _DROP_SURCHARGES, [{"until": writes.window_start}] if writes.surcharges else []
+    yield _DROP_SURCHARGES, [{"until": writes.forget_until}] if writes.surcharges else []
     yield _INSERT[surcharges], [records.surcharge_row(surcharge) for surcharge in writes.surcharges]
     yield _INSERT[node_states], [_node_row(node, now) for node in writes.nodes]
     yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]

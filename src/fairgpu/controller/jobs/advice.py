@@ -38,6 +38,8 @@ def _option(asked: Request, other: Request) -> str:
         return f"--min-runtime {format_duration(other.min_runtime)}" if other.min_runtime else "--spare"
     if other.budget != asked.budget:
         return f"--budget {other.budget}"
+    if other.saves != asked.saves:
+        return "--saves notice, if that is true of it,"
     if other.priority != asked.priority:
         return f"--priority {other.priority}"
     return f"--nodes {other.nodes} --gpus {other.each.gpus}" if asked.nodes > 1 else f"--gpus {other.each.gpus}"

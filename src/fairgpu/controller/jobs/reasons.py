@@ -17,7 +17,8 @@ _WAITS = {
     Wait.SPARE: "spare work waits for a gap",
     Wait.RESERVED_FOR_OTHERS: "its minimum runtime would run into another job's reservation",
     Wait.UNSAVED: "the work that it outranks has to save or finish first",
-    Wait.BURST: "its budget's claim is filled with jobs that do not save",
+    Wait.DISPLACED: "it was just preempted, and does not at once preempt others in turn",
+    Wait.BURST: "jobs that do not save already fill its budget's claim, so it waits for free GPUs",
     Wait.HEADROOM: "the remaining room is kept for debug jobs",
     Wait.MAX_GPUS: "its budget is at its max_gpus",
     Wait.PREEMPT_AFTER: "its budget's preempt_after has not passed",
@@ -120,7 +121,9 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
     if held := job.reservation:
         if not held.cleared:
             left = format_duration(clear_at(held, scheduler.now) - scheduler.now)
-            return f"reserved {count(len(held.nodes), 'node')}, where protection ends in {left}"
+            until = "unsaved work has at most" if held.due < held.deadline else "protection ends in"
+            more = " to save or finish" if held.due < held.deadline else ""
+            return f"reserved {count(len(held.nodes), 'node')}, where {until} {left}{more}"
         leaving = list(dict.fromkeys(a.job.label for n in held.nodes for a in n.attempts if a.notice is not None))
         names = ", ".join(leaving[:5]) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"

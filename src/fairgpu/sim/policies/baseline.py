@@ -8,7 +8,7 @@ from fairgpu.core.accounts import Line
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.model import Attempt, Event, Job, NodeState, Request, Reservation, Resources
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Allowed, Placement, find_free, find_victims
+from fairgpu.core.placement import Allowed, Placement, find_free, find_victims, restart_cost
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import can_start
 from fairgpu.units import MINUTE, WHOLE
@@ -83,7 +83,7 @@ class Baseline(ABC):
         prey: list[Attempt] = []
         for tier in tiers:
             prey += tier
-            if placement := find_victims(self.pool, request, prey, allowed):
+            if placement := find_victims(self.pool, request, prey, allowed, restart_cost):
                 return placement
         return None
 

@@ -32,7 +32,7 @@ def upgrade() -> None:
         sa.Column("started", sa.BigInteger(), nullable=False),
         sa.Column("ended", sa.BigInteger(), nullable=False),
         sa.Column("centigpus", sa.BigInteger(), nullable=False),
-        sa.Column("debug", sa.Boolean(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
     )
     op.create_index("surcharges_by_end", "surcharges", ["ended"])
     op.create_table(

@@ -1,0 +1,108 @@
+"""What stands between a queued job and its GPUs, in sentences for `fairgpu why`."""
+
+from collections.abc import Iterable, Iterator
+
+from fairgpu.core import unsaved
+from fairgpu.core.admission import describe
+from fairgpu.core.minimums import Minimums
+from fairgpu.core.model import Attempt, Job, NodeState, Resources
+from fairgpu.core.pool import Pool
+from fairgpu.core.rivals import Rivals
+from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_centigpus
+
+SHOWN = 3
+
+
+def standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
+    """What decides its rank."""
+    reserved = job.request.size if job.reservation else 0
+    if job.funded and (own := pool.ledger.payer(job.request, True).gpus - reserved):
+        yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
+    if not job.funded and job.request.min_runtime:
+        spent = any(account.spent for account in pool.ledger.budget(job.request.budget).lineage)
+        yield f"It is spare work because {job.request.budget} has {'spent its max_gpu_hours' if spent else 'no share'}."
+    window, total = format_duration(pool.policy.window), pool.ledger.funded.used.total(now)
+    if not job.funded:
+        return
+    for budget in reversed(pool.tree.lineage(job.request.budget) if total else ()):
+        used = pool.ledger.budget(budget.path).used.total(now)
+        yield (
+            f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
+            f"{used / total:.0%} of its funded time in the last {window} ({used / WHOLE / HOUR:,.1f} GPU-hours)."
+        )
+    leaf = pool.ledger.budget(job.request.budget)
+    if blocked := leaf.blocked.total(now):
+        yield (
+            f"Its budget's rank also counts {amount(blocked / WHOLE / HOUR)} GPU-hours that its jobs kept from others "
+            "without holding them: through fractions, CPUs or memory, or room that was made for them in vain."
+        )
+    if (remembered := leaf.past(now) - blocked - leaf.used.total(now)) > 0:
+        yield (
+            f"Its budget's rank also counts {amount(remembered / WHOLE / HOUR)} GPU-hours for long stretches of "
+            f"unsaved work in the last {format_duration(pool.policy.memory)}."
+        )
+    if unsaved.overstay(job, pool.policy) > pool.policy.max_min_runtime:
+        yield "It is not known to save, so fewer gaps suit it, and its budget ranks lower while it runs. See --saves."
+
+
+def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
+    """Who has the GPUs, and what keeps it from having them."""
+    free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
+    protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
+    yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
+    if pool.room.shared_gpus:
+        yield f"Jobs with a fraction share {count(pool.room.shared_gpus, 'GPU')}, of which only the gaps are free."
+    if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
+        gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
+        yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
+    if rivals := [attempt for attempt in pool.protected if attempt.centigpus or not job.request.centigpus]:
+        first = min(rivals, key=pool.protected.__getitem__)
+        left = format_duration(first.protected_until - now)
+        yield f"The next protection to end is that of {_name(first)}, in {left}."
+    minimums = Minimums(pool.ledger)
+    if shielded := sum(attempt.centigpus for attempt in minimums.covering if minimums.shield(attempt, job)):
+        yield f"Work within a budget's min_gpus keeps {count(from_centigpus(shielded), 'GPU')}."
+    yield from _unsaved(pool, job, now)
+    yield from _cpus_and_memory(pool, job, now)
+
+
+def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
+    policy, held = pool.policy, job.reservation
+    candidates: Iterable[Attempt]
+    if held:
+        candidates = {a: None for node in held.nodes for a in node.attempts if a.funded and a.notice is None}
+    else:
+        candidates = (attempt for rival in Rivals(pool.ledger, now).behind(job).branches for attempt in rival.yielding)
+    waited_for = [a for a in candidates if a not in pool.protected and not unsaved.is_cheap(a, policy, now)]
+    for attempt in sorted(waited_for, key=lambda attempt: attempt.at_risk(now))[:SHOWN]:
+        at = unsaved.next_save(attempt, now, now)
+        limit = held.deadline if held else unsaved.limit(attempt, pool.queue.owed_since(job), policy, now)
+        saves = "is not known to save" if at is None else f"should save within {format_duration(at - now)}"
+        yield (
+            f"It waits for {_name(attempt)}, which has {format_duration(attempt.at_risk(now))} of unsaved work and "
+            f"{saves}. That wait ends in {format_duration(limit - now)} at the latest."
+        )
+
+
+def _cpus_and_memory(pool: Pool, job: Job, now: int) -> Iterator[str]:
+    """Names the largest holder on each node that has the GPUs for it, but too little else."""
+    each, shown = job.request.each, 0
+    for node in pool.nodes.values():
+        has_gpus = node.room.covers(Resources.of(each.centigpus)) and node.capacity.covers(each)
+        staying = [attempt for attempt in node.attempts if attempt.notice is None]
+        if shown < SHOWN and node.state is NodeState.READY and has_gpus and staying and not node.room.covers(each):
+            short_of_cpus, shown = node.room.millicpus < each.millicpus, shown + 1
+            largest = max(
+                staying, key=lambda a: a.job.request.each.millicpus if short_of_cpus else a.job.request.each.memory
+            )
+            until = pool.protected.get(largest, now)
+            yield (
+                f"Node {node.name} has too {'few CPUs' if short_of_cpus else 'little memory'} for it: {_name(largest)} "
+                f"holds {describe(largest.job.request.each)}"
+                + (f", and is protected for {format_duration(until - now)}" if until > now else "")
+                + f". Less {'--cpus' if short_of_cpus else '--memory'} may help."
+            )
+
+
+def _name(attempt: Attempt) -> str:
+    return f"job {attempt.job.label} ({attempt.job.request.user})"

@@ -1,0 +1,96 @@
+"""What a job costs others beyond the GPUs that it holds. It counts against its owner's rank, but is not usage.
+
+- It blocks GPUs that others wait for: see blocking.py.
+- Work was stopped, or nodes stood idle, to make room for it. It owes that GPU time, and works the debt off by running.
+  So a job that withdraws, or exits at once, pays what is left.
+- It went without saving for longer than any contract. The window would soon forget so large a piece, and grant another.
+- It is spare work that was stopped unsaved, and wasted a turn in which other spare work could have got something done.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from fairgpu.core.blocking import blockers
+from fairgpu.core.model import Attempt, Charge, Job, Surcharge
+from fairgpu.core.policy import Policy
+from fairgpu.core.pool import Pool
+from fairgpu.units import AT_NOTICE, WHOLE
+
+WASTED_TURN = 4  # Lost spare work counts this many times more.
+
+
+class Surcharges:
+    def __init__(self, pools: Mapping[str, Pool], policy: Policy) -> None:
+        self._pools, self._policy = pools, policy
+        self._new: list[Surcharge] = []
+        self._sampled: int | None = None
+
+    def take(self) -> list[Surcharge]:
+        """Those made since the last call."""
+        new, self._new = self._new, []
+        return new
+
+    def sample(self, now: int) -> None:
+        """About once a review, charge for what is blocked now as though it had been since the last time."""
+        every, last = self._policy.review_every, self._sampled
+        if last is not None and now < last + every // 2:
+            return
+        self._sampled, since = now, now if last is None else max(last, now - every)
+        for pool in self._pools.values():
+            charges: Counter[tuple[str, str, bool, int]] = Counter()
+            for attempt, centigpus in blockers(pool).items():
+                charges[attempt.budget, attempt.job.request.user, attempt.funded, max(since, attempt.start)] += (
+                    centigpus
+                )
+            for (budget, user, funded, start), centigpus in charges.items():
+                self._add(Surcharge(pool.name, budget, user, funded, start, now, centigpus))
+            for held in pool.reservations:
+                each = held.job.request.each.centigpus
+                for node in () if held.cleared else held.nodes:
+                    funded_there = sum(a.job.request.each.centigpus for a in node.attempts if a.funded)
+                    idle = min(max(node.capacity.gpus * WHOLE - funded_there, 0), each)
+                    held.job.debt += idle * (now - max(since, held.job.queued_at))
+
+    def stopped(self, victim: Attempt, job: Job, now: int) -> None:
+        """The job owes another user's restart and lost work. It does not owe for work that outlasted its patience."""
+        if victim.funded and victim.job.request.user != job.request.user:
+            lost = min(victim.at_risk(now), self._policy.preemption_margin)
+            job.debt += victim.centigpus * (self._policy.small_loss + lost)
+
+    def withdrawn(self, job: Job, now: int) -> None:
+        """Its owner takes back a queued job. If work is being stopped for it, it pays as though it had run a while."""
+        held = job.reservation
+        if held and any(attempt.displaced_by == job.id for node in held.nodes for attempt in node.attempts):
+            job.debt += job.request.centigpus * min(job.contract, self._policy.preemption_margin)
+        self._collect(job, 0, bool(held and held.debug), now)
+
+    def ended(self, attempt: Attempt, end: int) -> None:
+        self.unsaved_until(attempt, end)
+        self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
+        if not attempt.funded:
+            self._charge(attempt, end - attempt.lost, end, attempt.centigpus * WASTED_TURN, Charge.BLOCKED)
+
+    def unsaved_until(self, attempt: Attempt, at: int) -> None:
+        """A stretch of its work is over: it is about to save, to begin saving at the notice, or to end."""
+        policy, since = self._policy, attempt.unsaved_since(at)
+        if (
+            attempt.funded
+            and policy.patience
+            and attempt.job.saves != AT_NOTICE
+            and at - since > policy.max_min_runtime
+        ):
+            self._charge(attempt, since, at, attempt.centigpus, Charge.UNSAVED)
+
+    def _collect(self, job: Job, used: int, debug: bool, now: int) -> None:
+        request, span, kind = job.request, self._policy.review_every, Charge.LANE if debug else Charge.BLOCKED
+        unpaid, job.debt = job.debt - used, 0
+        self._add(Surcharge(request.pool, request.budget, request.user, True, now - span, now, unpaid // span, kind))
+
+    def _charge(self, attempt: Attempt, start: int, end: int, centigpus: int, kind: Charge) -> None:
+        user = attempt.job.request.user
+        self._add(Surcharge(attempt.pool, attempt.budget, user, attempt.funded, start, end, centigpus, kind))
+
+    def _add(self, surcharge: Surcharge) -> None:
+        if surcharge.centigpus > 0 and surcharge.start < surcharge.end:
+            self._pools[surcharge.pool].ledger.surcharge(surcharge)
+            self._new.append(surcharge)

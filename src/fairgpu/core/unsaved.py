@@ -1,0 +1,50 @@
+"""When unsaved work may be stopped.
+
+Past its contract, an attempt is stopped when that destroys little: at any time if it saves at the notice or is idle,
+and otherwise just after a save. A job that is owed GPUs waits for that, but no longer than the policy's patience.
+Spare work has this protection only from other spare work.
+"""
+
+from fairgpu.core.model import Attempt, Job
+from fairgpu.core.policy import Policy
+from fairgpu.units import AT_NOTICE
+
+
+def overstay(job: Job, policy: Policy) -> int:
+    """How long after its contract a job may still be holding unsaved work that others wait for."""
+    saves, timeout = job.saves, job.request.timeout
+    if saves == AT_NOTICE or not job.funded:
+        return 0
+    longest = policy.patience if saves is None else min(saves, policy.patience)
+    return longest if timeout is None else min(longest, timeout - job.contract)
+
+
+def is_waited_for(attempt: Attempt, policy: Policy) -> bool:
+    """Whether funded work may have to wait for it to save."""
+    return attempt.funded and not _is_always_cheap(attempt, policy)
+
+
+def _is_always_cheap(attempt: Attempt, policy: Policy) -> bool:
+    return attempt.job.saves == AT_NOTICE or attempt.idle or attempt.borrowed or not policy.patience
+
+
+def is_cheap(attempt: Attempt, policy: Policy, now: int) -> bool:
+    """Whether a stop would destroy little now."""
+    if _is_always_cheap(attempt, policy):
+        return True
+    since = attempt.unsaved_since(now)
+    assumed = since not in (attempt.saved, attempt.running_since)
+    return now - since <= policy.small_loss + (attempt.slack if assumed else 0)
+
+
+def limit(attempt: Attempt, waiting_since: int, policy: Policy, now: int) -> int:
+    """When a job that has been owed GPUs since then will have waited long enough for this attempt's unsaved work."""
+    return max(waiting_since, attempt.unsaved_since(now)) + policy.patience
+
+
+def next_save(attempt: Attempt, after: int, now: int) -> int | None:
+    """By when it should have made its first save after that time. None if there is no telling."""
+    if not (span := attempt.span(now)):
+        return None
+    first = attempt.unsaved_since(now) + attempt.slack
+    return first + max((after - first) // span + 1, 1) * span

@@ -1,0 +1,67 @@
+"""Of the unprotected work that a job outranks, what it may stop at one moment."""
+
+from functools import cached_property
+from math import inf
+
+from fairgpu.core import debug_lane, unsaved
+from fairgpu.core.accounts import Account
+from fairgpu.core.minimums import Minimums
+from fairgpu.core.model import Attempt, Job
+from fairgpu.core.placement import costs
+from fairgpu.core.pool import Pool
+from fairgpu.units import WHOLE
+
+
+class Victims:
+    """Answers for one moment. Make another after anything has changed."""
+
+    def __init__(self, pool: Pool, now: int) -> None:
+        self._pool, self._policy, self._now = pool, pool.policy, now
+        self.minimums = Minimums(pool.ledger)
+        self.cost = costs(pool, now)
+        self.look_again = inf  # Unsaved work that had to be left alone may be stopped then.
+
+    def stoppable(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
+        policy, now, found = self._policy, self._now, []
+        owed_since, displaced = self._pool.queue.owed_since(job), self.was_just_displaced(job)
+        for attempt in attempts:
+            if (displaced and not attempt.borrowed) or self.minimums.shield(attempt, job):
+                continue
+            limit = unsaved.limit(attempt, owed_since, policy, now)
+            if limit <= now or unsaved.is_cheap(attempt, policy, now):
+                found.append(attempt)
+            else:
+                self.look_again = min(self.look_again, limit)
+                self.expect_saves([attempt])
+        return found
+
+    def expect_saves(self, attempts: list[Attempt]) -> None:
+        """A save that is reported wakes the planner. For one that is only assumed, it has to wake itself."""
+        for attempt in attempts:
+            if attempt.job.request.saves and (at := unsaved.next_save(attempt, self._now, self._now)):
+                self.look_again = min(self.look_again, at)
+
+    @cached_property
+    def of_the_lane(self) -> list[Attempt]:
+        return [
+            attempt
+            for attempt in self._pool.ledger.funded.yielding
+            if debug_lane.may_displace(attempt)
+            and debug_lane.may_destroy(attempt, self._policy, self._now)
+            and attempt not in self.minimums.covering
+        ]
+
+    def was_just_displaced(self, job: Job) -> bool:
+        """A victim stops no other funded work for a while, or one newcomer would set off a chain of stops."""
+        return job.displaced and job.funded and self._now < job.queued_at + self._policy.preemption_margin
+
+    def would_burst(self, job: Job, budget: Account) -> bool:
+        """Jobs that save seldom or never may take funded work's GPUs only until they fill their budget's claim."""
+        return (
+            budget.unsaving_centigpus >= budget.claim * self._pool.capacity.level * WHOLE
+            and unsaved.overstay(job, self._policy) > self._policy.max_min_runtime
+            and not self.minimums.would_cover(job)
+        )
+
+    def any_unsaved(self, account: Account) -> bool:
+        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in account.yielding)
