@@ -43,10 +43,12 @@ def judge(load, restart, orphaned=()):
         _check_job(load, job, entries)
     for key, attempt in attempts.items():
         _check_attempt(key, attempt, entries["start"].get(key), entries["exit"].get(key), key in orphaned)
+    judged = _check_notices(load, entries, orphaned)
     _check_ledger(jobs, usage)
     restart()
     assert _books(load.client) == (jobs, usage)
-    return Counter(jobs=len(jobs), attempts=len(attempts)) + Counter(each["outcome"] for each in attempts.values())
+    outcomes = Counter(each["outcome"] for each in attempts.values())
+    return outcomes + Counter(jobs=len(jobs), attempts=len(attempts), notices_to_funded_work=judged)
 
 
 def _books(client):
@@ -98,8 +100,18 @@ def _check_attempt(key, attempt, start, exit, orphaned):
         assert start.detail.split() == [str(gpu) for gpu in attempt["slots"][0]["gpus"]], facts
     if start and exit:
         assert _seconds(attempt) >= exit.at - start.at - 0.01, f"it was charged for less than it ran: {facts}"
-    if outcome == "preempted" and attempt["funded"]:
-        assert attempt["notice"] >= attempt["protected_until"], f"it was stopped while protected: {facts}"
+
+
+def _check_notices(load, entries, orphaned):
+    """By the jobs' own clocks and the minimum runtimes that were asked for. Returns how many it could judge."""
+    judged = 0
+    for key, notice in entries["notice"].items():
+        promised = load.orders[notice.name].min_runtime
+        if promised and key not in orphaned and key[0] not in load.asked_to_cancel:
+            ran = notice.at - float(entries["birth"][key].detail)
+            assert ran >= promised, f"attempt {key} was told to stop after {ran:.3f} s, with {promised} s promised"
+            judged += 1
+    return judged
 
 
 def _check_ledger(jobs, usage):

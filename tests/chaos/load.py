@@ -28,6 +28,7 @@ class Order(NamedTuple):
     status: int
     tasks: int
     after: int | None
+    min_runtime: float
 
 
 class Load:
@@ -43,13 +44,14 @@ class Load:
         folder.mkdir()
         (folder / "journal").touch()
 
-    def submit(self, seconds=0, status=0, *, gpus=1, budget="a", tasks=1, after=None, **options):
+    def submit(self, seconds=0, status=0, *, gpus=1, budget="a", tasks=1, after=None, min_runtime=60, **options):
         """The id of a new job. The client's own retries are all that keeps it from being doubled."""
         with self._lock:
             name = next(self._names)
-        self.orders[name] = Order(status, tasks, after)
+        self.orders[name] = Order(status, tasks, after, min_runtime)
         command = [sys.executable, "-I", "-S", WITNESS, name, *map(str, (round(min(gpus, 1) * 100), seconds, status))]
         options |= {"array": f"1-{tasks}%2" if tasks > 1 else None, "after": [f"any:{after}"] if after else []}
+        options["min_runtime"] = min_runtime
         try:
             job = self.client.submit(command, name=name, gpus=gpus, budget=budget, cwd=self.folder, **options)
         except Unavailable as error:
@@ -107,4 +109,5 @@ class Load:
             retries=dice.choice([0, 0, 1]),
             requeue=dice.random() < 0.9,
             grace=30,
+            saves=dice.choice(["notice", "notice", "notice", "never"]),
         )

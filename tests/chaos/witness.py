@@ -1,6 +1,6 @@
 """The job that the chaos tests run: `witness.py NAME PERCENT SECONDS STATUS`, in the folder of the journal.
 
-It writes down its own start and exit, and locks its part of each GPU, so the judge need not believe the server.
+It writes down its own start, notice and exit, and locks its part of each GPU, so the judge need not believe the server.
 A GPU is a file of 100 lockable bytes. The kernel frees them when the process is gone, and no sooner.
 """
 
@@ -15,8 +15,14 @@ STOPPED = 75
 
 
 def note(event, detail=""):
-    words = (event, name, job, os.environ["FAIRGPU_ATTEMPT"], time.monotonic(), detail)
+    words = (event, name, job, os.environ["FAIRGPU_ATTEMPT"], time.clock_gettime(time.CLOCK_BOOTTIME), detail)
     os.write(journal, ",".join(map(str, words)).encode() + b"\n")
+
+
+def birth():
+    """When the kernel made this process, rounded down. On a busy machine that is long before Python has started."""
+    with open("/proc/self/stat") as stat:
+        return int(stat.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def hold(gpu, percent):
@@ -38,12 +44,14 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 name, percent, seconds, status = sys.argv[1:]
 job = os.environ["FAIRGPU_JOB_ID"]
 journal = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+note("birth", birth())
 note("start", os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " "))
 for gpu in filter(None, os.environ["CUDA_VISIBLE_DEVICES"].split(",")):
     hold(gpu, int(percent))
 deadline = time.monotonic() + float(seconds)
 while time.monotonic() < deadline and not any(map(os.path.exists, (f"end-{job}", "end-all"))):
     if signal.sigtimedwait([signal.SIGTERM], 0.1):
+        note("notice")
         time.sleep(0.2)  # saving, with the GPUs still in use
         status = STOPPED
         break
