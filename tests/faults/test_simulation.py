@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.faults.simulation.database import Database
+from tests.faults.simulation.programs import DECLARES_AND_PRINTS, DECLARES_SPAN, PRINTS_LINES
 from tests.faults.simulation.run import run
 from tests.faults.simulation.world import ODDS
 
@@ -21,7 +22,12 @@ SITUATIONS = [
     *(f"notice: {cause}" for cause in ("preempted", "drained", "cancelled", "timeout", "lost")),
     *(f"job {state}" for state in ("succeeded", "failed", "cancelled", "preempted")),
     *("funded work preempted", "beat its notice", "stopped before it ran", "failure put down to the node"),
-    *("reservation kept", "reservation outlived a rebuild", "retry met its key", "observation out of order"),
+    *("reservation outlived a rebuild", "retry met its key", "observation out of order"),
+    *("promise kept", "promise excused: handed over", "promise excused: node out of service"),
+    *("job held for not saving", "done in its grace", "old line reported", "resubmitted job started"),
+    *(f"preempted: it {how}" for how in ("saves at the notice", "borrowed its GPUs")),
+    *(f"preempted: {why}" for why in ("patience ran out", "a promise fell due", "the lane destroys little")),
+    *(f"preempted after a save: {habit}" for habit in (DECLARES_SPAN, PRINTS_LINES, DECLARES_AND_PRINTS)),
     *("ended while no server watched", "time leapt at a change of boot"),
     *("deposed leader gave an instruction", "deposed leader stopped by the fence"),
 ]

@@ -81,6 +81,9 @@ BUGS = {
     # 4. Minimum runtimes
     "ignore-a-contract": Bug("core/scheduler.py", " and self.now >= attempt.protected_until", ""),
     "count-a-contract-from-the-launch": Bug("core/scheduler.py", "max(attempt.start, self.now - ago)", "attempt.start"),
+    "record-a-shorter-contract": Bug(
+        "core/scheduler.py", "self.now, job.contract,", "self.now, job.contract // 2,", "chaos/test_contracts.py"
+    ),
     "follow-the-date": Bug(
         "controller/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"
     ),
@@ -91,14 +94,29 @@ BUGS = {
     "lose-an-exit-status": Bug("store/records.py", '"exit_code": attempt.exit_code', '"exit_code": None'),
     # 6. Usage
     "miscount-usage-at-restore": Bug("core/scheduler.py", "self.pool(ended.pool).ledger.enter(ended)", "pass"),
-    "charge-for-downtime": Bug("controller/attempts.py", "seen.noticed, _ago(seen))", "seen.noticed)"),
+    "charge-for-downtime": Bug("controller/attempts.py", "seen.noticed, _ago(seen),", "seen.noticed, 0,"),
     "miscount-demand-at-restore": Bug("core/scheduler.py", "(*job.past_demand, *latest)", "latest"),
     # 7. Reservations
     "drop-a-reservation-at-restart": Bug("store/records.py", "and nodes is not None:", "and False:"),
     "never-store-a-reservation": Bug(
         "store/records.py", "job.reservation and _reservation_to_json(job.reservation)", "None"
     ),
-    "let-long-work-onto-reserved-nodes": Bug(
-        "core/node.py", "contract_end <= self.reservation.due", "True", "core/test_reservations.py"
+    "let-long-work-onto-reserved-nodes": Bug("core/openings.py", "return in_time and node.state", "return node.state"),
+    "forget-the-deadline-at-restart": Bug("store/records.py", 'held.get("deadline", 0)', "0"),
+    "let-the-deadline-slide": Bug("core/reserving.py", "found.deadline = min(found.deadline, held.deadline)", "pass"),
+    "wait-for-a-save-past-the-deadline": Bug("core/reserving.py", "if reservation.deadline <= now:", "if False:"),
+    "hand-over-to-a-stranger": Bug(
+        "core/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
     ),
+    # Unsaved work
+    "ignore-unsaved-work": Bug("core/victims.py", "if limit <= now or", "if True or"),
+    "wait-for-nobody-who-is-new": Bug(
+        "core/unsaved.py", "max(waiting_since, attempt.unsaved_since(now))", "attempt.unsaved_since(now)"
+    ),
+    "let-the-lane-destroy-anything": Bug("core/debug_lane.py", "return at_risk <=", "return True or at_risk <="),
+    "count-an-old-line-as-a-save": Bug("controller/attempts.py", "0 if seen.age < LIVE else _ago(seen)", "0"),
+    "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > record", "seen.stamp >= record"),
+    "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
+    "forget-surcharges-at-restart": Bug("controller/lab.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
+    "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done)", "_ago(seen))"),
 }

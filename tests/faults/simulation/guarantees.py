@@ -1,36 +1,20 @@
 """The seven guarantees, judged at each commit, reply and instruction from the machines' books and the raw tables.
 
-Each complaint begins with the number of its guarantee.
+Each complaint begins with the number of its guarantee, or with "unsaved".
 """
 
 import json
-from collections import Counter
-from typing import NamedTuple
 
-from fairgpu.units import WHOLE
+from tests.faults.simulation import losses
 from tests.faults.simulation.machines import label
-from tests.faults.simulation.world import DAWDLE, POLICY, require
+from tests.faults.simulation.promises import Promises
+from tests.faults.simulation.stored import Stored, usage
+from tests.faults.simulation.world import DAWDLE, require
 
 _ATTEMPTS = """
     SELECT a.*, j.nodes, j.gpus, j.fraction, j.timeout, j.array_id, j.after, j.held
     FROM attempts a JOIN jobs j ON j.id = a.job
 """
-_USAGE = f"""
-    SELECT a.pool, a.budget, sum(j.nodes * (j.gpus * {WHOLE} + j.fraction)
-        * max(coalesce(a.demoted, a.ended, ?1) - max(a.started, ?1 - {POLICY.window}), 0))
-    FROM attempts a JOIN jobs j ON j.id = a.job WHERE a.contract > 0 GROUP BY 1, 2
-"""
-# After these a reservation may rightly move or go.
-_UPSETS = ("budgets changed", "job updated")
-_HANDOVERS = 8  # between a reservation and the start: steps, starts and stops that may each dawdle
-
-
-class Promise(NamedTuple):
-    made: int  # by true time
-    wait: int  # until it was due
-    attempts: int
-    pool: str
-    nodes: tuple = ()  # those that it has now
 
 
 class Guarantees:
@@ -41,8 +25,9 @@ class Guarantees:
         self._acknowledged = {}  # ids by name
         self._live = {}  # attempts' rows
         self._over = set()
-        self._promises = {}  # by job
-        self._commits = self._last_event = self._last_node_state = self._last_job = 0
+        self._promises = Promises(world)
+        self._stored = None  # by the last commit
+        self._commits = self._last_event = 0
         self._time = self._offset = self._boot = None  # of the last commit
         self._leaps = []  # when the servers' time moved against true time, and how far
         self._checked = None
@@ -113,6 +98,9 @@ class Guarantees:
         """How far time was put forward. Across a change of boot, only the date tells how long has passed."""
         return sum(max(leap, 0) for at, leap in self._leaps if at >= since)
 
+    def _any_leap(self, since):
+        return any(at >= since for at, _ in self._leaps)
+
     # Commits
 
     def committed(self, server, is_leader):
@@ -124,11 +112,15 @@ class Guarantees:
         if self._offset not in (None, server.offset):
             self._leaps.append((self.world.now, server.offset - self._offset))
             self.world.saw("time leapt at a change of boot")
-            self._promises.clear()
+            self._promises.time_stood_still(max(self._offset - server.offset, 0))
         self._commits, self._time, self._offset, self._boot = commits, time, server.offset, server.boot
-        upset = self._read_events(server)
-        self._judge_attempts(server)
-        self._judge_reservations(upset, server.controller.lab.scheduler)
+        before, self._stored = self._stored, Stored(self.database, time, self._read_events(server))
+        self._judge_attempts(server, before)
+        self._promises.committed(self._stored, [row for _, row in self._live.values()])
+        for event in self._stored.events:
+            if event["kind"] == "job held for not saving" and not self._leaps:
+                processes = [process for id, process in self.machines.processes.items() if id.job == event["job"]]
+                losses.judge_hold(self.world, event["job"], processes)
 
     def _read_events(self, server):
         events = self.database.rows("SELECT * FROM events WHERE id > ?", self._last_event)
@@ -136,14 +128,9 @@ class Guarantees:
             self._last_event = event["id"]
             self.world.saw(event["kind"])
             self.world.say(f"{server}: commits: {event['kind']} {event['job'] or ''} {event['details']}")
-        newest = self.database.row(
-            "SELECT (SELECT max(id) FROM node_states), (SELECT max(id) FROM jobs WHERE priority > 0)"
-        )
-        before, (self._last_node_state, self._last_job) = (self._last_node_state, self._last_job), newest
-        closing = self.database.rows("SELECT id FROM windows WHERE ends > ?", self._time)
-        return closing or tuple(newest) != before or any(event["kind"] in _UPSETS for event in events)
+        return events
 
-    def _judge_attempts(self, server):
+    def _judge_attempts(self, server, last_commit):
         ours = ",".join(str(job) for job, _ in self._live)
         rows = self.database.rows(f"{_ATTEMPTS} WHERE a.ended IS NULL OR a.job IN ({ours}) ORDER BY a.ended IS NULL")
         for row in rows:
@@ -157,6 +144,10 @@ class Guarantees:
             self._live[id] = began, row
             if row["notice"] is not None and (before is None or before["notice"] is None):
                 self._judge_notice(server, row, began)
+                if row["cause"] == "preempted" and row["contract"] and not (row["demoted"] or self._any_leap(began)):
+                    losses.judge_preemption(self.world, row, self.machines.processes[id], last_commit, self._stored)
+            if before and row["saved"] != before["saved"]:
+                losses.judge_save(row, before, self.machines.processes[id], self._offset)
             if row["ended"] is not None:
                 self._judge_end(row, began)
                 self._over.add(id)
@@ -207,62 +198,31 @@ class Guarantees:
         process, name = self.machines.processes.get(id), label(id)
         require(process and process.end is not None, f"2: the GPUs of {name} are freed before it is gone")
         require(row["exit_code"] == process.status, f"5: {name} exited with {process.status}, not {row['exit_code']}")
-        if process.noticed:
+        if process.done:
+            outcomes = ["completed"]
+        elif process.noticed:
             outcomes = [row["cause"]]
         elif process.status == 0:
             outcomes = ["completed"]
         else:
             outcomes = [row["cause"] or "lost"] if process.status is None else ["failed", "lost"]
         require(row["outcome"] in outcomes, f"5: {name} counts as {row['outcome']}, not {outcomes}")
-        if not any(at >= began for at, _ in self._leaps):
+        if not self._any_leap(began):
             true_end = max(process.end + self._offset, row["demoted"] or 0)
             error = row["ended"] - true_end
             require(0 <= error <= 2 * DAWDLE, f"6: {name} is charged for {error} ms more than it held its GPUs")
         self.world.saw("beat its notice", row["notice"] is not None and not process.noticed)
         self.world.saw("demoted to spare work", row["demoted"])
-
-    def _judge_reservations(self, upset, scheduler):
-        jobs = self.database.rows(
-            "SELECT *, (SELECT count(*) FROM attempts WHERE job = id) AS attempts FROM jobs WHERE ended IS NULL"
-        )
-        promises, self._promises = self._promises, {}
-        for job in jobs:
-            id, promise = job["id"], promises.get(job["id"])
-            if promise and job["attempts"] > promise.attempts:
-                self.world.saw("reservation kept", self.world.now - promise.made > POLICY.max_grace)
-            elif promise and job["pool"] != promise.pool and not _can_fund(scheduler, promise.pool, id):
-                pass  # it lost its funding there, though it has some in another pool
-            elif promise and not job["reservation"] and any(_inherits(other, job) for other in jobs):
-                pass  # perhaps long after it was submitted, as when its array's limit lets it through
-            elif promise and not job["reservation"] and not _in_service(scheduler, promise.nodes):
-                pass  # perhaps for a while, since a pause puts off the plan
-            elif promise and not upset and job["funded"] and not job["held"]:
-                require(job["reservation"], f"7: job {id} has lost its reservation")
-                self._promises[id] = promise
-            if job["reservation"]:
-                due = json.loads(job["reservation"])["due"]
-                require(due <= self._time + POLICY.max_min_runtime, f"7: job {id} is promised too late a start")
-                if job["funded"]:
-                    # After a leap `due` is past, but an attempt that had yet to run still gets its minimum runtime.
-                    leapt = self._leaps and self._leaps[-1][0] == self.world.now
-                    wait = POLICY.max_min_runtime if leapt else max(due - self._time, 0)
-                    made = Promise(self.world.now, wait, job["attempts"], job["pool"])
-                    nodes = tuple(json.loads(job["reservation"])["nodes"])
-                    self._promises[id] = self._promises.get(id, made)._replace(nodes=nodes)
+        self.world.saw("done in its grace", process.done and process.noticed)
 
     # Steps
 
     def stepped(self, server):
         """After each step of the leader that did not fail."""
-        for job, promise in self._promises.items():
-            waited = self.world.now - promise.made - self.world.delayed_since(promise.made)
-            limit = promise.wait + POLICY.max_grace + _HANDOVERS * DAWDLE
-            require(
-                waited <= limit, f"7: job {job} has waited {waited} ms, faults apart, and was due in {promise.wait}"
-            )
+        self._promises.stepped()
         lab = server.controller.lab
         if self._checked != (lab, self._commits):
-            self.world.saw("reservation outlived a rebuild", self._promises and self._checked[0] is not lab)
+            self.world.saw("reservation outlived a rebuild", self._promises.of and self._checked[0] is not lab)
             self._checked = lab, self._commits
             self._judge_usage(lab.scheduler)
             stored = [id for (id,) in self.database.rows("SELECT id FROM jobs WHERE reservation NOT NULL ORDER BY id")]
@@ -270,10 +230,7 @@ class Guarantees:
             require(known == stored, f"7: jobs {stored} have reservations, but {server} knows of {known}")
 
     def _judge_usage(self, scheduler):
-        sums = Counter()
-        for pool, path, used in self.database.rows(_USAGE, scheduler.now):
-            for budget in {path, path.partition("/")[0]}:
-                sums[pool, budget] += used
+        sums = usage(self.database, scheduler.now)
         for name, pool in scheduler.pools.items():
             for budget in scheduler.tree:
                 used, summed = pool.ledger.budget(budget.path).used.total(scheduler.now), sums[name, budget.path]
@@ -288,21 +245,8 @@ class Guarantees:
             require(not process.holds_gpus and id in self._over, f"2: {label(id)} is left over")
         for job in self.database.rows("SELECT * FROM jobs"):
             ours = [process for id, process in self.machines.processes.items() if id.job == job["id"]]
-            successes = sum(process.status == 0 and not process.noticed for process in ours)
+            successes = sum(process.done or (process.status == 0 and not process.noticed) for process in ours)
             wanted = int(job["state"] == "succeeded")
             require(successes == wanted, f"5: job {job['id']} is {job['state']}, and ran to success {successes} times")
             self.world.saw(f"job {job['state']}")
         require(not self.database.rows("SELECT job FROM contexts"), "an environment has outlived its job")
-
-
-def _can_fund(scheduler, pool, job):
-    return scheduler.pools[pool].ledger.can_fund(scheduler.jobs[job].request)
-
-
-def _inherits(heir, job):
-    is_alike = all(heir[column] == job[column] for column in ("owner", "budget", "nodes", "gpus"))
-    return is_alike and heir["priority"] > job["priority"] and (heir["reservation"] or heir["state"] == "starting")
-
-
-def _in_service(scheduler, names):
-    return all(name in scheduler.nodes and scheduler.nodes[name].state == "ready" for name in names)

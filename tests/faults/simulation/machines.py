@@ -1,13 +1,27 @@
 """What really runs, in books that owe nothing to the scheduler's, and the executor through which a server sees it."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
-from fairgpu.executors.base import Ended, Launch, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
+from fairgpu.executors.base import (
+    Ended,
+    Launch,
+    NodeGone,
+    NodeSeen,
+    Paused,
+    Prepared,
+    Running,
+    Saved,
+    SavesAtNotice,
+    Stalled,
+)
 from fairgpu.units import SECOND, WHOLE
+from tests.faults.simulation.programs import DECLARES_NOTICE, SAYS_NOTICE, TAKES_IT_BACK, Program
 from tests.faults.simulation.world import require
 
 CPUS = 8
+FORGETFUL = 3  # Later attempts keep all their work, so that every job can finish.
 
 
 def _node(name, pool, gpus):
@@ -26,6 +40,26 @@ class Process:
     noticed: bool = False
     end: int | None = None
     status: int | None = None
+    done: bool = False
+    lines: list[int] = field(default_factory=list)  # It printed `saved` at these times.
+    saved: int | None = None  # It last saved then, with or without a line.
+    said_notice: bool | None = None
+    took_it_back: int | None = None
+
+    @cached_property
+    def program(self):
+        return Program.of(self.launch.command)
+
+    @property
+    def nodes(self):
+        return set(self.launch.slots)
+
+    @property
+    def saves_at_notice(self):
+        return self.said_notice or self.program.habit == DECLARES_NOTICE
+
+    def unsaved(self, now):
+        return now - (self.saved or self.since)
 
     @property
     def holds_gpus(self):
@@ -44,7 +78,7 @@ class Machines:
         self.trouble = {}  # by node
         self.processes = {}  # by attempt
         self.executors = []
-        self._work_done = Counter()  # by job: it saves checkpoints
+        self._work_done = Counter()  # by checkpoint folder
 
     def sight_of(self, name):
         node, trouble = self.nodes[name], self.trouble.get(name)
@@ -69,7 +103,7 @@ class Machines:
         if any(self.trouble.get(name) in ("node dies", "node is removed") for name in launch.slots):
             self._end(process, None)
         elif self.world.strikes("slow start", label(launch.id)):
-            self.world.after(self.world.delay(self.world.between(2, 20)), self._run, process)
+            self.world.after(self.world.delay(self.world.between(2, 20), process.nodes), self._run, process)
         else:
             self.world.after(self.world.dice.choice([0, 0, 500]), self._run, process)
 
@@ -88,6 +122,9 @@ class Machines:
     def _check_room(self, new):
         id, live = new.launch.id, [process.launch for process in self.processes.values() if process.holds_gpus]
         require(sum(other.id.job == id.job for other in live) == 1, f"3: job {id.job} runs twice at once")
+        sharing = sum(other.folders == new.launch.folders for other in live)
+        require(sharing == 1, f"3: {label(id)} shares its checkpoint folder with another job that runs")
+        self.world.saw("resubmitted job started", new.launch.first_job)
         for name, gpus in new.launch.slots.items():
             here = [other for other in live if name in other.slots]
             require(sum(other.cpus for other in here) <= CPUS, f"2: {label(id)} overfills the CPUs of {name}")
@@ -101,11 +138,40 @@ class Machines:
     def _run(self, process):
         if process.end is None and not process.noticed:
             process.since = self.world.now
-            _, work, *statuses = process.launch.command
-            job, number = process.launch.id
-            status = int(statuses[min(number, len(statuses)) - 1])
-            self.world.after(max(int(work) - self._work_done[job], SECOND), self._end, process, status)
+            program = process.program
+            left = max(program.work - self._work_done[process.launch.folders], SECOND)
+            self.world.after(left, self._finish, process)
+            if program.habit in (SAYS_NOTICE, TAKES_IT_BACK):
+                process.said_notice = True
+            if program.habit == TAKES_IT_BACK:
+                self.world.after(program.span, self._take_it_back, process)
+            if program.prints_lines or program.declared:
+                self.world.after(program.span, self._save, process)
             self._announce(process)
+
+    def _save(self, process):
+        program, world = process.program, self.world
+        if process.end is None:
+            process.saved = world.now
+            world.after(
+                program.span if program.declared else world.between(0.5, 2 * program.span / SECOND), self._save, process
+            )
+            if program.prints_lines:
+                process.lines.append(world.now)
+                world.say(f"machines: {label(process.launch.id)} prints that it has saved")
+                self._announce(process)
+
+    def _take_it_back(self, process):
+        if process.end is None:
+            process.said_notice, process.took_it_back = False, self.world.now
+            self.world.say(f"machines: {label(process.launch.id)} no longer saves at the notice")
+            self._announce(process)
+
+    def _finish(self, process):
+        if process.end is None:
+            status = process.program.status(process.launch.id.number)
+            process.done = process.program.says_done and status == 0
+            self._end(process, status)
 
     def _give_notice(self, process):
         if process.end is not None or process.noticed or self.is_cut_off(process):
@@ -116,7 +182,7 @@ class Machines:
             world.saw("stopped before it ran")
             self._end(process, None)
         elif world.strikes("slow stop", label(process.launch.id)):
-            world.after(world.delay(world.between(grace, grace + 20)), self._end, process, 137)
+            world.after(world.delay(world.between(grace, grace + 20), process.nodes), self._end, process, 137)
         else:
             world.after(world.between(0, grace), self._end, process, world.dice.choice([0, 143]))
 
@@ -124,7 +190,9 @@ class Machines:
         if process.end is None:
             process.end, process.status = self.world.now, status
             if process.since is not None:
-                self._work_done[process.launch.id.job] += process.end - process.since
+                keeps_all = (process.saves_at_notice and process.noticed) or process.launch.id.number > FORGETFUL
+                lost = 0 if keeps_all else process.unsaved(process.end)
+                self._work_done[process.launch.folders] += process.end - process.since - lost
             self.world.say(f"machines: {label(process.launch.id)} is gone, with status {status}")
             self.world.saw("ended while no server watched", not any(e.watches(process) for e in self.executors))
             self._announce(process)
@@ -143,7 +211,7 @@ class Machines:
                 self.trouble[name] = fault
                 if fault != "node is cut off":
                     self.kill_all_on(name)
-                self.world.after(self.world.delay(self.world.between(1, 40)), self._bring_back, name)
+                self.world.after(self.world.delay(self.world.between(1, 40), {name}), self._bring_back, name)
                 self._announce_node(name)
 
     def kill_all_on(self, name):
@@ -202,6 +270,9 @@ class Executor:
         self.guarantees.forgotten(attempt)
         self.watched.discard(attempt)
 
+    def is_pruned(self, job):
+        return False
+
     def watches(self, process):
         return process.launch.id in self.watched
 
@@ -213,23 +284,29 @@ class Executor:
 
     def tell_of(self, process):
         id, world = process.launch.id, self.world
+        send = partial(self._send, process)
         if self.machines.is_cut_off(process) and process.launched:
-            self._send(lambda: Stalled(id, "its node does not answer"))
+            send(lambda: Stalled(id, "its node does not answer"))
             return
         if process.handles and not (process.launched or process.stopping):
-            self._send(lambda: Prepared(id, process.handles))
+            send(lambda: Prepared(id, process.handles))
         # Only news that later news replaces may be lost here. Crashes and failed steps lose the rest.
         if process.since is not None and not (process.end is not None and world.strikes("observation lost")):
-            self._send(lambda: Running(id, (world.now - process.since) / SECOND))
+            send(lambda: Running(id, (world.now - process.since) / SECOND))
+        if stamp := len(process.lines):
+            send(lambda: Saved(id, stamp, (world.now - process.lines[stamp - 1]) / SECOND))
+        if process.said_notice is not None:
+            send(lambda: SavesAtNotice(id, process.said_notice))
         if process.end is not None:
-            self._send(lambda: Ended(id, process.status, process.noticed, age=(world.now - process.end) / SECOND))
+            ended = Ended(id, process.status, process.noticed, done=process.done)
+            send(lambda: replace(ended, age=(world.now - process.end) / SECOND))
 
-    def _send(self, observe):
+    def _send(self, process, observe):
         world = self.world
         if world.strikes("observation repeated"):
             world.after(world.between(0, 30), self._deliver, observe)
         if world.strikes("observation late"):
-            world.after(world.delay(world.between(1, 15)), self._deliver, observe)
+            world.after(world.delay(world.between(1, 15), process.nodes), self._deliver, observe)
         else:
             self._deliver(observe)
 
@@ -237,12 +314,13 @@ class Executor:
         seen = observe()
         if isinstance(seen, Running) and self.guarantees.has_ended(seen.id):
             self.world.saw("observation out of order")
+        self.world.saw("old line reported", isinstance(seen, Saved) and seen.age > 5)
         self._report(seen)
 
     def tell_of_node(self, name):
         """Late perhaps, but never out of order: the last word on a node stands."""
         late = self.world.strikes("observation late", name)
-        self.world.after(self.world.delay(self.world.between(1, 10)) if late else 0, self._deliver_node, name)
+        self.world.after(self.world.delay(self.world.between(1, 10), {name}) if late else 0, self._deliver_node, name)
 
     def _deliver_node(self, name):
         if not self.paused:

@@ -3,20 +3,30 @@
 from dataclasses import fields
 
 from fairgpu.controller.lab import Lab
-from tests.faults.simulation.world import POLICY, require
+from tests.faults.simulation.world import require
 from tests.support.recount import check_indexes
 
-_NOT_STORED = {"revised", "idle"}
-_LINKS = {"job", "attempt", "reservation", "stands_for"}
+_NOT_STORED = {"revised", "idle", "debt"}
+_LINKS = {"job", "attempt", "reservation", "stands_for", "nodes"}
 
 
 def compare_with_a_rebuild(server):
     lab = server.controller.lab
     check_indexes(lab.scheduler)
     with server.unharmed():
-        ours, rebuilt = _portrait(lab), _portrait(Lab(lab.store, POLICY, lab.scheduler.now))
+        ours, rebuilt = _portrait(lab), _portrait(_rebuild(lab))
     for key in ours | rebuilt:
         require(ours.get(key) == rebuilt.get(key), f"memory: {key} is {ours.get(key)}, but {rebuilt.get(key)} rebuilt")
+
+
+def _rebuild(lab):
+    """Its first plan would end the protections that have run out, and with them their time in the lane."""
+    now = lab.scheduler.now
+    rebuilt = Lab(lab.store, lab.scheduler.policy, now)
+    for pool in rebuilt.scheduler.pools.values():
+        for attempt in [attempt for attempt in pool.protected if attempt.yields_at(now) <= now]:
+            pool.unprotect(attempt, now)
+    return rebuilt
 
 
 def _portrait(lab):
@@ -29,8 +39,9 @@ def _portrait(lab):
     for id, record in lab.jobs.items():
         job, held = record.job, record.job.reservation
         facts |= _fields(f"job {id}", job)
-        facts[f"job {id} notes"] = record.messages, record.handles
-        facts[f"job {id} reservation"] = held and ([node.name for node in held.nodes], held.due, held.cleared)
+        facts[f"job {id} notes"] = record.messages, record.handles, record.save_stamps
+        facts[f"job {id} origin"] = record.first_job, record.earlier_attempts
+        facts[f"job {id} reservation"] = held and ([node.name for node in held.nodes], _fields("its", held))
         for attempt in record.attempts:
             facts |= _fields(f"attempt {id}.{attempt.number}", attempt)
     for id, array in lab.arrays.items():
@@ -40,8 +51,9 @@ def _portrait(lab):
         facts[f"node {name}"] = node.state, node.free, node.room, sorted(attempt.job.id for attempt in node.attempts)
     for name, pool in scheduler.pools.items():
         for path, account in (*_accounts("funded", pool.ledger.funded), *_accounts("spare", pool.ledger.spare)):
-            for meter in ("used", "wanted"):
+            for meter in ("used", "wanted", "blocked", "unsaved", "debugged"):
                 facts[f"{name} {path} {meter}"] = getattr(account, meter).total(now) or None
+            facts[f"{name} {path} overstay"] = account.overstay or None
         facts[f"{name} capacity"] = pool.capacity.total(now) or None
     return facts
 

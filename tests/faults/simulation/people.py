@@ -1,21 +1,25 @@
 """Users and administrators. They ask again until they have an answer, as the client does."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 
+from fairgpu.api.bodies import ResubmitBody
 from fairgpu.config import parse_config
 from fairgpu.controller import budgets, jobs, nodes
 from fairgpu.controller.budgets.proposals import Give, Rename, Set
 from fairgpu.controller.health import maintenance
+from fairgpu.controller.jobs import resubmitting
 from fairgpu.controller.lab import Caller
 from fairgpu.core.model import Resources
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.health.signals import Fault
 from fairgpu.units import SECOND
+from tests.faults.simulation.programs import HABITS, NEVER, Program
 from tests.faults.simulation.world import Broken
 
 ADMIN = Caller("root", admin=True)
-TREE = parse_config("budgets: {a: {share: 2}, b: {share: 1, budgets: {x: {share: 1}, y: {share: 1}}}}", "tree").budgets
+BUDGETS = "budgets: {a: {share: 2}, b: {share: 1, budgets: {x: {share: 1}, y: {share: 1}}, LIMIT}}"
 
 
 @dataclass(eq=False)
@@ -34,7 +38,8 @@ class People:
         self.servers, self.guarantees = servers, guarantees
         self.waiting = []  # errands
         self._ids = []
-        self._submissions = 0
+        self._orders = {}  # Each submission's user and job go by its name.
+        self._names = (f"j{number}" for number in count(1))
 
     # Asking
 
@@ -86,12 +91,12 @@ class People:
     # What they ask for
 
     def set_budgets(self):
-        self.ask("apply the budgets", lambda lab: budgets.apply(lab, ADMIN, TREE, ""))
+        limit = self.dice.choice(["", "", "", "max_gpus: 4", "min_gpus: 2"])
+        tree = parse_config(BUDGETS.replace("LIMIT", limit), "tree").budgets
+        self.ask(f"apply the budgets {limit}", lambda lab: budgets.apply(lab, ADMIN, tree, ""))
 
     def submit(self):
         dice, cluster = self.dice, self.world.is_cluster
-        self._submissions += 1
-        name, user, leaf = f"j{self._submissions}", dice.choice(["ann", "bob", "cy"]), dice.randrange(3)
         gang = cluster and dice.random() < 0.25
         gpus = dice.choice([1, 2, 2] if gang else [0, 0.3, 0.5, 0.5, 1, 1, 1, 2, 2, 2 if cluster else 4])
         others = self._ids[-4:] if dice.random() < 0.25 else []
@@ -100,7 +105,7 @@ class People:
             "pool": dice.choice(["p", "p", "q", "p,q", "q,p"]) if cluster and not gang else "p",
             "min_runtime": dice.choice([0, 0, 10, 20, 40, 60]) * SECOND,
             "grace": dice.choice([0, 2, 8]) * SECOND,
-            "priority": dice.choice([0, 0, 0, 0, 0, 1]),
+            "priority": dice.choice([0, 0, 0, 0, 1, 2]),
             "retries": dice.choice([0, 0, 1]),
             "requeue": dice.random() < 0.85,
             "hold": dice.random() < 0.08,
@@ -109,16 +114,48 @@ class People:
         }
         if dice.random() < 0.2:
             options["timeout"] = options["min_runtime"] + dice.choice([1, 15]) * SECOND
-        command = ("work", str(self.world.between(2, 80)), *dice.choice(["0", "0", "0", "0", "10", "3"]))
+        work, statuses = self.world.between(2, 100), dice.choice(["0", "0", "0", "0", "10", "3"])
+        habit, span = dice.choice([*HABITS, NEVER, NEVER]), dice.choice([8, 12, 25]) * SECOND
+        program = Program(work, statuses, habit, span, says_done=dice.random() < 0.6)
         each = Resources.of(round(gpus * 100), millicpus=dice.choice([0, 1000, 3000]) or 1000 * (gpus == 0))
+        new = jobs.NewJob(program.command, each=each, saves=program.declared, **options)
+        shown = ", ".join(f"{option}={value}" for option, value in options.items() if value)
+        text = f"{' '.join(program.command)}, gpus={gpus}, {shown}"
+        self._submit(dice.choice(["ann", "bob", "cy"]), dice.randrange(3), new, text)
+
+    def _submit(self, user, leaf, new, text):
+        name = next(self._names)
+        self._orders[name] = user, leaf, new
 
         def change(lab):
-            budget = list(lab.scheduler.tree.leaves())[leaf % len(list(lab.scheduler.tree.leaves()))].path
-            new = jobs.NewJob(command, name=name, budget=budget, each=each, **options)
-            return jobs.submit(lab, Caller(user, admin=True), new, key=name)
+            leaves = list(lab.scheduler.tree.leaves())
+            named = replace(new, name=name, budget=leaves[leaf % len(leaves)].path)
+            return jobs.submit(lab, Caller(user, admin=True), named, key=name)
 
-        shown = ", ".join(f"{option}={value}" for option, value in options.items() if value)
-        self.ask(f"submit {name}: {user}, {' '.join(command)}, gpus={gpus}, {shown}", change, "submit", name)
+        self.ask(f"submit {name}: {user}, {text}", change, "submit", name)
+
+    def hurry(self):
+        """The owner of a reservation has a more urgent job of the same size."""
+        reserved = self.database.rows("SELECT name, priority FROM jobs WHERE NOT reservation ->> 'cleared'")
+        for name, priority in [job for job in reserved if job["name"] in self._orders][:1]:
+            user, leaf, new = self._orders[name]
+            urgent = replace(new, priority=priority + 1, array=None, after=(), hold=False)
+            self._submit(user, leaf, urgent, f"as {name}, with priority={urgent.priority}")
+
+    def resubmit(self):
+        ended = self.database.rows("SELECT id, owner FROM jobs WHERE ended NOT NULL AND state != 'succeeded'")
+        if not ended:
+            return
+        (id, user), name = self.dice.choice(ended), next(self._names)
+
+        def change(lab):
+            caller, executor = Caller(user, admin=True), self.servers.leader.executor
+            records = resubmitting.unsuccessful(lab.store, resubmitting.find_ended(lab, caller, id))
+            new = ResubmitBody().over(resubmitting.options(lab.store, records, ())).to_job()
+            origins = resubmitting.origins(executor, records, lab.scheduler.now, None)
+            return jobs.submit(lab, caller, replace(new, name=name, origins=origins), key=name)
+
+        self.ask(f"submit {name}: {user}, to continue job {id}", change, "submit", name)
 
     def meddle(self):
         dice = self.dice
@@ -138,7 +175,8 @@ class People:
             case 3:
                 self._release(id)
             case _:
-                new = self.dice.choice([{"priority": 2}, {"budget": "a"}, {"min_runtime": 0}, {"min_runtime": 30_000}])
+                priorities, runtimes = [{"priority": 0}, {"priority": 3}], [{"min_runtime": 0}, {"min_runtime": 30_000}]
+                new = self.dice.choice([*priorities, *runtimes, {"budget": "a"}])
                 self.ask(f"update {id}: {new}", lambda lab: jobs.update(lab, ADMIN, id, **new))
 
     def _release(self, id):

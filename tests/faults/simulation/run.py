@@ -11,7 +11,7 @@ from tests.faults.simulation.people import People
 from tests.faults.simulation.servers import Servers
 from tests.faults.simulation.world import STORM, Broken, World, require
 
-SUBMISSIONS, MEDDLINGS, HAZARDS = 10, 7, 10
+SUBMISSIONS, MEDDLINGS, HAZARDS, AUDITS = 10, 7, 10, 2
 
 
 class Result(NamedTuple):
@@ -53,8 +53,10 @@ class _Run:
             for action, times, until in (
                 (people.submit, SUBMISSIONS, STORM // 2),
                 (people.meddle, MEDDLINGS, STORM),
+                (people.hurry, 2, STORM),
+                (people.resubmit, 1, STORM),
                 (self._hazard, HAZARDS, STORM),
-                (self.servers.audit, 1, STORM),
+                (self.servers.audit, AUDITS, STORM),
             ):
                 for _ in range(times):
                     world.after(world.dice.randrange(SECOND, until), action)

@@ -17,7 +17,7 @@ from fairgpu.units import DAY, SECOND
 from tests.faults.simulation.database import Watched
 from tests.faults.simulation.machines import Executor
 from tests.faults.simulation.memory import compare_with_a_rebuild
-from tests.faults.simulation.world import DAWDLE, ODDS, POLICY, Broken, require
+from tests.faults.simulation.world import DAWDLE, ODDS, Broken, require
 
 DATE = 1_800_000_000_000
 TAKEOVER = 3 * SECOND
@@ -98,7 +98,7 @@ class Server:
         self.clock = _Clock(self, store.last_mark)
         self.servers.guarantees.clock_started(self)
         self.seam("while starting")
-        self.controller = Controller(store, self.executor, POLICY, self.clock)
+        self.controller = Controller(store, self.executor, self.world.policy, self.clock)
         self.controller.vitals.step = self._watching_a_step
         self._due = None
         self._wake_in(HEAR_FIRST)

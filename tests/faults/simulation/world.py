@@ -1,6 +1,7 @@
 """True time, chance, and the record of what happened. Times are milliseconds."""
 
 from collections import Counter
+from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import count
 from random import Random
@@ -16,6 +17,7 @@ POLICY = Policy(
     max_grace=8 * SECOND,
     max_spare_grace=2 * SECOND,
 )
+MAX_UNSAVED = [0, *[15 * SECOND] * 4, *[70 * SECOND] * 2]  # Each seed has one. The last outlasts any contract.
 STORM = 3 * MINUTE  # work arrives and faults happen for this long
 DAWDLE = SECOND  # the longest that anything takes when it is not at fault
 
@@ -71,6 +73,7 @@ class World:
         self.dice = Random(seed)
         self.now = 0
         self.is_cluster = self.dice.random() < 0.75
+        self.policy = replace(POLICY, max_unsaved=self.dice.choice(MAX_UNSAVED))
         self.story, self.tally = [], Counter()
         self._odds = {fault: odds * (self.dice.random() < 0.7) for fault, odds in ODDS.items()}
         self._agenda, self._order = [], count()
@@ -106,10 +109,15 @@ class World:
     def say(self, text):
         self.story.append(f"{self.now / SECOND:8.3f}  {text}")
 
-    def delay(self, span):
-        """A fault holds something up for that long from now."""
-        self._delays.append((self.now, self.now + span))
+    def delay(self, span, nodes=None):
+        """A fault holds up the work on those nodes, or else everything, for that long from now."""
+        self._delays.append((self.now, self.now + span, nodes))
         return span
 
-    def delayed_since(self, time):
-        return sum(max(min(end, self.now) - max(start, time), 0) for start, end in self._delays)
+    def delayed_since(self, time, nodes):
+        """For how long any fault has held up those nodes."""
+        total = 0
+        for start, end, where in self._delays:
+            if (where is None or not nodes.isdisjoint(where)) and (end := min(end, self.now)) > time:
+                total, time = total + end - max(start, time), end
+        return total
