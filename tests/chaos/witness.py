@@ -21,8 +21,8 @@ def note(event, detail=""):
 
 def birth():
     """When the kernel made this process, rounded down. On a busy machine that is long before Python has started."""
-    with open("/proc/self/stat") as stat:
-        return int(stat.read().rpartition(")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
+    stat = os.read(os.open("/proc/self/stat", os.O_RDONLY), 4096)
+    return int(stat.rpartition(b")")[2].split()[19]) / os.sysconf("SC_CLK_TCK")
 
 
 def hold(gpu, percent):
