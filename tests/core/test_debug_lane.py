@@ -101,3 +101,11 @@ def test_a_restart_does_not_change_what_a_budget_has_spent_in_the_lane():
         assert c.scheduler.pools["h100"].ledger.budget("a").debugged.total(c.now) == 4 * WHOLE * (10 * MINUTE + SHORT)
         c.restart()
         c.settle()
+
+
+def test_a_job_whose_end_is_heard_late_spends_only_its_own_time_in_the_lane():
+    c = Cluster(1)
+    job = c.submit("a", 4, SHORT)
+    c.wait(20 * MINUTE)
+    c.end(job, ago=15 * MINUTE)
+    assert c.scheduler.pools["h100"].ledger.budget("a").debugged.total(c.now) == 4 * WHOLE * 5 * MINUTE

@@ -166,6 +166,10 @@ class Pool:
 
     def dismiss(self, attempt: Attempt, at: int) -> None:
         """It is leaving. Its GPUs count as room, but are not free yet."""
+        if attempt.debug and attempt not in self.protected and at < attempt.protected_until:
+            # Its end was heard of late, so it left the lane sooner than was counted.
+            self._count_debug(attempt, attempt.protected_until, 1)
+            self._count_debug(attempt, at, -1)
         self.unprotect(attempt, at)
         self._count_staying(attempt, -1)
         self._add_room(self.nodes_of(attempt), attempt.job.request.each, 1)
