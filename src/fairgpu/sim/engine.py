@@ -79,10 +79,20 @@ class Simulation:
         return jobs[len(self.jobs)] if len(self.jobs) < len(jobs) else None
 
     def _submit(self, job: SimJob) -> None:
+        funded = job.min_runtime > 0 and self._claim(job.budget, job.pool) > 0
+        self.scheduler.submit(len(self.jobs), self._request(job))
+        self._work_left.append(job.duration)
+        self.jobs.append(
+            JobRecord(
+                job.id, job.budget, job.user, job.pool, job.tag, job.nodes, job.gpus, funded, job.submit, job.duration
+            )
+        )
+
+    def _request(self, job: SimJob) -> Request:
         # The models of other schedulers give a fraction a whole GPU, and stop a job whatever it has saved.
         ours = self._is_ours(job)
         gpus = job.gpus if ours else ceil(job.gpus)
-        request = Request(
+        return Request(
             job.budget,
             job.user,
             job.pool,
@@ -92,14 +102,6 @@ class Simulation:
             job.priority,
             grace=self.scenario.stop_time,
             saves=None if ours and job.saves != AT_NOTICE else AT_NOTICE,
-        )
-        funded = job.min_runtime > 0 and self._claim(job.budget, job.pool) > 0
-        self.scheduler.submit(len(self.jobs), request)
-        self._work_left.append(job.duration)
-        self.jobs.append(
-            JobRecord(
-                job.id, job.budget, job.user, job.pool, job.tag, job.nodes, job.gpus, funded, job.submit, job.duration
-            )
         )
 
     def _is_ours(self, job: SimJob) -> bool:
@@ -113,7 +115,10 @@ class Simulation:
             if (job := self.scenario.jobs[attempt.job.id]).saves and self._is_ours(job):
                 self._at(self._works_from(attempt) + job.saves, partial(self._save, attempt, job.saves))
         elif attempt and event.change is Change.STOP:
-            self._at(now + self.scenario.stop_time, partial(self._end, attempt, 0))
+            self._at(now + self._stop_time(attempt), partial(self._end, attempt, 0))
+
+    def _stop_time(self, attempt: Attempt) -> int:
+        return self.scenario.stop_time
 
     def _works_from(self, attempt: Attempt) -> int:
         return attempt.start + (self.scenario.restart_time if attempt.number > 1 else 0)
