@@ -72,17 +72,14 @@ class Headroom:
     def closed_to(self, job: Job, overstay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
-        Nor is a job turned away that is larger, on each node, than all that may be kept, or twice as large in all:
-        that would idle more.
+        Nor is a job turned away that is larger than all that may be kept: that would idle more.
         """
         pool, each = self._pool, job.request.each
         if (
             not self.nodes
-            or not 0 < each.devices <= self._most()
+            or not 0 < job.request.size <= self._most()
             or job.contract + overstay <= pool.policy.debug_runtime
         ):
-            return set()
-        if job.request.size > 2 * self._most():
             return set()
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return set()

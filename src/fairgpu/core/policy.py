@@ -50,7 +50,7 @@ class Policy:
     @property
     def unsaved_lookahead(self) -> int:
         """How much longer than that, at most, a GPU is assumed to stay held by work that has to save first."""
-        return self.patience // 3
+        return 2 * self.lookahead
 
     @property
     def memory(self) -> int:

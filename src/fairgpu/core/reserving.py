@@ -94,7 +94,10 @@ class Reserving:
         guess = held
         if (has_patience or held.due < held.deadline) and (own := self._earliest(job, held.nodes, inf, None)):
             guess = reservations.not_before(own, self._within_limits_at(job, self._anyone) or now) or held
-        found = self.earliest(job, nodes, before=min(guess.due, held.deadline))
+        # While a gang can only guess at its last node, it still trades others for nodes that have come free.
+        found = self.earliest(job, nodes, before=min(guess.due + 1, held.deadline))
+        if found and found.due >= guess.due and set(found.nodes) == set(held.nodes):
+            found = None
         if found and found.deadline > held.deadline and not has_patience:
             found = None  # Keeping the promise there might destroy unsaved work that nobody had waited for.
         if found is None and guess is not held and (guess.due < held.due or held.due <= now < held.deadline):
