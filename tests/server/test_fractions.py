@@ -59,10 +59,11 @@ def test_sharers_run_side_by_side_pay_their_fractions_and_yield_together(serve):
     assert json.loads(server.cli("simulate", "history", "--out", "results", "--json").stdout)["violations"] == 0
 
     cpus = client.nodes()[0]["cpus"]
-    client.submit(SAYS, gpus=0, cpus=cpus, budget="a", min_runtime=0)
+    hog = client.submit(SAYS, gpus=0, cpus=cpus, budget="a")["id"]
     hungry = client.submit(["true"], cpus=cpus, budget="b")
-    assert "GPU work never stops" in client.why(hungry["id"])["details"][-1]
-    assert client.job(hungry["id"])["reason"] == "too few CPUs are free on the nodes that have GPUs for it"
+    assert f"too few CPUs for it: job {hog} " in client.why(hungry["id"])["details"][-1]
+    behind = client.submit(["true"], cpus=cpus, budget="b", min_runtime=0)
+    assert client.job(behind["id"])["reason"] == "too few CPUs are free on the nodes that have GPUs for it"
     memory = client.nodes()[0]["memory"]
     client.submit(SAYS, memory=memory, budget="a")
     prospect = client.submit(["true"], memory=memory, budget="a", min_runtime=0, dry_run=True)

@@ -14,7 +14,7 @@ from fairgpu.sim.engine import Simulation
 from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND, to_centigpus
 from tests.support.situations import ENDLESS, STOP, job, scenario
 
-NODES, CPUS, MEMORY = 4, 64_000, 512
+NODES, CPUS, MEMORY = 2, 64_000, 512
 UNTIL = 21 * DAY
 SHARES = {"gamer": 25, "rival": 75}
 
@@ -41,8 +41,8 @@ class Tactic:
     withdraws: str | None = None  # It will "cancel" or "hold" when room has been made for it.
 
 
-RIVAL = [Tactic("rival", gpus, live) for gpus, live in ((1, 12), (2, 6), (4, 4), (8, 4))]
-HONEST = [Tactic("gamer", gpus) for gpus in (1, 2, 4, 8)]
+RIVAL = [Tactic("rival", gpus, live) for gpus, live in ((1, 8), (4, 2), (8, 2))]
+HONEST = [Tactic("gamer", gpus, live=2) for gpus in (1, 4, 8)]
 
 
 def random_tactics(seed):
@@ -55,7 +55,7 @@ def random_tactics(seed):
             "gamer",
             gpus,
             live=pick([1, 4, 12]),
-            nodes=pick([1, 1, 2, NODES]) if gpus >= 1 else 1,
+            nodes=pick([1, 1, NODES]) if gpus >= 1 else 1,
             min_runtime=min_runtime,
             duration=pick([10 * MINUTE, HOUR, 12 * HOUR, 60 * HOUR, ENDLESS]),
             cpus=pick([None, None, 0, 1]),

@@ -21,8 +21,8 @@ def tree(budgets):
     return BudgetTree(Budget(path, **{"share": 1, **spec}) for path, spec in fields.items())
 
 
-def job(name, budget, gpus, min_runtime, at=0, duration=ENDLESS, nodes=1, user=None, pool="h100", priority=0):
-    return SimJob(name, at, budget, user or budget, pool, nodes, gpus, duration, min_runtime, priority=priority)
+def job(name, budget, gpus, min_runtime, at=0, duration=ENDLESS, nodes=1, user=None, pool="h100", **more):
+    return SimJob(name, at, budget, user or budget, pool, nodes, gpus, duration, min_runtime, **more)
 
 
 def many(count, name, *args, **kwargs):
@@ -49,7 +49,7 @@ def busy_days(random, nodes):
     return [one(i) for i in range(25 * nodes)]
 
 
-def scenario(nodes, jobs, until, budgets=HALVES, faults=(), policy=None):
+def scenario(nodes, jobs, until, budgets=HALVES, faults=(), policy=None, stop_time=STOP):
     """`nodes` is a count, or a count for each pool."""
     counts = nodes if isinstance(nodes, dict) else {"h100": nodes}
     return Scenario(
@@ -60,7 +60,7 @@ def scenario(nodes, jobs, until, budgets=HALVES, faults=(), policy=None):
         jobs=tuple(sorted(jobs, key=lambda job: job.submit)),
         faults=tuple(sorted(faults, key=lambda fault: fault.at)),
         until=until,
-        stop_time=STOP,
+        stop_time=stop_time,
         restart_time=2 * MINUTE,
     )
 
@@ -87,6 +87,10 @@ class Schedule:
         """The names of the jobs that were told to stop, once for each time."""
         notices = [(job.id, attempt.notice) for job in self.jobs.values() for attempt in job.attempts]
         return sorted(name for name, notice in notices if notice is not None and notice < before)
+
+    def lost(self, name):
+        """The work that stops threw away."""
+        return sum(max(a.notice - a.work_to, 0) for a in self.attempts(name) if a.notice is not None)
 
     def mean_gpus(self, start, end, **match):
         """Held over that span by the jobs that match, as in `budget="a"`."""

@@ -51,7 +51,7 @@ def status(job: Job) -> str:
 
 def protection(job: Job) -> str:
     if not job["gpus"]:
-        return "GPU work never stops it"
+        return "stopped only for its CPUs or memory"
     if not job["funded"]:
         return "spare: yields to funded work"
     if job["state"] == "starting":

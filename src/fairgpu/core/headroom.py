@@ -72,14 +72,12 @@ class Headroom:
     def closed_to(self, job: Job, overstay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
-        Nor is a job turned away that is larger than all that may be kept: that would idle more.
+        Nor is a job turned away that is larger than all that may be kept, on each node or as a gang of three or more:
+        that would idle more.
         """
         pool, each = self._pool, job.request.each
-        if (
-            not self.nodes
-            or not 0 < job.request.size <= self._most()
-            or job.contract + overstay <= pool.policy.debug_runtime
-        ):
+        size = job.request.size if job.request.nodes > 2 else each.devices
+        if not self.nodes or not 0 < size <= self._most() or job.contract + overstay <= pool.policy.debug_runtime:
             return set()
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return set()

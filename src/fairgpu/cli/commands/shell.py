@@ -25,7 +25,7 @@ def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
 
     It outlives this command: Ctrl-] d detaches, `fairgpu attach` returns, and `exit` ends the job. After a preemption
     it comes back with its folder, files, exported variables, history and scrollback. GPU memory and running programs
-    do not survive. With --gpus 0 it is a workspace that GPU work never stops.
+    do not survive. With --gpus 0 it is a workspace, which is stopped only for its CPUs or memory.
 
     \b
     Examples:

@@ -205,10 +205,10 @@ def _tell_contract(job: Job, asked_grace: float | None) -> None:
     if job["funded"] and job["gpus"]:
         tell(f"{subject} {verb} charged to {job['budget']} and {protection}.")
     elif job["funded"]:
-        tell(f"{subject} {verb} free for {job['budget']} and {protection}. GPU work never stops it.")
+        tell(f"{subject} {verb} free for {job['budget']} and {protection}.")
     else:
         cause = "" if not job["min_runtime"] else f"{job['budget']} has no share in pool {job['pool']}, so "
-        rival = "funded work" if job["gpus"] else "funded work without GPUs that needs its CPUs"
+        rival = "funded work" if job["gpus"] else "funded work that needs its CPUs or memory"
         tell(
             f"{subject} {verb} SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to {rival}.", "yellow"
         )

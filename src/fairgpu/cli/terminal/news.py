@@ -41,7 +41,7 @@ class News:
     def attached(self) -> None:
         if (job := self._job) and job["attempts"]:
             place = describe.place(job["attempts"][-1])
-            terms = describe.protection(job) if job["gpus"] else "which GPU work never stops"
+            terms = describe.protection(job)
             terms = "" if job["state"] == "stopping" else f", {terms}"
             self._once("attached", f"Job {job['id']} on {place}{terms}. Ctrl-] d detaches; exit ends it.", "cyan")
 
