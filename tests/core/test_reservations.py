@@ -5,6 +5,7 @@ from random import Random
 import pytest
 
 from fairgpu.core.model import NodeState, State
+from fairgpu.core.policy import Policy
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster, request
 from tests.support.situations import BRANCHES, STOP, busy_days, job, simulate, tree
@@ -138,6 +139,22 @@ def fail_its_node(c, id):
     c.settle()
     assert node not in c.jobs[id].reservation.nodes
     return c.jobs[id].reservation
+
+
+@pytest.mark.parametrize("its_node_fails", [False, True])
+def test_room_under_max_gpus_is_not_taken_from_unsaved_work_while_other_work_will_yield(its_node_fails):
+    c = Cluster(4, {"a": {"share": 1, "max_gpus": 16}}, Policy(max_unsaved=4 * HOUR))
+    unsaved = c.submit("a", 8, HOUR, saves=None)
+    prompt = c.submit("a", 8, 8 * HOUR)
+    c.wait(3 * HOUR)
+    job = c.submit("a", 8, HOUR, user="newcomer")
+    (node,) = c.jobs[job].reservation.nodes
+    if its_node_fails:
+        c.set_node(node.name, NodeState.DOWN)
+    c.wait(5 * HOUR)
+    assert (c.state(unsaved), c.state(prompt)) == (State.RUNNING, State.STOPPING)
+    c.end(prompt)
+    assert c.state(job) is State.RUNNING
 
 
 def test_a_reservation_that_moves_still_waits_for_room_under_max_gpus():

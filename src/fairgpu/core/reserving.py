@@ -93,7 +93,8 @@ class Reserving:
         has_patience = patience > 0 and held.deadline >= job.queued_at + patience
         guess = held
         if (has_patience or held.due < held.deadline) and (own := self._earliest(job, held.nodes, inf, None)):
-            guess = reservations.not_before(own, self._within_limits_at(job, self._anyone) or now) or held
+            within_limits = self._within_limits_at(job, self._ready_to_stop)
+            guess = reservations.not_before(own, held.deadline if within_limits is None else within_limits) or held
         # While a gang can only guess at its last node, it still trades others for nodes that have come free.
         found = self.earliest(job, nodes, before=min(guess.due + 1, held.deadline))
         if found and found.due >= guess.due and set(found.nodes) == set(held.nodes):
@@ -141,7 +142,9 @@ class Reserving:
 
     def replacement(self, job: Job) -> Reservation | None:
         """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
-        within_limits, nodes = self._within_limits_at(job, self._anyone) or self._now, self._pool.nodes.values()
+        nodes, patience = self._pool.nodes.values(), self._pool.policy.patience
+        if (within_limits := self._within_limits_at(job, self._ready_to_stop)) is None:
+            within_limits = max(self._within_limits_at(job, self._anyone) or self._now, self._now + patience)
         for closed in (self._closed_to(job), ()):
             found = self._earliest(job, (node for node in nodes if node not in closed), inf, self._unshielded(job))
             if found and reservations.not_before(found, within_limits):
@@ -175,6 +178,21 @@ class Reserving:
     def _anyone(self, _: Job) -> list[Attempt]:
         return [*self._pool.ledger.spare.staying, *self._pool.ledger.funded.staying]
 
+    def _ready_to_stop(self, job: Job) -> list[Attempt]:
+        """The work of any rank that it need not wait for, once its contract is over."""
+        return [a for a in self._anyone(job) if not unsaved.is_waited_for(a, self._pool.policy)]
+
+    def _with_room_under_limits(self, reservation: Reservation, found: Placement) -> Placement | None:
+        """Unsaved work makes room under `max_gpus`, as on the nodes, only at the deadline."""
+        pool, job, now = self._pool, reservation.job, self._now
+        if not pool.ledger.budget(job.request.budget).max_gpus:
+            return found
+        funded = (a for a in pool.ledger.funded.yielding if unsaved.is_cheap(a, pool.policy, now))
+        cheap = sorted(filter(self._unshielded(job), (*pool.ledger.spare.yielding, *funded)), key=self._cost)
+        if (victims := limits.victims(pool, job, cheap, found.victims)) is not None:
+            return Placement(found.nodes, victims)
+        return found if reservation.deadline <= now else None
+
     def clearing(self, reservation: Reservation, may_clear: MayClear | None = None) -> Placement | None:
         """Victims on the nodes of a reservation that is due. Unsaved work is among them only at its deadline."""
         pool, job, now = self._pool, reservation.job, self._now
@@ -191,7 +209,7 @@ class Reserving:
             tiers += [list(filter(self._unshielded(job), prey)), prey]
         for tier in tiers:
             if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._cost):
-                return found
+                return self._with_room_under_limits(reservation, found)
         return None
 
     def _has_turn_to_reserve(self, job: Job) -> bool:
