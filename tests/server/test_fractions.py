@@ -65,6 +65,7 @@ def test_sharers_run_side_by_side_pay_their_fractions_and_yield_together(serve):
     behind = client.submit(["true"], cpus=cpus, budget="b", min_runtime=0)
     assert client.job(behind["id"])["reason"] == "too few CPUs are free on the nodes that have GPUs for it"
     memory = client.nodes()[0]["memory"]
+    client.cancel(hungry["id"])
     client.submit(SAYS, memory=memory, budget="a")
     prospect = client.submit(["true"], memory=memory, budget="a", min_runtime=0, dry_run=True)
     assert prospect["reason"].startswith("too little memory is free")

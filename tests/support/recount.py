@@ -116,7 +116,7 @@ def _check_accounts(pool, jobs, now):
         overstay = _overstay(job, pool.policy)
         for account in payer.lineage:
             sums[account].update(
-                overstay=size * min(overstay, pool.policy.unsaved_lookahead),
+                overstay=size * min(overstay, pool.policy.lookahead),
                 unsaving_centigpus=size * (overstay > pool.policy.max_min_runtime),
             )
             if job.reservation:

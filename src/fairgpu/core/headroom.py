@@ -18,6 +18,7 @@ SAMPLES = 100  # the last so many debug jobs
 QUANTILE = 0.95  # of which this part would have fitted
 MIN_PER_DAY = 3  # with fewer, nothing is kept
 POOL_FRACTION = 1 / 8  # at most
+SHORTFALL = 0.01  # Waiting budgets are short if they lack this part of all usage.
 
 
 class Headroom:
@@ -44,8 +45,10 @@ class Headroom:
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
         # Work that never saves cannot fill the room, so funded work loses it. That must not leave a budget short.
-        waiting = {line.account.parent for line in pool.queue.lines if line.jobs[0].funded}
-        short = any(budget and pool.ledger.is_under_served(budget, now) for budget in waiting)
+        total = pool.ledger.funded.used.total(now)
+        waiting = dict.fromkeys(line.account.parent for line in pool.queue.lines if line.jobs[0].funded)
+        shortfalls = (min(b.claim * total, b.wanted.total(now)) - b.used.total(now) for b in waiting if b)
+        short = sum(max(shortfall, 0) for shortfall in shortfalls) > SHORTFALL * total
         self._avoids_unsaved = self._gpus >= min(gpus, pool.room.node_size()) and not short
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:

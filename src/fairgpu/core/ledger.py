@@ -141,7 +141,7 @@ class Ledger:
     def count_overstay(self, request: Request, overstay: int, sign: int) -> None:
         centigpus, policy = sign * request.centigpus, self._policy
         for account in self.payer(request, True).lineage if overstay else ():
-            account.overstay += centigpus * min(overstay, policy.unsaved_lookahead)
+            account.overstay += centigpus * min(overstay, policy.lookahead)
             account.unsaving_centigpus += centigpus if overstay > policy.max_min_runtime else 0
 
     def count_reserved(self, job: Job, sign: int) -> None:

@@ -48,11 +48,6 @@ class Policy:
         return min(self.max_min_runtime // 2, self.window // 42)
 
     @property
-    def unsaved_lookahead(self) -> int:
-        """How much longer than that, at most, a GPU is assumed to stay held by work that has to save first."""
-        return 2 * self.lookahead
-
-    @property
     def memory(self) -> int:
         """For how long the ranking remembers long stretches of unsaved work."""
         return 3 * self.window

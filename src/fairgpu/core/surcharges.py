@@ -66,6 +66,8 @@ class Surcharges:
 
     def ended(self, attempt: Attempt, end: int) -> None:
         self.unsaved_until(attempt, end)
+        if end - attempt.start >= self._policy.preemption_margin:
+            attempt.job.debt = 0  # The room was not made in vain.
         self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
         if not attempt.funded:
             self._charge(attempt, end - attempt.lost, end, attempt.centigpus * WASTED_TURN, Charge.BLOCKED)
