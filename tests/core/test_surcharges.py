@@ -128,3 +128,24 @@ def test_one_newcomer_stops_one_job_of_an_owner_with_many_priorities(lowest_is_p
     mine.append(job("p1", "b", 1, 5 * HOUR + MINUTE if lowest_is_protected else HOUR, priority=1))
     s = simulate(1, [*mine, job("x", "a", 1, HOUR, at=5 * HOUR, duration=30 * MINUTE)], 10 * HOUR)
     assert s.stopped() == ["p2" if lowest_is_protected else "p1"]
+
+
+def test_one_lasting_newcomer_stops_one_of_an_owners_periodic_savers():
+    mine = [job(f"p{n}", "b", 1, HOUR, at=(8 - n) * 7 * MINUTE, priority=n, saves=HOUR) for n in range(8, 0, -1)]
+    assert len(simulate(1, [*mine, job("x", "a", 1, HOUR, at=5 * HOUR - MINUTE)], DAY).stopped()) == 1
+
+
+@pytest.mark.parametrize("gpus", [0, 0.01])
+def test_a_debug_job_that_takes_every_cpu_uses_up_the_lane(gpus):
+    c = Cluster(1, {"a": 99, "b": 1})
+    c.submit("b", gpus, SHORT, cpus=64)
+    c.submit("a", 4, HOUR, cpus=8)
+    c.wait(SHORT - 1)
+    assert c.scheduler.pools["h100"].ledger.budget("b").debugged.total(c.now) > 7 * WHOLE * 10 * MINUTE
+
+
+def test_every_unused_budget_waits_for_the_limit_at_most():
+    stream = [job(f"s{i}", "d", 1, HOUR, at=i * 5 * MINUTE, duration=60 * HOUR, saves=None) for i in range(200)]
+    owed = [job(budget, budget, 8, HOUR, at=DAY) for budget in "abc"]
+    s = simulate(4, stream + owed, 5 * DAY, dict.fromkeys("abcd", 1))
+    assert max(map(s.start, "abc")) <= 4 * DAY + MINUTE

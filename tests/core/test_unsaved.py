@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.core.model import Outcome, State, Wait
+from fairgpu.core.model import NodeState, Outcome, State, Wait
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster
 
@@ -71,3 +71,58 @@ def test_a_job_that_was_to_save_at_the_notice_loses_its_work_if_it_is_killed():
     for status, lost in ((143, 0), (137, 5 * HOUR + 30 * MINUTE)):
         c, attempt, _ = contested()
         assert c.end(attempt.job.id, status).lost == lost
+
+
+def test_a_restart_does_not_forget_that_a_job_was_not_always_owed():
+    c = Cluster()
+    history = c.submit("a", 8, HOUR)
+    c.wait(2 * DAY)
+    c.end(history)
+    holder = c.submit("b", 8, HOUR, saves=None)
+    c.submit("a", 1, HOUR)
+    c.wait(2 * DAY + 12 * HOUR)
+    c.restart()
+    c.wait(2 * DAY)
+    assert c.state(holder) is State.RUNNING
+    c.wait(DAY)
+    assert c.state(holder) is State.STOPPING
+
+
+def test_a_promise_that_rests_on_a_contract_never_moves_to_unsaved_work():
+    c = Cluster(2)
+    careful = c.submit("b", 8, 8 * HOUR)
+    unsaved = c.submit("b", 8, HOUR, saves=None)
+    c.set_node("n1", NodeState.CORDONED)
+    c.jobs[c.submit("a", 8, HOUR)].queued_at -= 5 * DAY  # However long it was queued, it has not waited for that.
+    c.set_node("n1", NodeState.READY)
+    c.wait(9 * HOUR)
+    assert (c.state(careful), c.state(unsaved)) == (State.STOPPING, State.RUNNING)
+
+
+def test_a_habit_is_learnt_from_a_span_of_work_and_forgotten_when_it_lapses():
+    c = Cluster()
+    job = c.jobs[c.submit("b", 8, HOUR, saves=None)]
+    c.submit("b", 8, HOUR)
+    for gap, known in ((MINUTE, None), (HOUR, HOUR)):
+        c.wait(gap)
+        c.scheduler.saved(job.attempt)
+        assert job.saves == known
+    c.wait(3 * HOUR)
+    assert job.saves is None
+
+
+def test_time_in_which_it_would_have_saved_at_the_notice_is_not_remembered_as_unsaved():
+    c = Cluster()
+    attempt = c.jobs[c.submit("b", 8, HOUR, saves=None)].attempt
+    c.scheduler.saves_at_notice(attempt)
+    c.wait(2 * DAY)
+    c.scheduler.saves_at_notice(attempt, False)
+    c.end(attempt.job.id)
+    assert c.scheduler.take_surcharges() == []
+
+
+def test_a_job_that_saves_all_the_time_does_not_keep_the_planner_awake():
+    c = Cluster()
+    c.submit("b", 8, HOUR, saves=100)
+    c.submit("a", 8, HOUR)
+    assert c.scheduler.wake_at() >= 10 * MINUTE

@@ -213,6 +213,7 @@ class Job:
     used_lane: bool = False  # Work was stopped for it in the debug lane, which it may not use again.
     displaced: bool = False  # Its last attempt was preempted.
     lost: int = 0  # Preemptions have thrown away this much of its running time.
+    behind_at: int = 0  # This is its line's `behind_at`, kept for a restart.
     debt: int = 0  # Others lost this much GPU time to make room for it: see surcharges.py. It is not stored.
 
     @property
@@ -336,6 +337,7 @@ class Reservation:
     cleared: bool = False
     debug: bool = False
     deadline: int = 0  # It may wait for unsaved work after `due`, but only until this time, which is its promise.
+    patient: bool = False  # That deadline is the limit of a wait for unsaved work, and not the end of a contract.
 
     def __post_init__(self) -> None:
         self.deadline = max(self.deadline, self.due)
@@ -346,6 +348,7 @@ class Change(StrEnum):
     REVISED = auto()  # its request, or what gates it
     RESERVED = auto()
     UNRESERVED = auto()
+    OWED = auto()  # It has begun to wait for unsaved work.
     START = auto()  # an instruction: launch the attempt
     RUNNING = auto()
     SAVED = auto()  # The attempt saved, or showed how it saves.

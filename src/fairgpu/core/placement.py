@@ -112,7 +112,7 @@ def costs(pool: Pool, now: int) -> Cost:
             if (owner := pool.ledger.payer(request, attempt.funded)) not in priorities:
                 priorities[owner] = sorted({other.job.request.priority for other in owner.yielding})
             lower = bisect_left(priorities[owner], request.priority)
-            known[attempt] = restart_cost(attempt) * (1 + at_risk / max(policy.small_loss, 1)) * (1 + lower * 1e-9)
+            known[attempt] = restart_cost(attempt) * (1 + at_risk / policy.small_loss) * (1 + lower * 1e-9)
         return known[attempt]
 
     return cost

@@ -88,7 +88,7 @@ class FairPlanner:
             other = held.job.request
             if other.priority < mine.priority and not held.cleared and _kind(other) == _kind(mine):
                 yield Reserve(held.job, None)
-                yield Reserve(job, Reservation(job, held.nodes, held.due, deadline=held.deadline))
+                yield Reserve(job, Reservation(job, held.nodes, held.due, deadline=held.deadline, patient=held.patient))
                 return
 
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
@@ -155,9 +155,7 @@ class FairPlanner:
                     verdict = self._search.by_rank(line.jobs[0], user)
                     if not isinstance(verdict, Wait):
                         return line, verdict
-                    line.wait = verdict
-                    if verdict in (Wait.RANK, Wait.BURST, Wait.SPARE):
-                        line.behind_at = self._now
+                    self.pool.queue.pass_over(line, verdict, self._now)
                     passed.add(line)
         return None
 
@@ -218,7 +216,7 @@ class FairPlanner:
         job = reservation.job
         if limits.must_wait(self.pool, job):
             unprotected = [*self.pool.ledger.spare.yielding, *(self.pool.ledger.funded.yielding if job.funded else ())]
-            for victim in limits.victims(self.pool, job, sorted(unprotected, key=self._search.victims.cost)) or ():
+            for victim in limits.victims(self.pool, job, self._search.victims.least_harm_first(job, unprotected)) or ():
                 yield Stop(victim, job)
         if reservations.can_start(reservation) and not limits.must_wait(self.pool, job):
             yield Start(job, reservation.nodes, reservation.debug)

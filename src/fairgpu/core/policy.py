@@ -40,7 +40,7 @@ class Policy:
     @property
     def small_loss(self) -> int:
         """A stop may always destroy this much work, which is about what a restart costs anyway."""
-        return self.preemption_margin // 12
+        return max(self.preemption_margin // 12, SECOND // 4)
 
     @property
     def lookahead(self) -> int:

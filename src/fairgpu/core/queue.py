@@ -6,8 +6,11 @@ from heapq import merge
 from fairgpu.core import unsaved
 from fairgpu.core.accounts import Line
 from fairgpu.core.ledger import Ledger
-from fairgpu.core.model import Job, Resources
+from fairgpu.core.model import Job, Resources, Wait
 from fairgpu.core.policy import Policy
+
+# With any other verdict, a job may well be ahead of the work that it waits for.
+_NOT_OWED = (Wait.RANK, Wait.SPARE, Wait.BURST, Wait.MAX_GPUS, Wait.PREEMPT_AFTER, Wait.MAINTENANCE, Wait.NO_NODES)
 
 
 class Queue:
@@ -17,6 +20,7 @@ class Queue:
         self.debug_lines: dict[Line, None] = {}
         self.fresh: dict[Line, None] = {}  # those that the next plan must examine, even if no room has opened
         self.hungriest = Resources()  # the most of each kind that a job has asked of a node
+        self.newly_owed: list[Job] = []  # Their `behind_at` has changed, and is yet to be stored.
         self._ledger, self._policy = ledger, policy
 
     def __len__(self) -> int:
@@ -37,17 +41,27 @@ class Queue:
                 self.debug_lines[line] = None
         self.line_of[job] = line
         line.add(job)
+        line.behind_at = max(line.behind_at, job.behind_at)
         if line.jobs[0] is job:
             self.fresh[line] = None
 
     def remove(self, job: Job) -> None:
         line = self.line_of.pop(job)
         line.remove(job)
+        job.behind_at = line.behind_at
         if not line.jobs:
             line.account.close_line(line)
             del self.lines[line]
             self.fresh.pop(line, None)
             self.debug_lines.pop(line, None)
+
+    def pass_over(self, line: Line, verdict: Wait, now: int) -> None:
+        line.wait, first = verdict, line.jobs[0]
+        if verdict in _NOT_OWED:
+            line.behind_at = now
+        elif verdict is Wait.UNSAVED and first.behind_at < line.behind_at and not first.stands_for:
+            first.behind_at = line.behind_at
+            self.newly_owed.append(first)
 
     def owed_since(self, job: Job) -> int:
         """Since when it may have been ahead of work that it waits for."""

@@ -41,7 +41,7 @@ class Reserving:
         reservation = self.earliest(job, nodes)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
-        if reservation and reservation.due < reservation.deadline and not self._may_wait_for_unsaved_work:
+        if reservation and reservation.due < reservation.deadline and not self._may_wait_for_unsaved_work(job):
             return None
         if reservation is None and each not in self._reservable:
             soonest = self._learn_soonest(each, nodes)
@@ -68,7 +68,7 @@ class Reserving:
             since = now if job.reservation else self._pool.queue.owed_since(job)
             limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
             found.deadline = max(limit, *(attempt.yields_at(now) for attempt in self._leaving(found, may_clear_on)))
-            found.due = min(found.due, found.deadline)
+            found.due, found.patient = min(found.due, found.deadline), True
         return found
 
     def _leaving(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
@@ -89,23 +89,20 @@ class Reserving:
 
     def revised(self, held: Reservation, nodes: Iterable[Node]) -> Reservation | None:
         """A sooner reservation among these nodes, or a new guess of when its own will be ready. Its promise stays."""
-        job, now, patience = held.job, self._now, self._pool.policy.patience
-        has_patience = patience > 0 and held.deadline >= job.queued_at + patience
-        guess = held
-        if (has_patience or held.due < held.deadline) and (own := self._earliest(job, held.nodes, inf, None)):
+        job, now, guess = held.job, self._now, held
+        if held.patient and (own := self._earliest(job, held.nodes, inf, None)):
             within_limits = self._within_limits_at(job, self._ready_to_stop)
             guess = reservations.not_before(own, held.deadline if within_limits is None else within_limits) or held
         # While a gang can only guess at its last node, it still trades others for nodes that have come free.
         found = self.earliest(job, nodes, before=min(guess.due + 1, held.deadline))
         if found and found.due >= guess.due and set(found.nodes) == set(held.nodes):
             found = None
-        if found and found.deadline > held.deadline and not has_patience:
+        if found and found.deadline > held.deadline and not held.patient:
             found = None  # Keeping the promise there might destroy unsaved work that nobody had waited for.
         if found is None and guess is not held and (guess.due < held.due or held.due <= now < held.deadline):
             found = guess
-        if found:
-            found.deadline = min(found.deadline, held.deadline)
-            found.due = min(found.due, found.deadline)
+        if found and found.deadline >= held.deadline:
+            found.due, found.deadline, found.patient = min(found.due, held.deadline), held.deadline, held.patient
         return found
 
     def at_their_last_save(self, held: Reservation) -> list[Attempt]:
@@ -126,9 +123,12 @@ class Reserving:
             and (unsaved.next_save(attempt, now + attempt.slack, now) or 0) > held.due
         ]
 
-    @cached_property
-    def _may_wait_for_unsaved_work(self) -> bool:
-        """Such a reservation may leave GPUs idle for days, so a pool has only a few."""
+    def _may_wait_for_unsaved_work(self, job: Job) -> bool:
+        """Such a reservation may leave GPUs idle for days, so a pool has only a few. A starved budget may add one."""
+        ledger, now = self._pool.ledger, self._now
+        leaf = ledger.budget(job.request.budget)
+        if not leaf.centigpus and 2 * leaf.used.total(now) < leaf.claim * ledger.funded.used.total(now):
+            return True
         waiting = sum(held.due < held.deadline for held in self._pool.reservations)
         return waiting < max(2, len(self._pool.nodes) // 8)
 

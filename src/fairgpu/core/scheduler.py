@@ -194,9 +194,10 @@ class Scheduler:
         if before is None or (at := self.now - ago) <= before:
             return
         self._surcharges.unsaved_until(attempt, at)
+        # A save at the very start shows no habit. And one checkpoint is often several files, each of them reported.
+        shows_span = at - before > self.policy.small_loss or (job.seen_saving is None and attempt.saved is not None)
         attempt.saved = at
-        # One checkpoint is often several files or ranks, and each may report it.
-        if job.seen_saving is None or (job.seen_saving != AT_NOTICE and at - before > self.policy.small_loss):
+        if shows_span and job.seen_saving != AT_NOTICE:
             job.seen_saving = at - before
         self.pools[attempt.pool].saved(attempt)
         self._emit(Change.SAVED, job, attempt)
@@ -310,14 +311,28 @@ class Scheduler:
         for attempt in self._timers.due(self.now):
             self._check(attempt)
         if self.paused is None:
-            self._surcharges.sample(self.now)
+            if self._surcharges.is_due(self.now):
+                self._surcharges.sample(self.now)
+                self._forget_lapsed_habits()
             self._plan_pools()
+        for pool in self.pools.values():
+            while pool.queue.newly_owed:
+                self._emit(Change.OWED, pool.queue.newly_owed.pop())
         events, self._events = self._events, []
         return events
 
     def take_surcharges(self) -> list[Surcharge]:
         """Those made since the last call. Store them with the plan's events, for as long as the policy's `memory`."""
         return self._surcharges.take()
+
+    def _forget_lapsed_habits(self) -> None:
+        """A job that has stopped reporting its saves is no longer ranked as one that saves."""
+        for pool in self.pools.values():
+            for attempt in [a for a in pool.overstays if a.job.seen_saving and not a.reports_saves(self.now)]:
+                if self.now - (attempt.saved or attempt.start) > self.policy.preemption_margin:
+                    attempt.job.seen_saving = None
+                    pool.saved(attempt)
+                    self._emit(Change.SAVED, attempt.job, attempt)
 
     def _plan_pools(self) -> None:
         """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""

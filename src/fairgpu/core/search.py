@@ -48,10 +48,10 @@ class Search:
             outranked = NOBODY if patient or bursting else self.rivals.behind(job)
             if placement := self._displacing(job, account, outranked, openings):
                 return placement
-            if budget.max_gpus and limits.victims(self._pool, job, ()) is None:
-                wait = Wait.MAX_GPUS
-            else:
-                wait = Wait.BURST if bursting else self._why_not(job, outranked)
+            wait = Wait.BURST if bursting else self._why_not(job, outranked)
+            if budget.max_gpus:
+                waited_for = (a for rival in outranked.branches for a in rival.yielding if wait is Wait.UNSAVED)
+                wait = Wait.MAX_GPUS if limits.victims(self._pool, job, waited_for) is None else wait
         if patient:
             return Wait.PREEMPT_AFTER
         if not job.funded:
@@ -63,7 +63,9 @@ class Search:
     def by_lane(self, job: Job) -> Placement | None:
         if debug_lane.refusal(self._pool, job, self._now):
             return None
-        return self.free(job, lane=True) or self._by_stopping(job, self._openings(job, True), self.victims.of_the_lane)
+        # The lane's caps count GPUs, so they would not bound what a job without any could stop.
+        prey = self.victims.of_the_lane if job.request.centigpus else []
+        return self.free(job, lane=True) or self._by_stopping(job, self._openings(job, lane=True), prey)
 
     def free(self, job: Job, lane: bool = False) -> Placement | None:
         if self._pool.room.idle_centigpus < job.request.centigpus:
@@ -107,7 +109,8 @@ class Search:
 
     def _displacing(self, job: Job, account: Account, outranked: Outranked, openings: Openings) -> Placement | None:
         size, priority = job.request.centigpus, job.request.priority
-        own = [attempt for attempt in account.yielding if attempt.job.request.priority < priority]
+        # A victim that took the place of its owner's next job would set off a chain of stops.
+        own = [] if job.displaced else [a for a in account.yielding if a.job.request.priority < priority]
         if self._within_reach(job, outranked) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         if openings.free and (placement := self.free(job)):

@@ -24,26 +24,29 @@ class Surcharges:
         self._pools, self._policy = pools, policy
         self._new: list[Surcharge] = []
         self._sampled: int | None = None
+        self._careful_until: dict[Attempt, int] = {}  # Until then, each would have saved at the notice.
 
     def take(self) -> list[Surcharge]:
         """Those made since the last call."""
         new, self._new = self._new, []
         return new
 
+    def is_due(self, now: int) -> bool:
+        """Samples are taken about once a review."""
+        return self._sampled is None or now >= self._sampled + self._policy.review_every // 2
+
     def sample(self, now: int) -> None:
-        """About once a review, charge for what is blocked now as though it had been since the last time."""
+        """Charge for what is blocked now as though it had been since the last time."""
         every, last = self._policy.review_every, self._sampled
-        if last is not None and now < last + every // 2:
-            return
         self._sampled, since = now, now if last is None else max(last, now - every)
         for pool in self._pools.values():
-            charges: Counter[tuple[str, str, bool, int]] = Counter()
+            charges: Counter[Surcharge] = Counter()
             for attempt, centigpus in blockers(pool).items():
-                charges[attempt.budget, attempt.job.request.user, attempt.funded, max(since, attempt.start)] += (
-                    centigpus
-                )
-            for (budget, user, funded, start), centigpus in charges.items():
-                self._add(Surcharge(pool.name, budget, user, funded, start, now, centigpus))
+                kind = Charge.LANE if attempt.debug and attempt in pool.protected else Charge.BLOCKED
+                payer = pool.name, attempt.budget, attempt.job.request.user, attempt.funded
+                charges[Surcharge(*payer, max(since, attempt.start), now, 0, kind)] += centigpus
+            for charge, centigpus in charges.items():
+                self._add(charge._replace(centigpus=centigpus))
             for held in pool.reservations:
                 each = held.job.request.each.centigpus
                 for node in () if held.cleared else held.nodes:
@@ -66,6 +69,7 @@ class Surcharges:
 
     def ended(self, attempt: Attempt, end: int) -> None:
         self.unsaved_until(attempt, end)
+        self._careful_until.pop(attempt, None)
         if end - attempt.start >= self._policy.preemption_margin:
             attempt.job.debt = 0  # The room was not made in vain.
         self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
@@ -73,14 +77,11 @@ class Surcharges:
             self._charge(attempt, end - attempt.lost, end, attempt.centigpus * WASTED_TURN, Charge.BLOCKED)
 
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
-        """A stretch of its work is over: it is about to save, to begin saving at the notice, or to end."""
-        policy, since = self._policy, attempt.unsaved_since(at)
-        if (
-            attempt.funded
-            and policy.patience
-            and attempt.job.saves != AT_NOTICE
-            and at - since > policy.max_min_runtime
-        ):
+        """A stretch of its work is over: it is about to save, to change how it saves, or to end."""
+        policy, since = self._policy, max(attempt.unsaved_since(at), self._careful_until.get(attempt, 0))
+        if attempt.job.saves == AT_NOTICE:
+            self._careful_until[attempt] = at
+        elif attempt.funded and policy.patience and at - since > policy.max_min_runtime:
             self._charge(attempt, since, at, attempt.centigpus, Charge.UNSAVED)
 
     def _collect(self, job: Job, used: int, debug: bool, now: int) -> None:

@@ -38,8 +38,22 @@ class Victims:
     def expect_saves(self, attempts: list[Attempt]) -> None:
         """A save that is reported wakes the planner. For one that is only assumed, it has to wake itself."""
         for attempt in attempts:
-            if attempt.job.request.saves and (at := unsaved.next_save(attempt, self._now, self._now)):
+            seldom = (attempt.job.request.saves or 0) > self._policy.small_loss
+            if (
+                seldom
+                and attempt not in self._pool.protected
+                and (at := unsaved.next_save(attempt, self._now, self._now))
+            ):
                 self.look_again = min(self.look_again, at)
+
+    def least_harm_first(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
+        """For a promise that has to be kept, whatever it costs."""
+
+        def harm(attempt: Attempt) -> tuple[bool, bool, float]:
+            at_risk = attempt.funded and not unsaved.is_cheap(attempt, self._policy, self._now)
+            return self.minimums.shield(attempt, job), at_risk, self.cost(attempt)
+
+        return sorted(attempts, key=harm)
 
     @cached_property
     def of_the_lane(self) -> list[Attempt]:

@@ -199,6 +199,7 @@ def job_progress(job: Job) -> Columns:
         "seen_saving": job.seen_saving,
         "overruns": job.overruns,
         "used_lane": job.used_lane,
+        "behind_at": job.behind_at,
         "held": job.held,
         "awaits": job.awaits or None,
         "letdown": job.letdown,
@@ -215,8 +216,8 @@ def job_progress(job: Job) -> Columns:
 
 
 def _reservation_to_json(held: Reservation) -> Columns:
-    names = [node.name for node in held.nodes]
-    return {"nodes": names, "due": held.due, "deadline": held.deadline, "cleared": held.cleared, "debug": held.debug}
+    facts = {name: getattr(held, name) for name in ("due", "deadline", "patient", "cleared", "debug")}
+    return {"nodes": [node.name for node in held.nodes], **facts}
 
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
@@ -231,14 +232,13 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     job.array, job.index, job.held, job.gated = row.array_id, row.array_index, row.held, row.gated
     job.delay, job.wanted_since = row.delay, row.wanted_since
     job.seen_saving, job.overruns, job.used_lane = row.seen_saving, row.overruns, row.used_lane
+    job.behind_at = row.behind_at
     job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits or ())
     if row.letdown:
         on, culprit, state = row.letdown
         job.letdown = Letdown(on, culprit, State(state))
     if (held := row.reservation) and nodes is not None:
-        job.reservation = Reservation(
-            job, [nodes[n] for n in held["nodes"]], held["due"], held["cleared"], held["debug"], held.get("deadline", 0)
-        )
+        job.reservation = Reservation(job, **held | {"nodes": [nodes[name] for name in held["nodes"]]})
     return JobRecord(
         job,
         intern(row.name),

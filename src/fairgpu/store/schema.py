@@ -115,6 +115,7 @@ jobs = Table(
     Column("saves", BigInteger),  # These two are 0 for at the notice, a span, or null for never.
     Column("seen_saving", BigInteger),
     Column("overruns", Integer, nullable=False, server_default="0"),
+    Column("behind_at", BigInteger, nullable=False, server_default="0"),  # It has been owed GPUs only since then.
     Column("used_lane", Boolean, nullable=False, server_default=false()),
     Column("first_job", BigInteger),  # It was resubmitted, and has that job's folders.
     Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in them before it.

@@ -12,6 +12,7 @@ def upgrade() -> None:
         op.add_column("jobs", sa.Column(name, sa.BigInteger()))
     for name in ("overruns", "earlier_attempts"):
         op.add_column("jobs", sa.Column(name, sa.Integer(), nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("behind_at", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("used_lane", sa.Boolean(), nullable=False, server_default=sa.false()))
     resubmitted = sa.text("first_job IS NOT NULL")
     op.create_index("jobs_by_first", "jobs", ["first_job"], sqlite_where=resubmitted, postgresql_where=resubmitted)
