@@ -4,6 +4,7 @@ Each complaint begins with the number of its guarantee, or with "unsaved".
 """
 
 import json
+from collections import defaultdict
 
 from tests.faults.simulation import losses
 from tests.faults.simulation.machines import label
@@ -25,6 +26,7 @@ class Guarantees:
         self._acknowledged = {}  # ids by name
         self._live = {}  # attempts' rows
         self._over = set()
+        self._preempted = defaultdict(list)  # Each job's processes that had run, with the times of their notices.
         self._promises = Promises(world)
         self._stored = None  # by the last commit
         self._commits = self._last_event = 0
@@ -119,8 +121,7 @@ class Guarantees:
         self._promises.committed(self._stored, [row for _, row in self._live.values()])
         for event in self._stored.events:
             if event["kind"] == "job held for not saving" and not self._leaps:
-                processes = [process for id, process in self.machines.processes.items() if id.job == event["job"]]
-                losses.judge_hold(self.world, event["job"], processes)
+                losses.judge_hold(self.world, event["job"], self._preempted[event["job"]])
 
     def _read_events(self, server):
         events = self.database.rows("SELECT * FROM events WHERE id > ?", self._last_event)
@@ -190,6 +191,8 @@ class Guarantees:
             "lost": any(node in server.executor.bad_nodes or (server, node) in self.faulty for node in nodes),
         }
         require(justified[cause], f"4: {label(id)} is {cause} after {ran} ms, with {row['contract']} ms promised")
+        if cause == "preempted" and process and process.since is not None:
+            self._preempted[row["job"]].append((process, self.world.now))
         self.world.saw(f"notice: {cause}")
         self.world.saw("funded work preempted", cause == "preempted" and row["contract"])
 

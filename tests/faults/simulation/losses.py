@@ -23,7 +23,7 @@ def judge_preemption(world, row, process, before, stored):
     """Of a funded attempt. `before` and `stored` are the last commit and this one."""
     name, patience = label(process.launch.id), world.policy.patience
     job, was = stored.jobs[row["displaced_by"]], before.jobs.get(row["displaced_by"])
-    at_risk, slack = process.unsaved(world.now) - LAG, (process.program.declared or 0) // 10
+    at_risk, slack = process.unsaved(world.now) - LAG, process.program.slack
     centigpus = max(row["nodes"] * (row["gpus"] * WHOLE + row["fraction"]), WHOLE)
     taken_back = process.took_it_back
     unheard = taken_back is not None and world.now - taken_back <= world.delayed_since(taken_back, process.nodes) + LAG
@@ -44,9 +44,9 @@ def judge_preemption(world, row, process, before, stored):
     world.saw(f"preempted after a save: {process.program.habit}", reason == "it has just saved")
 
 
-def judge_hold(world, job, processes):
-    """A job is held only after two attempts that each lost as much as anybody waits for."""
-    losses = [process.unsaved(process.end) for process in processes if process.since is not None]
+def judge_hold(world, job, stops):
+    """A job is held only after two stops that each lost as much as anybody waits for."""
+    losses = [process.unsaved(at, doubt=process.program.slack + LAG) for process, at in stops]
     overruns = sum(loss >= world.policy.patience for loss in losses)
     require(overruns >= 2, f"unsaved: job {job} is held for not saving, after losing {losses} ms")
 

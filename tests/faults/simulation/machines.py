@@ -41,8 +41,7 @@ class Process:
     end: int | None = None
     status: int | None = None
     done: bool = False
-    lines: list[int] = field(default_factory=list)  # It printed `saved` at these times.
-    saved: int | None = None  # It last saved then, with or without a line.
+    saves: list[int] = field(default_factory=list)  # It saved at these times.
     said_notice: bool | None = None
     took_it_back: int | None = None
 
@@ -58,8 +57,13 @@ class Process:
     def saves_at_notice(self):
         return self.said_notice or self.program.habit == DECLARES_NOTICE
 
-    def unsaved(self, now):
-        return now - (self.saved or self.since)
+    @property
+    def lines(self):
+        return self.saves if self.program.prints_lines else []
+
+    def unsaved(self, now, doubt=0):
+        """Saves in the last `doubt` do not count."""
+        return now - max([self.since, *(at for at in self.saves if at <= now - doubt)])
 
     @property
     def holds_gpus(self):
@@ -152,12 +156,11 @@ class Machines:
     def _save(self, process):
         program, world = process.program, self.world
         if process.end is None:
-            process.saved = world.now
+            process.saves.append(world.now)
             world.after(
                 program.span if program.declared else world.between(0.5, 2 * program.span / SECOND), self._save, process
             )
             if program.prints_lines:
-                process.lines.append(world.now)
                 world.say(f"machines: {label(process.launch.id)} prints that it has saved")
                 self._announce(process)
 
@@ -293,29 +296,31 @@ class Executor:
         # Only news that later news replaces may be lost here. Crashes and failed steps lose the rest.
         if process.since is not None and not (process.end is not None and world.strikes("observation lost")):
             send(lambda: Running(id, (world.now - process.since) / SECOND))
-        if stamp := len(process.lines):
-            send(lambda: Saved(id, stamp, (world.now - process.lines[stamp - 1]) / SECOND))
+        stamp = len(process.lines)
+        last_line = [lambda: Saved(id, stamp, (world.now - process.lines[stamp - 1]) / SECOND)] if stamp else []
+        if last_line:
+            send(*last_line)
         if process.said_notice is not None:
             send(lambda: SavesAtNotice(id, process.said_notice))
         if process.end is not None:
             ended = Ended(id, process.status, process.noticed, done=process.done)
-            send(lambda: replace(ended, age=(world.now - process.end) / SECOND))
+            send(*last_line, lambda: replace(ended, age=(world.now - process.end) / SECOND))
 
-    def _send(self, process, observe):
+    def _send(self, process, *news):
+        """What is sent together arrives together, as the last `saved` line must with the end."""
         world = self.world
         if world.strikes("observation repeated"):
-            world.after(world.between(0, 30), self._deliver, observe)
+            world.after(world.between(0, 30), self._deliver, news)
         if world.strikes("observation late"):
-            world.after(world.delay(world.between(1, 15), process.nodes), self._deliver, observe)
+            world.after(world.delay(world.between(1, 15), process.nodes), self._deliver, news)
         else:
-            self._deliver(observe)
+            self._deliver(news)
 
-    def _deliver(self, observe):
-        seen = observe()
-        if isinstance(seen, Running) and self.guarantees.has_ended(seen.id):
-            self.world.saw("observation out of order")
-        self.world.saw("old line reported", isinstance(seen, Saved) and seen.age > 5)
-        self._report(seen)
+    def _deliver(self, news):
+        for seen in (observe() for observe in news):
+            self.world.saw("observation out of order", isinstance(seen, Running) and self.guarantees.has_ended(seen.id))
+            self.world.saw("old line reported", isinstance(seen, Saved) and seen.age > 5)
+            self._report(seen)
 
     def tell_of_node(self, name):
         """Late perhaps, but never out of order: the last word on a node stands."""

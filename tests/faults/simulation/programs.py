@@ -34,5 +34,10 @@ class Program(NamedTuple):
         return {DECLARES_NOTICE: AT_NOTICE, DECLARES_SPAN: self.span, DECLARES_AND_PRINTS: self.span}.get(self.habit)
 
     @property
+    def slack(self):
+        """A save that is only declared is trusted this long after it is due."""
+        return (self.declared or 0) // 10
+
+    @property
     def prints_lines(self):
         return self.habit in (PRINTS_LINES, DECLARES_AND_PRINTS)
