@@ -27,6 +27,9 @@ def test_submit_says_what_a_stop_would_cost(server):
 
     client = server.client()
     assert [client.job(id)["saves"] for id in (1, 2, 3)] == ["never", 3600, "notice"]
+    client.submit(["sleep", "600"], gpus=8)
+    seldom = server.cli("submit", "--saves", "12h", "true").stdout.strip()
+    assert "It saves only every 12h" in server.cli("why", seldom).stdout
     assert "It saves every 10m" in server.cli("update", 1, "--saves", "10m").stdout
     (server.folder / "job.yaml").write_text("command: 'true'\nsaves: 2h\n")
     assert client.job(int(server.cli("submit", "job.yaml").stdout))["saves"] == 7200
@@ -85,6 +88,7 @@ def test_a_job_that_finishes_in_its_grace_runs_once_even_if_the_server_was_down(
     server.start()
     done, saver = (client.wait(id, 60) for id in ids)
     assert [attempt["outcome"] for attempt in done["attempts"]] == ["completed"]
+    assert client.why(ids[0])["details"][0].endswith("completed in its grace, after a notice to make room for job 3.")
     assert ([attempt["outcome"] for attempt in saver["attempts"]], saver["lost"]) == (["preempted", "completed"], 0)
 
 

@@ -28,7 +28,7 @@ def standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
         used = pool.ledger.budget(budget.path).used.total(now)
         yield (
             f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
-            f"{used / total:.0%} of its funded time in the last {window} ({used / WHOLE / HOUR:,.1f} GPU-hours)."
+            f"{used / total:.0%} of its funded time in the last {window} ({amount(used / WHOLE / HOUR)} GPU-hours)."
         )
     leaf = pool.ledger.budget(job.request.budget)
     if blocked := leaf.blocked.total(now):
@@ -42,7 +42,8 @@ def standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
             f"unsaved work in the last {format_duration(pool.policy.memory)}."
         )
     if unsaved.overstay(job, pool.policy) > pool.policy.max_min_runtime:
-        yield "It is not known to save, so fewer gaps suit it, and its budget ranks lower while it runs. See --saves."
+        habit = "is not known to save" if job.saves is None else f"saves only every {format_duration(job.saves)}"
+        yield f"It {habit}, so fewer gaps suit it, and its budget ranks lower while it runs. See --saves."
 
 
 def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:

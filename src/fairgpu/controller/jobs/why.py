@@ -12,7 +12,7 @@ from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import idle
 from fairgpu.core.gates import Array
 from fairgpu.core.minimums import Minimums
-from fairgpu.core.model import Attempt, Job, State
+from fairgpu.core.model import Attempt, Job, Outcome, State
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.records import JobRecord
 from fairgpu.units import AT_NOTICE, describe_saves, format_duration
@@ -105,9 +105,9 @@ def _saving(record: JobRecord, now: int) -> Iterator[str]:
     if lost := sum(attempt.lost for attempt in record.attempts):
         yield f"Stops have destroyed {format_duration(lost)} of its work in all."
     if attempt := job.attempt:
-        habit = describe_saves(job.saves or ("never" if job.saves is None else "notice"))
+        habit = "is not known to save" if job.saves is None else f"saves {describe_saves(job.saves or 'notice')}"
         stake = format_duration(at_risk) if (at_risk := attempt.at_risk(now)) else "none"
-        yield f"It saves {habit}. A stop now would destroy {stake} of its work."
+        yield f"It {habit}. A stop now would destroy {stake} of its work."
 
 
 def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
@@ -117,9 +117,12 @@ def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
     if attempt.displaced_by is None:
         return f"{sentence}.{lost}"
     other = lab.job(attempt.displaced_by).job.request
-    was = (
-        f"its minimum runtime of {format_duration(attempt.contract)} was over"
-        if attempt.contract
-        else "it was spare work"
-    )
+    if attempt.outcome is Outcome.COMPLETED:
+        return f"{sentence} in its grace, after a notice to make room for job {attempt.displaced_by_label}."
+    if not attempt.contract:
+        was = "it was spare work"
+    elif 0 < (limit := lab.scheduler.policy.patience) <= attempt.lost:
+        was = f"its work had been unsaved for the limit of {format_duration(limit)} (max_unsaved)"
+    else:
+        was = f"its minimum runtime of {format_duration(attempt.contract)} was over"
     return f"{sentence} ({other.user}, {other.budget}), since {was}.{lost}"
