@@ -67,5 +67,6 @@ def test_an_endless_job_that_never_saves_is_evicted_at_the_limit_and_in_the_end_
     job = client.job(squatter)
     assert job["held"] and "limit of unsaved work" in job["reason"]
     assert "unsaved for the limit of 2s" in client.why(squatter)["details"][0]
+    assert "--saves WHEN`" in job["reason"] and "may lose all its work again" in client.why(squatter)["advice"][0]
     client.release(squatter)
     eventually(lambda: client.job(squatter)["state"] == "running")

@@ -110,3 +110,11 @@ def test_whoever_waits_for_a_job_that_the_scheduler_holds_is_told(server, backgr
     eventually(lambda: all("Make it save" in waiter.err for waiter in waiters))
     server.client().release(id)
     assert [waiter.status() for waiter in waiters] == [0, 0]
+
+
+def test_why_says_how_to_continue_a_job_that_ended_early(server):
+    client = server.client()
+    ids = [client.submit([word])["id"] for word in ("true", "false")]
+    ids.append(client.submit(["sleep", "600"], timeout=1)["id"])
+    succeeded, failed, timed_out = (" ".join(client.why(client.wait(id, 60)["id"])["advice"]) for id in ids)
+    assert not succeeded and "`fairgpu resubmit 2`" in failed and "--timeout" not in failed and "--timeout" in timed_out

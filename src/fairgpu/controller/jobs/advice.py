@@ -17,6 +17,11 @@ def advice(lab: Lab, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
     line = pool.queue.line_of.get(job)
+    if job.held_for_overruns:
+        yield (
+            f"If it can save and resume, `fairgpu update {job.label} --saves notice`, or a span such as 1h, says so. "
+            "Released as it is, it may lose all its work again."
+        )
     if job.held:
         whole = "" if job.array is None else f", and `fairgpu release {job.array}` its whole array"
         yield f"`fairgpu release {job.label}` lets it go{whole}."

@@ -93,7 +93,7 @@ def _letdown(letdown: Letdown) -> str:
 def overran(job: Job) -> str:
     return (
         f"held, since it was stopped {count(job.overruns, 'time')} at the limit of unsaved work and would only start "
-        f"from nothing again. Make it save and resume, say so with `fairgpu update {job.label} --saves`, "
+        f"from nothing again. Make it save and resume, say so with `fairgpu update {job.label} --saves WHEN`, "
         f"and then `fairgpu release {job.label}`"
     )
 

@@ -61,8 +61,17 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         ahead=[_ahead(each.stands_for or each) for each in ahead],
         ahead_count=place,
         expected_start=expected_start(lab, job),
-        advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else [],
+        advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else _sequel(record),
     )
+
+
+def _sequel(record: JobRecord) -> list[str]:
+    """How to go on with a job that ended with its work unfinished."""
+    job = record.job
+    if job.ended is None or job.state is State.SUCCEEDED or not record.attempts or record.terminal:
+        return []
+    more = " Give it a longer --timeout if it needs one." if record.attempts[-1].outcome is Outcome.TIMEOUT else ""
+    return [f"`fairgpu resubmit {job.label}` queues it again, with its checkpoint folder.{more}"]
 
 
 def _gates(lab: Lab, job: Job) -> Iterator[str]:
