@@ -20,6 +20,7 @@ def test_submit_says_what_a_stop_would_cost(server):
 
     assert "ALL ITS WORK" in told() and "--saves notice" in told("--spare", "--dry-run")
     assert "It saves every 1h, so a stop would destroy up to that much" in told("--saves", "1h")
+    assert "fairgpu.job" in told() and "If it also saves when told to stop" in told("--saves", "1h")
     for quiet in (["--saves", "notice"], ["--debug"], ["--timeout", "1h"]):
         assert "a stop would" not in told(*quiet)
     refused = server.cli("submit", "--saves", "often", "true")

@@ -28,9 +28,13 @@ def cost_of_a_stop(job: Job) -> str | None:
     if job["saves"] == "notice" or ends_protected or not job["gpus"]:
         return None
     if job["saves"] != "never":
-        return f"It saves {habit(job)}, so a stop would destroy up to that much work. --saves notice would lose none."
+        return (
+            f"It saves {habit(job)}, so a stop would destroy up to that much work. "
+            "If it also saves when told to stop, say --saves notice."
+        )
     return (
         "It is not known to save, so a stop would destroy ALL ITS WORK"
         + (", and it ranks lower for that. " if job["funded"] else ". ")
-        + "If it saves and resumes, say --saves notice or --saves 1h, or have it print `fairgpu: saved`."
+        + "If it saves and resumes, say --saves notice or --saves 1h, or have it print `fairgpu: saved`. "
+        + "fairgpu.job and the callbacks say so once they run."
     )

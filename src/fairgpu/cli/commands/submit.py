@@ -226,7 +226,8 @@ def submit(as_json: bool, **options: Any) -> None:
 
     It runs in this folder, with this environment; on a cluster, in its image, with only what --env names. For its
     minimum runtime it is protected. After that it runs on until a budget that has had less needs the GPUs; then it
-    gets a notice, has its grace to save, and is requeued. That waits for its next save, unless it has --saves notice.
+    gets a notice, has its grace to save, and is requeued. Unless it saves at the notice, that budget first waits for
+    it to save or finish, for up to 3 days by default.
 
     In place of a command, give a script with #SBATCH lines, or a YAML job file whose keys are these options. Flags win.
 
