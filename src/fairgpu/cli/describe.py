@@ -58,6 +58,8 @@ def protection(job: Job) -> str:
         return f"protected for {duration(job['min_runtime'])} once it runs"
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
+    if job.get("waited_for"):  # An older server does not say.
+        return "protection over, but rivals wait a while for it to save or finish"
     return "protection over: may be preempted"
 
 

@@ -114,6 +114,7 @@ class Job(TypedDict):
     ended: str | None
     exit_code: int | None
     protection_left: float | None
+    waited_for: bool  # Past its minimum runtime, a job that ranks ahead first waits for it to save or finish.
     at_risk: float | None  # While it runs, a stop would destroy so many seconds of work.
     lost: float | None  # This is the sum over its attempts. An array has none.
     expected_start: ExpectedStart | None

@@ -12,6 +12,7 @@ from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.controller.telemetry import activity_views, idle
+from fairgpu.core import unsaved
 from fairgpu.core.forecast import Forecast
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, State
@@ -34,6 +35,7 @@ def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
         left = attempt.contract if attempt.running_since is None else attempt.protected_until - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
+        shown["waited_for"] = unsaved.is_waited_for(attempt, scheduler.policy)
     return shown
 
 
@@ -73,7 +75,7 @@ def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
 def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | None) -> wire.Job:
     task.update({"folder": folder, "first_job": None, "at_risk": None, "lost": None})
     task.update({"id": array.id, "array_id": None, "array_index": None, "tasks": tasks})
-    task.update({"attempts": [], "activity": None, "protection_left": None, "idle": False})
+    task.update({"attempts": [], "activity": None, "protection_left": None, "waited_for": False, "idle": False})
     return task
 
 
@@ -173,6 +175,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         ended=_iso(job.ended),
         exit_code=last.exit_code if last and job.ended is not None and job.ended == last.end else None,
         protection_left=None,
+        waited_for=False,
         at_risk=None,
         lost=sum(attempt.lost for attempt in record.attempts) / SECOND,
         expected_start=None,
