@@ -20,9 +20,9 @@ def test_submit_says_what_a_stop_would_cost(server):
 
     assert "ALL ITS WORK" in told() and "--saves notice" in told("--spare", "--dry-run")
     assert "It saves every 1h, so a stop would destroy up to that much" in told("--saves", "1h")
-    assert "fairgpu.job" in told() and "If it also saves when told to stop" in told("--saves", "1h")
     for quiet in (["--saves", "notice"], ["--debug"], ["--timeout", "1h"]):
         assert "a stop would" not in told(*quiet)
+    assert "fairgpu.job" in told() and "If it also saves when told to stop" in told("--saves", "1h")
     refused = server.cli("submit", "--saves", "often", "true")
     assert refused.returncode == 2 and "--saves" in refused.stderr and "notice, never, or a duration" in refused.stderr
 
@@ -119,3 +119,11 @@ def test_why_says_how_to_continue_a_job_that_ended_early(server):
     ids.append(client.submit(["sleep", "600"], timeout=1)["id"])
     succeeded, failed, timed_out = (" ".join(client.why(client.wait(id, 60)["id"])["advice"]) for id in ids)
     assert not succeeded and "`fairgpu resubmit 2`" in failed and "--timeout" not in failed and "--timeout" in timed_out
+
+
+def test_advice_to_go_ahead_of_ones_turn_names_the_risk(serve):
+    client = serve("policy: {debug_runtime: 0.5s}", ONE_GPU).client()
+    client.submit(["sleep", "600"], min_runtime=1, saves="notice")
+    unsaved, saver = (client.submit(["true"], saves=saves)["id"] for saves in ("never", "notice"))
+    eventually(lambda: any(line.endswith("not wait for it to save.") for line in client.why(unsaved)["advice"]))
+    assert "With --min-runtime 0.5s it could start now." in client.why(saver)["advice"]

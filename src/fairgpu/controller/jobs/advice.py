@@ -8,7 +8,7 @@ from fairgpu.core import debug_lane
 from fairgpu.core.alternatives import alternatives
 from fairgpu.core.model import Job, NodeState, Request, Wait
 from fairgpu.core.planner import FairPlanner
-from fairgpu.units import format_duration
+from fairgpu.units import AT_NOTICE, format_duration
 
 SHOWN = 3
 
@@ -33,7 +33,10 @@ def advice(lab: Lab, job: Job) -> Iterator[str]:
     elif (line or (job.reservation and not job.reservation.cleared)) and isinstance(planner, FairPlanner):
         budgets = [leaf.path for leaf in tree.leaves() if tree.names(leaf.path, asked.user)]
         for other in alternatives(pool, planner.headroom, scheduler.now, job, budgets):
-            yield f"With {_option(asked, other)} it could start now."
+            hasty = other.min_runtime < asked.min_runtime and other.min_runtime <= scheduler.policy.debug_runtime
+            risky = hasty and job.saves != AT_NOTICE and scheduler.policy.patience
+            risk = " A stop might then not wait for it to save." if risky else ""
+            yield f"With {_option(asked, other)} it could start now.{risk}"
         if line in pool.queue.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):
             yield f"It cannot use the debug lane for now: {refusal}."
 

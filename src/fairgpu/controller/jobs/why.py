@@ -92,7 +92,10 @@ def _going_well(job: Job, scheduler: Scheduler) -> str:
     if job.attempt is None:
         return "it completed"
     if not job.attempt.centigpus:
-        return "it has no GPUs, so it costs nothing and stays, unless other work needs its CPUs or memory"
+        return (
+            "it has no GPUs, so it stays unless other work needs its CPUs or memory, "
+            "and costs nothing unless that leaves GPUs idle"
+        )
     if not job.attempt.funded:
         return "it is spare work, which is free but yields at once to funded work"
     if job.attempt.protected_until > now:
