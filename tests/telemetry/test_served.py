@@ -78,7 +78,9 @@ def test_the_owner_of_an_idle_job_is_told_everywhere(watched, exporter):
     exporter.reply = page({"busy": 0}, {"busy": 0})
     server = watched("idle_after: 200ms, stop_idle_after: 200ms", f"{{webhook: '{exporter.url.format(node='hook')}'}}")
     client = server.client()
-    with subprocess.Popen([*FAIRGPU, "run", "sleep", "600"], env=server.env, stderr=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen(
+        [*FAIRGPU, "run", "--saves", "notice", "sleep", "600"], env=server.env, stderr=subprocess.PIPE, text=True
+    ) as run:
         try:
             eventually(lambda: any(job["idle"] for job in client.jobs()))
             spare = submit(server, "sleep 600", min_runtime=0)
