@@ -102,8 +102,8 @@ BUGS = {
         "store/records.py", "job.reservation and _reservation_to_json(job.reservation)", "None"
     ),
     "let-long-work-onto-reserved-nodes": Bug("core/openings.py", "return in_time and node.state", "return node.state"),
-    "forget-the-deadline-at-restart": Bug("store/records.py", 'held.get("deadline", 0)', "0"),
-    "let-the-deadline-slide": Bug("core/reserving.py", "found.deadline = min(found.deadline, held.deadline)", "pass"),
+    "forget-the-deadline-at-restart": Bug("store/records.py", '**held | {"nodes"', '**held | {"deadline": 0, "nodes"'),
+    "let-the-deadline-slide": Bug("core/reserving.py", "if found and found.deadline >= held.deadline:", "if False:"),
     "wait-for-a-save-past-the-deadline": Bug("core/reserving.py", "if reservation.deadline <= now:", "if False:"),
     "hand-over-to-a-stranger": Bug(
         "core/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
