@@ -149,3 +149,15 @@ def test_every_unused_budget_waits_for_the_limit_at_most():
     owed = [job(budget, budget, 8, HOUR, at=DAY) for budget in "abc"]
     s = simulate(4, stream + owed, 5 * DAY, dict.fromkeys("abcd", 1))
     assert max(map(s.start, "abc")) <= 4 * DAY + MINUTE
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cpus", "jobs", "wanted", "waited_for"),
+    [(0, 64, 1, 1, False), (0, 1, 64, 1, False), (0.01, 0, 1, 8, False), (0.25, 0, 1, 8, True), (1, 64, 1, 1, True)],
+)
+def test_nobody_waits_for_unsaved_work_that_blocks_far_more_than_it_holds(gpus, cpus, jobs, wanted, waited_for):
+    c = Cluster()
+    holders = [c.submit("b", gpus, HOUR, cpus=cpus, saves=None) for _ in range(jobs)]
+    c.submit("a", wanted, HOUR, cpus=1)
+    c.wait(12 * HOUR)
+    assert all(c.state(id) is State.RUNNING for id in holders) == waited_for

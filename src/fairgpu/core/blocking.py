@@ -39,6 +39,18 @@ def blockers(pool: Pool) -> Counter[Attempt]:
     return found
 
 
+def out_of_proportion(blocking: Counter[Attempt]) -> list[Attempt]:
+    """Those that block ten times what they hold, where their owners block the best part of a GPU in all."""
+    by_user: Counter[str] = Counter()
+    for attempt, centigpus in blocking.items():
+        by_user[attempt.job.request.user] += centigpus
+    return [
+        attempt
+        for attempt, centigpus in blocking.items()
+        if centigpus >= 10 * attempt.centigpus and 2 * by_user[attempt.job.request.user] >= WHOLE
+    ]
+
+
 def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tuple[Attempt, int, set[Account]]]:
     """The sharers of a GPU pay for the gap that they leave, in proportion to their fractions."""
     by_device: defaultdict[tuple[int, ...], list[Attempt]] = defaultdict(list)

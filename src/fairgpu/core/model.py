@@ -268,7 +268,7 @@ class Attempt:
     displaced_by_label: str | None = None
     saved: int | None = None  # This is when it last said that its work was safe.
     lost: int = 0  # Its end threw away this much of its running time, on each of its GPUs.
-    borrowed: bool = False  # It went ahead of its turn, so nobody waits for its unsaved work.
+    borrowed: bool = False  # It went ahead of its turn, or blocks far more than it holds, so nobody waits for a save.
     centigpus: int = field(init=False)
 
     def __post_init__(self) -> None:

@@ -16,6 +16,7 @@ from itertools import chain
 from math import inf
 
 from fairgpu.core.admission import check_request, check_tree
+from fairgpu.core.blocking import out_of_proportion
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
 from fairgpu.core.endings import outcome_of, state_after, work_lost
@@ -312,7 +313,7 @@ class Scheduler:
             self._check(attempt)
         if self.paused is None:
             if self._surcharges.is_due(self.now):
-                self._surcharges.sample(self.now)
+                self._stop_waiting_for(out_of_proportion(self._surcharges.sample(self.now)))
                 self._forget_lapsed_habits()
             self._plan_pools()
         for pool in self.pools.values():
@@ -324,6 +325,14 @@ class Scheduler:
     def take_surcharges(self) -> list[Surcharge]:
         """Those made since the last call. Store them with the plan's events, for as long as the policy's `memory`."""
         return self._surcharges.take()
+
+    def _stop_waiting_for(self, blockers: list[Attempt]) -> None:
+        """Waiting for their unsaved work would waste far more than it kept, so they get only their contracts."""
+        for attempt in blockers:
+            if not attempt.borrowed:
+                attempt.borrowed = True
+                self.pools[attempt.pool].saved(attempt)
+                self._emit(Change.SAVED, attempt.job, attempt)
 
     def _forget_lapsed_habits(self) -> None:
         """A job that has stopped reporting its saves is no longer ranked as one that saves."""

@@ -35,13 +35,15 @@ class Surcharges:
         """Samples are taken about once a review."""
         return self._sampled is None or now >= self._sampled + self._policy.review_every // 2
 
-    def sample(self, now: int) -> None:
-        """Charge for what is blocked now as though it had been since the last time."""
+    def sample(self, now: int) -> Counter[Attempt]:
+        """Charge for what is blocked now as though it had been since the last time. Returns who blocks how much."""
+        blocking: Counter[Attempt] = Counter()
         every, last = self._policy.review_every, self._sampled
         self._sampled, since = now, now if last is None else max(last, now - every)
         for pool in self._pools.values():
             charges: Counter[Surcharge] = Counter()
             for attempt, centigpus in blockers(pool).items():
+                blocking[attempt] = centigpus
                 kind = Charge.LANE if attempt.debug and attempt in pool.protected else Charge.BLOCKED
                 payer = pool.name, attempt.budget, attempt.job.request.user, attempt.funded
                 charges[Surcharge(*payer, max(since, attempt.start), now, 0, kind)] += centigpus
@@ -53,6 +55,7 @@ class Surcharges:
                     funded_there = sum(a.job.request.each.centigpus for a in node.attempts if a.funded)
                     idle = min(max(node.capacity.gpus * WHOLE - funded_there, 0), each)
                     held.job.debt += idle * (now - max(since, held.job.queued_at))
+        return blocking
 
     def stopped(self, victim: Attempt, job: Job, now: int) -> None:
         """The job owes another user's restart and lost work. It does not owe for work that outlasted its patience."""

@@ -105,7 +105,7 @@ def _going_well(job: Job, scheduler: Scheduler) -> str:
     if job.saves == AT_NOTICE or not policy.patience:
         return "its minimum runtime is over, so it runs until a better-placed job or a drain needs its GPUs"
     if job.attempt.borrowed:
-        return "its minimum runtime is over and it went ahead of its turn, so nobody waits for it to save"
+        return "its minimum runtime is over and it went ahead of its turn or blocks GPUs, so nobody waits for a save"
     return (
         "its minimum runtime is over. A better-placed job stops it when that destroys little, as just after a save, "
         f"and waits at most {format_duration(policy.patience)} for that. A drain does not wait"
