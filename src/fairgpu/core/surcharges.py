@@ -16,8 +16,6 @@ from fairgpu.core.policy import Policy
 from fairgpu.core.pool import Pool
 from fairgpu.units import AT_NOTICE, WHOLE
 
-WASTED_TURN = 4  # Lost spare work counts this many times more.
-
 
 class Surcharges:
     def __init__(self, pools: Mapping[str, Pool], policy: Policy) -> None:
@@ -77,7 +75,7 @@ class Surcharges:
             attempt.job.debt = 0  # The room was not made in vain.
         self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
         if not attempt.funded:
-            self._charge(attempt, end - attempt.lost, end, attempt.centigpus * WASTED_TURN, Charge.BLOCKED)
+            self._charge(attempt, end - attempt.lost, end, attempt.centigpus, Charge.BLOCKED)
 
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
         """A stretch of its work is over: it is about to save, to change how it saves, or to end."""
