@@ -74,4 +74,4 @@ def test_a_pods_lines_keep_their_times_and_count_once_when_they_are_read_again(t
     writer = LogWriter(tmp_path)
     assert writer.rewind() == second
     writer.write(old.encode())
-    assert writer.scanner.record == {"saved": first, "saves": "never"}
+    assert writer.scanner.record == {"saved": first, "saves": "never", "done": ""}

@@ -243,7 +243,11 @@ def test_a_database_that_cannot_be_used_is_explained_without_its_password(url, t
         closed.bind(("127.0.0.1", 0))
         assert re.match("1 .*Connection refused", refusal(f"postgres://a:hunter3@127.0.0.1:{closed.getsockname()[1]}"))
     assert re.match("2 .*is empty", refusal(""))
-    no_driver = [sys.executable, "-c", "import sys; sys.modules['psycopg'] = None; import fairgpu.__main__"]
+    no_driver = [
+        sys.executable,
+        "-c",
+        "import sys; sys.modules['psycopg'] = None; from fairgpu.__main__ import main; main()",
+    ]
     assert re.match(r"2 .*\.\[postgres]", refusal(url, no_driver))
     assert not (tmp_path / "home").exists()
 

@@ -1,15 +1,19 @@
 """The keys, the screen and the warnings, without a job."""
 
+import asyncio
 import random
 import socket
 import threading
+from contextlib import suppress
 from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
+from fastapi.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from fairgpu import BadInput, Unavailable
 from fairgpu.api.routes.probes import standby_app
+from fairgpu.api.routes.websockets import _until_one_ends
 from fairgpu.cli.terminal.news import News
 from fairgpu.cli.terminal.screen import Screen
 from fairgpu.cli.terminal.session import ESCAPE, Keys
@@ -91,3 +95,18 @@ def test_a_standby_asks_a_client_to_try_again(tmp_path):
         finally:
             done.set()
             standby.join()
+
+
+def test_sending_to_a_client_that_another_sender_found_gone_is_no_error():
+    async def gone(message):
+        raise OSError
+
+    async def send_twice(client):
+        with suppress(WebSocketDisconnect):
+            await client.send_text("first")
+        await client.send_text("second")
+
+    client = WebSocket({"type": "websocket"}, None, gone)
+    client.application_state = WebSocketState.CONNECTED
+    asyncio.run(_until_one_ends(client, send_twice(client)))
+    assert client.application_state is WebSocketState.DISCONNECTED

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, WebSocket, WebSocketDisconnect
 from fastapi.security import HTTPBearer
+from fastapi.websockets import WebSocketState
 
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge
@@ -92,6 +93,9 @@ async def _until_one_ends(client: WebSocket, *work: Coroutine[Any, Any, None]) -
             done.pop().result()
         except FairgpuError as error:
             code, reason = 1011, str(error).encode("ascii", "replace")[:120].decode()  # all that a frame holds
+        except RuntimeError:
+            if client.application_state is not WebSocketState.DISCONNECTED:  # Two senders may both find it gone.
+                raise
     with suppress(OSError, WebSocketDisconnect, RuntimeError):  # it may be closed already
         await client.close(code, reason)
 

@@ -74,7 +74,7 @@ def import_(
       sshare -a -P > accounts.txt
       scontrol show nodes > nodes.txt
       fairgpu import jobs.txt accounts.txt nodes.txt --out last-month
-      fairgpu import trace.csv --column gpus=cards --nodes 16 --saves 1h --out trace
+      fairgpu import trace.csv --column gpus=cards --saves 1h --out trace
     """
     from fairgpu.importers import import_files
     from fairgpu.importers.sacct import COMMAND
