@@ -66,8 +66,15 @@ class Victims:
         ]
 
     def was_just_displaced(self, job: Job) -> bool:
-        """A victim stops no other funded work for a while, or one newcomer would set off a chain of stops."""
-        return job.displaced and job.funded and self._now < job.queued_at + self._policy.preemption_margin
+        """A victim stops no other funded work for a while, or one newcomer would set off a chain of stops.
+
+        That does not hold back an under-served budget that asks for no more than its claim: it could never catch up.
+        """
+        if not (job.displaced and job.funded and self._now < job.queued_at + self._policy.preemption_margin):
+            return False
+        budget = self._pool.ledger.budget(job.request.budget)
+        modest = budget.wanted.level <= budget.claim * self._pool.capacity.level * WHOLE
+        return not (modest and self._pool.ledger.is_under_served(budget, self._now))
 
     def would_burst(self, job: Job, budget: Account) -> bool:
         """Jobs that save seldom or never may take funded work's GPUs only until they fill their budget's claim."""
