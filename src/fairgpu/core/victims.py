@@ -68,13 +68,13 @@ class Victims:
     def was_just_displaced(self, job: Job) -> bool:
         """A victim stops no other funded work for a while, or one newcomer would set off a chain of stops.
 
-        That does not hold back an under-served budget that asks for no more than its claim: it could never catch up.
+        An under-served budget that asks for no more than its claim could never catch up, so only its gangs wait.
         """
         if not (job.displaced and job.funded and self._now < job.queued_at + self._policy.preemption_margin):
             return False
         budget = self._pool.ledger.budget(job.request.budget)
         modest = budget.wanted.level <= budget.claim * self._pool.capacity.level * WHOLE
-        return not (modest and self._pool.ledger.is_under_served(budget, self._now))
+        return not (job.request.nodes == 1 and modest and self._pool.ledger.is_under_served(budget, self._now))
 
     def would_burst(self, job: Job, budget: Account) -> bool:
         """Jobs that save seldom or never may take funded work's GPUs only until they fill their budget's claim."""
