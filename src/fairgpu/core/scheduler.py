@@ -200,16 +200,14 @@ class Scheduler:
         attempt.saved = at
         if shows_span and job.seen_saving != AT_NOTICE:
             job.seen_saving = at - before
-        self.pools[attempt.pool].saved(attempt)
-        self._emit(Change.SAVED, job, attempt)
+        self._saving_changed(attempt)
 
     def saves_at_notice(self, attempt: Attempt, does: bool = True) -> None:
         """The program says that it now will, or no longer will, save when it is told to stop."""
         if does != (attempt.job.seen_saving == AT_NOTICE):
             self._surcharges.unsaved_until(attempt, self.now)
             attempt.job.seen_saving = AT_NOTICE if does else None
-            self.pools[attempt.pool].saved(attempt)
-            self._emit(Change.SAVED, attempt.job, attempt)
+            self._saving_changed(attempt)
 
     def ended(
         self, attempt: Attempt, exit_code: int | None, noticed: bool = True, ago: int = 0, done: bool = False
@@ -331,8 +329,7 @@ class Scheduler:
         for attempt in blockers:
             if not attempt.borrowed:
                 attempt.borrowed = True
-                self.pools[attempt.pool].saved(attempt)
-                self._emit(Change.SAVED, attempt.job, attempt)
+                self._saving_changed(attempt)
 
     def _forget_lapsed_habits(self) -> None:
         """A job that has stopped reporting its saves is no longer ranked as one that saves."""
@@ -340,8 +337,7 @@ class Scheduler:
             for attempt in [a for a in pool.overstays if a.job.seen_saving and not a.reports_saves(self.now)]:
                 if self.now - (attempt.saved or attempt.start) > self.policy.preemption_margin:
                     attempt.job.seen_saving = None
-                    pool.saved(attempt)
-                    self._emit(Change.SAVED, attempt.job, attempt)
+                    self._saving_changed(attempt)
 
     def _plan_pools(self) -> None:
         """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""
@@ -453,6 +449,11 @@ class Scheduler:
                 attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.stands_for or for_job).label
             attempt.job.state = State.STOPPING
             self._emit(Change.STOP, attempt.job, attempt)
+
+    def _saving_changed(self, attempt: Attempt) -> None:
+        """The pool counts it anew, since it may now be cheap to stop, and the store hears of it."""
+        self.pools[attempt.pool].saved(attempt)
+        self._emit(Change.SAVED, attempt.job, attempt)
 
     def _hold_if_hopeless(self, attempt: Attempt) -> None:
         """A job that neither saves nor finishes within the limit would start from nothing for ever."""

@@ -121,9 +121,10 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
     if held := job.reservation:
         if not held.cleared:
             left = format_duration(clear_at(held, scheduler.now) - scheduler.now)
-            until = "unsaved work has at most" if held.patient else "protection ends in"
-            more = " to save or finish" if held.patient else ""
-            return f"reserved {count(len(held.nodes), 'node')}, where {until} {left}{more}"
+            until = (
+                f"unsaved work has at most {left} to save or finish" if held.patient else f"protection ends in {left}"
+            )
+            return f"reserved {count(len(held.nodes), 'node')}, where {until}"
         leaving = list(dict.fromkeys(a.job.label for n in held.nodes for a in n.attempts if a.notice is not None))
         names = ", ".join(leaving[:5]) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
