@@ -126,7 +126,7 @@ def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_sto
     new = jobs.NewJob(
         ("train",), budget="a", env={"LR": "1"}, inherited_env={"KEY": "hunter2"}, image="torch:2", secrets=("hf",)
     )
-    job = rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.fit_to(rig.executor, new), None))
+    job = rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.fit_to(rig.executor, "admin", new), None))
     rig.restart()
     first, repeated = rig.executor.starts
     assert first == repeated
@@ -136,9 +136,9 @@ def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_sto
 
 
 def test_the_executor_checks_a_signal_by_its_plain_name(rig):
-    assert jobs.fit_to(rig.executor, jobs.NewJob(("train",), signal="sigterm"))
+    assert jobs.fit_to(rig.executor, "admin", jobs.NewJob(("train",), signal="sigterm"))
     with pytest.raises(BadInput, match="stopped with TERM"):
-        jobs.fit_to(rig.executor, jobs.NewJob(("train",), signal="usr1"))
+        jobs.fit_to(rig.executor, "admin", jobs.NewJob(("train",), signal="usr1"))
 
 
 # Nodes

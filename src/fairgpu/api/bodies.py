@@ -8,6 +8,7 @@ from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
 from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, parse_saves, to_centigpus
+from fairgpu.wire import Sbatch
 
 T = TypeVar("T")
 MAX_KEYS = 10_000  # of any object
@@ -55,6 +56,15 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
         bad = next(name for name, value in env.items() if not _can_pass(name + value))
         raise ValueError(f"has the variable {bad[:40]!r}, which must be text or bytes, with no NUL")
     return env
+
+
+def _sbatch(options: Sbatch) -> Sbatch:
+    for name, value in options.items():
+        if isinstance(value, str) and not (len(value) <= 4096 and _can_pass(value)):
+            raise ValueError(f"has {name}, which must be at most 4,096 characters, with no NUL")
+        if isinstance(value, int) and not 0 <= value <= 2**31:
+            raise ValueError(f"has {name}, which must be from 0 to {2**31:,}")
+    return options
 
 
 # Pydantic keeps every fault that it finds, and a million take gigabytes.
@@ -143,6 +153,7 @@ class JobBody(JobOptions):
     snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
     script: Word | None = Field(None, description="Text to run in place of the file that the command names")
     terminal: bool = Field(False, description="Run it on a terminal")
+    slurm: Annotated[Sbatch, AfterValidator(_sbatch)] | None = Field(None, description="Run it as sbatch would")
     array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")
 
     def to_job(self) -> NewJob:
@@ -173,6 +184,7 @@ class JobBody(JobOptions):
             script=self.script,
             output=self.output,
             terminal=self.terminal,
+            slurm=self.slurm,
             array=self.array,
             after=tuple(dict.fromkeys(self.after)),
             hold=self.hold,

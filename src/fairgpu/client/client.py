@@ -20,7 +20,7 @@ from fairgpu.units import parse_size
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from fairgpu.wire import Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Token, Why
+    from fairgpu.wire import Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
 
 RESUBMIT_FOR = 30.0  # seconds; long enough for a server to restart, or a standby to take over
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
@@ -82,6 +82,7 @@ class Client(Budgets):
         script: str | None = None,
         output: str | None = None,
         terminal: bool = False,
+        slurm: Sbatch | None = None,
         array: str | None = None,
         after: Sequence[int | str] = (),
         hold: bool = False,
@@ -127,6 +128,7 @@ class Client(Budgets):
             "script": script,
             "output": output,
             "terminal": terminal,
+            "slurm": slurm,
             "array": array,
             "after": after or None,
             "hold": hold or None,

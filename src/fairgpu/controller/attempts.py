@@ -46,7 +46,9 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
             lab.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
-            lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done)
+            lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
+            if seen.peak_memory is not None:
+                record.peak_memory[attempt.number] = seen.peak_memory
             if message := sentence(seen.message):
                 record.messages[attempt.number] = message
 
@@ -104,6 +106,12 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         min_runtime=attempt.contract / SECOND,
         name=record.name,
         array=None if job.array is None or job.index is None else (job.array, job.index),
+        indices=None if job.array is None else context.get("indices") or lab.arrays[job.array].indices,
+        budget=attempt.budget,
+        pool=attempt.pool,
+        timeout=job.request.timeout and job.request.timeout / SECOND,
+        requeue=job.request.requeue,
+        slurm=context.get("slurm"),
         snapshot=context.get("snapshot"),
         script=context.get("script"),
         output=context.get("output"),

@@ -6,6 +6,7 @@
     its timeout                      failed
     preempted or drained             queued, or preempted if it opted out; the status is ignored
     exit status 0, having said done  succeeded, even after a notice
+    it asked to be requeued          queued, unless it has had a thousand attempts
     lost with its node               queued, or failed if it opted out or is lost again and again
 
 A failure that turns out to be the node's counts as lost, even if the job had already ended of it.
@@ -15,10 +16,15 @@ from fairgpu.core.model import Attempt, Job, Outcome, State
 from fairgpu.units import AT_NOTICE
 
 MAX_LOSSES = 10
+MAX_ATTEMPTS = 1000  # A job that always requeues itself must not go round for ever.
 KILLED = 137  # This is the exit status after SIGKILL.
 
 
-def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool) -> Outcome:
+def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: bool, requeue: bool) -> Outcome:
+    if requeue and exit_code is not None and not (noticed and attempt.cause not in (None, Outcome.TIMEOUT)):
+        return Outcome.REQUEUED
+    if done and exit_code == 0 and not requeue:
+        return Outcome.COMPLETED
     if attempt.cause and (noticed or exit_code is None or (exit_code and attempt.cause is Outcome.LOST)):
         return attempt.cause
     return {None: Outcome.LOST, 0: Outcome.COMPLETED}.get(exit_code, Outcome.FAILED)
@@ -42,6 +48,8 @@ def state_after(job: Job, outcome: Outcome) -> State:
         return State.CANCELLED
     if outcome in (Outcome.PREEMPTED, Outcome.DRAINED):
         return State.QUEUED if request.requeue else State.PREEMPTED
+    if outcome is Outcome.REQUEUED:
+        return State.QUEUED if job.attempts < MAX_ATTEMPTS else State.FAILED
     if outcome is Outcome.LOST:
         return State.QUEUED if request.requeue and job.losses < MAX_LOSSES else State.FAILED
     return State.QUEUED if outcome is Outcome.FAILED and job.failures <= request.retries else State.FAILED

@@ -70,6 +70,7 @@ class Outcome(StrEnum):
     LOST = auto()
     CANCELLED = auto()
     TIMEOUT = auto()
+    REQUEUED = auto()
 
 
 class NodeState(StrEnum):

@@ -210,11 +210,17 @@ class Scheduler:
             self._saving_changed(attempt)
 
     def ended(
-        self, attempt: Attempt, exit_code: int | None, noticed: bool = True, ago: int = 0, done: bool = False
+        self,
+        attempt: Attempt,
+        exit_code: int | None,
+        noticed: bool = True,
+        ago: int = 0,
+        done: bool = False,
+        requeue: bool = False,
     ) -> None:
         """Every process is gone. With no exit status it was lost. `noticed` is false if it beat its notice.
 
-        `done` means that it said that all its work was finished.
+        `done` means that it said that all its work was finished, and `requeue` that it asked to be queued again.
         """
         job, pool = attempt.job, self.pools[attempt.job.request.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
@@ -224,7 +230,7 @@ class Scheduler:
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
         pool.ledger.charge_grace(attempt)
         self.gates.track(job)
-        attempt.outcome = Outcome.COMPLETED if done and exit_code == 0 else outcome_of(attempt, exit_code, noticed)
+        attempt.outcome = outcome_of(attempt, exit_code, noticed, done, requeue)
         attempt.lost, job.displaced = work_lost(attempt, end), attempt.outcome is Outcome.PREEMPTED
         job.lost += attempt.lost if job.displaced else 0
         self._surcharges.ended(attempt, end)

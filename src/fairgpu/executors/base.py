@@ -13,6 +13,7 @@ from fairgpu.snapshots.store import SnapshotStore
 
 if TYPE_CHECKING:
     from fairgpu.executors.reach import Reach
+    from fairgpu.wire import Sbatch
 
 
 class AttemptId(NamedTuple):
@@ -34,6 +35,9 @@ class Needs:
     script: str | None = None
     output: str | None = None
     terminal: bool = False
+    slurm: "Sbatch | None" = None
+    cwd: str | None = None
+    user: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +58,12 @@ class Launch:
     name: str = "job"
     fraction: float = 1  # how much of each of its GPUs is its own
     array: tuple[int, int] | None = None  # the id of its array, and its index there
+    indices: str | None = None  # These are all the indices of that array, as it was first submitted.
+    budget: str = ""
+    pool: str = ""
+    timeout: float | None = None
+    requeue: bool = True
+    slurm: "Sbatch | None" = None  # It was written for Slurm, and so runs as sbatch would run it.
     snapshot: str | None = None  # the digest of the files that it runs in
     script: str | None = None  # the text of the file that `command[0]` names, as it was at submission
     output: str | None = None  # a pattern for a file that gets a copy of its output
@@ -134,6 +144,8 @@ class Ended:
     message: str | None = None
     age: float = 0.0
     done: bool = False  # Every rank that a notice reached said that all its work was finished.
+    requeue: bool = False  # It asked to be queued again.
+    peak_memory: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

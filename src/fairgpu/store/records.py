@@ -57,6 +57,7 @@ class JobRecord:
     messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
     handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
     save_stamps: dict[int, int] = field(default_factory=dict)  # likewise, of each attempt's last save
+    peak_memory: dict[int, int] = field(default_factory=dict)  # likewise, in bytes
     activity: dict[int, Activity] = field(default_factory=dict)  # by attempt number, where anything is known
     stalled: str | None = None  # why its attempt is slow to start or to stop; not stored
     demand_saved: int = 0  # how many of its job's `past_demand` the store has
@@ -156,7 +157,7 @@ def context_id(job: Job) -> int:
 
 def without_secrets(context: Mapping[str, Any]) -> Columns:
     """What may outlast a job. Its webhook and environment may not, but the names of its --env say what is missing."""
-    kept = {key: context.get(key) for key in ("cwd", "secrets", "snapshot", "script")}
+    kept = {key: context.get(key) for key in ("cwd", "secrets", "snapshot", "script", "slurm", "indices")}
     return kept | {"env": {name: value if name in _PLAIN_ENV else None for name, value in context["env"].items()}}
 
 
@@ -308,6 +309,7 @@ def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
         "lost": attempt.lost,
         "borrowed": attempt.borrowed,
         "message": record.messages.get(attempt.number),
+        "peak_memory": record.peak_memory.get(attempt.number),
         "handles": record.handles.get(attempt.number),
     }
 
@@ -328,6 +330,8 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         record.handles[row.number] = tuple(row.handles)
     if row.save_stamp is not None:
         record.save_stamps[row.number] = row.save_stamp
+    if row.peak_memory is not None:
+        record.peak_memory[row.number] = row.peak_memory
     if attempt.end is not None:
         job.displaced = attempt.outcome is Outcome.PREEMPTED
         job.lost += attempt.lost if job.displaced else 0

@@ -198,6 +198,7 @@ attempts = Table(
     Column("save_stamp", BigInteger),  # It is the executor's for that save, by which a repeated report is known.
     Column("lost", BigInteger, nullable=False, server_default="0"),  # Each of its GPUs lost this much running time.
     Column("borrowed", Boolean, nullable=False, server_default=false()),
+    Column("peak_memory", BigInteger),
     CheckConstraint("ended >= started", name="ends_after_start"),
     Index(
         "one_live_attempt",

@@ -22,6 +22,7 @@ from fairgpu.wire.jobs import (
     Why,
 )
 from fairgpu.wire.nodes import Maintenance, Node, NodeState, Repair, RepairState
+from fairgpu.wire.sbatch import Sbatch
 from fairgpu.wire.server import Export, Info, NewToken, SignInLink, Token, Upload
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "RepairState",
     "Report",
     "Saves",
+    "Sbatch",
     "ShareRequest",
     "SignInLink",
     "Slot",

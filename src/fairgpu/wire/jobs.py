@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 Gpus = int | float  # a whole number is always an int
 Saves = Literal["notice", "never"] | float  # A number is the seconds between saves.
 State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]
-Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout"]
+Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout", "requeued"]
 
 
 class Slot(TypedDict):
@@ -51,6 +51,7 @@ class Attempt(TypedDict):
     displaced_by_label: str | None
     exit_code: int | None
     message: str | None
+    peak_memory: int | None  # It is known once a confined attempt has ended.
     slots: list[Slot]
     activity: Activity | None
 

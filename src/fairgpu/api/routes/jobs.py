@@ -70,7 +70,8 @@ async def resubmit_job(
     def successor() -> jobs.NewJob:
         records = resubmitting.unsuccessful(controller.store, target)
         origins = resubmitting.origins(controller.executor, records, controller.clock.now(), controller.retention)
-        new = replace(body.over(resubmitting.options(controller.store, records, body.env)).to_job(), origins=origins)
+        new = body.over(resubmitting.options(controller.store, records, body.env)).to_job()
+        new = replace(new, origins=origins, indices=resubmitting.first_indices(controller.store, records[0]))
         try:
             if new.snapshot:
                 controller.executor.snapshots.hold(caller.name, new.snapshot)
@@ -85,7 +86,7 @@ async def resubmit_job(
 
 async def _submit(server: Bridge, caller: Caller, new: jobs.NewJob, is_dry: bool, key: str | None) -> Response:
     server.controller.webhooks.check(caller.name, new.webhook)
-    new = jobs.fit_to(server.controller.executor, new)
+    new = jobs.fit_to(server.controller.executor, caller.name, new)
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:

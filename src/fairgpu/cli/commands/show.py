@@ -88,6 +88,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         resources.append(count(job["cpus"], "CPU"))
     if job["memory"]:
         resources.append(format_size(job["memory"]))
+    peaks = [peak for attempt in job["attempts"] if (peak := attempt["peak_memory"])]
     status = job["reason"] if job["tasks"] and job["state"] == "running" else describe.status(job)
     return [
         ("Array" if job["tasks"] else "Job", f"{describe.label(job)} ({job['name']})"),
@@ -104,6 +105,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("User", job["user"]),
         ("Budget", job["budget"] if job["funded"] else f"{job['budget']} (spare: not charged)"),
         ("Size", f"{', '.join(resources)} in pool {job['pool']}"),
+        ("Peak memory", format_size(max(peaks)) if peaks else None),
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),

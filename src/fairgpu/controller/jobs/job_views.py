@@ -202,6 +202,7 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         displaced_by_label=attempt.displaced_by_label,
         exit_code=attempt.exit_code,
         message=record.messages.get(attempt.number),
+        peak_memory=record.peak_memory.get(attempt.number),
         slots=[wire.Slot(node=node, gpus=list(devices)) for node, devices in attempt.slots.items()],
         activity=activity_views.view([record.activity.get(attempt.number)]),
     )

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from fairgpu.core.endings import MAX_LOSSES
+from fairgpu.core.endings import MAX_ATTEMPTS, MAX_LOSSES
 from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, Request, Resources, State, Wait
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import clear_at
@@ -64,6 +64,8 @@ def outcome(record: JobRecord, attempt: Attempt) -> str:
         return "completed"
     if attempt.outcome is Outcome.FAILED:
         return message or f"exited with status {attempt.exit_code}"
+    if attempt.outcome is Outcome.REQUEUED:
+        return "it requeued itself" + (f" {MAX_ATTEMPTS:,} times" if attempt.number >= MAX_ATTEMPTS else "")
     if attempt.outcome is Outcome.LOST:
         return f"lost: {message or 'its node failed'}"
     return stop_cause(attempt)

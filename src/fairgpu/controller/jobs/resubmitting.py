@@ -77,6 +77,7 @@ def options(store: Reader, records: Sequence[JobRecord], given_env: Collection[s
         "script": context["script"],
         "output": record.output,
         "terminal": record.terminal,
+        "slurm": context.get("slurm"),
         "array": _array(store, records),
     }
 
@@ -87,6 +88,13 @@ def _array(store: Reader, records: Sequence[JobRecord]) -> str | None:
         return None
     indices = array_indices.shorten([record.job.index or 0 for record in records])
     return f"{indices}%{array.at_once}" if array.at_once else indices
+
+
+def first_indices(store: Reader, record: JobRecord) -> str | None:
+    """A task that takes its shard by the size of its array must take the same one when only a few come back."""
+    if record.job.array is None or (array := store.array(record.job.array)) is None:
+        return None
+    return (store.past_context(context_id(record.job)) or {}).get("indices") or array.indices
 
 
 def origins(

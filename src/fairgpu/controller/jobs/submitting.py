@@ -19,11 +19,24 @@ from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor, Needs
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration, from_centigpus
+from fairgpu.wire import Sbatch
 
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
 DEFAULT_GRACE = 30 * SECOND
-_CONTEXT = ("cwd", "env", "inherited_env", "secrets", "snapshot", "script", "output", "terminal", "webhook")
+_CONTEXT = (
+    "cwd",
+    "env",
+    "inherited_env",
+    "secrets",
+    "snapshot",
+    "script",
+    "output",
+    "terminal",
+    "webhook",
+    "slurm",
+    "indices",
+)
 
 
 class Origin(NamedTuple):
@@ -63,13 +76,15 @@ class NewJob:
     script: str | None = None
     output: str | None = None
     terminal: bool = False
+    slurm: Sbatch | None = None
     array: str | None = None
+    indices: str | None = None  # These are of the first array in its chain, by which its tasks divide their work.
     after: tuple[str, ...] = ()
     hold: bool = False
     origins: Mapping[int | None, Origin] = field(default_factory=dict)  # They go by the index in the array.
 
 
-def fit_to(executor: Executor, new: NewJob) -> NewJob:
+def fit_to(executor: Executor, user: str, new: NewJob) -> NewJob:
     """Refuse what the executor could never run, and drop what it has no use for. Any thread may call this."""
     executor.check(
         Needs(
@@ -83,6 +98,9 @@ def fit_to(executor: Executor, new: NewJob) -> NewJob:
             script=new.script,
             output=new.output,
             terminal=new.terminal,
+            slurm=new.slurm,
+            cwd=new.cwd,
+            user=user,
         )
     )
     return new if executor.inherits_env else replace(new, inherited_env={})

@@ -261,7 +261,8 @@ class Attempt:
             code = int(end["code"]) if end["code"] else None
             noticed, message = bool(end["noticed"]), end["message"] or None
             age, done = records.age(end["at"]), bool(said.get("done"))
-            self._context.report(Ended(self._launch.id, code, noticed, message, age, done))
+            peak = int(end["peak_memory"]) if end.get("peak_memory") else None
+            self._context.report(Ended(self._launch.id, code, noticed, message, age, done, "requeue" in said, peak))
 
     def _look_again(self) -> None:
         self.due = time.monotonic() + self._retry

@@ -10,7 +10,7 @@ import os
 import time
 
 CLAIM = "claim"  # a record, made with O_EXCL before the command starts: boot, session, output; then started
-EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at
+EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at, peak_memory
 EXIT_DRAFT = "exit.draft"
 SAVES = "saves"  # a record of what the job has said of its saves, as in saves.py
 NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE

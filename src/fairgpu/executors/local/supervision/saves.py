@@ -5,6 +5,7 @@ What they add up to is a record:
     saved   the writer's stamp of the last `fairgpu: saved`
     saves   the last word of `fairgpu: saves=notice` or `fairgpu: saves=never`
     done    not empty after `fairgpu: done`
+    requeue there after `fairgpu: requeue`
 """
 
 import re
@@ -13,7 +14,7 @@ from .records import Record
 
 TELL_EVERY = 0.2  # A job that saves more often than this, in seconds, must not flood the server.
 
-_LINE = re.compile(rb"fairgpu: (saved|done|saves=notice|saves=never)[\r\n]")
+_LINE = re.compile(rb"fairgpu: (saved|done|requeue|saves=notice|saves=never)[\r\n]")
 # The mark starts its line, or follows a progress bar or a rank's prefix. After a space or a quote it is only mentioned,
 # as when `set -x` shows a command.
 _BEFORE = re.compile(rb"""([\r\n]|\] +|[^\s'"`=/_-])\Z""")
@@ -39,5 +40,7 @@ def _meaning(word: bytes, stamp: str) -> Record:
         return {"saved": stamp}
     if word == b"done":
         return {"done": "yes"}
+    if word == b"requeue":
+        return {"requeue": "yes"}
     # A program that gets ready to save has work to do, even if an earlier one in the same script was done.
     return {"saves": "notice", "done": ""} if word == b"saves=notice" else {"saves": "never"}

@@ -22,6 +22,7 @@ def upgrade() -> None:
     op.add_column("attempts", sa.Column("save_stamp", sa.BigInteger()))
     op.add_column("attempts", sa.Column("lost", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("attempts", sa.Column("borrowed", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.add_column("attempts", sa.Column("peak_memory", sa.BigInteger()))
 
     op.create_table(
         "surcharges",
