@@ -118,5 +118,5 @@ BUGS = {
     "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > record", "seen.stamp >= record"),
     "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
     "forget-surcharges-at-restart": Bug("controller/lab.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
-    "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done)", "_ago(seen))"),
+    "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done, seen.requeue)", "_ago(seen))"),
 }
