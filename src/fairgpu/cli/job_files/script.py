@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files.sbatch.body import slurm_in
 from fairgpu.cli.job_files.sbatch.directives import Header
 from fairgpu.cli.job_files.sbatch.translate import Translation
 from fairgpu.cli.text import tell
@@ -30,7 +29,7 @@ def read_script(word: str, flags: Mapping[str, Any], client: Client) -> dict[str
     if (header.is_slurms or first.startswith("#!")) and not (first.startswith("#!") and first[2:].strip()):
         raise BadInput(f"{word}, line 1: a script must begin with its interpreter: make the first line #!/bin/bash")
     options = Translation(header, flags, client).options if header.is_slurms else {}
-    _tell(word, header.remarks + slurm_in(text))
+    _tell(word, header.remarks)
     return options | {"script": text}
 
 

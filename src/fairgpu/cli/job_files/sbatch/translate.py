@@ -39,11 +39,12 @@ class Translation:
     def __init__(self, header: Header, flags: Mapping[str, Any], client: Client) -> None:
         self._header, self._flags, self._client = header, flags, client
         found: dict[str, Any] = {}
+        slurm = self._slurm()
         shape = Shape(header)
         for part in (self._plain, self._requeue, self._output, self._after, self._export, self._signal, self._times):
             found |= part()
-        if "cwd" in found:  # otherwise it is the folder in which the job starts
-            found["env"] = (f"SLURM_SUBMIT_DIR={os.getcwd()}", *found.get("env", ()))  # noqa: PTH109
+        found["slurm"] = slurm
+        found.setdefault("output", "slurm-%A_%a.out" if "array" in found or "array" in flags else "slurm-%j.out")
         found |= self._budget() | self._pools(shape)
         found |= shape.options(flags, partial(self._largest_node, flags.get("pool") or found.get("pool")))
         for directive in header.unused:
@@ -51,6 +52,25 @@ class Translation:
         if found["nodes"] > 1:
             header.remarks.append((0, "it runs on every node, where Slurm would run it only on the first"))
         self.options = {name: value for name, value in found.items() if value is not None}
+
+    def _slurm(self) -> dict[str, Any]:
+        slurm: dict[str, Any] = {"submit_dir": os.getcwd(), "submit_host": os.uname().nodename}  # noqa: PTH109
+        for line in list(self._header.unused):
+            key = line.name.replace("-", "_")
+            if key in ("ntasks", "ntasks_per_node", "ntasks_per_gpu", "cpus_per_task", "cpus_per_gpu"):
+                slurm[key] = line.read(values.whole)
+            elif key in ("mem", "mem_per_cpu", "mem_per_gpu"):
+                slurm[key] = line.read(values.memory) >> 20
+            elif key in ("account", "partition", "qos", "gpus", "gpus_per_node", "gpus_per_task") and line.value:
+                slurm[key] = line.value
+            elif key in ("error", "input", "open_mode"):
+                slurm[key] = line.value
+                self._header.take_all(line.name)
+            elif key == "signal":
+                slurm |= {"warning": line.read(values.warning)[1], "warn_script": "B:" in line.value.upper()}
+            elif key == "export" and "ALL" not in line.value.upper().split(","):
+                slurm[key] = ",".join(each.partition("=")[0] for each in line.value.split(","))
+        return slurm
 
     @cached_property
     def _info(self) -> Info:
@@ -88,7 +108,7 @@ class Translation:
             self._header.ignore(error, "errors are written with the output")
         elif error and not output:
             self._header.remark(error, "the file of --error gets the output too")
-        if not (line := output or error) or line.value == os.devnull:
+        if not (line := output):
             return {}
         if re.search(r"\$|^~", line.value):
             self._header.remark(line, f"as in Slurm, $ and ~ are not expanded in --{line.name}")
@@ -117,7 +137,7 @@ class Translation:
         name, lead = line.read(values.warning)
         if "grace" not in self._flags and lead > self._info["max_grace"]:
             self._header.remark(line, f"the grace is {duration(self._info['max_grace'])}, the most that is allowed")
-        return {"signal": name, "grace": min(lead, self._info["max_grace"]) or None}
+        return {"signal": name, "grace": min(lead + 30, self._info["max_grace"])}
 
     def _times(self) -> dict[str, Any]:
         """Such a script counts on running undisturbed, so it is protected for as much of its time as is allowed."""
