@@ -21,7 +21,7 @@ from pathlib import Path
 from side_by_side.tools import sh, tidy_up_if_terminated
 
 HERE = Path(__file__).resolve().parent
-LOCAL_SLURM = HERE / "side_by_side" / "local-slurm"
+LOCAL_SLURM = HERE.parent / "tests" / "support" / "local-slurm"
 PHASES = ("start", "victim", "array", "loop", "queue")
 TIME, RATE = "time", "rate"
 ROWS = {

@@ -1,0 +1,1 @@
+WORK=scratch/$SLURM_JOB_ID

@@ -1,0 +1,4 @@
+#!/bin/bash
+#SBATCH --error=errors.txt
+echo result
+echo warning >&2

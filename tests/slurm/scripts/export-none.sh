@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --export=NONE
+echo "[${FROM_THE_SUBMITTER:-}] ${SLURM_EXPORT_ENV:-}"

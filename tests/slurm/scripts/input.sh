@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --input=old.txt
+tr a-z A-Z

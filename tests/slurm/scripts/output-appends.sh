@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=old.txt --open-mode=append
+echo new

@@ -1,0 +1,4 @@
+#!/bin/bash
+#SBATCH --output=/dev/null
+echo noise
+echo kept >result

@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --output=old.txt
+echo new
