@@ -2,6 +2,7 @@
 
 lifecycle.py    one attempt, from its claim to its exit record
 records.py      the files in its folder, which the server reads too
+heartbeat.py    records when it was last alive
 command.py      what the job's process does between fork and exec
 output.py       writes its bounded log
 saves.py        finds the lines in which it tells of its saves

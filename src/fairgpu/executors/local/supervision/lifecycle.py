@@ -16,7 +16,7 @@ import select
 import signal
 import time
 
-from . import command, owner, processes, records, survivors
+from . import command, heartbeat, owner, processes, records, survivors
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
@@ -94,6 +94,7 @@ class Supervisor:
         except OSError:
             pass
         os.write(NEWS, b"\n")
+        heartbeat.start(claim)
 
         os.set_blocking(output, False)
         os.set_blocking(complaints, False)
@@ -211,7 +212,7 @@ class Supervisor:
 def _secure(claim: int, output: int) -> None:
     """The claim is the attempt's one start. See that not even a power cut gives it another."""
     marks = {"boot": records.BOOT, "session": str(os.getsid(0)), "output": os.readlink(f"/proc/self/fd/{output}")}
-    os.write(claim, records.encode(marks))
+    os.write(claim, heartbeat.line() + records.encode(marks))
     records.reserve_exit(".")
     os.fsync(claim)
     records.sync_folder(".")

@@ -9,7 +9,7 @@ before it, so keys may be added but never changed.
 import os
 import time
 
-CLAIM = "claim"  # a record, made with O_EXCL before the command starts: boot, session, output; then started
+CLAIM = "claim"  # a record, made with O_EXCL before the command starts: alive, boot, session, output; then started
 EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at, peak_memory
 EXIT_DRAFT = "exit.draft"
 SAVES = "saves"  # a record of what the job has said of its saves, as in saves.py
@@ -31,7 +31,7 @@ def encode(record: Record) -> bytes:
     return "".join(lines).encode(errors="replace")
 
 
-def read(path: os.PathLike[str]) -> Record:
+def read(path: str | os.PathLike[str]) -> Record:
     """The lines written in full so far."""
     try:
         with open(path, "rb") as file:
@@ -89,6 +89,11 @@ def stamp() -> str:
 
 def stamp_of_boot() -> str:
     return f"{BOOT} 0 {time.time() - uptime()}"
+
+
+def last_alive(folder: os.PathLike[str]) -> str | None:
+    """The last stamp that an attempt's supervisor got onto the disk. Those of earlier releases wrote none."""
+    return read(f"{os.fspath(folder)}/{CLAIM}").get("alive", "").strip() or None
 
 
 def age(stamp: str) -> float:
