@@ -39,7 +39,12 @@ _ROUTES = (jobs, logs, sign_in, websockets, snapshots, info, nodes, tokens, budg
 
 
 def create_app(
-    controller: Controller, fake_gpus: bool, settings: SignIn, port_url: str | None, multi_user: bool = False
+    controller: Controller,
+    fake_gpus: bool,
+    settings: SignIn,
+    port_url: str | None,
+    multi_user: bool = False,
+    share_account: bool = False,
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -60,6 +65,7 @@ def create_app(
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.allowances = multi_user, Allowances()
+    app.state.share_account = share_account
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
     for routes in _ROUTES:
         app.include_router(routes.router)

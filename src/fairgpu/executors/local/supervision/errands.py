@@ -1,0 +1,46 @@
+"""Short tasks that belong to no attempt, and need a user's own rights. ../errands.py orders them.
+
+The last line of the output is `done`, or else a complaint.
+"""
+
+# ruff: noqa: PTH112, PTH113, PTH116, PTH118
+
+import os
+import signal
+from collections.abc import Callable
+
+from . import owner, work_folder
+
+_REMOVE = b"""
+find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
+rm -rf --one-file-system "$@" && echo done
+"""
+
+
+def run(errand: list[bytes], *files: int) -> None:
+    """It does not return."""
+    owner.become()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    name, *arguments = errand
+    os.write(1, f"{_ERRANDS[name](*arguments, *files) or 'done'}\n".encode(errors="replace"))
+    os._exit(0)
+
+
+def _remove(*paths: bytes) -> None:
+    """`rm` follows no link, and stays off other file systems."""
+    os.execve("/bin/sh", [b"sh", b"-c", _REMOVE, b"sh", *paths], {"PATH": "/usr/bin:/bin"})
+
+
+def _look(folder: bytes, program: bytes, search_path: bytes) -> str | None:
+    """Which of the two would keep a job from starting, and why. What is empty is not looked for."""
+    try:
+        os.chdir(folder or b"/")
+    except OSError as error:
+        return f"folder: {error.strerror}"
+    places = [os.path.join(each, program) for each in ([b""] if b"/" in program else search_path.split(b":"))]
+    if not program or any(os.path.isfile(path) and os.access(path, os.X_OK) for path in places):
+        return None
+    return "program: " + ("is not executable" if any(map(os.path.isfile, places)) else "was not found")
+
+
+_ERRANDS: dict[bytes, Callable[..., str | None]] = {b"remove": _remove, b"look": _look, b"trim": work_folder.trim}

@@ -1,0 +1,116 @@
+"""The copy of a snapshot in which a job runs. What the job left untouched is deleted once it has ended.
+
+    files/      the copy, as ../../unpack.sh makes it
+    unpacked    an empty file, whose time is that of the unpacking
+    job         the id of the last job that started here, since a resubmitted one takes the folder over
+    trimmed     the names of the deleted files, each followed by NUL
+
+All of this runs with the rights of the job's owner, and under a lock on the folder.
+"""
+
+# ruff: noqa: PTH100, PTH102, PTH103, PTH104, PTH106, PTH108, PTH110, PTH114, PTH116, PTH118, PTH120, PTH123
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+TYPE_CHECKING = False  # The launcher imports this, and should stay small.
+if TYPE_CHECKING:
+    from tarfile import TarInfo
+    from typing import IO
+
+_PIECE = 1 << 20
+
+
+def take_over(work: bytes, job: bytes, archive: int) -> None:
+    """Make the copy whole again, and keep it so until this job has ended."""
+    with _locked(work):
+        with open(work + b"/job", "wb") as file:
+            file.write(job)
+        if not (names := _trimmed(work)):
+            return
+        for name, entry, content in _entries(archive):
+            if name in names and not os.path.lexists(path := work + b"/files/" + name):
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                _write(path, content.read(), entry.mode, draft=work + b"/draft")
+        os.unlink(work + b"/trimmed")
+
+
+def trim(work: bytes, job: bytes, archive: int) -> None:
+    """Delete the files that are as they were unpacked, unless a later job has started here."""
+    if not os.path.exists(work + b"/unpacked"):
+        return
+    with _locked(work):
+        with open(work + b"/job", "rb") as file:
+            if file.read() != job:
+                return
+        root, unpacked = os.path.realpath(work) + b"/files/", os.stat(work + b"/unpacked").st_mtime_ns
+        paths = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+        found = {path: os.lstat(path) for path in paths}
+        untouched = {path for path, seen in found.items() if stat.S_ISREG(seen.st_mode) and seen.st_ctime_ns < unpacked}
+        untouched -= {os.path.realpath(path) for path, seen in found.items() if stat.S_ISLNK(seen.st_mode)}
+        # The time of a file does not show that its folder was renamed, so the content decides.
+        names = {
+            name for name, _, content in _entries(archive) if root + name in untouched and _is(root + name, content)
+        }
+        _write(work + b"/trimmed", b"".join(name + b"\0" for name in names | _trimmed(work)), 0o600, work + b"/draft")
+        for name in names:
+            with suppress(OSError):  # The job made its folder read-only, or the folder is not empty.
+                os.unlink(root + name)
+                while name := os.path.dirname(name):
+                    os.rmdir(root + name)
+
+
+@contextmanager
+def _locked(work: bytes) -> Iterator[None]:
+    folder = os.open(work, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _trimmed(work: bytes) -> set[bytes]:
+    with suppress(FileNotFoundError), open(work + b"/trimmed", "rb") as file:
+        return set(file.read().split(b"\0")[:-1])
+    return set()
+
+
+def _entries(archive: int) -> Iterator[tuple[bytes, TarInfo, IO[bytes]]]:
+    """The plain files of the snapshot."""
+    import tarfile
+
+    try:
+        with (
+            open(archive, "rb", closefd=False) as file,
+            tarfile.open(fileobj=file, mode="r|gz", encoding="latin-1") as tar,
+        ):
+            for entry in tar:
+                if entry.isreg() and (content := tar.extractfile(entry)):
+                    yield entry.name.encode("latin-1"), entry, content
+    except tarfile.TarError:
+        raise OSError(0, "the snapshot is no longer on the server") from None
+
+
+def _is(path: bytes, content: IO[bytes]) -> bool:
+    with open(path, "rb") as file:
+        while (piece := file.read(_PIECE)) == content.read(_PIECE):
+            if not piece:
+                return True
+    return False
+
+
+def _write(path: bytes, data: bytes, mode: int, draft: bytes) -> None:
+    """Whole or not at all, even after a power cut."""
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename(draft, path)
