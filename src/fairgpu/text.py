@@ -12,3 +12,11 @@ def some(names: Sequence[str]) -> str:
     """`a, b, c, d, e and 12 more`."""
     shown = ", ".join(name[:140] for name in names[:5])
     return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown
+
+
+def name_gpus(indices: Sequence[int]) -> str:
+    return ("GPU " if len(indices) == 1 else "GPUs ") + ",".join(map(str, indices))
+
+
+def used_outside(gpu: int, users: Sequence[str]) -> str:
+    return f"GPU {gpu} is set aside: in use outside fairgpu" + (f" by {some(users)}" if users else "")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fairgpu.config.budgets import budgets_to_data, read_budgets
 from fairgpu.config.document import MAX_BYTES, parse_document
+from fairgpu.config.gpus import read_gpus
 from fairgpu.config.health import read_health
 from fairgpu.config.kubernetes import read_kubernetes
 from fairgpu.config.policy import read_policy
@@ -28,6 +29,7 @@ __all__ = ["Config", "budgets_to_data", "load_config", "parse_config"]
 SECTIONS: dict[str, Reader] = {
     "budgets": read_budgets,
     "policy": read_policy,
+    "gpus": read_gpus,
     "kubernetes": read_kubernetes,
     "health": read_health,
     "telemetry": read_telemetry,
@@ -41,6 +43,7 @@ SECTIONS: dict[str, Reader] = {
 class Config:
     budgets: BudgetTree | None = None
     policy: Policy = field(default_factory=Policy)
+    gpus: str | None = None  # These are the GPUs to manage, written as for `serve --gpus`.
     kubernetes: Settings | None = None
     health: health_settings.Settings = field(default_factory=health_settings.Settings)
     telemetry: Telemetry = field(default_factory=Telemetry)

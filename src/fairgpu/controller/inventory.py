@@ -60,7 +60,10 @@ def _settle(lab: Lab, name: str, seen: NodeSeen | None) -> bool:
         return name not in lab.nodes
 
     drain = known.drain if known else lab.drains_of_the_gone.get(name)
-    record = NodeRecord(name, seen.pool, seen.gpus, round(seen.cpus * 1000), seen.memory, NodeState.READY, drain)
+    attempts = scheduler.nodes[name].attempts if known and seen.unmanaged else ()
+    retired = seen.unmanaged.intersection(device for attempt in attempts for device in attempt.slots[name])
+    uuids = replace(seen, unmanaged=seen.unmanaged - retired).managed if seen.unmanaged else seen.gpus
+    record = NodeRecord(name, seen.pool, uuids, round(seen.cpus * 1000), seen.memory, NodeState.READY, drain)
     # During a pause a move to another pool waits too, since a reservation on the node could not be moved.
     shifted = known is not None and (_has_shifted(lab, known, seen) or (paused and known.pool != seen.pool))
     if known and shifted:
@@ -74,11 +77,12 @@ def _settle(lab: Lab, name: str, seen: NodeSeen | None) -> bool:
 
     node, (gpus, cpus, memory) = scheduler.nodes[name], seen.taken
     node.zone = seen.zone
+    scheduler.set_retired(node, retired)
     scheduler.set_maintenance(node, window.starts if (window := maintenance.upcoming(lab, name)) else None)
     scheduler.set_taken(node, Resources(gpus, round(cpus * 1000), memory))
     if seen.down is not None and not paused:
         scheduler.evict(node, Outcome.LOST)
-    return not (shifted or (paused and seen.down is not None and node.attempts))
+    return not (shifted or retired or (paused and seen.down is not None and node.attempts))
 
 
 def _out_of_service_if_needed(lab: Lab, record: NodeRecord) -> NodeRecord:

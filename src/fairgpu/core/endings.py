@@ -4,6 +4,7 @@
     exit status 0, with no notice    succeeded
     another status, with no notice   queued while it has retries left, then failed
     its timeout                      failed
+    it used a GPU not its own        failed, whatever its status and its retries
     preempted or drained             queued, or preempted if it opted out; the status is ignored
     exit status 0, having said done  succeeded, even after a notice
     it asked to be requeued          queued, unless it has had a thousand attempts
@@ -21,6 +22,8 @@ KILLED = 137  # This is the exit status after SIGKILL.
 
 
 def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: bool, requeue: bool) -> Outcome:
+    if attempt.strayed:
+        return Outcome.FAILED
     if requeue and exit_code is not None and not (noticed and attempt.cause not in (None, Outcome.TIMEOUT)):
         return Outcome.REQUEUED
     if done and exit_code == 0 and not requeue:
@@ -40,7 +43,7 @@ def work_lost(attempt: Attempt, end: int) -> int:
     return max(stopped - attempt.unsaved_since(stopped), 0)
 
 
-def state_after(job: Job, outcome: Outcome) -> State:
+def state_after(job: Job, outcome: Outcome, may_retry: bool = True) -> State:
     request = job.request
     if outcome is Outcome.COMPLETED:
         return State.SUCCEEDED
@@ -52,4 +55,4 @@ def state_after(job: Job, outcome: Outcome) -> State:
         return State.QUEUED if job.attempts < MAX_ATTEMPTS else State.FAILED
     if outcome is Outcome.LOST:
         return State.QUEUED if request.requeue and job.losses < MAX_LOSSES else State.FAILED
-    return State.QUEUED if outcome is Outcome.FAILED and job.failures <= request.retries else State.FAILED
+    return State.QUEUED if outcome is Outcome.FAILED and may_retry and job.failures <= request.retries else State.FAILED

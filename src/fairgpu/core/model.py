@@ -292,6 +292,11 @@ class Attempt:
         return self.contract > 0 and self.demoted is None
 
     @property
+    def strayed(self) -> bool:
+        """Whether it was stopped for using a GPU that is not its own."""
+        return self.cause is Outcome.FAILED
+
+    @property
     def protected_until(self) -> int:
         """While the attempt is starting this is a lower bound."""
         return (self.start if self.running_since is None else self.running_since) + self.contract

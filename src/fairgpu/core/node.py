@@ -1,11 +1,13 @@
 """The room on one node.
 
 To all jobs but sharers, a shared device is taken until the last sharer goes. Its *load* is how much of it they hold.
+
+A device that is *set aside* is no part of the capacity. An attempt that holds one keeps it, but leaves no room there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
@@ -22,7 +24,13 @@ class Node:
     zone: str = ""  # gangs prefer nodes of one zone
     maintenance: int | None = None  # when its next window opens, or opened
     last_call: float = inf  # contracts must end before this, to leave time for any grace
+    unmanaged: frozenset[int] = frozenset()  # These indices are of devices that do not count as installed.
+    retired: frozenset[int] = frozenset()  # These are set aside because they will be unmanaged once their jobs end.
+    outsiders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # These are set aside for those users.
+    unchecked: frozenset[int] = frozenset()  # These were just left. They are room, but may yet show an outsider.
     # The pool keeps the rest up to date.
+    aside: frozenset[int] = frozenset()
+    staying_aside: set[Attempt] = field(default_factory=set)  # They hold such a device, and were not told to stop.
     taken: Resources = Resources()  # by work that is not ours  # noqa: RUF009
     capacity: Resources = field(init=False)  # what that leaves
     attempts: dict[Attempt, None] = field(default_factory=dict)  # a dict is a set with a fixed order
@@ -37,6 +45,11 @@ class Node:
 
     def __post_init__(self) -> None:
         self.free = self.room = self.capacity = self.installed
+
+    @property
+    def devices(self) -> Sequence[int]:
+        indices = range(self.installed.gpus + len(self.unmanaged))
+        return [index for index in indices if index not in self.unmanaged] if self.unmanaged else indices
 
     @property
     def reach(self) -> int:
@@ -61,11 +74,13 @@ class Node:
         if self.shared:
             left = self._packed_without(going)
             gpus, gap = gpus + len(self.shared) - len(left), WHOLE - min(left, default=WHOLE)
+        if self.staying_aside:
+            gpus -= self._held_aside(self.staying_aside) - self._held_aside(self.staying_aside.difference(going))
         return Resources(gpus, millicpus, memory, gap)
 
     def has_free(self, each: Resources, ours: Reservation | None = None) -> bool:
         """Whether that much is free beyond what cleared reservations wait for: all of them, or those before `ours`."""
-        free = self.free
+        free = self.free.minus(Resources(len(self.unchecked))) if self.unchecked else self.free
         ahead = self.cleared_for[: self.cleared_for.index(ours)] if ours else self.cleared_for
         for reservation in ahead:
             free = free.minus(reservation.job.request.each)
@@ -80,7 +95,8 @@ class Node:
 
     def free_devices(self) -> list[int]:
         held = {device for attempt in self.attempts for device in attempt.slots[self.name]}
-        return [device for device in range(self.installed.gpus) if device not in held]
+        held.update(self.aside, self.unchecked)
+        return [device for device in self.devices if device not in held]
 
     def devices_for(self, each: Resources) -> tuple[int, ...]:
         """Those to give to a job for which the node `has_free`."""
@@ -92,8 +108,28 @@ class Node:
         self.attempts[attempt] = None
 
     def leave(self, attempt: Attempt) -> None:
+        before = self._held_aside(self.attempts)
         del self.attempts[attempt]
         self.free = self.free.plus(self._held_alone(attempt))
+        if before:
+            self.free = self.free.minus(Resources(before - self._held_aside(self.attempts)))
+
+    # Devices that are set aside. One that is also held must not be taken from the room, or from what is free, twice.
+
+    def set_aside(self, devices: frozenset[int]) -> None:
+        held, staying = self._held_aside(self.attempts), self._held_aside(self.staying_aside)
+        self.aside = devices
+        self.staying_aside = {a for a in self.attempts if a.notice is None and self._held_aside([a])}
+        self.free = self.free.plus(Resources(self._held_aside(self.attempts) - held))
+        self.room = self.room.plus(Resources(self._held_aside(self.staying_aside) - staying))
+
+    def dismiss_from_aside(self, attempt: Attempt) -> None:
+        before = self._held_aside(self.staying_aside)
+        self.staying_aside.remove(attempt)
+        self.room = self.room.minus(Resources(before - self._held_aside(self.staying_aside)))
+
+    def _held_aside(self, attempts: Iterable[Attempt]) -> int:
+        return len(self.aside.intersection(d for a in attempts for d in a.slots[self.name])) if self.aside else 0
 
     # Shared devices
 
@@ -128,12 +164,13 @@ class Node:
         return _pack(self._loads(a for a in self.sharers if a not in going).values(), _fractions(self.cleared_for))
 
     def _loads(self, attempts: Iterable[Attempt]) -> dict[int, int]:
-        """By device, for the sharers among these. A device that has vanished counts as full."""
+        """By device, for the sharers among these. A device that has vanished or is set aside counts as full."""
         loads: dict[int, int] = {}
         for attempt in attempts:
             if fraction := attempt.job.request.each.fraction:
                 (device,) = attempt.slots[self.name]
-                loads[device] = loads.get(device, 0) + fraction if device < self.installed.gpus else WHOLE
+                usable = device in self.devices and device not in self.aside
+                loads[device] = loads.get(device, 0) + fraction if usable else WHOLE
         return loads
 
 

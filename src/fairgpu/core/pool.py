@@ -78,7 +78,7 @@ class Pool:
         if installed.gpus != node.installed.gpus:
             self.capacity.change(at, installed.gpus - node.installed.gpus)
         self.room.remove(node)
-        capacity = Resources(*(max(amount, 0) for amount in installed.minus(taken)))
+        capacity = Resources(*(max(amount, 0) for amount in installed.minus(taken).minus(Resources(len(node.aside)))))
         growth = capacity.minus(node.capacity)
         # Other people's work may come and go many times a second, mostly without mattering to any job of ours.
         kinds = zip(growth, node.free, node.room, self.queue.hungriest, strict=True)
@@ -87,6 +87,14 @@ class Pool:
         node.installed, node.taken, node.capacity, node.state = installed, taken, capacity, state
         node.free, node.room = node.free.plus(growth), node.room.plus(growth)
         self.room.add(node)
+
+    def set_aside(self, node: Node, at: int) -> None:
+        """Its outsiders or its retired devices have changed."""
+        self.room.remove(node)
+        node.set_aside(node.retired.union(node.outsiders))
+        self.room.add(node)
+        self.update_node(node, node.installed, node.taken, node.state, at)
+        self.open_all()
 
     def set_maintenance(self, node: Node, opens: int | None) -> None:
         node.maintenance, node.last_call = opens, inf if opens is None else opens - self.policy.max_grace
@@ -173,6 +181,11 @@ class Pool:
         self.unprotect(attempt, at)
         self._count_staying(attempt, -1)
         self._add_room(self.nodes_of(attempt), attempt.job.request.each, 1)
+        for node in self.nodes_of(attempt):
+            if attempt in node.staying_aside:
+                self.room.remove(node)
+                node.dismiss_from_aside(attempt)
+                self.room.add(node)
         self._open(self.nodes_of(attempt))
 
     def release(self, attempt: Attempt, at: int) -> None:

@@ -11,7 +11,7 @@ arrow the end of an attempt takes. A queued job is cancelled when a dependency c
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from math import inf
 
@@ -125,16 +125,24 @@ class Scheduler:
         for pool in self.pools.values():
             pool.set_budgets(tree)
 
-    def set_node(self, name: str, pool: str, installed: Resources, state: NodeState = NodeState.READY) -> Node:
+    def set_node(
+        self,
+        name: str,
+        pool: str,
+        installed: Resources,
+        state: NodeState = NodeState.READY,
+        unmanaged: frozenset[int] = frozenset(),
+    ) -> Node:
         """Add a node or change it. It moves to another pool only while it is empty."""
         node = self.nodes.get(name)
         if node and node.pool != pool and not node.attempts:
             self.remove_node(node)
             node = None
         if node is None:
-            node = self.nodes[name] = Node(name, pool, installed, state)
+            node = self.nodes[name] = Node(name, pool, installed, state, unmanaged=unmanaged)
             self.pool(pool).add_node(node, self.now)
-        elif (installed, state) != (node.installed, node.state):
+        elif (installed, state, unmanaged) != (node.installed, node.state, node.unmanaged):
+            node.unmanaged = unmanaged
             self.pools[node.pool].update_node(node, installed, node.taken, state, self.now)
             self._reshaped[self.pools[node.pool]] = None
             for attempt in node.attempts:
@@ -145,6 +153,21 @@ class Scheduler:
         """Work that is not ours holds this much of the node for now. It stops none of our jobs."""
         if taken != node.taken:
             self.pools[node.pool].update_node(node, node.installed, taken, node.state, self.now)
+
+    def set_outsiders(self, node: Node, outsiders: Mapping[int, tuple[str, ...]], unchecked: frozenset[int]) -> None:
+        """People outside use these devices, and may use the unchecked ones, which nobody holds. It stops no job."""
+        pool, changed = self.pools[node.pool], outsiders.keys() != node.outsiders.keys()
+        if node.unchecked - unchecked:
+            pool.opened[node] = None
+        node.outsiders, node.unchecked = outsiders, unchecked
+        if changed:
+            pool.set_aside(node, self.now)
+
+    def set_retired(self, node: Node, retired: frozenset[int]) -> None:
+        """The jobs that hold these devices are the last to have them."""
+        if retired != node.retired:
+            node.retired = retired
+            self.pools[node.pool].set_aside(node, self.now)
 
     def set_maintenance(self, node: Node, opens: int | None) -> None:
         """The node is to be empty by then. Contracts that were given already still hold."""
@@ -237,7 +260,7 @@ class Scheduler:
         job.failures += attempt.outcome is Outcome.FAILED
         job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
-        state = state_after(job, attempt.outcome)
+        state = state_after(job, attempt.outcome, may_retry=not attempt.strayed)
         if state is State.QUEUED:
             job.state, job.queued_at = state, self.now
             self._hold_if_hopeless(attempt)

@@ -63,12 +63,15 @@ class Verifier:
                 raise BrokenGuarantee(f"job {attempt.job.id} would start on {name}, which is out of service")
             if attempt.start + attempt.contract >= node.last_call:
                 raise BrokenGuarantee(f"job {attempt.job.id} would run into maintenance on {name}")
-            if not node.capacity.covers(self._held[name]):
+            if not node.aside.isdisjoint(attempt.slots[name]):
+                raise BrokenGuarantee(f"job {attempt.job.id} would get a GPU of {name} that is set aside")
+            held_aside = Resources(sum(bool(self._loads[name, device]) for device in node.aside))
+            if not node.capacity.plus(held_aside).covers(self._held[name]):
                 raise BrokenGuarantee(f"job {attempt.job.id} would overfill {name}")
 
     def _check_whole(self, attempt: Attempt) -> None:
         request = attempt.job.request
-        counts = [len({d for d in held if d < self._nodes[n].installed.gpus}) for n, held in attempt.slots.items()]
+        counts = [len({d for d in held if d in self._nodes[n].devices}) for n, held in attempt.slots.items()]
         if counts != [request.each.devices] * request.nodes:
             raise BrokenGuarantee(f"job {attempt.job.id} would not start whole")
 

@@ -68,6 +68,7 @@ class Launch:
     script: str | None = None  # the text of the file that `command[0]` names, as it was at submission
     output: str | None = None  # a pattern for a file that gets a copy of its output
     terminal: bool = False  # it runs on a terminal, to which its owner may attach
+    has_run: bool = False  # It was seen to run, so it must not be started, whatever has become of its records.
     first_job: int | None = None  # It was resubmitted, and has that job's folders.
     earlier_attempts: int = 0  # So many ran in them before its job.
     # For containers. An executor that runs bare processes refuses them in `check`.
@@ -163,6 +164,13 @@ class NodeSeen:
     down: str | None = None  # why it is dead. Each of its attempts still gets its own `Ended`
     conditions: tuple[str, ...] = ()  # as the cluster has them: "KernelDeadlock=True"
     unhealthy_gpus: int = 0  # of those in `taken`
+    unmanaged: frozenset[int] = frozenset()  # The server leaves the GPUs with these indices alone.
+    orphans: tuple[tuple[int, str], ...] = ()  # Jobs of a state folder that is gone hold these GPUs. Words say whose.
+
+    @property
+    def managed(self) -> tuple[str, ...]:
+        """`gpus` with a blank for each that is unmanaged, so that the others keep their indices."""
+        return tuple("" if index in self.unmanaged else gpu for index, gpu in enumerate(self.gpus))
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from fairgpu import wire
 from fairgpu.charts.svg import element
+from fairgpu.text import used_outside
 from fairgpu.units import WHOLE, count
 from fairgpu.web.snapshot import Holder, Snapshot
 
@@ -67,7 +68,10 @@ def _tenths(holder: Holder) -> int:
 
 
 def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:
-    unheld = [device for device in range(node["gpus"]) if device not in held]
-    taken = element("i", class_="gpu taken-gpu", title="Held outside fairgpu")
-    cells = dict.fromkeys(unheld, element("i", class_="gpu")) | dict.fromkeys(unheld[::-1][: node["taken_gpus"]], taken)
+    unheld = [device for device in node["gpu_indices"] if device not in held]
+    # A cluster says only how many are taken, so those are drawn last.
+    titles = {aside["gpu"]: used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]}
+    titles = titles or dict.fromkeys(unheld[::-1][: node["taken_gpus"]], "Held outside fairgpu")
+    cells = dict.fromkeys(unheld, element("i", class_="gpu"))
+    cells |= {device: element("i", class_="gpu taken-gpu", title=title) for device, title in titles.items()}
     return element("div", *(cell for _, cell in sorted((cells | held).items())), class_="gpus", aria_hidden="true")

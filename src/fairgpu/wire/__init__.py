@@ -21,7 +21,7 @@ from fairgpu.wire.jobs import (
     Tasks,
     Why,
 )
-from fairgpu.wire.nodes import Maintenance, Node, NodeState, Repair, RepairState
+from fairgpu.wire.nodes import Maintenance, Node, NodeState, Repair, RepairState, SetAside
 from fairgpu.wire.sbatch import Sbatch
 from fairgpu.wire.server import Export, Info, NewToken, SignInLink, Token, Upload
 
@@ -58,6 +58,7 @@ __all__ = [
     "Sbatch",
     "ShareRequest",
     "SignInLink",
+    "SetAside",
     "Slot",
     "State",
     "Tasks",

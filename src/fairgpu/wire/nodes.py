@@ -44,8 +44,18 @@ class Maintenance(TypedDict):
     user: str
 
 
+class SetAside(TypedDict):
+    """A GPU that is used outside fairgpu, by its index on the machine. `users` has those who are known."""
+
+    gpu: int
+    users: list[str]
+
+
 class Node(TypedDict):
-    """`empty_by` is when the last protection on a draining node ends. `taken_gpus` are held outside fairgpu."""
+    """`empty_by` is when the last protection on a draining node ends. `taken_gpus` are held outside fairgpu.
+
+    On one machine, `set_aside` says which those are. `gpu_indices` are of the GPUs that the server manages.
+    """
 
     name: str
     pool: str
@@ -55,6 +65,8 @@ class Node(TypedDict):
     gpus: int
     free_gpus: Gpus
     taken_gpus: int
+    gpu_indices: list[int]
+    set_aside: list[SetAside]
     cpus: float
     memory: int
     jobs: list[int]

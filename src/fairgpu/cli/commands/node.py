@@ -10,6 +10,7 @@ from fairgpu.cli.table import print_table
 from fairgpu.cli.text import between, clock, duration, print_json, say
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
+from fairgpu.text import name_gpus, used_outside
 from fairgpu.units import count, format_size
 
 if TYPE_CHECKING:
@@ -58,12 +59,15 @@ def _row(node: Node) -> list[object]:
 
 
 def _status(node: Node) -> str:
+    taken, indices = node["taken_gpus"] - len(node["set_aside"]), node["gpu_indices"]
     parts = [
         node["reason"],
         _progress(node["repair"], busy=bool(node["jobs"])) if node["repair"] else None,
         _window(node["maintenance"]) if node["maintenance"] else None,
         _jobs(node["jobs"]) if node["jobs"] else None,
-        f"{count(node['taken_gpus'], 'GPU')} held outside fairgpu" if node["taken_gpus"] else None,
+        *(used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]),
+        f"{count(taken, 'GPU')} held outside fairgpu" if taken else None,
+        f"manages only {name_gpus(indices)}" if indices != list(range(len(indices))) else None,
         f"last protection ends at {clock(node['empty_by'])}" if node["empty_by"] else None,
         f"reserved for job {node['reserved_for']}" if node["reserved_for"] is not None else None,
     ]

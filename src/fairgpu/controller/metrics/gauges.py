@@ -17,6 +17,7 @@ GAUGES = {
     "paused": ("", "1 while scheduling is paused."),
     "nodes": ("pool state", "Nodes in each state."),
     "gpus": ("pool state", "GPUs, by the state of their node."),
+    "outsider_gpus": ("pool", "GPUs that are in use outside fairgpu."),
     "open_repairs": ("step", "Repairs that have not ended."),
     "longest_funded_wait_seconds": ("pool", "The longest that a funded job now queued has waited there."),
     "queued_jobs": ("pool budget funding", "Jobs in the queue."),
@@ -52,9 +53,10 @@ def _read_nodes(gauges: Gauges, lab: Lab, pool: Pool) -> None:
     for state in get_args(wire.NodeState):
         gauges["nodes"][pool.name, state] = gauges["gpus"][pool.name, state] = 0
     for node in pool.nodes.values():
-        state = nodes.view(lab, node.name)["state"]
-        gauges["nodes"][pool.name, state] += 1
-        gauges["gpus"][pool.name, state] += node.installed.gpus
+        view = nodes.view(lab, node.name)
+        gauges["nodes"][pool.name, view["state"]] += 1
+        gauges["gpus"][pool.name, view["state"]] += view["gpus"]
+        gauges["outsider_gpus"][pool.name,] += view["taken_gpus"]
 
 
 def _read_budgets(gauges: Gauges, pool: Pool, now: int) -> None:

@@ -22,7 +22,7 @@ class Capacity:
             began = (draining_since.get(node.name) or node.at) if node.state == NodeState.DRAINING else None
             draining_since[node.name] = began
             if node.state is not None and node.ends > past.since and past.pool in (None, node.pool):
-                span = Span(node.at, node.ends, len(node.gpu_uuids))
+                span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)))
                 _extend(self.installed[node.pool], span)
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began

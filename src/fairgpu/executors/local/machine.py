@@ -1,8 +1,10 @@
 """Describe this machine as a node."""
 
 import os
+import re
 import socket
 import uuid
+from dataclasses import replace
 
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeSeen
@@ -16,21 +18,42 @@ def this_machine(fake_gpus: int | None) -> NodeSeen:
     return NodeSeen(
         name=name,
         pool="default",
-        gpus=_real_gpus() if fake_gpus is None else _fake_gpus(name, fake_gpus),
+        gpus=installed_gpus() if fake_gpus is None else _fake_gpus(name, fake_gpus),
         cpus=len(os.sched_getaffinity(0)),
         memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     )
+
+
+def managing(node: NodeSeen, option: str | None, configured: str | None) -> NodeSeen:
+    """Keep to the GPUs that `--gpus` names, or else the configuration, or else CUDA_VISIBLE_DEVICES."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if node.gpus[0].startswith("FAKE-") and not re.match(r"\s*([0-9]|FAKE-)", visible or ""):
+        visible = None  # It speaks of real GPUs, or hides them all.
+    sources = {"--gpus": option, "`gpus` in the configuration": configured, "CUDA_VISIBLE_DEVICES": visible}
+    for source, names in sources.items():
+        if names is not None:
+            chosen = {_index(name.strip(), node.gpus, source) for name in names.split(",")}
+            return replace(node, unmanaged=frozenset(range(len(node.gpus))) - chosen)
+    return node
+
+
+def _index(name: str, gpus: tuple[str, ...], source: str) -> int:
+    """As in CUDA, the beginning of a UUID will do if only one GPU's begins so."""
+    found = [i for i, gpu in enumerate(gpus) if name in (str(i), gpu)]
+    found = found or [i for i, gpu in enumerate(gpus) if "-" in name and gpu.lower().startswith(name.lower())]
+    if len(found) != 1:
+        problem = f"names {name[:60]!r}, which is not one GPU of this machine" if name else "has a blank for a GPU"
+        raise BadInput(
+            f"{source} {problem}. Give indices from 0 to {len(gpus) - 1} or UUIDs, as in `nvidia-smi -L`, "
+            "with commas between them. Leave it out to manage every GPU."
+        )
+    return found[0]
 
 
 def _fake_gpus(host: str, count: int) -> tuple[str, ...]:
     if not 1 <= count <= MAX_FAKE_GPUS:
         raise BadInput(f"--fake-gpus must be between 1 and {MAX_FAKE_GPUS}, not {count}.")
     return tuple(f"FAKE-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{host}')}" for index in range(count))
-
-
-def _real_gpus() -> tuple[str, ...]:
-    _refuse_hidden(gpus := installed_gpus())
-    return gpus
 
 
 def installed_gpus() -> tuple[str, ...]:
@@ -64,16 +87,3 @@ def _uuids_in_bus_order() -> tuple[str, ...]:
         return tuple(gpu[-1] for gpu in sorted(found))
     finally:
         pynvml.nvmlShutdown()
-
-
-def _refuse_hidden(gpus: tuple[str, ...]) -> None:
-    """NVML ignores CUDA_VISIBLE_DEVICES, so we would hand out GPUs that the server was meant to leave alone."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return
-    named = {word.strip() for word in visible.split(",")}
-    if not all(str(index) in named or gpu in named for index, gpu in enumerate(gpus)):
-        raise BadInput(
-            f"CUDA_VISIBLE_DEVICES={visible!r} hides some of this machine's {len(gpus)} GPUs, but the server "
-            "schedules all of them. Unset it, or run the server in a container that has only the GPUs to share."
-        )
