@@ -7,6 +7,7 @@ import pytest
 
 from fairgpu.errors import BadInput
 from fairgpu.executors.local import this_machine
+from fairgpu.executors.local.machine import managing
 
 
 @pytest.fixture
@@ -78,16 +79,36 @@ def test_without_usable_gpus_the_error_names_the_cause_and_the_flag(driver, addr
         this_machine(None)
 
 
-@pytest.mark.parametrize("visible", ["", "1", "0,0", "GPU-0-1", "-1"])
-def test_a_server_told_to_leave_gpus_alone_refuses_to_start(driver, monkeypatch, visible):
-    driver([(0, 1), (0, 2)])
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    with pytest.raises(BadInput, match="CUDA_VISIBLE_DEVICES"):
-        this_machine(None)
+@pytest.mark.parametrize(
+    ("option", "configured", "visible", "unmanaged"),
+    [
+        (None, None, None, set()),
+        (None, None, "2, 0,1", set()),
+        (None, None, "1", {0, 2}),
+        (None, None, "GPU-0-1,gpu-7", {1}),  # The first UUID is also how the second begins.
+        (None, "2", "1", {0, 1}),
+        ("0,0", "2", "", {1, 2}),
+    ],
+)
+def test_the_option_goes_before_the_configuration_and_the_environment(
+    driver, monkeypatch, option, configured, visible, unmanaged
+):
+    driver([(0, 1), (0, 12), (7, 3)])
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert managing(this_machine(None), option, configured).unmanaged == unmanaged
 
 
-@pytest.mark.parametrize("visible", ["0,1", "1, 0", "GPU-0-1,GPU-0-2"])
-def test_naming_every_gpu_hides_none(driver, monkeypatch, visible):
+@pytest.mark.parametrize("names", ["", "2", "-1", "0,", "0-1", "GPU-", "all"])
+def test_a_gpu_that_the_machine_lacks_is_refused(driver, monkeypatch, names):
     driver([(0, 1), (0, 2)])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", names)
+    for option, source in ((None, "CUDA_VISIBLE_DEVICES"), (names, "--gpus")):
+        with pytest.raises(BadInput, match=f"^{source} .*indices from 0 to 1"):
+            managing(this_machine(None), option, None)
+
+
+@pytest.mark.parametrize(("visible", "unmanaged"), [("1", {0}), ("", set()), ("-1", set()), ("GPU-real", set())])
+def test_fake_gpus_heed_only_indices_in_the_environment(monkeypatch, visible, unmanaged):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert len(this_machine(None).gpus) == 2
+    assert managing(this_machine(2), None, None).unmanaged == unmanaged

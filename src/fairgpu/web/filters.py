@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from fairgpu.charts.svg import element
 from fairgpu.figures.tally import is_wasteful
+from fairgpu.text import used_outside
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, count, describe_saves, format_duration, format_size
 
 UNKNOWN = "\N{EN DASH}"
@@ -73,6 +74,7 @@ def sentence(text: str, capital: bool = True) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     **{each.__name__: each for each in (amount, clock, count, hours, moment, percent, relative, roughly, sentence)},
     "gpus": gpus,
+    "used_outside": used_outside,
     "is_wasteful": is_wasteful,
     "duration": lambda seconds: format_duration(seconds * SECOND),
     "saves": lambda saves: describe_saves(saves if isinstance(saves, str) else saves * SECOND),

@@ -3,7 +3,7 @@
 The last line of the output is `done`, or else a complaint.
 """
 
-# ruff: noqa: PTH112, PTH113, PTH116, PTH118
+# ruff: noqa: PTH113, PTH118
 
 import os
 import signal
