@@ -440,13 +440,14 @@ def test_an_ended_attempt_leaves_no_zombie_open_file_or_secret(local, home):
     eventually(lambda: len(list(Path("/proc/self/fd").iterdir())) <= open_files)
 
 
-def test_a_flood_keeps_the_newest_output_within_the_bound(local, home):
-    launch = local.start(f"head -c {output.LIMIT + 20_000_000} /dev/zero; echo last words")
+def test_a_flood_keeps_its_first_and_its_newest_output_within_the_bound(local, home):
+    launch = local.start(f"echo first words; head -c {output.LIMIT + 20_000_000} /dev/zero; echo last words")
     assert local.ended(launch).exit_code == 0
     kept = sum(path.stat().st_size for path in folder(home, launch).glob("log.*"))
     assert output.LIMIT * 7 // 8 <= kept <= output.LIMIT
     log = local.log(launch)
-    assert "bytes of output were dropped" in log[:100]
+    assert log.startswith("first words\n")
+    assert log.index("\n[fairgpu: ") == output.HEAD
     assert log.endswith("last words\n")
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from fairgpu.executors.local.supervision.output import Log
-from fairgpu.executors.logs import read_log
+from fairgpu.executors.logs import has_gap, read_log
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -22,11 +22,12 @@ def test_every_byte_is_read_at_its_own_offset_or_declared_dropped(tmp_path, monk
 
     def follow():
         nonlocal offset
-        data, end, size = read_log(tmp_path, offset, chance.randint(1, 200))
+        data, end, size = chunk = read_log(tmp_path, offset, chance.randint(1, 200))
         if dropped := re.fullmatch(rb"\n\[fairgpu: (\d+) bytes .*\]\n", data):
             assert int(dropped[1]) == end - offset
         else:
             assert data == written[offset:end]
+        assert has_gap(chunk, offset) == bool(dropped)
         assert size == len(written)
         offset = end
         return data
@@ -40,6 +41,7 @@ def test_every_byte_is_read_at_its_own_offset_or_declared_dropped(tmp_path, monk
         kept = sum(path.stat().st_size for path in tmp_path.iterdir())
         assert kept <= limit
         assert full_disk or kept >= min(len(written), limit * 7 // 8)
+        assert full_disk or read_log(tmp_path, 0, 100).data == written[:100]
         follow()
     while follow():
         pass

@@ -54,6 +54,9 @@ class Reach(Protocol):
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         """From the log, for an attempt that has ended. It blocks."""
 
+    def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
+        """For the next 30 s, drop none of rank 0's output from `offset` on. None ends that. It blocks."""
+
 
 def check_terminal(needs: Needs) -> None:
     if needs.terminal and needs.output:

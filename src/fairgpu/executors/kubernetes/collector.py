@@ -19,14 +19,13 @@ from pathlib import Path
 
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import CONTAINER
-from fairgpu.executors.local.supervision import records
+from fairgpu.executors.local.supervision import output, records
 from fairgpu.executors.local.supervision.saves import Scanner
+from fairgpu.executors.logs import GAP
 
 log = logging.getLogger(__name__)
 
-SEGMENT = 8 << 20
-SEGMENTS = 8
-GAP = b"\n[fairgpu: output may be missing here: the node rotated its log while nobody was reading]\n"
+MOST_UNREAD = 1 << 30  # A pod cannot be held back, so up to this much is kept for a slow reader.
 LAST_READ = 10.0  # seconds for which the end of an attempt waits for a kubelet that does not answer
 STALE = 600.0  # a connection that is silent for this long may be dead, and is opened again
 
@@ -37,7 +36,7 @@ _LONGEST_STAMP = 36
 class LogWriter:
     """Turns the kubelet's stream into files. It blocks, so it is called in a thread."""
 
-    def __init__(self, folder: Path, segment: int = SEGMENT) -> None:
+    def __init__(self, folder: Path, segment: int = output.HEAD) -> None:
         self._folder = folder
         self._segment = segment
         self._anchor: tuple[bytes, int] | None = None
@@ -120,11 +119,19 @@ class LogWriter:
     def _size(self) -> int:
         return max((int(path.suffix[1:]) + path.stat().st_size for path in self._folder.glob("log.*")), default=0)
 
+    def _trim(self, newest: int) -> None:
+        kept_from = newest - (output.SEGMENTS - 2) * self._segment
+        if (unread := output.unread_from(self._folder)) is not None:
+            kept_from = min(kept_from, max(unread - unread % self._segment, newest - MOST_UNREAD))
+        for path in self._folder.glob("log.*"):
+            if 0 < int(path.suffix[1:]) < kept_from:
+                path.unlink(missing_ok=True)
+
     def _put(self, position: int, data: bytes) -> None:
         while data:
             start = position - position % self._segment
             if start == position:
-                (self._folder / f"log.{start - SEGMENTS * self._segment}").unlink(missing_ok=True)
+                self._trim(start)
             segment = os.open(self._folder / f"log.{start}", os.O_WRONLY | os.O_CREAT, 0o640)
             try:
                 written = os.pwrite(segment, data[: start + self._segment - position], position - start)

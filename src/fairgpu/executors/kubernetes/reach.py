@@ -14,7 +14,7 @@ from fairgpu.executors.kubernetes.channels import PORT_DATA, PORT_ERROR, RESIZE,
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
 from fairgpu.executors.kubernetes.settings import Settings
-from fairgpu.executors.logs import read_log
+from fairgpu.executors.logs import hold_log, read_log
 from fairgpu.executors.reach import SCROLLBACK, Scrollback
 
 
@@ -78,6 +78,9 @@ class PodReach:
             position, tail = chunk.next_offset, (tail + shown)[-SCROLLBACK:]
         start = max(end - len(tail), offset)
         return Scrollback(start, tail[len(tail) - (end - start) :] if start < end else b"")
+
+    def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
+        hold_log(self._logs.of(attempt) / "0", offset)
 
     async def _open(self, attempt: AttemptId, what: str, query: str) -> ClientConnection:
         pod = pod_name(self._installation, attempt, 0)

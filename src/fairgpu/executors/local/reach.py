@@ -16,7 +16,7 @@ from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.local import listeners, terminal
 from fairgpu.executors.local.supervision import records
-from fairgpu.executors.logs import read_tail
+from fairgpu.executors.logs import hold_log, read_tail
 from fairgpu.executors.reach import SCROLLBACK, Scrollback, shell_command
 
 PATIENCE = 10.0
@@ -97,6 +97,9 @@ class LocalReach:
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         return Scrollback(*read_tail(self._folder_of(attempt), offset, SCROLLBACK))
+
+    def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
+        hold_log(self._folder_of(attempt), offset)
 
     def _find_relay(self, attempt: AttemptId, user: str) -> socket.socket:
         pattern = f"@({_socket_name(self._folder_of(attempt))}[0-9a-f]+)".encode()

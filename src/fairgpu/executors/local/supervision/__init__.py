@@ -4,7 +4,8 @@ lifecycle.py    one attempt, from its claim to its exit record
 records.py      the files in its folder, which the server reads too
 heartbeat.py    records when it was last alive
 command.py      what the job's process does between fork and exec
-output.py       writes its bounded log
+shutdown.py     tells a shutdown from the job's own end
+output.py       writes its bounded log, and holds the job back for a slow reader
 saves.py        finds the lines in which it tells of its saves
 copier.py       copies its output to the file of `--output`
 processes.py    the process table, and who in it hears a stop signal

@@ -61,9 +61,9 @@ def remove(paths: list[bytes]) -> None:
 
 def _detach(output: int) -> None:
     os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
-    signal.set_wakeup_fd(-1)
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)

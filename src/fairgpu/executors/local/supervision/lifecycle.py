@@ -2,6 +2,7 @@
 
     a stop:                  notice -> pause -> signal -> rest of the grace -> SIGKILL
     the main process exits:  signal to whatever it left behind -> a short grace -> SIGKILL
+    a shutdown:              as a stop, but with no exit status, so that the job is queued again
 
 The supervisor is a subreaper: orphans become its children, so having no child means that every
 descendant is gone. Only then does it write the exit record. Its stdin and stdout are the `stop` and
@@ -16,7 +17,7 @@ import select
 import signal
 import time
 
-from . import command, heartbeat, owner, processes, records, survivors
+from . import command, heartbeat, owner, processes, records, shutdown, survivors
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
@@ -24,6 +25,7 @@ PR_SET_CHILD_SUBREAPER = 36
 STOPS, NEWS = 0, 1
 LEFTOVER_GRACE = 5.0
 RESCAN = 0.5  # nothing tells a subreaper that it has a new orphan, so it looks this often during a stop
+HELD_POLL = 0.02  # Nothing tells it that a slow reader has moved on, either.
 NEVER = float("inf")
 
 
@@ -72,8 +74,8 @@ class Supervisor:
         self._told: set[tuple[int, int]] = set()
         self._act_at = NEVER
         self._kill_at = NEVER
-        self._signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGINT)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a job could have the kernel send it, by orphaning our group
+        self._doubt_until = NEVER  # A shutdown that we hear of before then is what ended the main process.
+        self._signals = shutdown.Signals()
 
     def run(self, words: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> records.Record:
         with owner.rights():  # or the job could not open /dev/stdout
@@ -95,6 +97,7 @@ class Supervisor:
             pass
         os.write(NEWS, b"\n")
         heartbeat.start(claim)
+        self._handler = shutdown.Handler(self._main)
 
         os.set_blocking(output, False)
         os.set_blocking(complaints, False)
@@ -107,17 +110,17 @@ class Supervisor:
 
     def _watch(self, output: int) -> None:
         while True:
-            due = min(self._act_at, NEVER if self._scanner.record == self._saves_told else self._tell_at)
-            timeout = None if due == NEVER else max(due - time.monotonic(), 0)
-            ready = select.select([output, self._signals, STOPS], [], [], timeout)[0]
+            held = not self._ending() and self._log.is_ahead_of_reader()
+            files = [self._signals.file, STOPS, *([] if held else [output])]
+            ready = select.select(files, [], [], HELD_POLL if held else self._timeout())[0]
+            if not self._ending() and time.monotonic() >= self._handler.due:
+                self._handler.look()
             if output in ready:
                 self._take(_read(output))
             if time.monotonic() >= self._tell_at:
                 self._tell_saves()
-            if self._signals in ready and set(_read(self._signals)) - {signal.SIGCHLD} and not self._ending():
-                self._terminated = True
-                self._give_notice(b"the job's supervisor was told to terminate\n")
-            if not self._reap():
+            self._heed_shutdown()
+            if not self._reap() and not self._in_doubt():
                 return
             # After reaping: a job that has already finished by itself was not stopped.
             if STOPS in ready and (reasons := _read(STOPS)) and not self._ending():
@@ -126,6 +129,26 @@ class Supervisor:
             if time.monotonic() >= self._act_at:
                 with owner.rights():
                     self._act()
+
+    def _timeout(self) -> float | None:
+        due = min(
+            self._act_at,
+            NEVER if self._scanner.record == self._saves_told else self._tell_at,
+            NEVER if self._ending() else self._handler.due,
+        )
+        return None if due == NEVER else max(due - time.monotonic(), 0)
+
+    def _in_doubt(self) -> bool:
+        return time.monotonic() < self._doubt_until
+
+    def _heed_shutdown(self) -> None:
+        self._signals.read()
+        if self._signals.shutdown and self._in_doubt():
+            self._terminated = True
+            if self._signals.job_got_sigterm and self._stop_signal == signal.SIGTERM:
+                with owner.rights():
+                    self._told |= {each.identity for each in processes.descendants(processes.scan(), [os.getpid()])}
+            self._give_notice(b"the job's supervisor was told to terminate\n")
 
     def _take(self, output: bytes) -> None:
         self._scanner.feed(output, records.stamp())
@@ -157,6 +180,7 @@ class Supervisor:
         except OSError:
             pass
         now = time.monotonic()
+        self._doubt_until = now
         self._act_at = now + self._pause
         self._kill_at = now + self._grace
 
@@ -172,9 +196,10 @@ class Supervisor:
             if pid == self._main and self._status is None:
                 self._status = os.waitstatus_to_exitcode(status)
                 if not self._ending():
-                    self._kill_at = time.monotonic() + min(self._grace, LEFTOVER_GRACE)
+                    self._doubt_until = time.monotonic() + self._handler.wait_after(self._status)
+                    self._kill_at = self._doubt_until + min(self._grace, LEFTOVER_GRACE)
             if self._status is not None:
-                self._act_at = 0  # it may have left orphans
+                self._act_at = self._doubt_until  # it may have left orphans
 
     def _act(self) -> None:
         table = processes.scan()
@@ -217,16 +242,6 @@ def _secure(claim: int, output: int) -> None:
     os.fsync(claim)
     records.sync_folder(".")
     records.sync_folder("..")
-
-
-def _signal_pipe(*numbers: int) -> int:
-    """A pipe that yields the number of each of these signals as it arrives."""
-    reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    for number in numbers:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    return reader
 
 
 def _read(fd: int) -> bytes:

@@ -1,13 +1,28 @@
-"""Write a bounded log, in the format that fairgpu.executors.logs reads."""
+"""Write a bounded log, in the format that fairgpu.executors.logs reads. It keeps the first segment and the newest."""
 
 # ruff: noqa: PTH108, SIM105
 
 import os
+import time
 
 from . import records
 
 LIMIT = 64 << 20
 SEGMENTS = 8
+HEAD = LIMIT // SEGMENTS
+TAIL = LIMIT - 2 * HEAD  # So much of the newest output is always kept.
+LEAD = TAIL // 2  # A job gets this far ahead of its reader. The other half is room for what it prints during a stop.
+LEASE = 30.0  # A reader that is silent for so many seconds is taken to be gone.
+FIRST_LEASE = 5.0  # The reader of a new attempt has this long to appear.
+
+
+def unread_from(folder: str | os.PathLike[str]) -> int | None:
+    """The offset that the log's reader has reached, if it has one."""
+    try:
+        lease = records.read(f"{os.fspath(folder)}/{records.READER}")
+        return int(lease["offset"]) if records.age(lease["at"]) < LEASE else None
+    except (OSError, KeyError, ValueError):
+        return None
 
 
 class Log:
@@ -20,6 +35,17 @@ class Log:
         self._starts: list[int] = []
         self._segment: int | None = None
         self._room = 0  # bytes left in the open segment
+        self._began = time.monotonic()
+        self._free_until = LEAD  # Up to this offset there is no need to look for a reader.
+
+    def is_ahead_of_reader(self) -> bool:
+        """If so, the job should wait, as it would for a pipe."""
+        if self._offset >= self._free_until:
+            if (unread := unread_from(self._folder)) is not None:
+                self._free_until = unread + LEAD
+            elif time.monotonic() > self._began + FIRST_LEASE:
+                self._free_until = self._offset + HEAD
+        return self._offset >= self._free_until
 
     def write(self, data: bytes) -> None:
         try:
@@ -44,8 +70,8 @@ class Log:
             os.close(segment)
             if self._room == size:  # nothing went into it
                 self._delete(self._starts.pop())
-        while self._starts and self._starts[0] < self._offset + size - self._limit:
-            self._delete(self._starts.pop(0))
+        while self._starts[1:] and self._starts[1] < self._offset + 2 * size - self._limit:
+            self._delete(self._starts.pop(1))
         segment = records.create(f"{self._folder}/log.{self._offset}")
         self._starts.append(self._offset)
         self._room = size

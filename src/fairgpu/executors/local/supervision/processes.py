@@ -20,6 +20,7 @@ class Process:
         self.session = int(fields[3])
         self.identity = (pid, int(fields[19]))  # with its start time, since pids are reused
         self.gone = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
+        self._handled = int(fields[31]) if fields[31:] else 0
 
     def link(self, name: str) -> str:
         try:
@@ -33,6 +34,9 @@ class Process:
         except (ProcessLookupError, PermissionError):
             pass
 
+    def handles(self, signal: int) -> bool:
+        return bool(self._handled >> (signal - 1) & 1)
+
     def is_shell(self) -> bool:
         # A script has its own name, so look at the program too.
         return self.name in SHELLS or os.path.basename(self.link("exe").removesuffix(" (deleted)")) in SHELLS
@@ -41,17 +45,18 @@ class Process:
         return self.name in FILTERS and self.link("fd/0").startswith("pipe:")
 
 
+def find(pid: int) -> Process | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            stat = file.read(4096)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    return Process(pid, stat) if stat else None
+
+
 def scan() -> list[Process]:
-    table = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-                stat = file.read(4096)
-        except (FileNotFoundError, ProcessLookupError, PermissionError):
-            continue
-        if stat and not (process := Process(int(name), stat)).gone:
-            table.append(process)
-    return table
+    found = (find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in found if process and not process.gone]
 
 
 def hidden_children(table: list[Process]) -> list[Process]:

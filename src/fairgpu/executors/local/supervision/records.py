@@ -13,6 +13,7 @@ CLAIM = "claim"  # a record, made with O_EXCL before the command starts: alive, 
 EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at, peak_memory
 EXIT_DRAFT = "exit.draft"
 SAVES = "saves"  # a record of what the job has said of its saves, as in saves.py
+READER = "reader"  # a record from the server, while `fairgpu run` reads the log: offset, at
 NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE
 SCRIPT = "script"  # a folder with the copy of the job's script
 STOP = "stop"  # a FIFO to the supervisor: a line asks it to stop the job, and says why

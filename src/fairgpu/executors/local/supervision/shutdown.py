@@ -1,0 +1,62 @@
+"""Tell a shutdown from a job's own end.
+
+A scope's shutdown sends SIGURG, which only the supervisor heeds. Any other sends SIGTERM to every process in no set
+order, so a job may be gone, even with status 0, before its supervisor hears. The end of a job that SIGTERM could have
+ended therefore waits a moment for the supervisor's own signal.
+"""
+
+import ctypes
+import os
+import signal
+import struct
+import time
+from contextlib import suppress
+
+from . import owner, processes
+
+WAIT_IF_KILLED, WAIT_IF_HANDLED = 2.0, 0.5
+
+_HEARD = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGURG)
+_INFO = struct.Struct("I8xI112x")  # The signal and its sender, as in signalfd(2).
+
+
+class Signals:
+    """The supervisor's own signals, as a file that names their senders."""
+
+    def __init__(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, _HEARD)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A job could have the kernel send it, by orphaning our group.
+        mask = (ctypes.c_ulong * 16)(sum(1 << (number - 1) for number in _HEARD))
+        self.file: int = ctypes.CDLL(None).signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        if self.file < 0:
+            raise OSError("this system does not allow signalfd")
+        self.shutdown = False
+        self.job_got_sigterm = False
+
+    def read(self) -> None:
+        with suppress(BlockingIOError):
+            for number, sender in _INFO.iter_unpack(os.read(self.file, _INFO.size * len(_HEARD))):
+                self.shutdown |= number != signal.SIGCHLD
+                if number == signal.SIGTERM and (process := processes.find(sender)):
+                    self.job_got_sigterm |= process.name.startswith("systemd")  # It signals a whole control group.
+
+
+class Handler:
+    """Whether the main process handles SIGTERM. That is looked up while it runs, as Python drops handlers at exit."""
+
+    def __init__(self, main: int) -> None:
+        self._main, self._began = main, time.monotonic()
+        self._seen = False
+        self.due = self._began
+
+    def look(self) -> None:
+        with owner.rights():
+            self._seen = self._seen or bool((main := processes.find(self._main)) and main.handles(signal.SIGTERM))
+        now = time.monotonic()
+        self.due = float("inf") if self._seen else now + min(max((now - self._began) / 20, 0.02), 10)
+
+    def wait_after(self, status: int) -> float:
+        if status in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            return WAIT_IF_KILLED
+        return WAIT_IF_HANDLED if self._seen else 0
