@@ -10,11 +10,11 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.kubernetes import Settings, check_installed
 from fairgpu.executors.kubernetes.access import find_cluster
-from fairgpu.executors.kubernetes.collector import GAP, LogWriter
+from fairgpu.executors.kubernetes.collector import LogWriter
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.outcome import outcome_of_rank
 from fairgpu.executors.kubernetes.pods import read_pod
-from fairgpu.executors.logs import read_log
+from fairgpu.executors.logs import GAP, hold_log, read_log
 
 LAUNCH = Launch(AttemptId(7, 1), "ada", ("train",), None, {}, {"a": (0,)}, 0, 1 << 30, 30, "TERM", 0)
 
@@ -76,8 +76,19 @@ def test_a_log_is_bounded_and_shows_what_it_missed(tmp_path):
     writer.write(stream([(stamp(time), b"%09d\n" % time) for time in range(200)], writer.rewind()))
     assert sum(path.stat().st_size for path in tmp_path.glob("log.*")) == 800
     writer.write(stream([(stamp(900), b"after a rotation\n")], writer.rewind()))
-    assert whole_log(tmp_path).startswith(b"\n[fairgpu: 1400 bytes of output were dropped here]\n000000140\n")
+    assert whole_log(tmp_path).startswith(b"000000000\n")
+    assert b"000000009\n\n[fairgpu: 1400 bytes of output were dropped here]\n000000150\n" in whole_log(tmp_path)
     assert whole_log(tmp_path).endswith(b"000000199\n" + GAP + b"after a rotation\n")
+
+
+def test_what_a_slow_reader_has_yet_to_take_is_kept_until_it_has(tmp_path):
+    writer, lines = LogWriter(tmp_path, segment=100), [(stamp(time), b"%09d\n" % time) for time in range(300)]
+    hold_log(tmp_path, 150)
+    writer.write(stream(lines[:200], writer.rewind()))
+    assert whole_log(tmp_path) == b"".join(text for _, text in lines[:200])
+    hold_log(tmp_path, None)
+    writer.write(stream(lines, writer.rewind()))
+    assert sum(path.stat().st_size for path in tmp_path.glob("log.*")) == 800
 
 
 def seen(status=None, **spec):

@@ -10,6 +10,8 @@ saves.py        finds the lines in which it tells of its saves
 copier.py       copies its output to the file of `--output`
 processes.py    the process table, and who in it hears a stop signal
 survivors.py    kills what a dead supervisor left
+errands.py      short tasks that need a user's rights
+work_folder.py  trims and restores a snapshot's copy
 owner.py        whose rights are used, on a multi-user server
 
 The launcher loads this package once and forks. It may do so as root, so the package uses only the standard library,

@@ -7,7 +7,7 @@ import os
 import signal
 import warnings  # noqa: F401  # or os.execvpe would import it, in every job
 
-from . import copier, owner
+from . import copier, owner, work_folder
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _REMOVE = b"""
@@ -39,6 +39,7 @@ def start(
             copy = _copy_output(setup["output"])
         if "snapshot" in setup:
             _unpack(setup, cwd)
+            _restore(setup, cwd, env[b"FAIRGPU_JOB_ID"])
         _enter(cwd)
         if "script" in setup:
             _write_script(setup["script_file"], setup["script"])
@@ -106,6 +107,13 @@ def _unpack(setup: dict[str, bytes], folder: bytes) -> None:
         failed = True
     if failed:
         raise CannotStartError(f"Cannot unpack its snapshot in {_quote(folder)}: that needs room, tar and gzip.")
+
+
+def _restore(setup: dict[str, bytes], folder: bytes, job: bytes) -> None:
+    try:
+        work_folder.take_over(setup["snapshot"], job, int(setup["archive"]))
+    except OSError as error:
+        raise CannotStartError(f"Cannot restore its snapshot in {_quote(folder)}: {error.strerror}.") from None
 
 
 def _write_script(path: bytes, text: bytes) -> None:

@@ -17,7 +17,7 @@ import select
 import signal
 import time
 
-from . import command, heartbeat, owner, processes, records, shutdown, survivors
+from . import command, errands, heartbeat, owner, processes, records, shutdown, survivors
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
@@ -37,6 +37,8 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     os.fchdir(folder)
     orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
     os.close(orders_file)
+    if "errand" in orders:
+        errands.run(orders["errand"], *held)  # does not return
     if "remove" in orders:
         command.remove(orders["remove"])  # does not return
     if "snapshot" in orders.get("setup", ()):
