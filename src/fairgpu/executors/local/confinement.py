@@ -58,7 +58,7 @@ class Confinement:
             cpu_weight=min(math.ceil(10_000 * (max(of_gpus, of_cpus) or least)), 10_000),
             tasks=min(max(int(self.tasks // 2 * part), LEAST_TASKS), self.tasks // 2),
             stop_seconds=math.ceil(held.grace) + TIME_TO_RECORD,
-            minors=tuple(minor for gpu in held.gpus if (minor := self.minors[gpu]) is not None),
+            minors=tuple(minor for gpu in held.gpus if self.filter_gpus and (minor := self.minors[gpu]) is not None),
             filter_gpus=self.filter_gpus,
         )
 

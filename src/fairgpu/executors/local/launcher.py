@@ -2,8 +2,8 @@
 
 Forking spares every attempt the start of an interpreter. With SERVER_UID this is the one process that runs as root, so
 keep it short and to the standard library. Orders come only from the server that holds the other end of its socket. An
-order is a user's name and some open files, which are not read until root is given up. So no secret enters this
-process, and none is inherited by another user's supervisor.
+order is the numbers for a scope, a user's name and some open files, which are not read until root is given up. So no
+secret enters this process, and none is inherited by another user's supervisor.
 
 It exits with the server. Supervisors outlive both.
 """
@@ -15,7 +15,7 @@ import pwd
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from types import ModuleType
 
 NOBODY = 65534
 MAX_FILES = 16
@@ -52,35 +52,40 @@ def _first_user_uid() -> int:
         return 1000
 
 
-def _give_up_root(name: str, server_uid: int) -> None:
+def _give_up_root(user: pwd.struct_passwd, server_uid: int) -> None:
     """Take the ids that supervision/owner.py explains. The working folder is `users`, in which only root can write."""
-    user = account(name, server_uid)
     os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
     os.chown(str(user.pw_uid), user.pw_uid, user.pw_gid, follow_symlinks=False)
     if SYS_KEYCTL:  # a new, empty keyring, or every job would hold the keys of whoever started the server
         ctypes.CDLL(None).syscall(*map(ctypes.c_long, (SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING, 0)))
-    os.initgroups(name, user.pw_gid)
+    os.initgroups(user.pw_name, user.pw_gid)
     os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
     os.setresuid(server_uid, user.pw_uid, server_uid)
 
 
-def _become_supervisor(name: str, files: list[int], server_uid: int | None, supervise: Callable[..., None]) -> None:
+def _become_supervisor(order: bytes, files: list[int], server_uid: int | None, supervision: ModuleType) -> None:
     stops, news, *others = files
     for number, file in enumerate((stops, news, news)):
         os.dup2(file, number)
     os.close(stops)
     os.close(news)
     os.setsid()
+    limits, _, name = order.partition(b"\0")
+    if limits:
+        supervision.confined.enter(limits)
     if server_uid is not None:
-        _give_up_root(name, server_uid)
-    supervise(*others)
+        user = account(os.fsdecode(name), server_uid)
+        if limits:
+            supervision.scope.hide_user_manager(user.pw_uid, user.pw_gid)
+        _give_up_root(user, server_uid)
+    supervision.lifecycle.main(*others)
 
 
-def serve(server: socket.socket, server_uid: int | None, supervise: Callable[..., None]) -> None:
+def serve(server: socket.socket, server_uid: int | None, supervision: ModuleType) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
     gc.freeze()
     while True:
-        name, files, _, _ = socket.recv_fds(server, 1024, MAX_FILES)
+        order, files, _, _ = socket.recv_fds(server, 8192, MAX_FILES)
         if not files:
             return
         try:
@@ -91,7 +96,7 @@ def serve(server: socket.socket, server_uid: int | None, supervise: Callable[...
         if child == 0:
             try:
                 server.close()
-                _become_supervisor(os.fsdecode(name), files, server_uid, supervise)
+                _become_supervisor(order, files, server_uid, supervision)
             except BaseException as error:
                 os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
             finally:
@@ -103,9 +108,10 @@ def serve(server: socket.socket, server_uid: int | None, supervise: Callable[...
 
 if __name__ == "__main__":
     sys.path.append(__file__.rpartition("/")[0])  # as a top-level package, it loads nothing else of fairgpu
-    from supervision.lifecycle import main  # type: ignore[import-not-found]
+    import supervision.confined  # type: ignore[import-not-found]
+    import supervision.lifecycle  # type: ignore[import-not-found]
 
     try:  # noqa: SIM105
-        serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]) if sys.argv[2:] else None, main)
+        serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]) if sys.argv[2:] else None, supervision)
     except ConnectionError:
         pass

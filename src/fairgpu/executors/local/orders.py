@@ -30,7 +30,8 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         checkpoint_dir=str(checkpoints),
         notice_file=str(folder / records.NOTICE),
     )
-    env |= {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu) for gpus in launch.slots.values() for gpu in gpus), "PWD": cwd}
+    gpus = tuple(gpu for gpus in launch.slots.values() for gpu in gpus)
+    env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "PWD": cwd}
     setup = _setup(launch, origin, work, script_folder)
     if re.fullmatch("[0-7]{1,4}", umask := env.pop("FAIRGPU_UMASK", "")):
         setup["umask"] = umask
@@ -42,6 +43,7 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         "pause": launch.notice_pause,
         "grace": launch.grace,
         "signal": stop_signal,
+        "holding": (*launch.id, gpus, launch.fraction, launch.cpus, launch.memory, launch.grace),
     }
 
 

@@ -7,6 +7,7 @@ import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from fairgpu.executors.local.confinement import Holding
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.orders import Orders
 from fairgpu.executors.local.supervision import records
@@ -18,18 +19,19 @@ def spawn(launcher: Launcher, user: str, orders: Orders, folder: Path, *held: in
     """Returns the file on which the supervisor's news comes. The first that it holds is the folder's lock."""
     with ExitStack() as ours:
         stops, news = (_open_fifo(folder / name, ours) for name in (records.STOP, records.NEWS))
-        launcher.order(user, (stops, news, _in_memory(orders, ours), *held))
+        holding = Holding(*orders["holding"]) if "holding" in orders else None
+        launcher.order(user, (stops, news, _in_memory(orders, ours), *held), holding)
         return os.open(folder / records.NEWS, os.O_RDONLY | os.O_NONBLOCK)
 
 
-def spawn_helper(launcher: Launcher, user: str, orders: Orders) -> int:
+def spawn_helper(launcher: Launcher, user: str, orders: Orders, *held: int) -> int:
     """For orders that belong to no attempt. Returns a pipe that has their output."""
     output, theirs = os.pipe()
     with ExitStack() as ours:
         ours.callback(os.close, theirs)
         try:
             no_stops, no_folder = _open(os.devnull, os.O_RDONLY, ours), _open("/", os.O_RDONLY, ours)
-            launcher.order(user, (no_stops, theirs, _in_memory(orders, ours), no_folder))
+            launcher.order(user, (no_stops, theirs, _in_memory(orders, ours), no_folder, *held))
         except OSError:
             os.close(output)
             raise

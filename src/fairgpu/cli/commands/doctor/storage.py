@@ -14,11 +14,11 @@ from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, skipped,
 from fairgpu.cli.commands.doctor.installation import Installation
 from fairgpu.client.address import SERVER_ACCOUNT, SOCKET
 from fairgpu.executors.local.launching import USERS
+from fairgpu.server import mounts
 from fairgpu.units import format_size
 
 OLDEST_SQLITE = (3, 25, 0)  # for window functions
 FULL, NEARLY_FULL = 256 << 20, 5 << 30
-_REMOTE = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "fuse.")
 _RESTORE = "Stop the server, and restore a backup as docs/database.md describes."
 
 
@@ -30,11 +30,11 @@ def folder(it: Installation) -> Verdicts:
             yield problem(f"Users cannot reach {home}, because {hidden} is closed.", "Set another FAIRGPU_HOME.")
         if loose := permissions.writable_by_others([home.parent]):
             yield problem(f"Not only root can change {loose}, and so replace {home}.", "Set another FAIRGPU_HOME.")
+    if (kind := mounts.network_kind(home)) and not _uses_postgres(it):
+        yield problem(f"{home} is on {kind}, where locks and SQLite are not safe.", f"{mounts.remedy(home)}.")
     if not home.exists():
         yield ok(f"{home} does not exist yet. The server will make it.")
         return
-    if (kind := _file_system(home)).startswith(_REMOTE):
-        yield warning(f"{home} is on {kind}, where locks and SQLite are not safe.", "Move it to a local disk.")
     yield from _shared_modes(home) if it.multi_user else _private_modes(home)
     yield ok(f"{home} and its socket have the right owners and modes.")
 
@@ -68,12 +68,6 @@ def _shared_modes(home: Path) -> Verdicts:
                 yield problem(f"{path} belongs to uid {found.st_uid}.", f"Run `chown -h {owner} {path}`.")
             elif stat.S_IMODE(found.st_mode) != mode:
                 yield problem(f"{path} has mode {stat.S_IMODE(found.st_mode):o}.", f"Run `chmod {mode:o} {path}`.")
-
-
-def _file_system(path: Path) -> str:
-    mounts = [line.split() for line in Path("/proc/self/mounts").read_text(errors="replace").splitlines()]
-    above = [mount for mount in reversed(mounts) if path.resolve().is_relative_to(mount[1])]
-    return max(above, key=lambda mount: len(mount[1]))[2] if above else ""
 
 
 def disk(it: Installation) -> Verdicts:

@@ -48,6 +48,7 @@ class Limits(NamedTuple):
 
 def enter(limits: Limits) -> bool:
     """Returns whether the kernel now keeps this process from every GPU but the job's."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [STOP_SIGNAL])  # It waits until the supervisor is ready for it.
     name = f"fairgpu-{limits.job}.{limits.attempt}-{os.getpid()}.scope"
     devices = character_devices() if limits.filter_gpus else {}
     settings = properties(limits, devices)
