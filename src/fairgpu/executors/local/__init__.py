@@ -13,6 +13,7 @@ How a supervisor starts:
 
 This machine:
     machine.py      finds its GPUs
+    confinement.py  what its systemd can confine, and how much an attempt gets
     layout.py       where things lie in the state folder
     folder.py       tells one state folder from another, and finds what its database does not know
     disk.py         pauses scheduling while its disk is full

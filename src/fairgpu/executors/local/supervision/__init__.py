@@ -12,6 +12,8 @@ processes.py    the process table, and who in it hears a stop signal
 survivors.py    kills what a dead supervisor left
 errands.py      short tasks that need a user's rights
 work_folder.py  trims and restores a snapshot's copy
+scope.py        moves it into a systemd scope, before root is given up
+confined.py     what it then does about that scope's GPUs and memory
 owner.py        whose rights are used, on a multi-user server
 
 The launcher loads this package once and forks. It may do so as root, so the package uses only the standard library,

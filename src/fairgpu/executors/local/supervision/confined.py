@@ -47,8 +47,11 @@ def free_reserve() -> None:
         _reserve.close()
 
 
-def with_memory(record: records.Record) -> tuple[records.Record, str]:
-    """The exit record with the peak and any out-of-memory kill, and the sentence about that kill for the log."""
+def with_memory(record: records.Record, entered: bool = False) -> tuple[records.Record, str]:
+    """The exit record with the peak and any out-of-memory kill, and the sentence about that kill for the log.
+
+    If someone `entered` the job, the victim may have been their process, so a success stands.
+    """
     counts = _read("memory.events").split()
     events = dict(zip(counts[::2], map(int, counts[1::2]), strict=True))
     # Without a scope, or before Linux 5.19, only the largest process is known.
@@ -59,10 +62,11 @@ def with_memory(record: records.Record) -> tuple[records.Record, str]:
     victims = "one of its processes" if kills == 1 else f"{kills} of its processes"
     if events.get("oom") and (limit := _read("memory.max")).isdigit():
         size = f"{int(limit) / 2**30:.1f} GiB" if int(limit) >= 2**30 else f"{int(limit) >> 20} MiB"
-        message = f"Out of memory: the kernel killed {victims} at the job's limit of {size}. Ask for more with --memory."
+        message = f"the kernel killed {victims} at the job's limit of {size}. Ask for more with --memory."
     else:
-        message = f"Out of memory: the machine had none left, and the kernel killed {victims}. Ask for it with --memory."
-    if record["code"] == "0" and not record["noticed"]:  # The script went on, but some of its work was not done.
+        message = f"the machine had none left, and the kernel killed {victims}. Reserve enough with --memory."
+    message = f"Out of memory: {message}"
+    if record["code"] == "0" and not (record["noticed"] or entered):  # The script went on, with work left undone.
         record["code"] = str(128 + signal.SIGKILL)
     earlier = "" if record["message"].startswith("Ended by signal 9") else record["message"]
     return {**record, "message": f"{message} {earlier}".strip()}, message

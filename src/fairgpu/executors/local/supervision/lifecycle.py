@@ -17,7 +17,7 @@ import select
 import signal
 import time
 
-from . import command, errands, heartbeat, owner, processes, records, shutdown, survivors
+from . import command, confined, errands, heartbeat, owner, processes, records, shutdown, survivors
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
@@ -49,7 +49,7 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     else:
         owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
         supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"])
-        record = supervisor.run(orders["command"], orders["cwd"], orders["env"], orders["setup"])
+        record = supervisor.run(orders["command"], orders["cwd"], confined.environment(orders["env"]), orders["setup"])
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
             records.write_exit(".", record)
@@ -104,6 +104,7 @@ class Supervisor:
         os.set_blocking(output, False)
         os.set_blocking(complaints, False)
         self._watch(output)
+        confined.free_reserve()
         ended = records.stamp()
         self._take(_read(output))
         self._scanner.feed(b"\n", ended)  # The last line need not be finished.
@@ -233,13 +234,16 @@ class Supervisor:
                 message = "The command could not be started: the job's log says why."
         elif self._status < 0 and not self._noticed:
             message = f"Ended by signal {-self._status} ({signal.strsignal(-self._status)})."
-        return records.ending(code, self._noticed, message, ended)
+        record, out_of_memory = confined.with_memory(records.ending(code, self._noticed, message, ended))
+        if out_of_memory:
+            self._log.write(f"fairgpu: {out_of_memory}\n".encode())
+        return record
 
 
 def _secure(claim: int, output: int) -> None:
     """The claim is the attempt's one start. See that not even a power cut gives it another."""
     marks = {"boot": records.BOOT, "session": str(os.getsid(0)), "output": os.readlink(f"/proc/self/fd/{output}")}
-    os.write(claim, heartbeat.line() + records.encode(marks))
+    os.write(claim, heartbeat.line() + records.encode(marks | confined.marks()))
     records.reserve_exit(".")
     os.fsync(claim)
     records.sync_folder(".")

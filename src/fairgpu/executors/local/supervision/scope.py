@@ -3,7 +3,7 @@
 The job is forked later, so it is never outside the scope.
 """
 
-# ruff: noqa: PTH103, PTH116, PTH123, PTH208
+# ruff: noqa: PTH103, PTH123
 
 import ctypes
 import os
