@@ -36,11 +36,13 @@ class VirtualMachine:
         self.folder, self.share = folder, folder / "share"
         self.share.mkdir()
         subprocess.run(["cp", "--sparse=always", IMAGE / "disk", folder / "disk"], check=True)
+        subprocess.run(["mke2fs", "-q", "-t", "ext4", folder / "second-disk", "32M"], check=True, capture_output=True)
 
     def boot(self):
         options = f"""
             -accel {os.environ.get("FAIRGPU_TEST_VM_ACCEL", "tcg")} -m 2048 -smp 2 -nodefaults -nic none -display none
-            -drive file=disk,format=raw,if=virtio -serial file:console.log -device virtio-rng
+            -drive file=disk,format=raw,if=virtio -drive file=second-disk,format=raw,if=virtio
+            -serial file:console.log -device virtio-rng
             -virtfs local,path=share,mount_tag=share,security_model=mapped-xattr
             -chardev socket,id=agent,path=agent.sock,server=on,wait=off
             -device virtio-serial -device virtserialport,chardev=agent,name=agent

@@ -80,15 +80,15 @@ def offer(uid: int, pid: int) -> Offer:
     if not has_systemd(uid) or not shutil.which("busctl", path="/usr/bin:/bin"):
         return Offer(False, (), "systemd does not run this machine")
     if not (CGROUPS / "cgroup.controllers").exists():
-        return Offer(False, (), "this machine has cgroups v1. Boot it with systemd.unified_cgroup_hierarchy=1")
+        return Offer(False, (), "the machine was not booted with systemd.unified_cgroup_hierarchy=1")
     if not Path(f"/run/user/{uid}/bus" if uid else "/run/dbus/system_bus_socket").exists():
         return Offer(False, (), "systemd's D-Bus is not running for the server's user")
     if not uid:
         return Offer(True, ("GPUs", *_controllers(CGROUPS)), "the kernel lacks their controllers")
     manager = f"user.slice/user-{uid}.slice/user@{uid}.service"
     if manager not in scope.cgroup(pid) and not lingers(uid):
-        return Offer(False, (), "your systemd would end them when you log out. Run `loginctl enable-linger`")
-    return Offer(True, _controllers(CGROUPS / manager), "a user's own systemd may not, unlike that of --multi-user")
+        return Offer(False, (), "your systemd stops at logout until you run `loginctl enable-linger`")
+    return Offer(True, _controllers(CGROUPS / manager), "a user's own systemd lacks the right")
 
 
 def prepare(offered: Offer, shared: bool, fake_gpus: int | None) -> tuple[Confinement | None, Offer]:

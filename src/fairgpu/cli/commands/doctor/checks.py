@@ -26,6 +26,8 @@ CHECKS = {
     "launcher": privileges.launcher,
     "privacy": privileges.privacy,
     "systemd": systemd.unit,
+    "confinement": systemd.scopes,
+    "logout": systemd.logout,
 }
 
 

@@ -19,7 +19,7 @@ class Installation:
         self.info: wire.Info | None = None
         self.error: FairgpuError | None = None
         self.pid = 0  # the server's, if it is known
-        self._uid = -1
+        self.uid = -1
         try:
             self._ask(Local(SYSTEM_HOME) if multi_user and not os.environ.get("FAIRGPU_HOME") else None)
         except FairgpuError as error:
@@ -27,7 +27,7 @@ class Installation:
         self.arguments = command_line(self.pid)
         self.config = config or self._file_option("--config")
         # A kubeconfig can name a program to run, so another account's choice is not taken over.
-        self.kubeconfig = kubeconfig or (self._file_option("--kubeconfig") if self._uid == os.geteuid() else None)
+        self.kubeconfig = kubeconfig or (self._file_option("--kubeconfig") if self.uid == os.geteuid() else None)
         in_a_pod = self.home and self.config and os.environ.get("KUBERNETES_SERVICE_HOST")
         self.on_kubernetes = bool(self.kubeconfig or self._file_option("--kubeconfig") or in_a_pod)
         marked = self.home is not None and os.path.lexists(self.home / USERS)
@@ -39,20 +39,23 @@ class Installation:
         if isinstance(address, Local):
             self.home = Path(address.home)
             with address.connect(10) as connection:
-                self.pid, self._uid = peer(connection)
+                self.pid, self.uid = peer(connection)
         client = Client(home=self.home)
         self.asked_at = time.time()
         self.info, self.client = client.info(), client
         self.answered_at = time.time()
 
-    def _file_option(self, name: str) -> Path | None:
+    def option(self, name: str) -> str | None:
         words = [part for word in self.arguments for part in word.split("=", 1)]
-        if name not in words[:-1]:
+        return words[words.index(name) + 1] if name in words[:-1] else None
+
+    def _file_option(self, name: str) -> Path | None:
+        if (value := self.option(name)) is None:
             return None
         folder = Path(f"/proc/{self.pid}/cwd")
         with suppress(OSError):
             folder = folder.readlink()
-        return folder / words[words.index(name) + 1]
+        return folder / value
 
 
 def command_line(pid: int) -> list[str]:

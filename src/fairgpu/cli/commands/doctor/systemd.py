@@ -1,16 +1,19 @@
-"""Checks of the server's unit, as systemd has loaded it."""
+"""Checks of the server's unit as systemd has loaded it, and of what systemd does to jobs."""
 
+import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, warning
 from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.errors import BadInput
+from fairgpu.executors.local import confinement
 
 UNIT = "fairgpu.service"
 # A setting, the value that it needs, and what any other does.
 NEEDED = [
-    ("KillMode", "process", "a restart kills every job"),
+    ("KillMode", "process", "a restart kills every job that has no scope"),
     ("OOMPolicy", "continue", "a job that runs out of memory stops the server"),
     ("SendSIGKILL", "yes", "systemd may refuse to start the server while jobs run"),
     ("PrivateTmp", "no", "jobs do not see /tmp, and lose their own at a restart"),
@@ -40,6 +43,43 @@ def unit(it: Installation) -> Verdicts:
     yield ok(f"Jobs outlive a restart of {name}.")
 
 
+def scopes(it: Installation) -> Verdicts:
+    if not it.home or it.on_kubernetes:
+        return
+    offer = confinement.offer(0 if it.multi_user else _server_uid(it), it.pid or os.getpid())
+    fake = it.option("--fake-gpus") or bool(it.info and it.info["fake_gpus"])
+    with suppress(BadInput):  # The check of the GPUs tells of a missing driver.
+        offer = confinement.prepare(offer, it.multi_user, int(fake) or None)[1]
+    message = f"Each job is held to its {', '.join(offer.confined)}. " if offer.confined else ""
+    if offer.unconfined:
+        message += f"Not confined: {', '.join(offer.unconfined)}, because {offer.why_not_all}."
+    if offer.unconfined and it.multi_user:
+        yield warning(message, "Give the machine what docs/shared-server.md lists under Confinement.")
+    yield ok(message.strip())
+
+
+def logout(it: Installation) -> Verdicts:
+    if not it.home or it.on_kubernetes or not confinement.has_systemd(os.geteuid()):
+        return
+    if it.multi_user:
+        logind = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
+        if it.info and _output(["busctl", "get-property", *logind, "RemoveIPC"]).split() == ["b", "true"]:
+            yield problem(
+                "logind has RemoveIPC=yes, so a logout deletes the shared memory of that user's jobs.",
+                "Take that setting out of /etc/systemd/logind.conf.d, and restart the server.",
+            )
+    elif (uid := _server_uid(it)) and not confinement.lingers(uid):
+        yield warning(
+            "Logging out may stop the server and its jobs, or delete their shared memory.",
+            f"Run `sudo loginctl enable-linger {uid}`.",
+        )
+    yield ok("Logging out does not harm jobs.")
+
+
+def _server_uid(it: Installation) -> int:
+    return it.uid if it.uid >= 0 else os.geteuid()
+
+
 def _find(it: Installation) -> dict[str, str]:
     """The unit whose main process is the server or, if no server runs, the one with the usual name."""
     name = UNIT
@@ -54,9 +94,12 @@ def _find(it: Installation) -> dict[str, str]:
 
 
 def _show(manager: str, name: str) -> dict[str, str]:
-    command = ["systemctl", manager, "show", "--", name]
-    try:
-        shown = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
+    shown = _output(["systemctl", manager, "show", "--", name])
     return {key: value for key, _, value in (line.partition("=") for line in shown.splitlines())}
+
+
+def _output(command: list[str]) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
