@@ -1,5 +1,6 @@
 """deploy/systemd/fairgpu.service under a real systemd."""
 
+import json
 import time
 from datetime import datetime
 
@@ -35,8 +36,8 @@ def alice(lab):
 def empty_queue(alice):
     yield
     alice.await_server()
-    alice.run("fairgpu cancel --mine --yes")
-    alice.lab.until("! systemctl list-units 'fairgpu-*.scope' | grep -q 'fairgpu job'")
+    alice.cancel(*(job["id"] for job in json.loads(alice.run("fairgpu queue --json"))))
+    alice.lab.until("! systemctl list-units --all 'fairgpu-*.scope' | grep -q 'fairgpu job'")
 
 
 def test_doctor_and_the_log_say_what_is_confined(lab, alice):
