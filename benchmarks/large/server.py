@@ -25,6 +25,12 @@ class Nowhere:
     def site(self, home) -> Site:
         return Site("benchmark", "the benchmark")
 
+    def manage(self, option, configured) -> None:
+        pass
+
+    def journal(self, home, installation):
+        return home / "journal"
+
     def connect(self, home, store, moved) -> "Nowhere":
         return self
 

@@ -8,5 +8,5 @@ clock.py          its time
 
 What it is asked to do or to show is in jobs/, budgets/, nodes.py, tokens.py, reports/ and metrics/. What it does
 unasked is in health/, telemetry/ and file_cleaner.py. These share array_indices.py, gc_pause.py, and outbox.py, which
-posts to webhooks.
+posts to webhooks what messages.py has stored.
 """

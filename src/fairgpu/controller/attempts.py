@@ -1,10 +1,11 @@
 """Between the core and the executor: instructions one way, observations the other."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
-from fairgpu.core.model import Attempt, Change, Event
+from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.executors.base import (
     AttemptId,
     Ended,
@@ -21,6 +22,7 @@ from fairgpu.store.records import Writes
 from fairgpu.units import SECOND
 
 LIVE = 0.5  # A save that is heard of within so many seconds counts as now, or no stop could come just after it.
+STRAY_GRACE = 5  # A job that strayed is on somebody else's GPU for these seconds.
 
 
 def observe(lab: Lab, seen: OfAttempt) -> None:
@@ -46,11 +48,20 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
             lab.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
+            if seen.noticed and attempt.notice is None and seen.exit_code is not None:
+                seen = _stopped_unasked(lab, attempt, seen)
             lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
             if seen.peak_memory is not None:
                 record.peak_memory[attempt.number] = seen.peak_memory
-            if message := sentence(seen.message):
+            if (message := sentence(seen.message)) and not attempt.strayed:
                 record.messages[attempt.number] = message
+
+
+def _stopped_unasked(lab: Lab, attempt: Attempt, seen: Ended) -> Ended:
+    """Its status is no success, since it was cut short. It may have been cancelled, so it waits for a person."""
+    lab.scheduler.force(attempt, Outcome.LOST)
+    lab.scheduler.hold(attempt.job, True)
+    return replace(seen, message="It was stopped by hand, or by a server whose decision a restored database lacks.")
 
 
 def _live(lab: Lab, id: AttemptId) -> Attempt | None:
@@ -91,6 +102,7 @@ def resync(lab: Lab, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) 
 def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -> None:
     job, record = attempt.job, lab.jobs[attempt.job.id]
     context = lab.context(job, writes)
+    grace = lab.scheduler.policy.grace(job.request.grace, attempt.contract > 0) / SECOND
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
         user=job.request.user,
@@ -101,7 +113,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         fraction=job.request.size if job.request.each.fraction else 1,
         cpus=job.request.each.millicpus / 1000,
         memory=job.request.each.memory,
-        grace=lab.scheduler.policy.grace(job.request.grace, attempt.contract > 0) / SECOND,
+        grace=min(grace, STRAY_GRACE) if attempt.strayed else grace,
         signal=record.signal,
         min_runtime=attempt.contract / SECOND,
         name=record.name,
@@ -122,6 +134,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         secrets=tuple(context["secrets"]),
         explicit_env=tuple(context["env"]),
         handles=record.handles.get(attempt.number),
+        has_run=attempt.running_since is not None,
     )
     lab.store.must_lead()  # this process may have been frozen since it last asked
     if attempt.notice is None:

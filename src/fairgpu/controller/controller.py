@@ -27,9 +27,9 @@ from fairgpu.controller.budgets.changes import follow_grants, grants_due
 from fairgpu.controller.clock import Clock
 from fairgpu.controller.health.step import Health
 from fairgpu.controller.inventory import Inventory
-from fairgpu.controller.jobs import reasons
 from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.lab import HELD, Lab, load
+from fairgpu.controller.lab import Lab, load
+from fairgpu.controller.messages import Messages
 from fairgpu.controller.metrics.vitals import Vitals
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
@@ -60,9 +60,8 @@ class Task:
 
 
 class _Step(NamedTuple):
-    """What a step decided, and on which lab."""
+    """What a step decided."""
 
-    lab: Lab
     events: list[Event]
     writes: Writes
     commit: int  # what the store's count of commits is once this one is made
@@ -92,6 +91,8 @@ class Controller:
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
         self.health.wake = lambda: self.read(lambda _: None)
+        self._messages = Messages(self.health.wake)
+        self.health.webhook.keep = self._messages.keep
         executor.open(self._inbox.put)
         attempts.resync(self.lab, executor)
 
@@ -108,6 +109,7 @@ class Controller:
         return self._post(Task(None, lambda lab, _: view(lab)))
 
     def start(self) -> None:
+        self._messages.send(self.store.messages(), self.health.webhook, self.webhooks)
         self._thread.start()
 
     def stop(self) -> None:
@@ -198,8 +200,10 @@ class Controller:
 
         events, writes = lab.plan()
         self.health.follow(lab, events, writes)
+        self.webhooks.follow(lab, events, writes)
+        self._messages.add_to(lab, writes, self.health.webhook)
         if writes:
-            self._unannounced = _Step(lab, events, writes, lab.commits + 1)
+            self._unannounced = _Step(events, writes, lab.commits + 1)
             self.store.commit(writes, self.clock.mark(lab.scheduler.now))
             lab.commits += 1
             if self._last_error:
@@ -225,13 +229,10 @@ class Controller:
         step, self._unannounced = self._unannounced, None
         if step:
             self.vitals.committed(step.events, step.writes)
-            self.webhooks.follow(step.lab, step.events, step.writes)
+            self._messages.committed(step.writes)
+            self._messages.send(step.writes.messages, self.health.webhook, self.webhooks)
             for note in step.writes.notes:
                 log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
-                if note.kind == HELD and note.job:
-                    job = step.writes.jobs[note.job].job
-                    text = f"Job {job.label} of {job.request.user} is {reasons.overran(job)}."
-                    self.health.webhook.send(HELD, text, {"job": job.id, **note.details})
 
     def _reply(self, tasks: list[Task]) -> None:
         for task in tasks:

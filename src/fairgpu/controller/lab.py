@@ -1,6 +1,6 @@
 """All that the controller holds in memory. It can be rebuilt from the store at any time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -16,7 +16,16 @@ from fairgpu.core.verify import Verifier
 from fairgpu.errors import BadInput, FairgpuError, Forbidden, NotFound, did_you_mean
 from fairgpu.health.repair import Step
 from fairgpu.store.activity import Charge
-from fairgpu.store.records import JobRecord, NodeRecord, Note, Writes, context_id, unsaved_demand, without_secrets
+from fairgpu.store.records import (
+    JobRecord,
+    Message,
+    NodeRecord,
+    Note,
+    Writes,
+    context_id,
+    unsaved_demand,
+    without_secrets,
+)
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
 
@@ -49,6 +58,8 @@ class Lab:
         self.budgeting = store.budget_log.state(self.scheduler.tree)
         self.tokens = {token.digest: token for token in store.tokens(valid_at=now)}
         self.webhooks = store.webhooks()  # the URLs of the unfinished jobs that have one
+        self.told: defaultdict[int, set[str]] = defaultdict(set)  # Those of arrays have heard of these events.
+        self._last_message_id = store.last_message_id()
         self.commits, self.last_job_id, self.last_token_id = store.counters()
 
         self.nodes: dict[str, NodeRecord] = {}
@@ -154,6 +165,11 @@ class Lab:
     def note(self, kind: str, job: int | None = None, **details: Any) -> None:
         self.writes.notes.append(Note(kind, job, {key: value for key, value in details.items() if value is not None}))
 
+    def post(self, writes: Writes, event: str, text: str, fields: Mapping[str, object], url: str | None = None) -> None:
+        """Have a webhook called once those writes are committed. Without a URL it is the server's own."""
+        self._last_message_id += 1
+        writes.messages.append(Message(self._last_message_id, event, text, fields, url))
+
     def save_activity(self, record: JobRecord, attempt: Attempt) -> None:
         """With its budget's sums in the same commit, so that the two always agree."""
         if activity := record.activity.get(attempt.number):
@@ -176,7 +192,7 @@ class Lab:
             if node.drain is not None:
                 self.drains_of_the_gone[node.name] = node.drain
         else:
-            self.scheduler.set_node(node.name, node.pool, node.capacity, node.state)
+            self.scheduler.set_node(node.name, node.pool, node.capacity, node.state, node.unmanaged)
             self.nodes[node.name] = node
             self.drains_of_the_gone.pop(node.name, None)
 

@@ -36,7 +36,8 @@ class Outbox:
 
     def __init__(self, url: str | None = None, pauses: Sequence[float] = PAUSES) -> None:
         """Without a URL, messages that name none go nowhere."""
-        self._url, self._pauses = url, pauses
+        self.url, self._pauses = url, pauses
+        self.keep: Callable[[str, str, Mapping[str, object]], None] | None = None
         self._waiting: dict[str, deque[_Message]] = {}  # by URL. A thread runs for as long as there are any
         self._size = 0
         self._changed = threading.Condition()
@@ -47,11 +48,18 @@ class Outbox:
         event: str,
         text: str,
         fields: Mapping[str, object] = {},
-        done: Callable[[], None] = lambda: None,
+        done: Callable[[], None] | None = None,
         url: str | None = None,
     ) -> None:
-        """Never blocks. `done` is called, from any thread, once the message is delivered or given up."""
-        if not (url := url or self._url):
+        """Never blocks. `done` is called, from any thread, once the message is delivered or given up.
+
+        A message that nobody follows with `done` goes to `keep`, which stores it and then sends it with one.
+        """
+        if done is None and self.url and self.keep:
+            self.keep(event, text, fields)
+            return
+        done = done or (lambda: None)
+        if not (url := url or self.url):
             done()
             return
         # Escaped as Slack asks, so that a job's name or a command's output cannot become a link or a mention.
@@ -69,7 +77,7 @@ class Outbox:
         done()
 
     def close(self) -> None:
-        """Drop what has not been sent."""
+        """Send no more."""
         with self._changed:
             self._closed = True
             self._changed.notify()

@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,13 +32,14 @@ from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.layout import ID
 from fairgpu.health.commands import find_programs
 from fairgpu.server import home as state_folder
-from fairgpu.server import sites, takeover, telemetry
+from fairgpu.server import mounts, open_files, sites, takeover, telemetry
+from fairgpu.server.guard import Guard
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
-from fairgpu.store import sqlite
 from fairgpu.store.reading import whereabouts
 from fairgpu.store.store import Deposed, Store
 
@@ -58,6 +59,8 @@ class Options:
     port: Port | None
     abandon: bool
     launcher: Launcher | None  # of a multi-user server
+    share_account: bool = False  # Other people's tokens may run jobs as the server's user.
+    gpus: str | None = None  # These are the GPUs to manage.
 
 
 def serve(options: Options) -> None:
@@ -71,12 +74,20 @@ class _Server:
         self._settings = load_config(options.config) if options.config else Config()
         find_programs(self._settings.health)
         self._place = sites.choose(options.fake_gpus, options.kubeconfig, self._settings.kubernetes, options.launcher)
+        self._place.manage(options.gpus, self._settings.gpus)
         self._multi_user = options.launcher is not None
         if self._multi_user:
             accounts.check_proxy(self._settings.sign_in)
         telemetry.check(self._settings, self._place)
         self._file = options.home / "fairgpu.db"
+        if not options.database and (kind := mounts.network_kind(self._file)):
+            raise BadInput(
+                f"{self._file} is on {kind}, a network file system, where SQLite can lose or corrupt data. "
+                + mounts.remedy(self._home)
+            )
+        open_files.raise_limit()
         self._stack = ExitStack()
+        self._guard = Guard(self._stack)
         self._stopping = False
 
     def run(self) -> None:
@@ -86,6 +97,8 @@ class _Server:
             lease = stack.enter_context(closing(_lease(url))) if url else None
             stack.enter_context(state_folder.locked(self._home, lease.id if lease else None, self._multi_user))
             self._site = self._place.site(self._home)
+            if isinstance(self._place, sites.Machine):
+                self._guard.watch(self._home / ID, f"the state folder {self._home}")
             if self._port:
                 self._port.open()
                 stack.callback(self._port.close)
@@ -101,10 +114,11 @@ class _Server:
             fake = self._options.fake_gpus is not None
             if fake:
                 log.warning("the GPUs are fake: jobs really run, but no device is behind CUDA_VISIBLE_DEVICES")
-            gpus = controller.read(lambda lab: [len(node.gpu_uuids) for node in lab.nodes.values()]).result()
+            gpus = controller.read(lambda lab: [node.capacity.gpus for node in lab.nodes.values()]).result()
             self._announce("ready", nodes=len(gpus), gpus=sum(gpus))
+            address = self._port.url if self._port else None
             app = create_app(
-                controller, fake, self._settings.sign_in, self._port.url if self._port else None, self._multi_user
+                controller, fake, self._settings.sign_in, address, self._multi_user, self._options.share_account
             )
             web.install(app)
             HttpServer(app, unix, self._port, lambda: self._must_stop() or bool(lease and lease.lost)).run()
@@ -129,11 +143,11 @@ class _Server:
 
     def _lead_alone(self) -> Controller:
         try:
-            store = self._stack.enter_context(closing(Store(*sqlite.engines(self._file))))
+            store = self._stack.enter_context(self._guard.sqlite_store(self._file))
         except Unavailable as error:
             remedy = f"Check that the disk of {self._file} has room, or restore it from a backup"
             raise Unavailable(f"{error}. {remedy}") from None
-        return self._lead(store, Clock(store.last_mark))
+        return self._lead(store)
 
     def _follow(self, lease: "Lease") -> Controller | None:
         """Wait to lead. Returns None if told to stop first."""
@@ -142,13 +156,17 @@ class _Server:
             if not self._options.abandon:
                 takeover.check_site(self._site, *whereabouts(lease.engine))
 
+        def must_lead() -> None:
+            lease.must_hold()
+            self._guard.check()
+
         if self._file.exists():
             log.warning("this file is not in use: `fairgpu db copy` moves it", extra={"fields": {"file": self._file}})
         with self._standing_by():
             if not lease.acquire(self._must_stop, veto):
                 return None
-            store = self._stack.enter_context(closing(Store(*lease.engines(), lease.must_hold)))
-            return self._lead(store, Clock(store.last_mark, lease.time()))
+            store = self._stack.enter_context(closing(Store(*lease.engines(), must_lead)))
+            return self._lead(store, lease.time)
 
     @contextmanager
     def _standing_by(self) -> Iterator[None]:
@@ -163,7 +181,9 @@ class _Server:
                 done.set()
                 thread.join()
 
-    def _lead(self, store: Store, clock: Clock) -> Controller:
+    def _lead(self, store: Store, wall: Callable[[], int] | None = None) -> Controller:
+        store.keep_journal(self._place.journal(self._home, store.installation))
+        clock = Clock(store.last_mark, wall() if wall else None)
         policy = self._settings.policy
         last, live = store.whereabouts()
         moved = last is not None and last.key != self._site.key

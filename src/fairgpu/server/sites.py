@@ -1,6 +1,7 @@
 """Where a server runs its jobs. Choosing touches nothing, so that a standby can; only the leader connects."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.errors import BadInput
@@ -9,6 +10,8 @@ from fairgpu.executors.base import Executor
 from fairgpu.executors.kubernetes import Settings
 from fairgpu.executors.local import LocalExecutor, folder, this_machine
 from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local.machine import managing
+from fairgpu.executors.local.signs import Signs
 from fairgpu.server import takeover
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
@@ -16,15 +19,27 @@ from fairgpu.store.store import Store
 
 class Machine:
     def __init__(self, fake_gpus: int | None, launcher: Launcher | None) -> None:
-        self._launcher = launcher
-        self._node = this_machine(fake_gpus)
+        self._fake_gpus, self._launcher = fake_gpus, launcher or Launcher()
+        self.node = this_machine(fake_gpus)
+
+    def manage(self, option: str | None, configured: str | None) -> None:
+        self.node = managing(self.node, option, configured)
 
     def site(self, home: Path) -> Site:
-        return Site(f"local {folder.identity(home)}", f"the state folder {home} on {self._node.name}")
+        return Site(f"local {folder.identity(home)}", f"the state folder {home} on {self.node.name}")
+
+    def journal(self, home: Path, installation: str) -> Path:
+        return home / f"journal.{installation}"
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
-        store.skip_job_ids(folder.check_leftovers(home, store.live_attempts()))
-        return LocalExecutor(home, self._node if moved else takeover.named(self._node, store), self._launcher)
+        last = folder.check_leftovers(home, store.live_attempts())
+        for orphan in Signs(home).orphans():  # They still write to the checkpoint folders of their ids.
+            orphan.connection.close()
+            last = max(last, orphan.id.job)
+        store.skip_job_ids(last)
+        self.home, self.node = home, self.node if moved else takeover.named(self.node, store)
+        self._launcher.confine(self._fake_gpus)
+        return LocalExecutor(home, self.node, self._launcher)
 
 
 class Cluster:
@@ -34,8 +49,19 @@ class Cluster:
             raise BadInput(f"cannot read {kubeconfig}: give --kubeconfig a file that this user may read")
         self._kubeconfig, self._settings = kubeconfig, settings
 
+    def manage(self, option: str | None, configured: str | None) -> None:
+        if option is not None or configured is not None:
+            raise BadInput("--gpus and `gpus:` are for this machine, not for a cluster: leave them out")
+
     def site(self, home: Path) -> Site:
         return Site(f"kubernetes {self._settings.namespace}", f"the Kubernetes namespace {self._settings.namespace}")
+
+    def journal(self, home: Path, installation: str) -> Path:
+        """It lies beside the logs, since a standby sees those."""
+        folder = kubernetes.LogFolders(home, installation, self._settings).root / installation
+        with suppress(OSError):  # The executor says what is wrong with it.
+            folder.mkdir(mode=0o750, parents=True, exist_ok=True)
+        return folder / "journal"
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
         store.skip_job_ids(kubernetes.LogFolders(home, store.installation, self._settings).last_job())

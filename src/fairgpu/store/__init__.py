@@ -10,5 +10,6 @@ activity_tables.py   what attempts did with their GPUs, and activity.py its obje
 health_tables.py     repairs and maintenance windows
 sqlite.py            connects to one kind of database, and postgres.py to the other, where lease.py elects a leader
 migrate.py           applies migrations/
+journal.py           what a restored backup must not undo, which catch_up.py applies
 copy.py              `fairgpu db copy`
 """

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
 
-from fairgpu.store.schema import arrays, attempts, contexts, jobs
+from fairgpu.store.schema import arrays, attempts, contexts, jobs, past_contexts
 
 
 def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
@@ -10,6 +10,15 @@ def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
     query = select(jobs.c.owner, contexts.c.context).join_from(contexts, jobs, jobs.c.id == contexts.c.job)
     rows = db.execute(query.where(type_coerce(contexts.c.context, Text).contains('"snapshot":"')))
     return {(user, context["snapshot"]) for user, context in rows if context.get("snapshot")}
+
+
+def folders_to_run_in(db: Connection, part: str) -> set[str]:
+    """The folders with that text in their paths in which an unfinished job runs, or a resubmitted one would."""
+    folders: set[str] = set()
+    for table in (contexts, past_contexts):
+        query = select(table.c.context).where(type_coerce(table.c.context, Text).contains(part))
+        folders.update(context["cwd"] for context in db.scalars(query) if part in (context["cwd"] or ""))
+    return folders
 
 
 def depended_on(db: Connection) -> set[int]:

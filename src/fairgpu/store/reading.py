@@ -30,13 +30,14 @@ from fairgpu.health.windows import Window
 from fairgpu.store import activity_tables, budgeting_tables, health_tables, recent, records
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
-from fairgpu.store.records import JobRecord, NodeRecord, Site, TokenRecord
+from fairgpu.store.records import JobRecord, Message, NodeRecord, Site, TokenRecord
 from fairgpu.store.schema import (
     arrays,
     attempts,
     budget_trees,
     contexts,
     jobs,
+    messages,
     node_states,
     past_contexts,
     past_demand,
@@ -107,6 +108,14 @@ class Reader:
         with self.reading() as db:
             rows = db.execute(select(contexts).where(likely))
             return {row.job: row.context["webhook"] for row in rows if row.context.get("webhook")}
+
+    def messages(self) -> list[Message]:
+        with self.reading() as db:
+            return [Message(*row) for row in db.execute(select(messages).order_by(messages.c.id))]
+
+    def last_message_id(self) -> int:
+        with self.reading() as db:
+            return last_id(db, messages)
 
     def context(self, job: int) -> dict[str, Any]:
         with direct(self._reader) as db:

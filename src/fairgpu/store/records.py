@@ -67,7 +67,7 @@ class JobRecord:
 class NodeRecord:
     name: str
     pool: str
-    gpu_uuids: tuple[str, ...]
+    gpu_uuids: tuple[str, ...]  # They go by the machine's index, with a blank for each that is unmanaged.
     millicpus: int
     memory: int
     state: NodeState | None  # None: removed
@@ -76,7 +76,11 @@ class NodeRecord:
 
     @property
     def capacity(self) -> Resources:
-        return Resources(len(self.gpu_uuids), self.millicpus, self.memory)
+        return Resources(len(self.gpu_uuids) - len(self.unmanaged), self.millicpus, self.memory)
+
+    @property
+    def unmanaged(self) -> frozenset[int]:
+        return frozenset(index for index, uuid in enumerate(self.gpu_uuids) if not uuid)
 
 
 class TokenRecord(NamedTuple):
@@ -106,6 +110,16 @@ class Site(NamedTuple):
 class Submission(NamedTuple):
     idempotency_key: str | None
     context: Mapping[str, Any]
+
+
+class Message(NamedTuple):
+    """A call to a webhook that has yet to be made."""
+
+    id: int
+    event: str
+    text: str
+    fields: Mapping[str, Any]
+    url: str | None = None  # None stands for the server's own webhook.
 
 
 class Note(NamedTuple):
@@ -139,9 +153,11 @@ class Writes:
     activity: ActivityWrites = field(default_factory=ActivityWrites)
     budgeting: BudgetWrites = field(default_factory=BudgetWrites)
     notes: list[Note] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    delivered: list[int] = field(default_factory=list)  # These messages have arrived, or were given up.
 
     def __bool__(self) -> bool:
-        return bool(self.budgeting or self.surcharges) or any(
+        return bool(self.budgeting or self.surcharges or self.messages or self.delivered) or any(
             (self.jobs, self.nodes, self.trees, self.tokens, self.repairs, self.windows, self.activity, self.notes)
         )
 
@@ -343,6 +359,10 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
 
 def surcharge_row(surcharge: Surcharge) -> Columns:
     return dict(zip(SURCHARGE_COLUMNS, surcharge, strict=True)) | {"kind": surcharge.kind.value}
+
+
+def node_row(node: NodeRecord, now: int) -> Columns:
+    return asdict(node) | {"at": now, "state": node.state and node.state.value}
 
 
 def read_node(row: Row[Any]) -> NodeRecord:

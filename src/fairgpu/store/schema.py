@@ -252,6 +252,17 @@ tokens = Table(
     Column("expires", BigInteger, nullable=False),
 )
 
+# The calls to webhooks that have yet to be made. A URL is secret, and goes with its row.
+messages = Table(
+    "messages",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("event", Text, nullable=False),
+    Column("text", Json, nullable=False),
+    Column("fields", Json, nullable=False),
+    Column("url", Text),
+)
+
 # An audit trail. Nothing is rebuilt from it.
 events = Table(
     "events",

@@ -7,13 +7,18 @@ from typing import Literal
 
 from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
 
+_MAGIC = b"SQLite format 3\0"
+
 
 def engines(path: Path) -> tuple[Engine, Engine]:
     """A writer and a reader. There is one writing connection: with two, some SQLite versions corrupt the WAL."""
-    os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # environments are secret, and the WAL copies this mode
+    file = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)  # environments are secret, and the WAL copies this mode
+    if os.pread(file, len(_MAGIC), 0) == _MAGIC and not uses_wal(file):
+        wal_of(path).unlink(missing_ok=True)  # It is that of the file which this backup replaced, and would corrupt it.
+    os.close(file)
 
     def connect(*pragmas: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(path, check_same_thread=False, isolation_level=None)
+        connection = sqlite3.connect(_uri(path, "rw"), uri=True, check_same_thread=False, isolation_level=None)
         for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")
         return connection
@@ -29,12 +34,26 @@ def engines(path: Path) -> tuple[Engine, Engine]:
 
 def plain(path: Path, mode: Literal["ro", "rw"]) -> Engine:
     """For a file that exists, without changing how it is journalled."""
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    uri = _uri(path, mode)
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, isolation_level=None), hide_parameters=True
     )
     event.listen(engine, "begin", _begin)
     return engine
+
+
+def wal_of(path: Path) -> Path:
+    return Path(f"{path.resolve()}-wal")
+
+
+def uses_wal(file: int) -> bool:
+    """A server's database says so in its header, and a backup does not."""
+    return os.pread(file, 1, 18) == b"\2"
+
+
+def _uri(path: Path, mode: str) -> str:
+    """With a mode, SQLite makes no new file in the place of one that is missing."""
+    return f"{path.absolute().as_uri()}?mode={mode}"
 
 
 def _begin(connection: Connection) -> None:

@@ -1,7 +1,9 @@
 """The database, as its one writer holds it: taking it over, and commits that a replaced server cannot make."""
 
+import logging
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -14,7 +16,9 @@ from sqlalchemy import (
 )
 
 from fairgpu.errors import FairgpuError, Unavailable
+from fairgpu.store.catch_up import catch_up
 from fairgpu.store.direct import direct
+from fairgpu.store.journal import Journal
 from fairgpu.store.migrate import migrate
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Site, Writes
@@ -26,6 +30,8 @@ from fairgpu.store.schema import (
 from fairgpu.store.sql import last_id
 from fairgpu.store.transactions import transaction
 from fairgpu.store.writing import statements
+
+log = logging.getLogger("fairgpu")
 
 _OURS = server.update().where(server.c.epoch == bindparam("ours"))
 _FENCE = _OURS.where(server.c.commits == bindparam("known")).values(commits=server.c.commits + 1)
@@ -62,7 +68,8 @@ class Store(Reader):
     def __init__(self, writer: Engine, reader: Engine, must_lead: Callable[[], None] = lambda: None) -> None:
         """Migrate the database and take it over. From here on, whoever held it before can no longer write.
 
-        `must_lead` raises Unavailable whenever another server might have done the same. Any thread may call it.
+        `must_lead` raises Unavailable whenever another server might have done the same, or its files are gone.
+        Any thread may call it.
         """
         super().__init__(reader)
         self._writer, self.must_lead = writer, must_lead
@@ -77,6 +84,17 @@ class Store(Reader):
         self.installation: str = row.installation
         self.epoch: int = row.epoch
         self.last_mark = ClockMark(row.time, row.boot_id, row.boot_time)
+        self._journal: Journal | None = None
+
+    def keep_journal(self, path: Path) -> None:
+        """First catch up with it, in case this database is a restored backup."""
+        self._journal = Journal(path)
+        with transaction(self._writer) as db:
+            row = self._own_row(db, lock=True)
+            if (changed := catch_up(db, self._journal.after(row.time, row.commits))) is not None:
+                log.warning("the database was restored, and has caught up", extra={"fields": {"jobs": changed}})
+                row = self._own_row(db)
+        self._commits, self.last_mark = row.commits, self.last_mark._replace(time=row.time)
 
     def close(self) -> None:
         self._reader.dispose()
@@ -84,6 +102,8 @@ class Store(Reader):
 
     def commit(self, writes: Writes, mark: ClockMark) -> None:
         """Write all or nothing. After `Unavailable` it is not known which."""
+        if self._journal:
+            self._journal.prepare(writes, mark.time, self._commits + 1)
         with direct(self._writer) as db:
             if not db.execute(_FENCE, [{"ours": self.epoch, "known": self._commits, **mark._asdict()}]).rowcount:
                 if not db.execute(_STILL_OURS, [{"ours": self.epoch}]).fetchall():
@@ -93,12 +113,16 @@ class Store(Reader):
                 if rows:
                     db.execute(statement, rows)
         self._commits += 1
+        if self._journal:
+            self._journal.settle(self._commits)
 
     def settle(self) -> None:
         """Wait out a doubtful commit, which may still be under way, so that what is read next is final."""
         self.must_lead()
         with transaction(self._writer) as db:
             self._commits = self._own_row(db, lock=True).commits
+        if self._journal:
+            self._journal.settle(self._commits)
 
     def skip_job_ids(self, last: int) -> None:
         """See that no new job has an id up to this one."""

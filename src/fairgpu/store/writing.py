@@ -1,14 +1,12 @@
 """From what a step changed to the statements of its commit."""
 
-from dataclasses import asdict
-
 from sqlalchemy import (
     bindparam,
 )
 
 from fairgpu.core.model import Attempt
 from fairgpu.store import activity_tables, budgeting_tables, health_tables, records, schema
-from fairgpu.store.records import Columns, NodeRecord, Writes
+from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
     arrays,
     attempts,
@@ -16,6 +14,7 @@ from fairgpu.store.schema import (
     contexts,
     events,
     jobs,
+    messages,
     node_states,
     past_contexts,
     past_demand,
@@ -28,6 +27,7 @@ _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
 _DROP_SURCHARGES = surcharges.delete().where(surcharges.c.ended <= bindparam("until"))
+_DROP_MESSAGE = messages.delete().where(messages.c.id == bindparam("of"))
 _UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
 _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
@@ -39,12 +39,14 @@ def statements(writes: Writes, now: int) -> Statements:
     yield from _attempts(writes)
     yield _DROP_SURCHARGES, [{"until": writes.forget_until}] if writes.surcharges else []
     yield _INSERT[surcharges], [records.surcharge_row(surcharge) for surcharge in writes.surcharges]
-    yield _INSERT[node_states], [_node_row(node, now) for node in writes.nodes]
+    yield _INSERT[node_states], [records.node_row(node, now) for node in writes.nodes]
     yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
     yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
     yield from health_tables.statements(writes)
     yield from activity_tables.statements(writes.activity)
     yield from budgeting_tables.statements(writes.budgeting)
+    yield _DROP_MESSAGE, [{"of": id} for id in writes.delivered]
+    yield _INSERT[messages], [message._asdict() for message in writes.messages]
     yield _INSERT[events], [note._asdict() | {"at": now} for note in writes.notes]
 
 
@@ -100,10 +102,6 @@ def _attempts(writes: Writes) -> Statements:
         for attempt, uuids in writes.started.items()
     ]
     yield _INSERT[attempts], new
-
-
-def _node_row(node: NodeRecord, now: int) -> Columns:
-    return asdict(node) | {"at": now, "state": node.state and node.state.value}
 
 
 def _tree_row(version: records.TreeVersion, now: int) -> Columns:

@@ -1,12 +1,12 @@
 """Telling a job's `--webhook` that it has started, been preempted, been held for not saving, or ended.
 
-The URL is in the job's context, so it is as secret as the environment, and goes with it when the job ends.
+The URL is in the job's context, so it is as secret as the environment, and goes with the job's last message.
 An array makes four calls at most, however many tasks it has: for the first start, preemption and hold, and the end.
 """
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from fairgpu.config.webhooks import Webhooks
@@ -16,7 +16,7 @@ from fairgpu.controller.outbox import Outbox
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
-from fairgpu.store.records import JobRecord, Writes, context_id
+from fairgpu.store.records import JobRecord, Message, Writes, context_id
 from fairgpu.units import SECOND, count
 
 log = logging.getLogger("fairgpu")
@@ -36,7 +36,6 @@ class JobWebhooks:
         """`owner` is the server's own user, who could call any host without it."""
         self._settings, self._owner = settings, owner
         self._outboxes: defaultdict[str, Outbox] = defaultdict(Outbox)  # by user, so that none delays another
-        self._told: defaultdict[int, set[str]] = defaultdict(set)  # the events of each unfinished array
 
     def check(self, user: str, url: str | None) -> None:
         """Refuse a URL that this user may not call. Any thread may ask."""
@@ -47,8 +46,18 @@ class JobWebhooks:
         for outbox in self._outboxes.values():
             outbox.close()
 
+    def send(self, message: Message, done: Callable[[], None]) -> None:
+        user = str(message.fields["user"])
+        try:
+            self.check(user, message.url)  # the configuration may have changed since the submission
+        except BadInput:
+            log.warning("a job's webhook is no longer allowed", extra={"fields": {"job": message.fields["job"]}})
+            done()
+        else:
+            self._outboxes[user].send(message.event, message.text, message.fields, done, message.url)
+
     def follow(self, lab: Lab, events: Iterable[Event], writes: Writes) -> None:
-        """Call it once the step is committed."""
+        """Add the step's messages to its writes."""
         contexts = {id: submission.context for id, submission in writes.submissions_by_context().items()}
         urls = lab.webhooks
         for id, context in (contexts | writes.revived).items():
@@ -61,39 +70,34 @@ class JobWebhooks:
                 record = writes.jobs[event.job.id]
                 news = _news(event, record)
                 if news and event.job.array is not None:
-                    news = self._if_first(writes.arrays[event.job.array], news, record, writes)
+                    news = self._if_first(lab, writes.arrays[event.job.array], news, record, writes)
                 if news:
-                    self._send(url, record, news)
+                    self._post(lab, writes, url, record, news)
         for record in writes.jobs.values():
             array = writes.arrays.get(record.job.array or 0)
             if (array or record.job).ended is None:
                 continue
             url = urls.pop(context_id(record.job), None)
             if url and array:
-                self._send(url, record, _end_of(array))
-                self._told.pop(array.id, None)
+                self._post(lab, writes, url, record, _end_of(array))
+                lab.told.pop(array.id, None)
 
-    def _if_first(self, array: Array, news: _News, task: JobRecord, writes: Writes) -> _News | None:
-        if news.event == ENDED or news.event in self._told[array.id]:
+    def _if_first(self, lab: Lab, array: Array, news: _News, task: JobRecord, writes: Writes) -> _News | None:
+        if news.event == ENDED or news.event in lab.told[array.id]:
             return None
-        self._told[array.id].add(news.event)
+        lab.told[array.id].add(news.event)
         if news.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
             return None  # an earlier server told of it
         has = "has" if news.event == HELD else "had"
         text = "started its first task" if news.event == STARTED else f"{has} a task that {news.text}"
         return _News(news.event, text, {**news.fields, "index": task.job.index, "tasks": {"total": array.size}})
 
-    def _send(self, url: str, record: JobRecord, news: _News) -> None:
+    def _post(self, lab: Lab, writes: Writes, url: str, record: JobRecord, news: _News) -> None:
         job, user = record.job, record.job.request.user
         kind, id = ("Job", job.id) if job.array is None else ("Array", job.array)
-        try:
-            self.check(user, url)  # the configuration may have changed since the submission
-        except BadInput:
-            log.warning("a job's webhook is no longer allowed", extra={"fields": {"job": id}})
-            return
         fields = {"job": id, "name": record.name, "user": user, "budget": job.request.budget, **news.fields}
         text = f"{kind} {id} ({record.name}) {news.text}."
-        self._outboxes[user].send(news.event, text, fields | {"mrkdwn": False}, url=url)
+        lab.post(writes, news.event, text, fields | {"mrkdwn": False}, url)
 
 
 def _ran_before(array: Array, writes: Writes) -> bool:

@@ -16,7 +16,8 @@ This machine:
     confinement.py  what its systemd can confine, and how much an attempt gets
     layout.py       where things lie in the state folder
     folder.py       tells one state folder from another, and finds what its database does not know
-    disk.py         pauses scheduling while its disk is full
+    disk.py         pauses scheduling while its disk is full, or presence.py finds it gone
+    signs.py        finds the supervisors whose folders were deleted
     accounts.py     how long to wait for an account that cannot be looked up
     pruning.py      deletes what old jobs wrote
 

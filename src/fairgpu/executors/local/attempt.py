@@ -2,6 +2,7 @@
 
     exit record     it has ended
     folder locked   a supervisor lives: listen to it, and pass on a stop
+    sign only       the folder was deleted: wait for its supervisor to make it anew
     claim only      its supervisor died: have another kill the survivors, and write the exit record
     nothing         it never started: start it when the machine can, or claim it so that it never will
 
@@ -28,10 +29,11 @@ from fairgpu.executors.job_files import LOST_SNAPSHOT, open_snapshot
 from fairgpu.executors.local import layout, orders, spawn
 from fairgpu.executors.local.accounts import MissingAccounts
 from fairgpu.executors.local.disk import Disk
-from fairgpu.executors.local.folder import try_lock
+from fairgpu.executors.local.folder import state_id, try_lock
 from fairgpu.executors.local.launcher import NoAccount, UnknownAccount
 from fairgpu.executors.local.launching import Frozen, Launcher
-from fairgpu.executors.local.supervision import records
+from fairgpu.executors.local.signs import Signs
+from fairgpu.executors.local.supervision import records, scope
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ class Context:
     home: Path
     launcher: Launcher
     disk: Disk
+    signs: Signs
     report: Callable[[Observation], None]
     missing_accounts: MissingAccounts = field(default_factory=MissingAccounts)
 
@@ -62,12 +65,14 @@ class Attempt:
         self._launcher = context.launcher
         self._retry = FIRST_RETRY
         self._stop_reason: str | None = None
+        self._grace = launch.grace
         self._supervised = False  # we have seen its supervisor alive
         self._last_words = b""
         self._reported_running = False
         self._reported_trouble: str | None = None
         self._reported_saves: records.Record = {}
-        self._has_run = False
+        self._has_run = launch.has_run
+        self._warned: str | None = None
         self._tries = 0
         self._failure = KILLED
         self._next_burial = 0.0
@@ -77,8 +82,8 @@ class Attempt:
         self._reported_running, self._reported_trouble, self._reported_saves = False, None, {}
         self.reconcile()
 
-    def stop(self, reason: str) -> None:
-        self._stop_reason, self._reported_saves = reason, {}
+    def stop(self, reason: str, grace: float) -> None:
+        self._stop_reason, self._grace, self._reported_saves = reason, grace, {}
         self.reconcile()
 
     def let_go(self) -> None:
@@ -89,22 +94,31 @@ class Attempt:
     def reconcile(self) -> None:
         self.due = None
         try:
-            self._advance()
+            heard = self._listen()
+            if self._context.disk.presence.trouble():  # What lies at our path now may be another server's.
+                self._look_again()
+                return
+            self._advance(heard)
             self._tell()
         except OSError as error:
-            log.warning("Cannot tell what became of job %d, attempt %d: %s", *self._launch.id, error)
+            if str(error) != self._warned:
+                self._warned = str(error)
+                log.warning("Cannot tell what became of job %d, attempt %d: %s", *self._launch.id, error)
             self._look_again()
 
-    def _advance(self) -> None:
-        heard = self._listen()
+    def _advance(self, heard: bool) -> None:
         if self._exit:
             return
+        if not self._folder.exists() and self._context.signs.is_up(self._launch):
+            self._look_again()
+            return
         try:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            if self._launcher.multi_user:
-                self._folder.chmod(0o711)  # the job must see its notice. Locking the folder takes more than that
+            for folder in (self._folder.parent, self._folder):
+                folder.mkdir(mode=0o700, exist_ok=True)
+                if self._launcher.multi_user:
+                    folder.chmod(0o711)  # the job must see its notice. Locking the folder takes more than that
         except OSError as error:
-            if heard or self._supervised or self._folder.exists():
+            if heard or self._supervised or self._has_run or self._folder.exists():
                 raise
             if self._stop_reason is not None:
                 self._call_off()
@@ -119,6 +133,8 @@ class Attempt:
                 self.let_go()
             elif alive:
                 self._attend()
+            elif self._context.signs.is_up(self._launch):
+                self._look_again()
             elif self._has_run or (self._folder / records.CLAIM).exists():
                 self._bury(lock)
             elif self._stop_reason is not None:
@@ -148,6 +164,8 @@ class Attempt:
         trouble = self._context.disk.trouble(suspect=suspect)
         if not trouble and any(f"[Errno {number}]" in self._cause() for number in SHORTAGES):
             trouble = f"this machine is short of processes, memory or open files ({self._cause()})"
+        if not trouble and scope.FAILED in self._cause():
+            trouble = self._cause().removeprefix("OSError: ")
         if trouble:
             self._wait_out(trouble)
         return bool(trouble)
@@ -191,10 +209,14 @@ class Attempt:
         launch = self._launch
         own_folder = self._launcher.own_folder(self._context.home, launch.user)
         self._context.missing_accounts.found(launch.user)
-        with socket.socket(socket.AF_UNIX) as lease, self._archive() as archive:
+        with socket.socket(socket.AF_UNIX) as lease, socket.socket(socket.AF_UNIX) as sign, self._archive() as archive:
             port = spawn.lease_port(lease, launch.id.job)
             run = orders.to_run(launch, _signal_number(launch), self._folder, own_folder, port)
-            return spawn.spawn(self._launcher, launch.user, run, self._folder, lock, lease.fileno(), *archive)
+            home = self._context.home
+            run["folder"] = os.fsencode(self._folder), os.fsencode(home / layout.ID), state_id(home)
+            self._context.signs.put_up(sign, launch)
+            held = lock, lease.fileno(), sign.fileno(), *archive
+            return spawn.spawn(self._launcher, launch.user, run, self._folder, *held)
 
     @contextmanager
     def _archive(self) -> Iterator[list[int]]:
@@ -215,7 +237,7 @@ class Attempt:
             line = " ".join(self._stop_reason.split())[:500].encode(errors="replace") + b"\n"
             stops = os.open(self._folder / records.STOP, os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(stops, line)
+                os.write(stops, line + b"%g\n" % self._grace)
             finally:
                 os.close(stops)
 
@@ -223,7 +245,8 @@ class Attempt:
         claim = records.read(self._folder / records.CLAIM)
         if claim.get("boot", records.BOOT) != records.BOOT:
             noticed = (self._folder / records.NOTICE).exists()
-            self._settle(None, "The machine restarted while the job ran.", noticed=noticed, at=records.stamp_of_boot())
+            last_alive = records.last_alive(self._folder) or records.stamp_of_boot()
+            self._settle(None, "The machine restarted while the job ran.", noticed=noticed, at=last_alive)
             return
         if time.monotonic() < self._next_burial:
             log.warning("Cannot clean up after job %d, attempt %d: %s", *self._launch.id, self._cause())
@@ -231,6 +254,8 @@ class Attempt:
             return
         (self._folder / records.CLAIM).touch(mode=0o600)  # in case the folder was deleted
         message = f"The job's supervisor died ({self._cause()}), so its processes were ended."
+        if not claim:
+            message = "The attempt's folder was deleted, and its exit status with it."
         just_died = self._supervised and not self._next_burial
         bury = orders.to_bury(self._folder, claim, just_died, message)
         self.news = spawn.spawn(self._launcher, self._launch.user, bury, self._folder, lock)

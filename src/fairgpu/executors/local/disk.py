@@ -1,4 +1,4 @@
-"""Pauses scheduling while the state folder's disk takes no more.
+"""Pauses scheduling while the state folder is away, or its disk takes no more.
 
 Otherwise each queued job in turn would fail to start, and running ones would be preempted with nowhere to save.
 """
@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.executors.base import Observation, Paused
+from fairgpu.executors.local.layout import ID
+from fairgpu.executors.local.presence import Presence
 
 LOOK_EVERY = 1.0  # seconds
 MIN_BYTES, MIN_FILES = 4 << 20, 100
@@ -23,11 +25,12 @@ class Disk:
         """`others` are folders that may be on disks of their own, and in which the server may not write."""
         self._home, self._others, self._report = home, others, report
         self._trouble: str | None = None
+        self.presence = Presence(home / ID, f"the state folder {home}")
 
     def trouble(self, *, suspect: bool = False) -> str | None:
         """Why no attempt can start now. Only a write reveals a quota, and it is tried only on suspicion."""
         full = next(filter(_is_full, (self._home, *self._others)), None)
-        found = f"the disk of {full} is full" if full else None
+        found = self.presence.trouble() or (f"the disk of {full} is full" if full else None)
         if not found and (suspect or self._trouble):
             found = _refusal(self._home)
         if found != self._trouble:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,10 +19,12 @@ from fairgpu.executors.job_files import FILES, PRUNED, prune_logs
 from fairgpu.executors.local import layout
 from fairgpu.executors.local.attempt import Attempt, Context, tidy
 from fairgpu.executors.local.disk import LOOK_EVERY, Disk
+from fairgpu.executors.local.errands import Errands
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import USERS, Launcher
 from fairgpu.executors.local.pruning import await_removal, order_removal
 from fairgpu.executors.local.reach import LocalReach, on_terminal
+from fairgpu.executors.local.signs import Signs
 from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import check_terminal
 
@@ -36,6 +39,7 @@ class LocalExecutor:
         self._home = home.resolve()
         self._node = node
         self.reach = LocalReach(self._folder)
+        self.errands = Errands(self._launcher, self._home, self._call)
         self.snapshots = layout.snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -48,10 +52,12 @@ class LocalExecutor:
         if self._launcher.multi_user:
             (self._home / layout.ATTEMPTS).chmod(0o711)  # a job must see its notice
         self._launcher.open()
-        report(self._node)
+        signs = Signs(self._home)
+        self._report, self._orphans = report, signs.orphans()
+        self._report_node()
         self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
         self._disk.trouble(suspect=True)
-        self._context = Context(self._home, self._launcher, self._disk, report)
+        self._context = Context(self._home, self._launcher, self._disk, signs, report)
         self._bell = os.eventfd(0)
         self._watching = True
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
@@ -125,6 +131,7 @@ class LocalExecutor:
         if thread:
             thread.join()
             os.close(self._bell)
+            self._disk.presence.close()
             self._launcher.close()
 
     def _call(self, call: Callable[[], None]) -> None:
@@ -155,7 +162,8 @@ class LocalExecutor:
         """Sleep until a call is queued, or some attempts or the disk need a look."""
         attempts = self._attempts.values()
         poller = select.poll()
-        for fd in (self._bell, *(attempt.news for attempt in attempts if attempt.news is not None)):
+        orphans = (orphan.connection.fileno() for orphan in self._orphans)
+        for fd in (self._bell, *orphans, *(attempt.news for attempt in attempts if attempt.news is not None)):
             poller.register(fd, select.POLLIN)
         now = time.monotonic()
         due = min([now + LOOK_EVERY, *(attempt.due for attempt in attempts if attempt.due is not None)])
@@ -163,8 +171,21 @@ class LocalExecutor:
         ready = dict(poller.poll(milliseconds if self._calls.empty() else 0))
         if self._bell in ready:
             os.eventfd_read(self._bell)
+        for ended in [orphan for orphan in self._orphans if orphan.connection.fileno() in ready]:
+            self._orphans.remove(ended)
+            ended.connection.close()
+            self._report_node()
         now = time.monotonic()
         return [attempt for attempt in attempts if attempt.news in ready or (attempt.due and attempt.due <= now)]
+
+    def _report_node(self) -> None:
+        held = {
+            gpu: f"job {orphan.id.job} of a state folder that is gone"
+            for orphan in self._orphans
+            for gpu in range(len(self._node.gpus))
+            if orphan.gpus >> gpu & 1
+        }
+        self._report(replace(self._node, orphans=tuple(held.items())))
 
     def _want(self, launch: Launch, stop_reason: str | None) -> None:
         if launch.id not in self._attempts:
@@ -174,14 +195,17 @@ class LocalExecutor:
         if stop_reason is None:
             attempt.start()
         else:
-            attempt.stop(stop_reason)
+            attempt.stop(stop_reason, launch.grace)
 
     def _forget(self, attempt: AttemptId) -> None:
         if known := self._attempts.pop(attempt, None):
             known.let_go()
-        tidy(self._folder(attempt))
+        if not self._disk.presence.trouble():
+            tidy(self._folder(attempt))
 
     def _let_go(self) -> None:
         self._watching = False
+        for orphan in self._orphans:
+            orphan.connection.close()
         while self._attempts:
             self._attempts.popitem()[1].let_go()

@@ -10,13 +10,20 @@ from pathlib import Path
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.job_files import WORK
-from fairgpu.executors.local.layout import ATTEMPTS, CHECKPOINTS
+from fairgpu.executors.local.layout import ATTEMPTS, CHECKPOINTS, ID
 from fairgpu.executors.local.supervision import records
 
 
 def identity(home: Path) -> str:
     """It survives moving the folder and renaming the host, but not sharing the folder with another machine."""
-    file, machine = home / "id", ""
+    machine = ""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_text().strip()
+    return f"{state_id(home).decode().strip()} {machine}"
+
+
+def state_id(home: Path) -> bytes:
+    file = home / ID
     if not file.exists():
         draft = home / f"id.{os.getpid()}"
         with os.fdopen(records.create(str(draft), os.O_TRUNC), "w") as new:
@@ -26,9 +33,7 @@ def identity(home: Path) -> str:
             file.hardlink_to(draft)
         draft.unlink()
         records.sync_folder(str(home))
-    with suppress(OSError):
-        machine = Path("/etc/machine-id").read_text().strip()
-    return f"{file.read_text().strip()} {machine}"
+    return file.read_bytes()
 
 
 def check_leftovers(home: Path, live: Container[tuple[int, int]]) -> int:

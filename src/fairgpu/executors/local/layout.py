@@ -1,6 +1,7 @@
 """Where things lie in the state folder.
 
     attempts/<job>.<attempt>/       records and logs, as in supervision/records.py
+    id                              tells this state folder from any other
     snapshots/                      as in snapshots/store.py
 
 The rest is in a user's `own_folder`: users/<uid>/ on a multi-user server, and otherwise the state folder itself.
@@ -16,7 +17,7 @@ from fairgpu.executors.base import AttemptId
 from fairgpu.executors.job_files import WORK
 from fairgpu.snapshots.store import SnapshotStore
 
-ATTEMPTS, CHECKPOINTS = "attempts", "checkpoints"
+ATTEMPTS, CHECKPOINTS, ID = "attempts", "checkpoints", "id"
 
 
 def attempt_folder(root: Path, attempt: AttemptId) -> Path:

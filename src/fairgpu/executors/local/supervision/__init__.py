@@ -2,6 +2,7 @@
 
 lifecycle.py    one attempt, from its claim to its exit record
 records.py      the files in its folder, which the server reads too
+folder.py       makes that folder anew if it is deleted
 heartbeat.py    records when it was last alive
 command.py      what the job's process does between fork and exec
 shutdown.py     tells a shutdown from the job's own end

@@ -18,6 +18,7 @@ import signal
 import time
 
 from . import command, confined, errands, heartbeat, owner, processes, records, shutdown, survivors
+from .folder import LOOK_EVERY, Folder
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
@@ -44,11 +45,12 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     if "snapshot" in orders.get("setup", ()):
         orders["setup"]["archive"] = b"%d" % held[-1]
     if "bury" in orders:  # in the place of a supervisor that died
-        survivors.kill_all(*orders["bury"])
-        record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], records.stamp())
+        until_now = survivors.kill_all(*orders["bury"])
+        at = (None if until_now else records.last_alive(".")) or records.stamp()
+        record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], at)
     else:
         owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
-        supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"])
+        supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"], Folder(folder, *orders["folder"]))
         record = supervisor.run(orders["command"], orders["cwd"], confined.environment(orders["env"]), orders["setup"])
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
         try:
@@ -60,7 +62,9 @@ def main(orders_file: int, folder: int, *held: int) -> None:
 
 
 class Supervisor:
-    def __init__(self, pause: float, grace: float, stop_signal: int) -> None:
+    def __init__(self, pause: float, grace: float, stop_signal: int, folder: Folder) -> None:
+        self._folder = folder
+        self._look_at = time.monotonic() + LOOK_EVERY  # This is when to see whether the folder is still there.
         self._pause = pause
         self._grace = grace
         self._stop_signal = stop_signal
@@ -103,21 +107,24 @@ class Supervisor:
 
         os.set_blocking(output, False)
         os.set_blocking(complaints, False)
-        self._watch(output)
+        self._watch(output, claim)
         confined.free_reserve()
         ended = records.stamp()
+        self._keep_folder(claim)
         self._take(_read(output))
         self._scanner.feed(b"\n", ended)  # The last line need not be finished.
         self._tell_saves()
         return self._outcome(_read(complaints).decode(errors="replace"), ended)
 
-    def _watch(self, output: int) -> None:
+    def _watch(self, output: int, claim: int) -> None:
         while True:
             held = not self._ending() and self._log.is_ahead_of_reader()
             files = [self._signals.file, STOPS, *([] if held else [output])]
             ready = select.select(files, [], [], HELD_POLL if held else self._timeout())[0]
             if not self._ending() and time.monotonic() >= self._handler.due:
                 self._handler.look()
+            if time.monotonic() >= self._look_at:
+                self._keep_folder(claim)
             if output in ready:
                 self._take(_read(output))
             if time.monotonic() >= self._tell_at:
@@ -133,13 +140,20 @@ class Supervisor:
                 with owner.rights():
                     self._act()
 
-    def _timeout(self) -> float | None:
+    def _timeout(self) -> float:
         due = min(
+            self._look_at,
             self._act_at,
             NEVER if self._scanner.record == self._saves_told else self._tell_at,
             NEVER if self._ending() else self._handler.due,
         )
-        return None if due == NEVER else max(due - time.monotonic(), 0)
+        return max(due - time.monotonic(), 0)
+
+    def _keep_folder(self, claim: int) -> None:
+        self._look_at = time.monotonic() + LOOK_EVERY
+        if self._folder.restore(claim):
+            self._log.start_anew()
+            self._saves_told = {}
 
     def _in_doubt(self) -> bool:
         return time.monotonic() < self._doubt_until

@@ -63,6 +63,12 @@ class Log:
             except OSError:
                 pass
 
+    def start_anew(self) -> None:
+        """Its files have been deleted."""
+        if self._segment is not None:
+            os.close(self._segment)
+        self._segment, self._starts = None, []
+
     def _next_segment(self) -> int:
         size = self._limit // SEGMENTS
         if self._segment is not None:

@@ -92,7 +92,7 @@ def stamp_of_boot() -> str:
     return f"{BOOT} 0 {time.time() - uptime()}"
 
 
-def last_alive(folder: os.PathLike[str]) -> str | None:
+def last_alive(folder: str | os.PathLike[str]) -> str | None:
     """The last stamp that an attempt's supervisor got onto the disk. Those of earlier releases wrote none."""
     return read(f"{os.fspath(folder)}/{CLAIM}").get("alive", "").strip() or None
 

@@ -9,12 +9,14 @@ from . import owner, processes, records
 from .processes import Process
 
 
-def kill_all(notice_file: bytes, claim: records.Record, just_died: bool) -> None:
-    survivors, pause = _Survivors(notice_file, claim, just_died), 0.005
+def kill_all(notice_file: bytes, claim: records.Record, just_died: bool) -> bool:
+    """Say whether the attempt lasted until now."""
+    survivors, pause, lasted = _Survivors(notice_file, claim, just_died), 0.005, just_died
     with owner.rights():
         while survivors.kill():
             time.sleep(pause)
-            pause = min(2 * pause, 2.0)
+            pause, lasted = min(2 * pause, 2.0), True
+    return lasted
 
 
 class _Survivors:

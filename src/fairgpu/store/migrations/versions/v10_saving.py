@@ -1,4 +1,4 @@
-"""When jobs save and what stops have destroyed, surcharges, and what `resubmit` needs of a job that has ended."""
+"""When jobs save and what stops have destroyed, surcharges, what `resubmit` needs, and waiting webhooks."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -37,6 +37,14 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
     )
     op.create_index("surcharges_by_end", "surcharges", ["ended"])
+    op.create_table(
+        "messages",
+        sa.Column("id", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("event", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("fields", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text()),
+    )
     op.create_table(
         "past_contexts",
         sa.Column("id", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True, autoincrement=False),

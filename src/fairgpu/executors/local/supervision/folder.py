@@ -1,0 +1,63 @@
+"""Make the attempt's folder anew if it is deleted, so that the job can still be stopped and keeps its exit status."""
+
+# ruff: noqa: PTH101, PTH116, PTH120, PTH123
+
+import fcntl
+import os
+from contextlib import suppress
+
+from . import owner, records
+
+LOOK_EVERY = 1.0  # seconds
+
+
+class Folder:
+    def __init__(self, lock: int, path: bytes, id_file: bytes, state_id: bytes) -> None:
+        """Whatever else comes to lie at the path of our state folder has another id, and is left alone."""
+        self._lock, self._path, self._id_file, self._state_id = lock, path, id_file, state_id
+
+    def restore(self, claim: int) -> bool:
+        """Say whether the working folder had to be made anew. What fails now is tried again at the next call."""
+        with suppress(OSError):
+            if not self._is_whole(claim) and _content(self._id_file) == self._state_id:
+                self._enter()
+                for name, ours in ((records.STOP, (0,)), (records.NEWS, (1, 2))):
+                    with suppress(FileExistsError):
+                        os.mkfifo(name, 0o600)
+                    _replace(ours, os.open(name, os.O_RDWR | os.O_NONBLOCK))
+                text = _content(b"/proc/self/fd/%d" % claim)
+                with open(records.create(records.CLAIM, os.O_TRUNC), "wb", buffering=0) as copy:
+                    copy.write(text)
+                    _replace((claim,), os.dup(copy.fileno()))
+                return True
+        return False
+
+    def _is_whole(self, claim: int) -> bool:
+        with suppress(FileNotFoundError):
+            return all(
+                os.path.samestat(os.stat(b"%s/%s" % (self._path, name.encode())), os.fstat(fd))
+                for name, fd in ((records.CLAIM, claim), (records.STOP, 0), (records.NEWS, 1))
+            )
+        return False
+
+    def _enter(self) -> None:
+        for folder in (os.path.dirname(self._path), self._path):
+            with suppress(FileExistsError):
+                os.mkdir(folder, 0o700)  # noqa: PTH102
+            if owner.is_not_the_server():
+                os.chmod(folder, 0o711)  # The job must see its notice.
+        if not os.path.samestat(os.stat(self._path), os.fstat(self._lock)):
+            _replace((self._lock,), os.open(self._path, os.O_RDONLY | os.O_DIRECTORY))
+        fcntl.flock(self._lock, fcntl.LOCK_EX)  # A server holds it only for a look.
+        os.fchdir(self._lock)
+
+
+def _content(path: bytes) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _replace(ours: tuple[int, ...], new: int) -> None:
+    for fd in ours:
+        os.dup2(new, fd, inheritable=os.get_inheritable(fd))
+    os.close(new)

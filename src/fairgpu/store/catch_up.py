@@ -1,0 +1,104 @@
+"""Bring what a restored database knows up to date, from the lines of the journal that it lacks.
+
+Only the jobs that it has as unfinished are touched. Lines may be missing, as after a full disk, so the result is made
+consistent here and not taken on trust.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from fairgpu.core.model import Outcome, State
+from fairgpu.store.records import Columns, without_secrets
+from fairgpu.store.schema import arrays, attempts, contexts, jobs, node_states, past_contexts, server, tokens
+
+_UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
+
+
+def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
+    """Returns how many jobs changed, or None if the database lacked nothing."""
+    newest, last_job, nodes = None, 0, []
+    progress: dict[int, Columns] = {}
+    runs: defaultdict[int, dict[int, Columns]] = defaultdict(dict)
+    expiries: dict[str, int] = {}
+    budgets: dict[int, str] = {}
+    for line in newest_first:
+        if newest is None:
+            newest = line
+            budgets = dict(db.execute(select(jobs.c.id, jobs.c.budget).where(jobs.c.ended.is_(None))).tuples().all())
+        last_job = max(last_job, line.get("last_job", 0))
+        for first, last, row in line.get("jobs", ()):
+            for id in budgets.keys() & range(first, last + 1):
+                progress.setdefault(id, row)
+        for row in line.get("attempts", ()):
+            if row["job"] in budgets:
+                runs[row["job"]][row["number"]] = row | runs[row["job"]].get(row["number"], {})
+        nodes += reversed(line.get("nodes", ()))
+        for digest, expires in line.get("tokens", {}).items():
+            expiries.setdefault(digest, expires)
+    if newest is None:
+        return None
+
+    db.execute(server.update().values(time=newest["time"], commits=newest["commit"]))
+    db.execute(server.update().where(server.c.job_ids_above < last_job).values(job_ids_above=last_job))
+    for digest, expires in expiries.items():
+        db.execute(tokens.update().where(tokens.c.digest == digest).values(expires=expires))
+    for node in reversed(nodes):
+        db.execute(node_states.insert(), node)
+    states = dict(db.execute(select(node_states.c.name, node_states.c.state).order_by(node_states.c.id)).tuples().all())
+    present = {name for name, state in states.items() if state}
+    db.execute(jobs.update().where(jobs.c.ended.is_(None)).values(reservation=None))
+    live = set(db.scalars(select(attempts.c.job).where(attempts.c.ended.is_(None))))
+    for id, row in progress.items():
+        runs_now = row["ended"] is None and row["state"] != State.QUEUED
+        if id in runs or id in live:
+            runs_now = _write_attempts(db, id, runs[id], budgets[id], present if runs_now else (), newest["time"])
+        else:
+            runs_now = False
+        if row["ended"] is None and not runs_now:
+            ending = {"state": State.CANCELLED.value, "ended": newest["time"]}
+            row = row | (ending if row["cancelled"] else {"state": State.QUEUED.value})
+        db.execute(_UPDATE_JOB, row | {"of": id})
+    _close_arrays(db)
+    _drop_contexts(db)
+    return len(progress)
+
+
+def _write_attempts(
+    db: Connection, job: int, news: dict[int, Columns], budget: str, nodes: Container[str], time: int
+) -> bool:
+    """Say whether the last is live. It may be so only on those nodes, and any other whose end is missing is lost."""
+    known = {row["number"]: dict(row) for row in db.execute(select(attempts).where(attempts.c.job == job)).mappings()}
+    numbers = sorted(known.keys() | news.keys())
+    for number in numbers:
+        old = known.get(number, {"gpu_uuids": [], "budget": budget})
+        row = old | news.get(number, {}) | {"budget": old["budget"]}
+        if row["ended"] is None and not (number == numbers[-1] and all(node in nodes for node in row["slots"])):
+            row |= {"ended": news.get(number + 1, {}).get("started", time), "outcome": Outcome.LOST.value}
+        if number in known:
+            db.execute(attempts.update().where(attempts.c.job == job, attempts.c.number == number), row)
+        else:
+            db.execute(attempts.insert(), row)
+    return row["ended"] is None
+
+
+def _close_arrays(db: Connection) -> None:
+    for id, size in db.execute(select(arrays.c.id, arrays.c.size).where(arrays.c.ended.is_(None))).all():
+        ended = select(jobs.c.state, func.count(), func.max(jobs.c.ended)).group_by(jobs.c.state)
+        rows = db.execute(ended.where(jobs.c.id.between(id + 1, id + size), jobs.c.ended.is_not(None))).all()
+        ends = {state: tasks for state, tasks, _ in rows}
+        at = max(at for *_, at in rows) if sum(ends.values()) == size else None
+        db.execute(arrays.update().where(arrays.c.id == id).values(ends=ends, ended=at))
+
+
+def _drop_contexts(db: Connection) -> None:
+    """As at any other end, the secrets go, and what `resubmit` needs stays."""
+    owners = contexts.join(jobs, jobs.c.id == contexts.c.job).outerjoin(arrays, arrays.c.id == jobs.c.array_id)
+    over = (jobs.c.array_id.is_(None) & jobs.c.ended.is_not(None)) | arrays.c.ended.is_not(None)
+    query = select(contexts, jobs.c.state, arrays.c.ends).select_from(owners).where(over)
+    for id, context, state, ends in db.execute(query).all():
+        db.execute(contexts.delete().where(contexts.c.job == id))
+        if set(ends or [state]) != {State.SUCCEEDED}:
+            db.execute(past_contexts.delete().where(past_contexts.c.id == id))
+            db.execute(past_contexts.insert(), {"id": id, "context": without_secrets(context)})

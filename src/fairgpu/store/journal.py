@@ -1,0 +1,98 @@
+"""A file outside the database that says what has become of jobs, nodes and tokens. It holds no secret.
+
+A restored backup would otherwise run what was cancelled since, and misread how attempts ended. Each line is the JSON
+of one commit, written just after it. catch_up.py applies the lines that a database lacks.
+"""
+
+import json
+import logging
+import mmap
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from fairgpu.store import records
+from fairgpu.store.records import Columns, Writes
+
+log = logging.getLogger("fairgpu")
+
+_LEFT_OUT = ("budget", "reservation")  # They may name what the backup does not have.
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._pending: Columns | None = None
+        self._failing = False
+
+    def prepare(self, writes: Writes, time: int, commit: int) -> None:
+        """Call it before the commit. Saves and readings make no note, and so do not make the file grow."""
+        worth_a_line = writes.notes or writes.nodes or writes.tokens
+        self._pending = {"time": time, "commit": commit, **_changes(writes, time)} if worth_a_line else None
+
+    def settle(self, commits: int) -> None:
+        """Write the prepared line, if its commit was made. The database has it, so a failure only costs a warning."""
+        line, self._pending = self._pending, None
+        if line is None or line["commit"] != commits:
+            return
+        try:
+            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
+                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The last line may be torn.
+                file.flush()
+                if "tokens" in line or any(job["cancelled"] or job["held"] for *_, job in line.get("jobs", ())):
+                    os.fdatasync(file)  # Nothing else records what people have forbidden.
+        except OSError as error:
+            if not self._failing:
+                log.warning("cannot write the journal", extra={"fields": {"file": self._path, "error": error.strerror}})
+            self._failing = True
+        else:
+            self._failing = False
+
+    def after(self, time: int, commit: int) -> Iterator[Columns]:
+        """The lines that are later than that commit, newest first."""
+        if not self._path.exists() or not self._path.stat().st_size:
+            return
+        with self._path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
+            end = len(text)
+            while (start := text.rfind(b"\n", 0, end)) >= 0:
+                line = None
+                with suppress(ValueError):
+                    line = json.loads(text[start:end])
+                if line and (line["time"], line["commit"]) <= (time, commit):
+                    return
+                if line:
+                    yield line
+                end = start
+
+
+def _changes(writes: Writes, time: int) -> Columns:
+    """New jobs are left out, since a backup has either this commit or none of them."""
+    old = {id: record for id, record in writes.jobs.items() if (record.job.array or id) not in writes.submissions}
+    jobs = []
+    for (_, progress), run in groupby(enumerate(sorted(old)), lambda at: (at[1] - at[0], _progress(old[at[1]]))):
+        ids = [id for _, id in run]
+        jobs.append((ids[0], ids[-1], progress))  # An array's tasks mostly change alike.
+    attempts = [
+        records.attempt_constants(attempt)
+        | records.attempt_progress(attempt, old[attempt.job.id])
+        | ({"gpu_uuids": writes.started[attempt]} if attempt in writes.started else {})
+        for attempt in writes.attempts
+        if attempt.job.id in old
+    ]
+    changes = {
+        "last_job": max(writes.jobs) if writes.submissions else 0,
+        "jobs": jobs,
+        "attempts": attempts,
+        "nodes": [records.node_row(node, time) for node in writes.nodes],
+        "tokens": {token.digest: token.expires for token in writes.tokens.values()},
+    }
+    return {key: value for key, value in changes.items() if value}
+
+
+def _progress(record: records.JobRecord) -> Columns:
+    progress = records.job_progress(record.job) | {"held_by": record.held_by}
+    for column in _LEFT_OUT:
+        del progress[column]
+    return progress
