@@ -20,7 +20,7 @@ REFRESH = 5.0  # the reason for a wait changes with no event of the job's own
 COMPLAIN_AFTER = 1.0  # once the pauses between tries have grown to this
 
 
-class _Size(Body):
+class Size(Body):
     rows: Annotated[int, Field(ge=1, lt=2**16)]
     columns: Annotated[int, Field(ge=1, lt=2**16)]
 
@@ -32,7 +32,7 @@ class Attachment:
         self._attempt = AttemptId(job["id"], attempt)
         self._offset = offset
         self._changed = asyncio.Event()
-        self._size: _Size | None = None
+        self._size: Size | None = None
         self._terminal: Terminal | None = None
 
     async def watch(self) -> None:
@@ -50,7 +50,7 @@ class Attachment:
             with suppress(OSError):
                 if (keys := message.get("bytes")) is None:
                     try:
-                        self._size = _Size.model_validate_json(message["text"])
+                        self._size = Size.model_validate_json(message["text"])
                     except ValidationError:
                         await self._client.close(1003, 'send keys as bytes, or {"rows": 24, "columns": 80}')
                         return

@@ -18,6 +18,7 @@ SECTIONS = {
         "submit",
         "shell",
         "attach",
+        "exec",
         "forward",
         "queue",
         "show",

@@ -13,7 +13,7 @@ PING = 10.0  # a dead connection is noticed within twice this
 logging.getLogger("websockets").addHandler(logging.NullHandler())
 
 
-def open_socket(transport: Transport, path: str) -> ClientConnection:
+def open_socket(transport: Transport, path: str, max_queue: int | None = 16) -> ClientConnection:
     """Use it as a context manager."""
     address = transport.address
     peer = address.connect(CONNECT_TIMEOUT)  # with TLS on it already, if the server has it
@@ -24,6 +24,7 @@ def open_socket(transport: Transport, path: str) -> ClientConnection:
             sock=peer,
             additional_headers=address.headers,
             compression=None,
+            max_queue=max_queue,
             open_timeout=REPLY_TIMEOUT,
             close_timeout=1,
             ping_interval=PING,

@@ -1,4 +1,4 @@
-"""How a job's owner reaches into a running attempt: its terminal, and the ports on which it listens.
+"""How a job's owner reaches into a running attempt: its terminal, its ports, and commands run inside it.
 
 Unlike the rest of an executor, this runs on the API's event loop. It keeps nothing, so a restart loses nothing.
 """
@@ -13,6 +13,8 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Launch, Needs
 
 SCROLLBACK = 256 << 10
+DEFAULT_SHELL = ("/bin/sh", "-c", 'for each in "$SHELL" /bin/bash /bin/sh; do [ -x "$each" ] && exec "$each"; done')
+TOO_OLD = "an earlier release of fairgpu started this attempt, so it cannot be entered. The next one can"
 
 Place = Literal["machine", "pod", "bare-pod"]  # the last keeps no files
 
@@ -42,6 +44,37 @@ class Connection(Stream, Protocol):
         """We have no more to send, but still read."""
 
 
+class Entry(NamedTuple):
+    """What `fairgpu exec` asks for."""
+
+    command: tuple[str, ...]
+    size: tuple[int, int] | None = None  # These are the rows and columns of its terminal, if it has one.
+    term: str = ""
+    rank: int = 0
+
+
+class Output(NamedTuple):
+    stream: int  # It is 1 for stdout or a terminal, and 2 for stderr.
+    data: bytes
+
+
+class Guest(Protocol):
+    """A command that runs beside the job."""
+
+    async def read(self) -> Output | None:
+        """None once it has ended."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    async def finish(self) -> None:
+        """End its input."""
+
+    async def resize(self, rows: int, columns: int) -> None: ...
+
+    def status(self) -> int | None:
+        """Ask once it has ended. None means that it was ended with the job."""
+
+
 class Reach(Protocol):
     """Each raises Unavailable, with the reason, if it cannot be done now. Once open, a fault is an OSError."""
 
@@ -50,6 +83,9 @@ class Reach(Protocol):
 
     def port(self, attempt: AttemptId, user: str, port: int) -> AbstractAsyncContextManager[Connection]:
         """Of rank 0."""
+
+    def enter(self, attempt: AttemptId, entry: Entry) -> AbstractAsyncContextManager[Guest]:
+        """Leaving the context ends the command, and all that it started."""
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         """From the log, for an attempt that has ended. It blocks."""

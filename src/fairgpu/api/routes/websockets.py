@@ -1,11 +1,11 @@
-"""The two WebSockets into a job: /v1/jobs/{id}/terminal and /v1/jobs/{id}/ports/{port}. docs/api.md has the protocol.
+"""The WebSockets into a job: /v1/jobs/{id}/terminal, /exec and /ports/{port}. docs/api.md has the protocols.
 
-Both are for the job's owner alone, since they act with the owner's files and secrets.
+They are for the job's owner alone, since they act with the owner's files and secrets.
 """
 
 import asyncio
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, WebSocket, WebSocketDisconnect
@@ -14,13 +14,15 @@ from fastapi.websockets import WebSocketState
 
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge
+from fairgpu.api.execution import Execution, read_request
 from fairgpu.api.identity import identify
 from fairgpu.api.terminal import Attachment
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.reach import Connection
+from fairgpu.executors.reach import Connection, Reach
+from fairgpu.units import count
 
 RECHECK = 2.0  # seconds for which a revoked token still holds a connection open
 
@@ -47,20 +49,41 @@ async def attach_terminal(
 @router.websocket("/{id}/ports/{port}")
 async def forward_port(client: WebSocket, id: Id, port: Annotated[int, Path(ge=1, le=65535)]) -> None:
     job = await _own_job(client, id)
-    if job["ended"]:
-        raise Conflict(f"job {id} has ended ({job['state']})")
-    if job["state"] not in ("running", "stopping"):
-        raise Unavailable(f"job {id} is {job['state']}")
-    reach = client.app.state.bridge.controller.executor.reach
-    async with reach.port(AttemptId(id, len(job["attempts"])), job["user"], port) as connection:
+    async with _reach(client).port(_running_attempt(job), job["user"], port) as connection:
         await client.accept()
         await _until_one_ends(client, _from_job(connection, client), _to_job(client, connection))
+
+
+@router.websocket("/{id}/exec")
+async def run_command(client: WebSocket, id: Id, rank: Annotated[int, Query(ge=0)] = 0) -> None:
+    job = await _own_job(client, id)
+    if rank >= job["nodes"]:
+        raise BadInput(f"job {id} has {count(job['nodes'], 'rank')}, counted from 0")
+    attempt = _running_attempt(job)
+    await client.accept()
+    async with _closing(client), _reach(client).enter(attempt, await read_request(client, rank)) as guest:
+        execution = Execution(client, guest)
+        await _until_one_ends(client, execution.show(), execution.listen(), execution.feed())
+
+
+def _reach(client: WebSocket) -> Reach:
+    server: Bridge = client.app.state.bridge
+    return server.controller.executor.reach
+
+
+def _running_attempt(job: wire.Job) -> AttemptId:
+    id = job["id"]
+    if job["ended"]:
+        raise Conflict(f"job {id} has ended ({job['state']}): `fairgpu logs {id}` shows what it printed")
+    if job["state"] not in ("running", "stopping"):
+        raise Unavailable(f"job {id} is {job['state']}, and not running yet: `fairgpu why {id}` says why")
+    return AttemptId(id, len(job["attempts"]))
 
 
 async def _own_job(client: WebSocket, id: int) -> wire.Job:
     # Any page can open a WebSocket, with the user's cookie or through a proxy that signs them in. All say their origin.
     if "origin" in client.headers:
-        raise Forbidden("a browser may not reach into a job: use `fairgpu attach` or `fairgpu forward`")
+        raise Forbidden("a browser may not reach into a job: use `fairgpu attach`, `exec` or `forward`")
     caller = await _caller(client)
     server: Bridge = client.app.state.bridge
     job = await server.read(lambda lab: job_views.view(lab, lab.job(id)))
@@ -87,10 +110,17 @@ async def _until_one_ends(client: WebSocket, *work: Coroutine[Any, Any, None]) -
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+    async with _closing(client):
+        done.pop().result()
+
+
+@asynccontextmanager
+async def _closing(client: WebSocket) -> AsyncIterator[None]:
+    """Close it afterwards, with an error's message as the reason."""
     code, reason = 1000, ""
     with suppress(OSError, WebSocketDisconnect):
         try:
-            done.pop().result()
+            yield
         except FairgpuError as error:
             code, reason = 1011, str(error).encode("ascii", "replace")[:120].decode()  # all that a frame holds
         except RuntimeError:

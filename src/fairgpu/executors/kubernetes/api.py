@@ -43,6 +43,7 @@ class Endpoint:
 
     async def socket(self, pod_url: str, resource: str, ping_interval: float | None = 20) -> ClientConnection:
         """A WebSocket to a pod's `attach`, `exec` or `portforward`."""
+        versions = (5, 4) if resource.startswith("exec") else (4,)
         try:
             with _translated():
                 # Credentials are renewed only when they are refused, so let an ordinary request do that first.
@@ -52,7 +53,7 @@ class Endpoint:
                     f"ws{pod_url.removeprefix('http')}/{resource}",
                     ssl=self.options["verify"] if pod_url.startswith("https") else None,
                     additional_headers={"Authorization": sent["Authorization"]} if "Authorization" in sent else {},
-                    subprotocols=[Subprotocol("v4.channel.k8s.io")],
+                    subprotocols=[Subprotocol(f"v{version}.channel.k8s.io") for version in versions],
                     proxy=None,
                     compression=None,
                     open_timeout=TIMEOUT,

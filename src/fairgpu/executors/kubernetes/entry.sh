@@ -148,6 +148,9 @@ fi
 # Counted from now, since the image may have taken minutes to arrive.
 FAIRGPU_PROTECTED_UNTIL=$(now=$(date +%s) && echo $((now + $5)) || echo "$FAIRGPU_PROTECTED_UNTIL")
 
+# `fairgpu exec` starts from this.
+(umask 077; export PWD; export -p >/fairgpu/run/draft-env && PATH=$PATH:/usr/bin:/bin mv /fairgpu/run/draft-env /fairgpu/run/env)
+
 # The command stays in the foreground: in the background a shell would make it deaf to INT and QUIT.
 trap : INT
 supervise "$2" "$3" "$4" >/dev/null &

@@ -1,35 +1,30 @@
 """The terminal and the ports of a pod, through the API server's `attach` and `portforward`."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 
 from websockets.asyncio.client import ClientConnection
 
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
+from fairgpu.executors.kubernetes import guest
 from fairgpu.executors.kubernetes.api import ApiError, Endpoint
-from fairgpu.executors.kubernetes.channels import PORT_DATA, PORT_ERROR, RESIZE, STDIN, STDOUT, Channels
+from fairgpu.executors.kubernetes.channels import PORT_DATA, PORT_ERROR, STDOUT, Channels, Console
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import hold_log, read_log
-from fairgpu.executors.reach import SCROLLBACK, Scrollback
+from fairgpu.executors.reach import SCROLLBACK, Entry, Guest, Scrollback
 
 
-class _Terminal(Channels):
+class _Terminal(Console):
     scrollback: Scrollback
 
     async def read(self) -> bytes:
         channel, data = await self._receive()
         return data if channel == STDOUT else b""  # any other says how it ended
-
-    async def write(self, data: bytes) -> None:
-        await self._send(STDIN, data)
-
-    async def resize(self, rows: int, columns: int) -> None:
-        await self._send(RESIZE, json.dumps({"Height": rows, "Width": columns}).encode())
 
 
 class _Connection(Channels):
@@ -69,6 +64,9 @@ class PodReach:
                 await connection.read()  # each begins with the port's number
             yield connection
 
+    def enter(self, attempt: AttemptId, entry: Entry) -> AbstractAsyncContextManager[Guest]:
+        return guest.enter(partial(self._open, attempt, "exec", rank=entry.rank), entry)
+
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         """The kubelet drops the carriage return from the end of each line, which shifts every offset."""
         position, end, tail = 0, 0, b""
@@ -82,8 +80,8 @@ class PodReach:
     def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
         hold_log(self._logs.of(attempt) / "0", offset)
 
-    async def _open(self, attempt: AttemptId, what: str, query: str) -> ClientConnection:
-        pod = pod_name(self._installation, attempt, 0)
+    async def _open(self, attempt: AttemptId, what: str, query: str, rank: int = 0) -> ClientConnection:
+        pod = pod_name(self._installation, attempt, rank)
         url = f"{self._endpoint.url}/api/v1/namespaces/{self._settings.namespace}/pods/{pod}"
         try:
             return await self._endpoint.socket(url, f"{what}?{query}")

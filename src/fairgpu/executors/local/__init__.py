@@ -24,6 +24,7 @@ This machine:
 Into a running job:
     terminal.py     gives it a terminal, and relays that
     reach.py        connects to the relay, and to the job's ports
+    guest.py        runs a command of `fairgpu exec` in it
     listeners.py    finds which ports are the job's own
 """
 

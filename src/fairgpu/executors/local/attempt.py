@@ -296,7 +296,7 @@ class Attempt:
 
 def tidy(folder: Path) -> None:
     """Leave only the logs and the proof that the attempt has been and gone."""
-    for name in (records.NEWS, records.STOP, records.NOTICE, records.EXIT_DRAFT):
+    for name in (records.NEWS, records.STOP, records.EXEC, records.READER, records.NOTICE, records.EXIT_DRAFT):
         (folder / name).unlink(missing_ok=True)
     shutil.rmtree(folder / records.SCRIPT, ignore_errors=True)
 

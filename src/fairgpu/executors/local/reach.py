@@ -8,16 +8,16 @@ import re
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId, Launch
-from fairgpu.executors.local import listeners, terminal
+from fairgpu.executors.local import guest, listeners, terminal
 from fairgpu.executors.local.supervision import records
 from fairgpu.executors.logs import hold_log, read_tail
-from fairgpu.executors.reach import SCROLLBACK, Scrollback, shell_command
+from fairgpu.executors.reach import SCROLLBACK, Entry, Guest, Scrollback, shell_command
 
 PATIENCE = 10.0
 
@@ -94,6 +94,9 @@ class LocalReach:
     async def port(self, attempt: AttemptId, user: str, port: int) -> AsyncIterator[_Connection]:
         with await asyncio.to_thread(self._connect, attempt, user, port) as peer:
             yield _Connection(peer)
+
+    def enter(self, attempt: AttemptId, entry: Entry) -> AbstractAsyncContextManager[Guest]:
+        return guest.enter(self._folder_of(attempt), entry)
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         return Scrollback(*read_tail(self._folder_of(attempt), offset, SCROLLBACK))

@@ -9,6 +9,7 @@ shutdown.py     tells a shutdown from the job's own end
 output.py       writes its bounded log, and holds the job back for a slow reader
 saves.py        finds the lines in which it tells of its saves
 copier.py       copies its output to the file of `--output`
+guests.py       runs the commands of `fairgpu exec` beside it
 processes.py    the process table, and who in it hears a stop signal
 survivors.py    kills what a dead supervisor left
 errands.py      short tasks that need a user's rights

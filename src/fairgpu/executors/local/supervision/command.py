@@ -3,11 +3,14 @@
 # ruff: noqa: PTH103, PTH112, PTH113, PTH118, PTH120, PTH123
 
 import errno
+import fcntl
 import os
 import signal
+import termios
 import warnings  # noqa: F401  # or os.execvpe would import it, in every job
+from contextlib import suppress
 
-from . import copier, owner, work_folder
+from . import copier, owner, processes, work_folder
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _REMOVE = b"""
@@ -32,6 +35,8 @@ def start(
     try:
         _detach(output)
         owner.become()
+        with suppress(OSError):  # Under Yama, this lets a debugger that `fairgpu exec` runs attach to the job.
+            owner.prctl(processes.PR_SET_PTRACER, os.getppid())
         _make_private_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
         if "umask" in setup:
             os.umask(int(setup["umask"], 8))
@@ -60,11 +65,42 @@ def remove(paths: list[bytes]) -> None:
     os.execve("/bin/sh", [b"sh", b"-c", _REMOVE, b"sh", *paths], {"PATH": "/usr/bin:/bin"})
 
 
-def _detach(output: int) -> None:
-    os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
+def start_beside(
+    command: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes], files: list[int]
+) -> int:
+    """The pid of a command of `fairgpu exec`, which has these files as its stdin, stdout and stderr."""
+    if pid := os.fork():
+        return pid
+    status = 126
+    try:
+        _reset_signals()
+        os.setsid()
+        for number, file in enumerate(files):
+            os.dup2(file, number)
+        if os.isatty(0):
+            fcntl.ioctl(0, termios.TIOCSCTTY)
+        with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")  # If memory runs out, the kernel kills this before the job.
+        if "umask" in setup:
+            os.umask(int(setup["umask"], 8))
+        _enter(cwd)
+        _become(command, env)
+    except CannotStartError as error:
+        status = error.status
+        os.write(2, f"fairgpu: {error}\n".encode(errors="replace"))
+    finally:
+        os._exit(status)
+
+
+def _reset_signals() -> None:
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _detach(output: int) -> None:
+    os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
+    _reset_signals()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
     os.dup2(output, 2)

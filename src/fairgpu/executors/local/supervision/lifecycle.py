@@ -16,13 +16,14 @@ import os
 import select
 import signal
 import time
+from contextlib import suppress
 
 from . import command, confined, errands, heartbeat, owner, processes, records, shutdown, survivors
 from .folder import LOOK_EVERY, Folder
+from .guests import Guests
 from .output import Log
 from .saves import TELL_EVERY, Scanner
 
-PR_SET_CHILD_SUBREAPER = 36
 STOPS, NEWS = 0, 1
 LEFTOVER_GRACE = 5.0
 RESCAN = 0.5  # nothing tells a subreaper that it has a new orphan, so it looks this often during a stop
@@ -49,7 +50,7 @@ def main(orders_file: int, folder: int, *held: int) -> None:
         at = (None if until_now else records.last_alive(".")) or records.stamp()
         record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], at)
     else:
-        owner.prctl(PR_SET_CHILD_SUBREAPER, 1)
+        owner.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
         supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"], Folder(folder, *orders["folder"]))
         record = supervisor.run(orders["command"], orders["cwd"], confined.environment(orders["env"]), orders["setup"])
     while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
@@ -92,6 +93,7 @@ class Supervisor:
             _secure(claim, output)
             if _read(STOPS):
                 return records.ending(128 + self._stop_signal, True, records.NEVER_STARTED, records.stamp())
+            self._guests = Guests(cwd, env, setup)
             # We keep `job_output` open, so that the pipe never reads as ended, whatever the job closes.
             self._main = command.start(words, cwd, env, setup, job_output, job_complaints)
         except OSError:
@@ -120,6 +122,7 @@ class Supervisor:
         while True:
             held = not self._ending() and self._log.is_ahead_of_reader()
             files = [self._signals.file, STOPS, *([] if held else [output])]
+            files += [self._guests.listener.fileno()] * (self._status is None)
             ready = select.select(files, [], [], HELD_POLL if held else self._timeout())[0]
             if not self._ending() and time.monotonic() >= self._handler.due:
                 self._handler.look()
@@ -135,7 +138,12 @@ class Supervisor:
             # After reaping: a job that has already finished by itself was not stopped.
             if STOPS in ready and (reasons := _read(STOPS)) and not self._ending():
                 self._noticed = True
-                self._give_notice(reasons.splitlines(keepends=True)[0])
+                reason, *rest = reasons.splitlines(keepends=True)
+                with suppress(IndexError, ValueError):  # A second line may shorten the grace.
+                    self._grace = min(self._grace, float(rest[0]))
+                self._give_notice(reason)
+            if self._guests.listener.fileno() in ready:
+                self._guests.admit()
             if time.monotonic() >= self._act_at:
                 with owner.rights():
                     self._act()
@@ -210,7 +218,9 @@ class Supervisor:
                 return False
             if not pid:
                 return True
+            self._guests.keepers.discard(pid)
             if pid == self._main and self._status is None:
+                self._guests.evict()
                 self._status = os.waitstatus_to_exitcode(status)
                 if not self._ending():
                     self._doubt_until = time.monotonic() + self._handler.wait_after(self._status)

@@ -4,6 +4,9 @@
 
 import os
 
+PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PTRACER = 0x59616D61
+
 # A shell does not pass signals on, so its children are signalled as well.
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "ksh93", "mksh", "tcsh", "zsh"}
 # In `train | tee log`, killing tee would break the trainer's output as it saves. These end with their input.

@@ -16,6 +16,7 @@ SAVES = "saves"  # a record of what the job has said of its saves, as in saves.p
 READER = "reader"  # a record from the server, while `fairgpu run` reads the log: offset, at
 NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE
 SCRIPT = "script"  # a folder with the copy of the job's script
+EXEC = "exec"  # a socket to the supervisor, as in guests.py
 STOP = "stop"  # a FIFO to the supervisor: a line asks it to stop the job, and says why
 NEWS = "news"  # a FIFO from the supervisor: written to when the job starts or saves, and closed at its exit
 

@@ -1,0 +1,90 @@
+"""One client's command in a job, as `fairgpu exec` runs it.
+
+Each side says when it has taken a piece of data, and sends only a few ahead of that. So neither ever stops reading the
+WebSocket, and a command or a reader that stalls is not mistaken for a dead connection.
+"""
+
+import asyncio
+import json
+import os
+from contextlib import suppress
+from typing import Annotated, Literal, TypeVar
+
+from fastapi import WebSocket, WebSocketDisconnect
+from pydantic import Field, TypeAdapter, ValidationError
+
+from fairgpu.api.bodies import Body, List, Word
+from fairgpu.api.terminal import Size
+from fairgpu.errors import BadInput
+from fairgpu.executors.reach import DEFAULT_SHELL, Entry, Guest
+from fairgpu.wire.sockets import EXEC_WINDOW
+
+MAX_COMMAND = 64 << 10
+PATIENCE = 60.0
+
+T = TypeVar("T")
+
+
+class _Request(Body):
+    command: List[Word] = Field(default_factory=list)
+    terminal: Size | None = None
+    term: Annotated[str, Field(pattern=r"^[-+.\w]{0,64}$")] = ""
+
+
+class _Taken(Body):
+    taken: Literal[True]
+
+
+_REQUEST: TypeAdapter[_Request] = TypeAdapter(_Request)
+_NEWS: TypeAdapter[_Taken | Size] = TypeAdapter(_Taken | Size)
+
+
+async def read_request(client: WebSocket, rank: int) -> Entry:
+    message = await asyncio.wait_for(client.receive(), PATIENCE)
+    if message["type"] != "websocket.receive":
+        raise WebSocketDisconnect
+    request = _parse(_REQUEST, message.get("text") or "", '{"command": ["ls"]}, in UTF-8 and with no NUL')
+    if sum(len(os.fsencode(word)) + 8 for word in request.command) > MAX_COMMAND:
+        raise BadInput(f"the command is longer than the limit of {MAX_COMMAND >> 10} KiB: send it to a shell's stdin")
+    size = request.terminal and (request.terminal.rows, request.terminal.columns)
+    return Entry(tuple(request.command) or DEFAULT_SHELL, size, request.term, rank)
+
+
+class Execution:
+    def __init__(self, client: WebSocket, guest: Guest) -> None:
+        self._client, self._guest = client, guest
+        self._input: asyncio.Queue[bytes] = asyncio.Queue()
+        self._room = asyncio.Semaphore(EXEC_WINDOW)
+
+    async def listen(self) -> None:
+        while (message := await self._client.receive())["type"] == "websocket.receive":
+            if (data := message.get("bytes")) is not None:
+                if self._input.qsize() > EXEC_WINDOW:
+                    raise BadInput(f"send at most {EXEC_WINDOW} messages of input that are not yet taken")
+                self._input.put_nowait(data)
+            elif isinstance(news := _parse(_NEWS, message["text"], '{"taken": true}, or rows and columns'), Size):
+                with suppress(OSError):
+                    await self._guest.resize(news.rows, news.columns)
+            else:
+                self._room.release()
+
+    async def feed(self) -> None:
+        while True:
+            data = await self._input.get()
+            with suppress(OSError):  # A command need not read its input.
+                await (self._guest.write(data) if data else self._guest.finish())
+                await self._client.send_text(json.dumps({"taken": True}))
+
+    async def show(self) -> None:
+        while output := await self._guest.read():
+            await self._room.acquire()
+            await self._client.send_bytes(bytes([output.stream]) + output.data)
+        await self._client.send_text(json.dumps({"exit": self._guest.status()}))
+        await asyncio.Future()  # The client closes, since a close from here could cost it output that it has not read.
+
+
+def _parse(shape: TypeAdapter[T], text: str, example: str) -> T:
+    try:
+        return shape.validate_json(text)
+    except ValidationError:
+        raise BadInput(f"expected a text message like {example}") from None

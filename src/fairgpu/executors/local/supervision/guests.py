@@ -1,0 +1,124 @@
+"""Run the commands of `fairgpu exec` beside the job. These guests end with the job, which never waits for them.
+
+The server connects to a socket in the attempt's folder, which only it can open. The supervisor forks a keeper for each
+connection, which becomes the job's owner and speaks in packets:
+
+    to the keeper    the request: the command, the variables to add, and the size of its terminal or None
+    from it          the files of the command's stdin, stdout and stderr, or else of its terminal
+    from it          the command's exit status, once all that it started is gone
+
+The keeper ends the command when the server hangs up.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import termios
+import time
+from contextlib import suppress
+
+from . import command, owner, processes, records, shutdown
+
+MAX_GUESTS = 64
+MAX_REQUEST = 1 << 18
+HANGUP_GRACE = 2.0  # An editor has this many seconds to write its recovery file.
+IUTF8 = 0o40000  # With this, Backspace erases a whole character.
+
+
+class Guests:
+    def __init__(self, cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> None:
+        self._cwd, self._env, self._setup = cwd, env, setup
+        self.keepers: set[int] = set()
+        self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        os.fchmod(self.listener.fileno(), 0o600)
+        with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
+            os.unlink(records.EXEC)  # noqa: PTH108
+        self.listener.bind(records.EXEC)
+        self.listener.listen(MAX_GUESTS)
+
+    def admit(self) -> None:
+        with suppress(OSError), self.listener.accept()[0] as server:
+            if len(self.keepers) >= MAX_GUESTS:
+                return
+            if keeper := os.fork():
+                self.keepers.add(keeper)
+                return
+            try:
+                self._keep(_leave_supervisor(server))
+            finally:
+                os._exit(0)
+
+    def evict(self) -> None:
+        self.listener.close()
+        if self.keepers:
+            with owner.rights():
+                guests = processes.descendants(processes.scan(), list(self.keepers))
+            for pid in (*self.keepers, *(guest.pid for guest in guests)):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+
+    def _keep(self, server: socket.socket) -> None:
+        signals = shutdown.Signals()
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # The job's stop signal is not for guests.
+        words, added, size = marshal.loads(server.recv(MAX_REQUEST))
+        ours, theirs = _open_terminal(size) if size else _open_pipes()
+        guest = command.start_beside(words, self._cwd, self._env | added, self._setup, theirs)
+        try:
+            socket.send_fds(server, [b"."], ours)
+            for file in {*ours, *theirs}:
+                os.close(file)
+            while (status := _reap().get(guest)) is None:
+                if server in select.select([server, signals.file], [], [])[0]:
+                    return
+                signals.read()
+        finally:
+            _end_descendants()
+        server.send(b"%d" % (status if status >= 0 else 128 - status))
+
+
+def _leave_supervisor(server: socket.socket) -> socket.socket:
+    """Give up its rights and its files, among which is the lock that stands for its life."""
+    os.dup2(server.fileno(), 0)
+    for number in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    owner.become()
+    owner.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
+    return socket.socket(fileno=0)
+
+
+def _open_terminal(size: tuple[int, int]) -> tuple[list[int], list[int]]:
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, size)
+    modes = termios.tcgetattr(theirs)
+    modes[0] |= IUTF8
+    termios.tcsetattr(theirs, termios.TCSANOW, modes)
+    return [ours], [theirs] * 3
+
+
+def _open_pipes() -> tuple[list[int], list[int]]:
+    stdin, stdout, stderr = (os.pipe() for _ in range(3))
+    return [stdin[1], stdout[0], stderr[0]], [stdin[0], stdout[1], stderr[1]]
+
+
+def _reap() -> dict[int, int]:
+    statuses = {}
+    with suppress(ChildProcessError):
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[child[0]] = os.waitstatus_to_exitcode(child[1])
+    return statuses
+
+
+def _end_descendants() -> None:
+    deadline, told = time.monotonic() + HANGUP_GRACE, set()
+    while left := processes.descendants(processes.scan(), [os.getpid()]):
+        for process in left:
+            if time.monotonic() > deadline:
+                process.send(signal.SIGKILL)
+            elif process.identity not in told:
+                told.add(process.identity)
+                process.send(signal.SIGHUP)
+                process.send(signal.SIGCONT)
+        time.sleep(0.05)
