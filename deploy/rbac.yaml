@@ -35,7 +35,7 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]} # for snapshots
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]} # for snapshots and exec
   - {apiGroups: [""], resources: [pods/attach, pods/portforward], verbs: [create, get]} # for shell and forward
 ---
 apiVersion: rbac.authorization.k8s.io/v1

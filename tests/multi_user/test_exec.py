@@ -16,6 +16,7 @@ def test_only_the_owner_enters_a_job_and_has_the_rights_that_it_has(lab):
     job = lab.submit(f"{RIGHTS}; sleep 600")
     rights = lab.printed(job, r"(?s).*NoNewPrivs:\s1")[0]
     assert lab.out("ada", f'fairgpu exec {job} sh -c "{RIGHTS} && touch /dev/stdout" </dev/null | cat') == rights
+    assert lab.out("ada", f"fairgpu exec {job} cat /proc/self/oom_score_adj </dev/null") == "1000"
     for name in ("bo", "cy"):
         with pytest.raises(FairgpuError, match="belongs to ada"):
             open_socket(Transport(Remote(lab.url, lab.tokens[name])), f"/jobs/{job}/exec")

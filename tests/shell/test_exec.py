@@ -17,6 +17,7 @@ from tests.support.server import FAIRGPU
 from tests.support.waiting import eventually
 
 WORLD = "env | sort; pwd; umask; id; cat /proc/self/cgroup; grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd"
+BAD_REQUESTS = [b"ls", "ls", json.dumps({"command": ["a\0"]}), json.dumps({"command": ["a"] * 9000})]
 STUBBORN = "trap '' HUP TERM; setsid sleep 600 & echo $$ $!; wait"
 
 
@@ -91,9 +92,7 @@ def test_it_says_why_a_job_cannot_be_entered(lab):
     assert "an earlier release" in lab.cli("exec", job, input="").stderr
 
 
-@pytest.mark.parametrize(
-    "first", [b"ls", "ls", '{"command": ["a\\u0000"]}', json.dumps({"command": ["a"] * 9000})], ids=range(4)
-)
+@pytest.mark.parametrize("first", BAD_REQUESTS, ids=["binary", "not JSON", "NUL", "long"])
 def test_a_bad_request_is_refused_with_the_reason(lab, first):
     with open_socket(Transport(Local(str(lab.home))), f"/jobs/{running(lab)}/exec") as socket:
         socket.send(first)

@@ -44,7 +44,7 @@ def start(
             copy = _copy_output(setup["output"])
         if "snapshot" in setup:
             _unpack(setup, cwd)
-            _restore(setup, cwd, env[b"FAIRGPU_JOB_ID"])
+            _restore(setup, cwd, b"%s.%s" % (env[b"FAIRGPU_JOB_ID"], env[b"FAIRGPU_ATTEMPT"]))
         _enter(cwd)
         if "script" in setup:
             _write_script(setup["script_file"], setup["script"])
@@ -79,6 +79,7 @@ def start_beside(
             os.dup2(file, number)
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY)
+        owner.prctl(processes.PR_SET_DUMPABLE, 1)  # Otherwise, after a change of uid, its /proc is root's.
         with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
             score.write(b"1000")  # If memory runs out, the kernel kills this before the job.
         if "umask" in setup:
@@ -145,9 +146,9 @@ def _unpack(setup: dict[str, bytes], folder: bytes) -> None:
         raise CannotStartError(f"Cannot unpack its snapshot in {_quote(folder)}: that needs room, tar and gzip.")
 
 
-def _restore(setup: dict[str, bytes], folder: bytes, job: bytes) -> None:
+def _restore(setup: dict[str, bytes], folder: bytes, attempt: bytes) -> None:
     try:
-        work_folder.take_over(setup["snapshot"], job, int(setup["archive"]))
+        work_folder.take_over(setup["snapshot"], attempt, int(setup["archive"]))
     except OSError as error:
         raise CannotStartError(f"Cannot restore its snapshot in {_quote(folder)}: {error.strerror}.") from None
 

@@ -31,6 +31,7 @@ class Guests:
     def __init__(self, cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> None:
         self._cwd, self._env, self._setup = cwd, env, setup
         self.keepers: set[int] = set()
+        self.entered = False
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         os.fchmod(self.listener.fileno(), 0o600)
         with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
@@ -44,6 +45,7 @@ class Guests:
                 return
             if keeper := os.fork():
                 self.keepers.add(keeper)
+                self.entered = True
                 return
             try:
                 self._keep(_leave_supervisor(server))

@@ -121,8 +121,11 @@ class Supervisor:
     def _watch(self, output: int, claim: int) -> None:
         while True:
             held = not self._ending() and self._log.is_ahead_of_reader()
-            files = [self._signals.file, STOPS, *([] if held else [output])]
-            files += [self._guests.listener.fileno()] * (self._status is None)
+            files = [self._signals.file, STOPS]
+            if not held:
+                files.append(output)
+            if self._status is None:
+                files.append(self._guests.listener.fileno())
             ready = select.select(files, [], [], HELD_POLL if held else self._timeout())[0]
             if not self._ending() and time.monotonic() >= self._handler.due:
                 self._handler.look()
@@ -258,7 +261,8 @@ class Supervisor:
                 message = "The command could not be started: the job's log says why."
         elif self._status < 0 and not self._noticed:
             message = f"Ended by signal {-self._status} ({signal.strsignal(-self._status)})."
-        record, out_of_memory = confined.with_memory(records.ending(code, self._noticed, message, ended))
+        record = records.ending(code, self._noticed, message, ended)
+        record, out_of_memory = confined.with_memory(record, self._guests.entered)
         if out_of_memory:
             self._log.write(f"fairgpu: {out_of_memory}\n".encode())
         return record

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from . import owner, processes, records
+from . import owner, processes, records, scope
 from .processes import Process
 
 
@@ -23,6 +23,7 @@ class _Survivors:
     def __init__(self, notice_file: bytes, claim: records.Record, just_died: bool) -> None:
         self._variable = b"FAIRGPU_NOTICE_FILE=" + notice_file
         self._output = claim.get("output")
+        self._cgroup = claim.get("cgroup")
         self._session = int(claim.get("session", -1))
         # A session is named by a pid. If it emptied long ago, a stranger may have that number by now.
         self._session_is_ours = just_died
@@ -44,6 +45,9 @@ class _Survivors:
         return bool(found)
 
     def _is_marked(self, process: Process) -> bool:
+        with suppress(OSError):
+            if self._cgroup and scope.cgroup(process.pid) == self._cgroup:
+                return True
         if self._output and self._output in (process.link("fd/1"), process.link("fd/2")):
             return True
         with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as environ:  # noqa: PTH123
