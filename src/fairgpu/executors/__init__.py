@@ -7,6 +7,7 @@ kubernetes/     runs them as pods
 What both share, so that a job is the same on either:
     environment.py  its variables
     batch.py        its script, and the file of `--output`
+    sbatch.py       what it gets if it was written for Slurm
     job_files.py    unpacks its snapshot with unpack.sh, and prunes its logs
     logs.py         reads its log
     saving.py       reports what it says of its saves

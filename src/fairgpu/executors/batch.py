@@ -1,15 +1,15 @@
 """What `script` and `output` mean, whichever executor runs the job. Both follow sbatch."""
 
 import re
+import sys
 from pathlib import PurePosixPath
 
 from fairgpu.errors import BadInput
+from fairgpu.executors import sbatch
 from fairgpu.executors.base import Launch
+from fairgpu.slurm import patterns
 
-_FIELD = re.compile(r"%([0-9]*)(.?)", re.DOTALL)
 _LETTERS = "jAaxuNnJst%"
-_NOT_AN_ARRAY = 4294967294  # what Slurm makes of %a
-_WIDEST = 10
 
 
 def script_name(launch: Launch) -> str:
@@ -19,6 +19,15 @@ def script_name(launch: Launch) -> str:
 
 
 def command_line(launch: Launch, script_folder: str) -> list[str]:
+    """On this machine, where a job that was written for Slurm starts under the server's Python."""
+    command = own_command(launch, script_folder)
+    if (given := sbatch.options(launch)) is None:
+        return command
+    script, folder = f"{script_folder}/{script_name(launch)}", sbatch.folder_in(script_folder)
+    return [sys.executable, *sbatch.runner_arguments(launch, given, 0, folder, script, code=None), *command]
+
+
+def own_command(launch: Launch, script_folder: str) -> list[str]:
     """We read the #! line, as the kernel would, so that the copy may lie where nothing can be executed."""
     if launch.script is None:
         return list(launch.command)
@@ -30,7 +39,7 @@ def command_line(launch: Launch, script_folder: str) -> list[str]:
 def check_output(pattern: str | None) -> None:
     if pattern is None:
         return
-    for field in _FIELD.finditer(pattern):
+    for field in patterns.FIELD.finditer(pattern):
         if not field[2] or field[2] not in _LETTERS:
             raise BadInput(f"--output does not know {field[0][:20]!r}: use %j, %A, %a, %x, %u, %N, or %% for a %")
     if pattern.rpartition("/")[2] in ("", ".", ".."):
@@ -38,23 +47,13 @@ def check_output(pattern: str | None) -> None:
 
 
 def output_path(launch: Launch, rank: int) -> str | None:
-    if launch.output is None:
+    """The file to which the executor copies the output. The runner of a job for Slurm writes its own."""
+    if launch.output is None or sbatch.options(launch) is not None:
         return None
-    node = list(launch.slots)[rank]
-    return fill_output(launch.output, launch.id.job, launch.array, launch.name, launch.user, node, rank)
+    return patterns.fill(launch.output, sbatch.fields(launch, rank))
 
 
 def fill_output(
     pattern: str, job: int, task: tuple[int, int] | None, name: str, user: str, node: str, rank: int
 ) -> str:
-    array, index = task or (job, _NOT_AN_ARRAY)
-    numbers = {"j": job, "J": job, "A": array, "a": index, "n": rank, "t": rank}
-    words = {"x": name, "u": user, "N": node, "s": "batch", "%": "%"}
-
-    def fill(field: re.Match[str]) -> str:
-        width, letter = field.groups()
-        if letter in numbers:
-            return str(numbers[letter]).zfill(min(int(width or 0), _WIDEST))
-        return words.get(letter, field[0]).replace("/", "_")
-
-    return _FIELD.sub(fill, pattern)
+    return patterns.fill(pattern, patterns.job_fields(job, task, name, user, node, rank))

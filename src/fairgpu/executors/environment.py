@@ -1,26 +1,33 @@
 """The environment that a job sees, whichever executor runs it."""
 
 import math
-import re
 import time
 
+from fairgpu.executors import sbatch
 from fairgpu.executors.base import Launch
+from fairgpu.slurm import folder as commands
 
 # A job that submits jobs passes its environment on. These describe the parent and would mislead the child.
 _OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY", "SLURM_ARRAY", "SLURM_SUBMIT_DIR")
+_OF_A_SLURM_JOB = ("SLURM_", "SLURMD_", "SRUN_")
 _OF_A_TORCHRUN_WORKER = ("TORCHELASTIC_", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "RANK", "WORLD_SIZE")
-_DIRECTIVE = re.compile(r"^[ \t]*#SBATCH", re.MULTILINE | re.IGNORECASE)
 
 
 def job_environment(
-    launch: Launch, *, rank: int, folder: str, master_addr: str, master_port: int, checkpoint_dir: str, notice_file: str
+    launch: Launch,
+    *,
+    rank: int,
+    folder: str,
+    master_addr: str,
+    master_port: int,
+    checkpoint_dir: str,
+    notice_file: str,
+    script_folder: str | None = None,
 ) -> dict[str, str]:
     """The submitter's variables and ours, for one rank that is about to start. Choosing GPUs is left to the caller."""
-    inherited = {name: value for name, value in launch.env.items() if not name.startswith(_OF_A_JOB)}
-    if "TORCHELASTIC_RUN_ID" in inherited:
-        inherited = {name: value for name, value in inherited.items() if not name.startswith(_OF_A_TORCHRUN_WORKER)}
+    defaults, inherited = {"PYTHONUNBUFFERED": "1"}, _inherited(launch)
     gpus = list(launch.slots.values())[rank]
-    ours = {
+    ours: dict[str, object] = {
         "FAIRGPU_JOB_ID": launch.id.job,
         "FAIRGPU_ATTEMPT": launch.earlier_attempts + launch.id.number,
         "FAIRGPU_CHECKPOINT_DIR": checkpoint_dir,
@@ -43,11 +50,27 @@ def job_environment(
     }
     if launch.array:
         ours["FAIRGPU_ARRAY_ID"], ours["FAIRGPU_ARRAY_INDEX"] = launch.array
-    if _DIRECTIVE.search(launch.script or ""):
-        # Without these a script would do the wrong work in silence. Libraries detect Slurm by others: never add those.
-        ours["SLURM_SUBMIT_DIR"] = (
-            launch.env["SLURM_SUBMIT_DIR"] if "SLURM_SUBMIT_DIR" in launch.explicit_env else folder
-        )
-        if launch.array:
-            ours["SLURM_ARRAY_JOB_ID"], ours["SLURM_ARRAY_TASK_ID"] = launch.array
-    return {"PYTHONUNBUFFERED": "1", **inherited, **{name: str(value) for name, value in ours.items()}}
+    ours |= sbatch.array_variables(launch)
+    if (given := sbatch.options(launch)) is not None:
+        defaults["TMPDIR"] = "/tmp"
+        ours |= sbatch.variables(launch, given, rank, folder)
+        if script_folder:
+            ours |= commands.variables(sbatch.folder_in(script_folder), inherited)
+    if launch.fraction < 1:  # Left alone, JAX and TensorFlow take most of the GPU's memory as they start.
+        defaults["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{launch.fraction * 0.9:.3g}"
+        defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    return {**defaults, **inherited, **{name: str(value) for name, value in ours.items()}}
+
+
+def _inherited(launch: Launch) -> dict[str, str]:
+    env, dropped = commands.without_commands(dict(launch.env)), list[str](_OF_A_JOB)
+    if "TORCHELASTIC_RUN_ID" in env:
+        dropped += _OF_A_TORCHRUN_WORKER
+    if env.get("FAIRGPU_GPU_FRACTION", "1") not in ("1", "1.0"):
+        dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.explicit_env)
+    if "SLURM_JOB_ID" in env or sbatch.options(launch) is not None:
+        dropped += [name for name in env if name.startswith(_OF_A_SLURM_JOB) and name not in launch.explicit_env]
+    if (names := sbatch.exported(launch)) is not None:
+        named = {*names, *launch.explicit_env}
+        env = {name: value for name, value in env.items() if name in named or name.startswith("FAIRGPU_")}
+    return {name: value for name, value in env.items() if not name.startswith(tuple(dropped))}

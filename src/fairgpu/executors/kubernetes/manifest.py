@@ -74,7 +74,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "name": CONTAINER,
         "image": launch.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
-        "args": [_literal(word) for word in batch.command_line(launch, SCRIPT_MOUNT)],
+        "args": [_literal(word) for word in batch.own_command(launch, SCRIPT_MOUNT)],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
     if launch.terminal:

@@ -1,0 +1,138 @@
+"""What a job has, and which of its steps holds what. It all lies in the folder that FAIRGPU_SLURM names.
+
+job             the runner's record of the job
+orders          a FIFO to the runner, which takes a line for each order
+ending          there once no step may start
+steps/ID        the record of a step that runs
+steps/ID.fifo   takes a byte for each signal to its tasks. Only its srun reads it, so this is a sign of life
+steps/next      the next id, and the lock under which steps are made
+"""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from .processes import send
+
+FOLDER = "FAIRGPU_SLURM"
+Record = dict[str, Any]
+
+
+class UsageError(Exception):
+    """Slurm would refuse this too."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class UnsupportedError(UsageError):
+    """Slurm would do it and we cannot, so the job must not end as a success."""
+
+
+def write_record(path: str, record: Record) -> None:
+    with open(f"{path}.draft", "w") as file:
+        json.dump(record, file)
+    os.replace(f"{path}.draft", path)
+
+
+def listen(path: str) -> int:
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+def notice() -> str | None:
+    """Why fairgpu is stopping the job, if it is."""
+    try:
+        with open(os.environ.get("FAIRGPU_NOTICE_FILE", ""), errors="replace") as file:
+            return file.read().strip()
+    except OSError:
+        return None
+
+
+class Allocation:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        with open(f"{folder}/job") as file:
+            self.job: Record = json.load(file)
+        self.variables: dict[str, str] = self.job["variables"]
+        self.id = self.variables["SLURM_JOB_ID"]
+        array, index = (self.variables.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
+        self.label = f"{array}_{index}" if array else self.id
+
+    def is_ours(self, id: str) -> bool:
+        return id in (self.id, self.label)
+
+    def order(self, line: str) -> None:
+        _post(f"{self.folder}/orders", os.fsencode(" ".join(line.split())[:500] + "\n"))
+
+    @property
+    def is_ending(self) -> bool:
+        return os.path.exists(f"{self.folder}/ending")
+
+    def end(self) -> None:
+        with suppress(OSError):
+            open(f"{self.folder}/ending", "w").close()
+
+    def steps(self) -> dict[int, Record]:
+        """Those that run. The tasks of an srun that was killed die here, before their GPUs can go to another step."""
+        found = {}
+        with suppress(OSError):  # Someone may have deleted the folder.
+            for id in map(int, filter(str.isdigit, os.listdir(f"{self.folder}/steps"))):
+                with suppress(FileNotFoundError), open(self._step(id)) as file:
+                    record = json.load(file)
+                    if _post(f"{self._step(id)}.fifo", b""):
+                        found[id] = record
+                    else:
+                        os.unlink(self._step(id))
+                        for pid in record["tasks"]:
+                            send(-pid, signal.SIGKILL)
+        return found
+
+    def signal_step(self, id: int, number: int) -> bool:
+        return _post(f"{self._step(id)}.fifo", bytes([number]))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with open(f"{self.folder}/steps/next", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def add_step(self, record: Record) -> tuple[int, int]:
+        """Call it under the lock. Returns the step's id, and the FIFO on which its signals arrive."""
+        with open(f"{self.folder}/steps/next", "r+") as file:
+            id = int(file.read() or 0)
+            file.seek(0)
+            file.write(str(id + 1))
+        signals = listen(f"{self._step(id)}.fifo")
+        self.update_step(id, record)
+        return id, signals
+
+    def update_step(self, id: int, record: Record) -> None:
+        write_record(self._step(id), record)
+
+    def remove_step(self, id: int) -> None:
+        with suppress(OSError):
+            os.unlink(self._step(id))
+            os.unlink(f"{self._step(id)}.fifo")
+
+    def _step(self, id: int) -> str:
+        return f"{self.folder}/steps/{id}"
+
+
+def _post(path: str, message: bytes) -> bool:
+    """Whether anyone listens."""
+    try:
+        fifo = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    with suppress(OSError):
+        os.write(fifo, message)
+    os.close(fifo)
+    return True

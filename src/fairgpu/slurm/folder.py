@@ -1,0 +1,91 @@
+"""Make a job's folder of commands. They run a copy of this package, so an upgrade never changes a running job."""
+
+from __future__ import annotations
+
+import io
+import os
+import pkgutil
+import re
+import shlex
+import sys
+import zipfile
+
+from .allocation import FOLDER
+
+# All of these are ours in a job, so that none reaches a real Slurm.
+REPORTS = ("sacct", "sacctmgr", "sdiag", "seff", "sinfo", "sprio", "sreport", "sshare", "sstat")
+NAMES = ("srun", "scontrol", "squeue", "scancel", "sbatch", "salloc", "sattach", "sbcast", "strigger", *REPORTS)
+THEIR_BASH_ENV = "FAIRGPU_SLURM_BASH_ENV"
+
+# Bash reads this after the profile of `bash -l`, which often sets a new PATH. The function serves a script that does.
+_BASH_ENV = """\
+[[ -z ${{{theirs}-}} || ! -r ${theirs} ]] || . "${theirs}"
+[[ ${{PATH-}} == {bin}:* ]] || PATH={bin}:${{PATH-}}
+command_not_found_handle() {{
+    [[ -x {bin}/$1 ]] && exec {bin}/"$1" "${{@:2}}"
+    echo "$0: line ${{BASH_LINENO-}}: $1: command not found" >&2
+    return 127
+}}
+"""
+# A real Slurm's commands stop at this line, and show it.
+_NO_SLURM = "This job runs under fairgpu, whose Slurm commands are in $FAIRGPU_SLURM/bin: keep that first on the PATH\n"
+
+
+def archive() -> bytes:
+    """This package as a zip file that Python can run."""
+    package = sys.modules[__package__]
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr(zipfile.ZipInfo("__main__.py"), "from slurm.commands import main; main()")
+        for name in ("__init__", *(module.name for module in pkgutil.iter_modules(package.__path__))):
+            source = pkgutil.get_data(__package__, f"{name}.py") or b""
+            zipped.writestr(zipfile.ZipInfo(f"slurm/{name}.py"), source, zipfile.ZIP_DEFLATED)
+    return content.getvalue()
+
+
+def install(folder: str, env: dict[str, str]) -> None:
+    """It also points `env` at the commands."""
+    for name in (os.path.dirname(folder), folder, f"{folder}/bin", f"{folder}/steps"):
+        os.makedirs(name, 0o700, exist_ok=True)
+    program = _write_program(folder)
+    for name in NAMES:
+        os.symlink(program, f"{folder}/bin/{name}")
+    start = _BASH_ENV.format(theirs=THEIR_BASH_ENV, bin=shlex.quote(f"{folder}/bin"))
+    for name, text in (("bash_env", f"{{\n{start}}} 2>/dev/null\n"), ("slurm.conf", _NO_SLURM)):
+        with open(f"{folder}/{name}", "wb") as file:
+            file.write(os.fsencode(text))
+    if "BASH_ENV" in env:
+        env[THEIR_BASH_ENV] = env["BASH_ENV"]
+    env.update(variables(folder, env), BASH_ENV=f"{folder}/bash_env")
+
+
+def variables(folder: str, env: dict[str, str]) -> dict[str, str]:
+    path = [each for each in env.get("PATH", f"/usr/local/bin:{os.defpath}").split(":") if each != f"{folder}/bin"]
+    return {FOLDER: folder, "PATH": ":".join([f"{folder}/bin", *path]), "SLURM_CONF": f"{folder}/slurm.conf"}
+
+
+def without_commands(env: dict[str, str]) -> dict[str, str]:
+    """The environment of a job's submitter, less what `install` did to it if the submitter was a job too."""
+    if not (folder := env.get(FOLDER)):
+        return env
+    env = {name: value for name, value in env.items() if name != FOLDER and value != f"{folder}/bash_env"}
+    if THEIR_BASH_ENV in env:
+        env.setdefault("BASH_ENV", env.pop(THEIR_BASH_ENV))
+    if "PATH" in env:
+        env["PATH"] = ":".join(each for each in env["PATH"].split(":") if each != f"{folder}/bin")
+    return env
+
+
+def _write_program(folder: str) -> str:
+    """Where nothing may be executed it lies in this process's memory. No shell starts it: one may drop variables."""
+    python = os.path.realpath(sys.executable)
+    if not re.fullmatch(r"\S{1,120}", python):  # A first line could not name it.
+        python = f"/proc/{os.getpid()}/exe"
+    path = f"{folder}/program"
+    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        writable = os.memfd_create("slurm")
+        path = f"/proc/{os.getpid()}/fd/{os.open(f'/proc/self/fd/{writable}', os.O_RDONLY)}"
+        os.close(writable)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+        file.write(os.fsencode(f"#!{python} -IS\n") + archive())
+    return path

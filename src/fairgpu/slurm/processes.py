@@ -1,0 +1,161 @@
+"""Start a job's programs, and choose who among them hears a signal."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+# These two are as in the supervisor, which a job cannot import.
+SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "ksh93", "mksh", "tcsh", "zsh"}
+FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
+CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+LEFTOVER_GRACE = 5.0
+NEVER = float("inf")
+_TICK = 0.25  # Nothing tells a process of a new orphan, so it looks this often.
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def environment() -> dict[str, str]:
+    """As this process was given it. Python adds LC_CTYPE to its own copy."""
+    entries = os.fsdecode(_read("self", "environ")).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
+
+
+def send(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    started: int
+    name: str
+
+    def is_shell(self) -> bool:
+        return self.name in SHELLS or os.path.basename(_link(self.pid, "exe")) in SHELLS
+
+    def is_filter(self) -> bool:
+        """In `train | tee log`, killing tee would break the trainer's output as it saves."""
+        return self.name in FILTERS and _link(self.pid, "fd/0").startswith("pipe:")
+
+    def awaits(self, number: int) -> bool:
+        """It has a handler of its own. A data loader is a fork, and only inherits one, or else catches TERM to die."""
+        caught = _read(self.pid, "status").partition(b"SigCgt:")[2].split()[:1] or [b"0"]
+        is_fork = _read(self.pid, "cmdline") == _read(self.parent, "cmdline")
+        return number not in (signal.SIGTERM, signal.SIGINT) and bool(int(caught[0], 16) >> number - 1 & 1) > is_fork
+
+
+class Family:
+    """The descendants of this process, which adopts their orphans. So once it has no child, they are all gone."""
+
+    def __init__(self, name: str, signals: Collection[int]) -> None:
+        with suppress(ImportError):  # Some images have a Python without it.
+            import ctypes
+
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        with suppress(OSError), open("/proc/self/comm", "w") as comm:  # A script's `pkill python` must spare us.
+            comm.write(name)
+        self._signals, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        for number in {*signals, signal.SIGCHLD} & CATCHABLE:
+            signal.signal(number, lambda *_: None)
+        self._told: set[tuple[int, int]] = set()
+        self.statuses: dict[int, int] = {}  # These are of the children that have exited, with -N for signal N.
+
+    def start(self, streams: list[int], become: Callable[[], int]) -> int:
+        """`become` runs in the child, and returns an exit status only if it fails."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
+        if pid := os.fork():
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            return pid
+        status = 126
+        try:
+            os.setpgid(0, 0)
+            for number, stream in enumerate([os.dup(stream) for stream in streams]):
+                os.dup2(stream, number)
+            for number in CATCHABLE:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            status = become()
+        finally:
+            os._exit(status)
+
+    def wait(self, *others: int) -> bytes:
+        """Until something happens, or for a moment. Returns the signals that arrived."""
+        select.select([self._signals, *others], [], [], _TICK)
+        return pending(self._signals)
+
+    def reap(self) -> bool:
+        """Whether any child is left."""
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
+            return True
+        return False
+
+    def tell(self, number: int, again: bool = False, spared: Collection[int] = ()) -> None:
+        """Signal each child, whatever shells run, and any program further down that waits for this signal.
+
+        Slurm signals every process, but a trainer needs its data loaders in order to save. Unless `again` is given,
+        only orphans that were not told yet hear it, and so not what a trap has started since.
+        """
+        if again:
+            self._told.clear()
+        deaf, hearers = {os.getpid()}, []
+        for process in _descendants(spared):
+            if (process.pid, process.started) in self._told or process.is_filter():
+                continue
+            if process.parent in deaf or (again and process.awaits(number)):
+                hearers.append(process)
+                if process.is_shell():
+                    deaf.add(process.pid)
+        for process in hearers:
+            self._told.add((process.pid, process.started))
+            send(process.pid, number)
+            if number == signal.SIGTERM:
+                send(process.pid, signal.SIGCONT)  # A suspended process hears nothing.
+
+    def tell_all(self, number: int) -> None:
+        for process in _descendants(()):
+            send(process.pid, number)
+
+
+def pending(fd: int) -> bytes:
+    try:
+        return os.read(fd, 4096)
+    except BlockingIOError:
+        return b""
+
+
+def _descendants(spared: Collection[int]) -> Iterator[Process]:
+    """Parents come before their children."""
+    children: dict[int, list[Process]] = {}
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b")")
+        if (fields := rest.split()) and pid not in spared:
+            process = Process(pid, int(fields[1]), int(fields[19]), os.fsdecode(name))
+            children.setdefault(process.parent, []).append(process)
+    found = children.pop(os.getpid(), [])
+    for process in found:
+        found += children.pop(process.pid, [])
+        yield process
+
+
+def _read(pid: int | str, name: str) -> bytes:
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _link(pid: int, name: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
