@@ -70,7 +70,4 @@ def _inherited(launch: Launch) -> dict[str, str]:
         dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.explicit_env)
     if "SLURM_JOB_ID" in env or sbatch.options(launch) is not None:
         dropped += [name for name in env if name.startswith(_OF_A_SLURM_JOB) and name not in launch.explicit_env]
-    if (names := sbatch.exported(launch)) is not None:
-        named = {*names, *launch.explicit_env}
-        env = {name: value for name, value in env.items() if name in named or name.startswith("FAIRGPU_")}
     return {name: value for name, value in env.items() if not name.startswith(tuple(dropped))}

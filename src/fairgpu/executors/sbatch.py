@@ -17,7 +17,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH", re.MULTILINE | re.IGNORECASE)
 _START = "import sys; sys.path.append(sys.argv.pop(1)); from slurm.runner import main; main()"
 _AS_GIVEN = (
     *("ntasks_per_node", "ntasks_per_gpu", "cpus_per_task", "cpus_per_gpu"),
-    *("gpus", "gpus_per_node", "gpus_per_task", "mem_per_cpu", "mem_per_gpu"),
+    *("gpus", "gpus_per_node", "gpus_per_task", "mem_per_cpu", "mem_per_gpu", "gpu_bind"),
 )
 
 
@@ -32,12 +32,6 @@ def options(launch: Launch) -> Sbatch | None:
 
 def folder_in(script_folder: str) -> str:
     return f"{script_folder}/.slurm"
-
-
-def exported(launch: Launch) -> list[str] | None:
-    """The names that --export lets through, or None for all."""
-    names = (options(launch) or {}).get("export", "ALL").split(",")
-    return None if "ALL" in map(str.upper, names) else names
 
 
 def array_variables(launch: Launch) -> dict[str, int]:
@@ -63,12 +57,11 @@ def _array_shape(text: str) -> dict[str, int]:
 def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str, object]:
     """As sbatch sets them. The runner adds what only the job's own process knows."""
     nodes, (node, gpus) = len(launch.slots), list(launch.slots.items())[rank]
-    tasks = _tasks(given, nodes, len(gpus))
+    tasks = given.get("ntasks")  # Lightning takes this for a sign that srun starts its ranks.
     each, here = given.get("cpus_per_task") or 1, math.ceil((tasks or 1) / nodes)
-    cpus = max(math.ceil(launch.cpus), here * each)
+    cpus = max(math.ceil(launch.cpus), 1 if given.get("overcommit") else here * each)
     start, restarts = int(time.time()), launch.earlier_attempts + launch.id.number - 1
     origin = launch.env.get("SLURM_SUBMIT_DIR") if "SLURM_SUBMIT_DIR" in launch.explicit_env else None
-    is_elsewhere = launch.snapshot or folder == "."
     is_by_node = not given.keys() & {"mem_per_cpu", "mem_per_gpu"}
 
     def on_each_node(count: int) -> str:
@@ -82,7 +75,7 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
         "JOB_PARTITION": given.get("partition") or launch.pool,
         "JOB_QOS": given.get("qos", "normal"),
         "CLUSTER_NAME": "fairgpu",
-        "SUBMIT_DIR": origin or (None if is_elsewhere else given.get("submit_dir")) or folder,
+        "SUBMIT_DIR": origin or given.get("submit_dir") or folder,
         "SUBMIT_HOST": given.get("submit_host", node),
         "JOB_START_TIME": start,
         "JOB_END_TIME": launch.timeout and start + round(launch.timeout),
@@ -92,30 +85,19 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
         "NODEID PROCID GTIDS": rank,
         "LOCALID": 0,
         "NTASKS NPROCS": tasks,
-        "TASKS_PER_NODE": on_each_node(here if tasks else cpus // each),
+        "TASKS_PER_NODE": on_each_node(here if tasks else max(cpus // each, 1)),
         "CPUS_ON_NODE": cpus,
         "JOB_CPUS_PER_NODE": on_each_node(cpus),
         "GPUS_ON_NODE": len(gpus) or None,
         "JOB_GPUS": ",".join(map(str, gpus)) or None,
         "MEM_PER_NODE": (is_by_node and launch.memory >> 20) or given.get("mem"),
+        "OVERCOMMIT": 1 if given.get("overcommit") else None,
         "EXPORT_ENV": given.get("export"),
         "OPEN_MODE": given["open_mode"][0] if "open_mode" in given else None,
         **{name.upper(): given.get(name) for name in _AS_GIVEN},
     }
     ours = {f"SLURM_{name}": value for names, value in values.items() if value is not None for name in names.split()}
     return {**ours, "SLURMD_NODENAME": node, "HOSTNAME": node, "ENVIRONMENT": "BATCH"}
-
-
-def _tasks(given: Sbatch, nodes: int, gpus: int) -> int | None:
-    """None if the script says nothing of tasks. Lightning takes the number for a sign that srun starts its ranks."""
-    each = given.get("gpus_per_task", "").rpartition(":")[2]
-    return (
-        given.get("ntasks")
-        or given.get("ntasks_per_node", 0) * nodes
-        or given.get("ntasks_per_gpu", 0) * gpus * nodes
-        or (gpus * nodes // int(each) if each.isdecimal() and int(each) and "gpus" in given else 0)
-        or None
-    )
 
 
 def fields(launch: Launch, rank: int) -> dict[str, str]:
@@ -134,7 +116,6 @@ def runner_arguments(launch: Launch, given: Sbatch, rank: int, folder: str, scri
     files = {"output": launch.output, "error": given.get("error"), "input": given.get("input")}
     written = [patterns.letters(pattern) for name, pattern in files.items() if pattern and name != "input"]
     own = [{"j"}, {"J"}, {"A", "a"} if launch.array else {"A"}]
-    names = exported(launch)
     job = {
         **{name: pattern and patterns.fill_as_slurm(pattern, fields(launch, rank)) for name, pattern in files.items()},
         "own_files": len(launch.slots) == 1 and all(any(mark <= letters for mark in own) for letters in written),
@@ -145,8 +126,8 @@ def runner_arguments(launch: Launch, given: Sbatch, rank: int, folder: str, scri
         "script": script,
         "submitted": str(PurePosixPath(given.get("submit_dir") or launch.cwd or "", launch.command[0])),
         "python": None if code else sys.executable,
-        "login": not code and names is not None,
-        "login_path": "PATH" not in (*(names or ()), *launch.explicit_env),
+        "login": not code and "ALL" not in given.get("export", "ALL").upper().split(","),
+        "login_path": "PATH" not in launch.env,
         "memory": launch.memory >> 20,
         "whole_gpus": launch.fraction == 1,
         "signal": launch.signal,

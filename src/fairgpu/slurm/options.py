@@ -41,7 +41,8 @@ def parse(words: list[str], known: dict[str, tuple[str, str]], in_order: bool = 
     """The options by their long names, and the other words. With `in_order`, the first of those ends the options."""
     letters = {letter: name for name, (letter, _) in known.items()}
     options: Options = {}
-    words, others = words.copy(), []
+    words = words.copy()
+    others: list[str] = []
     while words and not (in_order and others):
         word = words.pop(0)
         if word == "--":

@@ -29,7 +29,10 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         master_port=port,
         checkpoint_dir=str(checkpoints),
         notice_file=str(folder / records.NOTICE),
+        script_folder=str(script_folder),
     )
+    if launch.slurm is not None:  # Its sbatch and scancel must find this server under --export=NONE too.
+        env.setdefault("FAIRGPU_HOME", str(folder.parents[1]))
     gpus = tuple(gpu for gpus in launch.slots.values() for gpu in gpus)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "PWD": cwd}
     setup = _setup(launch, origin, work, script_folder)
