@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -79,6 +80,12 @@ def test_it_ends_when_its_client_goes_or_the_job_does_and_changes_no_outcome(lab
         assert (client.wait(60), b"stopped running" in client.stderr.read()) == (1, True)
     assert lab.client().wait(job, timeout=60)["state"] == "succeeded"
     assert "has ended (succeeded)" in lab.cli("exec", job, "true").stderr
+
+
+def test_a_job_whose_folder_was_deleted_can_be_entered_again(lab):
+    job = running(lab)
+    shutil.rmtree(lab.home / f"attempts/{job}.1", ignore_errors=True)
+    eventually(lambda: lab.cli("exec", job, "echo", "inside", input="").stdout == "inside\n")
 
 
 def test_it_says_why_a_job_cannot_be_entered(lab):

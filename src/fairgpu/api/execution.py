@@ -46,7 +46,7 @@ async def read_request(client: WebSocket, rank: int) -> Entry:
     request = _parse(_REQUEST, message.get("text") or "", '{"command": ["ls"]}, in UTF-8 and with no NUL')
     if sum(len(os.fsencode(word)) + 8 for word in request.command) > MAX_COMMAND:
         raise BadInput(f"the command is longer than the limit of {MAX_COMMAND >> 10} KiB: send it to a shell's stdin")
-    size = request.terminal and (request.terminal.rows, request.terminal.columns)
+    size = (request.terminal.rows, request.terminal.columns) if request.terminal else None
     return Entry(tuple(request.command) or DEFAULT_SHELL, size, request.term, rank)
 
 

@@ -163,11 +163,20 @@ const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)|[\x00-
 const plain = (text) =>
   text.replace(ESCAPES, "").split("\n").map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
 
+/** The beginning of a long log, where a job prints its configuration. */
+async function beginning(log, until) {
+  const response = await fetch(`${log.dataset.log}&offset=0`);
+  const bytes = (await response.arrayBuffer()).slice(0, Math.min(until, 64 << 10));
+  const left = until - bytes.byteLength;
+  const gap = left ? `\n[fairgpu: ${left} bytes of output are not shown here]\n` : "";
+  return response.ok ? plain(new TextDecoder().decode(bytes)) + gap : "";
+}
+
 async function follow(log) {
   const decoder = new TextDecoder();
   const [lines, tail] = [new Text(), new Text()];
   let [offset, unfinished] = [log.dataset.offset, ""];
-  log.append(lines, tail);
+  log.append(Number(offset) ? await beginning(log, Number(offset)).catch(() => "") : "", lines, tail);
   while (log.isConnected) {
     await awake();
     let response, bytes;

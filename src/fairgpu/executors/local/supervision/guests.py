@@ -32,14 +32,15 @@ class Guests:
         self._cwd, self._env, self._setup = cwd, env, setup
         self.keepers: set[int] = set()
         self.entered = False
-        self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
-        os.fchmod(self.listener.fileno(), 0o600)
-        with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
-            os.unlink(records.EXEC)  # noqa: PTH108
-        self.listener.bind(records.EXEC)
-        self.listener.listen(MAX_GUESTS)
+        self.listener = _listen()
 
-    def admit(self) -> None:
+    def listen_anew(self) -> None:
+        """The socket's name was deleted with its folder."""
+        with suppress(OSError):
+            old, self.listener = self.listener, _listen()
+            old.close()
+
+    def admit(self, main: int) -> None:
         with suppress(OSError), self.listener.accept()[0] as server:
             if len(self.keepers) >= MAX_GUESTS:
                 return
@@ -48,7 +49,7 @@ class Guests:
                 self.entered = True
                 return
             try:
-                self._keep(_leave_supervisor(server))
+                self._keep(_leave_supervisor(server), main)
             finally:
                 os._exit(0)
 
@@ -61,23 +62,44 @@ class Guests:
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
 
-    def _keep(self, server: socket.socket) -> None:
+    def _keep(self, server: socket.socket, main: int) -> None:
         signals = shutdown.Signals()
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # The job's stop signal is not for guests.
         words, added, size = marshal.loads(server.recv(MAX_REQUEST))
         ours, theirs = _open_terminal(size) if size else _open_pipes()
-        guest = command.start_beside(words, self._cwd, self._env | added, self._setup, theirs)
+        env = _script_environment(main) or self._env
+        guest = command.start_beside(words, self._cwd, env | added, self._setup, theirs)
         try:
             socket.send_fds(server, [b"."], ours)
             for file in {*ours, *theirs}:
                 os.close(file)
             while (status := _reap().get(guest)) is None:
-                if server in select.select([server, signals.file], [], [])[0]:
+                if server.fileno() in select.select([server.fileno(), signals.file], [], [])[0]:
                     return
                 signals.read()
         finally:
             _end_descendants()
         server.send(b"%d" % (status if status >= 0 else 128 - status))
+
+
+def _listen() -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    os.fchmod(listener.fileno(), 0o600)
+    with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
+        os.unlink(records.EXEC)  # noqa: PTH108
+    listener.bind(records.EXEC)
+    listener.listen(MAX_GUESTS)
+    return listener
+
+
+def _script_environment(main: int) -> dict[bytes, bytes]:
+    """The main process of a job for Slurm gives its script variables that the orders lack."""
+    for child in processes.children(main):
+        with suppress(OSError), open(f"/proc/{child}/environ", "rb") as file:  # noqa: PTH123
+            env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry[1:])
+            if env.get(b"SLURM_TASK_PID") == b"%d" % child:
+                return env
+    return {}
 
 
 def _leave_supervisor(server: socket.socket) -> socket.socket:

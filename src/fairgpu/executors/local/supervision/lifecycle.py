@@ -105,7 +105,7 @@ class Supervisor:
             pass
         os.write(NEWS, b"\n")
         heartbeat.start(claim)
-        self._handler = shutdown.Handler(self._main)
+        self._handler = shutdown.Handler(self._main, is_for_slurm=b"FAIRGPU_SLURM" in env)
 
         os.set_blocking(output, False)
         os.set_blocking(complaints, False)
@@ -146,7 +146,7 @@ class Supervisor:
                     self._grace = min(self._grace, float(rest[0]))
                 self._give_notice(reason)
             if self._guests.listener.fileno() in ready:
-                self._guests.admit()
+                self._guests.admit(self._main)
             if time.monotonic() >= self._act_at:
                 with owner.rights():
                     self._act()
@@ -164,6 +164,7 @@ class Supervisor:
         self._look_at = time.monotonic() + LOOK_EVERY
         if self._folder.restore(claim):
             self._log.start_anew()
+            self._guests.listen_anew()
             self._saves_told = {}
 
     def _in_doubt(self) -> bool:

@@ -63,14 +63,18 @@ def scan() -> list[Process]:
     return [process for process in found if process and not process.gone]
 
 
-def hidden_children(table: list[Process]) -> list[Process]:
-    """Where /proc is mounted with hidepid, it omits a process that has made itself untraceable, like ssh-agent."""
-    us, seen = os.getpid(), {process.pid for process in table}
+def children(pid: int) -> list[int]:
     try:
-        with open(f"/proc/self/task/{us}/children", "rb") as file:
-            hidden = set(map(int, file.read().split())) - seen
+        with open(f"/proc/{pid}/task/{pid}/children", "rb") as file:
+            return list(map(int, file.read().split()))
     except OSError:
         return []
+
+
+def hidden_children(table: list[Process]) -> list[Process]:
+    """Where /proc is mounted with hidepid, it omits a process that has made itself untraceable, like ssh-agent."""
+    us = os.getpid()
+    hidden = set(children(us)) - {process.pid for process in table}
     stat = b"(?) S %d" % us + b" 0" * 18  # no name, sleeping, our child, and nothing else known
     return [Process(pid, stat) for pid in hidden if not os.path.exists(f"/proc/{pid}/stat")]
 

@@ -45,14 +45,16 @@ class Signals:
 class Handler:
     """Whether the main process handles SIGTERM. That is looked up while it runs, as Python drops handlers at exit."""
 
-    def __init__(self, main: int) -> None:
-        self._main, self._began = main, time.monotonic()
+    def __init__(self, main: int, is_for_slurm: bool) -> None:
+        """The main process of a job for Slurm is ours and always handles it, so there the script counts."""
+        self._main, self._is_for_slurm, self._began = main, is_for_slurm, time.monotonic()
         self._seen = False
         self.due = self._began
 
     def look(self) -> None:
         with owner.rights():
-            self._seen = self._seen or bool((main := processes.find(self._main)) and main.handles(signal.SIGTERM))
+            for process in map(processes.find, processes.children(self._main) if self._is_for_slurm else [self._main]):
+                self._seen |= bool(process and process.name != "slurmstepd" and process.handles(signal.SIGTERM))
         now = time.monotonic()
         self.due = float("inf") if self._seen else now + min(max((now - self._began) / 20, 0.02), 10)
 
