@@ -1,14 +1,21 @@
 """A state folder, or a part of it, that goes missing under a real server."""
 
+import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
+from datetime import datetime
+from pathlib import Path
 
 import pytest
 
+from fairgpu.executors.local.supervision import records
 from fairgpu.server import mounts
+from tests.support.processes import is_alive
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -125,6 +132,25 @@ def test_an_attempt_that_left_no_trace_is_lost_and_not_started_again(server):
     shutil.rmtree(server.home / "attempts/1.1")
     ended = server.start().client().wait(job, timeout=60)
     assert ("was deleted" in ended["reason"], starts(server)) == (True, [job])
+
+
+@pytest.mark.parametrize("reboot", [True, False], ids=["reboot", "supervisor killed"])
+def test_an_attempt_that_dies_unseen_is_charged_until_it_was_last_alive(server, reboot):
+    job = running(server, waiter(server, requeue=False))
+    server.kill()
+    claim = server.home / "attempts/1.1/claim"
+    supervisor = int(records.read(claim)["session"])
+    processes = [supervisor, *map(int, Path(f"/proc/{supervisor}/task/{supervisor}/children").read_text().split())]
+    os.kill(supervisor, signal.SIGKILL)
+    os.killpg(processes[1], signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, processes)))
+    died = time.time()
+    if reboot:
+        claim.write_bytes(records.encode(records.read(claim) | {"boot": "an-earlier-boot"}))
+    (attempt,) = server.start().client().wait(job, timeout=60)["attempts"]
+    restart = datetime.fromisoformat(server.log.split()[0].removeprefix("time=")).timestamp()
+    assert attempt["outcome"] == "lost"
+    assert datetime.fromisoformat(attempt["ended"]).timestamp() < (died + restart) / 2
 
 
 @pytest.mark.parametrize(

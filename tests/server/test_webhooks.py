@@ -1,8 +1,9 @@
 """A job's webhook. Every call goes to a receiver of our own on loopback."""
 
 import json
+import sqlite3
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -67,6 +68,26 @@ def test_start_preemption_and_end_across_a_restart(serve, hook, other):
     assert events(other, own) == ["job started", "job ended"]  # only the server's own user may still call it
     assert "no longer allowed" in server.log
     assert "/secret" not in server.log + json.dumps([own, admin.jobs(), admin.why(spare["id"])])
+
+
+def test_waiting_messages_outlast_a_restart_in_order_and_their_url_goes_with_them(serve, hook, other):
+    server = serve(f"budgets: {{a: {{share: 1}}}}\nhealth: {{webhook: '{other.url}'}}")
+    client = server.client()
+    hook.refusals += [500] * 100
+    other.refusals += [500] * 100
+    client.request_share("a", 2, "1h", "a deadline")
+    job = client.wait(client.submit(["true"], webhook=hook.url)["id"], 60)
+    eventually(lambda: hook.paths and other.paths)
+    server.kill()
+    hook.refusals.clear()
+    other.refusals.clear()
+    server.start()
+    eventually(lambda: len(hook.messages) == 2 and other.messages)
+    assert (events(hook, job), other.messages[0]["event"]) == (["job started", "job ended"], "request pending")
+    with closing(sqlite3.connect(f"file:{server.home}/fairgpu.db?mode=ro", uri=True)) as db:
+        eventually(lambda: not db.execute("SELECT * FROM messages").fetchall())
+    server.stop()
+    assert not any(hook.url.encode() in path.read_bytes() for path in server.home.rglob("*") if path.is_file())
 
 
 def test_an_array_makes_three_calls(serve, hook):

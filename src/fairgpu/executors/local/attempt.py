@@ -52,6 +52,7 @@ class Context:
     disk: Disk
     signs: Signs
     report: Callable[[Observation], None]
+    has_room: Callable[[], bool]  # It says whether one more attempt may run.
     missing_accounts: MissingAccounts = field(default_factory=MissingAccounts)
 
 
@@ -164,6 +165,8 @@ class Attempt:
         trouble = self._context.disk.trouble(suspect=suspect)
         if not trouble and any(f"[Errno {number}]" in self._cause() for number in SHORTAGES):
             trouble = f"this machine is short of processes, memory or open files ({self._cause()})"
+        if not trouble and not self._context.has_room():
+            trouble = "the server is short of open files: ask an administrator to raise its `ulimit -Hn`"
         if not trouble and scope.FAILED in self._cause():
             trouble = self._cause().removeprefix("OSError: ")
         if trouble:

@@ -3,6 +3,7 @@
 import logging
 import os
 import queue
+import resource
 import select
 import threading
 import time
@@ -29,6 +30,8 @@ from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import check_terminal
 
 log = logging.getLogger(__name__)
+
+OWN_FILES = 48  # The server needs about so many open files for itself.
 
 
 class LocalExecutor:
@@ -57,7 +60,7 @@ class LocalExecutor:
         self._report_node()
         self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
         self._disk.trouble(suspect=True)
-        self._context = Context(self._home, self._launcher, self._disk, signs, report)
+        self._context = Context(self._home, self._launcher, self._disk, signs, report, self._has_room)
         self._bell = os.eventfd(0)
         self._watching = True
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
@@ -177,6 +180,11 @@ class LocalExecutor:
             self._report_node()
         now = time.monotonic()
         return [attempt for attempt in attempts if attempt.news in ready or (attempt.due and attempt.due <= now)]
+
+    def _has_room(self) -> bool:
+        """Each running attempt takes an open file. If they took them all, nobody could connect to cancel one."""
+        most = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_FILES) // 2
+        return len(self._attempts) <= most or sum(each.news is not None for each in self._attempts.values()) < most
 
     def _report_node(self) -> None:
         held = {
