@@ -21,21 +21,23 @@ _BINARY_FORMATS = {
 }
 
 
-def read_text(path: Path, limit: int, *, keep_lone_returns: bool = False) -> str:
+def read_text(path: Path, limit: int, *, verbatim: bool = False) -> str:
     """The text of a file of at most `limit` bytes, with every line ending in a plain newline.
 
-    With `keep_lone_returns`, a carriage return inside a line is data, unless the file has no other line endings.
+    With `verbatim`, a file that a shell could read loses only its byte-order mark and the returns that end its lines.
+    Bytes that are not UTF-8 then become surrogate escapes.
     """
     data = _read_bytes(path, limit)
     for starts, what in _BINARY_FORMATS.items():
         if data.startswith(starts):
             raise BadInput(f"{path} is {what}")
+    if verbatim and b"\n" in data and b"\0" not in data:
+        return re.sub(r"\r\r?\n", "\n", data.decode("utf-8-sig", "surrogateescape"))
     text = _decode(data)
     if text is None or "\0" in text or re.search(r"[\x01-\x08]", text[:4096]):
         raise BadInput(f"{path} is not a text file, or is damaged: save it as UTF-8 text")
     # Some Windows programs double the carriage return, or end a file with Ctrl-Z.
-    endings = r"\r\r?\n" if keep_lone_returns and "\n" in text else r"\r\r\n|\r\n?"
-    return re.sub(endings, "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
 def _read_bytes(path: Path, limit: int) -> bytearray:

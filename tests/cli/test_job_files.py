@@ -4,7 +4,6 @@
 
 import re
 from pathlib import Path
-from unittest.mock import ANY
 
 import click
 import pytest
@@ -18,16 +17,28 @@ G, M, HOUR = 1 << 30, 1 << 20, 3600
 
 
 class Cluster:
-    """Answers the three questions that a script can raise."""
+    """Answers the questions that a script can raise."""
 
     leaves = ("language/pretraining", "language/evaluation", "vision/evaluation", "vision/users", "R_D")
     pools = (("h100", 8), ("NVIDIA-A100-80GB", 4), ("a1000", 1))
 
     def info(self):
-        return {"max_min_runtime": 8 * HOUR, "max_grace": 600}
+        return {"max_min_runtime": 8 * HOUR, "max_grace": 600, "user": "ada"}
+
+    def is_beside_server(self):
+        return True
+
+    def job(self, id):
+        return {"state": "queued" if id == "9" else "running"}
+
+    def jobs(self, **_):
+        return [
+            dict(id=id, array_id=array, name=name) for id, array, name in [(3, None, "a"), (5, 4, "a"), (7, 6, "b")]
+        ]
 
     def nodes(self):
-        return [{"pool": pool, "gpus": gpus} for pool, gpus in self.pools]
+        size = dict(cpus=16.5, taken_cpus=0.5, memory=65 * G, taken_memory=G)
+        return [dict(name=f"n{i}.lab", pool=pool, gpus=gpus, **size) for i, (pool, gpus) in enumerate(self.pools)]
 
     def budgets(self):
         paths = {*self.leaves, *(leaf.partition("/")[0] for leaf in self.leaves)}
@@ -44,7 +55,7 @@ def read(*words, cluster=None):
         return with_files(cluster or Cluster(), ctx.params)
 
 
-def script(lines, *flags, body="true", cluster=None):
+def script(lines, *flags, body="torchrun train.py", cluster=None):
     directives = "".join(f"#SBATCH {line}\n" for line in lines.split("; "))
     Path("job.sh").write_text(f"#!/bin/sh\n{directives}{body}\n")
     return read(*flags, "job.sh", cluster=cluster)
@@ -64,7 +75,7 @@ def part(options, wanted):
     [
         ("--gres=gpu", dict(gpus=1, nodes=1, cpus=None, memory=None, pool=None)),
         ("--gres gpu:h100", dict(gpus=1, pool="h100")),
-        ("--gres=tmp:10G,gpu:a100:2; -N2", dict(gpus=2, nodes=2, pool="NVIDIA-A100-80GB")),
+        ("--gres=gpu:a100:2; -N2", dict(gpus=2, nodes=2, pool="NVIDIA-A100-80GB")),
         ("-G 8 -N 2", dict(gpus=4, nodes=2)),
         ("--gpus=16", dict(gpus=8, nodes=2)),
         ("--gpus=a100:8", dict(gpus=4, nodes=2)),
@@ -77,7 +88,29 @@ def part(options, wanted):
         ("--gpus=4 --ntasks-per-gpu=2 --mem-per-gpu=10gb", dict(cpus=8, memory=40 * G)),
         ("--gpus-per-node=2 --cpus-per-gpu=5 --mem=4000", dict(cpus=10, memory=4000 * M)),
         ("--mem-per-cpu=500", dict(cpus=1, memory=500 * M)),
-        ("--mem=0", dict(memory=None)),
+        ("--mem=0", dict(memory=64 * G, cpus=None)),
+        ("--exclusive", dict(gpus=8, cpus=16, memory=64 * G)),
+        ("--exclusive --gres=gpu:a100:1 --mem=1G", dict(gpus=4, memory=64 * G)),
+        ("--exclusive --oversubscribe", dict(gpus=0, cpus=None)),
+        ("-n2 --tres-per-task=gres/gpu:1", dict(gpus=2, cpus=2)),
+        ("-n2 --tres-per-task=cpu=3,gres/gpu:h100=2", dict(gpus=4, cpus=6, pool="h100")),
+        ("--gpus-per-socket=2 --sockets-per-node=2", dict(gpus=4)),
+        ("--gpus=8 --gpus-per-task=1 --ntasks-per-node=4", dict(gpus=4, nodes=2)),
+        ("-n4 --gpus-per-task=1 --gres=gpu:2", dict(gpus=2, nodes=2)),
+        ("-n2 --ntasks-per-node=4 --gpus-per-task=1", dict(gpus=2, nodes=1)),
+        ("-N2 -n1", dict(nodes=1)),
+        ("-n4 -c2 --overcommit", dict(cpus=2)),
+        ("-n32 -G8", dict(cpus=16)),
+        ("-n32 -G8 -c1", dict(cpus=32)),
+        ("--gres=none", dict(gpus=0)),
+        ("-w n1", dict(pool="NVIDIA-A100-80GB")),
+        ("-x n[1-2],old7", dict(pool="h100")),
+        ("-x old7", dict(pool=None)),
+        ("-C a100&80gb|h100", dict(pool="NVIDIA-A100-80GB,h100")),
+        ("-p long --gres=gpu:h100", dict(pool="h100")),
+        ("-J a -d singleton,after:8", dict(after=("any:3", "any:4"))),
+        ("-d singleton -a 0-3%2", dict(after=(), array="0-3%1")),
+        ("--begin=now --tmp=1 -k --propagate=NONE; -b 2020-01-20T12:34:00", dict(name="job.sh")),
         ("--time 90", dict(timeout=5400, min_runtime=5400)),
         ("-t 10:30", dict(timeout=630, min_runtime=630)),
         ("-t1:02:03", dict(timeout=3723)),
@@ -100,15 +133,17 @@ def part(options, wanted):
         ("-J\N{NO-BREAK SPACE}'a\N{NO-BREAK SPACE}b'", dict(name="a b")),
         ("-d 7", dict(after=("any:7",))),
         ("-o %x-%j.out -e %j.err", dict(output="%x-%j.out")),
-        ("-e %j.err", dict(output="%j.err")),
+        ("-e %j.err", dict(output="slurm-%j.out")),
+        ("-a 1-2", dict(output="slurm-%A_%a.out")),
         ("-o /dev/null", dict(output=None)),
         ("--requeue; --no-requeue", dict(requeue=False)),
         ("--no-requeue; --requeue", dict(requeue=True)),
-        ("--signal=B:SIGUSR1@120", dict(signal="USR1", grace=120)),
-        ("--signal=2", dict(signal="INT", grace=60)),
+        ("--signal=B:SIGUSR1@120", dict(signal="USR1", grace=150)),
+        ("--signal=2", dict(signal="INT", grace=90)),
         ("--signal=TERM@3600", dict(grace=600)),
         ("--nice", dict(priority=-100)),
-        ("--nice=-5 -D sub --test-only", dict(priority=5, cwd="sub", dry_run=True, env=(ANY,))),
+        ("--nice=-5 -D sub --test-only", dict(priority=5, cwd="sub", dry_run=True)),
+        (r"--export=A=\'1,2\',B=3", dict(env=("A='1,2'", "B=3"))),
         ("--export=ALL,A=1,PATH,NOT_SET_ANYWHERE", dict(env=("A=1", "PATH"))),
     ],
 )
@@ -125,6 +160,8 @@ def test_directives(lines, wanted):
         ("-t 600", "--spare", dict(timeout=10 * HOUR, min_runtime=None, spare=True)),
         ("-A nobody --gres=gpu:v100:1", "--budget b --pool p", dict(budget="b", pool="p")),
         ("--no-requeue --nice", "--requeue --priority 0", dict(requeue=True, priority=0)),
+        ("--gres=shard:2", "--gpus 0.25", dict(gpus=0.25)),
+        ("-G1", "--array 0-1", dict(output="slurm-%A_%a.out")),
         ("--export=ALL,A=1", "--env A=2", dict(env=("A=1", "A=2"))),
     ],
 )
@@ -160,11 +197,34 @@ def test_flags_win(lines, flags, wanted):
         ("-A evaluation", "language/evaluation, vision/evaluation"),
         ("-A pretrainin", "no budget"),
         ("--array=1..5", "like 0-9"),
-        ("-d singleton", "no equivalent"),
+        ("-d expand:1", "no equivalent"),
+        ("-d after:9", "has not started"),
+        ("--gres=shard:2", "--gpus 0.25"),
+        ("--tres-per-task=gres/mps:50", "--gpus 0.25"),
+        ("--gres=gpu:1,lscratch:50", "not a resource"),
+        ("--gpus-per-socket=1", "--sockets-per-node"),
+        ("--ntasks-per-gpu=2", "how many GPUs"),
+        ("--gpus=2 --gpus-per-node=4", "conflicts"),
+        ("-n4 --gpus=2 --gpus-per-task=1", "conflicts"),
+        ("-N1 -n4 --ntasks-per-node=2", "needs 2 nodes"),
+        ("--mem-per-gpu=1G", "no GPU"),
+        ("--exclusive=user", "some jobs only"),
+        ("-C v100", "no pool 'v100'"),
+        ("-p gpu", "no pool 'gpu'"),
+        ("-p a100 --gres=gpu:h100", "ruled out"),
+        ("-w old7", "not in `fairgpu node list`"),
+        ("-p h100 -x n0", "every pool"),
+        ("-x n[", "not a list of nodes"),
+        ("--begin=now+1hour", "cannot wait for a time"),
+        ("--tmp=900T", "so much in /tmp"),
+        ("--open-mode=new", "append or truncate"),
+        ("--wait", "use `fairgpu run`"),
+        ("--our-site-has-this", "remove it"),
+        ("--container-image=x", "--image"),
         ("-d afterok:$ID", "needs job ids"),
         ("-d afterok:1?afterok:2", "any one"),
         ("--signal=LOUD", "not a signal"),
-        ("-o %z.out", "'%z'"),
+        ("-o logs/", "not a folder"),
         ("hetjob", "one shape"),
     ],
 )
@@ -180,26 +240,23 @@ def test_whatever_is_ignored_is_named_with_its_line(capsys):
         "##SBATCH --gpus=3\n"
         "\n"
         "  #SBATCH --gpus=4\n"
-        "#SBATCH --our-site-has-this yes -p batch\n"
-        "srun python x.py ${SLURM_JOB_ID}  # or $SLURM_NNODES\n"
+        "#SBATCH --hint nomultithread -x old\n"
+        "CUDA_VISIBLE_DEVICES=0,1 srun python x.py ${SLURM_JOB_ID}\n"
         "#SBATCH --gpus=5\n"
-        "echo $SLURM_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK my-srun x\n"
     )
     assert read("job.sh")["gpus"] == 0
     said = capsys.readouterr().err.splitlines()
     wanted = [
+        "line 7 sets CUDA_VISIBLE_DEVICES=0,1",
         "line 2: only the first 8h",
         "line 2: ignoring --mail-type=END",
         "line 2: ignoring --qos=high",
         "line 5: ignoring '#SBATCH --gpus=4'",
-        "line 6: ignoring --partition=batch",
-        "line 6: ignoring --our-site-has-this=yes",
-        "line 7: srun",
-        "line 7: $SLURM_JOB_ID will not be set: use $FAIRGPU_JOB_ID",
+        "line 6: ignoring --exclude=old",
+        "line 6: ignoring --hint=nomultithread",
         "line 8: ignoring '#SBATCH --gpus=5': as in Slurm, directives end at the first command, on line 7",
-        "line 9: $SLURM_CPUS_PER_TASK will not be set",
         "NO GPU",
-        "--timeout 2d --min-runtime 8h --gpus 0",
+        "--output slurm-%j.out --timeout 2d --min-runtime 8h --gpus 0",
     ]
     assert [part in line for part, line in zip(wanted, said, strict=True)] == [True] * len(wanted), said
 
@@ -218,6 +275,12 @@ def test_however_a_script_was_saved(encoding, newline):
     text = "#!/bin/sh\n#SBATCH -J café\necho hi\n"
     Path("job").write_text(text, encoding, newline=newline)
     assert part(read("job"), ["name", "script"]) == {"name": "café", "script": text}
+
+
+def test_a_scripts_other_bytes_are_left_alone():
+    content = b"#!/bin/sh\n#SBATCH -G1\nprintf 'caf\xe9 \x01 \r \xc2\xa0 \xef\xbb\xbf'\n\x1a"
+    Path("job").write_bytes(content)
+    assert read("job")["script"].encode(errors="surrogateescape") == content
 
 
 def test_which_files_are_scripts(capsys):
@@ -245,11 +308,12 @@ def test_which_files_are_scripts(capsys):
     [
         (b"#SBATCH -G1\ntrue\n", "line 1: a script must begin"),
         (b"", "is empty"),
+        (b"#!/bin/sh\n#SBATCH -G1\n#PBS -l walltime=1\n", "line 3: Slurm would act"),
         (b"#!/bin/sh\n\0\0", "not a text file"),
         (b"#!/bin/sh\n" + b"#SBATCH -v\n" * 2000, "limit of 1,000"),
         (b"#!/bin/sh\n" + b"true\n" * 200_000, "limit of 512K"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_is_no_script_is_refused(content, message):
     Path("job.sh").write_bytes(content)

@@ -22,7 +22,7 @@ def test_a_script_from_windows_runs_as_it_was_submitted(serve):
     result = server.cli("submit", "--json", "fit.sh", "hello")
     assert "fit.sh, line 3: ignoring --mail-user=ada" in result.stderr
     job = json.loads(result.stdout)
-    wanted = {"budget": "language/pretraining", "state": "queued", "timeout": 172800, "min_runtime": 28800, "grace": 5}
+    wanted = {"budget": "language/pretraining", "state": "queued", "timeout": 172800, "min_runtime": 28800, "grace": 35}
     assert {key: job[key] for key in wanted} == wanted
     file.write_text("half edited")
     client.cancel(blocker["id"])
@@ -56,6 +56,27 @@ def test_a_task_of_a_script_has_slurms_index_and_the_jobs_that_it_submits_its_bu
     assert "is charged to vision" in lines[1]
     for id in "3", "999":  # of a job that has ended, and of another server's
         assert "say who pays" in server.cli("submit", "true", env=server.env | {"FAIRGPU_JOB_ID": id}).stderr
+
+
+def test_sbatch_takes_its_own_command_line(serve):
+    server = serve()
+    client = server.client()
+
+    def sbatch(*words, script=""):
+        command = [sys.executable, "-m", "fairgpu.cli.job_files.sbatch", *words]
+        done = subprocess.run(command, env=server.env, cwd=server.folder, input=script, capture_output=True, text=True)
+        return done.returncode, done.stdout, done.stderr
+
+    (server.folder / "a.sh").write_text("#!/bin/sh\n#SBATCH -J a -G2 --hold -d singleton\ntrue\n")
+    assert sbatch("-G1", "a.sh", "-G3") == (0, "Submitted batch job 1\n", "")
+    assert sbatch("--parsable", "a.sh") == (0, "2\n", "")
+    assert [(job["gpus"], job["after"]) for job in map(client.job, (1, 2))] == [(1, []), (2, ["any:1"])]
+    assert sbatch("-WQ", "--wrap", "echo $SLURM_JOB_NAME; exit 3") == (3, "", "")
+    assert (server.folder / "slurm-3.out").read_text() == "wrap\n"
+    assert sbatch("-W", "-o", "piped", script="#!/bin/sh\necho $SLURM_JOB_NAME\n")[0] == 0
+    assert (server.folder / "piped").read_text() == "sbatch\n"
+    status, _, said = sbatch("--deadline=noon", "a.sh")
+    assert (status, len(client.jobs())) == (2, 4) and said.startswith("sbatch: error: the command line: --deadline")
 
 
 def test_a_snapshot_warns_of_a_path_that_is_not_frozen(serve, tmp_path_factory):

@@ -137,8 +137,10 @@ SCRIPT = """\
 #!/bin/bash
 #SBATCH -J 'a b' -A pretraining --nodes=1-2 -n4 -c2 --gpus=h100:4 --mem-per-gpu=1G
 #SBATCH --time=1-02:03:04 --time-min 10 --signal=B:USR1@90 --nice=3 --array=0-3%2
-#SBATCH -d afterok:1 --export=ALL,A=1 -o %j.out -p h100 --gres=gpu:2 --gpus-per-task=1 --ntasks-per-gpu=1
-srun echo $SLURM_JOB_ID
+#SBATCH -d afterok:1 --export=ALL,A=1 -o %j.out -p h100 --gres=gpu:4 --tres-per-task=gres/gpu:1 -x old[1-2]
+srun -n2 sh -c "echo $(scontrol show hostnames)" <<END
+$SLURM_JOB_ID
+END
 """
 
 

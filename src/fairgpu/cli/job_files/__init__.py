@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _CONTRACT = ("min_runtime", "spare", "debug")  # one setting with three names
-_SHELLS = ("bash", "sh", "zsh", "source")
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w.-])"
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "min_runtime": duration,
     "timeout": duration,
@@ -54,15 +55,19 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
     if _is_script(command[0]):
         from fairgpu.cli.job_files.script import read_script
 
-        read = read_script(command[0], given, client)
+        read = read_script(given | {"waits": ctx.command.name == "run"}, client)
         _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
-        given = _over(given, read)
-    elif command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
+        return options | _over(given, read)
+    if command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
         _miss(command[0])
     elif command[0].endswith(".py") and (start := _start_of(command[0])) and not start.startswith(b"#!"):
         raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
-    elif command[0] in _SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
+    elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
+    if _may_expect_slurm(command):
+        from fairgpu.cli.job_files.script import read_command
+
+        given |= read_command(given, client)
     return options | given
 
 
@@ -104,6 +109,17 @@ def _is_script(word: str) -> bool:
     return shutil.which(word) is None
 
 
+def is_for_a_shell(start: str) -> bool:
+    """Whether a file's #! line names one."""
+    return re.match(rf"#![^\n]*[/ ]({'|'.join(SHELLS)})\b", start) is not None
+
+
+def _may_expect_slurm(command: Sequence[str]) -> bool:
+    if any(word.endswith(_SUFFIXES) or word.rpartition("/")[2] in SHELLS for word in command):
+        return True
+    return bool(re.search(OF_SLURM, " ".join(command))) or is_for_a_shell(_start_of(command[0])[:200].decode("latin-1"))
+
+
 def _miss(script: str) -> None:
     """Better now than after hours in the queue. But a shell script may be on the PATH, or in a cluster's image."""
     import shutil
@@ -128,10 +144,10 @@ def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any
     """Shows what was understood, and teaches the flags."""
     import shlex
 
-    words = []
+    words, obvious = [], [("nodes", 1), ("name", script.rpartition("/")[2])]
     for name, value in read.items():
         flag = f"--{name.replace('_', '-')}"
-        if name not in defaults or name == "env" or value == defaults[name] or (name, value) == ("nodes", 1):
+        if name not in defaults or name == "env" or value == defaults[name] or (name, value) in obvious:
             continue
         if isinstance(value, bool):
             words.append(flag if value else f"--no-{name}")

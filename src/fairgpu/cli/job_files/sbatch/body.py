@@ -1,45 +1,92 @@
-"""What a script's commands expect of Slurm, and will not find."""
+"""What a script's commands expect of Slurm. Whatever would give another result here is refused before it runs."""
 
 import re
+from collections.abc import Collection, Iterator
 
-MOST_REMARKS = 20
+from fairgpu.cli.job_files.sbatch.directives import Directive
+from fairgpu.cli.job_files.sbatch.shell import Command
+from fairgpu.cli.job_files.sbatch.sources import Source
+from fairgpu.errors import BadInput
+from fairgpu.slurm.commands import NAMES, why_unsupported
+from fairgpu.slurm.folder import REPORTS
 
-_COMMANDS = {
-    "srun": "remove it, since the script itself runs once on each node. For a process per GPU, use torchrun",
-    "sbatch": "use `fairgpu submit`",
-    "squeue": "use `fairgpu queue`",
-    "scancel": "use `fairgpu cancel`",
-    "scontrol": "a preempted job is requeued by itself, and $MASTER_ADDR names the first node",
+_SPREADS = re.compile(r"(?:^|[\s=/])(srun|mpirun|mpiexec|ibrun|aprun|horovodrun|pdsh)(?:\s|$)")
+_TORCHRUN = re.compile(r"(?:^|[\s=/])(torchrun|torch\.distributed\.run)(?:\s|$)")
+_ALONE = re.compile(r"^ssh |--standalone|--nnodes[= ]1(\s|$)|--node[-_]rank[= ][0-9]")
+_ONLY_NAMES = ("echo", "printf", "which", "type", "command", "hash", "alias", "grep", "module", "ml", "[", "[[")
+_WHAT_WORKS = (
+    "Keep the job to one node, or have the script run a bare `torchrun train.py`, which joins the nodes by itself. "
+    "With --nodes before it, a script without srun runs once on each node"
+)
+# Slurm sets each of these for its option, or always if it has none. They are never set here.
+_MISSING = {
+    **{
+        name.upper().replace("-", "_"): name
+        for name in ("ntasks-per-core", "ntasks-per-socket", "threads-per-core", "gpus-per-socket", "tres-per-task")
+    },
+    "DISTRIBUTION": "distribution",
+    "GPU_FREQ": "gpu-freq",
+    "JOB_DEPENDENCY": "dependency",
+    **dict.fromkeys(("TOPOLOGY_ADDR", "TOPOLOGY_ADDR_PATTERN", "SHARDS_ON_NODE")),
 }
-_EQUIVALENTS = {
-    "$FAIRGPU_JOB_ID": "JOB_ID JOBID",
-    "$((FAIRGPU_ATTEMPT - 1))": "RESTART_COUNT",
-    "$PET_NNODES": "NNODES JOB_NUM_NODES",
-    "$NODE_RANK": "NODEID",
-    "$PET_NPROC_PER_NODE": "GPUS_ON_NODE GPUS_PER_NODE NTASKS_PER_NODE",
-    "$CUDA_VISIBLE_DEVICES": "JOB_GPUS STEP_GPUS",
-    "$MASTER_ADDR for the first node": "NODELIST JOB_NODELIST LAUNCH_NODE_IPADDR",
-    "$RANK under torchrun, or $NODE_RANK": "PROCID",
-    "$LOCAL_RANK under torchrun": "LOCALID",
-    "$WORLD_SIZE under torchrun": "NTASKS NPROCS",
-}
-_VARIABLES = {f"SLURM_{name}": ours for ours, names in _EQUIVALENTS.items() for name in names.split()}
-_SET = ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID", "SLURM_SUBMIT_DIR")  # by executors/environment.py
-_USE = re.compile(rf"""(?<![\w.-])({"|".join(_COMMANDS)})(?=\s|$)|(?:\$\{{?|\(\( ?|[\[(]["'])(SLURMD?_\w{{1,60}})""")
 
 
-def slurm_in(text: str) -> list[tuple[int, str]]:
-    """A remark for the first use of each of Slurm's commands and variables."""
-    remarks: dict[str, tuple[int, str]] = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        for command, variable in _USE.findall(re.split(r"(?:^|\s)#", line, maxsplit=1)[0]):
-            if variable in _SET:
-                continue
-            if command:
-                remark = f"{command} is Slurm's: {_COMMANDS[command]}"
-            elif variable in _VARIABLES:
-                remark = f"${variable} will not be set: use {_VARIABLES[variable]}"
-            else:
-                remark = f"${variable} will not be set, and has no equivalent: write the value, or pass it with --env"
-            remarks.setdefault(command or variable, (number, remark))
-    return list(remarks.values())[:MOST_REMARKS]
+def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) -> None:
+    """Slurm runs a script on its first node only, and we run it on each. With no `size_line`, a flag asked for that."""
+    is_joined = False
+    for source, command in _commands(sources):
+        text = "" if command.program in _ONLY_NAMES else " ".join(command.words)
+        if spreader := _SPREADS.search(text):
+            raise BadInput(
+                f"{source.place(command.line)}: the job has {nodes} nodes, and {spreader[1]} cannot reach from one to "
+                f"another here. {_WHAT_WORKS}"
+            )
+        is_joined |= bool(_TORCHRUN.search(text)) and not _ALONE.search(text)
+    if size_line and not is_joined:
+        raise size_line.error(
+            f"the job needs {nodes} nodes. Slurm would run the script only on the first, but here it would run on "
+            f"each. {_WHAT_WORKS}"
+        )
+
+
+def check_uses(sources: list[Source], options: Collection[str]) -> None:
+    """`options` are the names of those that the script gave."""
+    text = "\n".join(source.text for source in sources)
+    ours = set(NAMES).difference(re.findall(r"\b(s[a-z]+)[ \t]*\(\)", text), re.findall(r"function (s[a-z]+)", text))
+    missing = {name for name, option in _MISSING.items() if option in (None, *options) and f"{name}=" not in text}
+    for source, command in _commands(sources):
+        if why := (command.program in ours and _why_not(command)) or _why_unset(command, missing):
+            raise BadInput(f"{source.place(command.line)}: {why}")
+
+
+def pinned_gpus(sources: list[Source]) -> Iterator[str]:
+    """It is right where jobs are confined, so it is not refused."""
+    for source, command in _commands(sources):
+        words = () if command.program in _ONLY_NAMES else command.words
+        if pin := next((word for word in words if re.fullmatch(r"CUDA_VISIBLE_DEVICES=[0-9][0-9,]{0,99}", word)), None):
+            yield (
+                f"{source.place(command.line)} sets {pin}. Unless the server confines its jobs, those may be other "
+                "people's GPUs, and the job is then stopped. Remove that: the variable already names the job's GPUs."
+            )
+            return
+
+
+def _commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
+    return ((source, command) for source in sources if not source.is_profile for command in source.commands)
+
+
+def _why_not(command: Command) -> str | None:
+    argv = [command.program, *command.argv[1:]]
+    is_report = argv[0] in REPORTS or re.match(r"scontrol show (?!host|job|\$)", " ".join(argv).lower())
+    if is_report and command.is_used and command.end != "||":
+        return f"the script uses what {argv[0]} reports, and there is no such report here: see `fairgpu show --json`"
+    return why_unsupported(argv)
+
+
+def _why_unset(command: Command, missing: set[str]) -> str | None:
+    if command.program in ("echo", "printf") and not command.is_used:
+        return None
+    for name in re.findall(r"\$\{?SLURM_(\w+)\b(?!:?[-=+])", " ".join(command.words)):
+        if name in missing:
+            return f"$SLURM_{name} is not set here: write its value"
+    return None

@@ -1,7 +1,8 @@
-"""Finding the `#SBATCH` lines of a script, and splitting them into options as sbatch does."""
+"""The options of sbatch in a script's `#SBATCH` lines, in `SBATCH_` variables and on its command line."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from difflib import get_close_matches
 from typing import NamedTuple, TypeVar
 
@@ -35,6 +36,15 @@ _OLD_NAMES = {"workdir": "chdir", "tasks": "ntasks", "tasks-per-node": "ntasks-p
 # Templates leave these blank, and sbatch lets them.
 _MAY_BE_BLANK = "account comment constraint dependency exclude job-name mail-type mail-user nodelist partition qos"
 
+# These are read from variables too, each under its own name unless _VARIABLES gives another.
+_IN_VARIABLES = """
+    account clusters constraint container core-spec cpus-per-gpu error exclusive export gpu-bind gpus gpus-per-node
+    gpus-per-task gres ignore-pbs input job-name mem-per-cpu mem-per-gpu no-kill no-requeue open-mode output overcommit
+    partition qos requeue reservation signal thread-spec threads-per-core tres-bind tres-per-task wait
+"""
+_VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _IN_VARIABLES.split()}
+_VARIABLES |= {"SBATCH_ARRAY_INX": "array", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time"}
+
 _PIECE = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|(.)""", re.DOTALL)
 
 
@@ -43,11 +53,15 @@ class Directive(NamedTuple):
 
     name: str
     value: str
-    filename: str
-    line: int
+    source: str  # This is a file, a variable or the command line.
+    line: int = 0
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}, line {self.line}" if self.line else self.source
 
     def error(self, problem: str) -> BadInput:
-        return BadInput(f"{self.filename}, line {self.line}: --{self.name}: {problem}")
+        return BadInput(f"{self.place}: --{self.name}: {problem}")
 
     def read(self, parse: Callable[[str], T]) -> T:
         try:
@@ -59,35 +73,50 @@ class Directive(NamedTuple):
 class Header:
     """The options that a script gives, and what its user should be told about them."""
 
-    def __init__(self, text: str, filename: str) -> None:
+    def __init__(self, text: str, filename: str, arguments: Sequence[Directive] | None = None) -> None:
+        """A script that was given to sbatch has `arguments`. They win over variables, and those over its own lines."""
         self.filename = filename
         self.unused: list[Directive] = []
-        self.remarks: list[tuple[int, str]] = []  # by line; 0 for the whole script
+        self.remarks: list[tuple[int, str]] = []  # Each has its line, or 0.
+        self._foreign = 0  # This is the first line that holds a directive for another scheduler.
         self._read(text.split("\n"))
-        self.is_slurms = bool(self.unused)
+        self.given: set[str] = set()
+        self.is_slurms = bool(self.unused) or arguments is not None
+        if self.is_slurms:
+            self.unused += [*_from_variables(), *(arguments or ())]
+            self.given = {each.name for each in self.unused}
+            if not self.take("ignore-pbs") and self._foreign:
+                raise BadInput(
+                    f"{filename}, line {self._foreign}: Slurm would act on this line, but only #SBATCH lines are read "
+                    "here: write it as one, or add `#SBATCH --ignore-pbs`"
+                )
+        elif self._foreign:
+            self.note("only #SBATCH lines are read, and this is not one", self._foreign)
 
-    def take_all(self, name: str) -> list[Directive]:
-        found = [each for each in self.unused if each.name == name]
-        self.unused = [each for each in self.unused if each.name != name]
-        return found
-
-    def take(self, name: str) -> Directive | None:
-        """Of an option that is given twice, the later counts."""
-        found = self.take_all(name)
-        for earlier in found[:-1]:
-            if earlier.value != found[-1].value:
-                self.ignore(earlier, "a later one replaces it")
-        if found and _TAKES[name] == "=" and not found[-1].value:
-            self.ignore(found[-1], "it has no value")
+    def take(self, *names: str) -> Directive | None:
+        """Of an option that is given twice, or of two opposites, the later counts."""
+        found = [each for each in self.unused if each.name in names]
+        self.unused = [each for each in self.unused if each.name not in names]
+        if not found:
             return None
-        return found[-1] if found else None
+        last = found.pop()
+        for earlier in found:
+            if earlier.value != last.value:
+                self.ignore(earlier, f"{last.place} replaces it")
+        if _TAKES[last.name] == "=" and not last.value:
+            self.ignore(last, "it has no value")
+            return None
+        return last
+
+    def note(self, text: str, line: int = 0) -> None:
+        self.remark(Directive("", "", self.filename, line), text)
 
     def remark(self, directive: Directive, text: str) -> None:
-        self.remarks.append((directive.line, text))
+        self.remarks.append((directive.line, f"{directive.place}: {text}."))
 
-    def ignore(self, directive: Directive, why: str = "") -> None:
+    def ignore(self, directive: Directive, why: str) -> None:
         value = f"={directive.value[:60]}" if directive.value else ""
-        self.remark(directive, f"ignoring --{directive.name[:60]}{value}" + (f": {why}" if why else ""))
+        self.remark(directive, f"ignoring --{directive.name}{value}: {why}")
 
     def _read(self, lines: list[str]) -> None:
         first_command = 0
@@ -95,18 +124,39 @@ class Header:
             bare = line.strip()
             if line.startswith("#SBATCH") and not first_command:
                 self.unused += _directives(line.removeprefix("#SBATCH"), self.filename, number)
+            elif re.match(r"#(PBS|BSUB|SLURM)\s+-", line) and not first_command:
+                self._foreign = self._foreign or number
             elif why := _why_unread(line, first_command):
-                self.remarks.append((number, f"ignoring {bare[:60]!r}: {why}"))
+                self.note(f"ignoring {bare[:60]!r}: {why}", number)
             elif bare and not bare.startswith("#"):
                 first_command = first_command or number
             if len(self.unused) + len(self.remarks) > MAX_DIRECTIVES:
                 raise BadInput(f"{self.filename}, line {number}: this is past the limit of {MAX_DIRECTIVES:,} options")
 
 
+def command_line(words: list[str]) -> list[Directive]:
+    """Takes the options from the front of `words`, which leaves the script and its arguments."""
+    found = []
+    while words and words[0].startswith("-"):
+        if (word := words.pop(0)) == "--":
+            break
+        found += [Directive(name, value, "the command line") for name, value in _option(word, words)]
+    return found
+
+
+def _from_variables() -> Iterator[Directive]:
+    for variable, name in _VARIABLES.items():
+        if (value := os.environ.get(variable)) is None:
+            continue
+        if not _TAKES[name]:
+            if re.fullmatch(r"|yes|0*[1-9][0-9]*", value.lower()):
+                yield Directive(name, "", variable)
+        elif value or _TAKES[name] == "?":
+            yield Directive(name, value, variable)
+
+
 def _why_unread(line: str, first_command: int) -> str | None:
     """For a line that looks like a directive, and was not plainly commented out."""
-    if re.match(r"#(PBS|BSUB|SLURM)\s+-", line):
-        return "only #SBATCH lines are read"
     if not re.match(r"\s*#SBATCH\s*-", line, re.IGNORECASE):
         return None
     if first_command:
@@ -140,27 +190,28 @@ def _words(text: str) -> list[str]:
 
 def _options(words: list[str]) -> Iterator[tuple[str, str]]:
     while words:
-        word = words.pop(0)
-        if word.lower() in ("hetjob", "packjob", ":"):
-            raise BadInput("a job has one shape on all its nodes: submit each part of this one as a job of its own")
-        if word.startswith("--") and word[2:3].isalpha():
-            yield _long(word, words)
-        elif word.startswith("-") and word[1:2].isalpha():
-            yield from _short(word, words)
-        elif not word[:2].isascii():
-            raise BadInput(f"{word[:60]!r} is not an option: retype its dashes, which an editor may have changed")
-        else:
-            raise BadInput(
-                f"{word[:60]!r} is not an option. Write --name=value with no spaces, quote a value that has some, "
-                "and put # before a comment"
-            )
+        yield from _option(words.pop(0), words)
+
+
+def _option(word: str, rest: list[str]) -> Iterator[tuple[str, str]]:
+    if word.lower() in ("hetjob", "packjob", ":"):
+        raise BadInput("a job has one shape on all its nodes: submit each part of this one as a job of its own")
+    if word.startswith("--") and word[2:3].isalpha():
+        yield _long(word, rest)
+    elif word.startswith("-") and word[1:2].isalpha():
+        yield from _short(word, rest)
+    elif not word[:2].isascii():
+        raise BadInput(f"{word[:60]!r} is not an option: retype its dashes, which an editor may have changed")
+    else:
+        raise BadInput(
+            f"{word[:60]!r} is not an option. Write --name=value with no spaces, quote a value that has some, "
+            "and put # before a comment"
+        )
 
 
 def _long(word: str, rest: list[str]) -> tuple[str, str]:
     written, equals, value = word[2:].partition("=")
     name = _full_name(written)
-    if name not in _TAKES:  # a site's own option, which may or may not take a value
-        return name, rest.pop(0) if not equals and rest and not rest[0].startswith("-") else value
     if equals and not _TAKES[name]:
         raise BadInput(f"--{name} takes no value: remove {'=' + value[:60]!r}")
     if _TAKES[name] == "=" and not value and not (equals and name in _MAY_BE_BLANK.split()):
@@ -191,13 +242,15 @@ def _full_name(written: str) -> str:
     fitting = [name for name in _TAKES if name.startswith(written)]
     if len(fitting) > 1:
         raise BadInput(f"--{written} could mean {', '.join('--' + name for name in fitting)}: write it in full")
-    if not fitting and (near := _nearest(written)):
-        raise BadInput(f"sbatch has no option {'--' + written[:60]!r}. Did you mean --{near}?")
-    return fitting[0] if fitting else written
+    if not fitting:
+        raise BadInput(f"sbatch has no option {'--' + written[:60]!r}. {_advice(written)}")
+    return fitting[0]
 
 
-def _nearest(written: str) -> str | None:
-    """Ignoring a slip of the hand would run another job than was meant."""
+def _advice(written: str) -> str:
     word = written[:60].lower().replace("_", "-")
+    if word.startswith("container-"):
+        return "Remove it. On a cluster, --image before the script names the container"
     slips = {"memory": "mem", "name": "job-name", "timeout": "time", "walltime": "time"}
-    return slips.get(word) or next(iter(get_close_matches(word, _TAKES, n=1, cutoff=0.75)), None)
+    near = slips.get(word) or next(iter(get_close_matches(word, _TAKES, n=1, cutoff=0.75)), None)
+    return f"Did you mean --{near}?" if near else "If your old site added it, remove it"

@@ -5,7 +5,7 @@ _INSTEAD = {
     "-p --partition -C --constraint": "use --pool",
     "-G --gres --gpus-per-node --gpus-per-task": "use --gpus N, which counts for each node",
     "-N": "use --nodes",
-    "-n --ntasks --ntasks-per-node": "the command runs once on each of --nodes. For a process per GPU, use torchrun",
+    "-n --ntasks --ntasks-per-node": "put it in a script, as an #SBATCH line, and start the tasks with srun",
     "-c --cpus-per-task --cpus-per-gpu": "use --cpus, which counts for each node",
     "--mem --mem-per-cpu --mem-per-gpu": "use --memory, which counts for each node",
     "-t --time": "use --min-runtime for how long it is protected, and --timeout for when it is stopped",
@@ -14,7 +14,7 @@ _INSTEAD = {
     "-a": "use --array",
     "-d --dependency": "use --after ID for afterok, --after any:ID for afterany, or --after failed:ID for afternotok",
     "-o -e --error": "use --output, which gets errors too",
-    "-D --chdir": "change to that folder first",
+    "-D --chdir": "use --cwd",
     "--export": "use --env",
     "-H": "use --hold",
     "--test-only": "use --dry-run",
@@ -25,7 +25,7 @@ _INSTEAD = {
     "--wrap": "give the command itself, after the options",
     "-W --wait": "use `fairgpu run`",
     "--pty": "use `fairgpu shell`",
-    "--exclusive": "for a whole node, ask for all its GPUs",
+    "--exclusive": "put it in a script, as an #SBATCH line",
     "-w --nodelist -x --exclude": "the scheduler picks the nodes",
 }
 INSTEAD = {flag: advice for flags, advice in _INSTEAD.items() for flag in flags.split()}

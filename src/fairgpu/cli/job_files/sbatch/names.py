@@ -1,11 +1,13 @@
-"""Slurm's accounts, partitions and types of GPU, as this server's budgets and pools."""
+"""Slurm's accounts, partitions, nodes and types of GPU, as this server's budgets and pools."""
 
 import re
 from collections.abc import Collection, Mapping
 
+from fairgpu.cli.job_files.sbatch import values
 from fairgpu.cli.job_files.sbatch.directives import Directive, Header
 from fairgpu.errors import did_you_mean
 from fairgpu.names import OWN_JOBS, valid_name
+from fairgpu.wire import Node
 
 
 def budget(header: Header, account: Directive, is_leaf: Mapping[str, bool]) -> str | None:
@@ -26,22 +28,53 @@ def budget(header: Header, account: Directive, is_leaf: Mapping[str, bool]) -> s
 
 
 def pools(header: Header, gpu_type: Directive | None, places: list[Directive], known: Collection[str]) -> list[str]:
-    """The type of GPU decides. Otherwise the first of `places` to name any pool does."""
-    chosen = _named(gpu_type.value, known) if gpu_type else []
-    if gpu_type and not chosen:
-        if len(known) > 1:
-            hint = did_you_mean(gpu_type.value, sorted(known))
-            raise gpu_type.error(f"there is no pool {gpu_type.value[:60]!r}. {hint} A --pool before the script wins")
-        header.remark(gpu_type, f"ignoring the type {gpu_type.value[:60]!r}: this server has only one pool of GPUs")
-    for place in places:
-        named = [pool for word in re.split(r"[,|]", place.value.strip("[]")) for pool in _named(word, known)]
+    """Each option narrows the choice. A name that fits no pool is refused, unless only one is left to choose."""
+    chosen: list[str] = []
+    unknown = []
+    for line in filter(None, (gpu_type, *places)):
+        named = _pools_in(line, known)
         if not named:
-            header.ignore(place, f"it names no pool ({', '.join(sorted(known)[:12])})")
-        elif chosen and not set(named) & set(chosen):
-            header.ignore(place, f"the job is already in pool {chosen[0]}")
+            unknown.append(line)
+        elif not (chosen := [pool for pool in named if pool in (chosen or known)]):
+            raise line.error(f"pool {named[0]} is ruled out by the type of GPU or by --constraint: change one of them")
+    for line in unknown:
+        # A partition often stands for a length of queue, and then the job's other options name its hardware.
+        if len(known) > 1 and not (chosen and line.name == "partition"):
+            hint = did_you_mean(line.value, sorted(known))
+            raise line.error(f"there is no pool {line.value[:60]!r}. {hint} A --pool before the script wins")
+        why = "the job's pool is already chosen" if chosen else "this server has only one pool of GPUs"
+        if line is gpu_type:
+            header.remark(line, f"ignoring the type {line.value[:60]!r}: {why}")
         else:
-            chosen = [pool for pool in dict.fromkeys(named) if pool in chosen or not chosen]
+            header.ignore(line, why)
     return chosen
+
+
+def pools_of_hosts(header: Header, line: Directive, nodes: list[Node], chosen: list[str], is_fixed: bool) -> list[str]:
+    """A job chooses pools and not nodes, so --nodelist and --exclude can be kept only if they name whole pools."""
+    hosts = set(line.read(values.hosts))
+    pools = chosen or sorted({node["pool"] for node in nodes})
+    named = {node["name"] for node in nodes if {node["name"], node["name"].partition(".")[0]} & hosts}
+    if line.name == "nodelist" and len(named) < len(hosts):
+        raise line.error("it names a node that is not in `fairgpu node list`: correct it, or remove it")
+    barred = {node["pool"] for node in nodes if (node["name"] in named) == (line.name == "exclude")}
+    if barred.isdisjoint(pools):
+        header.ignore(line, "it rules out no node that the job could get")
+        return chosen
+    if is_fixed or barred.issuperset(pools):
+        raise line.error(
+            "a job chooses pools, and every pool that it could get has a node that this rules out: remove it"
+        )
+    return [pool for pool in pools if pool not in barred]
+
+
+def _pools_in(line: Directive, known: Collection[str]) -> list[str]:
+    """Any of a list of partitions will do. In a constraint `|` means any, and `&` or a comma means all."""
+    found = []
+    for choice in re.sub(r"[][()]|\*[0-9]+", "", line.value).split("," if line.name == "partition" else "|"):
+        first, *rest = (_named(word, known) for word in re.split("[&,]", choice))
+        found += [pool for pool in first if all(pool in others for others in rest)]
+    return list(dict.fromkeys(found))
 
 
 def _named(word: str, known: Collection[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""From `#SBATCH` options to ours."""
+"""From the options of sbatch to ours."""
 
 from __future__ import annotations
 
@@ -6,71 +6,43 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files.sbatch import names, values
+from fairgpu.cli.job_files.sbatch import names, others, values
 from fairgpu.cli.job_files.sbatch.directives import Header
-from fairgpu.cli.job_files.sbatch.shape import Shape
+from fairgpu.cli.job_files.sbatch.shape import Shape, Size
 from fairgpu.cli.params import array
 from fairgpu.cli.text import duration
-from fairgpu.executors.batch import check_output
+from fairgpu.errors import BadInput, NotFound
 
 if TYPE_CHECKING:
     from fairgpu.client import Client
     from fairgpu.wire import Info, Node
 
-_INSTEAD = {
-    "mail-type mail-user": "use --webhook",
-    "qos": "budgets decide who goes first. See --spare and --debug",
-    "exclusive": "for a whole node, ask for all its GPUs",
-    "nodelist exclude nodefile": "the scheduler picks the nodes",
-    "begin deadline": "it may start at once. See --hold",
-    "wait": "use `fairgpu run`",
-    "container container-image": "use --image",
-    "open-mode": "each attempt adds to the file",
-    "input": "a job reads from /dev/null",
-}
-_HINTS = {name: hint for listed, hint in _INSTEAD.items() for name in listed.split()}
+KILL_WAIT = 30  # Slurm leaves so many seconds between TERM and KILL.
 
 
 class Translation:
-    """`options` has what the script asks for and `flags` do not, under the names of the command's parameters."""
+    """`options` has what the script asks for and `flags` do not, under the names of the client's parameters."""
 
     def __init__(self, header: Header, flags: Mapping[str, Any], client: Client) -> None:
         self._header, self._flags, self._client = header, flags, client
-        found: dict[str, Any] = {}
-        slurm = self._slurm()
-        shape = Shape(header)
-        for part in (self._plain, self._requeue, self._output, self._after, self._export, self._signal, self._times):
-            found |= part()
-        found["slurm"] = slurm
-        found.setdefault("output", "slurm-%A_%a.out" if "array" in found or "array" in flags else "slurm-%j.out")
-        found |= self._budget() | self._pools(shape)
-        found |= shape.options(flags, partial(self._largest_node, flags.get("pool") or found.get("pool")))
-        for directive in header.unused:
-            header.ignore(directive, _HINTS.get(directive.name, ""))
-        if found["nodes"] > 1:
-            header.remarks.append((0, "it runs on every node, where Slurm would run it only on the first"))
+        self._found: dict[str, Any] = {"name": Path(flags["command"][0]).name[:128]}
+        self._slurm: dict[str, Any] = {}
+        others.spell_out(header)
+        shape = Shape(header, flags)
+        parts = (self._plain, self._folder, self._files, self._after, self._export, self._signal, self._times)
+        for part in (*parts, self._budget, partial(self._pools, shape), self._disk):
+            self._found |= part()
+        amounts, tasks = shape.options(self._largest_node)
+        others.settle(header, amounts["nodes"])
+        self.size_line = shape.size_line
+        found = self._found | amounts | {"slurm": self._slurm | tasks}
         self.options = {name: value for name, value in found.items() if value is not None}
 
-    def _slurm(self) -> dict[str, Any]:
-        slurm: dict[str, Any] = {"submit_dir": os.getcwd(), "submit_host": os.uname().nodename}  # noqa: PTH109
-        for line in list(self._header.unused):
-            key = line.name.replace("-", "_")
-            if key in ("ntasks", "ntasks_per_node", "ntasks_per_gpu", "cpus_per_task", "cpus_per_gpu"):
-                slurm[key] = line.read(values.whole)
-            elif key in ("mem", "mem_per_cpu", "mem_per_gpu"):
-                slurm[key] = line.read(values.memory) >> 20
-            elif key in ("account", "partition", "qos", "gpus", "gpus_per_node", "gpus_per_task") and line.value:
-                slurm[key] = line.value
-            elif key in ("error", "input", "open_mode"):
-                slurm[key] = line.value
-                self._header.take_all(line.name)
-            elif key == "signal":
-                slurm |= {"warning": line.read(values.warning)[1], "warn_script": "B:" in line.value.upper()}
-            elif key == "export" and "ALL" not in line.value.upper().split(","):
-                slurm[key] = ",".join(each.partition("=")[0] for each in line.value.split(","))
-        return slurm
+    def _chosen(self, name: str) -> Any:
+        return self._flags.get(name, self._found.get(name))
 
     @cached_property
     def _info(self) -> Info:
@@ -80,64 +52,102 @@ class Translation:
     def _nodes(self) -> list[Node]:
         return self._client.nodes()
 
-    def _largest_node(self, pools: str | None) -> int:
-        sizes = [node["gpus"] for node in self._nodes if not pools or node["pool"] in pools.split(",")]
-        return max(sizes, default=0)
+    def _largest_node(self) -> Size:
+        """Of several with as many GPUs, the job may get any."""
+        pools = self._chosen("pool")
+        nodes = [node for node in self._nodes if not pools or node["pool"] in re.split(r"\s*,\s*", pools)]
+        gpus = max((node["gpus"] for node in nodes), default=0)
+        largest = [node for node in nodes if node["gpus"] == gpus]
+        cpus = min((node["cpus"] - node["taken_cpus"] for node in largest), default=1)
+        return Size(gpus, cpus // 1, min((node["memory"] - node["taken_memory"] for node in largest), default=0))
 
     def _plain(self) -> dict[str, Any]:
         """The options that have an exact equivalent."""
         table: dict[str, tuple[str, Any]] = {
             "job-name": ("name", partial(values.line_of_text, most=128)),
             "nice": ("priority", values.priority),
-            "chdir": ("cwd", partial(values.line_of_text, most=4096)),
             "array": ("array", array),
             "hold": ("hold", lambda _: True),
             "test-only": ("dry_run", lambda _: True),
         }
-        return {ours: line.read(parse) for name, (ours, parse) in table.items() if (line := self._header.take(name))}
+        found = {ours: line.read(parse) for name, (ours, parse) in table.items() if (line := self._header.take(name))}
+        if line := self._header.take("requeue", "no-requeue"):
+            found["requeue"] = line.name == "requeue"
+        if line := self._header.take("gpu-bind"):
+            self._slurm["gpu_bind"] = line.read(_text)
+        if (line := self._header.take("wait")) and not self._flags.get("waits"):
+            raise line.error("`fairgpu submit` does not wait: use `fairgpu run`")
+        for line in self._header.unused:  # The job sees these as they were written.
+            if line.name in ("account", "partition", "qos") and line.value:
+                self._slurm[line.name] = line.read(_text)
+        for name, flag in ("account", "budget"), ("partition", "pool"):
+            if flag in self._flags:
+                self._slurm.pop(name, None)
+        return found
 
-    def _requeue(self) -> dict[str, Any]:
-        given = [each.name for each in self._header.unused if each.name in ("requeue", "no-requeue")]
-        for name in given:
-            self._header.take_all(name)
-        return {"requeue": given[-1] == "requeue"} if given else {}
-
-    def _output(self) -> dict[str, Any]:
-        output, error = self._header.take("output"), self._header.take("error")
-        if output and error and error.value != output.value:
-            self._header.ignore(error, "errors are written with the output")
-        elif error and not output:
-            self._header.remark(error, "the file of --error gets the output too")
-        if not (line := output):
+    def _folder(self) -> dict[str, Any]:
+        if not (line := self._header.take("chdir")) or "cwd" in self._flags:
             return {}
-        if re.search(r"\$|^~", line.value):
-            self._header.remark(line, f"as in Slurm, $ and ~ are not expanded in --{line.name}")
-        return {"output": line.read(_pattern)}
+        if self._client.is_beside_server() and not self._flags.get("snapshot"):
+            self._slurm["submit_dir"] = str(Path.cwd())
+        return {"cwd": line.read(_text)}
+
+    def _files(self) -> dict[str, Any]:
+        if line := self._header.take("open-mode"):
+            self._slurm["open_mode"] = line.read(values.open_mode)
+        files = {"output": "slurm-%A_%a.out" if self._chosen("array") else "slurm-%j.out"}
+        for name in "output", "error", "input":
+            if line := self._header.take(name):
+                files[name] = line.read(_pattern)
+                if re.search(r"\$|^~", line.value):
+                    self._header.remark(line, f"as in Slurm, $ and ~ are not expanded in --{name}")
+        output = files.pop("output")
+        self._slurm |= files
+        return {"output": None if output == os.devnull else output}
 
     def _after(self) -> dict[str, Any]:
         if not (line := self._header.take("dependency")) or "after" in self._flags:
             return {}
-        return {"after": line.read(values.dependencies)}
+        found: dict[str, Any] = {
+            "after": line.read(lambda text: values.dependencies(text, self._has_started, self._namesakes))
+        }
+        if "singleton" in line.value.lower().split(",") and (indices := self._chosen("array")):
+            if "array" in self._flags and not indices.endswith("%1"):
+                raise line.error("singleton runs one task at a time: end --array with %1")
+            found["array"] = f"{indices.partition('%')[0]}%1"
+        return found
+
+    def _has_started(self, id: str) -> bool:
+        try:
+            return self._client.job(id)["state"] != "queued"
+        except NotFound as error:
+            raise BadInput(str(error)) from None
+
+    def _namesakes(self) -> list[int]:
+        jobs = self._client.jobs(live=True, user=self._info["user"], fold=True)
+        return sorted({job["array_id"] or job["id"] for job in jobs if job["name"] == self._chosen("name")})
 
     def _export(self) -> dict[str, Any]:
         if not (line := self._header.take("export")):
             return {}
-        entries = [entry for entry in line.value.split(",") if entry]
-        if "ALL" not in map(str.upper, entries):
-            self._header.remark(line, "ignoring the limit of --export: on one machine a job gets all your variables")
+        entries = re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", line.value)
         named = [entry for entry in entries if entry.upper() not in ("ALL", "NONE", "NIL")]
         if any(entry.startswith("=") for entry in named):
             raise line.error("a variable needs a name: write it like ALL,NAME=value")
+        if "ALL" not in map(str.upper, entries):
+            self._slurm["export"] = ",".join(entry.partition("=")[0] for entry in named) or "NONE"
         return {"env": tuple(entry for entry in named if "=" in entry or entry in os.environ)}
 
     def _signal(self) -> dict[str, Any]:
-        """Slurm warns some time before the end. Here that time is the grace, and comes with every stop."""
+        """A preemption sends the warning too, so the grace holds both of the waits that Slurm has."""
         if not (line := self._header.take("signal")):
             return {}
-        name, lead = line.read(values.warning)
-        if "grace" not in self._flags and lead > self._info["max_grace"]:
-            self._header.remark(line, f"the grace is {duration(self._info['max_grace'])}, the most that is allowed")
-        return {"signal": name, "grace": min(lead + 30, self._info["max_grace"])}
+        name, lead, to_script = line.read(values.warning)
+        self._slurm |= {"warning": lead, "warn_script": to_script}
+        most = self._info["max_grace"]
+        if "grace" not in self._flags and lead > most:
+            self._header.remark(line, f"if it is preempted it has {duration(most)} to save, the most that is allowed")
+        return {"signal": name, "grace": min(lead + KILL_WAIT, most)}
 
     def _times(self) -> dict[str, Any]:
         """Such a script counts on running undisturbed, so it is protected for as much of its time as is allowed."""
@@ -166,12 +176,32 @@ class Translation:
 
     def _pools(self, shape: Shape) -> dict[str, Any]:
         places = [line for name in ("constraint", "partition") if (line := self._header.take(name))]
-        if not (places or shape.gpu_type) or "pool" in self._flags:
+        hosts = [line for name in ("nodelist", "exclude") if (line := self._header.take(name))]
+        if not (places or hosts or shape.gpu_type):
             return {}
-        known = {node["pool"] for node in self._nodes}
-        return {"pool": ",".join(names.pools(self._header, shape.gpu_type, places, known)) or None}
+        known = sorted({node["pool"] for node in self._nodes})
+        if "pool" in self._flags:
+            chosen = [pool.strip() for pool in self._flags["pool"].split(",")]
+        else:
+            chosen = names.pools(self._header, shape.gpu_type, places, known)
+        for line in hosts:
+            chosen = names.pools_of_hosts(self._header, line, self._nodes, chosen, "pool" in self._flags)
+        return {"pool": ",".join(chosen) or None}
+
+    def _disk(self) -> dict[str, Any]:
+        """Slurm sets no disk aside for --tmp, and only picks a node that has so much."""
+        if line := self._header.take("tmp"):
+            disk = os.statvfs("/tmp")
+            if not self._client.is_beside_server() or line.read(values.memory) > disk.f_blocks * disk.f_frsize:
+                raise line.error("no node is known to have so much in /tmp: lower it, or remove it")
+        return {}
+
+
+def _text(text: str) -> str:
+    return values.line_of_text(text, most=1000)
 
 
 def _pattern(text: str) -> str:
-    check_output(values.line_of_text(text, most=1000))
-    return text
+    if text.rpartition("/")[2] in ("", ".", ".."):
+        raise BadInput("it needs a file, not a folder: write it like logs/%j.out")
+    return _text(text)

@@ -2,9 +2,13 @@
 
 import re
 import signal
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput
+from fairgpu.slurm import times
+from fairgpu.slurm.hosts import expand
 from fairgpu.units import LONGEST, SECOND, format_duration, parse_size
 
 MOST = 100_000  # of anything that is counted
@@ -14,6 +18,9 @@ _CONDITIONS = {"afterok": "", "afterany": "any:", "afternotok": "failed:", "afte
 class Gpus(NamedTuple):
     number: int
     type: str | None
+
+    def __str__(self) -> str:
+        return f"{self.type}:{self.number}" if self.type else str(self.number)
 
 
 def whole(text: str, least: int = 1) -> int:
@@ -33,16 +40,14 @@ def node_range(text: str) -> tuple[int, int]:
 
 def seconds(text: str) -> int | None:
     """None for no limit."""
-    if text.lower() in ("unlimited", "infinite", "-1"):
-        return None
-    found = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
-    if not found:
-        raise BadInput(f"{text[:40]!r} is not a time: write minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS")
-    parts = [int(part) for part in found[2].split(":")]
-    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
-    total = int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+    try:
+        total = times.seconds(text)
+    except ValueError:
+        raise BadInput(
+            f"{text[:40]!r} is not a time: write minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS"
+        ) from None
     if total * SECOND > LONGEST:
-        raise BadInput(f"{text!r} is longer than the limit of {format_duration(LONGEST)}")
+        raise BadInput(f"{text[:40]!r} is longer than the limit of {format_duration(LONGEST)}")
     return total or None
 
 
@@ -61,26 +66,45 @@ def gpus(text: str) -> Gpus:
     return Gpus(whole(number, least=0), kind or None)
 
 
-def gres(text: str) -> tuple[Gpus | None, list[str]]:
-    """The GPUs in a list like `gpu:a100:2,tmp:10G`, and the other entries."""
-    entries = [entry.removeprefix("gres/").removeprefix("gres:") for entry in text.split(",")]
-    others = [entry for entry in entries if entry.partition(":")[0].lower() != "gpu"]
-    if slip := next((entry for entry in others if re.fullmatch(r"(?i)gpus?([=0-9:].*)?|[0-9]+", entry)), None):
-        raise BadInput(f"{slip[:40]!r} is not a resource: write it like gpu:2 or gpu:a100:2")
-    asked = [entry[3:] for entry in entries if entry not in others]
-    if not asked:
-        return None, others
-    only_a_type = re.fullmatch(r"(:[^:]*[A-Za-z][^:]*)?", asked[0]) and len(asked) == 1
-    return gpus(f"{asked[0][1:]}:1" if only_a_type else ",".join(each[1:] for each in asked)), others
+def gres(text: str, has_flag: bool = False) -> Gpus:
+    """The GPUs in a list like `gpu:a100:2`. Part of a GPU is allowed only with the flag that says how much."""
+    asked = []
+    for entry in text.split(","):
+        name, _, rest = entry.removeprefix("gres/").removeprefix("gres:").partition(":")
+        if name.lower() == "gpu":
+            asked.append(rest if re.fullmatch(r"(.*:)?[^A-Za-z]+", rest) else f"{rest}:1")
+        elif name.lower() in ("shard", "mps"):
+            if not has_flag:
+                raise BadInput(
+                    f"only your old site knows what part of a GPU {entry[:40]!r} is: put that part before the script, "
+                    "as in --gpus 0.25"
+                )
+        elif name.lower() != "none":
+            raise BadInput(f"{entry[:40]!r} is not a resource here: ask only for GPUs, like gpu:2 or gpu:a100:2")
+    return gpus(",".join(asked) or "0")
 
 
-def warning(text: str) -> tuple[str, int]:
-    """The signal's name in `B:USR1@120`, and the seconds that it leaves."""
-    found = re.fullmatch(r"(?:[BR]{1,2}:)?(?:SIG)?([A-Z0-9]+)(?:@([0-9]{1,5}))?", text.upper())
+def warning(text: str) -> tuple[str, int, bool]:
+    """The signal's name in `B:USR1@120`, the seconds that it leaves, and whether it is for the script alone."""
+    found = re.fullmatch(r"([BR]{1,2}:)?(?:SIG)?([A-Z0-9]+)(?:@([0-9]{1,5}))?", text.upper())
     names = {spelling: each.name[3:] for each in signal.Signals for spelling in (each.name[3:], str(each.value))}
-    if not found or found[1] not in names:
+    if not found or found[2] not in names:
         raise BadInput(f"{text[:40]!r} is not a signal and a time: write it like USR1@120 or B:TERM@60")
-    return names[found[1]], int(found[2] or 60)
+    return names[found[2]], int(found[3] or 60), "B" in (found[1] or "")
+
+
+def hosts(text: str) -> list[str]:
+    with suppress(ValueError):
+        if "/" not in text:
+            return expand(text)
+    raise BadInput(f"{text[:40]!r} is not a list of nodes: write it like gpu[01-04],gpu07")
+
+
+def open_mode(text: str) -> str:
+    for mode in "append", "truncate":
+        if mode.startswith(text.lower()):
+            return mode
+    raise BadInput(f"{text[:40]!r} is not a mode: write append or truncate")
 
 
 def priority(nice: str) -> int:
@@ -89,18 +113,24 @@ def priority(nice: str) -> int:
     return max(-(10**9), min(-int(nice or 100), 10**9))
 
 
-def dependencies(text: str) -> tuple[str, ...]:
+def dependencies(text: str, has_started: Callable[[str], bool], namesakes: Callable[[], list[int]]) -> tuple[str, ...]:
     """As values of --after. Any that cannot be kept is refused, since the job would start too soon."""
     if "?" in text:
         raise BadInput("a job can wait for all of several jobs, but not for any one: use ',' or remove it")
-    found = []
+    found: list[str] = []
     for part in text.lower().split(","):
         kind, *ids = part.split(":") if part[:1].isalpha() else ("afterany", *part.split(":"))
-        if kind not in _CONDITIONS:
+        if part == "singleton":
+            found += [f"any:{id}" for id in namesakes()]
+            continue
+        if kind not in (*_CONDITIONS, "after"):
             raise BadInput(f"there is no equivalent of {kind[:40]!r}: use {', '.join(_CONDITIONS)}, or remove it")
         if not ids or not all(re.fullmatch(r"[0-9]{1,18}(_[0-9]{1,9})?", id) for id in ids):
             raise BadInput(f"{part[:40]!r} needs job ids, as in afterok:12:13. For a variable, use --after instead")
-        found += [_CONDITIONS[kind] + id for id in ids]
+        if kind != "after":
+            found += [_CONDITIONS[kind] + id for id in ids]
+        elif waiting := next((id for id in ids if not has_started(id)), None):
+            raise BadInput(f"job {waiting} has not started, and a job can wait only for another's end: use afterany")
     return tuple(found)
 
 

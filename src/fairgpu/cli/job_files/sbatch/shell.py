@@ -1,0 +1,132 @@
+"""The commands in a shell script, as far as they can be told without running it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fairgpu.cli.job_files import SHELLS
+
+_ANYWHERE = r"""(?P<escape>\\.) | (?P<quote>") | (?P<literal>\$\(\([^\n]{0,300}?\)\) | \$\{[^{}\n]{0,300}\})"""
+_QUOTED = re.compile(rf"""{_ANYWHERE} | (?P<open>\$\(|`) | (?P<text>[^\\"$`]+|.)""", re.VERBOSE | re.DOTALL)
+_UNQUOTED = re.compile(
+    rf"""{_ANYWHERE} | (?P<open>[$<>]\(|`) | '(?P<single>[^']*)' | (?P<sum>\(\([^\n]{{0,300}}?\)\))
+    | (?P<comment>(?<![^\s;&|(])\#[^\n]*) | <<-?[ \t]*['"\\]?(?P<document>[\w.-]+)['"]?
+    | (?P<redirect>(?<!\S)[0-9][<>]+&?|&?[<>]+[&|]?) | (?P<end>&&|\|\||[;&|()\n]) | (?P<space>[ \t]+)
+    | (?P<text>[\w/.=-]+|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_BEFORE_A_PROGRAM = re.compile(
+    r"if|then|elif|else|while|until|do|[!{]|(/usr/bin/)?(time|env)|exec|nohup|nice|timeout|stdbuf|setsid|eval"
+    r"|\w+\+?=.*|-.*|[0-9.]+[smhd]?",
+    re.DOTALL,
+)
+
+
+class Command(NamedTuple):
+    """Quotes are gone from its words, and nothing is expanded. `end` is what follows it, like `||` or `|`."""
+
+    line: int
+    words: list[str]
+    end: str
+    is_used: bool  # Its output goes to a variable or a file, or it is a condition.
+
+    @property
+    def argv(self) -> list[str]:
+        """From the program on, past keywords, assignments and wrappers like `time`."""
+        start = next((i for i, word in enumerate(self.words) if not _BEFORE_A_PROGRAM.fullmatch(word)), None)
+        return [] if start is None else self.words[start:]
+
+    @property
+    def program(self) -> str:
+        return argv[0].rpartition("/")[2] if (argv := self.argv) else ""
+
+
+@dataclass
+class _Frame:
+    """The script itself, or a substitution in it."""
+
+    opener: str = ""
+    line: int = 0
+    words: list[str] = field(default_factory=list)
+    word: str | None = None
+    in_quotes: bool = False
+    depth: int = 0
+    redirection: str = ""  # The next word is its target.
+    is_redirected: bool = False
+
+    def add(self, text: str, line: int) -> None:
+        self.word, self.line = (self.word or "") + text, self.line or line
+
+    def end_word(self) -> None:
+        if self.word is not None:
+            self.words += [] if self.redirection else [self.word]
+            self.is_redirected |= self.redirection.lstrip("1&")[:1] == ">" and self.word not in ("/dev/null", "2")
+            self.word, self.redirection = None, ""
+
+    def end_command(self, end: str) -> list[Command]:
+        self.end_word()
+        is_condition = self.words[:1] in (["if"], ["elif"], ["while"], ["until"])
+        command = Command(self.line, self.words, end, bool(self.opener) or self.is_redirected or is_condition)
+        self.words, self.line, self.is_redirected = [], 0, False
+        is_a_name = end == "(" or (end == ")" and not self.depth and not self.opener)  # of a function, or of a case
+        return [command] if command.words and not is_a_name else []
+
+
+def commands(text: str) -> list[Command]:
+    """Comments and here-documents are left out, and what `bash -c` or `trap` is given is looked into."""
+    found: list[Command] = []
+    for command in reversed(_commands(text)):
+        if command.end == "|" and found:  # A pipeline's fate is that of its last command.
+            command = command._replace(end=found[-1].end, is_used=command.is_used or found[-1].is_used)
+        for code in _code_in(command):
+            found += [each._replace(line=command.line + each.line - 1) for each in reversed(_commands(code))]
+        found.append(command)
+    return found[::-1]
+
+
+def _code_in(command: Command) -> list[str]:
+    argv = command.argv
+    if command.program == "trap":
+        return argv[1:2]
+    return [
+        code
+        for shell, option, code in zip(argv, argv[1:], argv[2:], strict=False)
+        if shell.rpartition("/")[2] in SHELLS and re.fullmatch(r"-[a-z]*c", option)
+    ]
+
+
+def _commands(text: str) -> list[Command]:
+    found: list[Command] = []
+    frames, documents, place, line = [_Frame()], [], 0, 1
+    while token := (_QUOTED if frames[-1].in_quotes else _UNQUOTED).match(text, place):
+        frame, kind, piece, place = frames[-1], token.lastgroup, token[0], token.end()
+        closes = piece == ("`" if frame.opener == "`" else ")") and not (frame.in_quotes or frame.depth)
+        if closes and frame.opener:
+            found += frames.pop().end_command(piece)
+        elif kind == "open":
+            frame.add("$()", line)
+            frames.append(_Frame(piece))
+        elif kind == "end":
+            found += frame.end_command(piece)
+            frame.depth = max(frame.depth + (piece == "(") - (piece == ")"), 0)
+        elif kind == "document":
+            documents.append(token["document"])
+        else:
+            _add(frame, kind, piece, line)
+        while kind == "end" and piece == "\n" and documents:
+            last = re.compile(rf"^\t*{re.escape(documents.pop(0))}$", re.MULTILINE).search(text, place)
+            place = last.end() if last else len(text)
+        line += text.count("\n", token.start(), place)
+    return found + [command for frame in frames for command in frame.end_command("")]
+
+
+def _add(frame: _Frame, kind: str | None, piece: str, line: int) -> None:
+    if kind in ("space", "redirect"):
+        frame.end_word()
+        if kind == "redirect":
+            frame.redirection = piece
+    elif kind == "quote":
+        frame.in_quotes = not frame.in_quotes
+        frame.add("", line)
+    elif kind != "comment" and piece != "\\\n":
+        frame.add({"escape": piece[1:], "single": piece[1:-1]}.get(kind or "", piece), line)
