@@ -1,18 +1,20 @@
 """dcgm-exporter's format, over HTTP."""
 
 import random
+from pathlib import Path
 
 import pytest
 
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId
+from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.health.signals import Fault, Xids
 from fairgpu.telemetry import dcgm, faults
 from fairgpu.telemetry.dcgm_format import parse
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.settings import Telemetry
+from fairgpu.telemetry.users import Users
 from tests.support.exporter import NEW, OLD, page
 from tests.support.waiting import eventually
 
@@ -34,13 +36,14 @@ class Site:
         self.exporter, self.faults = exporter, []
         self.nodes, self.ranks = {"n": ("GPU-0", "GPU-1")}, [Rank(JOB, 0, "n", (0,))]
         pod_of = (lambda id, rank: ("lab", f"pod-{id.job}-{id.number}-{rank}")) if pods else None
-        self.gpus = Gpus(Telemetry(exporter.url, every), self.faults.append, Xids(), pod_of, use_nvml=False)
+        place = pod_of or Users(NodeSeen("n", "default", self.nodes["n"], 1, 1), Path(), G)
+        self.gpus = Gpus(Telemetry(exporter.url, every), self.faults.append, Xids(), place, use_nvml=False)
 
     def read(self, reply, times=1):
         """The signals of each of the job's GPUs."""
         self.exporter.reply = reply
         for _ in range(times):
-            readings = self.gpus.read(self.nodes, self.ranks)
+            readings = self.gpus.read(self.nodes, self.ranks).readings
         return [reading.signals for reading in readings.get(JOB, [])]
 
 
@@ -117,15 +120,17 @@ def test_a_gpu_is_lost_only_if_it_stays_away_while_others_are_listed(site):
         (None, [30] * 6, 0),  # what was there before is not known
     ],
 )
-def test_memory_is_left_behind_only_if_it_came_with_a_job_and_stays(site, before, after, found):
+@pytest.mark.parametrize("pods", [True, False], ids=["cluster", "one machine, where it may be an outsider's"])
+def test_memory_is_left_behind_only_if_it_came_with_a_job_and_stays(exporter, pods, before, after, found):
+    site = Site(exporter, pods)
     job, site.ranks = site.ranks, []
     site.read(b"" if before is None else page({"memory_used": before * G}))
     site.ranks = job
-    site.read(page({"memory_used": 40 * G}))
+    site.read(page({"memory_used": 40 * G, "labels": OURS}))
     site.ranks = []
     for used in after:
         site.read(page({"memory_used": used * G}))
-    assert [(fault.source, fault.fatal, fault.gpus) for fault in site.faults] == [("memory", False, (0,))] * found
+    assert [(fault.source, fault.fatal, fault.gpus) for fault in site.faults] == [("memory", False, ())] * found * pods
 
 
 @pytest.mark.parametrize(("next_pod", "found"), [({}, 1), ({"pod": "notebook", "namespace": "other"}, 0)])

@@ -4,19 +4,22 @@ import ctypes
 import queue
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pynvml
 import pytest
 
-from fairgpu.executors.base import AttemptId
+from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.health.signals import Fault, Xids
 from fairgpu.telemetry import nvml
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.settings import Telemetry
+from fairgpu.telemetry.users import Users
 from tests.support.waiting import eventually
 
 JOB = AttemptId(1, 1)
+NODE = NodeSeen("host", "default", ("GPU-1", "GPU-2"), 1, 1)
 PLAIN = {"busy": 0.9, "memory_used": 5 << 30}
 GPM = {"sm_activity": 0.8, "sm_occupancy": 0.3, "tensor_activity": 0.5, "memory_bandwidth": 0.25}
 
@@ -36,20 +39,21 @@ class Driver:
         self.errors, self.calls, self.faults = {}, Counter(), []
         self.metrics = {2: 80, 3: 30, 5: 50, 10: 25}  # by nvmlGpmMetricId_t
         self.events, self.registered, self.taken = queue.SimpleQueue(), set(), []
+        self.managed = NODE.gpus
         self.unstuck = threading.Event()
         self.unstuck.set()
         self.watch(Telemetry())
 
     def watch(self, settings):
-        self.gpus = Gpus(settings, self.faults.append, Xids(), None, use_nvml=True)
+        self.gpus = Gpus(settings, self.faults.append, Xids(), Users(NODE, Path(), 1 << 30), use_nvml=True)
 
     def read(self):
-        readings = self.gpus.read({"host": ("GPU-1", "GPU-2")}, [Rank(JOB, 0, "host", (1,))])
+        readings = self.gpus.read({"host": self.managed}, [Rank(JOB, 0, "host", (1,))]).readings
         return readings[JOB][0].signals if readings else None
 
     def function(self, name):
-        if self.errors.get(name) == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND:
-            raise pynvml.NVMLError(self.errors[name])
+        if self.errors.get(name) == pynvml.NVML_ERROR_FUNCTION_NOT_FOUND or not hasattr(self, name):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
         def call(*arguments):
             self.calls[name] += 1
@@ -182,6 +186,14 @@ def test_a_lost_gpu_is_reported_once(driver, call, error, fatal):
     driver.errors[call] = getattr(pynvml, f"NVML_ERROR_{error}")
     assert "busy" not in driver.read() | driver.read()
     assert [(fault.gpus, fault.fatal) for fault in driver.faults] == [((0,), fatal), ((1,), fatal)]
+
+
+def test_an_unmanaged_gpu_has_no_faults(driver):
+    driver.managed = ("", "GPU-2")
+    driver.read()
+    for event in [(1, 79), (2, 48)]:
+        driver.events.put(event)
+    assert eventually(lambda: driver.faults) == [Fault("host", "xid", "GPU 1 reported XID 48", True, (1,))]
 
 
 def test_a_gpu_that_needed_a_reset_and_is_then_lost_stops_its_job(driver):

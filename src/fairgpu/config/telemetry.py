@@ -5,7 +5,7 @@ import re
 from fairgpu.config.urls import is_plain_url
 from fairgpu.config.values import Reader, Value
 from fairgpu.telemetry.settings import Telemetry
-from fairgpu.units import HOUR, format_duration
+from fairgpu.units import HOUR, format_duration, parse_size
 
 
 def read_telemetry(section: Value) -> Telemetry:
@@ -31,10 +31,20 @@ def _interval(value: Value) -> int:
     return every
 
 
+def _size(value: Value) -> int:
+    text = value.text()
+    with value.blamed():
+        size = parse_size(text)
+    if size < 1 << 20:
+        raise value.expected("a size of at least 1M")
+    return size
+
+
 _KEYS: dict[str, Reader] = {
     "dcgm_exporter": _url,
     "every": _interval,
     "retention": Value.positive_duration,
     "idle_after": Value.positive_duration,
     "stop_idle_after": Value.positive_duration,
+    "outsider_memory": _size,
 }

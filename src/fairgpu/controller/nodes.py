@@ -56,6 +56,8 @@ def view(lab: Lab, name: str) -> wire.Node:
         set_aside=[wire.SetAside(gpu=gpu, users=list(users)) for gpu, users in sorted(node.outsiders.items())],
         cpus=node.installed.millicpus / 1000,
         memory=node.installed.memory,
+        taken_cpus=(node.installed.millicpus - node.capacity.millicpus) / 1000,
+        taken_memory=node.installed.memory - node.capacity.memory,
         jobs=sorted(attempt.job.id for attempt in node.attempts),
         reserved_for=held_for.job.id if held_for else None,
         empty_by=iso(max(ends)) if draining and ends else None,

@@ -4,22 +4,23 @@ from fairgpu.config import Config
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.telemetry.monitor import Monitor
 from fairgpu.errors import BadInput
+from fairgpu.executors.base import AttemptId
 from fairgpu.executors.kubernetes.manifest import pod_name
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.server.sites import Cluster, Machine
 from fairgpu.telemetry.gpus import Gpus
+from fairgpu.telemetry.users import Users
 
 
 def monitor(controller: Controller, config: Config, place: Machine | Cluster, fake_gpus: bool) -> Monitor:
     settings, health, installation = config.telemetry, controller.health, controller.store.installation
-    on_kubernetes, namespace = isinstance(place, Cluster), (config.kubernetes or Settings()).namespace
-    gpus = Gpus(
-        settings,
-        health.report_fault,
-        config.health.xids,
-        pod_of=(lambda *rank: (namespace, pod_name(installation, *rank))) if on_kubernetes else None,
-        use_nvml=not (on_kubernetes or fake_gpus),
-    )
+    namespace = (config.kubernetes or Settings()).namespace
+
+    def pod_of(attempt: AttemptId, rank: int) -> tuple[str, str]:
+        return namespace, pod_name(installation, attempt, rank)
+
+    users = Users(place.node, place.home, settings.outsider_memory) if isinstance(place, Machine) else None
+    gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
     return Monitor(controller, settings, gpus, health.webhook)
 
 

@@ -1,6 +1,6 @@
 """Turning what the sources notice into faults for the repair loop."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 from fairgpu.health.signals import Fault, ReportFault, Xids
@@ -44,11 +44,14 @@ class Leftovers:
         self._faults = faults
         self._gpus: dict[tuple[str, str], _Memory] = {}
 
-    def review(self, readings: Iterable[Reading], holders: Holders) -> None:
+    def review(self, readings: Iterable[Reading], holders: Holders, ours: Container[str] | None) -> None:
+        """Memory on a GPU that is not among `ours` may be an outsider's. On a cluster, a pod's name tells that."""
         seen = {(r.node, r.gpu): r for r in readings if "memory_used" in r.signals}
         self._gpus = {key: memory for key, memory in self._gpus.items() if key[0] in holders.nodes}
         for key, reading in seen.items():
-            self._gpus[key] = self._next(self._gpus.get(key, _Memory()), reading, bool(holders.of(reading)))
+            held = bool(holders.of(reading))
+            known = self._gpus.get(key, _Memory()) if held or ours is None or reading.gpu in ours else _Memory()
+            self._gpus[key] = self._next(known, reading, held)
 
     def _next(self, memory: _Memory, reading: Reading, held: bool) -> _Memory:
         used = reading.signals["memory_used"]

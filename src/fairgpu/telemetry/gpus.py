@@ -1,6 +1,7 @@
 """All the GPUs of a server, read one round at a time."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from fairgpu.executors.base import AttemptId
 from fairgpu.health.signals import ReportFault, Xids
@@ -11,30 +12,47 @@ from fairgpu.telemetry.nvml import Nvml
 from fairgpu.telemetry.readings import Reading, Source
 from fairgpu.telemetry.rounds import Rounds
 from fairgpu.telemetry.settings import Telemetry
+from fairgpu.telemetry.users import Use, Users
+
+NVML_LAG = 4  # These seconds cover the time between two looks, and the second over which NVML averages activity.
+
+
+class Round(NamedTuple):
+    readings: dict[AttemptId, list[Reading]]
+    use: Use | None  # A cluster has none.
 
 
 class Gpus:
     def __init__(
-        self, settings: Telemetry, report: ReportFault, xids: Xids, pod_of: PodOf | None, use_nvml: bool
+        self, settings: Telemetry, report: ReportFault, xids: Xids, place: Users | PodOf, use_nvml: bool
     ) -> None:
+        """On one machine the `place` tells who uses its GPUs. On a cluster it names each rank's pod."""
         self.has_sources = use_nvml or settings.dcgm_exporter is not None
-        self.nvml: Nvml | None = None
-        self._settings, self._pod_of, self._use_nvml = settings, pod_of, use_nvml
-        self._faults = Faults(report, xids, Holders({}, [], pod_of))
+        self.users, self._pod_of = (place, None) if isinstance(place, Users) else (None, place)
+        self._settings = settings
+        self._faults = Faults(report, xids, Holders({}, [], self._pod_of))
+        self.nvml = Nvml(self.users.node.name, self.users.node.gpus, self._faults) if self.users and use_nvml else None
         self._leftovers = Leftovers(self._faults)
         self._rounds = Rounds(settings.timeout)
         self._exporters: dict[str, Exporter] = {}
 
-    def read(self, nodes: Mapping[str, tuple[str, ...]], ranks: list[Rank]) -> dict[AttemptId, list[Reading]]:
+    def read(self, nodes: Mapping[str, tuple[str, ...]], ranks: list[Rank], full: bool = True) -> Round:
+        """A look that is not a `full` round only asks who uses the GPUs, and asks only NVML if there is NVML."""
         holders = self._faults.holders = Holders(nodes, ranks, self._pod_of)
-        if self._use_nvml and self.nvml is None and len(nodes) == 1:  # a renamed host is two nodes for a moment
-            self.nvml = Nvml(*next(iter(nodes.items())), self._faults)
         if url := self._settings.dcgm_exporter:
             self._exporters = {
                 node: self._exporters.get(node) or Exporter(url, node, self._settings.timeout, self._faults)
                 for node in nodes
             }
-        sources: list[Source] = [*([self.nvml] if self.nvml else []), *self._exporters.values()]
-        readings = self._rounds.read(sources)
-        self._leftovers.review(readings, holders)
-        return holders.by_attempt(readings)
+        exporters: list[Source] = [*self._exporters.values()]
+        if self.nvml:
+            self.nvml.with_gpm, let_go = full, not self.nvml.wanted
+            readings = self._rounds.read([self.nvml, *exporters], resting=() if full else exporters)
+        else:
+            readings, let_go = self._rounds.read(exporters), False
+        use = self.users.review(readings, holders, ranks, NVML_LAG if self.nvml else 0) if self.users else None
+        if use and self.users and let_go:
+            use.opaque.update(range(len(self.users.node.gpus)))
+        if full:
+            self._leftovers.review(readings, holders, use.explained if use else None)
+        return Round(holders.by_attempt(r for r in readings if not (use and r.gpu in use.intruded)), use)

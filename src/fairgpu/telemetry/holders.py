@@ -20,7 +20,7 @@ class Holders:
     """On Kubernetes the device plugin picks the devices, so there only the pod's name tells who holds one."""
 
     def __init__(self, nodes: Mapping[str, tuple[str, ...]], ranks: Iterable[Rank], pod_of: PodOf | None) -> None:
-        """`nodes` has the UUIDs of each node's GPUs."""
+        """`nodes` has the UUIDs of each node's GPUs, with a blank for each that is unmanaged."""
         self.nodes = nodes
         self._by_pod = pod_of is not None
         self._ranks: dict[tuple[str, object], list[Rank]] = {}
@@ -43,7 +43,7 @@ class Holders:
         uuids = self.nodes.get(reading.node, ())
         if reading.uuid in uuids:
             return uuids.index(reading.uuid)
-        if reading.index is None or reading.index >= len(uuids):
+        if reading.index is None or reading.index >= len(uuids) or not uuids[reading.index]:
             return None
         return reading.index if reading.uuid is None or uuids[reading.index].startswith("FAKE-") else None
 

@@ -12,7 +12,7 @@ from typing import Any
 import pynvml
 
 from fairgpu.telemetry.faults import Faults
-from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.readings import Listed, Reading
 
 TURN = 250  # milliseconds spent waiting for an XID before looking for other work
 
@@ -30,6 +30,7 @@ class Nvml:
 
     def __init__(self, node: str, uuids: Sequence[str], faults: Faults) -> None:
         self.wanted = True  # while it is not, the driver is let go: a GPU cannot be reset while anyone has it open
+        self.with_gpm = True  # GPM averages between two samples, so only a full round takes one.
         self._gpus = [Reading(node, uuid, index) for index, uuid in enumerate(uuids)]
         self._faults = faults
         self._requests: SimpleQueue[Future[list[Reading]]] = SimpleQueue()
@@ -51,7 +52,7 @@ class Nvml:
                     session = _Session(stack, self._gpus, self._faults) if self.wanted else None
                     while session and self.wanted:
                         if request:
-                            request.set_result(session.read())
+                            request.set_result(session.read(self.with_gpm))
                         request = None
                         with suppress(Empty):
                             request = self._requests.get(timeout=0 if session.listen() else TURN / 1000)
@@ -72,8 +73,8 @@ class _Session:
         self._faults = faults
         self._devices = [_Device(stack, gpu, self._events, faults) for gpu in gpus]
 
-    def read(self) -> list[Reading]:
-        return [device.read() for device in self._devices]
+    def read(self, with_gpm: bool) -> list[Reading]:
+        return [device.read(with_gpm) for device in self._devices]
 
     def listen(self) -> bool:
         """Wait a turn for an XID. Returns False if that cannot be done."""
@@ -101,7 +102,7 @@ class _Device:
     def has(self, handle: Any) -> bool:
         return self.listening and _address(handle) == _address(self._handle)
 
-    def read(self) -> Reading:
+    def read(self, with_gpm: bool) -> Reading:
         signals: dict[str, float] = {}
         if self._handle is None and not self._open():
             return self.gpu
@@ -112,7 +113,23 @@ class _Device:
         memory = memory or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         if memory and memory.used <= memory.total:
             signals["memory_used"] = memory.used
-        return replace(self.gpu, signals=signals | self._gpm())
+        if with_gpm and self._faults.holders.slots(self.gpu) is not None:
+            signals |= self._gpm()
+        return replace(self.gpu, signals=signals, processes=self._processes())
+
+    def _processes(self) -> tuple[Listed, ...] | None:
+        """The clients of an MPS server have a list of their own."""
+        if (compute := self._list("Compute")) is None:
+            return None
+        graphics = self._list("Graphics") or []
+        drawing = {process.pid for process in graphics}
+        memory = {each.pid: each.usedGpuMemory for each in (*graphics, *(self._list("MPSCompute") or []), *compute)}
+        return tuple(Listed(pid, used, pid in drawing) for pid, used in memory.items())
+
+    def _list(self, kind: str) -> list[Any] | None:
+        """Old drivers have only the second version, and old bindings only the third."""
+        calls = (getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}", None) for version in (3, 2))
+        return next((found for call in calls if call and (found := self._ask(call)) is not None), None)
 
     def _open(self) -> bool:
         try:

@@ -2,9 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 IDLE_BELOW = 0.02
+
+
+class Listed(NamedTuple):
+    """A process that NVML lists on a GPU."""
+
+    pid: int
+    memory: int | None
+    draws: bool  # It uses graphics, perhaps as well as CUDA.
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +24,7 @@ class Reading:
     index: int | None = None  # by the source's own count
     pod: tuple[str, str] | None = None  # the namespace and name of the one that holds it
     signals: dict[str, float] = field(default_factory=dict)
+    processes: tuple[Listed, ...] | None = None  # None is unknown.
 
     @property
     def gpu(self) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, wait
 
 from fairgpu.telemetry.readings import Reading, Source, merged
@@ -17,10 +17,11 @@ class Rounds:
         self._late: dict[Source, Future[list[Reading]]] = {}  # not asked again until they return
         self._failing: set[Source] = set()
 
-    def read(self, sources: Sequence[Source]) -> list[Reading]:
+    def read(self, sources: Sequence[Source], resting: Collection[Source] = ()) -> list[Reading]:
+        """The `resting` ones are not asked in this round."""
         self._late = {source: answer for source, answer in self._late.items() if not answer.done()}
         self._failing &= set(sources)
-        answers = {source: _ask(source) for source in sources if source not in self._late}
+        answers = {source: _ask(source) for source in sources if source not in self._late and source not in resting}
         wait(answers.values(), self._timeout / SECOND)
         readings = []
         for source, answer in answers.items():

@@ -12,6 +12,7 @@ class Telemetry:
     retention: int = 90 * DAY
     idle_after: int = 30 * MINUTE
     stop_idle_after: int | None = None
+    outsider_memory: int = 1 << 30  # A desktop is unlikely to hold so many bytes.
 
     @property
     def timeout(self) -> int:

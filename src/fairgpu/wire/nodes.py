@@ -69,6 +69,8 @@ class Node(TypedDict):
     set_aside: list[SetAside]
     cpus: float
     memory: int
+    taken_cpus: float
+    taken_memory: int
     jobs: list[int]
     reserved_for: int | None
     empty_by: str | None

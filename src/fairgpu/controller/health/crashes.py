@@ -41,7 +41,7 @@ class Crashes:
             if attempt.outcome is Outcome.COMPLETED and attempt.size:
                 for node in attempt.slots:
                     self.failures.completed(node, now)
-            elif attempt.outcome is Outcome.FAILED:
+            elif attempt.outcome is Outcome.FAILED and not attempt.strayed:
                 self._recent.append(_Crash(now, attempt, pardons.remains(lab, job, writes)))
                 node, *others = attempt.slots
                 command = hash(writes.jobs[job.id].command)
@@ -54,18 +54,22 @@ class Crashes:
             return
         message = f"{printable(fault.message[:1000])} ({fault.node})"
         for attempt in list(node.attempts):
-            if _is_hit(attempt, fault) and attempt.notice is None:
+            if _is_hit(attempt, fault.node, fault.gpus) and attempt.notice is None:
                 lab.jobs[attempt.job.id].messages[attempt.number] = message
                 lab.scheduler.force(attempt, Outcome.LOST)
+        self.excuse(lab, fault.node, fault.gpus, message)
+
+    def excuse(self, lab: Lab, node: str, gpus: tuple[int, ...], message: str, since: int = 0) -> None:
+        """Requeue the jobs that have just failed on these GPUs."""
         for crash in reversed(self._recent):
-            if _is_hit(crash.attempt, fault) and crash.heard > lab.scheduler.now - JUST_NOW:
+            if _is_hit(crash.attempt, node, gpus) and crash.heard > max(lab.scheduler.now - JUST_NOW, since):
                 with suppress(BadInput):  # Its budget has gone meanwhile, or it has been resubmitted.
                     _pardon(lab, crash, message)
 
 
-def _is_hit(attempt: Attempt, fault: Fault) -> bool:
-    held = attempt.slots.get(fault.node, ())
-    return any(gpu in fault.gpus for gpu in held) if fault.gpus else bool(held)
+def _is_hit(attempt: Attempt, node: str, gpus: tuple[int, ...]) -> bool:
+    held = attempt.slots.get(node, ())
+    return any(gpu in gpus for gpu in held) if gpus else bool(held)
 
 
 def _pardon(lab: Lab, crash: _Crash, message: str) -> None:

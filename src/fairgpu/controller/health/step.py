@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.health.crashes import Crashes
+from fairgpu.controller.health.intruders import Intruders
 from fairgpu.controller.health.symptoms import Symptoms
 from fairgpu.controller.jobs.reasons import printable
 from fairgpu.controller.lab import Lab
@@ -40,6 +41,7 @@ class Health:
         self._settings, self._folder, self._runner = settings, folder, f"{socket.gethostname()}:{folder}"
         self._checker = Checker(settings, self.report_fault, lambda: self.wake(), must_lead)
         self._symptoms, self._crashes = Symptoms(settings), Crashes(settings.failing_users)
+        self.intruders = Intruders(self._crashes)
         self._reported: deque[Fault] = deque()
         self._faults: dict[Fault, None] = {}  # those of them that this step takes in
         self._errands: dict[str, Result | None] = {}  # what each repair waits for; None until it is done
@@ -60,16 +62,19 @@ class Health:
 
     def observe(self, observations: Iterable[Observation]) -> None:
         self._symptoms.observe(observations)
+        self.intruders.observe(observations)
         while self._reported:
             self._faults[self._reported.popleft()] = None
 
     def strike(self, lab: Lab) -> None:
         """This comes before the news of attempts, so that a crash in the same step is put down to the fault."""
+        self.intruders.note_holders(lab)
         for fault in self._faults:
             if fault.fatal:
                 self._crashes.strike(lab, fault)
 
     def decide(self, lab: Lab) -> None:
+        self.intruders.decide(lab)
         for repair in lab.writes.repairs.values():
             if repair.step is Step.RESUMED:
                 self._symptoms.accept(repair.node)

@@ -22,25 +22,37 @@ from fairgpu.store.records import Writes
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.progress import Logs
+from fairgpu.telemetry.readings import Reading
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.units import HOUR, SECOND
 
 log = logging.getLogger("fairgpu")
 
+LOOK_EVERY = 2 * SECOND  # NVML is asked this often who uses the GPUs.
 LOG_PAUSE = 2 * SECOND
 LOG_SHARE = 0.05  # of a core, at most, however many logs there are
+
+Nodes = dict[str, tuple[str, ...]]  # Each has its GPUs' UUIDs.
 
 
 class Monitor:
     def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus, webhook: Outbox) -> None:
-        """Make it before the controller starts, or the attempts that ended meanwhile would be missed."""
+        """Make it before the controller starts, or the attempts that ended meanwhile would be missed.
+
+        It waits for a first look at the machine's GPUs, so that no job starts on one that is in use.
+        """
         self._controller, self._settings, self._gpus, self._webhook = controller, settings, gpus, webhook
         self._logs = Logs(controller.executor.read_log)
         self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # each with its number of ranks
         self._news, self._stopped = threading.Event(), threading.Event()
+        self._look_now = threading.Event()
         self._sampled = controller.clock.now()
         self._save_at, self._expire_at = self._sampled + settings.save_every, 0
+        self._round_at = 0
         controller.on_step = self._on_step
+        if gpus.users and gpus.has_sources:
+            node = gpus.users.node
+            self._look(self._sampled, {node.name: node.managed}, activity.ranks(controller.lab), full=False)
 
     def start(self) -> None:
         threading.Thread(target=self._repeat, args=[self._read_logs], name="progress", daemon=True).start()
@@ -51,6 +63,7 @@ class Monitor:
         """Call it before the controller stops, which then saves what is only in memory."""
         self._stopped.set()
         self._news.set()
+        self._look_now.set()
         self._controller.change(activity.save, _nothing)
 
     def _on_step(self, lab: Lab, events: list[Event], writes: Writes) -> None:
@@ -67,6 +80,8 @@ class Monitor:
         if self._gpus.nvml:
             nodes = lab.scheduler.nodes.values()
             self._gpus.nvml.wanted = any(node.attempts or node.state is NodeState.READY for node in nodes)
+        if self._gpus.users and any(node.unchecked for node in lab.scheduler.nodes.values()):
+            self._look_now.set()
 
     def _repeat(self, turn: Callable[[], None]) -> None:
         while not self._stopped.is_set():
@@ -78,11 +93,25 @@ class Monitor:
                 self._stopped.wait(self._settings.every / SECOND)
 
     def _sample(self) -> None:
-        settings, began = self._settings, self._controller.clock.now()
-        span, self._sampled = min(began - self._sampled, settings.every + 2 * settings.timeout), began
-        readings = self._gpus.read(*self._controller.read(_layout).result())
-        self._record(lambda lab: activity.add_readings(lab, settings, readings, span))
-        self._stopped.wait(max(began + settings.every - self._controller.clock.now(), 0) / SECOND)
+        self._look_now.clear()
+        settings, (began, nodes, ranks) = self._settings, self._controller.read(_layout).result()
+        full = began >= self._round_at
+        readings = self._look(began, nodes, ranks, full)
+        if full:
+            span, self._sampled = min(began - self._sampled, settings.every + 2 * settings.timeout), began
+            self._round_at = began + settings.every
+            self._record(lambda lab: activity.add_readings(lab, settings, readings, span))
+        else:
+            self._controller.read(_nothing).result()  # The step acts on the look.
+        due = min(self._round_at, began + LOOK_EVERY) if self._gpus.nvml else self._round_at
+        if not self._stopped.is_set():
+            self._look_now.wait(max(due - self._controller.clock.now(), 0) / SECOND)
+
+    def _look(self, began: int, nodes: Nodes, ranks: list[Rank], full: bool) -> dict[AttemptId, list[Reading]]:
+        readings, use = self._gpus.read(nodes, ranks, full)
+        if use:
+            self._controller.health.intruders.report(began, use)
+        return readings
 
     def _read_logs(self) -> None:
         self._news.clear()
@@ -112,8 +141,8 @@ class Monitor:
         self._controller.change(change, _nothing).result()
 
 
-def _layout(lab: Lab) -> tuple[dict[str, tuple[str, ...]], list[Rank]]:
-    return {name: node.gpu_uuids for name, node in lab.nodes.items()}, activity.ranks(lab)
+def _layout(lab: Lab) -> tuple[int, Nodes, list[Rank]]:
+    return lab.scheduler.now, {name: node.gpu_uuids for name, node in lab.nodes.items()}, activity.ranks(lab)
 
 
 def _ranks_of_attempts(lab: Lab) -> dict[AttemptId, int]:
