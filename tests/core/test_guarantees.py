@@ -320,7 +320,7 @@ class Lab(RuleBasedStateMachine):
         for name, devices in entry.slots.items():
             node = self.scheduler.nodes[name]
             assert (node.state, node.pool) == (NodeState.READY, request.pool)
-            assert set(devices) <= set(range(node.installed.gpus))
+            assert set(devices) <= set(range(node.installed.gpus)) - node.outsiders.keys()
             here = [other for other in self.live.values() if name in other.slots]
             loads = self.loads(name)
             assert max(loads.values(), default=0) <= WHOLE, "the fractions on a GPU never exceed one"
@@ -383,7 +383,8 @@ class Lab(RuleBasedStateMachine):
                     assert sum(self.gap(node).covers(job.request.each) for node in nodes) < job.request.nodes
 
     def gap(self, node):
-        loads = [load for device, load in self.loads(node.name).items() if device < node.installed.gpus]
+        usable = set(range(node.installed.gpus)) - node.outsiders.keys()
+        loads = [load for device, load in self.loads(node.name).items() if device in usable]
         return node.free._replace(fraction=WHOLE - min(loads, default=WHOLE))
 
     def must_leave(self, entry):
@@ -432,6 +433,18 @@ class Lab(RuleBasedStateMachine):
         assert found == self.usage()
 
 
+class LabWithOutsiders(Lab):
+    """Outsiders use single GPUs, held or not. That happens on one machine, where nothing else is taken."""
+
+    others_come_and_go = change_node = None
+
+    @rule(name=node_names, devices=st.sets(st.integers(0, 3), max_size=3), plan=plans)
+    def outsiders_come_and_go(self, name, devices, plan):
+        if node := self.scheduler.nodes.get(name):
+            self.scheduler.set_outsiders(node, dict.fromkeys(devices, ()), frozenset())
+        self.step(plan)
+
+
 EXAMPLES = os.environ.get("FAIRGPU_TEST_EXAMPLES")
 TestGuarantees = Lab.TestCase
 TestGuarantees.settings = settings(
@@ -443,3 +456,5 @@ TestGuarantees.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+TestWithOutsiders = LabWithOutsiders.TestCase
+TestWithOutsiders.settings = settings(TestGuarantees.settings, max_examples=int(EXAMPLES or 40))

@@ -81,6 +81,7 @@ class Cluster:
         for name, node in self.scheduler.nodes.items():  # what the executor says again
             scheduler.nodes[name].zone = node.zone
             scheduler.set_taken(scheduler.nodes[name], node.taken)
+            scheduler.set_outsiders(scheduler.nodes[name], node.outsiders, node.unchecked)
         scheduler.pause(self.scheduler.paused)
         self.scheduler, self._verifier = scheduler, Verifier(scheduler.nodes)
 

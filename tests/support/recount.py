@@ -87,18 +87,24 @@ def _check_node(node, jobs, now):
     reserved = [job.reservation for job in jobs if job.reservation and node in job.reservation.nodes]
     staying = [job for job in here if job.attempt.notice is None] + [r.job for r in reserved if r.cleared]
     assert set(node.attempts) == {job.attempt for job in here}
-    assert list(node.capacity) == [max(amount, 0) for amount in node.installed.minus(node.taken)]
+    aside = Resources(len(node.outsiders))
+    assert list(node.capacity) == [max(amount, 0) for amount in node.installed.minus(node.taken).minus(aside)]
+    # A device that is both held and set aside is missing from the capacity already.
+    held_aside, kept_aside = (
+        Resources(len(node.outsiders.keys() & {d for job in some if job.attempt for d in job.attempt.slots[node.name]}))
+        for some in (here, staying)
+    )
     sharers = [job.attempt for job in here if job.request.each.fraction]
     assert node.sharers == {attempt: _is_yielding(attempt, now) for attempt in sharers if attempt.notice is None}
     held, kept = ({attempt.slots[node.name] for attempt in attempts} for attempts in (sharers, node.sharers))
     coming = [r.job.request.each.fraction for r in node.cleared_for if r.job.request.each.fraction]
     assert len(kept) <= len(node.shared) <= len(kept) + len(coming)
-    if all(device < node.installed.gpus for (device,) in kept):
+    if all(device < node.installed.gpus and device not in node.outsiders for (device,) in kept):
         assert sum(node.shared) == _total(staying).fraction
     if not coming:
         assert node.yielding_shared == len(kept - {a.slots[node.name] for a in sharers if _is_protected(a, now)})
-    assert node.free == node.capacity.minus(_total(here)).minus(Resources(len(held)))
-    assert node.room[:3] == node.capacity.minus(_total(staying)).minus(Resources(len(node.shared)))[:3]
+    assert node.free == node.capacity.plus(held_aside).minus(_total(here)).minus(Resources(len(held)))
+    assert node.room[:3] == node.capacity.plus(kept_aside).minus(_total(staying)).minus(Resources(len(node.shared)))[:3]
     assert node.room.fraction == max((WHOLE - load for load in node.shared), default=0) >= 0
     assert node.yielding_gpus == sum(job.request.each.gpus for job in here if _is_yielding(job.attempt, now))
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
