@@ -25,7 +25,8 @@ def test_nobody_is_stopped_for_a_gpu_that_an_outsider_would_keep(size):
 
 def test_no_reservation_counts_on_an_outsiders_gpu():
     cluster = Cluster()
-    cluster.submit("a", 2, HOUR)
+    cluster.submit("a", 2, 8 * HOUR)
+    cluster.wait(6 * HOUR)
     large = cluster.submit("b", 8, HOUR)
     assert cluster.jobs[large].reservation
     outsiders(cluster, 0)
