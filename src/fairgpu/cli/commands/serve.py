@@ -11,8 +11,10 @@ FILE = click.Path(path_type=Path, readable=False)
 
 @click.command()
 @click.option("--config", type=FILE, metavar="FILE", help="Budgets and policy.")
+@click.option("--gpus", metavar="LIST", help="Manage only these GPUs: indices as in nvidia-smi, or UUIDs.")
 @click.option("--fake-gpus", type=int, metavar="N", help="Pretend that this machine has N GPUs.")
 @click.option("--multi-user", is_flag=True, help="Run each job as its submitter. Start it as root.")
+@click.option("--share-account", is_flag=True, help="Let other people's tokens run jobs as you, with your files.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Schedule this Kubernetes cluster, not this machine.")
 @click.option("--database", metavar="URL", help="Use PostgreSQL. FAIRGPU_DATABASE does too, and hides its password.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Also serve on TCP, to token holders.")
@@ -23,8 +25,10 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.option("--abandon", is_flag=True, help="Count jobs that ran on another machine or cluster as lost.")
 def serve(
     config: Path | None,
+    gpus: str | None,
     fake_gpus: int | None,
     multi_user: bool,
+    share_account: bool,
     kubeconfig: Path | None,
     database: str | None,
     port: int | None,
@@ -44,6 +48,7 @@ def serve(
     Examples:
       fairgpu serve
       fairgpu serve --config budgets.yaml --port 8080
+      fairgpu serve --gpus 2,3
       fairgpu serve --fake-gpus 8
       sudo fairgpu serve --multi-user
       fairgpu serve --kubeconfig k8s.yaml --database postgresql://db/fairgpu
@@ -52,6 +57,10 @@ def serve(
         raise BadInput("--host, --tls-cert and --behind-tls-proxy are about the port: add --port")
     if tls_key and not tls_cert:
         raise BadInput("--tls-key needs --tls-cert")
+    if share_account and (multi_user or kubeconfig):
+        raise BadInput(
+            "--share-account is for a server whose jobs run as you: leave it out with --multi-user or --kubeconfig"
+        )
     inherited = os.environ.pop("FAIRGPU_DATABASE", None)  # so that nothing the server starts gets the password
     database = inherited if database is None else database
     if database == "":  # a secret that failed to load must not start a second scheduler, on an empty SQLite file
@@ -70,4 +79,4 @@ def serve(
     from fairgpu.server.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
-    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher))
+    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher, share_account, gpus))
