@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-chaos test-mutants test-torch lint record-surface record-format
+.PHONY: demo test test-chaos test-mutants test-torch test-vm test-gpu lint record-surface record-format
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
@@ -19,7 +19,10 @@ test-mutants: .venv/.installed-dev
 # PyTorch is large, so it gets an environment of its own, and CI leaves this out.
 TORCH ?= .venv/torch
 test-torch: .venv/.installed-dev $(TORCH)/bin/accelerate
-	FAIRGPU_TEST_TORCH=$(abspath $(TORCH)) $(BIN)/pytest -q tests/injob/check_training.py tests/kubernetes/check_torch.py
+	FAIRGPU_TEST_TORCH=$(abspath $(TORCH)) $(BIN)/pytest -q tests/injob/check_*.py tests/kubernetes/check_torch.py
+
+test-vm: .venv/.installed-dev
+	$(BIN)/pytest -q tests/vm/check_*.py
 
 record-surface: .venv/.installed-dev
 	$(BIN)/python -m tests.compatibility.surface
