@@ -1,12 +1,13 @@
 """`make test-gpu`: a real server, a real NVIDIA GPU and PyTorch. Without a GPU it fails.
 
 It uses only unittest, so that a machine without internet needs nothing beyond fairgpu's dependencies.
-FAIRGPU_TEST_TORCH_PYTHON names the Python that has PyTorch. It takes only GPUs that nobody is using.
+FAIRGPU_TEST_TORCH_PYTHON names the Python that has PyTorch, by default python3. It takes one GPU that nobody is using.
 """
 
 import getpass
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,7 @@ from fairgpu import Client
 from fairgpu.executors.local.machine import installed_gpus
 
 HERE = Path(__file__).resolve().parent
-TORCH_PYTHON = os.environ.get("FAIRGPU_TEST_TORCH_PYTHON", sys.executable)
+TORCH_PYTHON = os.environ.get("FAIRGPU_TEST_TORCH_PYTHON", "python3")
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("FAIRGPU_", "CUDA_VISIBLE"))}
 ENV["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parents[1] / "src"), ENV.get("PYTHONPATH")]))
 PATIENCE = 120  # PyTorch can take most of these seconds to load from a cold disk.
@@ -50,7 +51,7 @@ def cuda_processes():
     return {(uuid, pid) for uuid, pid in smi("--query-compute-apps=gpu_uuid,pid")}
 
 
-def free_gpus():
+def free_gpu():
     """It exits with the reason if the checks cannot run."""
     try:
         found = gpus()
@@ -60,10 +61,14 @@ def free_gpus():
     found = [gpu for gpu in found if allowed is None or {str(gpu.index), gpu.uuid} & set(allowed.split(","))]
     if not (free := [gpu for gpu in found if gpu.memory_used < 1024 * MIB and gpu.busy < 0.1]):
         sys.exit("These checks need an idle GPU, and nvidia-smi shows none. If CUDA_VISIBLE_DEVICES is set, check it.")
+    if not shutil.which(TORCH_PYTHON):
+        sys.exit(f"There is no program {TORCH_PYTHON}. Name a Python that has PyTorch in FAIRGPU_TEST_TORCH_PYTHON.")
     probe = subprocess.run(program("identify"), env=on(free[0]), capture_output=True, text=True)
     if probe.returncode:
-        sys.exit(f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Set TORCH_PYTHON to a Python whose PyTorch can.")
-    return free
+        sys.exit(
+            f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Name a Python that can in FAIRGPU_TEST_TORCH_PYTHON."
+        )
+    return free[0]
 
 
 def program(name):
@@ -77,10 +82,10 @@ def on(gpu):
 class OnARealGpu(unittest.TestCase):
     """Each check has a server of its own, which manages one GPU."""
 
-    free: list[Gpu]
+    gpu: Gpu
 
     def setUp(self):
-        self.gpu, self.client = self.free[0], None
+        self.client = None
         folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="fairgpu-")))
         (folder / "config.yaml").write_text("telemetry: {every: 1s}")
         self.log = folder / "server.log"
@@ -197,18 +202,17 @@ class OnARealGpu(unittest.TestCase):
         self.assertEqual((self.node()["free_gpus"], self.node()["set_aside"]), (0, []))
 
     def test_a_job_on_a_gpu_that_is_not_its_own_is_stopped(self):
-        """With one GPU to spare, it is a job that asked for none."""
-        other = self.free[-1]
-        job = self.submit("work", ["env", f"CUDA_VISIBLE_DEVICES={other.index}"], gpus=int(other != self.gpu))
+        """Where the driver does not name the process, as in many containers, the GPU is set aside instead."""
+        job = self.submit("work", ["env", f"CUDA_VISIBLE_DEVICES={self.gpu.index}"], gpus=0)
         self.until("it to begin", lambda: "ready" in self.output(job) or self.client.job(job)["ended"])
         pid = re.search(r"pid (\d+)", self.output(job))
-        if pid and (other.uuid, pid[1]) not in cuda_processes() and self.client.job(job)["state"] == "running":
-            self.fail(f"nvidia-smi does not list pid {pid[1]} on GPU {other.index}. In a container, add --pid=host.")
-        reason = self.ended(job, "failed")["reason"]
-        confined = "No CUDA GPUs are available" in self.output(job)
-        self.assertTrue(confined or f"used GPU {other.index}" in reason, f"{reason}\n{self.output(job)}")
+        if pid and (self.gpu.uuid, pid[1]) not in cuda_processes() and self.client.job(job)["state"] == "running":
+            print(f"\n  The driver does not list pid {pid[1]}, so no job can be stopped here.", file=sys.stderr)
+            self.until("the GPU to be set aside", lambda: self.node()["set_aside"])
+        else:
+            self.assertIn(f"used GPU {self.gpu.index}", self.ended(job, "failed")["reason"], self.output(job))
 
 
 if __name__ == "__main__":
-    OnARealGpu.free = free_gpus()
+    OnARealGpu.gpu = free_gpu()
     unittest.main(verbosity=2)

@@ -57,6 +57,8 @@ def supervise(home, started=None):
     [
         ("python", 300 * M, False, True),
         ("python", None, False, True),
+        ("python", 0, False, True),
+        ("nvtop", 2 * M, False, False),
         ("firefox", 300 * M, True, False),
         ("blender", 9 * G, True, True),
         ("Xorg", 2 * G, True, False),
@@ -78,6 +80,27 @@ def test_activity_or_memory_alone_shows_an_outsider_and_no_reading_changes_nothi
     assert look(known=False).outsiders == {0: ()}
     assert look(known=known, busy=0).outsiders == {}
     assert look(Listed(NOBODY, 400 * M, False)).outsiders == {0: ()}
+
+
+def test_activity_on_a_gpu_with_empty_memory_is_nobodys(look):
+    assert look(busy=1, memory_used=M).outsiders == {}
+    assert look(busy=1, memory_used=400 * M).outsiders == {0: ()}
+
+
+@pytest.mark.parametrize(
+    ("name", "memory", "draws"),
+    [
+        ("python", 0, False),
+        ("python", 6 * M, False),
+        ("python", 200 * M, True),
+        ("nvidia-cuda-mps-server", 9 * G, False),
+        ("Xorg", 9 * G, True),
+    ],
+)
+def test_a_job_that_only_touches_a_gpu_or_started_a_service_is_no_stray(look, start, tmp_path, name, memory, draws):
+    supervise(tmp_path)
+    listed = Listed(start(name), memory, draws)
+    assert look(listed).strays == look(listed).strays == []
 
 
 def test_a_stray_must_be_listed_twice(look, start, tmp_path):

@@ -42,7 +42,9 @@ class Use:
     outsiders: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Each GPU has the users who are known.
     strays: list[Stray] = field(default_factory=list)
     opaque: set[int] = field(default_factory=set)  # An outsider on these would show only once no job holds them.
-    intruded: set[str] = field(default_factory=set)  # The signals of these, by `Reading.gpu`, are not only the holders'.
+    intruded: set[str] = field(
+        default_factory=set
+    )  # The signals of these, by `Reading.gpu`, are not only the holders'.
     explained: set[str] = field(default_factory=set)  # Memory on these is nobody else's, so it may be left over.
 
 
@@ -68,7 +70,9 @@ class Users:
             users = [process for each, process in traced.items() if self._is_work(each, process)]
             unlisted = reading.signals.get("memory_used", 0) - sum(each.memory or 0 for each in traced)
             hidden = unlisted >= self._least_memory or None in users
-            strays = [p for p in users if p and p.attempt in live - held_by and self._is_certain(p, gpu)]
+            strays = [
+                p for each, p in traced.items() if p and p.attempt in live - held_by and self._is_stray(each, p, gpu)
+            ]
             use.strays += [
                 Stray(p.attempt, gpu, p.pid, records.uptime() - p.born)
                 for p in strays
@@ -84,7 +88,9 @@ class Users:
             else:
                 outsiders = [p for p in users if p]
                 activity = reading.signals.get("busy", reading.signals.get("sm_activity", 0))
-                busy = activity >= BUSY and not traced and now >= self._held_at.get(gpu, -inf) + lag
+                # A driver can go on reporting activity on a GPU whose memory is empty, and which nobody can be using.
+                empty = reading.signals.get("memory_used", inf) < SMALLEST_CONTEXT
+                busy = activity >= BUSY and not (traced or empty) and now >= self._held_at.get(gpu, -inf) + lag
                 found = bool(outsiders) or hidden or busy
             if found:
                 self._last[gpu] = now, tuple(sorted({process.user for process in outsiders}))
@@ -115,9 +121,12 @@ class Users:
             return memory >= MOST_FOR_A_SERVICE
         if listed.draws:
             return memory >= self._least_memory
-        return process is not None or not 0 < memory < SMALLEST_CONTEXT
+        return not 0 < memory < SMALLEST_CONTEXT  # In a container, some drivers give 0 for every process.
 
-    def _is_certain(self, process: Traced, gpu: int) -> bool:
+    def _is_stray(self, listed: Listed, process: Traced, gpu: int) -> bool:
+        """A job is stopped only on firm evidence. An MPS server or a display that it started may serve others."""
+        if process.name in SERVICES or listed.memory == 0 or not self._is_work(listed, process):
+            return False
         return self._sees_host or processes.was_pointed_at(process.pid, gpu)
 
     def _is_explained(
