@@ -66,7 +66,7 @@ def free_gpu():
     probe = subprocess.run(program("identify"), env=on(free[0]), capture_output=True, text=True)
     if probe.returncode:
         sys.exit(
-            f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Name a Python that can in FAIRGPU_TEST_TORCH_PYTHON."
+            f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Name another Python in FAIRGPU_TEST_TORCH_PYTHON."
         )
     return free[0]
 

@@ -44,7 +44,7 @@ class Use:
     opaque: set[int] = field(default_factory=set)  # An outsider on these would show only once no job holds them.
     intruded: set[str] = field(
         default_factory=set
-    )  # The signals of these, by `Reading.gpu`, are not only the holders'.
+    )  # Others add to the signals of these. They go by `Reading.gpu`.
     explained: set[str] = field(default_factory=set)  # Memory on these is nobody else's, so it may be left over.
 
 
