@@ -65,9 +65,7 @@ def free_gpu():
         sys.exit(f"There is no program {TORCH_PYTHON}. Name a Python that has PyTorch in FAIRGPU_TEST_TORCH_PYTHON.")
     probe = subprocess.run(program("identify"), env=on(free[0]), capture_output=True, text=True)
     if probe.returncode:
-        sys.exit(
-            f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Name another Python in FAIRGPU_TEST_TORCH_PYTHON."
-        )
+        sys.exit(f"{probe.stderr}\n{TORCH_PYTHON} cannot use CUDA. Name another Python in FAIRGPU_TEST_TORCH_PYTHON.")
     return free[0]
 
 
@@ -191,6 +189,7 @@ class OnARealGpu(unittest.TestCase):
         time.sleep(3)
         self.assertEqual(self.client.job(job)["state"], "queued")
         outsider.kill()
+        outsider.wait()
         self.ended(job, "succeeded")
         self.until("the GPU to return", lambda: self.node()["set_aside"] == [])
 

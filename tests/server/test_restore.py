@@ -123,6 +123,7 @@ def test_a_journal_that_lacks_a_line_still_leaves_a_database_that_works(rig, res
     blocker, job = rig.submit(gpus=4), rig.submit(retries=2)
     restorer.back_up()
     old = restorer.journal.read_bytes()
+    rig.wait(SECOND)
     rig.end(blocker)
     rig.end(job, 1, 1)
     rig.do(lambda lab: jobs.hold(lab, rig.admin, job, True))
@@ -134,7 +135,9 @@ def test_a_journal_that_lacks_a_line_still_leaves_a_database_that_works(rig, res
     restorer.restore()
     rig.do(lambda lab: jobs.hold(lab, rig.admin, job, False))
     rig.end(job, 3)
-    assert [rig.job(id)["state"] for id in (blocker, job)] == ["succeeded", "succeeded"]
+    seen = rig.job(blocker)  # Only the first line says how it ended.
+    assert (seen["state"], seen["held"]) == (("succeeded", False) if missing else ("queued", True))
+    assert (len(seen["attempts"]), rig.job(job)["state"]) == (1, "succeeded")
 
 
 def test_a_notice_that_the_database_cannot_explain_is_no_success(rig):

@@ -150,7 +150,7 @@ def test_an_attempt_that_dies_unseen_is_charged_until_it_was_last_alive(server, 
     (attempt,) = server.start().client().wait(job, timeout=60)["attempts"]
     restart = datetime.fromisoformat(server.log.split()[0].removeprefix("time=")).timestamp()
     assert attempt["outcome"] == "lost"
-    assert datetime.fromisoformat(attempt["ended"]).timestamp() < (died + restart) / 2
+    assert datetime.fromisoformat(attempt["end"]).timestamp() < (died + restart) / 2
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_waiting_messages_outlast_a_restart_in_order_and_their_url_goes_with_the
     client = server.client()
     hook.refusals += [500] * 100
     other.refusals += [500] * 100
-    client.request_share("a", 2, "1h", "a deadline")
+    client.request_share("a", share=2, duration="1h", reason="a deadline")
     job = client.wait(client.submit(["true"], webhook=hook.url)["id"], 60)
     eventually(lambda: hook.paths and other.paths)
     server.kill()

@@ -4,7 +4,7 @@ Only the jobs that it has as unfinished are touched. Lines may be missing, as af
 consistent here and not taken on trust.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -12,8 +12,11 @@ from sqlalchemy import Connection, bindparam, func, select
 from fairgpu.core.model import Outcome, State
 from fairgpu.store.records import Columns, without_secrets
 from fairgpu.store.schema import arrays, attempts, contexts, jobs, node_states, past_contexts, server, tokens
+from fairgpu.units import WHOLE
 
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
+_UNFINISHED = select(jobs.c.id, jobs.c.budget).where(jobs.c.ended.is_(None))
+_UNKNOWN_END = "The database was restored, and its journal does not say how this attempt ended."
 
 
 def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
@@ -26,7 +29,7 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
     for line in newest_first:
         if newest is None:
             newest = line
-            budgets = dict(db.execute(select(jobs.c.id, jobs.c.budget).where(jobs.c.ended.is_(None))).tuples().all())
+            budgets = {job.id: job.budget for job in db.execute(_UNFINISHED)}
         last_job = max(last_job, line.get("last_job", 0))
         for first, last, row in line.get("jobs", ()):
             for id in budgets.keys() & range(first, last + 1):
@@ -46,7 +49,8 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
         db.execute(tokens.update().where(tokens.c.digest == digest).values(expires=expires))
     for node in reversed(nodes):
         db.execute(node_states.insert(), node)
-    states = dict(db.execute(select(node_states.c.name, node_states.c.state).order_by(node_states.c.id)).tuples().all())
+    history = db.execute(select(node_states.c.name, node_states.c.state).order_by(node_states.c.id))
+    states = {node.name: node.state for node in history}
     present = {name for name, state in states.items() if state}
     db.execute(jobs.update().where(jobs.c.ended.is_(None)).values(reservation=None))
     live = set(db.scalars(select(attempts.c.job).where(attempts.c.ended.is_(None))))
@@ -60,6 +64,7 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
             ending = {"state": State.CANCELLED.value, "ended": newest["time"]}
             row = row | (ending if row["cancelled"] else {"state": State.QUEUED.value})
         db.execute(_UPDATE_JOB, row | {"of": id})
+    _end_the_displaced(db)
     _close_arrays(db)
     _drop_contexts(db)
     return len(progress)
@@ -81,6 +86,24 @@ def _write_attempts(
         else:
             db.execute(attempts.insert(), row)
     return row["ended"] is None
+
+
+def _end_the_displaced(db: Connection) -> None:
+    """An attempt whose GPU has gone to a later one is over. It may have succeeded, so its job waits for a person."""
+    live = select(attempts, jobs.c.fraction, jobs.c.cancelled).join(jobs, jobs.c.id == attempts.c.job)
+    loads: Counter[tuple[str, int]] = Counter()
+    taken_at: dict[tuple[str, int], int] = {}
+    for row in db.execute(live.where(attempts.c.ended.is_(None)).order_by(attempts.c.started.desc())).all():
+        gpus, load = [(node, gpu) for node, held in row.slots.items() for gpu in held], row.fraction or WHOLE
+        if ends := [taken_at[gpu] for gpu in gpus if loads[gpu] + load > WHOLE]:
+            end = {"ended": min(ends), "outcome": Outcome.LOST.value, "message": _UNKNOWN_END}
+            db.execute(attempts.update().where(attempts.c.job == row.job, attempts.c.number == row.number), end)
+            cancelled = {"state": State.CANCELLED.value, "ended": min(ends)}
+            held = {"state": State.QUEUED.value, "held": True}
+            db.execute(_UPDATE_JOB, (cancelled if row.cancelled else held) | {"of": row.job})
+        else:
+            loads.update(dict.fromkeys(gpus, load))
+            taken_at |= dict.fromkeys(gpus, row.started)
 
 
 def _close_arrays(db: Connection) -> None:

@@ -42,9 +42,7 @@ class Use:
     outsiders: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Each GPU has the users who are known.
     strays: list[Stray] = field(default_factory=list)
     opaque: set[int] = field(default_factory=set)  # An outsider on these would show only once no job holds them.
-    intruded: set[str] = field(
-        default_factory=set
-    )  # Others add to the signals of these. They go by `Reading.gpu`.
+    intruded: set[str] = field(default_factory=set)  # Others add to the signals of these. They go by `Reading.gpu`.
     explained: set[str] = field(default_factory=set)  # Memory on these is nobody else's, so it may be left over.
 
 

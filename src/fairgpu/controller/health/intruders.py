@@ -61,7 +61,8 @@ class Intruders:
         unchecked = (gpu for gpu in vacant if self._unseen_until.get(gpu, -1) >= since)
         for gpu in sorted(outsiders.keys() ^ node.outsiders.keys()):
             event = "GPU set aside" if gpu in outsiders else "GPU is back"
-            log.info(event, extra={"fields": {"node": node.name, "gpu": gpu, "users": outsiders.get(gpu)}})
+            users = ",".join(outsiders.get(gpu, ())) or None
+            log.info(event, extra={"fields": {"node": node.name, "gpu": gpu, "users": users}})
         lab.scheduler.set_outsiders(node, outsiders, frozenset(unchecked if node.state is NodeState.READY else ()))
 
     def _stop(self, lab: Lab, node: str, stray: Stray, began: int) -> None:

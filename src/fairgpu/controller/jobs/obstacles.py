@@ -8,6 +8,7 @@ from fairgpu.core.minimums import Minimums
 from fairgpu.core.model import Attempt, Job, NodeState, Resources
 from fairgpu.core.pool import Pool
 from fairgpu.core.rivals import Rivals
+from fairgpu.text import used_outside
 from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_centigpus
 
 SHOWN = 3
@@ -51,6 +52,8 @@ def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
     free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
     protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
+    for node in pool.nodes.values():
+        yield from (f"{used_outside(gpu, users)}." for gpu, users in sorted(node.outsiders.items()))
     if pool.room.shared_gpus:
         yield f"Jobs with a fraction share {count(pool.room.shared_gpus, 'GPU')}, of which only the gaps are free."
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
