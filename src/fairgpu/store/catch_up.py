@@ -99,7 +99,7 @@ def _end_the_displaced(db: Connection) -> None:
             end = {"ended": min(ends), "outcome": Outcome.LOST.value, "message": _UNKNOWN_END}
             db.execute(attempts.update().where(attempts.c.job == row.job, attempts.c.number == row.number), end)
             cancelled = {"state": State.CANCELLED.value, "ended": min(ends)}
-            held = {"state": State.QUEUED.value, "held": True}
+            held = {"state": State.QUEUED.value, "held": True, "gated": True, "wanted_since": None}
             db.execute(_UPDATE_JOB, (cancelled if row.cancelled else held) | {"of": row.job})
         else:
             loads.update(dict.fromkeys(gpus, load))
