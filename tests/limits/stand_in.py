@@ -4,6 +4,7 @@ Its server is the real one, except that it runs no job's command, connects to no
 tokens `as-NAME`, which cannot be revoked. FAIRGPU_TEST_SET holds Python that changes a limit before it starts.
 """
 
+import asyncio
 import os
 import resource
 import sys
@@ -31,6 +32,7 @@ def stand_in():
         def open(self, report):
             print("this server runs nothing", file=sys.stderr)
             self.tell = report
+            self.errands.look = lambda *_: asyncio.sleep(0, ("", ""))
             super().open(report)
 
         def start(self, launch):

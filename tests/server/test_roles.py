@@ -76,7 +76,7 @@ def target(server, route):
         return server.http("POST", "/v1/sign-in")[1]["url"].removeprefix(server.url)
     for pattern, make in makers.items():
         if pattern in path:
-            return path.replace(pattern, f"{pattern.rpartition('/')[0]}/{make()}").replace("/logs", "/logs?attempt=1")
+            return path.replace(pattern, f"{pattern.rpartition('/')[0]}/{make()}") + "?attempt=1" * ("/logs" in path)
     return path
 
 

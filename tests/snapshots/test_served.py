@@ -29,7 +29,7 @@ def code(tmp_path):
 
 
 def archives(server):
-    return {path: path.stat().st_ino for path in server.home.glob("snapshots/*/*")}
+    return {path: path.stat().st_ino for path in server.home.glob(f"snapshots/{'?' * 32}/*")}
 
 
 def test_every_attempt_runs_the_code_as_it_was_and_finds_what_the_last_one_wrote(server, code):

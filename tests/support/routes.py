@@ -47,6 +47,8 @@ ROUTES = {
     "GET /v1/jobs/{id}": (USERS, 200),
     "GET /v1/jobs/{id}/why": (USERS, 200),
     "GET /v1/jobs/{id}/logs": (OWNER, 200),
+    "PUT /v1/jobs/{id}/logs/reader": ({"member"}, 204),
+    "DELETE /v1/jobs/{id}/logs/reader": ({"member"}, 204),
     "GET /v1/jobs/{id}/tasks": (USERS, 200),
     "POST /v1/jobs/{id}/hold": (OWNER, 200),
     "POST /v1/jobs/{id}/release": (OWNER, 200),

@@ -31,6 +31,7 @@ class Server:
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("FAIRGPU_", "CUDA_"))}
         self.env["FAIRGPU_HOME"] = str(self.home)
         self.process = None
+        self.share_account = "--port" in options and {"--kubeconfig", "--multi-user"}.isdisjoint(options)
         folder.mkdir(parents=True, exist_ok=True)
         if config:
             (folder / "fairgpu.yaml").write_text(config)
@@ -38,7 +39,7 @@ class Server:
 
     def start(self, until="event=ready"):
         with self.log_file.open("w") as log:
-            command = [*self.program, "serve", *self.options]
+            command = [*self.program, "serve", *self.options, *["--share-account"] * self.share_account]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
         eventually(lambda: until in self.log or self.process.poll() is not None, timeout=60)
         assert self.process.poll() is None, self.log

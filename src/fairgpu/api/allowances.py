@@ -1,13 +1,15 @@
-"""How much of the server one user may have: requests a second, requests open at once, and time spent on reads.
+"""How much of the server one user may have: requests a second, requests open at once, and the server's time.
 
-Reads are weighed by what they really take, so a new route needs no price. The time is counted where the work is done:
-on the controller's thread and in the pools of threads. A refusal always comes before anything has changed.
+Requests are weighed by what they really take, so a new route needs no price. The time is counted where the work is
+done: on the controller's thread and in the pools of threads. Each user's work goes there one piece at a time, so that
+others never wait behind a pile of it. A refusal always comes before anything has changed.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from time import monotonic, thread_time
 from typing import NamedTuple, ParamSpec, TypeVar
@@ -29,6 +31,9 @@ REQUESTS = Rate(1000, 20_000)
 FAILED_SIGN_INS = Rate(10, 200)  # for each address
 ROUTE_TIME = Rate(0.25, 15)  # in seconds. Each route has its own, so a loop of `queue` does not hold up `logs`
 USER_TIME = Rate(0.4, 30)
+SCHEDULER_TIME = Rate(0.2, 2)  # This is for changes, and again for each route's reads.
+FREE_TIME = 0.05  # So much of each piece of work is not counted.
+PATIENCE = 20  # For so many seconds a request may wait for its turn. Clients give up after a minute.
 MAX_OPEN = 1000  # reads, and as many changes, so that long polls never keep a user from cancelling
 MAX_ADDRESSES = 10_000
 
@@ -56,10 +61,17 @@ class Bucket:
         return max(self._full_at - now - self._rate.burst / self._rate.per_second, 0)
 
 
+class _Line:
+    def __init__(self) -> None:
+        self.lock, self.time = asyncio.Lock(), Bucket(SCHEDULER_TIME)
+
+
 class _User:
     def __init__(self) -> None:
         self.requests, self.time = Bucket(REQUESTS), Bucket(USER_TIME)
         self.route_time: defaultdict[object, Bucket] = defaultdict(lambda: Bucket(ROUTE_TIME))
+        self.lines: defaultdict[object, _Line] = defaultdict(_Line)
+        self.threads = ThreadPoolExecutor(2, "request")
         self.open_reads: set[object] = set()
         self.open_changes: set[object] = set()
 
@@ -68,12 +80,14 @@ class _Ticket(NamedTuple):
     """Who pays for the work of one request."""
 
     name: str
+    user: _User
+    route: object
     buckets: tuple[Bucket, Bucket]
     only_reads: bool  # so it may be refused half-way
 
     def check(self, now: float) -> None:
         if wait := max(self.buckets[0].wait(now), self.buckets[1].wait(now)):
-            raise TooMany(f"{self.name} has passed the limit on the server's time: ask less often, or for less", wait)
+            raise _too_costly(self.name, wait)
 
 
 _ticket: ContextVar[_Ticket | None] = ContextVar("ticket", default=None)
@@ -98,7 +112,8 @@ class Allowances:
         tasks = user.open_reads if is_get or is_socket else user.open_changes
         if len(tasks) >= MAX_OPEN:
             raise TooMany(f"{name} has reached the limit of {MAX_OPEN:,} open requests, shells and tunnels", 0)
-        ticket = _Ticket(name, (user.time, user.route_time[scope.get("endpoint")]), is_get)
+        route = scope.get("endpoint")
+        ticket = _Ticket(name, user, route, (user.time, user.route_time[route]), is_get)
         ticket.check(now)
         _ticket.set(ticket)
         scope["state"]["admitted"] = True
@@ -124,10 +139,39 @@ def check() -> None:
         ticket.check(monotonic())
 
 
+def only_reads() -> None:
+    """For a request that looks like a change and is none."""
+    if ticket := _ticket.get():
+        _ticket.set(ticket._replace(only_reads=True))
+
+
 def never_refuse() -> None:
     """For the rest of this task, whose result others wait for too. It is still paid for."""
     if ticket := _ticket.get():
         _ticket.set(ticket._replace(only_reads=False))
+
+
+@asynccontextmanager
+async def turn(kind: str | None = None) -> AsyncIterator[Callable[[float], None]]:
+    """Wait for the user's earlier work of that kind, or else of this route, and for a rest after any that was costly.
+
+    It yields the function that takes the seconds which this work cost.
+    """
+    if (ticket := _ticket.get()) is None:
+        yield lambda _: None
+        return
+    line, began = ticket.user.lines[kind or ticket.route], monotonic()
+    async with line.lock:
+        rest = line.time.wait(monotonic())
+        if (kind or ticket.only_reads) and monotonic() + rest > began + PATIENCE:
+            raise _too_costly(ticket.name, rest)
+        if rest:
+            await asyncio.sleep(rest)
+        yield lambda seconds: line.time.spend(max(seconds - FREE_TIME, 0), monotonic())
+
+
+def _too_costly(name: str, wait: float) -> TooMany:
+    return TooMany(f"{name} has passed the limit on the server's time: ask less often, or for less", wait)
 
 
 def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> Callable[P, R]:
@@ -151,8 +195,9 @@ def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> C
     return run
 
 
-class MeteredThreads(ThreadPoolExecutor):
-    """The event loop's pool, behind every `asyncio.to_thread`."""
+class UsersThreads(ThreadPoolExecutor):
+    """The event loop's pool, behind every `asyncio.to_thread`. A user has few, as busy threads slow all others."""
 
     def submit(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        return super().submit(metered(work), *args, **kwargs)
+        ticket = _ticket.get()
+        return (ticket.user.threads if ticket else super()).submit(metered(work), *args, **kwargs)

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgpu._version import __version__
 from fairgpu.api import error_replies
-from fairgpu.api.allowances import Allowances, MeteredThreads
+from fairgpu.api.allowances import Allowances, UsersThreads
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.connections import is_upload
 from fairgpu.api.preview_runs import Previews
@@ -48,7 +48,7 @@ def create_app(
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        asyncio.get_running_loop().set_default_executor(MeteredThreads())
+        asyncio.get_running_loop().set_default_executor(UsersThreads())
         app.state.bridge, app.state.previews = Bridge(controller), Previews()
         yield
         await app.state.previews.close()

@@ -7,11 +7,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
 from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
-from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, parse_saves, to_centigpus
+from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, format_size, parse_saves, to_centigpus
 from fairgpu.wire import Sbatch
+from fairgpu.wire.jobs import MAX_SCRIPT
 
 T = TypeVar("T")
 MAX_KEYS = 10_000  # of any object
+MAX_WORD = 128 << 10  # Linux starts no program with an argument or a variable of so many bytes.
 
 
 def _printable(text: str) -> str:
@@ -34,9 +36,23 @@ def _for_exec(text: str) -> str:
     return text
 
 
+def _size(text: str) -> int:
+    return len(text.encode(errors="surrogateescape"))
+
+
+def _script(text: str) -> str:
+    if _size(text) > MAX_SCRIPT:
+        raise ValueError(f"is larger than the limit of {format_size(MAX_SCRIPT)}: move the bulk to another file")
+    if not text.strip():
+        raise ValueError("is empty: write the job's commands in it")
+    return text
+
+
 def _has_program(command: list[str]) -> list[str]:
     if not command or not command[0].strip():
         raise ValueError("must begin with the program to run")
+    if max(map(_size, command)) >= MAX_WORD:
+        raise ValueError(f"has a word that reaches the limit of {format_size(MAX_WORD)}: pass it in a file")
     return command
 
 
@@ -55,6 +71,8 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     if not _can_pass(names + "".join(env.values())):
         bad = next(name for name, value in env.items() if not _can_pass(name + value))
         raise ValueError(f"has the variable {bad[:40]!r}, which must be text or bytes, with no NUL")
+    if long := [name for name, value in env.items() if _size(f"{name}={value}") >= MAX_WORD]:
+        raise ValueError(f"has {long[0][:40]!r}, which reaches the limit of {format_size(MAX_WORD)}: pass it in a file")
     return env
 
 
@@ -107,7 +125,8 @@ class JobOptions(Body):
     env: Variables = {}
     inherited_env: Variables = Field(
         {},
-        description="The submitter's own, under `env`, and their octal umask as FAIRGPU_UMASK. A cluster discards it",
+        description="The submitter's own, under `env`, and their octal umask as FAIRGPU_UMASK. Default: a login's. "
+        "A cluster discards it",
     )
     webhook: Annotated[str, Field(max_length=2000)] | None = Field(None, description="A URL to tell how it fares")
     image: Annotated[Sentence, Field(min_length=1)] | None = Field(None, description="On a cluster")
@@ -151,7 +170,9 @@ class JobBody(JobOptions):
     command: Annotated[List[Word], AfterValidator(_has_program)] = Field(json_schema_extra={"minItems": 1})
     cwd: Folder | None = Field(None, description="Default: its checkpoint folder")
     snapshot: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = Field(None, description="An uploaded one")
-    script: Word | None = Field(None, description="Text to run in place of the file that the command names")
+    script: Annotated[Word, AfterValidator(_script)] | None = Field(
+        None, description="Text to run in place of the file that the command names"
+    )
     terminal: bool = Field(False, description="Run it on a terminal")
     slurm: Annotated[Sbatch, AfterValidator(_sbatch)] | None = Field(None, description="Run it as sbatch would")
     array: Annotated[Word, Field(max_length=10_000)] | None = Field(None, description="Indices, like 0-9 or 1,3,5-7%2")

@@ -4,12 +4,14 @@ import asyncio
 import json
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, Response
 
-from fairgpu.api.allowances import metered
+from fairgpu.api import allowances
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 
@@ -26,10 +28,13 @@ class Bridge:
         controller.on_change = self._on_change
 
     async def read(self, view: Callable[[Lab], R]) -> R:
-        return await asyncio.wrap_future(self.controller.read(metered(view)))
+        return await _in_turn(None, allowances.metered(view), self.controller.read)
 
-    async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R]) -> R:
-        return await asyncio.wrap_future(self.controller.change(change, reply))
+    async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R], is_small: bool = False) -> R:
+        """Small changes share a commit. Any other ends its step, so that its user can pay for the whole of that."""
+        if is_small:
+            return await asyncio.wrap_future(self.controller.change(change, reply))
+        return await _in_turn("change", change, lambda timed: self.controller.change(timed, reply, last=True))
 
     @contextmanager
     def watching(self, job: int) -> Iterator[asyncio.Event]:
@@ -56,6 +61,20 @@ class Bridge:
         for job in jobs:
             for changed in self._watchers.get(job, ()):
                 changed.set()
+
+
+async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[Callable[[Lab], T]], Future[R]]) -> R:
+    """The user pays from the start of the work to the reply, but not for the wait before it."""
+    began: list[float] = []
+
+    def timed(lab: Lab) -> T:
+        began.append(monotonic())
+        return work(lab)
+
+    async with allowances.turn(kind) as pay:
+        future = post(timed)
+        future.add_done_callback(lambda _: pay(monotonic() - began[0]) if began else None)
+        return await asyncio.wrap_future(future)
 
 
 def as_is(_: Lab, result: T) -> T:

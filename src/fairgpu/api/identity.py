@@ -61,6 +61,8 @@ async def identify(request: Request, bearer: Bearer) -> Caller:
         request.app.state.allowances.count_failure(address_of(request.client))
         raise
     request.app.state.allowances.admit(caller.name, request.scope)
+    if request.scope["scheme"] in ("ws", "wss"):  # Each leads into a job, and so to its account.
+        may_run_code(request, caller)
     return caller
 
 
@@ -89,6 +91,26 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
         raise SignedOut("a token is needed: run `fairgpu token create` on the server and set FAIRGPU_TOKEN")
     admin = is_root_or_server(request, name) or name in request.app.state.sign_in.admins
     return Caller(name, admin, sees_commands=admin or not multi_user)
+
+
+def only_owner_submits(request: Request) -> bool:
+    state = request.app.state
+    return bool(state.controller.executor.inherits_env and not (state.multi_user or state.share_account))
+
+
+def may_run_code(request: Request, caller: Caller) -> None:
+    """On a personal server, whoever runs a job has the owner's files, and every secret in the database."""
+    if not only_owner_submits(request) or on_socket(request):
+        return
+    owner = _admin_name(os.geteuid())
+    if caller.name != owner:
+        raise Forbidden(
+            f"this is {owner}'s personal server, where {caller.name}'s jobs would run as {owner} and could read "
+            f"everyone's secrets. Ask {owner} to restart it with --multi-user, which runs each job as its submitter, "
+            "or with --share-account"
+        )
+    if getattr(request.state, "vouched_for", False):
+        raise Forbidden(f"single sign-on does not prove that you have the Unix account {owner}: use a token of yours")
 
 
 def is_root_or_server(request: Request, name: str) -> bool:
@@ -128,6 +150,7 @@ def _vouched_for(request: Request) -> str | None:
     if request.app.state.multi_user:
         accounts.must_be_elsewhere(str(peer))
         accounts.must_be_ordinary(name, "ask an administrator for an account")
+    request.state.vouched_for = True
     return name
 
 
@@ -146,6 +169,7 @@ async def _submitter(request: Request, bearer: Bearer) -> Caller:
     caller = await identify(request, bearer)
     if session_of(request):  # a browser sends its cookie to every port of this host, and so to anyone's job
         raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
+    may_run_code(request, caller)
     if request.app.state.multi_user:
         await run_in_threadpool(accounts.must_be_ordinary, caller.name, "submit from your own account")
     return caller

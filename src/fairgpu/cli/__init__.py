@@ -5,6 +5,7 @@ params.py    types of options, and completion
 text.py      printing, with table.py for columns and report_csv.py for spreadsheets
 describe.py  a job in words, with activity.py for its GPUs' use and commentary.py for news while one waits
 saving.py    how a job saves, and what stops cost it, in words
+job_output.py  a job's own output
 job_files/   scripts with #SBATCH lines, and YAML job files
 terminal/    staying on a shell
 as_root.py   the start of a multi-user server, with permissions.py

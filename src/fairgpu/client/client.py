@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from fairgpu.client.address import Unreachable, locate
+from fairgpu.client.address import Local, Unreachable, locate
 from fairgpu.client.arguments import as_saves, as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
+from fairgpu.client.submitting import absolute, job_body, local_file, own_environment, send_once
 from fairgpu.client.transport import Transport, patiently
-from fairgpu.client.watch import get_job, get_tasks, read_output, until_ended
-from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
-from fairgpu.units import parse_size
+from fairgpu.client.watch import get_job, get_tasks, only_data, read_output, until_ended
+from fairgpu.errors import BadInput, Unavailable
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from fairgpu.wire import Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
 
 RESUBMIT_FOR = 30.0  # seconds; long enough for a server to restart, or a standby to take over
-_CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 
 
 class Client(Budgets):
@@ -53,6 +51,25 @@ class Client(Budgets):
         """The server, and who it takes the caller to be."""
         return cast("Info", self._call("GET", "/info", has="fake_gpus"))
 
+    def is_beside_server(self) -> bool:
+        """Whether jobs run on this computer, so that this process's folder and environment make sense to them."""
+        if isinstance(self._transport.address, Local):
+            return not self._server.get("cluster")
+        return "FAIRGPU_JOB_ID" in os.environ and self._server.get("in_job", False) and not self._server["cluster"]
+
+    @cached_property
+    def _server(self) -> Info:
+        """A submission needs it first, so it too waits for a server that is restarting."""
+        try:
+            return self.info()
+        except Unreachable:
+            raise
+        except Unavailable:
+            try:
+                return patiently(self.info, time.monotonic() + RESUBMIT_FOR)
+            except Unavailable as error:
+                raise Unavailable(f"{error}\nThe job was not queued.") from None
+
     def submit(
         self,
         command: Sequence[str | os.PathLike[str]],
@@ -75,6 +92,7 @@ class Client(Budgets):
         priority: int = 0,
         cwd: str | os.PathLike[str] | None = None,
         env: Mapping[str, str] | None = None,
+        inherit_env: bool = True,
         webhook: str | None = None,
         image: str | None = None,
         secrets: Sequence[str] = (),
@@ -90,21 +108,16 @@ class Client(Budgets):
     ) -> Job:
         """Queue a job, exactly once even if the connection breaks. The options are those of `fairgpu submit`.
 
-        `min_runtime=0` makes it spare. It runs in `cwd` (by default this process's folder) with this process's
-        environment, less FAIRGPU_TOKEN, plus `env`. On a cluster it gets only `env`.
+        `min_runtime=0` makes it spare. On the server's machine it runs in `cwd` (by default this process's folder)
+        with this process's environment, less FAIRGPU_TOKEN, plus `env`. By URL, or to a cluster, only `env` and `cwd`
+        are sent. With `snapshot`, `cwd` is the folder to copy.
         With `dry_run` nothing is queued, and the reply has the id 0.
         """
         if isinstance(command, str | bytes):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
-        try:
-            folder = os.path.abspath(cwd or ".")  # noqa: PTH100
-        except FileNotFoundError:
-            raise BadInput(
-                "the current folder no longer exists: change to the one that the job should run in"
-            ) from None
+        words = [os.fspath(word) for word in command]
         options = {
-            "command": [os.fspath(word) for word in command],
-            "cwd": folder,
+            "command": words,
             "env": env,
             "webhook": webhook,
             "image": image,
@@ -134,25 +147,45 @@ class Client(Budgets):
             "hold": hold or None,
             "dry_run": dry_run or None,
         }
-        body = _job_body(options)
+        body = job_body(options)
+        if self.is_beside_server():
+            body["cwd"] = folder = absolute(cwd)
+            if not (after or snapshot or os.path.isdir(folder)):  # noqa: PTH112
+                raise BadInput(f"there is no folder {folder[:300]!r} for the job to run in: make it, or correct --cwd")
+        elif not snapshot:
+            is_path = script is None and "/" in "".join(words[:1])
+            body["cwd"] = self._folder_there(cwd, words if is_path else words[1:])
         if snapshot:
             from fairgpu.client.snapshots import upload
 
-            program = os.fspath(command[0]) if command and script is None else ""
-            body["snapshot"] = upload(self._transport, folder, program, RESUBMIT_FOR, dry_run)
-        return self._queue("/jobs", body)
+            program = words[0] if words and script is None else ""
+            body["snapshot"] = upload(self._transport, absolute(cwd), program, RESUBMIT_FOR, dry_run)
+        return self._queue("/jobs", body, inherit_env)
+
+    def _folder_there(self, cwd: str | os.PathLike[str] | None, words: Sequence[str]) -> str | None:
+        if cwd and self._server.get("cluster"):
+            raise BadInput("on a cluster a job starts in its image's folder: leave out --cwd, or add --snapshot")
+        if not cwd and (file := local_file(words)) and not self._server.get("cluster"):
+            raise BadInput(
+                f"{file[:300]!r} is in this folder, but a job that is submitted by URL starts in an empty one. Send a "
+                "copy with --snapshot, or name a folder on the server with --cwd (`--cwd .` if it has this one)"
+            )
+        return absolute(cwd) if cwd else None
 
     def resubmit(self, id: int | str, **options: Any) -> Job:
         """Queue an ended job again with its checkpoint folder, or the tasks of an array that did not succeed.
 
         The options are those of `submit`, except the ones that say what runs and where. One that is left out stays as
-        it was. But it gets this process's environment, and `env`, `webhook` and `after` must be given again.
+        it was. But it gets its environment as a new job does, and `env`, `webhook` and `after` must be given again.
         """
-        return self._queue(f"{job_path(id)}/resubmit", _job_body(options))
+        return self._queue(f"{job_path(id)}/resubmit", job_body(options))
 
-    def _queue(self, path: str, body: dict[str, Any]) -> Job:
+    def _queue(self, path: str, body: dict[str, Any], inherit_env: bool = True) -> Job:
+        if inherit_env and self.is_beside_server():
+            body["inherited_env"] = own_environment()
         key = {"Idempotency-Key": os.urandom(16).hex()}
-        return cast("Job", _submit(partial(self._call, "POST", path, has="attempts", body=body, headers=key)))
+        post = partial(self._call, "POST", path, has="attempts", body=body, headers=key)
+        return cast("Job", send_once(post, RESUBMIT_FOR))
 
     def jobs(
         self,
@@ -186,8 +219,11 @@ class Client(Budgets):
     def logs(
         self, id: int | str, *, attempt: int | None = None, rank: int = 0, follow: bool = False
     ) -> Iterator[bytes]:
-        """The output of one attempt, or of all in order, in pieces. With `follow`, until there can be no more."""
-        return (step.data for step in read_output(self._transport, self.job(id), attempt, rank, follow) if step.data)
+        """The output of one attempt, or of all in order, in pieces. With `follow`, until there can be no more.
+
+        A gap in it is a warning of the logger `fairgpu`.
+        """
+        return only_data(read_output(self._transport, self.job(id), attempt, rank, follow))
 
     def cancel(self, id: int | str) -> Job:
         """Ask the job to stop for good. A running job still gets its notice and grace."""
@@ -297,63 +333,3 @@ class Client(Budgets):
     def revoke_token(self, id: int) -> Token:
         """Make the token useless from now on."""
         return cast("Token", self._call("DELETE", f"/tokens/{id:d}", has="expires"))
-
-
-def _job_body(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Job options as the API takes them, with this process's environment."""
-    if isinstance(options.get("secrets"), str):
-        raise BadInput("give the secrets as a list of names, like ['wandb']")
-    if isinstance(options.get("after"), str | int):
-        raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
-    convert: dict[str, Callable[[Any], object]] = {
-        **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
-        "saves": as_saves,
-        "memory": lambda memory: parse_size(memory) if isinstance(memory, str) else memory,
-        "pool": lambda pool: pool if isinstance(pool, str) else list(pool),
-        "after": lambda after: [str(each) for each in after],
-        "secrets": list,
-        "env": dict,
-    }
-    given = {name: value for name, value in options.items() if value is not None}
-    return (
-        given
-        | {name: convert[name](given[name]) for name in convert if name in given}
-        | {"inherited_env": _environment()}
-    )
-
-
-def _submit(post: Callable[[], object]) -> object:
-    """Its key makes it safe to ask again. If that is in vain, say whether the job may have been queued all the same."""
-    failures: list[Unavailable] = []
-
-    def remembering() -> object:
-        try:
-            return post()
-        except Unavailable as error:
-            failures.append(error)
-            raise
-
-    try:
-        return remembering()
-    except Unreachable:
-        raise
-    except Unavailable:
-        pass
-    try:
-        return patiently(remembering, time.monotonic() + RESUBMIT_FOR)
-    except Unavailable as error:
-        if all(isinstance(each, Unreachable) or NOTHING_CHANGED in str(each) for each in failures):
-            raise Unavailable(f"{error}\nThe job was not queued.") from None
-        raise Unavailable(
-            f"{error}\nThe server did not confirm the job, which may have been queued. "
-            "Once it is back, look in `fairgpu queue --all` before submitting again."
-        ) from None
-
-
-def _environment() -> dict[str, str]:
-    """What a job inherits. The umask travels as a variable, which the job does not see."""
-    env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
-    # os.umask cannot read it without setting it, for every thread.
-    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:  # noqa: PTH123
-        env["FAIRGPU_UMASK"] = status.read().partition(b"\nUmask:")[2].split()[0].decode()
-    return env

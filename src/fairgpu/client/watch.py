@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 LONG_POLL = 30.0
 REFRESH = 2.0  # how stale the job may get while its output is followed
+_GAP = rb"\n\[fairgpu: ([^\n]*)\]\n"
 
 
 class Step(NamedTuple):
@@ -24,6 +26,8 @@ class Step(NamedTuple):
     attempt: int  # the one being read; it may not have begun
     data: bytes  # maybe none
     last: bool  # of this attempt
+    offset: int  # Its log has been read up to here.
+    gap: str | None  # This says what output is missing here.
 
 
 def get_job(transport: Transport, id: int | str, wait: float | None = None) -> Job:
@@ -74,25 +78,39 @@ def read_output(
     stop_at: int | None = None  # without `follow`. A job may write faster than we read
     while True:
         read = partial(_read, transport, job["id"], number, rank, offset, REFRESH if follow else None)
-        data, offset, end, complete = patiently(read, tell=tell) if follow else read()
+        data, offset, end, complete, gap = patiently(read, tell=tell) if follow else read()
         stop_at = end if stop_at is None else stop_at
-        finished = complete or (not follow and (not data or offset >= stop_at))
+        finished = complete or (not follow and (not (data or gap) or offset >= stop_at))
         if not data or finished or number > len(job["attempts"]) or time.monotonic() > refreshed + REFRESH:
             refresh = partial(get_job, transport, job["id"])
             job, refreshed = patiently(refresh, tell=tell) if follow else refresh(), time.monotonic()
-        yield Step(job, number, data, finished)
+        yield Step(job, number, data, finished, offset, gap)
         if finished:
             if attempt is not None or (number >= len(job["attempts"]) and (job["ended"] or not follow)):
                 return
             number, offset, stop_at = number + 1, 0, None
 
 
+def only_data(steps: Iterator[Step]) -> Iterator[bytes]:
+    for step in steps:
+        if step.gap:
+            import logging
+
+            logging.getLogger("fairgpu").warning("%s", step.gap)
+        if step.data:
+            yield step.data
+
+
 def _read(
     transport: Transport, id: int, attempt: int, rank: int, offset: int, wait: float | None
-) -> tuple[bytes, int, int, bool]:
+) -> tuple[bytes, int, int, bool, str | None]:
     query = {"attempt": attempt, "rank": rank, "offset": offset, "wait": wait}
     reply = transport.request("GET", f"/jobs/{id:d}/logs", query, b"", {})
     next_offset, end = (reply.headers.get(name, "") for name in ("x-next-offset", "x-end-offset"))
     if not all(offset.isdecimal() and len(offset) < 20 for offset in (next_offset, end)):
         raise transport.stranger(f"HTTP {reply.status}")
-    return reply.body, int(next_offset), int(end), reply.headers.get("x-complete") == "true"
+    data, gap = reply.body, None
+    if reply.headers.get("x-gap") == "true" and (note := re.search(_GAP, data)):
+        data = data.replace(note[0], b"")
+        gap = f"The output of job {id}, attempt {attempt}, has a gap: {note[1].decode(errors='replace')}."
+    return data, int(next_offset), int(end), reply.headers.get("x-complete") == "true", gap

@@ -1,13 +1,15 @@
-"""Deletes, on a thread of its own, the snapshots that nobody uses and the files of jobs that ended long ago.
+"""Deletes, on a thread of its own, the snapshots and copies that nobody uses, and the files of old jobs.
 
 It goes by what the database says has ended, so the files of a job that the database does not know are never touched.
 """
 
 import logging
 import threading
+import time
 from collections import defaultdict
 from itertools import starmap
 
+from fairgpu.controller import trimming
 from fairgpu.controller.clock import Clock
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Executor, Finished
@@ -17,6 +19,7 @@ from fairgpu.store.store import Store
 log = logging.getLogger("fairgpu")
 
 EVERY = 60.0  # seconds
+TRIM_EVERY = 1.0
 BATCH = 200
 RETRY_ROUNDS = 60
 
@@ -38,9 +41,13 @@ class Cleaner:
         self._stopping.set()
 
     def _run(self) -> None:
-        while not self._stopping.wait(EVERY):
+        cleaned, passed_over = time.monotonic(), set[int]()
+        while not self._stopping.wait(min(EVERY, TRIM_EVERY)):
             try:
-                self.clean()
+                if time.monotonic() >= cleaned + EVERY:
+                    cleaned, passed_over = time.monotonic(), set()
+                    self.clean()
+                trimming.trim(self._store, self._executor, passed_over)
             except Exception as error:
                 known = isinstance(error, FairgpuError | OSError)
                 log.warning("cannot clean up", exc_info=not known, extra={"fields": {"error": str(error)}})
@@ -74,8 +81,12 @@ class Cleaner:
             if self._stopping.is_set():
                 break
             self._store.must_lead()
-            for job, why in self._executor.prune(due[start : start + BATCH]).items():
-                failures[why].append(job)
+            failed = self._executor.prune(batch := due[start : start + BATCH])
+            for job in batch:
+                if job in failed:
+                    failures[failed[job]].append(job)
+                else:
+                    self._executor.snapshots.done_with(job.id, pruned=True)
         for why, jobs in failures.items():
             fields = {"job": jobs[0].id, "jobs": len(jobs), "error": why}
             log.warning("cannot delete a job's files", extra={"fields": fields})

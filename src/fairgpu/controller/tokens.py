@@ -89,6 +89,11 @@ def owner_of(lab: Lab, secret: str, now: int) -> str | None:
     return token.owner if token else None
 
 
+def is_of_a_job(lab: Lab, secret: str) -> bool:
+    token = lab.tokens.get(digest(secret))
+    return bool(token and _WORKSPACE.fullmatch(token.name))
+
+
 def session(lab: Lab, cookie: str, now: int) -> TokenRecord | None:
     """Safe to call from any thread."""
     parent = cookie.partition(".")[0]

@@ -20,10 +20,10 @@ _EPITAPH = b"[fairgpu: this log was deleted, with the job's checkpoints, under t
 
 
 def open_snapshot(snapshots: SnapshotStore, launch: Launch) -> IO[bytes]:
-    """A resubmitted job runs where the first was unpacked, so it does without an archive that has been deleted."""
+    """A resubmitted job runs where the first was unpacked, so it needs no archive unless that copy was trimmed."""
     assert launch.snapshot
     try:
-        return snapshots.open(launch.user, launch.snapshot)
+        return snapshots.open_for(launch.user, launch.snapshot, launch.id.job, launch.folders)
     except NotFound:
         if launch.first_job is None:
             raise

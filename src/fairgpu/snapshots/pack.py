@@ -45,12 +45,14 @@ def pack(folder: str, leave_out: str | None = None) -> Packed:
 
 def check_program(packed: Packed, folder: str, program: str) -> None:
     """Or a job such as `.venv/bin/python train.py` would wait its turn only to fail."""
-    if "/" not in program or os.path.isabs(program) or not os.path.exists(os.path.join(folder, program)):
+    if "/" not in program or os.path.isabs(program):
         return
     name = ""
     for part in os.path.normpath(program).split("/"):
         name = os.path.join(name, part)
         if os.fsencode(name) not in packed.names:
+            if not os.path.exists(os.path.join(folder, program)):
+                raise BadInput(f"{program[:200]!r} is not in this folder, and so not in its snapshot: check the path")
             raise BadInput(
                 f"{program[:200]!r} would not be in the snapshot, since it is ignored or outside this folder: "
                 "give its absolute path"

@@ -1,7 +1,10 @@
 """The server's archives: <folder>/<user's hash>/<digest>.
 
 Each user has their own, so nobody can run another's files or learn that they exist. An archive's modification time
-is when it was last wanted.
+is when it was last wanted. Jobs have hard links to them, which outlast that and count toward no limit:
+
+    untrimmed/<job id>    from its start, until the files that it left untouched have been deleted
+    trimmed/<job id>      to bring those files back for a resubmitted job
 """
 
 import hashlib
@@ -22,6 +25,7 @@ from fairgpu.units import format_size
 MAX_PER_USER = 5 << 30
 LEAST = 256 << 10  # what a smaller archive counts as, which limits their number too
 LINGER = 15 * 60  # seconds: covers the time from upload to submission, and a failure that is later put down to a node
+_UNTRIMMED, _TRIMMED = "untrimmed", "trimmed"
 
 
 class SnapshotStore:
@@ -50,6 +54,35 @@ class SnapshotStore:
             return self.path(user, digest).open("rb")
         except FileNotFoundError:
             raise _missing(digest) from None
+
+    def open_for(self, user: str, digest: str, job: int, first_job: int) -> IO[bytes]:
+        """For a job that is about to start, in the folders of `first_job`."""
+        try:
+            file = self.open(user, digest)
+        except NotFound:
+            if not (kept := self._folder / _TRIMMED / str(first_job)).exists():
+                raise
+            file = kept.open("rb")
+        with suppress(OSError):  # Without a link, its copy stays whole.
+            _link(Path(file.name), self._folder / _UNTRIMMED / str(job))
+        return file
+
+    def untrimmed(self) -> set[int]:
+        return {int(path.name) for path in self._folder.glob(f"{_UNTRIMMED}/*") if path.name.isdecimal()}
+
+    def open_untrimmed(self, job: int) -> IO[bytes]:
+        return (self._folder / _UNTRIMMED / str(job)).open("rb")
+
+    def keep_for(self, first_job: int, job: int) -> None:
+        """Keep the job's archive until `first_job` is pruned."""
+        if not (kept := self._folder / _TRIMMED / str(first_job)).exists() or first_job == job:
+            _link(self._folder / _UNTRIMMED / str(job), kept)
+            for folder in kept.parents[:2]:
+                _sync(folder)
+
+    def done_with(self, job: int, *, pruned: bool = False) -> None:
+        for folder in (_UNTRIMMED, _TRIMMED) if pruned else (_UNTRIMMED,):
+            (self._folder / folder / str(job)).unlink(missing_ok=True)
 
     @contextmanager
     def draft(self, user: str, size: int) -> Iterator[IO[bytes]]:
@@ -83,7 +116,7 @@ class SnapshotStore:
     def sweep(self, in_use: Iterable[tuple[str, str]]) -> None:
         """Delete what no unfinished job has used, and nobody has asked for, for a while."""
         used = {self.path(user, digest) for user, digest in in_use}
-        for path in self._folder.glob("*/*"):
+        for path in self._folder.glob("[0-9a-f]" * 32 + "/*"):
             with self._lock, suppress(FileNotFoundError):
                 if path in used:
                     os.utime(path)
@@ -109,6 +142,13 @@ class SnapshotStore:
 
 def _missing(digest: str) -> NotFound:
     return NotFound(f"you have no snapshot {digest[:12]} here: submit again with --snapshot")
+
+
+def _link(archive: Path, link: Path) -> None:
+    link.parent.mkdir(mode=0o700, exist_ok=True)
+    if not (link.exists() and link.samefile(archive)):
+        link.unlink(missing_ok=True)
+        link.hardlink_to(archive)
 
 
 def _sync(folder: Path) -> None:

@@ -4,6 +4,8 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+MAX_SCRIPT = 512 << 10  # bytes
+
 Gpus = int | float  # a whole number is always an int
 Saves = Literal["notice", "never"] | float  # A number is the seconds between saves.
 State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]

@@ -11,6 +11,9 @@ class Info(TypedDict):
     admin: bool
     fake_gpus: bool
     multi_user: bool
+    cluster: bool  # Jobs run in pods, and not on the server's machine.
+    only_owner_submits: bool  # Jobs run as the server's user, who has not shared that account.
+    in_job: bool  # The caller's token is the one that the server gave to a job's shell.
     time: str
     window: float
     max_min_runtime: float

@@ -48,7 +48,7 @@ async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: Chan
     def change(lab: Lab) -> wire.BudgetChanges:
         return budgets.change(lab, caller, proposal, body.reason, body.dry_run, body.version)
 
-    return await asyncio.wrap_future(server.controller.change(change, as_is, last=True))
+    return await server.change(change, as_is)
 
 
 @router.get("/budgets", response_model=list[wire.Budget])

@@ -31,7 +31,7 @@ async def export_history(server: Server, caller: Who, since: Since = 30 * DAY / 
 
 def _cluster(lab: Lab) -> tuple[list[SimNode], BudgetTree]:
     nodes = sorted(lab.nodes.values(), key=lambda node: (node.pool, node.name))
-    return [SimNode(node.name, node.pool, len(node.gpu_uuids)) for node in nodes], lab.scheduler.tree
+    return [SimNode(node.name, node.pool, node.capacity.gpus) for node in nodes], lab.scheduler.tree
 
 
 def _export(controller: Controller, nodes: list[SimNode], tree: BudgetTree, period: int) -> wire.Export:

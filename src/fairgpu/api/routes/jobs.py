@@ -11,10 +11,10 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
-from fairgpu.api.allowances import never_refuse
+from fairgpu.api import allowances, arrivals
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody, saves_text, to_ms
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
-from fairgpu.api.identity import Submitter, Who, seen_by
+from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
@@ -22,10 +22,11 @@ from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
-from fairgpu.errors import Conflict, NotFound
+from fairgpu.errors import BadInput, Conflict, NotFound
+from fairgpu.executors.local import LocalExecutor
 from fairgpu.store.records import JobRecord
 
-BATCH = 2000  # jobs
+BATCH = 500  # jobs
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 Patience = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
@@ -51,12 +52,12 @@ async def submit_job(
     request: Request, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
-    server: Bridge = request.app.state.bridge  # quicker than a dependency, on the busiest route
-    return await _submit(server, caller, body.to_job(), body.dry_run, idempotency_key)
+    return await _submit(request, caller, body.to_job(), body.dry_run, idempotency_key)
 
 
 @router.post("/{id}/resubmit", response_model=wire.Job, status_code=201)
 async def resubmit_job(
+    request: Request,
     server: Server,
     caller: Submitter,
     id: Id,
@@ -81,19 +82,32 @@ async def resubmit_job(
         return new
 
     new = await asyncio.to_thread(successor)
-    return await _submit(server, caller, new, body.dry_run, idempotency_key)
+    return await _submit(request, caller, new, body.dry_run, idempotency_key)
 
 
-async def _submit(server: Bridge, caller: Caller, new: jobs.NewJob, is_dry: bool, key: str | None) -> Response:
+async def _submit(request: Request, caller: Caller, new: jobs.NewJob, is_dry: bool, key: str | None) -> Response:
+    server: Bridge = request.app.state.bridge  # quicker than a dependency, on the busiest route
     server.controller.webhooks.check(caller.name, new.webhook)
     new = jobs.fit_to(server.controller.executor, caller.name, new)
+    if isinstance(executor := server.controller.executor, LocalExecutor):
+        if not new.inherited_env:
+            account = caller.name if request.app.state.multi_user else None
+            new = replace(new, inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
+        try:
+            if not on_socket(request):
+                await arrivals.must_be_startable(executor.errands, caller.name, new)
+        except BadInput:
+            if not (key and await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key)):
+                raise
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:
+        allowances.only_reads()
         return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
     if new.snapshot and not new.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
-    return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, key), _view), 201)
+    is_small = new.array is None and not new.after and not new.origins
+    return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, key), _view, is_small), 201)
 
 
 @router.get("", response_model=list[wire.Job])
@@ -110,7 +124,7 @@ async def list_jobs(
     if live:
         return await _live(server, caller, lambda lab: job_views.live_jobs(lab, user, budget, limit, fold), fold)
     records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
-    return reply([seen_by(caller, job) for job in await _current(server, records, fold)])
+    return await _listing(server, caller, records, fold)
 
 
 async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job]], fold: bool) -> Response:
@@ -124,7 +138,7 @@ async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job
         return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
 
     async def parts() -> AsyncIterator[bytes]:
-        never_refuse()
+        allowances.never_refuse()
         yield b"[" + first
         for start in range(BATCH, len(chosen), BATCH):
             if part := await server.read(partial(describe, batch=chosen[start : start + BATCH])):
@@ -137,10 +151,23 @@ async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job
     return StreamingResponse(parts(), media_type="application/json")
 
 
-async def _current(server: Bridge, records: list[JobRecord], fold: bool = False) -> list[wire.Job]:
-    unfinished = [record.job for record in records if record.job.ended is None]
-    current = dict(zip(unfinished, await server.read(lambda lab: job_views.views(lab, unfinished, fold)), strict=True))
-    return [current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in records]
+async def _listing(server: Bridge, caller: Caller, records: list[JobRecord], fold: bool = False) -> Response:
+    """The jobs as they are now. They are described in batches, and not on the event loop, which everyone needs."""
+
+    def write(batch: list[JobRecord], current: dict[Job, wire.Job]) -> bytes:
+        views = (current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in batch)
+        return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
+
+    def describe(batch: list[JobRecord], lab: Lab) -> dict[Job, wire.Job]:
+        unfinished = [record.job for record in batch if record.job.ended is None]
+        return dict(zip(unfinished, job_views.views(lab, unfinished, fold), strict=True))
+
+    allowances.never_refuse()
+    parts = []
+    for start in range(0, len(records), BATCH):
+        batch = records[start : start + BATCH]
+        parts.append(await asyncio.to_thread(write, batch, await server.read(partial(describe, batch))))
+    return Response(b"[%b]" % b",".join(parts), media_type="application/json")
 
 
 @router.get("/{id}/tasks", response_model=list[wire.Job])
@@ -150,7 +177,7 @@ async def list_tasks(
     """An array's tasks, by index. A limit keeps those that failed or run. A job that is no array is its one task."""
     target, store = await server.read(lambda lab: lab.find(id)), server.controller.store
     records = await asyncio.to_thread(store.tasks, target, limit) if isinstance(target, Array) else [target]
-    return reply([seen_by(caller, job) for job in await _current(server, records)])
+    return await _listing(server, caller, records)
 
 
 @router.get("/{id}", response_model=wire.Job)
@@ -195,13 +222,15 @@ async def hold_job(server: Server, caller: Who, id: Id) -> Response:
 
 
 @router.post("/{id}/release", response_model=wire.Job)
-async def release_job(server: Server, caller: Who, id: Id) -> Response:
+async def release_job(request: Request, server: Server, caller: Who, id: Id) -> Response:
+    await _may_set_going(request, caller, id)
     return reply(await server.change(lambda lab: jobs.hold(lab, caller, id, False), _view))
 
 
 @router.patch("/{id}", response_model=wire.Job)
-async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
+async def update_job(request: Request, server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
+    await _may_set_going(request, caller, id)
     changes = (
         body.priority,
         body.budget,
@@ -209,6 +238,14 @@ async def update_job(server: Server, caller: Who, id: Id, body: UpdateBody) -> R
         None if body.saves is None else saves_text(body.saves),
     )
     return reply(await server.change(lambda lab: jobs.update(lab, caller, id, *changes), _view))
+
+
+async def _may_set_going(request: Request, caller: Caller, id: int) -> None:
+    """A colleague's job may be left from a time when the owner shared the account."""
+    if only_owner_submits(request) and not on_socket(request):
+        user = await request.app.state.bridge.read(lambda lab: lab.sample(lab.find(id)).job.request.user)
+        if not (is_root_or_server(request, user) or is_root_or_server(request, caller.name)):
+            may_run_code(request, caller)
 
 
 @router.get("/{id}/why", response_model=wire.Why)

@@ -6,23 +6,27 @@ from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Query, Response
 
-from fairgpu.api.bridge import Server, happens
+from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who
 from fairgpu.api.routes.jobs import Id, Patience
-from fairgpu.controller.lab import Lab
-from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId
+from fairgpu.controller.lab import Caller, Lab
+from fairgpu.errors import BadInput, Forbidden
+from fairgpu.executors.base import AttemptId, LogChunk
+from fairgpu.executors.logs import has_gap
 from fairgpu.units import count
 
 LOG_CHUNK = 1 << 20
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+Attempt = Annotated[int, Query(ge=1, lt=2**31)]
+Offset = Annotated[int, Query(ge=0, lt=2**62)]
 _LOG = {
     "content": {"application/octet-stream": {}},
     "headers": {
         "X-Next-Offset": {"required": True, "schema": {"type": "integer"}},
         "X-End-Offset": {"required": True, "schema": {"type": "integer"}},
         "X-Complete": {"required": True, "schema": {"type": "boolean"}},
+        "X-Gap": {"required": True, "schema": {"type": "boolean"}},
     },
 }
 
@@ -37,14 +41,14 @@ async def read_logs(
     server: Server,
     caller: Who,
     id: Id,
-    attempt: Annotated[int, Query(ge=1, lt=2**31)],
+    attempt: Attempt,
     rank: Annotated[int, Query(ge=0)] = 0,
-    offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
+    offset: Offset = 0,
     wait: Patience = 0,
 ) -> Response:
     """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
 
-    X-End-Offset is where the log ends so far.
+    X-End-Offset is where the log ends so far. If X-Gap is `true`, a line in brackets stands for lost output.
     """
 
     def progress(lab: Lab) -> _Progress:
@@ -73,6 +77,31 @@ async def read_logs(
         "X-Next-Offset": str(after),
         "X-End-Offset": str(end),
         "X-Complete": "true" if state.over and not data else "false",
+        "X-Gap": "true" if has_gap(LogChunk(data, after), offset) else "false",
         "X-Content-Type-Options": "nosniff",
     }
     return Response(data, headers=headers, media_type="application/octet-stream")
+
+
+@router.put("/{id}/logs/reader", status_code=204)
+async def hold_logs(server: Server, caller: Who, id: Id, attempt: Attempt = 1, offset: Offset = 0) -> None:
+    """For the next 30 seconds, the job waits rather than lose output of rank 0 that follows this place."""
+    await _hold(server, caller, id, attempt, offset)
+
+
+@router.delete("/{id}/logs/reader", status_code=204)
+async def release_logs(server: Server, caller: Who, id: Id) -> None:
+    """The job need wait no more."""
+    await _hold(server, caller, id, None, None)
+
+
+async def _hold(server: Bridge, caller: Caller, id: int, attempt: int | None, offset: int | None) -> None:
+    def live_attempt(lab: Lab) -> int | None:
+        job = lab.job(id).job
+        if job.request.user != caller.name:
+            raise Forbidden(f"job {job.label} belongs to {job.request.user}: only they may keep it waiting")
+        return job.attempt.number if job.attempt else None
+
+    if live := await server.read(live_attempt):
+        unread = offset if attempt in (live, None) else 0
+        await asyncio.to_thread(server.controller.executor.reach.hold_log, AttemptId(id, live), unread)

@@ -84,7 +84,7 @@ async def start_preview(server: Server, runs: Runs, caller: Who, body: PreviewBo
 
     def look(lab: Lab) -> tuple[list[str], partial[Question]]:
         plan, old = proposal.plan(lab), lab.scheduler.tree
-        nodes = [SimNode(node.name, node.pool, len(node.gpu_uuids)) for _, node in sorted(lab.nodes.items())]
+        nodes = [SimNode(node.name, node.pool, node.capacity.gpus) for _, node in sorted(lab.nodes.items())]
         warnings = [] if body.path and body.path not in old else plan.warnings  # those say that it has been created
         warnings += plan.weakened_minimums(lab.budgeting)
         ask = partial(_question, controller, nodes, old, plan.tree(lab.budgeting), period, warnings)

@@ -1,6 +1,7 @@
 """/v1/snapshots"""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import IO, Annotated
 
@@ -8,7 +9,7 @@ from fastapi import APIRouter, Header, Path, Request, Response
 from starlette.requests import ClientDisconnect
 
 from fairgpu import wire
-from fairgpu.api.allowances import MeteredThreads
+from fairgpu.api.allowances import metered
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Submitter, Who
 from fairgpu.errors import BadInput, FairgpuError
@@ -20,7 +21,7 @@ SILENCE = 60  # seconds after which an upload is given up
 
 router = APIRouter(prefix=PREFIX, tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
-_CHECKERS = MeteredThreads(2, "snapshot")  # a small upload can take seconds to check, and logs need the usual pool
+_CHECKERS = ThreadPoolExecutor(2, "snapshot")  # a small upload can take seconds to check, and logs need the usual pool
 _ARCHIVE = {
     "requestBody": {
         "required": True,
@@ -47,7 +48,7 @@ async def upload_snapshot(
     try:
         draft = await asyncio.to_thread(stack.enter_context, store.draft(caller.name, content_length))
         await _receive(request, draft, content_length)
-        await asyncio.wrap_future(_CHECKERS.submit(store.keep, draft, digest))
+        await asyncio.wrap_future(_CHECKERS.submit(metered(store.keep), draft, digest))
     except OSError as error:
         raise FairgpuError(f"the server cannot store the snapshot ({error.strerror}): tell its administrator") from None
     finally:

@@ -7,7 +7,7 @@ from fairgpu import wire
 from fairgpu.api import accounts
 from fairgpu.api.bodies import TokenBody
 from fairgpu.api.bridge import Server, as_is, reply
-from fairgpu.api.identity import Who, is_root_or_server, session_of
+from fairgpu.api.identity import Who, is_root_or_server, may_run_code, session_of
 from fairgpu.controller import tokens
 from fairgpu.errors import Forbidden
 from fairgpu.units import SECOND
@@ -24,6 +24,8 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
         await run_in_threadpool(accounts.must_be_ordinary, body.user or caller.name, remedy)
         if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
             raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
+    if is_root_or_server(request, body.user or caller.name):  # or an administrator could make one in the owner's name
+        may_run_code(request, caller)
     lifetime = round(body.lifetime * SECOND)
     token = await server.change(lambda lab: tokens.create(lab, caller, body.user, body.name, lifetime), as_is)
     return reply(token, 201)

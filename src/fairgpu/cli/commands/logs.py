@@ -7,10 +7,11 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.commentary import Holds, tell_outage
+from fairgpu.cli.job_output import Printer
 from fairgpu.cli.params import JOB, json_option, recent_job
-from fairgpu.cli.text import clock, print_json, tell, write_output
+from fairgpu.cli.text import clock, print_json, tell
 from fairgpu.client.transport import Transport
-from fairgpu.client.watch import Step, get_job, read_output
+from fairgpu.client.watch import Step, get_job, only_data, read_output
 
 
 @click.command()
@@ -22,7 +23,8 @@ from fairgpu.client.watch import Step, get_job, read_output
 def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_json: bool) -> None:
     """Print a job's output, attempt by attempt.
 
-    The job's stdout and stderr both go to stdout. Headings between attempts, or an array's tasks, go to stderr.
+    The job's stdout and stderr both go to stdout. Headings between attempts, or an array's tasks, go to stderr, as
+    does word of any output that the log has dropped.
 
     \b
     Examples:
@@ -50,6 +52,7 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_
             ]
         )
         return
+    printer = Printer()
     for _, group in by_attempt:
         first = next(group)
         if job["tasks"] or (attempt is None and len(first.job["attempts"]) > 1):
@@ -57,7 +60,7 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_
             this = first.job["attempts"][first.attempt - 1]
             tell(f"--- {task}attempt {first.attempt}, started {clock(this['start'])}: {this['outcome']} ---", "cyan")
         for step in chain([first], group):
-            write_output(step.data)
+            printer.print(step)
 
 
 def _begun(steps: Iterable[Step]) -> Iterator[Step]:
@@ -69,5 +72,5 @@ def _begun(steps: Iterable[Step]) -> Iterator[Step]:
             holds.watch(step.job)
 
 
-def _text(steps: Iterable[Step]) -> str:
-    return b"".join(step.data for step in steps).decode(errors="replace")
+def _text(steps: Iterator[Step]) -> str:
+    return b"".join(only_data(steps)).decode(errors="replace")

@@ -8,7 +8,7 @@ from fairgpu.cli.params import JOB, recent_job
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 
-_WHAT_RUNS = {"--array", "--snapshot", "--file"}
+_WHAT_RUNS = {"--array", "--snapshot", "--file", "--cwd"}
 _PARAMETERS: list[click.Parameter] = [
     click.Argument(["id"], type=JOB, shell_complete=recent_job),
     *(each for each in submit.params if isinstance(each, click.Option) and _WHAT_RUNS.isdisjoint(each.opts)),
@@ -21,7 +21,7 @@ def resubmit(id: int | str, as_json: bool, **options: Any) -> None:
 
     It prints the id of the new job, which runs the same command in the same folder. An option that you leave out
     stays as it was, whatever default is shown below. The environment, the values of --env, --webhook and --after are
-    not kept: the job gets this environment. Of an array, the tasks that did not succeed are queued.
+    not kept: it gets its environment as a new job does. Of an array, the tasks that did not succeed are queued.
 
     \b
     Examples:

@@ -3,6 +3,7 @@ from __future__ import annotations
 import signal
 import sys
 import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,14 +12,18 @@ from fairgpu.cli import INTERRUPTED, describe
 from fairgpu.cli.commands.submit import job_command, send
 from fairgpu.cli.commentary import Commentary, tell_outage
 from fairgpu.cli.job_files import with_files
-from fairgpu.cli.text import complain, duration, tell, write_output
+from fairgpu.cli.job_output import Printer
+from fairgpu.cli.text import complain, duration, tell
 from fairgpu.client import Client
+from fairgpu.client.reader import ReadAhead, holding_back
 from fairgpu.client.transport import Transport, patiently
-from fairgpu.client.watch import read_output
+from fairgpu.client.watch import Step, read_output
 from fairgpu.errors import FairgpuError
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
+
+READ_AT_ONCE = 32  # tasks of an array
 
 
 @job_command
@@ -26,7 +31,8 @@ def run(**options: Any) -> None:
     """Run a job, show its output and exit with its status.
 
     Like `submit`, but it stays with the job through waits, requeues and restarts of the server. Ctrl-C cancels the
-    job and waits for it to end; a second Ctrl-C stops waiting. If the terminal closes, the job goes on.
+    job and waits for it to end; a second Ctrl-C stops waiting. If the terminal closes, the job goes on. A job
+    waits for a slow reader of its output, as in any pipe.
 
     \b
     Examples:
@@ -42,16 +48,19 @@ def run(**options: Any) -> None:
         tell(describe.other_ranks(job), "cyan")
     # Cancelling from another thread leaves the output flowing, so that the job's last words are shown.
     threading.Thread(target=_cancel_when, args=(interrupted, client, job), daemon=True).start()
+    printer = Printer()
     try:
-        job, last_words = _follow_array(client, job) if job["tasks"] else _follow(job)
+        job = _follow_array(client, job, printer) if job["tasks"] else _follow(job, _steps(job), printer)
     except (KeyboardInterrupt, BrokenPipeError):
         tell(f"Job {job['id']} may still be running: see `fairgpu show {job['id']}` and `fairgpu cancel {job['id']}`.")
         raise
     if job["state"] != "succeeded":
-        said = job["reason"] and last_words.endswith(f"fairgpu: {job['reason']}\n".encode())
+        said = job["reason"] and not job["tasks"] and printer.tail.endswith(f"fairgpu: {job['reason']}\n".encode())
         tell(describe.ending(job | {"reason": None} if said else job), "red")
         own = job["exit_code"] if job["state"] == "failed" else None
         click.get_current_context().exit(INTERRUPTED if interrupted.is_set() else own or 1)
+    if printer.has_gaps:
+        raise FairgpuError(f"job {job['id']} succeeded, but some of its output is missing here. --output keeps it all")
 
 
 def _catch_first_interrupt() -> threading.Event:
@@ -82,23 +91,31 @@ def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None
         complain(str(error))
 
 
-def _follow_array(client: Client, array: Job) -> tuple[Job, bytes]:
+def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
     """The tasks run side by side, but their output is shown one after another."""
-    for task in client.tasks(array["id"]):
-        if task["attempts"] or not task["ended"]:
-            tell(f"--- task {describe.label(task)} ---", "cyan")
-            _follow(task)
-    return client.wait(array["id"]), b""
+    tasks = [task for task in client.tasks(array["id"]) if task["attempts"] or not task["ended"]]
+    ahead: dict[int, Iterable[Step]] = {}
+    for place, task in enumerate(tasks):
+        for later in tasks[place + 1 : place + READ_AT_ONCE]:
+            if later["id"] not in ahead:
+                ahead[later["id"]] = ReadAhead(_steps(later, None))
+        tell(f"--- task {describe.label(task)} ---", "cyan")
+        _follow(task, ahead.pop(task["id"], None) or _steps(task), printer)
+    return client.wait(array["id"])
 
 
-def _follow(job: Job) -> tuple[Job, bytes]:
-    """The job once it has ended, and the end of its output."""
-    transport, commentary, tail = Transport(), Commentary(), b""
+def _steps(job: Job, tell: Callable[[bool], None] | None = tell_outage) -> Iterator[Step]:
+    transport = Transport()
+    return holding_back(transport, job["id"], read_output(transport, job, None, 0, follow=True, tell=tell))
+
+
+def _follow(job: Job, steps: Iterable[Step], printer: Printer) -> Job:
+    """The job once it has ended."""
+    commentary = Commentary()
     commentary.before(job, 1)
-    for step in read_output(transport, job, None, 0, follow=True, tell=tell_outage):
+    for step in steps:
         job = step.job
         commentary.before(job, step.attempt)
-        write_output(step.data)
-        tail = (tail + step.data)[-4096:]
+        printer.print(step)
         commentary.after(job, step.attempt, step.last)
-    return job, tail
+    return job

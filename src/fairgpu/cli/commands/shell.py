@@ -35,7 +35,8 @@ def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
     """
     screen.must_be_terminal("shell")
     client, own = Client(), os.environ.get("SHELL", "")
-    command = [own if own.rpartition("/")[2] in SHELLS else "bash"]
+    kind = own.rpartition("/")[2]
+    command = ["bash" if kind not in SHELLS else own if client.is_beside_server() else kind]
     looks = [variable for variable in ("TERM", "COLORTERM") if variable in os.environ]  # a pod inherits nothing
     access = _access({setting.partition("=")[0] for setting in env}, workspace=options["gpus"] == 0)
     job = send(client, command=command, terminal=True, name=name or "shell", env=(*looks, *access, *env), **options)

@@ -43,6 +43,7 @@ JOB_OPTIONS = [
     click.option("--name", help="A label for the queue."),
     click.option("--output", metavar="FILE", help="Copy its output to a file. %j is the job's id."),
     click.option("--webhook", metavar="URL", help="Post there when it starts, is preempted and ends."),
+    click.option("--cwd", metavar="DIR", help="Its folder. Default: this one; by URL, an empty one."),
     click.option("--env", multiple=True, metavar="K[=V]", help="Set a variable, or pass on yours. Repeatable."),
     click.option("--snapshot", is_flag=True, help="Run in a copy of this folder, as it is now."),
     click.option("--image", metavar="NAME", help="On a cluster: the container image."),
@@ -135,6 +136,10 @@ def send(client: Client, **flags: Any) -> Job:
         _warn_of_live_files(options["command"])
     job = client.submit(**options)
     tell_terms(job, options)
+    if not client.is_beside_server() and not job["image"] and not client.info().get("cluster"):
+        tell("By URL your environment is not sent: the job gets a login's, and what --env names.")
+        if not (options.get("cwd") or options.get("snapshot")):
+            tell("It starts in AN EMPTY FOLDER, its $FAIRGPU_CHECKPOINT_DIR. For another, use --cwd.", "yellow")
     return job
 
 
@@ -224,8 +229,8 @@ def _tell_contract(job: Job, asked_grace: float | None) -> None:
 def submit(as_json: bool, **options: Any) -> None:
     """Queue a job and print its id.
 
-    It runs in this folder, with this environment; on a cluster, in its image, with only what --env names. For its
-    minimum runtime it is protected. After that it runs on until a budget that has had less needs the GPUs; then it
+    It runs in this folder, with this environment. By URL or on a cluster, only what --cwd and --env name is sent. For
+    its minimum runtime it is protected. After that it runs on until a budget that has had less needs the GPUs; then it
     gets a notice, has its grace to save, and is requeued. Unless it saves at the notice, that budget first waits for
     it to save or finish, for up to 3 days by default.
 

@@ -31,12 +31,15 @@ def create(user: str | None, name: str | None, lifetime: float | None, as_json: 
       export FAIRGPU_TOKEN=$(fairgpu token create)
       fairgpu token create --user bo --name laptop --lifetime 7d
     """
-    new = Client().create_token(user=user, name=name, lifetime=lifetime)
+    client = Client()
+    new = client.create_token(user=user, name=name, lifetime=lifetime)
     if as_json:
         print_json(new)
     else:
         say(new["token"])
         tell(f"Token {new['id']} is for {new['user']} and expires {clock(new['expires'])}. Put it in FAIRGPU_TOKEN.")
+    if user and (server := client.info()).get("only_owner_submits") and user != server["user"]:
+        tell(f"It cannot run jobs, as they would run as {server['user']}. For that, serve with --multi-user.", "yellow")
 
 
 @token.command("list")

@@ -81,6 +81,8 @@ def stop_cause(attempt: Attempt) -> str:
             return f"reached its timeout of {format_duration(attempt.job.request.timeout or 0)}"
         case Outcome.LOST:
             return "its node failed"
+        case Outcome.FAILED:
+            return "it used a GPU that is not its own"
     return "cancelled"
 
 
@@ -128,6 +130,8 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
             )
             return f"reserved {count(len(held.nodes), 'node')}, where {until}"
         leaving = list(dict.fromkeys(a.job.label for n in held.nodes for a in n.attempts if a.notice is not None))
+        if not leaving:
+            return "waiting for its GPUs to be seen free"
         names = ", ".join(leaving[:5]) + (", ..." if len(leaving) > 5 else "")
         return f"waiting for {'job' if len(leaving) == 1 else 'jobs'} {names} to stop"
     pool = scheduler.pools[job.request.pool]

@@ -131,7 +131,7 @@ def open_stage() -> Iterator[Stage]:
 
 def _start_server(home: Path) -> subprocess.Popen[bytes]:
     (home / "config.yaml").write_text(CONFIG)
-    env = {key: value for key, value in os.environ.items() if not key.startswith("FAIRGPU_")}
+    env = {key: value for key, value in os.environ.items() if not key.startswith(("FAIRGPU_", "CUDA_VISIBLE_DEVICES"))}
     options = [f"--fake-gpus={GPUS}", f"--config={home}/config.yaml", "--port=0"]
     with (home / "server.log").open("wb") as log:
         return subprocess.Popen(

@@ -11,6 +11,8 @@ from collections.abc import Callable
 
 from . import owner, work_folder
 
+LOOK_FOR = 3  # seconds
+
 _REMOVE = b"""
 find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
 rm -rf --one-file-system "$@" && echo done
@@ -33,6 +35,7 @@ def _remove(*paths: bytes) -> None:
 
 def _look(folder: bytes, program: bytes, search_path: bytes) -> str | None:
     """Which of the two would keep a job from starting, and why. What is empty is not looked for."""
+    signal.alarm(LOOK_FOR)  # A file system that hangs must not collect these processes.
     try:
         os.chdir(folder or b"/")
     except OSError as error:

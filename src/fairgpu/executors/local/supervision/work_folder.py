@@ -2,7 +2,7 @@
 
     files/      the copy, as ../../unpack.sh makes it
     unpacked    an empty file, whose time is that of the unpacking
-    job         the id of the last job that started here, since a resubmitted one takes the folder over
+    attempt     JOB.ATTEMPT of the last to start here, since a resubmitted job takes the folder over
     trimmed     the names of the deleted files, each followed by NUL
 
 All of this runs with the rights of the job's owner, and under a lock on the folder.
@@ -15,6 +15,7 @@ from __future__ import annotations
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -24,45 +25,57 @@ if TYPE_CHECKING:
     from typing import IO
 
 _PIECE = 1 << 20
+_TICK = 0.01  # The clock that files go by may stand still for so many seconds.
 
 
-def take_over(work: bytes, job: bytes, archive: int) -> None:
-    """Make the copy whole again, and keep it so until this job has ended."""
+def take_over(work: bytes, attempt: bytes, archive: int) -> None:
+    """Make the copy whole again, and keep it so until this attempt's job has ended."""
     with _locked(work):
-        with open(work + b"/job", "wb") as file:
-            file.write(job)
-        if not (names := _trimmed(work)):
-            return
-        for name, entry, content in _entries(archive):
-            if name in names and not os.path.lexists(path := work + b"/files/" + name):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                _write(path, content.read(), entry.mode, draft=work + b"/draft")
-        os.unlink(work + b"/trimmed")
+        with open(work + b"/attempt", "wb") as file:
+            file.write(attempt)
+        if names := _trimmed(work):
+            for name, entry, content in _entries(archive):
+                if name in names and not os.path.lexists(path := work + b"/files/" + name):
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    _write(path, content.read(), entry.mode, draft=work + b"/draft")
+            os.unlink(work + b"/trimmed")
+        if names or not os.path.exists(work + b"/unpacked"):
+            open(work + b"/unpacked", "wb").close()
+            time.sleep(_TICK)
 
 
-def trim(work: bytes, job: bytes, archive: int) -> None:
-    """Delete the files that are as they were unpacked, unless a later job has started here."""
+def trim(work: bytes, attempt: bytes, archive: int) -> None:
+    """Delete the files that are as they were unpacked, unless a later attempt has started here."""
     if not os.path.exists(work + b"/unpacked"):
         return
     with _locked(work):
-        with open(work + b"/job", "rb") as file:
-            if file.read() != job:
+        with open(work + b"/attempt", "rb") as file:
+            if _order(file.read()) > _order(attempt):
                 return
-        root, unpacked = os.path.realpath(work) + b"/files/", os.stat(work + b"/unpacked").st_mtime_ns
-        paths = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
-        found = {path: os.lstat(path) for path in paths}
-        untouched = {path for path, seen in found.items() if stat.S_ISREG(seen.st_mode) and seen.st_ctime_ns < unpacked}
-        untouched -= {os.path.realpath(path) for path, seen in found.items() if stat.S_ISLNK(seen.st_mode)}
-        # The time of a file does not show that its folder was renamed, so the content decides.
-        names = {
-            name for name, _, content in _entries(archive) if root + name in untouched and _is(root + name, content)
-        }
+        root = os.path.realpath(work) + b"/files/"
+        untouched = _untouched(root, os.stat(work + b"/unpacked").st_mtime_ns)
+        # A file's times do not show that its folder was renamed, so its content is compared too.
+        names = {name for name, _, data in _entries(archive) if root + name in untouched and _is(root + name, data)}
         _write(work + b"/trimmed", b"".join(name + b"\0" for name in names | _trimmed(work)), 0o600, work + b"/draft")
         for name in names:
-            with suppress(OSError):  # The job made its folder read-only, or the folder is not empty.
+            with suppress(OSError):  # The job made the folder read-only, or the folder is not empty.
                 os.unlink(root + name)
                 while name := os.path.dirname(name):
                     os.rmdir(root + name)
+
+
+def _order(attempt: bytes) -> list[int]:
+    return [int(number) for number in attempt.split(b".")]
+
+
+def _untouched(root: bytes, since: int) -> set[bytes]:
+    """What a link of the job's own leads to counts as touched."""
+    paths = (os.path.join(folder, name) for folder, inner, names in os.walk(root) for name in inner + names)
+    found = {path: os.lstat(path) for path in paths}
+    old = {path for path, seen in found.items() if seen.st_ctime_ns <= since}
+    targets = (os.path.realpath(path) + b"/" for path in found.keys() - old if stat.S_ISLNK(found[path].st_mode))
+    linked = tuple(target for target in targets if target.startswith(root))
+    return {path for path in old if stat.S_ISREG(found[path].st_mode) and not (path + b"/").startswith(linked)}
 
 
 @contextmanager

@@ -1,0 +1,83 @@
+"""Taking all of a job's output, though its log on the server is bounded."""
+
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+
+from fairgpu.client.transport import Transport
+from fairgpu.client.watch import Step
+from fairgpu.errors import FairgpuError
+
+RENEW_EVERY = 1.0  # seconds
+RENEW_AFTER = 4 << 20  # bytes
+MOST_AHEAD = 1 << 30
+
+
+def holding_back(transport: Transport, id: int, steps: Iterator[Step]) -> Generator[Step, None, None]:
+    """The same steps. Until they end or are closed, the job waits for whoever takes them, as it would for a pipe."""
+    reached = told = (1, 0)
+    over, path = threading.Event(), f"/jobs/{id:d}/logs/reader"
+
+    def renew(method: str = "PUT") -> None:
+        with suppress(FairgpuError):  # Any gap that comes of this is told.
+            transport.request(method, path, {"attempt": reached[0], "offset": reached[1]}, b"", {})
+
+    def keep_renewing() -> None:  # The taker may be blocked for hours.
+        while not over.wait(RENEW_EVERY):
+            renew()
+
+    threading.Thread(target=keep_renewing, daemon=True).start()
+    try:
+        for step in steps:
+            reached = step.attempt, step.offset
+            if step.attempt != told[0] or step.offset >= told[1] + RENEW_AFTER:
+                told = reached
+                renew()
+            yield step
+    except GeneratorExit:
+        over.set()
+        renew("DELETE")
+    finally:
+        over.set()
+
+
+class ReadAhead:
+    """Keeps the steps in a temporary file until they are wanted, so that a task need not wait for those before it."""
+
+    def __init__(self, steps: Iterator[Step]) -> None:
+        import tempfile
+
+        self._steps, self._file = steps, tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
+        self._kept: list[tuple[int, Step]] = []  # Each has the size of its data in place of the data.
+        self._error: Exception | None = None
+        self._wanted = False
+        self._thread = threading.Thread(target=self._fill, daemon=True)
+        self._thread.start()
+
+    def __iter__(self) -> Iterator[Step]:
+        self._wanted = True
+        self._thread.join()
+        with self._file as file:
+            file.seek(0)
+            for size, step in self._kept:
+                yield step._replace(data=file.read(size))
+        if self._error:
+            raise self._error
+        yield from self._steps
+
+    def _fill(self) -> None:
+        try:
+            for step in self._steps:
+                size = self._file.write(step.data)
+                if self._kept and _goes_on(*self._kept[-1]):
+                    size += self._kept.pop()[0]
+                self._kept.append((size, step._replace(data=b"")))
+                if self._wanted or self._file.tell() > MOST_AHEAD:
+                    return
+        except (FairgpuError, OSError) as error:
+            self._error = error
+
+
+def _goes_on(size: int, step: Step) -> bool:
+    """Whether the next step may be joined to it, which keeps the list short."""
+    return size < 1 << 20 and not step.last and not step.gap

@@ -1,0 +1,86 @@
+"""What a submission carries, and how it is sent exactly once."""
+
+# ruff: noqa: PTH100, PTH113, PTH123
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from fairgpu.client.address import Unreachable
+from fairgpu.client.arguments import as_saves, as_seconds
+from fairgpu.client.transport import patiently
+from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
+from fairgpu.units import parse_size
+
+_CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
+
+
+def absolute(folder: str | os.PathLike[str] | None) -> str:
+    try:
+        return os.path.abspath(folder or ".")
+    except FileNotFoundError:
+        raise BadInput("the current folder no longer exists: change to the one that the job should run in") from None
+
+
+def local_file(words: Sequence[str]) -> str | None:
+    """The first word that names a file from the current folder, which a job elsewhere would not find."""
+    paths = (word.partition("=")[2] if word.startswith("-") else word for word in words)
+    return next((path for path in paths if not path.startswith("/") and os.path.isfile(path)), None)
+
+
+def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Job options as the API takes them."""
+    if isinstance(options.get("secrets"), str):
+        raise BadInput("give the secrets as a list of names, like ['wandb']")
+    if isinstance(options.get("after"), str | int):
+        raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
+    convert: dict[str, Callable[[Any], object]] = {
+        **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
+        "saves": as_saves,
+        "memory": lambda memory: parse_size(memory) if isinstance(memory, str) else memory,
+        "pool": lambda pool: pool if isinstance(pool, str) else list(pool),
+        "after": lambda after: [str(each) for each in after],
+        "secrets": list,
+        "env": dict,
+    }
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | {name: convert[name](given[name]) for name in convert if name in given}
+
+
+def send_once(post: Callable[[], object], patience: float) -> object:
+    """Its key makes it safe to ask again. If that is in vain, say whether the job may have been queued all the same."""
+    failures: list[Unavailable] = []
+
+    def remembering() -> object:
+        try:
+            return post()
+        except Unavailable as error:
+            failures.append(error)
+            raise
+
+    try:
+        return remembering()
+    except Unreachable:
+        raise
+    except Unavailable:
+        pass
+    try:
+        return patiently(remembering, time.monotonic() + patience)
+    except Unavailable as error:
+        if all(isinstance(each, Unreachable) or NOTHING_CHANGED in str(each) for each in failures):
+            raise Unavailable(f"{error}\nThe job was not queued.") from None
+        raise Unavailable(
+            f"{error}\nThe server did not confirm the job, which may have been queued. "
+            "Once it is back, look in `fairgpu queue --all` before submitting again."
+        ) from None
+
+
+def own_environment() -> dict[str, str]:
+    """What a job inherits. The umask travels as a variable, which the job does not see."""
+    env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
+    # os.umask cannot read it without setting it, for every thread.
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        env["FAIRGPU_UMASK"] = status.read().partition(b"\nUmask:")[2].split()[0].decode()
+    return env
