@@ -55,9 +55,9 @@ def test_a_job_waits_for_a_slow_reader_and_not_for_one_that_is_gone(server):
 def test_the_lines_of_an_inner_job_do_not_speak_for_the_outer(server):
     inner = "printf 'fairgpu: sa'; sleep 0.5; printf 'ved\\nfairgpu: requeue'; sleep 0.5; printf ' it\\nfairgpu: done'"
     client = server.client()
-    id = client.submit(
-        [*FAIRGPU, "run", "sh", "-c", inner], env={"FAIRGPU_HOME": str(server.home)}, cwd=server.folder
-    )["id"]
+    id = client.submit([*FAIRGPU, "run", "sh", "-c", inner], env={"FAIRGPU_HOME": str(server.home)}, cwd=server.folder)[
+        "id"
+    ]
     assert client.wait(id, 120)["attempts"][0]["saved"] is None
     expected = f"fairgpu: saved (job {id + 1})\nfairgpu: requeue it\nfairgpu: done (job {id + 1})"
     assert b"".join(client.logs(id)).decode().endswith(expected)

@@ -32,7 +32,7 @@ def stand_in():
         def open(self, report):
             print("this server runs nothing", file=sys.stderr)
             self.tell = report
-            self.errands.look = lambda *_: asyncio.sleep(0, ("", ""))
+            self.as_user.look = lambda *_: asyncio.sleep(0, ("", ""))
             super().open(report)
 
         def start(self, launch):

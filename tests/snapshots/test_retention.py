@@ -94,7 +94,7 @@ def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
 
 def test_a_deletion_that_hangs_holds_up_other_users_only_once(tmp_path, monkeypatch):
     executor, remove = LocalExecutor(tmp_path, this_machine(1)), Mock(side_effect=[TimeoutError, None])
-    monkeypatch.setattr(executor, "_remove_files", remove)
+    monkeypatch.setattr(executor.as_user, "remove", remove)
     due = [Finished(1, "ada", 1), Finished(2, "ada", 1), Finished(3, "bo", 1)]
     assert list(executor.prune(due)) == due[:2]
     assert [call.args[0].id for call in remove.call_args_list] == [1, 3]

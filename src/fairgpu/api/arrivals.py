@@ -9,12 +9,10 @@ from pathlib import Path
 from fairgpu.api import allowances
 from fairgpu.controller.jobs.submitting import NewJob
 from fairgpu.errors import BadInput
-from fairgpu.executors.local.errands import Errands
+from fairgpu.executors.local.as_user import AsUser
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_REMEDY = (
-    "Give its path there, name its folder with --cwd, set PATH with --env, or send yours with --snapshot"
-)
+_REMEDY = "Give its path there, name its folder with --cwd, set PATH with --env, or send yours with --snapshot"
 
 
 def login_environment(user: str | None) -> dict[str, str]:
@@ -32,7 +30,7 @@ def login_environment(user: str | None) -> dict[str, str]:
     return env
 
 
-async def must_be_startable(errands: Errands, user: str, new: NewJob) -> None:
+async def must_be_startable(as_user: AsUser, user: str, new: NewJob) -> None:
     """The user's own rights decide, so a refusal tells them nothing that a job could not have."""
     if new.after:  # An earlier job may make the folder or the program.
         return
@@ -42,7 +40,7 @@ async def must_be_startable(errands: Errands, user: str, new: NewJob) -> None:
     if (new.snapshot or (new.origins and not folder)) and not all(place.startswith("/") for place in places):
         program = ""  # It may be among the job's own files.
     async with allowances.turn("look"):
-        what, why = await errands.look(user, folder, program, search_path)
+        what, why = await as_user.look(user, folder, program, search_path)
     if what == "folder":
         raise BadInput(
             f"the job could not enter {folder[:300]!r} on the server ({why}): name a folder that is there with --cwd"

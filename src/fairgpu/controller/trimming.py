@@ -47,4 +47,4 @@ def _trim(executor: LocalExecutor, record: JobRecord) -> None:
     if record.first_job or job.state is not State.SUCCEEDED:  # It, or one before it, may be resubmitted.
         executor.snapshots.keep_for(first, job.id)
     with executor.snapshots.open_untrimmed(job.id) as archive:
-        executor.errands.trim(job.request.user, first, f"{job.id}.{record.earlier_attempts + job.attempts}", archive)
+        executor.as_user.trim(job.request.user, first, f"{job.id}.{record.earlier_attempts + job.attempts}", archive)

@@ -36,23 +36,23 @@ class Guarantees:
 
     # What people ask and hear
 
-    def asked(self, errand):
-        self._asked.add((errand.kind, errand.target))
+    def asked(self, call):
+        self._asked.add((call.kind, call.target))
 
-    def acknowledged(self, errand, result):
-        if errand.kind == "submit":
-            stored = self._submitted_as(errand.target)
-            require(stored == [result], f"1: {errand.target} was acknowledged as {result}, and is stored as {stored}")
-            require(self._acknowledged.setdefault(errand.target, result) == result, f"1: {errand.target} has two ids")
-            self.world.saw("retry met its key", sum(errand.tries) > 1)
-        elif errand.kind == "cancel":
+    def acknowledged(self, call, result):
+        if call.kind == "submit":
+            stored = self._submitted_as(call.target)
+            require(stored == [result], f"1: {call.target} was acknowledged as {result}, and is stored as {stored}")
+            require(self._acknowledged.setdefault(call.target, result) == result, f"1: {call.target} has two ids")
+            self.world.saw("retry met its key", sum(call.tries) > 1)
+        elif call.kind == "cancel":
             query = "SELECT id FROM jobs WHERE ?1 IN (id, array_id) AND NOT cancelled AND ended IS NULL"
             revived = self.faulty  # a pardon may bring back a job that had ended
-            require(revived or not self.database.rows(query, errand.target), f"1: {errand.text} is not on disk")
+            require(revived or not self.database.rows(query, call.target), f"1: {call.text} is not on disk")
 
-    def refused(self, errand):
-        if errand.kind == "submit" and not any(errand.tries):
-            require(not self._submitted_as(errand.target), f"1: {errand.target} was refused, and yet is stored")
+    def refused(self, call):
+        if call.kind == "submit" and not any(call.tries):
+            require(not self._submitted_as(call.target), f"1: {call.target} was refused, and yet is stored")
 
     def _submitted_as(self, name):
         return [

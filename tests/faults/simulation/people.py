@@ -23,7 +23,7 @@ BUDGETS = "budgets: {a: {share: 2}, b: {share: 1, budgets: {x: {share: 1}, y: {s
 
 
 @dataclass(eq=False)
-class Errand:
+class Call:
     text: str
     change: object
     kind: str = ""
@@ -36,7 +36,7 @@ class People:
     def __init__(self, world, database, servers, guarantees):
         self.world, self.dice, self.database = world, world.dice, database
         self.servers, self.guarantees = servers, guarantees
-        self.waiting = []  # errands
+        self.waiting = []  # calls
         self._ids = []
         self._orders = {}  # Each submission's user and job go by its name.
         self._names = (f"j{number}" for number in count(1))
@@ -44,47 +44,47 @@ class People:
     # Asking
 
     def ask(self, text, change, kind="", target=None, last=False):
-        errand = Errand(text, change, kind, target, last)
+        call = Call(text, change, kind, target, last)
         self.world.say(f"people: {text}")
-        self.guarantees.asked(errand)
-        self.waiting.append(errand)
-        self._send(errand)
+        self.guarantees.asked(call)
+        self.waiting.append(call)
+        self._send(call)
         if kind == "submit" and self.world.strikes("request sent twice"):
-            self._send(errand)
+            self._send(call)
 
-    def _send(self, errand):
-        if errand not in self.waiting:
+    def _send(self, call):
+        if call not in self.waiting:
             return
         if not (up := [server for server in self.servers.alive if server.controller and not server.frozen]):
-            self._retry(errand)
+            self._retry(call)
             return
-        server, nth = self.dice.choice(up), len(errand.tries)
-        errand.tries.append(True)
-        future = server.controller.change(errand.change, lambda _, result: result, errand.last)
-        future.add_done_callback(partial(self._hear, errand, nth, server))
-        server.on_death.append(lambda: future.done() or self._retry(errand))
+        server, nth = self.dice.choice(up), len(call.tries)
+        call.tries.append(True)
+        future = server.controller.change(call.change, lambda _, result: result, call.last)
+        future.add_done_callback(partial(self._hear, call, nth, server))
+        server.on_death.append(lambda: future.done() or self._retry(call))
         server.wake_soon()
 
-    def _retry(self, errand):
-        self.world.after(self.world.between(0.5, 3), self._send, errand)
+    def _retry(self, call):
+        self.world.after(self.world.between(0.5, 3), self._send, call)
 
-    def _hear(self, errand, nth, server, future):
+    def _hear(self, call, nth, server, future):
         """Called at the instant of the reply, in the middle of the step."""
         error = future.exception()
-        self.world.say(f"{server}: answers {errand.text.partition(':')[0]}: {error or 'done'}")
+        self.world.say(f"{server}: answers {call.text.partition(':')[0]}: {error or 'done'}")
         if error is None:
-            self.guarantees.acknowledged(errand, future.result())
+            self.guarantees.acknowledged(call, future.result())
         elif not isinstance(error, FairgpuError):
-            raise Broken(f"{errand.text} raised {error!r}") from error
+            raise Broken(f"{call.text} raised {error!r}") from error
         elif "Check whether" not in str(error):
-            errand.tries[nth] = False
-            self.guarantees.refused(errand)
+            call.tries[nth] = False
+            self.guarantees.refused(call)
 
         if isinstance(error, Unavailable) or self.world.strikes("reply lost"):
-            self._retry(errand)
-        elif errand in self.waiting:
-            self.waiting.remove(errand)
-            if error is None and errand.kind == "submit":
+            self._retry(call)
+        elif call in self.waiting:
+            self.waiting.remove(call)
+            if error is None and call.kind == "submit":
                 self._ids.append(future.result())
         server.seam("after reply")
 

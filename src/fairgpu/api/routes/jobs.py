@@ -95,7 +95,7 @@ async def _submit(request: Request, caller: Caller, new: jobs.NewJob, is_dry: bo
             new = replace(new, inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
         try:
             if not on_socket(request):
-                await arrivals.must_be_startable(executor.errands, caller.name, new)
+                await arrivals.must_be_startable(executor.as_user, caller.name, new)
         except BadInput:
             if not (key and await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key)):
                 raise

@@ -44,7 +44,7 @@ class Health:
         self.intruders = Intruders(self._crashes)
         self._reported: deque[Fault] = deque()
         self._faults: dict[Fault, None] = {}  # those of them that this step takes in
-        self._errands: dict[str, Result | None] = {}  # what each repair waits for; None until it is done
+        self._awaited: dict[str, Result | None] = {}  # what each repair waits for; None until it is done
         self._stuck_gangs: set[int] = set()
         self._lab: Lab | None = None
 
@@ -99,13 +99,13 @@ class Health:
         if self._settings.checks and (lab is not self._lab or writes.nodes):
             self._checker.watch(name for name, node in lab.nodes.items() if node.state is NodeState.READY)
         self._lab = lab
-        wanted = {_errand(repair): repair for repair in lab.repairs.values()}
-        for errand in self._errands.keys() - wanted.keys():
-            del self._errands[errand]
+        wanted = {_key(repair): repair for repair in lab.repairs.values()}
+        for key in self._awaited.keys() - wanted.keys():
+            del self._awaited[key]
             with suppress(OSError):
-                (self._folder / errand).unlink()
-        for errand, repair in wanted.items():
-            if errand not in self._errands:
+                (self._folder / key).unlink()
+        for key, repair in wanted.items():
+            if key not in self._awaited:
                 self._begin(lab, repair)
         self._tell_of_stuck_gangs(lab)
 
@@ -133,7 +133,7 @@ class Health:
             cleared=well.get(repair.source, False),
             repairs_today=repairs.today(lab, repair.node),
             absent=absent,
-            result=self._errands.get(_errand(repair)),
+            result=self._awaited.get(_key(repair)),
         )
 
     def _absent(self, lab: Lab, name: str) -> str | None:
@@ -146,29 +146,29 @@ class Health:
     # Acting
 
     def _begin(self, lab: Lab, repair: Repair) -> None:
-        errand = _errand(repair)
+        key = _key(repair)
         if repair.step is Step.REPAIRING and repair.runner == self._runner:
-            self._in_background(errand, partial(self._repair, repair, (repair.deadline or 0) - lab.scheduler.now))
+            self._in_background(key, partial(self._repair, repair, (repair.deadline or 0) - lab.scheduler.now))
         elif repair.step is Step.CHECKING and self._absent(lab, repair.node) is None:
-            self._in_background(errand, partial(self._checker.check_now, repair.node))
+            self._in_background(key, partial(self._checker.check_now, repair.node))
         elif repair.step is Step.ESCALATED and not repair.told:
-            self._errands[errand] = None
-            self._call_a_person(lab, repair, done=partial(self._finish, errand, None))
+            self._awaited[key] = None
+            self._call_a_person(lab, repair, done=partial(self._finish, key, None))
 
-    def _in_background(self, errand: str, work: Callable[[], str | None]) -> None:
-        self._errands[errand] = None
-        threading.Thread(target=lambda: self._finish(errand, work()), name="repair", daemon=True).start()
+    def _in_background(self, key: str, work: Callable[[], str | None]) -> None:
+        self._awaited[key] = None
+        threading.Thread(target=lambda: self._finish(key, work()), name="repair", daemon=True).start()
 
-    def _finish(self, errand: str, problem: str | None) -> None:
-        if errand in self._errands:
-            self._errands[errand] = Result(problem and printable(problem))
+    def _finish(self, key: str, problem: str | None) -> None:
+        if key in self._awaited:
+            self._awaited[key] = Result(problem and printable(problem))
             self.wake()
 
     def _repair(self, repair: Repair, time_left: int) -> str | None:
         if self._settings.repair is None:
             return "there is no health.repair command any more"
         command = Command(self._settings.repair.command, self._settings.folder, time_left, repair.node, repair.cause)
-        problem = command.run_once(self._folder / _errand(repair))
+        problem = command.run_once(self._folder / _key(repair))
         return problem and f"the repair command {problem}"
 
     def _call_a_person(self, lab: Lab, repair: Repair, done: Callable[[], None]) -> None:
@@ -194,6 +194,6 @@ class Health:
         self._stuck_gangs = set(stuck)
 
 
-def _errand(repair: Repair) -> str:
+def _key(repair: Repair) -> str:
     """A name for this step of this try, that no other database would use either."""
     return f"{repair.id}-{repair.found}-{repair.tries}-{repair.step}"

@@ -19,7 +19,7 @@ This machine:
     disk.py         pauses scheduling while its disk is full, or presence.py finds it gone
     signs.py        finds the supervisors whose folders were deleted
     accounts.py     how long to wait for an account that cannot be looked up
-    pruning.py      deletes what old jobs wrote
+    as_user.py      checks paths, and deletes what jobs left, with their owner's rights
 
 Into a running job:
     terminal.py     gives it a terminal, and relays that

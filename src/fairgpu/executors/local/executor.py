@@ -8,7 +8,6 @@ import select
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +17,11 @@ from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs,
 from fairgpu.executors.batch import check_output
 from fairgpu.executors.job_files import FILES, PRUNED, prune_logs
 from fairgpu.executors.local import layout
+from fairgpu.executors.local.as_user import AsUser
 from fairgpu.executors.local.attempt import Attempt, Context, tidy
 from fairgpu.executors.local.disk import LOOK_EVERY, Disk
-from fairgpu.executors.local.errands import Errands
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import USERS, Launcher
-from fairgpu.executors.local.pruning import await_removal, order_removal
 from fairgpu.executors.local.reach import LocalReach, on_terminal
 from fairgpu.executors.local.signs import Signs
 from fairgpu.executors.logs import read_log
@@ -42,7 +40,7 @@ class LocalExecutor:
         self._home = home.resolve()
         self._node = node
         self.reach = LocalReach(self._folder)
-        self.errands = Errands(self._launcher, self._home, self._call)
+        self.as_user = AsUser(self._launcher, self._home, self._call)
         self.snapshots = layout.snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
@@ -104,7 +102,7 @@ class LocalExecutor:
             folders = [self._folder(attempt) for attempt in job.attempt_ids]
             try:
                 if not self.is_pruned(job.id):
-                    self._remove_files(job)
+                    self.as_user.remove(job)
                     prune_logs(folders)
             except TimeoutError:
                 failures[job] = stuck[job.user] = f"deleting {job.user}'s files takes too long"
@@ -114,18 +112,6 @@ class LocalExecutor:
 
     def is_pruned(self, job: int) -> bool:
         return (self._folder(AttemptId(job, 1)) / PRUNED).exists()
-
-    def _remove_files(self, job: Finished) -> None:
-        ordered: Future[int] = Future()
-
-        def order() -> None:  # only the executor's thread talks to the launcher
-            try:
-                ordered.set_result(order_removal(self._launcher, self._home, job))
-            except (OSError, NoAccount) as error:
-                ordered.set_exception(error)
-
-        self._call(order)
-        await_removal(ordered.result(timeout=60))
 
     def close(self) -> None:
         self._call(self._let_go)

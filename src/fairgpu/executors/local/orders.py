@@ -55,8 +55,9 @@ def to_bury(folder: Path, claim: records.Record, just_died: bool, message: str) 
     return {"bury": (os.fsencode(folder / records.NOTICE), claim, just_died), "message": message}
 
 
-def to_remove(paths: list[Path]) -> Orders:
-    return {"remove": [os.fsencode(path) for path in paths]}
+def to_do_as_user(operation: list[str]) -> Orders:
+    """Its words are a name from supervision/as_user.py, and the arguments."""
+    return {"operation": [os.fsencode(word) for word in operation]}
 
 
 def _setup(launch: Launch, origin: str, work: Path, script_folder: Path) -> dict[str, str]:

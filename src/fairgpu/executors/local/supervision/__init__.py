@@ -12,7 +12,7 @@ copier.py       copies its output to the file of `--output`
 guests.py       runs the commands of `fairgpu exec` beside it
 processes.py    the process table, and who in it hears a stop signal
 survivors.py    kills what a dead supervisor left
-errands.py      short tasks that need a user's rights
+as_user.py      short operations that need a user's rights
 work_folder.py  trims and restores a snapshot's copy
 scope.py        moves it into a systemd scope, before root is given up
 confined.py     what it then does about that scope's GPUs and memory

@@ -13,10 +13,6 @@ from contextlib import suppress
 from . import copier, owner, processes, work_folder
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-_REMOVE = b"""
-find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
-rm -rf --one-file-system "$@" && echo done
-"""
 
 
 class CannotStartError(Exception):
@@ -56,13 +52,6 @@ def start(
             os.write(copy, b"fairgpu: %s\n" % complaint)
     finally:
         os._exit(status)
-
-
-def remove(paths: list[bytes]) -> None:
-    """Become `rm`, with the rights of the files' owner. It follows no link, and stays off other file systems."""
-    owner.become()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    os.execve("/bin/sh", [b"sh", b"-c", _REMOVE, b"sh", *paths], {"PATH": "/usr/bin:/bin"})
 
 
 def start_beside(

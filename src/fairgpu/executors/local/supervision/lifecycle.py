@@ -18,7 +18,7 @@ import signal
 import time
 from contextlib import suppress
 
-from . import command, confined, errands, heartbeat, owner, processes, records, shutdown, survivors
+from . import as_user, command, confined, heartbeat, owner, processes, records, shutdown, survivors
 from .folder import LOOK_EVERY, Folder
 from .guests import Guests
 from .output import Log
@@ -39,10 +39,8 @@ def main(orders_file: int, folder: int, *held: int) -> None:
     os.fchdir(folder)
     orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
     os.close(orders_file)
-    if "errand" in orders:
-        errands.run(orders["errand"], *held)  # does not return
-    if "remove" in orders:
-        command.remove(orders["remove"])  # does not return
+    if "operation" in orders:
+        as_user.run(orders["operation"], *held)  # does not return
     if "snapshot" in orders.get("setup", ()):
         orders["setup"]["archive"] = b"%d" % held[-1]
     if "bury" in orders:  # in the place of a supervisor that died

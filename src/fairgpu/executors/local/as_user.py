@@ -1,4 +1,4 @@
-"""What the server does with a user's own rights, in a process apart. supervision/errands.py carries it out."""
+"""What the server does with a user's own rights, in a process apart. supervision/as_user.py carries it out."""
 
 import asyncio
 import os
@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import IO
 
 from fairgpu.executors.base import Finished
-from fairgpu.executors.local import layout
+from fairgpu.executors.local import layout, orders
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.spawn import spawn_helper
-from fairgpu.executors.local.supervision.errands import LOOK_FOR
+from fairgpu.executors.local.supervision.as_user import LOOK_FOR
 
-PATIENCE = 600.0  # Its owner can suspend an errand, and must not hold up everyone else's for ever.
+PATIENCE = 600.0  # A user can suspend their own process, and must not hold up everyone else's for ever.
 
 
-class Errands:
+class AsUser:
     """Any thread may use it."""
 
     def __init__(self, launcher: Launcher, home: Path, on_thread: Callable[[Callable[[], None]], None]) -> None:
@@ -45,18 +45,18 @@ class Errands:
         work = layout.work_folder(self._launcher.own_folder(self._home, user), first_job)
         self._must_do(user, ["trim", str(work), attempt], archive.fileno())
 
-    def _must_do(self, user: str, errand: list[str], *files: int) -> None:
-        if (answer := asyncio.run(self._run(user, errand, PATIENCE, *files))) != "done":
+    def _must_do(self, user: str, operation: list[str], *files: int) -> None:
+        if (answer := asyncio.run(self._run(user, operation, PATIENCE, *files))) != "done":
             raise OSError(answer or "the deletion was killed")
 
-    async def _run(self, user: str, errand: list[str], patience: float, *files: int) -> str:
+    async def _run(self, user: str, operation: list[str], patience: float, *files: int) -> str:
         """The last line of its output. No thread waits for it, so a file system that hangs holds up nobody else."""
         ordered: Future[IO[bytes]] = Future()
 
         def order() -> None:
             if ordered.set_running_or_notify_cancel():
                 try:
-                    pipe = spawn_helper(self._launcher, user, {"errand": list(map(os.fsencode, errand))}, *files)
+                    pipe = spawn_helper(self._launcher, user, orders.to_do_as_user(operation), *files)
                     ordered.set_result(os.fdopen(pipe, "rb", buffering=0))
                 except (OSError, NoAccount) as error:
                     ordered.set_exception(error)

@@ -1,4 +1,4 @@
-"""Short tasks that belong to no attempt, and need a user's own rights. ../errands.py orders them.
+"""Short operations that belong to no attempt, and need a user's own rights. ../as_user.py orders them.
 
 The last line of the output is `done`, or else a complaint.
 """
@@ -19,12 +19,12 @@ rm -rf --one-file-system "$@" && echo done
 """
 
 
-def run(errand: list[bytes], *files: int) -> None:
+def run(operation: list[bytes], *files: int) -> None:
     """It does not return."""
     owner.become()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    name, *arguments = errand
-    os.write(1, f"{_ERRANDS[name](*arguments, *files) or 'done'}\n".encode(errors="replace"))
+    name, *arguments = operation
+    os.write(1, f"{_OPERATIONS[name](*arguments, *files) or 'done'}\n".encode(errors="replace"))
     os._exit(0)
 
 
@@ -46,4 +46,4 @@ def _look(folder: bytes, program: bytes, search_path: bytes) -> str | None:
     return "program: " + ("is not executable" if any(map(os.path.isfile, places)) else "was not found")
 
 
-_ERRANDS: dict[bytes, Callable[..., str | None]] = {b"remove": _remove, b"look": _look, b"trim": work_folder.trim}
+_OPERATIONS: dict[bytes, Callable[..., str | None]] = {b"remove": _remove, b"look": _look, b"trim": work_folder.trim}
