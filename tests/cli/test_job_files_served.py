@@ -79,11 +79,14 @@ def test_sbatch_takes_its_own_command_line(serve):
     assert (status, len(client.jobs())) == (2, 4) and said.startswith("sbatch: error: the command line: --deadline")
 
 
-def test_a_snapshot_warns_of_a_path_that_is_not_frozen(serve, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("code")
-    result = serve().cli("submit", "--snapshot", "--dry-run", "python", folder / "a/b.py", "/else/c.py", cwd=folder)
-    assert (result.stderr.count("is the live file"), "write a/b.py" in result.stderr) == (1, True)
-    assert "would be charged" in result.stderr
+def test_a_snapshot_refuses_a_path_that_is_not_frozen(serve, tmp_path_factory):
+    folder, server = tmp_path_factory.mktemp("code"), serve()
+    for name, text in {"a.py": "", "ignored.py": "", ".gitignore": "ignored.py"}.items():
+        (folder / name).write_text(text)
+    submit = ["submit", "--snapshot", "--dry-run", "python"]
+    result = server.cli(*submit, folder / "a.py", cwd=folder)
+    assert result.returncode == 2 and "write ./a.py" in result.stderr
+    assert "would be charged" in server.cli(*submit, folder / "ignored.py", "/else/c.py", cwd=folder).stderr
 
 
 def test_a_plain_command_loads_no_reader(tmp_path):

@@ -73,6 +73,16 @@ def test_work_in_other_threads_is_counted_too(server, path):
     assert "server's time" in next(reply["error"] for status, reply in replies if status == 429)
 
 
+def test_a_loop_of_costly_changes_holds_up_only_its_own_user(capped):
+    server = capped("allowances.SCHEDULER_TIME = allowances.Rate(1e-9, 1e-9); allowances.FREE_TIME = 0")
+    array = server.http("POST", "/v1/jobs", JOB | {"array": "1-300"}, "as-ada")[1]["id"]
+    status, reply = server.http("PATCH", f"/v1/jobs/{array}", {"priority": 1}, "as-ada")
+    assert status == 429 and "ada has passed the limit on the server's time" in reply["error"]
+    assert server.client().job(array)["priority"] == 0
+    assert server.http("POST", "/v1/jobs", JOB | {"array": "1-3"}, "as-bo")[0] == 201
+    assert server.http("POST", "/v1/jobs", JOB, "as-ada")[0] == 201
+
+
 def test_long_polls_are_limited_and_never_keep_their_user_from_cancelling(capped):
     server = capped("allowances.MAX_OPEN = 40")
     id = Client(server.url, "as-eve").submit(**JOB)["id"]

@@ -10,7 +10,6 @@ from fairgpu import units
 from fairgpu.api import allowances, app, bodies, connections
 from fairgpu.api.routes import jobs
 from fairgpu.cli.commands import queue
-from fairgpu.cli.job_files import script
 from fairgpu.client.transport import LIMIT_PATIENCE
 from fairgpu.config import document
 from fairgpu.controller import array_indices, tokens
@@ -26,6 +25,7 @@ from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario
 from fairgpu.snapshots import archive, ignore, store
 from fairgpu.tables import table
+from fairgpu.wire.jobs import MAX_SCRIPT
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
@@ -39,6 +39,7 @@ CODE = {
     "Requests, for each user": [*allowances.REQUESTS],
     "Time on reads, for each user and route": [*allowances.ROUTE_TIME],
     "Time on reads, for each user": [*allowances.USER_TIME],
+    "Time on changes, for each user": [*allowances.SCHEDULER_TIME],
     "Open requests, for each user": [allowances.MAX_OPEN],
     "Failed sign-ins, for each address": [*allowances.FAILED_SIGN_INS],
     "Connections, for each address": [connections.MAX_CONNECTIONS],
@@ -56,8 +57,9 @@ CODE = {
     "Name of a job or user": [schema(bodies.Name)["maxLength"]],
     "Reason or purpose": [schema(bodies.Sentence)["maxLength"]],
     "Any duration": [units.LONGEST / units.DAY],
-    "Script": [script.MAX_BYTES, checks.LONGEST_SCRIPT],
-    "Log, for each attempt and rank": [output.LIMIT, output.LIMIT - output.LIMIT / output.SEGMENTS],
+    "Script": [MAX_SCRIPT, checks.LONGEST_SCRIPT],
+    "Argument or variable": [bodies.MAX_WORD],
+    "Log, for each attempt and rank": [output.LIMIT, output.HEAD, output.TAIL],
     "Viewers of a shell": [terminal.MAX_VIEWERS],
     "Snapshot": [archive.MAX_BYTES, archive.MAX_FILES],
     "Snapshots, for each user": [store.MAX_PER_USER],

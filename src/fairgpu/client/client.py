@@ -159,7 +159,8 @@ class Client(Budgets):
             from fairgpu.client.snapshots import upload
 
             program = words[0] if words and script is None else ""
-            body["snapshot"] = upload(self._transport, absolute(cwd), program, RESUBMIT_FOR, dry_run)
+            to_run = words if script is None else words[1:]  # A script travels as text.
+            body["snapshot"] = upload(self._transport, absolute(cwd), program, RESUBMIT_FOR, dry_run, to_run)
         return self._queue("/jobs", body, inherit_env)
 
     def _folder_there(self, cwd: str | os.PathLike[str] | None, words: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ import io
 import os
 import stat
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput
@@ -59,6 +59,15 @@ def check_program(packed: Packed, folder: str, program: str) -> None:
             )
         if os.path.islink(os.path.join(folder, name)):
             return
+
+
+def check_frozen(packed: Packed, folder: str, words: Sequence[str]) -> None:
+    """An absolute path would run the code as it is later, although the snapshot has it as it is now."""
+    for word in words:
+        if os.path.isabs(word) and word.endswith((".py", ".sh")):
+            name = os.path.relpath(os.path.realpath(word), os.path.realpath(folder))
+            if os.fsencode(name) in packed.names:
+                raise BadInput(f"{word[:200]!r} is the live file, and not the snapshot's copy: write ./{name[:200]}")
 
 
 def _tar(root: bytes, names: list[bytes]) -> bytes:

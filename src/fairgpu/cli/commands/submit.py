@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -132,8 +132,6 @@ def send(client: Client, **flags: Any) -> Job:
     options = for_client(flags)
     if options["budget"] is None:
         options["budget"] = _budget_of_this_job(client)
-    if options.get("snapshot"):
-        _warn_of_live_files(options["command"])
     job = client.submit(**options)
     tell_terms(job, options)
     if not client.is_beside_server() and not job["image"] and not client.info().get("cluster"):
@@ -171,15 +169,6 @@ def _budget_of_this_job(client: Client) -> str | None:
     except (BadInput, NotFound):  # it is another server's
         return None
     return job["budget"] if job["state"] == "running" and job["user"] == client.info()["user"] else None
-
-
-def _warn_of_live_files(command: Sequence[str]) -> None:
-    from pathlib import Path
-
-    for word in command[1:]:  # the program itself may be in an ignored .venv, and so need its full path
-        if word.endswith((".py", ".sh")) and Path(word).is_relative_to(Path.cwd()):
-            frozen = Path(word).relative_to(Path.cwd())
-            tell(f"{word} is the live file, which you may go on editing. For the snapshot's, write {frozen}.", "yellow")
 
 
 def _variable(setting: str) -> tuple[str, str]:
