@@ -20,7 +20,7 @@ OURS |= {
 }
 OURS |= {
     f"fairgpu.client.{name}"
-    for name in ("address", "arguments", "budgets", "client", "connection", "transport", "watch")
+    for name in ("address", "arguments", "budgets", "client", "connection", "submitting", "transport", "watch")
 }
 
 
@@ -37,5 +37,10 @@ def test_a_submission_imports_only_what_it_needs(serve):
         return modules(server, "from fairgpu.cli import main; main()", command, "--timeout=1h", "--gpus=2", "true")
 
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
-    following = {"fairgpu.cli.commands.run", "fairgpu.cli.commentary"}
+    following = {
+        "fairgpu.cli.commands.run",
+        "fairgpu.cli.commentary",
+        "fairgpu.cli.job_output",
+        "fairgpu.client.reader",
+    }
     assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, urllib.parse") <= OURS | following

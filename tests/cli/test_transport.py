@@ -111,7 +111,7 @@ def test_the_token_goes_in_the_header_and_not_to_the_job(peer, monkeypatch):
     Client().submit(["true"])
     (request,) = peer.seen
     assert (request["path"], request["headers"]["Authorization"]) == ("/gpus/v1/jobs", "Bearer secret")
-    assert "FAIRGPU_TOKEN" not in json.loads(request["body"])["inherited_env"]
+    assert "inherited_env" not in json.loads(request["body"])
 
 
 def test_names_stay_inside_their_part_of_the_url(peer):

@@ -17,7 +17,7 @@ from fairgpu.controller.budgets import proposals, requests
 from fairgpu.controller.health import maintenance
 from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
-from fairgpu.executors.kubernetes import checks, collector
+from fairgpu.executors.kubernetes import checks
 from fairgpu.executors.local import terminal
 from fairgpu.executors.local.supervision import output
 from fairgpu.importers import formats
@@ -90,6 +90,5 @@ def test_every_row():
     assert {name: numbers(cell) for name, cell in rows} == CODE
 
 
-def test_the_same_limit_elsewhere():
-    assert collector.SEGMENT * collector.SEGMENTS == output.LIMIT
+def test_the_clients_patience():
     assert f"for {LIMIT_PATIENCE // 60} minutes" in PAGE

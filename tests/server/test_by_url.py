@@ -58,6 +58,12 @@ def test_only_what_is_named_is_sent(server, laptop, sent, tmp_path):
     assert not [word for word in ("hush", "Users", "homebrew", str(tmp_path)) if word.encode() in b"".join(sent)]
 
 
+def test_the_socket_takes_the_environment_but_no_token(server, laptop, sent, monkeypatch):
+    monkeypatch.setenv("FAIRGPU_TOKEN", server.tokens["bo"])
+    server.client().submit(**JOB, dry_run=True)
+    assert b"hush" in sent[-1] and b"FAIRGPU_TOKEN" not in sent[-1]
+
+
 def test_a_cluster_is_sent_nothing_even_through_its_socket(server, laptop, sent):
     client = server.client()
     client._server = client.info() | {"cluster": True}

@@ -44,7 +44,7 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
             clock = SimpleNamespace(now=lambda: store.last_mark.time + days * DAY)
             days = 10_000
             file_cleaner.Cleaner(store, executor, clock, None).clean()
-            assert len(list(home.glob("snapshots/*/*"))) == 1
+            assert len(list(home.glob(f"snapshots/{'?' * 32}/*"))) == 1
             days, keen = 29, file_cleaner.Cleaner(store, executor, clock, 30 * DAY)
             keen.clean()
             assert (home / f"checkpoints/{done}").exists() and (home / f"work/{done}").exists()
@@ -56,6 +56,7 @@ def test_only_the_files_of_jobs_that_ended_long_ago_go(tmp_path, monkeypatch):
             monkeypatch.setattr(file_cleaner, "RETRY_ROUNDS", 1)
             keen.clean()
         assert [path.name for path in (*home.glob("checkpoints/*"), *home.glob("work/*"))] == ["99"]
+        assert not any(home.glob("snapshots/*trimmed/*"))
         (home / "checkpoints/99").rmdir()
         assert check_leftovers(home, ()) == done
 

@@ -83,13 +83,13 @@ async def read_logs(
     return Response(data, headers=headers, media_type="application/octet-stream")
 
 
-@router.put("/{id}/logs/reader", status_code=204)
+@router.put("/{id}/logs/reader", status_code=204, response_class=Response)
 async def hold_logs(server: Server, caller: Who, id: Id, attempt: Attempt = 1, offset: Offset = 0) -> None:
     """For the next 30 seconds, the job waits rather than lose output of rank 0 that follows this place."""
     await _hold(server, caller, id, attempt, offset)
 
 
-@router.delete("/{id}/logs/reader", status_code=204)
+@router.delete("/{id}/logs/reader", status_code=204, response_class=Response)
 async def release_logs(server: Server, caller: Who, id: Id) -> None:
     """The job need wait no more."""
     await _hold(server, caller, id, None, None)
