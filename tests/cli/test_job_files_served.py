@@ -58,6 +58,21 @@ def test_a_task_of_a_script_has_slurms_index_and_the_jobs_that_it_submits_its_bu
         assert "say who pays" in server.cli("submit", "true", env=server.env | {"FAIRGPU_JOB_ID": id}).stderr
 
 
+def test_a_resubmitted_task_takes_the_shard_that_it_had(serve):
+    server = serve()
+    client = server.client()
+    (server.folder / "shards.sh").write_text(
+        "#!/bin/sh\n#SBATCH --array=2-8:3 -o %a.out\n"
+        "echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX"
+        " $SLURM_ARRAY_TASK_STEP\n[ $SLURM_ARRAY_TASK_ID != 5 ] || [ $FAIRGPU_ATTEMPT = 3 ]\n"
+    )
+    job = client.wait(int(server.cli("submit", "shards.sh").stdout), 60)
+    for _ in range(2):
+        job = client.wait(client.resubmit(job["id"])["id"], 60)
+    assert (job["state"], job["tasks"]["total"]) == ("succeeded", 1)
+    assert (server.folder / "5.out").read_text() == "5 3 2 8 3\n" * 3
+
+
 def test_sbatch_takes_its_own_command_line(serve):
     server = serve()
     client = server.client()

@@ -84,17 +84,36 @@ def test_only_options_of_sbatch_are_passed_over():
         (["sh", "-c", ". lib/paths; true"], "", True),
         (["sh", "-c", "echo $SLURM_JOB_ID"], "", True),
         (["srun", "hostname"], "", True),
-        (["./run"], "# It once used srun and $SLURM_JOB_ID.\npython train.py", False),
+        (["./run"], "python train.py", True),
+        (["./run"], "python -u outer.py", True),
+        (["./run"], "torchrun -m package.main", True),
+        (["./run"], "python plain.py --config=settings.yaml", True),
+        (["./run"], "python $PROGRAM", True),
+        (["./run"], 'for each in "$SITE"/*; do . "$each"; done', True),
+        (["./run"], "source $SITE/.bashrc", True),
+        (["./run"], "cd /opt/site; source .bashrc", True),
+        (["./run"], "source /only/in/the/image", True),
+        (["./run"], 'eval "$(site-settings)"', True),
+        (["./run"], "make clean", True),
+        (["bash", "-lc", "true"], "", True),
+        (["./run"], "# It once used srun and $SLURM_JOB_ID.\npython plain.py --out new.json $1", False),
+        (["./run"], "/usr/bin/python3 -m torch.distributed.run plain.py", False),
+        (["sh", "-c", "python train.py; exec $0"], "", False),
         (["./run"], "source .bashrc; ./run; cp lib/outer.sh .", False),
         (["python", "train.py"], "", False),
     ],
 )
-def test_only_a_job_that_shows_a_need_gets_slurms_variables(words, text, wanted):
+def test_only_a_job_that_may_read_slurms_variables_gets_them(words, text, wanted):
     Path("lib").mkdir()
     Path("lib/paths").write_text("work=/scratch/${SLURM_JOB_ID}\n")
     Path("lib/outer.sh").write_text(". $HERE/paths\n")
     Path(".bashrc").write_text("alias q='squeue --me'\n")
     Path("train.py").write_text("print(os.environ.get('SLURM_JOB_ID'))\n")
+    Path("plain.py").write_text("import os, plain\nfrom lib import nothing\n")
+    Path("outer.py").write_text("def main():\n    from package.deep import work\n")
+    Path("package/deep").mkdir(parents=True)
+    Path("package/deep/work.py").write_text("import os, train as t\n")
+    Path("settings.yaml").write_text("work: /scratch/${oc.env:SLURM_JOB_ID,''}\n")
     Path("run").write_text(f"#!/bin/bash\n{text}\n")
     Path("run").chmod(0o755)
     options = read(*words)
@@ -137,6 +156,7 @@ def test_several_nodes_are_accepted_where_each_is_meant_to_run_the_script():
         ("n=`sinfo -h | wc -l`", 3, "what sinfo reports"),
         ("sacct -j 1 | tail -1 > usage", 3, "what sacct reports"),
         ("mkdir $SLURM_NTASKS_PER_CORE", 3, "is not set here"),
+        ("true\nrm -r $SLURM_TMPDIR/*", 4, "--env SLURM_TMPDIR=VALUE"),
     ],
 )
 def test_a_command_that_would_give_another_result_is_refused(body, line, message):
@@ -151,6 +171,7 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
         "cat > next.sh <<-'END'\nsalloc\n\tEND",
         "case $1 in\nsalloc) true ;;\nesac",
         'sbcast() { cp "$@"; }\nsbcast a b',
+        "SLURM_TMPDIR=$(mktemp -d); rm -r $SLURM_TMPDIR ${SLURM_SCRATCH:-work}",
         "command -v salloc >/dev/null",
         "seff $SLURM_JOB_ID; sacct 2>/dev/null | tail -1; sstat > usage || true",
         "srun $OPTIONS -n $N python train.py --prolog x",
@@ -160,3 +181,11 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
 )
 def test_what_only_looks_unsupported_is_accepted(body):
     assert script("--ntasks-per-core=1", body=body)["script"].endswith(f"{body}\n")
+
+
+def test_a_sites_variable_may_be_given():
+    assert script("-G1", "--env", "SLURM_TMPDIR=/work", body="ls $SLURM_TMPDIR")["env"] == ("SLURM_TMPDIR=/work",)
+
+
+def test_without_directives_the_flag_for_output_still_appends():
+    assert read("--output", "log", "sh", "-c", "srun true")["slurm"]["open_mode"] == "append"

@@ -126,7 +126,8 @@ def test_a_script_gives_slurms_result(results, script):
     root, statuses = results
     theirs, ours = (left_in(root / scheduler / script) for scheduler in ("slurm", "fairgpu"))
     assert theirs.items() - left_in(HERE / "beside").items() > {("job.sh", theirs["job.sh"])}, "it left nothing"
-    assert set(statuses["fairgpu"][script]) == set(statuses["slurm"][script]), statuses["fairgpu"][script]
+    assert isinstance(statuses["fairgpu"][script], list), statuses["fairgpu"][script]
+    assert set(statuses["fairgpu"][script]) == set(statuses["slurm"][script])
     assert {name: text.splitlines() for name, text in ours.items()} == {
         name: text.splitlines() for name, text in theirs.items()
     }

@@ -13,6 +13,7 @@ from fairgpu.cli.job_files.sbatch import body
 from fairgpu.cli.job_files.sbatch.directives import Header
 from fairgpu.cli.job_files.sbatch.sources import Source, with_those_it_runs
 from fairgpu.cli.job_files.sbatch.translate import Translation
+from fairgpu.cli.job_files.sbatch.unseen import may_read_variables
 from fairgpu.cli.text import tell
 from fairgpu.errors import BadInput
 from fairgpu.files import read_text
@@ -41,7 +42,8 @@ def script_options(text: str, header: Header, flags: Mapping[str, Any], client: 
     read = Translation(header, flags, client) if header.is_slurms else None
     options = read.options if read else {}
     source, size_line = Source(header.filename, text), read.size_line if read else None
-    options |= _for_slurm(source, options | dict(flags), client, header.given, size_line)
+    env = {"env": (*options.get("env", ()), *flags.get("env", ()))}
+    options |= _for_slurm(source, options | dict(flags) | env, client, header.given, size_line)
     for _, remark in sorted(header.remarks, key=lambda remark: remark[0] or math.inf):
         tell(remark, "yellow")
     return options | {"script": text}
@@ -58,14 +60,17 @@ def _for_slurm(
     given: Collection[str] = (),
     size_line: Directive | None = None,
 ) -> dict[str, Any]:
-    """Libraries act on Slurm's variables, so only a job that shows a need for them gets them."""
-    sources = with_those_it_runs(main, Path(options.get("cwd", ".")))
+    """Libraries act on Slurm's variables, so a job that plainly has no use for them does not get them."""
+    folder = Path(options.get("cwd") or ".")
+    sources = with_those_it_runs(main, folder)
     for remark in body.pinned_gpus(sources):
         tell(remark, "yellow")
-    if "slurm" not in options and not any(source.expects_slurm for source in sources):
+    if "slurm" in options or any(source.expects_slurm for source in sources):
+        if (nodes := options.get("nodes", 1)) > 1:
+            body.check_nodes(sources, nodes, size_line)
+        body.check_uses(sources, given, [setting.partition("=")[0] for setting in options.get("env", ())])
+    elif not may_read_variables(sources, folder):
         return {}
-    if (nodes := options.get("nodes", 1)) > 1:
-        body.check_nodes(sources, nodes, size_line)
-    body.check_uses(sources, given)
     here = {"submit_host": os.uname().nodename} if client.is_beside_server() else {}
-    return {"slurm": options.get("slurm", {}) | here}
+    # Without directives, only our own --output can name a file, and that appends.
+    return {"slurm": options.get("slurm", {"open_mode": "append"} if options.get("output") else {}) | here}

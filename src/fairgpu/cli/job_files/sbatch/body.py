@@ -29,6 +29,8 @@ _MISSING = {
     "JOB_DEPENDENCY": "dependency",
     **dict.fromkeys(("TOPOLOGY_ADDR", "TOPOLOGY_ADDR_PATTERN", "SHARDS_ON_NODE")),
 }
+# Sites add folders of their own, and `rm -r $SLURM_TMPDIR/*` must never run with one unset.
+_OF_A_SITE = re.compile(r"\bSLURM_(\w{0,30}(?:TMP|TEMP|SCRATCH)\w{0,30})")
 
 
 def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) -> None:
@@ -49,13 +51,16 @@ def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) 
         )
 
 
-def check_uses(sources: list[Source], options: Collection[str]) -> None:
-    """`options` are the names of those that the script gave."""
+def check_uses(sources: list[Source], options: Collection[str], variables: Collection[str]) -> None:
+    """`options` and `variables` are the names of those that the job was given."""
     text = "\n".join(source.text for source in sources)
     ours = set(NAMES).difference(re.findall(r"\b(s[a-z]+)[ \t]*\(\)", text), re.findall(r"function (s[a-z]+)", text))
     missing = {name for name, option in _MISSING.items() if option in (None, *options) and f"{name}=" not in text}
-    for source, command in _commands(sources):
-        if why := (command.program in ours and _why_not(command)) or _why_unset(command, missing):
+    missing |= {name for name in _OF_A_SITE.findall(text) if f"SLURM_{name}=" not in text}
+    missing -= {name.removeprefix("SLURM_") for name in variables}
+    for source, command in ((source, command) for source in sources for command in source.commands):
+        is_ours = command.program in ours and not source.is_profile
+        if why := (is_ours and _why_not(command)) or _why_unset(command, missing):
             raise BadInput(f"{source.place(command.line)}: {why}")
 
 
@@ -88,5 +93,5 @@ def _why_unset(command: Command, missing: set[str]) -> str | None:
         return None
     for name in re.findall(r"\$\{?SLURM_(\w+)\b(?!:?[-=+])", " ".join(command.words)):
         if name in missing:
-            return f"$SLURM_{name} is not set here: write its value"
+            return f"$SLURM_{name} is not set here: set it in the script, or put --env SLURM_{name}=VALUE before it"
     return None

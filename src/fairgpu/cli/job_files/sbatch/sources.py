@@ -42,18 +42,18 @@ class Source:
 def with_those_it_runs(main: Source, folder: Path) -> list[Source]:
     sources, seen = [main], {Path(main.name)}
     for source in sources:  # It grows meanwhile.
-        for word, is_shell in _file_names(source.commands):
-            for path in _paths(word, folder, Path(source.name).parent):
+        for word, is_shell in file_names(source.commands):
+            for path in paths(word, folder, Path(source.name).parent):
                 if path not in seen and len(sources) < MOST_FILES and len(seen) < MOST_NAMES:
                     seen.add(path)
-                    text = _text_of(path)
+                    text = text_of(path)
                     if text and (is_shell or is_for_a_shell(text) or path.suffix == ".sh"):
                         is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
                         sources.append(Source(str(path), text, is_profile=is_profile))
     return sources
 
 
-def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
+def file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
     """Each word that may name a shell file that runs in this job, and whether a shell is told to read it."""
     names = {}
     for command in found:
@@ -62,14 +62,16 @@ def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
             continue
         is_next = False
         for place, word in enumerate(argv):
-            if not word.startswith("-"):
+            if re.fullmatch(r"-[a-z]*c", word):  # Code follows, and not a file.
+                is_next = False
+            elif not word.startswith("-"):
                 if is_next or word.endswith(".sh") or (place == 0 and "/" in word):
                     names[word] = is_next
                 is_next = word.rpartition("/")[2] in SHELLS or (place == 0 and word in ("source", "."))
     yield from list(names.items())[:MOST_NAMES]
 
 
-def _paths(word: str, *folders: Path) -> list[Path]:
+def paths(word: str, *folders: Path) -> list[Path]:
     """A folder that only the job will know, as in `$(dirname "$0")/env.sh`, is taken for one of `folders`."""
     word = os.path.expandvars(os.path.expanduser(word) if word.isprintable() else "")  # noqa: PTH111
     name = re.sub(r".*\$[^/]*/", "", word)
@@ -77,7 +79,7 @@ def _paths(word: str, *folders: Path) -> list[Path]:
     return [folder / name for folder in folders] + ([Path(on_path)] if on_path else [])
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     with suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

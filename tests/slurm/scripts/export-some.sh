@@ -1,0 +1,3 @@
+#!/bin/bash
+#SBATCH --export=MODEL=small
+echo "[${FROM_THE_SUBMITTER:-}] $MODEL"

@@ -1,0 +1,5 @@
+#!/bin/bash
+# flags: --output log
+mkdir -p scratch/last-month
+python3 tidy.py
+ls scratch
