@@ -172,6 +172,7 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
         "case $1 in\nsalloc) true ;;\nesac",
         'sbcast() { cp "$@"; }\nsbcast a b',
         "SLURM_TMPDIR=$(mktemp -d); rm -r $SLURM_TMPDIR ${SLURM_SCRATCH:-work}",
+        'if [ -n "$SLURM_TMPDIR" ]; then cd $SLURM_TMPDIR; fi',
         "command -v salloc >/dev/null",
         "seff $SLURM_JOB_ID; sacct 2>/dev/null | tail -1; sstat > usage || true",
         "srun $OPTIONS -n $N python train.py --prolog x",

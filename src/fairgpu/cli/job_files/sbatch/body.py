@@ -56,7 +56,8 @@ def check_uses(sources: list[Source], options: Collection[str], variables: Colle
     text = "\n".join(source.text for source in sources)
     ours = set(NAMES).difference(re.findall(r"\b(s[a-z]+)[ \t]*\(\)", text), re.findall(r"function (s[a-z]+)", text))
     missing = {name for name, option in _MISSING.items() if option in (None, *options) and f"{name}=" not in text}
-    missing |= {name for name in _OF_A_SITE.findall(text) if f"SLURM_{name}=" not in text}
+    tested = re.findall(r'-[nzv] +"?\$?\{?SLURM_(\w+)', text)  # The script knows that these may be unset.
+    missing |= {name for name in _OF_A_SITE.findall(text) if f"SLURM_{name}=" not in text and name not in tested}
     missing -= {name.removeprefix("SLURM_") for name in variables}
     for source, command in ((source, command) for source in sources for command in source.commands):
         is_ours = command.program in ours and not source.is_profile
