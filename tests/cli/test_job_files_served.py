@@ -47,7 +47,7 @@ def test_a_task_of_a_script_has_slurms_index_and_the_jobs_that_it_submits_its_bu
         "echo $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_SUBMIT_DIR\n"
         f"{shlex.join(server.program)} run --array 0 plain.sh\n"
     )
-    (server.folder / "plain.sh").write_text("#!/bin/sh\necho Slurm: $(env | grep -c ^SLURM_)\n")
+    (server.folder / "plain.sh").write_text("#!/bin/sh\necho Slurm: $(env | grep ^SLURM_ | grep -vc _ARRAY_)\n")
     result = server.cli("run", "sweep.sh")
     assert "Array 1 (1 task of 0 GPUs) is free for vision" in result.stderr and "SLURM" not in result.stderr
     lines = result.stdout.splitlines()

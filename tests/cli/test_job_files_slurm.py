@@ -101,6 +101,7 @@ def test_only_options_of_sbatch_are_passed_over():
         (["sh", "-c", "python train.py; exec $0"], "", False),
         (["./run"], "source .bashrc; ./run; cp lib/outer.sh .", False),
         (["python", "train.py"], "", False),
+        (["python", "sbatch/train.py"], "", False),
     ],
 )
 def test_only_a_job_that_may_read_slurms_variables_gets_them(words, text, wanted):

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _CONTRACT = ("min_runtime", "spare", "debug")  # one setting with three names
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w.-])"
+OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "min_runtime": duration,
     "timeout": duration,

@@ -82,6 +82,7 @@ def _why_met(line: Directive, nodes: int) -> str | None:
 
 
 def _has_come(time: str) -> bool:
-    with suppress(ValueError, OverflowError):
-        return "-" in time and datetime.fromisoformat(time.upper()).astimezone() <= datetime.now().astimezone()
+    if "-" in time:
+        with suppress(ValueError, OverflowError):
+            return datetime.fromisoformat(time.upper()).astimezone() <= datetime.now().astimezone()
     return re.fullmatch(r"today|now(\+0+[a-z]*)?", time) is not None

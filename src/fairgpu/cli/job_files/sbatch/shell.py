@@ -17,7 +17,7 @@ _UNQUOTED = re.compile(
 )
 _BEFORE_A_PROGRAM = re.compile(
     r"if|then|elif|else|while|until|do|[!{]|(/usr/bin/)?(time|env)|exec|nohup|nice|timeout|stdbuf|setsid|eval"
-    r"|\w+\+?=.*|-.*|[0-9.]+[smhd]?",
+    r"|\w+\+?=.*|-.*|[0-9][0-9.]*[smhd]?",
     re.DOTALL,
 )
 

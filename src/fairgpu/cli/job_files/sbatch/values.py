@@ -72,7 +72,7 @@ def gres(text: str, has_flag: bool = False) -> Gpus:
     for entry in text.split(","):
         name, _, rest = entry.removeprefix("gres/").removeprefix("gres:").partition(":")
         if name.lower() == "gpu":
-            asked.append(rest if re.fullmatch(r"(.*:)?[^A-Za-z]+", rest) else f"{rest}:1")
+            asked.append(rest if re.fullmatch(r".*:.*|[^A-Za-z]+", rest) else f"{rest}:1")
         elif name.lower() in ("shard", "mps"):
             if not has_flag:
                 raise BadInput(
