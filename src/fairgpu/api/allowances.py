@@ -199,5 +199,6 @@ class UsersThreads(ThreadPoolExecutor):
     """The event loop's pool, behind every `asyncio.to_thread`. A user has few, as busy threads slow all others."""
 
     def submit(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        ticket = _ticket.get()
-        return (ticket.user.threads if ticket else super()).submit(metered(work), *args, **kwargs)
+        if ticket := _ticket.get():
+            return ticket.user.threads.submit(metered(work), *args, **kwargs)
+        return super().submit(work, *args, **kwargs)

@@ -97,7 +97,7 @@ async def _submit(request: Request, caller: Caller, new: jobs.NewJob, is_dry: bo
             if not on_socket(request):
                 await arrivals.must_be_startable(executor.as_user, caller.name, new)
         except BadInput:
-            if not (key and await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key)):
+            if key is None or await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key) is None:
                 raise
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))

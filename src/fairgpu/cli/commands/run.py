@@ -100,7 +100,7 @@ def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
             if later["id"] not in ahead:
                 ahead[later["id"]] = ReadAhead(_steps(later, None))
         tell(f"--- task {describe.label(task)} ---", "cyan")
-        _follow(task, ahead.pop(task["id"], None) or _steps(task), printer)
+        _follow(task, ahead.pop(task["id"]) if task["id"] in ahead else _steps(task), printer)
     return client.wait(array["id"])
 
 
