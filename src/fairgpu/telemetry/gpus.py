@@ -28,7 +28,8 @@ class Gpus:
     ) -> None:
         """On one machine the `place` tells who uses its GPUs. On a cluster it names each rank's pod."""
         self.has_sources = use_nvml or settings.dcgm_exporter is not None
-        self.users, self._pod_of = (place, None) if isinstance(place, Users) else (None, place)
+        self.users = place if isinstance(place, Users) else None
+        self._pod_of = None if isinstance(place, Users) else place
         self._settings = settings
         self._faults = Faults(report, xids, Holders({}, [], self._pod_of))
         self.nvml = Nvml(self.users.node.name, self.users.node.gpus, self._faults) if self.users and use_nvml else None
