@@ -73,6 +73,25 @@ def test_a_resubmitted_task_takes_the_shard_that_it_had(serve):
     assert (server.folder / "5.out").read_text() == "5 3 2 8 3\n" * 3
 
 
+def test_a_script_that_exports_nothing_gets_nothing_when_it_is_resubmitted(serve):
+    server = serve()
+    (server.folder / "clean.sh").write_text(
+        "#!/bin/sh\n#SBATCH --export=NONE -o out\necho [$MOOD] $(umask)\n[ $FAIRGPU_ATTEMPT = 2 ]\n"
+    )
+    for words in ("submit", "clean.sh"), ("resubmit", "1"):
+        command = ["sh", "-c", 'umask 027; MOOD=bad exec "$@"', "sh", *server.program, *words]
+        done = subprocess.run(command, env=server.env, cwd=server.folder, capture_output=True, check=True)
+        server.client().wait(int(done.stdout), 60)
+    assert (server.folder / "out").read_text() == "[] 0027\n" * 2
+
+
+def test_a_script_that_needs_two_smaller_nodes_is_not_given_one_large_one(serve):
+    server = serve()
+    (server.folder / "spread.sh").write_text("#!/bin/sh\n#SBATCH -G8 --gpus-per-task=1 --ntasks-per-node=4\ntrue\n")
+    refused = server.cli("submit", "spread.sh")
+    assert (refused.returncode, server.client().jobs()) == (2, []) and "needs 2 nodes" in refused.stderr
+
+
 def test_sbatch_takes_its_own_command_line(serve):
     server = serve()
     client = server.client()

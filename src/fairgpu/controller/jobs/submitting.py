@@ -103,7 +103,11 @@ def fit_to(executor: Executor, user: str, new: NewJob) -> NewJob:
             user=user,
         )
     )
-    return new if executor.inherits_env else replace(new, inherited_env={})
+    if not executor.inherits_env:
+        return replace(new, inherited_env={})
+    if new.slurm and "ALL" not in new.slurm.get("export", "ALL").upper().split(","):  # Slurm still passes the umask.
+        return replace(new, inherited_env={k: v for k, v in new.inherited_env.items() if k == "FAIRGPU_UMASK"})
+    return new
 
 
 def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:

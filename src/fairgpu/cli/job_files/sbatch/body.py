@@ -59,10 +59,11 @@ def check_uses(sources: list[Source], options: Collection[str], variables: Colle
     tested = re.findall(r'-[nzv] +"?\$?\{?SLURM_(\w+)', text)  # The script knows that these may be unset.
     missing |= {name for name in _OF_A_SITE.findall(text) if f"SLURM_{name}=" not in text and name not in tested}
     missing -= {name.removeprefix("SLURM_") for name in variables}
-    for source, command in ((source, command) for source in sources for command in source.commands):
-        is_ours = command.program in ours and not source.is_profile
-        if why := (is_ours and _why_not(command)) or _why_unset(command, missing):
-            raise BadInput(f"{source.place(command.line)}: {why}")
+    for source in sources:
+        for command in source.commands:
+            is_ours = command.program in ours and not source.is_profile
+            if why := (is_ours and _why_not(command)) or _why_unset(command, missing):
+                raise BadInput(f"{source.place(command.line)}: {why}")
 
 
 def pinned_gpus(sources: list[Source]) -> Iterator[str]:
