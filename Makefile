@@ -24,6 +24,10 @@ test-torch: .venv/.installed-dev $(TORCH)/bin/accelerate
 test-vm: .venv/.installed-dev
 	$(BIN)/pytest -q tests/vm/check_*.py
 
+# It installs nothing, since a machine with a GPU often has no internet.
+test-gpu:
+	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/check_gpu.py
+
 record-surface: .venv/.installed-dev
 	$(BIN)/python -m tests.compatibility.surface
 
