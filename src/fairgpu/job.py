@@ -128,7 +128,8 @@ class saving:  # named as a function, as contextlib's classes are
 
         self._path = Path(path).resolve()
         # The suffix stays, since some writers go by it. A kill leaves one draft a rank, which the next save reuses.
-        self._draft = self._path.with_name(f".draft{os.environ.get('RANK', '')}-{self._path.name}")
+        rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
+        self._draft = self._path.with_name(f".draft{rank}-{self._path.name}")
 
     def __enter__(self) -> Path:
         if self._path.is_dir() or self._draft.is_dir():
@@ -313,11 +314,20 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     """The signal follows the notice by less than a step may take. Any other does what it would have done."""
     if _stop_is_handled() or signal.getsignal(number) is not _on_signal:  # or a later handler passed it on to us
         return
+    if _noticed() and _waits_for_its_ranks(frame):
+        return
     signal.signal(number, _default_handler(number))
     try:
         signal.raise_signal(number)
     finally:
         signal.signal(number, _on_signal)
+
+
+def _waits_for_its_ranks(frame: FrameType | None) -> bool:
+    """The ranks of torch.multiprocessing.spawn, as in Lightning's ddp_spawn, would die unsaved with their launcher."""
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != ("torch.multiprocessing.spawn", "join"):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _catch_stop_signals() -> None:
@@ -335,6 +345,17 @@ def _leave_the_signalled_group() -> None:
         os.setpgid(0, 0)
 
 
+def _keep_data_loaders_from_the_signal() -> None:
+    """A forked one leaves the group in `_after_fork`. Any other does so here, as it imports this module."""
+    from multiprocessing import forkserver
+
+    command = _read("/proc/self/cmdline")
+    if b"\0--multiprocessing-fork" in command or b"\0from multiprocessing.forkserver " in command:
+        _leave_the_signalled_group()
+    # Loaders die with the server that forked them, so that must leave too.
+    forkserver.set_forkserver_preload([*getattr(forkserver._forkserver, "_preload_modules", ()), __name__])  # type: ignore[attr-defined]
+
+
 def _after_fork() -> None:
     global _process
     _process = _Process(alone=_is_distributed())
@@ -346,7 +367,7 @@ def _after_fork() -> None:
 
 if _in_a_job():
     _catch_stop_signals()
-if _under_torchrun() and b"--multiprocessing-fork" in _read("/proc/self/cmdline").split(b"\0"):
-    _leave_the_signalled_group()  # This is a spawned child, which is importing the main module.
+if _under_torchrun():
+    _keep_data_loaders_from_the_signal()
 if hasattr(os, "fork"):  # outside fairgpu, this may be Windows
     os.register_at_fork(after_in_child=_after_fork)

@@ -79,10 +79,3 @@ def test_a_cluster_refuses_what_it_would_lose(make_pods):
         check(Needs(script="#" * 200_000))
     with pytest.raises(BadInput, match="UTF-8"):
         check(Needs(script="\udce9"))
-
-
-def test_a_script_for_slurm_can_return_to_its_folder_and_gets_no_other_of_its_variables(harness):
-    text = "#!/bin/sh\n#SBATCH -N 1\nwas=$PWD; cd /dev; cd $SLURM_SUBMIT_DIR; [ $PWD = $was ] && env | grep ^SLURM"
-    launch = frozen(harness, text)
-    assert harness.ended(launch).exit_code == 0
-    assert [line.partition("=")[0] for line in harness.log(launch).splitlines()] == ["SLURM_SUBMIT_DIR"]

@@ -17,7 +17,18 @@ import pytest
 
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
-from fairgpu.executors.base import Ended, Needs, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
+from fairgpu.executors.base import (
+    Ended,
+    Needs,
+    NodeGone,
+    NodeSeen,
+    Paused,
+    Prepared,
+    Running,
+    Saved,
+    SavesAtNotice,
+    Stalled,
+)
 from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome, stop
 from fairgpu.executors.kubernetes.api import Api
 from tests.support.cluster import IMAGE, NAMESPACE
@@ -383,3 +394,10 @@ def test_a_gang_is_done_only_if_every_rank_says_so(pods, sayers, done):
     pods.printed(launch, "ready", rank=1)
     end = pods.stopped(launch)
     assert (end.exit_code, end.done) == (0, done)
+
+
+def test_without_a_volume_for_checkpoints_no_save_is_believed(make_pods):
+    bare = make_pods()
+    launch = bare.start("echo fairgpu: saves=notice; echo fairgpu: saved")
+    assert bare.ended(launch).exit_code == 0 and "fairgpu: saved" in bare.log(launch)
+    assert not bare.reports(Saved | SavesAtNotice, launch)

@@ -479,3 +479,10 @@ def test_the_supervisor_needs_only_the_standard_library():
     code = f"import sys; sys.path.append({str(launching.PROGRAM.parent)!r}); import supervision.lifecycle; "
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code + "print(*sys.modules)"], text=True)
     assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"__main__", "supervision"}
+
+
+def test_jax_and_tensorflow_keep_to_a_sharers_part_unless_it_says_otherwise(local):
+    script = "echo $XLA_PYTHON_CLIENT_MEM_FRACTION $TF_FORCE_GPU_ALLOW_GROWTH"
+    assert local.output(script) == "\n"
+    assert local.output(script, fraction=0.5) == "0.45 true\n"
+    assert local.output(script, fraction=0.5, env={"XLA_PYTHON_CLIENT_MEM_FRACTION": ".2"}) == ".2 true\n"

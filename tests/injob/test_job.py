@@ -117,7 +117,7 @@ def test_a_pool_can_still_be_ended_after_the_notice(inside):
     assert run(code) == (0, "-15")
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_under_torchrun_a_signal_to_the_group_spares_the_data_loaders(inside, tmp_path, method):
     code = f"""
         import multiprocessing

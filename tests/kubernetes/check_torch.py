@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import lending_python
 from tests.support.waiting import eventually
 
 VENV = Path(os.environ["FAIRGPU_TEST_TORCH"])
@@ -36,15 +37,7 @@ def run(server, preempt):
 
 @pytest.fixture
 def on_two_nodes(join):
-    """The test cluster's one image has no Python, so pods get this machine's."""
-    python = (VENV / "bin/python").resolve().parents[1]
-    folders = [
-        str(path)
-        for path in {*map(Path, ("/usr", "/lib", "/lib64")), python, VENV, TRAIN.parent, ROOT / "src"}
-        if path.exists()
-    ]
-    volumes = [{"name": f"host-{number}", "hostPath": {"path": path}} for number, path in enumerate(folders)]
-    mounts = [{"name": each["name"], "mountPath": each["hostPath"]["path"], "readOnly": True} for each in volumes]
+    volumes, mounts = lending_python(VENV / "bin/python", VENV, TRAIN.parent, ROOT / "src")
     container = {"volumeMounts": mounts, "env": [{"name": "USER", "value": "job"}, {"name": "HOME", "value": "/tmp"}]}
     return join(volumes=volumes, container=container)
 

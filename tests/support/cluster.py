@@ -27,6 +27,16 @@ NAMESPACE = "fairgpu-jobs"
 NODES = ("node-1", "node-2")
 
 
+def lending_python(python, *folders):
+    """The cluster's one image has no Python. These volumes and mounts give a pod that one, and more of this machine."""
+    paths = {*map(Path, ("/usr", "/lib", "/lib64")), Path(python).resolve().parents[1], *folders}
+    found = {f"host-{number}": str(path) for number, path in enumerate(paths) if path.exists()}
+    return (
+        [{"name": name, "hostPath": {"path": path}} for name, path in found.items()],
+        [{"name": name, "mountPath": path, "readOnly": True} for name, path in found.items()],
+    )
+
+
 class Kubernetes:
     """`kubeconfig` is the service account of deploy/rbac.yaml. Everything else here acts as the administrator."""
 

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from .processes import send
+from .processes import send, with_variables
 
 FOLDER = "FAIRGPU_SLURM"
 Record = dict[str, Any]
@@ -91,9 +91,15 @@ class Allocation:
                         found[id] = record
                     else:
                         os.unlink(self._step(id))
-                        for pid in record["tasks"]:
-                            send(-pid, signal.SIGKILL)
+                        self._kill_tasks(id, record)
         return found
+
+    def _kill_tasks(self, id: int, record: Record) -> None:
+        """Some have left their task's process group, as torchrun's workers do, and some have dropped its variables."""
+        for pid in record["tasks"]:
+            send(-pid, signal.SIGKILL)
+        for pid in with_variables({FOLDER: self.job["folder"], "SLURM_STEP_ID": str(id)}):
+            send(pid, signal.SIGKILL)
 
     def signal_step(self, id: int, number: int) -> bool:
         return _post(f"{self._step(id)}.fifo", bytes([number]))

@@ -25,6 +25,12 @@ def environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 
+def with_variables(variables: dict[str, str]) -> list[int]:
+    """The processes that were started with all of these."""
+    entries = {os.fsencode(f"{name}={value}") for name, value in variables.items()}
+    return [pid for pid in _pids() if entries <= set(_read(pid, "environ").split(b"\0"))]
+
+
 def send(pid: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
@@ -135,7 +141,7 @@ def pending(fd: int) -> bytes:
 def _descendants(spared: Collection[int]) -> Iterator[Process]:
     """Parents come before their children."""
     children: dict[int, list[Process]] = {}
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+    for pid in _pids():
         name, _, rest = _read(pid, "stat").partition(b"(")[2].rpartition(b")")
         if (fields := rest.split()) and pid not in spared:
             process = Process(pid, int(fields[1]), int(fields[19]), os.fsdecode(name))
@@ -144,6 +150,10 @@ def _descendants(spared: Collection[int]) -> Iterator[Process]:
     for process in found:
         found += children.pop(process.pid, [])
         yield process
+
+
+def _pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _read(pid: int | str, name: str) -> bytes:

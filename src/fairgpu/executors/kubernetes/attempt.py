@@ -257,6 +257,8 @@ class Attempt:
         self._telling = self._telling or asyncio.get_running_loop().call_later(self._tell_at - time.monotonic(), tell)
 
     def _report_saves(self) -> None:
+        if not self._context.settings.keeps_checkpoints:  # Its saves vanish with its pod, so they make no stop safe.
+            return
         said = [rank.collector.said for rank in self.ranks if rank.collector and self._started_at]
         for seen in saving.observations(self.launch.id, said, _when_saved):
             self._context.report(seen)
@@ -296,7 +298,8 @@ class Attempt:
         # A rank that the notice reached may have left its own part undone, whatever the others say.
         reached = [rank for rank in self.ranks if rank.pod and outcome.was_noticed(rank.pod)]
         done = bool(reached) and all(rank.collector and rank.collector.said.get("done") for rank in reached)
-        self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message, done=done)
+        requeue = any("requeue" in rank.collector.said for rank in self.ranks if rank.collector)
+        self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message, done=done, requeue=requeue)
         self._report_saves()
         self._context.report(replace(self.end, age=time.monotonic() - self._ended_at))
 

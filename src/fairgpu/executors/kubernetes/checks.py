@@ -12,6 +12,8 @@ from fairgpu.executors.reach import check_terminal
 LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
 # Container runtimes read these, and hand out devices that the scheduler knows nothing of.
 _GRANTS_DEVICES = re.compile(r"NVIDIA_(?!TF32_OVERRIDE$).*|DOCKER_RESOURCE_.*|.*_VISIBLE_DEVICES")
+# This finds it where it plainly stands as a command. Any other call fails the job when it is made.
+_CALLS_SBATCH = re.compile(r"""(?m)^(?:[^#\n'"]*(?:[;&|`]|\$\())?[ \t]*sbatch[ \t]""")
 
 
 def check_needs(needs: Needs, settings: Settings) -> None:
@@ -41,17 +43,21 @@ def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], setting
 
 def _check_files(needs: Needs, settings: Settings) -> None:
     batch.check_output(needs.output)
-    if needs.output and not needs.output.startswith("/") and not settings.keeps_checkpoints:
-        raise BadInput(
-            "this cluster has no volume for checkpoints, so the file of --output would vanish with the pod: "
-            "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
-        )
+    is_default = needs.slurm is not None and needs.output in ("slurm-%j.out", "slurm-%A_%a.out")
+    for option, path in (("output", not is_default and needs.output), ("error", (needs.slurm or {}).get("error"))):
+        if path and not path.startswith("/") and not settings.keeps_checkpoints:
+            raise BadInput(
+                f"this cluster has no volume for checkpoints, so the file of --{option} would vanish with the pod: "
+                "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
+            )
     try:
         size = len((needs.script or "").encode())
     except UnicodeEncodeError:
         raise BadInput("on a cluster a script must be text in UTF-8: save it that way") from None
     if size > LONGEST_SCRIPT:
         raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
+    if needs.slurm is not None and _CALLS_SBATCH.search(needs.script or ""):
+        raise BadInput("a job in a pod cannot call sbatch: submit both jobs yourself, the second with --after")
 
 
 def _check_variables(names: Iterable[str], settings: Settings) -> None:

@@ -138,7 +138,23 @@ if [ -n "$FAIRGPU_ENTRY_FOLDER" ]; then
     cd "$FAIRGPU_ENTRY_FOLDER" || fail 126 "Cannot enter the job's folder $FAIRGPU_ENTRY_FOLDER."
     unset FAIRGPU_ENTRY_FOLDER
 fi
-[ "$SLURM_SUBMIT_DIR" != . ] || SLURM_SUBMIT_DIR=$PWD
+if [ -n "$FAIRGPU_ENTRY_SLURM" ]; then
+    python3 -I -S -c "$FAIRGPU_ENTRY_SLURM" ||
+        fail 126 "A script for Slurm needs python3, 3.9 or later, on the image's PATH. Choose another --image."
+    unset FAIRGPU_ENTRY_SLURM
+    export FAIRGPU_SLURM=/fairgpu/run/slurm PATH="/fairgpu/run/slurm/bin:$PATH"
+    [ "$SLURM_SUBMIT_DIR" != . ] || SLURM_SUBMIT_DIR=$PWD
+    # Ranks meet at the first host of the list, and a node's name does not lead to its pod.
+    if [ "$SLURM_NNODES" = 1 ]; then
+        read -r HOSTNAME </proc/sys/kernel/hostname
+        SLURMD_NODENAME=$HOSTNAME SLURM_NODELIST=$HOSTNAME
+    else
+        SLURM_NODELIST=$MASTER_ADDR,$FAIRGPU_ENTRY_PEERS
+        [ "$NODE_RANK" != 0 ] || SLURMD_NODENAME=$MASTER_ADDR
+    fi
+    SLURM_JOB_NODELIST=$SLURM_NODELIST
+    unset FAIRGPU_ENTRY_PEERS
+fi
 if ! command -v -- "$6" >/dev/null && [ ! -e "$6" ]; then
     fail 127 "Cannot run '$6': command not found in the image."
 fi

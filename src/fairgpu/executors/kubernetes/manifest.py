@@ -7,10 +7,11 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from fairgpu.executors import batch
+from fairgpu.executors import batch, sbatch
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.job_files import FILES, WORK
+from fairgpu.executors.kubernetes import slurm
 from fairgpu.executors.kubernetes.checks import why_forbidden
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Json, Settings
 from fairgpu.executors.reach import Place, shell_command
@@ -74,7 +75,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "name": CONTAINER,
         "image": launch.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
-        "args": [_literal(word) for word in batch.own_command(launch, SCRIPT_MOUNT)],
+        "args": [_literal(word) for word in slurm.command_line(launch, rank, SCRIPT_MOUNT)],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
     if launch.terminal:
@@ -181,6 +182,8 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # a container sees only its own, from 0
     if output := batch.output_path(launch, rank):
         env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath(CHECKPOINT_MOUNT, output))
+    if sbatch.options(launch) is not None:
+        env |= {"FAIRGPU_ENTRY_SLURM": slurm.unpacker(), "FAIRGPU_ENTRY_PEERS": ",".join(list(launch.slots)[1:])}
     if launch.snapshot:
         env["FAIRGPU_ENTRY_FOLDER"] = f"{WORK_MOUNT}/{FILES}"
     if not gpus:
