@@ -352,8 +352,9 @@ def _keep_data_loaders_from_the_signal() -> None:
     command = _read("/proc/self/cmdline")
     if b"\0--multiprocessing-fork" in command or b"\0from multiprocessing.forkserver " in command:
         _leave_the_signalled_group()
-    # Loaders die with the server that forked them, so that must leave too.
-    forkserver.set_forkserver_preload([*getattr(forkserver._forkserver, "_preload_modules", ()), __name__])  # type: ignore[attr-defined]
+    # Loaders die with the server that forked them, so that must import it too.
+    modules = forkserver._forkserver._preload_modules  # type: ignore[attr-defined]
+    forkserver.set_forkserver_preload([*modules, __name__])
 
 
 def _after_fork() -> None:

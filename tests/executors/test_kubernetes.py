@@ -401,3 +401,10 @@ def test_without_a_volume_for_checkpoints_no_save_is_believed(make_pods):
     launch = bare.start("echo fairgpu: saves=notice; echo fairgpu: saved")
     assert bare.ended(launch).exit_code == 0 and "fairgpu: saved" in bare.log(launch)
     assert not bare.reports(Saved | SavesAtNotice, launch)
+
+
+def test_a_kubelet_is_reminded_of_a_notice_that_seems_not_to_have_arrived(pods, kubernetes, monkeypatch):
+    monkeypatch.setattr(stop, "FIRST_REMINDER", 0.1)
+    launch = pods.ready(f"trap '' TERM; {IDLE}")
+    pods.stop(launch)
+    eventually(lambda: "fairgpu/reminder" in pod_of(kubernetes, launch)["metadata"]["annotations"])

@@ -96,6 +96,16 @@ def test_a_sharded_model_ends_with_the_weights_of_an_undisturbed_one(server, lib
     assert sorted(WEIGHTS.findall(outputs[-1])) == sorted(WEIGHTS.findall(undisturbed))
 
 
+@pytest.mark.parametrize("strategy", ["ddp_spawn", "ddp_fork"])
+def test_ranks_that_lightning_spawns_save_before_their_launcher_ends(server, strategy):
+    example = (ROOT / "examples/lightning/train.py").read_text()
+    (server.folder / "train.py").write_text(example.replace("logger=False", f"logger=False, strategy={strategy!r}"))
+    command = (BIN / "python", "train.py", "--steps", STEPS, "--devices", 2)
+    first, second = run_and_preempt(server, command, 1, PROGRESS)
+    assert news(first)[-1] == "saved" and not WEIGHTS.search(first), first
+    assert "step 100:" not in second and WEIGHTS.search(second), second
+
+
 @pytest.mark.parametrize("library", ["lightning.pytorch", "pytorch_lightning", "transformers"])
 def test_the_callbacks_at_awkward_moments(library, tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("FAIRGPU_")} | ENV

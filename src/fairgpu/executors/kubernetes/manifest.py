@@ -22,6 +22,7 @@ INSTALLATION, JOB, ATTEMPT, RANK = "fairgpu/installation", "fairgpu/job", "fairg
 NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # annotations that are orders to entry.sh
 ABORTED = "fairgpu/aborted"  # the notice is the executor's own, not the controller's
 DEADLINE = "fairgpu/deadline"  # the notice was not obeyed, and the kubelet was told to kill
+REMINDER = "fairgpu/reminder"  # Any change of a pod has the kubelet write its orders again.
 SCRIPT = "fairgpu/script"  # the text of the job's script, which the kubelet keeps as a file
 
 MASTER_PORT = 29500

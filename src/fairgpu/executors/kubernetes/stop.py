@@ -4,11 +4,12 @@ import time
 
 from fairgpu.executors.base import Launch
 from fairgpu.executors.kubernetes.api import together
-from fairgpu.executors.kubernetes.manifest import ABORTED, DEADLINE, NOTICE
+from fairgpu.executors.kubernetes.manifest import ABORTED, DEADLINE, NOTICE, REMINDER
 from fairgpu.executors.kubernetes.outcome import is_stuck
 from fairgpu.executors.kubernetes.rank import SETTLE, Rank
 
 PATIENCE = 10.0  # seconds past the grace, after which the kubelet is told to kill
+FIRST_REMINDER = 3.0  # A busy kubelet can miss a notice, and would look again only after a minute.
 
 
 class Stop:
@@ -18,6 +19,7 @@ class Stop:
         self._launch = launch
         self._ranks = ranks
         self._since = time.monotonic()
+        self._remind_after = dict.fromkeys(range(len(ranks)), FIRST_REMINDER)
 
     @property
     def overdue(self) -> bool:
@@ -44,6 +46,9 @@ class Stop:
         elif overdue and DEADLINE not in pod.orders:
             # entry.sh has not obeyed. A deadline in the past has the kubelet kill the pod, and keeps the log.
             await rank.annotate({DEADLINE: "true"}, spec={"activeDeadlineSeconds": 1})
+        elif not overdue and (waited := time.monotonic() - self._since) > self._remind_after[rank.number]:
+            self._remind_after[rank.number] = waited * 3
+            await rank.annotate({REMINDER: f"{waited:.0f}"})
 
     async def _give_notice(self, rank: Rank, reason: str | None) -> None:
         failed = next((each for each in self._ranks if each.has_failed(self._launch)), None)
