@@ -191,3 +191,17 @@ def test_a_sites_variable_may_be_given():
 
 def test_without_directives_the_flag_for_output_still_appends():
     assert read("--output", "log", "sh", "-c", "srun true")["slurm"]["open_mode"] == "append"
+
+
+@pytest.mark.parametrize("name", sorted(directives._TAKES))
+def test_no_option_is_dropped_in_silence(name, capsys):
+    """Each is refused, remarked on, or changes the job. A few say only how sbatch itself prints, or are the default."""
+    value = {"signal": "USR1", "chdir": "sub", "export": "NONE"}.get(name, "2")
+    plain, said = script("-N1 -G1"), capsys.readouterr().err
+    try:
+        options = script(f"-N1 -G1 --{name}" + f"={value}" * (directives._TAKES[name] == "="))
+    except BadInput as error:
+        assert str(error).startswith("job.sh, line 2: ")
+        return
+    is_noticed = {**options, "script": ""} != {**plain, "script": ""} or capsys.readouterr().err != said
+    assert is_noticed != (name in ("parsable", "quiet", "verbose", "ignore-pbs", "oversubscribe", "requeue", "tmp"))

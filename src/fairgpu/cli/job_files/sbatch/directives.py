@@ -239,7 +239,7 @@ def _value(name: str, rest: list[str]) -> str:
 def _full_name(written: str) -> str:
     if written in _TAKES or written in _OLD_NAMES:
         return _OLD_NAMES.get(written, written)
-    fitting = [name for name in _TAKES if name.startswith(written)]
+    fitting: list[str] = [name for name in _TAKES if name.startswith(written)]
     if len(fitting) > 1:
         raise BadInput(f"--{written} could mean {', '.join('--' + name for name in fitting)}: write it in full")
     if not fitting:
