@@ -158,7 +158,7 @@ def test_slow_senders_are_dropped_and_long_polls_are_not(strict):
 
 
 def test_a_reply_that_is_never_read_is_dropped(strict):
-    id = strict.client().submit(["x" * 900_000], hold=True)["id"]
+    id = strict.client().submit(["x" * 100_000] * 9, hold=True)["id"]
     with Local(str(strict.home)).connect(60) as connection:
         connection.sendall(b"GET /v1/jobs/%d HTTP/1.1\r\n\r\n" % id)
         (hang_up := select.poll()).register(connection, select.POLLRDHUP)
@@ -191,7 +191,7 @@ def test_unfinished_requests_hold_little_memory(strict):
     part = POST + b"Content-Length: 2000000\r\n\r\n" + b" " * 1_200_000
     status, message = refusal(connect(strict, part))
     assert status == 429 and "1 MiB of unfinished requests" in message
-    large = JOB | {"env": {"A": "x" * 700_000}}
+    large = JOB | {"env": dict.fromkeys("ABCDEFG", "x" * 100_000)}
     for _ in range(3):  # what was held has been given back
         eventually(lambda: strict.http("POST", "/v1/jobs", large, "as-ada")[0] == 201)
     assert "level=error" not in strict.log
