@@ -10,18 +10,21 @@ from fairgpu.controller.metrics.vitals import Vitals
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.local.orders import to_run
 
-_INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_")  # from one part of fairgpu to another
+_INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_", "FAIRGPU_SLURM_")  # from one part of fairgpu to another
 
 
 def environment():
     job = Launch(AttemptId(7, 1), "ada", ("train",), "/work", {}, {"node": (0,)}, 0, 0, 30, "TERM", 60)
     task = replace(job, array=(6, 0))
     script = replace(task, script="#!/bin/sh\n#SBATCH --array=0\n")
-    seen = set()
-    for who, launch in {"a job": job, "a task": task, "a script for Slurm": script}.items():
-        names = {name.decode() for name in to_run(launch, 15, Path("/attempt"), Path("/home"), 20000)["env"]}
-        yield from (f"{who} sees {name}" for name in names - seen)
-        seen |= names
+    of_job, of_task, of_script = (
+        {name.decode() for name in to_run(launch, 15, Path("/attempt"), Path("/home"), 20000)["env"]}
+        for launch in (job, task, script)
+    )
+    seen = of_job | of_task | of_script
+    yield from (f"a job sees {name}" for name in of_job)
+    yield from (f"a task sees {name}" for name in of_task - of_job)
+    yield from (f"a script for Slurm sees {name}" for name in of_script if name.startswith("SLURM"))
     # Those that commands read, and that checks and repairs get.
     sources = (file.read_text() for file in Path(fairgpu.__file__).parent.rglob("*.py"))
     named = {name for text in sources for name in re.findall(r'"(FAIRGPU_[A-Z_]+)"', text)}
