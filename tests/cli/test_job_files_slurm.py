@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.cli.job_files.sbatch import directives, others
+from fairgpu.cli.job_files.sbatch import directives, others, sources
 from fairgpu.errors import BadInput
 from tests.cli.test_job_files import in_a_folder, read, script  # noqa: F401
 
@@ -156,6 +156,17 @@ def test_several_nodes_are_accepted_where_each_is_meant_to_run_the_script():
         ("bash -c 'true\nsalloc'", 4, "no salloc"),
         ("n=`sinfo -h | wc -l`", 3, "what sinfo reports"),
         ("sacct -j 1 | tail -1 > usage", 3, "what sacct reports"),
+        ("sacct -n | xargs rm", 3, "what sacct reports"),
+        ("sacct | grep -q COMPLETED && rm data", 3, "what sacct reports"),
+        ("set -eo pipefail; sacct | tail -1", 3, "what sacct reports"),
+        ("exec > >(tee log)\nsqueue --me", 4, "only its own job"),
+        ("squeue --me | tail -1", 3, "only its own job"),
+        ('echo "SLURM_TMPDIR=$SLURM_TMPDIR"\nrm -r $SLURM_TMPDIR/*', 4, "is not set here"),
+        ('# export SLURM_TMPDIR=/tmp; [ -n "$SLURM_TMPDIR" ]\nrm -r $SLURM_TMPDIR/*', 4, "is not set here"),
+        ("export SLURM_TMPDIR=$SLURM_TMPDIR", 3, "is not set here"),
+        ("rm -r -v $SLURM_TMPDIR/*", 3, "is not set here"),
+        ("[ -n $SLURM_TMPDIR ] && rm -r $SLURM_TMPDIR/*", 3, "is not set here"),
+        ('[ -d "$SLURM_TMPDIR/data" ] || cp -r data $SLURM_TMPDIR/', 3, "is not set here"),
         ("mkdir $SLURM_NTASKS_PER_CORE", 3, "is not set here"),
         ("true\nrm -r $SLURM_TMPDIR/*", 4, "--env SLURM_TMPDIR=VALUE"),
     ],
@@ -174,7 +185,11 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
         'sbcast() { cp "$@"; }\nsbcast a b',
         "SLURM_TMPDIR=$(mktemp -d); rm -r $SLURM_TMPDIR ${SLURM_SCRATCH:-work}",
         'if [ -n "$SLURM_TMPDIR" ]; then cd $SLURM_TMPDIR; fi',
+        'if [ -d "$SLURM_TMPDIR" ] || [[ -n $SLURM_SCRATCH ]]; then cd $SLURM_TMPDIR; fi',
+        ": ${SLURM_TMPDIR:=/tmp}; export SLURM_SCRATCH=${SLURM_SCRATCH:-work}; ls $SLURM_TMPDIR $SLURM_SCRATCH",
         "command -v salloc >/dev/null",
+        "squeue -u $USER; scontrol update JobId=$SLURM_JOB_ID Comment=$URL",
+        "srun --cpu_bind=v --accel-bind=gn python train.py",
         "seff $SLURM_JOB_ID; sacct 2>/dev/null | tail -1; sstat > usage || true",
         "srun $OPTIONS -n $N python train.py --prolog x",
         "scontrol show hostnames $SLURM_JOB_NODELIST > hosts",
@@ -183,6 +198,17 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
 )
 def test_what_only_looks_unsupported_is_accepted(body):
     assert script("--ntasks-per-core=1", body=body)["script"].endswith(f"{body}\n")
+
+
+@pytest.mark.parametrize("count", ["", "-n $SLURM_NTASKS"])
+def test_mpi_ranks_are_refused_when_the_directives_count_them(count):
+    with pytest.raises(BadInput, match=r"line 3: .*cannot join MPI ranks"):
+        script("-n2", body=f"srun --mpi=pmix {count} ./solve")
+    assert script("-n2", body="srun --mpi=pmix -n1 ./solve")["slurm"]["ntasks"] == 2
+
+
+def test_a_word_too_long_for_a_path_is_not_looked_for():
+    assert sources.paths("a/" * 3000, Path()) == []
 
 
 def test_a_sites_variable_may_be_given():

@@ -64,6 +64,14 @@ def test_a_script_has_its_variables_commands_and_files_and_can_requeue_itself(ha
     assert errors.read_text().startswith("one host\n")
 
 
+@pytest.mark.parametrize("output", [None, "%j.out", "shared.out"])
+def test_a_report_fails_only_where_a_program_would_read_it(harness, output):
+    text = "set -e; sinfo; squeue --me; scontrol show node; used=$(sacct) || echo no report; seff $SLURM_JOB_ID"
+    launch = sbatch(harness, text, output=output)
+    assert harness.ended(launch).exit_code == 0, harness.log(launch)
+    assert "no report" in lines(harness, launch)
+
+
 def test_every_array_has_slurms_variables_for_arrays_and_no_others(harness):
     seen = harness.output("env | grep ^SLURM | sort", array=(7, 4), indices="2-6:2%1")
     values = {"JOB_ID": 7, "TASK_COUNT": 3, "TASK_ID": 4, "TASK_MAX": 6, "TASK_MIN": 2, "TASK_STEP": 2}

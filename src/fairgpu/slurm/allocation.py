@@ -69,6 +69,11 @@ class Allocation:
     def is_ours(self, id: str) -> bool:
         return id in (self.id, self.label)
 
+    def is_output(self, fd: int) -> bool:
+        """Whether this is the script's own output, which a person reads, and not a pipe or file for a program."""
+        status = os.fstat(fd)
+        return bool(self.job["stdout"] == [status.st_dev, status.st_ino])
+
     def order(self, line: str) -> None:
         _post(f"{self.folder}/orders", os.fsencode(" ".join(line.split())[:500] + "\n"))
 

@@ -14,7 +14,7 @@ from .folder import NAMES, REPORTS
 from .options import of_srun
 from .streams import say
 
-__all__ = ["NAMES", "main", "why_unsupported"]
+__all__ = ["NAMES", "is_report", "main", "why_unsupported"]
 
 
 def main() -> NoReturn:
@@ -26,6 +26,9 @@ def main() -> NoReturn:
         status = _read([name, *sys.argv[1:]])(allocation)
         sys.stdout.flush()
     except UsageError as error:
+        if is_report([name, *sys.argv[1:]]) and allocation.is_output(1):  # A closing `seff` must not fail the job.
+            say(f"{name}: {error}")
+            os._exit(0)
         say(f"{name}: error: {error}")
         status = error.status
         if isinstance(error, UnsupportedError):
@@ -37,13 +40,23 @@ def main() -> NoReturn:
     os._exit(status)
 
 
-def why_unsupported(words: list[str]) -> str | None:
-    """For a command as it stands in a script. Words that the shell has yet to expand may turn out to be anything."""
+def is_report(words: list[str]) -> bool:
+    """Whether the command only prints."""
+    verb = next((word.lower() for word in words[1:] if not word.startswith("-")), "")
+    if words[0] in ("scontrol", "sacctmgr"):
+        return verb in ("show", "list", "ping", "version", "listpids")
+    return words[0] in ("squeue", *REPORTS)
+
+
+def why_unsupported(words: list[str], tasks: int) -> str | None:
+    """For a command in the script of a job of so many tasks. Words that the shell has yet to expand may be anything."""
     try:
         if words[0] == "srun":
             given, _ = of_srun([word for word in words[1:] if not re.match("--?[$`]", word)])
+            if re.fullmatch(r"\$\{?SLURM_(NTASKS|NPROCS)\}?", given.get("ntasks", "")):
+                del given["ntasks"]
             if re.fullmatch(r"pmi\w*", given.get("mpi", "")) and re.fullmatch(
-                "[2-9]|[0-9]{2,}", given.get("ntasks", "")
+                r"[2-9]|[0-9]{2,}", given.get("ntasks", str(tasks))
             ):
                 return "fairgpu's srun cannot join MPI ranks: start them with mpirun, or leave out --mpi"
         elif not re.search("[$`]", "".join(words[1:2])):

@@ -67,6 +67,8 @@ def scontrol(words: list[str]) -> Action:
         return no_report
     if verb == "requeue" and noun and not rest:
         return partial(_requeue, noun.rpartition("=")[2])
+    if verb == "update" and rest and all(re.match("(?i)(job(id)?|comment)=", word) for word in words[1:]):
+        return lambda _: 0  # As with --comment, it is only for Slurm's records.
     if (verb, noun) == ("write", "batch_script") and rest:
         return partial(_write_script, rest[0], "".join(rest[1:2]) or f"slurm-{rest[0]}.sh")
     raise UnsupportedError(

@@ -22,7 +22,7 @@ HONOURED = table("""
 """)
 # These tune speed or logging, or else Slurm too heeds them only when srun makes an allocation of its own.
 HARMLESS = table("""
-    A,account= acctg-freq= b,begin= bcast? bcast-exclude= cluster-constraint= M,clusters= comment= compress?
+    accel-bind= A,account= acctg-freq= b,begin= bcast? bcast-exclude= cluster-constraint= M,clusters= comment= compress?
     C,constraint= contiguous S,core-spec= cores-per-socket= cpu-bind= cpu_bind= cpu-freq= deadline= delay-boot=
     X,disable-status m,distribution= external-launcher B,extra-node-info= gpu-freq= gres-flags= hint= H,hold
     L,licenses= mail-type= mail-user= mcs-label= mem-bind= mem_bind= mincpus= msg-timeout= network= nice? k,no-kill?
@@ -31,7 +31,7 @@ HARMLESS = table("""
     T,threads= threads-per-core= time-min= tmp= use-min-nodes v,verbose wckey=
 """)
 UNSUPPORTED = table("""
-    accel-bind= bb= bbf= container= container-env= container-image= container-mounts= container-name=
+    bb= bbf= container= container-env= container-image= container-mounts= container-name=
     container-workdir= d,dependency= environment= epilog= gid= gpus-per-socket= het-group= Z,no-allocate F,nodefile=
     prolog= resv-ports? task-epilog= task-prolog= test-only uid= x11?
 """)

@@ -70,6 +70,9 @@ class Runner:
         orders = listen(f"{self._job['folder']}/orders")
         files = [os.open(self._job["input"] or os.devnull, os.O_RDONLY), self._open(self._job["output"])]
         files.append(files[1] if self._job["error"] in (None, self._job["output"]) else self._open(self._job["error"]))
+        output = os.fstat(files[1])
+        write_record(f"{self._job['folder']}/job", {**self._job, "stdout": [output.st_dev, output.st_ino]})
+        self._allocation = Allocation(self._job["folder"])
         self._script = self._family.start(files, self._become_the_script)
         for file in set(files) - {1}:
             os.close(file)
@@ -107,8 +110,6 @@ class Runner:
         job["cwd"] = os.getcwd()
         for name in ("output", "error"):
             job[name] = job[name] and os.path.join(job["origin"] or env["FAIRGPU_CHECKPOINT_DIR"], job[name])
-        write_record(f"{job['folder']}/job", job)
-        self._allocation = Allocation(job["folder"])
 
     def _open(self, path: str | None) -> int:
         """What the script writes to, so that both this file and the log get it.

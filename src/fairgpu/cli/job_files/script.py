@@ -68,7 +68,8 @@ def _for_slurm(
     if "slurm" in options or any(source.expects_slurm for source in sources):
         if (nodes := options.get("nodes", 1)) > 1:
             body.check_nodes(sources, nodes, size_line)
-        body.check_uses(sources, given, [setting.partition("=")[0] for setting in options.get("env", ())])
+        variables = [setting.partition("=")[0] for setting in options.get("env", ())]
+        body.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
     elif not may_read_variables(sources, folder):
         return {}
     here = {"submit_host": os.uname().nodename} if client.is_beside_server() else {}

@@ -7,7 +7,7 @@ from fairgpu.cli.job_files.sbatch.directives import Directive
 from fairgpu.cli.job_files.sbatch.shell import Command
 from fairgpu.cli.job_files.sbatch.sources import Source
 from fairgpu.errors import BadInput
-from fairgpu.slurm.commands import NAMES, why_unsupported
+from fairgpu.slurm.commands import NAMES, is_report, why_unsupported
 from fairgpu.slurm.folder import REPORTS
 
 _SPREADS = re.compile(r"(?:^|[\s=/])(srun|mpirun|mpiexec|ibrun|aprun|horovodrun|pdsh)(?:\s|$)")
@@ -31,6 +31,15 @@ _MISSING = {
 }
 # Sites add folders of their own, and `rm -r $SLURM_TMPDIR/*` must never run with one unset.
 _OF_A_SITE = re.compile(r"\bSLURM_(\w{0,30}(?:TMP|TEMP|SCRATCH)\w{0,30})")
+# These tests tell whether a variable is unset. `[ -n $NAME ]` does not: without its quotes it is always true.
+_TESTED = re.compile(
+    r"""(?: (?:\[|\btest|&&|\|\||!|-[ao]) [ ]+ (?:-[nzdew][ ]+"\$\{? | -z[ ]+\$\{? | -v[ ]+)
+    | \[\[ [ ]+ (?:![ ]+)? -[ndew][ ]+\$\{? ) SLURM_(\w+)\b(?!\}?/)""",
+    re.VERBOSE,
+)
+# After these, a command's output may not be the job's, though nothing on its own line says so.
+_DIVERTS = re.compile(r"(?m)\bexec +[1&]?>|(?:^|[; \t])(?:\}|done|fi) *(?:[1&]?>|\|(?!\|))")
+_DECLARES = ("", "export", "declare", "typeset", "local", "readonly")
 
 
 def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) -> None:
@@ -51,18 +60,19 @@ def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) 
         )
 
 
-def check_uses(sources: list[Source], options: Collection[str], variables: Collection[str]) -> None:
+def check_uses(sources: list[Source], options: Collection[str], variables: Collection[str], tasks: int) -> None:
     """`options` and `variables` are the names of those that the job was given."""
-    text = "\n".join(source.text for source in sources)
+    text = re.sub(r"(?m)^[ \t]*#.*", "", "\n".join(source.text for source in sources))
     ours = set(NAMES).difference(re.findall(r"\b(s[a-z]+)[ \t]*\(\)", text), re.findall(r"function (s[a-z]+)", text))
-    missing = {name for name, option in _MISSING.items() if option in (None, *options) and f"{name}=" not in text}
-    tested = re.findall(r'-[nzv] +"?\$?\{?SLURM_(\w+)', text)  # The script knows that these may be unset.
-    missing |= {name for name in _OF_A_SITE.findall(text) if f"SLURM_{name}=" not in text and name not in tested}
+    missing = {name for name, option in _MISSING.items() if option in (None, *options)}
+    missing |= set(_OF_A_SITE.findall(text)).difference(_TESTED.findall(text))
     missing -= {name.removeprefix("SLURM_") for name in variables}
+    missing -= {name for source in sources for command in source.commands for name in _set_by(command)}
+    has_pipefail, is_diverted = "pipefail" in text, bool(_DIVERTS.search(text))
     for source in sources:
         for command in source.commands:
             is_ours = command.program in ours and not source.is_profile
-            if why := (is_ours and _why_not(command)) or _why_unset(command, missing):
+            if why := (is_ours and _why_not(command, tasks, has_pipefail, is_diverted)) or _why_unset(command, missing):
                 raise BadInput(f"{source.place(command.line)}: {why}")
 
 
@@ -82,12 +92,24 @@ def _commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
     return ((source, command) for source in sources if not source.is_profile for command in source.commands)
 
 
-def _why_not(command: Command) -> str | None:
+def _set_by(command: Command) -> Iterator[str]:
+    """`echo SLURM_TMPDIR=$SLURM_TMPDIR` sets nothing."""
+    for word in command.words:
+        if "SLURM_" in word:
+            yield from re.findall(r"\$\{SLURM_(\w+):?=", word)
+            found = re.match(r"SLURM_(\w+)=(?!$|\$\{?SLURM_\1\b(?!:?-))", word)
+            if found and command.program in _DECLARES:
+                yield found[1]
+
+
+def _why_not(command: Command, tasks: int, has_pipefail: bool, is_diverted: bool) -> str | None:
     argv = [command.program, *command.argv[1:]]
-    is_report = argv[0] in REPORTS or re.match(r"scontrol show (?!host|job|\$)", " ".join(argv).lower())
-    if is_report and command.is_used and command.end != "||":
+    if is_report(argv) and not (command.is_used or command.is_piped or is_diverted):
+        return None
+    is_missing = argv[0] in REPORTS or re.match(r"scontrol show (?!host|job|\$)", " ".join(argv).lower())
+    if is_missing and (command.is_used or has_pipefail or not is_report(argv)) and command.end != "||":
         return f"the script uses what {argv[0]} reports, and there is no such report here: see `fairgpu show --json`"
-    return why_unsupported(argv)
+    return why_unsupported(argv, tasks)
 
 
 def _why_unset(command: Command, missing: set[str]) -> str | None:

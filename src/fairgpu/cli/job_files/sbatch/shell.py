@@ -20,6 +20,7 @@ _BEFORE_A_PROGRAM = re.compile(
     r"|\w+\+?=.*|-.*|[0-9][0-9.]*[smhd]?",
     re.DOTALL,
 )
+_ONLY_SHOW = ("awk", "cat", "column", "cut", "egrep", "grep", "head", "sed", "sort", "tail", "tee", "tr", "uniq", "wc")
 
 
 class Command(NamedTuple):
@@ -28,7 +29,8 @@ class Command(NamedTuple):
     line: int
     words: list[str]
     end: str
-    is_used: bool  # Its output goes to a variable or a file, or it is a condition.
+    is_used: bool  # Its output goes to a variable, a file or a program that acts on it, or it is a condition.
+    is_piped: bool = False
 
     @property
     def argv(self) -> list[str]:
@@ -77,7 +79,9 @@ def commands(text: str) -> list[Command]:
     found: list[Command] = []
     for command in reversed(_commands(text)):
         if command.end == "|" and found:  # A pipeline's fate is that of its last command.
-            command = command._replace(end=found[-1].end, is_used=command.is_used or found[-1].is_used)
+            reader = found[-1]
+            is_used = command.is_used or reader.is_used or reader.end == "&&" or reader.program not in _ONLY_SHOW
+            command = command._replace(end=reader.end, is_used=is_used, is_piped=True)
         for code in _code_in(command):
             found += [each._replace(line=command.line + each.line - 1) for each in reversed(_commands(code))]
         found.append(command)

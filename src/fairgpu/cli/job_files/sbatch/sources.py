@@ -15,6 +15,7 @@ from fairgpu.wire.jobs import MAX_SCRIPT
 
 MOST_FILES = 50
 MOST_NAMES = 2000
+_LONGEST_PATH = 4096
 
 
 @dataclass
@@ -73,6 +74,8 @@ def file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
 
 def paths(word: str, *folders: Path) -> list[Path]:
     """A folder that only the job will know, as in `$(dirname "$0")/env.sh`, is taken for one of `folders`."""
+    if len(word) > _LONGEST_PATH:
+        return []
     word = os.path.expandvars(os.path.expanduser(word) if word.isprintable() else "")  # noqa: PTH111
     name = re.sub(r".*\$[^/]*/", "", word)
     on_path = None if "/" in name else shutil.which(name)
