@@ -1,4 +1,7 @@
-"""Once a job has ended, what it left untouched of its snapshot is deleted. The file cleaner's thread does this."""
+"""Once an array's task has ended, what it left untouched of its snapshot is deleted, on the file cleaner's thread.
+
+A lone job and an array's first task keep all, since theirs may be the only copy of the code that made a result.
+"""
 
 import logging
 from pathlib import PurePath
@@ -46,5 +49,7 @@ def _trim(executor: LocalExecutor, record: JobRecord) -> None:
     job, first = record.job, record.first_job or record.job.id
     if record.first_job or job.state is not State.SUCCEEDED:  # It, or one before it, may be resubmitted.
         executor.snapshots.keep_for(first, job.id)
+    if job.array is None or job.id == job.array + 1:
+        return
     with executor.snapshots.open_untrimmed(job.id) as archive:
         executor.as_user.trim(job.request.user, first, f"{job.id}.{record.earlier_attempts + job.attempts}", archive)
