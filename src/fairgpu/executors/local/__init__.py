@@ -7,6 +7,7 @@ Read these first:
 
 How a supervisor starts:
     orders.py       says what it must do
+    sitecustomize.py  goes along, to keep a job's imports inside its snapshot
     spawn.py        adds the open files that it needs
     launching.py    hands both to the launcher
     launcher.py     the process that forks each supervisor, and the only one that may run as root

@@ -13,6 +13,7 @@ from fairgpu.executors.local import layout
 from fairgpu.executors.local.supervision import records
 
 Orders = dict[str, Any]
+_SITECUSTOMIZE = Path(__file__).with_name("sitecustomize.py").read_text()
 
 
 def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, port: int) -> Orders:
@@ -36,6 +37,9 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
     gpus = tuple(gpu for gpus in launch.slots.values() for gpu in gpus)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "PWD": cwd}
     setup = _setup(launch, origin, work, script_folder)
+    if launch.snapshot and launch.cwd:
+        setup |= {"sitecustomize": _SITECUSTOMIZE, "origin": launch.cwd}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(work / "python"), env.get("PYTHONPATH")]))
     if re.fullmatch("[0-7]{1,4}", umask := env.pop("FAIRGPU_UMASK", "")):
         setup["umask"] = umask
     return {

@@ -138,6 +138,8 @@ def _unpack(setup: dict[str, bytes], folder: bytes) -> None:
 def _restore(setup: dict[str, bytes], folder: bytes, attempt: bytes) -> None:
     try:
         work_folder.take_over(setup["snapshot"], attempt, int(setup["archive"]))
+        if "origin" in setup:
+            work_folder.redirect_imports(setup["snapshot"], setup["origin"], setup["sitecustomize"])
     except OSError as error:
         raise CannotStartError(f"Cannot restore its snapshot in {_quote(folder)}: {error.strerror}.") from None
 

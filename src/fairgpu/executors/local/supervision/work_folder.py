@@ -3,6 +3,7 @@
     files/      the copy, as ../../unpack.sh makes it
     unpacked    an empty file, whose time is that of the unpacking
     attempt     JOB.ATTEMPT of the last to start here, since a resubmitted job takes the folder over
+    python/     ../sitecustomize.py, and the name of the folder of which the snapshot was taken
     trimmed     the names of the deleted files, each followed by NUL
 
 All of this runs with the rights of the job's owner, and under a lock on the folder.
@@ -42,6 +43,14 @@ def take_over(work: bytes, attempt: bytes, archive: int) -> None:
         if names or not os.path.exists(work + b"/unpacked"):
             open(work + b"/unpacked", "wb").close()
             time.sleep(_TICK)
+
+
+def redirect_imports(work: bytes, origin: bytes, sitecustomize: bytes) -> None:
+    with _locked(work):
+        os.makedirs(work + b"/python", exist_ok=True)
+        for name, data in ((b"/python/origin", origin), (b"/python/sitecustomize.py", sitecustomize)):
+            if not os.path.exists(work + name):
+                _write(work + name, data, 0o600, work + b"/draft")
 
 
 def trim(work: bytes, attempt: bytes, archive: int) -> None:
