@@ -9,7 +9,7 @@ from tests.vm.lab import GREEDY, OWN, TRAINER, User
 
 @pytest.fixture(scope="module")
 def bob(lab):
-    bob = User(lab, "bob")
+    bob = User(lab, "bob", "/home/bob/.local/state/fairgpu")
     bob.log_in()
     bob.run("""
         install -D -m 644 /share/systemd/fairgpu-personal.service ~/.config/systemd/user/fairgpu.service
@@ -27,9 +27,9 @@ def test_doctor_says_what_is_confined(bob):
 
 
 def test_gpus_keep_their_numbers_and_memory_has_no_limit_unless_one_is_asked_for(bob):
-    first = bob.submit("sleep 1d", "--gpus 2")
+    bob.submit("sleep 1d", "--gpus 2")
     _, log = bob.finish(bob.submit(f"echo $CUDA_VISIBLE_DEVICES; cat {OWN}/{{memory.max,cpu.weight,pids.max}}"))
-    bob.cancel(first)
+    bob.cancel_all()
     assert log.split() == ["2", "max", "2500", "4096"]
     job, _ = bob.finish(bob.submit(f"{GREEDY}; true", "--memory 100M"))
     assert job["state"] == "failed" and "Out of memory" in job["attempts"][0]["message"]
@@ -55,4 +55,5 @@ def test_a_reboot_gives_one_notice_and_a_power_cut_requeues_too(lab, bob):
         lab.boot()
         bob.await_server()
         bob.printed(job, f"attempt {attempt}")
-    assert bob.run(f"cat notes.{job}").splitlines() == ["signal", "notice True", "mounted True"]
+    *notes, _ = bob.run(f"cat notes.{job}").splitlines()  # A user's systemd cannot hold back the unmounting of /data.
+    assert notes == ["signal", "notice True", "/scratch True"]

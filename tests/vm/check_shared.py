@@ -1,6 +1,6 @@
 """deploy/systemd/fairgpu.service under a real systemd."""
 
-import json
+import shlex
 import time
 from datetime import datetime
 
@@ -27,7 +27,7 @@ print(repr(os.environ["CUDA_VISIBLE_DEVICES"]), *(path[5:] for path in paths if 
 @pytest.fixture(scope="module")
 def alice(lab):
     lab.run("systemctl enable --now fairgpu")
-    alice = User(lab, "alice")
+    alice = User(lab, "alice", "/var/lib/fairgpu")
     alice.await_server()
     return alice
 
@@ -36,7 +36,7 @@ def alice(lab):
 def empty_queue(alice):
     yield
     alice.await_server()
-    alice.cancel(*(job["id"] for job in json.loads(alice.run("fairgpu queue --json"))))
+    alice.cancel_all()
     alice.lab.until("! systemctl list-units --all 'fairgpu-*.scope' | grep -q 'fairgpu job'")
 
 
@@ -56,6 +56,22 @@ def test_a_job_opens_only_its_own_gpus_and_numbers_them_from_zero(alice):
     ):
         job = alice.submit(DEVICES, f"--gpus {gpus}", "python3")
         assert alice.finish(job)[1] == f"{seen} nvidiactl fuse uverbs0"
+
+
+def test_srun_divides_the_renumbered_gpus_among_its_tasks(alice):
+    alice.submit("sleep 1d", "--gpus 2")
+    script = """#!/bin/bash
+#SBATCH --ntasks=2 --gpus-per-task=1 --output=tasks.out
+echo job $CUDA_VISIBLE_DEVICES $SLURM_JOB_GPUS $(python3 devices.py) $(cat /proc/self/cgroup)
+srun sh -c 'echo task $SLURM_PROCID $SLURM_STEP_GPUS $(python3 devices.py) $(cat /proc/self/cgroup)' | sort
+"""
+    alice.run(f"printf %s {shlex.quote(script)} > tasks.sh; printf %s {shlex.quote(DEVICES)} > devices.py")
+    job, _ = alice.finish(int(alice.run("fairgpu submit tasks.sh")))
+    lines = alice.run("cat tasks.out").splitlines()
+    scope = lines[0].split()[-1]
+    assert job["state"] == "succeeded" and scope.startswith(f"0::/fairgpu.slice/fairgpu-{job['id']}.1-")
+    rest = f"nvidia-uvm nvidia2 nvidia3 nvidiactl fuse uverbs0 {scope}"
+    assert lines == [f"job 0,1 2,3 '0,1' {rest}", f"task 0 2 '0' {rest}", f"task 1 3 '1' {rest}"]
 
 
 def test_memory_and_cpu_go_with_the_gpus(lab, alice):
@@ -121,8 +137,16 @@ def test_exec_lands_in_the_scope(alice):
     alice.submit("sleep 1d")
     job = alice.submit("cat /proc/self/cgroup; sleep 1d")
     scope = alice.printed(job, r"0::\S+")[0]
-    seen = alice.run(f"fairgpu exec {job} sh -c 'cat /proc/self/cgroup; echo $CUDA_VISIBLE_DEVICES'")
-    assert seen.split() == [scope, "0"]
+    assert alice.run(f"fairgpu exec {job} cat /proc/self/cgroup") == scope
+    seen = alice.run(f"fairgpu exec {job} python3 -c {shlex.quote(DEVICES)}")
+    assert seen == "'0' nvidia-uvm nvidia1 nvidiactl fuse uverbs0"
+
+
+def test_exec_may_trace_the_job_where_a_login_may_not(lab, alice):
+    lab.run("sysctl kernel.yama.ptrace_scope=1")
+    job = alice.submit("echo pid $$; exec sleep 1d")
+    trace = f"sh -c 'true < /proc/{alice.printed(job, 'pid ([0-9]+)')[1]}/mem' && echo allowed || echo refused"
+    assert alice.run(f"{trace}; fairgpu exec {job} {trace}").split() == ["refused", "allowed"]
 
 
 def test_nothing_survives_a_killed_supervisor(lab, alice):
@@ -188,7 +212,7 @@ def test_a_reboot_gives_one_notice_and_the_grace_and_then_requeues(lab, alice):
     lab.shut_down()
     lab.boot()
     alice.await_server()
-    assert alice.run(f"cat notes.{trainer}").splitlines() == ["signal", "notice True", "mounted True"]
+    assert alice.run(f"cat notes.{trainer}").splitlines() == ["signal", "notice True", "/scratch True", "/data True"]
     for job in (trainer, plain):
         alice.printed(job, "attempt 2")
 
@@ -203,11 +227,11 @@ def test_a_job_that_is_signalled_just_before_its_supervisor_is_requeued(lab, ali
 def test_a_power_cut_requeues_and_the_time_without_power_is_not_charged(lab, alice):
     job = alice.submit("echo attempt $FAIRGPU_ATTEMPT; exec sleep 1d")
     alice.printed(job, "attempt 1")
-    cut = float(lab.run("date +%s.%N"))
+    cut = float(lab.run("sleep 25; date +%s.%N"))  # The supervisor gives a sign of life every ten seconds.
     lab.cut_power()
-    time.sleep(30)
     lab.boot()
     alice.await_server()
     alice.printed(job, "attempt 2")
     lost = alice.job(job)["attempts"][0]
-    assert lost["outcome"] == "lost" and datetime.fromisoformat(lost["end"]).timestamp() < cut + 15
+    assert lost["outcome"] == "lost"
+    assert datetime.fromisoformat(lost["end"]).timestamp() == pytest.approx(cut - 5, abs=10)

@@ -15,7 +15,7 @@ PATIENCE = 300
 OWN = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
 GREEDY = "python3 -c 'bytearray(b\"x\") * (300 << 20)'"
 # No driver is behind these devices, so opening one fails with ENXIO if it is allowed, and with EPERM if it is not.
-# /data stands for a disk that the boot does not wait for, and there is swap for jobs to escape into.
+# The boot waits for /scratch but not for /data, and there is swap for jobs to escape into.
 INSTALL = """
 umask 022
 python3 -m venv --without-pip /opt/fairgpu
@@ -26,9 +26,9 @@ ln -s /opt/fairgpu/bin/fairgpu /usr/local/bin/
 for gpu in 0 1 2 3; do echo "c /dev/nvidia$gpu 0666 - - - 195:$gpu"; done > /etc/tmpfiles.d/gpus.conf
 printf 'c /dev/%s 0666 - - - %s\\n' nvidiactl 195:255 nvidia-uvm 509:0 uverbs0 231:192 >> /etc/tmpfiles.d/gpus.conf
 systemd-tmpfiles --create gpus.conf
-mkdir /data
-echo '/dev/vdb /data ext4 nofail 0 0' >> /etc/fstab
-mount /data
+mkdir /scratch /data
+printf '%s\\n' '/var/tmp /scratch none bind 0 0' '/dev/vdb /data ext4 nofail 0 0' >> /etc/fstab
+mount /scratch; mount /data
 chmod 1777 /data
 fallocate -l 400M /swap; chmod 600 /swap; mkswap /swap; swapon /swap
 echo 'budgets: {lab: {share: 1}}' > /etc/fairgpu.yaml
@@ -36,7 +36,7 @@ sed '/^ExecStart=/s/$/ --fake-gpus 4/' /share/systemd/fairgpu.service > /etc/sys
 sed -i '/^ExecStart=/s/$/ --fake-gpus 4/' /share/systemd/fairgpu-personal.service
 sync
 """
-# It notes each signal, takes three seconds to save, and says whether its disk was still there.
+# It notes each signal, takes three seconds to save, and says whether its disks were still there.
 TRAINER = """
 import os, signal, time
 def note(words):
@@ -49,14 +49,25 @@ while not signals:
     time.sleep(0.1)
 note(f"notice {os.path.exists(os.environ['FAIRGPU_NOTICE_FILE'])}")
 time.sleep(3)
-note(f"mounted {os.path.ismount('/data')}")
+for disk in ("/scratch", "/data"):
+    note(f"{disk} {f' {disk} ' in open('/proc/self/mounts').read()}")
+"""
+# Under emulation a command takes seconds to start, so the tests poll through the API.
+REQUEST = """
+import _socket, sys
+server = _socket.socket(_socket.AF_UNIX)
+server.connect(sys.argv[1])
+server.send("{} {} HTTP/1.0\\r\\nHost: localhost\\r\\n\\r\\n".format(*sys.argv[2:]).encode())
+head, _, body = b"".join(iter(lambda: server.recv(1 << 16), b"")).partition(b"\\r\\n\\r\\n")
+sys.stdout.buffer.write(body)
+sys.exit(head.split()[1] != b"200")
 """
 
 
 class Lab(VirtualMachine):
     def install(self):
         packages = self.folder / "packages"
-        pip = [sys.executable, "-m", "pip", "install", "-q", "-c", PROJECT / "constraints.txt", "--target", packages]
+        pip = [sys.executable, "-m", "pip", "install", "-qq", "-c", PROJECT / "constraints.txt", "--target", packages]
         subprocess.run([*pip, "--python-version", "3.11", "--only-binary", ":all:", PROJECT], check=True)
         subprocess.run(["tar", "-cf", self.share / "packages.tar", "--mode=a+rX", "-C", packages, "."], check=True)
         subprocess.run(["cp", "-r", PROJECT / "deploy/systemd", self.share], check=True)
@@ -69,8 +80,9 @@ class Lab(VirtualMachine):
 class User:
     """Their commands open no session, so that a test decides when they are logged in."""
 
-    def __init__(self, lab, name):
+    def __init__(self, lab, name, state):
         self.lab, self.name, self.uid = lab, name, lab.run(f"id -u {name}")
+        self._socket = f"{state}/server.sock"
 
     def command(self, script):
         home = f"/home/{self.name}"
@@ -80,26 +92,35 @@ class User:
     def run(self, script):
         return self.lab.run(self.command(script))
 
+    def _request(self, method, path):
+        return self.command(f"python3 -IS -c {shlex.quote(REQUEST)} {self._socket} {method} '/v1/jobs{path}'")
+
     def await_server(self):
-        self.lab.until(self.command("fairgpu queue >/dev/null 2>&1"))
+        self.lab.until(f"{self._request('GET', '')} >/dev/null 2>&1")
 
     def submit(self, script, options="", program="bash"):
         return int(self.run(f"fairgpu submit {options} -- {program} -c {shlex.quote(script)}"))
 
+    def job(self, job, wait=0):
+        return json.loads(self.lab.run(self._request("GET", f"/{job}?wait={wait}")))
+
+    def log(self, job):
+        """That of its latest attempt."""
+        attempt = len(self.job(job)["attempts"])
+        return self.lab.run(self._request("GET", f"/{job}/logs?attempt={attempt}&wait=5")) if attempt else ""
+
     def finish(self, job):
         """The job as it ended, and its log."""
-        self.run(f"timeout {PATIENCE} fairgpu wait {job} || true")
-        return self.job(job), self.run(f"fairgpu logs {job}")
-
-    def job(self, job):
-        return json.loads(self.run(f"fairgpu show {job} --json"))
+        eventually(lambda: self.job(job, wait=20)["ended"], PATIENCE)
+        return self.job(job), self.log(job)
 
     def printed(self, job, pattern):
-        return eventually(lambda: re.search(pattern, self.run(f"fairgpu logs {job}")), PATIENCE)
+        return eventually(lambda: re.search(pattern, self.log(job)), PATIENCE)
 
-    def cancel(self, *jobs):
-        for job in jobs:
-            self.run(f"fairgpu cancel {job}; fairgpu wait {job} || true")
+    def cancel_all(self):
+        for job in json.loads(self.lab.run(self._request("GET", "?live=true"))):
+            self.lab.run(self._request("POST", f"/{job['id']}/cancel"))
+            self.finish(job["id"])
 
     def doctor(self):
         return {found["check"]: found for found in json.loads(self.run("fairgpu doctor --json || true"))}
