@@ -43,7 +43,7 @@ def test_every_help_has_examples_and_fits_the_screen():
 def test_every_command_that_shows_something_takes_json():
     leaves = [(path, command) for path, command in commands() if not isinstance(command, click.Group)]
     without = {path for path, command in leaves if not any("--json" in param.opts for param in command.params)}
-    assert without <= {("run",), ("shell",), ("attach",), ("serve",), ("demo",), ("simulate",)}
+    assert without <= {("run",), ("shell",), ("attach",), ("exec",), ("serve",), ("demo",), ("simulate",)}
 
 
 def test_version(alone):

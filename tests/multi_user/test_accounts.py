@@ -76,7 +76,7 @@ def test_secrets_are_in_no_file_or_reply_that_another_user_can_get(lab):
     lab.out("ada", "printf '#!/bin/sh\\n# hunter2\\necho $KEY | tee $FAIRGPU_CHECKPOINT_DIR/key\\n' > job.sh")
     lab.out("ada", f"echo '{IDLE}' >> job.sh")
     running = int(lab.out("ada", "KEY=hunter2 fairgpu submit job.sh"))
-    broken = lab.ada.submit(["train --key hunter2"], cwd="/home/ada")["id"]
+    broken = int(lab.out("ada", "fairgpu submit -- 'train --key hunter2'"))
     queued = lab.submit("echo hunter2", gpus=4, env={"KEY": "hunter2"})
     pid, supervisor = lab.printed(running, PIDS).groups()
     lab.ada.wait(broken)
@@ -137,7 +137,13 @@ def test_a_job_that_hides_from_proc_is_stopped_all_the_same(lab):
 
 def test_paths_that_a_user_chooses_get_only_that_users_rights(lab):
     lab.out("ada", f"ln -sf {HOME}/fairgpu.db link")
-    for options in ({"output": "link"}, {"cwd": "/home/bo"}, {"cwd": f"{HOME}/users/{lab.uids['bo']}"}):
+    folders = ("/home/bo", f"{HOME}/users/{lab.uids['bo']}")
+    for folder in folders:
+        with pytest.raises(BadInput, match="could not enter"):
+            lab.submit("true", cwd=folder)
+    # A folder that an earlier job may yet make is checked only when the job starts.
+    first = lab.submit("true")
+    for options in ({"output": "link"}, *({"cwd": folder, "after": [first]} for folder in folders)):
         job = lab.submit("true", **options)
         assert lab.ada.wait(job)["exit_code"] == 126
         lab.printed(job, "Permission denied|No such file")

@@ -39,7 +39,7 @@ class Books:
         self.nodes, self.trees, self.jobs, self.attempts = [], [], [], []
 
     def node(self, at, name, state="ready", gpus=8, pool="p"):
-        self.nodes.append(SimpleNamespace(at=at, name=name, state=state, pool=pool, gpu_uuids=[""] * gpus))
+        self.nodes.append(SimpleNamespace(at=at, name=name, state=state, pool=pool, gpu_uuids=["GPU"] * gpus))
 
     def job(self, budget, submitted, ended, **columns):
         columns = {"pool": "p", "nodes": 1, "gpus": 8, "min_runtime": HOUR} | columns

@@ -201,7 +201,7 @@ def test_a_clean_stop_hands_over_but_running_jobs_only_to_their_own_state_folder
     held = hold_a_gpu(second, tmp_path)
     leader.start("event=standby")
     client = second.client()
-    assert client.job(held) and second.stop() == 0
+    assert client.job(held) and client.is_beside_server() and second.stop() == 0
     monkeypatch.setattr("fairgpu.client.client.RESUBMIT_FOR", 0)
     for message in ("may have been queued", "one that is running.$"):  # only the first had a connection to go out on
         with pytest.raises(Unavailable, match=message):

@@ -2,6 +2,8 @@
 
 import json
 import sqlite3
+from contextlib import closing
+import sqlite3
 import threading
 from contextlib import closing, suppress
 
@@ -39,7 +41,9 @@ def test_start_preemption_and_end_across_a_restart(serve, hook, other):
     twice = ["sh", "-c", "[ $FAIRGPU_ATTEMPT = 1 ] && exec sleep 600; exit 3"]
     spare = ada.submit(twice, min_runtime=0, name="<!channel>", webhook=hook.url)
     waiting = ada.submit(["true"], min_runtime=0, webhook=other.url)
-    eventually(lambda: hook.messages)
+    # A call is made again if the restart comes before its success is stored.
+    with closing(sqlite3.connect(f"file:{server.home}/fairgpu.db?mode=ro", uri=True)) as database:
+        eventually(lambda: hook.messages and not database.execute("SELECT * FROM messages").fetchall())
 
     (server.folder / "fairgpu.yaml").write_text(config.replace(other.host, "chat.invalid"))
     server.restart()

@@ -33,13 +33,14 @@ def test_show_has_signals_and_progress_and_only_a_new_xid_is_a_fault(watched, ex
         seen = len(exporter.paths)
         eventually(lambda: len(exporter.paths) > seen + pages)
 
-    exporter.reply = page(WORKING, {"busy": 0}, names=NEW)
+    exporter.reply = page({"busy": 0, "xid": 79}, {"busy": 0}, names=NEW)
     server = watched()
     written = (server.home / "fairgpu.db-wal").read_bytes()
     pages_later(12)  # more than one round of saving
     assert (server.home / "fairgpu.db-wal").read_bytes() == written, "an idle server writes nothing"
 
     client, job = server.client(), submit(server, 'echo "fairgpu: steps=1200 tokens=5e9"; sleep 600')
+    exporter.reply = page(WORKING, {"busy": 0}, names=NEW)
     eventually(lambda: (seen := client.job(job)["activity"]) and seen["progress"] and seen["signals"]["busy"])
     assert server.stop() == 0
     exporter.reply = page({"xid": 79}, {"busy": 0}, names=NEW)

@@ -63,7 +63,9 @@ class HttpServer(uvicorn.Server):
         while True:
             try:
                 open_files.check_room()
-                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                connection, _ = listener.accept()
+            except BlockingIOError:
+                await _readable(listener)
             except ConnectionError:
                 continue
             except OSError as error:
@@ -73,6 +75,7 @@ class HttpServer(uvicorn.Server):
                     log.warning("new connections must wait", extra={"fields": fields})
                 await asyncio.sleep(BACK_OFF)
             else:
+                connection.setblocking(False)
                 self._spawn(self._serve_one(connection, tls))
                 await asyncio.sleep(0)  # A flood of callers must not hold up those who are in.
 
@@ -99,3 +102,13 @@ class HttpServer(uvicorn.Server):
         if bridge := getattr(self._app.state, "bridge", None):
             bridge.close()
         await super().shutdown(sockets)
+
+
+async def _readable(listener: socket.socket) -> None:
+    """Unlike the loop's `sock_accept`, this takes no connection, so cancelling it loses none."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(listener)

@@ -18,6 +18,7 @@ budgets:
   vision: {share: 50, min_gpus: 1}
   speech: {share: 5}
 policy: {debug_runtime: 0}
+webhooks: {hosts: ['127.0.0.1:1']}  # Nothing listens there, so a call stays stored.
 health:
   max_out: 3
   checks: [{name: disk, command: [sh, -c, 'test $FAIRGPU_NODE != old-1 -a ! -e $FAIRGPU_NODE.sick'], every: 2s}]
@@ -115,6 +116,7 @@ class Day:
         again = {"name": "resubmitted", "pool": "h100", "min_runtime": 60, "saves": "notice"}
         path = f"/v1/jobs/{self.ids['preempted']}/resubmit"
         assert self.server.http("POST", path, again, self.tokens["ada"])[0] == 201
+        self.ada.cancel(self.submit("announced", hold=True, webhook="http://127.0.0.1:1/"))
 
     def end_a_job_unseen(self):
         """Once the database is copied, so that only the attempt's folder knows."""

@@ -119,7 +119,8 @@ class Machines:
 
     def _claim(self, launch):
         process = self.processes.setdefault(launch.id, Process(launch))
-        first = replace(process.launch, handles=launch.handles, has_run=launch.has_run)
+        # A budget's name changes when its branch is moved.
+        first = replace(process.launch, handles=launch.handles, has_run=launch.has_run, budget=launch.budget)
         require(process.since is not None or not launch.has_run, f"3: {label(launch.id)} is said to have run")
         require(first == launch, f"3: {label(launch.id)} was {first}, and is now {launch}")
         return process

@@ -8,6 +8,7 @@ budgets:
   vision: {share: 50, min_gpus: 1}
   speech: {share: 5}
 policy: {debug_runtime: 0}
+webhooks: {hosts: ['127.0.0.1:1']}  # Nothing listens there, so a call stays stored.
 health:
   max_out: 3
   checks: [{name: disk, command: [sh, -c, 'test $FAIRGPU_NODE != old-1 -a ! -e $FAIRGPU_NODE.sick'], every: 2s}]

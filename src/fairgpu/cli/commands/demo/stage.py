@@ -127,6 +127,16 @@ def open_stage() -> Iterator[Stage]:
             finally:
                 _on_interrupt(signal.SIG_IGN)
                 stage.close()
+                lifeline.close()
+                _wait_for_supervisors(home)
+
+
+def _wait_for_supervisors(home: Path) -> None:
+    """Each locks its attempt's folder until it exits, and would put that folder back if it were deleted sooner."""
+    for folder in home.glob("attempts/*"):
+        lock = os.open(folder, os.O_RDONLY)
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        os.close(lock)
 
 
 def _start_server(home: Path) -> subprocess.Popen[bytes]:
