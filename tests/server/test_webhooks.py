@@ -2,8 +2,6 @@
 
 import json
 import sqlite3
-from contextlib import closing
-import sqlite3
 import threading
 from contextlib import closing, suppress
 
