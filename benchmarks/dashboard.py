@@ -32,11 +32,11 @@ from fairgpu.controller.controller import Controller
 from fairgpu.controller.health import maintenance
 from fairgpu.controller.lab import Caller, Lab
 from fairgpu.controller.telemetry import activity
-from fairgpu.core.model import Resources
 from fairgpu.executors.base import AttemptId, Ended, LogChunk, NodeSeen, Running
 from fairgpu.health.signals import Fault
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.port import Port
+from fairgpu.spec import Resources
 from fairgpu.store import sqlite
 from fairgpu.store.activity import Activity, Sum
 from fairgpu.store.store import ClockMark, Store

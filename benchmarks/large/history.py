@@ -6,7 +6,8 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection, Table, func, select
 
-from fairgpu.core.model import Attempt, Job, NodeState, Outcome, Request, State
+from fairgpu.core.model import Attempt, Job, NodeState, Outcome, State
+from fairgpu.spec import Request
 from fairgpu.store import budgeting_tables, records, schema
 from fairgpu.store.records import Columns, JobRecord, NodeRecord
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND

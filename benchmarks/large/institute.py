@@ -3,7 +3,7 @@
 from random import Random
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import Request, Resources
+from fairgpu.spec import Request, Resources
 from fairgpu.units import HOUR, MINUTE, SECOND
 
 POOL = "h100"

@@ -5,8 +5,8 @@ import pytest
 from fairgpu.controller import budgets, jobs
 from fairgpu.controller.budgets import requests
 from fairgpu.controller.budgets.proposals import Apply, Archive, Give, Rename, Set
-from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR
 from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user
 

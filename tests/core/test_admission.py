@@ -6,8 +6,9 @@ from math import inf, nan
 import pytest
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import NodeState, Resources, State
+from fairgpu.core.model import NodeState, State
 from fairgpu.errors import BadInput
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR
 from tests.support.core import Cluster, request
 from tests.support.situations import tree

@@ -5,10 +5,11 @@ from itertools import combinations
 
 import pytest
 
-from fairgpu.core.model import Resources, State, Wait
+from fairgpu.core.model import State, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.core.verify import BrokenGuarantee
 from fairgpu.errors import BadInput
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, from_centigpus, to_centigpus
 from tests.support.core import Cluster
 from tests.support.recount import check_indexes

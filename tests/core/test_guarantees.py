@@ -12,9 +12,10 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from fairgpu.core.model import Change, NodeState, Outcome, Request, Resources, Wait
+from fairgpu.core.model import Change, NodeState, Outcome, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND, WHOLE
 from tests.support.core import Cluster
 from tests.support.recount import check_indexes

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from fairgpu.core.model import NodeState, Resources
+from fairgpu.core.model import NodeState
 from fairgpu.errors import BadInput
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE
 from tests.support.core import Cluster, request
 from tests.support.recount import check_indexes

@@ -3,10 +3,11 @@
 import pytest
 
 from fairgpu.core.decisions import Start, Stop
-from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome, Resources
+from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import BrokenGuarantee, Verifier
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR
 from tests.support.core import Cluster, request
 from tests.support.situations import HALVES, tree

@@ -3,12 +3,12 @@
 import pytest
 
 from fairgpu.controller import jobs
-from fairgpu.core.model import Resources
 from fairgpu.executors.base import AttemptId, Ended
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.settings import GPU, Settings
 from fairgpu.health.failures import Failures
 from fairgpu.health.signals import Fault, Xids
+from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, SECOND
 
 LOST = Fault("n0", "xid", "XID 79 on GPU 0", fatal=True, gpus=(0,))

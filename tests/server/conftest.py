@@ -7,10 +7,10 @@ from fairgpu.controller import budgets, jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Caller
-from fairgpu.core.model import Resources
 from fairgpu.core.policy import Policy
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Ended, NodeSeen, Running
+from fairgpu.spec import Resources
 from fairgpu.store import sqlite
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import AT_NOTICE

@@ -9,8 +9,9 @@ from functools import cache, partial
 from random import Random
 from typing import NamedTuple
 
-from fairgpu.core.model import Change, Resources
+from fairgpu.core.model import Change
 from fairgpu.sim.engine import Simulation
+from fairgpu.spec import Resources
 from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND, to_centigpus
 from tests.support.situations import ENDLESS, STOP, job, scenario
 

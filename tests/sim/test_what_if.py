@@ -3,11 +3,12 @@ import random
 import pytest
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import Attempt, Job, Outcome, Request, Resources
+from fairgpu.core.model import Attempt, Job, Outcome
 from fairgpu.core.policy import Policy
 from fairgpu.sim.replay import demand, replay
 from fairgpu.sim.scenario import SimNode
 from fairgpu.sim.what_if import Question, compare
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE
 
 POLICY = Policy(window=DAY)

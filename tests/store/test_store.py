@@ -12,9 +12,10 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 from fairgpu.core.budgets import Budget, BudgetTree
-from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Request, Reservation, Resources, State
+from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Reservation, State
 from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
+from fairgpu.spec import Request, Resources
 from fairgpu.store import copy, schema, sqlite
 from fairgpu.store.postgres import Postgres
 from fairgpu.store.records import (

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from fairgpu.core.model import Change, NodeState, Request, Resources
+from fairgpu.core.model import Change, NodeState
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, WHOLE, to_centigpus
 from tests.support.situations import HALVES, tree
 

@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 from fairgpu.core import unsaved
-from fairgpu.core.model import NodeState, Resources, State
+from fairgpu.core.model import NodeState, State
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 

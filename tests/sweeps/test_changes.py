@@ -8,10 +8,10 @@ from fairgpu.controller import budgets, jobs
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.lab import Caller
 from fairgpu.controller.metrics import gauges
-from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.sim.replay import replay
 from fairgpu.sim.scenario import SimNode
+from fairgpu.spec import Resources
 from fairgpu.store.migrate import migrate
 from fairgpu.units import DAY, HOUR
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
-from fairgpu.core.model import Resources
 from fairgpu.errors import BadInput
+from fairgpu.spec import Resources
 from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, format_size, parse_saves, to_centigpus
 from fairgpu.wire import Sbatch
 from fairgpu.wire.jobs import MAX_SCRIPT

@@ -7,8 +7,9 @@ from dataclasses import replace
 from fairgpu.controller.attempts import sentence
 from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.lab import Lab
-from fairgpu.core.model import NodeState, Outcome, Resources
+from fairgpu.core.model import NodeState, Outcome
 from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
+from fairgpu.spec import Resources
 from fairgpu.store.records import NodeRecord
 
 log = logging.getLogger("fairgpu")

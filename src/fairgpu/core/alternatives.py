@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fairgpu.core.headroom import Headroom
-from fairgpu.core.model import Job, Request
+from fairgpu.core.model import Job
 from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
+from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE
 
 

@@ -8,9 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, NodeState, Resources
+from fairgpu.core.model import Attempt, NodeState
 from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 Waiters = dict[Resources, set[Account]]  # These users wait for that much on a node.

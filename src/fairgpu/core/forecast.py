@@ -9,9 +9,10 @@ up to this one a quarter of its contract.
 from typing import NamedTuple
 
 from fairgpu.core.accounts import Account, Line
-from fairgpu.core.model import Job, NodeState, Request, Reservation, Resources, Wait
+from fairgpu.core.model import Job, NodeState, Reservation, Wait
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import clear_at, ready_at
+from fairgpu.spec import Request, Resources
 
 _UNFORESEEN = (Wait.NO_NODES, Wait.MAX_GPUS, Wait.MAINTENANCE)
 

@@ -8,8 +8,9 @@ from collections import Counter
 
 from fairgpu.core.accounts import Account
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Attempt, Charge, Job, Request, Surcharge
+from fairgpu.core.model import Attempt, Charge, Job, Surcharge
 from fairgpu.core.policy import Policy
+from fairgpu.spec import Request
 from fairgpu.units import HOUR, WHOLE
 
 

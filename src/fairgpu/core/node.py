@@ -11,7 +11,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from fairgpu.core.model import Attempt, NodeState, Reservation, Resources
+from fairgpu.core.model import Attempt, NodeState, Reservation
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 

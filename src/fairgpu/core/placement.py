@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from fairgpu.core import zones
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, Request, Resources
+from fairgpu.core.model import Attempt
 from fairgpu.core.node import Node
 from fairgpu.core.pool import Pool
+from fairgpu.spec import Request, Resources
 from fairgpu.units import WHOLE
 
 Allowed = Callable[[Node], bool]

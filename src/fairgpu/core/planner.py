@@ -15,11 +15,12 @@ from fairgpu.core import limits, reservations, unsaved
 from fairgpu.core.accounts import Account, Line, Opening
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.headroom import Headroom
-from fairgpu.core.model import Change, Event, Job, Request, Reservation, Wait
+from fairgpu.core.model import Change, Event, Job, Reservation, Wait
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.core.search import Search
+from fairgpu.spec import Request
 
 
 class FairPlanner:

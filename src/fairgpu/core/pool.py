@@ -8,11 +8,12 @@ from fairgpu.core import unsaved
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.ledger import Ledger
 from fairgpu.core.meter import Meter
-from fairgpu.core.model import Attempt, Job, NodeState, Request, Reservation, Resources
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
 from fairgpu.core.queue import Queue
 from fairgpu.core.room import Room
+from fairgpu.spec import Request, Resources
 
 
 class Pool:

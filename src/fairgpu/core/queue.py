@@ -6,8 +6,9 @@ from heapq import merge
 from fairgpu.core import unsaved
 from fairgpu.core.accounts import Line
 from fairgpu.core.ledger import Ledger
-from fairgpu.core.model import Job, Resources, Wait
+from fairgpu.core.model import Job, Wait
 from fairgpu.core.policy import Policy
+from fairgpu.spec import Resources
 
 # With any other verdict, a job may well be ahead of the work that it waits for.
 _NOT_OWED = (Wait.RANK, Wait.SPARE, Wait.BURST, Wait.MAX_GPUS, Wait.PREEMPT_AFTER, Wait.MAINTENANCE, Wait.NO_NODES)

@@ -5,10 +5,11 @@ from math import inf
 from typing import NamedTuple
 
 from fairgpu.core import unsaved, zones
-from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Cost
 from fairgpu.core.policy import Policy
+from fairgpu.spec import Resources
 
 MayClear = Callable[[Attempt], bool]
 MayClearOn = Callable[[Node], MayClear | None]

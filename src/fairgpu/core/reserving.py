@@ -7,13 +7,14 @@ from math import inf
 
 from fairgpu.core import limits, reservations, unsaved
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, Job, NodeState, Reservation, Resources
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement, find_victims
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import MayClear, MayClearOn
 from fairgpu.core.rivals import Rivals
 from fairgpu.core.victims import Victims
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 

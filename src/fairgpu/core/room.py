@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from itertools import chain
 
-from fairgpu.core.model import NodeState, Resources
+from fairgpu.core.model import NodeState
 from fairgpu.core.node import Node
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 

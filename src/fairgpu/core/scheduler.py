@@ -21,19 +21,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
 from fairgpu.core.endings import outcome_of, state_after, work_lost
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import (
-    MAX_OVERRUNS,
-    Attempt,
-    Change,
-    Event,
-    Job,
-    NodeState,
-    Outcome,
-    Request,
-    Resources,
-    State,
-    Surcharge,
-)
+from fairgpu.core.model import MAX_OVERRUNS, Attempt, Change, Event, Job, NodeState, Outcome, State, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.policy import Policy
@@ -41,6 +29,7 @@ from fairgpu.core.pool import Pool
 from fairgpu.core.surcharges import Surcharges
 from fairgpu.core.timers import Timers
 from fairgpu.core.waiting import Waiting, keeps_reservation
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE
 
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)

@@ -7,8 +7,9 @@ pool. While the job has a reservation its stand-ins can get no other, and once n
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fairgpu.core.model import Job, Request
+from fairgpu.core.model import Job
 from fairgpu.core.pool import Pool
+from fairgpu.spec import Request
 
 
 def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome, Resources
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome
 from fairgpu.core.node import Node
+from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
 

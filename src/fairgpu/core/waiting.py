@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from fairgpu.core import limits
 from fairgpu.core.gates import Gates
-from fairgpu.core.model import Change, Demand, Event, Job, Request, Reservation
+from fairgpu.core.model import Change, Demand, Event, Job, Reservation
 from fairgpu.core.pool import Pool
 from fairgpu.core.stand_ins import StandIns, usable
+from fairgpu.spec import Request
 
 
 def keeps_reservation(old: Request, new: Request) -> bool:

@@ -8,13 +8,14 @@ from itertools import count
 from math import ceil
 
 from fairgpu.core.decisions import Planner
-from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome, Request, Resources
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome
 from fairgpu.core.node import Node
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.pool import Pool
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, to_centigpus
 
 

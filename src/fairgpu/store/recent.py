@@ -7,7 +7,8 @@ from functools import cache
 
 from sqlalchemy import bindparam, select
 
-from fairgpu.core.model import Attempt, Demand, Job, Request, Resources
+from fairgpu.core.model import Attempt, Demand, Job
+from fairgpu.spec import Request, Resources
 from fairgpu.store.direct import Direct
 from fairgpu.store.schema import attempts, jobs, past_demand
 

@@ -19,15 +19,14 @@ from fairgpu.core.model import (
     Need,
     NodeState,
     Outcome,
-    Request,
     Reservation,
-    Resources,
     State,
     Surcharge,
 )
 from fairgpu.core.node import Node
 from fairgpu.health.repair import Repair
 from fairgpu.health.windows import Window
+from fairgpu.spec import Request, Resources
 from fairgpu.store.activity import Activity, ActivityWrites
 from fairgpu.store.budgeting import BudgetWrites
 

@@ -11,9 +11,9 @@ from fairgpu.controller.budgets.proposals import Give, Rename, Set
 from fairgpu.controller.health import maintenance
 from fairgpu.controller.jobs import resubmitting
 from fairgpu.controller.lab import Caller
-from fairgpu.core.model import Resources
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.health.signals import Fault
+from fairgpu.spec import Resources
 from fairgpu.units import SECOND
 from tests.faults.simulation.programs import HABITS, NEVER, Program
 from tests.faults.simulation.world import Broken

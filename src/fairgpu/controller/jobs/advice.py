@@ -6,8 +6,9 @@ from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.core import debug_lane
 from fairgpu.core.alternatives import alternatives
-from fairgpu.core.model import Job, NodeState, Request, Wait
+from fairgpu.core.model import Job, NodeState, Wait
 from fairgpu.core.planner import FairPlanner
+from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE, format_duration
 
 SHOWN = 3

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from fairgpu.core import unsaved
 from fairgpu.core.admission import describe
 from fairgpu.core.minimums import Minimums
-from fairgpu.core.model import Attempt, Job, NodeState, Resources
+from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.pool import Pool
 from fairgpu.core.rivals import Rivals
+from fairgpu.spec import Resources
 from fairgpu.text import used_outside
 from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_centigpus
 

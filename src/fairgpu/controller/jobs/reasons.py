@@ -3,10 +3,11 @@
 from itertools import islice
 
 from fairgpu.core.endings import MAX_ATTEMPTS, MAX_LOSSES
-from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, Request, Resources, State, Wait
+from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, State, Wait
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import clear_at
 from fairgpu.core.scheduler import Scheduler
+from fairgpu.spec import Request, Resources
 from fairgpu.store.records import JobRecord
 from fairgpu.text import one_line
 from fairgpu.units import count, format_duration

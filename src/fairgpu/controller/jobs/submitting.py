@@ -13,10 +13,11 @@ from fairgpu.controller.lab import Caller, Lab
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
-from fairgpu.core.model import Job, Request, Resources
+from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor, Needs
+from fairgpu.spec import Request, Resources
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration, from_centigpus
 from fairgpu.wire import Sbatch

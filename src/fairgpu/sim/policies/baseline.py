@@ -6,11 +6,12 @@ from heapq import heapify, heappop, heapreplace
 
 from fairgpu.core.accounts import Line
 from fairgpu.core.decisions import Decision, Reserve, Start, Stop
-from fairgpu.core.model import Attempt, Event, Job, NodeState, Request, Reservation, Resources
+from fairgpu.core.model import Attempt, Event, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Allowed, Placement, find_free, find_victims, restart_cost
 from fairgpu.core.pool import Pool
 from fairgpu.core.reservations import can_start
+from fairgpu.spec import Request, Resources
 from fairgpu.units import MINUTE, WHOLE
 
 REVIEW_EVERY = 5 * MINUTE

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Attempt, Job, Request
+from fairgpu.core.model import Attempt, Job
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Allowed, Placement
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
 from fairgpu.sim.policies.fair_shares import fair_shares
+from fairgpu.spec import Request
 from fairgpu.units import MINUTE, WHOLE
 
 MIN_SHARE_TIMEOUT = MINUTE

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fairgpu.core.accounts import Account
-from fairgpu.core.model import Change, Event, Job, Outcome, Request
+from fairgpu.core.model import Change, Event, Job, Outcome
 from fairgpu.core.node import Node
 from fairgpu.core.placement import Placement
 from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.backfill import Forecast, TimeLimits
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
 from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, rank
+from fairgpu.spec import Request
 
 RESERVATIONS = 2
 
