@@ -199,7 +199,7 @@ def test_repeated_stops_send_one_signal(local, work):
     local.executor.stop(launch, "first")
     local.printed(launch, "heard")
     local.executor.stop(launch, "second")
-    time.sleep(1)
+    time.sleep(5 * launch.notice_pause)  # A second signal would have come by now.
     (work / "go").touch()
     local.ended(launch)
     assert local.log(launch).count("heard") == 1

@@ -1,5 +1,7 @@
 """The guarantees, through seeded faults. docs/guarantees.md says how to run more seeds, and to replay one."""
 
+import fcntl
+import json
 import os
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from tests.faults.simulation.programs import DECLARES_AND_PRINTS, DECLARES_SPAN,
 from tests.faults.simulation.run import run
 from tests.faults.simulation.world import ODDS
 
-SEEDS = range(200)
+SEEDS, SHARDS = range(240), 12
 SITUATIONS = [
     *("gang started", "spare work started", "debug lane used", "GPU shared", "changed pools", "started again"),
     *("array at its limit", "started after a dependency", "job held", "job released", "job updated"),
@@ -39,14 +41,38 @@ def database(tmp_path):
         yield database
 
 
-def test_the_guarantees_hold_through_faults_and_then_all_comes_to_rest(database):
-    tally = Counter()
-    for seed in SEEDS:
-        result = run(seed, database)
-        if result.failure:
-            print(result)
-            pytest.fail(f"seed {seed}: {result.failure}", pytrace=False)
-        tally.update(result.tally)
+@pytest.fixture
+def tally_of(database, tmp_path_factory, worker_id):
+    """Runs a shard of the seeds, once among all of xdist's workers, and counts what happened in it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared if worker_id == "master" else shared.parent
+
+    def tally_of(shard):
+        with (shared / f"fault-shard-{shard}.json").open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not file.seek(0, os.SEEK_END):
+                json.dump(sum((passes(seed, database) for seed in SEEDS[shard::SHARDS]), Counter()), file)
+            file.seek(0)
+            return Counter(json.load(file))
+
+    return tally_of
+
+
+def passes(seed, database):
+    result = run(seed, database)
+    if result.failure:
+        print(result)
+        pytest.fail(f"seed {seed}: {result.failure}", pytrace=False)
+    return Counter(result.tally)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_the_guarantees_hold_through_faults_and_then_all_comes_to_rest(tally_of, shard):
+    assert tally_of(shard)["job succeeded"]
+
+
+def test_the_seeds_meet_every_fault_and_situation(tally_of):
+    tally = sum(map(tally_of, reversed(range(SHARDS))), Counter())
     assert [what for what in (*ODDS, *SITUATIONS) if tally[what] < 3] == [], "too rare to have been tested"
 
 

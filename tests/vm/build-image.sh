@@ -2,10 +2,7 @@
 set -eu
 umask 022
 export DEBIAN_FRONTEND=noninteractive
-if ! type qemu-system-x86_64 debootstrap mke2fs; then
-    apt-get -qq update
-    apt-get -qq install --no-install-recommends qemu-system-x86 debootstrap e2fsprogs
-fi
+"$(dirname "$0")/../support/apt-install" qemu-system-x86 debootstrap e2fsprogs
 mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Codename: bookworm' | sed -n 1p)
 packages=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,polkitd,python3-venv,procps,kmod,linux-image-amd64
 rm -rf root disk.new
