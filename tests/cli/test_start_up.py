@@ -15,8 +15,7 @@ OURS = {
     "fairgpu.client",
 }
 OURS |= {
-    f"fairgpu.cli.{name}"
-    for name in ("describe", "saving", "job_files", "params", "root", "commands", "commands.submit", "text")
+    f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "commands", "commands.submit", "text")
 }
 OURS |= {
     f"fairgpu.client.{name}"
@@ -39,8 +38,7 @@ def test_a_submission_imports_only_what_it_needs(serve):
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
     following = {
         "fairgpu.cli.commands.run",
-        "fairgpu.cli.commentary",
-        "fairgpu.cli.job_output",
+        "fairgpu.cli.following",
         "fairgpu.client.reader",
     }
     assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, urllib.parse") <= OURS | following

@@ -25,7 +25,7 @@ from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario
 from fairgpu.snapshots import archive, ignore, store
 from fairgpu.tables import table
-from fairgpu.wire.jobs import MAX_SCRIPT
+from fairgpu.wire import MAX_SCRIPT
 
 PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
 SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}

@@ -19,7 +19,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from ruamel.yaml import YAML
 
-from fairgpu.cli.report_csv import write_csv
+from fairgpu.cli.commands.report import write_csv
 from fairgpu.errors import BadInput
 from tests.support.needs import lacking
 from tests.support.server import Server

@@ -8,8 +8,7 @@ from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER, NewJob
 from fairgpu.errors import BadInput
 from fairgpu.spec import Resources
 from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, format_size, parse_saves, to_centigpus
-from fairgpu.wire import Sbatch
-from fairgpu.wire.jobs import MAX_SCRIPT
+from fairgpu.wire import MAX_SCRIPT, Sbatch
 
 T = TypeVar("T")
 MAX_KEYS = 10_000  # of any object

@@ -17,7 +17,7 @@ from fairgpu.api.bodies import Body, List, Word
 from fairgpu.api.terminal import Size
 from fairgpu.errors import BadInput
 from fairgpu.executors.reach import DEFAULT_SHELL, Entry, Guest
-from fairgpu.wire.sockets import EXEC_WINDOW
+from fairgpu.wire import EXEC_WINDOW
 
 MAX_COMMAND = 64 << 10
 PATIENCE = 60.0

@@ -6,10 +6,10 @@ import re
 from typing import TYPE_CHECKING
 
 from fairgpu.cli.text import between, clock, duration
-from fairgpu.units import count
+from fairgpu.units import SECOND, amount, count, describe_saves, format_size
 
 if TYPE_CHECKING:
-    from fairgpu.wire import Attempt, ExpectedStart, Job, Tasks
+    from fairgpu.wire import Activity, Attempt, ExpectedStart, Job, Progress, Tasks
 
 
 def label(job: Job) -> str:
@@ -115,3 +115,68 @@ def other_ranks(job: Job) -> str:
 def ending(job: Job) -> str:
     verb = {"cancelled": "was cancelled", "preempted": "was stopped"}.get(job["state"], job["state"])
     return f"{title(job)} {verb}" + (f": {reason}" if (reason := status(job)) else ".")
+
+
+def habit(job: Job) -> str:
+    saves = job["saves"]
+    return describe_saves(saves if isinstance(saves, str) else saves * SECOND)
+
+
+def stakes(job: Job) -> str:
+    """The work at risk and the work lost, where there is a second or more of either."""
+    figures = {"unsaved": job["at_risk"], "lost": job["lost"]}
+    return ", ".join(f"{duration(int(time))} {word}" for word, time in figures.items() if time and time >= 1)
+
+
+def cost_of_a_stop(job: Job) -> str | None:
+    """What to tell whoever submits it. Nothing, if the scheduler cannot stop it or a stop costs nothing."""
+    ends_protected = job["funded"] and job["timeout"] is not None and job["timeout"] <= job["min_runtime"]
+    if job["saves"] == "notice" or ends_protected or not job["gpus"]:
+        return None
+    if job["saves"] != "never":
+        return (
+            f"It saves {habit(job)}, so a stop would destroy up to that much work. "
+            "If it also saves when told to stop, say --saves notice."
+        )
+    return (
+        "It is not known to save, so a stop would destroy ALL ITS WORK"
+        + (", and it ranks lower for that. " if job["funded"] else ". ")
+        + "If it saves and resumes, say --saves notice or --saves 1h, or have it print `fairgpu: saved`. "
+        + "fairgpu.job and the callbacks say so once they run."
+    )
+
+
+LABELS = {
+    "busy": "busy",
+    "sm_activity": "SM activity",
+    "sm_occupancy": "SM occupancy",
+    "tensor_activity": "tensor activity",
+    "memory_bandwidth": "memory bandwidth",
+    "memory_used": "memory used",
+}
+
+
+def fields(job: Job) -> list[tuple[str, str | None]]:
+    activity = job["activity"]
+    if activity is None:
+        return [("Utilization", "unknown" if job["attempts"] and job["gpus"] else None)]
+    idle, measured = activity["idle_gpu_hours"], activity["measured_gpu_hours"]
+    return [
+        ("Utilization", _signals(activity) if measured else "unknown"),
+        ("Idle", None if idle is None else f"{amount(idle)} of {amount(measured)} measured GPU-hours"),
+        ("Progress", "; ".join(_progress(unit, work) for unit, work in activity["progress"].items())),
+    ]
+
+
+def _signals(activity: Activity) -> str:
+    def shown(name: str) -> str:
+        if (value := activity["signals"][name]) is None:
+            return "unknown"
+        return f"{format_size(round(value))} per GPU" if name == "memory_used" else f"{value:.0%}"
+
+    return ", ".join(f"{label} {shown(name)}" for name, label in LABELS.items())
+
+
+def _progress(unit: str, work: Progress) -> str:
+    rate = work["per_gpu_hour"]
+    return f"{amount(work['done'])} {unit}" + ("" if rate is None else f" ({amount(rate)} per GPU-hour)")

@@ -13,39 +13,30 @@ from fairgpu._version import __version__
 from fairgpu.errors import did_you_mean
 
 SECTIONS = {
-    "Jobs": [
-        "run",
-        "submit",
-        "shell",
-        "attach",
-        "exec",
-        "forward",
-        "queue",
-        "show",
-        "logs",
-        "wait",
-        "cancel",
-        "hold",
-        "release",
-        "update",
-        "resubmit",
-        "why",
-        "open",
-    ],
-    "Administration": ["serve", "doctor", "budget", "report", "node", "token", "db", "export"],
-    "Without a server": ["demo", "simulate", "import", "generate"],
+    "Jobs": "run submit shell attach exec forward queue show logs wait cancel hold release update resubmit why open",
+    "Administration": "serve doctor budget report node token db export",
+    "Without a server": "demo simulate import generate",
+}
+# These modules in commands/ hold several commands. Every other command has a module of its own name.
+SHARED_MODULES = {
+    "control": ("cancel", "hold", "release", "update"),
+    "logs": ("logs", "wait"),
+    "show": ("show", "why"),
+    "sign_in": ("token", "open"),
+    "history": ("import", "export"),
 }
 
 
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in SECTIONS.values() for name in names]
+        return [name for names in SECTIONS.values() for name in names.split()]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         known = self.list_commands(ctx)
         if cmd_name in known:
+            module = next((module for module, names in SHARED_MODULES.items() if cmd_name in names), cmd_name)
             name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
-            command: click.Command = getattr(import_module(f"fairgpu.cli.commands.{name}"), name)
+            command: click.Command = getattr(import_module(f"fairgpu.cli.commands.{module}"), name)
             return command
         if not ctx.resilient_parsing:
             ctx.fail(f"there is no command {cmd_name!r}. {did_you_mean(cmd_name, known)}")
@@ -53,7 +44,7 @@ class LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():
-            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            commands = {name: command for name in names.split() if (command := self.get_command(ctx, name))}
             with formatter.section(title):
                 formatter.write_dl([(name.ljust(8), each.get_short_help_str(66)) for name, each in commands.items()])
 

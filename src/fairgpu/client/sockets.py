@@ -1,12 +1,17 @@
 """WebSockets to the server, over the same connections and with the same credentials as requests."""
 
 import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
 
-from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from fairgpu.client.transport import CONNECT_TIMEOUT, REPLY_TIMEOUT, Transport
-from fairgpu.errors import Unavailable
+from fairgpu.errors import FairgpuError, Unavailable
 
 PING = 10.0  # a dead connection is noticed within twice this
 
@@ -34,3 +39,48 @@ def open_socket(transport: Transport, path: str, max_queue: int | None = 16) -> 
         raise transport.refusal(error.response.status_code, bytes(error.response.body)) from None
     except (OSError, WebSocketException) as error:
         raise Unavailable(f"the server at {address.name} did not answer ({error})") from None
+
+
+class Tunnel:
+    def __init__(self, transport: Transport, job: int, port: int, complain: Callable[[str], None]) -> None:
+        self._transport, self._path, self._complain = transport, f"/jobs/{job:d}/ports/{port:d}", complain
+        self._problem = ""  # a browser tries again and again
+
+    def serve(self, listener: socket.socket) -> None:
+        while True:
+            try:
+                threading.Thread(target=self._carry, args=(listener.accept()[0],), daemon=True).start()
+            except OSError:  # such as too many open files
+                time.sleep(0.1)
+
+    def _carry(self, local: socket.socket) -> None:
+        with local:
+            try:
+                remote = open_socket(self._transport, self._path)
+            except FairgpuError as error:
+                self._report(str(error))
+                return
+            local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sender = threading.Thread(target=_send, args=(local, remote), daemon=True)
+            with suppress(OSError, ConnectionClosed), remote:
+                sender.start()
+                while True:
+                    local.sendall(remote.recv(decode=False))
+            with suppress(OSError):
+                local.shutdown(socket.SHUT_RDWR)
+            sender.join()
+            self._report(remote.close_reason or "")
+
+    def _report(self, problem: str) -> None:
+        last, self._problem = self._problem, problem
+        if problem not in ("", last):
+            self._complain(problem)
+
+
+def _send(local: socket.socket, remote: ClientConnection) -> None:
+    try:
+        while data := local.recv(1 << 16):
+            remote.send(data)
+        remote.send(b"")
+    except (OSError, ConnectionClosed):
+        remote.close()

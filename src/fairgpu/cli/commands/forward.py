@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.commentary import Commentary, tell_outage
+from fairgpu.cli.following import Commentary, tell_outage
 from fairgpu.cli.params import JOB, json_option, live_job
 from fairgpu.cli.text import print_json, say, tell
 from fairgpu.client import Client
@@ -40,7 +40,7 @@ def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> 
       fairgpu forward 7 8888
       fairgpu forward 7 6006 16006
     """
-    from fairgpu.client.tunnel import Tunnel
+    from fairgpu.client.sockets import Tunnel
 
     client, transport = Client(), Transport()
     job = client.job(id)

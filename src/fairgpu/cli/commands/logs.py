@@ -6,12 +6,11 @@ from itertools import chain, groupby
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.commentary import Holds, tell_outage
-from fairgpu.cli.job_output import Printer
-from fairgpu.cli.params import JOB, json_option, recent_job
-from fairgpu.cli.text import clock, print_json, tell
+from fairgpu.cli.following import Holds, Printer, tell_outage
+from fairgpu.cli.params import JOB, json_option, live_job, recent_job
+from fairgpu.cli.text import clock, print_json, say, tell
 from fairgpu.client.transport import Transport
-from fairgpu.client.watch import Step, get_job, only_data, read_output
+from fairgpu.client.watch import Step, get_job, only_data, read_output, until_ended
 
 
 @click.command()
@@ -74,3 +73,26 @@ def _begun(steps: Iterable[Step]) -> Iterator[Step]:
 
 def _text(steps: Iterator[Step]) -> str:
     return b"".join(only_data(steps)).decode(errors="replace")
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+@json_option
+def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
+    """Wait for jobs to end. Exit with 0 only if all succeeded.
+
+    It outlasts restarts of the server. Ctrl-C stops waiting and leaves the jobs alone.
+
+    \b
+    Examples:
+      fairgpu wait 7 8 9 && echo all done
+    """
+    transport = Transport()
+    jobs = [get_job(transport, id) for id in dict.fromkeys(ids)]  # refuse a wrong id now, not hours later
+    for index, job in enumerate(jobs):
+        jobs[index] = job = until_ended(transport, job, tell=tell_outage, watch=Holds().watch)
+        if not as_json:
+            say(describe.ending(job))
+    if as_json:
+        print_json(jobs)
+    click.get_current_context().exit(0 if all(job["state"] == "succeeded" for job in jobs) else 1)

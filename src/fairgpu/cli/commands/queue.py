@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fairgpu.cli import describe, saving
+from fairgpu.cli import describe
 from fairgpu.cli.params import any_budget, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import between, duration, print_json, say, tell, terminal_width
@@ -79,7 +79,7 @@ def _row(job: Job, narrow: bool) -> list[object]:
     if narrow and len(name) > LONGEST_NAME:
         name = name[: LONGEST_NAME - 2] + ".."
     gpus = job["gpus"] if job["nodes"] == 1 else f"{job['nodes']}x{job['gpus']}"
-    status = "; ".join(filter(None, [describe.status(job), saving.stakes(job)]))
+    status = "; ".join(filter(None, [describe.status(job), describe.stakes(job)]))
     return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), status]
 
 

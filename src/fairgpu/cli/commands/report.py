@@ -1,11 +1,14 @@
+"""A report as CSV. A column is named for the keys that lead to its value in the JSON, and is empty where unknown."""
+
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from fairgpu.cli.describe import LABELS
 from fairgpu.cli.params import any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, paragraph, print_fields, print_json, say
@@ -15,6 +18,7 @@ from fairgpu.units import amount, percentage
 
 if TYPE_CHECKING:
     from fairgpu.wire import Activity, BudgetFigures, Figures, Report
+
 
 UNKNOWN = "unknown"
 SIGNALS = {"busy": "busy", "sm_activity": "SM activity", "tensor_activity": "tensor activity"}
@@ -43,8 +47,6 @@ def report(as_csv: bool, as_json: bool, **options: Any) -> None:
     if as_json:
         print_json(figures)
     elif as_csv:
-        from fairgpu.cli.report_csv import write_csv
-
         write_csv(figures, sys.stdout)
     else:
         _print_cluster(figures)
@@ -191,3 +193,37 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _time(time: str) -> str:
     return time[:16].replace("T", " ")
+
+
+Row = dict[str, object]
+_FIRST = ("since", "until", "budget", "leaf", "removed", "claim", "owed", "received", "spare", "delivered")
+# These have their columns even in a period when nothing was measured.
+_HARDWARE = (*(f"signals.{name}" for name in LABELS), "measured_gpu_hours", "idle_gpu_hours")
+_LAST = ("lost", "lost_funded", "lost_spare")  # They come last, so that a script which counts columns keeps working.
+
+
+def write_csv(report: Report, file: TextIO) -> None:
+    """Each column is named for the keys that lead to its value in the JSON. An unknown value is left empty."""
+    from fairgpu.tables.cells import csv_row
+
+    rows = [row for period in report["periods"] or [report] for row in _rows(period)]
+    hardware = (f"utilization.{name}" for name in _HARDWARE)
+    others = (column for row in rows for column in row if column not in _LAST)
+    columns = list(dict.fromkeys([*_FIRST, *hardware, *others, *_LAST]))
+    file.write(csv_row(columns) + "\n")
+    file.writelines(csv_row(map(row.get, columns)) + "\n" for row in rows)
+
+
+def _rows(period: Figures) -> Iterator[Row]:
+    """The period's own figures, with no budget, and then each budget's."""
+    yield dict(_flat({key: value for key, value in period.items() if key not in ("budgets", "pool", "budget")}))
+    for path, budget in period["budgets"].items():
+        yield {"since": period["since"], "until": period["until"], "budget": path, **dict(_flat(budget))}
+
+
+def _flat(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None and not isinstance(value, list):
+            yield prefix + key, value

@@ -10,9 +10,8 @@ import click
 
 from fairgpu.cli import INTERRUPTED, describe
 from fairgpu.cli.commands.submit import job_command, send
-from fairgpu.cli.commentary import Commentary, tell_outage
+from fairgpu.cli.following import Commentary, Printer, tell_outage
 from fairgpu.cli.job_files import with_files
-from fairgpu.cli.job_output import Printer
 from fairgpu.cli.text import complain, duration, tell
 from fairgpu.client import Client
 from fairgpu.client.reader import ReadAhead, holding_back

@@ -5,16 +5,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fairgpu.cli import activity, describe, saving
+from fairgpu.cli import describe
 from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, duration, print_fields, print_json, say
+from fairgpu.cli.text import clock, duration, paragraph, print_fields, print_json, say
+from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks
 from fairgpu.units import count, format_size
 
 if TYPE_CHECKING:
     from fairgpu.wire import Attempt, Job, Tasks
+
 
 TASKS_SHOWN = 20
 
@@ -109,14 +111,46 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
-        ("Saves", saving.habit(job)),
+        ("Saves", describe.habit(job)),
         ("Last save", next((clock(each["saved"]) for each in reversed(job["attempts"]) if each["saved"]), None)),
         ("Work at risk", None if job["at_risk"] is None else duration(job["at_risk"])),
         ("Work lost", duration(job["lost"]) if job["lost"] else None),
         ("Timeout", duration(job["timeout"]) if job["timeout"] else None),
         ("Retries", str(job["retries"] or "")),
         ("Priority", str(job["priority"] or "")),
-        *activity.fields(job),
+        *describe.fields(job),
         ("Submitted", clock(job["submitted"])),
         ("Ended", job["ended"] and clock(job["ended"])),
     ]
+
+
+@click.command()
+@click.argument("id", type=JOB, shell_complete=recent_job)
+@json_option
+def why(id: int | str, as_json: bool) -> None:
+    """Explain why a job waits or was stopped, and what would help.
+
+    \b
+    Examples:
+      fairgpu why 7
+    """
+    story = Client().why(id)
+    if as_json:
+        print_json(story)
+        return
+    paragraph(f"Job {id} ({story['state']}): {story['reason']}")
+    for detail in story["details"]:
+        paragraph(detail, lead="  ")
+    if start := story["expected_start"]:
+        promise = "a promise" if start["firm"] else "an estimate"
+        paragraph(f"It should start {describe.expected(start)} ({promise}).", lead="  ")
+    if ahead := story["ahead"]:
+        say()
+        first = f", first of all these {len(ahead)}" if story["ahead_count"] > len(ahead) else ""
+        say(f"{count(story['ahead_count'], 'job')} ahead of it{first}:")
+        print_table(["ID", "USER", ">GPUS", "BUDGET"], [[j["label"], j["user"], j["gpus"], j["budget"]] for j in ahead])
+    if story["advice"]:
+        say()
+        say("What would help:")
+        for advice in story["advice"]:
+            paragraph(advice, lead="  - ")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli import describe, saving
+from fairgpu.cli import describe
 from fairgpu.cli.job_files import is_job_file, with_files
 from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SAVES, SIZE, any_pool, json_option, leaf_budget
 from fairgpu.cli.text import duration, print_json, say, tell
@@ -143,7 +143,7 @@ def send(client: Client, **flags: Any) -> Job:
 
 def tell_terms(job: Job, options: Mapping[str, Any]) -> None:
     _tell_contract(job, options.get("grace"))
-    if not options.get("debug") and (cost := saving.cost_of_a_stop(job)):
+    if not options.get("debug") and (cost := describe.cost_of_a_stop(job)):
         tell(cost, "yellow" if job["saves"] == "never" else None)
     if options.get("snapshot") and job["id"]:
         _tell_folder(job)

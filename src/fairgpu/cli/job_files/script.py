@@ -17,7 +17,7 @@ from fairgpu.cli.job_files.sbatch.unseen import may_read_variables
 from fairgpu.cli.text import tell
 from fairgpu.errors import BadInput
 from fairgpu.files import read_text
-from fairgpu.wire.jobs import MAX_SCRIPT
+from fairgpu.wire import MAX_SCRIPT
 
 if TYPE_CHECKING:
     from fairgpu.cli.job_files.sbatch.directives import Directive

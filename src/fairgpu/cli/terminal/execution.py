@@ -15,7 +15,7 @@ from websockets.sync.client import ClientConnection
 from fairgpu.cli.terminal import screen
 from fairgpu.cli.text import write_output
 from fairgpu.errors import FairgpuError, Unavailable
-from fairgpu.wire.sockets import EXEC_WINDOW
+from fairgpu.wire import EXEC_WINDOW
 
 _TAKEN = json.dumps({"taken": True})
 

@@ -2,7 +2,7 @@
 
 import click
 
-from fairgpu.cli.commands.budget import grants, history, preview, requests, tree
+from fairgpu.cli.commands.budget import changes, grants, preview, tree
 
 COMMANDS = [
     tree.list_,
@@ -11,15 +11,15 @@ COMMANDS = [
     tree.move,
     tree.archive,
     preview.preview,
-    history.history,
-    history.undo,
+    changes.history,
+    changes.undo,
     grants.grant,
     grants.grants,
     grants.revoke,
-    requests.request,
-    requests.requests,
-    requests.approve,
-    requests.decline,
+    grants.request,
+    grants.requests,
+    grants.approve,
+    grants.decline,
 ]
 
 

@@ -1,17 +1,22 @@
 """`fairgpu budget grant`, `grants` and `revoke`."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgpu.cli.commands.budget.changes import change_options, print_changes
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option, local_time, parsed
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, print_json, say
+from fairgpu.cli.text import clock, duration, print_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
+
+if TYPE_CHECKING:
+    from fairgpu.wire import ShareRequest
 
 
 def _end(text: str) -> datetime:
@@ -87,3 +92,86 @@ def revoke(id: int, as_json: bool, **terms: Any) -> None:
       fairgpu budget revoke 3 --reason "The paper is in"
     """
     print_changes(Client().revoke_grant(id, **terms), as_json)
+
+
+@click.command()
+@click.argument("path", shell_complete=any_budget)
+@click.option("--share", type=AMOUNT, required=True, help="The weight among its siblings that you ask for.")
+@click.option("--for", "length", type=DURATION, help="For how long, from its approval. Default: to stand.")
+@click.option("--reason", required=True, help="What it would make possible.")
+@json_option
+def request(path: str, share: float, length: float | None, reason: str, as_json: bool) -> None:
+    """Ask for a share, and print the request's id.
+
+    \b
+    Examples:
+      fairgpu budget request vision --share 80 --for 7d --reason "Paper deadline"
+    """
+    if length == 0:
+        raise BadInput("--for must be longer than 0")
+    made = Client().request_share(path, share=share, duration=length, reason=reason)
+    if as_json:
+        print_json(made)
+        return
+    say(str(made["id"]))
+    tell(f"A manager above {path}, or an administrator, can now run `fairgpu budget approve {made['id']}`.")
+
+
+@click.command()
+@click.option("--all", "past", is_flag=True, help="Also those that were decided.")
+@json_option
+def requests(past: bool, as_json: bool) -> None:
+    """List the requests that await a decision.
+
+    \b
+    Examples:
+      fairgpu budget requests
+      fairgpu budget requests --all
+    """
+    found = Client().requests(pending=not past)
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(["ID", "BUDGET", ">SHARE", "FOR", "USER", "ASKED", "STATE", "REASON"], [*map(_row, found)])
+    else:
+        say("There have been no requests." if past else "No request awaits a decision. --all shows the decided ones.")
+
+
+def _row(asked: ShareRequest) -> list[object]:
+    length = duration(asked["duration"]) if asked["duration"] else "standing"
+    decision = ": ".join(filter(None, [asked["decided_by"], asked["answer"]]))
+    reason = asked["reason"] + (f" ({asked['state']} by {decision})" if decision else "")
+    terms = [asked["id"], asked["path"], f"{asked['share']:g}", length]
+    return [*terms, asked["user"], clock(asked["created"]), asked["state"], reason]
+
+
+@click.command()
+@click.argument("id", type=ID)
+@change_options(needs_reason=False)
+def approve(id: int, as_json: bool, **terms: Any) -> None:
+    """Give what a request asks for.
+
+    \b
+    Examples:
+      fairgpu budget approve 3 --dry-run
+      fairgpu budget approve 3
+    """
+    print_changes(Client().approve_request(id, **terms), as_json)
+
+
+@click.command()
+@click.argument("id", type=ID)
+@click.option("--reason", required=True, help="Why, for the person who asked.")
+@json_option
+def decline(id: int, reason: str, as_json: bool) -> None:
+    """Refuse a request, or withdraw your own.
+
+    \b
+    Examples:
+      fairgpu budget decline 3 --reason "Ask again after the launch"
+    """
+    decided = Client().decline_request(id, reason=reason)
+    if as_json:
+        print_json(decided)
+    else:
+        say(f"Request {id} is {decided['state']}.")

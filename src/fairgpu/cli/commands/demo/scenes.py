@@ -1,12 +1,16 @@
 """The demo's story. Each claim is checked against the API before it is told, and each figure comes from there."""
 
+import math
+import sys
 import time
+from typing import NamedTuple
+
+import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.commands.demo.bars import Bars, received
 from fairgpu.cli.commands.demo.stage import GPUS, Stage
-from fairgpu.cli.text import between, duration, say
-from fairgpu.wire import Attempt, Job
+from fairgpu.cli.text import between, duration, say, terminal_width
+from fairgpu.wire import Attempt, Budget, Job
 
 CLOSE_ENOUGH = 0.02  # of all GPU time
 SETTLED_FOR = 2.0  # seconds
@@ -157,3 +161,45 @@ def _seconds(stage: Stage, start: str | None, end: str | None) -> float:
     if not (start and end):
         raise stage.failure("a preempted attempt to record its protection and its notice")
     return between(start, end)
+
+
+WIDTH = 36
+ROW_WIDTH = 78
+REPRINT_EVERY = 4.0  # seconds, where bars cannot be redrawn in place
+COLOURS = ("blue", "magenta", "yellow")
+
+
+class Row(NamedTuple):
+    budget: str
+    claim: float
+    fraction: float  # of all funded GPU time in the window
+    gpus: float
+
+
+def received(budgets: list[Budget]) -> list[Row]:
+    usages = {budget["path"]: budget["pools"][0] for budget in budgets}
+    total = sum(usage["used_gpu_hours"] for usage in usages.values()) or 1.0
+    return [Row(path, u["claim"], u["used_gpu_hours"] / total, u["gpus"]) for path, u in usages.items()]
+
+
+class Bars:
+    def __init__(self) -> None:
+        self._in_place = (terminal_width() or 0) >= ROW_WIDTH
+        self._drawn_at = -math.inf
+
+    def draw(self, rows: list[Row], final: bool) -> None:
+        if not (self._in_place or final or time.monotonic() - self._drawn_at >= REPRINT_EVERY):
+            return
+        lines = ["", *(_line(row, colour) for row, colour in zip(rows, COLOURS, strict=True))]
+        if self._in_place and self._drawn_at > -math.inf:
+            sys.stdout.write(f"\x1b[{len(lines)}A")
+        click.echo("\n".join(lines) + "\n" * final)
+        self._drawn_at = time.monotonic()
+
+
+def _line(row: Row, colour: str) -> str:
+    full, empty = "█·" if sys.stdout.encoding.lower() == "utf-8" else "#."
+    filled, mark = round(row.fraction * WIDTH), round(row.claim * WIDTH)
+    cells = [click.style(full, fg=colour)] * filled + [click.style(empty, dim=True)] * (WIDTH - filled)
+    cells.insert(mark, "|")
+    return f"   {row.budget:>9} {''.join(cells)} {row.fraction:4.0%}  share {row.claim:.0%}  GPUs {row.gpus}"

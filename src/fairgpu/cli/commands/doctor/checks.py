@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from fairgpu.cli.commands.doctor import hardware, privileges, server, storage, systemd
-from fairgpu.cli.commands.doctor.findings import Status, Verdict, from_error, skipped
-from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.cli.commands.doctor.installation import Installation, Status, Verdict, from_error, skipped
 from fairgpu.errors import FairgpuError
 
 CHECKS = {

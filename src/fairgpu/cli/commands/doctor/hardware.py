@@ -4,8 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.cli.commands.doctor.findings import Verdicts, from_error, ok, skipped, warning
-from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, from_error, ok, skipped, warning
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.local import machine
 from fairgpu.units import count

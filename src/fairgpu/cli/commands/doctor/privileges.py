@@ -4,8 +4,7 @@ import sys
 from pathlib import Path
 
 from fairgpu.cli import permissions
-from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, skipped, warning
-from fairgpu.cli.commands.doctor.installation import Installation, command_line
+from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, command_line, ok, problem, skipped, warning
 from fairgpu.executors.local.supervision import processes
 
 _INSTALL = "As root, run `umask 022; /usr/bin/python3 -m venv /opt/fairgpu`, and install fairgpu there."

@@ -5,8 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from fairgpu._version import __version__
-from fairgpu.cli.commands.doctor.findings import Verdicts, from_error, ok, problem, skipped, warning
-from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, from_error, ok, problem, skipped, warning
 from fairgpu.cli.text import duration
 from fairgpu.client.address import SERVER_ACCOUNT
 from fairgpu.errors import BadInput

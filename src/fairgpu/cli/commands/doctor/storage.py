@@ -10,8 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from fairgpu.cli import permissions
-from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, skipped, warning
-from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, ok, problem, skipped, warning
 from fairgpu.client.address import SERVER_ACCOUNT, SOCKET
 from fairgpu.executors.local.launching import USERS
 from fairgpu.server import mounts

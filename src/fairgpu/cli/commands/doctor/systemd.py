@@ -5,8 +5,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.cli.commands.doctor.findings import Verdicts, ok, problem, warning
-from fairgpu.cli.commands.doctor.installation import Installation
+from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, ok, problem, warning
 from fairgpu.errors import BadInput
 from fairgpu.executors.local import confinement
 

@@ -12,8 +12,7 @@ from fairgpu.cli.text import say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.files import read_text
-from fairgpu.wire import Job
-from fairgpu.wire.jobs import MAX_SCRIPT
+from fairgpu.wire import MAX_SCRIPT, Job
 
 
 def sbatch(words: list[str]) -> int:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fairgpu.cli.job_files import OF_SLURM, SHELLS, is_for_a_shell
 from fairgpu.cli.job_files.sbatch.shell import Command, commands
-from fairgpu.wire.jobs import MAX_SCRIPT
+from fairgpu.wire import MAX_SCRIPT
 
 MOST_FILES = 50
 MOST_NAMES = 2000

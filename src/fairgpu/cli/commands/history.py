@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli.params import HABITS, json_option
+from fairgpu.cli.params import DURATION, HABITS, json_option
 from fairgpu.cli.text import paragraph, print_json, say
+from fairgpu.client import Client
 from fairgpu.errors import BadInput
 from fairgpu.units import HOUR, SECOND, count
 
 if TYPE_CHECKING:
     from fairgpu.importers import Imported
+
 
 HEADING = "Written by fairgpu import, which assumed:"
 NO_JOBS = "Jobs are missing: the scenario has budgets, but cannot be simulated until jobs.csv has rows."
@@ -150,3 +152,35 @@ def _show(report: dict[str, Any]) -> None:
     say(f"Wrote {report['scenario']}: {work}, {count(report['budgets'], 'budget')}, {count(report['gpus'], 'GPU')}.")
     say("Next:" if report["jobs"] else "Next, with a file of jobs in place of JOBS:")
     say(f"  {report['next']}")
+
+
+FILES = ("jobs.csv", "scenario.yaml")
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the scenario.")
+@click.option("--since", type=DURATION, default="30d", show_default=True, help="How far back to go.")
+@json_option
+def export(out: Path, since: float, as_json: bool) -> None:
+    """Write the server's history as a scenario.
+
+    Edit its budgets or policy and simulate it, to see what a change would have done.
+
+    \b
+    Examples:
+      fairgpu export --out last-month
+      fairgpu export --out last-week --since 7d
+    """
+    from fairgpu.sim.folder import prepare_folder, writing_to
+
+    exported = Client().export(since=since)
+    prepare_folder(out, FILES, replace=False)
+    with writing_to(out):
+        for name in FILES:
+            (out / name).write_text(exported["files"][name], encoding="utf-8")
+    if as_json:
+        print_json({"scenario": str(out / "scenario.yaml"), "notes": exported["notes"]})
+        return
+    for note in exported["notes"]:
+        say(note)
+    say(f"Next: {shlex.join(['fairgpu', 'simulate', str(out), '--out', str(out / 'results')])}")

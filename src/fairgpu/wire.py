@@ -1,0 +1,506 @@
+"""What the /v1 API returns, and so what the client returns and `--json` prints.
+
+The types cover jobs, budgets, reports, nodes and the server, in that order. Times are ISO 8601 in UTC, durations are
+seconds and memory is bytes. Later releases may add keys. TypedDict comes from typing_extensions, because pydantic needs
+that one before Python 3.12.
+"""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+MAX_SCRIPT = 512 << 10  # bytes
+EXEC_WINDOW = 16  # Each end of `exec` sends at most this many messages of data that the other has yet to take.
+
+Gpus = int | float  # a whole number is always an int
+Saves = Literal["notice", "never"] | float  # A number is the seconds between saves.
+State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]
+Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout", "requeued"]
+
+
+class Slot(TypedDict):
+    """One rank's place: a node, and the indices of its GPUs there."""
+
+    node: str
+    gpus: list[int]
+
+
+class Progress(TypedDict):
+    """Work in a unit that the job reports."""
+
+    done: float
+    per_gpu_hour: float | None
+
+
+class Activity(TypedDict):
+    """What was done with the GPUs. A signal is its mean per GPU while it was known, and null if it never was."""
+
+    signals: dict[str, float | None]
+    measured_gpu_hours: float
+    idle_gpu_hours: float | None
+    progress: dict[str, Progress]
+
+
+class Attempt(TypedDict):
+    """One run of a job. `displaced_by` is the id of the job that it was stopped for, and its label is like 7 or 7_3."""
+
+    number: int
+    start: str
+    end: str | None
+    outcome: Outcome
+    budget: str
+    pool: str
+    funded: bool
+    protected_until: str | None
+    notice: str | None
+    saved: str | None  # This is when it last said that its work was safe.
+    lost: float  # Its end destroyed so many seconds of work, on each of its GPUs.
+    displaced_by: int | None
+    displaced_by_label: str | None
+    exit_code: int | None
+    message: str | None
+    peak_memory: int | None  # It is known once a confined attempt has ended.
+    slots: list[Slot]
+    activity: Activity | None
+
+
+class ExpectedStart(TypedDict):
+    """When a queued job should start: a promise if `firm`, otherwise an estimate."""
+
+    at: str
+    firm: bool
+
+
+class Tasks(TypedDict):
+    """An array's tasks, and how many are in each state."""
+
+    indices: str
+    at_once: int | None
+    total: int
+    counts: dict[State, int]
+
+
+class Job(TypedDict):
+    """`reason` says why it waits, is slow to start, is idle, is stopping or ended badly. Resources are per node.
+
+    A whole array has `tasks` and no attempts. Each task is a job, with an `array_id` and an `array_index`.
+    """
+
+    id: int
+    name: str
+    state: State
+    reason: str | None
+    user: str
+    budget: str
+    pool: str
+    pools: list[str]
+    funded: bool
+    nodes: int
+    gpus: Gpus
+    cpus: float
+    memory: int
+    min_runtime: float
+    saves: Saves  # This is what its owner said, or what it has shown since.
+    grace: float
+    timeout: float | None
+    priority: int
+    requeue: bool
+    retries: int
+    command: list[str]
+    image: str | None
+    folder: str | None  # where its copy of a snapshot is kept. An array's has %j for a task's id
+    first_job: int | None  # It was resubmitted, and has that job's checkpoint folder.
+    output: str | None  # the pattern of its output file, as it was given
+    terminal: bool  # it runs on one, as a shell does
+    array_id: int | None
+    array_index: int | None
+    tasks: Tasks | None
+    after: list[str]
+    held: bool
+    held_by: str | None  # the administrator, if its owner may not release it
+    held_for_overruns: bool  # The scheduler holds it, since it neither saves nor finishes within the limit.
+    submitted: str
+    ended: str | None
+    exit_code: int | None
+    protection_left: float | None
+    waited_for: bool  # Past its minimum runtime, a job that ranks ahead first waits for it to save or finish.
+    at_risk: float | None  # While it runs, a stop would destroy so many seconds of work.
+    lost: float | None  # This is the sum over its attempts. An array has none.
+    expected_start: ExpectedStart | None
+    idle: bool
+    activity: Activity | None
+    attempts: list[Attempt]
+
+
+class Ahead(TypedDict):
+    """A queued job that is served first."""
+
+    id: int
+    label: str  # 7, or 7_3 for a task
+    user: str
+    budget: str
+    gpus: Gpus
+
+
+class Why(TypedDict):
+    """The story of a job in plain sentences. `ahead` holds the first few of `ahead_count` jobs."""
+
+    id: int
+    state: State
+    reason: str
+    details: list[str]
+    ahead: list[Ahead]
+    ahead_count: int
+    expected_start: ExpectedStart | None
+    advice: list[str]
+
+
+class Sbatch(TypedDict, total=False):
+    """The options of sbatch that shape a job from inside. Each is there only if the script gave or implied it."""
+
+    submit_dir: str  # Without it, this is the folder in which the job starts.
+    submit_host: str
+    account: str
+    partition: str
+    qos: str
+    ntasks: int
+    ntasks_per_node: int
+    ntasks_per_gpu: int
+    cpus_per_task: int
+    cpus_per_gpu: int
+    gpus: str  # These three are as they were written, like 2 or a100:2.
+    gpus_per_node: str
+    gpus_per_task: str
+    gpu_bind: str
+    overcommit: bool  # Its tasks share fewer CPUs than they would take.
+    mem: int  # These three are megabytes.
+    mem_per_cpu: int
+    mem_per_gpu: int
+    error: str  # These two are patterns, like the job's `output`.
+    input: str
+    open_mode: Literal["append", "truncate"]
+    export: str  # This is NONE, or the names of the only variables that were passed.
+    warning: int  # The job's signal comes so many seconds before its time limit.
+    warn_script: bool  # That signal goes to the script alone, as with B:, and otherwise to the tasks of srun.
+
+
+class Usage(TypedDict):
+    """A budget in one pool. `claim` is its fraction of the pool, and the hours cover the policy's window."""
+
+    pool: str
+    share: float
+    claim: float
+    gpus: Gpus
+    spare_gpus: Gpus
+    queued_gpus: Gpus
+    used_gpu_hours: float
+    wanted_gpu_hours: float
+    claim_gpu_hours: float
+
+
+class Grant(TypedDict):
+    """A share for a time. `user` gave it."""
+
+    id: int
+    path: str
+    share: float
+    start: str
+    end: str
+    state: Literal["planned", "active", "lapsed", "revoked"]
+    user: str
+    reason: str
+
+
+class Budget(TypedDict):
+    """`share` is the weight among siblings that is in force: that of `grant` if there is one, or `standing_share`.
+
+    Jobs are charged to leaves. `version` is the whole tree's.
+    """
+
+    path: str
+    share: float
+    standing_share: float
+    grant: Grant | None
+    leaf: bool
+    archived: bool
+    purpose: str
+    members: list[str]
+    managers: list[str]
+    limits: dict[str, float]
+    pools: list[Usage]
+    version: int
+
+
+class BudgetChanges(TypedDict):
+    """One sentence per difference. `applied` is false for a dry run, or if there were none.
+
+    `claims` says how each claim moves, and `warnings` what may not have been meant. `version` is the tree's
+    afterwards, and `grant` is the one that was made or revoked.
+    """
+
+    changes: list[str]
+    claims: list[str]
+    warnings: list[str]
+    applied: bool
+    version: int
+    grant: Grant | None
+
+
+class BudgetVersion(TypedDict):
+    """One change on record. `paths` are the budgets that it concerned, as they were called then."""
+
+    version: int
+    at: str
+    author: str
+    reason: str
+    changes: list[str]
+    paths: list[str]
+    undoes: int | None
+
+
+class ShareRequest(TypedDict):
+    """`user` asks for a grant of that `duration` or, if it is null, for a standing share."""
+
+    id: int
+    path: str
+    share: float
+    duration: float | None
+    user: str
+    reason: str
+    created: str
+    state: Literal["pending", "approved", "declined", "withdrawn"]
+    decided: str | None
+    decided_by: str | None
+    answer: str | None
+
+
+class Waits(TypedDict):
+    """From submission to first start."""
+
+    p50: float
+    p90: float
+    max: float
+
+
+class Lot(TypedDict):
+    """How a budget, with those below it, fared in one replay."""
+
+    claim: float  # on all the GPUs
+    gpu_hours: float  # funded and spare
+    lost_gpu_hours: float  # Stops threw away the progress of so many of those.
+    wait: Waits | None
+
+
+class Effect(TypedDict):
+    """It is `notable` if it is among those that move most, in claim or by more than noise in GPU-hours."""
+
+    path: str
+    leaf: bool
+    notable: bool
+    before: Lot
+    after: Lot
+
+
+class Comparison(TypedDict):
+    period: float
+    warm_up: float
+    jobs: int
+    budgets: list[Effect]
+    warnings: list[str]
+    assumptions: list[str]
+
+
+class Preview(TypedDict):
+    id: int
+    state: Literal["running", "done", "failed"]
+    progress: float  # from 0 to 1
+    changes: list[str]
+    result: Comparison | None
+    error: str | None
+
+
+class BudgetFigures(TypedDict):
+    """A budget and those below it, in GPU-hours. `claim` is its mean, and `delivered` is null if nothing was owed.
+
+    `lost_funded` and `lost_spare` are the parts of `received` and `spare` whose progress a stop threw away.
+    """
+
+    leaf: bool
+    removed: bool
+    claim: float
+    owed: float
+    received: float
+    spare: float
+    delivered: float | None
+    utilization: Activity | None
+    lost_funded: float
+    lost_spare: float
+
+
+class RepairCounts(TypedDict):
+    """The times that a sick node left service, by how it has gone since."""
+
+    without_person: int
+    with_person: int
+    under_way: int
+
+
+class Figures(TypedDict):
+    """The figures of a period, under the keys that a simulation's summary has. What is not known is null."""
+
+    since: str
+    until: str
+    availability: float
+    occupancy: float
+    goodput: float
+    lost: float
+    delivered: float
+    delivered_worst: float
+    preemptions: int
+    wait: dict[str, Waits]
+    served: dict[str, float] | None
+    longest_drain: float
+    violations: int
+    first_violations: list[str]
+    available_gpu_hours: float
+    held_gpu_hours: float
+    preemptions_by_cause: dict[str, int]
+    preemptions_by_class: dict[str, int]
+    repairs: RepairCounts
+    utilization: Activity | None
+    budgets: dict[str, BudgetFigures]
+
+
+class Report(Figures):
+    """`periods` has each day or week, if those were asked for."""
+
+    pool: str | None
+    budget: str | None
+    periods: list[Figures]
+
+
+NodeState = Literal[
+    "ready", "cordoned", "draining", "drained", "repairing", "checking", "broken", "maintenance", "down"
+]
+RepairState = Literal[
+    "waiting", "draining", "repairing", "checking", "escalated", "cleared", "repaired", "resumed", "removed"
+]
+
+
+class Repair(TypedDict):
+    """One time that a node fell sick. `problem` is why the last try failed, and `deadline` when this step gives up."""
+
+    id: int
+    node: str
+    state: RepairState
+    source: str
+    cause: str
+    fatal: bool
+    found: str
+    drained: str | None
+    emptied: str | None
+    ended: str | None
+    deadline: str | None
+    tries: int
+    problem: str | None
+    needed_person: bool
+
+
+class Maintenance(TypedDict):
+    """A maintenance window. With no `nodes` it is for all of them."""
+
+    id: int
+    nodes: list[str]
+    start: str
+    end: str
+    reason: str
+    user: str
+
+
+class SetAside(TypedDict):
+    """A GPU that is used outside fairgpu, by its index on the machine. `users` has those who are known."""
+
+    gpu: int
+    users: list[str]
+
+
+class Node(TypedDict):
+    """`empty_by` is when the last protection on a draining node ends. `taken_gpus` are held outside fairgpu.
+
+    On one machine, `set_aside` says which those are. `gpu_indices` are of the GPUs that the server manages.
+    """
+
+    name: str
+    pool: str
+    zone: str | None
+    state: NodeState
+    reason: str | None
+    gpus: int
+    free_gpus: Gpus
+    taken_gpus: int
+    gpu_indices: list[int]
+    set_aside: list[SetAside]
+    cpus: float
+    memory: int
+    taken_cpus: float
+    taken_memory: int
+    jobs: list[int]
+    reserved_for: int | None
+    empty_by: str | None
+    repair: Repair | None
+    maintenance: Maintenance | None
+
+
+class Info(TypedDict):
+    """The server, and who it takes the caller to be."""
+
+    version: str
+    user: str
+    admin: bool
+    fake_gpus: bool
+    multi_user: bool
+    cluster: bool  # Jobs run in pods, and not on the server's machine.
+    only_owner_submits: bool  # Jobs run as the server's user, who has not shared that account.
+    in_job: bool  # The caller's token is the one that the server gave to a job's shell.
+    time: str
+    window: float
+    max_min_runtime: float
+    max_grace: float
+
+
+class Token(TypedDict):
+    """A bearer token's record. The secret itself is not stored."""
+
+    id: int
+    user: str
+    name: str
+    created: str
+    expires: str
+
+
+class NewToken(Token):
+    """The only reply that holds the secret."""
+
+    token: str
+
+
+class SignInLink(TypedDict):
+    """It signs one browser in to the dashboard as `user`, until it `expires`."""
+
+    url: str
+    user: str
+    expires: str
+
+
+class Upload(TypedDict):
+    """A snapshot that the server has."""
+
+    digest: str
+    size: int
+
+
+class Export(TypedDict):
+    """A scenario's files by name, and sentences on what was assumed and left out."""
+
+    files: dict[str, str]
+    notes: list[str]
