@@ -23,7 +23,7 @@ def refuse_connections(event, _):
 
 
 def stand_in():
-    from fairgpu.api import allowances, connections
+    from fairgpu.api import connections, rate_limits
     from fairgpu.controller import tokens
     from fairgpu.executors.base import Ended, Running
     from fairgpu.server import sites
@@ -50,7 +50,7 @@ def stand_in():
     sys.addaudithook(refuse_connections)
     exec(
         os.environ.get("FAIRGPU_TEST_SET", ""),
-        {"allowances": allowances, "connections": connections, "resource": resource},
+        {"rate_limits": rate_limits, "connections": connections, "resource": resource},
     )
 
 

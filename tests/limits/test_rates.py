@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fairgpu import Client, Unavailable
-from fairgpu.api import allowances
-from fairgpu.api.allowances import Bucket, Rate
+from fairgpu.api import rate_limits
+from fairgpu.api.rate_limits import Bucket, Rate
 from fairgpu.client import transport
 from tests.support.waiting import eventually
 
@@ -26,7 +26,7 @@ def test_a_bucket_gives_its_burst_and_then_its_rate():
 
 
 def test_a_script_that_submits_flat_out_is_never_refused():
-    bucket = Bucket(allowances.REQUESTS)
+    bucket = Bucket(rate_limits.REQUESTS)
     for number in range(30_000):
         now = 100 + number / 2000
         assert not bucket.wait(now)
@@ -37,7 +37,7 @@ def test_a_script_that_submits_flat_out_is_never_refused():
 def server(capped):
     """Nothing refills while a test runs. A test that is not about a limit stays far within it."""
     rates = {"REQUESTS": (1e-4, 300), "FAILED_SIGN_INS": (1e-4, 5), "ROUTE_TIME": (1e-6, 0.1), "USER_TIME": (1e-6, 5)}
-    changes = [f"allowances.{name} = allowances.Rate{rate}" for name, rate in rates.items()]
+    changes = [f"rate_limits.{name} = rate_limits.Rate{rate}" for name, rate in rates.items()]
     return capped("; ".join(changes))
 
 
@@ -74,7 +74,7 @@ def test_work_in_other_threads_is_counted_too(server, path):
 
 
 def test_a_loop_of_costly_changes_holds_up_only_its_own_user(capped):
-    server = capped("allowances.SCHEDULER_TIME = allowances.Rate(1e-9, 1e-9); allowances.FREE_TIME = 0")
+    server = capped("rate_limits.SCHEDULER_TIME = rate_limits.Rate(1e-9, 1e-9); rate_limits.FREE_TIME = 0")
     array = server.http("POST", "/v1/jobs", JOB | {"array": "1-300"}, "as-ada")[1]["id"]
     status, reply = server.http("PATCH", f"/v1/jobs/{array}", {"priority": 1}, "as-ada")
     assert status == 429 and "ada has passed the limit on the server's time" in reply["error"]
@@ -84,7 +84,7 @@ def test_a_loop_of_costly_changes_holds_up_only_its_own_user(capped):
 
 
 def test_long_polls_are_limited_and_never_keep_their_user_from_cancelling(capped):
-    server = capped("allowances.MAX_OPEN = 40")
+    server = capped("rate_limits.MAX_OPEN = 40")
     id = Client(server.url, "as-eve").submit(**JOB)["id"]
     with ThreadPoolExecutor(45) as threads:
         polls = [threads.submit(server.http, "GET", f"/v1/jobs/{id}?wait=60", token="as-eve") for _ in range(45)]
@@ -95,7 +95,7 @@ def test_long_polls_are_limited_and_never_keep_their_user_from_cancelling(capped
 
 
 def test_the_client_waits_and_neither_loses_nor_doubles_a_job(capped, monkeypatch):
-    server, pauses = capped("allowances.REQUESTS = allowances.Rate(4, 8)"), []
+    server, pauses = capped("rate_limits.REQUESTS = rate_limits.Rate(4, 8)"), []
     wait = transport._wait_as_told
     monkeypatch.setattr(transport, "_wait_as_told", lambda *arguments: pauses.append(arguments) or wait(*arguments))
     client, ids = Client(server.url, "as-ada"), []

@@ -142,7 +142,7 @@ def test_a_full_queue_is_one_users_alone(capped):
 def strict(capped):
     files = "resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))"
     files += "; from fairgpu.executors.local import launching; launching._SOFT_FILES = launching._HARD_FILES = 120"
-    return capped(f"connections.PATIENCE = 2; connections.MAX_ARRIVING = 1 << 20; {files}")
+    return capped(f"connections.REQUEST_TIMEOUT = 2; connections.MAX_ARRIVING = 1 << 20; {files}")
 
 
 def test_slow_senders_are_dropped_and_long_polls_are_not(strict):

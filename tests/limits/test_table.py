@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from fairgpu import units
-from fairgpu.api import allowances, app, bodies, connections
+from fairgpu.api import app, bodies, connections, rate_limits
 from fairgpu.api.routes import jobs
 from fairgpu.cli.commands import queue
 from fairgpu.client.transport import LIMIT_PATIENCE
@@ -36,18 +36,18 @@ def schema(kind):
 
 
 CODE = {
-    "Requests, for each user": [*allowances.REQUESTS],
-    "Time on reads, for each user and route": [*allowances.ROUTE_TIME],
-    "Time on reads, for each user": [*allowances.USER_TIME],
-    "Time on changes, for each user": [*allowances.SCHEDULER_TIME],
-    "Open requests, for each user": [allowances.MAX_OPEN],
-    "Failed sign-ins, for each address": [*allowances.FAILED_SIGN_INS],
+    "Requests, for each user": [*rate_limits.REQUESTS],
+    "Time on reads, for each user and route": [*rate_limits.ROUTE_TIME],
+    "Time on reads, for each user": [*rate_limits.USER_TIME],
+    "Time on changes, for each user": [*rate_limits.SCHEDULER_TIME],
+    "Open requests, for each user": [rate_limits.MAX_OPEN],
+    "Failed sign-ins, for each address": [*rate_limits.FAILED_SIGN_INS],
     "Connections, for each address": [connections.MAX_CONNECTIONS],
     "Unfinished requests, for each address": [connections.MAX_ARRIVING],
     "Body": [app.MAX_BODY],
     "Keys in an object or an environment": [bodies.MAX_KEYS],
     "Headers": [connections.MAX_HEADERS, connections.MAX_HEAD],
-    "Time to send a request": [connections.PATIENCE],
+    "Time to send a request": [connections.REQUEST_TIMEOUT],
     "Long poll": [schema(jobs.Patience)["maximum"]],
     "Jobs in a listing": [queue.MOST],
     "WebSocket message": [http_server.MAX_MESSAGE],

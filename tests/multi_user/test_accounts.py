@@ -8,7 +8,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from fairgpu.api import accounts
+from fairgpu.api import identity
 from fairgpu.client.address import Remote
 from fairgpu.config.sign_in import Proxy, SignIn
 from fairgpu.errors import BadInput, Forbidden
@@ -193,9 +193,9 @@ def test_a_second_uid_with_the_same_name_gets_none_of_its_rights(lab, name):
 
 def test_a_proxy_on_this_machine_is_not_trusted():
     with pytest.raises(BadInput, match="any user of this machine"):
-        accounts.check_proxy(SignIn(proxy=Proxy("x-user", (ip_network("127.0.0.1"),))))
+        identity.check_proxy(SignIn(proxy=Proxy("x-user", (ip_network("127.0.0.1"),))))
     with pytest.raises(Forbidden, match="any user of this machine"):
-        accounts.must_be_elsewhere("127.0.0.2")
+        identity.check_proxy_is_remote("127.0.0.2")
 
 
 def test_ones_own_server_comes_before_the_machines(lab):

@@ -10,11 +10,9 @@ import pytest
 from pydantic import TypeAdapter
 
 from fairgpu import Client, wire
-from fairgpu.api import (
-    bodies,
-    budget_bodies,
-)
+from fairgpu.api import bodies
 from fairgpu.api.bodies import JobBody
+from fairgpu.api.routes import budgets
 from fairgpu.client.address import Local
 from fairgpu.errors import Forbidden
 from tests.support.routes import ROUTES
@@ -192,8 +190,8 @@ def test_odd_input_is_never_a_server_error(serve):
         (method, path, base | {field: value})
         for method, path, model, base in [
             ("POST", "/v1/jobs", bodies.JobBody, JOB),
-            ("PATCH", "/v1/budgets/vision", budget_bodies.BudgetBody, {"share": 2, "reason": "test"}),
-            ("PUT", "/v1/budgets", budget_bodies.TreeBody, {"text": "budgets: {vision: {share: 3}}"}),
+            ("PATCH", "/v1/budgets/vision", budgets.BudgetBody, {"share": 2, "reason": "test"}),
+            ("PUT", "/v1/budgets", budgets.TreeBody, {"text": "budgets: {vision: {share: 3}}"}),
             ("POST", f"/v1/nodes/{node}/drain", bodies.DrainBody, {}),
             ("POST", "/v1/tokens", bodies.TokenBody, {}),
         ]

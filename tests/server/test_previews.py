@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fairgpu import BadInput, NotFound, Unavailable
-from fairgpu.api.preview_runs import Previews
+from fairgpu.api.routes.previews import Previews
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode

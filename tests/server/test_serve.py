@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from fairgpu.client.address import Local
 from fairgpu.controller import nodes
-from fairgpu.server import takeover
+from fairgpu.server import sites
 from tests.support.server import Server, http_connection
 from tests.support.waiting import eventually
 
@@ -126,8 +126,8 @@ def test_a_restored_backup_reuses_no_job_id_and_no_gpu_that_is_held(server, tmp_
 def test_a_renamed_host_keeps_its_name_while_it_has_jobs_or_a_drain(rig):
     renamed = replace(rig.executor.nodes[0], name="new")
     job = rig.submit()
-    assert takeover.named(renamed, rig.store).name == "host"
+    assert sites.keep_old_name(renamed, rig.store).name == "host"
     rig.end(job)
-    assert takeover.named(renamed, rig.store).name == "new"
+    assert sites.keep_old_name(renamed, rig.store).name == "new"
     rig.do(lambda lab: nodes.drain(lab, rig.admin, "host", "", force=False))
-    assert takeover.named(renamed, rig.store).name == "host"
+    assert sites.keep_old_name(renamed, rig.store).name == "host"

@@ -12,7 +12,7 @@ import pytest
 from fastapi.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from fairgpu import BadInput, Unavailable
-from fairgpu.api.routes.probes import standby_app
+from fairgpu.api.routes.status import standby_app
 from fairgpu.api.routes.websockets import _until_one_ends
 from fairgpu.cli.terminal.news import News
 from fairgpu.cli.terminal.screen import Screen

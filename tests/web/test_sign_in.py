@@ -8,7 +8,7 @@ import pytest
 
 from fairgpu import Client
 from fairgpu.api.identity import SignedOut
-from fairgpu.api.routes.sign_in import Link, Links
+from fairgpu.api.routes.tokens import Link, Links
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput
 from tests.support.waiting import eventually

@@ -9,33 +9,30 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgpu._version import __version__
-from fairgpu.api import error_replies
-from fairgpu.api.allowances import Allowances, UsersThreads
+from fairgpu.api import errors
 from fairgpu.api.bridge import Bridge
 from fairgpu.api.connections import is_upload
-from fairgpu.api.preview_runs import Previews
+from fairgpu.api.rate_limits import PerUserThreads, RateLimits
 from fairgpu.api.routes import (
     budgets,
-    export,
-    info,
     jobs,
     logs,
     metrics,
     nodes,
     previews,
-    probes,
-    report,
-    sign_in,
+    reports,
     snapshots,
+    status,
     tokens,
     websockets,
 )
+from fairgpu.api.routes.previews import Previews
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 
 MAX_BODY = 2 << 20
 # They are tried in order, so the busiest come first.
-_ROUTES = (jobs, logs, sign_in, websockets, snapshots, info, nodes, tokens, budgets, previews, export, report, metrics)
+_ROUTES = (jobs, logs, tokens, websockets, snapshots, status, nodes, budgets, previews, reports, metrics)
 
 
 def create_app(
@@ -48,7 +45,7 @@ def create_app(
 ) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        asyncio.get_running_loop().set_default_executor(UsersThreads())
+        asyncio.get_running_loop().set_default_executor(PerUserThreads())
         app.state.bridge, app.state.previews = Bridge(controller), Previews()
         yield
         await app.state.previews.close()
@@ -60,18 +57,18 @@ def create_app(
         lifespan=lifespan,
         docs_url=None,  # these two pages load scripts from the internet
         redoc_url=None,
-        responses=error_replies.RESPONSES,
+        responses=errors.RESPONSES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
-    app.state.multi_user, app.state.allowances = multi_user, Allowances()
+    app.state.multi_user, app.state.rate_limits = multi_user, RateLimits()
     app.state.share_account = share_account
-    app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, sign_in.Links()
+    app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, tokens.Links()
     for routes in _ROUTES:
         app.include_router(routes.router)
-    app.include_router(probes.router(controller.store.must_lead))
+    app.include_router(status.probe_router(controller.store.must_lead))
     app.add_middleware(_BodyLimit)
-    error_replies.install(app)
+    errors.install(app)
     return app
 
 

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.api import allowances
+from fairgpu.api import rate_limits
 from fairgpu.controller.jobs.submitting import NewJob
 from fairgpu.errors import BadInput
 from fairgpu.executors.local.as_user import AsUser
@@ -39,7 +39,7 @@ async def must_be_startable(as_user: AsUser, user: str, new: NewJob) -> None:
     places = [program] if "/" in program else search_path.split(":")
     if (new.snapshot or (new.origins and not folder)) and not all(place.startswith("/") for place in places):
         program = ""  # It may be among the job's own files.
-    async with allowances.turn("look"):
+    async with rate_limits.turn("look"):
         what, why = await as_user.look(user, folder, program, search_path)
     if what == "folder":
         raise BadInput(

@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request, Response
 
-from fairgpu.api import allowances
+from fairgpu.api import rate_limits
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 
@@ -28,7 +28,7 @@ class Bridge:
         controller.on_change = self._on_change
 
     async def read(self, view: Callable[[Lab], R]) -> R:
-        return await _in_turn(None, allowances.metered(view), self.controller.read)
+        return await _in_turn(None, rate_limits.metered(view), self.controller.read)
 
     async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R], is_small: bool = False) -> R:
         """Small changes share a commit. Any other ends its step, so that its user can pay for the whole of that."""
@@ -71,7 +71,7 @@ async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[C
         began.append(monotonic())
         return work(lab)
 
-    async with allowances.turn(kind) as pay:
+    async with rate_limits.turn(kind) as pay:
         future = post(timed)
         future.add_done_callback(lambda _: pay(monotonic() - began[0]) if began else None)
         return await asyncio.wrap_future(future)

@@ -15,7 +15,7 @@ MAX_HEAD = 1 << 20
 MAX_HEADERS = 200
 MAX_CONNECTIONS = 4000  # from one address
 MAX_ARRIVING = 64 << 20  # bytes of one address's unfinished requests
-PATIENCE = 60  # seconds for a request to arrive, or for a reply to move
+REQUEST_TIMEOUT = 60  # seconds for a request to arrive, or for a reply to move
 
 
 def address_of(client: tuple[str, int] | None) -> str:
@@ -123,11 +123,11 @@ class Protocol(HttpToolsProtocol):
             return
         if (unsent := self.transport.get_write_buffer_size()) != self._unsent[0]:
             self._unsent = unsent, now
-        if unsent and now - self._unsent[1] > PATIENCE:
+        if unsent and now - self._unsent[1] > REQUEST_TIMEOUT:
             self.transport.abort()
-        elif self._since is not None and now - self._since > PATIENCE and not self._is_uploading():
+        elif self._since is not None and now - self._since > REQUEST_TIMEOUT and not self._is_uploading():
             if self._in_head or (self.cycle and not self.cycle.response_started):
-                self._refuse(408, f"the request did not arrive within the limit of {PATIENCE} s: send it again")
+                self._refuse(408, f"the request did not arrive within the limit of {REQUEST_TIMEOUT} s: send it again")
             self.transport.close()  # a client that had asked nothing would take a reply for that of its next request
 
     def send_400_response(self, msg: str) -> None:

@@ -20,7 +20,7 @@ from fairgpu.executors.reach import DEFAULT_SHELL, Entry, Guest
 from fairgpu.wire import EXEC_WINDOW
 
 MAX_COMMAND = 64 << 10
-PATIENCE = 60.0
+REQUEST_TIMEOUT = 60.0
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ _NEWS: TypeAdapter[_Taken | Size] = TypeAdapter(_Taken | Size)
 
 
 async def read_request(client: WebSocket, rank: int) -> Entry:
-    message = await asyncio.wait_for(client.receive(), PATIENCE)
+    message = await asyncio.wait_for(client.receive(), REQUEST_TIMEOUT)
     if message["type"] != "websocket.receive":
         raise WebSocketDisconnect
     request = _parse(_REQUEST, message.get("text") or "", '{"command": ["ls"]}, in UTF-8 and with no NUL')

@@ -5,23 +5,26 @@ Loopback is no identity.
 
 import os
 import pwd
+import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import cache
 from ipaddress import ip_address
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fairgpu import wire
-from fairgpu.api import accounts, origins
 from fairgpu.api.connections import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller import tokens
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Caller
-from fairgpu.errors import Forbidden
+from fairgpu.errors import BadInput, Forbidden
+from fairgpu.executors.local.launcher import NoAccount, account
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -51,16 +54,16 @@ def on_socket(request: Request) -> bool:
 
 
 async def identify(request: Request, bearer: Bearer) -> Caller:
-    """It also counts the request against the caller's allowances."""
+    """It also counts the request against the caller's rate_limits."""
     try:
         if request.app.state.multi_user:  # accounts may be in a directory that is slow to answer
             caller = await run_in_threadpool(_caller, request, bearer)
         else:
             caller = _caller(request, bearer)
     except Forbidden:
-        request.app.state.allowances.count_failure(address_of(request.client))
+        request.app.state.rate_limits.count_failure(address_of(request.client))
         raise
-    request.app.state.allowances.admit(caller.name, request.scope)
+    request.app.state.rate_limits.admit(caller.name, request.scope)
     if request.scope["scheme"] in ("ws", "wss"):  # Each leads into a job, and so to its account.
         may_run_code(request, caller)
     return caller
@@ -75,7 +78,7 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
         if name is None:
             raise SignedOut("that token is unknown, expired or revoked: get another with `fairgpu token create`")
         if multi_user:
-            accounts.must_be_ordinary(name, "this token is of no use")
+            check_job_account(name, "this token is of no use")
     elif request.client and on_socket(request):
         uid = request.client.port
         if uid in (0, os.geteuid()):
@@ -83,10 +86,10 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
         name = user_name(uid)
         if not multi_user:
             raise SignedOut(f"this socket is private to {user_name(os.geteuid())}: ask them for a token")
-        accounts.must_be_named(uid, name)
-    elif name := _vouched_for(request) or _signed_in(request, controller):
-        origins.check_host(request)
-        origins.check_origin(request)
+        check_unique_name(uid, name)
+    elif name := _proxy_user(request) or _session_user(request, controller):
+        check_host(request)
+        check_origin(request)
     else:
         raise SignedOut("a token is needed: run `fairgpu token create` on the server and set FAIRGPU_TOKEN")
     admin = is_root_or_server(request, name) or name in request.app.state.sign_in.admins
@@ -109,7 +112,7 @@ def may_run_code(request: Request, caller: Caller) -> None:
             f"everyone's secrets. Ask {owner} to restart it with --multi-user, which runs each job as its submitter, "
             "or with --share-account"
         )
-    if getattr(request.state, "vouched_for", False):
+    if getattr(request.state, "via_proxy", False):
         raise Forbidden(f"single sign-on does not prove that you have the Unix account {owner}: use a token of yours")
 
 
@@ -128,14 +131,14 @@ def session_of(request: Request) -> str | None:
     return getattr(request.state, "session", None)
 
 
-def _signed_in(request: Request, controller: Controller) -> str | None:
+def _session_user(request: Request, controller: Controller) -> str | None:
     cookie = request.cookies.get(cookie_name(request), "")
     if session := tokens.session(controller.lab, cookie, controller.clock.now()):
         request.state.session = cookie
     return session.owner if session else None
 
 
-def _vouched_for(request: Request) -> str | None:
+def _proxy_user(request: Request) -> str | None:
     settings: SignIn = request.app.state.sign_in
     if settings.proxy is None or request.client is None:
         return None
@@ -148,9 +151,9 @@ def _vouched_for(request: Request) -> str | None:
     if len(names) > 1 or "," in name or len(name) > 128 or not name.isprintable():
         raise Forbidden(f"{settings.proxy.header} must hold one name: have the proxy replace it, not add to it")
     if request.app.state.multi_user:
-        accounts.must_be_elsewhere(str(peer))
-        accounts.must_be_ordinary(name, "ask an administrator for an account")
-    request.state.vouched_for = True
+        check_proxy_is_remote(str(peer))
+        check_job_account(name, "ask an administrator for an account")
+    request.state.via_proxy = True
     return name
 
 
@@ -171,9 +174,79 @@ async def _submitter(request: Request, bearer: Bearer) -> Caller:
         raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
     may_run_code(request, caller)
     if request.app.state.multi_user:
-        await run_in_threadpool(accounts.must_be_ordinary, caller.name, "submit from your own account")
+        await run_in_threadpool(check_job_account, caller.name, "submit from your own account")
     return caller
 
 
 Who = Annotated[Caller, Depends(_Identified(identify))]
 Submitter = Annotated[Caller, Depends(_Identified(_submitter))]
+
+
+_FORGED = "any user of this machine could then sign in as any other: run the proxy on another machine"
+
+
+def check_job_account(name: str, remedy: str) -> None:
+    try:
+        account(name, os.geteuid())
+    except NoAccount as error:
+        raise Forbidden(f"{error}: {remedy}") from None
+
+
+def check_unique_name(uid: int, name: str) -> None:
+    """Rights and jobs go by name. With both local accounts and a directory, two uids may have the same one."""
+    try:
+        named = pwd.getpwnam(name).pw_uid
+    except KeyError:
+        raise Forbidden(f"uid {uid} has no Unix account on this machine: ask an administrator for one") from None
+    if named != uid:
+        raise Forbidden(f"uids {uid} and {named} are both called {name} here: ask an administrator to rename one")
+
+
+def check_proxy(settings: SignIn) -> None:
+    if settings.proxy and any(network.is_loopback for network in settings.proxy.addresses):
+        raise BadInput(f"with --multi-user, sign_in.proxy may not trust loopback, since {_FORGED}")
+
+
+def check_proxy_is_remote(proxy: str) -> None:
+    """An address that we can bind is one from which our users can connect."""
+    with socket.socket(socket.AF_INET6 if ":" in proxy else socket.AF_INET) as probe:
+        try:
+            probe.bind((proxy, 0))
+        except OSError:
+            return
+    raise Forbidden(f"the proxy at {proxy} is not trusted, since {_FORGED}")
+
+
+def own_origin(request: Request) -> str:
+    """This server as the caller's browser knows it."""
+    settings: SignIn = request.app.state.sign_in
+    host = request.headers.get("host", "").lower()
+    if settings.url and urlsplit(settings.url).netloc == host:
+        return settings.url
+    encrypted = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+    return f"{'https' if encrypted else 'http'}://{host}"
+
+
+def check_host(request: Request) -> None:
+    """Another site can point a name of its own at this server (DNS rebinding). It cannot do that with an address."""
+    settings: SignIn = request.app.state.sign_in
+    machine = socket.gethostname().lower()
+    known = {"localhost", machine, machine.partition(".")[0], urlsplit(settings.url or "").hostname, *settings.hosts}
+    with suppress(ValueError):
+        name = urlsplit(own_origin(request)).hostname or ""
+        if name in known or ip_address(name):
+            return
+    raise Forbidden(
+        f"this server is not known to browsers as {request.headers.get('host', '')[:100]!r}: "
+        "an administrator can give that name as `url` or in `hosts`, in the configuration's `sign_in` section"
+    )
+
+
+def check_origin(request: Request) -> None:
+    if request.method in ("GET", "HEAD"):
+        return
+    if request.headers.get("origin", "") not in (own_origin(request), request.app.state.sign_in.url):
+        raise Forbidden(
+            "a browser may make changes only from the dashboard's own pages. Programs need a token. "
+            "Behind a proxy, set `url` in the configuration's `sign_in` section"
+        )

@@ -28,7 +28,7 @@ def now(job: Job) -> str:
     return f"{title(job)} is {job['state']}: {status(job)}"
 
 
-def prospect(job: Job) -> str:
+def dry_run_result(job: Job) -> str:
     """Of the reply to a dry run."""
     subject, start = "Its first task" if job["tasks"] else "It", job["expected_start"]
     if job["state"] == "cancelled":
@@ -79,7 +79,7 @@ def place(attempt: Attempt) -> str:
     )
 
 
-def held(attempt: Attempt) -> float:
+def run_time(attempt: Attempt) -> float:
     return between(attempt["start"], attempt["end"])
 
 
@@ -101,7 +101,7 @@ def requeued(job: Job, attempt: Attempt) -> str:
     return f"Attempt {attempt['number']} {verb}{detail}. {title(job)} is requeued."
 
 
-def gist(job: Job) -> str:
+def reason_without_numbers(job: Job) -> str:
     """Its reason without the numbers, since a countdown is not news."""
     return re.sub(r"[0-9][\w.:]*", "", job["reason"] or "")
 
@@ -117,12 +117,12 @@ def ending(job: Job) -> str:
     return f"{title(job)} {verb}" + (f": {reason}" if (reason := status(job)) else ".")
 
 
-def habit(job: Job) -> str:
+def save_policy(job: Job) -> str:
     saves = job["saves"]
     return describe_saves(saves if isinstance(saves, str) else saves * SECOND)
 
 
-def stakes(job: Job) -> str:
+def unsaved_and_lost(job: Job) -> str:
     """The work at risk and the work lost, where there is a second or more of either."""
     figures = {"unsaved": job["at_risk"], "lost": job["lost"]}
     return ", ".join(f"{duration(int(time))} {word}" for word, time in figures.items() if time and time >= 1)
@@ -135,7 +135,7 @@ def cost_of_a_stop(job: Job) -> str | None:
         return None
     if job["saves"] != "never":
         return (
-            f"It saves {habit(job)}, so a stop would destroy up to that much work. "
+            f"It saves {save_policy(job)}, so a stop would destroy up to that much work. "
             "If it also saves when told to stop, say --saves notice."
         )
     return (
@@ -146,7 +146,7 @@ def cost_of_a_stop(job: Job) -> str | None:
     )
 
 
-LABELS = {
+SIGNAL_LABELS = {
     "busy": "busy",
     "sm_activity": "SM activity",
     "sm_occupancy": "SM occupancy",
@@ -156,7 +156,7 @@ LABELS = {
 }
 
 
-def fields(job: Job) -> list[tuple[str, str | None]]:
+def activity_fields(job: Job) -> list[tuple[str, str | None]]:
     activity = job["activity"]
     if activity is None:
         return [("Utilization", "unknown" if job["attempts"] and job["gpus"] else None)]
@@ -174,7 +174,7 @@ def _signals(activity: Activity) -> str:
             return "unknown"
         return f"{format_size(round(value))} per GPU" if name == "memory_used" else f"{value:.0%}"
 
-    return ", ".join(f"{label} {shown(name)}" for name, label in LABELS.items())
+    return ", ".join(f"{label} {shown(name)}" for name, label in SIGNAL_LABELS.items())
 
 
 def _progress(unit: str, work: Progress) -> str:

@@ -46,17 +46,17 @@ class Commentary:
 
     def before(self, job: Job, number: int) -> None:
         """Call before showing output of the attempt `number`."""
-        gist = describe.gist(job)
+        reason = describe.reason_without_numbers(job)
         if number > len(job["attempts"]):
-            if job["state"] == "queued" and gist != self._waited_for:
-                self._waited_for = gist
+            if job["state"] == "queued" and reason != self._waited_for:
+                self._waited_for = reason
                 tell(f"{describe.title(job)} is queued: {describe.status(job)}", "cyan")
         elif number > self._started:
             if number > 1 or self._waited_for is not None:
                 tell(f"Attempt {number} starts on {describe.place(job['attempts'][number - 1])}.", "cyan")
             self._started, self._waited_for, self._stall = number, None, ""
-        if job["state"] == "starting" and number == len(job["attempts"]) and gist not in ("", self._stall):
-            self._stall = gist
+        if job["state"] == "starting" and number == len(job["attempts"]) and reason not in ("", self._stall):
+            self._stall = reason
             tell(f"{describe.title(job)} is starting: {job['reason']}", "cyan")
 
     def after(self, job: Job, number: int, last: bool) -> None:

@@ -13,7 +13,7 @@ RENEW_AFTER = 4 << 20  # bytes
 MOST_AHEAD = 1 << 30
 
 
-def holding_back(transport: Transport, id: int, steps: Iterator[Step]) -> Generator[Step, None, None]:
+def with_backpressure(transport: Transport, id: int, steps: Iterator[Step]) -> Generator[Step, None, None]:
     """The same steps. Until they end or are closed, the job waits for whoever takes them, as it would for a pipe."""
     reached = told = (1, 0)
     over, path = threading.Event(), f"/jobs/{id:d}/logs/reader"

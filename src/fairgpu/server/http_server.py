@@ -1,7 +1,10 @@
 """An application served on the Unix socket and the port."""
 
 import asyncio
+import errno
 import logging
+import os
+import resource
 import socket
 import ssl
 from collections.abc import Callable, Coroutine
@@ -12,7 +15,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from fairgpu.api.connections import Protocol, WebSocketProtocol
-from fairgpu.server import open_files
+from fairgpu.errors import BadInput
 from fairgpu.server.port import Port
 
 log = logging.getLogger("fairgpu")
@@ -62,7 +65,7 @@ class HttpServer(uvicorn.Server):
         listener.setblocking(False)
         while True:
             try:
-                open_files.check_room()
+                _check_open_files()
                 connection, _ = listener.accept()
             except BlockingIOError:
                 await _readable(listener)
@@ -112,3 +115,24 @@ async def _readable(listener: socket.socket) -> None:
         await ready.wait()
     finally:
         loop.remove_reader(listener)
+
+
+MIN_OPEN_FILES, WANTED_OPEN_FILES = 64, 65536
+
+
+def raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < MIN_OPEN_FILES:
+        raise BadInput(
+            f"this process may open only {hard} files, and a server needs {MIN_OPEN_FILES} at the very least: "
+            "raise `ulimit -Hn`, or LimitNOFILE in its unit, to 4096 or more"
+        )
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, WANTED_OPEN_FILES)), hard))
+
+
+def _check_open_files() -> None:
+    """Raise OSError unless one more connection leaves some files for the database and the jobs."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    os.close(lowest_free := os.open("/", os.O_PATH))
+    if lowest_free >= limit - max(limit // 8, 16):
+        raise OSError(errno.EMFILE, f"the server is near its limit of {limit} open files")

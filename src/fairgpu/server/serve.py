@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairgpu import web
-from fairgpu.api import accounts
+from fairgpu.api import identity
 from fairgpu.api.app import create_app
 from fairgpu.api.identity import user_name
-from fairgpu.api.routes.probes import standby_app
+from fairgpu.api.routes.status import standby_app
 from fairgpu.config import Config, load_config
 from fairgpu.config.minimums import weak_minimums
 from fairgpu.controller import budgets
@@ -35,8 +35,8 @@ from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.layout import ID
 from fairgpu.health.commands import find_programs
 from fairgpu.server import home as state_folder
-from fairgpu.server import mounts, open_files, sites, takeover, telemetry
-from fairgpu.server.guard import Guard
+from fairgpu.server import http_server, mounts, sites
+from fairgpu.server.home import Guard
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
@@ -77,15 +77,15 @@ class _Server:
         self._place.manage(options.gpus, self._settings.gpus)
         self._multi_user = options.launcher is not None
         if self._multi_user:
-            accounts.check_proxy(self._settings.sign_in)
-        telemetry.check(self._settings, self._place)
+            identity.check_proxy(self._settings.sign_in)
+        sites.check_telemetry(self._settings, self._place)
         self._file = options.home / "fairgpu.db"
         if not options.database and (kind := mounts.network_kind(self._file)):
             raise BadInput(
                 f"{self._file} is on {kind}, a network file system, where SQLite can lose or corrupt data. "
                 + mounts.remedy(self._home)
             )
-        open_files.raise_limit()
+        http_server.raise_open_file_limit()
         self._stack = ExitStack()
         self._guard = Guard(self._stack)
         self._stopping = False
@@ -154,7 +154,7 @@ class _Server:
 
         def veto() -> None:
             if not self._options.abandon:
-                takeover.check_site(self._site, *whereabouts(lease.engine))
+                sites.check_site(self._site, *whereabouts(lease.engine))
 
         def must_lead() -> None:
             lease.must_hold()
@@ -188,10 +188,10 @@ class _Server:
         last, live = store.whereabouts()
         moved = last is not None and last.key != self._site.key
         if not self._options.abandon:
-            takeover.check_site(self._site, last, live)
+            sites.check_site(self._site, last, live)
         executor = self._stack.enter_context(closing(self._place.connect(self._home, store, moved)))
         if moved and live:
-            takeover.abandon(store, policy, clock)
+            sites.abandon(store, policy, clock)
         store.move_to(self._site)
 
         health = Health(self._settings.health, self._home.absolute() / "repairs", store.must_lead)
@@ -205,7 +205,7 @@ class _Server:
         seeded = controller.change(
             lambda lab: _seed(lab, self._settings.budgets, self._options.config), lambda *_: None
         )
-        monitor = telemetry.monitor(controller, self._settings, self._place, self._options.fake_gpus is not None)
+        monitor = sites.telemetry_monitor(controller, self._settings, self._place, self._options.fake_gpus is not None)
         controller.start()
         self._stack.callback(controller.stop)
         seeded.result()

@@ -1,20 +1,32 @@
 """Where a server runs its jobs. Choosing touches nothing, so that a standby can; only the leader connects."""
 
+import logging
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from fairgpu.errors import BadInput
+from fairgpu.config import Config
+from fairgpu.controller.clock import Clock
+from fairgpu.controller.controller import Controller
+from fairgpu.controller.inventory import Inventory
+from fairgpu.controller.lab import Lab
+from fairgpu.controller.telemetry.monitor import Monitor
+from fairgpu.core.policy import Policy
+from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.executors import kubernetes
-from fairgpu.executors.base import Executor
+from fairgpu.executors.base import AttemptId, Executor, NodeSeen
 from fairgpu.executors.kubernetes import Settings
+from fairgpu.executors.kubernetes.manifest import pod_name
 from fairgpu.executors.local import LocalExecutor, folder, this_machine
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.machine import managing
 from fairgpu.executors.local.signs import Signs
-from fairgpu.server import takeover
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
+from fairgpu.telemetry.gpus import Gpus
+from fairgpu.telemetry.users import Users
+from fairgpu.units import count
 
 
 class Machine:
@@ -37,7 +49,7 @@ class Machine:
             orphan.connection.close()
             last = max(last, orphan.id.job)
         store.skip_job_ids(last)
-        self.home, self.node = home, self.node if moved else takeover.named(self.node, store)
+        self.home, self.node = home, self.node if moved else keep_old_name(self.node, store)
         self._launcher.confine(self._fake_gpus)
         return LocalExecutor(home, self.node, self._launcher)
 
@@ -85,3 +97,55 @@ def choose(
             "or remove the section to schedule this machine"
         )
     return Machine(None, launcher)
+
+
+log = logging.getLogger("fairgpu")
+
+
+def check_site(ours: Site, theirs: Site | None, live: int) -> None:
+    """Attempts that we cannot see would be started a second time, and their GPUs given away."""
+    if theirs and live and theirs.key != ours.key:
+        raise FairgpuError(
+            f"the database has {count(live, 'job')} running in {theirs.name}, which a server in {ours.name} cannot "
+            "take over. Start the server there. If those jobs are gone for good, start this one once with --abandon"
+        )
+
+
+def abandon(store: Store, policy: Policy, clock: Clock) -> None:
+    """Treat every node as gone. The new executor is then told to stop their attempts, and finds that there are none."""
+    lab = Lab(store, policy, clock.now())
+    Inventory().apply(lab)
+    store.commit(lab.plan()[1], clock.mark(lab.scheduler.now))
+
+
+def keep_old_name(node: NodeSeen, store: Store) -> NodeSeen:
+    """A renamed host keeps its old name while it has jobs or a drain. As a new node it would lose both."""
+    newest = {record.name: record for _, record in store.node_history()}
+    old = next((record for record in newest.values() if record.state), None)
+    if old is None or old.name == node.name or not (old.drain or store.live_attempts()):
+        return node
+    log.warning(
+        "the host was renamed, but its node keeps the old name until a restart finds it empty and not drained",
+        extra={"fields": {"host": node.name, "node": old.name}},
+    )
+    return replace(node, name=old.name)
+
+
+def telemetry_monitor(controller: Controller, config: Config, place: Machine | Cluster, fake_gpus: bool) -> Monitor:
+    settings, health, installation = config.telemetry, controller.health, controller.store.installation
+    namespace = (config.kubernetes or Settings()).namespace
+
+    def pod_of(attempt: AttemptId, rank: int) -> tuple[str, str]:
+        return namespace, pod_name(installation, attempt, rank)
+
+    users = Users(place.node, place.home, settings.outsider_memory) if isinstance(place, Machine) else None
+    gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
+    return Monitor(controller, settings, gpus, health.webhook)
+
+
+def check_telemetry(config: Config, place: Machine | Cluster) -> None:
+    exporter = config.telemetry.dcgm_exporter
+    if isinstance(place, Cluster) and exporter and "{node}" not in exporter:
+        raise BadInput(
+            "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
+        )

@@ -6,15 +6,15 @@ To add a page, write a module with `router = pages.router()` and a template that
 
 from fastapi import FastAPI
 
-from fairgpu.web import assets, budgets, job, nodes, overview, queue, sign_in
+from fairgpu.web import budgets, cluster, job, pages, queue
+from fairgpu.web.cache import Cache
 from fairgpu.web.pages import Headers
-from fairgpu.web.shared import Shared
 
-ROUTERS = [assets.router, sign_in.router, overview.router, queue.router, job.router, nodes.router, *budgets.ROUTERS]
+ROUTERS = [pages.public, cluster.router, queue.router, job.router, *budgets.ROUTERS]
 
 
 def install(app: FastAPI) -> None:
-    app.state.shared = Shared()
+    app.state.cache = Cache()
     for router in ROUTERS:
         app.include_router(router)
     app.add_middleware(Headers)

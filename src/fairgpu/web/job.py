@@ -1,11 +1,12 @@
 """/jobs/{id}: one job, why it waits, its attempts and its log."""
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import Query, Request, Response
+from markupsafe import Markup
 
-from fairgpu import wire
+from fairgpu import charts, wire
 from fairgpu.api.bridge import Server
 from fairgpu.api.identity import seen_by
 from fairgpu.api.routes.jobs import Id
@@ -13,8 +14,9 @@ from fairgpu.controller.jobs import job_views
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Lab
 from fairgpu.executors.base import AttemptId, Executor
-from fairgpu.web import pages, timeline
-from fairgpu.web.shared import shared
+from fairgpu.web import pages
+from fairgpu.web.cache import cached
+from fairgpu.web.filters import moment
 
 TAIL = 256 << 10  # how much of a long log is shown
 router = pages.router()
@@ -33,15 +35,56 @@ async def show_job(
         record = lab.find(id)
         return job_views.view(lab, record), why(lab, record)
 
-    job, reasons = await shared(request, ("job", id), lambda: server.read(story))
+    job, reasons = await cached(request, ("job", id), lambda: server.read(story))
     owned, attempts, log = viewer.admin or viewer.name == job["user"], len(job["attempts"]), None
     if owned and attempts:
         which, rank = AttemptId(id, min(attempt or attempts, attempts)), min(rank, job["nodes"] - 1)
         offset = await asyncio.to_thread(_near_the_end, server.controller.executor, which, rank)
         log = {"attempt": which.number, "rank": rank, "offset": offset}
-    spans = timeline.spans(job, server.controller.clock.now())
+    spans = timeline(job, server.controller.clock.now())
     return pages.page(request, "job.html", job=seen_by(viewer, job), why=reasons, owned=owned, log=log, spans=spans)
 
 
 def _near_the_end(executor: Executor, attempt: AttemptId, rank: int) -> int:
     return max(executor.read_log(attempt, rank, 0, 0).end - TAIL, 0)
+
+
+SHORTEST = 0.004  # of the width, so that a brief span can be seen
+
+
+class Span(NamedTuple):
+    attempt: wire.Attempt | None  # None for a wait
+    start: str
+    length: int
+    bar: Markup
+
+
+def timeline(job: wire.Job, now: int) -> list[Span]:
+    first, last = moment(job["submitted"]), moment(job["ended"]) if job["ended"] else now
+    found: list[Span] = []
+
+    def add(attempt: wire.Attempt | None, start: str, parts: list[tuple[int, str]]) -> None:
+        length = sum(time for time, _ in parts)
+        if attempt or length >= 1000 or not job["attempts"]:
+            whole = max(last - first, 1)
+            stretch = max(whole * SHORTEST / (length or 1), 1)
+            drawn = [(time * stretch, paint) for time, paint in parts]
+            bar = charts.bar([(moment(start) - first, "blank"), *drawn], whole * (1 + SHORTEST))
+            found.append(Span(attempt, start, length, bar))
+
+    queued: str | None = job["submitted"]
+    for attempt in job["attempts"]:
+        if queued:
+            add(None, queued, [(moment(attempt["start"]) - moment(queued), "spare")])
+        add(attempt, attempt["start"], _phases(attempt, last))
+        queued = attempt["end"]
+    if queued:
+        add(None, queued, [(last - moment(queued), "spare")])
+    return found
+
+
+def _phases(attempt: wire.Attempt, now: int) -> list[tuple[int, str]]:
+    start, end = moment(attempt["start"]), moment(attempt["end"]) if attempt["end"] else now
+    notice = min(moment(attempt["notice"]), end) if attempt["notice"] else end
+    exposed = min(moment(attempt["protected_until"] or attempt["start"]), notice)
+    return [(exposed - start, "received"), (notice - exposed, "surplus"), (end - notice, "shortfall")]

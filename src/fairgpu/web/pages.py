@@ -1,23 +1,28 @@
 """What all pages share: who may look, the templates, errors as pages, and the headers that fence them in."""
 
+import hashlib
 from collections.abc import Callable, Coroutine
+from importlib.resources import files
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgpu import charts
 from fairgpu._version import __version__
-from fairgpu.api import origins, validation_errors
-from fairgpu.api.allowances import TooMany
-from fairgpu.api.error_replies import status_of
-from fairgpu.api.identity import Bearer, SignedOut, identify, on_socket, session_of
+from fairgpu.api import errors, identity
+from fairgpu.api.bridge import Server
+from fairgpu.api.errors import status_of
+from fairgpu.api.identity import Bearer, SignedOut, cookie_name, identify, on_socket, session_of
+from fairgpu.api.rate_limits import TooMany
+from fairgpu.controller import tokens
 from fairgpu.controller.lab import Caller
 from fairgpu.errors import FairgpuError
-from fairgpu.web import assets
+from fairgpu.units import SECOND
 from fairgpu.web.filters import FILTERS
 
 _HEADERS = {
@@ -40,12 +45,11 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters |= FILTERS
-_templates.globals |= {"charts": charts, "asset": assets.address, "origin": origins.own_origin, "version": __version__}
 
 
 async def _viewer(request: Request, bearer: Bearer) -> Caller:
     if not bearer and not on_socket(request):
-        origins.check_host(request)
+        identity.check_host(request)
     request.state.viewer = caller = await identify(request, bearer)
     return caller
 
@@ -89,7 +93,7 @@ class _PageRoute(APIRoute):
                     request,
                     "error.html",
                     400,
-                    message=f"in the address, {validation_errors.describe(error.errors()[0])}",
+                    message=f"in the address, {errors.describe(error.errors()[0])}",
                 )
 
         return handle_or_explain
@@ -109,3 +113,37 @@ class Headers:
             await send(message)
 
         await self._app(scope, receive, fenced)
+
+
+public = router()  # These routes need no sign-in.
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_FILES = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
+_FILES["charts.css"] = charts.stylesheet().encode()
+_VERSIONS = {name: hashlib.sha256(content).hexdigest()[:12] for name, content in _FILES.items()}
+
+
+def asset_url(name: str) -> str:
+    return f"/static/{name}?v={_VERSIONS[name]}"
+
+
+_templates.globals |= {"charts": charts, "asset": asset_url, "origin": identity.own_origin, "version": __version__}
+
+
+@public.get("/static/{name}")
+async def send_asset(name: str) -> Response:
+    if name not in _FILES:
+        raise HTTPException(404)
+    kept = {"Cache-Control": "max-age=31536000, immutable"}
+    return Response(_FILES[name], headers=kept, media_type=_TYPES[name.rpartition(".")[2]])
+
+
+@public.get("/sign-in")
+async def sign_in(request: Request, server: Server, code: str = "") -> Response:
+    identity.check_host(request)
+    now = server.controller.clock.now()
+    link = request.app.state.links.spend(code, now)
+    cookie, expires = await server.change(lambda lab: tokens.begin_session(lab, link.user, link.parent), lambda _, s: s)
+    response = RedirectResponse("/", 303)
+    secure = identity.own_origin(request).startswith("https:")
+    response.set_cookie(cookie_name(request), cookie, (expires - now) // SECOND, secure=secure, httponly=True)
+    return response

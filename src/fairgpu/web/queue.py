@@ -13,8 +13,8 @@ from fairgpu.controller.jobs import job_views
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import within
 from fairgpu.store.records import JobRecord
-from fairgpu.web import pages, snapshot
-from fairgpu.web.shared import shared
+from fairgpu.web import pages, state
+from fairgpu.web.cache import cached
 
 PAGE = 50
 ENDED_SHOWN = 250
@@ -34,7 +34,7 @@ async def show_queue(
     pool: Filter = "",
     page: Annotated[int, Query(ge=1)] = 1,
 ) -> Response:
-    cluster, words = await snapshot.current(request, server), search.casefold().split()
+    cluster, words = await state.current(request, server), search.casefold().split()
 
     def wanted(record: JobRecord) -> bool:
         asked = record.job.request
@@ -87,11 +87,11 @@ async def _live_views(request: Request, server: Bridge, records: list[JobRecord]
     def views(lab: Lab) -> list[wire.Job]:
         return job_views.views(lab, (record.job for record in records if record.job.id in lab.jobs))
 
-    return await shared(request, ("jobs", *(record.job.id for record in records)), lambda: server.read(views))
+    return await cached(request, ("jobs", *(record.job.id for record in records)), lambda: server.read(views))
 
 
 async def _ended(request: Request, server: Bridge, user: str, budget: str) -> list[JobRecord]:
     def read() -> list[JobRecord]:
         return server.controller.store.newest_jobs(ENDED_SHOWN, user or None, budget or None, ended=True)
 
-    return await shared(request, ("ended", user, budget), lambda: asyncio.to_thread(read))
+    return await cached(request, ("ended", user, budget), lambda: asyncio.to_thread(read))

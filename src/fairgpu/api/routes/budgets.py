@@ -2,26 +2,18 @@
 
 import asyncio
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Query, Response
+from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from fairgpu import wire
-from fairgpu.api import allowances
-from fairgpu.api.bodies import Sentence, to_ms
+from fairgpu.api import rate_limits
+from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence, to_ms
 from fairgpu.api.bridge import Bridge, Server, as_is, reply
-from fairgpu.api.budget_bodies import (
-    BudgetBody,
-    ChangeBody,
-    DeclineBody,
-    ExplainedBody,
-    GrantBody,
-    MoveBody,
-    RequestBody,
-    TreeBody,
-)
 from fairgpu.api.identity import Who
 from fairgpu.config import SECTIONS
+from fairgpu.config.budgets import MAX_GPUS
 from fairgpu.config.document import parse_document
 from fairgpu.controller import budgets
 from fairgpu.controller.budgets import requests, roles, showing
@@ -29,7 +21,7 @@ from fairgpu.controller.budgets.plan import Proposal
 from fairgpu.controller.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
 from fairgpu.controller.budgets.undo import Undo
 from fairgpu.controller.lab import Caller, Lab
-from fairgpu.core.budgets import parent_of
+from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
 from fairgpu.store.budgeting import ShareRequest
 from fairgpu.units import SECOND, format_duration
@@ -38,9 +30,95 @@ router = APIRouter(prefix="/v1", tags=["budgets"])
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 
 
+def _explained(reason: str) -> str:
+    if not reason.strip():
+        raise BadInput("the reason is empty: say why, for the record")
+    return reason
+
+
+Share = Annotated[float, Field(ge=0, le=MAX_SHARE)]
+Length = Annotated[Seconds, Field(ge=0.001)]
+Reason = Annotated[Sentence, AfterValidator(_explained), Field(json_schema_extra={"minLength": 1})]
+People = Annotated[List[Name], Field(max_length=10_000)]
+
+
+class ChangeBody(Body):
+    reason: Sentence = ""
+    dry_run: bool = False
+    version: Annotated[int, Field(ge=0, description="If the tree is at another version, the reply is 409")] | None = (
+        None
+    )
+
+
+class ExplainedBody(ChangeBody):
+    """Only a dry run may go without a reason."""
+
+    @model_validator(mode="after")
+    def _has_reason(self) -> Self:
+        if not self.dry_run:
+            _explained(self.reason)
+        return self
+
+
+class LimitsBody(Body):
+    """A limit that is left out stays as it is, and null lifts it."""
+
+    min_gpus: int | None = Field(None, ge=0, le=MAX_GPUS)
+    max_gpus: int | None = Field(None, ge=0, le=MAX_GPUS)
+    preempt_after: Seconds | None = None
+    max_gpu_hours: float | None = Field(None, ge=0, le=MAX_LIMIT)
+
+    def to_edits(self) -> dict[str, float | None]:
+        preempt_after = round((self.preempt_after or 0) * SECOND)
+        values = self.model_dump() | {"min_gpus": self.min_gpus or 0, "preempt_after": preempt_after}
+        return {key: values[key] for key in self.model_fields_set}
+
+
+class BudgetBody(ExplainedBody):
+    share: Share | None = None
+    pool: Name | None = Field(None, description="Set the share for this pool alone")
+    purpose: Sentence | None = None
+    members: People | None = None
+    managers: People | None = None
+    limits: LimitsBody | None = None
+
+    def to_fields(self) -> dict[str, Any]:
+        given = self.model_dump(exclude_none=True, include={"share", "purpose", "members", "managers"})
+        fields = {key: tuple(dict.fromkeys(v)) if isinstance(v, list) else v for key, v in given.items()}
+        return fields | (self.limits.to_edits() if self.limits else {})
+
+
+class TreeBody(ChangeBody):
+    text: str = Field(description="A configuration file, in YAML")
+    filename: Sentence = "the file"
+
+
+class MoveBody(ExplainedBody):
+    to: Sentence = Field(description="The whole new path")
+
+
+class GrantBody(ExplainedBody):
+    path: Sentence
+    share: Share
+    duration: Length | None = None
+    start: AwareDatetime | None = Field(None, strict=False, description="With a time zone. Default: now")
+    end: AwareDatetime | None = Field(None, strict=False, description="In place of `duration`")
+
+
+class RequestBody(Body):
+    path: Sentence
+    share: Share
+    duration: Length | None = Field(None, description="Default: it asks for a standing share")
+    reason: Reason
+
+
+class DeclineBody(Body):
+    reason: Reason
+
+
 def read_sections(text: str, filename: str) -> dict[str, Any]:
     """A large file takes seconds."""
-    allowances.check()
+    rate_limits.check()
     return parse_document(text, filename).fields(SECTIONS)
 
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
-from fairgpu.api import allowances, arrivals
+from fairgpu.api import arrivals, rate_limits
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody, saves_text, to_ms
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
@@ -102,7 +102,7 @@ async def _submit(request: Request, caller: Caller, new: jobs.NewJob, is_dry: bo
     if new.snapshot:
         new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:
-        allowances.only_reads()
+        rate_limits.only_reads()
         return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
     if new.snapshot and not new.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
@@ -138,7 +138,7 @@ async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job
         return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
 
     async def parts() -> AsyncIterator[bytes]:
-        allowances.never_refuse()
+        rate_limits.never_refuse()
         yield b"[" + first
         for start in range(BATCH, len(chosen), BATCH):
             if part := await server.read(partial(describe, batch=chosen[start : start + BATCH])):
@@ -162,7 +162,7 @@ async def _listing(server: Bridge, caller: Caller, records: list[JobRecord], fol
         unfinished = [record.job for record in batch if record.job.ended is None]
         return dict(zip(unfinished, job_views.views(lab, unfinished, fold), strict=True))
 
-    allowances.never_refuse()
+    rate_limits.never_refuse()
     parts = []
     for start in range(0, len(records), BATCH):
         batch = records[start : start + BATCH]

@@ -16,7 +16,7 @@ from fairgpu.api.identity import Bearer, identify
 from fairgpu.controller.metrics import gauges
 from fairgpu.errors import Unavailable
 
-PATIENCE = 5  # seconds for the scheduler to answer; Prometheus waits 10
+MAX_WAIT = 5  # seconds for the scheduler to answer; Prometheus waits 10
 _FORWARDED = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"}
 router = APIRouter(include_in_schema=False)
 
@@ -37,7 +37,7 @@ def _is_loopback(host: str | None) -> bool:
 @router.get("/metrics")
 async def show_metrics(server: Server, _: Annotated[None, Depends(_is_allowed)]) -> Response:
     try:
-        values = await asyncio.wait_for(server.read(gauges.read), PATIENCE)
+        values = await asyncio.wait_for(server.read(gauges.read), MAX_WAIT)
     except (Unavailable, TimeoutError):
         values = gauges.empty()
     vitals = server.controller.vitals

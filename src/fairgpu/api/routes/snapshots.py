@@ -9,15 +9,15 @@ from fastapi import APIRouter, Header, Path, Request, Response
 from starlette.requests import ClientDisconnect
 
 from fairgpu import wire
-from fairgpu.api.allowances import metered
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Submitter, Who
+from fairgpu.api.rate_limits import metered
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.snapshots.archive import MAX_BYTES, MAX_TAR
 from fairgpu.units import format_size
 
 PREFIX = "/v1/snapshots"
-SILENCE = 60  # seconds after which an upload is given up
+IDLE_TIMEOUT = 60  # seconds after which an upload is given up
 
 router = APIRouter(prefix=PREFIX, tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
@@ -59,7 +59,7 @@ async def upload_snapshot(
 async def _receive(request: Request, draft: IO[bytes], size: int) -> None:
     chunks = request.stream()
     try:
-        while chunk := await asyncio.wait_for(anext(chunks, b""), SILENCE):
+        while chunk := await asyncio.wait_for(anext(chunks, b""), IDLE_TIMEOUT):
             if (size := size - len(chunk)) < 0:
                 raise BadInput("the snapshot is longer than its Content-Length")
             await asyncio.to_thread(draft.write, chunk)

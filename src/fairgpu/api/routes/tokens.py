@@ -1,16 +1,29 @@
 """/v1/tokens"""
 
+import secrets
+from typing import NamedTuple
+
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from fairgpu import wire
-from fairgpu.api import accounts
+from fairgpu.api import identity
 from fairgpu.api.bodies import TokenBody
 from fairgpu.api.bridge import Server, as_is, reply
-from fairgpu.api.identity import Who, is_root_or_server, may_run_code, session_of
+from fairgpu.api.identity import (
+    Bearer,
+    SignedOut,
+    Who,
+    cookie_name,
+    is_root_or_server,
+    may_run_code,
+    on_socket,
+    session_of,
+)
 from fairgpu.controller import tokens
-from fairgpu.errors import Forbidden
-from fairgpu.units import SECOND
+from fairgpu.controller.clock import iso
+from fairgpu.errors import BadInput, Forbidden
+from fairgpu.units import MINUTE, SECOND
 
 router = APIRouter(prefix="/v1", tags=["tokens"])
 
@@ -21,7 +34,7 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
         raise Forbidden("a browser's session may not make a token, which would outlive it: run `fairgpu token create`")
     if request.app.state.multi_user:
         remedy = "a token must name the account that its jobs will run as"
-        await run_in_threadpool(accounts.must_be_ordinary, body.user or caller.name, remedy)
+        await run_in_threadpool(identity.check_job_account, body.user or caller.name, remedy)
         if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
             raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
     if is_root_or_server(request, body.user or caller.name):  # or an administrator could make one in the owner's name
@@ -40,3 +53,61 @@ async def list_tokens(server: Server, caller: Who) -> Response:
 @router.delete("/tokens/{id}", response_model=wire.Token)
 async def revoke_token(server: Server, caller: Who, id: int) -> Response:
     return reply(await server.change(lambda lab: tokens.revoke(lab, caller, id), as_is))
+
+
+LINK_LIFETIME = 5 * MINUTE
+MAX_LINKS_PER_USER = 20
+
+
+class Link(NamedTuple):
+    user: str
+    parent: str  # the digest of the token that asked for it; empty on the socket
+    expires: int
+
+
+class Links:
+    """They are too short-lived to be worth storing. Only the event loop uses this."""
+
+    def __init__(self) -> None:
+        self._by_code: dict[str, Link] = {}
+
+    def add(self, link: Link, now: int) -> str:
+        theirs = [code for code, old in self._by_code.items() if old.user == link.user]
+        dropped = theirs[: -(MAX_LINKS_PER_USER - 1)]  # the oldest, to leave room for this one
+        self._by_code = {code: old for code, old in self._by_code.items() if old.expires > now and code not in dropped}
+        self._by_code[code := secrets.token_urlsafe(24)] = link
+        return code
+
+    def spend(self, code: str, now: int) -> Link:
+        link = self._by_code.pop(code, None)
+        if link is None or link.expires <= now:
+            raise SignedOut("that link has been used, or has expired")
+        return link
+
+
+@router.post("/sign-in", response_model=wire.SignInLink, status_code=201)
+async def create_link(request: Request, server: Server, caller: Who, bearer: Bearer) -> Response:
+    """A link that signs one browser in as the caller."""
+    state, now = request.app.state, server.controller.clock.now()
+    if not bearer and not on_socket(request):
+        raise Forbidden("a browser cannot sign another in: run `fairgpu open`")
+    if state.port_url is None:
+        raise BadInput("this server has no port, so no dashboard: restart it with --port 8080. Running jobs carry on")
+    if state.sign_in.url or on_socket(request):
+        origin = state.sign_in.url or state.port_url.replace("//0.0.0.0:", "//localhost:").replace("[::]", "localhost")
+    else:
+        identity.check_host(request)
+        origin = identity.own_origin(request)
+    link = Link(caller.name, tokens.digest(bearer.credentials) if bearer else "", now + LINK_LIFETIME)
+    url = f"{origin}/sign-in?code={state.links.add(link, now)}"
+    return reply(wire.SignInLink(url=url, user=link.user, expires=iso(link.expires)), 201)
+
+
+@router.delete("/sign-in", status_code=204)
+async def sign_out(request: Request, server: Server, caller: Who) -> Response:
+    """End the calling browser's session."""
+    if cookie := session_of(request):
+        await server.change(lambda lab: tokens.end_session(lab, cookie), lambda *_: None)
+    response = Response(status_code=204)
+    response.delete_cookie(cookie_name(request))
+    return response

@@ -105,5 +105,5 @@ def update(id: int | str, as_json: bool, **changes: Any) -> None:
     terms = funded if job["funded"] else "is SPARE and NOT PROTECTED"
     say(f"{describe.title(job)} {terms}, with priority {job['priority']}.")
     if changes["saves"] is not None:
-        say(f"It saves {describe.habit(job)}.")
+        say(f"It saves {describe.save_policy(job)}.")
     say(describe.now(job))

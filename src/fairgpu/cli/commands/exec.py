@@ -7,7 +7,7 @@ from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 from fairgpu.errors import BadInput, FairgpuError
 
-START_PATIENCE = 10.0
+START_TIMEOUT = 10.0
 
 
 class _OptionsAfterId(click.Command):
@@ -42,7 +42,7 @@ def exec(id: int | str, command: tuple[str, ...], rank: int) -> None:
     from fairgpu.cli.terminal.execution import Execution
     from fairgpu.client.sockets import open_socket
 
-    client, deadline = Client(), time.monotonic() + START_PATIENCE
+    client, deadline = Client(), time.monotonic() + START_TIMEOUT
     while (job := client.job(id))["state"] == "starting" and not job["tasks"] and time.monotonic() < deadline:
         time.sleep(0.1)
     if job["tasks"]:

@@ -79,7 +79,7 @@ def _row(job: Job, narrow: bool) -> list[object]:
     if narrow and len(name) > LONGEST_NAME:
         name = name[: LONGEST_NAME - 2] + ".."
     gpus = job["gpus"] if job["nodes"] == 1 else f"{job['nodes']}x{job['gpus']}"
-    status = "; ".join(filter(None, [describe.status(job), describe.stakes(job)]))
+    status = "; ".join(filter(None, [describe.status(job), describe.unsaved_and_lost(job)]))
     return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), status]
 
 
@@ -94,4 +94,4 @@ def _time(job: Job) -> str:
     latest = job["attempts"][-1] if job["attempts"] else None
     if job["state"] == "queued":
         return duration(int(between((latest and latest["end"]) or job["submitted"])))
-    return duration(int(describe.held(latest))) if latest else "-"
+    return duration(int(describe.run_time(latest))) if latest else "-"

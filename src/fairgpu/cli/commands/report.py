@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from fairgpu.cli.describe import LABELS
+from fairgpu.cli.describe import SIGNAL_LABELS
 from fairgpu.cli.params import any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, paragraph, print_fields, print_json, say
@@ -198,7 +198,7 @@ def _time(time: str) -> str:
 Row = dict[str, object]
 _FIRST = ("since", "until", "budget", "leaf", "removed", "claim", "owed", "received", "spare", "delivered")
 # These have their columns even in a period when nothing was measured.
-_HARDWARE = (*(f"signals.{name}" for name in LABELS), "measured_gpu_hours", "idle_gpu_hours")
+_HARDWARE = (*(f"signals.{name}" for name in SIGNAL_LABELS), "measured_gpu_hours", "idle_gpu_hours")
 _LAST = ("lost", "lost_funded", "lost_spare")  # They come last, so that a script which counts columns keeps working.
 
 

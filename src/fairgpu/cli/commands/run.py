@@ -14,7 +14,7 @@ from fairgpu.cli.following import Commentary, Printer, tell_outage
 from fairgpu.cli.job_files import with_files
 from fairgpu.cli.text import complain, duration, tell
 from fairgpu.client import Client
-from fairgpu.client.reader import ReadAhead, holding_back
+from fairgpu.client.reader import ReadAhead, with_backpressure
 from fairgpu.client.transport import Transport, patiently
 from fairgpu.client.watch import Step, read_output
 from fairgpu.errors import FairgpuError
@@ -105,7 +105,7 @@ def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
 
 def _steps(job: Job, tell: Callable[[bool], None] | None = tell_outage) -> Iterator[Step]:
     transport = Transport()
-    return holding_back(transport, job["id"], read_output(transport, job, None, 0, follow=True, tell=tell))
+    return with_backpressure(transport, job["id"], read_output(transport, job, None, 0, follow=True, tell=tell))
 
 
 def _follow(job: Job, steps: Iterable[Step], printer: Printer) -> Job:

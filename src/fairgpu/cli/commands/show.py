@@ -48,7 +48,7 @@ def show(id: int | str, as_json: bool) -> None:
                 [
                     attempt["number"],
                     clock(attempt["start"]),
-                    duration(describe.held(attempt)),
+                    duration(describe.run_time(attempt)),
                     attempt["outcome"],
                     "; ".join(filter(None, [describe.place(attempt), describe.remark(attempt), _payer(job, attempt)])),
                 ]
@@ -111,14 +111,14 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
-        ("Saves", describe.habit(job)),
+        ("Saves", describe.save_policy(job)),
         ("Last save", next((clock(each["saved"]) for each in reversed(job["attempts"]) if each["saved"]), None)),
         ("Work at risk", None if job["at_risk"] is None else duration(job["at_risk"])),
         ("Work lost", duration(job["lost"]) if job["lost"] else None),
         ("Timeout", duration(job["timeout"]) if job["timeout"] else None),
         ("Retries", str(job["retries"] or "")),
         ("Priority", str(job["priority"] or "")),
-        *describe.fields(job),
+        *describe.activity_fields(job),
         ("Submitted", clock(job["submitted"])),
         ("Ended", job["ended"] and clock(job["ended"])),
     ]

@@ -148,7 +148,7 @@ def tell_terms(job: Job, options: Mapping[str, Any]) -> None:
     if options.get("snapshot") and job["id"]:
         _tell_folder(job)
     if not job["id"]:
-        tell(f"{describe.prospect(job)} Nothing was submitted.", "cyan")
+        tell(f"{describe.dry_run_result(job)} Nothing was submitted.", "cyan")
 
 
 def tell_id(job: Job, as_json: bool) -> None:

@@ -27,11 +27,11 @@ class News:
 
     def hear(self, job: Job) -> None:
         self._job, self._heard_at = job, time.monotonic()
-        gist = describe.gist(job)
+        reason = describe.reason_without_numbers(job)
         if job["state"] == "queued":
-            self._once(f"queued {gist}", f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
-        elif job["state"] == "starting" and gist:
-            self._once(f"starting {gist}", f"Job {job['id']} is starting: {job['reason']}", "cyan")
+            self._once(f"queued {reason}", f"Job {job['id']} is queued: {describe.status(job)}", "cyan")
+        elif job["state"] == "starting" and reason:
+            self._once(f"starting {reason}", f"Job {job['id']} is starting: {job['reason']}", "cyan")
         elif job["state"] == "stopping":
             line = f"Job {job['id']} has its notice: {job['reason']}. Programs have {duration(job['grace'])} to save."
             self._once("notice", line, "yellow")

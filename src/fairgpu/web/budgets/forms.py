@@ -1,6 +1,7 @@
 """The pages on which a change is asked for, previewed and decided."""
 
 import asyncio
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import Path, Request, Response
@@ -9,10 +10,10 @@ from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
 from fairgpu.api.routes.previews import Runs
 from fairgpu.controller.budgets import roles, showing
-from fairgpu.core.budgets import parent_of
+from fairgpu.controller.lab import Caller
+from fairgpu.core.budgets import BudgetTree, parent_of
 from fairgpu.errors import Forbidden, NotFound
 from fairgpu.web import pages
-from fairgpu.web.budgets.rights import Rights
 
 router = pages.router()
 Id = Annotated[int, Path(ge=1, lt=2**63)]
@@ -75,3 +76,31 @@ async def show_form(
         others=sum(sibling.share for sibling in tree.children(parent) if sibling.path != budget),
         deciders=roles.managers(tree, parent),
     )
+
+
+@dataclass(frozen=True, slots=True)
+class Rights:
+    tree: BudgetTree
+    viewer: Caller
+
+    def divide(self, path: str) -> bool:
+        """Describe it, staff it and add budgets below it."""
+        return roles.manages(self.tree, self.viewer, path)
+
+    def fund(self, *paths: str) -> bool:
+        """Set their shares, and decide their requests."""
+        return all(self.divide(parent_of(path)) for path in paths)
+
+    def ask(self, path: str) -> bool:
+        may = self.tree.names(path, self.viewer.name) or self.tree.is_open(path)
+        return may and not self.fund(path)
+
+    def actions(self, path: str) -> dict[str, str]:
+        """The forms that are open to the viewer, with their labels."""
+        allowed = {
+            ("edit", "Edit"): path and self.divide(path),
+            ("grant", "Grant for a time"): path and self.fund(path),
+            ("request", "Ask for more"): path and self.ask(path),
+            ("add", "Divide" if path else "Add a budget"): self.divide(path),
+        }
+        return dict(action for action, may in allowed.items() if may)

@@ -22,9 +22,8 @@ from fairgpu.store.budgeting import Grant, ShareRequest, Version
 from fairgpu.tables.cells import csv_row
 from fairgpu.units import parse_duration
 from fairgpu.web import pages
-from fairgpu.web.budgets.chart import gpus_over_time
-from fairgpu.web.budgets.past import Reading, current
-from fairgpu.web.budgets.rights import Rights
+from fairgpu.web.budgets.forms import Rights
+from fairgpu.web.budgets.history import Reading, current, gpus_over_time
 from fairgpu.web.filters import clock
 
 router = pages.router()

@@ -22,7 +22,7 @@ from fairgpu.wire import Job
 T = TypeVar("T")
 
 GPUS = 8
-PATIENCE = 60.0  # seconds; far longer than any one event takes, even on a busy machine
+MAX_WAIT = 60.0  # seconds; far longer than any one event takes, even on a busy machine
 CONFIG = """\
 budgets:
   language: {share: 50, purpose: Train the next base model}
@@ -71,7 +71,7 @@ class Stage:
 
     def until(self, what: str, check: Callable[[], T | None], every: float = 0.03) -> T:
         """The first true result of `check`."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + MAX_WAIT
         while time.monotonic() < deadline and self._server.poll() is None:
             with suppress(Unavailable):
                 if result := check():

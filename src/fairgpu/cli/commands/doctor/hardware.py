@@ -10,23 +10,23 @@ from fairgpu.executors.local import machine
 from fairgpu.units import count
 
 
-def gpus(it: Installation) -> Verdicts:
-    if it.info and it.info["fake_gpus"]:
+def gpus(setup: Installation) -> Verdicts:
+    if setup.info and setup.info["fake_gpus"]:
         yield warning("The server's GPUs are fake.", "For real work, start it without --fake-gpus.")
         return
-    if not it.home or it.on_kubernetes:
+    if not setup.home or setup.on_kubernetes:
         return
     try:
         found = machine.installed_gpus()
     except FairgpuError as error:
         yield from_error(error, "Install or reload the NVIDIA driver, until `nvidia-smi` lists the GPUs.")
         return
-    if forgetful := _without_persistence(found):
+    if off := _without_persistence(found):
         yield warning(
-            f"Persistence mode is off on {count(forgetful, 'GPU')}, so a job may wait seconds for the driver to load.",
+            f"Persistence mode is off on {count(off, 'GPU')}, so a job may wait seconds for the driver to load.",
             "Run `systemctl enable --now nvidia-persistenced`, or `nvidia-smi -pm 1` at every boot.",
         )
-    if it.multi_user and not Path("/dev/nvidia-uvm").exists():
+    if setup.multi_user and not Path("/dev/nvidia-uvm").exists():
         yield warning(
             "/dev/nvidia-uvm is missing. CUDA would make it through a setuid program, which jobs may not use.",
             "Run `nvidia-modprobe -u -c 0` at every boot.",
@@ -48,19 +48,19 @@ def _without_persistence(uuids: tuple[str, ...]) -> int:
     return off
 
 
-def kubernetes(it: Installation) -> Verdicts:
-    if not it.on_kubernetes:
+def kubernetes(setup: Installation) -> Verdicts:
+    if not setup.on_kubernetes:
         return
     from fairgpu.config import load_config
     from fairgpu.executors.kubernetes import Settings, check_installed
 
-    settings = load_config(it.config).kubernetes if it.config else None
-    if not it.kubeconfig and not (settings and "KUBERNETES_SERVICE_HOST" in os.environ):
+    settings = load_config(setup.config).kubernetes if setup.config else None
+    if not setup.kubeconfig and not (settings and "KUBERNETES_SERVICE_HOST" in os.environ):
         yield skipped("Give --kubeconfig to have the server's rights checked.")
         return
     check_installed()
     from fairgpu.executors.kubernetes.access import check_access, find_cluster
 
     settings = settings or Settings()
-    check_access(find_cluster(it.kubeconfig), "doctor", settings)
+    check_access(find_cluster(setup.kubeconfig), "doctor", settings)
     yield ok(f"The credentials have every right that the server needs in the namespace {settings.namespace}.")

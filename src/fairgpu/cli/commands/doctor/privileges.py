@@ -10,11 +10,11 @@ from fairgpu.executors.local.supervision import processes
 _INSTALL = "As root, run `umask 022; /usr/bin/python3 -m venv /opt/fairgpu`, and install fairgpu there."
 
 
-def program(it: Installation) -> Verdicts:
-    if not it.multi_user or not it.home:
+def program(setup: Installation) -> Verdicts:
+    if not setup.multi_user or not setup.home:
         return
     paths = permissions.program_files()
-    paths += [Path(word) for word in it.arguments[:2] if word.startswith("/")]  # the server's may not be ours
+    paths += [Path(word) for word in setup.arguments[:2] if word.startswith("/")]  # the server's may not be ours
     trees = [path for path in paths if path.is_dir()] + [Path(sys.prefix)] * (sys.prefix != sys.base_prefix)
     files = [file for tree in trees for file in tree.rglob("*") if not file.is_symlink()]
     code = [file for file in files if file.suffix in (".py", ".so", ".pth")]
@@ -22,7 +22,7 @@ def program(it: Installation) -> Verdicts:
         yield problem(f"{hidden} is closed to other accounts, so the server and users cannot load fairgpu.", _INSTALL)
     if loose := permissions.writable_by_others(paths) or next(filter(permissions.is_loose, files), None):
         yield problem(f"Root runs code from {loose}, which not only root can change.", _INSTALL)
-    if it.config and (loose := permissions.writable_by_others([it.config])):
+    if setup.config and (loose := permissions.writable_by_others([setup.config])):
         yield problem(
             f"Not only root can change {loose}, and the configuration's commands run as the server.",
             "Keep the configuration in /etc, owned by root.",
@@ -30,13 +30,13 @@ def program(it: Installation) -> Verdicts:
     yield ok("Everyone can read fairgpu and its Python, and only root can change them.")
 
 
-def launcher(it: Installation) -> Verdicts:
-    if not it.multi_user or not it.info or not it.home:
+def launcher(setup: Installation) -> Verdicts:
+    if not setup.multi_user or not setup.info or not setup.home:
         return
-    if not it.arguments:
+    if not setup.arguments:
         yield skipped("You cannot see the server's processes. Root can check this.")
         return
-    children = [process.pid for process in processes.scan() if process.parent == it.pid]
+    children = [process.pid for process in processes.scan() if process.parent == setup.pid]
     pid = next((pid for pid in children if any(word.endswith("/launcher.py") for word in command_line(pid))), None)
     if pid is None:
         yield problem("It is not running, so no job can start.", "Restart the server. Running jobs carry on.")
@@ -45,8 +45,8 @@ def launcher(it: Installation) -> Verdicts:
     yield ok(f"It runs as root, with pid {pid}.")
 
 
-def privacy(it: Installation) -> Verdicts:
-    if not it.multi_user or not it.home:
+def privacy(setup: Installation) -> Verdicts:
+    if not setup.multi_user or not setup.home:
         return
     if Path("/proc/sys/fs/suid_dumpable").read_text().strip() == "1":
         yield problem(

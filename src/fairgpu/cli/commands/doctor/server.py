@@ -15,60 +15,61 @@ from fairgpu.units import count
 MAX_SKEW = 5.0
 
 
-def reachable(it: Installation) -> Verdicts:
-    if it.error:
-        yield from_error(it.error, "Check FAIRGPU_HOME, or FAIRGPU_URL and FAIRGPU_TOKEN, and the server's log.")
-    elif it.info:
-        role = "an administrator" if it.info["admin"] else "a user"
-        yield ok(f"It answers at {it.address}, and knows you as {it.info['user']}, {role}.")
+def reachable(setup: Installation) -> Verdicts:
+    if setup.error:
+        yield from_error(setup.error, "Check FAIRGPU_HOME, or FAIRGPU_URL and FAIRGPU_TOKEN, and the server's log.")
+    elif setup.info:
+        role = "an administrator" if setup.info["admin"] else "a user"
+        yield ok(f"It answers at {setup.address}, and knows you as {setup.info['user']}, {role}.")
 
 
-def version(it: Installation) -> Verdicts:
-    if it.info and it.info["version"] != __version__:
+def version(setup: Installation) -> Verdicts:
+    if setup.info and setup.info["version"] != __version__:
         yield problem(
-            f"The server is fairgpu {it.info['version']}, and this command is {__version__}.",
+            f"The server is fairgpu {setup.info['version']}, and this command is {__version__}.",
             "Install the same release for both, and restart the server. Running jobs carry on.",
         )
-    elif it.info:
+    elif setup.info:
         yield ok(f"Both this command and the server are fairgpu {__version__}.")
 
 
-def clock(it: Installation) -> Verdicts:
-    if not it.info or "time" not in it.info:
+def clock(setup: Installation) -> Verdicts:
+    if not setup.info or "time" not in setup.info:
         return
-    theirs = datetime.fromisoformat(it.info["time"]).timestamp()
-    if (skew := max(theirs - it.answered_at, it.asked_at - theirs)) > MAX_SKEW:
+    theirs = datetime.fromisoformat(setup.info["time"]).timestamp()
+    if (skew := max(theirs - setup.answered_at, setup.asked_at - theirs)) > MAX_SKEW:
+        side = "ahead of" if theirs > setup.asked_at else "behind"
         yield warning(
-            f"The server's time is {duration(skew)} {'ahead of' if theirs > it.asked_at else 'behind'} this machine's, "
+            f"The server's time is {duration(skew)} {side} this machine's, "
             "and so is every time that it shows. Protection and usage are not affected.",
             "Keep the clocks set, as with `timedatectl set-ntp true`. A server takes up a new date at its next reboot.",
         )
     yield ok("The server's time agrees with this machine's.")
 
 
-def account(it: Installation) -> Verdicts:
-    if not it.info or not it.home:
+def account(setup: Installation) -> Verdicts:
+    if not setup.info or not setup.home:
         return
-    if not it.multi_user:
-        if it.home.stat().st_uid == 0 and not it.on_kubernetes:
+    if not setup.multi_user:
+        if setup.home.stat().st_uid == 0 and not setup.on_kubernetes:
             yield warning(
                 "The server runs as root, and so does every job.",
                 "Start it as an ordinary user, or with --multi-user.",
             )
-    elif not it.info["admin"]:
+    elif not setup.info["admin"]:
         try:
-            launcher.account(it.info["user"], it.home.stat().st_uid)
+            launcher.account(setup.info["user"], setup.home.stat().st_uid)
         except launcher.NoAccount as error:
             yield problem(f"You cannot run jobs: {error}.", "Submit from an account of your own.")
-        yield ok(f"Your jobs run as {it.info['user']}.")
+        yield ok(f"Your jobs run as {setup.info['user']}.")
 
 
-def budget(it: Installation) -> Verdicts:
-    if not it.client or not it.info:
+def budget(setup: Installation) -> Verdicts:
+    if not setup.client or not setup.info:
         return
-    if it.multi_user and it.info["user"] in ("root", SERVER_ACCOUNT):  # they cannot submit
+    if setup.multi_user and setup.info["user"] in ("root", SERVER_ACCOUNT):  # they cannot submit
         return
-    user, budgets = it.info["user"], it.client.budgets()
+    user, budgets = setup.info["user"], setup.client.budgets()
     own, anyones = [], []
     for leaf in (each["path"] for each in budgets if each["leaf"]):
         lineage = [each for each in budgets if f"{leaf}/".startswith(f"{each['path']}/")]
@@ -78,7 +79,7 @@ def budget(it: Installation) -> Verdicts:
             anyones.append(leaf)
     if usable := own + anyones:
         yield ok(f"You may spend {_some(usable)}.")
-    elif it.info["admin"]:
+    elif setup.info["admin"]:
         yield ok("You are a member of none, and as an administrator may spend any.")
     else:
         yield problem(
@@ -87,27 +88,27 @@ def budget(it: Installation) -> Verdicts:
         )
 
 
-def minimums(it: Installation) -> Verdicts:
+def minimums(setup: Installation) -> Verdicts:
     """It checks the budgets in force, and the file's."""
     from fairgpu.config import load_config
     from fairgpu.config.minimums import weak_minimums
     from fairgpu.core.budgets import Budget, BudgetTree
 
     trees = []
-    if it.client:
-        budgets = it.client.budgets()
+    if setup.client:
+        budgets = setup.client.budgets()
         trees.append(BudgetTree(Budget(b["path"], 1, min_gpus=int(b["limits"].get("min_gpus", 0))) for b in budgets))
-    if it.config:
+    if setup.config:
         with suppress(BadInput):  # The check of the file reports that.
-            trees += filter(None, [load_config(it.config).budgets])
+            trees += filter(None, [load_config(setup.config).budgets])
     for message in dict.fromkeys(message for tree in trees for message in weak_minimums(tree)):
         yield warning(message, "Run `fairgpu budget set PATH --min-gpus N`, and make any configuration file agree.")
 
 
-def nodes(it: Installation) -> Verdicts:
-    if not it.client:
+def nodes(setup: Installation) -> Verdicts:
+    if not setup.client:
         return
-    every = it.client.nodes()
+    every = setup.client.nodes()
     out = [f"{node['name']} ({node['state']})" for node in every if node["state"] != "ready"]
     remedy = "`fairgpu node list` says why. `fairgpu node resume NAME` ends a drain."
     if len(out) == len(every):
@@ -117,32 +118,32 @@ def nodes(it: Installation) -> Verdicts:
     yield ok(f"{count(len(every), 'node')} with {count(sum(node['gpus'] for node in every), 'GPU')}, ready.")
 
 
-def config(it: Installation) -> Verdicts:
-    if it.config is None:
+def config(setup: Installation) -> Verdicts:
+    if setup.config is None:
         return
     from fairgpu.config import parse_config
     from fairgpu.config.document import MAX_BYTES
     from fairgpu.files import read_text
     from fairgpu.health.commands import find_programs
 
-    if it.config.exists() and not os.access(it.config, os.R_OK):
-        raise PermissionError(0, "", it.config)
+    if setup.config.exists() and not os.access(setup.config, os.R_OK):
+        raise PermissionError(0, "", setup.config)
     try:
-        settings = parse_config(text := read_text(it.config, MAX_BYTES), str(it.config))
-        if it.home:
+        settings = parse_config(text := read_text(setup.config, MAX_BYTES), str(setup.config))
+        if setup.home:
             find_programs(settings.health)
     except BadInput as error:
         yield problem(str(error), "Mend the file, or the server will not start with it.")
         return
-    if settings.budgets and it.client and it.info:
-        if not it.info["admin"]:
-            yield skipped(f"{it.config} is valid. An administrator can compare its budgets with the server's.")
-        elif drift := it.client.apply_budgets(text, filename=str(it.config), dry_run=True)["changes"]:
+    if settings.budgets and setup.client and setup.info:
+        if not setup.info["admin"]:
+            yield skipped(f"{setup.config} is valid. An administrator can compare its budgets with the server's.")
+        elif drift := setup.client.apply_budgets(text, filename=str(setup.config), dry_run=True)["changes"]:
             yield warning(
-                f"The budgets in force are not those of {it.config}. The file would change: {_some(drift)}.",
-                f"Bring the file up to date, or run `fairgpu budget apply {it.config}`.",
+                f"The budgets in force are not those of {setup.config}. The file would change: {_some(drift)}.",
+                f"Bring the file up to date, or run `fairgpu budget apply {setup.config}`.",
             )
-    yield ok(f"{it.config} is valid.")
+    yield ok(f"{setup.config} is valid.")
 
 
 def _some(names: list[str]) -> str:

@@ -21,20 +21,20 @@ FULL, NEARLY_FULL = 256 << 20, 5 << 30
 _RESTORE = "Stop the server, and restore a backup as docs/database.md describes."
 
 
-def folder(it: Installation) -> Verdicts:
-    if not (home := it.home):
+def folder(setup: Installation) -> Verdicts:
+    if not (home := setup.home):
         return
-    if it.multi_user:
+    if setup.multi_user:
         if hidden := permissions.hidden_by([home.parent]):
             yield problem(f"Users cannot reach {home}, because {hidden} is closed.", "Set another FAIRGPU_HOME.")
         if loose := permissions.writable_by_others([home.parent]):
             yield problem(f"Not only root can change {loose}, and so replace {home}.", "Set another FAIRGPU_HOME.")
-    if (kind := mounts.network_kind(home)) and not _uses_postgres(it):
+    if (kind := mounts.network_kind(home)) and not _uses_postgres(setup):
         yield problem(f"{home} is on {kind}, where locks and SQLite are not safe.", f"{mounts.remedy(home)}.")
     if not home.exists():
         yield ok(f"{home} does not exist yet. The server will make it.")
         return
-    yield from _shared_modes(home) if it.multi_user else _private_modes(home)
+    yield from _shared_modes(home) if setup.multi_user else _private_modes(home)
     yield ok(f"{home} and its socket have the right owners and modes.")
 
 
@@ -69,18 +69,18 @@ def _shared_modes(home: Path) -> Verdicts:
                 yield problem(f"{path} has mode {stat.S_IMODE(found.st_mode):o}.", f"Run `chmod {mode:o} {path}`.")
 
 
-def disk(it: Installation) -> Verdicts:
-    if not it.home:
+def disk(setup: Installation) -> Verdicts:
+    if not setup.home:
         return
-    place = next(path for path in (it.home, *it.home.parents) if path.exists())
+    place = next(path for path in (setup.home, *setup.home.parents) if path.exists())
     free = shutil.disk_usage(place).free
-    message = f"{format_size(free)} is free on the disk of {it.home}."
+    message = f"{format_size(free)} is free on the disk of {setup.home}."
     remedy = "Make room, or set a shorter `retention`. On a full disk no job is accepted or started."
     yield problem(message, remedy) if free < FULL else warning(message, remedy) if free < NEARLY_FULL else ok(message)
 
 
-def sqlite_version(it: Installation) -> Verdicts:
-    if not it.home or _uses_postgres(it):
+def sqlite_version(setup: Installation) -> Verdicts:
+    if not setup.home or _uses_postgres(setup):
         return
     if sqlite3.sqlite_version_info < OLDEST_SQLITE:
         yield problem(
@@ -90,13 +90,13 @@ def sqlite_version(it: Installation) -> Verdicts:
     yield ok(f"SQLite {sqlite3.sqlite_version} will do.")
 
 
-def database(it: Installation) -> Verdicts:
-    if not it.home:
+def database(setup: Installation) -> Verdicts:
+    if not setup.home:
         return
-    if _uses_postgres(it):
-        yield from _postgres(it)
+    if _uses_postgres(setup):
+        yield from _postgres(setup)
         return
-    if not (file := it.home / "fairgpu.db").exists():
+    if not (file := setup.home / "fairgpu.db").exists():
         return
     if not os.access(file, os.R_OK):
         raise PermissionError(0, "", file)
@@ -104,7 +104,7 @@ def database(it: Installation) -> Verdicts:
 
     formats = known_formats()
     try:
-        with _as_owner_of(it.home), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
+        with _as_owner_of(setup.home), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
             (health,) = db.execute("PRAGMA quick_check(1)").fetchone()
             tables = {name for (name,) in db.execute("SELECT name FROM sqlite_master")}
             (found,) = db.execute("SELECT version_num FROM alembic_version").fetchone() if tables else (None,)
@@ -118,8 +118,8 @@ def database(it: Installation) -> Verdicts:
     yield ok(f"{file} is sound, and has a format that this release knows.")
 
 
-def _postgres(it: Installation) -> Verdicts:
-    if it.info:
+def _postgres(setup: Installation) -> Verdicts:
+    if setup.info:
         yield ok("The server leads, so PostgreSQL is up and its format is this release's.")
     elif url := os.environ.get("FAIRGPU_DATABASE"):
         from fairgpu.store.copy import format_of
@@ -130,9 +130,9 @@ def _postgres(it: Installation) -> Verdicts:
         yield skipped("Set FAIRGPU_DATABASE to have PostgreSQL checked.")
 
 
-def _uses_postgres(it: Installation) -> bool:
-    given = any(word.partition("=")[0] == "--database" for word in it.arguments)
-    no_file = bool(it.info and it.home and not (it.home / "fairgpu.db").exists())
+def _uses_postgres(setup: Installation) -> bool:
+    given = any(word.partition("=")[0] == "--database" for word in setup.arguments)
+    no_file = bool(setup.info and setup.home and not (setup.home / "fairgpu.db").exists())
     return given or no_file or bool(os.environ.get("FAIRGPU_DATABASE"))
 
 

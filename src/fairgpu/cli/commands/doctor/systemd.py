@@ -19,11 +19,11 @@ NEEDED = [
 ]
 
 
-def unit(it: Installation) -> Verdicts:
-    if not it.home:
+def unit(setup: Installation) -> Verdicts:
+    if not setup.home:
         return
-    if not (settings := _find(it)):
-        if it.multi_user:
+    if not (settings := _find(setup)):
+        if setup.multi_user:
             yield warning(
                 "The server is not a systemd service, so nothing will start it after a crash or a reboot.",
                 "Install deploy/systemd/fairgpu.service, as docs/shared-server.md describes.",
@@ -34,7 +34,7 @@ def unit(it: Installation) -> Verdicts:
     for key, needed, harm in NEEDED:
         if settings.get(key, needed) != needed:
             yield problem(f"{name} has {key}={settings[key]}, so {harm}.", f"Set {key}={needed} with {edit}.")
-    if it.multi_user and settings.get("StateDirectory"):
+    if setup.multi_user and settings.get("StateDirectory"):
         yield problem(
             f"{name} has a StateDirectory, so systemd gives the users' checkpoints to root at the next start.",
             f"Set StateDirectory= to nothing with {edit}.",
@@ -42,32 +42,32 @@ def unit(it: Installation) -> Verdicts:
     yield ok(f"Jobs outlive a restart of {name}.")
 
 
-def scopes(it: Installation) -> Verdicts:
-    if not it.home or it.on_kubernetes:
+def scopes(setup: Installation) -> Verdicts:
+    if not setup.home or setup.on_kubernetes:
         return
-    offer = confinement.offer(0 if it.multi_user else _server_uid(it), it.pid or os.getpid())
-    fake = it.option("--fake-gpus") or bool(it.info and it.info["fake_gpus"])
+    offer = confinement.offer(0 if setup.multi_user else _server_uid(setup), setup.pid or os.getpid())
+    fake = setup.option("--fake-gpus") or bool(setup.info and setup.info["fake_gpus"])
     with suppress(BadInput):  # The check of the GPUs tells of a missing driver.
-        offer = confinement.prepare(offer, it.multi_user, int(fake) or None)[1]
+        offer = confinement.prepare(offer, setup.multi_user, int(fake) or None)[1]
     message = f"Each job is held to its {', '.join(offer.confined)}. " if offer.confined else ""
     if offer.unconfined:
         message += f"Not confined: {', '.join(offer.unconfined)}, because {offer.why_not_all}."
-    if offer.unconfined and it.multi_user:
+    if offer.unconfined and setup.multi_user:
         yield warning(message, "Give the machine what docs/shared-server.md lists under Confinement.")
     yield ok(message.strip())
 
 
-def logout(it: Installation) -> Verdicts:
-    if not it.home or it.on_kubernetes or not confinement.has_systemd(os.geteuid()):
+def logout(setup: Installation) -> Verdicts:
+    if not setup.home or setup.on_kubernetes or not confinement.has_systemd(os.geteuid()):
         return
-    if it.multi_user:
+    if setup.multi_user:
         logind = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]
-        if it.info and _output(["busctl", "get-property", *logind, "RemoveIPC"]).split() == ["b", "true"]:
+        if setup.info and _output(["busctl", "get-property", *logind, "RemoveIPC"]).split() == ["b", "true"]:
             yield problem(
                 "logind has RemoveIPC=yes, so a logout deletes the shared memory of that user's jobs.",
                 "Take that setting out of /etc/systemd/logind.conf.d, and restart the server.",
             )
-    elif (uid := _server_uid(it)) and not confinement.lingers(uid):
+    elif (uid := _server_uid(setup)) and not confinement.lingers(uid):
         yield warning(
             "Logging out may stop the server and its jobs, or delete their shared memory.",
             f"Run `sudo loginctl enable-linger {uid}`.",
@@ -75,19 +75,19 @@ def logout(it: Installation) -> Verdicts:
     yield ok("Logging out does not harm jobs.")
 
 
-def _server_uid(it: Installation) -> int:
-    return it.uid if it.uid >= 0 else os.geteuid()
+def _server_uid(setup: Installation) -> int:
+    return setup.uid if setup.uid >= 0 else os.geteuid()
 
 
-def _find(it: Installation) -> dict[str, str]:
+def _find(setup: Installation) -> dict[str, str]:
     """The unit whose main process is the server or, if no server runs, the one with the usual name."""
     name = UNIT
     with suppress(OSError):
-        last = Path(f"/proc/{it.pid}/cgroup").read_text().strip().rpartition("/")[2]
+        last = Path(f"/proc/{setup.pid}/cgroup").read_text().strip().rpartition("/")[2]
         name = last if last.endswith(".service") else name
     for manager in ("--system", "--user"):
         settings = _show(manager, name)
-        if settings.get("LoadState") == "loaded" and (not it.pid or settings.get("MainPID") == str(it.pid)):
+        if settings.get("LoadState") == "loaded" and (not setup.pid or settings.get("MainPID") == str(setup.pid)):
             return {**settings, "manager": manager}
     return {}
 

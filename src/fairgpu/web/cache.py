@@ -10,14 +10,14 @@ from typing import Any, TypeVar, cast
 
 from fastapi import Request
 
-from fairgpu.api import allowances
+from fairgpu.api import rate_limits
 
 T = TypeVar("T")
 FRESH_FOR = 2.0  # seconds
-REST = 40  # slow work stays fresh for this many times as long as it took
-LONGEST = 10.0
-FIGURES_LONGEST = 300.0
-FIGURES_KEPT = 2 * FIGURES_LONGEST  # older ones mean that nobody has looked for a while, and would mislead
+FRESH_FOR_COSTS = 40  # slow work stays fresh for this many times as long as it took
+MAX_AGE = 10.0
+FIGURES_MAX_AGE = 300.0
+FIGURES_KEPT = 2 * FIGURES_MAX_AGE  # older ones mean that nobody has looked for a while, and would mislead
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class _Entry:
     stale_at: float = inf
 
 
-class Shared:
+class Cache:
     """Only the event loop uses this. What it holds is the same for every viewer, so check roles outside it."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class Shared:
 
             def date(task: asyncio.Task[T]) -> None:
                 now, failed = monotonic(), task.cancelled() or task.exception() is not None
-                entry.stale_at = now if failed else now + min(max(FRESH_FOR, REST * (now - began)), longest)
+                entry.stale_at = now if failed else now + min(max(FRESH_FOR, FRESH_FOR_COSTS * (now - began)), longest)
 
             entry.task.add_done_callback(date)
         return cast("asyncio.Task[T]", self._entries[key].task)
@@ -65,7 +65,7 @@ class Shared:
             self._figures[key] = monotonic(), result
 
         self._figures = {key: kept for key, kept in self._figures.items() if kept[0] > monotonic() - FIGURES_KEPT}
-        renewal = self.start((key, version), renew, FIGURES_LONGEST)
+        renewal = self.start((key, version), renew, FIGURES_MAX_AGE)
         last = self._figures.get(key)
         await asyncio.wait([renewal], timeout=wait_for_newer if last else wait_for_first)
         if renewal.done():
@@ -78,12 +78,12 @@ class Shared:
 
 
 async def _for_all(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    allowances.never_refuse()
+    rate_limits.never_refuse()
     return await work()
 
 
-async def shared(request: Request, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+async def cached(request: Request, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """The script asks for `no-cache` after a change, so that whoever made it sees it at once."""
     if request.headers.get("cache-control") == "no-cache":
-        request.app.state.shared.forget(key)
-    return cast(T, await asyncio.shield(request.app.state.shared.start(key, work, LONGEST)))
+        request.app.state.cache.forget(key)
+    return cast(T, await asyncio.shield(request.app.state.cache.start(key, work, MAX_AGE)))

@@ -33,7 +33,7 @@ ROUTE_TIME = Rate(0.25, 15)  # in seconds. Each route has its own, so a loop of 
 USER_TIME = Rate(0.4, 30)
 SCHEDULER_TIME = Rate(0.2, 2)  # This is for changes, and again for each route's reads.
 FREE_TIME = 0.05  # So much of each piece of work is not counted.
-PATIENCE = 20  # For so many seconds a request may wait for its turn. Clients give up after a minute.
+MAX_WAIT = 20  # For so many seconds a request may wait for its turn. Clients give up after a minute.
 MAX_OPEN = 1000  # reads, and as many changes, so that long polls never keep a user from cancelling
 MAX_ADDRESSES = 10_000
 
@@ -61,7 +61,7 @@ class Bucket:
         return max(self._full_at - now - self._rate.burst / self._rate.per_second, 0)
 
 
-class _Line:
+class _Queue:
     def __init__(self) -> None:
         self.lock, self.time = asyncio.Lock(), Bucket(SCHEDULER_TIME)
 
@@ -70,13 +70,13 @@ class _User:
     def __init__(self) -> None:
         self.requests, self.time = Bucket(REQUESTS), Bucket(USER_TIME)
         self.route_time: defaultdict[object, Bucket] = defaultdict(lambda: Bucket(ROUTE_TIME))
-        self.lines: defaultdict[object, _Line] = defaultdict(_Line)
+        self.queues: defaultdict[object, _Queue] = defaultdict(_Queue)
         self.threads = ThreadPoolExecutor(2, "request")
         self.open_reads: set[object] = set()
         self.open_changes: set[object] = set()
 
 
-class _Ticket(NamedTuple):
+class _Charge(NamedTuple):
     """Who pays for the work of one request."""
 
     name: str
@@ -90,10 +90,10 @@ class _Ticket(NamedTuple):
             raise _too_costly(self.name, wait)
 
 
-_ticket: ContextVar[_Ticket | None] = ContextVar("ticket", default=None)
+_charge: ContextVar[_Charge | None] = ContextVar("charge", default=None)
 
 
-class Allowances:
+class RateLimits:
     """Only the event loop uses this."""
 
     def __init__(self) -> None:
@@ -113,9 +113,9 @@ class Allowances:
         if len(tasks) >= MAX_OPEN:
             raise TooMany(f"{name} has reached the limit of {MAX_OPEN:,} open requests, shells and tunnels", 0)
         route = scope.get("endpoint")
-        ticket = _Ticket(name, user, route, (user.time, user.route_time[route]), is_get)
-        ticket.check(now)
-        _ticket.set(ticket)
+        charge = _Charge(name, user, route, (user.time, user.route_time[route]), is_get)
+        charge.check(now)
+        _charge.set(charge)
         scope["state"]["admitted"] = True
         if task := asyncio.current_task():
             tasks.add(task)
@@ -135,39 +135,39 @@ class Allowances:
 
 def check() -> None:
     """For costly work that comes before a request's first change."""
-    if ticket := _ticket.get():
-        ticket.check(monotonic())
+    if charge := _charge.get():
+        charge.check(monotonic())
 
 
 def only_reads() -> None:
     """For a request that looks like a change and is none."""
-    if ticket := _ticket.get():
-        _ticket.set(ticket._replace(only_reads=True))
+    if charge := _charge.get():
+        _charge.set(charge._replace(only_reads=True))
 
 
 def never_refuse() -> None:
-    """For the rest of this task, whose result others wait for too. It is still paid for."""
-    if ticket := _ticket.get():
-        _ticket.set(ticket._replace(only_reads=False))
+    """For the delay of this task, whose result others wait for too. It is still paid for."""
+    if charge := _charge.get():
+        _charge.set(charge._replace(only_reads=False))
 
 
 @asynccontextmanager
 async def turn(kind: str | None = None) -> AsyncIterator[Callable[[float], None]]:
-    """Wait for the user's earlier work of that kind, or else of this route, and for a rest after any that was costly.
+    """Wait for the user's earlier work of that kind, or else of this route, and for a delay after any that was costly.
 
     It yields the function that takes the seconds which this work cost.
     """
-    if (ticket := _ticket.get()) is None:
+    if (charge := _charge.get()) is None:
         yield lambda _: None
         return
-    line, began = ticket.user.lines[kind or ticket.route], monotonic()
-    async with line.lock:
-        rest = line.time.wait(monotonic())
-        if (kind or ticket.only_reads) and monotonic() + rest > began + PATIENCE:
-            raise _too_costly(ticket.name, rest)
-        if rest:
-            await asyncio.sleep(rest)
-        yield lambda seconds: line.time.spend(max(seconds - FREE_TIME, 0), monotonic())
+    queue, began = charge.user.queues[kind or charge.route], monotonic()
+    async with queue.lock:
+        delay = queue.time.wait(monotonic())
+        if (kind or charge.only_reads) and monotonic() + delay > began + MAX_WAIT:
+            raise _too_costly(charge.name, delay)
+        if delay:
+            await asyncio.sleep(delay)
+        yield lambda seconds: queue.time.spend(max(seconds - FREE_TIME, 0), monotonic())
 
 
 def _too_costly(name: str, wait: float) -> TooMany:
@@ -179,26 +179,26 @@ def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> C
 
     It asks again when its turn comes, or a hundred reads sent at once would all be let in before one was paid for.
     """
-    if (ticket := _ticket.get()) is None:
+    if (charge := _charge.get()) is None:
         return work
 
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
-        if ticket.only_reads:
-            ticket.check(monotonic())
+        if charge.only_reads:
+            charge.check(monotonic())
         began = clock()
         try:
             return work(*args, **kwargs)
         finally:
-            for bucket in ticket.buckets:
+            for bucket in charge.buckets:
                 bucket.spend(clock() - began, monotonic())
 
     return run
 
 
-class UsersThreads(ThreadPoolExecutor):
+class PerUserThreads(ThreadPoolExecutor):
     """The event loop's pool, behind every `asyncio.to_thread`. A user has few, as busy threads slow all others."""
 
     def submit(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        if ticket := _ticket.get():
-            return ticket.user.threads.submit(metered(work), *args, **kwargs)
+        if charge := _charge.get():
+            return charge.user.threads.submit(metered(work), *args, **kwargs)
         return super().submit(work, *args, **kwargs)

@@ -18,7 +18,7 @@ from fairgpu.core.model import Attempt
 from fairgpu.figures.teams import MAX_TEAMS, overall_claims
 from fairgpu.store.records import JobRecord
 from fairgpu.units import from_centigpus
-from fairgpu.web.shared import shared
+from fairgpu.web.cache import cached
 
 Hold = Literal["protected", "unprotected", "spare"]
 _budget_and_size = attrgetter("job.request.budget", "job.request.centigpus")
@@ -41,7 +41,7 @@ class Team(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Snapshot:
+class ClusterState:
     """The records are the controller's own, so read only what never changes: their id, name and request."""
 
     now: int
@@ -109,14 +109,14 @@ class Snapshot:
         return team.paint if team else "others"
 
 
-async def current(request: Request, server: Bridge) -> Snapshot:
-    return await shared(request, "snapshot", lambda: server.read(_take))
+async def current(request: Request, server: Bridge) -> ClusterState:
+    return await cached(request, "cluster", lambda: server.read(_take))
 
 
-def _take(lab: Lab) -> Snapshot:
+def _take(lab: Lab) -> ClusterState:
     scheduler, now = lab.scheduler, lab.scheduler.now
     attempts = {attempt for node in scheduler.nodes.values() for attempt in node.attempts}
-    return Snapshot(
+    return ClusterState(
         now=now,
         tree=scheduler.tree,
         paused=scheduler.paused,

@@ -1,5 +1,6 @@
 """How errors become replies."""
 
+import re
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -7,13 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
-from fairgpu.api import validation_errors
-from fairgpu.api.allowances import TooMany
 from fairgpu.api.bridge import reply
 from fairgpu.api.identity import SignedOut
-from fairgpu.api.routes import (
-    probes,
-)
+from fairgpu.api.rate_limits import TooMany
+from fairgpu.api.routes.status import RETRY
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 from fairgpu.store.store import Deposed
 
@@ -27,7 +25,7 @@ _STATUS = {
     Unavailable: 503,
     Deposed: 503,
 }
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: probes.RETRY}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: RETRY}
 _RETRY_AFTER = {"Retry-After": {"description": "Seconds", "required": True, "schema": {"type": "integer"}}}
 
 
@@ -65,6 +63,58 @@ async def _error_reply(request: Request, error: Exception) -> Response:
             error.detail = f"there is no route {request.method} {request.scope['path'][:100]!r}: see /openapi.json"
         return reply(Error(error=error.detail), error.status_code, dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
-        faults = [validation_errors.describe(fault) for fault in error.errors()[:5]]
+        faults = [describe(fault) for fault in error.errors()[:5]]
         return reply(Error(error="; ".join(faults)), 422)
     return reply(Error(error="the server hit a bug: its log has the details"), 500)
+
+
+_WHOLE, _NUMBER = "must be a whole number", "must be a number"
+_SENTENCES = {
+    "missing": "must be given",
+    "extra_forbidden": "is not a known field: /openapi.json lists them",
+    "json_invalid": "must be JSON",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+    "less_than": "must be below {lt}",
+    "string_too_short": "must not be empty",
+    "string_too_long": "must be at most {max_length} characters long",
+    "string_pattern_mismatch": "must match {pattern}",
+    "greater_than": "must be above {gt}",
+    "too_short": "must not be empty",
+    "too_long": "must have at most {max_length} entries",
+    "string_type": "must be text",
+    "string_unicode": "must be text in UTF-8",
+    "list_type": "must be a list",
+    "dict_type": "must be a JSON object",
+    "model_attributes_type": "must be a JSON object",
+    "bool_type": "must be true or false",
+    "bool_parsing": "must be true or false",
+    "int_type": _WHOLE,
+    "int_parsing": _WHOLE,
+    "float_type": _NUMBER,
+    "float_parsing": _NUMBER,
+    "finite_number": _NUMBER,
+    "literal_error": "must be {expected}",
+    "value_error": "{error}",
+}
+_TYPE = re.compile(
+    r"constrained-|(list|literal|function-after|)\["
+)  # in a place, pydantic names each type that it tried
+_UNITS = dict.fromkeys(("min_runtime", "grace", "timeout", "saves", "lifetime", "wait"), " seconds") | {
+    "memory": " bytes"
+}
+
+
+def describe(fault: dict[str, Any]) -> str:
+    if isinstance(fault.get("input"), bytes):
+        return "the request body must be JSON, sent with the header `Content-Type: application/json`"
+    kind = fault["type"]
+    place = ".".join(
+        str(part)[:40] for part in fault["loc"][1:] if kind != "json_invalid" and not _TYPE.match(str(part))
+    )
+    limits = {
+        key: f"{value:,.3f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
+        for key, value in fault.get("ctx", {}).items()
+    }
+    unit = _UNITS.get(place, "") if "_than" in kind else ""
+    return f"{place or 'the request body'} {_SENTENCES.get(kind, 'is not valid').format_map(limits)}{unit}"

@@ -1,0 +1,127 @@
+"""The front page: the GPUs now, and the figures of a period."""
+
+import asyncio
+import re
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from fastapi import Request, Response
+from markupsafe import Markup
+
+from fairgpu import wire
+from fairgpu.api.bridge import Bridge, Server
+from fairgpu.charts.svg import element
+from fairgpu.controller import reports
+from fairgpu.controller.health import maintenance, repairs
+from fairgpu.text import used_outside
+from fairgpu.units import DAY, WHOLE, count, parse_duration
+from fairgpu.web import pages, state
+from fairgpu.web.cache import cached
+from fairgpu.web.state import ClusterState, Holder
+
+MAX_WAIT = 0.15  # seconds that a page waits for new figures
+router = pages.router()
+_one_at_a_time = ThreadPoolExecutor(1, "figures")
+
+
+@router.get("/")
+async def show_overview(
+    request: Request, server: Server, viewer: pages.Viewer, period: Literal["24h", "7d", "30d"] = "7d"
+) -> Response:
+    cluster = await state.current(request, server)
+    report = await _figures(request, server, period)
+    return pages.page(request, "overview.html", cluster=cluster, tiles=tiles(cluster), report=report, period=period)
+
+
+async def _figures(request: Request, server: Bridge, period: str) -> wire.Report | None:
+    """A long history takes a while to add up. Until then the page has the last figures, or none."""
+    controller = server.controller
+
+    def add_up() -> wire.Report:
+        now = controller.clock.now()
+        return reports.report(controller.store, controller.policy, now - parse_duration(period), now, None, None, None)
+
+    report: wire.Report | None = await request.app.state.cache.figures(
+        ("overview", period), lambda: _one_at_a_time.submit(add_up), wait_for_first=MAX_WAIT, wait_for_newer=0
+    )
+    return report
+
+
+@router.get("/nodes")
+async def show_nodes(request: Request, server: Server, viewer: pages.Viewer) -> Response:
+    async def upkeep() -> tuple[list[wire.Maintenance], list[wire.Repair]]:
+        found = await asyncio.to_thread(server.controller.store.repairs, server.controller.clock.now() - 30 * DAY)
+        return await server.read(maintenance.views), [repairs.view(repair) for repair in reversed(found)]
+
+    cluster = await state.current(request, server)
+    windows, history = await cached(request, "upkeep", upkeep)
+    groups: dict[str, list[Tile]] = {"healthy": [], "troubled": []}
+    for tile in tiles(cluster):
+        groups["healthy" if tile.node["state"] == "ready" and not tile.node["repair"] else "troubled"].append(tile)
+    return pages.page(request, "nodes.html", 200, cluster=cluster, windows=windows, repairs=history, **groups)
+
+
+_HOLDS = {"protected": "funded and protected", "unprotected": "funded, no longer protected", "spare": "spare work"}
+
+
+class Tile(NamedTuple):
+    node: wire.Node
+    label: str
+    gpus: Markup
+
+
+@lru_cache(maxsize=1)
+def tiles(cluster: ClusterState) -> list[Tile]:
+    """By pool, then by name as people count: gpu-2 comes before gpu-10."""
+    cells: defaultdict[str, dict[int, Markup]] = defaultdict(dict)
+    shared: defaultdict[tuple[str, int], list[Holder]] = defaultdict(list)
+    for holder in state.holders:
+        cell = _held(holder, cluster)
+        for name, devices in holder.slots.items():
+            if holder.record.job.request.each.fraction:
+                shared[name, devices[0]].append(holder)
+            else:
+                cells[name] |= dict.fromkeys(devices, cell)
+    for (name, device), sharers in shared.items():
+        cells[name][device] = _shared(sharers, cluster)
+    nodes = sorted(state.nodes, key=lambda n: (n["pool"], re.sub(r"\d+", lambda d: d[0].zfill(20), n["name"])))
+    return [Tile(node, node["name"].partition(".")[0], _row(node, cells[node["name"]])) for node in nodes]
+
+
+def _held(holder: Holder, cluster: ClusterState) -> Markup:
+    """The queue page has the same links, so the keyboard is spared these."""
+    record, request = holder.record, holder.record.job.request
+    return element(
+        "a",
+        element("span", element("b", record.name), request.user),
+        href=f"/jobs/{record.job.id}",
+        class_=f"gpu {holder.hold}-gpu {state.paint(request.budget)}",
+        title=f"Job {record.job.id}: {record.name}\n{request.user}, {request.budget}\n"
+        f"{count(request.size, 'GPU')}, {_HOLDS[holder.hold]}",
+        tabindex=-1,
+    )
+
+
+def _shared(sharers: list[Holder], cluster: ClusterState) -> Markup:
+    """Side by side, each about as wide as its fraction."""
+    slices = (
+        element("div", _held(holder, cluster), class_=f"tenths-{_tenths(holder)}")
+        for holder in sorted(sharers, key=lambda holder: holder.record.job.id)
+    )
+    return element("div", *slices, class_="gpu shared-gpu")
+
+
+def _tenths(holder: Holder) -> int:
+    return min(max((holder.record.job.request.centigpus + 5) * 10 // WHOLE, 1), 9)
+
+
+def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:
+    unheld = [device for device in node["gpu_indices"] if device not in held]
+    # A cluster says only how many are taken, so those are drawn last.
+    titles = {aside["gpu"]: used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]}
+    titles = titles or dict.fromkeys(unheld[::-1][: node["taken_gpus"]], "Held outside fairgpu")
+    cells = dict.fromkeys(unheld, element("i", class_="gpu"))
+    cells |= {device: element("i", class_="gpu taken-gpu", title=title) for device, title in titles.items()}
+    return element("div", *(cell for _, cell in sorted((cells | held).items())), class_="gpus", aria_hidden="true")
