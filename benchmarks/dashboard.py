@@ -23,23 +23,25 @@ from urllib.parse import urlsplit
 
 from fairgpu import Client, web
 from fairgpu.api.app import create_app
+from fairgpu.budgets import changes as budgets
 from fairgpu.client.address import Remote
 from fairgpu.client.transport import Transport
 from fairgpu.config import parse_config
 from fairgpu.config.sign_in import SignIn
-from fairgpu.controller import budgets, jobs, nodes, tokens
+from fairgpu.controller import jobs, nodes, tokens
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.health import maintenance
-from fairgpu.controller.lab import Caller, Lab
-from fairgpu.controller.telemetry import activity
+from fairgpu.controller.lab import Lab
 from fairgpu.executors.base import AttemptId, Ended, LogChunk, NodeSeen, Running
-from fairgpu.health.signals import Fault
+from fairgpu.health import maintenance
+from fairgpu.health.faults import Fault
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.port import Port
 from fairgpu.spec import Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from fairgpu.store.activity import Activity, Sum
 from fairgpu.store.store import ClockMark, Store
+from fairgpu.telemetry import activity
 from fairgpu.units import DAY, HOUR, MINUTE
 
 CONFIG = parse_config(

@@ -6,9 +6,10 @@ from dataclasses import asdict
 
 from sqlalchemy import Connection, Table, func, select
 
+from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.model import Attempt, Job, NodeState, Outcome, State
 from fairgpu.spec import Request
-from fairgpu.store import budgeting_tables, records, schema
+from fairgpu.store import records, schema
 from fairgpu.store.records import Columns, JobRecord, NodeRecord
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 from large.institute import NODE, POOL, Institute, gpu_uuids

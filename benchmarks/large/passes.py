@@ -9,12 +9,13 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from fairgpu.controller import jobs
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core import search
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Change, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.spec import Request, Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import HOUR, MINUTE, SECOND
 from large.institute import GIB, NEWCOMERS, NODE, POOL, Institute

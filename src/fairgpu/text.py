@@ -1,6 +1,8 @@
 """Other people's text, made fit for one line of ours."""
 
+import re
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 
 def one_line(text: str) -> str:
@@ -20,3 +22,17 @@ def name_gpus(indices: Sequence[int]) -> str:
 
 def used_outside(gpu: int, users: Sequence[str]) -> str:
     return f"GPU {gpu} is set aside: in use outside fairgpu" + (f" by {some(users)}" if users else "")
+
+
+def printable(text: str) -> str:
+    return one_line(text).strip()
+
+
+def is_plain_url(text: str) -> bool:
+    """Whether the text is an HTTP or HTTPS URL in ASCII, with a host and no user name."""
+    try:
+        url = urlsplit(text)
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0 and url.username is None
+    except ValueError:
+        return False
+    return bool(sound and re.fullmatch(r"[!-~]+", text))

@@ -2,9 +2,9 @@
 
 import pytest
 
-from fairgpu.controller.budgets import requests
-from fairgpu.controller.budgets.changes import grants_due
-from fairgpu.controller.budgets.proposals import Apply, Give, Revoke, Set
+from fairgpu.budgets import requests
+from fairgpu.budgets.changes import grants_due
+from fairgpu.budgets.proposals import Apply, Give, Revoke, Set
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.units import HOUR
 from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user

@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairgpu.controller.budgets.proposals import Archive, Give, Rename, Set
-from fairgpu.controller.budgets.undo import Undo
+from fairgpu.budgets.proposals import Archive, Give, Rename, Set
+from fairgpu.budgets.undo import Undo
 from fairgpu.errors import Conflict, Unavailable
 from fairgpu.units import HOUR
 from tests.support.budgets import EVALUATION, PRETRAINING, VIDEO

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fairgpu.config.minimums import weak_minimums
+from fairgpu.budgets.settings import weak_minimums
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario

@@ -2,9 +2,10 @@
 
 import pytest
 
-from fairgpu.controller import budgets, jobs
-from fairgpu.controller.budgets import requests
-from fairgpu.controller.budgets.proposals import Apply, Archive, Give, Rename, Set
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets import requests
+from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
+from fairgpu.controller import jobs
 from fairgpu.errors import BadInput
 from fairgpu.spec import Resources
 from fairgpu.units import HOUR

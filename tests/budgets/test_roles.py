@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from fairgpu.controller.budgets import requests
-from fairgpu.controller.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
-from fairgpu.controller.budgets.undo import Undo
+from fairgpu.budgets import requests
+from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
+from fairgpu.budgets.undo import Undo
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.units import HOUR

@@ -9,7 +9,7 @@ import fairgpu
 from fairgpu import config
 from fairgpu.api.routes import nodes
 from fairgpu.cli.commands.show import show
-from fairgpu.controller.metrics import gauges
+from fairgpu.controller import gauges
 from tests.compatibility.surface import PARTS, complaint, record, recorded
 
 pytestmark = pytest.mark.xdist_group("surface")

@@ -5,9 +5,9 @@ import pytest
 from fairgpu.config import parse_config
 from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.health.step import Health
-from fairgpu.controller.lab import Caller
 from fairgpu.executors.base import NodeSeen
+from fairgpu.health.step import Health
+from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from tests.server.conftest import FlakyStore, Rig
 from tests.support.waiting import eventually

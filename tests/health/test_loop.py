@@ -5,7 +5,7 @@ import pytest
 from fairgpu.cli.commands.node import _status
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeGone, Paused
-from fairgpu.health.signals import Fault
+from fairgpu.health.faults import Fault
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 

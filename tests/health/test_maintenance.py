@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from fairgpu.controller.health import maintenance
 from fairgpu.controller.jobs import why
 from fairgpu.errors import BadInput
-from fairgpu.health.signals import Fault
+from fairgpu.health import maintenance
+from fairgpu.health.faults import Fault
 from fairgpu.units import HOUR, MINUTE, SECOND
 from tests.support.core import Cluster
 

@@ -12,7 +12,7 @@ from fairgpu.controller.outbox import Outbox
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.health.checks import AT_ONCE, Checker
 from fairgpu.health.commands import Command, find_programs
-from fairgpu.health.repair import Facts, Repair, Result, Step, advance
+from fairgpu.health.repair_rules import Facts, Repair, Result, Step, advance
 from fairgpu.health.settings import Check, RepairSettings, Settings
 from fairgpu.units import MINUTE, SECOND
 from tests.support.waiting import eventually

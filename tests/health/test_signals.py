@@ -7,7 +7,7 @@ from fairgpu.executors.base import AttemptId, Ended
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.settings import GPU, Settings
 from fairgpu.health.failures import Failures
-from fairgpu.health.signals import Fault, Xids
+from fairgpu.health.faults import Fault, Xids
 from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, SECOND
 

@@ -7,19 +7,19 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from fairgpu import units
+from fairgpu import yaml_values as document
 from fairgpu.api import app, bodies, connections, rate_limits
 from fairgpu.api.routes import jobs
+from fairgpu.budgets import proposals, requests
 from fairgpu.cli.commands import queue
 from fairgpu.client.transport import LIMIT_PATIENCE
-from fairgpu.config import document
 from fairgpu.controller import array_indices, tokens
-from fairgpu.controller.budgets import proposals, requests
-from fairgpu.controller.health import maintenance
 from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
 from fairgpu.executors.kubernetes import checks
 from fairgpu.executors.local import terminal
 from fairgpu.executors.local.supervision import output
+from fairgpu.health import maintenance
 from fairgpu.importers import formats
 from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario

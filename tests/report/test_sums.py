@@ -8,12 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairgpu.controller.reports import report
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.figures.score import score
-from fairgpu.health.repair import Repair
+from fairgpu.health.repair_rules import Repair
+from fairgpu.reports import report
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import generate
 from fairgpu.sim.habits import with_habits

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.controller.metrics.vitals import Vitals
+from fairgpu.controller.vitals import Vitals
 from fairgpu.core.model import Attempt, Change, Event, Job
 from fairgpu.store.records import Writes
 from fairgpu.units import HOUR, SECOND

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.proposals import Rename
 from fairgpu.config.webhooks import Webhooks
-from fairgpu.controller import budgets, jobs
-from fairgpu.controller.budgets.proposals import Rename
+from fairgpu.controller import jobs
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.outbox import Outbox

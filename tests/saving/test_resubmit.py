@@ -12,7 +12,7 @@ from fairgpu.controller.jobs import resubmitting
 from fairgpu.controller.jobs.submitting import Origin
 from fairgpu.errors import Conflict
 from fairgpu.executors.job_files import prune_logs
-from fairgpu.health.signals import Fault
+from fairgpu.health.faults import Fault
 from fairgpu.units import DAY
 from tests.support.server import Server
 

@@ -2,15 +2,17 @@
 
 import pytest
 
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets import views as budget_views
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, jobs, nodes
+from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.lab import Caller
 from fairgpu.core.policy import Policy
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Ended, NodeSeen, Running
 from fairgpu.spec import Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import AT_NOTICE
@@ -136,7 +138,7 @@ class Rig:
         return self.read(lambda lab: nodes.view(lab, name))
 
     def usage(self):
-        return {budget["path"]: budget["pools"][0] for budget in self.read(budgets.views)}
+        return {budget["path"]: budget["pools"][0] for budget in self.read(budget_views.views)}
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
+from fairgpu.budgets import changes as budgets
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets
 from fairgpu.core.node import Node
 from fairgpu.errors import FairgpuError, NotFound, Unavailable
 from fairgpu.store import sqlite

@@ -16,7 +16,8 @@ import psycopg
 import pytest
 
 from fairgpu import Client, Unavailable
-from fairgpu.controller import attempts, clock
+from fairgpu.controller import attempts
+from fairgpu.state import clock
 from fairgpu.store import lease
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, SECOND

@@ -8,8 +8,10 @@ from functools import partial
 
 import pytest
 
-from fairgpu.controller import budgets, clock, jobs, nodes, tokens
-from fairgpu.controller.budgets.proposals import Set
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.proposals import Set
+from fairgpu.controller import jobs, nodes, tokens
+from fairgpu.state import clock
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 

@@ -1,8 +1,10 @@
 """The in-process controller, with a tree that has managers."""
 
+from fairgpu import reports
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets import views as budget_views
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, reports
-from fairgpu.controller.lab import Caller
+from fairgpu.state.callers import Caller
 from tests.server.conftest import Rig
 
 CONFIG = """
@@ -36,7 +38,7 @@ class Office(Rig):
         return self.do(lambda lab: budgets.change(lab, user(by), proposal, reason, **terms))
 
     def budgets(self, archived=False):
-        return {budget["path"]: budget for budget in self.read(lambda lab: budgets.views(lab, archived))}
+        return {budget["path"]: budget for budget in self.read(lambda lab: budget_views.views(lab, archived))}
 
     def share(self, path):
         return self.budgets()[path]["share"]

@@ -5,9 +5,9 @@ import pytest
 from fairgpu.controller import jobs
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.reports import report
 from fairgpu.executors.base import NodeSeen
-from fairgpu.health.signals import Fault
+from fairgpu.health.faults import Fault
+from fairgpu.reports import report
 from fairgpu.store import sqlite
 from fairgpu.store.postgres import Postgres
 from fairgpu.units import HOUR, WHOLE

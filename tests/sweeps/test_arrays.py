@@ -5,8 +5,8 @@ from sqlalchemy import func, select
 
 from fairgpu.controller import array_indices, jobs
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Forbidden, NotFound, Unavailable
+from fairgpu.state.callers import Caller
 from fairgpu.store import schema
 from fairgpu.units import HOUR
 

@@ -3,15 +3,16 @@
 import pytest
 from sqlalchemy import column, table
 
+from fairgpu.budgets import budget_views
+from fairgpu.budgets import changes as budgets
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, jobs
+from fairgpu.controller import gauges, jobs
 from fairgpu.controller.jobs.dry_run import dry_run
-from fairgpu.controller.lab import Caller
-from fairgpu.controller.metrics import gauges
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.sim.replay import replay
 from fairgpu.sim.scenario import SimNode
 from fairgpu.spec import Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store.migrate import migrate
 from fairgpu.units import DAY, HOUR
 
@@ -98,7 +99,7 @@ def test_it_starts_in_the_pool_that_comes_free_and_is_demand_once(rig, freed):
     job = rig.submit(4, "b", pool="p,q")
     rig.restart()
     assert [rig.node(name)["reserved_for"] for name in "pq"] == [job, None]
-    assert sum(pool["queued_gpus"] for b in rig.read(budgets.views) for pool in b["pools"]) == 4
+    assert sum(pool["queued_gpus"] for b in rig.read(budget_views.views) for pool in b["pools"]) == 4
     assert sum(rig.read(gauges.read)["queued_jobs"].values()) == 1
     rig.end(holders[freed])
     assert (rig.state(job), rig.job(job)["pool"]) == ("running", freed)

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from fairgpu.controller.telemetry import activity
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
-from fairgpu.store.activity_tables import by_budget
+from fairgpu.telemetry import activity
 from fairgpu.telemetry.holders import Holders, Rank
 from fairgpu.telemetry.readings import Reading
 from fairgpu.telemetry.settings import Telemetry
+from fairgpu.telemetry.tables import by_budget
 from fairgpu.units import HOUR, MINUTE
 
 WATCHING = Telemetry(every=5 * MINUTE)

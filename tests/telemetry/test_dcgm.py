@@ -8,7 +8,7 @@ import pytest
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, NodeSeen
-from fairgpu.health.signals import Fault, Xids
+from fairgpu.health.faults import Fault, Xids
 from fairgpu.telemetry import dcgm, faults
 from fairgpu.telemetry.dcgm_format import parse
 from fairgpu.telemetry.gpus import Gpus

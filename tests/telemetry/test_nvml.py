@@ -10,7 +10,7 @@ import pynvml
 import pytest
 
 from fairgpu.executors.base import AttemptId, NodeSeen
-from fairgpu.health.signals import Fault, Xids
+from fairgpu.health.faults import Fault, Xids
 from fairgpu.telemetry import nvml
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank

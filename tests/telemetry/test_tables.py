@@ -3,9 +3,9 @@ from contextlib import closing
 import pytest
 
 from fairgpu.store.activity import ActivityWrites, Charge, Sum
-from fairgpu.store.activity_tables import by_budget
 from fairgpu.store.records import Writes
 from fairgpu.store.store import ClockMark, Store
+from fairgpu.telemetry.tables import by_budget
 from fairgpu.units import HOUR, MINUTE
 
 T = 500_000 * HOUR

@@ -22,9 +22,9 @@ from fairgpu.api.connections import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller import tokens
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.local.launcher import NoAccount, account
+from fairgpu.state.callers import Caller
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 

@@ -6,23 +6,21 @@ A new section needs a reader in SECTIONS and a field of Config.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fairgpu.config.budgets import budgets_to_data, read_budgets
-from fairgpu.config.document import MAX_BYTES, parse_document
+from fairgpu.budgets.settings import budgets_to_data, read_budgets
 from fairgpu.config.gpus import read_gpus
-from fairgpu.config.health import read_health
 from fairgpu.config.kubernetes import read_kubernetes
 from fairgpu.config.policy import read_policy
 from fairgpu.config.retention import read_retention
 from fairgpu.config.sign_in import SignIn, read_sign_in
-from fairgpu.config.telemetry import read_telemetry
-from fairgpu.config.values import Reader
 from fairgpu.config.webhooks import Webhooks, read_webhooks
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.files import read_text
 from fairgpu.health import settings as health_settings
-from fairgpu.telemetry.settings import Telemetry
+from fairgpu.health.settings import read_health
+from fairgpu.telemetry.settings import Telemetry, read_telemetry
+from fairgpu.yaml_values import MAX_BYTES, Reader, parse_document
 
 __all__ = ["Config", "budgets_to_data", "load_config", "parse_config"]
 

@@ -1,6 +1,6 @@
 """The `gpus` key. Only the machine can tell whether it has those GPUs."""
 
-from fairgpu.config.values import Value
+from fairgpu.yaml_values import Value
 
 
 def read_gpus(value: Value) -> str:

@@ -1,12 +1,16 @@
 """The `kubernetes` section."""
 
+import json
 from pathlib import Path
 
-from fairgpu.config.document import MAX_BYTES
-from fairgpu.config.pod_template import parse_pod_template
-from fairgpu.config.values import Reader, Value
-from fairgpu.executors.kubernetes.settings import Json, Settings
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.resolver import VersionedResolver
+
+from fairgpu.errors import BadInput
+from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 from fairgpu.files import read_text
+from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document, unread
 
 _NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _OBJECT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
@@ -53,3 +57,88 @@ _KEYS: dict[str, Reader] = {
     "start_timeout": lambda value: value.positive_duration() / 1000,
     "node_timeout": lambda value: value.positive_duration() / 1000,
 }
+
+
+# Parts of a pod that a template may not set, each with what to do about it.
+_PLACED = "fairgpu chooses the node: use kubernetes.node_selector"
+_OWN_PROCESSES = "a job needs a process namespace of its own: remove it"
+_OF_THE_JOB = "it comes from each job: remove it"
+_NOT_IN_SPEC = {
+    **dict.fromkeys(("affinity", "nodeName", "nodeSelector", "schedulerName", "schedulingGates"), _PLACED),
+    **dict.fromkeys(("hostPID", "shareProcessNamespace"), _OWN_PROCESSES),
+    **dict.fromkeys(("activeDeadlineSeconds", "resources", "terminationGracePeriodSeconds"), _OF_THE_JOB),
+    "automountServiceAccountToken": "jobs get no token: if they need one, mount a projected volume",
+}
+_NOT_IN_CONTAINER = {
+    **dict.fromkeys(("args", "command", "lifecycle", "terminationMessagePath"), _OF_THE_JOB),
+    "image": "use kubernetes.image",
+}
+
+
+class _AsKubectl(VersionedResolver):
+    """Kubernetes needs typed values, and reads them as YAML 1.1 does: 0644 is octal."""
+
+    processing_version = (1, 1)
+
+
+def parse_pod_template(text: str, path: Path) -> Json:
+    """It is parsed twice: as Values, which know their lines, to check it; and then as kubectl would."""
+    text = text.replace("\N{NO-BREAK SPACE}", " ")
+    _check_pod(parse_document(text, str(path)))
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = _AsKubectl
+    try:
+        pod = json.loads(json.dumps(next(filter(None, yaml.load_all(text)), {}), default=str))
+    except (YAMLError, TypeError, ValueError):
+        raise BadInput(f"{path} holds a value that is not plain YAML: remove its !tags, and quote its dates") from None
+    return {key.lower(): part for key, part in pod.items() if key.lower() in ("metadata", "spec") and part}
+
+
+def _check_pod(document: Value) -> None:
+    parts = document.fields(dict.fromkeys(("apiversion", "kind", "metadata", "spec"), unread))
+    if not parts.keys() & {"metadata", "spec"}:  # a failed export must not run jobs without their restrictions
+        raise document.error("this template has no 'spec': add one, or remove pod_template from the configuration")
+    if "kind" in parts and parts["kind"].text() != "Pod":
+        raise parts["kind"].expected("Pod")
+    if "metadata" in parts:
+        _require_mappings(parts["metadata"], "labels", "annotations")
+    if "spec" in parts:
+        _check_spec(parts["spec"])
+
+
+def _check_spec(spec: Value) -> None:
+    _refuse(spec, _NOT_IN_SPEC)
+    for name in ("volumes", "tolerations"):
+        _list_of_mappings(spec, name)
+    containers = _list_of_mappings(spec, "containers")
+    if len(containers) > 1:
+        raise containers[1].error("a template has one container, the job's: make this one an init container")
+    for container in containers:
+        _refuse(container, _NOT_IN_CONTAINER)
+        for name in ("env", "envFrom", "volumeMounts"):
+            _list_of_mappings(container, name)
+        _require_mappings(container, "securityContext")
+        if resources := container.entries().get("resources"):
+            for amounts in resources.entries().values():
+                _refuse(amounts, dict.fromkeys(("cpu", "memory", GPU), _OF_THE_JOB))
+
+
+def _require_mappings(parent: Value, *keys: str) -> None:
+    for key, value in parent.entries().items():
+        if key in keys:
+            value.entries()  # raises unless it is one
+
+
+def _list_of_mappings(parent: Value, key: str) -> list[Value]:
+    value = parent.entries().get(key)
+    items = [] if value is None or value.empty else value.items()
+    for item in items:
+        if not item.entries():
+            raise item.expected("a list of mappings")
+    return items
+
+
+def _refuse(mapping: Value, remedies: dict[str, str]) -> None:
+    for key, value in mapping.entries().items():
+        if key in remedies and value.content != "false":
+            raise value.error(f"a pod template cannot set {key!r}; {remedies[key]}")

@@ -2,8 +2,8 @@
 
 from dataclasses import fields
 
-from fairgpu.config.values import Reader, Value
 from fairgpu.core.policy import Policy
+from fairgpu.yaml_values import Reader, Value
 
 _KEYS: dict[str, Reader] = {field.name: Value.duration for field in fields(Policy)} | {
     "window": Value.positive_duration,

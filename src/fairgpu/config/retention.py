@@ -1,7 +1,7 @@
 """The `retention` setting."""
 
-from fairgpu.config.values import Value
 from fairgpu.units import HOUR
+from fairgpu.yaml_values import Value
 
 
 def read_retention(value: Value) -> int | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from fairgpu.config.values import Value
+from fairgpu.yaml_values import Value
 
 _HOST = r"[a-z0-9_.-]+"
 

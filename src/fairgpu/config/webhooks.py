@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from fairgpu.config.urls import is_plain_url
-from fairgpu.config.values import Value
 from fairgpu.errors import BadInput
+from fairgpu.text import is_plain_url
+from fairgpu.yaml_values import Value
 
 # So narrow that no two readers of a URL could disagree about its host.
 _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"

@@ -19,6 +19,7 @@ from fairgpu.executors.base import (
     Stalled,
 )
 from fairgpu.store.records import Writes
+from fairgpu.text import printable
 from fairgpu.units import SECOND
 
 LIVE = 0.5  # A save that is heard of within so many seconds counts as now, or no stop could come just after it.
@@ -71,7 +72,7 @@ def _live(lab: Lab, id: AttemptId) -> Attempt | None:
 
 def sentence(text: str | None) -> str | None:
     """An executor's words, made fit to store and show."""
-    return text and reasons.printable(text[:1000])
+    return text and printable(text[:1000])
 
 
 def _ago(seen: Running | Saved | Ended) -> int:

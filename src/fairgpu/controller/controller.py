@@ -21,21 +21,21 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from fairgpu.budgets.changes import follow_grants, grants_due
 from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import attempts
-from fairgpu.controller.budgets.changes import follow_grants, grants_due
-from fairgpu.controller.clock import Clock
-from fairgpu.controller.health.step import Health
 from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.lab import Lab, load
 from fairgpu.controller.messages import Messages
-from fairgpu.controller.metrics.vitals import Vitals
+from fairgpu.controller.vitals import Vitals
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster
 from fairgpu.health.settings import Settings
+from fairgpu.health.step import Health
+from fairgpu.state.clock import Clock
 from fairgpu.store.records import Writes
 from fairgpu.store.store import Deposed, Store
 from fairgpu.units import MINUTE, SECOND

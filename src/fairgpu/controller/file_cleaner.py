@@ -10,9 +10,9 @@ from collections import defaultdict
 from itertools import starmap
 
 from fairgpu.controller import trimming
-from fairgpu.controller.clock import Clock
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Executor, Finished
+from fairgpu.state.clock import Clock
 from fairgpu.store import cleanup
 from fairgpu.store.store import Store
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fairgpu.controller.attempts import sentence
-from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
+from fairgpu.health import maintenance, repairs
 from fairgpu.spec import Resources
 from fairgpu.store.records import NodeRecord
 

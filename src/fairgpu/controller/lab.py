@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from fairgpu.controller import array_indices
 from fairgpu.controller.gc_pause import gc_paused
@@ -13,8 +13,8 @@ from fairgpu.core.model import Attempt, Change, Event, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
-from fairgpu.errors import BadInput, FairgpuError, Forbidden, NotFound, did_you_mean
-from fairgpu.health.repair import Step
+from fairgpu.errors import BadInput, FairgpuError, NotFound, did_you_mean
+from fairgpu.health.repair_rules import Step
 from fairgpu.store.activity import Charge
 from fairgpu.store.records import (
     JobRecord,
@@ -30,21 +30,6 @@ from fairgpu.store.store import Store
 from fairgpu.units import DAY
 
 HELD = "job held for not saving"
-
-
-class Caller(NamedTuple):
-    name: str
-    admin: bool
-    sees_commands: bool = True  # of other people's jobs
-
-    def must_be_admin(self, to: str) -> None:
-        if not self.admin:
-            raise Forbidden(f"only an administrator may {to}, and {self.name} is not one")
-
-    def must_own(self, record: JobRecord, to: str) -> None:
-        owner = record.job.request.user
-        if not self.admin and owner != self.name:
-            raise Forbidden(f"job {record.job.label} belongs to {owner}: only they or an administrator may {to}")
 
 
 class Lab:

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller.clock import iso
-from fairgpu.controller.health import maintenance, repairs
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.errors import BadInput
-from fairgpu.health import repair as rules
-from fairgpu.health.repair import Step
+from fairgpu.health import maintenance, repairs
+from fairgpu.health import repair_rules as rules
+from fairgpu.health.repair_rules import Step
+from fairgpu.state.callers import Caller
+from fairgpu.state.clock import iso
 from fairgpu.units import from_centigpus
 
 

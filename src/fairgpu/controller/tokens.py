@@ -10,9 +10,10 @@ import re
 import secrets
 
 from fairgpu import wire
-from fairgpu.controller.clock import iso
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput, Forbidden, NotFound
+from fairgpu.state.callers import Caller
+from fairgpu.state.clock import iso
 from fairgpu.store.records import TokenRecord
 from fairgpu.units import DAY
 

@@ -1,4 +1,4 @@
 """Noticing sick nodes and repairing them. Read signals.py and then repair.py, which has the rules.
 
-controller/health/step.py joins these parts to the scheduler.
+health/step.py joins these parts to the scheduler.
 """

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from fairgpu.errors import Unavailable
 from fairgpu.health.commands import Command
+from fairgpu.health.faults import Fault, ReportFault
 from fairgpu.health.settings import Check, Settings
-from fairgpu.health.signals import Fault, ReportFault
 from fairgpu.units import SECOND
 
 AT_ONCE = 16

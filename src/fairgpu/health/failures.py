@@ -8,7 +8,7 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from fairgpu.health.signals import Fault
+from fairgpu.health.faults import Fault
 from fairgpu.units import HOUR
 
 PERIOD = HOUR

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.parsers import expat
 
-from fairgpu.config.budgets import MAX_GPUS
+from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.core.budgets import MAX_SHARE
 from fairgpu.errors import BadInput
 from fairgpu.importers.records import Account, Contents, Source, for_cell

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from fairgpu.config.budgets import MAX_GPUS
+from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable

@@ -5,7 +5,7 @@ import logging
 import re
 from typing import Any
 
-from fairgpu.controller.clock import iso
+from fairgpu.state.clock import iso
 
 _PLAIN = re.compile(r"[\w./:,@-]+", re.ASCII)
 

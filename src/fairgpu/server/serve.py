@@ -19,14 +19,13 @@ from fairgpu.api import identity
 from fairgpu.api.app import create_app
 from fairgpu.api.identity import user_name
 from fairgpu.api.routes.status import standby_app
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.settings import weak_minimums
+from fairgpu.budgets.wording import differences
 from fairgpu.config import Config, load_config
-from fairgpu.config.minimums import weak_minimums
-from fairgpu.controller import budgets
-from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.file_cleaner import Cleaner
 from fairgpu.controller.gc_pause import gc_paused
-from fairgpu.controller.health.step import Health
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
@@ -34,12 +33,14 @@ from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.layout import ID
 from fairgpu.health.commands import find_programs
+from fairgpu.health.step import Health
 from fairgpu.server import home as state_folder
 from fairgpu.server import http_server, mounts, sites
 from fairgpu.server.home import Guard
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
+from fairgpu.state.clock import Clock
 from fairgpu.store.reading import whereabouts
 from fairgpu.store.store import Deposed, Store
 
@@ -241,7 +242,7 @@ def _seed(lab: Lab, tree: BudgetTree | None, file: Path | None) -> None:
             budgets.install(lab, "fairgpu", tree, "the configuration file")
         except BadInput as error:
             log.warning("the file's budgets are not in use", extra={"fields": {"cause": error, "remedy": remedy}})
-    elif drift := list(budgets.differences(lab.budgeting.standing, tree).values()):
+    elif drift := list(differences(lab.budgeting.standing, tree).values()):
         fields = {"differences": "; ".join(drift[:10]), "remedy": remedy}
         log.warning(
             "the file's budgets have drifted from the database, whose budgets are in use", extra={"fields": fields}

@@ -7,11 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairgpu.config import Config
-from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.telemetry.monitor import Monitor
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.executors import kubernetes
@@ -22,9 +20,11 @@ from fairgpu.executors.local import LocalExecutor, folder, this_machine
 from fairgpu.executors.local.launching import Launcher
 from fairgpu.executors.local.machine import managing
 from fairgpu.executors.local.signs import Signs
+from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
 from fairgpu.telemetry.gpus import Gpus
+from fairgpu.telemetry.monitor import Monitor
 from fairgpu.telemetry.users import Users
 from fairgpu.units import count
 

@@ -6,17 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from fairgpu.config.budgets import read_budgets
-from fairgpu.config.document import MAX_BYTES, parse_document
-from fairgpu.config.minimums import weak_minimums
+from fairgpu.budgets.settings import read_budgets, weak_minimums
 from fairgpu.config.policy import read_policy
-from fairgpu.config.values import Reader, Value, unread
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.files import read_text
 from fairgpu.sim.jobs_file import SimJob, load_jobs
 from fairgpu.units import AT_NOTICE
+from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document, unread
 
 __all__ = ["Fault", "Scenario", "SimJob", "SimNode", "load_scenario"]
 

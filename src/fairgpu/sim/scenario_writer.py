@@ -12,7 +12,6 @@ from typing import Any, TextIO
 from ruamel.yaml import YAML
 
 from fairgpu.config import budgets_to_data
-from fairgpu.config.document import MAX_BYTES
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.sim.jobs_file import REQUIRED
@@ -20,6 +19,7 @@ from fairgpu.sim.scenario import Scenario, SimNode
 from fairgpu.tables.cells import text_cell
 from fairgpu.text import one_line
 from fairgpu.units import AT_NOTICE, exact_duration, exact_seconds, format_saves, format_size
+from fairgpu.yaml_values import MAX_BYTES
 
 SCENARIO_FILE, JOBS_FILE = "scenario.yaml", "jobs.csv"
 

@@ -21,13 +21,15 @@ from sqlalchemy import (
     type_coerce,
 )
 
+from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Charge, Demand, Job, State, Surcharge
 from fairgpu.core.node import Node
-from fairgpu.health.repair import Repair
+from fairgpu.health import tables as health_tables
+from fairgpu.health.repair_rules import Repair
 from fairgpu.health.windows import Window
-from fairgpu.store import activity_tables, budgeting_tables, health_tables, recent, records
+from fairgpu.store import recent, records
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
 from fairgpu.store.records import JobRecord, Message, NodeRecord, Site, TokenRecord
@@ -47,6 +49,7 @@ from fairgpu.store.schema import (
 )
 from fairgpu.store.sql import last_id, within_branch
 from fairgpu.store.transactions import transaction
+from fairgpu.telemetry import tables as activity_tables
 
 _CONTEXT_ID = func.coalesce(jobs.c.array_id + 1, jobs.c.id)
 _CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contexts.c.job == _CONTEXT_ID)

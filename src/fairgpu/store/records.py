@@ -24,7 +24,7 @@ from fairgpu.core.model import (
     Surcharge,
 )
 from fairgpu.core.node import Node
-from fairgpu.health.repair import Repair
+from fairgpu.health.repair_rules import Repair
 from fairgpu.health.windows import Window
 from fairgpu.spec import Request, Resources
 from fairgpu.store.activity import Activity, ActivityWrites

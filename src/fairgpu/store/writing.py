@@ -4,8 +4,10 @@ from sqlalchemy import (
     bindparam,
 )
 
+from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.model import Attempt
-from fairgpu.store import activity_tables, budgeting_tables, health_tables, records, schema
+from fairgpu.health import tables as health_tables
+from fairgpu.store import records, schema
 from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
     arrays,
@@ -22,6 +24,7 @@ from fairgpu.store.schema import (
     tokens,
 )
 from fairgpu.store.sql import Statements, replacing
+from fairgpu.telemetry import tables as activity_tables
 
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))

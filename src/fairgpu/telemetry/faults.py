@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
-from fairgpu.health.signals import Fault, ReportFault, Xids
+from fairgpu.health.faults import Fault, ReportFault, Xids
 from fairgpu.telemetry.holders import Holders
 from fairgpu.telemetry.readings import Reading
 from fairgpu.units import format_size

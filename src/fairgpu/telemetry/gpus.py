@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fairgpu.executors.base import AttemptId
-from fairgpu.health.signals import ReportFault, Xids
+from fairgpu.health.faults import ReportFault, Xids
 from fairgpu.telemetry.dcgm import Exporter
 from fairgpu.telemetry.faults import Faults, Leftovers
 from fairgpu.telemetry.holders import Holders, PodOf, Rank

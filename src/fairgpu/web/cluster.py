@@ -10,11 +10,10 @@ from typing import Literal, NamedTuple
 from fastapi import Request, Response
 from markupsafe import Markup
 
-from fairgpu import wire
+from fairgpu import reports, wire
 from fairgpu.api.bridge import Bridge, Server
 from fairgpu.charts.svg import element
-from fairgpu.controller import reports
-from fairgpu.controller.health import maintenance, repairs
+from fairgpu.health import maintenance, repairs
 from fairgpu.text import used_outside
 from fairgpu.units import DAY, WHOLE, count, parse_duration
 from fairgpu.web import pages, state

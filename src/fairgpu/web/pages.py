@@ -20,8 +20,8 @@ from fairgpu.api.errors import status_of
 from fairgpu.api.identity import Bearer, SignedOut, cookie_name, identify, on_socket, session_of
 from fairgpu.api.rate_limits import TooMany
 from fairgpu.controller import tokens
-from fairgpu.controller.lab import Caller
 from fairgpu.errors import FairgpuError
+from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND
 from fairgpu.web.filters import FILTERS
 

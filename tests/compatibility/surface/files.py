@@ -10,12 +10,11 @@ from unittest.mock import patch
 from fairgpu.cli.commands.submit import submit
 from fairgpu.cli.job_files import _read_job_file
 from fairgpu.config import SECTIONS
-from fairgpu.config.document import parse_document
-from fairgpu.config.values import Value
 from fairgpu.errors import BadInput
 from fairgpu.sim import jobs_file, scenario
 from fairgpu.sim.output import simulate_into
 from fairgpu.sim.policies import POLICIES
+from fairgpu.yaml_values import Value, parse_document
 
 _SHAPES = {"": "{}", "[]": "[{}]", ".NAME": "{name: {}}"}
 _SCENARIO = """

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import fairgpu
-from fairgpu.controller.metrics.gauges import GAUGES
-from fairgpu.controller.metrics.vitals import Vitals
+from fairgpu.controller.gauges import GAUGES
+from fairgpu.controller.vitals import Vitals
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.local.orders import to_run
 

@@ -85,9 +85,9 @@ BUGS = {
         "core/scheduler.py", "self.now, job.contract,", "self.now, job.contract // 2,", "chaos/test_contracts.py"
     ),
     "follow-the-date": Bug(
-        "controller/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"
+        "state/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"
     ),
-    "go-back-in-time-at-a-reboot": Bug("controller/clock.py", "max(boot_time, last.time - uptime)", "boot_time"),
+    "go-back-in-time-at-a-reboot": Bug("state/clock.py", "max(boot_time, last.time - uptime)", "boot_time"),
     # 5. Restarts
     "ask-nothing-after-a-restart": Bug("controller/controller.py", "attempts.resync(self.lab, executor)", "pass"),
     "ask-nothing-after-a-failed-step": Bug("controller/controller.py", "self._resync_at = now + RETRY_AFTER", "pass"),

@@ -5,15 +5,16 @@ from functools import partial
 from itertools import count
 
 from fairgpu.api.bodies import ResubmitBody
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.proposals import Give, Rename, Set
 from fairgpu.config import parse_config
-from fairgpu.controller import budgets, jobs, nodes
-from fairgpu.controller.budgets.proposals import Give, Rename, Set
-from fairgpu.controller.health import maintenance
+from fairgpu.controller import jobs, nodes
 from fairgpu.controller.jobs import resubmitting
-from fairgpu.controller.lab import Caller
 from fairgpu.errors import FairgpuError, Unavailable
-from fairgpu.health.signals import Fault
+from fairgpu.health import maintenance
+from fairgpu.health.faults import Fault
 from fairgpu.spec import Resources
+from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND
 from tests.faults.simulation.programs import HABITS, NEVER, Program
 from tests.faults.simulation.world import Broken

@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 from sqlalchemy.exc import OperationalError
 
-from fairgpu.controller.clock import Clock
 from fairgpu.controller.controller import HEAR_FIRST, RETRY_AFTER, Controller
 from fairgpu.errors import Unavailable
+from fairgpu.state.clock import Clock
 from fairgpu.store.store import Deposed, Store
 from fairgpu.units import DAY, SECOND
 from tests.faults.simulation.database import Watched
@@ -47,7 +47,7 @@ class Servers:
         clocks.clock_gettime_ns = lambda _: (self.world.now - self.asking.at) * 1_000_000
         boot_id = SimpleNamespace(read_text=lambda: self.asking.id)
         with ExitStack() as stack:
-            stack.enter_context(patch.multiple("fairgpu.controller.clock", time=clocks, Path=lambda _: boot_id))
+            stack.enter_context(patch.multiple("fairgpu.state.clock", time=clocks, Path=lambda _: boot_id))
             stack.enter_context(patch("fairgpu.store.store.migrate", lambda _: None))  # it is up to date, and slow
             stack.enter_context(patch.object(logging.getLogger("fairgpu"), "disabled", True))
             yield

@@ -12,19 +12,21 @@ from fairgpu.api import rate_limits
 from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence, to_ms
 from fairgpu.api.bridge import Bridge, Server, as_is, reply
 from fairgpu.api.identity import Who
+from fairgpu.budgets import changes as budgets
+from fairgpu.budgets import requests, roles
+from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.plan import Proposal
+from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
+from fairgpu.budgets.settings import MAX_GPUS
+from fairgpu.budgets.undo import Undo
 from fairgpu.config import SECTIONS
-from fairgpu.config.budgets import MAX_GPUS
-from fairgpu.config.document import parse_document
-from fairgpu.controller import budgets
-from fairgpu.controller.budgets import requests, roles, showing
-from fairgpu.controller.budgets.plan import Proposal
-from fairgpu.controller.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
-from fairgpu.controller.budgets.undo import Undo
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
+from fairgpu.state.callers import Caller
 from fairgpu.store.budgeting import ShareRequest
 from fairgpu.units import SECOND, format_duration
+from fairgpu.yaml_values import parse_document
 
 router = APIRouter(prefix="/v1", tags=["budgets"])
 Limit = Annotated[int, Query(ge=1, le=10_000)]
@@ -132,7 +134,7 @@ async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: Chan
 @router.get("/budgets", response_model=list[wire.Budget])
 async def list_budgets(server: Server, caller: Who, archived: bool = False) -> Response:
     """The tree in force, parents before their children. With `archived`, those budgets follow."""
-    return reply(await server.read(lambda lab: budgets.views(lab, archived)))
+    return reply(await server.read(lambda lab: budget_views.views(lab, archived)))
 
 
 @router.put("/budgets", response_model=wire.BudgetChanges)
@@ -174,7 +176,7 @@ async def budget_history(server: Server, caller: Who, path: Sentence | None = No
     found = await asyncio.to_thread(server.controller.store.budget_log.history, path, limit)
     if path is not None and not found:
         await server.read(lambda lab: lab.scheduler.tree[path])
-    return reply([showing.of_version(version) for version in found])
+    return reply([budget_views.of_version(version) for version in found])
 
 
 @router.post("/budget-history/{version}/undo", response_model=wire.BudgetChanges)
@@ -190,7 +192,7 @@ async def list_grants(server: Server, caller: Who, live: bool = False, limit: Li
         found = await server.read(lambda lab: sorted(lab.budgeting.grants.values(), reverse=True)[:limit])
     else:
         found = await asyncio.to_thread(server.controller.store.budget_log.grants, limit)
-    return reply([showing.of_grant(grant) for grant in found])
+    return reply([budget_views.of_grant(grant) for grant in found])
 
 
 @router.post("/grants", response_model=wire.BudgetChanges)
@@ -212,7 +214,7 @@ async def list_requests(server: Server, caller: Who, pending: bool = False, limi
         found = await server.read(lambda lab: sorted(lab.budgeting.requests.values(), reverse=True)[:limit])
     else:
         found = await asyncio.to_thread(server.controller.store.budget_log.requests, limit)
-    return reply([showing.of_request(request) for request in found])
+    return reply([budget_views.of_request(request) for request in found])
 
 
 @router.post("/requests", response_model=wire.ShareRequest, status_code=201)
@@ -224,7 +226,7 @@ async def request_share(server: Server, caller: Who, body: RequestBody) -> Respo
     )
     who = ", ".join(deciders) or "An administrator"
     _notify(server, request, f"{request.reason} ({who} can run `fairgpu budget approve {request.id}`.)")
-    return reply(showing.of_request(request), 201)
+    return reply(budget_views.of_request(request), 201)
 
 
 @router.post("/requests/{id}/approve", response_model=wire.BudgetChanges)
@@ -242,13 +244,13 @@ async def decline_request(server: Server, caller: Who, id: int, body: DeclineBod
     """Declining one's own request withdraws it."""
     request = await server.change(lambda lab: requests.decline(lab, caller, id, body.reason), as_is)
     _notify(server, request, f"{request.state} by {caller.name}. {body.reason}")
-    return reply(showing.of_request(request))
+    return reply(budget_views.of_request(request))
 
 
 def _notify(server: Bridge, request: ShareRequest, news: str) -> None:
     length = f" for {format_duration(request.duration)}" if request.duration else ""
     text = f"Request {request.id} from {request.author}, share {request.share:g} for {request.path}{length}: {news}"
-    fields = {"request": showing.of_request(request)}
+    fields = {"request": budget_views.of_request(request)}
     server.controller.health.webhook.send(f"request {request.state}", text.strip(), fields)
 
 

@@ -19,11 +19,12 @@ from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.jobs.why import why
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
 from fairgpu.executors.local import LocalExecutor
+from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord
 
 BATCH = 500  # jobs

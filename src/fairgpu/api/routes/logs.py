@@ -9,10 +9,11 @@ from fastapi import APIRouter, Query, Response
 from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who
 from fairgpu.api.routes.jobs import Id, Patience
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.base import AttemptId, LogChunk
 from fairgpu.executors.logs import has_gap
+from fairgpu.state.callers import Caller
 from fairgpu.units import count
 
 LOG_CHUNK = 1 << 20

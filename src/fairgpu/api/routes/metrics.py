@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from fairgpu.api.bridge import Server
 from fairgpu.api.identity import Bearer, identify
-from fairgpu.controller.metrics import gauges
+from fairgpu.controller import gauges
 from fairgpu.errors import Unavailable
 
 MAX_WAIT = 5  # seconds for the scheduler to answer; Prometheus waits 10

@@ -12,9 +12,9 @@ from fairgpu.api.bodies import Body, DrainBody, List, Name, Seconds, Sentence
 from fairgpu.api.bridge import Server, as_is, reply
 from fairgpu.api.identity import Who
 from fairgpu.controller import nodes
-from fairgpu.controller.health import maintenance, repairs
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput
+from fairgpu.health import maintenance, repairs
 from fairgpu.health.windows import Window
 from fairgpu.units import DAY, LONGEST, SECOND
 

@@ -20,10 +20,10 @@ from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.api.routes.budgets import Length, Share, read_sections
-from fairgpu.controller.budgets import wording
-from fairgpu.controller.budgets.plan import Proposal
-from fairgpu.controller.budgets.proposals import Apply, Give, Set
-from fairgpu.controller.budgets.requests import Approve
+from fairgpu.budgets import wording
+from fairgpu.budgets.plan import Proposal
+from fairgpu.budgets.proposals import Apply, Give, Set
+from fairgpu.budgets.requests import Approve
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree

@@ -12,13 +12,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from fairgpu import wire
+from fairgpu import reports, wire
 from fairgpu.api.bodies import Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.api.rate_limits import metered
-from fairgpu.controller import reports
-from fairgpu.controller.clock import iso
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
@@ -26,6 +24,7 @@ from fairgpu.errors import BadInput
 from fairgpu.sim.replay import replay
 from fairgpu.sim.scenario import SimNode
 from fairgpu.sim.scenario_writer import write_scenario
+from fairgpu.state.clock import iso
 from fairgpu.units import DAY, LONGEST, SECOND
 
 router = APIRouter(prefix="/v1", tags=["server"])

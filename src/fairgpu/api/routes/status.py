@@ -10,8 +10,8 @@ from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Bearer, Who, only_owner_submits
 from fairgpu.api.routes.metrics import standby_metrics
 from fairgpu.controller import tokens
-from fairgpu.controller.clock import iso
 from fairgpu.errors import Unavailable
+from fairgpu.state.clock import iso
 from fairgpu.units import SECOND
 
 router = APIRouter(prefix="/v1")

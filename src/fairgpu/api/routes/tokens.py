@@ -21,8 +21,8 @@ from fairgpu.api.identity import (
     session_of,
 )
 from fairgpu.controller import tokens
-from fairgpu.controller.clock import iso
 from fairgpu.errors import BadInput, Forbidden
+from fairgpu.state.clock import iso
 from fairgpu.units import MINUTE, SECOND
 
 router = APIRouter(prefix="/v1", tags=["tokens"])

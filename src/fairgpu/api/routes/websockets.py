@@ -18,10 +18,10 @@ from fairgpu.api.execution import Execution, read_request
 from fairgpu.api.identity import identify
 from fairgpu.api.terminal import Attachment
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.lab import Caller
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Connection, Reach
+from fairgpu.state.callers import Caller
 from fairgpu.units import count
 
 RECHECK = 2.0  # seconds for which a revoked token still holds a connection open

@@ -10,9 +10,8 @@ from typing import Any
 
 import click
 
-from fairgpu.config.document import MAX_BYTES, parse_document
-from fairgpu.config.values import Reader, Value
 from fairgpu.files import read_text
+from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document
 
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _FOR_A_SHELL = re.compile(r"[\n|&;<>()$`*?\[\]{}~#]|^\w+=")

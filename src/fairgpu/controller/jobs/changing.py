@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from fairgpu.controller.jobs.submitting import choose_budget
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
+from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord
 from fairgpu.units import parse_saves
 

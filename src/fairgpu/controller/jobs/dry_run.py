@@ -4,15 +4,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fairgpu import wire
-from fairgpu.controller.clock import iso
 from fairgpu.controller.jobs import job_views, reasons
 from fairgpu.controller.jobs.submitting import NewJob, draft
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.forecast import Forecast
 from fairgpu.core.model import Job, Reservation, State, Wait
 from fairgpu.core.planner import FairPlanner
 from fairgpu.core.search import Search
 from fairgpu.core.stand_ins import usable
+from fairgpu.state.callers import Caller
+from fairgpu.state.clock import iso
 from fairgpu.units import count
 
 

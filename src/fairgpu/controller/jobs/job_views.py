@@ -7,17 +7,17 @@ from typing import cast
 
 from fairgpu import wire
 from fairgpu.controller import array_indices
-from fairgpu.controller.clock import iso
 from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.telemetry import activity_views, idle
 from fairgpu.core import unsaved
 from fairgpu.core.forecast import Forecast
 from fairgpu.core.gates import Array
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
+from fairgpu.state.clock import iso
 from fairgpu.store.records import JobRecord
+from fairgpu.telemetry import activity_views, idle
 from fairgpu.units import AT_NOTICE, SECOND, count, from_centigpus
 
 Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment

@@ -9,7 +9,6 @@ from fairgpu.core.reservations import clear_at
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.spec import Request, Resources
 from fairgpu.store.records import JobRecord
-from fairgpu.text import one_line
 from fairgpu.units import count, format_duration
 
 _WAITS = {
@@ -150,7 +149,3 @@ def wait(pool: Pool, request: Request, verdict: Wait) -> str:
             short = "too little memory is free" if has_cpus else "too few CPUs are free"
             return f"{short} on the nodes that have GPUs for it" if each.centigpus else short
     return _WAITS[verdict]
-
-
-def printable(text: str) -> str:
-    return one_line(text).strip()

@@ -6,11 +6,12 @@ from typing import Any
 from fairgpu.controller import array_indices
 from fairgpu.controller.jobs.job_views import saves_view
 from fairgpu.controller.jobs.submitting import Origin
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.gates import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
+from fairgpu.state.callers import Caller
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import JobRecord, context_id
 from fairgpu.units import MINUTE, SECOND, format_duration, from_centigpus

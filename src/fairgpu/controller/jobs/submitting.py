@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from fairgpu.controller import array_indices, tokens
 from fairgpu.controller.jobs import dependencies
-from fairgpu.controller.jobs.reasons import printable
-from fairgpu.controller.lab import Caller, Lab
+from fairgpu.controller.lab import Lab
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.gates import Array
@@ -18,7 +17,9 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor, Needs
 from fairgpu.spec import Request, Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord, Submission
+from fairgpu.text import printable
 from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration, from_centigpus
 from fairgpu.wire import Sbatch
 

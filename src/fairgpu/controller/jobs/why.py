@@ -9,12 +9,12 @@ from fairgpu.controller.jobs import obstacles, reasons
 from fairgpu.controller.jobs.advice import advice
 from fairgpu.controller.jobs.job_views import expected_start, view
 from fairgpu.controller.lab import Lab
-from fairgpu.controller.telemetry import idle
 from fairgpu.core.gates import Array
 from fairgpu.core.minimums import Minimums
 from fairgpu.core.model import Attempt, Job, Outcome, State
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.records import JobRecord
+from fairgpu.telemetry import idle
 from fairgpu.units import AT_NOTICE, describe_saves, format_duration
 
 SHOWN = 5

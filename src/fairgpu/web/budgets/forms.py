@@ -9,10 +9,11 @@ from fastapi import Path, Request, Response
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
 from fairgpu.api.routes.previews import Runs
-from fairgpu.controller.budgets import roles, showing
-from fairgpu.controller.lab import Caller
+from fairgpu.budgets import roles
+from fairgpu.budgets import views as budget_views
 from fairgpu.core.budgets import BudgetTree, parent_of
 from fairgpu.errors import Forbidden, NotFound
+from fairgpu.state.callers import Caller
 from fairgpu.web import pages
 
 router = pages.router()
@@ -28,7 +29,7 @@ async def show_request(request: Request, server: Server, viewer: pages.Viewer, i
     return pages.page(
         request,
         "budgets/request.html",
-        ask=showing.of_request(found[0]),
+        ask=budget_views.of_request(found[0]),
         tree=tree,
         tree_version=version,
         rights=Rights(tree, viewer),

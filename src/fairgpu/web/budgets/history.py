@@ -10,14 +10,13 @@ from typing import NamedTuple
 from fastapi import Request
 from markupsafe import Markup
 
-from fairgpu import charts, wire
-from fairgpu.controller import reports
+from fairgpu import charts, reports, wire
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.reports.capacity import Capacity
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.figures.series import Series, Steps
 from fairgpu.figures.teams import MAX_TEAMS, teams_of
-from fairgpu.store.history import Cuts, Past, beginning
+from fairgpu.reports.capacity import Capacity
+from fairgpu.reports.queries import Cuts, Past, beginning
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, format_duration
 
 STEPS = 84  # two hours each, in a week

@@ -13,8 +13,7 @@ from markupsafe import Markup
 from fairgpu import wire
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
-from fairgpu.controller import budgets
-from fairgpu.controller.budgets import showing
+from fairgpu.budgets import views as budget_views
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.errors import NotFound, did_you_mean
@@ -104,10 +103,10 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
         total=len(shown if choice.q else rows),
         period=reading.steps.until - reading.steps.since,
         chart=gpus_over_time(reading, state.tree, choice.budget),
-        grants=[showing.of_grant(grant) for grant in state.grants if choice.covers(grant.path)],
-        pending=[showing.of_request(each) for each in state.requests if choice.covers(each.path)],
-        decided=[showing.of_request(each) for each in decided[:limit]],
-        history=[showing.of_version(version) for version in history[:limit]],
+        grants=[budget_views.of_grant(grant) for grant in state.grants if choice.covers(grant.path)],
+        pending=[budget_views.of_request(each) for each in state.requests if choice.covers(each.path)],
+        decided=[budget_views.of_request(each) for each in decided[:limit]],
+        history=[budget_views.of_version(version) for version in history[:limit]],
         with_clocks=_with_clocks,
         has_older=len(history) > limit,
         undoable=_undoable(history, state.grants),
@@ -130,7 +129,7 @@ async def download_budgets(request: Request, server: Server, viewer: pages.Viewe
 
 def _state(lab: Lab) -> State:
     grants, requests = lab.budgeting.grants, lab.budgeting.requests
-    return State(lab.scheduler.tree, budgets.views(lab), sorted(grants.values()), sorted(requests.values()))
+    return State(lab.scheduler.tree, budget_views.views(lab), sorted(grants.values()), sorted(requests.values()))
 
 
 def _pools(state: State, choice: Choice) -> tuple[list[str], str | None]:

@@ -90,8 +90,8 @@ def budget(setup: Installation) -> Verdicts:
 
 def minimums(setup: Installation) -> Verdicts:
     """It checks the budgets in force, and the file's."""
+    from fairgpu.budgets.settings import weak_minimums
     from fairgpu.config import load_config
-    from fairgpu.config.minimums import weak_minimums
     from fairgpu.core.budgets import Budget, BudgetTree
 
     trees = []
@@ -122,9 +122,9 @@ def config(setup: Installation) -> Verdicts:
     if setup.config is None:
         return
     from fairgpu.config import parse_config
-    from fairgpu.config.document import MAX_BYTES
     from fairgpu.files import read_text
     from fairgpu.health.commands import find_programs
+    from fairgpu.yaml_values import MAX_BYTES
 
     if setup.config.exists() and not os.access(setup.config, os.R_OK):
         raise PermissionError(0, "", setup.config)

@@ -1,0 +1,44 @@
+"""Who may do what. A manager divides a branch, and may describe and staff it, but cannot change what it gets."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fairgpu.budgets.plan import Plan
+from fairgpu.core.budgets import BudgetTree, parent_of, within
+from fairgpu.errors import Forbidden
+from fairgpu.state.callers import Caller
+from fairgpu.store.budgeting import Budgeting
+
+
+def managers(tree: BudgetTree, path: str) -> list[str]:
+    """Those who divide what is at the path, nearest first. The top, "", is left to administrators."""
+    while path and path not in tree:
+        path = parent_of(path)
+    return list(dict.fromkeys(name for budget in tree.lineage(path) for name in budget.managers)) if path else []
+
+
+def manages(tree: BudgetTree, caller: Caller, path: str) -> bool:
+    return caller.admin or caller.name in managers(tree, path)
+
+
+def check(state: Budgeting, caller: Caller, plan: Plan) -> None:
+    """It judges what would change, so it does not matter which kind of proposal led there."""
+    for path, scope in _scopes(state, plan):
+        if not manages(state.standing, caller, scope):
+            where = "above both places" if plan.moved else "above it"
+            raise Forbidden(f"{caller.name} may not change {path!r}: that takes a manager {where}, or an administrator")
+
+
+def _scopes(state: Budgeting, plan: Plan) -> Iterator[tuple[str, str]]:
+    """Each path that changes, and the branch within which the effects stay."""
+    for path, before, after in plan.edits(state):
+        staffing = before and after and replace(after, purpose=before.purpose, members=before.members) == before
+        yield path, path if staffing else parent_of(path)
+    for decided in (plan.grant, plan.approves):
+        if decided:
+            yield decided.path, parent_of(decided.path)
+    if plan.moved:  # usage moves too, so a manager of two branches could otherwise hide one's usage in the other
+        scope = parent_of(plan.moved.old)
+        while scope and not within(plan.moved.new, scope):
+            scope = parent_of(scope)
+        yield plan.moved.old, scope

@@ -1,0 +1,88 @@
+"""Reverting one change, as a new one."""
+
+from dataclasses import dataclass, fields, replace
+
+from fairgpu.budgets import wording
+from fairgpu.budgets.plan import Plan, versions_since
+from fairgpu.budgets.proposals import Rename, Revoke
+from fairgpu.controller.lab import Lab
+from fairgpu.core.budgets import Budget, BudgetTree
+from fairgpu.errors import BadInput, Conflict, NotFound
+from fairgpu.store.budgeting import Edit, Version
+
+_FIELDS = [field.name for field in fields(Budget)]
+
+
+@dataclass(frozen=True, slots=True)
+class Undo:
+    version: int
+
+    def plan(self, lab: Lab) -> Plan:
+        if not 1 <= self.version <= lab.budgeting.version:
+            raise NotFound(f"there is no version {self.version}. `fairgpu budget history` lists them")
+        target, *later = versions_since(lab, self.version)
+        if clashes := _clashes(target, later):
+            raise Conflict(
+                f"version {self.version} cannot be undone, because later changes touch the same fields "
+                f"({wording.of_versions(clashes)}). Undo those first, or set what you want directly"
+            )
+        if target.moved:
+            plan = Rename(_today(target.moved.new, later), _today(target.moved.old, later)).plan(lab)
+        elif target.granted is not None:
+            plan = Revoke(target.granted).plan(lab)
+        elif target.edits:
+            plan = Plan(_reverted(lab.budgeting.standing, target.edits, later))
+        else:
+            raise BadInput(f"version {self.version} edited no budget: make or revoke a grant instead")
+        return replace(plan, undoes=self.version, reason=f"undo of version {self.version}")
+
+
+def _clashes(target: Version, later: list[Version]) -> list[Version]:
+    """A later change that has itself been undone is no obstacle, so several can be undone in reverse order."""
+    cancelled: set[int] = set()
+    for version in reversed(later):
+        if version.version not in cancelled and version.undoes and version.undoes > target.version:
+            cancelled |= {version.version, version.undoes}
+    touched, clashes = _touched(target), []
+    for version in later:
+        if move := version.moved:
+            touched = {(move.of(path), name) for path, name in touched}
+        if version.version not in cancelled and touched & _touched(version):
+            clashes.append(version)
+    return clashes
+
+
+def _touched(version: Version) -> set[tuple[str, str]]:
+    if version.moved:
+        return {(version.moved.new, "path")}
+    return {(edit.path, name) for edit in version.edits for name in _fields(edit)}
+
+
+def _fields(edit: Edit) -> list[str]:
+    """Adding, removing, archiving and restoring touch them all."""
+    _, before, after = edit
+    if before is None or after is None or before.archived != after.archived:
+        return _FIELDS
+    return [name for name in _FIELDS if getattr(before, name) != getattr(after, name)]
+
+
+def _today(path: str, later: list[Version]) -> str:
+    for version in later:
+        path = version.moved.of(path) if version.moved else path
+    return path
+
+
+def _reverted(tree: BudgetTree, edits: list[Edit], later: list[Version]) -> BudgetTree:
+    budgets = {budget.path: budget for budget in tree.everything()}
+    for edit in edits:
+        path = _today(edit.path, later)
+        if edit.before is None:
+            budgets.pop(path, None)
+        else:
+            values = {name: getattr(edit.before, name) for name in _fields(edit)}
+            values["path"] = path
+            budgets[path] = replace(budgets.get(path, edit.before), **values)
+    for budget in budgets.values():
+        if not budget.archived and budget.parent in tree and budget.parent not in budgets:
+            raise Conflict(f"that would remove {budget.parent!r}, which now holds {budget.path!r}: archive it instead")
+    return BudgetTree(budgets.values())

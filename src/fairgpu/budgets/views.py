@@ -1,0 +1,130 @@
+"""Budgets, their changes, grants and requests, as the API shows them."""
+
+from collections import Counter
+from itertools import chain
+
+from fairgpu import wire
+from fairgpu.budgets.plan import deciding
+from fairgpu.controller.lab import Lab
+from fairgpu.core.budgets import Budget, parent_of
+from fairgpu.core.pool import Pool
+from fairgpu.state.clock import iso
+from fairgpu.store.budgeting import Grant, ShareRequest, Version
+from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
+
+Sums = Counter[tuple[str, str, bool]]  # centigpus, by budget, pool and whether they are funded
+
+
+def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
+    scheduler, tree, state = lab.scheduler, lab.scheduler.tree, lab.budgeting
+    granted = deciding(grant for grant in state.grants.values() if grant.state == "active")
+    claims = {pool: tree.claims(pool) for pool in scheduler.pools}
+    queued, holding = _rolled_up(_queued(lab)), _rolled_up(_holding(lab))
+
+    def usage(budget: Budget, pool: Pool) -> wire.Usage:
+        account, claim = pool.ledger.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
+        return wire.Usage(
+            pool=pool.name,
+            share=budget.share_in(pool.name),
+            claim=claim,
+            gpus=from_centigpus(holding[budget.path, pool.name, True]),
+            spare_gpus=from_centigpus(holding[budget.path, pool.name, False]),
+            queued_gpus=from_centigpus(queued[budget.path, pool.name, True] + queued[budget.path, pool.name, False]),
+            used_gpu_hours=account.used.total(scheduler.now) / (WHOLE * HOUR),
+            wanted_gpu_hours=account.wanted.total(scheduler.now) / (WHOLE * HOUR),
+            claim_gpu_hours=claim * pool.capacity.total(scheduler.now) / HOUR,
+        )
+
+    return [
+        wire.Budget(
+            path=budget.path,
+            share=budget.share,
+            standing_share=budget.share if budget.archived else state.standing[budget.path].share,
+            grant=of_grant(granted[budget.path]) if budget.path in granted else None,
+            leaf=not budget.archived and not tree.children(budget.path),
+            archived=budget.archived,
+            purpose=budget.purpose,
+            members=list(budget.members),
+            managers=list(budget.managers),
+            limits=_limits(budget),
+            pools=[usage(budget, pool) for _, pool in sorted(scheduler.pools.items()) if pool.nodes],
+            version=state.version,
+        )
+        for budget in (tree.everything() if archived else tree)
+    ]
+
+
+def _queued(lab: Lab) -> Sums:
+    sums: Sums = Counter()
+    for pool in lab.scheduler.pools.values():
+        for jobs in chain((line.jobs for line in pool.queue.lines), ([held.job] for held in pool.reservations)):
+            if not (job := jobs[0]).stands_for:
+                sums[job.request.budget, pool.name, job.funded] += len(jobs) * job.request.centigpus
+    return sums
+
+
+def _holding(lab: Lab) -> Sums:
+    sums: Sums = Counter()
+    for attempt in {attempt for node in lab.scheduler.nodes.values() for attempt in node.attempts}:
+        sums[attempt.job.request.budget, attempt.job.request.pool, attempt.funded] += attempt.centigpus
+    return sums
+
+
+def _rolled_up(of_leaves: Sums) -> Sums:
+    sums: Sums = Counter()
+    for (path, pool, funded), centigpus in of_leaves.items():
+        while path:
+            sums[path, pool, funded] += centigpus
+            path = parent_of(path)
+    return sums
+
+
+def _limits(budget: Budget) -> dict[str, float]:
+    limits = {
+        "min_gpus": budget.min_gpus or None,
+        "max_gpus": budget.max_gpus,
+        "preempt_after": budget.preempt_after / SECOND or None,
+        "max_gpu_hours": budget.max_gpu_hours,
+    }
+    return {key: value for key, value in limits.items() if value is not None}
+
+
+def of_version(version: Version) -> wire.BudgetVersion:
+    return wire.BudgetVersion(
+        version=version.version,
+        at=iso(version.at),
+        author=version.author,
+        reason=version.reason,
+        changes=version.sentences,
+        paths=version.paths,
+        undoes=version.undoes,
+    )
+
+
+def of_grant(grant: Grant) -> wire.Grant:
+    return wire.Grant(
+        id=grant.id,
+        path=grant.path,
+        share=grant.share,
+        start=iso(grant.starts),
+        end=iso(grant.ends),
+        state=grant.state,
+        user=grant.author,
+        reason=grant.reason,
+    )
+
+
+def of_request(request: ShareRequest) -> wire.ShareRequest:
+    return wire.ShareRequest(
+        id=request.id,
+        path=request.path,
+        share=request.share,
+        duration=request.duration and request.duration / SECOND,
+        user=request.author,
+        reason=request.reason,
+        created=iso(request.made),
+        state=request.state,
+        decided=None if request.decided is None else iso(request.decided),
+        decided_by=request.decided_by,
+        answer=request.answer,
+    )

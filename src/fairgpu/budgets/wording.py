@@ -1,0 +1,89 @@
+"""Changes, in words."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import fields
+from typing import Any
+
+from fairgpu.budgets.plan import Plan, edits_between
+from fairgpu.core.budgets import Budget, BudgetTree, Move
+from fairgpu.state.clock import iso
+from fairgpu.store.budgeting import Budgeting, Edit, Grant, Version
+from fairgpu.units import format_duration
+
+
+def sentences(state: Budgeting, plan: Plan) -> list[str]:
+    found = [_edit(edit) for edit in plan.edits(state)]
+    if plan.moved:
+        found.append(f"move {plan.moved.old} to {plan.moved.new}")
+    if plan.grant:
+        found.append(of_grant(plan.grant, is_new=plan.grant.id not in state.grants))
+    return found
+
+
+def differences(old: BudgetTree, new: BudgetTree) -> dict[str, str]:
+    """A sentence for each budget that differs, by path. The archive is left out."""
+    return {edit.path: _edit(edit) for edit in edits_between(BudgetTree(old), BudgetTree(new))}
+
+
+def of_grant(grant: Grant, is_new: bool = False) -> str:
+    terms = f"share {grant.share:g} for {grant.path}"
+    if is_new:
+        return f"grant {grant.id}: {terms} from {iso(grant.starts)} until {iso(grant.ends)}"
+    what = {"active": "starts", "lapsed": "lapses", "revoked": "is revoked"}[grant.state]
+    return f"grant {grant.id} {what} ({terms})"
+
+
+def of_versions(versions: list[Version]) -> str:
+    told = [f"version {v.version} by {v.author}: {', '.join(v.sentences[:3])[:300]}" for v in versions[-5:]]
+    return "; ".join(told) + (f"; and {len(versions) - 5} before those" if len(versions) > 5 else "")
+
+
+def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collection[str]) -> Iterator[str]:
+    """A share is only a weight, so a change to one moves the claims of its siblings and of all below them."""
+
+    def renamed(path: str) -> str:
+        return moved.of(path) if moved else path
+
+    before = {pool: {renamed(path): claim for path, claim in old.claims(pool).items()} for pool in pools or [""]}
+    after = {pool: new.claims(pool) for pool in before}
+    for path in dict.fromkeys([*(b.path for b in new), *(renamed(b.path) for b in old)]):
+        moves = {pool: (_percent(before[pool].get(path, 0)), _percent(after[pool].get(path, 0))) for pool in before}
+        alike = len(set(moves.values())) == 1
+        for pool, (was, now) in moves.items():
+            if was != now:
+                yield f"{path} {was} -> {now}" + ("" if alike else f" in pool {pool}")
+            if alike:
+                break
+
+
+def _percent(claim: float) -> str:
+    return f"{100 * claim:.3g}%"
+
+
+def _edit(edit: Edit) -> str:
+    path, before, after = edit
+    if after is None:
+        return f"remove {path}"
+    if after.archived:
+        return f"archive {path}"
+    if before is None or before.archived:
+        parts = [f"; {key} {now}" for key, _, now in _changed(Budget(path, after.share), after)]
+        return f"{'restore' if before else 'add'} {path} with share {after.share:g}{''.join(parts)}"
+    return f"change {path}: {'; '.join(f'{key} {was} -> {now}' for key, was, now in _changed(before, after))}"
+
+
+def _changed(old: Budget, new: Budget) -> list[tuple[str, str, str]]:
+    values = [(f.name, getattr(old, f.name), getattr(new, f.name)) for f in fields(Budget)]
+    return [(key, _show(key, was), _show(key, now)) for key, was, now in values if was != now]
+
+
+def _show(key: str, value: Any) -> str:
+    if key == "preempt_after":
+        return format_duration(value)
+    if isinstance(value, int | float):
+        return f"{value:g}"
+    if not value:
+        return "none"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{pool}={share:g}" for pool, share in value.items())
+    return ", ".join(value) if isinstance(value, tuple) else repr(value)

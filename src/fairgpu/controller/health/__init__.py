@@ -1,1 +1,0 @@
-"""Sick nodes and maintenance, inside the controller. Start reading at step.py."""

@@ -1,0 +1,304 @@
+"""A period of history, added up by the database: its driver lets other threads run meanwhile, as Python would not.
+
+The rows that come back grow with the budgets, hours and outages, and not with the attempts.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Subquery,
+    Text,
+    case,
+    cast,
+    func,
+    select,
+    true,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import JSON
+
+from fairgpu.budgets.tables import changes
+from fairgpu.core.budgets import DEFAULT_TREE, BudgetTree, Move, parent_of
+from fairgpu.core.model import NodeState, Outcome
+from fairgpu.store.records import read_tree
+from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
+from fairgpu.store.sql import within_branch
+from fairgpu.units import WHOLE
+
+Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in centigpus, moment
+WaitRun = tuple[int, str, Sequence[int]]  # hour, class of job, sorted waits
+Notices = tuple[int, str, str, int, int]  # period, cause, class of job; how many, and how many broke a contract
+Time = ColumnElement[int] | int
+_EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
+_SIZE = jobs.c.nodes * _EACH  # in centigpus, so that the database adds up whole numbers
+_PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
+_BROKE_CONTRACT = (
+    _PREEMPTED
+    & ~attempts.c.forced
+    & (attempts.c.notice < func.coalesce(attempts.c.running_since, attempts.c.notice) + attempts.c.contract)
+)
+
+
+class Use(NamedTuple):
+    """The GPU-milliseconds that one budget's jobs had in one period."""
+
+    period: int
+    budget: str
+    held: float
+    funded: float
+    running: float
+    lost: float  # A stop threw away the progress of this part of the running time.
+    lost_funded: float
+
+
+class Cuts(NamedTuple):
+    """Numbers the steps of a period."""
+
+    origin: int
+    length: int
+
+    def of(self, time: ColumnElement[int]) -> ColumnElement[int]:
+        return (time - self.origin) // self.length
+
+    def end_of(self, time: ColumnElement[int]) -> ColumnElement[int]:
+        return time + self.length - (time - self.origin) % self.length
+
+
+class Reign(NamedTuple):
+    """A version of the tree. Jobs are renamed when their budget moves, so its budgets go by today's paths too."""
+
+    start: int
+    tree: BudgetTree
+    later_moves: list[Move]
+
+    def path_of(self, path: str) -> str:
+        for move in self.later_moves:
+            path = move.of(path)
+        return path
+
+    def claims(self, pool: str) -> dict[str, float]:
+        """A parent's is that of the leaves which are below it today."""
+        then, claims = self.tree.claims(pool), defaultdict[str, float](float)
+        for leaf in self.tree.leaves():
+            path = self.path_of(leaf.path)
+            while path:
+                claims[path] += then[leaf.path]
+                path = parent_of(path)
+        return claims
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """The time from `since` to `until`, for one pool and one branch of budgets if they are given."""
+
+    db: Connection
+    since: int
+    until: int
+    pool: str | None
+    budget: str | None
+    debug_runtime: int
+
+    def reigns(self) -> Iterator[Reign]:
+        """Of the tree in force at the start, and of each that followed."""
+        moved = select(changes.c.at, changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version)
+        moves = [(row.at, Move(*row.moved)) for row in self.db.execute(moved)]
+        version, at = budget_trees.c.version, budget_trees.c.at
+        first = self.db.scalar(select(func.max(version)).where(at <= self.since))
+        if first is None:
+            yield Reign(self.since, DEFAULT_TREE, [move for _, move in moves])
+        query = select(budget_trees).where(version >= (first or 0), at < self.until).order_by(version)
+        for row in self.db.execute(query):
+            later = [move for when, move in moves if when > row.at]
+            yield Reign(max(row.at, self.since), read_tree(row.budgets), later)
+
+    def pools(self) -> list[str]:
+        return sorted(self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct()))
+
+    def nodes(self) -> Iterator[Row[Any]]:
+        """Every state of every node up to `until`, from `at` to `ends`, node by node in order."""
+        states = self._node_states()
+        return iter(self.db.execute(select(states).order_by(states.c.name, states.c.id)))
+
+    def held_out_of_service(self) -> Iterator[Row[Any]]:
+        """Each attempt that stayed on a node in a state other than ready, with that state's `id`."""
+        states = self._node_states()
+        out = select(states).where(states.c.state != NodeState.READY.value, states.c.ends > self.since).cte()
+        if self._is_sqlite:
+            ranks = func.json_each(attempts.c.slots).table_valued("key")
+        else:
+            ranks = func.json_each(cast(attempts.c.slots, JSON)).table_valued("key")
+        ended = self._end(attempts.c.ended)
+        query = (
+            select(out.c.id, attempts.c.started, ended.label("ended"), _EACH.label("centigpus"))
+            .select_from(attempts.join(ranks, true()).join(out, out.c.name == ranks.c.key).join(jobs))
+            .where(attempts.c.started < out.c.ends, ended > out.c.at, ended > self.since)
+        )
+        return iter(self.db.execute(query))
+
+    def demand(self, hours: Cuts) -> Iterator[Demand]:
+        """The changes in the GPUs that funded jobs wanted, for a Series."""
+        present = select(
+            jobs.c.pool, jobs.c.budget, jobs.c.wanted_since.label("started"), jobs.c.ended, _SIZE.label("size")
+        )
+        earlier = select(*past_demand.c["pool", "budget", "started", "ended"], _SIZE).join_from(past_demand, jobs)
+        wanted = union_all(present, earlier).subquery().c
+        within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
+        start, end, size = _latest(wanted.started, self.since), self._end(wanted.ended), wanted.size
+        into_first, into_last = ((time - hours.origin) % hours.length for time in (start, end))
+        runs_on = hours.of(end) > hours.of(start)  # most do not, and need no second row
+        starts = (
+            hours.of(start),
+            case((runs_on, size), else_=0),
+            size * case((runs_on, into_first), else_=start - end),
+        )
+        ends = hours.of(end), -size, -size * into_last
+        for (hour, *sums), which in (starts, true()), (ends, runs_on):
+            edges = self._chosen(select(hour, wanted.pool, wanted.budget, *sums).where(within, which), wanted)
+            for index, pool, budget, centigpus, moment in self._grouped(edges, keys=3):
+                yield pool, budget, index, int(centigpus), int(moment)
+
+    def use(self, periods: Cuts) -> Iterator[Use]:
+        """Each attempt is cut off where its first period ends. The few that run on are then followed further."""
+        a = attempts.c
+        start, end = _latest(a.started, self.since), self._end(a.ended)
+        facts = (
+            a.budget,
+            _SIZE.label("size"),
+            case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
+            a.running_since,
+            a.notice,
+            # What was lost lies just before the notice, or the end if there was none.
+            case((a.lost > 0, _earliest(a.notice, a.ended) - a.lost)).label("lost_from"),
+        )
+
+        def pieces(opens: ColumnElement[int]) -> Select[Any]:
+            query = self._jobs(opens.label("opens"), end.label("end"), *facts).join_from(jobs, attempts)
+            return self._chosen(query, a).where(opens < end)
+
+        parts = [self._once(pieces(start))]
+        if periods.origin + periods.length < self.until:
+            later = pieces(periods.end_of(start)).where(_SIZE > 0).cte(recursive=True)
+            opens = later.c.opens + periods.length
+            parts.append(
+                select(later.union_all(select(opens, *list(later.c)[1:]).where(opens < later.c.end))).subquery()
+            )
+        for part in parts:
+            piece = self._once(select(part, _earliest(part.c.end, periods.end_of(part.c.opens)).label("closes"))).c
+            funded_to, runs_from, runs_to, lost_from = (
+                case((time < piece.opens, piece.opens), (time < piece.closes, time), else_=piece.closes)
+                for time in (piece.funded_to, piece.running_since, piece.notice, piece.lost_from)
+            )
+            times = piece.closes - piece.opens, funded_to - piece.opens, _latest(runs_to - runs_from, 0)
+            losses = (  # Most attempts lose nothing, and skip the arithmetic.
+                case((piece.lost_from.is_(None), 0), else_=_latest(lost_to - lost_from, 0))
+                for lost_to in (runs_to, _earliest(runs_to, funded_to))
+            )
+            query = select(periods.of(piece.opens), piece.budget, *(piece.size * time for time in (*times, *losses)))
+            for period, budget, *sums in self._grouped(query, keys=2):
+                yield Use(period, budget, *(int(each) / WHOLE for each in sums))
+
+    def waits(self, hours: Cuts) -> Iterator[WaitRun]:
+        """By the hour of submission and the class of job. A job that has not started has waited until its end.
+
+        The time that a job spent held, or behind another job or its array's limit, is no wait for GPUs.
+        """
+        wait = self._end(func.coalesce(attempts.c.started, jobs.c.ended)) - jobs.c.submitted - jobs.c.delay
+        each = (
+            self._chosen(
+                self._jobs(hours.of(jobs.c.submitted).label("hour"), self._class(jobs), wait.label("wait")), jobs.c
+            )
+            .outerjoin_from(jobs, attempts, (attempts.c.job == jobs.c.id) & (attempts.c.number == 1))
+            .where(jobs.c.submitted >= self.since, jobs.c.submitted + jobs.c.delay < self.until)
+            .where(~jobs.c.gated | attempts.c.started.is_not(None))
+            .subquery()
+        )
+        hour, kind, waited = each.c
+        query = select(hour, kind, func.aggregate_strings(cast(waited, Text), " ")).group_by(hour, kind)
+        for row in self.db.execute(query):
+            yield row[0], row[1], array("q", sorted(map(int, row[2].split())))
+
+    def preemptions(self, periods: Cuts) -> Iterator[Notices]:
+        other = jobs.alias()
+        cause = case((attempts.c.cause == Outcome.DRAINED.value, "drain"), else_=self._class(other) + "_job")
+        kind = case((attempts.c.contract == 0, "spare"), else_=self._class(jobs))
+        each = self._notices(
+            periods.of(attempts.c.notice), cause, kind, cast(1, BigInteger), case((_BROKE_CONTRACT, 1), else_=0)
+        )
+        query = each.outerjoin(other, other.c.id == attempts.c.displaced_by).where(_PREEMPTED)
+        for period, why, stopped, notices, broken in self._grouped(query, keys=3):
+            yield period, why, stopped, int(notices), int(broken)
+
+    def broken_contracts(self, limit: int) -> Iterator[Sequence[Any]]:
+        """The job and the time of the first such notices."""
+        query = self._notices(attempts.c.job, attempts.c.notice).where(_BROKE_CONTRACT)
+        return iter(self.db.execute(query.order_by(attempts.c.notice).limit(limit)))
+
+    def _jobs(self, *columns: ColumnElement[Any]) -> Select[Any]:
+        alive = (jobs.c.submitted < self.until) & (jobs.c.ended.is_(None) | (jobs.c.ended >= self.since))
+        return select(*columns).where(alive)
+
+    def _notices(self, *columns: ColumnElement[Any]) -> Select[Any]:
+        query = select(*columns).join_from(jobs, attempts)
+        return self._chosen(query.where(attempts.c.notice >= self.since, attempts.c.notice < self.until), attempts.c)
+
+    def _chosen(self, query: Select[Any], columns: Any) -> Select[Any]:
+        if self.pool is not None:
+            query = query.where(columns.pool == self.pool)
+        if self.budget is not None:
+            query = query.where(within_branch(columns.budget, self.budget))
+        return query
+
+    def _node_states(self) -> Subquery:
+        n = node_states.c
+        ends = func.coalesce(func.lead(n.at).over(partition_by=n.name, order_by=n.id), self.until).label("ends")
+        return select(n.id, n.name, n.pool, n.gpu_uuids, n.state, n.at, ends).where(n.at < self.until).subquery()
+
+    def _class(self, job: Any) -> ColumnElement[str]:
+        """The tags that `fairgpu export` gives."""
+        return case(
+            (job.c.min_runtime == 0, "spare"),
+            (job.c.nodes > 4, "large"),
+            ((job.c.nodes == 1) & (job.c.min_runtime <= self.debug_runtime), "debug"),
+            else_="train",
+        )
+
+    def _grouped(self, query: Select[Any], keys: int) -> Iterator[Sequence[Any]]:
+        """Group by the first columns, and add up the others."""
+        labelled = (column.label(f"c{i}") for i, column in enumerate(query.selected_columns))
+        columns = list(self._once(query.with_only_columns(*labelled)).c)
+        return iter(self.db.execute(select(*columns[:keys], *map(func.sum, columns[keys:])).group_by(*columns[:keys])))
+
+    def _once(self, query: Select[Any]) -> Subquery:
+        """SQLite would merge it into the query around it, and work out a column again for each mention."""
+        return (query.offset(0) if self._is_sqlite else query).subquery()
+
+    def _end(self, time: ColumnElement[int]) -> ColumnElement[int]:
+        return _earliest(time, self.until)
+
+    @property
+    def _is_sqlite(self) -> bool:
+        return self.db.dialect.name == "sqlite"
+
+
+def beginning(db: Connection) -> int | None:
+    """When the first node joined. No job is older."""
+    first: int | None = db.scalar(select(node_states.c.at).order_by(node_states.c.id).limit(1))
+    return first
+
+
+def _earliest(time: ColumnElement[int], other: Time) -> ColumnElement[int]:
+    """`other`, if `time` is null."""
+    return case((time < other, time), else_=other)
+
+
+def _latest(time: ColumnElement[int], other: Time) -> ColumnElement[int]:
+    return case((time > other, time), else_=other)

@@ -1,0 +1,201 @@
+"""Asking the database what happened, and entering each answer in its period."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import accumulate, chain
+from typing import Literal, TypeVar
+
+from fairgpu import wire
+from fairgpu.core.budgets import within
+from fairgpu.core.policy import Policy
+from fairgpu.errors import BadInput, NotFound, did_you_mean
+from fairgpu.figures.series import Series, Steps
+from fairgpu.figures.tally import owed
+from fairgpu.health import tables as health_tables
+from fairgpu.reports.capacity import Capacity
+from fairgpu.reports.period import Period
+from fairgpu.reports.queries import Cuts, Demand, Notices, Past, Use, WaitRun, beginning
+from fairgpu.state.clock import iso
+from fairgpu.store.activity import added
+from fairgpu.store.store import Store
+from fairgpu.telemetry import tables as activity_tables
+from fairgpu.units import DAY, HOUR, MINUTE, SECOND
+
+T = TypeVar("T")
+By = Literal["day", "week"]
+LENGTHS = {"day": DAY, "week": 7 * DAY}
+A_MONDAY = 4 * DAY
+MAX_CORES = 3
+MAX_PERIODS = 400
+MAX_SHORT_HOURS = 5000
+VIOLATIONS_KEPT = 10
+
+
+def report(
+    store: Store, policy: Policy, since: int, until: int, pool: str | None, budget: str | None, by: By | None
+) -> wire.Report:
+    """The period begins no earlier than the history does."""
+    with store.reading() as db:
+        first = beginning(db) or until - 1
+        if until <= first:
+            raise BadInput(f"the history begins at {iso(first)}, after that period: give a later --until")
+        books = _Books(Past(db, max(since, first), until, pool, budget, policy.debug_runtime), by, policy.window)
+        books.read(store)
+    shown = books.budgets()
+    periods = [period.figures(shown) for period in _politely(books.periods)]
+    return wire.Report(**books.whole.figures(shown), pool=pool, budget=budget, periods=periods)
+
+
+class _Books:
+    """Each fact is entered twice: for the whole period, and for its day or week if those were asked for."""
+
+    def __init__(self, past: Past, by: By | None, window: int) -> None:
+        self._past, self._reigns = past, list(past.reigns())
+        self._check_names()
+        hours = Steps.aligned(past.since, past.until, _hour(window, past.until - past.since), 0)
+        if by:
+            steps = Steps.aligned(past.since, past.until, LENGTHS[by], A_MONDAY)
+        else:  # one step covers it all
+            steps = Steps(past.since, past.until, len(hours) * hours.length, hours.origin)
+        self._hours, self._steps = hours, steps
+        if len(steps) > MAX_PERIODS:
+            raise BadInput(f"that makes {len(steps):,} {by}s, and the limit is {MAX_PERIODS}: give a shorter --since")
+        self.whole = Period(past.since, past.until)
+        self.periods = [Period(*steps.bounds(index)) for index in range(len(steps)) if by]
+
+    def read(self, store: Store) -> None:
+        """The long queries run side by side. They need no common snapshot, since nothing after `until` counts."""
+        hours, steps = (Cuts(each.origin, each.length) for each in (self._hours, self._steps))
+
+        def ask(query: Callable[[Past], T]) -> T:
+            with store.reading() as db:
+                return query(replace(self._past, db=db))
+
+        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_CORES), "report") as threads:
+            use = threads.submit(ask, lambda past: list(past.use(steps)))
+            waits = threads.submit(ask, lambda past: list(_politely(past.waits(hours))))
+            demand = threads.submit(ask, lambda past: list(past.demand(hours)))
+            capacity = threads.submit(ask, Capacity)
+            notices = threads.submit(ask, lambda past: list(past.preemptions(steps)))
+        self._enter_nodes(capacity.result())
+        self._enter_claims(capacity.result(), demand.result())
+        self._enter_use(use.result())
+        self._enter_waits(waits.result())
+        self._enter_preemptions(notices.result())
+        self._enter_hardware()
+
+    def budgets(self) -> dict[str, bool]:
+        """Parents before their children, each with whether it was gone by the end."""
+        last = self._reigns[-1].claims("")
+        paths = [*last, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
+        return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
+
+    def _check_names(self) -> None:
+        pool, budget, pools = self._past.pool, self._past.budget, self._past.pools()
+        if pool is not None and pool not in pools:
+            raise NotFound(f"there was no pool {pool[:100]!r} in that period. {did_you_mean(pool, pools)}")
+        if budget is not None and not any(budget in reign.claims("") for reign in self._reigns):
+            hint = did_you_mean(budget, list(self._reigns[-1].claims("")))
+            raise NotFound(f"there was no budget {budget[:200]!r} in that period. {hint}")
+
+    def _enter_nodes(self, capacity: Capacity) -> None:
+        installed = Series(self._steps, (span for spans in capacity.installed.values() for span in spans))
+        out = Series(self._steps, capacity.out_of_service)
+        for index, (all_of_it, lost) in enumerate(zip(installed.totals(), out.totals(), strict=True)):
+            for period in self._both(index):
+                period.tally.installed += all_of_it
+                period.tally.out_of_service += lost
+        for began, left in capacity.drains:
+            for period in self._at(left - 1):
+                period.tally.longest_drain = max(period.tally.longest_drain, left - began)
+
+    def _enter_claims(self, capacity: Capacity, changes: list[Demand]) -> None:
+        hours, steps = self._hours, self._steps
+        demand: defaultdict[tuple[str, str], Series] = defaultdict(lambda: Series(hours))
+        for pool, budget, hour, centigpus, moment in _politely(changes, every=200):
+            demand[pool, budget].change(hour, centigpus, moment)
+        parts = [slice(hours.index(a), hours.index(b - 1) + 1) for a, b in map(steps.bounds, range(len(steps)))]
+        for pool in list(capacity.installed):
+            for path, claim in _politely(capacity.claims(pool, self._reigns, hours)):
+                wanted = demand[pool, path].totals() if (pool, path) in demand else None
+                for index, part in enumerate(parts):
+                    for period in self._both(index):
+                        period.claims[path] += sum(claim[part])
+                        if wanted:
+                            period.accounts[path].owed += owed(wanted[part], claim[part])
+
+    def _enter_use(self, use: list[Use]) -> None:
+        for index, budget, held, received, running, lost, lost_funded in _politely(use, every=20):
+            for period in self._both(index):
+                period.tally.held += held
+                period.tally.useful += running - lost
+                period.accounts[budget].received += received / HOUR
+                period.accounts[budget].spare += (held - received) / HOUR
+                period.accounts[budget].lost_funded += lost_funded / HOUR
+                period.accounts[budget].lost_spare += (lost - lost_funded) / HOUR
+
+    def _enter_waits(self, runs: list[WaitRun]) -> None:
+        for hour, kind, run in _politely(runs, every=100):
+            for period in self._at(self._hours.bounds(hour)[0]):
+                period.tally.waits.setdefault(kind, []).append(run)
+
+    def _enter_preemptions(self, preemptions: list[Notices]) -> None:
+        for index, cause, kind, notices, broken in preemptions:
+            for period in self._both(index):
+                period.tally.preemptions += notices
+                period.by_cause[cause] += notices
+                period.by_class[kind] += notices
+                period.violations += broken
+        if not self.whole.violations:
+            return
+        for job, notice in self._past.broken_contracts(VIOLATIONS_KEPT):
+            for period in self._at(notice):
+                period.first_violations.append(f"job {job} is stopped at {iso(notice)}, inside its minimum runtime")
+
+    def _enter_hardware(self) -> None:
+        past = self._past
+        for repair in health_tables.repairs_between(past.db, past.since, past.until):
+            if repair.drained is None or past.pool not in (None, repair.pool):
+                continue
+            if past.since <= repair.drained < past.until:
+                for period in self._at(repair.drained):
+                    period.repairs.append(repair)
+        for index in range(len(self._steps)):
+            for (pool, budget), sums in activity_tables.by_budget(past.db, *self._steps.bounds(index)).items():
+                if past.pool in (None, pool) and self._covers(budget):
+                    for period in self._both(index):
+                        period.accounts[budget].activity = added([period.accounts[budget].activity, sums])
+
+    def _both(self, index: int) -> list[Period]:
+        return [self.whole, *self.periods[index : index + 1]]
+
+    def _at(self, moment: int) -> list[Period]:
+        return self._both(self._steps.index(moment))
+
+    def _covers(self, path: str) -> bool:
+        return self._past.budget is None or within(path, self._past.budget)
+
+
+def _in_tree_order(paths: list[str]) -> list[str]:
+    """Parents before their children, and siblings in the order in which they first appear."""
+    lineages = {path: list(accumulate(path.split("/"), lambda parent, name: f"{parent}/{name}")) for path in paths}
+    place = {path: n for n, path in enumerate(dict.fromkeys(chain(*lineages.values())))}
+    return sorted(lineages, key=lambda path: [place[above] for above in lineages[path]])
+
+
+def _hour(window: int, period: int) -> int:
+    """The step in which debts are reckoned. Under a policy that is scaled down to less than an hour, so is this."""
+    least = max(window * HOUR / Policy().window, period / MAX_SHORT_HOURS) if window < HOUR else HOUR
+    return next((step for step in (SECOND // 10, SECOND, 10 * SECOND, MINUTE, 10 * MINUTE) if step >= least), HOUR)
+
+
+def _politely(items: Iterable[T], every: int = 1) -> Iterator[T]:
+    """Let the scheduler's thread in now and then. Otherwise it waits 5 ms after every call that it makes."""
+    for number, item in enumerate(items):
+        if not number % every:
+            time.sleep(0)
+        yield item

@@ -1,0 +1,1 @@
+"""The state that the controller and every feature share."""

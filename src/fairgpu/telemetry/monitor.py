@@ -1,0 +1,153 @@
+"""The threads that feed telemetry to the controller: one for the GPUs, and one for the jobs' progress.
+
+They wait for the controller. It never waits for them, not even to stop.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from fairgpu.controller.controller import Controller
+from fairgpu.controller.lab import Lab
+from fairgpu.controller.outbox import Outbox
+from fairgpu.core.model import Change, Event, NodeState
+from fairgpu.errors import FairgpuError
+from fairgpu.executors.base import AttemptId
+from fairgpu.store.records import Writes
+from fairgpu.telemetry import activity, idle
+from fairgpu.telemetry.gpus import Gpus
+from fairgpu.telemetry.holders import Rank
+from fairgpu.telemetry.progress import Logs
+from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.settings import Telemetry
+from fairgpu.units import HOUR, SECOND
+
+log = logging.getLogger("fairgpu")
+
+LOOK_EVERY = 2 * SECOND  # NVML is asked this often who uses the GPUs.
+LOG_PAUSE = 2 * SECOND
+LOG_SHARE = 0.05  # of a core, at most, however many logs there are
+
+Nodes = dict[str, tuple[str, ...]]  # Each has its GPUs' UUIDs.
+
+
+class Monitor:
+    def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus, webhook: Outbox) -> None:
+        """Make it before the controller starts, or the attempts that ended meanwhile would be missed.
+
+        It waits for a first look at the machine's GPUs, so that no job starts on one that is in use.
+        """
+        self._controller, self._settings, self._gpus, self._webhook = controller, settings, gpus, webhook
+        self._logs = Logs(controller.executor.read_log)
+        self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # each with its number of ranks
+        self._news, self._stopped = threading.Event(), threading.Event()
+        self._look_now = threading.Event()
+        self._sampled = controller.clock.now()
+        self._save_at, self._expire_at = self._sampled + settings.save_every, 0
+        self._round_at = 0
+        controller.on_step = self._on_step
+        if gpus.users and gpus.has_sources:
+            node = gpus.users.node
+            self._look(self._sampled, {node.name: node.managed}, activity.ranks(controller.lab), full=False)
+
+    def start(self) -> None:
+        threading.Thread(target=self._repeat, args=[self._read_logs], name="progress", daemon=True).start()
+        if self._gpus.has_sources:
+            threading.Thread(target=self._repeat, args=[self._sample], name="telemetry", daemon=True).start()
+
+    def stop(self) -> None:
+        """Call it before the controller stops, which then saves what is only in memory."""
+        self._stopped.set()
+        self._news.set()
+        self._look_now.set()
+        self._controller.change(activity.save, _nothing)
+
+    def _on_step(self, lab: Lab, events: list[Event], writes: Writes) -> None:
+        """This alone runs on the controller's thread, after the commit."""
+        for change, job, attempt in events:
+            if attempt and change is Change.ENDED:
+                self._ended.put((AttemptId(job.id, attempt.number), job.request.nodes))
+            if change in (Change.RUNNING, Change.ENDED):
+                self._news.set()
+        for kind, job_id, details in writes.notes:
+            if kind in (idle.TOLD, idle.STOPPED):
+                text = f"Job {job_id} of {details['user']}: {details['reason']}"
+                self._webhook.send(kind, text, {"job": job_id, **details})
+        if self._gpus.nvml:
+            nodes = lab.scheduler.nodes.values()
+            self._gpus.nvml.wanted = any(node.attempts or node.state is NodeState.READY for node in nodes)
+        if self._gpus.users and any(node.unchecked for node in lab.scheduler.nodes.values()):
+            self._look_now.set()
+
+    def _repeat(self, turn: Callable[[], None]) -> None:
+        while not self._stopped.is_set():
+            try:
+                turn()
+            except Exception as error:
+                if not isinstance(error, FairgpuError):  # a failed step is in the log already
+                    log.exception("telemetry hit an error and carries on")
+                self._stopped.wait(self._settings.every / SECOND)
+
+    def _sample(self) -> None:
+        self._look_now.clear()
+        settings, (began, nodes, ranks) = self._settings, self._controller.read(_layout).result()
+        full = began >= self._round_at
+        readings = self._look(began, nodes, ranks, full)
+        if full:
+            span, self._sampled = min(began - self._sampled, settings.every + 2 * settings.timeout), began
+            self._round_at = began + settings.every
+            self._record(lambda lab: activity.add_readings(lab, settings, readings, span))
+        else:
+            self._controller.read(_nothing).result()  # The step acts on the look.
+        due = min(self._round_at, began + LOOK_EVERY) if self._gpus.nvml else self._round_at
+        if not self._stopped.is_set():
+            self._look_now.wait(max(due - self._controller.clock.now(), 0) / SECOND)
+
+    def _look(self, began: int, nodes: Nodes, ranks: list[Rank], full: bool) -> dict[AttemptId, list[Reading]]:
+        readings, use = self._gpus.read(nodes, ranks, full)
+        if use:
+            self._controller.health.intruders.report(began, use)
+        return readings
+
+    def _read_logs(self) -> None:
+        self._news.clear()
+        began = time.thread_time()
+        live = self._controller.read(_ranks_of_attempts).result()
+        while not self._ended.empty():
+            self._logs.ended(*self._ended.get())
+        reports = self._logs.read(live)
+        if reports or live:
+            self._record(partial(activity.add_progress, reports=reports))
+        self._logs.acknowledge()
+        self._stopped.wait(max((time.thread_time() - began) / LOG_SHARE, 0.1))
+        self._news.wait(min(self._settings.every, LOG_PAUSE) / SECOND if live else None)
+
+    def _record(self, add: Callable[[Lab], None]) -> None:
+        def change(lab: Lab) -> None:
+            now = lab.scheduler.now
+            add(lab)
+            if now >= self._save_at:
+                self._save_at = now + self._settings.save_every
+                activity.save(lab)
+            # Only beside other news, so that an idle server writes nothing.
+            if now >= self._expire_at and (lab.writes.activity or any(r.activity for r, _ in activity.running(lab))):
+                self._expire_at = now + HOUR
+                lab.writes.activity.expire_before = now - self._settings.retention
+
+        self._controller.change(change, _nothing).result()
+
+
+def _layout(lab: Lab) -> tuple[int, Nodes, list[Rank]]:
+    return lab.scheduler.now, {name: node.gpu_uuids for name, node in lab.nodes.items()}, activity.ranks(lab)
+
+
+def _ranks_of_attempts(lab: Lab) -> dict[AttemptId, int]:
+    return {AttemptId(attempt.job.id, attempt.number): len(attempt.slots) for _, attempt in activity.running(lab)}
+
+
+def _nothing(*_: Any) -> None:
+    pass
