@@ -10,7 +10,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from fairgpu.core.forecast import Forecast
+from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.units import MINUTE, format_duration

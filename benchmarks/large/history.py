@@ -63,7 +63,7 @@ def _life(institute: Institute, id: int, request: Request, end: int, usual: floa
     yield event("job submitted", user=request.user, budget=request.budget, gpus=request.size)
     for number, length in enumerate(lengths, 1):
         slots = dict.fromkeys(dice.sample(institute.nodes, request.nodes), tuple(range(request.each.gpus)))
-        attempt = Attempt(job, number, slots, at, job.contract, running_since=at, end=at + length, exit_code=0)
+        attempt = Attempt(job, number, slots, at, job.min_runtime, running_since=at, end=at + length, exit_code=0)
         yield event("attempt started", attempt=number, nodes=list(slots))
         at, attempt.outcome = at + length, Outcome.COMPLETED
         if number < len(lengths):

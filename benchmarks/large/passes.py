@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 from fairgpu.controller import jobs
 from fairgpu.controller.lab import Lab
-from fairgpu.core import search
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Change, Job, State
+from fairgpu.core.planning import search
 from fairgpu.core.policy import Policy
 from fairgpu.spec import Request, Resources
 from fairgpu.state.callers import Caller
@@ -108,10 +108,10 @@ class Cluster:
         (gang,) = self._submit([Request(FLAGSHIP, FLAGSHIP, POOL, 64, Resources(8, 64_000, 768 * GIB), 8 * HOUR)])
         real, passes = search.find_victims, []
 
-        def watched(pool, request, prey, allowed):
-            found = real(pool, request, prey := list(prey), allowed)
+        def watched(pool, request, candidates, allowed):
+            found = real(pool, request, candidates := list(candidates), allowed)
             if request is gang.request:
-                searches.append((len(prey), found))
+                searches.append((len(candidates), found))
             return found
 
         for _ in range(RUNS):
@@ -120,7 +120,7 @@ class Cluster:
                 searches = []
                 passes.append(self._full_pass(releasing=gang))
             assert gang.state is State.QUEUED
-            assert max(prey for prey, _ in searches) >= 512
+            assert max(candidates for candidates, _ in searches) >= 512
             assert not any(found for _, found in searches)
         show("A full pass with the failing search", passes)
         print(f"  The 512-GPU gang's search went through {max(searches)[0]:,} possible victims each time, and failed")

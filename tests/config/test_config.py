@@ -150,4 +150,4 @@ def test_the_manual_has_working_examples_and_the_true_defaults():
     page = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
     assert all(parse(example) != Config() for example in re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
     defaults = {field.name: re.search(rf"\| `{field.name}` \| `(\w+)`", page)[1] for field in fields(Policy)}
-    assert parse(f"policy: {defaults}").policy == Policy(max_unsaved=Policy().patience)  # It follows the window.
+    assert parse(f"policy: {defaults}").policy == Policy(max_unsaved=Policy().unsaved_limit)  # It follows the window.

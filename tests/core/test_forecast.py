@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from fairgpu.core.alternatives import alternatives
-from fairgpu.core.forecast import Forecast
+from fairgpu.core.explaining.alternatives import alternatives
+from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import NodeState, State
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 from tests.support.core import Cluster

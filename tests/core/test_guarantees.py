@@ -71,7 +71,7 @@ class Entry:
     request: Request
     slots: dict
     start: int
-    contract: int
+    min_runtime: int
     running_since: int | None = None
     demoted: int | None = None
     noticed: bool = False
@@ -81,7 +81,7 @@ class Entry:
     def spans(self, now):
         """(funded, from, to)"""
         end = now if self.end is None else self.end
-        spare_from = self.start if not self.contract else end if self.demoted is None else self.demoted
+        spare_from = self.start if not self.min_runtime else end if self.demoted is None else self.demoted
         return (True, self.start, spare_from), (False, spare_from, end)
 
 
@@ -315,8 +315,8 @@ class Lab(RuleBasedStateMachine):
         assert (job.id, attempt.number) not in self.entries, "an attempt starts at most once"
         assert job.id not in self.live and job.id not in self.cancelled
         assert [len(set(devices)) for devices in attempt.slots.values()] == [request.each.devices] * request.nodes
-        assert attempt.contract == (request.min_runtime if self.can_pay(request) else 0)
-        entry = Entry(job.id, request, dict(attempt.slots), self.cluster.now, attempt.contract)
+        assert attempt.min_runtime == (request.min_runtime if self.can_pay(request) else 0)
+        entry = Entry(job.id, request, dict(attempt.slots), self.cluster.now, attempt.min_runtime)
         self.entries[job.id, attempt.number] = self.live[job.id] = entry
         for name, devices in entry.slots.items():
             node = self.scheduler.nodes[name]
@@ -350,13 +350,13 @@ class Lab(RuleBasedStateMachine):
             assert entry.forced or not self.is_protected(entry), "no notice inside the minimum runtime"
             assert entry.forced or not self.paused
             assert entry.forced or attempt.cause is Outcome.PREEMPTED or self.must_leave(entry), "a cordon stops nobody"
-        if attempt.cause is Outcome.PREEMPTED and attempt.funded and not attempt.borrowed:
+        if attempt.cause is Outcome.PREEMPTED and attempt.funded and not attempt.may_lose_work:
             now, newcomer = self.cluster.now, self.cluster.jobs[attempt.displaced_by]
             promised = self.promises.get(newcomer.id, inf) <= now
             assert (
                 attempt.at_risk(now) <= POLICY.preemption_margin
                 or promised
-                or now - newcomer.submitted >= POLICY.patience
+                or now - newcomer.submitted >= POLICY.unsaved_limit
             )
         assert (attempt.displaced_by is not None) == (attempt.cause is Outcome.PREEMPTED)
 
@@ -371,7 +371,7 @@ class Lab(RuleBasedStateMachine):
                 assert self.cluster.now < entry.running_since + entry.request.timeout
             if not self.is_protected(entry):
                 assert self.paused or not self.must_leave(entry)
-                assert not entry.contract or entry.demoted is not None or self.can_pay(entry.request)
+                assert not entry.min_runtime or entry.demoted is not None or self.can_pay(entry.request)
 
     def check_no_gap_is_missed(self):
         """A plan may skip what has not changed, but never a job that fits on nodes that nobody has a claim to."""
@@ -393,7 +393,7 @@ class Lab(RuleBasedStateMachine):
 
     def is_protected(self, entry):
         since = entry.running_since
-        return entry.contract > 0 and (since is None or self.cluster.now < since + entry.contract)
+        return entry.min_runtime > 0 and (since is None or self.cluster.now < since + entry.min_runtime)
 
     def can_pay(self, request):
         for path in lineage(request.budget):

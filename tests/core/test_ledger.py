@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fairgpu.core.meter import Meter
+from fairgpu.core.books.accounts import Meter
 
 steps = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60), st.integers(-8, 8), st.booleans()), max_size=30)
 

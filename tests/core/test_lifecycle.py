@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.core.endings import MAX_LOSSES
+from fairgpu.core.lifecycle import MAX_LOSSES
 from fairgpu.core.model import Change, NodeState, Outcome, State
 from fairgpu.units import HOUR, MINUTE, SECOND
 from tests.support.core import Cluster, request

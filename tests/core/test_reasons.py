@@ -19,7 +19,7 @@ def test_rank():
     c.end(history)
     c.submit("a", 8, HOUR)
     c.wait(2 * HOUR)
-    assert c.reason(c.submit("b", 1, HOUR)) is Wait.RANK
+    assert c.reason(c.submit("b", 1, HOUR)) is Wait.FAIR_SHARE
 
 
 def test_spare():

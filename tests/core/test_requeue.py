@@ -1,6 +1,6 @@
 """A job that asks to be queued again, as with `scontrol requeue`."""
 
-from fairgpu.core.endings import MAX_ATTEMPTS
+from fairgpu.core.lifecycle import MAX_ATTEMPTS
 from fairgpu.core.model import Outcome, State
 from fairgpu.units import AT_NOTICE, HOUR
 from tests.support.core import Cluster

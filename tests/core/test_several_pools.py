@@ -74,9 +74,9 @@ def test_the_books_agree_and_a_job_waits_once_in_each_pool(seed):
             c.settle()
         check_indexes(c.scheduler)
         for job in c.scheduler.jobs.values():
-            places = [each.request.pool for each in (job, *c.scheduler.waiting.stand_ins.of(job))]
-            assert job.gated == (job.held and not job.attempt)
-            if job.attempt or job.gated or (job.reservation and job.reservation.cleared):
+            places = [each.request.pool for each in (job, *c.scheduler.waiting.proxies.of(job))]
+            assert job.ineligible == (job.held and not job.attempt)
+            if job.attempt or job.ineligible or (job.reservation and job.reservation.cleared):
                 assert len(places) == 1
             else:
                 accepted = job.request.pools or [job.request.pool]

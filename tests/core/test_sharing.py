@@ -127,7 +127,7 @@ def test_a_spent_budget_runs_on_for_free_and_is_funded_again_when_the_window_has
     c.end(job)
     spare = c.submit("a", 1, HOUR)
     c.wait(7 * DAY)
-    assert [c.jobs[id].attempt.contract for id in (spare, c.submit("a", 1, HOUR))] == [0, HOUR]
+    assert [c.jobs[id].attempt.min_runtime for id in (spare, c.submit("a", 1, HOUR))] == [0, HOUR]
 
 
 def test_a_spent_budget_stays_spent_across_a_restart():

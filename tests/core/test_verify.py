@@ -2,8 +2,8 @@
 
 import pytest
 
-from fairgpu.core.decisions import Start, Stop
 from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome
+from fairgpu.core.planning.decisions import Start, Stop
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import BrokenGuarantee, Verifier

@@ -38,11 +38,11 @@ def test_victims_are_enough_none_is_needless_and_spare_work_goes_first(seeds):
             continue
         job = c.jobs[submit_any(c, random, "a", HOUR)]
         victims = {attempt for attempt in running if attempt.notice is not None}
-        staying, protected = running - victims, {attempt for attempt in running if attempt.contract > HOUR}
+        staying, protected = running - victims, {attempt for attempt in running if attempt.min_runtime > HOUR}
 
         assert all(victim.displaced_by == job.id for victim in victims), seed
         assert fits(c, job.request, staying) == fits(c, job.request, protected), seed
         assert not victims or fits(c, job.request, staying), seed
         assert not any(fits(c, job.request, staying | {victim}) for victim in victims), seed
-        if fits(c, job.request, {attempt for attempt in running if attempt.contract}):
-            assert not any(victim.contract for victim in victims), seed
+        if fits(c, job.request, {attempt for attempt in running if attempt.min_runtime}):
+            assert not any(victim.min_runtime for victim in victims), seed

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fairgpu.core.placement import restart_cost
+from fairgpu.core.planning.placement import restart_cost
 from fairgpu.units import HOUR
 from tests.support.core import Cluster, request
 

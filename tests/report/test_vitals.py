@@ -15,8 +15,8 @@ from tests.support.core import request
         (80 * SECOND, [Change.ENDED], 20, 10),
         (10 * SECOND, [Change.ENDED], 0, 30),
         (95 * SECOND, [Change.ENDED], 30, 0),
-        (None, [Change.PARDONED], 30, 0),
-        (None, [Change.ENDED, Change.PARDONED], 30, 0),
+        (None, [Change.RECLASSIFIED], 30, 0),
+        (None, [Change.ENDED, Change.RECLASSIFIED], 30, 0),
     ],
 )
 def test_a_loss_counts_once_under_the_funding_that_it_had(demoted, changes, funded, spare):

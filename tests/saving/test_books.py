@@ -9,7 +9,7 @@ from fairgpu.controller import jobs
 from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.outbox import Outbox
-from fairgpu.core.model import MAX_OVERRUNS, Change, Surcharge
+from fairgpu.core.model import MAX_UNSAVED_STOPS, Change, Surcharge
 from fairgpu.executors.base import AttemptId, Saved, SavesAtNotice
 from fairgpu.units import HOUR, MINUTE, WHOLE
 from tests.support.waiting import eventually
@@ -49,7 +49,7 @@ def test_what_the_policy_knows_of_a_job_survives_a_restart(rig):
 
     def mark(lab):
         job, held = lab.jobs[rival].job, lab.jobs[waiter].job.reservation
-        job.overruns, job.used_lane, job.attempt.borrowed, held.deadline = 1, True, True, held.due + HOUR
+        job.unsaved_stops, job.used_lane, job.attempt.may_lose_work, held.deadline = 1, True, True, held.due + HOUR
         lab.writes.jobs |= {id: lab.jobs[id] for id in (rival, waiter)}
         lab.writes.attempts[job.attempt] = None
         return held.deadline
@@ -58,7 +58,7 @@ def test_what_the_policy_knows_of_a_job_survives_a_restart(rig):
     rig.restart()
     stopped, running, waiting = (rig.controller.lab.jobs[id].job for id in (victim, rival, waiter))
     assert (stopped.displaced, running.displaced) == (True, False)
-    assert (running.overruns, running.used_lane, running.attempt.borrowed) == (1, True, True)
+    assert (running.unsaved_stops, running.used_lane, running.attempt.may_lose_work) == (1, True, True)
     assert waiting.reservation.deadline == deadline
     assert rig.job(victim)["lost"] == rig.job(victim)["attempts"][0]["lost"] == 3600
 
@@ -88,7 +88,7 @@ def test_a_hold_by_the_scheduler_is_told_to_the_owner_and_the_administrators(rig
 
     def hold(lab):
         job = lab.jobs[id].job
-        job.overruns = MAX_OVERRUNS
+        job.unsaved_stops = MAX_UNSAVED_STOPS
         lab.scheduler.hold(job, True)
         lab.scheduler._emit(Change.HELD, job)
 

@@ -104,7 +104,7 @@ class Game(Simulation):
         )
 
     def _stop_time(self, attempt):
-        return self.scenario.policy.grace(attempt.job.request.grace, attempt.contract > 0)
+        return self.scenario.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
 
     def _save(self, attempt, span):
         if self._tactics[attempt.job.id].says == "the truth":
@@ -120,7 +120,7 @@ class Game(Simulation):
             self._at(now + SECOND, partial(self.scheduler.hold, job, False))
         elif change is Change.START and tactic.says == "notice":
             self.scheduler.saves_at_notice(attempt)
-            self._at(now + attempt.contract // 2, partial(self._take_back, attempt))
+            self._at(now + attempt.min_runtime // 2, partial(self._take_back, attempt))
         elif change is Change.RESERVED and tactic.withdraws and job.reservation:
             self._at(max(job.reservation.due - SECOND, now + 1), partial(self._withdraw, job, tactic.withdraws))
 

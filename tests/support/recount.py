@@ -11,8 +11,8 @@ from fairgpu.units import WHOLE
 def check_indexes(scheduler):
     """Call it after a plan."""
     for name, pool in scheduler.pools.items():
-        everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.waiting.stand_ins.of(job))]
-        jobs = [job for job in everyone if job.request.pool == name and not job.gated]
+        everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.waiting.proxies.of(job))]
+        jobs = [job for job in everyone if job.request.pool == name and not job.ineligible]
         assert pool.nodes == {node.name: node for node in scheduler.nodes.values() if node.pool == name}
         _check_pool(pool, jobs, scheduler.now)
         for node in pool.nodes.values():
@@ -28,17 +28,17 @@ def accounts(root):
 
 def _is_protected(attempt, now):
     since = attempt.running_since
-    return attempt.notice is None and attempt.funded and (since is None or now < since + attempt.contract)
+    return attempt.notice is None and attempt.funded and (since is None or now < since + attempt.min_runtime)
 
 
-def _is_yielding(attempt, now):
+def _is_preemptible(attempt, now):
     return attempt.notice is None and not _is_protected(attempt, now)
 
 
-def _overstay(job, policy):
+def _save_delay(job, policy):
     attempt, held = job.attempt, job.reservation
-    counts = (attempt.notice is None and not attempt.borrowed) if attempt else (held and not held.debug)
-    return unsaved.overstay(job, policy) if counts else 0
+    counts = (attempt.notice is None and not attempt.may_lose_work) if attempt else (held and not held.debug)
+    return unsaved.save_delay(job, policy) if counts else 0
 
 
 def _total(jobs):
@@ -68,11 +68,11 @@ def _check_pool(pool, jobs, now):
     assert {(gpus, node) for gpus, nodes in pool.room.by_gpus.items() for node in nodes} == {
         (n.room.gpus, n) for n in ready
     }
-    assert {(gpus, node) for gpus, nodes in pool.room.by_reach.items() for node in nodes} == {
-        (n.reach, n) for n in ready
+    assert {(gpus, node) for gpus, nodes in pool.room.by_obtainable_gpus.items() for node in nodes} == {
+        (n.obtainable_gpus, n) for n in ready
     }
     assert set(pool.queue.fresh) <= set(pool.queue.lines) == set(pool.queue.line_of.values())
-    assert all(line.need == (job.request.each.gpus, job.contract) for job, line in pool.queue.line_of.items())
+    assert all(line.need == (job.request.each.gpus, job.min_runtime) for job, line in pool.queue.line_of.items())
     order = list(pool.queue_order(now))
     assert all(pool.count_ahead(order[place], now) == place for place in range(0, len(order), 3))
     assert pool.room.idle_gpus == sum(max(node.room.gpus, 0) for node in ready)
@@ -95,48 +95,50 @@ def _check_node(node, jobs, now):
         Resources(len(node.outsiders.keys() & {d for job in some if job.attempt for d in job.attempt.slots[node.name]}))
         for some in (here, staying)
     )
-    sharers = [job.attempt for job in here if job.request.each.fraction]
-    assert node.sharers == {attempt: _is_yielding(attempt, now) for attempt in sharers if attempt.notice is None}
-    held, kept = ({attempt.slots[node.name] for attempt in attempts} for attempts in (sharers, node.sharers))
+    fractional = [job.attempt for job in here if job.request.each.fraction]
+    assert node.fractional == {
+        attempt: _is_preemptible(attempt, now) for attempt in fractional if attempt.notice is None
+    }
+    held, kept = ({attempt.slots[node.name] for attempt in attempts} for attempts in (fractional, node.fractional))
     coming = [r.job.request.each.fraction for r in node.cleared_for if r.job.request.each.fraction]
     assert len(kept) <= len(node.shared) <= len(kept) + len(coming)
     if all(device < node.installed.gpus and device not in node.outsiders for (device,) in kept):
         assert sum(node.shared) == _total(staying).fraction
     if not coming:
-        assert node.yielding_shared == len(kept - {a.slots[node.name] for a in sharers if _is_protected(a, now)})
+        assert node.preemptible_shared == len(kept - {a.slots[node.name] for a in fractional if _is_protected(a, now)})
     assert node.free == node.capacity.plus(held_aside).minus(_total(here)).minus(Resources(len(held)))
     assert node.room[:3] == node.capacity.plus(kept_aside).minus(_total(staying)).minus(Resources(len(node.shared)))[:3]
     assert node.room.fraction == max((WHOLE - load for load in node.shared), default=0) >= 0
-    assert node.yielding_gpus == sum(job.request.each.gpus for job in here if _is_yielding(job.attempt, now))
+    assert node.preemptible_gpus == sum(job.request.each.gpus for job in here if _is_preemptible(job.attempt, now))
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
     assert [r for r in reserved if not r.cleared] == ([node.reservation] if node.reservation else [])
 
 
 def _check_accounts(pool, jobs, now):
-    sums, yielding, waiting, lines = defaultdict(Counter), defaultdict(set), defaultdict(set), defaultdict(set)
+    sums, preemptible, waiting, lines = defaultdict(Counter), defaultdict(set), defaultdict(set), defaultdict(set)
     for job in jobs:
         attempt, size = job.attempt, job.request.centigpus
         assert not attempt or attempt.funded == job.funded
-        payer, wanted = pool.ledger.payer(job.request, job.funded), job.funded and not job.stands_for
+        payer, wanted = pool.ledger.payer(job.request, job.funded), job.funded and not job.proxy_for
         for account in pool.ledger.budget(job.request.budget).lineage:
             sums[account].update(all_centigpus=size * bool(attempt or job.reservation), wanted=size * wanted)
-        overstay = _overstay(job, pool.policy)
+        save_delay = _save_delay(job, pool.policy)
         for account in payer.lineage:
             sums[account].update(
-                overstay=size * min(overstay, pool.policy.lookahead),
-                unsaving_centigpus=size * (overstay > pool.policy.max_min_runtime),
+                save_delay=size * min(save_delay, pool.policy.lookahead),
+                unsaving_centigpus=size * (save_delay > pool.policy.max_min_runtime),
             )
             if job.reservation:
-                sums[account].update(centigpus=size, reserved_time=size * job.contract)
+                sums[account].update(centigpus=size, reserved_time=size * job.min_runtime)
             elif not attempt:
                 waiting[account.parent].add(account)
                 lines[payer].add(pool.queue.line_of[job])
             elif _is_protected(attempt, now):
                 until = attempt.protected_until
                 sums[account].update(used=size, centigpus=size, protected_centigpus=size, protected_until=size * until)
-            elif _is_yielding(attempt, now):
-                sums[account].update(used=size, centigpus=size, yielding_centigpus=size)
-                yielding[account].add(attempt)
+            elif _is_preemptible(attempt, now):
+                sums[account].update(used=size, centigpus=size, preemptible_centigpus=size)
+                preemptible[account].add(attempt)
             else:
                 sums[account].update(used=size)
     for account in (*accounts(pool.ledger.funded), *accounts(pool.ledger.spare)):
@@ -146,14 +148,14 @@ def _check_accounts(pool, jobs, now):
             "reserved_time",
             "protected_centigpus",
             "protected_until",
-            "yielding_centigpus",
-            "overstay",
+            "preemptible_centigpus",
+            "save_delay",
             "unsaving_centigpus",
         ):
             assert getattr(account, name) == sums[account][name], name
         assert (account.used.level, account.wanted.level) == (sums[account]["used"], sums[account]["wanted"])
-        assert set(account.yielding) == yielding[account]
-        assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.yielding_centigpus
+        assert set(account.preemptible) == preemptible[account]
+        assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.preemptible_centigpus
         assert set(account.waiting) == waiting[account]
         assert set(account.lines.values()) == lines[account]
         assert account.needs == Counter(line.need for line in pool.queue.lines if account in line.account.lineage)

@@ -68,7 +68,7 @@ class Story:
             key, hours = (job.request.pool, job.request.budget), job.request.size * span / HOUR
             if job.funded and job.attempt:
                 self.used[key] += hours
-            if job.funded and (job.attempt or not job.gated):
+            if job.funded and (job.attempt or not job.ineligible):
                 self.wanted[key] += hours
         self.rig.wait(span)
 
@@ -79,18 +79,18 @@ class Story:
         assert self.rig.ledger("wanted") == pytest.approx(dict(self.wanted))
         for job in scheduler.jobs.values():
             assert job.request.pool in (job.request.pools or [job.request.pool])
-            assert not (job.gated and (job.attempt or job.reservation))
+            assert not (job.ineligible and (job.attempt or job.reservation))
             if not self.pardons:
                 assert bool(job.awaits) == (None in (verdicts := self.verdicts(job))) and False not in verdicts
             if not job.attempt and (job.held or job.awaits):
-                assert job.gated
-            elif job.gated:
+                assert job.ineligible
+            elif job.ineligible:
                 assert self.let_through(job.array) == self.lab.arrays[job.array].at_once
         for array in self.lab.arrays.values():
             assert self.let_through(array.id) <= (array.at_once or array.size)
 
     def let_through(self, array):
-        return sum(job.array == array and not job.gated for job in self.lab.scheduler.jobs.values())
+        return sum(job.array == array and not job.ineligible for job in self.lab.scheduler.jobs.values())
 
     def verdicts(self, job):
         """For each dependency: met, never to be, or None."""
@@ -145,7 +145,7 @@ def test_gates_ledgers_and_reports_hold_through_restarts(either_rig, seed):
         for budget, row in rig.report(pool)["budgets"].items():
             assert row["received"] == pytest.approx(story.used[pool, budget])
             assert row["owed"] <= story.wanted[pool, budget] + 1e-6
-    assert not (story.lab.arrays or story.lab.scheduler.gates.arrays or +story.lab.jobs_of)
+    assert not (story.lab.arrays or story.lab.scheduler.eligibility.arrays or +story.lab.jobs_of)
     with rig.store.reading() as db:
         assert db.scalar(select(func.count()).select_from(schema.contexts)) == 0
     for job in story.views():

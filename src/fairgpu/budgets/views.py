@@ -6,8 +6,8 @@ from itertools import chain
 from fairgpu import wire
 from fairgpu.budgets.plan import deciding
 from fairgpu.controller.lab import Lab
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import Budget, parent_of
-from fairgpu.core.pool import Pool
 from fairgpu.state.clock import iso
 from fairgpu.store.budgeting import Grant, ShareRequest, Version
 from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
@@ -58,7 +58,7 @@ def _queued(lab: Lab) -> Sums:
     sums: Sums = Counter()
     for pool in lab.scheduler.pools.values():
         for jobs in chain((line.jobs for line in pool.queue.lines), ([held.job] for held in pool.reservations)):
-            if not (job := jobs[0]).stands_for:
+            if not (job := jobs[0]).proxy_for:
                 sums[job.request.budget, pool.name, job.funded] += len(jobs) * job.request.centigpus
     return sums
 

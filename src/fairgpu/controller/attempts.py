@@ -54,7 +54,7 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
             lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
             if seen.peak_memory is not None:
                 record.peak_memory[attempt.number] = seen.peak_memory
-            if (message := sentence(seen.message)) and not attempt.strayed:
+            if (message := sentence(seen.message)) and not attempt.used_foreign_gpu:
                 record.messages[attempt.number] = message
 
 
@@ -103,7 +103,7 @@ def resync(lab: Lab, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) 
 def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -> None:
     job, record = attempt.job, lab.jobs[attempt.job.id]
     context = lab.context(job, writes)
-    grace = lab.scheduler.policy.grace(job.request.grace, attempt.contract > 0) / SECOND
+    grace = lab.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
         user=job.request.user,
@@ -114,9 +114,9 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         fraction=job.request.size if job.request.each.fraction else 1,
         cpus=job.request.each.millicpus / 1000,
         memory=job.request.each.memory,
-        grace=min(grace, STRAY_GRACE) if attempt.strayed else grace,
+        grace=min(grace, STRAY_GRACE) if attempt.used_foreign_gpu else grace,
         signal=record.signal,
-        min_runtime=attempt.contract / SECOND,
+        min_runtime=attempt.min_runtime / SECOND,
         name=record.name,
         array=None if job.array is None or job.index is None else (job.array, job.index),
         indices=None if job.array is None else context.get("indices") or lab.arrays[job.array].indices,

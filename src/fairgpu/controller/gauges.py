@@ -7,7 +7,7 @@ from typing import get_args
 from fairgpu import wire
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
-from fairgpu.core.pool import Pool
+from fairgpu.core.books.pool import Pool
 from fairgpu.health.repair_rules import Step
 from fairgpu.units import SECOND, WHOLE
 
@@ -75,7 +75,7 @@ def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
     for attempt in {attempt for node in pool.nodes.values() for attempt in node.attempts}:
         gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.centigpus
     oldest = now
-    lines = [line.jobs for line in set(pool.queue.line_of.values()) if not line.jobs[0].stands_for]
+    lines = [line.jobs for line in set(pool.queue.line_of.values()) if not line.jobs[0].proxy_for]
     for alike in [*lines, *([held.job] for held in pool.reservations)]:
         labels = pool.name, alike[0].request.budget, _funding(alike[0].funded)
         gauges["queued_jobs"][labels] += len(alike)

@@ -8,7 +8,7 @@ from typing import Any
 from fairgpu.controller import array_indices
 from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.core.budgets import DEFAULT_TREE
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Attempt, Change, Event, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.core.scheduler import Scheduler
@@ -99,7 +99,7 @@ class Lab:
         return self.arrays.get(id) or self.store.array(id)
 
     def add_array(self, array: Array) -> None:
-        self.arrays[array.id] = self.scheduler.gates.arrays[array.id] = array
+        self.arrays[array.id] = self.scheduler.eligibility.arrays[array.id] = array
 
     def resolve(self, label: str) -> int:
         """The id that `7` or `7_3` stands for."""
@@ -200,7 +200,7 @@ class Lab:
         for array in writes.arrays.values():
             if array.ended is not None:
                 del self.arrays[array.id]
-                self.scheduler.gates.arrays.pop(array.id, None)  # a pardon may have brought it back in vain
+                self.scheduler.eligibility.arrays.pop(array.id, None)  # a pardon may have brought it back in vain
         return events, writes
 
     def _write(self, event: Event) -> None:
@@ -230,7 +230,7 @@ class Lab:
                     "attempt ended", job.id, attempt=attempt.number, outcome=attempt.outcome, status=attempt.exit_code
                 )
             case Change.HELD:
-                self.note(HELD, job.id, user=job.request.user, budget=job.request.budget, stops=job.overruns)
+                self.note(HELD, job.id, user=job.request.user, budget=job.request.budget, stops=job.unsaved_stops)
             case Change.FINISHED:
                 if job.array is None or job.attempts:
                     self.note("job finished", job.id, state=job.state)

@@ -56,7 +56,7 @@ class Vitals:
         self._committed = time.monotonic()
         losers = set()
         for change, _, attempt in events:
-            if attempt and attempt.lost and change in (Change.ENDED, Change.PARDONED):
+            if attempt and attempt.lost and change in (Change.ENDED, Change.RECLASSIFIED):
                 losers.add(attempt)
             if attempt and change is Change.STOP and attempt.cause in _PREEMPTIONS:
                 self._notices.labels(_PREEMPTIONS[attempt.cause]).inc()

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
-from fairgpu.core.pool import Pool
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.spec import Request, Resources
 from fairgpu.units import WHOLE, count, format_duration, format_size

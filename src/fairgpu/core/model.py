@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fairgpu.core.node import Node
 
 
-MAX_OVERRUNS = 2
+MAX_UNSAVED_STOPS = 2
 
 
 class State(StrEnum):
@@ -54,7 +54,7 @@ class Wait(StrEnum):
     """Why the planner passed a job over."""
 
     PROTECTED = auto()  # too few GPUs are free or unprotected
-    RANK = auto()  # enough are, but it is not far enough ahead of the work that holds them
+    FAIR_SHARE = auto()  # enough are, but it is not far enough ahead of the work that holds them
     SPARE = auto()  # it is spare work, and there is no gap
     RESERVED_FOR_OTHERS = auto()  # its contract would run into another job's reservation
     UNSAVED = auto()  # The work that it outranks has not been saved.
@@ -80,11 +80,11 @@ class Dependency(NamedTuple):
     on: int  # a job or an array
 
 
-class Letdown(NamedTuple):
+class FailedDependency(NamedTuple):
     """Why a dependency can never be met. Jobs go by their labels."""
 
     on: str
-    culprit: str  # where the chain of letdowns began
+    origin: str  # where the chain of letdowns began
     state: State  # the culprit's
 
 
@@ -135,15 +135,15 @@ class Job:
     index: int | None = None
     held: bool = False
     awaits: tuple[Dependency, ...] = ()  # those that are not met yet
-    letdown: Letdown | None = None
-    gated: bool = False  # see gates.py
+    failed_dependency: FailedDependency | None = None
+    ineligible: bool = False  # see gates.py
     delay: int = 0  # from its submission until the gates let its first attempt through
     wanted_since: int | None = None  # it is demand from then until it ends
     past_demand: tuple[Demand, ...] = ()
     revised: int | None = None  # when it was last updated or let through the gates; not stored
-    stands_for: Job | None = None  # see stand_ins.py
+    proxy_for: Job | None = None  # see stand_ins.py
     seen_saving: int | None = None  # It has shown that it saves AT_NOTICE, or its last two saves were this far apart.
-    overruns: int = 0  # So many attempts were stopped at the limit of unsaved work, since it was last released.
+    unsaved_stops: int = 0  # So many attempts were stopped at the limit of unsaved work, since it was last released.
     used_lane: bool = False  # Work was stopped for it in the debug lane, which it may not use again.
     displaced: bool = False  # Its last attempt was preempted.
     lost: int = 0  # Preemptions have thrown away this much of its running time.
@@ -163,14 +163,14 @@ class Job:
     @property
     def held_for_overruns(self) -> bool:
         """Whether the scheduler holds it, because it neither saves nor finishes within the limit."""
-        return self.held and self.overruns >= MAX_OVERRUNS
+        return self.held and self.unsaved_stops >= MAX_UNSAVED_STOPS
 
     @property
     def reserved_elsewhere(self) -> bool:
-        return bool(self.stands_for and self.stands_for.reservation)
+        return bool(self.proxy_for and self.proxy_for.reservation)
 
     @property
-    def contract(self) -> int:
+    def min_runtime(self) -> int:
         """How long its next attempt would be protected."""
         return self.request.min_runtime if self.funded else 0
 
@@ -185,7 +185,7 @@ class Attempt:
     number: int
     slots: dict[str, tuple[int, ...]]  # GPU indices by node, in rank order
     start: int  # its GPUs are held, and charged, from here
-    contract: int  # 0 for spare work
+    min_runtime: int  # 0 for spare work
     debug: bool = False  # it came through the debug lane
     running_since: int | None = None  # when all ranks ran; the contract counts from here
     demoted: int | None = None  # when it became spare work because its budget could no longer pay
@@ -202,7 +202,9 @@ class Attempt:
     displaced_by_label: str | None = None
     saved: int | None = None  # This is when it last said that its work was safe.
     lost: int = 0  # Its end threw away this much of its running time, on each of its GPUs.
-    borrowed: bool = False  # It went ahead of its turn, or blocks far more than it holds, so nobody waits for a save.
+    may_lose_work: bool = (
+        False  # It went ahead of its turn, or blocks far more than it holds, so nobody waits for a save.
+    )
     centigpus: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -222,21 +224,21 @@ class Attempt:
 
     @property
     def funded(self) -> bool:
-        return self.contract > 0 and self.demoted is None
+        return self.min_runtime > 0 and self.demoted is None
 
     @property
-    def strayed(self) -> bool:
+    def used_foreign_gpu(self) -> bool:
         """Whether it was stopped for using a GPU that is not its own."""
         return self.cause is Outcome.FAILED
 
     @property
     def protected_until(self) -> int:
         """While the attempt is starting this is a lower bound."""
-        return (self.start if self.running_since is None else self.running_since) + self.contract
+        return (self.start if self.running_since is None else self.running_since) + self.min_runtime
 
-    def yields_at(self, now: int) -> int:
+    def preemptible_at(self, now: int) -> int:
         """The soonest that its protection can end, however long it has been starting."""
-        return (now if self.running_since is None else self.running_since) + self.contract
+        return (now if self.running_since is None else self.running_since) + self.min_runtime
 
     @property
     def slack(self) -> int:
@@ -276,7 +278,9 @@ class Reservation:
     cleared: bool = False
     debug: bool = False
     deadline: int = 0  # It may wait for unsaved work after `due`, but only until this time, which is its promise.
-    patient: bool = False  # That deadline is the limit of a wait for unsaved work, and not the end of a contract.
+    waits_for_saves: bool = (
+        False  # That deadline is the limit of a wait for unsaved work, and not the end of a contract.
+    )
 
     def __post_init__(self) -> None:
         self.deadline = max(self.deadline, self.due)
@@ -296,7 +300,7 @@ class Change(StrEnum):
     CANCELLED = auto()
     ENDED = auto()  # the attempt
     HELD = auto()  # The scheduler holds the job: see `Job.held_for_overruns`.
-    PARDONED = auto()  # its failure was the node's
+    RECLASSIFIED = auto()  # its failure was the node's
     FINISHED = auto()  # the job
 
 

@@ -24,7 +24,7 @@ class Node:
     state: NodeState = NodeState.READY
     zone: str = ""  # gangs prefer nodes of one zone
     maintenance: int | None = None  # when its next window opens, or opened
-    last_call: float = inf  # contracts must end before this, to leave time for any grace
+    maintenance_cutoff: float = inf  # contracts must end before this, to leave time for any grace
     unmanaged: frozenset[int] = frozenset()  # These indices are of devices that do not count as installed.
     retired: frozenset[int] = frozenset()  # These are set aside because they will be unmanaged once their jobs end.
     outsiders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # These are set aside for those users.
@@ -37,10 +37,12 @@ class Node:
     attempts: dict[Attempt, None] = field(default_factory=dict)  # a dict is a set with a fixed order
     free: Resources = field(init=False)  # held by nobody
     room: Resources = field(init=False)  # free, plus what is leaving, minus what cleared reservations will take
-    yielding_gpus: int = 0  # whole ones, held by unprotected attempts
-    sharers: dict[Attempt, bool] = field(default_factory=dict)  # those not told to stop, and whether each would yield
+    preemptible_gpus: int = 0  # whole ones, held by unprotected attempts
+    fractional: dict[Attempt, bool] = field(
+        default_factory=dict
+    )  # those not told to stop, and whether each would yield
     shared: list[int] = field(default_factory=list)  # the loads of the devices that sharers take from the room
-    yielding_shared: int = 0  # how many of those devices no contract holds
+    preemptible_shared: int = 0  # how many of those devices no contract holds
     reservation: Reservation | None = None  # one that is not cleared yet
     cleared_for: list[Reservation] = field(default_factory=list)
 
@@ -53,18 +55,18 @@ class Node:
         return [index for index in indices if index not in self.unmanaged] if self.unmanaged else indices
 
     @property
-    def reach(self) -> int:
+    def obtainable_gpus(self) -> int:
         """The GPUs that are outside any contract."""
-        return self.room.gpus + self.yielding_gpus + self.yielding_shared
+        return self.room.gpus + self.preemptible_gpus + self.preemptible_shared
 
     @property
     def free_centigpus(self) -> int:
         """What nobody holds, with the gaps on shared devices."""
         return max(self.free.gpus, 0) * WHOLE + sum(WHOLE - load for load in self._loads(self.attempts).values())
 
-    def open_until(self, contract_end: int) -> bool:
+    def open_until(self, end: int) -> bool:
         """Whether such a contract would be over in time for its maintenance."""
-        return contract_end < self.last_call
+        return end < self.maintenance_cutoff
 
     def room_without(self, going: Collection[Attempt]) -> Resources:
         """The room there would be if these attempts were told to stop."""
@@ -86,7 +88,7 @@ class Node:
         for reservation in ahead:
             free = free.minus(reservation.job.request.each)
         if ahead and self.shared:
-            loads = self._loads(self.sharers).values()
+            loads = self._loads(self.fractional).values()
             free = free.minus(Resources(len(_pack(loads, _fractions(ahead))) - len(loads)))
         if each.fraction:
             if (device := self._device_to_share(each.fraction, ours)) is None:
@@ -124,7 +126,7 @@ class Node:
         self.free = self.free.plus(Resources(self._held_aside(self.attempts) - held))
         self.room = self.room.plus(Resources(self._held_aside(self.staying_aside) - staying))
 
-    def dismiss_from_aside(self, attempt: Attempt) -> None:
+    def mark_leaving_aside(self, attempt: Attempt) -> None:
         before = self._held_aside(self.staying_aside)
         self.staying_aside.remove(attempt)
         self.room = self.room.minus(Resources(before - self._held_aside(self.staying_aside)))
@@ -139,8 +141,8 @@ class Node:
         self.room = self.room.plus(Resources(len(self.shared)))
         self.shared = self._packed_without(())
         self.room = self.room.minus(Resources(len(self.shared)))._replace(fraction=WHOLE - min([WHOLE, *self.shared]))
-        yielding = {attempt for attempt, yields in self.sharers.items() if yields}
-        self.yielding_shared = len(self.shared) - len(self._packed_without(yielding))
+        preemptible = {attempt for attempt, yields in self.fractional.items() if yields}
+        self.preemptible_shared = len(self.shared) - len(self._packed_without(preemptible))
 
     def _held_alone(self, attempt: Attempt) -> Resources:
         """What it holds that the others do not: a shared device counts for the first in and the last out."""
@@ -151,7 +153,7 @@ class Node:
 
     def _device_to_share(self, fraction: int, ours: Reservation | None) -> int | None:
         """The fullest with that much free, or else an empty one, among those that leave other reservations room."""
-        held, staying = self._loads(self.attempts), self._loads(self.sharers)
+        held, staying = self._loads(self.attempts), self._loads(self.fractional)
         options = [device for device, load in held.items() if load + fraction <= WHOLE]
         options.sort(key=lambda device: (-staying.get(device, 0), device))
         waiting = _fractions(reservation for reservation in self.cleared_for if reservation is not ours)
@@ -162,7 +164,7 @@ class Node:
         return None
 
     def _packed_without(self, going: Collection[Attempt]) -> list[int]:
-        return _pack(self._loads(a for a in self.sharers if a not in going).values(), _fractions(self.cleared_for))
+        return _pack(self._loads(a for a in self.fractional if a not in going).values(), _fractions(self.cleared_for))
 
     def _loads(self, attempts: Iterable[Attempt]) -> dict[int, int]:
         """By device, for the sharers among these. A device that has vanished or is set aside counts as full."""

@@ -22,18 +22,18 @@ class Policy:
 
     def is_debug(self, job: Job) -> bool:
         """Whether it is short and small enough for the debug lane."""
-        return job.request.nodes == 1 and 0 < job.contract <= self.debug_runtime
+        return job.request.nodes == 1 and 0 < job.min_runtime <= self.debug_runtime
 
     def may_use_lane(self, job: Job) -> bool:
         """Each debug job may do so once."""
         return not (job.attempts or job.used_lane) and self.is_debug(job)
 
-    def may_borrow(self, job: Job) -> bool:
+    def may_backfill(self, job: Job) -> bool:
         """A short job's first attempt may take a gap that fits only its contract. It is then owed no more."""
-        return not job.attempts and job.contract <= self.debug_runtime
+        return not job.attempts and job.min_runtime <= self.debug_runtime
 
     @property
-    def patience(self) -> int:
+    def unsaved_limit(self) -> int:
         """The longest that a job which is owed GPUs waits for unsaved work. With 0, only contracts protect."""
         return self.window * 3 // 7 if self.max_unsaved is None else self.max_unsaved
 

@@ -16,17 +16,16 @@ from itertools import chain
 from math import inf
 
 from fairgpu.core.admission import check_request, check_tree
-from fairgpu.core.blocking import out_of_proportion
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.books.surcharges import Surcharges, out_of_proportion
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.decisions import Decision, Planner, Reserve, Start, Stop
-from fairgpu.core.endings import outcome_of, state_after, work_lost
-from fairgpu.core.gates import Gates
-from fairgpu.core.model import MAX_OVERRUNS, Attempt, Change, Event, Job, NodeState, Outcome, State, Surcharge
+from fairgpu.core.eligibility import Eligibility
+from fairgpu.core.lifecycle import outcome_of, state_after, work_lost
+from fairgpu.core.model import MAX_UNSAVED_STOPS, Attempt, Change, Event, Job, NodeState, Outcome, State, Surcharge
 from fairgpu.core.node import Node
-from fairgpu.core.planner import FairPlanner
+from fairgpu.core.planning.decisions import Decision, Planner, Reserve, Start, Stop
+from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.policy import Policy
-from fairgpu.core.pool import Pool
-from fairgpu.core.surcharges import Surcharges
 from fairgpu.core.timers import Timers
 from fairgpu.core.waiting import Waiting, keeps_reservation
 from fairgpu.spec import Request, Resources
@@ -45,8 +44,8 @@ class Scheduler:
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, Pool] = {}
         self.planners: dict[str, Planner] = {}
-        self.gates = Gates()
-        self.waiting = Waiting(self.pools, self.gates, self._publish)
+        self.eligibility = Eligibility()
+        self.waiting = Waiting(self.pools, self.eligibility, self._publish)
         self._new_planner = planner
         self._events: list[Event] = []
         self._surcharges = Surcharges(self.pools, policy)
@@ -81,7 +80,7 @@ class Scheduler:
     def hold(self, job: Job, held: bool) -> None:
         """Or release it. A job that runs is left to, and feels its hold if it is requeued."""
         if job.held != held and job.ended is None:
-            job.held, job.overruns = held, 0 if job.held_for_overruns else job.overruns
+            job.held, job.unsaved_stops = held, 0 if job.held_for_overruns else job.unsaved_stops
             self._emit(Change.REVISED, job)
             if not job.attempt:
                 self._surcharges.withdrawn(job, self.now)
@@ -237,11 +236,11 @@ class Scheduler:
         job, pool = attempt.job, self.pools[attempt.job.request.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
         if attempt.notice is None:
-            pool.dismiss(attempt, end)
+            pool.mark_leaving(attempt, end)
         pool.release(attempt, end)
         attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
         pool.ledger.charge_grace(attempt)
-        self.gates.track(job)
+        self.eligibility.track(job)
         attempt.outcome = outcome_of(attempt, exit_code, noticed, done, requeue)
         attempt.lost, job.displaced = work_lost(attempt, end), attempt.outcome is Outcome.PREEMPTED
         job.lost += attempt.lost if job.displaced else 0
@@ -249,7 +248,7 @@ class Scheduler:
         job.failures += attempt.outcome is Outcome.FAILED
         job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
-        state = state_after(job, attempt.outcome, may_retry=not attempt.strayed)
+        state = state_after(job, attempt.outcome, may_retry=not attempt.used_foreign_gpu)
         if state is State.QUEUED:
             job.state, job.queued_at = state, self.now
             self._hold_if_hopeless(attempt)
@@ -257,7 +256,7 @@ class Scheduler:
         else:
             self._finish(job, state, end)
 
-    def pardon(self, attempt: Attempt) -> None:
+    def reclassify_as_lost(self, attempt: Attempt) -> None:
         """A failed attempt was lost with its node after all. If that ended its job, the job returns to the queue."""
         job, ended = attempt.job, attempt.job.ended
         if ended is not None:
@@ -265,7 +264,7 @@ class Scheduler:
         attempt.outcome = Outcome.LOST
         attempt.lost = work_lost(attempt, attempt.end or self.now)
         job.failures, job.losses = job.failures - 1, job.losses + 1
-        self._emit(Change.PARDONED, job, attempt)
+        self._emit(Change.RECLASSIFIED, job, attempt)
         if ended is not None and attempt.number == job.attempts and state_after(job, Outcome.LOST) is State.QUEUED:
             self.revive(job)
 
@@ -273,7 +272,7 @@ class Scheduler:
         """Undo a job's end. If it is a task, its array must be back among the gates'."""
         if job.wanted_since is not None and job.ended is not None:
             self.pools[job.request.pool].ledger.want(job.request.budget, job.ended, job.request.centigpus)
-        if array := self.gates.arrays.get(job.array):
+        if array := self.eligibility.arrays.get(job.array):
             array.ends[job.state] -= 1
             array.ended = None
         job.state, job.queued_at, job.ended = State.QUEUED, self.now, None
@@ -291,13 +290,13 @@ class Scheduler:
         if job.ended is not None:
             return
         self.jobs[job.id] = job
-        self.gates.restore(job)
+        self.eligibility.restore(job)
         for name in request.pools:
             self.pool(name)
         if attempt := job.attempt:
             pool.hold(attempt)
             if attempt.notice is not None:
-                pool.dismiss(attempt, attempt.notice)
+                pool.mark_leaving(attempt, attempt.notice)
             self._set_timers(attempt)
             self._timers.set(attempt, self.now)
         else:
@@ -323,7 +322,7 @@ class Scheduler:
         for pool in self.pools.values():
             self._review_budgets(pool)
         self._reviewed_tree = self.tree
-        for job in self.gates.admit():
+        for job in self.eligibility.admit():
             self.waiting.add(job, self.now)
         for attempt in self._timers.due(self.now):
             self._check(attempt)
@@ -345,14 +344,14 @@ class Scheduler:
     def _stop_waiting_for(self, blockers: list[Attempt]) -> None:
         """Waiting for their unsaved work would waste far more than it kept, so they get only their contracts."""
         for attempt in blockers:
-            if not attempt.borrowed:
-                attempt.borrowed = True
+            if not attempt.may_lose_work:
+                attempt.may_lose_work = True
                 self._saving_changed(attempt)
 
     def _forget_lapsed_habits(self) -> None:
         """A job that has stopped reporting its saves is no longer ranked as one that saves."""
         for pool in self.pools.values():
-            for attempt in [a for a in pool.overstays if a.job.seen_saving and not a.reports_saves(self.now)]:
+            for attempt in [a for a in pool.save_delays if a.job.seen_saving and not a.reports_saves(self.now)]:
                 if self.now - (attempt.saved or attempt.start) > self.policy.preemption_margin:
                     attempt.job.seen_saving = None
                     self._saving_changed(attempt)
@@ -384,17 +383,19 @@ class Scheduler:
         match decision:
             case Start(job, nodes, debug):
                 job = self._bring(job, pool)
-                borrowed = self._is_borrowing(job, pool, nodes, debug)
+                may_lose_work = self._starts_out_of_turn(job, pool, nodes, debug)
                 job.attempts += 1
                 slots = {node.name: node.devices_for(job.request.each) for node in nodes}
-                job.attempt = Attempt(job, job.attempts, slots, self.now, job.contract, debug, borrowed=borrowed)
+                job.attempt = Attempt(
+                    job, job.attempts, slots, self.now, job.min_runtime, debug, may_lose_work=may_lose_work
+                )
                 job.state = State.STARTING
                 pool.hold(job.attempt)
-                self.gates.track(job)
+                self.eligibility.track(job)
                 self._watch_maintenance(job.attempt)
                 self._emit(Change.START, job, job.attempt)
             case Stop(attempt, for_job, debug):
-                job = for_job.stands_for or for_job
+                job = for_job.proxy_for or for_job
                 self._surcharges.stopped(attempt, job, self.now)
                 job.used_lane |= debug and attempt.funded
                 self._stop(attempt, Outcome.PREEMPTED, for_job)
@@ -405,16 +406,16 @@ class Scheduler:
                 else:
                     self.waiting.add(job, self.now)
 
-    def _is_borrowing(self, job: Job, pool: Pool, nodes: list[Node], debug: bool) -> bool:
+    def _starts_out_of_turn(self, job: Job, pool: Pool, nodes: list[Node], debug: bool) -> bool:
         """Whether a short job starts out of turn: in a reservation, or through the lane at somebody's expense."""
-        if self.policy.may_borrow(job) and job.funded and any(node.reservation for node in nodes):
+        if self.policy.may_backfill(job) and job.funded and any(node.reservation for node in nodes):
             return True
         waiting = chain((held.job for held in pool.reservations), (line.jobs[0] for line in pool.queue.lines))
         return debug and (job.used_lane or any(j.funded and j.request.user != job.request.user for j in waiting))
 
     def _bring(self, job: Job, pool: Pool) -> Job:
         """Take a job, or the one that it stands for, out of every queue, because this pool has something for it."""
-        job = job.stands_for or job
+        job = job.proxy_for or job
         if job.reservation and job.request.pool != pool.name:
             self._unplanned[self.pools[job.request.pool]] = None
         self.waiting.take(job, pool, self.now)
@@ -453,18 +454,18 @@ class Scheduler:
 
     def _join(self, job: Job, change: Change) -> None:
         self.jobs[job.id] = job
-        self.gates.add(job)
+        self.eligibility.add(job)
         self.waiting.add(job, self.now)
         self._emit(change, job)
-        if job.letdown:
+        if job.failed_dependency:
             self._finish(job, State.CANCELLED, self.now)
 
     def _stop(self, attempt: Attempt, cause: Outcome, for_job: Job | None = None) -> None:
         if attempt.notice is None:
-            self.pools[attempt.job.request.pool].dismiss(attempt, self.now)
+            self.pools[attempt.job.request.pool].mark_leaving(attempt, self.now)
             attempt.notice, attempt.cause = self.now, cause
             if for_job:
-                attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.stands_for or for_job).label
+                attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.proxy_for or for_job).label
             attempt.job.state = State.STOPPING
             self._emit(Change.STOP, attempt.job, attempt)
 
@@ -476,9 +477,9 @@ class Scheduler:
     def _hold_if_hopeless(self, attempt: Attempt) -> None:
         """A job that neither saves nor finishes within the limit would start from nothing for ever."""
         job = attempt.job
-        if job.displaced and 0 < self.policy.patience <= attempt.lost:
-            job.overruns += 1
-            if job.overruns >= MAX_OVERRUNS:
+        if job.displaced and 0 < self.policy.unsaved_limit <= attempt.lost:
+            job.unsaved_stops += 1
+            if job.unsaved_stops >= MAX_UNSAVED_STOPS:
                 job.held = True
                 self._emit(Change.HELD, job, attempt)
 
@@ -487,8 +488,8 @@ class Scheduler:
         self._close(job, state, at)
         finished = deque([job])
         while finished:
-            for waiter in self.gates.settle(finished.popleft()):
-                if waiter.letdown:
+            for waiter in self.eligibility.settle(finished.popleft()):
+                if waiter.failed_dependency:
                     self._close(waiter, State.CANCELLED, self.now)
                     finished.append(waiter)
                 else:
@@ -504,7 +505,7 @@ class Scheduler:
 
     def _set_timers(self, attempt: Attempt) -> None:
         if attempt.running_since is not None:
-            for delay in (attempt.contract, attempt.job.request.timeout):
+            for delay in (attempt.min_runtime, attempt.job.request.timeout):
                 if delay:
                     self._timers.set(attempt, attempt.running_since + delay)
 
@@ -515,7 +516,7 @@ class Scheduler:
     def _must_go_at(self, attempt: Attempt) -> float:
         """When it needs its notice, to be gone before maintenance."""
         opens = (node.maintenance for name in attempt.slots if (node := self.nodes[name]).maintenance is not None)
-        return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.contract > 0)
+        return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
 
     def _emit(self, change: Change, job: Job, attempt: Attempt | None = None) -> None:
         self._publish(Event(change, job, attempt))

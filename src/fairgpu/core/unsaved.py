@@ -10,13 +10,13 @@ from fairgpu.core.policy import Policy
 from fairgpu.units import AT_NOTICE
 
 
-def overstay(job: Job, policy: Policy) -> int:
+def save_delay(job: Job, policy: Policy) -> int:
     """How long after its contract a job may still be holding unsaved work that others wait for."""
     saves, timeout = job.saves, job.request.timeout
     if saves == AT_NOTICE or not job.funded:
         return 0
-    longest = policy.patience if saves is None else min(saves, policy.patience)
-    return longest if timeout is None else min(longest, timeout - job.contract)
+    longest = policy.unsaved_limit if saves is None else min(saves, policy.unsaved_limit)
+    return longest if timeout is None else min(longest, timeout - job.min_runtime)
 
 
 def is_waited_for(attempt: Attempt, policy: Policy) -> bool:
@@ -25,7 +25,7 @@ def is_waited_for(attempt: Attempt, policy: Policy) -> bool:
 
 
 def _is_always_cheap(attempt: Attempt, policy: Policy) -> bool:
-    return attempt.job.saves == AT_NOTICE or attempt.idle or attempt.borrowed or not policy.patience
+    return attempt.job.saves == AT_NOTICE or attempt.idle or attempt.may_lose_work or not policy.unsaved_limit
 
 
 def is_cheap(attempt: Attempt, policy: Policy, now: int) -> bool:
@@ -39,7 +39,7 @@ def is_cheap(attempt: Attempt, policy: Policy, now: int) -> bool:
 
 def limit(attempt: Attempt, waiting_since: int, policy: Policy, now: int) -> int:
     """When a job that has been owed GPUs since then will have waited long enough for this attempt's unsaved work."""
-    return max(waiting_since, attempt.unsaved_since(now)) + policy.patience
+    return max(waiting_since, attempt.unsaved_since(now)) + policy.unsaved_limit
 
 
 def next_save(attempt: Attempt, after: int, now: int) -> int | None:

@@ -29,7 +29,7 @@ class Verifier:
                 self._hold(attempt)
                 self._check_nodes(attempt)
             elif attempt and change is Change.STOP:
-                _check_contract(attempt)
+                _check_min_runtime(attempt)
             elif attempt and change is Change.ENDED:
                 self._release(attempt)
 
@@ -62,7 +62,7 @@ class Verifier:
             node = self._nodes[name]
             if node.state is not NodeState.READY:
                 raise BrokenGuarantee(f"job {attempt.job.id} would start on {name}, which is out of service")
-            if attempt.start + attempt.contract >= node.last_call:
+            if attempt.start + attempt.min_runtime >= node.maintenance_cutoff:
                 raise BrokenGuarantee(f"job {attempt.job.id} would run into maintenance on {name}")
             if not node.aside.isdisjoint(attempt.slots[name]):
                 raise BrokenGuarantee(f"job {attempt.job.id} would get a GPU of {name} that is set aside")
@@ -77,10 +77,10 @@ class Verifier:
             raise BrokenGuarantee(f"job {attempt.job.id} would not start whole")
 
 
-def _check_contract(attempt: Attempt) -> None:
-    if attempt.cause in (Outcome.PREEMPTED, Outcome.DRAINED) and attempt.contract and not attempt.forced:
+def _check_min_runtime(attempt: Attempt) -> None:
+    if attempt.cause in (Outcome.PREEMPTED, Outcome.DRAINED) and attempt.min_runtime and not attempt.forced:
         since, notice = attempt.running_since, attempt.notice
-        if since is None or notice is None or notice < since + attempt.contract:
+        if since is None or notice is None or notice < since + attempt.min_runtime:
             raise BrokenGuarantee(f"job {attempt.job.id} would be stopped inside its minimum runtime")
 
 

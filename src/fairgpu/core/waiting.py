@@ -1,16 +1,20 @@
 """Where a job without GPUs waits: behind the gates, in its pool's queue, or with a reservation.
 
 A job is *demand* while it is funded and not gated, in the pool and the budget that it has at the time.
+
+A job that accepts several pools waits in one, and has a stand-in in the queue of each of the others.
+
+A stand-in is ranked like any job, but is not demand. What a planner gives it goes to the job, which moves to that
+pool. While the job has a reservation its stand-ins can get no other, and once nodes are cleared for it they go.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from fairgpu.core import limits
-from fairgpu.core.gates import Gates
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.eligibility import Eligibility
 from fairgpu.core.model import Change, Demand, Event, Job, Reservation
-from fairgpu.core.pool import Pool
-from fairgpu.core.stand_ins import StandIns, usable
+from fairgpu.core.planning import limits
 from fairgpu.spec import Request
 
 
@@ -20,16 +24,16 @@ def keeps_reservation(old: Request, new: Request) -> bool:
 
 
 class Waiting:
-    def __init__(self, pools: Mapping[str, Pool], gates: Gates, emit: Callable[[Event], None]) -> None:
-        self.stand_ins = StandIns(pools)
-        self._pools, self._gates, self._emit = pools, gates, emit
+    def __init__(self, pools: Mapping[str, Pool], eligibility: Eligibility, emit: Callable[[Event], None]) -> None:
+        self.proxies = Proxies(pools)
+        self._pools, self._eligibility, self._emit = pools, eligibility, emit
 
     def add(self, job: Job, now: int) -> None:
         if job.request.pools and job.request.pool not in (pools := usable(job.request, self._pools)):
             self._revise(job, replace(job.request, pool=pools[0]), now)
-        if job.gated != self._gates.bars(job):
-            job.gated = not job.gated
-            if not job.gated:
+        if job.ineligible != self._eligibility.bars(job):
+            job.ineligible = not job.ineligible
+            if not job.ineligible:
                 job.queued_at = job.revised = now
                 job.delay = job.delay if job.attempts else now - job.submitted
             self._emit(Event(Change.REVISED, job))
@@ -38,13 +42,13 @@ class Waiting:
 
     def restore(self, job: Job) -> None:
         """Put it where its own fields say that it is."""
-        if job.gated:
+        if job.ineligible:
             return
         if job.reservation:
             self._pool(job).reserve(job.reservation)
         else:
             self._pool(job).queue.add(job)
-        self.stand_ins.add(job)
+        self.proxies.add(job)
 
     def reserve(self, job: Job, reservation: Reservation) -> None:
         reservation.job, job.reservation = job, reservation
@@ -52,9 +56,9 @@ class Waiting:
         self._emit(Event(Change.RESERVED, job))
 
     def remove(self, job: Job) -> None:
-        self.stand_ins.remove(job)
-        if job.gated:
-            self._gates.withdraw(job)
+        self.proxies.remove(job)
+        if job.ineligible:
+            self._eligibility.withdraw(job)
         elif job.reservation:
             self._pool(job).unreserve(job.reservation)
             self._emit(Event(Change.UNRESERVED, job))
@@ -71,7 +75,7 @@ class Waiting:
     def update(self, job: Job, request: Request, now: int) -> None:
         if job.reservation and keeps_reservation(job.request, request):
             self._revise(job, request, now)
-            self.stand_ins.renew(job)
+            self.proxies.renew(job)
         else:
             self.remove(job)
             self._revise(job, request, now)
@@ -87,11 +91,11 @@ class Waiting:
         ):
             self.remove(job)
             self.add(job, now)
-        elif request.pools and not job.gated:
-            self.stand_ins.renew(job)
+        elif request.pools and not job.ineligible:
+            self.proxies.renew(job)
 
     def fund(self, job: Job, funded: bool, now: int) -> None:
-        self._set_demand(job, funded and not job.gated, now)
+        self._set_demand(job, funded and not job.ineligible, now)
         if job.funded != funded:
             job.funded = funded
             self._emit(Event(Change.FUNDING, job, job.attempt))
@@ -113,3 +117,37 @@ class Waiting:
 
     def _pool(self, job: Job) -> Pool:
         return self._pools[job.request.pool]
+
+
+def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:
+    """Where it would be funded, or else all that it accepts: it never gives up its protection to start sooner."""
+    accepted = list(request.pools or [request.pool])
+    return [name for name in accepted if pools[name].ledger.can_fund(request)] or accepted
+
+
+class Proxies:
+    def __init__(self, pools: Mapping[str, Pool]) -> None:
+        self._pools = pools
+        self._of: dict[Job, list[Job]] = {}
+
+    def of(self, job: Job) -> list[Job]:
+        return self._of.get(job, [])
+
+    def add(self, job: Job) -> None:
+        if job.request.pools and not (job.reservation and job.reservation.cleared):
+            others = [name for name in usable(job.request, self._pools) if name != job.request.pool]
+            self._of[job] = [_proxy(job, name) for name in others]
+            for proxy in self._of[job]:
+                self._pools[proxy.request.pool].queue.add(proxy)
+
+    def remove(self, job: Job) -> None:
+        for proxy in self._of.pop(job, ()):
+            self._pools[proxy.request.pool].queue.remove(proxy)
+
+    def renew(self, job: Job) -> None:
+        self.remove(job)
+        self.add(job)
+
+
+def _proxy(job: Job, pool: str) -> Job:
+    return replace(job, request=replace(job.request, pool=pool), reservation=None, proxy_for=job)

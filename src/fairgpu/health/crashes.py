@@ -41,7 +41,7 @@ class Crashes:
             if attempt.outcome is Outcome.COMPLETED and attempt.size:
                 for node in attempt.slots:
                     self.failures.completed(node, now)
-            elif attempt.outcome is Outcome.FAILED and not attempt.strayed:
+            elif attempt.outcome is Outcome.FAILED and not attempt.used_foreign_gpu:
                 self._recent.append(_Crash(now, attempt, pardons.remains(lab, job, writes)))
                 node, *others = attempt.slots
                 command = hash(writes.jobs[job.id].command)

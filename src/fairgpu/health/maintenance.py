@@ -36,11 +36,11 @@ def add(lab: Lab, caller: Caller, nodes: Sequence[str], starts: int, duration: i
 def _check_contracts(lab: Lab, window: Window) -> None:
     now = lab.scheduler.now
     gone_by = [
-        (attempt.yields_at(now) + attempt.job.request.grace, attempt.job.id)
+        (attempt.preemptible_at(now) + attempt.job.request.grace, attempt.job.id)
         for node in lab.scheduler.nodes.values()
         if window.covers(node.name)
         for attempt in node.attempts
-        if attempt.notice is None and attempt.yields_at(now) > now
+        if attempt.notice is None and attempt.preemptible_at(now) > now
     ]
     if gone_by and (last := max(gone_by))[0] > window.starts:
         raise BadInput(

@@ -21,7 +21,7 @@ class Remains(NamedTuple):
 def remains(lab: Lab, failed: Job, writes: Writes) -> Remains:
     """Call it before the commit."""
     written = (record.job for record in writes.jobs.values())
-    fallen = [job for job in written if job.letdown and job.letdown.culprit == failed.label]
+    fallen = [job for job in written if job.failed_dependency and job.failed_dependency.origin == failed.label]
     one_for_each = {context_id(job): job for job in (failed, *fallen)}
     return Remains(sorted(job.id for job in fallen), {id: lab.context(job, writes) for id, job in one_for_each.items()})
 
@@ -30,14 +30,14 @@ def pardon(lab: Lab, record: JobRecord, attempt: Attempt, left: Remains) -> None
     """A dependency that the failure met stays met, for its job may be running by now."""
     job = record.job
     if job.ended is None:
-        lab.scheduler.pardon(attempt)
+        lab.scheduler.reclassify_as_lost(attempt)
         return
     lab.scheduler.check(job.request)
     if (record.first_job or job.id) in lab.folders_in_use():
         raise BadInput(f"job {job.label} has been resubmitted, and two jobs must not share a folder")
     _take_back(lab, record)
     had_context = _has_context(lab, job)
-    lab.scheduler.pardon(attempt)
+    lab.scheduler.reclassify_as_lost(attempt)
     if lab.scheduler.jobs.get(job.id) is job:
         if not had_context:
             lab.writes.revived[context_id(job)] = left.contexts[context_id(job)]

@@ -86,5 +86,5 @@ class Symptoms:
         return None
 
     def _due(self, lab: Lab, attempt: Attempt) -> int:
-        grace = lab.scheduler.policy.grace(attempt.job.request.grace, attempt.contract > 0)
+        grace = lab.scheduler.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
         return max((attempt.notice or 0) + grace, lab.scheduler.now) + self._settings.patience

@@ -7,11 +7,11 @@ from heapq import heappop, heappush
 from itertools import count
 from math import ceil
 
-from fairgpu.core.decisions import Planner
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome
 from fairgpu.core.node import Node
-from fairgpu.core.planner import FairPlanner
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning.decisions import Planner
+from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob

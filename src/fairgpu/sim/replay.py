@@ -73,7 +73,7 @@ def demand(
         causes = [_cause_to_skip(job, nodes, tree) for tree in trees]
         if job.ended is not None and not attempts:
             causes.append("ended without ever starting")
-        elif job.gated and not attempts:
+        elif job.ineligible and not attempts:
             causes.append("waited for a release, another job or a turn in an array")
         if cause := next(filter(None, causes), None):
             skipped[cause] += 1

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Attempt, Charge, Demand, Job, State, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.health import tables as health_tables

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Row
 
 from fairgpu.core.budgets import Budget, BudgetTree, Move
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import (
     Attempt,
     Dependency,
+    FailedDependency,
     Job,
-    Letdown,
     Need,
     NodeState,
     Outcome,
@@ -213,13 +213,13 @@ def job_progress(job: Job) -> Columns:
         "priority": request.priority,
         "saves": request.saves,
         "seen_saving": job.seen_saving,
-        "overruns": job.overruns,
+        "overruns": job.unsaved_stops,
         "used_lane": job.used_lane,
         "behind_at": job.behind_at,
         "held": job.held,
         "awaits": job.awaits or None,
-        "letdown": job.letdown,
-        "gated": job.gated,
+        "letdown": job.failed_dependency,
+        "gated": job.ineligible,
         "delay": job.delay,
         "wanted_since": job.wanted_since,
         "queued_at": job.queued_at,
@@ -232,8 +232,8 @@ def job_progress(job: Job) -> Columns:
 
 
 def _reservation_to_json(held: Reservation) -> Columns:
-    facts = {name: getattr(held, name) for name in ("due", "deadline", "patient", "cleared", "debug")}
-    return {"nodes": [node.name for node in held.nodes], **facts}
+    facts = {name: getattr(held, name) for name in ("due", "deadline", "cleared", "debug")}
+    return {"nodes": [node.name for node in held.nodes], "patient": held.waits_for_saves, **facts}
 
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
@@ -245,15 +245,16 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     )  # fmt: skip
     job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
     job.cancelled, job.ended = row.cancelled, row.ended
-    job.array, job.index, job.held, job.gated = row.array_id, row.array_index, row.held, row.gated
+    job.array, job.index, job.held, job.ineligible = row.array_id, row.array_index, row.held, row.gated
     job.delay, job.wanted_since = row.delay, row.wanted_since
-    job.seen_saving, job.overruns, job.used_lane = row.seen_saving, row.overruns, row.used_lane
+    job.seen_saving, job.unsaved_stops, job.used_lane = row.seen_saving, row.overruns, row.used_lane
     job.behind_at = row.behind_at
     job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits or ())
     if row.letdown:
         on, culprit, state = row.letdown
-        job.letdown = Letdown(on, culprit, State(state))
+        job.failed_dependency = FailedDependency(on, culprit, State(state))
     if (held := row.reservation) and nodes is not None:
+        held["waits_for_saves"] = held.pop("patient", False)
         job.reservation = Reservation(job, **held | {"nodes": [nodes[name] for name in held["nodes"]]})
     return JobRecord(
         job,
@@ -300,7 +301,7 @@ def attempt_constants(attempt: Attempt) -> Columns:
         "number": attempt.number,
         "slots": attempt.slots,
         "started": attempt.start,
-        "contract": attempt.contract,
+        "contract": attempt.min_runtime,
         "debug": attempt.debug,
         "pool": attempt.pool,
         "budget": attempt.budget,
@@ -322,7 +323,7 @@ def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
         "saved": attempt.saved,
         "save_stamp": record.save_stamps.get(attempt.number),
         "lost": attempt.lost,
-        "borrowed": attempt.borrowed,
+        "borrowed": attempt.may_lose_work,
         "message": record.messages.get(attempt.number),
         "peak_memory": record.peak_memory.get(attempt.number),
         "handles": record.handles.get(attempt.number),
@@ -336,7 +337,7 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         job, row.number, slots, row.started, row.contract, row.debug, row.running_since, row.demoted,
         row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
         row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
-        displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, borrowed=row.borrowed,
+        displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, may_lose_work=row.borrowed,
     )  # fmt: skip
     record.attempts.append(attempt)
     if row.message:

@@ -76,13 +76,13 @@ BUGS = {
     "prepare-an-attempt-twice": Bug("store/records.py", "if row.handles is not None:", "if False:"),
     "start-part-of-a-gang": Bug("core/scheduler.py", "each) for node in nodes}", "each) for node in nodes[:2]}"),
     "forget-the-turns-of-an-array": Bug(
-        "core/gates.py", "array.admitted[job] = None\n            self.track", "self.track"
+        "core/eligibility.py", "array.admitted[job] = None\n            self.track", "self.track"
     ),
     # 4. Minimum runtimes
     "ignore-a-contract": Bug("core/scheduler.py", " and self.now >= attempt.protected_until", ""),
     "count-a-contract-from-the-launch": Bug("core/scheduler.py", "max(attempt.start, self.now - ago)", "attempt.start"),
     "record-a-shorter-contract": Bug(
-        "core/scheduler.py", "self.now, job.contract,", "self.now, job.contract // 2,", "chaos/test_contracts.py"
+        "core/scheduler.py", "self.now, job.min_runtime,", "self.now, job.min_runtime // 2,", "chaos/test_contracts.py"
     ),
     "follow-the-date": Bug(
         "state/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"
@@ -101,19 +101,27 @@ BUGS = {
     "never-store-a-reservation": Bug(
         "store/records.py", "job.reservation and _reservation_to_json(job.reservation)", "None"
     ),
-    "let-long-work-onto-reserved-nodes": Bug("core/openings.py", "return in_time and node.state", "return node.state"),
+    "let-long-work-onto-reserved-nodes": Bug(
+        "core/planning/feasible_nodes.py", "return in_time and node.state", "return node.state"
+    ),
     "forget-the-deadline-at-restart": Bug("store/records.py", '**held | {"nodes"', '**held | {"deadline": 0, "nodes"'),
-    "let-the-deadline-slide": Bug("core/reserving.py", "if found and found.deadline >= held.deadline:", "if False:"),
-    "wait-for-a-save-past-the-deadline": Bug("core/reserving.py", "if reservation.deadline <= now:", "if False:"),
+    "let-the-deadline-slide": Bug(
+        "core/planning/reservations.py", "if found and found.deadline >= held.deadline:", "if False:"
+    ),
+    "wait-for-a-save-past-the-deadline": Bug(
+        "core/planning/reservations.py", "if reservation.deadline <= now:", "if False:"
+    ),
     "hand-over-to-a-stranger": Bug(
-        "core/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
+        "core/planning/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
     ),
     # Unsaved work
-    "ignore-unsaved-work": Bug("core/victims.py", "if limit <= now or", "if True or"),
+    "ignore-unsaved-work": Bug("core/planning/victims.py", "if limit <= now or", "if True or"),
     "wait-for-nobody-who-is-new": Bug(
         "core/unsaved.py", "max(waiting_since, attempt.unsaved_since(now))", "attempt.unsaved_since(now)"
     ),
-    "let-the-lane-destroy-anything": Bug("core/debug_lane.py", "return at_risk <=", "return True or at_risk <="),
+    "let-the-lane-destroy-anything": Bug(
+        "core/planning/debug_lane.py", "return at_risk <=", "return True or at_risk <="
+    ),
     "count-an-old-line-as-a-save": Bug("controller/attempts.py", "0 if seen.age < LIVE else _ago(seen)", "0"),
     "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > record", "seen.stamp >= record"),
     "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),

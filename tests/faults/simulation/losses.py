@@ -21,7 +21,7 @@ def judge_save(row, before, process, offset):
 
 def judge_preemption(world, row, process, before, stored):
     """Of a funded attempt. `before` and `stored` are the last commit and this one."""
-    name, patience = label(process.launch.id), world.policy.patience
+    name, patience = label(process.launch.id), world.policy.unsaved_limit
     job, was = stored.jobs[row["displaced_by"]], before.jobs.get(row["displaced_by"])
     at_risk, slack = process.unsaved(world.now) - LAG, process.program.slack
     centigpus = max(row["nodes"] * (row["gpus"] * WHOLE + row["fraction"]), WHOLE)
@@ -47,7 +47,7 @@ def judge_preemption(world, row, process, before, stored):
 def judge_hold(world, job, stops):
     """A job is held only after two stops that each lost as much as anybody waits for."""
     losses = [process.unsaved(at, doubt=process.program.slack + LAG) for process, at in stops]
-    overruns = sum(loss >= world.policy.patience for loss in losses)
+    overruns = sum(loss >= world.policy.unsaved_limit for loss in losses)
     require(overruns >= 2, f"unsaved: job {job} is held for not saving, after losing {losses} ms")
 
 

@@ -7,7 +7,7 @@ from tests.faults.simulation.world import require
 from tests.support.recount import check_indexes
 
 _NOT_STORED = {"revised", "idle", "debt"}
-_LINKS = {"job", "attempt", "reservation", "stands_for", "nodes"}
+_LINKS = {"job", "attempt", "reservation", "proxy_for", "nodes"}
 
 
 def compare_with_a_rebuild(server):
@@ -24,7 +24,7 @@ def _rebuild(lab):
     now = lab.scheduler.now
     rebuilt = Lab(lab.store, lab.scheduler.policy, now)
     for pool in rebuilt.scheduler.pools.values():
-        for attempt in [attempt for attempt in pool.protected if attempt.yields_at(now) <= now]:
+        for attempt in [attempt for attempt in pool.protected if attempt.preemptible_at(now) <= now]:
             pool.unprotect(attempt, now)
     return rebuilt
 
@@ -53,7 +53,7 @@ def _portrait(lab):
         for path, account in (*_accounts("funded", pool.ledger.funded), *_accounts("spare", pool.ledger.spare)):
             for meter in ("used", "wanted", "blocked", "unsaved", "debugged"):
                 facts[f"{name} {path} {meter}"] = getattr(account, meter).total(now) or None
-            facts[f"{name} {path} overstay"] = account.overstay or None
+            facts[f"{name} {path} save_delay"] = account.save_delay or None
         facts[f"{name} capacity"] = pool.capacity.total(now) or None
     return facts
 

@@ -66,7 +66,7 @@ class Promises:
 
     def _note(self, job, held, live):
         stored, now, wait = self._stored, self.world.now, held["deadline"] - self._stored.time
-        longest = max(POLICY.max_min_runtime, self.world.policy.patience)
+        longest = max(POLICY.max_min_runtime, self.world.policy.unsaved_limit)
         require(wait <= longest, f"7: job {job['id']} is promised too late a start")
         if (promise := self.of.get(job["id"])) is None:
             promise = Promise(job, inf, now, inf, stored.max_gpus(job["budget"]), not held["cleared"])

@@ -20,7 +20,7 @@ from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import Lab
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
 from fairgpu.executors.local import LocalExecutor

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
-from fairgpu.core import debug_lane
-from fairgpu.core.alternatives import alternatives
+from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.model import Job, NodeState, Wait
-from fairgpu.core.planner import FairPlanner
+from fairgpu.core.planning import debug_lane
+from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE, format_duration
 
@@ -35,7 +35,7 @@ def advice(lab: Lab, job: Job) -> Iterator[str]:
         budgets = [leaf.path for leaf in tree.leaves() if tree.names(leaf.path, asked.user)]
         for other in alternatives(pool, planner.headroom, scheduler.now, job, budgets):
             hasty = other.min_runtime < asked.min_runtime and other.min_runtime <= scheduler.policy.debug_runtime
-            risky = hasty and job.saves != AT_NOTICE and scheduler.policy.patience
+            risky = hasty and job.saves != AT_NOTICE and scheduler.policy.unsaved_limit
             risk = " A stop might then not wait for it to save." if risky else ""
             yield f"With {_option(asked, other)} it could start now.{risk}"
         if line in pool.queue.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):

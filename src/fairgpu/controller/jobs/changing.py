@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fairgpu.controller.jobs.submitting import choose_budget
 from fairgpu.controller.lab import Lab
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.state.callers import Caller

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 from fairgpu.controller import array_indices
 from fairgpu.controller.lab import Lab
-from fairgpu.core.gates import Array, judge
-from fairgpu.core.model import Dependency, Job, Letdown, Need
+from fairgpu.core.eligibility import Array, judge
+from fairgpu.core.model import Dependency, FailedDependency, Job, Need
 from fairgpu.errors import BadInput, NotFound
 
 MAX_IN_ALL = 50_000  # a submission's tasks times its dependencies
@@ -39,7 +39,9 @@ def weigh(lab: Lab, jobs: Sequence[Job]) -> None:
     for job in jobs:
         verdicts = {each: judge(each.need, targets[each.on]) for each in job.awaits}
         job.awaits = tuple(each for each, verdict in verdicts.items() if verdict is not True)
-        job.letdown = next((verdict for verdict in verdicts.values() if isinstance(verdict, Letdown)), None)
+        job.failed_dependency = next(
+            (verdict for verdict in verdicts.values() if isinstance(verdict, FailedDependency)), None
+        )
 
 
 def _read(lab: Lab, text: str) -> tuple[str | None, int]:

@@ -7,11 +7,11 @@ from fairgpu import wire
 from fairgpu.controller.jobs import job_views, reasons
 from fairgpu.controller.jobs.submitting import NewJob, draft
 from fairgpu.controller.lab import Lab
-from fairgpu.core.forecast import Forecast
+from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Job, Reservation, State, Wait
-from fairgpu.core.planner import FairPlanner
-from fairgpu.core.search import Search
-from fairgpu.core.stand_ins import usable
+from fairgpu.core.planning.planner import FairPlanner
+from fairgpu.core.planning.search import Search
+from fairgpu.core.waiting import usable
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
 from fairgpu.units import count
@@ -29,7 +29,7 @@ def dry_run(lab: Lab, caller: Caller, new: NewJob) -> wire.Job:
     array, (record, *_) = draft(lab, caller, new)
     job, pools = record.job, usable(record.job.request, scheduler.pools)
     job.funded = scheduler.pools[pools[0]].ledger.can_fund(job.request)
-    if job.letdown:
+    if job.failed_dependency:
         job.state = State.CANCELLED
         best = _Prospect(pools[0], None, reasons.ending(record))
     elif job.held or job.awaits:
@@ -51,7 +51,7 @@ def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
     assert isinstance(planner, FairPlanner)
     probe, search = replace(job, request=replace(job.request, pool=name)), Search(pool, planner.headroom, now)
     by_lane = search.by_lane(probe) if pool.policy.is_debug(probe) else None
-    verdict = by_lane or search.by_rank(probe, pool.ledger.payer(probe.request, probe.funded))
+    verdict = by_lane or search.by_fair_share(probe, pool.ledger.payer(probe.request, probe.funded))
     if isinstance(verdict, Reservation):
         return _Prospect(name, verdict.due, f"it would reserve {count(len(verdict.nodes), 'node')}")
     if not isinstance(verdict, Wait):

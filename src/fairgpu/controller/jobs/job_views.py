@@ -11,8 +11,8 @@ from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import Lab
 from fairgpu.core import unsaved
-from fairgpu.core.forecast import Forecast
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
+from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.state.clock import iso
@@ -33,7 +33,7 @@ def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None
     shown["expected_start"] = expected_start(lab, job, forecasts)
     shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
-        left = attempt.contract if attempt.running_since is None else attempt.protected_until - scheduler.now
+        left = attempt.min_runtime if attempt.running_since is None else attempt.protected_until - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
         shown["waited_for"] = unsaved.is_waited_for(attempt, scheduler.policy)
     return shown
@@ -48,7 +48,7 @@ def _array_view(lab: Lab, array: Array) -> wire.Job:
     shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
-    elif array.ended is not None and array.mishap and array.ends[State.CANCELLED] < array.size:
+    elif array.ended is not None and array.worst_end and array.ends[State.CANCELLED] < array.size:
         bad = array.size - array.ends[State.SUCCEEDED]
         shown["reason"] = (
             f"{bad:,} of {count(array.size, 'task')} did not succeed ({sample.job.label}: {shown['reason']})"
@@ -80,7 +80,7 @@ def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | Non
 
 
 def gated(lab: Lab) -> Iterator[Job]:
-    return (job for job in lab.scheduler.jobs.values() if job.gated)
+    return (job for job in lab.scheduler.jobs.values() if job.ineligible)
 
 
 def live_jobs(lab: Lab, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:
@@ -125,7 +125,7 @@ def expected_start(lab: Lab, job: Job, forecasts: Forecasts | None = None) -> wi
     if job.state is not State.QUEUED or scheduler.paused is not None:
         return None
     found = []
-    for each in job, *scheduler.waiting.stand_ins.of(job):
+    for each in job, *scheduler.waiting.proxies.of(job):
         if (pool := each.request.pool) not in forecasts:
             forecasts[pool] = Forecast(scheduler.pools[pool], scheduler.now)
         found.append(forecasts[pool].start(each))
@@ -193,8 +193,8 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         outcome=cast(wire.Outcome, attempt.outcome.value),
         budget=attempt.budget,
         pool=attempt.pool,
-        funded=attempt.contract > 0,
-        protected_until=iso(attempt.protected_until) if attempt.contract else None,
+        funded=attempt.min_runtime > 0,
+        protected_until=iso(attempt.protected_until) if attempt.min_runtime else None,
         notice=_iso(attempt.notice),
         saved=_iso(attempt.saved),
         lost=attempt.lost / SECOND,

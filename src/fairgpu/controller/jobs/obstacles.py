@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from fairgpu.core import unsaved
 from fairgpu.core.admission import describe
-from fairgpu.core.minimums import Minimums
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, NodeState
-from fairgpu.core.pool import Pool
-from fairgpu.core.rivals import Rivals
+from fairgpu.core.planning.fair_share import FairShare
+from fairgpu.core.planning.victims import Minimums
 from fairgpu.spec import Resources
 from fairgpu.text import used_outside
 from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_centigpus
@@ -43,7 +43,7 @@ def standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
             f"Its budget's rank also counts {amount(remembered / WHOLE / HOUR)} GPU-hours for long stretches of "
             f"unsaved work in the last {format_duration(pool.policy.memory)}."
         )
-    if unsaved.overstay(job, pool.policy) > pool.policy.max_min_runtime:
+    if unsaved.save_delay(job, pool.policy) > pool.policy.max_min_runtime:
         habit = "is not known to save" if job.saves is None else f"saves only every {format_duration(job.saves)}"
         yield f"It {habit}, so fewer gaps suit it, and its budget ranks lower while it runs. See --saves."
 
@@ -77,7 +77,9 @@ def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
     if held:
         candidates = {a: None for node in held.nodes for a in node.attempts if a.funded and a.notice is None}
     else:
-        candidates = (attempt for rival in Rivals(pool.ledger, now).behind(job).branches for attempt in rival.yielding)
+        candidates = (
+            attempt for rival in FairShare(pool.ledger, now).behind(job).branches for attempt in rival.preemptible
+        )
     waited_for = [a for a in candidates if a not in pool.protected and not unsaved.is_cheap(a, policy, now)]
     for attempt in sorted(waited_for, key=lambda attempt: attempt.at_risk(now))[:SHOWN]:
         at = unsaved.next_save(attempt, now, now)

@@ -2,10 +2,10 @@
 
 from itertools import islice
 
-from fairgpu.core.endings import MAX_ATTEMPTS, MAX_LOSSES
-from fairgpu.core.model import Attempt, Job, Letdown, Need, Outcome, State, Wait
-from fairgpu.core.pool import Pool
-from fairgpu.core.reservations import clear_at
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.lifecycle import MAX_ATTEMPTS, MAX_LOSSES
+from fairgpu.core.model import Attempt, FailedDependency, Job, Need, Outcome, State, Wait
+from fairgpu.core.planning.reservation_timing import clear_at
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.spec import Request, Resources
 from fairgpu.store.records import JobRecord
@@ -13,7 +13,7 @@ from fairgpu.units import count, format_duration
 
 _WAITS = {
     Wait.PROTECTED: "too few GPUs are free or past their minimum runtime",
-    Wait.RANK: "the GPUs are held by work that it does not outrank",
+    Wait.FAIR_SHARE: "the GPUs are held by work that it does not outrank",
     Wait.SPARE: "spare work waits for a gap",
     Wait.RESERVED_FOR_OTHERS: "its minimum runtime would run into another job's reservation",
     Wait.UNSAVED: "the work that it outranks has to save or finish first",
@@ -49,7 +49,7 @@ def reason(scheduler: Scheduler, record: JobRecord) -> str | None:
 def ending(record: JobRecord) -> str | None:
     job = record.job
     if job.state is State.CANCELLED:
-        return _letdown(job.letdown) if job.letdown else "cancelled"
+        return _letdown(job.failed_dependency) if job.failed_dependency else "cancelled"
     if job.state is State.PREEMPTED:
         return f"{stop_cause(record.attempts[-1])}, and it asked not to be requeued"
     if job.state is State.FAILED:
@@ -86,7 +86,7 @@ def stop_cause(attempt: Attempt) -> str:
     return "cancelled"
 
 
-def _letdown(letdown: Letdown) -> str:
+def _letdown(letdown: FailedDependency) -> str:
     on, culprit, state = letdown
     through = "" if on == culprit or culprit.startswith(f"{on}_") else f" through job {on}"
     if state is State.SUCCEEDED and not through:
@@ -96,8 +96,8 @@ def _letdown(letdown: Letdown) -> str:
 
 def overran(job: Job) -> str:
     return (
-        f"held, since it was stopped {count(job.overruns, 'time')} at the limit of unsaved work and would only start "
-        f"from nothing again. Make it save and resume, say so with `fairgpu update {job.label} --saves WHEN`, "
+        f"held, since it was stopped {count(job.unsaved_stops, 'time')} at the limit of unsaved work and would only "
+        f"start from nothing again. Make it save and resume, say so with `fairgpu update {job.label} --saves WHEN`, "
         f"and then `fairgpu release {job.label}`"
     )
 
@@ -108,9 +108,9 @@ def gate(scheduler: Scheduler, job: Job) -> str:
     if job.held:
         return "held until it is released"
     if not job.awaits:
-        return f"its array runs at most {scheduler.gates.arrays[job.array].at_once:,} at once"
+        return f"its array runs at most {scheduler.eligibility.arrays[job.array].at_once:,} at once"
     named = [
-        f"{(scheduler.jobs.get(on) or scheduler.gates.arrays[on]).label} to {_NEEDS[need]}"
+        f"{(scheduler.jobs.get(on) or scheduler.eligibility.arrays[on]).label} to {_NEEDS[need]}"
         for need, on in job.awaits[:3]
     ]
     more = f", and {len(job.awaits) - len(named):,} more" if len(job.awaits) > len(named) else ""
@@ -118,7 +118,7 @@ def gate(scheduler: Scheduler, job: Job) -> str:
 
 
 def _waiting(scheduler: Scheduler, job: Job) -> str:
-    if job.gated:
+    if job.ineligible:
         return gate(scheduler, job)
     if scheduler.paused is not None:
         return f"scheduling is paused: {scheduler.paused}"
@@ -126,7 +126,9 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
         if not held.cleared:
             left = format_duration(clear_at(held, scheduler.now) - scheduler.now)
             until = (
-                f"unsaved work has at most {left} to save or finish" if held.patient else f"protection ends in {left}"
+                f"unsaved work has at most {left} to save or finish"
+                if held.waits_for_saves
+                else f"protection ends in {left}"
             )
             return f"reserved {count(len(held.nodes), 'node')}, where {until}"
         leaving = list(dict.fromkeys(a.job.label for n in held.nodes for a in n.attempts if a.notice is not None))
@@ -141,7 +143,7 @@ def _waiting(scheduler: Scheduler, job: Job) -> str:
 def wait(pool: Pool, request: Request, verdict: Wait) -> str:
     """The core's verdict does not say which resource is short, and it need not be GPUs."""
     each = request.each
-    if verdict in (Wait.PROTECTED, Wait.RANK, Wait.SPARE) and (each.millicpus or each.memory):
+    if verdict in (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.SPARE) and (each.millicpus or each.memory):
         near = (node.room for gpus, nodes in pool.room.by_gpus.items() if gpus >= each.gpus for node in nodes)
         rooms = list(islice((room for room in near if room.covers(Resources.of(each.centigpus))), request.nodes))
         if len(rooms) == request.nodes and not all(room.covers(each) for room in rooms):

@@ -7,7 +7,7 @@ from fairgpu.controller import array_indices
 from fairgpu.controller.jobs.job_views import saves_view
 from fairgpu.controller.jobs.submitting import Origin
 from fairgpu.controller.lab import Lab
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor

@@ -11,7 +11,7 @@ from fairgpu.controller.jobs import dependencies
 from fairgpu.controller.lab import Lab
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden

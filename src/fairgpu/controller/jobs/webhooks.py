@@ -13,7 +13,7 @@ from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.lab import HELD, Lab
 from fairgpu.controller.outbox import Outbox
-from fairgpu.core.gates import Array
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
 from fairgpu.store.records import JobRecord, Message, Writes, context_id
@@ -116,7 +116,7 @@ def _news(event: Event, record: JobRecord) -> _News | None:
         requeued = ". It is queued again" if job.ended is None else ""
         return _News(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
     if change is Change.HELD:
-        return _News(HELD, f"is {reasons.overran(job)}", {"stops": job.overruns})
+        return _News(HELD, f"is {reasons.overran(job)}", {"stops": job.unsaved_stops})
     if change is Change.FINISHED:
         reason, exit_code = reasons.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)

@@ -9,9 +9,9 @@ from fairgpu.controller.jobs import obstacles, reasons
 from fairgpu.controller.jobs.advice import advice
 from fairgpu.controller.jobs.job_views import expected_start, view
 from fairgpu.controller.lab import Lab
-from fairgpu.core.gates import Array
-from fairgpu.core.minimums import Minimums
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Attempt, Job, Outcome, State
+from fairgpu.core.planning.victims import Minimums
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.records import JobRecord
 from fairgpu.telemetry import idle
@@ -41,14 +41,14 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
     details += _saving(record, scheduler.now)
     ahead: list[Job] = []
     place = 0
-    if job.state is State.QUEUED and job.gated:
+    if job.state is State.QUEUED and job.ineligible:
         details += _gates(lab, job)
     elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
         ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
         details += [*obstacles.standing(pool, job, scheduler.now), *obstacles.holders(pool, job, scheduler.now)]
-        for other in scheduler.waiting.stand_ins.of(job):
+        for other in scheduler.waiting.proxies.of(job):
             there = scheduler.pools[other.request.pool]
             wait = reasons.wait(there, other.request, there.queue.line_of[other].wait)
             details.append(f"It also waits in pool {there.name}, where {wait}.")
@@ -58,7 +58,7 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         state=cast(wire.State, job.state.value),
         reason=reason or _going_well(job, scheduler),
         details=details,
-        ahead=[_ahead(each.stands_for or each) for each in ahead],
+        ahead=[_ahead(each.proxy_for or each) for each in ahead],
         ahead_count=place,
         expected_start=expected_start(lab, job),
         advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else _sequel(record),
@@ -102,13 +102,13 @@ def _going_well(job: Job, scheduler: Scheduler) -> str:
         return f"it is protected for another {format_duration(job.attempt.protected_until - now)}"
     if job.attempt in Minimums(scheduler.pools[job.attempt.pool].ledger).covering:
         return "its minimum runtime is over, but it is within its budget's min_gpus"
-    if job.saves == AT_NOTICE or not policy.patience:
+    if job.saves == AT_NOTICE or not policy.unsaved_limit:
         return "its minimum runtime is over, so it runs until a better-placed job or a drain needs its GPUs"
-    if job.attempt.borrowed:
+    if job.attempt.may_lose_work:
         return "its minimum runtime is over and it went ahead of its turn or blocks GPUs, so nobody waits for a save"
     return (
         "its minimum runtime is over. A better-placed job stops it when that destroys little, as just after a save, "
-        f"and waits at most {format_duration(policy.patience)} for that. A drain does not wait"
+        f"and waits at most {format_duration(policy.unsaved_limit)} for that. A drain does not wait"
     )
 
 
@@ -131,10 +131,10 @@ def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
     other = lab.job(attempt.displaced_by).job.request
     if attempt.outcome is Outcome.COMPLETED:
         return f"{sentence} in its grace, after a notice to make room for job {attempt.displaced_by_label}."
-    if not attempt.contract:
+    if not attempt.min_runtime:
         was = "it was spare work"
-    elif 0 < (limit := lab.scheduler.policy.patience) <= attempt.lost:
+    elif 0 < (limit := lab.scheduler.policy.unsaved_limit) <= attempt.lost:
         was = f"its work had been unsaved for the limit of {format_duration(limit)} (max_unsaved)"
     else:
-        was = f"its minimum runtime of {format_duration(attempt.contract)} was over"
+        was = f"its minimum runtime of {format_duration(attempt.min_runtime)} was over"
     return f"{sentence} ({other.user}, {other.budget}), since {was}.{lost}"

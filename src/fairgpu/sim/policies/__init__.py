@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fairgpu.core.decisions import Planner
-from fairgpu.core.planner import FairPlanner
-from fairgpu.core.pool import Pool
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.planning.decisions import Planner
+from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.sim.policies.hadoop import HadoopPlanner
 from fairgpu.sim.policies.priority import PriorityPlanner
 from fairgpu.sim.policies.published import PublishedPlanner

@@ -4,9 +4,9 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt
 from fairgpu.core.node import Node
-from fairgpu.core.pool import Pool
 from fairgpu.sim.policies.baseline import in_service
 from fairgpu.spec import Request
 

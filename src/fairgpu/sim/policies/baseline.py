@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from heapq import heapify, heappop, heapreplace
 
-from fairgpu.core.accounts import Line
-from fairgpu.core.decisions import Decision, Reserve, Start, Stop
+from fairgpu.core.books.accounts import Line
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Event, Job, NodeState, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Allowed, Placement, find_free, find_victims, restart_cost
-from fairgpu.core.pool import Pool
-from fairgpu.core.reservations import can_start
+from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
+from fairgpu.core.planning.placement import Allowed, Placement, find_free, find_victims, restart_cost
+from fairgpu.core.planning.reservation_timing import can_start
 from fairgpu.spec import Request, Resources
 from fairgpu.units import MINUTE, WHOLE
 
@@ -71,20 +71,20 @@ class Baseline(ABC):
         if can_start(reservation):
             yield Start(job, placement.nodes)
 
-    def has_news(self, prey: bool) -> bool:
-        """Whether a pass could place anything that the last could not. `prey` counts GPUs that a stop would free."""
+    def has_news(self, candidates: bool) -> bool:
+        """Whether a pass could place more than the last one did. `candidates` counts GPUs that a stop would free."""
         pool = self.pool
-        opened = any(node.room.gpus > 0 or (prey and node.yielding_gpus) for node in pool.opened)
+        opened = any(node.room.gpus > 0 or (candidates and node.preemptible_gpus) for node in pool.opened)
         return opened or self.reviewing or bool(pool.queue.fresh)
 
     def fit(self, request: Request, *tiers: Iterable[Attempt], allowed: Allowed = in_service) -> Placement | None:
         """Free GPUs if there are enough; otherwise the first tiers of victims that suffice."""
         if nodes := find_free(self.pool, request, allowed):
             return Placement(nodes, [])
-        prey: list[Attempt] = []
+        candidates: list[Attempt] = []
         for tier in tiers:
-            prey += tier
-            if placement := find_victims(self.pool, request, prey, allowed, restart_cost):
+            candidates += tier
+            if placement := find_victims(self.pool, request, candidates, allowed, restart_cost):
                 return placement
         return None
 

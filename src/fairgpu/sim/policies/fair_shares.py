@@ -2,7 +2,7 @@
 
 from math import inf
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
 
 _HALVINGS = 60
 

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Allowed, Placement
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning.placement import Allowed, Placement
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
 from fairgpu.sim.policies.fair_shares import fair_shares
 from fairgpu.spec import Request
@@ -30,7 +30,7 @@ class HadoopPlanner(Baseline):
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         self._update_shares()
         owed = self._overdue()
-        if self.has_news(prey=bool(owed)):
+        if self.has_news(candidates=bool(owed)):
             yield from self._serve(owed)
             self._overdue()  # a queue that was just served starts its timeouts afresh
 
@@ -99,12 +99,12 @@ class HadoopPlanner(Baseline):
     # Victims
 
     def _preempt(self, request: Request, allowed: Allowed) -> Placement | None:
-        prey = [a for queue, share in self._shares.items() if queue.gpus > share for a in queue.yielding]
-        while placement := self.fit(request, self.pool.ledger.spare.yielding, prey, allowed=allowed):
+        candidates = [a for queue, share in self._shares.items() if queue.gpus > share for a in queue.preemptible]
+        while placement := self.fit(request, self.pool.ledger.spare.preemptible, candidates, allowed=allowed):
             immune = self._immune(placement.victims)
             if not immune:
                 return placement
-            prey = [attempt for attempt in prey if attempt not in immune]
+            candidates = [attempt for attempt in candidates if attempt not in immune]
         return None
 
     def _immune(self, victims: list[Attempt]) -> set[Attempt]:

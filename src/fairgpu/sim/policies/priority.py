@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Job
-from fairgpu.core.placement import Placement
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning.placement import Placement
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
 
 
@@ -23,7 +23,7 @@ class PriorityPlanner(Baseline):
 
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         pool = self.pool
-        if not self.has_news(prey=True):
+        if not self.has_news(candidates=True):
             return
         # Each job may displace no more than the one before, so a shape that failed once would fail again.
         misfits: set[Shape] = set()
@@ -33,7 +33,7 @@ class PriorityPlanner(Baseline):
                 continue
             if job.funded and not self._has_slots(pool.ledger.budget(request.budget)):
                 continue
-            if placement := self.fit(request, (a for a in pool.ledger.spare.yielding if _level(a.job) > level)):
+            if placement := self.fit(request, (a for a in pool.ledger.spare.preemptible if _level(a.job) > level)):
                 yield job, placement
             else:
                 misfits.add(shape_of(request))

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from math import inf
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
 from fairgpu.core.model import Job
-from fairgpu.core.placement import Placement
+from fairgpu.core.planning.placement import Placement
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
 from fairgpu.units import WHOLE
 
 
 class PublishedPlanner(Baseline):
     def placements(self) -> Iterator[tuple[Job, Placement]]:
-        if self.has_news(prey=True):
+        if self.has_news(candidates=True):
             yield from self._serve_funded()
             yield from self._serve_spare()
 
@@ -22,7 +22,7 @@ class PublishedPlanner(Baseline):
         misfits: set[Shape] = set()
         for user, outranked in self._ranked(pool.ledger.funded, []):
             within_reach = (
-                pool.room.idle_gpus + sum(a.yielding_centigpus for a in (pool.ledger.spare, *outranked)) // WHOLE
+                pool.room.idle_gpus + sum(a.preemptible_centigpus for a in (pool.ledger.spare, *outranked)) // WHOLE
             )
             if not within_reach:
                 return
@@ -30,8 +30,8 @@ class PublishedPlanner(Baseline):
                 request = job.request
                 if request.size > within_reach or shape_of(request) in misfits:
                     continue
-                prey = (attempt for account in outranked for attempt in account.yielding)
-                if placement := self.fit(request, pool.ledger.spare.yielding, prey):
+                candidates = (attempt for account in outranked for attempt in account.preemptible)
+                if placement := self.fit(request, pool.ledger.spare.preemptible, candidates):
                     yield job, placement
                 else:
                     misfits.add(shape_of(request))
@@ -51,8 +51,8 @@ class PublishedPlanner(Baseline):
         load = {
             child: child.used.total(self.now) / child.share if child.share else inf
             for child in account.children.values()
-            if child.yielding or child in account.waiting
+            if child.preemptible or child in account.waiting
         }
         for child in sorted(account.waiting, key=load.__getitem__):
-            behind = [rival for rival in load if rival.yielding and load[rival] > load[child]]
+            behind = [rival for rival in load if rival.preemptible and load[rival] > load[child]]
             yield from self._ranked(child, outranked + behind)

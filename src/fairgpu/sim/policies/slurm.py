@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Change, Event, Job, Outcome
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Placement
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning.placement import Placement
 from fairgpu.sim.policies.backfill import Forecast, TimeLimits
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
 from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, rank
@@ -29,7 +29,7 @@ class SlurmPlanner(Baseline):
         attempt, request = event.attempt, event.job.request
         if attempt and event.change in (Change.START, Change.ENDED):
             self._forecast.forget(self.pool.nodes_of(attempt))
-            usage = self._usage[self.pool.ledger.payer(request, attempt.contract > 0)]
+            usage = self._usage[self.pool.ledger.payer(request, attempt.min_runtime > 0)]
             if attempt.end is None:
                 usage.change(attempt.start, attempt.size)
             else:
@@ -43,7 +43,7 @@ class SlurmPlanner(Baseline):
             self._forecast.forget(pool.nodes.values())
         if self.reviewing or any(line.account not in self._ranked for line in pool.queue.fresh):
             self._ranked.clear()
-        if pool.room.idle_gpus and pool.queue and self.has_news(prey=False):
+        if pool.room.idle_gpus and pool.queue and self.has_news(candidates=False):
             yield from self._backfill()
 
     def _backfill(self) -> Iterator[tuple[Job, Placement]]:

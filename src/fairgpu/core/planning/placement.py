@@ -1,15 +1,17 @@
-"""Where a job fits, and at the cost of which victims."""
+"""Where a job fits, and at the cost of which victims.
+
+Keeping a gang's nodes close together. It is only ever a choice among nodes that are otherwise as good.
+"""
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from fairgpu.core import zones
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt
 from fairgpu.core.node import Node
-from fairgpu.core.pool import Pool
 from fairgpu.spec import Request, Resources
 from fairgpu.units import WHOLE
 
@@ -36,10 +38,10 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
                 for node in pool.room.by_gpus[gpus]:
                     if node.has_free(each) and allowed(node):
                         nodes.append(node)
-                        if len(nodes) == request.nodes and zones.spread(nodes) == 1:
+                        if len(nodes) == request.nodes and zone_count(nodes) == 1:
                             return nodes
     chosen = nodes[: request.nodes]
-    return next(zones.closer(chosen, nodes), chosen) if len(chosen) == request.nodes else None
+    return next(in_fewer_zones(chosen, nodes), chosen) if len(chosen) == request.nodes else None
 
 
 def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | None:
@@ -54,12 +56,12 @@ def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | Non
 
 
 def find_victims(
-    pool: Pool, request: Request, prey: Iterable[Attempt], allowed: Allowed, cost: Cost
+    pool: Pool, request: Request, candidates: Iterable[Attempt], allowed: Allowed, cost: Cost
 ) -> Placement | None:
     """The cheapest way to fit the whole job by stopping some of `prey`, with no victim that could be spared."""
     each = request.each
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
-    for attempt in prey:
+    for attempt in candidates:
         for name in attempt.slots:
             on_node[name].append(attempt)
 
@@ -69,13 +71,15 @@ def find_victims(
             options += [(0.0, 0, node, []) for node in nodes if node.room.covers(each) and allowed(node)]
     for name, attempts in on_node.items():
         node = pool.nodes[name]
-        if node.reach >= each.gpus and not node.room.covers(each) and allowed(node):
+        if node.obtainable_gpus >= each.gpus and not node.room.covers(each) and allowed(node):
             victims = _victims_on(node, each, attempts, cost)
             if victims:
                 # A gang that frees several of the job's nodes is paid for once, and its nodes sort together.
                 # A single node is the tightest among equals, as in find_free.
                 price = sum(cost(a) / min(len(a.slots), request.nodes) for a in victims)
-                options.append((price, victims[-1].job.id if request.nodes > 1 else node.reach, node, victims))
+                options.append(
+                    (price, victims[-1].job.id if request.nodes > 1 else node.obtainable_gpus, node, victims)
+                )
     if len(options) < request.nodes:
         return None
     options.sort(key=lambda option: option[:2])
@@ -84,9 +88,9 @@ def find_victims(
         return Placement([chosen[0][2]], chosen[0][3])
     victims = list(dict.fromkeys(victim for option in chosen for victim in option[3]))
     cheapest = _spare_the_needless(request, [option[2] for option in options], victims, cost)
-    if zones.spread(cheapest.nodes) > 1:
+    if zone_count(cheapest.nodes) > 1:
         as_cheap = {node: victims for price, _, node, victims in options if price <= chosen[-1][0]}
-        for group in zones.closer(cheapest.nodes, as_cheap):
+        for group in in_fewer_zones(cheapest.nodes, as_cheap):
             other = _spare_the_needless(
                 request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])), cost
             )
@@ -111,7 +115,7 @@ def costs(pool: Pool, now: int) -> Cost:
                 # Spare work that has lost its progress before will probably lose it again before it finishes.
                 at_risk *= policy.preemption_margin / (policy.preemption_margin + attempt.job.lost)
             if (owner := pool.ledger.payer(request, attempt.funded)) not in priorities:
-                priorities[owner] = sorted({other.job.request.priority for other in owner.yielding})
+                priorities[owner] = sorted({other.job.request.priority for other in owner.preemptible})
             lower = bisect_left(priorities[owner], request.priority)
             known[attempt] = restart_cost(attempt) * (1 + at_risk / policy.small_loss) * (1 + lower * 1e-9)
         return known[attempt]
@@ -123,7 +127,7 @@ def _victims_on(node: Node, each: Resources, attempts: list[Attempt], cost: Cost
     def enough(victims: list[Attempt]) -> bool:
         return node.room_without(victims).covers(each)
 
-    attempts = _by_device(node, attempts, cost) if node.sharers and each.gpus else sorted(attempts, key=cost)
+    attempts = _by_device(node, attempts, cost) if node.fractional and each.gpus else sorted(attempts, key=cost)
     taken = []
     for attempt in attempts:
         taken.append(attempt)
@@ -171,3 +175,23 @@ def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attem
         else:
             needed.append(victim)
     return Placement([node for node in nodes if node.name in fitting][: request.nodes], needed)
+
+
+def zone_count(nodes: Iterable[Node]) -> int:
+    """In how many zones they lie. Nodes with no zone count as one."""
+    return len({node.zone for node in nodes})
+
+
+def in_fewer_zones(chosen: list[Node], candidates: Iterable[Node]) -> Iterator[list[Node]]:
+    """Ways to take as many nodes as were chosen from fewer zones. Within a zone the first candidates are taken.
+
+    The smallest zone that is large enough comes first, so that large zones stay whole. Last come the largest together.
+    """
+    by_zone: defaultdict[str, list[Node]] = defaultdict(list)
+    for node in candidates:
+        by_zone[node.zone].append(node)
+    wanted, unzoned = len(chosen), by_zone.pop("", [])
+    yield from (zone[:wanted] for zone in sorted(by_zone.values(), key=len) if len(zone) >= wanted)
+    largest = [node for zone in (*sorted(by_zone.values(), key=len, reverse=True), unzoned) for node in zone][:wanted]
+    if zone_count(largest) < zone_count(chosen):
+        yield largest

@@ -11,15 +11,17 @@ Ranks also drift with time alone, so a periodic review examines every job. searc
 
 from collections.abc import Callable, Collection, Iterator
 
-from fairgpu.core import limits, reservations, unsaved
-from fairgpu.core.accounts import Account, Line, Opening
-from fairgpu.core.decisions import Decision, Reserve, Start, Stop
-from fairgpu.core.headroom import Headroom
+from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Account, Footprint, Line
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Change, Event, Job, Reservation, Wait
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Placement
-from fairgpu.core.pool import Pool
-from fairgpu.core.search import Search
+from fairgpu.core.planning import limits
+from fairgpu.core.planning import reservation_timing as timing
+from fairgpu.core.planning.debug_lane import Headroom
+from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
+from fairgpu.core.planning.placement import Placement
+from fairgpu.core.planning.search import Search
 from fairgpu.spec import Request
 
 
@@ -89,12 +91,17 @@ class FairPlanner:
             other = held.job.request
             if other.priority < mine.priority and not held.cleared and _kind(other) == _kind(mine):
                 yield Reserve(held.job, None)
-                yield Reserve(job, Reservation(job, held.nodes, held.due, deadline=held.deadline, patient=held.patient))
+                yield Reserve(
+                    job,
+                    Reservation(
+                        job, held.nodes, held.due, deadline=held.deadline, waits_for_saves=held.waits_for_saves
+                    ),
+                )
                 return
 
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
         pool, job = self.pool, reservation.job
-        if not reservations.is_intact(reservation, self._now):
+        if not timing.is_intact(reservation, self._now):
             yield Reserve(job, None if reservation.cleared else self._search.reserving.replacement(job))
         elif reservation.cleared:
             return
@@ -111,7 +118,7 @@ class FairPlanner:
         if self._reviewing or reservation.due <= self._now < reservation.deadline:
             return self.pool.nodes.values()
         gpus = reservation.job.request.each.gpus
-        opened = [node for node in self.pool.opened if node.reservation is reservation or node.reach >= gpus]
+        opened = [node for node in self.pool.opened if node.reservation is reservation or node.obtainable_gpus >= gpus]
         return dict.fromkeys(reservation.nodes + opened) if opened else ()
 
     def _serve_lane(self) -> Iterator[Decision]:
@@ -152,29 +159,29 @@ class FairPlanner:
             for line in user.lines_in_order():
                 if line not in passed and (needs is None or line.need in needs or line in fresh):
                     if user.parent and user.parent.preempt_after:
-                        self._time_patience(line, user.parent.preempt_after)
-                    verdict = self._search.by_rank(line.jobs[0], user)
+                        self._time_preempt_after(line, user.parent.preempt_after)
+                    verdict = self._search.by_fair_share(line.jobs[0], user)
                     if not isinstance(verdict, Wait):
                         return line, verdict
                     self.pool.queue.pass_over(line, verdict, self._now)
                     passed.add(line)
         return None
 
-    def _needs_worth_a_look(self, root: Account) -> set[Opening]:
+    def _needs_worth_a_look(self, root: Account) -> set[Footprint]:
         """Those that some node with new room could meet."""
         pool, policy = self.pool, self.pool.policy
-        openings: set[Opening] = set()
+        offers: set[Footprint] = set()
         for node in pool.opened:
-            gpus = node.reach - self._unsaved_gpus(node) if root is pool.ledger.funded else node.room.gpus
+            gpus = node.obtainable_gpus - self._unsaved_gpus(node) if root is pool.ledger.funded else node.room.gpus
             longest = node.reservation.due - self._now if node.reservation else policy.max_min_runtime
             if node in self.headroom.nodes:
-                openings.add((gpus, policy.debug_runtime))
+                offers.add((gpus, policy.debug_runtime))
                 gpus = self.headroom.usable(node, gpus)
-            openings.add((gpus, longest))
+            offers.add((gpus, longest))
         return {
-            (gpus, contract)
-            for gpus, contract in (root.needs if openings else ())
-            if any(gpus <= room and contract <= longest for room, longest in openings)
+            (gpus, min_runtime)
+            for gpus, min_runtime in (root.needs if offers else ())
+            if any(gpus <= room and min_runtime <= longest for room, longest in offers)
         }
 
     def _unsaved_gpus(self, node: Node) -> int:
@@ -183,24 +190,24 @@ class FairPlanner:
         return sum(
             attempt.job.request.each.gpus
             for attempt in node.attempts
-            if pool.overstays.get(attempt)
+            if pool.save_delays.get(attempt)
             and attempt not in pool.protected
             and not unsaved.is_cheap(attempt, pool.policy, self._now)
         )
 
-    def _has_news(self, needs: set[Opening]) -> Callable[[Account], bool]:
+    def _has_news(self, needs: set[Footprint]) -> Callable[[Account], bool]:
         """Tells whether any line under an account is fresh, or has one of those needs."""
         fresh = {account for user in {line.account for line in self.pool.queue.fresh} for account in user.lineage}
         return lambda account: account in fresh or not needs.isdisjoint(account.needs)
 
-    def _time_patience(self, line: Line, preempt_after: int) -> None:
+    def _time_preempt_after(self, line: Line, preempt_after: int) -> None:
         """A line's clock runs for as long as it outranks some work."""
-        if not self._search.rivals.behind(line.jobs[0]).centigpus:
-            line.patient_until = None
-        elif line.patient_until is None:
-            line.patient_until = self._now + preempt_after
-        if line.patient_until is not None and line.patient_until > self._now:
-            self._review_at = min(self._review_at, line.patient_until)
+        if not self._search.fair_share.behind(line.jobs[0]).centigpus:
+            line.may_preempt_at = None
+        elif line.may_preempt_at is None:
+            line.may_preempt_at = self._now + preempt_after
+        if line.may_preempt_at is not None and line.may_preempt_at > self._now:
+            self._review_at = min(self._review_at, line.may_preempt_at)
 
     def _take(self, job: Job, placement: Placement, debug: bool = False) -> Iterator[Decision]:
         """Stop the victims, and hold the nodes until they have gone."""
@@ -216,10 +223,13 @@ class FairPlanner:
     def _start_if_ready(self, reservation: Reservation) -> Iterator[Decision]:
         job = reservation.job
         if limits.must_wait(self.pool, job):
-            unprotected = [*self.pool.ledger.spare.yielding, *(self.pool.ledger.funded.yielding if job.funded else ())]
+            unprotected = [
+                *self.pool.ledger.spare.preemptible,
+                *(self.pool.ledger.funded.preemptible if job.funded else ()),
+            ]
             for victim in limits.victims(self.pool, job, self._search.victims.least_harm_first(job, unprotected)) or ():
                 yield Stop(victim, job)
-        if reservations.can_start(reservation) and not limits.must_wait(self.pool, job):
+        if timing.can_start(reservation) and not limits.must_wait(self.pool, job):
             yield Start(job, reservation.nodes, reservation.debug)
 
 

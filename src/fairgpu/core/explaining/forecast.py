@@ -8,10 +8,10 @@ up to this one a quarter of its contract.
 
 from typing import NamedTuple
 
-from fairgpu.core.accounts import Account, Line
+from fairgpu.core.books.accounts import Account, Line
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Job, NodeState, Reservation, Wait
-from fairgpu.core.pool import Pool
-from fairgpu.core.reservations import clear_at, ready_at
+from fairgpu.core.planning.reservation_timing import clear_at, ready_at
 from fairgpu.spec import Request, Resources
 
 _UNFORESEEN = (Wait.NO_NODES, Wait.MAX_GPUS, Wait.MAINTENANCE)
@@ -45,7 +45,7 @@ class Forecast:
         if not reservation.cleared:
             return clear_at(reservation, self._now) + policy.max_grace
         ends = [
-            attempt.notice + policy.grace(attempt.job.request.grace, attempt.contract > 0)
+            attempt.notice + policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
             for node in reservation.nodes
             for attempt in node.attempts
             if attempt.notice is not None
@@ -62,7 +62,7 @@ class Forecast:
 
     def _backlog(self, job: Job, line: Line) -> int:
         pool = self._pool
-        gpu_time = (line.place_of(job) + 1) * job.request.size * (job.contract // 4 or pool.policy.preemption_margin)
+        gpu_time = (line.place_of(job) + 1) * job.request.size * (job.min_runtime // 4 or pool.policy.preemption_margin)
         gpus = max(self._part(line.account) * pool.capacity.level, 0.1)
         return max(self._now - line.jobs[0].queued_at, round(gpu_time / gpus))
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fairgpu.core.model import Dependency, Job, Letdown, Need, State
+from fairgpu.core.model import Dependency, FailedDependency, Job, Need, State
 
 
 @dataclass(eq=False, slots=True)
@@ -33,10 +33,10 @@ class Array:
         """In the end, that of its worst task."""
         if self.ended is None:
             return State.RUNNING if self.holding else State.QUEUED
-        return self.mishap or State.SUCCEEDED
+        return self.worst_end or State.SUCCEEDED
 
     @property
-    def mishap(self) -> State | None:
+    def worst_end(self) -> State | None:
         return next((state for state in (State.FAILED, State.PREEMPTED, State.CANCELLED) if self.ends[state]), None)
 
     @property
@@ -44,23 +44,23 @@ class Array:
         return str(self.id)
 
 
-def judge(need: Need, target: Job | Array) -> bool | Letdown:
+def judge(need: Need, target: Job | Array) -> bool | FailedDependency:
     """Whether a dependency is met, or else why it never will be."""
-    if need is Need.OK and isinstance(target, Array) and target.mishap:
-        return Letdown(target.label, target.label, target.mishap)
+    if need is Need.OK and isinstance(target, Array) and target.worst_end:
+        return FailedDependency(target.label, target.label, target.worst_end)
     if target.ended is None:
         return False
     if need is Need.ANY or (need is Need.OK) == (target.state is State.SUCCEEDED):
         return True
-    return _let_down(target.label, target)
+    return _failed_by(target.label, target)
 
 
-def _let_down(on: str, by: Job | Array) -> Letdown:
-    earlier = by.letdown if isinstance(by, Job) else None
-    return earlier._replace(on=on) if earlier else Letdown(on, by.label, by.state)
+def _failed_by(on: str, by: Job | Array) -> FailedDependency:
+    earlier = by.failed_dependency if isinstance(by, Job) else None
+    return earlier._replace(on=on) if earlier else FailedDependency(on, by.label, by.state)
 
 
-class Gates:
+class Eligibility:
     def __init__(self) -> None:
         self.arrays: dict[int | None, Array] = {}  # only those that have not finished
         self._waiters: dict[Dependency, dict[Job, None]] = {}
@@ -68,7 +68,7 @@ class Gates:
 
     def add(self, job: Job) -> None:
         """A job is new, restored or revived. Its array must be here already."""
-        for dependency in () if job.letdown else job.awaits:
+        for dependency in () if job.failed_dependency else job.awaits:
             self._waiters.setdefault(dependency, {})[job] = None
         if array := self.arrays.get(job.array):
             in_order = job.id > next(reversed(array.tasks), 0)
@@ -78,7 +78,7 @@ class Gates:
 
     def restore(self, job: Job) -> None:
         self.add(job)
-        if job.gated:
+        if job.ineligible:
             self.bars(job)
         elif array := self.arrays.get(job.array):
             array.admitted[job] = None
@@ -133,14 +133,14 @@ class Gates:
                 dependency = Dependency(need, target.id)
                 if dependency in self._waiters and (verdict := judge(need, target)):
                     if verdict is not True and need is Need.OK:
-                        verdict = _let_down(target.label, job)  # of an array, name the task
+                        verdict = _failed_by(target.label, job)  # of an array, name the task
                     yield from self._tell(dependency, verdict)
 
-    def _tell(self, dependency: Dependency, verdict: bool | Letdown) -> Iterator[Job]:
+    def _tell(self, dependency: Dependency, verdict: bool | FailedDependency) -> Iterator[Job]:
         for waiter in self._waiters.pop(dependency):
             if waiter.ended is None:
-                if isinstance(verdict, Letdown):
-                    waiter.letdown = verdict
+                if isinstance(verdict, FailedDependency):
+                    waiter.failed_dependency = verdict
                 else:
                     waiter.awaits = tuple(other for other in waiter.awaits if other != dependency)
                 yield waiter

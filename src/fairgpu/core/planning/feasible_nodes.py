@@ -4,30 +4,30 @@ from collections.abc import Collection
 from functools import cached_property
 from itertools import islice
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, NodeState, Wait
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Allowed, find_free
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning.placement import Allowed, find_free
 
 
-class Openings:
-    def __init__(self, pool: Pool, job: Job, overstay: int, lane: bool, closed: Collection[Node], now: int) -> None:
+class FeasibleNodes:
+    def __init__(self, pool: Pool, job: Job, save_delay: int, lane: bool, closed: Collection[Node], now: int) -> None:
         """`job` stands for all that have its size, contract and reservation. `closed` is kept for debugging.
 
         A reservation would have to wait for the job's `overstay` too. It lets the `lane` go first until its deadline.
         """
-        self._pool, self._job, self._overstay, self._lane, self._now = pool, job, overstay, lane, now
+        self._pool, self._job, self._save_delay, self._lane, self._now = pool, job, save_delay, lane, now
         self.closed = closed
         self.too_few: set[tuple[Attempt, ...]] = set()  # prey that has been tried in vain
 
     @cached_property
     def obstacle(self) -> Wait | None:
         """What would stop it even if it outranked everyone. Most queued jobs get no further."""
-        pool, request, end = self._pool, self._job.request, self._now + self._job.contract
-        nodes, suitable = pool.room.within_reach(request.each.gpus), pool.room.suitable_nodes(request.each)
+        pool, request, end = self._pool, self._job.request, self._now + self._job.min_runtime
+        nodes, suitable = pool.room.obtainable(request.each.gpus), pool.room.suitable_nodes(request.each)
         if request.each.fraction:
-            nodes = [node for node in nodes if node.reach or self._has_a_gap_within_reach(node)]
+            nodes = [node for node in nodes if node.obtainable_gpus or self._has_an_obtainable_gap(node)]
         closing = [node for node in pool.closing if not node.open_until(end) and node.capacity.covers(request.each)]
         if closing and suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes:
             return Wait.MAINTENANCE
@@ -46,14 +46,14 @@ class Openings:
         """Nodes on which it could start at once."""
         if self._pool.room.idle_centigpus < self._job.request.centigpus:
             return None
-        return find_free(self._pool, self._job.request, self._allowed(self._now + self._job.contract))
+        return find_free(self._pool, self._job.request, self._allowed(self._now + self._job.min_runtime))
 
     @cached_property
     def clearable(self) -> set[Node]:
         """Nodes with enough GPUs outside any contract, where its own could begin after the victims' grace."""
         pool, job = self._pool, self._job
-        allowed = self._allowed(self._now + pool.policy.max_grace + job.contract)
-        return set(filter(allowed, pool.room.within_reach(job.request.each.gpus)))
+        allowed = self._allowed(self._now + pool.policy.max_grace + job.min_runtime)
+        return set(filter(allowed, pool.room.obtainable(job.request.each.gpus)))
 
     @cached_property
     def in_the_way(self) -> set[Attempt]:
@@ -66,7 +66,7 @@ class Openings:
     def in_the_way_by_account(self) -> dict[Account, list[Attempt]]:
         payers = {self._pool.ledger.payer(attempt.job.request, attempt.funded) for attempt in self.in_the_way}
         accounts = {account for payer in payers for account in payer.lineage if account.parent}
-        return {account: [a for a in account.yielding if a in self.in_the_way] for account in accounts}
+        return {account: [a for a in account.preemptible if a in self.in_the_way] for account in accounts}
 
     def _allowed(self, end: int) -> Allowed:
         """Where a contract that ends then may go. Maintenance, unlike a reservation, waits for nothing else."""
@@ -75,12 +75,12 @@ class Openings:
         def allowed(node: Node) -> bool:
             held = node.reservation
             in_time = (
-                held is None or held is ours or end + self._overstay <= (held.deadline if self._lane else held.due)
+                held is None or held is ours or end + self._save_delay <= (held.deadline if self._lane else held.due)
             )
             return in_time and node.state is NodeState.READY and node.open_until(end) and node not in closed
 
         return allowed
 
-    def _has_a_gap_within_reach(self, node: Node) -> bool:
-        yielding = [a for a in node.attempts if a.notice is None and a not in self._pool.protected]
-        return node.room_without(yielding).covers(self._job.request.each)
+    def _has_an_obtainable_gap(self, node: Node) -> bool:
+        preemptible = [a for a in node.attempts if a.notice is None and a not in self._pool.protected]
+        return node.room_without(preemptible).covers(self._job.request.each)

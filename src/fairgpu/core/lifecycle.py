@@ -22,7 +22,7 @@ KILLED = 137  # This is the exit status after SIGKILL.
 
 
 def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: bool, requeue: bool) -> Outcome:
-    if attempt.strayed:
+    if attempt.used_foreign_gpu:
         return Outcome.FAILED
     if requeue and exit_code is not None and not (noticed and attempt.cause not in (None, Outcome.TIMEOUT)):
         return Outcome.REQUEUED

@@ -6,24 +6,26 @@ and `preempt_after` is timed in planner.py.
 
 from collections.abc import Iterable
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, Reservation
-from fairgpu.core.pool import Pool
 
 
-def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Attempt] = ()) -> list[Attempt] | None:
+def victims(
+    pool: Pool, job: Job, candidates: Iterable[Attempt], leaving: Iterable[Attempt] = ()
+) -> list[Attempt] | None:
     """`leaving`, and as much of `prey`, in its order, as must also go for the job to be within every limit.
 
     None if all of it would not be enough. Other jobs' reservations count, unless this one's came due before theirs.
     """
     going = list(leaving)
     if limits := pool.ledger.budget(job.request.budget).max_gpus:
-        prey, ours = list(prey), job.reservation
+        candidates, ours = list(candidates), job.reservation
         reserved = [r.job for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
         for account, limit in limits:
             staying = [a.job for a in (*account.staying, *pool.ledger.spare.staying) if a not in going]
             excess = _centigpus_under(pool, account, [job, *staying, *reserved]) - limit
-            for attempt in prey:
+            for attempt in candidates:
                 if excess > 0 and attempt not in going and _centigpus_under(pool, account, [attempt.job]):
                     going.append(attempt)
                     excess -= attempt.centigpus
@@ -35,7 +37,7 @@ def victims(pool: Pool, job: Job, prey: Iterable[Attempt], leaving: Iterable[Att
 def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
     """Whether a limit has been lowered so far that contracts would keep the job out when its reservation is due."""
     due, staying = max(reservation.due, now), (*pool.ledger.funded.staying, *pool.ledger.spare.staying)
-    return victims(pool, reservation.job, (a for a in staying if a.start + a.contract <= due)) is None
+    return victims(pool, reservation.job, (a for a in staying if a.start + a.min_runtime <= due)) is None
 
 
 def must_wait(pool: Pool, job: Job) -> bool:

@@ -6,7 +6,7 @@ in a second tree, of users alone, so that taking turns is the same mechanism as 
 
 from collections import Counter
 
-from fairgpu.core.accounts import Account
+from fairgpu.core.books.accounts import Account
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Charge, Job, Surcharge
 from fairgpu.core.policy import Policy
@@ -96,7 +96,7 @@ class Ledger:
     def enter(self, attempt: Attempt) -> None:
         """Charge an attempt's past: its start, and its demotion and end if it has them."""
         request, centigpus = attempt.charged, attempt.centigpus
-        self.charge(request, attempt.contract > 0, attempt.start, centigpus)
+        self.charge(request, attempt.min_runtime > 0, attempt.start, centigpus)
         if attempt.demoted is not None:
             self.demote(attempt, attempt.demoted)
         if attempt.end is not None:
@@ -133,23 +133,23 @@ class Ledger:
                 account.protected_centigpus += centigpus
                 account.protected_until += centigpus * protected_until
             else:
-                account.yielding_centigpus += centigpus
+                account.preemptible_centigpus += centigpus
                 if sign > 0:
-                    account.yielding[attempt] = None
+                    account.preemptible[attempt] = None
                 else:
-                    del account.yielding[attempt]
+                    del account.preemptible[attempt]
 
-    def count_overstay(self, request: Request, overstay: int, sign: int) -> None:
+    def count_save_delay(self, request: Request, save_delay: int, sign: int) -> None:
         centigpus, policy = sign * request.centigpus, self._policy
-        for account in self.payer(request, True).lineage if overstay else ():
-            account.overstay += centigpus * min(overstay, policy.lookahead)
-            account.unsaving_centigpus += centigpus if overstay > policy.max_min_runtime else 0
+        for account in self.payer(request, True).lineage if save_delay else ():
+            account.save_delay += centigpus * min(save_delay, policy.lookahead)
+            account.unsaving_centigpus += centigpus if save_delay > policy.max_min_runtime else 0
 
     def count_reserved(self, job: Job, sign: int) -> None:
         centigpus = sign * job.request.centigpus
         for account in self.payer(job.request, job.funded).lineage:
             account.centigpus += centigpus
-            account.reserved_time += centigpus * job.contract
+            account.reserved_time += centigpus * job.min_runtime
 
     def count_against_limits(self, request: Request, sign: int) -> None:
         for account in self.budget(request.budget).lineage:

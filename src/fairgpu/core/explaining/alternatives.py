@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fairgpu.core.headroom import Headroom
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Job
-from fairgpu.core.placement import Placement
-from fairgpu.core.pool import Pool
-from fairgpu.core.search import Search
+from fairgpu.core.planning.debug_lane import Headroom
+from fairgpu.core.planning.placement import Placement
+from fairgpu.core.planning.search import Search
 from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE
 
@@ -20,13 +20,13 @@ def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: It
         probe = Job(job.id, request, now, now, funded=pool.ledger.can_fund(request))
         if pool.policy.is_debug(probe) and search.by_lane(probe):
             return True
-        return isinstance(search.by_rank(probe, pool.ledger.payer(request, probe.funded)), Placement)
+        return isinstance(search.by_fair_share(probe, pool.ledger.payer(request, probe.funded)), Placement)
 
     first = max(
-        (a.job.request.priority for a in pool.ledger.payer(asked, job.funded).yielding), default=asked.priority - 1
+        (a.job.request.priority for a in pool.ledger.payer(asked, job.funded).preemptible), default=asked.priority - 1
     )
     kinds: list[Iterable[Request]] = [
-        (replace(asked, min_runtime=contract) for contract in _contracts(pool, asked)),
+        (replace(asked, min_runtime=min_runtime) for min_runtime in _min_runtimes(pool, asked)),
         _smaller(asked),
         (replace(asked, budget=budget) for budget in budgets if asked.min_runtime),
         [replace(asked, saves=AT_NOTICE)],
@@ -36,12 +36,12 @@ def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: It
     return [request for request in found if request]
 
 
-def _contracts(pool: Pool, asked: Request) -> list[int]:
+def _min_runtimes(pool: Pool, asked: Request) -> list[int]:
     """Longest first. A shorter one may end before a reservation or use the debug lane; spare work may want one."""
     policy = pool.policy
     usual = {policy.max_min_runtime // part for part in (2, 4, 8, 16)} | {policy.debug_runtime, 0}
     longest = min(asked.min_runtime or policy.max_min_runtime // 8, asked.timeout or policy.max_min_runtime)
-    return sorted((contract for contract in usual if contract <= longest), reverse=True)
+    return sorted((min_runtime for min_runtime in usual if min_runtime <= longest), reverse=True)
 
 
 def _smaller(asked: Request) -> Iterator[Request]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from math import inf
 
 from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Meter
+from fairgpu.core.books.ledger import Ledger
+from fairgpu.core.books.queue import Queue
+from fairgpu.core.books.room import Room
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.ledger import Ledger
-from fairgpu.core.meter import Meter
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
-from fairgpu.core.queue import Queue
-from fairgpu.core.room import Room
 from fairgpu.spec import Request, Resources
 
 
@@ -26,7 +26,7 @@ class Pool:
         self.queue = Queue(self.ledger, policy)
         self.reservations: dict[Reservation, None] = {}
         self.protected: dict[Attempt, int] = {}  # until when
-        self.overstays: dict[Attempt, int] = {}  # The ledger counts each staying attempt with this one.
+        self.save_delays: dict[Attempt, int] = {}  # The ledger counts each staying attempt with this one.
         self.closing: dict[Node, None] = {}  # the nodes with a maintenance window
         self.opened: dict[Node, None] = {}  # those with more room than at the last plan
 
@@ -82,7 +82,7 @@ class Pool:
         capacity = Resources(*(max(amount, 0) for amount in installed.minus(taken).minus(Resources(len(node.aside)))))
         growth = capacity.minus(node.capacity)
         # Other people's work may come and go many times a second, mostly without mattering to any job of ours.
-        kinds = zip(growth, node.free, node.room, self.queue.hungriest, strict=True)
+        kinds = zip(growth, node.free, node.room, self.queue.largest_request, strict=True)
         if growth.gpus > 0 or any(more > 0 and min(free, room) < need for more, free, room, need in kinds):
             self.opened[node] = None
         node.installed, node.taken, node.capacity, node.state = installed, taken, capacity, state
@@ -98,7 +98,7 @@ class Pool:
         self.open_all()
 
     def set_maintenance(self, node: Node, opens: int | None) -> None:
-        node.maintenance, node.last_call = opens, inf if opens is None else opens - self.policy.max_grace
+        node.maintenance, node.maintenance_cutoff = opens, inf if opens is None else opens - self.policy.max_grace
         self.closing[node] = None
         if opens is None:
             del self.closing[node]
@@ -158,8 +158,8 @@ class Pool:
 
     def saved(self, attempt: Attempt) -> None:
         """It has saved, or has shown how it saves, so it may be cheap to stop."""
-        if attempt in self.overstays:
-            if self.overstays[attempt] != self._overstay(attempt):
+        if attempt in self.save_delays:
+            if self.save_delays[attempt] != self._save_delay(attempt):
                 self._count_staying(attempt, -1)
                 self._count_staying(attempt, 1)
             if attempt not in self.protected:
@@ -173,7 +173,7 @@ class Pool:
         self.ledger.demote(attempt, at)
         self._open(self.nodes_of(attempt))
 
-    def dismiss(self, attempt: Attempt, at: int) -> None:
+    def mark_leaving(self, attempt: Attempt, at: int) -> None:
         """It is leaving. Its GPUs count as room, but are not free yet."""
         if attempt.debug and attempt not in self.protected and at < attempt.protected_until:
             # Its end was heard of late, so it left the lane sooner than was counted.
@@ -185,7 +185,7 @@ class Pool:
         for node in self.nodes_of(attempt):
             if attempt in node.staying_aside:
                 self.room.remove(node)
-                node.dismiss_from_aside(attempt)
+                node.mark_leaving_aside(attempt)
                 self.room.add(node)
         self._open(self.nodes_of(attempt))
 
@@ -205,8 +205,8 @@ class Pool:
         if reservation.cleared:
             self._add_room(reservation.nodes, request.each, -sign)
         self.ledger.count_reserved(reservation.job, sign)
-        self.ledger.count_overstay(
-            request, 0 if reservation.debug else unsaved.overstay(reservation.job, self.policy), sign
+        self.ledger.count_save_delay(
+            request, 0 if reservation.debug else unsaved.save_delay(reservation.job, self.policy), sign
         )
         self._count_against_limits(request, sign)
         if reservation.debug:
@@ -215,22 +215,24 @@ class Pool:
     def _count_staying(self, attempt: Attempt, sign: int) -> None:
         each, until = attempt.job.request.each, self.protected.get(attempt)
         self.ledger.count_staying(attempt, until, sign)
-        overstay = (
-            self.overstays.setdefault(attempt, self._overstay(attempt)) if sign > 0 else self.overstays.pop(attempt)
+        save_delay = (
+            self.save_delays.setdefault(attempt, self._save_delay(attempt))
+            if sign > 0
+            else self.save_delays.pop(attempt)
         )
-        self.ledger.count_overstay(attempt.job.request, overstay, sign)
+        self.ledger.count_save_delay(attempt.job.request, save_delay, sign)
         for node in self.nodes_of(attempt) if until is None or each.fraction else ():
             self.room.remove(node)
             if not each.fraction:
-                node.yielding_gpus += sign * each.gpus
+                node.preemptible_gpus += sign * each.gpus
             elif sign > 0:
-                node.sharers[attempt] = until is None
+                node.fractional[attempt] = until is None
             else:
-                del node.sharers[attempt]
+                del node.fractional[attempt]
             self.room.add(node)
 
-    def _overstay(self, attempt: Attempt) -> int:
-        return unsaved.overstay(attempt.job, self.policy) if attempt.funded and not attempt.borrowed else 0
+    def _save_delay(self, attempt: Attempt) -> int:
+        return unsaved.save_delay(attempt.job, self.policy) if attempt.funded and not attempt.may_lose_work else 0
 
     def _count_against_limits(self, request: Request, sign: int) -> None:
         self.ledger.count_against_limits(request, sign)

@@ -13,7 +13,7 @@ class Room:
     def __init__(self) -> None:
         self.shapes: Counter[Resources] = Counter()  # the nodes' capacities
         self.by_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by GPUs of room
-        self.by_reach: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by room and unprotected GPUs
+        self.by_obtainable_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by room and unprotected GPUs
         self.idle_gpus = 0  # the sum of that room
         self.idle_centigpus = 0  # likewise, with the gaps on shared devices
         self.shared_gpus = 0
@@ -24,26 +24,26 @@ class Room:
     def node_size(self) -> int:
         return max((capacity.gpus for capacity in self.shapes), default=0)
 
-    def within_reach(self, gpus: int) -> list[Node]:
+    def obtainable(self, gpus: int) -> list[Node]:
         """The nodes with that many GPUs outside any contract."""
-        return list(chain.from_iterable(nodes for reach, nodes in self.by_reach.items() if reach >= gpus))
+        return list(chain.from_iterable(nodes for has, nodes in self.by_obtainable_gpus.items() if has >= gpus))
 
     def remove(self, node: Node) -> None:
         """A node is taken out before any change to it, and added again afterwards."""
         if node.state is NodeState.READY:
             self._count(node, -1)
-            del self.by_reach[node.reach][node]
+            del self.by_obtainable_gpus[node.obtainable_gpus][node]
             del self.by_gpus[node.room.gpus][node]
             if not self.shapes[node.capacity]:
                 del self.shapes[node.capacity]
 
     def add(self, node: Node) -> None:
-        if node.sharers or node.shared or node.cleared_for:
+        if node.fractional or node.shared or node.cleared_for:
             node.repack()
         if node.state is NodeState.READY:
             self._count(node, 1)
             self.by_gpus[node.room.gpus][node] = None
-            self.by_reach[node.reach][node] = None
+            self.by_obtainable_gpus[node.obtainable_gpus][node] = None
 
     def _count(self, node: Node, sign: int) -> None:
         self.shapes[node.capacity] += sign

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 
-from fairgpu.core import unsaved, zones
+from fairgpu.core import unsaved
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Cost
+from fairgpu.core.planning.placement import Cost, in_fewer_zones, zone_count
 from fairgpu.core.policy import Policy
 from fairgpu.spec import Resources
 
@@ -38,32 +38,32 @@ def earliest(
         ours = held is not None and node.reservation is held
         if (ours or not (node.reservation or node.cleared_for)) and node.state is NodeState.READY:
             found = must_leave(node, job.request.each, policy, now, before, may_clear_on(node))
-            if found is not None and node.open_until((ready := found.gone_at) + job.contract):
+            if found is not None and node.open_until((ready := found.gone_at) + job.min_runtime):
                 options.append((ready, not ours, -node.room.gpus, node, found.attempts))
                 before = ready + 1 if job.request.nodes == 1 else before
     options.sort(key=lambda option: option[:3])
     while len(options) >= job.request.nodes:  # a gang waits for its last node, which may be too late for another
         due = options[job.request.nodes - 1][0]
-        if len(kept := [option for option in options if option[3].open_until(due + job.contract)]) == len(options):
+        if len(kept := [option for option in options if option[3].open_until(due + job.min_runtime)]) == len(options):
             break
         options = kept
     else:
         return None
     chosen = [option[3] for option in options[: job.request.nodes]]
-    if zones.spread(chosen) > 1:
+    if zone_count(chosen) > 1:
         in_time = {node: leaving for ready, _, _, node, leaving in options if ready <= due}
 
         def price(group: list[Node]) -> float:
             return sum(map(cost, {attempt for node in group for attempt in in_time[node]}))
 
-        chosen = next((group for group in zones.closer(chosen, in_time) if price(group) <= price(chosen)), chosen)
+        chosen = next((group for group in in_fewer_zones(chosen, in_time) if price(group) <= price(chosen)), chosen)
     return Reservation(job, chosen, due)
 
 
 def not_before(reservation: Reservation, time: int) -> Reservation | None:
     """Put it off until then, unless its contract would run into maintenance."""
     reservation.due, reservation.deadline = max(reservation.due, time), max(reservation.deadline, time)
-    end = reservation.due + reservation.job.contract
+    end = reservation.due + reservation.job.min_runtime
     return reservation if all(node.open_until(end) for node in reservation.nodes) else None
 
 
@@ -76,7 +76,7 @@ def ready_at(node: Node, each: Resources, policy: Policy, now: int) -> int | Non
 def clear_at(reservation: Reservation, now: int) -> int:
     """By when it will be cleared. That is after its deadline if an attempt was slow to start, or others took room."""
     times = (
-        _leaving(node, reservation.job.request.each, now, lambda a: a.yields_at(now)) for node in reservation.nodes
+        _leaving(node, reservation.job.request.each, now, lambda a: a.preemptible_at(now)) for node in reservation.nodes
     )
     return max(reservation.deadline, *(leaving.gone_at if leaving else now for leaving in times))
 
@@ -97,18 +97,22 @@ def must_leave(
 def _waits_for(attempt: Attempt, policy: Policy, now: int) -> bool:
     """Whether it will have to save or finish first, once its contract is over."""
     return unsaved.is_waited_for(attempt, policy) and not unsaved.is_cheap(
-        attempt, policy, max(attempt.yields_at(now), now)
+        attempt, policy, max(attempt.preemptible_at(now), now)
     )
 
 
 def _ready(attempt: Attempt, policy: Policy, now: int) -> int:
     """When it should be ready to stop. That is a guess if it has to save or finish first."""
-    at = max(attempt.yields_at(now), now)
+    at = max(attempt.preemptible_at(now), now)
     if not _waits_for(attempt, policy, now):
         return at
     guess = unsaved.next_save(attempt, at, now) or max(at, now + policy.lookahead + 1)
     timeout = attempt.job.request.timeout
-    return guess if timeout is None else max(min(guess, attempt.yields_at(now) - attempt.contract + timeout), now + 1)
+    return (
+        guess
+        if timeout is None
+        else max(min(guess, attempt.preemptible_at(now) - attempt.min_runtime + timeout), now + 1)
+    )
 
 
 def _leaving(
@@ -123,7 +127,7 @@ def _leaving(
         return Leaving([], now)
     ending, gpus = [], node.room.gpus
     for attempt in node.attempts:
-        if attempt.notice is None and attempt.yields_at(now) < before:
+        if attempt.notice is None and attempt.preemptible_at(now) < before:
             ending.append(attempt)
             gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:
@@ -146,7 +150,7 @@ def can_start(reservation: Reservation) -> bool:
 
 def is_intact(reservation: Reservation, now: int) -> bool:
     """Whether its nodes are all in service for long enough, and have not shrunk beneath it."""
-    each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.contract
+    each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.min_runtime
     return all(
         node.state is NodeState.READY
         and node.open_until(end)

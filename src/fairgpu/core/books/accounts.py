@@ -1,4 +1,7 @@
-"""One entry in a ledger: a budget or a user, with all that it holds, has used and has queued."""
+"""One entry in a ledger: a budget or a user, with all that it holds, has used and has queued.
+
+GPU time over an exact sliding window.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +9,15 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from operator import attrgetter
 
 from fairgpu.core.budgets import Budget
-from fairgpu.core.meter import Meter
 from fairgpu.core.model import Attempt, Job, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.units import WHOLE, from_centigpus
 
-Opening = tuple[int, int]  # GPUs on each node, and a contract
+Footprint = tuple[int, int]  # GPUs on each node, and a contract
 
 
 @dataclass(eq=False, slots=True)
@@ -23,10 +26,10 @@ class Line:
 
     shape: Hashable
     account: Account
-    need: Opening  # the least that would do
+    need: Footprint  # the least that would do
     jobs: list[Job] = field(default_factory=list)
-    wait: Wait = Wait.RANK
-    patient_until: int | None = None  # when it will have been under-served for its budget's preempt_after
+    wait: Wait = Wait.FAIR_SHARE
+    may_preempt_at: int | None = None  # when it will have been under-served for its budget's preempt_after
     behind_at: int = 0  # This is when it was last seen not to be owed any GPUs.
     order: tuple[int, ...] = ()  # of its first job
 
@@ -70,14 +73,14 @@ class Account:
         self.protected_centigpus = 0
         self.protected_until = 0  # summed over those
         self.staying: dict[Attempt, None] = {}  # not told to stop
-        self.yielding: dict[Attempt, None] = {}  # of those, the unprotected
-        self.yielding_centigpus = 0
-        self.overstay = 0  # Unsaved work is assumed to hold its GPUs for this much more GPU time.
+        self.preemptible: dict[Attempt, None] = {}  # of those, the unprotected
+        self.preemptible_centigpus = 0
+        self.save_delay = 0  # Unsaved work is assumed to hold its GPUs for this much more GPU time.
         self.unsaving_centigpus = 0  # These are held by jobs that save seldom or never.
 
         self.lines: dict[Hashable, Line] = {}  # a user's
         self.waiting: dict[Account, None] = {}  # children with queued jobs
-        self.needs: Counter[Opening] = Counter()  # of the lines here and below
+        self.needs: Counter[Footprint] = Counter()  # of the lines here and below
         self._policy = policy
         self._lookahead = policy.lookahead
 
@@ -94,21 +97,21 @@ class Account:
         """Its usage and surcharges. Half of three windows' unsaved work stands in for the usage, if that is more."""
         return max(self.used.total(now), self.unsaved.total(now) // 2) + self.blocked.total(now)
 
-    def standing(self, now: int, losing: int = 0, gaining: int = 0) -> float:
+    def score(self, now: int, losing: int = 0, gaining: int = 0) -> float:
         """Lower goes first among siblings: those below `min_gpus` before all others, then by load over share.
 
         `losing` asks how it would stand with that many centigpus fewer, and `gaining` after the margin on that many.
         The minimum counts only if it covers half of those GPUs, or a minimum of 1 would hold a job of any size.
         """
         held = self.centigpus - losing if self.centigpus > losing else 0
-        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.overstay
+        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.save_delay
         load = self.past(now) + promised + held * self._lookahead + gaining * self._policy.preemption_margin
         ratio = load / self.share if self.share else float("inf")
         if held < self.min_gpus * WHOLE and self.centigpus + held + gaining <= 2 * self.min_gpus * WHOLE:
             return -1 / (1 + ratio)
         return ratio
 
-    def open_line(self, shape: Hashable, need: Opening) -> Line:
+    def open_line(self, shape: Hashable, need: Footprint) -> Line:
         line = self.lines[shape] = Line(shape, self, need)
         for account in self.lineage:
             account.needs[need] += 1
@@ -137,10 +140,52 @@ class Account:
             yield self
         children = [child for child in self.waiting if child not in done and (among is None or among(child))]
         if len(children) > 1:
-            children.sort(key=lambda child: child.standing(now))
+            children.sort(key=lambda child: child.score(now))
         for child in children:
             yield from child.users_in_order(now, among, done)
         done.add(self)
 
     def lines_in_order(self) -> list[Line]:
         return sorted(self.lines.values(), key=attrgetter("order"))
+
+
+class Meter:
+    """The area under a count, of GPUs or of centigpus, over the last `window` milliseconds.
+
+    A change of `gpus` at time `t` adds `gpus * (now - t)`, until it is a window old and adds
+    `gpus * window`. So three sums are enough, and changes may be told late and in any order.
+    """
+
+    __slots__ = ("_above", "_moment", "_recent", "_settled", "level", "window")
+
+    def __init__(self, window: int, above: Meter | None = None) -> None:
+        self._above = above  # it counts all that this one does
+        self.window = window
+        self.level = 0  # GPUs now
+        self._settled = 0  # GPUs one window ago
+        self._moment = 0  # the sum of gpus * t over the recent changes
+        self._recent: list[tuple[int, int]] = []
+
+    def change(self, at: int, gpus: int) -> None:
+        change, moment, opens = (at, gpus), gpus * at, at - self.window
+        meter: Meter | None = self
+        while meter:
+            meter.level += gpus
+            meter._moment += moment
+            heappush(meter._recent, change)
+            if meter._recent[0][0] <= opens:
+                meter._settle(at)
+            meter = meter._above
+
+    def total(self, now: int) -> int:
+        """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
+        if self._recent and self._recent[0][0] <= now - self.window:
+            self._settle(now)
+        return self._settled * self.window + (self.level - self._settled) * now - self._moment
+
+    def _settle(self, now: int) -> None:
+        recent, opens = self._recent, now - self.window
+        while recent and recent[0][0] <= opens:
+            at, gpus = heappop(recent)
+            self._settled += gpus
+            self._moment -= gpus * at

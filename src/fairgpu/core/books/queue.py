@@ -4,14 +4,22 @@ from collections.abc import Iterator
 from heapq import merge
 
 from fairgpu.core import unsaved
-from fairgpu.core.accounts import Line
-from fairgpu.core.ledger import Ledger
+from fairgpu.core.books.accounts import Line
+from fairgpu.core.books.ledger import Ledger
 from fairgpu.core.model import Job, Wait
 from fairgpu.core.policy import Policy
 from fairgpu.spec import Resources
 
 # With any other verdict, a job may well be ahead of the work that it waits for.
-_NOT_OWED = (Wait.RANK, Wait.SPARE, Wait.BURST, Wait.MAX_GPUS, Wait.PREEMPT_AFTER, Wait.MAINTENANCE, Wait.NO_NODES)
+_NOT_OWED = (
+    Wait.FAIR_SHARE,
+    Wait.SPARE,
+    Wait.BURST,
+    Wait.MAX_GPUS,
+    Wait.PREEMPT_AFTER,
+    Wait.MAINTENANCE,
+    Wait.NO_NODES,
+)
 
 
 class Queue:
@@ -20,7 +28,7 @@ class Queue:
         self.lines: dict[Line, None] = {}
         self.debug_lines: dict[Line, None] = {}
         self.fresh: dict[Line, None] = {}  # those that the next plan must examine, even if no room has opened
-        self.hungriest = Resources()  # the most of each kind that a job has asked of a node
+        self.largest_request = Resources()  # the most of each kind that a job has asked of a node
         self.newly_owed: list[Job] = []  # Their `behind_at` has changed, and is yet to be stored.
         self._ledger, self._policy = ledger, policy
 
@@ -30,14 +38,23 @@ class Queue:
     def add(self, job: Job) -> None:
         request, account = job.request, self._ledger.payer(job.request, job.funded)
         debug = self._policy.may_use_lane(job)
-        elsewhere = job.stands_for and (job.reserved_elsewhere,)
-        overstay = unsaved.overstay(job, self._policy)
-        shape = (request.budget, request.nodes, request.each, job.contract, overstay, job.displaced, debug, elsewhere)
+        elsewhere = job.proxy_for and (job.reserved_elsewhere,)
+        save_delay = unsaved.save_delay(job, self._policy)
+        shape = (
+            request.budget,
+            request.nodes,
+            request.each,
+            job.min_runtime,
+            save_delay,
+            job.displaced,
+            debug,
+            elsewhere,
+        )
         if (line := account.lines.get(shape)) is None:
-            line = account.open_line(shape, need=(request.each.gpus, job.contract))
+            line = account.open_line(shape, need=(request.each.gpus, job.min_runtime))
             self.lines[line] = None
-            if not self.hungriest.covers(request.each):
-                self.hungriest = Resources(*map(max, self.hungriest, request.each))
+            if not self.largest_request.covers(request.each):
+                self.largest_request = Resources(*map(max, self.largest_request, request.each))
             if debug:
                 self.debug_lines[line] = None
         self.line_of[job] = line
@@ -60,7 +77,7 @@ class Queue:
         line.wait, first = verdict, line.jobs[0]
         if verdict in _NOT_OWED:
             line.behind_at = now
-        elif verdict is Wait.UNSAVED and first.behind_at < line.behind_at and not first.stands_for:
+        elif verdict is Wait.UNSAVED and first.behind_at < line.behind_at and not first.proxy_for:
             first.behind_at = line.behind_at
             self.newly_owed.append(first)
 
@@ -90,4 +107,4 @@ class Queue:
     def _lines_by_owner(self, now: int) -> Iterator[list[Line]]:
         for root in (self._ledger.funded, self._ledger.spare):
             for owner in root.users_in_order(now):
-                yield [line for line in owner.lines.values() if not line.jobs[0].stands_for]
+                yield [line for line in owner.lines.values() if not line.jobs[0].proxy_for]

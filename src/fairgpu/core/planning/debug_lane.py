@@ -1,4 +1,6 @@
-"""Room for the debug lane: a few nodes that are kept out of long contracts.
+"""The debug lane's caps, which keep it from being gamed.
+
+Room for the debug lane: a few nodes that are kept out of long contracts.
 
 How much is kept follows recent demand. Which nodes are kept changes as protections end, so that the room is
 filled with funded work that is past its minimum runtime where there is any, and with spare work otherwise.
@@ -8,16 +10,50 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from math import ceil, inf
 
-from fairgpu.core import debug_lane
-from fairgpu.core.model import Job, NodeState
+from fairgpu.core import unsaved
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
-from fairgpu.core.pool import Pool
+from fairgpu.core.policy import Policy
 from fairgpu.units import WHOLE
+
+POOL_FRACTION = 0.03
+DAILY_FRACTION = 0.25
+
+
+def width(pool: Pool) -> int:
+    """The most GPUs that may be in the lane at once."""
+    return max(pool.room.node_size(), int(POOL_FRACTION * pool.capacity.level))
+
+
+def refusal(pool: Pool, job: Job, now: int) -> str | None:
+    """Which cap keeps a short job out of the lane, if any."""
+    request = job.request
+    if pool.ledger.debugging[request.user] + request.centigpus > pool.room.node_size() * WHOLE:
+        return "its owner would have more than a node's worth of GPUs in the lane"
+    if pool.ledger.all_debugging + request.centigpus > width(pool) * WHOLE:
+        return "the lane is full"
+    account = pool.ledger.budget(request.budget)
+    if account.debugged.total(now) / WHOLE >= DAILY_FRACTION * account.claim * pool.capacity.level * pool.policy.day:
+        return "its budget has spent a quarter of its daily share in the lane"
+    return None
+
+
+def may_displace(attempt: Attempt) -> bool:
+    """Restarting a large gang wastes more than any debugging is worth."""
+    return not (attempt.funded and attempt.job.request.is_large_gang)
+
+
+def may_destroy(attempt: Attempt, policy: Policy, now: int) -> bool:
+    """The lane does not wait for a save that would keep no more than the margin on one GPU."""
+    at_risk = attempt.at_risk(now) * max(attempt.centigpus, WHOLE)
+    return at_risk <= policy.preemption_margin * WHOLE or unsaved.is_cheap(attempt, policy, now)
+
 
 SAMPLES = 100  # the last so many debug jobs
 QUANTILE = 0.95  # of which this part would have fitted
 MIN_PER_DAY = 3  # with fewer, nothing is kept
-POOL_FRACTION = 1 / 8  # at most
+HEADROOM_FRACTION = 1 / 8  # at most
 SHORTFALL = 0.01  # Waiting budgets are short if they lack this part of all usage.
 
 
@@ -41,7 +77,7 @@ class Headroom:
         pool, demand, gpus = self._pool, self._demand, 0
         if len(demand) >= MIN_PER_DAY and demand[-MIN_PER_DAY][0] > now - pool.policy.day:
             gpus = sorted(gpus for _, gpus in demand)[int(QUANTILE * (len(demand) - 1))]
-        most = min(debug_lane.width(pool), self._most()) if len(pool.nodes) > 1 else 0
+        most = min(width(pool), self._most()) if len(pool.nodes) > 1 else 0
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
         # Work that never saves cannot fill the room, so funded work loses it. That must not leave a budget short.
@@ -72,7 +108,7 @@ class Headroom:
         """How many more GPUs of each kept node may go to long contracts."""
         return {node: self._left_on(node) for node in self.nodes}
 
-    def closed_to(self, job: Job, overstay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
+    def closed_to(self, job: Job, save_delay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
         """The nodes on which the job would eat into the room, unless it could never run without them.
 
         Nor is a job turned away that is larger than all that may be kept, on each node or as a gang of three or more:
@@ -80,7 +116,7 @@ class Headroom:
         """
         pool, each = self._pool, job.request.each
         size = job.request.size if job.request.nodes > 2 else each.devices
-        if not self.nodes or not 0 < size <= self._most() or job.contract + overstay <= pool.policy.debug_runtime:
+        if not self.nodes or not 0 < size <= self._most() or job.min_runtime + save_delay <= pool.policy.debug_runtime:
             return set()
         if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
             return set()
@@ -88,7 +124,7 @@ class Headroom:
         return {node for node, gpus in left().items() if gpus < devices}
 
     def _most(self) -> int:
-        return int(POOL_FRACTION * self._pool.capacity.level)
+        return int(HEADROOM_FRACTION * self._pool.capacity.level)
 
     def _left_on(self, node: Node) -> int:
         return node.capacity.gpus - self._gpus - sum(gpus for _, gpus in self._in_the_way(node))
@@ -105,16 +141,18 @@ class Headroom:
         """Until when, and on how many GPUs, each long contract or large gang bars the lane from the node."""
         pool, short = self._pool, self._pool.policy.debug_runtime
         found: list[tuple[float, int]] = [
-            (r.due + r.job.contract, r.job.request.each.devices) for r in node.cleared_for if r.job.contract > short
+            (r.due + r.job.min_runtime, r.job.request.each.devices)
+            for r in node.cleared_for
+            if r.job.min_runtime > short
         ]
         shared: dict[tuple[int, ...], int] = {}  # a device is barred until the last contract on it ends
         for attempt in node.attempts:
-            if attempt.notice is None and not debug_lane.may_displace(attempt):
+            if attempt.notice is None and not may_displace(attempt):
                 found.append((inf, attempt.job.request.each.gpus))
-            elif self._avoids_unsaved and pool.overstays.get(attempt, 0) > pool.policy.max_min_runtime:
-                found.append((attempt.protected_until + pool.overstays[attempt], attempt.job.request.each.gpus))
-            elif attempt.contract > short and attempt in pool.protected:
-                if attempt in node.sharers:
+            elif self._avoids_unsaved and pool.save_delays.get(attempt, 0) > pool.policy.max_min_runtime:
+                found.append((attempt.protected_until + pool.save_delays[attempt], attempt.job.request.each.gpus))
+            elif attempt.min_runtime > short and attempt in pool.protected:
+                if attempt in node.fractional:
                     device = attempt.slots[node.name]
                     shared[device] = max(shared.get(device, 0), pool.protected[attempt])
                 else:

@@ -5,15 +5,17 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from math import inf
 
-from fairgpu.core import limits, reservations, unsaved
-from fairgpu.core.accounts import Account
+from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.placement import Placement, find_victims
-from fairgpu.core.pool import Pool
-from fairgpu.core.reservations import MayClear, MayClearOn
-from fairgpu.core.rivals import Rivals
-from fairgpu.core.victims import Victims
+from fairgpu.core.planning import limits
+from fairgpu.core.planning import reservation_timing as timing
+from fairgpu.core.planning.fair_share import FairShare
+from fairgpu.core.planning.placement import Placement, find_victims
+from fairgpu.core.planning.reservation_timing import MayClear, MayClearOn
+from fairgpu.core.planning.victims import Victims
 from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
@@ -22,9 +24,14 @@ class Reserving:
     """Answers for one moment. `closed_to` gives the nodes that are kept from a job for debugging."""
 
     def __init__(
-        self, pool: Pool, rivals: Rivals, victims: Victims, closed_to: Callable[[Job], Collection[Node]], now: int
+        self,
+        pool: Pool,
+        fair_share: FairShare,
+        victims: Victims,
+        closed_to: Callable[[Job], Collection[Node]],
+        now: int,
     ) -> None:
-        self._pool, self._rivals, self._closed_to, self._now = pool, rivals, closed_to, now
+        self._pool, self._fair_share, self._closed_to, self._now = pool, fair_share, closed_to, now
         self._victims, self._minimums, self._cost = victims, victims.minimums, victims.cost
         self._turns: dict[tuple[str, bool], bool] = {}
         # After a search has failed, those like it need try only the nodes that would do if anyone could be stopped.
@@ -55,7 +62,7 @@ class Reserving:
         closed, soonest = self._closed_to(job), self._soonest[job.request.each]
         hopeful = [node for node in nodes if soonest.get(node, 0) < before and node not in closed]
         if found := self._earliest(job, hopeful, before, self._may_clear(job)):
-            return reservations.not_before(found, within_limits)
+            return timing.not_before(found, within_limits)
         self._learn_soonest(job.request.each, (node for node in hopeful if not (node.reservation or node.cleared_for)))
         return None
 
@@ -64,19 +71,19 @@ class Reserving:
     ) -> Reservation | None:
         """With its deadline, which is the end of the job's patience if unsaved work is in its way."""
         policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
-        found = reservations.earliest(job, nodes, policy, self._cost, now, before, may_clear_on)
+        found = timing.earliest(job, nodes, policy, self._cost, now, before, may_clear_on)
         if found and (waited_for := self._waited_for(found, may_clear_on)):
             since = now if job.reservation else self._pool.queue.owed_since(job)
             limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
-            found.deadline = max(limit, *(attempt.yields_at(now) for attempt in self._leaving(found, may_clear_on)))
-            found.due, found.patient = min(found.due, found.deadline), True
+            found.deadline = max(
+                limit, *(attempt.preemptible_at(now) for attempt in self._leaving(found, may_clear_on))
+            )
+            found.due, found.waits_for_saves = min(found.due, found.deadline), True
         return found
 
     def _leaving(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
         each, policy = reservation.job.request.each, self._pool.policy
-        on_nodes = (
-            reservations.must_leave(n, each, policy, self._now, inf, may_clear_on(n)) for n in reservation.nodes
-        )
+        on_nodes = (timing.must_leave(n, each, policy, self._now, inf, may_clear_on(n)) for n in reservation.nodes)
         return list({attempt: None for leaving in on_nodes if leaving for attempt in leaving.attempts})
 
     def _waited_for(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
@@ -91,19 +98,23 @@ class Reserving:
     def revised(self, held: Reservation, nodes: Iterable[Node]) -> Reservation | None:
         """A sooner reservation among these nodes, or a new guess of when its own will be ready. Its promise stays."""
         job, now, guess = held.job, self._now, held
-        if held.patient and (own := self._earliest(job, held.nodes, inf, None)):
+        if held.waits_for_saves and (own := self._earliest(job, held.nodes, inf, None)):
             within_limits = self._within_limits_at(job, self._ready_to_stop)
-            guess = reservations.not_before(own, held.deadline if within_limits is None else within_limits) or held
+            guess = timing.not_before(own, held.deadline if within_limits is None else within_limits) or held
         # While a gang can only guess at its last node, it still trades others for nodes that have come free.
         found = self.earliest(job, nodes, before=min(guess.due + 1, held.deadline))
         if found and found.due >= guess.due and set(found.nodes) == set(held.nodes):
             found = None
-        if found and found.deadline > held.deadline and not held.patient:
+        if found and found.deadline > held.deadline and not held.waits_for_saves:
             found = None  # Keeping the promise there might destroy unsaved work that nobody had waited for.
         if found is None and guess is not held and (guess.due < held.due or held.due <= now < held.deadline):
             found = guess
         if found and found.deadline >= held.deadline:
-            found.due, found.deadline, found.patient = min(found.due, held.deadline), held.deadline, held.patient
+            found.due, found.deadline, found.waits_for_saves = (
+                min(found.due, held.deadline),
+                held.deadline,
+                held.waits_for_saves,
+            )
         return found
 
     def at_their_last_save(self, held: Reservation) -> list[Attempt]:
@@ -137,18 +148,18 @@ class Reserving:
         soonest = self._soonest[each]
         for node in nodes:
             if node not in soonest:
-                ready = reservations.ready_at(node, each, self._pool.policy, self._now)
+                ready = timing.ready_at(node, each, self._pool.policy, self._now)
                 soonest[node] = inf if ready is None else ready
         return soonest
 
     def replacement(self, job: Job) -> Reservation | None:
         """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
-        nodes, patience = self._pool.nodes.values(), self._pool.policy.patience
+        nodes, unsaved_limit = self._pool.nodes.values(), self._pool.policy.unsaved_limit
         if (within_limits := self._within_limits_at(job, self._ready_to_stop)) is None:
-            within_limits = max(self._within_limits_at(job, self._anyone) or self._now, self._now + patience)
+            within_limits = max(self._within_limits_at(job, self._anyone) or self._now, self._now + unsaved_limit)
         for closed in (self._closed_to(job), ()):
             found = self._earliest(job, (node for node in nodes if node not in closed), inf, self._unshielded(job))
-            if found and reservations.not_before(found, within_limits):
+            if found and timing.not_before(found, within_limits):
                 return found
         return None
 
@@ -157,20 +168,20 @@ class Reserving:
         unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
         return [node for node in unreserved if node.state is NodeState.READY]
 
-    def _within_limits_at(self, job: Job, prey: Callable[[Job], list[Attempt]]) -> int | None:
+    def _within_limits_at(self, job: Job, candidates: Callable[[Job], list[Attempt]]) -> int | None:
         """When enough of its prey's protection will have ended for it to be within `max_gpus`."""
         pool, now = self._pool, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return now
-        going = limits.victims(pool, job, sorted(prey(job), key=lambda attempt: attempt.yields_at(now)))
-        return None if going is None else max([now, *(attempt.yields_at(now) for attempt in going)])
+        going = limits.victims(pool, job, sorted(candidates(job), key=lambda attempt: attempt.preemptible_at(now)))
+        return None if going is None else max([now, *(attempt.preemptible_at(now) for attempt in going)])
 
     def _behind_it(self, job: Job) -> list[Attempt]:
         """The work that it can count on stopping once its contract is over."""
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
-        behind = self._rivals.behind(job).branches
-        funded = (*(attempt for rival in behind for attempt in rival.staying), *self._overtakers(job, account))
+        behind = self._fair_share.behind(job).branches
+        funded = (*(attempt for branch in behind for attempt in branch.staying), *self._overtakers(job, account))
         prompt = (
             a for a in funded if not (unsaved.is_waited_for(a, self._pool.policy) or self._minimums.shield(a, job))
         )
@@ -188,8 +199,8 @@ class Reserving:
         pool, job, now = self._pool, reservation.job, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return found
-        funded = (a for a in pool.ledger.funded.yielding if unsaved.is_cheap(a, pool.policy, now))
-        cheap = sorted(filter(self._unshielded(job), (*pool.ledger.spare.yielding, *funded)), key=self._cost)
+        funded = (a for a in pool.ledger.funded.preemptible if unsaved.is_cheap(a, pool.policy, now))
+        cheap = sorted(filter(self._unshielded(job), (*pool.ledger.spare.preemptible, *funded)), key=self._cost)
         if (victims := limits.victims(pool, job, cheap, found.victims)) is not None:
             return Placement(found.nodes, victims)
         return found if reservation.deadline <= now else None
@@ -198,8 +209,8 @@ class Reserving:
         """Victims on the nodes of a reservation that is due. Unsaved work is among them only at its deadline."""
         pool, job, now = self._pool, reservation.job, self._now
         on_nodes = {attempt: None for node in reservation.nodes for attempt in node.attempts}
-        prey = list(filter(may_clear, (a for a in on_nodes if a.notice is None and a not in pool.protected)))
-        cheap = [a for a in prey if not a.funded or unsaved.is_cheap(a, pool.policy, now)]
+        candidates = list(filter(may_clear, (a for a in on_nodes if a.notice is None and a not in pool.protected)))
+        cheap = [a for a in candidates if not a.funded or unsaved.is_cheap(a, pool.policy, now)]
         tiers = [cheap]
         if self._minimums.covering:
             tiers = [
@@ -207,7 +218,7 @@ class Reserving:
                 list(filter(self._unshielded(job), cheap)),
             ]
         if reservation.deadline <= now:
-            tiers += [list(filter(self._unshielded(job), prey)), prey]
+            tiers += [list(filter(self._unshielded(job), candidates)), candidates]
         for tier in tiers:
             if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._cost):
                 return self._with_room_under_limits(reservation, found)
@@ -241,12 +252,12 @@ class Reserving:
     def _is_due_enough(self, job: Job, account: Account) -> bool:
         """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
         pool, request = self._pool, job.request
-        within_reach = (
-            pool.room.idle_centigpus + pool.ledger.spare.yielding_centigpus + self._rivals.behind(job).centigpus
+        obtainable = (
+            pool.room.idle_centigpus + pool.ledger.spare.preemptible_centigpus + self._fair_share.behind(job).centigpus
         )
-        if within_reach < request.centigpus <= within_reach + account.centigpus:
-            within_reach += sum(attempt.centigpus for attempt in self._overtakers(job, account))
-        return within_reach >= request.centigpus
+        if obtainable < request.centigpus <= obtainable + account.centigpus:
+            obtainable += sum(attempt.centigpus for attempt in self._overtakers(job, account))
+        return obtainable >= request.centigpus
 
     def _overtakers(self, job: Job, account: Account) -> list[Attempt]:
         """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
@@ -256,7 +267,7 @@ class Reserving:
     def _may_clear(self, job: Job) -> MayClear:
         """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
         pool, bulk = self._pool, job.request.bulk
-        behind = self._rivals.behind(job).branches.keys()
+        behind = self._fair_share.behind(job).branches.keys()
         unshielded = self._unshielded(job)
         return lambda attempt: (
             unshielded(attempt)

@@ -1,14 +1,18 @@
-"""Of the unprotected work that a job outranks, what it may stop at one moment."""
+"""Of the unprotected work that a job outranks, what it may stop at one moment.
+
+A budget's `min_gpus` keeps the work within it running, so that a service can stay up.
+"""
 
 from functools import cached_property
 from math import inf
 
-from fairgpu.core import debug_lane, unsaved
-from fairgpu.core.accounts import Account
-from fairgpu.core.minimums import Minimums
+from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.ledger import Ledger
+from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job
-from fairgpu.core.placement import costs
-from fairgpu.core.pool import Pool
+from fairgpu.core.planning import debug_lane
+from fairgpu.core.planning.placement import costs
 from fairgpu.units import WHOLE
 
 
@@ -25,7 +29,7 @@ class Victims:
         policy, now, found = self._policy, self._now, []
         owed_since, displaced = self._pool.queue.owed_since(job), self.was_just_displaced(job)
         for attempt in attempts:
-            if (displaced and not attempt.borrowed) or self.minimums.shield(attempt, job):
+            if (displaced and not attempt.may_lose_work) or self.minimums.shield(attempt, job):
                 continue
             limit = unsaved.limit(attempt, owed_since, policy, now)
             if limit <= now or unsaved.is_cheap(attempt, policy, now):
@@ -59,7 +63,7 @@ class Victims:
     def of_the_lane(self) -> list[Attempt]:
         return [
             attempt
-            for attempt in self._pool.ledger.funded.yielding
+            for attempt in self._pool.ledger.funded.preemptible
             if debug_lane.may_displace(attempt)
             and debug_lane.may_destroy(attempt, self._policy, self._now)
             and attempt not in self.minimums.covering
@@ -80,9 +84,47 @@ class Victims:
         """Jobs that save seldom or never may take funded work's GPUs only until they fill their budget's claim."""
         return (
             budget.unsaving_centigpus >= budget.claim * self._pool.capacity.level * WHOLE
-            and unsaved.overstay(job, self._policy) > self._policy.max_min_runtime
+            and unsaved.save_delay(job, self._policy) > self._policy.max_min_runtime
             and not self.minimums.would_cover(job)
         )
 
     def any_unsaved(self, account: Account) -> bool:
-        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in account.yielding)
+        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in account.preemptible)
+
+
+class Minimums:
+    """Answers for one moment. Make another after anything has changed."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.covering: dict[Attempt, list[Account]] = {}  # These are the budgets whose minimums each attempt is within.
+        for account in reversed(ledger.with_minimum):
+            left = account.min_gpus * WHOLE
+            # What a child's minimum covers comes first. Then the oldest does, so that no newcomer pushes a service out.
+            for attempt in sorted(account.staying, key=lambda a: (a not in self.covering, a.start, a.job.id)):
+                if _fits(attempt.centigpus, left):
+                    left -= attempt.centigpus
+                    self.covering.setdefault(attempt, []).append(account)
+
+    def shield(self, attempt: Attempt, job: Job) -> bool:
+        """Whether the job must leave the attempt alone. As in the ranking, what counts is where their branches part."""
+        if attempt not in self.covering:
+            return False
+        ours, theirs = self._ledger.budget(job.request.budget), self._ledger.budget(attempt.budget)
+        if ours is theirs and job.request.user == attempt.job.request.user:
+            return False
+        branch = next((account for account in reversed(theirs.lineage) if account not in ours.lineage), theirs)
+        return branch in self.covering[attempt]
+
+    def would_cover(self, job: Job) -> bool:
+        """Whether the job would be within a minimum if it started now."""
+        held = job.request.centigpus if job.reservation else 0
+        return bool(job.funded and self._ledger.with_minimum) and any(
+            _fits(job.request.centigpus, account.min_gpus * WHOLE - account.centigpus + held)
+            for account in self._ledger.budget(job.request.budget).lineage
+        )
+
+
+def _fits(centigpus: int, left: int) -> bool:
+    """Half of a job must fit, or a minimum of one GPU would cover a job of any size."""
+    return 0 < centigpus <= 2 * left

@@ -1,0 +1,163 @@
+"""What one job can get at one moment. In order of preference:
+
+1. free GPUs;
+2. the GPUs of spare work, and of idle work of the next kind;
+3. the GPUs of unprotected work that it outranks by the margin, or its owner's work of lower priority, once
+   that has little to lose (victims.py);
+4. a reservation, if all that stands in its way is protection, unsaved work or fragmentation.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.model import Attempt, Job, Reservation, Wait
+from fairgpu.core.node import Node
+from fairgpu.core.planning import debug_lane, limits
+from fairgpu.core.planning.debug_lane import Headroom
+from fairgpu.core.planning.fair_share import NOBODY, Behind, FairShare
+from fairgpu.core.planning.feasible_nodes import FeasibleNodes
+from fairgpu.core.planning.placement import Placement, find_victims
+from fairgpu.core.planning.reservations import Reserving
+from fairgpu.core.planning.victims import Victims
+from fairgpu.units import LONGEST
+
+
+class Search:
+    """It changes nothing, and remembers what it has worked out. So make another after anything has changed."""
+
+    def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
+        self._pool, self._ledger, self._headroom, self._now = pool, pool.ledger, headroom, now
+        self.fair_share = FairShare(pool.ledger, now)
+        self.victims = Victims(pool, now)
+        self._shapes: dict[object, FeasibleNodes] = {}
+
+    @cached_property
+    def reserving(self) -> Reserving:
+        return Reserving(self._pool, self.fair_share, self.victims, lambda job: self._feasible(job).closed, self._now)
+
+    def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
+        feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
+        wait = feasible.obstacle
+        if wait is Wait.NO_NODES:
+            return wait
+        must_wait = job.funded and budget.preempt_after and self._must_wait_to_preempt(job)
+        bursting = self.victims.would_burst(job, budget)
+        if wait is None:
+            behind = NOBODY if must_wait or bursting else self.fair_share.behind(job)
+            if placement := self._displacing(job, account, behind, feasible):
+                return placement
+            wait = Wait.BURST if bursting else self._why_not(job, behind)
+            if budget.max_gpus:
+                waited_for = (a for branch in behind.branches for a in branch.preemptible if wait is Wait.UNSAVED)
+                wait = Wait.MAX_GPUS if limits.victims(self._pool, job, waited_for) is None else wait
+        if must_wait:
+            return Wait.PREEMPT_AFTER
+        if not job.funded:
+            return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE, Wait.UNSAVED) else Wait.SPARE
+        if bursting or self.victims.was_just_displaced(job):
+            return wait
+        return self.reserving.new(job, account) or wait
+
+    def by_lane(self, job: Job) -> Placement | None:
+        if debug_lane.refusal(self._pool, job, self._now):
+            return None
+        # The lane's caps count GPUs, so they would not bound what a job without any could stop.
+        candidates = self.victims.of_the_lane if job.request.centigpus else []
+        return self.free(job, lane=True) or self._by_stopping(job, self._feasible(job, lane=True), candidates)
+
+    def free(self, job: Job, lane: bool = False) -> Placement | None:
+        if self._pool.room.idle_centigpus < job.request.centigpus:
+            return None
+        nodes = self._feasible(job, lane).free
+        return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
+
+    def _feasible(self, job: Job, lane: bool = False) -> FeasibleNodes:
+        policy = self._pool.policy
+        save_delay = 0 if policy.may_backfill(job) else unsaved.save_delay(job, policy)
+        if not lane and self.victims.minimums.would_cover(job):
+            save_delay = LONGEST  # It would never make way.
+        shape = (job.request.nodes, job.request.each, job.min_runtime, save_delay, lane, job.reservation)
+        if (feasible := self._shapes.get(shape)) is None:
+            closed = self._headroom.closed_to(job, save_delay, lambda: self._left_in_headroom)
+            feasible = self._shapes[shape] = FeasibleNodes(self._pool, job, save_delay, lane, closed, self._now)
+        return feasible
+
+    @cached_property
+    def _left_in_headroom(self) -> dict[Node, int]:
+        return self._headroom.left()
+
+    def _obtainable(self, job: Job, behind: Behind) -> int:
+        """The centigpus that are idle, or held by unprotected work that it goes ahead of."""
+        spare = self._ledger.spare.preemptible_centigpus if job.funded else 0
+        return self._pool.room.idle_centigpus + spare + behind.preemptible_centigpus
+
+    def _why_not(self, job: Job, behind: Behind) -> Wait:
+        """Enough GPUs are outside any contract, but it got none."""
+        if behind.branches and self._obtainable(job, behind) >= job.request.centigpus:
+            if self.victims.was_just_displaced(job):
+                return Wait.DISPLACED
+            if any(map(self.victims.any_unsaved, behind.branches)):
+                return Wait.UNSAVED
+        return Wait.FAIR_SHARE
+
+    def _must_wait_to_preempt(self, job: Job) -> bool:
+        """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
+        line = self._pool.queue.line_of.get(job)
+        return line is None or line.may_preempt_at is None or self._now < line.may_preempt_at
+
+    def _displacing(self, job: Job, account: Account, behind: Behind, feasible: FeasibleNodes) -> Placement | None:
+        size, priority = job.request.centigpus, job.request.priority
+        # A victim that took the place of its owner's next job would set off a chain of stops.
+        own = [] if job.displaced else [a for a in account.preemptible if a.job.request.priority < priority]
+        if self._obtainable(job, behind) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
+            return None
+        if feasible.free and (placement := self.free(job)):
+            return placement
+        limited = self._ledger.budget(job.request.budget).max_gpus  # then a victim anywhere may make room
+        candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_by_account)
+        if not (candidates or own or limited) and () in feasible.too_few:
+            return None
+        if candidates and not job.funded:
+            # A turn is for finishing, except against a larger job that has waited as long: it would never get one.
+            turn = self._pool.policy.spare_turn
+            overdue = self._now - job.queued_at >= turn
+            candidates = [a for a in candidates if self._now - a.start >= turn or (overdue and a.centigpus < size)]
+        return self._by_stopping(job, feasible, self.victims.stoppable(job, candidates + own))
+
+    def _by_stopping(self, job: Job, feasible: FeasibleNodes, candidates: list[Attempt]) -> Placement | None:
+        """Funded work may also stop any spare work, and tries that and idle work first."""
+        pool = self._pool
+        if self._ledger.budget(job.request.budget).max_gpus:
+            by_cost = sorted([*self._first_choice(job, candidates), *candidates], key=self.victims.cost)
+            if (for_limit := limits.victims(pool, job, by_cost)) is None:
+                return None
+            # Those who must go for the limit's sake may leave room enough.
+            found = self._fewest(job, feasible, for_limit, self._first_choice(job, candidates), candidates)
+            return found and Placement(found.nodes, limits.victims(pool, job, by_cost, found.victims) or [])
+        useful = tuple(attempt for attempt in candidates if attempt in feasible.in_the_way) if candidates else ()
+        if useful in feasible.too_few:
+            return None
+        if (found := self._fewest(job, feasible, self._first_choice(job, useful), useful)) is None:
+            feasible.too_few.add(useful)
+        return found
+
+    def _first_choice(self, job: Job, candidates: Iterable[Attempt]) -> list[Attempt]:
+        return [
+            *(self._ledger.spare.preemptible if job.funded else ()),
+            *(attempt for attempt in candidates if attempt.idle),
+        ]
+
+    def _fewest(self, job: Job, feasible: FeasibleNodes, *tiers: Iterable[Attempt]) -> Placement | None:
+        """With victims from the first tiers that suffice."""
+        candidates: dict[Attempt, None] = {}
+        allowed = feasible.clearable.__contains__
+        for number, tier in enumerate(tiers if len(feasible.clearable) >= job.request.nodes else ()):
+            candidates.update(dict.fromkeys(tier))
+            if (tier or not number) and (
+                found := find_victims(self._pool, job.request, candidates, allowed, self.victims.cost)
+            ):
+                return found
+        return None
