@@ -10,9 +10,9 @@ from typing import Literal
 from typing_extensions import TypedDict
 
 MAX_SCRIPT = 512 << 10  # bytes
-EXEC_WINDOW = 16  # Each end of `exec` sends at most this many messages of data that the other has yet to take.
+EXEC_WINDOW = 16  # Each end of `exec` sends at most this many messages that the other has not acknowledged.
 
-Gpus = int | float  # a whole number is always an int
+Gpus = int | float  # A whole number is always an int.
 Saves = Literal["notice", "never"] | float  # A number is the seconds between saves.
 State = Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled", "preempted"]
 Outcome = Literal["running", "completed", "failed", "preempted", "drained", "lost", "cancelled", "timeout", "requeued"]
@@ -53,13 +53,13 @@ class Attempt(TypedDict):
     funded: bool
     protected_until: str | None
     notice: str | None
-    saved: str | None  # This is when it last said that its work was safe.
-    lost: float  # Its end destroyed so many seconds of work, on each of its GPUs.
+    saved: str | None  # This is when the job last reported a checkpoint.
+    lost: float  # The attempt's end lost this many seconds of work, on each of its GPUs.
     displaced_by: int | None
     displaced_by_label: str | None
     exit_code: int | None
     message: str | None
-    peak_memory: int | None  # It is known once a confined attempt has ended.
+    peak_memory: int | None  # This is known once an attempt that ran in a cgroup has ended.
     slots: list[Slot]
     activity: Activity | None
 
@@ -100,7 +100,7 @@ class Job(TypedDict):
     cpus: float
     memory: int
     min_runtime: float
-    saves: Saves  # This is what its owner said, or what it has shown since.
+    saves: Saves  # This is what the owner declared, or what the job has reported since.
     grace: float
     timeout: float | None
     priority: int
@@ -108,24 +108,24 @@ class Job(TypedDict):
     retries: int
     command: list[str]
     image: str | None
-    folder: str | None  # where its copy of a snapshot is kept. An array's has %j for a task's id
-    first_job: int | None  # It was resubmitted, and has that job's checkpoint folder.
-    output: str | None  # the pattern of its output file, as it was given
-    terminal: bool  # it runs on one, as a shell does
+    folder: str | None  # The job's copy of its snapshot is here. An array's path has %j for a task's id.
+    first_job: int | None  # A resubmitted job uses the checkpoint folder of this job.
+    output: str | None  # This is the pattern of the output file, as it was given.
+    terminal: bool  # The job runs on a pseudo-terminal, as a shell does.
     array_id: int | None
     array_index: int | None
     tasks: Tasks | None
     after: list[str]
     held: bool
-    held_by: str | None  # the administrator, if its owner may not release it
-    held_for_overruns: bool  # The scheduler holds it, since it neither saves nor finishes within the limit.
+    held_by: str | None  # This administrator placed the hold, so the owner may not release it.
+    held_for_overruns: bool  # The scheduler holds the job, because it keeps being stopped before it saves or finishes.
     submitted: str
     ended: str | None
     exit_code: int | None
     protection_left: float | None
-    waited_for: bool  # Past its minimum runtime, a job that ranks ahead first waits for it to save or finish.
-    at_risk: float | None  # While it runs, a stop would destroy so many seconds of work.
-    lost: float | None  # This is the sum over its attempts. An array has none.
+    waited_for: bool  # The job is past its minimum runtime, but preemption is delayed until it saves or ends.
+    at_risk: float | None  # Stopping the job now would lose this many seconds of work.
+    lost: float | None  # This is the sum over the job's attempts. It is null for an array.
     expected_start: ExpectedStart | None
     idle: bool
     activity: Activity | None
@@ -136,14 +136,14 @@ class Ahead(TypedDict):
     """A queued job that is served first."""
 
     id: int
-    label: str  # 7, or 7_3 for a task
+    label: str  # This is like 7, or 7_3 for a task.
     user: str
     budget: str
     gpus: Gpus
 
 
 class Why(TypedDict):
-    """The story of a job in plain sentences. `ahead` holds the first few of `ahead_count` jobs."""
+    """Why a job waits or was stopped, in plain sentences. `ahead` holds the first few of `ahead_count` jobs."""
 
     id: int
     state: State
@@ -199,7 +199,7 @@ class Usage(TypedDict):
 
 
 class Grant(TypedDict):
-    """A share for a time. `user` gave it."""
+    """A temporary share. `user` granted it."""
 
     id: int
     path: str
@@ -275,7 +275,7 @@ class ShareRequest(TypedDict):
 
 
 class Waits(TypedDict):
-    """From submission to first start."""
+    """The seconds that jobs waited from submission to their first start."""
 
     p50: float
     p90: float
@@ -285,14 +285,17 @@ class Waits(TypedDict):
 class Lot(TypedDict):
     """How a budget, with those below it, fared in one replay."""
 
-    claim: float  # on all the GPUs
-    gpu_hours: float  # funded and spare
-    lost_gpu_hours: float  # Stops threw away the progress of so many of those.
+    claim: float  # This is its fraction of all pools together.
+    gpu_hours: float  # This includes spare work.
+    lost_gpu_hours: float  # This much of `gpu_hours` was lost when jobs were stopped.
     wait: Waits | None
 
 
 class Effect(TypedDict):
-    """It is `notable` if it is among those that move most, in claim or by more than noise in GPU-hours."""
+    """How a change would affect one budget.
+
+    It is `notable` if its claim or GPU-hours are among those that move most.
+    """
 
     path: str
     leaf: bool
@@ -338,7 +341,7 @@ class BudgetFigures(TypedDict):
 
 
 class RepairCounts(TypedDict):
-    """The times that a sick node left service, by how it has gone since."""
+    """How many times an unhealthy node left service, by outcome."""
 
     without_person: int
     with_person: int
@@ -388,7 +391,7 @@ RepairState = Literal[
 
 
 class Repair(TypedDict):
-    """One time that a node fell sick. `problem` is why the last try failed, and `deadline` when this step gives up."""
+    """One repair of a node. `problem` is why the last try failed, and `deadline` is when the current step times out."""
 
     id: int
     node: str
@@ -418,7 +421,7 @@ class Maintenance(TypedDict):
 
 
 class SetAside(TypedDict):
-    """A GPU that is used outside fairgpu, by its index on the machine. `users` has those who are known."""
+    """A GPU that is used outside fairgpu, by its index on the machine. `users` lists the known users."""
 
     gpu: int
     users: list[str]
@@ -485,7 +488,7 @@ class NewToken(Token):
 
 
 class SignInLink(TypedDict):
-    """It signs one browser in to the dashboard as `user`, until it `expires`."""
+    """A link that signs one browser in to the dashboard as `user`, until it `expires`."""
 
     url: str
     user: str

@@ -1,12 +1,12 @@
-"""The HTTP API. Read app.py first, and then routes/jobs.py. A request passes through:
+"""The HTTP API. Read app.py first, and then routes/jobs.py. A request passes through these files in order:
 
-connections.py  the limits that hold before its caller is known
-identity.py     who is calling, with accounts.py for Unix accounts and origins.py for browsers
-rate_limits.py   how much of the server that user may have
-bodies.py       what it may say, with budget_bodies.py. validation_errors.py words the refusals
-arrivals.py     what a job from another computer gets, and what would keep it from starting
-routes/         what is done about it. error_replies.py answers for whatever they raise
-bridge.py       the way to the controller's thread
+connections.py  limits connections and request sizes, before the caller is known
+identity.py     finds out who is calling
+rate_limits.py  limits each user's requests and share of the server's time
+bodies.py       validates the request's body
+arrivals.py     completes and checks a job that was submitted from another computer
+routes/         handles the request; errors.py turns any exception into a reply
+bridge.py       runs the work on the controller's thread
 
-terminal.py and preview_runs.py do the long work of two routes.
+terminal.py and execution.py serve the WebSockets behind `fairgpu attach` and `fairgpu exec`.
 """

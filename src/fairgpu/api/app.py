@@ -31,7 +31,7 @@ from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 
 MAX_BODY = 2 << 20
-# They are tried in order, so the busiest come first.
+# Routes are tried in order, so the busiest come first.
 _ROUTES = (jobs, logs, tokens, websockets, snapshots, status, nodes, budgets, previews, reports, metrics)
 
 
@@ -55,7 +55,7 @@ def create_app(
         version=__version__,
         description="Times are ISO 8601 in UTC, durations are seconds and memory is bytes.",
         lifespan=lifespan,
-        docs_url=None,  # these two pages load scripts from the internet
+        docs_url=None,  # These two pages would load scripts from the internet.
         redoc_url=None,
         responses=errors.RESPONSES,
         generate_unique_id_function=lambda route: route.name,

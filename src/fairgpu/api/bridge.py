@@ -31,14 +31,18 @@ class Bridge:
         return await _in_turn(None, rate_limits.metered(view), self.controller.read)
 
     async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R], is_small: bool = False) -> R:
-        """Small changes share a commit. Any other ends its step, so that its user can pay for the whole of that."""
+        """Run a change, and return its reply once it is committed.
+
+        Small changes share a commit. Any other change ends the controller's step, so that its user can be charged for
+        the whole step.
+        """
         if is_small:
             return await asyncio.wrap_future(self.controller.change(change, reply))
         return await _in_turn("change", change, lambda timed: self.controller.change(timed, reply, last=True))
 
     @contextmanager
     def watching(self, job: int) -> Iterator[asyncio.Event]:
-        """An event that is set whenever the job changes, and when the server begins to close."""
+        """Yield an event that is set whenever the job changes, and when the server begins to shut down."""
         changed = asyncio.Event()
         self._watchers[job].add(changed)
         try:
@@ -49,7 +53,7 @@ class Bridge:
                 del self._watchers[job]
 
     def close(self) -> None:
-        """Let the long polls return."""
+        """Make every long poll return."""
         self.closing = True
         self._wake(list(self._watchers))
 
@@ -64,7 +68,7 @@ class Bridge:
 
 
 async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[Callable[[Lab], T]], Future[R]]) -> R:
-    """The user pays from the start of the work to the reply, but not for the wait before it."""
+    """Run the work in the user's turn. They are charged from its start to the reply, but not for the wait."""
     began: list[float] = []
 
     def timed(lab: Lab) -> T:
@@ -78,12 +82,12 @@ async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[C
 
 
 def as_is(_: Lab, result: T) -> T:
-    """The `reply` of a change whose own result is all that is wanted."""
+    """Pass this as `reply` when the change's own result is the reply."""
     return result
 
 
 async def happens(event: asyncio.Event, within: float | None) -> bool:
-    """Wait up to that many seconds, or for ever, for the event. It is then clear again."""
+    """Wait for the event, for `within` seconds or for ever, and clear it. Return whether it was set."""
     if within is None or within > 0:
         with suppress(TimeoutError):
             await asyncio.wait_for(event.wait(), within)
@@ -101,7 +105,7 @@ Server = Annotated[Bridge, Depends(_bridge)]
 
 
 def reply(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """ASCII-only JSON. It carries undecodable bytes, and costs less than validating our own replies."""
+    """Reply with ASCII-only JSON, which can carry undecodable bytes and skips FastAPI's slow validation."""
     return Response(to_json(content), status, headers, media_type="application/json")
 
 

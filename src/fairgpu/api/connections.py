@@ -1,4 +1,4 @@
-"""What uvicorn's protocols lack: the peer of a Unix socket, and the limits that hold before a caller is known."""
+"""Adds two things to uvicorn's protocols: the uid of a Unix socket's peer, and limits for unidentified callers."""
 
 import asyncio
 import json
@@ -10,12 +10,12 @@ from time import monotonic
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
-UNIX_PEER = "uid"  # no TCP peer has this for its address
+UNIX_PEER = "uid"  # This stands in for the host of a Unix peer, whose uid stands in for the port.
 MAX_HEAD = 1 << 20
 MAX_HEADERS = 200
-MAX_CONNECTIONS = 4000  # from one address
-MAX_ARRIVING = 64 << 20  # bytes of one address's unfinished requests
-REQUEST_TIMEOUT = 60  # seconds for a request to arrive, or for a reply to move
+MAX_CONNECTIONS = 4000  # This is for each address.
+MAX_ARRIVING = 64 << 20  # One address may have this many bytes of unfinished requests.
+REQUEST_TIMEOUT = 60  # A request must arrive, and a reply must make progress, within this many seconds.
 
 
 def address_of(client: tuple[str, int] | None) -> str:
@@ -25,7 +25,7 @@ def address_of(client: tuple[str, int] | None) -> str:
 
 
 def is_upload(method: str, path: str) -> bool:
-    """A snapshot goes to the disk as it comes, and has limits of its own."""
+    """Whether this uploads a snapshot, which streams to the disk and has limits of its own."""
     return method == "PUT" and path.startswith("/v1/snapshots/")
 
 
@@ -38,14 +38,14 @@ def _unix_peer(transport: asyncio.BaseTransport) -> tuple[str, int] | None:
 
 
 class _Peer:
-    """What one address holds."""
+    """The connections of one address, and the bytes of its unfinished requests."""
 
     def __init__(self) -> None:
         self.connections: set[asyncio.BaseTransport] = set()
         self.arriving = 0
 
 
-_peers: dict[str, _Peer] = {}  # of the whole process, as its open files are
+_peers: dict[str, _Peer] = {}  # This is global, because the limit of open files is for the whole process.
 
 
 def _leave(client: tuple[str, int] | None, transport: asyncio.BaseTransport) -> None:
@@ -61,22 +61,22 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
         self.client = _unix_peer(transport) or self.client
 
     def connection_lost(self, exc: Exception | None) -> None:
-        _leave(self.client, self.transport)  # it joined before its upgrade
+        _leave(self.client, self.transport)  # The connection was counted before its upgrade to a WebSocket.
         super().connection_lost(exc)
 
 
 class Protocol(HttpToolsProtocol):
-    _since: float | None = None  # when the wait for a request, or for the rest of one, began
+    _since: float | None = None  # The wait for the current request began at this time.
     _in_head = False
-    _held = 0  # bytes so far of that request
-    _unsent = (0, 0.0)  # bytes of replies, and since when there have been that many
+    _held = 0  # This many bytes of the current request have arrived.
+    _unsent = (0, 0.0)  # These are the bytes of replies not yet sent, and when their number last changed.
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.client, self._since = _unix_peer(transport) or self.client, monotonic()
         self._peer = _peers.setdefault(address_of(self.client), _Peer())
         self._peer.connections.add(transport)
-        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # the database and the jobs need some too
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # The database and the jobs need some too.
         if len(self._peer.connections) > (most := min(MAX_CONNECTIONS, files // 2)):
             self._refuse(429, f"this address has reached the limit of {most:,} connections: close some")
         elif len(self.connections) > (most := files * 3 // 4):
@@ -94,7 +94,7 @@ class Protocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._in_head = False
         if not self._has_few_headers():
-            raise ValueError  # it stops the parser
+            raise ValueError  # Raising stops the parser.
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -103,12 +103,13 @@ class Protocol(HttpToolsProtocol):
         super().on_message_complete()
 
     def data_received(self, data: bytes) -> None:
-        if self._since is None:  # even for empty lines, which begin no request but end uvicorn's own timer
+        if self._since is None:  # Empty lines count too: they begin no request, but they cancel uvicorn's own timer.
             self._since = monotonic()
         super().data_received(data)
         if self._since is None or not self._has_few_headers() or self._is_uploading():
             return
-        if not self._in_head and self.cycle and self.cycle.response_complete:  # refused: the rest is thrown away
+        # The request was refused, and the rest of it is discarded.
+        if not self._in_head and self.cycle and self.cycle.response_complete:
             return
         self._held += len(data)
         self._peer.arriving += len(data)
@@ -119,7 +120,8 @@ class Protocol(HttpToolsProtocol):
 
     def drop_if_slow(self, now: float) -> None:
         """The server calls this every second, which costs less than a timer for each request."""
-        if self.scheme == "https" and self.transport.is_closing():  # it has a timer of its own, and may be taken apart
+        # A closing TLS transport has its own timer, and may be half torn down.
+        if self.scheme == "https" and self.transport.is_closing():
             return
         if (unsent := self.transport.get_write_buffer_size()) != self._unsent[0]:
             self._unsent = unsent, now
@@ -128,7 +130,7 @@ class Protocol(HttpToolsProtocol):
         elif self._since is not None and now - self._since > REQUEST_TIMEOUT and not self._is_uploading():
             if self._in_head or (self.cycle and not self.cycle.response_started):
                 self._refuse(408, f"the request did not arrive within the limit of {REQUEST_TIMEOUT} s: send it again")
-            self.transport.close()  # a client that had asked nothing would take a reply for that of its next request
+            self.transport.close()  # An idle client gets no 408, which it would take as the reply to its next request.
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(400, "the request is not valid HTTP, or its URL is longer than the limit of 64 KiB")

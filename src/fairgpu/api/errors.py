@@ -1,4 +1,4 @@
-"""How errors become replies."""
+"""Turns exceptions into replies, and pydantic's validation errors into plain sentences."""
 
 import re
 from typing import Any
@@ -33,7 +33,7 @@ class Error(TypedDict):
     error: str
 
 
-# For the OpenAPI document.
+# These describe the errors in the OpenAPI document.
 RESPONSES: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "Refused"},
     429: {"model": Error, "description": "Past a limit. Nothing changed", "headers": _RETRY_AFTER},
@@ -97,9 +97,8 @@ _SENTENCES = {
     "literal_error": "must be {expected}",
     "value_error": "{error}",
 }
-_TYPE = re.compile(
-    r"constrained-|(list|literal|function-after|)\["
-)  # in a place, pydantic names each type that it tried
+# Pydantic puts each member of a union that it tried into the error's location. This matches those names.
+_TYPE = re.compile(r"constrained-|(list|literal|function-after|)\[")
 _UNITS = dict.fromkeys(("min_runtime", "grace", "timeout", "saves", "lifetime", "wait"), " seconds") | {
     "memory": " bytes"
 }

@@ -1,7 +1,7 @@
-"""One client's command in a job, as `fairgpu exec` runs it.
+"""The server's side of `fairgpu exec`: one command in a job, joined to a WebSocket.
 
-Each side says when it has taken a piece of data, and sends only a few ahead of that. So neither ever stops reading the
-WebSocket, and a command or a reader that stalls is not mistaken for a dead connection.
+Each side acknowledges every message of data, and sends only a few ahead of the acknowledgements. Neither side ever has
+to stop reading the WebSocket, so a stalled command or reader is not mistaken for a dead connection.
 """
 
 import asyncio
@@ -80,7 +80,8 @@ class Execution:
             await self._room.acquire()
             await self._client.send_bytes(bytes([output.stream]) + output.data)
         await self._client.send_text(json.dumps({"exit": self._guest.status()}))
-        await asyncio.Future()  # The client closes, since a close from here could cost it output that it has not read.
+        # The client closes the socket. Closing it here could discard output that is not yet read.
+        await asyncio.Future()
 
 
 def _parse(shape: TypeAdapter[T], text: str, example: str) -> T:

@@ -1,6 +1,7 @@
-"""Who is calling. The kernel says so on the Unix socket; on TCP a bearer token, a trusted proxy or a cookie does.
+"""Finds out who is calling, and whether they may run code.
 
-Loopback is no identity.
+On the Unix socket the kernel names the caller. On TCP a bearer token, a trusted proxy's header or a browser's cookie
+does; a connection from loopback proves nothing. On a multi-user server, every user must also be a Unix account.
 """
 
 import os
@@ -30,21 +31,23 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 
 class SignedOut(Forbidden):
-    pass
+    """The request has no valid credentials. The reply has status 401."""
 
 
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
-    except KeyError:  # usual in containers
+    except KeyError:  # Containers often have no name for a uid.
         return f"uid{uid}"
 
 
-_admin_name = cache(user_name)  # root and the server's account keep their names, and a lookup reads files
+_admin_name = cache(user_name)  # A lookup reads files, and root and the server's account keep their names.
 
 
 def cookie_name(request: Request) -> str:
-    """Browsers share cookies among a host's ports, and one person may have tunnels to several servers."""
+    """The name includes the port, because browsers share cookies among a host's ports and one person may have tunnels
+    to several servers.
+    """
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"fairgpu-{port}" if port.isdecimal() else "fairgpu"
 
@@ -54,9 +57,9 @@ def on_socket(request: Request) -> bool:
 
 
 async def identify(request: Request, bearer: Bearer) -> Caller:
-    """It also counts the request against the caller's rate_limits."""
+    """Return the caller, and count the request against their rate limits."""
     try:
-        if request.app.state.multi_user:  # accounts may be in a directory that is slow to answer
+        if request.app.state.multi_user:  # Accounts may be in LDAP or the like, which can be slow.
             caller = await run_in_threadpool(_caller, request, bearer)
         else:
             caller = _caller(request, bearer)
@@ -64,14 +67,14 @@ async def identify(request: Request, bearer: Bearer) -> Caller:
         request.app.state.rate_limits.count_failure(address_of(request.client))
         raise
     request.app.state.rate_limits.admit(caller.name, request.scope)
-    if request.scope["scheme"] in ("ws", "wss"):  # Each leads into a job, and so to its account.
+    if request.scope["scheme"] in ("ws", "wss"):  # Every WebSocket leads into a job, and so into its Unix account.
         may_run_code(request, caller)
     return caller
 
 
 def _caller(request: Request, bearer: Bearer) -> Caller:
     controller: Controller = request.app.state.controller
-    controller.store.must_lead()  # or what it knows of tokens, and of all else, may be stale
+    controller.store.must_lead()  # A deposed leader might still accept a revoked token.
     multi_user = request.app.state.multi_user
     if bearer:
         name = tokens.owner_of(controller.lab, bearer.credentials, controller.clock.now())
@@ -102,7 +105,7 @@ def only_owner_submits(request: Request) -> bool:
 
 
 def may_run_code(request: Request, caller: Caller) -> None:
-    """On a personal server, whoever runs a job has the owner's files, and every secret in the database."""
+    """Refuse everyone but the owner of a personal server, where a job can read the owner's files and the database."""
     if not only_owner_submits(request) or on_socket(request):
         return
     owner = _admin_name(os.geteuid())
@@ -117,17 +120,17 @@ def may_run_code(request: Request, caller: Caller) -> None:
 
 
 def is_root_or_server(request: Request, name: str) -> bool:
-    """The name `root` says nothing of Unix, unless the server has multi-user mode."""
+    """The name `root` stands for the Unix superuser only on a multi-user server."""
     return name == _admin_name(os.geteuid()) or (request.app.state.multi_user and name == _admin_name(0))
 
 
 def seen_by(caller: Caller, job: wire.Job) -> wire.Job:
-    """People put secrets in command lines."""
+    """Hide the command and the output file from other users, because people put secrets in command lines."""
     return job if caller.sees_commands or job["user"] == caller.name else {**job, "command": [], "output": None}
 
 
 def session_of(request: Request) -> str | None:
-    """The cookie that `identify` went by, if it went by one."""
+    """Return the session cookie, if that is how the caller was identified."""
     return getattr(request.state, "session", None)
 
 
@@ -139,6 +142,7 @@ def _session_user(request: Request, controller: Controller) -> str | None:
 
 
 def _proxy_user(request: Request) -> str | None:
+    """Return the name in the single sign-on header, if the request came from a trusted proxy."""
     settings: SignIn = request.app.state.sign_in
     if settings.proxy is None or request.client is None:
         return None
@@ -158,7 +162,9 @@ def _proxy_user(request: Request) -> str | None:
 
 
 class _Identified(HTTPBearer):
-    """A dependency that has none of its own: FastAPI takes longer to solve each one than we take to identify."""
+    """A FastAPI dependency with no dependencies of its own, since resolving each costs more than identifying the
+    caller.
+    """
 
     def __init__(self, find: Callable[[Request, HTTPAuthorizationCredentials | None], Awaitable[Caller]]) -> None:
         super().__init__(scheme_name="HTTPBearer", auto_error=False)
@@ -170,7 +176,7 @@ class _Identified(HTTPBearer):
 
 async def _submitter(request: Request, bearer: Bearer) -> Caller:
     caller = await identify(request, bearer)
-    if session_of(request):  # a browser sends its cookie to every port of this host, and so to anyone's job
+    if session_of(request):  # A browser sends its cookie to every port of this host, and so to anyone's job.
         raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
     may_run_code(request, caller)
     if request.app.state.multi_user:
@@ -182,10 +188,11 @@ Who = Annotated[Caller, Depends(_Identified(identify))]
 Submitter = Annotated[Caller, Depends(_Identified(_submitter))]
 
 
-_FORGED = "any user of this machine could then sign in as any other: run the proxy on another machine"
+_PROXY_RISK = "any user of this machine could then sign in as any other: run the proxy on another machine"
 
 
 def check_job_account(name: str, remedy: str) -> None:
+    """Refuse a name that is not a Unix account which jobs may run as."""
     try:
         account(name, os.geteuid())
     except NoAccount as error:
@@ -193,7 +200,7 @@ def check_job_account(name: str, remedy: str) -> None:
 
 
 def check_unique_name(uid: int, name: str) -> None:
-    """Rights and jobs go by name. With both local accounts and a directory, two uids may have the same one."""
+    """Rights and jobs go by name, and two uids can have the same name if one is local and the other is in LDAP."""
     try:
         named = pwd.getpwnam(name).pw_uid
     except KeyError:
@@ -204,21 +211,21 @@ def check_unique_name(uid: int, name: str) -> None:
 
 def check_proxy(settings: SignIn) -> None:
     if settings.proxy and any(network.is_loopback for network in settings.proxy.addresses):
-        raise BadInput(f"with --multi-user, sign_in.proxy may not trust loopback, since {_FORGED}")
+        raise BadInput(f"with --multi-user, sign_in.proxy may not trust loopback, since {_PROXY_RISK}")
 
 
 def check_proxy_is_remote(proxy: str) -> None:
-    """An address that we can bind is one from which our users can connect."""
+    """Refuse a proxy on this machine, because any local user could connect from its address and forge the header."""
     with socket.socket(socket.AF_INET6 if ":" in proxy else socket.AF_INET) as probe:
         try:
             probe.bind((proxy, 0))
         except OSError:
             return
-    raise Forbidden(f"the proxy at {proxy} is not trusted, since {_FORGED}")
+    raise Forbidden(f"the proxy at {proxy} is not trusted, since {_PROXY_RISK}")
 
 
 def own_origin(request: Request) -> str:
-    """This server as the caller's browser knows it."""
+    """Return this server's origin as the caller's browser knows it."""
     settings: SignIn = request.app.state.sign_in
     host = request.headers.get("host", "").lower()
     if settings.url and urlsplit(settings.url).netloc == host:
@@ -228,7 +235,7 @@ def own_origin(request: Request) -> str:
 
 
 def check_host(request: Request) -> None:
-    """Another site can point a name of its own at this server (DNS rebinding). It cannot do that with an address."""
+    """Refuse unknown host names, since another site can point its own name at this server (DNS rebinding)."""
     settings: SignIn = request.app.state.sign_in
     machine = socket.gethostname().lower()
     known = {"localhost", machine, machine.partition(".")[0], urlsplit(settings.url or "").hostname, *settings.hosts}
@@ -243,6 +250,7 @@ def check_host(request: Request) -> None:
 
 
 def check_origin(request: Request) -> None:
+    """Refuse changes that another site's page asked for, since they carry the user's cookie or proxy header too."""
     if request.method in ("GET", "HEAD"):
         return
     if request.headers.get("origin", "") not in (own_origin(request), request.app.state.sign_in.url):

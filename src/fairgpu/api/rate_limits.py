@@ -1,8 +1,8 @@
-"""How much of the server one user may have: requests a second, requests open at once, and the server's time.
+"""Limits for each user: requests a second, requests open at once, and seconds of the server's time.
 
-Requests are weighed by what they really take, so a new route needs no price. The time is counted where the work is
-done: on the controller's thread and in the pools of threads. Each user's work goes there one piece at a time, so that
-others never wait behind a pile of it. A refusal always comes before anything has changed.
+A request is charged the time that it really takes, on the controller's thread and in the thread pools, so a new route
+needs no price. Each user's work runs one piece at a time, so others never wait behind a pile of it. A request is always
+refused before it has changed anything.
 """
 
 import asyncio
@@ -28,13 +28,14 @@ class Rate(NamedTuple):
 
 
 REQUESTS = Rate(1000, 20_000)
-FAILED_SIGN_INS = Rate(10, 200)  # for each address
-ROUTE_TIME = Rate(0.25, 15)  # in seconds. Each route has its own, so a loop of `queue` does not hold up `logs`
+FAILED_SIGN_INS = Rate(10, 200)  # This is for each address.
+# These three are in seconds. Each route has its own limit, so a loop of `queue` does not hold up `logs`.
+ROUTE_TIME = Rate(0.25, 15)
 USER_TIME = Rate(0.4, 30)
-SCHEDULER_TIME = Rate(0.2, 2)  # This is for changes, and again for each route's reads.
-FREE_TIME = 0.05  # So much of each piece of work is not counted.
-MAX_WAIT = 20  # For so many seconds a request may wait for its turn. Clients give up after a minute.
-MAX_OPEN = 1000  # reads, and as many changes, so that long polls never keep a user from cancelling
+SCHEDULER_TIME = Rate(0.2, 2)  # A user has one such limit for changes, and one for each route's reads.
+FREE_TIME = 0.05  # The first 50 ms of each piece of work on the controller's thread are not charged.
+MAX_WAIT = 20  # A request may wait this many seconds for its turn. Clients give up after a minute.
+MAX_OPEN = 1000  # Reads and changes are counted apart, so that long polls never keep a user from cancelling.
 MAX_ADDRESSES = 10_000
 
 
@@ -45,9 +46,9 @@ class TooMany(Unavailable):
 
 
 class Bucket:
-    """It fills at a steady rate, so all that it need remember is when it will be full again.
+    """A token bucket. It fills at a steady rate, so it stores only the time at which it will be full again.
 
-    Threads share it without a lock: a race forgets one charge at worst.
+    Threads share it without a lock, because a race loses one charge at worst.
     """
 
     def __init__(self, rate: Rate) -> None:
@@ -57,7 +58,7 @@ class Bucket:
         self._full_at = max(self._full_at, now) + amount / self._rate.per_second
 
     def wait(self, now: float) -> float:
-        """Seconds until it is out of debt."""
+        """Return the seconds until more may be spent."""
         return max(self._full_at - now - self._rate.burst / self._rate.per_second, 0)
 
 
@@ -77,13 +78,13 @@ class _User:
 
 
 class _Charge(NamedTuple):
-    """Who pays for the work of one request."""
+    """The user and the buckets that pay for one request's work."""
 
     name: str
     user: _User
     route: object
     buckets: tuple[Bucket, Bucket]
-    only_reads: bool  # so it may be refused half-way
+    only_reads: bool  # A request that changes nothing may be refused half-way.
 
     def check(self, now: float) -> None:
         if wait := max(self.buckets[0].wait(now), self.buckets[1].wait(now)):
@@ -94,7 +95,7 @@ _charge: ContextVar[_Charge | None] = ContextVar("charge", default=None)
 
 
 class RateLimits:
-    """Only the event loop uses this."""
+    """The limits of all users. Only the event loop uses this, so it needs no lock."""
 
     def __init__(self) -> None:
         self._users: defaultdict[str, _User] = defaultdict(_User)
@@ -102,7 +103,7 @@ class RateLimits:
 
     def admit(self, name: str, scope: Scope) -> None:
         """Count the request that the current task serves, or raise TooMany."""
-        if scope["state"].get("admitted"):  # a WebSocket's caller is identified again and again
+        if scope["state"].get("admitted"):  # A WebSocket's caller is identified repeatedly, but counted once.
             return
         user, now, is_get = self._users[name], monotonic(), scope["method"] == "GET"
         is_socket = scope["scheme"] in ("ws", "wss")
@@ -122,7 +123,7 @@ class RateLimits:
             task.add_done_callback(tasks.discard)
 
     def count_failure(self, address: str) -> None:
-        """Only failures are refused, since everyone behind a proxy or a tunnel has the same address."""
+        """Count a failed sign-in. Valid ones are never refused, since everyone behind a proxy has the same address."""
         now, bucket = monotonic(), self._failures.pop(address, None) or Bucket(FAILED_SIGN_INS)
         self._failures[address] = bucket
         if len(self._failures) > MAX_ADDRESSES:
@@ -134,28 +135,28 @@ class RateLimits:
 
 
 def check() -> None:
-    """For costly work that comes before a request's first change."""
+    """Raise TooMany if the current user is over a limit. Call this before costly work that precedes any change."""
     if charge := _charge.get():
         charge.check(monotonic())
 
 
 def only_reads() -> None:
-    """For a request that looks like a change and is none."""
+    """Mark the current request as a read, although its method is not GET."""
     if charge := _charge.get():
         _charge.set(charge._replace(only_reads=True))
 
 
 def never_refuse() -> None:
-    """For the delay of this task, whose result others wait for too. It is still paid for."""
+    """Stop refusing the current task, because other users wait for its result too. The work is still charged."""
     if charge := _charge.get():
         _charge.set(charge._replace(only_reads=False))
 
 
 @asynccontextmanager
 async def turn(kind: str | None = None) -> AsyncIterator[Callable[[float], None]]:
-    """Wait for the user's earlier work of that kind, or else of this route, and for a delay after any that was costly.
+    """Wait until the user's earlier work of this kind, or of this route, is done and has been paid for.
 
-    It yields the function that takes the seconds which this work cost.
+    This yields a function, which the caller gives the seconds that its own work took.
     """
     if (charge := _charge.get()) is None:
         yield lambda _: None
@@ -175,9 +176,10 @@ def _too_costly(name: str, wait: float) -> TooMany:
 
 
 def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> Callable[P, R]:
-    """`work`, for another thread, at the cost of the current request's user.
+    """Wrap `work` so that it charges the current request's user when it runs on another thread.
 
-    It asks again when its turn comes, or a hundred reads sent at once would all be let in before one was paid for.
+    The limit is checked again when the work starts. Otherwise a hundred reads sent at once would all be admitted before
+    the first was charged.
     """
     if (charge := _charge.get()) is None:
         return work
@@ -196,7 +198,7 @@ def metered(work: Callable[P, R], clock: Callable[[], float] = thread_time) -> C
 
 
 class PerUserThreads(ThreadPoolExecutor):
-    """The event loop's pool, behind every `asyncio.to_thread`. A user has few, as busy threads slow all others."""
+    """The executor behind `asyncio.to_thread`. Each user gets only two threads, as busy threads slow all others."""
 
     def submit(self, work: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         if charge := _charge.get():

@@ -1,4 +1,4 @@
-"""One client on a job's terminal, through every wait and attempt until the job ends."""
+"""The server's side of `fairgpu attach`: one client on a job's terminal, across attempts until the job ends."""
 
 import asyncio
 import json
@@ -16,8 +16,8 @@ from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.reach import Scrollback, Terminal
 
-REFRESH = 5.0  # the reason for a wait changes with no event of the job's own
-COMPLAIN_AFTER = 1.0  # once the pauses between tries have grown to this
+REFRESH = 5.0  # The reason for a wait can change without any event of the job's own.
+COMPLAIN_AFTER = 1.0  # The client is told of trouble once the pause between tries has grown to this many seconds.
 
 
 class Size(Body):
@@ -40,12 +40,15 @@ class Attachment:
             while not self._server.closing:
                 self._job = await self._server.read(lambda lab: job_views.view(lab, lab.job(self._job["id"])))
                 self._changed.set()
-                if self._terminal:  # or else `show` tells it, in its place among the output
+                if self._terminal:  # Otherwise `show` sends the job, in order with the output.
                     await self._tell(job=self._job)
                 await happens(changed, REFRESH)
 
     async def listen(self) -> None:
-        """Keys that find no terminal are dropped: they were not meant for the next one."""
+        """Pass on keys and window sizes.
+
+        Keys typed between attempts are dropped, as they were meant for the last one.
+        """
         while (message := await self._client.receive())["type"] == "websocket.receive":
             with suppress(OSError):
                 if (keys := message.get("bytes")) is None:
@@ -89,7 +92,7 @@ class Attachment:
                 await self._replay(terminal.scrollback, True)
                 await self._tell(job=self._job)
                 with suppress(OSError):
-                    if redraw:  # programs draw their whole screen again only if its size has changed
+                    if redraw:  # Programs redraw their whole screen only when its size changes.
                         await self._resize(narrower=1)
                         await asyncio.sleep(0.1)
                     await self._resize()

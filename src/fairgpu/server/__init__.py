@@ -1,14 +1,10 @@
-"""What `fairgpu serve` runs. It puts the store, an executor, the controller, the API and the pages together.
+"""What `fairgpu serve` runs. It puts the store, an executor, the controller, the API and the dashboard together.
 
-serve.py        starts them in order, and stops them. Read it first
-home.py         locks the state folder, and makes its Unix socket
-guard.py        refuses everything while that folder or the database is gone
-mounts.py       tells which folders are on a network file system
-open_files.py   raises the limit of open files, and keeps some free
+serve.py        starts those parts in order, and stops them. Read it first
+home.py         locks the state folder, makes its Unix socket, and notices if its files are removed
+mounts.py       detects network file systems, where SQLite is not safe
 port.py         opens the TCP port, with TLS
-http_server.py  serves an application on those two
-sites.py        chooses where jobs run: this machine or a cluster
-takeover.py     deals with a database whose last server ran elsewhere
-telemetry.py    chooses where the GPUs' readings come from
+http_server.py  serves the application on the socket and the port
+sites.py        chooses where jobs run, and takes over from a server that ran elsewhere
 logs.py         formats the server's own log
 """

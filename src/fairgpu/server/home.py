@@ -1,4 +1,4 @@
-"""The state folder: its lock and its socket."""
+"""The state folder: its lock, its Unix socket, and a guard that notices if its files are removed or replaced."""
 
 import errno
 import fcntl
@@ -19,8 +19,11 @@ from fairgpu.store.store import Store
 
 @contextmanager
 def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]:
-    """Share this folder with no server but those of the same PostgreSQL database. The first writes down which."""
-    if not multi_user and os.path.lexists(home / USERS):  # its users' queued jobs would run as us
+    """Lock the folder.
+
+    Only servers of the same PostgreSQL database may share it, and the first one records which database that is.
+    """
+    if not multi_user and os.path.lexists(home / USERS):  # Its users' queued jobs would run as this server's account.
         raise BadInput(f"{home} belongs to a multi-user server: add --multi-user, or set another FAIRGPU_HOME")
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -32,7 +35,7 @@ def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]
         with suppress(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             os.pwrite(lock.fileno(), ours, 0)
-            (home / SOCKET).unlink(missing_ok=True)  # left by a server that was killed
+            (home / SOCKET).unlink(missing_ok=True)  # A killed server may have left it.
         fcntl.flock(lock, fcntl.LOCK_SH)
         if os.pread(lock.fileno(), len(ours), 0) != ours:
             raise FairgpuError(f"a server is already running in {home}: use it, or set another FAIRGPU_HOME")
@@ -42,7 +45,7 @@ def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]
 
 
 def _open_to_users(home: Path) -> None:
-    """They may pass through, to the socket, their own folders and their notices. All else is closed first."""
+    """Let users reach the socket, their own folders and their notice files, after closing everything else."""
     for entry in home.iterdir():
         if entry.name not in (SOCKET, USERS, "attempts") and not entry.is_symlink():
             with suppress(FileNotFoundError):
@@ -53,7 +56,7 @@ def _open_to_users(home: Path) -> None:
 
 @contextmanager
 def unix_socket(home: Path, *, leader: bool, multi_user: bool) -> Iterator[socket.socket | None]:
-    """A leader takes the socket from whoever has it. A standby gets it only if nobody does."""
+    """Listen on the folder's socket. A leader takes it from any other server; a standby gets it only if it is free."""
     path = home / SOCKET
     with socket.socket(socket.AF_UNIX) as listener:
         while not _bind(listener, home):
@@ -68,14 +71,14 @@ def unix_socket(home: Path, *, leader: bool, multi_user: bool) -> Iterator[socke
             yield listener
         finally:
             with suppress(FileNotFoundError):
-                if os.path.samestat(path.stat(), ours):  # by now it may be a successor's
+                if os.path.samestat(path.stat(), ours):  # By now the path may belong to the next leader.
                     path.unlink()
 
 
 def _bind(listener: socket.socket, home: Path) -> bool:
     folder = os.open(home, os.O_PATH)
     try:
-        listener.bind(f"/proc/self/fd/{folder}/{SOCKET}")  # an address has room for only 108 bytes
+        listener.bind(f"/proc/self/fd/{folder}/{SOCKET}")  # A socket address has room for only 108 bytes.
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             raise
@@ -86,8 +89,11 @@ def _bind(listener: socket.socket, home: Path) -> bool:
 
 
 class Guard:
+    """Keeps a server from acknowledging writes to files that were deleted or replaced, which no later server would
+    find.
+    """
+
     def __init__(self, stack: ExitStack) -> None:
-        """The stack closes what it opens."""
         self._stack = stack
         self._checks: list[Callable[[], str | None]] = []
 
@@ -95,7 +101,7 @@ class Guard:
         self._checks.append(self._stack.enter_context(closing(Presence(path, name))).trouble)
 
     def check(self) -> None:
-        """Any thread may call it."""
+        """Raise Unavailable if a watched file is gone. Any thread may call this."""
         for check in self._checks:
             if trouble := check():
                 raise Unavailable(f"{trouble}, so nothing is accepted or started. Put it back, or restart the server")
@@ -103,7 +109,7 @@ class Guard:
     @contextmanager
     def sqlite_store(self, file: Path) -> Iterator[Store]:
         engines, wal = sqlite.engines(file), sqlite.wal_of(file)
-        # Closing any copy of the file would drop SQLite's locks, so this one outlasts the store.
+        # Closing any descriptor of the file would drop SQLite's locks, so this one stays open longer than the store.
         with file.open("rb") as header, closing(Store(*engines, self.check)) as store:
 
             def overwritten() -> str | None:
@@ -116,6 +122,6 @@ class Guard:
                 try:
                     yield store
                 finally:
-                    if overwritten():  # Or SQLite would write our log into the new content as it closes.
+                    if overwritten():  # Otherwise SQLite would write the old log into the new database as it closes.
                         with suppress(OSError):
                             os.ftruncate(log.fileno(), 0)

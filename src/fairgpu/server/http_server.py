@@ -1,4 +1,4 @@
-"""An application served on the Unix socket and the port."""
+"""Serves an application on the Unix socket and the TCP port, within the process's limit of open files."""
 
 import asyncio
 import errno
@@ -20,13 +20,13 @@ from fairgpu.server.port import Port
 
 log = logging.getLogger("fairgpu")
 
-MAX_MESSAGE = 1 << 20  # on a WebSocket
+MAX_MESSAGE = 1 << 20  # This limits one WebSocket message.
 BACK_OFF = 0.05  # seconds
 WARN_EVERY = 600.0
 
 
 class HttpServer(uvicorn.Server):
-    """Runs until `done` says so. It leaves the sockets open, so that another can carry on from it."""
+    """Runs until `done` returns true. It leaves the sockets open, so that a standby can go on as the leader."""
 
     def __init__(self, app: FastAPI, unix: socket.socket | None, port: Port | None, done: Callable[[], bool]) -> None:
         self._app, self._unix, self._port, self._done = app, unix, port, done
@@ -42,7 +42,7 @@ class HttpServer(uvicorn.Server):
                 loop="asyncio",
                 log_config=None,
                 access_log=False,
-                proxy_headers=False,  # or a header could forge the peer
+                proxy_headers=False,  # Otherwise a header could forge the caller's address.
                 server_header=False,
                 timeout_keep_alive=75,
                 timeout_graceful_shutdown=5,
@@ -61,7 +61,7 @@ class HttpServer(uvicorn.Server):
         task.add_done_callback(self._tasks.discard)
 
     async def _accept(self, listener: socket.socket, tls: ssl.SSLContext | None) -> None:
-        """The loop of asyncio would take the last open file, and then log a traceback for each caller who waits."""
+        """Accept connections. asyncio's own loop would use up the open files, then log a traceback for each caller."""
         listener.setblocking(False)
         while True:
             try:
@@ -80,7 +80,7 @@ class HttpServer(uvicorn.Server):
             else:
                 connection.setblocking(False)
                 self._spawn(self._serve_one(connection, tls))
-                await asyncio.sleep(0)  # A flood of callers must not hold up those who are in.
+                await asyncio.sleep(0)  # A flood of new connections must not hold up the existing ones.
 
     async def _serve_one(self, connection: socket.socket, tls: ssl.SSLContext | None) -> None:
         with suppress(OSError):  # The handshake failed.
@@ -88,7 +88,7 @@ class HttpServer(uvicorn.Server):
                 lambda: Protocol(self.config, self.server_state, self.lifespan.state),
                 connection,
                 ssl=tls,
-                ssl_shutdown_timeout=0.5 if tls else None,  # an idle client never answers the goodbye
+                ssl_shutdown_timeout=0.5 if tls else None,  # An idle client never answers TLS's closing message.
             )
 
     async def on_tick(self, counter: int) -> bool:
@@ -108,7 +108,7 @@ class HttpServer(uvicorn.Server):
 
 
 async def _readable(listener: socket.socket) -> None:
-    """Unlike the loop's `sock_accept`, this takes no connection, so cancelling it loses none."""
+    """Wait for a connection. Unlike `sock_accept`, this accepts none, so cancelling it loses none."""
     loop, ready = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(listener, ready.set)
     try:
@@ -121,6 +121,7 @@ MIN_OPEN_FILES, WANTED_OPEN_FILES = 64, 65536
 
 
 def raise_open_file_limit() -> None:
+    """Each connection and each running attempt takes one open file."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if hard < MIN_OPEN_FILES:
         raise BadInput(

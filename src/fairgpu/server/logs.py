@@ -11,7 +11,7 @@ _PLAIN = re.compile(r"[\w./:,@-]+", re.ASCII)
 
 
 def log_to_stderr() -> None:
-    # Each submission is logged. The Logging HOWTO advises this where no line says who wrote it.
+    # Every submission is logged, so skip collecting what the format never shows, as the Logging HOWTO advises.
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()

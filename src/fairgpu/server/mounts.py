@@ -13,7 +13,7 @@ _NETWORK = re.compile(
 
 
 def network_kind(path: Path, mounts: Path = Path("/proc/self/mounts")) -> str | None:
-    """The type of that file system, or None for a local one. The path need not exist."""
+    """Return the type of the path's file system if it is a network one, and otherwise None. The path need not exist."""
     place, found = Path(os.path.realpath(path)), None
     with suppress(OSError):
         for line in mounts.read_bytes().splitlines():  # A later mount hides what was mounted at or below its place.

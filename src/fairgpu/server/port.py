@@ -27,7 +27,7 @@ class Port:
         self.tls = _Certificate(certificate, key or certificate).context if certificate else None
 
     def open(self) -> None:
-        # Without the protocol, asyncio leaves Nagle's delay on.
+        # asyncio turns Nagle's algorithm off only if the socket names its protocol.
         self.listener = socket.socket(self._family, proto=socket.IPPROTO_TCP)
         try:
             self.listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -51,7 +51,7 @@ class Port:
 
 
 class _Certificate:
-    """Read again when its files change, so that a renewal needs no restart."""
+    """A certificate that is reloaded when its files change, so that a renewal needs no restart."""
 
     def __init__(self, certificate: Path, key: Path) -> None:
         self._files = certificate, key
@@ -77,7 +77,8 @@ class _Certificate:
         certificate, key = self._files
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         try:
-            context.load_cert_chain(certificate, key, password=lambda: "")  # or it would ask on the terminal
+            # Otherwise OpenSSL would prompt on the terminal.
+            context.load_cert_chain(certificate, key, password=lambda: "")
         except OSError as error:
             cause = "they must be a matching pair, in PEM, with no passphrase"
             raise BadInput(

@@ -1,6 +1,6 @@
-"""`fairgpu serve`: puts the parts together, and takes them apart in order.
+"""`fairgpu serve`: starts the server's parts in order, and stops them in reverse.
 
-On PostgreSQL every server begins as a standby. Only with the lease does it open the store and the executor.
+On PostgreSQL every server begins as a standby, and opens the store and the executor only once it holds the lease.
 """
 
 import gc
@@ -56,10 +56,10 @@ class Options:
     config: Path | None
     fake_gpus: int | None
     kubeconfig: Path | None
-    database: str | None  # None: SQLite, in the state folder
+    database: str | None  # None means SQLite, in the state folder.
     port: Port | None
     abandon: bool
-    launcher: Launcher | None  # of a multi-user server
+    launcher: Launcher | None  # Only a multi-user server has one.
     share_account: bool = False  # Other people's tokens may run jobs as the server's user.
     gpus: str | None = None  # These are the GPUs to manage.
 
@@ -103,7 +103,8 @@ class _Server:
             if self._port:
                 self._port.open()
                 stack.callback(self._port.close)
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # uvicorn raises them again when it is done
+            # uvicorn raises these again after it has shut down.
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if signal.getsignal(number) is not signal.SIG_IGN:
                     signal.signal(number, self._stop)
 
@@ -151,7 +152,7 @@ class _Server:
         return self._lead(store)
 
     def _follow(self, lease: "Lease") -> Controller | None:
-        """Wait to lead. Returns None if told to stop first."""
+        """Stand by until this server holds the lease. Return None if it is told to stop first."""
 
         def veto() -> None:
             if not self._options.abandon:
@@ -199,7 +200,7 @@ class _Server:
         self._stack.callback(health.close)
         with gc_paused():
             controller = Controller(store, executor, policy, clock, health)
-            gc.freeze()  # jobs that end are freed all the same, as they leave no cycles
+            gc.freeze()  # Ended jobs are still freed, because they have no reference cycles.
         controller.on_exit, controller.retention = self._stop, self._settings.retention
         controller.webhooks = JobWebhooks(self._settings.webhooks, owner=user_name(os.geteuid()))
         self._stack.callback(controller.webhooks.close)
@@ -231,7 +232,7 @@ def _lease(url: str) -> "Lease":
 
 
 def _seed(lab: Lab, tree: BudgetTree | None, file: Path | None) -> None:
-    """The file's budgets fill a database that has none. After that the database is the truth."""
+    """Install the file's budgets if the database has none. After that, the database's budgets are the ones in force."""
     if tree is None:
         return
     for warning in weak_minimums(tree):

@@ -1,4 +1,8 @@
-"""Where a server runs its jobs. Choosing touches nothing, so that a standby can; only the leader connects."""
+"""Where a server runs its jobs: on this machine or on a cluster.
+
+Choosing a site has no side effects, so a standby can do it; only the leader connects. This file also chooses the site's
+source of GPU telemetry, and takes over a database whose last server ran at another site.
+"""
 
 import logging
 import os
@@ -45,7 +49,8 @@ class Machine:
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
         last = folder.check_leftovers(home, store.live_attempts())
-        for orphan in Signs(home).orphans():  # They still write to the checkpoint folders of their ids.
+        # Orphaned jobs still write to their checkpoint folders, so their ids must not be reused.
+        for orphan in Signs(home).orphans():
             orphan.connection.close()
             last = max(last, orphan.id.job)
         store.skip_job_ids(last)
@@ -69,9 +74,9 @@ class Cluster:
         return Site(f"kubernetes {self._settings.namespace}", f"the Kubernetes namespace {self._settings.namespace}")
 
     def journal(self, home: Path, installation: str) -> Path:
-        """It lies beside the logs, since a standby sees those."""
+        """The journal is kept beside the logs, on storage that a standby can read too."""
         folder = kubernetes.LogFolders(home, installation, self._settings).root / installation
-        with suppress(OSError):  # The executor says what is wrong with it.
+        with suppress(OSError):  # The executor reports an unusable folder.
             folder.mkdir(mode=0o750, parents=True, exist_ok=True)
         return folder / "journal"
 
@@ -103,7 +108,9 @@ log = logging.getLogger("fairgpu")
 
 
 def check_site(ours: Site, theirs: Site | None, live: int) -> None:
-    """Attempts that we cannot see would be started a second time, and their GPUs given away."""
+    """Refuse to take over attempts that run at another site, since they would be started again and their GPUs given
+    away.
+    """
     if theirs and live and theirs.key != ours.key:
         raise FairgpuError(
             f"the database has {count(live, 'job')} running in {theirs.name}, which a server in {ours.name} cannot "
@@ -112,7 +119,7 @@ def check_site(ours: Site, theirs: Site | None, live: int) -> None:
 
 
 def abandon(store: Store, policy: Policy, clock: Clock) -> None:
-    """Treat every node as gone. The new executor is then told to stop their attempts, and finds that there are none."""
+    """Treat every node as gone. The new executor is then told to stop their attempts, and reports them as lost."""
     lab = Lab(store, policy, clock.now())
     Inventory().apply(lab)
     store.commit(lab.plan()[1], clock.mark(lab.scheduler.now))

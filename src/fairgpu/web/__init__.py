@@ -1,6 +1,9 @@
-"""The dashboard. Pages only read: their buttons call /v1.
+"""The dashboard. Its pages only read, and their buttons call the /v1 API.
 
-To add a page, write a module with `router = pages.router()` and a template that extends base.html, and name it in
+cluster.py, queue.py, job.py and budgets/ are the pages. pages.py has what they share, and filters.py the templates'
+filters. state.py copies the cluster's state for them, and cache.py shares costly results among viewers.
+
+To add a page, write a module with `router = pages.router()` and a template that extends base.html. Then name it in
 `ROUTERS` here and in the navigation of base.html.
 """
 

@@ -1,4 +1,4 @@
-"""Work that is done once for all who look, so that more viewers cost the scheduler no more."""
+"""Caches costly results for all viewers, so that more viewers cost the scheduler no more."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Hashable
@@ -14,10 +14,10 @@ from fairgpu.api import rate_limits
 
 T = TypeVar("T")
 FRESH_FOR = 2.0  # seconds
-FRESH_FOR_COSTS = 40  # slow work stays fresh for this many times as long as it took
+FRESH_FOR_COSTS = 40  # A result stays fresh for this many times as long as it took to compute.
 MAX_AGE = 10.0
 FIGURES_MAX_AGE = 300.0
-FIGURES_KEPT = 2 * FIGURES_MAX_AGE  # older ones mean that nobody has looked for a while, and would mislead
+FIGURES_KEPT = 2 * FIGURES_MAX_AGE  # Older figures would mislead, so they are not shown while new ones are computed.
 
 
 @dataclass(slots=True)
@@ -27,11 +27,11 @@ class _Entry:
 
 
 class Cache:
-    """Only the event loop uses this. What it holds is the same for every viewer, so check roles outside it."""
+    """Every viewer gets the same results, so check roles outside this class. Only the event loop uses it."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
-        self._figures: dict[Hashable, tuple[float, Any]] = {}  # each with when it was finished
+        self._figures: dict[Hashable, tuple[float, Any]] = {}  # Each result is kept with the time when it was finished.
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]], longest: float) -> asyncio.Task[T]:
         began = monotonic()
@@ -55,9 +55,9 @@ class Cache:
         wait_for_first: float | None,
         wait_for_newer: float,
     ) -> T | None:
-        """Work on a thread that may outlast a page's patience. The last result, if any, is shown meanwhile.
+        """Compute slow figures on a thread. If the wait runs out, return the previous result, if there is one.
 
-        A new `version` renews it at once. The waits are in seconds, and None is for as long as it takes.
+        A new `version` starts the work again at once. The waits are in seconds, and None means as long as it takes.
         """
 
         async def renew() -> None:
@@ -83,7 +83,7 @@ async def _for_all(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
 
 async def cached(request: Request, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """The script asks for `no-cache` after a change, so that whoever made it sees it at once."""
+    """The page's script sends `no-cache` after a change, so that whoever made the change sees it at once."""
     if request.headers.get("cache-control") == "no-cache":
         request.app.state.cache.forget(key)
     return cast(T, await asyncio.shield(request.app.state.cache.start(key, work, MAX_AGE)))

@@ -1,4 +1,4 @@
-"""The front page: the GPUs now, and the figures of a period."""
+"""The pages / and /nodes, and the map of GPUs that both of them draw."""
 
 import asyncio
 import re
@@ -20,7 +20,7 @@ from fairgpu.web import pages, state
 from fairgpu.web.cache import cached
 from fairgpu.web.state import ClusterState, Holder
 
-MAX_WAIT = 0.15  # seconds that a page waits for new figures
+MAX_WAIT = 0.15  # A page waits this many seconds for new figures.
 router = pages.router()
 _one_at_a_time = ThreadPoolExecutor(1, "figures")
 
@@ -35,7 +35,7 @@ async def show_overview(
 
 
 async def _figures(request: Request, server: Bridge, period: str) -> wire.Report | None:
-    """A long history takes a while to add up. Until then the page has the last figures, or none."""
+    """A long history takes a while to add up. Until then, return the previous figures, or None."""
     controller = server.controller
 
     def add_up() -> wire.Report:
@@ -73,7 +73,7 @@ class Tile(NamedTuple):
 
 @lru_cache(maxsize=1)
 def tiles(cluster: ClusterState) -> list[Tile]:
-    """By pool, then by name as people count: gpu-2 comes before gpu-10."""
+    """Draw each node, once for each state. The order is by pool and then natural, so gpu-2 comes before gpu-10."""
     cells: defaultdict[str, dict[int, Markup]] = defaultdict(dict)
     shared: defaultdict[tuple[str, int], list[Holder]] = defaultdict(list)
     for holder in state.holders:
@@ -90,7 +90,7 @@ def tiles(cluster: ClusterState) -> list[Tile]:
 
 
 def _held(holder: Holder, cluster: ClusterState) -> Markup:
-    """The queue page has the same links, so the keyboard is spared these."""
+    """Draw a job's GPU. Its link is left out of the tab order, since the queue page has the same links."""
     record, request = holder.record, holder.record.job.request
     return element(
         "a",
@@ -104,7 +104,7 @@ def _held(holder: Holder, cluster: ClusterState) -> Markup:
 
 
 def _shared(sharers: list[Holder], cluster: ClusterState) -> Markup:
-    """Side by side, each about as wide as its fraction."""
+    """Draw the jobs that share a GPU side by side, each about as wide as its fraction."""
     slices = (
         element("div", _held(holder, cluster), class_=f"tenths-{_tenths(holder)}")
         for holder in sorted(sharers, key=lambda holder: holder.record.job.id)
@@ -118,7 +118,7 @@ def _tenths(holder: Holder) -> int:
 
 def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:
     unheld = [device for device in node["gpu_indices"] if device not in held]
-    # A cluster says only how many are taken, so those are drawn last.
+    # Kubernetes says only how many GPUs are held outside fairgpu, so the last free ones are drawn as those.
     titles = {aside["gpu"]: used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]}
     titles = titles or dict.fromkeys(unheld[::-1][: node["taken_gpus"]], "Held outside fairgpu")
     cells = dict.fromkeys(unheld, element("i", class_="gpu"))

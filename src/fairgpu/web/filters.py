@@ -1,4 +1,4 @@
-"""Values as the pages write them."""
+"""The templates' filters, which format times, numbers and messages."""
 
 import re
 import shlex
@@ -23,7 +23,7 @@ def moment(iso: str) -> int:
 
 
 def roughly(ms: float) -> str:
-    """Coarse enough that a page does not flicker."""
+    """Format a duration coarsely, so that a page does not flicker as it refreshes."""
     unit = SECOND if ms < MINUTE else MINUTE if ms < DAY else HOUR
     return format_duration(round(ms / unit) * unit)
 
@@ -37,12 +37,12 @@ def relative(context: Context, iso: str) -> Markup:
 
 
 def clock(iso: str) -> Markup:
-    """The script rewrites it in the reader's time zone."""
+    """Format a time in UTC. The page's script rewrites it in the reader's time zone."""
     return element("time", f"{iso[:16].replace('T', ' ')} UTC", datetime=iso, class_="clock")
 
 
 def percent(part: float | None) -> str:
-    """Only all is 100%."""
+    """Never round up to 100%."""
     if part is None:
         return UNKNOWN
     return f"{min(part, 0.999):.1%}" if 0.99 < part < 0.99999 else f"{part:.0%}"
@@ -55,17 +55,17 @@ def amount(number: float | None) -> str:
 
 
 def gpus(number: float | None) -> str:
-    """A quarter must not read 0.2."""
+    """Keep two decimals, so that a quarter of a GPU does not read 0.2."""
     return UNKNOWN if number is None else f"{round(number, 2):,.12g}"
 
 
 def hours(gpu_hours: float | None) -> str:
-    """A demo's are tiny, and must not all read 0."""
+    """Keep three decimals below one hour, so that the demo's figures do not all read 0."""
     return f"{gpu_hours:.3f}" if gpu_hours and gpu_hours < 1 else amount(gpu_hours)
 
 
 def sentence(text: str, capital: bool = True) -> Markup:
-    """The server's words, with a capital, a full stop, and `commands` marked."""
+    """Give a message from the server a capital and a full stop, and mark its `commands` as code."""
     text = (text[:1].upper() + text[1:] if capital else text) + ("" if text.endswith((".", "?")) else ".")
     parts = re.split(r"`([^`]+)`", text)
     return Markup().join(element("code", part) if n % 2 else part for n, part in enumerate(parts))

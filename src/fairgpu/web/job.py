@@ -18,7 +18,7 @@ from fairgpu.web import pages
 from fairgpu.web.cache import cached
 from fairgpu.web.filters import moment
 
-TAIL = 256 << 10  # how much of a long log is shown
+TAIL = 256 << 10  # Only this many bytes at the end of a long log are shown.
 router = pages.router()
 
 
@@ -49,7 +49,7 @@ def _near_the_end(executor: Executor, attempt: AttemptId, rank: int) -> int:
     return max(executor.read_log(attempt, rank, 0, 0).end - TAIL, 0)
 
 
-SHORTEST = 0.004  # of the width, so that a brief span can be seen
+SHORTEST = 0.004  # Each span gets at least this part of the width, so that a brief one can be seen.
 
 
 class Span(NamedTuple):
@@ -60,6 +60,7 @@ class Span(NamedTuple):
 
 
 def timeline(job: wire.Job, now: int) -> list[Span]:
+    """Draw the job's waits and attempts, all on the same scale."""
     first, last = moment(job["submitted"]), moment(job["ended"]) if job["ended"] else now
     found: list[Span] = []
 

@@ -1,4 +1,4 @@
-"""What all pages share: who may look, the templates, errors as pages, and the headers that fence them in."""
+"""What all pages share: signing in, templates, static files, error pages and security headers."""
 
 import hashlib
 from collections.abc import Callable, Coroutine
@@ -70,7 +70,8 @@ def page(request: Request, template: str, status: int = 200, **values: object) -
         now=request.app.state.controller.clock.now(),
         **values,
     )
-    return Response(html.encode(errors="replace"), status, media_type="text/html")  # commands may hold any bytes
+    # A job's command may hold any bytes.
+    return Response(html.encode(errors="replace"), status, media_type="text/html")
 
 
 class _PageRoute(APIRoute):
@@ -100,7 +101,7 @@ class _PageRoute(APIRoute):
 
 
 class Headers:
-    """For /v1 too, since a signed-in browser can be sent there."""
+    """Adds the security headers to every reply. /v1 needs them too, since a signed-in browser can be sent there."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -123,6 +124,7 @@ _VERSIONS = {name: hashlib.sha256(content).hexdigest()[:12] for name, content in
 
 
 def asset_url(name: str) -> str:
+    """The address changes with the file's content, so browsers may cache it for ever."""
     return f"/static/{name}?v={_VERSIONS[name]}"
 
 
@@ -139,6 +141,7 @@ async def send_asset(name: str) -> Response:
 
 @public.get("/sign-in")
 async def sign_in(request: Request, server: Server, code: str = "") -> Response:
+    """Exchange a one-time link for a session cookie."""
     identity.check_host(request)
     now = server.controller.clock.now()
     link = request.app.state.links.spend(code, now)

@@ -53,7 +53,7 @@ async def show_queue(
     ended = narrowed(await _ended(request, server, user, budget)) if show == "ended" else []
     found = {"all": waiting + running, "waiting": waiting, "running": running, "ended": ended}[show]
     last_page = max(ceil(len(found) / PAGE), 1)
-    page = min(page, last_page)  # the queue may have shrunk under the reader
+    page = min(page, last_page)  # The queue may have shrunk since the link was made.
     shown = found[(page - 1) * PAGE : page * PAGE]
     if show == "ended":
         jobs = [job_views.stored_view(record, server.controller.policy) for record in shown]

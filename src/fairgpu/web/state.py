@@ -1,4 +1,4 @@
-"""The nodes and the queue at one moment. The controller's thread only lists them: all counting is done outside it."""
+"""A copy of the nodes and the queue at one moment. To spare the controller's thread, all counting is done later."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -42,15 +42,15 @@ class Team(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ClusterState:
-    """The records are the controller's own, so read only what never changes: their id, name and request."""
+    """The job records are not copies, so read only their fields that never change: id, name and request."""
 
     now: int
     tree: BudgetTree
     paused: str | None
     nodes: list[wire.Node]
     holders: list[Holder]
-    queues: list[list[JobRecord]]  # one for each pool, best-placed first
-    gated: list[JobRecord]  # held, or waiting for another job or for their array's limit
+    queues: list[list[JobRecord]]  # There is one for each pool, in the order of service.
+    gated: list[JobRecord]  # These are held, or wait for a dependency or for their array's limit.
 
     @cached_property
     def queued(self) -> list[JobRecord]:
@@ -62,7 +62,7 @@ class ClusterState:
 
     @cached_property
     def pools(self) -> Counter[str]:
-        """The GPUs installed in each."""
+        """The number of GPUs installed in each pool."""
         gpus: Counter[str] = Counter()
         for node in self.nodes:
             gpus[node["pool"]] += node["gpus"]
@@ -70,10 +70,10 @@ class ClusterState:
 
     @cached_property
     def teams(self) -> dict[str, Team]:
-        """The largest claim first."""
+        """The top-level budgets, with the largest claim first."""
         claims = {path: claim for path, claim in overall_claims(self.tree, self.pools).items() if "/" not in path}
         largest = sorted(claims, key=lambda path: -claims[path])
-        # In the tree's order, so that a change of shares seldom changes a team's colour.
+        # Colours follow the tree's order, so that a change of shares seldom changes them.
         paints = {path: f"series-{n}" for n, path in enumerate(p for p in claims if p in largest[:MAX_TEAMS])}
         held: dict[str, Counter[Hold]] = {}
         for holder in self.holders:

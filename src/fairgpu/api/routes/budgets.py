@@ -1,4 +1,4 @@
-"""/v1/budgets, /v1/budget-history, /v1/grants and /v1/requests"""
+"""The routes /v1/budgets, /v1/budget-history, /v1/grants and /v1/requests, and their request bodies."""
 
 import asyncio
 from datetime import datetime
@@ -53,7 +53,7 @@ class ChangeBody(Body):
 
 
 class ExplainedBody(ChangeBody):
-    """Only a dry run may go without a reason."""
+    """A change that needs a reason, unless it is a dry run."""
 
     @model_validator(mode="after")
     def _has_reason(self) -> Self:
@@ -119,7 +119,7 @@ class DeclineBody(Body):
 
 
 def read_sections(text: str, filename: str) -> dict[str, Any]:
-    """A large file takes seconds."""
+    """Parse a configuration file. A large one takes seconds, so the caller's rate limit is checked first."""
     rate_limits.check()
     return parse_document(text, filename).fields(SECTIONS)
 
@@ -133,7 +133,7 @@ async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: Chan
 
 @router.get("/budgets", response_model=list[wire.Budget])
 async def list_budgets(server: Server, caller: Who, archived: bool = False) -> Response:
-    """The tree in force, parents before their children. With `archived`, those budgets follow."""
+    """List the budgets in force, parents before their children. With `archived`, archived ones follow."""
     return reply(await server.read(lambda lab: budget_views.views(lab, archived)))
 
 
@@ -172,7 +172,7 @@ async def archive_budget(server: Server, caller: Who, path: str, body: Explained
 
 @router.get("/budget-history", response_model=list[wire.BudgetVersion])
 async def budget_history(server: Server, caller: Who, path: Sentence | None = None, limit: Limit = 100) -> Response:
-    """Newest first. `path` takes in the budgets below it, and the names that it had before."""
+    """List changes, newest first. `path` includes the budgets below it, and its earlier names."""
     found = await asyncio.to_thread(server.controller.store.budget_log.history, path, limit)
     if path is not None and not found:
         await server.read(lambda lab: lab.scheduler.tree[path])
@@ -181,13 +181,13 @@ async def budget_history(server: Server, caller: Who, path: Sentence | None = No
 
 @router.post("/budget-history/{version}/undo", response_model=wire.BudgetChanges)
 async def undo_budget_change(server: Server, caller: Who, version: int, body: ChangeBody = ChangeBody()) -> Response:  # noqa: B008
-    """Revert one change, as a new one. It is a 409 if later changes touch the same fields."""
+    """Revert one change by making a new one. The reply is 409 if later changes touch the same fields."""
     return reply(await _change(server, caller, Undo(version), body))
 
 
 @router.get("/grants", response_model=list[wire.Grant])
 async def list_grants(server: Server, caller: Who, live: bool = False, limit: Limit = 1000) -> Response:
-    """Newest first. With `live`, only those that are planned or active."""
+    """List grants, newest first. With `live`, list only those that are planned or active."""
     if live:
         found = await server.read(lambda lab: sorted(lab.budgeting.grants.values(), reverse=True)[:limit])
     else:
@@ -209,7 +209,7 @@ async def revoke_grant(server: Server, caller: Who, id: int, body: ExplainedBody
 
 @router.get("/requests", response_model=list[wire.ShareRequest])
 async def list_requests(server: Server, caller: Who, pending: bool = False, limit: Limit = 1000) -> Response:
-    """Newest first."""
+    """List requests, newest first."""
     if pending:
         found = await server.read(lambda lab: sorted(lab.budgeting.requests.values(), reverse=True)[:limit])
     else:
@@ -231,7 +231,7 @@ async def request_share(server: Server, caller: Who, body: RequestBody) -> Respo
 
 @router.post("/requests/{id}/approve", response_model=wire.BudgetChanges)
 async def approve_request(server: Server, caller: Who, id: int, body: ChangeBody = ChangeBody()) -> Response:  # noqa: B008
-    """It is a 409 if the request has been decided."""
+    """The reply is 409 if the request has already been decided."""
     result = await _change(server, caller, requests.Approve(id), body)
     if not body.dry_run:
         (request,) = await asyncio.to_thread(server.controller.store.budget_log.requests, 1, id)

@@ -1,4 +1,4 @@
-"""/v1/jobs/{id}/logs"""
+"""The routes under /v1/jobs/{id}/logs."""
 
 import asyncio
 from time import monotonic
@@ -66,7 +66,7 @@ async def read_logs(
         state = first = await server.read(progress)
         while True:
             data, after, end = b"", offset, 0
-            if state.begun:  # read after asking whether it is over, so that no last line is missed
+            if state.begun:  # The log is read after the attempt's state, so that its last line is never missed.
                 read = server.controller.executor.read_log
                 data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
             if data or state.over or state != first or server.closing or monotonic() >= deadline:
@@ -86,13 +86,13 @@ async def read_logs(
 
 @router.put("/{id}/logs/reader", status_code=204, response_class=Response)
 async def hold_logs(server: Server, caller: Who, id: Id, attempt: Attempt = 1, offset: Offset = 0) -> None:
-    """For the next 30 seconds, the job waits rather than lose output of rank 0 that follows this place."""
+    """For the next 30 seconds, block the job rather than drop output of rank 0 after this offset."""
     await _hold(server, caller, id, attempt, offset)
 
 
 @router.delete("/{id}/logs/reader", status_code=204, response_class=Response)
 async def release_logs(server: Server, caller: Who, id: Id) -> None:
-    """The job need wait no more."""
+    """Stop blocking the job for a reader of its log."""
     await _hold(server, caller, id, None, None)
 
 

@@ -16,13 +16,13 @@ from fairgpu.api.identity import Bearer, identify
 from fairgpu.controller import gauges
 from fairgpu.errors import Unavailable
 
-MAX_WAIT = 5  # seconds for the scheduler to answer; Prometheus waits 10
+MAX_WAIT = 5  # The scheduler has this many seconds to answer. Prometheus gives up after 10.
 _FORWARDED = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real-ip"}
 router = APIRouter(include_in_schema=False)
 
 
 async def _is_allowed(request: Request, bearer: Bearer) -> None:
-    """This machine needs no token. The Host shows up a web page that has pointed its own name at loopback."""
+    """Local callers need no token. The Host header is checked too, to catch a page that points its name at loopback."""
     addresses = (request.client and request.client.host, request.url.hostname)
     if bearer or not all(map(_is_loopback, addresses)) or _FORWARDED & set(request.headers):
         await identify(request, bearer)
@@ -46,7 +46,7 @@ async def show_metrics(server: Server, _: Annotated[None, Depends(_is_allowed)])
 
 
 async def standby_metrics() -> Response:
-    """They say no more than /readyz does, so they need no token."""
+    """A standby's metrics say no more than /readyz does, so they need no token."""
     return _page(_Gauges(gauges.empty()))
 
 

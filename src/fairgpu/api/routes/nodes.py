@@ -1,4 +1,4 @@
-"""/v1/nodes, /v1/repairs and /v1/maintenance"""
+"""The routes /v1/nodes, /v1/repairs and /v1/maintenance."""
 
 import asyncio
 from functools import partial
@@ -53,7 +53,7 @@ async def list_repairs(
     node: Annotated[Name | None, Query()] = None,
     since: Annotated[float, Query(ge=0, le=LONGEST / SECOND, description="Seconds ago")] = 30 * DAY / SECOND,
 ) -> Response:
-    """Those that are open or ended within `since`, oldest first."""
+    """List the repairs that are open or that ended within `since`, oldest first."""
     controller = server.controller
     found = await asyncio.to_thread(controller.store.repairs, controller.clock.now() - round(since * SECOND), node=node)
     if node is not None and not found:

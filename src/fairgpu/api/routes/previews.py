@@ -1,4 +1,7 @@
-"""/v1/previews"""
+"""The routes under /v1/previews, which replay recent jobs under a proposed change to the budgets.
+
+Each replay runs in a process of its own, so that it does not slow the scheduler.
+"""
 
 import asyncio
 import json
@@ -53,7 +56,7 @@ class _Run:
 
 
 class Previews:
-    """Lives on the event loop. Nothing is stored: a restart forgets every preview."""
+    """The running and recent previews. Only the event loop uses this, and a restart forgets them."""
 
     def __init__(self, time_limit: float = TIME_LIMIT) -> None:
         self._time_limit = time_limit
@@ -100,7 +103,7 @@ class Previews:
             _fail(view, "the replay hit a bug: the server's log has the details")
 
     async def _read(self, ask: Callable[[], Question]) -> bytes:
-        """One history at a time. A thread cannot be cancelled, so a replaced run waits for its own."""
+        """Read one history at a time. A thread cannot be cancelled, so a replaced preview still waits for its read."""
         async with self._reading:
             reading = asyncio.ensure_future(asyncio.to_thread(lambda: pickle.dumps(ask())))
             try:
@@ -192,7 +195,8 @@ async def start_preview(server: Server, runs: Runs, caller: Who, body: PreviewBo
     def look(lab: Lab) -> tuple[list[str], partial[Question]]:
         plan, old = proposal.plan(lab), lab.scheduler.tree
         nodes = [SimNode(node.name, node.pool, node.capacity.gpus) for _, node in sorted(lab.nodes.items())]
-        warnings = [] if body.path and body.path not in old else plan.warnings  # those say that it has been created
+        # A new budget's warnings would say that it has been created.
+        warnings = [] if body.path and body.path not in old else plan.warnings
         warnings += plan.weakened_minimums(lab.budgeting)
         ask = partial(_question, controller, nodes, old, plan.tree(lab.budgeting), period, warnings)
         return wording.sentences(lab.budgeting, plan), ask

@@ -1,4 +1,4 @@
-"""/v1/report"""
+"""The routes that read history: /v1/report and /v1/export."""
 
 import asyncio
 import re
@@ -42,7 +42,7 @@ async def show_report(
     budget: Sentence | None = None,
     by: reports.By | None = None,
 ) -> Response:
-    """The figures of a period, by default the last 30 days. `budget` takes in the budgets below it."""
+    """Report on a period, by default the last 30 days. `budget` includes the budgets below it."""
     controller = server.controller
     now = controller.clock.now()
     end = now if until is None else min(_time("until", until, now), now)
@@ -53,7 +53,8 @@ async def show_report(
     def write() -> Response:
         return reply(reports.report(controller.store, controller.policy, start, end, pool, budget, by))
 
-    return await asyncio.wrap_future(_one_at_a_time.submit(metered(write, monotonic)))  # the database works too
+    # Wall time is charged, since the database does much of the work.
+    return await asyncio.wrap_future(_one_at_a_time.submit(metered(write, monotonic)))
 
 
 def _time(name: str, text: str, now: int) -> int:

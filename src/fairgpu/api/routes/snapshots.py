@@ -1,4 +1,4 @@
-"""/v1/snapshots"""
+"""The routes under /v1/snapshots, which take uploads of a job's code."""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +17,12 @@ from fairgpu.snapshots.archive import MAX_BYTES, MAX_TAR
 from fairgpu.units import format_size
 
 PREFIX = "/v1/snapshots"
-IDLE_TIMEOUT = 60  # seconds after which an upload is given up
+IDLE_TIMEOUT = 60  # An upload is abandoned after this many seconds without data.
 
 router = APIRouter(prefix=PREFIX, tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
-_CHECKERS = ThreadPoolExecutor(2, "snapshot")  # a small upload can take seconds to check, and logs need the usual pool
+# Checking can take seconds, so it must not use the threads that read logs.
+_CHECKERS = ThreadPoolExecutor(2, "snapshot")
 _ARCHIVE = {
     "requestBody": {
         "required": True,
@@ -32,7 +33,7 @@ _ARCHIVE = {
 
 @router.get("/{digest}", response_model=wire.Upload)
 async def find_snapshot(server: Server, caller: Who, digest: Digest) -> Response:
-    """Whether the caller has uploaded it already. If so, it is kept for at least another 15 minutes."""
+    """Say whether the caller has already uploaded this snapshot. If so, keep it for at least 15 more minutes."""
     size = await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, digest)
     return reply(wire.Upload(digest=digest, size=size))
 

@@ -1,4 +1,4 @@
-"""/v1/info"""
+"""The routes /v1/info, /healthz and /readyz, and the small application that a standby serves."""
 
 from collections.abc import Callable
 
@@ -37,15 +37,16 @@ async def show_info(request: Request, server: Server, caller: Who, bearer: Beare
     return reply(info)
 
 
-RETRY = {"Connection": "close", "Retry-After": "1"}  # a new connection may reach the leader
+RETRY = {"Connection": "close", "Retry-After": "1"}  # A new connection may reach the leader.
 
 
 def probe_router(must_lead: Callable[[], None]) -> APIRouter:
+    """The probes need no token."""
     probes = APIRouter(include_in_schema=False)
 
     @probes.get("/healthz")
     async def check_health() -> Response:
-        """The process answers. An outage of its database does not change that, since a restart would not help."""
+        """The process is alive. A database outage does not fail this probe, since a restart would not help."""
         return reply({"status": "alive"})
 
     @probes.get("/readyz")

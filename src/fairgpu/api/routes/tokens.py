@@ -1,4 +1,4 @@
-"""/v1/tokens"""
+"""The routes /v1/tokens and /v1/sign-in, which makes the one-time links of `fairgpu open` and signs out."""
 
 import secrets
 from typing import NamedTuple
@@ -37,7 +37,8 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
         await run_in_threadpool(identity.check_job_account, body.user or caller.name, remedy)
         if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
             raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
-    if is_root_or_server(request, body.user or caller.name):  # or an administrator could make one in the owner's name
+    # Otherwise an administrator could make a token in the owner's name.
+    if is_root_or_server(request, body.user or caller.name):
         may_run_code(request, caller)
     lifetime = round(body.lifetime * SECOND)
     token = await server.change(lambda lab: tokens.create(lab, caller, body.user, body.name, lifetime), as_is)
@@ -61,19 +62,19 @@ MAX_LINKS_PER_USER = 20
 
 class Link(NamedTuple):
     user: str
-    parent: str  # the digest of the token that asked for it; empty on the socket
+    parent: str  # This is the digest of the token that asked for the link. It is empty on the Unix socket.
     expires: int
 
 
 class Links:
-    """They are too short-lived to be worth storing. Only the event loop uses this."""
+    """The unused sign-in links. They are too short-lived to be worth storing. Only the event loop uses this."""
 
     def __init__(self) -> None:
         self._by_code: dict[str, Link] = {}
 
     def add(self, link: Link, now: int) -> str:
         theirs = [code for code, old in self._by_code.items() if old.user == link.user]
-        dropped = theirs[: -(MAX_LINKS_PER_USER - 1)]  # the oldest, to leave room for this one
+        dropped = theirs[: -(MAX_LINKS_PER_USER - 1)]  # The user's oldest links make room for this one.
         self._by_code = {code: old for code, old in self._by_code.items() if old.expires > now and code not in dropped}
         self._by_code[code := secrets.token_urlsafe(24)] = link
         return code

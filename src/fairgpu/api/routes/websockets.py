@@ -24,7 +24,7 @@ from fairgpu.executors.reach import Connection, Reach
 from fairgpu.state.callers import Caller
 from fairgpu.units import count
 
-RECHECK = 2.0  # seconds for which a revoked token still holds a connection open
+RECHECK = 2.0  # Credentials are checked again at this interval, in seconds, so that a revoked token loses access.
 
 router = APIRouter(prefix="/v1/jobs")
 Id = Annotated[int, Path(ge=0, lt=2**63)]
@@ -39,7 +39,8 @@ async def attach_terminal(
 ) -> None:
     server: Bridge = client.app.state.bridge
     job = await _own_job(client, id)
-    if not job["terminal"] and not job["ended"]:  # a client that was cut off still wants the rest of the log
+    # A client that was disconnected still wants the rest of an ended job's log.
+    if not job["terminal"] and not job["ended"]:
         raise BadInput(f"job {id} is not a shell, and has no terminal: `fairgpu logs -f {id}` follows its output")
     await client.accept()
     attachment = Attachment(client, server, job, attempt, offset)
@@ -81,7 +82,7 @@ def _running_attempt(job: wire.Job) -> AttemptId:
 
 
 async def _own_job(client: WebSocket, id: int) -> wire.Job:
-    # Any page can open a WebSocket, with the user's cookie or through a proxy that signs them in. All say their origin.
+    # Any web page can open a WebSocket with the user's credentials, but browsers always send an Origin header.
     if "origin" in client.headers:
         raise Forbidden("a browser may not reach into a job: use `fairgpu attach`, `exec` or `forward`")
     caller = await _caller(client)
@@ -93,7 +94,8 @@ async def _own_job(client: WebSocket, id: int) -> wire.Job:
 
 
 async def _caller(client: WebSocket) -> Caller:
-    request = Request({**client.scope, "type": "http", "method": "POST"})  # judged as a change, not as a page
+    # The rules for changes apply, which are stricter than those for reads.
+    request = Request({**client.scope, "type": "http", "method": "POST"})
     return await identify(request, await HTTPBearer(auto_error=False)(request))
 
 
@@ -116,17 +118,17 @@ async def _until_one_ends(client: WebSocket, *work: Coroutine[Any, Any, None]) -
 
 @asynccontextmanager
 async def _closing(client: WebSocket) -> AsyncIterator[None]:
-    """Close it afterwards, with an error's message as the reason."""
+    """Close the WebSocket afterwards, giving any error's message as the reason."""
     code, reason = 1000, ""
     with suppress(OSError, WebSocketDisconnect):
         try:
             yield
         except FairgpuError as error:
-            code, reason = 1011, str(error).encode("ascii", "replace")[:120].decode()  # all that a frame holds
+            code, reason = 1011, str(error).encode("ascii", "replace")[:120].decode()  # A close frame holds no more.
         except RuntimeError:
-            if client.application_state is not WebSocketState.DISCONNECTED:  # Two senders may both find it gone.
+            if client.application_state is not WebSocketState.DISCONNECTED:  # Two tasks may both find the client gone.
                 raise
-    with suppress(OSError, WebSocketDisconnect, RuntimeError):  # it may be closed already
+    with suppress(OSError, WebSocketDisconnect, RuntimeError):  # It may be closed already.
         await client.close(code, reason)
 
 

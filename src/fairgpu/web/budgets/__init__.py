@@ -1,4 +1,4 @@
-"""The budgets page, and the pages on which a change is previewed and made."""
+"""The budgets page (tree.py), its chart of past use (history.py), and the forms that change budgets (forms.py)."""
 
 from fairgpu.web.budgets import forms, tree
 

@@ -1,4 +1,4 @@
-"""The pages on which a change is asked for, previewed and decided."""
+"""The pages on which a change to the budgets is requested, previewed and decided."""
 
 import asyncio
 from dataclasses import dataclass
@@ -39,13 +39,14 @@ async def show_request(request: Request, server: Server, viewer: pages.Viewer, i
 
 @router.get("/budgets/previews/{id}")
 async def show_effects(request: Request, runs: Runs, viewer: pages.Viewer, id: Id) -> Response:
-    """A part of a page, which the script puts under its form."""
+    """Return a fragment of HTML, which the page's script puts under the form."""
     result = runs.view(id)["result"]
     if result is None:
         raise NotFound(f"preview {id} has no result")
     effects = [effect for effect in result["budgets"] if effect["notable"]]
     hours = [(effect["before"]["gpu_hours"], effect["after"]["gpu_hours"]) for effect in effects]
-    widest = max((max(abs(after - before), before / 20) for before, after in hours), default=0)  # small looks small
+    # A small change must not fill the width.
+    widest = max((max(abs(after - before), before / 20) for before, after in hours), default=0)
     return pages.page(request, "budgets/effects.html", result=result, effects=effects, widest=widest)
 
 
@@ -81,15 +82,17 @@ async def show_form(
 
 @dataclass(frozen=True, slots=True)
 class Rights:
+    """Which controls a viewer is shown. The API makes the same checks again."""
+
     tree: BudgetTree
     viewer: Caller
 
     def divide(self, path: str) -> bool:
-        """Describe it, staff it and add budgets below it."""
+        """Whether the viewer may edit the budget's purpose and people, and add budgets below it."""
         return roles.manages(self.tree, self.viewer, path)
 
     def fund(self, *paths: str) -> bool:
-        """Set their shares, and decide their requests."""
+        """Whether the viewer may set these budgets' shares, and decide their requests."""
         return all(self.divide(parent_of(path)) for path in paths)
 
     def ask(self, path: str) -> bool:

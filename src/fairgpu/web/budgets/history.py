@@ -1,4 +1,4 @@
-"""What the budgets had over a period. It is read off the event loop, and shared by everyone who is looking."""
+"""Reads the GPU time that each budget received over a period, and draws it as a chart."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -19,8 +19,8 @@ from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.queries import Cuts, Past, beginning
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, format_duration
 
-STEPS = 84  # two hours each, in a week
-MAX_WAIT = 0.1  # seconds that a page waits for a newer reading
+STEPS = 84  # In a week, each step is two hours.
+MAX_WAIT = 0.1  # A page waits this many seconds for a newer reading.
 _reader = ThreadPoolExecutor(1, "budgets")
 
 
@@ -28,14 +28,14 @@ _reader = ThreadPoolExecutor(1, "budgets")
 class Reading:
     figures: dict[str, wire.BudgetFigures]
     steps: Steps
-    # GPU-milliseconds in each step:
-    funded: dict[str, list[float]]  # by the budget that was charged
+    # The rest are GPU-milliseconds in each step, by the budget that was charged.
+    funded: dict[str, list[float]]
     spare: dict[str, list[float]]
     installed: list[float]
 
 
 async def current(request: Request, period: int, pool: str | None) -> Reading:
-    """A slow reading is renewed in the background, as is any once the tree changes. The last is shown meanwhile."""
+    """Return a cached reading. While a slow one is renewed in the background, the previous one is returned."""
     controller = request.app.state.controller
     reading: Reading = await request.app.state.cache.figures(
         ("budgets", period, pool),
@@ -73,11 +73,11 @@ _TICK_STEPS = (
 
 class Chart(NamedTuple):
     html: Markup
-    paints: dict[str, str]  # by path
+    paints: dict[str, str]  # This has each budget's colour.
 
 
 def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | None:
-    """None if nothing has run. A branch is drawn against its claim, and the whole tree against all the GPUs."""
+    """Draw a branch against its claim, or the whole tree against all GPUs. Return None if nothing has run."""
     steps = reading.steps
     lengths = [end - start for start, end in map(steps.bounds, range(len(steps)))]
 

@@ -46,7 +46,7 @@ _FIGURES = (
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    """The address's query."""
+    """The filters in the page's query string."""
 
     budget: Sentence = ""
     since: Literal["1d", "7d", "30d", "90d"] = "7d"
@@ -65,7 +65,7 @@ class Choice:
 
 class Row(NamedTuple):
     budget: wire.Budget
-    now: wire.Usage | None  # None while there are no nodes
+    now: wire.Usage | None  # It is None while there are no nodes.
     past: wire.BudgetFigures | None
 
 
@@ -120,11 +120,12 @@ async def download_budgets(request: Request, server: Server, viewer: pages.Viewe
     table: list[list[object]] = [["budget", "purpose", "pool", *_FIGURES]]
     reading = await current(request, parse_duration(choice.since), pool)
     for budget, now, past in _rows(state, choice, pool, reading):
-        figures: dict[str, object] = {**(past or {}), **(now or {})}  # the claim is today's
+        figures: dict[str, object] = {**(past or {}), **(now or {})}  # Today's claim replaces the period's mean.
         table.append([budget["path"], budget["purpose"], pool, *map(figures.get, _FIGURES)])
     text = "".join(csv_row(row) + "\r\n" for row in table)
     attached = {"Content-Disposition": f'attachment; filename="budgets-{choice.since}.csv"'}
-    return Response(text.encode("utf-8-sig", "replace"), headers=attached, media_type="text/csv")  # a BOM, for Excel
+    # Excel needs the byte order mark.
+    return Response(text.encode("utf-8-sig", "replace"), headers=attached, media_type="text/csv")
 
 
 def _state(lab: Lab) -> State:
@@ -141,7 +142,7 @@ def _pools(state: State, choice: Choice) -> tuple[list[str], str | None]:
 
 def _rows(state: State, choice: Choice, pool: str | None, reading: Reading) -> list[Row]:
     if choice.budget:
-        state.tree[choice.budget]  # raises NotFound
+        state.tree[choice.budget]  # This raises NotFound for an unknown budget.
     return [
         Row(budget, next((u for u in budget["pools"] if u["pool"] == pool), None), reading.figures.get(budget["path"]))
         for budget in state.budgets
@@ -163,7 +164,7 @@ def _matching(rows: list[Row], words: str) -> list[Row]:
 
 
 def _upper_levels(rows: list[Row]) -> list[Row]:
-    """As many whole levels as fit, and at least one that divides."""
+    """Keep as many whole levels of the tree as fit, and at least one level with several budgets."""
     sizes = Counter(row.budget["path"].count("/") for row in rows)
     deepest, shown = 0, 0
     for depth in sorted(sizes):
@@ -174,13 +175,13 @@ def _upper_levels(rows: list[Row]) -> list[Row]:
 
 
 def _with_clocks(change: str) -> Markup:
-    """A grant's times, in the reader's zone."""
+    """Mark up the times in a grant's description, so that they are shown in the reader's zone."""
     parts = re.split(r"(\d{4}-[\d-]+T[\d.]+:[\d:.]+Z)", change) if change.startswith("grant ") else [change]
     return Markup().join(clock(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def _undoable(history: list[Version], live: list[Grant]) -> set[int]:
-    """Undoing the first version would take every budget away."""
+    """Return the versions that can be undone. The first cannot, since that would remove every budget."""
     spent = {1, *(version.undoes for version in history)}
     grants = {grant.id for grant in live}
     return {v.version for v in history if v.version not in spent and (v.edits or v.moved or v.granted in grants)}
