@@ -27,7 +27,7 @@ def read_text(path: Path, limit: int, *, verbatim: bool = False) -> str:
     With `verbatim`, a file that a shell could read loses only its byte-order mark and the returns that end its lines.
     Bytes that are not UTF-8 then become surrogate escapes.
     """
-    data = _read_bytes(path, limit)
+    data = read_bytes(path, limit)
     for starts, what in _BINARY_FORMATS.items():
         if data.startswith(starts):
             raise BadInput(f"{path} is {what}")
@@ -40,7 +40,7 @@ def read_text(path: Path, limit: int, *, verbatim: bool = False) -> str:
     return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
 
 
-def _read_bytes(path: Path, limit: int) -> bytearray:
+def read_bytes(path: Path, limit: int) -> bytearray:
     try:
         with path.open("rb") as file:
             # A pipe or a device has no size to ask for. One read of `limit` bytes would claim that much memory.

@@ -269,12 +269,32 @@ def test_names_that_leave_no_choice_are_only_remarked_on(capsys):
     assert re.search(r"ignoring --account=lab.*\n.*ignoring the type 'v100'", capsys.readouterr().err)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_however_a_script_was_saved(encoding, newline):
     text = "#!/bin/sh\n#SBATCH -J café\necho hi\n"
     Path("job").write_text(text, encoding, newline=newline)
     assert part(read("job"), ["name", "script"]) == {"name": "café", "script": text}
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        *(("#!/bin/sh\n#SBATCH -G1\n".encode(each), "UTF-16") for each in ("utf-16", "utf-16-be", "utf-32")),
+        (b"#!/bin/sh\r#SBATCH -G1\rtrue\r", "carriage returns alone"),
+        (b"#!/bin/sh\n#SBATCH -G1\ntrain --out dir\r\n", "line 3: only some lines"),
+    ],
+)
+def test_a_script_that_only_a_guess_could_mend_is_refused(content, complaint):
+    Path("job").write_bytes(content)
+    with pytest.raises(BadInput, match=complaint):
+        read("job")
+
+
+@pytest.mark.parametrize("content", [b"#!/bin/sh\ncat <<E\nGET /\r\nE\n", b"echo caf\xe9"])
+def test_a_plain_script_is_sent_byte_for_byte(content):
+    Path("job.sh").write_bytes(content)
+    assert read("job.sh")["script"].encode(errors="surrogateescape") == content
 
 
 def test_a_scripts_other_bytes_are_left_alone():

@@ -128,5 +128,5 @@ def test_a_plain_command_loads_no_reader(tmp_path):
     loaded = subprocess.run(command, env={"FAIRGPU_HOME": str(tmp_path)}, capture_output=True, text=True).stderr
     assert "fairgpu.cli.job_files" in loaded
     assert not [
-        name for name in ("ruamel", "sbatch", "fairgpu.config", "fairgpu.cli.job_files.script") if name in loaded
+        name for name in ("ruamel", "fairgpu.slurm", "fairgpu.config", "fairgpu.cli.job_files.script") if name in loaded
     ]

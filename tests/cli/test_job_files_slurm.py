@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.cli.job_files.sbatch import directives, others, sources
+from fairgpu.cli.job_files import sources
 from fairgpu.errors import BadInput
+from fairgpu.slurm import directives
 from tests.cli.test_job_files import in_a_folder, read, script  # noqa: F401
 
 
@@ -63,14 +64,14 @@ def test_variables_win_over_directives_but_not_over_flags(monkeypatch):
     assert read("sh", "job.sh")["gpus"] is None
 
 
-@pytest.mark.parametrize("name", sorted(others.REFUSED.keys() - {"no-kill"}))
+@pytest.mark.parametrize("name", sorted(directives.REFUSED.keys() - {"no-kill"}))
 def test_an_option_that_cannot_be_kept_is_refused(name):
     with pytest.raises(BadInput, match=rf"^job\.sh, line 2: --{name}: "):
         script(f"--{name}=1")
 
 
 def test_only_options_of_sbatch_are_passed_over():
-    assert others.HARMLESS.keys() | others.REFUSED.keys() <= directives._TAKES.keys()
+    assert directives.HARMLESS.keys() | directives.REFUSED.keys() <= directives._TAKES.keys()
 
 
 @pytest.mark.parametrize(

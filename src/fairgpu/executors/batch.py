@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from fairgpu.errors import BadInput
 from fairgpu.executors import sbatch
 from fairgpu.executors.base import Launch
-from fairgpu.slurm import patterns
+from fairgpu.slurm import notation
 
 _LETTERS = "jAaxuNnJst%"
 
@@ -39,7 +39,7 @@ def own_command(launch: Launch, script_folder: str) -> list[str]:
 def check_output(pattern: str | None) -> None:
     if pattern is None:
         return
-    for field in patterns.FIELD.finditer(pattern):
+    for field in notation.FIELD.finditer(pattern):
         if not field[2] or field[2] not in _LETTERS:
             raise BadInput(f"--output does not know {field[0][:20]!r}: use %j, %A, %a, %x, %u, %N, or %% for a %")
     if pattern.rpartition("/")[2] in ("", ".", ".."):
@@ -50,10 +50,10 @@ def output_path(launch: Launch, rank: int) -> str | None:
     """The file to which the executor copies the output. The runner of a job for Slurm writes its own."""
     if launch.output is None or sbatch.options(launch) is not None:
         return None
-    return patterns.fill(launch.output, sbatch.fields(launch, rank))
+    return notation.fill_pattern(launch.output, sbatch.fields(launch, rank))
 
 
 def fill_output(
     pattern: str, job: int, task: tuple[int, int] | None, name: str, user: str, node: str, rank: int
 ) -> str:
-    return patterns.fill(pattern, patterns.job_fields(job, task, name, user, node, rank))
+    return notation.fill_pattern(pattern, notation.job_fields(job, task, name, user, node, rank))

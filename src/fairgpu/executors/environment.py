@@ -5,7 +5,7 @@ import time
 
 from fairgpu.executors import sbatch
 from fairgpu.executors.base import Launch
-from fairgpu.slurm import folder as commands
+from fairgpu.slurm.in_job import install as commands
 
 # A job that submits jobs passes its environment on. These describe the parent and would mislead the child.
 _OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY", "SLURM_ARRAY", "SLURM_SUBMIT_DIR")

@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 
 from fairgpu import slurm
 from fairgpu.executors.base import Launch
-from fairgpu.slurm import hosts, patterns
+from fairgpu.slurm import notation
 from fairgpu.wire import Sbatch
 
 _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH", re.MULTILINE | re.IGNORECASE)
-_START = "import sys; sys.path.append(sys.argv.pop(1)); from slurm.runner import main; main()"
+_START = "import sys; sys.path.append(sys.argv.pop(1)); from slurm.in_job.runner import main; main()"
 _AS_GIVEN = (
     *("ntasks_per_node", "ntasks_per_gpu", "cpus_per_task", "cpus_per_gpu"),
     *("gpus", "gpus_per_node", "gpus_per_task", "mem_per_cpu", "mem_per_gpu", "gpu_bind"),
@@ -80,7 +80,7 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
         "JOB_START_TIME": start,
         "JOB_END_TIME": launch.timeout and start + round(launch.timeout),
         "RESTART_COUNT": restarts or None,
-        "JOB_NODELIST NODELIST": hosts.compress(list(launch.slots)),
+        "JOB_NODELIST NODELIST": notation.compress_hosts(list(launch.slots)),
         "JOB_NUM_NODES NNODES": nodes,
         "NODEID PROCID GTIDS": rank,
         "LOCALID": 0,
@@ -102,7 +102,7 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
 
 def fields(launch: Launch, rank: int) -> dict[str, str]:
     node = list(launch.slots)[rank]
-    return patterns.job_fields(launch.id.job, launch.array, launch.name, launch.user, node, rank)
+    return notation.job_fields(launch.id.job, launch.array, launch.name, launch.user, node, rank)
 
 
 def appends(launch: Launch, given: Sbatch) -> bool:
@@ -114,10 +114,10 @@ def appends(launch: Launch, given: Sbatch) -> bool:
 def runner_arguments(launch: Launch, given: Sbatch, rank: int, folder: str, script: str, code: str | None) -> list[str]:
     """What follows `python`. `code` is where a pod has its copy of the package."""
     files = {"output": launch.output, "error": given.get("error"), "input": given.get("input")}
-    written = [patterns.letters(pattern) for name, pattern in files.items() if pattern and name != "input"]
+    written = [notation.pattern_letters(pattern) for name, pattern in files.items() if pattern and name != "input"]
     own = [{"j"}, {"J"}, {"A", "a"} if launch.array else {"A"}]
     job = {
-        **{name: pattern and patterns.fill_as_slurm(pattern, fields(launch, rank)) for name, pattern in files.items()},
+        **{name: pattern and notation.fill_as_slurm(pattern, fields(launch, rank)) for name, pattern in files.items()},
         "own_files": len(launch.slots) == 1 and all(any(mark <= letters for mark in own) for letters in written),
         "append": appends(launch, given),
         "origin": None if code else launch.cwd,  # Even with a snapshot, its owner looks for the files there.

@@ -1,21 +1,20 @@
 """A cluster's nodes, from `scontrol show nodes` or `sinfo`."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable
 from fairgpu.importers.records import Contents, GpuNode, Source
 from fairgpu.sim.scenario import MAX_GPUS_PER_NODE, MAX_NODES
+from fairgpu.slurm.notation import expand_hosts
 
 FIELDS = {"names": ["NODELIST", "HOSTNAMES"], "gres": ["GRES"], "partitions": ["PARTITION"]}
 NODE_NAME = re.compile(r"^[ \t]*NodeName=(\S+)", re.IGNORECASE | re.MULTILINE)
 
 _ADVICE = "Export the nodes with:\n  scontrol show nodes > nodes.txt"
 _GPUS = re.compile(r"(?<![^,])gpu(?::([^:,]*))?:([0-9]{1,9})(?![^,])")
-_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
 
 def read_scontrol(source: Source, text: str) -> Contents:
@@ -57,7 +56,7 @@ def _nodes(source: Source, entries: Iterable[tuple[int, str, str, str]]) -> Cont
         if max(sizes.values()) > MAX_GPUS_PER_NODE:
             raise source.error(line, f"a node has more than the limit of {MAX_GPUS_PER_NODE:,} GPUs")
         try:
-            hosts = list(islice(_hosts(names), MAX_NODES + 1))
+            hosts = expand_hosts(names)
         except ValueError:
             raise source.error(line, f"{names[:60]!r} is not a list of nodes, or is cut off. {_ADVICE}") from None
         for name in hosts:
@@ -69,24 +68,3 @@ def _nodes(source: Source, entries: Iterable[tuple[int, str, str, str]]) -> Cont
     if not nodes:
         raise BadInput(f"{source.path} has no node with GPUs in its Gres: use --nodes and --gpus-per-node instead")
     return Contents(nodes=list(nodes.values()))
-
-
-def _hosts(names: str) -> Iterator[str]:
-    """Spells out `a[01-03,7],b`."""
-    for pattern in re.findall(r"(?:[^,\[]|\[[^\[\]]*\]?)+", names):
-        if not re.fullmatch(r"[\w.-]*(\[[0-9,-]+\][\w.-]*){0,4}", pattern):
-            raise ValueError(pattern)
-        yield from _expand(pattern)
-
-
-def _expand(pattern: str) -> Iterator[str]:
-    head, bracket, rest = pattern.partition("[")
-    if not bracket:
-        yield pattern
-        return
-    ranges, _, tail = rest.partition("]")
-    for part in ranges.split(","):
-        if not (match := _RANGE.fullmatch(part)) or int(match[1]) > int(match[2] or match[1]):
-            raise ValueError(part)
-        for number in range(int(match[1]), int(match[2] or match[1]) + 1):
-            yield from (f"{head}{number:0{len(match[1])}}{end}" for end in _expand(tail))

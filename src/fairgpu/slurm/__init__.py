@@ -1,17 +1,10 @@
-"""Slurm's language, and what stands in for Slurm inside a job on one node. Start with runner.py.
+"""Slurm's language, and what stands in for Slurm inside a job that fairgpu runs itself.
 
-runner.py       the job's main process: starts the script, and decides who hears which signal
-folder.py       makes the job's folder of commands
-allocation.py   what the job has, and which step holds what
-commands.py     where each of Slurm's commands enters, and which of their uses work
-srun.py         runs the tasks of one step
-options.py      reads its options
-step.py         works out its tasks, CPUs, GPUs and variables
-control.py      scontrol, squeue and scancel
-streams.py      copies output and input
-processes.py    who hears a signal
-hosts.py, patterns.py, times.py     host lists, file names and time limits
+notation.py     host lists, times, patterns for file names, and tables of options
+directives.py   finds the options of sbatch in #SBATCH lines, variables and arguments
+values.py       parses the values of those options
+resources.py    works out from them the nodes and tasks, and the GPUs, CPUs and memory of each node
+in_job/         the job's main process, and its srun, scontrol, squeue and scancel
 
-A job runs a copy of this package under the name `slurm`, perhaps with the Python 3.9 of its image. So it uses only
-the standard library, and reaches its own modules by relative imports.
+Each job gets a copy of this file, notation.py and in_job/, so they follow the rules in in_job/__init__.py.
 """

@@ -62,7 +62,7 @@ class TakesJobOptions(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            from fairgpu.cli.job_files.sbatch.flags import INSTEAD
+            from fairgpu.cli.job_files.translation import INSTEAD
 
             flag = error.option_name
             if flag in INSTEAD:

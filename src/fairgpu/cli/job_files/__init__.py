@@ -1,5 +1,13 @@
 """Job options that come from files. Flags win over a job file, and that wins over its script's `#SBATCH` lines.
 
+yaml_job.py      reads a job file
+script.py        reads a script, and decides whether the job gets Slurm's variables
+translation.py   turns the options of sbatch, which fairgpu.slurm parses, into fairgpu's
+shell_syntax.py  splits a script into commands
+sources.py       finds the other files that those commands run
+slurm_checks.py  refuses the commands that would not give Slurm's result
+sbatch.py        is the sbatch that a job can call
+
 Every submission passes through here, so the readers are imported only when there is a file to read.
 """
 
@@ -23,7 +31,7 @@ if TYPE_CHECKING:
     from fairgpu.client import Client
 
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
-_CONTRACT = ("min_runtime", "spare", "debug")  # one setting with three names
+_CONTRACT = ("min_runtime", "spare", "debug")  # Each of these sets the minimum runtime.
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
 _FORMATS: dict[str, Callable[[Any], str]] = {
@@ -59,7 +67,7 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
         return options | _over(given, read)
     if command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
-        _miss(command[0])
+        _report_missing(command[0])
     elif command[0].endswith(".py") and (start := _start_of(command[0])) and not start.startswith(b"#!"):
         raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
     elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
@@ -91,14 +99,15 @@ def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_script(word: str) -> bool:
-    """A file with #SBATCH lines, or a script that would not run as it was typed and saved."""
+    """Whether to send the file's text: it has #SBATCH lines, or is a script that could not be executed as it is."""
     start = _start_of(word)
     if not start:
         return word.endswith(_SUFFIXES) and os.path.isfile(word)
     if start.startswith(b"\x7fELF"):
         return False
-    lines = start.replace(b"\0", b"").replace(b"\r", b"\n").upper().split(b"\n")  # UTF-16 too
-    if any(line.lstrip(b" \t\xef\xbb\xbf\xff\xfe").startswith(b"#SBATCH") for line in lines):  # or after a BOM
+    # A script with a byte-order mark, odd line endings or UTF-16 must be recognised too, to be mended or refused.
+    lines = start.replace(b"\0", b"").replace(b"\r", b"\n").upper().split(b"\n")
+    if any(line.lstrip(b" \t\xef\xbb\xbf\xff\xfe").startswith(b"#SBATCH") for line in lines):
         return True
     if not (word.endswith(_SUFFIXES) or b"#!" in start[:5]):
         return False
@@ -110,7 +119,7 @@ def _is_script(word: str) -> bool:
 
 
 def is_for_a_shell(start: str) -> bool:
-    """Whether a file's #! line names one."""
+    """Whether the #! line at the start of a file names a shell."""
     return re.match(rf"#![^\n]*[/ ]({'|'.join(SHELLS)})\b", start) is not None
 
 
@@ -120,8 +129,8 @@ def _may_expect_slurm(command: Sequence[str]) -> bool:
     return bool(re.search(OF_SLURM, " ".join(command))) or is_for_a_shell(_start_of(command[0])[:200].decode("latin-1"))
 
 
-def _miss(script: str) -> None:
-    """Better now than after hours in the queue. But a shell script may be on the PATH, or in a cluster's image."""
+def _report_missing(script: str) -> None:
+    """Say so now, not after hours in the queue. A .sh file gets only a warning, as it may exist where the job runs."""
     import shutil
 
     if script.endswith((".sbatch", ".slurm")):
@@ -132,7 +141,7 @@ def _miss(script: str) -> None:
 
 def _start_of(path: str) -> bytes:
     try:
-        if os.path.isfile(path):  # reading a pipe would take what the job is meant to get
+        if os.path.isfile(path):  # Reading a pipe would consume the job's input.
             with open(path, "rb") as file:
                 return file.read(1 << 16)
     except OSError:
@@ -141,7 +150,7 @@ def _start_of(path: str) -> bytes:
 
 
 def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """Shows what was understood, and teaches the flags."""
+    """Show the script's directives as fairgpu's flags, so that the user sees what was understood."""
     import shlex
 
     words, obvious = [], [("nodes", 1), ("name", script.rpartition("/")[2])]

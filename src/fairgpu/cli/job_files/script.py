@@ -1,34 +1,51 @@
-"""A script that is given in place of a command, and a command that expects to run under Slurm."""
+"""Read a script that is given in place of a command, and decide whether a job needs Slurm's variables."""
 
 from __future__ import annotations
 
+import codecs
 import math
 import os
+import re
 import shlex
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files.sbatch import body
-from fairgpu.cli.job_files.sbatch.directives import Header
-from fairgpu.cli.job_files.sbatch.sources import Source, with_those_it_runs
-from fairgpu.cli.job_files.sbatch.translate import Translation
-from fairgpu.cli.job_files.sbatch.unseen import may_read_variables
+from fairgpu.cli.job_files import slurm_checks
+from fairgpu.cli.job_files.sources import Source, may_read_variables, with_those_it_runs
+from fairgpu.cli.job_files.translation import Translation
 from fairgpu.cli.text import tell
 from fairgpu.errors import BadInput
-from fairgpu.files import read_text
+from fairgpu.files import read_bytes
+from fairgpu.slurm.directives import Header
 from fairgpu.wire import MAX_SCRIPT
 
 if TYPE_CHECKING:
-    from fairgpu.cli.job_files.sbatch.directives import Directive
     from fairgpu.client import Client
+    from fairgpu.slurm.directives import Directive
 
 
 def read_script(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
     """The job options that the file at the start of the command gives."""
     word = flags["command"][0]
-    text = read_text(Path(word), MAX_SCRIPT, verbatim=True)
+    text = script_text(word)
     return script_options(text, Header(text, word), flags, client)
+
+
+def script_text(path: str) -> str:
+    """A script's own bytes, as text from which `encode(errors="surrogateescape")` gives them back.
+
+    Only a UTF-8 byte-order mark and, if the first line shows that Windows saved the file, the carriage returns that end
+    its lines are dropped. No shell could run the script with them.
+    """
+    data = read_bytes(Path(path), MAX_SCRIPT).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in data:
+        raise BadInput(f"{path} is UTF-16, or not a text file, so no shell can run it: save it as UTF-8")
+    if re.match(rb"[^\r\n]*\r\r?\n", data):
+        data = re.sub(rb"\r\r?\n", b"\n", data)
+    elif re.match(rb"#![^\n]*\r", data):
+        raise BadInput(f"{path} ends its lines with carriage returns alone: save it with Unix line endings")
+    return data.decode(errors="surrogateescape")
 
 
 def script_options(text: str, header: Header, flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
@@ -38,6 +55,12 @@ def script_options(text: str, header: Header, flags: Mapping[str, Any], client: 
     if (header.is_slurms or first.startswith("#!")) and not (first.startswith("#!") and first[2:].strip()):
         raise BadInput(
             f"{header.filename}, line 1: a script must begin with its interpreter: make the first line #!/bin/bash"
+        )
+    if header.is_slurms and "\r\n" in text:
+        line = text.count("\n", 0, text.index("\r\n")) + 1
+        raise BadInput(
+            f"{header.filename}, line {line}: only some lines have Windows line endings, which Slurm refuses too: "
+            "save the script with Unix line endings"
         )
     read = Translation(header, flags, client) if header.is_slurms else None
     options = read.options if read else {}
@@ -60,18 +83,21 @@ def _for_slurm(
     given: Collection[str] = (),
     size_line: Directive | None = None,
 ) -> dict[str, Any]:
-    """Libraries act on Slurm's variables, so a job that plainly has no use for them does not get them."""
+    """Check what the job expects of Slurm, and return its `slurm` option.
+
+    Libraries change their behaviour when they see Slurm's variables, so a job that plainly does not use them gets none.
+    """
     folder = Path(options.get("cwd") or ".")
     sources = with_those_it_runs(main, folder)
-    for remark in body.pinned_gpus(sources):
+    for remark in slurm_checks.pinned_gpus(sources):
         tell(remark, "yellow")
     if "slurm" in options or any(source.expects_slurm for source in sources):
         if (nodes := options.get("nodes", 1)) > 1:
-            body.check_nodes(sources, nodes, size_line)
+            slurm_checks.check_nodes(sources, nodes, size_line)
         variables = [setting.partition("=")[0] for setting in options.get("env", ())]
-        body.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
+        slurm_checks.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
     elif not may_read_variables(sources, folder):
         return {}
     here = {"submit_host": os.uname().nodename} if client.is_beside_server() else {}
-    # Without directives, only our own --output can name a file, and that appends.
+    # Without directives, only fairgpu's --output can name a file, and that option appends.
     return {"slurm": options.get("slurm", {"open_mode": "append"} if options.get("output") else {}) | here}

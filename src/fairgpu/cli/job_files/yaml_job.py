@@ -57,7 +57,7 @@ def _variable(name: str, value: Value) -> str:
 
 def _word(value: Value) -> str:
     value.text()
-    return str(value.content)  # with its spaces
+    return str(value.content)  # Unlike text(), this keeps the spaces around it.
 
 
 def _command(value: Value) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from functools import cache
 
 from fairgpu.executors import batch, sbatch
 from fairgpu.executors.base import Launch
-from fairgpu.slurm import folder
+from fairgpu.slurm.in_job import install
 
 _FOLDER, _CODE = "/fairgpu/run/slurm", "/fairgpu/run/slurm.zip"
 
@@ -23,6 +23,6 @@ def unpacker() -> str:
     """A program that writes the copy, and fails if its Python is too old to run that."""
     return (
         "import base64, sys; assert sys.version_info >= (3, 9); "
-        f"file = open({_CODE!r}, 'wb'); file.write(base64.b64decode({base64.b64encode(folder.archive())!r})); "
+        f"file = open({_CODE!r}, 'wb'); file.write(base64.b64decode({base64.b64encode(install.archive())!r})); "
         "file.close()"
     )

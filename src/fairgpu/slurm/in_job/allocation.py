@@ -1,11 +1,11 @@
-"""What a job has, and which of its steps holds what. It all lies in the folder that FAIRGPU_SLURM names.
+"""A job's resources and running steps. Its commands share them through the folder that FAIRGPU_SLURM names:
 
 job             the runner's record of the job
-orders          a FIFO to the runner, which takes a line for each order
-ending          there once no step may start
-steps/ID        the record of a step that runs
-steps/ID.fifo   takes a byte for each signal to its tasks. Only its srun reads it, so this is a sign of life
-steps/next      the next id, and the lock under which steps are made
+requests        a FIFO to the runner, which takes one request a line
+ending          exists once no further step may start
+steps/ID        the record of a running step
+steps/ID.fifo   takes one byte for each signal to the step's tasks; it has a reader only while the step's srun lives
+steps/next      holds the next step's id, and is locked while a step is added
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 
 class UsageError(Exception):
-    """Slurm would refuse this too."""
+    """Slurm would refuse the command too."""
 
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
@@ -33,7 +33,7 @@ class UsageError(Exception):
 
 
 class UnsupportedError(UsageError):
-    """Slurm would do it and we cannot, so the job must not end as a success."""
+    """Slurm would do this and fairgpu cannot, so the job must not end as a success."""
 
 
 def write_record(path: str, record: Record) -> None:
@@ -47,7 +47,7 @@ def listen(path: str) -> int:
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
-def notice() -> str | None:
+def stop_reason() -> str | None:
     """Why fairgpu is stopping the job, if it is."""
     try:
         with open(os.environ.get("FAIRGPU_NOTICE_FILE", ""), errors="replace") as file:
@@ -66,16 +66,16 @@ class Allocation:
         array, index = (self.variables.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
         self.label = f"{array}_{index}" if array else self.id
 
-    def is_ours(self, id: str) -> bool:
+    def is_this_job(self, id: str) -> bool:
         return id in (self.id, self.label)
 
     def is_output(self, fd: int) -> bool:
-        """Whether this is the script's own output, which a person reads, and not a pipe or file for a program."""
+        """Whether `fd` is the script's own output, which a person reads, rather than a pipe or file for a program."""
         status = os.fstat(fd)
         return bool(self.job["stdout"] == [status.st_dev, status.st_ino])
 
-    def order(self, line: str) -> None:
-        _post(f"{self.folder}/orders", os.fsencode(" ".join(line.split())[:500] + "\n"))
+    def tell_runner(self, line: str) -> None:
+        _post(f"{self.folder}/requests", os.fsencode(" ".join(line.split())[:500] + "\n"))
 
     @property
     def is_ending(self) -> bool:
@@ -86,7 +86,7 @@ class Allocation:
             open(f"{self.folder}/ending", "w").close()
 
     def steps(self) -> dict[int, Record]:
-        """Those that run. The tasks of an srun that was killed die here, before their GPUs can go to another step."""
+        """The running steps. If a step's srun was killed, its tasks are killed here, before their GPUs are reused."""
         found = {}
         with suppress(OSError):  # Someone may have deleted the folder.
             for id in map(int, filter(str.isdigit, os.listdir(f"{self.folder}/steps"))):
@@ -100,7 +100,7 @@ class Allocation:
         return found
 
     def _kill_tasks(self, id: int, record: Record) -> None:
-        """Some have left their task's process group, as torchrun's workers do, and some have dropped its variables."""
+        """Look by process group and by variables, since torchrun's workers leave the one and some clear the other."""
         for pid in record["tasks"]:
             send(-pid, signal.SIGKILL)
         for pid in with_variables({FOLDER: self.job["folder"], "SLURM_STEP_ID": str(id)}):
@@ -116,7 +116,7 @@ class Allocation:
             yield
 
     def add_step(self, record: Record) -> tuple[int, int]:
-        """Call it under the lock. Returns the step's id, and the FIFO on which its signals arrive."""
+        """Return the new step's id and the FIFO on which its signals arrive. The caller must hold the lock."""
         with open(f"{self.folder}/steps/next", "r+") as file:
             id = int(file.read() or 0)
             file.seek(0)
@@ -138,7 +138,7 @@ class Allocation:
 
 
 def _post(path: str, message: bytes) -> bool:
-    """Whether anyone listens."""
+    """Write to a FIFO, and return whether it has a reader."""
     try:
         fifo = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
     except OSError:

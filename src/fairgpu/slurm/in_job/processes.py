@@ -1,4 +1,4 @@
-"""Start a job's programs, and choose who among them hears a signal."""
+"""Start a job's programs, and choose which of their processes get a signal."""
 
 from __future__ import annotations
 
@@ -9,24 +9,24 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-# These two are as in the supervisor, which a job cannot import.
+# The local executor's supervisor has the same two lists, but a pod has no copy of the supervisor.
 SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "ksh93", "mksh", "tcsh", "zsh"}
 FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed", "tee", "tr", "ts"}
 CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 LEFTOVER_GRACE = 5.0
 NEVER = float("inf")
-_TICK = 0.25  # Nothing tells a process of a new orphan, so it looks this often.
+_TICK = 0.25  # The kernel does not announce a new orphan, so the process table is read this often.
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def environment() -> dict[str, str]:
-    """As this process was given it. Python adds LC_CTYPE to its own copy."""
+    """This process's environment as it was passed in, without the LC_CTYPE that Python adds."""
     entries = os.fsdecode(_read("self", "environ")).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 
 def with_variables(variables: dict[str, str]) -> list[int]:
-    """The processes that were started with all of these."""
+    """The processes that were started with all of these variables."""
     entries = {os.fsencode(f"{name}={value}") for name, value in variables.items()}
     return [pid for pid in _pids() if entries <= set(_read(pid, "environ").split(b"\0"))]
 
@@ -49,15 +49,18 @@ class Process(NamedTuple):
         """In `train | tee log`, killing tee would break the trainer's output as it saves."""
         return self.name in FILTERS and _link(self.pid, "fd/0").startswith("pipe:")
 
-    def awaits(self, number: int) -> bool:
-        """It has a handler of its own. A data loader is a fork, and only inherits one, or else catches TERM to die."""
+    def expects(self, number: int) -> bool:
+        """Whether the process set a handler of its own for this signal.
+
+        A data loader does not count: it is a fork that inherits its handlers, and catches TERM only to exit.
+        """
         caught = _read(self.pid, "status").partition(b"SigCgt:")[2].split()[:1] or [b"0"]
         is_fork = _read(self.pid, "cmdline") == _read(self.parent, "cmdline")
         return number not in (signal.SIGTERM, signal.SIGINT) and bool(int(caught[0], 16) >> number - 1 & 1) > is_fork
 
 
-class Family:
-    """The descendants of this process, which adopts their orphans. So once it has no child, they are all gone."""
+class ProcessTree:
+    """The descendants of this process. It adopts their orphans, so once it has no child they are all gone."""
 
     def __init__(self, name: str, signals: Collection[int]) -> None:
         with suppress(ImportError):  # Some images have a Python without it.
@@ -70,11 +73,11 @@ class Family:
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in {*signals, signal.SIGCHLD} & CATCHABLE:
             signal.signal(number, lambda *_: None)
-        self._told: set[tuple[int, int]] = set()
-        self.statuses: dict[int, int] = {}  # These are of the children that have exited, with -N for signal N.
+        self._signalled: set[tuple[int, int]] = set()
+        self.statuses: dict[int, int] = {}  # Each exited child has its status here, or -N for signal N.
 
     def start(self, streams: list[int], become: Callable[[], int]) -> int:
-        """`become` runs in the child, and returns an exit status only if it fails."""
+        """Fork, and call `become` in the child. It should exec, and returns an exit status only if that fails."""
         signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
         if pid := os.fork():
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -92,41 +95,41 @@ class Family:
             os._exit(status)
 
     def wait(self, *others: int) -> bytes:
-        """Until something happens, or for a moment. Returns the signals that arrived."""
+        """Wait briefly for a signal or for one of the files to be readable, and return the signals that arrived."""
         select.select([self._signals, *others], [], [], _TICK)
         return pending(self._signals)
 
     def reap(self) -> bool:
-        """Whether any child is left."""
+        """Collect the children that have exited, and return whether any is left."""
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self.statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
             return True
         return False
 
-    def tell(self, number: int, again: bool = False, spared: Collection[int] = ()) -> None:
-        """Signal each child, whatever shells run, and any program further down that waits for this signal.
+    def signal(self, number: int, again: bool = False, spared: Collection[int] = ()) -> None:
+        """Signal each child, the commands that shells run, and any deeper program that expects this signal.
 
-        Slurm signals every process, but a trainer needs its data loaders in order to save. Unless `again` is given,
-        only orphans that were not told yet hear it, and so not what a trap has started since.
+        Slurm signals every process, but a trainer needs its data loaders in order to save. Without `again`, only new
+        orphans are signalled, which spares the commands that a trap has started since.
         """
         if again:
-            self._told.clear()
-        deaf, hearers = {os.getpid()}, []
+            self._signalled.clear()
+        silent_parents, targets = {os.getpid()}, []
         for process in _descendants(spared):
-            if (process.pid, process.started) in self._told or process.is_filter():
+            if (process.pid, process.started) in self._signalled or process.is_filter():
                 continue
-            if process.parent in deaf or (again and process.awaits(number)):
-                hearers.append(process)
+            if process.parent in silent_parents or (again and process.expects(number)):
+                targets.append(process)
                 if process.is_shell():
-                    deaf.add(process.pid)
-        for process in hearers:
-            self._told.add((process.pid, process.started))
+                    silent_parents.add(process.pid)
+        for process in targets:
+            self._signalled.add((process.pid, process.started))
             send(process.pid, number)
             if number == signal.SIGTERM:
-                send(process.pid, signal.SIGCONT)  # A suspended process hears nothing.
+                send(process.pid, signal.SIGCONT)  # A suspended process cannot act on the signal.
 
-    def tell_all(self, number: int) -> None:
+    def signal_all(self, number: int) -> None:
         for process in _descendants(()):
             send(process.pid, number)
 

@@ -1,27 +1,23 @@
-"""Read the options of Slurm's commands, as getopt does. Here too is what becomes of each option of srun."""
+"""Parse the options of Slurm's commands as getopt does, and list which options of srun are supported."""
 
 from __future__ import annotations
 
+from ..notation import option_table
 from .allocation import UnsupportedError, UsageError
 
 Options = dict[str, str]
 
+NO_MPI = "fairgpu's srun cannot join MPI ranks: start them with mpirun, or leave out --mpi"
 
-def table(text: str) -> dict[str, tuple[str, str]]:
-    """Words such as `n,ntasks=` for an option with a value, `K,kill-on-bad-exit?` if that is optional, and `exact`."""
-    entries = (word.rpartition(",") for word in text.split())
-    return {name.rstrip("=?"): (letter, name[-1] if name[-1] in "=?" else "") for letter, _, name in entries}
-
-
-HONOURED = table("""
+HONOURED = option_table("""
     D,chdir= cpus-per-gpu= c,cpus-per-task= e,error= exact x,exclude= exclusive? export= gpu-bind= G,gpus=
     gpus-per-node= gpus-per-task= gres= h,help I,immediate? i,input= J,job-name= jobid= K,kill-on-bad-exit? l,label
     mem= mem-per-cpu= mem-per-gpu= mpi= multi-prog w,nodelist= N,nodes= n,ntasks= ntasks-per-gpu= ntasks-per-node=
     tasks-per-node= open-mode= o,output= O,overcommit overlap E,preserve-env Q,quiet quit-on-interrupt r,relative=
     t,time= tres-bind= tres-per-task= u,unbuffered usage V,version W,wait=
 """)
-# These tune speed or logging, or else Slurm too heeds them only when srun makes an allocation of its own.
-HARMLESS = table("""
+# These only tune speed or logging, or matter in Slurm only when srun makes an allocation of its own.
+HARMLESS = option_table("""
     accel-bind= A,account= acctg-freq= b,begin= bcast? bcast-exclude= cluster-constraint= M,clusters= comment= compress?
     C,constraint= contiguous S,core-spec= cores-per-socket= cpu-bind= cpu_bind= cpu-freq= deadline= delay-boot=
     X,disable-status m,distribution= external-launcher B,extra-node-info= gpu-freq= gres-flags= hint= H,hold
@@ -30,7 +26,7 @@ HARMLESS = table("""
     q,qos= reboot reservation= send-libs? signal= slurmd-debug= sockets-per-node= spread-job switches= thread-spec=
     T,threads= threads-per-core= time-min= tmp= use-min-nodes v,verbose wckey=
 """)
-UNSUPPORTED = table("""
+UNSUPPORTED = option_table("""
     bb= bbf= container= container-env= container-image= container-mounts= container-name=
     container-workdir= d,dependency= environment= epilog= gid= gpus-per-socket= het-group= Z,no-allocate F,nodefile=
     prolog= resv-ports? task-epilog= task-prolog= test-only uid= x11?
@@ -38,7 +34,7 @@ UNSUPPORTED = table("""
 
 
 def parse(words: list[str], known: dict[str, tuple[str, str]], in_order: bool = False) -> tuple[Options, list[str]]:
-    """The options by their long names, and the other words. With `in_order`, the first of those ends the options."""
+    """Return the options by long name, and the other words. With `in_order`, the first such word ends the options."""
     letters = {letter: name for name, (letter, _) in known.items()}
     options: Options = {}
     words = words.copy()
@@ -68,7 +64,7 @@ def parse(words: list[str], known: dict[str, tuple[str, str]], in_order: bool = 
     return options, others + words
 
 
-def of_srun(words: list[str]) -> tuple[Options, list[str]]:
+def parse_srun(words: list[str]) -> tuple[Options, list[str]]:
     options, command = parse(words, {**HONOURED, **HARMLESS, **UNSUPPORTED}, in_order=True)
     for name in sorted(options.keys() & UNSUPPORTED.keys()):
         remedy = "leave it out"

@@ -1,4 +1,4 @@
-"""The commands in a shell script, as far as they can be told without running it."""
+"""Split a shell script into commands, as far as that is possible without running it."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ _ONLY_SHOW = ("awk", "cat", "column", "cut", "egrep", "grep", "head", "sed", "so
 
 
 class Command(NamedTuple):
-    """Quotes are gone from its words, and nothing is expanded. `end` is what follows it, like `||` or `|`."""
+    """One command. Its words are unquoted but not expanded, and `end` is the operator after it, such as `||`."""
 
     line: int
     words: list[str]
@@ -34,7 +34,7 @@ class Command(NamedTuple):
 
     @property
     def argv(self) -> list[str]:
-        """From the program on, past keywords, assignments and wrappers like `time`."""
+        """The words from the program on, skipping keywords, assignments and wrappers like `time`."""
         start = next((i for i, word in enumerate(self.words) if not _BEFORE_A_PROGRAM.fullmatch(word)), None)
         return [] if start is None else self.words[start:]
 
@@ -45,7 +45,7 @@ class Command(NamedTuple):
 
 @dataclass
 class _Frame:
-    """The script itself, or a substitution in it."""
+    """The parser's state in the script itself, or in one command substitution."""
 
     opener: str = ""
     line: int = 0
@@ -70,15 +70,16 @@ class _Frame:
         is_condition = self.words[:1] in (["if"], ["elif"], ["while"], ["until"])
         command = Command(self.line, self.words, end, bool(self.opener) or self.is_redirected or is_condition)
         self.words, self.line, self.is_redirected = [], 0, False
-        is_a_name = end == "(" or (end == ")" and not self.depth and not self.opener)  # of a function, or of a case
+        # A word before a parenthesis names a function, or a branch of `case`.
+        is_a_name = end == "(" or (end == ")" and not self.depth and not self.opener)
         return [command] if command.words and not is_a_name else []
 
 
 def commands(text: str) -> list[Command]:
-    """Comments and here-documents are left out, and what `bash -c` or `trap` is given is looked into."""
+    """Comments and here-documents are skipped. The code that is passed to `bash -c` or `trap` is split too."""
     found: list[Command] = []
     for command in reversed(_commands(text)):
-        if command.end == "|" and found:  # A pipeline's fate is that of its last command.
+        if command.end == "|" and found:  # A pipeline's output goes wherever its last command's does.
             reader = found[-1]
             is_used = command.is_used or reader.is_used or reader.end == "&&" or reader.program not in _ONLY_SHOW
             command = command._replace(end=reader.end, is_used=is_used, is_piped=True)

@@ -1,13 +1,12 @@
-"""From Slurm's tasks and totals to a number of nodes, and what is needed on each."""
+"""Work out from sbatch's tasks and totals how many nodes a job needs, and how much of each."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil, prod
 from typing import Any, NamedTuple, TypeVar
 
-from fairgpu.cli.job_files.sbatch import values
-from fairgpu.cli.job_files.sbatch.directives import Directive, Header
-from fairgpu.cli.job_files.sbatch.others import TOPOLOGY
+from fairgpu.slurm import values
+from fairgpu.slurm.directives import TOPOLOGY, Directive, Header
 from fairgpu.units import count
 
 T = TypeVar("T")
@@ -19,7 +18,7 @@ _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 class Size(NamedTuple):
-    """What a job can have of one node."""
+    """The most that a job can have of one node."""
 
     gpus: int
     cpus: float
@@ -27,7 +26,7 @@ class Size(NamedTuple):
 
 
 class Shape:
-    """A flag replaces one of the four amounts, and so changes those that are worked out from it."""
+    """A job's nodes, GPUs, CPUs and memory. A fairgpu flag overrides one of the four, and those derived from it."""
 
     def __init__(self, header: Header, flags: Mapping[str, Any]) -> None:
         self._header, self._flags = header, flags
@@ -47,10 +46,10 @@ class Shape:
         self._only_one_of("gpus-per-task", "ntasks-per-gpu")
         self._gpus_per_node = self._per_node()
         sizes = [self._lines[name] for name in ("nodes", "gpus", "ntasks") if name in self._lines]
-        self.size_line = sizes[0] if sizes and "nodes" not in flags else None  # It sets the number of nodes.
+        self.size_line = sizes[0] if sizes and "nodes" not in flags else None  # This directive sets the node count.
 
     def options(self, node: Callable[[], Size]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The job's amounts, and Slurm's options as they hold for those. `node` gives the largest it could get."""
+        """Return the four amounts, and sbatch's options adjusted to fit them. `node` gives the largest usable node."""
         flags = self._flags
         nodes = max(flags["nodes"], 1) if "nodes" in flags else self._nodes(node)
         gpus = flags["gpus"] if "gpus" in flags else self._gpus_on_each(nodes, node)
@@ -143,7 +142,7 @@ class Shape:
         return each
 
     def _tasks(self, nodes: int, gpus: int) -> int | None:
-        """It is None where Slurm leaves SLURM_NTASKS unset, which libraries act on."""
+        """The number of tasks. It is None where Slurm leaves SLURM_NTASKS unset, which libraries test for."""
         counts = self._counts
         most = counts["ntasks-per-node"] * nodes if "ntasks-per-node" in counts else None
         if "ntasks" in counts:
@@ -166,7 +165,7 @@ class Shape:
             cpus = counts["cpus-per-gpu"] * gpus
         else:
             cpus = (1 if self._overcommit else tasks) * counts.get("cpus-per-task", 1)
-            if gpus and cpus > 1 and "cpus-per-task" not in counts:  # It wants GPUs, and said nothing of CPUs.
+            if gpus and cpus > 1 and "cpus-per-task" not in counts:  # The script named GPUs but no CPUs.
                 cpus = min(cpus, node().cpus)
         cpus = max(cpus, counts.get("mincpus", 1), node().cpus if self._exclusive else 0)
         return cpus if cpus > 1 or counts or "mem-per-cpu" in self._memory else None
@@ -181,7 +180,7 @@ class Shape:
         return asked or None
 
     def _of_gpus(self, nodes: int, gpus: int, tasks: int) -> dict[str, Any]:
-        """An exclusive job keeps the numbers that it wrote, as in Slurm."""
+        """The GPU options that the job will see. As in Slurm, an exclusive job sees the numbers that it asked for."""
         numbers = {name: self._gpus[name] for name in _GPUS if name in self._gpus}
         if self._flags.keys() & {"gpus", "nodes"} or not self._exclusive:
             numbers = {name: {"gpus": gpus * nodes, "gpus-per-node": gpus}.get(name, n) for name, n in numbers.items()}

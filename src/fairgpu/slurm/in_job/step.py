@@ -1,4 +1,4 @@
-"""What srun's options ask of the job: how many tasks, with which CPUs, GPUs, commands and variables."""
+"""Work out from srun's options a step's tasks, and their CPUs, GPUs, commands and variables."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import re
 import shlex
 from collections.abc import Iterable
 
-from . import hosts, times
+from .. import notation
 from .allocation import Allocation, Record, UnsupportedError, UsageError
-from .options import Options
+from .options import NO_MPI, Options
 
 # srun reads these variables for the options that it is not given.
 _DEFAULTS = {
@@ -56,21 +56,21 @@ class Step:
         self._places = [self._bind(rank) for rank in range(self.tasks)]
         self.commands = _programs(command, self.tasks) if "multi-prog" in given else [command] * self.tasks
         if self.tasks > 1 and self.options.get("mpi", "none") != "none":
-            raise UnsupportedError("fairgpu's srun cannot join MPI ranks: start them with mpirun, or leave out --mpi")
+            raise UnsupportedError(NO_MPI)
         try:
-            self.limit = times.seconds(given.get("time", "0"))
+            self.limit = notation.parse_time(given.get("time", "0"))
         except ValueError:
             raise UsageError("Invalid --time specification", 255) from None
 
     def number(self, name: str) -> int:
-        """0 if it is not given. A type of GPU is passed over, since a job has only one."""
+        """The option's number, or 0 if it is not given. A GPU type is ignored, since a job has only one."""
         text = self.options.get(name, "0")
         if not re.fullmatch("[0-9]{1,9}", count := text.rpartition(":")[2]):
             raise UsageError(f'Invalid numeric value "{text}" for --{name}.', 255)
         return int(count)
 
     def take(self, others: Iterable[Record]) -> Record | None:
-        """What it holds from now on, or None if other steps hold too much."""
+        """The resources that the step would hold, or None if the other steps leave too little."""
         shares = "overlap" in self.options
         others = [] if shares else [step for step in others if not step["shares"]]
         held = {place for step in others for place in step["gpus"]} if self._allocation.job["whole_gpus"] else set()
@@ -109,8 +109,7 @@ class Step:
         env = {**self._allocation.variables, **self._exported()}
         for name in ("SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS", "PET_NPROC_PER_NODE"):
             env.pop(name, None)
-        for names, value in ours.items():
-            env.update({f"SLURM_{name}": str(value) for name in names.split() if value is not None})
+        env |= notation.slurm_variables(ours)
         return {**env, "CUDA_VISIBLE_DEVICES": ",".join(self._job_gpus[place] for place in own)}
 
     def _exported(self) -> dict[str, str]:
@@ -134,7 +133,7 @@ class Step:
         given = self._given
         if int(self._allocation.variables["SLURM_NNODES"]) > 1:
             raise UnsupportedError("fairgpu's srun works on one node. On several, a bare `torchrun` joins them")
-        if not self._allocation.is_ours(given.get("jobid", self._allocation.id)):
+        if not self._allocation.is_this_job(given.get("jobid", self._allocation.id)):
             raise UnsupportedError("fairgpu's srun works only in its own job: use `fairgpu exec` for another")
         if not re.fullmatch("1(-[0-9]+)?", given.get("nodes", "1")):
             raise UsageError(f"Only allocated 1 nodes asked for {given['nodes']}")
@@ -189,7 +188,7 @@ class Step:
         return min(needed, self._job_cpus) if is_exact else self._job_cpus
 
     def _count_memory(self) -> float:
-        """A step that names no memory holds none."""
+        """The megabytes that the step holds. Without a memory option it holds none."""
         for name, count in (("mem", 1), ("mem-per-cpu", self._cpus), ("mem-per-gpu", self._gpus)):
             if name in self._given:
                 if not (found := re.fullmatch("([0-9]+)([KMGT]?)B?", self._given[name].upper())):
@@ -235,7 +234,7 @@ def _hosts(text: str) -> list[str]:
     if "/" in text:
         with open(text) as file:
             text = file.read()
-    return hosts.expand(text)
+    return notation.expand_hosts(text)
 
 
 def _programs(command: list[str], tasks: int) -> list[list[str]]:
@@ -244,7 +243,7 @@ def _programs(command: list[str], tasks: int) -> list[list[str]]:
     with open(command[0]) as file:
         lines = [shlex.split(line, comments=True) for line in file.read().replace("\\\n", " ").splitlines()]
     for ranks, *words in filter(None, lines):
-        chosen = set(range(tasks)) - programs.keys() if ranks == "*" else map(int, hosts.expand(f"[{ranks}]"))
+        chosen = set(range(tasks)) - programs.keys() if ranks == "*" else map(int, notation.expand_hosts(f"[{ranks}]"))
         for offset, rank in enumerate(sorted(chosen)):
             filled = [word.replace("%t", str(rank)).replace("%o", str(offset)) for word in words]
             programs.setdefault(rank, filled + command[1:])

@@ -1,14 +1,14 @@
-"""What a script's commands expect of Slurm. Whatever would give another result here is refused before it runs."""
+"""Check at submission what a script's commands expect of Slurm, and refuse what would give another result here."""
 
 import re
 from collections.abc import Collection, Iterator
 
-from fairgpu.cli.job_files.sbatch.directives import Directive
-from fairgpu.cli.job_files.sbatch.shell import Command
-from fairgpu.cli.job_files.sbatch.sources import Source
+from fairgpu.cli.job_files.shell_syntax import Command
+from fairgpu.cli.job_files.sources import Source
 from fairgpu.errors import BadInput
-from fairgpu.slurm.commands import NAMES, is_report, why_unsupported
-from fairgpu.slurm.folder import REPORTS
+from fairgpu.slurm.directives import Directive
+from fairgpu.slurm.in_job.commands import is_report, why_unsupported
+from fairgpu.slurm.in_job.install import NAMES, REPORTS
 
 _SPREADS = re.compile(r"(?:^|[\s=/])(srun|mpirun|mpiexec|ibrun|aprun|horovodrun|pdsh)(?:\s|$)")
 _TORCHRUN = re.compile(r"(?:^|[\s=/])(torchrun|torch\.distributed\.run)(?:\s|$)")
@@ -18,7 +18,7 @@ _WHAT_WORKS = (
     "Keep the job to one node, or have the script run a bare `torchrun train.py`, which joins the nodes by itself. "
     "With --nodes before it, a script without srun runs once on each node"
 )
-# Slurm sets each of these for its option, or always if it has none. They are never set here.
+# fairgpu never sets these SLURM_ variables. Slurm sets each when its option is given, or always if that is None.
 _MISSING = {
     **{
         name.upper().replace("-", "_"): name
@@ -43,7 +43,10 @@ _DECLARES = ("", "export", "declare", "typeset", "local", "readonly")
 
 
 def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) -> None:
-    """Slurm runs a script on its first node only, and we run it on each. With no `size_line`, a flag asked for that."""
+    """Slurm runs a script on its first node only, and fairgpu on each, so refuse one that relies on Slurm's way.
+
+    `size_line` is the directive that asked for several nodes, or None if fairgpu's --nodes did.
+    """
     is_joined = False
     for source, command in _commands(sources):
         text = "" if command.program in _ONLY_NAMES else " ".join(command.words)
@@ -61,7 +64,7 @@ def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) 
 
 
 def check_uses(sources: list[Source], options: Collection[str], variables: Collection[str], tasks: int) -> None:
-    """`options` and `variables` are the names of those that the job was given."""
+    """Refuse unsupported commands and unset variables. `options` and `variables` name those that the job was given."""
     text = re.sub(r"(?m)^[ \t]*#.*", "", "\n".join(source.text for source in sources))
     ours = set(NAMES).difference(re.findall(r"\b(s[a-z]+)[ \t]*\(\)", text), re.findall(r"function (s[a-z]+)", text))
     missing = {name for name, option in _MISSING.items() if option in (None, *options)}
@@ -77,7 +80,7 @@ def check_uses(sources: list[Source], options: Collection[str], variables: Colle
 
 
 def pinned_gpus(sources: list[Source]) -> Iterator[str]:
-    """It is right where jobs are confined, so it is not refused."""
+    """Warn of a script that chooses its own GPUs. That is harmless where jobs are confined, so it is not refused."""
     for source, command in _commands(sources):
         words = () if command.program in _ONLY_NAMES else command.words
         if pin := next((word for word in words if re.fullmatch(r"CUDA_VISIBLE_DEVICES=[0-9][0-9,]{0,99}", word)), None):
@@ -93,7 +96,7 @@ def _commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
 
 
 def _set_by(command: Command) -> Iterator[str]:
-    """`echo SLURM_TMPDIR=$SLURM_TMPDIR` sets nothing."""
+    """The SLURM_ variables that a command assigns. `echo SLURM_TMPDIR=$SLURM_TMPDIR` assigns none."""
     for word in command.words:
         if "SLURM_" in word:
             yield from re.findall(r"\$\{SLURM_(\w+):?=", word)

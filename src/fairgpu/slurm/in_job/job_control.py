@@ -1,6 +1,6 @@
-"""scontrol, squeue, scancel and sbatch, for what a job asks of them about itself.
+"""scontrol, squeue, scancel and sbatch, as far as a job uses them on itself.
 
-Each function reads its words and returns what would carry them out, so that a script can be checked at submission.
+Each function parses its arguments and returns an action without running it, so a script can be checked at submission.
 """
 
 from __future__ import annotations
@@ -12,16 +12,18 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from . import hosts, processes, times
-from .allocation import Allocation, UnsupportedError, UsageError, notice
-from .options import Options, parse, table
+from .. import notation
+from ..notation import option_table
+from . import processes
+from .allocation import Allocation, UnsupportedError, UsageError, stop_reason
+from .options import Options, parse
 
 Action = Callable[[Allocation], int]
 
-_SCONTROL = table("d,details o,oneliner Q,quiet v,verbose a,all")
-_SQUEUE = table("h,noheader j,jobs= job= o,format= O,Format= l,long u,user= me t,states= r,array a,all local")
-_SCANCEL = table("s,signal= b,batch f,full Q,quiet v,verbose")
-# For each letter of squeue's --format, these are its name in --Format and its heading.
+_SCONTROL = option_table("d,details o,oneliner Q,quiet v,verbose a,all")
+_SQUEUE = option_table("h,noheader j,jobs= job= o,format= O,Format= l,long u,user= me t,states= r,array a,all local")
+_SCANCEL = option_table("s,signal= b,batch f,full Q,quiet v,verbose")
+# Each letter of squeue's --format has a name in --Format, and a heading.
 _COLUMNS = {
     "i": ("jobarrayid", "JOBID"),
     "A": ("jobid", "JOBID"),
@@ -60,7 +62,7 @@ def scontrol(words: list[str]) -> Action:
     if verb == "show" and len(noun) > 4 and "hostnames".startswith(noun):
         return partial(_show_hosts, rest, "\n".join)
     if verb == "show" and noun in ("hostlist", "hostlistsorted"):
-        return partial(_show_hosts, rest, partial(hosts.compress, sort=noun != "hostlist"))
+        return partial(_show_hosts, rest, partial(notation.compress_hosts, sort=noun != "hostlist"))
     if verb == "show" and re.fullmatch("job(s|id)?(=.*)?", noun):
         return partial(_show_job, noun.partition("=")[2] or "".join(rest[:1]), "oneliner" in options)
     if verb in ("show", "ping", "version", "listpids"):
@@ -68,7 +70,7 @@ def scontrol(words: list[str]) -> Action:
     if verb == "requeue" and noun and not rest:
         return partial(_requeue, noun.rpartition("=")[2])
     if verb == "update" and rest and all(re.match("(?i)(job(id)?|comment)=", word) for word in words[1:]):
-        return lambda _: 0  # As with --comment, it is only for Slurm's records.
+        return lambda _: 0  # A comment is only for Slurm's records.
     if (verb, noun) == ("write", "batch_script") and rest:
         return partial(_write_script, rest[0], "".join(rest[1:2]) or f"slurm-{rest[0]}.sh")
     raise UnsupportedError(
@@ -81,26 +83,26 @@ def no_report(_: Allocation) -> int:
     raise UsageError("this job runs under fairgpu, which has no such report: see `fairgpu show` and `fairgpu queue`")
 
 
-def _require_ours(id: str, allocation: Allocation) -> None:
-    if not allocation.is_ours(id):
+def _require_this_job(id: str, allocation: Allocation) -> None:
+    if not allocation.is_this_job(id):
         raise UnsupportedError(f"it knows only its own job under fairgpu, not {id!r}: use fairgpu's own commands")
 
 
 def _show_hosts(words: list[str], write: Callable[[list[str]], str], allocation: Allocation) -> int:
-    print(write(hosts.expand(words[0] if words else allocation.variables["SLURM_JOB_NODELIST"])))
+    print(write(notation.expand_hosts(words[0] if words else allocation.variables["SLURM_JOB_NODELIST"])))
     return 0
 
 
 def _requeue(id: str, allocation: Allocation) -> int:
-    _require_ours(id, allocation)
+    _require_this_job(id, allocation)
     if not allocation.job["requeue"]:
         raise UsageError(f"Requested operation is presently disabled for job {id}")
-    allocation.order("requeue")
+    allocation.tell_runner("requeue")
     return 0
 
 
 def _write_script(id: str, path: str, allocation: Allocation) -> int:
-    _require_ours(id, allocation)
+    _require_this_job(id, allocation)
     with open(allocation.job["script"], "rb") as script, open(1 if path == "-" else path, "wb") as file:
         file.write(script.read())
     return 0
@@ -128,11 +130,11 @@ def _columns(allocation: Allocation) -> dict[str, str]:
         "t": "R",
         "T": "RUNNING",
         "r": "None",
-        "M": times.span(used, short=True),
-        "l": times.span(limit, short=True),
-        "L": times.span(limit and limit - used, short=True),
-        "S": times.moment(start),
-        "e": times.moment(start + limit) if limit else "NONE",
+        "M": notation.format_time(used, short=True),
+        "l": notation.format_time(limit, short=True),
+        "L": notation.format_time(limit and limit - used, short=True),
+        "S": notation.format_date(start),
+        "e": notation.format_date(start + limit) if limit else "NONE",
         "D": get("NNODES"),
         "C": str(int(get("CPUS_ON_NODE")) * int(get("NNODES"))),
         "m": f"{memory // 1024}G" if memory and not memory % 1024 else f"{memory}M",
@@ -146,7 +148,7 @@ def _columns(allocation: Allocation) -> dict[str, str]:
 
 
 def _show_job(id: str, on_one_line: bool, allocation: Allocation) -> int:
-    _require_ours(id or allocation.id, allocation)
+    _require_this_job(id or allocation.id, allocation)
     job, variables, has = allocation.job, allocation.variables, _columns(allocation)
     array = f" ArrayJobId={has['F']} ArrayTaskId={has['K']}" if allocation.label != allocation.id else ""
     gpus = f",gres/gpu={len(job['gpus']) * int(has['D'])}" if job["gpus"] else ""
@@ -156,7 +158,7 @@ def _show_job(id: str, on_one_line: bool, allocation: Allocation) -> int:
         f"UserId={has['u']}({os.getuid()}) Account={has['a']} QOS={has['q']}",
         "JobState=RUNNING Reason=None",
         f"Requeue={job['requeue']:d} Restarts={variables.get('SLURM_RESTART_COUNT', 0)} BatchFlag=1",
-        f"RunTime={times.span(used)} TimeLimit={times.span(job['timeout'])} TimeMin=N/A",
+        f"RunTime={notation.format_time(used)} TimeLimit={notation.format_time(job['timeout'])} TimeMin=N/A",
         f"StartTime={has['S']} EndTime={has['e'] if job['timeout'] else 'Unknown'} Deadline=N/A",
         f"Partition={has['P']}",
         f"NodeList={has['N']}",
@@ -193,7 +195,7 @@ def _show_queue(id: str, form: str, has_heading: bool, allocation: Allocation) -
         text, width = row[field[3]], int(field[2] or 0)
         return (text[:width].rjust(width) if field[1] else text[:width].ljust(width)) if width else text
 
-    _require_ours(id, allocation)
+    _require_this_job(id, allocation)
     heading = {letter: title for letter, (_, title) in _COLUMNS.items()}
     for row in [heading] * has_heading + [_columns(allocation)]:
         print(_COLUMN.sub(partial(cell, row), form))
@@ -213,22 +215,22 @@ def _cancel(target: str, options: Options, allocation: Allocation) -> int:
     if not (number := int(name) if name.isdigit() else getattr(signal, f"SIG{name}", 0)) or number > signal.SIGRTMAX:
         raise UsageError(f"Unknown job signal: {name}")
     if number == signal.SIGKILL and not step:
-        if is_ours := allocation.is_ours(id) or id == allocation.label.partition("_")[0]:
-            allocation.order("no-warning")
-        # In a pod there is no way to the server, so a job that cancels itself ends there as failed.
+        if is_ours := allocation.is_this_job(id) or id == allocation.label.partition("_")[0]:
+            allocation.tell_runner("no-warning")
+        # A pod cannot contact the server, so a job that cancels itself in a pod ends as failed.
         if (allocation.job["python"] is None or _cancel_at_the_server(id, allocation)) and not is_ours:
             raise UnsupportedError(f"job {id} could not be cancelled from inside this one")
-        if is_ours and notice() is None:
-            allocation.order("cancel")
+        if is_ours and stop_reason() is None:
+            allocation.tell_runner("cancel")
         return 0
-    _require_ours(id, allocation)
+    _require_this_job(id, allocation)
     if step == "batch" or "batch" in options:
-        allocation.order(f"signal-script {number:d}")
+        allocation.tell_runner(f"signal-script {number:d}")
     elif step:
         if not (step.isdigit() and allocation.signal_step(int(step), number)):
             raise UsageError(f"Kill job error on job step id {target}: Invalid job id specified")
     elif "full" in options:
-        allocation.order(f"signal-all {number:d}")
+        allocation.tell_runner(f"signal-all {number:d}")
     else:
         for each in allocation.steps():
             allocation.signal_step(each, number)
@@ -245,7 +247,7 @@ def sbatch(words: list[str]) -> Action:
     def submit(allocation: Allocation) -> int:
         if allocation.job["python"] is None:
             raise UnsupportedError("a job in a pod cannot submit another: submit both, the second with --dependency")
-        if notice() == "cancelled":  # Slurm sends no warning at a cancel, so there no trap would submit a successor.
+        if stop_reason() == "cancelled":  # Slurm gives no warning of a cancel, so no trap would get this far.
             raise UsageError("this job was cancelled, so it submits no more")
         command = _python(allocation, "fairgpu.cli.job_files.sbatch", *words)
         os.execve(command[0], command, processes.environment())
@@ -254,5 +256,5 @@ def sbatch(words: list[str]) -> Action:
 
 
 def _python(allocation: Allocation, module: str, *words: str) -> list[str]:
-    """The server's Python, which heeds neither the job's variables nor its folder."""
+    """Run a module with the server's Python, unaffected by the job's variables and working folder."""
     return [allocation.job["python"], "-E", "-P", "-m", module, *words]

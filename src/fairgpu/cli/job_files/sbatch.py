@@ -1,18 +1,19 @@
-"""The `sbatch` that a job finds on its PATH, so that a script can submit the next."""
+"""The `sbatch` that a job finds on its PATH, so that one script can submit the next.
+
+Running jobs call this module by name, even after an upgrade, so it must not be renamed.
+"""
 
 import io
 import sys
 from contextlib import redirect_stderr
-from pathlib import Path
 
 from fairgpu.cli.commands.submit import send
-from fairgpu.cli.job_files.sbatch.directives import Header, command_line
-from fairgpu.cli.job_files.script import script_options
+from fairgpu.cli.job_files.script import script_options, script_text
 from fairgpu.cli.text import say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, FairgpuError
-from fairgpu.files import read_text
-from fairgpu.wire import MAX_SCRIPT, Job
+from fairgpu.slurm.directives import Header, command_line
+from fairgpu.wire import Job
 
 
 def sbatch(words: list[str]) -> int:
@@ -25,10 +26,10 @@ def sbatch(words: list[str]) -> int:
             raise BadInput("--wrap takes the place of a script: put the whole command in quotes")
         words, text = ["wrap"], f"#!/bin/sh\n:\n{wrapped[-1]}\n"
     else:
-        text = read_text(Path(words[0] if words else "/dev/stdin"), MAX_SCRIPT, verbatim=True)
+        text = script_text(words[0] if words else "/dev/stdin")
         words = words or ["sbatch"]
     header, client = Header(text, words[0], arguments), Client()
-    with redirect_stderr(io.StringIO()):  # Slurm's says nothing more, and this would land in the job's output.
+    with redirect_stderr(io.StringIO()):  # Slurm's sbatch makes no remarks, and ours would land in the job's output.
         options = script_options(text, header, {"command": words, "waits": True}, client)
         job = send(client, **{"command": words, "budget": None} | options)
     if not job["id"]:

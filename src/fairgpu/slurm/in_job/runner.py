@@ -1,11 +1,13 @@
-"""The main process of a job that was written for Slurm. It stands where slurmstepd would.
+"""The main process of a job that was written for Slurm. It does the work of slurmstepd, and sends two signals:
 
     the warning of --signal     to the script alone with B:, and otherwise to the tasks of srun
-    the end                     TERM to the script, the tasks and what shells run -> the grace -> KILL
+    the final signal            TERM to the script, the tasks and the commands of shells; then KILL after the grace
 
-The warning comes before the time limit, or when fairgpu stops the job sooner. The end follows a stop, once the warning
-has had its time, and at once after `scontrol requeue`, `scancel` or the script's exit. Whoever supervises the attempt
-signals only this process. Its own output is fairgpu's log, and executors/sbatch.py writes its arguments.
+The warning comes before the time limit, or earlier if fairgpu stops the job. In a stop, the final signal follows once
+the warning has had its time. After `scontrol requeue`, `scancel` or the script's exit it comes at once.
+
+The attempt's supervisor signals only this process, whose output is the job's log. Its arguments come from
+executors/batch.py.
 """
 
 from __future__ import annotations
@@ -23,12 +25,12 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from . import folder, processes, streams
-from .allocation import Allocation, Record, listen, notice, write_record
-from .processes import LEFTOVER_GRACE, NEVER, Family
+from . import install, processes, streams
+from .allocation import Allocation, Record, listen, stop_reason, write_record
+from .processes import LEFTOVER_GRACE, NEVER, ProcessTree
 from .streams import say
 
-_TIME_FOR_TRAPS = 30.0  # No warning comes sooner into a run, unless the time limit is very short.
+_TIME_FOR_TRAPS = 30.0  # A script gets this long to set its traps, unless its time limit is very short.
 _WARNING_OF_A_CANCEL = 10.0
 
 
@@ -40,7 +42,7 @@ def main() -> NoReturn:
         say(f"fairgpu: Cannot start the script: {error.filename!r}: {error.strerror}.")
         status = 126
     shutil.rmtree(job["folder"], ignore_errors=True)
-    if status < 0:  # It dies as the script did, so that fairgpu can name the signal.
+    if status < 0:  # Die by the script's signal, so that fairgpu can name it.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):
             signal.signal(-status, signal.SIG_DFL)
@@ -52,12 +54,12 @@ class Runner:
     def __init__(self, job: Record, command: list[str]) -> None:
         self._job, self._command = job, command
         self._signal: int = signal.Signals[f"SIG{job['signal']}"]
-        self._family = Family("slurmstepd", [self._signal, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+        self._processes = ProcessTree("slurmstepd", [self._signal, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
         self._env = processes.environment()
         self._warning: int | None = job["warning"]
         self._last_signal = self._signal if self._warning is None else signal.SIGTERM
         self._warn_at = self._end_at = self._kill_at = NEVER
-        self._heard_until = 0.0  # Whoever heard the warning has until then.
+        self._warning_ends_at = 0.0  # The processes that were warned may save until then.
         self._signalled = self._stopping = self._warned = self._ended = False
         self._failure = ""
         self._sruns: set[int] = set()
@@ -67,26 +69,26 @@ class Runner:
 
     def run(self) -> int:
         self._prepare()
-        orders = listen(f"{self._job['folder']}/orders")
+        requests = listen(f"{self._job['folder']}/requests")
         files = [os.open(self._job["input"] or os.devnull, os.O_RDONLY), self._open(self._job["output"])]
         files.append(files[1] if self._job["error"] in (None, self._job["output"]) else self._open(self._job["error"]))
         output = os.fstat(files[1])
         write_record(f"{self._job['folder']}/job", {**self._job, "stdout": [output.st_dev, output.st_ino]})
         self._allocation = Allocation(self._job["folder"])
-        self._script = self._family.start(files, self._become_the_script)
+        self._script = self._processes.start(files, self._become_the_script)
         for file in set(files) - {1}:
             os.close(file)
         for thread in self._copies:
             thread.start()
-        while self._family.reap():
+        while self._processes.reap():
             self._act(time.monotonic())
-            self._signalled |= bool({self._signal, signal.SIGTERM} & set(self._family.wait(orders)))
-            self._obey(orders)
-        self._obey(orders)
+            self._signalled |= bool({self._signal, signal.SIGTERM} & set(self._processes.wait(requests)))
+            self._handle(requests)
+        self._handle(requests)
         self._done.set()
         for thread in self._copies:
             thread.join()
-        status = self._family.statuses[self._script]
+        status = self._processes.statuses[self._script]
         if self._failure:
             say(f"fairgpu: The job has failed, because {self._failure}")
         return status or int(bool(self._failure))
@@ -104,7 +106,7 @@ class Runner:
             env["SLURM_JOB_END_TIME"] = str(start + round(limit))
             if self._warning is not None:
                 self._warn_at = time.monotonic() + max(limit - self._warning, min(limit / 2, _TIME_FOR_TRAPS))
-        folder.install(job["folder"], env)
+        install.install(job["folder"], env)
         job["gpus"] = list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(",")))
         job["variables"] = {name: value for name, value in env.items() if name.startswith("SLURM")}
         job["cwd"] = os.getcwd()
@@ -112,10 +114,10 @@ class Runner:
             job[name] = job[name] and os.path.join(job["origin"] or env["FAIRGPU_CHECKPOINT_DIR"], job[name])
 
     def _open(self, path: str | None) -> int:
-        """What the script writes to, so that both this file and the log get it.
+        """Return the descriptor that the script writes to, and arrange that both `path` and the log get the output.
 
-        A file of this job alone is the script's to write, and to read back at once. Any other is written through a
-        pipe, since following it would bring other jobs' lines into this one's log.
+        The script writes directly to a file that is this job's alone, so it can read its output back at once. A file
+        that other jobs may share is written through a pipe, since following it would copy their lines into this log.
         """
         if path is None or path in ("/dev/stdout", "/dev/stderr"):
             return 1
@@ -141,18 +143,18 @@ class Runner:
     def _act(self, now: float) -> None:
         steps = self._allocation.steps()
         self._sruns = {step["pid"] for step in steps.values()}
-        # A script may signal us by mistake, as with `pkill -f python`. A real stop comes after its notice.
-        if self._signalled and not self._stopping and (reason := notice()) is not None:
+        # A script may signal this process by mistake, as with `pkill -f python`. A real stop writes the notice first.
+        if self._signalled and not self._stopping and (reason := stop_reason()) is not None:
             self._stop(now, reason)
         if now >= self._warn_at:
             self._warn(now)
-        if self._script in self._family.statuses and self._kill_at == NEVER:
+        if self._script in self._processes.statuses and self._kill_at == NEVER:
             grace = self._job["grace"]
-            self._kill_at = now + (grace if self._warned or steps or notice() else min(grace, LEFTOVER_GRACE))
-            if not (steps and self._heard_until > now and not self._job["warn_script"]):
+            self._kill_at = now + (grace if self._warned or steps or stop_reason() else min(grace, LEFTOVER_GRACE))
+            if not (steps and self._warning_ends_at > now and not self._job["warn_script"]):
                 self._end_at = now
         if now >= self._kill_at:
-            self._family.tell_all(signal.SIGKILL)
+            self._processes.signal_all(signal.SIGKILL)
         elif now >= self._end_at:
             self._end()
         elif self._kill_at != NEVER and not steps:  # The script has exited, and so have the tasks that were saving.
@@ -163,46 +165,46 @@ class Runner:
         self._warn(now)
         grace = self._job["grace"]
         patience = min(grace - min(grace / 4, 10), _WARNING_OF_A_CANCEL if reason == "cancelled" else NEVER)
-        self._end_at = min(self._end_at, self._heard_until, now + patience)
+        self._end_at = min(self._end_at, self._warning_ends_at, now + patience)
 
     def _warn(self, now: float) -> None:
         self._warn_at = NEVER
         if self._warning is None or self._warned or self._ended:
             return
         if self._signal_script(self._signal) if self._job["warn_script"] else self._signal_steps(self._signal):
-            self._warned, self._heard_until = True, now + self._warning
+            self._warned, self._warning_ends_at = True, now + self._warning
 
     def _end(self) -> None:
         number = self._last_signal if self._stopping else signal.SIGTERM
         is_first, self._ended = not self._ended, True
         if is_first:
             self._allocation.end()
-        self._family.tell(number, again=is_first, spared=self._sruns)
+        self._processes.signal(number, again=is_first, spared=self._sruns)
         if is_first:
             self._signal_steps(number)
 
     def _signal_script(self, number: int) -> bool:
-        if is_alive := self._script not in self._family.statuses:
+        if is_alive := self._script not in self._processes.statuses:
             processes.send(self._script, number)
         return is_alive
 
     def _signal_steps(self, number: int) -> bool:
         return any([self._allocation.signal_step(id, number) for id in self._allocation.steps()])  # noqa: C419
 
-    def _obey(self, orders: int) -> None:
-        for line in os.fsdecode(processes.pending(orders)).splitlines():
-            order, _, detail = line.partition(" ")
-            if order == "fail":
+    def _handle(self, requests: int) -> None:
+        for line in os.fsdecode(processes.pending(requests)).splitlines():
+            request, _, detail = line.partition(" ")
+            if request == "fail":
                 self._failure = self._failure or detail
-            elif order == "no-warning":
+            elif request == "no-warning":
                 self._warning = None
-            elif order == "signal-script":
+            elif request == "signal-script":
                 self._signal_script(int(detail))
-            elif order == "signal-all":
-                self._family.tell(int(detail), again=True, spared=self._sruns)
+            elif request == "signal-all":
+                self._processes.signal(int(detail), again=True, spared=self._sruns)
                 self._signal_steps(int(detail))
-            elif order in ("requeue", "cancel"):
-                if order == "requeue":
+            elif request in ("requeue", "cancel"):
+                if request == "requeue":
                     say("\nfairgpu: requeue", 1)
                 else:
                     self._failure = "it cancelled itself."
@@ -211,7 +213,7 @@ class Runner:
 
 
 def _login_environment() -> dict[str, str]:
-    """What Slurm starts from when it does not export all of the submitter's."""
+    """The variables of a login shell, which Slurm starts from when it does not export all of the submitter's."""
     import subprocess
 
     with suppress(KeyError, OSError, subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""Where each of Slurm's commands enters inside a job, and which of their uses fairgpu cannot carry out."""
+"""The entry point of Slurm's commands inside a job, and the check at submission of which uses would work."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from . import control
+from . import job_control
 from .allocation import Allocation, UnsupportedError, UsageError
-from .folder import NAMES, REPORTS
-from .options import of_srun
+from .install import REPORTS
+from .options import NO_MPI, parse_srun
 from .streams import say
-
-__all__ = ["NAMES", "is_report", "main", "why_unsupported"]
 
 
 def main() -> NoReturn:
@@ -23,7 +21,7 @@ def main() -> NoReturn:
         os.set_inheritable(file, True)
     status, allocation = 1, Allocation(os.path.dirname(os.path.realpath(folder)))
     try:
-        status = _read([name, *sys.argv[1:]])(allocation)
+        status = _parse([name, *sys.argv[1:]])(allocation)
         sys.stdout.flush()
     except UsageError as error:
         if is_report([name, *sys.argv[1:]]) and allocation.is_output(1):  # A closing `seff` must not fail the job.
@@ -32,7 +30,7 @@ def main() -> NoReturn:
         say(f"{name}: error: {error}")
         status = error.status
         if isinstance(error, UnsupportedError):
-            allocation.order(f"fail {name} could not do as Slurm would: {error}.")
+            allocation.tell_runner(f"fail {name} could not do as Slurm would: {error}.")
     except BrokenPipeError:
         pass
     except (OSError, ValueError) as error:
@@ -41,7 +39,7 @@ def main() -> NoReturn:
 
 
 def is_report(words: list[str]) -> bool:
-    """Whether the command only prints."""
+    """Whether the command only prints information."""
     verb = next((word.lower() for word in words[1:] if not word.startswith("-")), "")
     if words[0] in ("scontrol", "sacctmgr"):
         return verb in ("show", "list", "ping", "version", "listpids")
@@ -49,18 +47,18 @@ def is_report(words: list[str]) -> bool:
 
 
 def why_unsupported(words: list[str], tasks: int) -> str | None:
-    """For a command in the script of a job of so many tasks. Words that the shell has yet to expand may be anything."""
+    """Why the command would fail in a job with `tasks` tasks. A word that the shell has yet to expand passes."""
     try:
         if words[0] == "srun":
-            given, _ = of_srun([word for word in words[1:] if not re.match("--?[$`]", word)])
+            given, _ = parse_srun([word for word in words[1:] if not re.match("--?[$`]", word)])
             if re.fullmatch(r"\$\{?SLURM_(NTASKS|NPROCS)\}?", given.get("ntasks", "")):
                 del given["ntasks"]
             if re.fullmatch(r"pmi\w*", given.get("mpi", "")) and re.fullmatch(
                 r"[2-9]|[0-9]{2,}", given.get("ntasks", str(tasks))
             ):
-                return "fairgpu's srun cannot join MPI ranks: start them with mpirun, or leave out --mpi"
+                return NO_MPI
         elif not re.search("[$`]", "".join(words[1:2])):
-            _read(words)
+            _parse(words)
     except UnsupportedError as error:
         return str(error)
     except UsageError:
@@ -68,15 +66,15 @@ def why_unsupported(words: list[str], tasks: int) -> str | None:
     return None
 
 
-def _read(words: list[str]) -> control.Action:
+def _parse(words: list[str]) -> job_control.Action:
     name, *rest = words
     if name == "srun":
         from . import srun
 
         return partial(srun.run, rest)
     if name in ("scontrol", "squeue", "scancel", "sbatch"):
-        action: control.Action = getattr(control, name)(rest)
+        action: job_control.Action = getattr(job_control, name)(rest)
         return action
     if name in REPORTS:
-        return control.no_report
+        return job_control.no_report
     raise UnsupportedError(f"fairgpu has no {name}: inside a job, use srun")

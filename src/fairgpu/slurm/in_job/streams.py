@@ -37,7 +37,7 @@ def say(text: str, fd: int = 2) -> None:
 
 
 def copy_to_log(source: int, file: int, name: str) -> None:
-    """The job goes on if its file's disk is full."""
+    """Copy output to a file and to the log. The job goes on if the file's disk is full."""
     complained = False
     while data := os.read(source, CHUNK):
         try:
@@ -50,6 +50,7 @@ def copy_to_log(source: int, file: int, name: str) -> None:
 
 
 def follow_to_log(file: int, ended: threading.Event) -> None:
+    """Copy what is appended to a file to the log, as `tail -f` would."""
     while True:
         is_last = ended.wait(0.1)
         if os.fstat(file).st_size < os.lseek(file, 0, os.SEEK_CUR):  # The script has truncated it.
@@ -61,7 +62,7 @@ def follow_to_log(file: int, ended: threading.Event) -> None:
 
 
 def copy_lines(source: int, target: int, label: bytes, whole: bool, failures: list[OSError]) -> None:
-    """With `whole`, the lines of several tasks never mix. A progress bar's return ends a line too."""
+    """Copy a task's output. With `whole`, lines of several tasks never mix, and a carriage return ends a line too."""
     rest = b""
     try:
         while (data := os.read(source, CHUNK)) or rest:
@@ -83,20 +84,20 @@ def copy_lines(source: int, target: int, label: bytes, whole: bool, failures: li
 
 
 def broadcast(source: int, targets: Sequence[int]) -> None:
-    """Each task gets all the input at its own pace, from a copy, so one that never reads holds up no other."""
+    """Send all the input to each task from a buffer, so that a task that never reads holds up no other."""
     kept = os.memfd_create("input")
-    news, size, read, ended = threading.Condition(), 0, 0, False
+    progress, size, read, ended = threading.Condition(), 0, 0, False
 
     def feed(target: int) -> None:
         nonlocal read
         offset = 0
         with suppress(OSError):
             while True:
-                with news:
+                with progress:
                     read = max(read, offset)
-                    news.notify_all()
+                    progress.notify_all()
                     while offset == size and not ended:
-                        news.wait()
+                        progress.wait()
                 if not (data := os.pread(kept, min(CHUNK, size - offset), offset)):
                     break
                 write(target, data)
@@ -108,11 +109,11 @@ def broadcast(source: int, targets: Sequence[int]) -> None:
     with suppress(OSError):
         while data := os.read(source, CHUNK):
             write(kept, data)
-            with news:
+            with progress:
                 size += len(data)
-                news.notify_all()
+                progress.notify_all()
                 while read < size:
-                    news.wait()
-    with news:
+                    progress.wait()
+    with progress:
         ended = True
-        news.notify_all()
+        progress.notify_all()

@@ -1,42 +1,43 @@
-"""From the options of sbatch to ours."""
+"""Translate the options of sbatch into fairgpu's, including accounts into budgets and partitions into pools."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files.sbatch import names, others, values
-from fairgpu.cli.job_files.sbatch.directives import Header
-from fairgpu.cli.job_files.sbatch.shape import Shape, Size
 from fairgpu.cli.params import array
 from fairgpu.cli.text import duration
-from fairgpu.errors import BadInput, NotFound
+from fairgpu.errors import BadInput, NotFound, did_you_mean
+from fairgpu.names import OWN_JOBS, valid_name
+from fairgpu.slurm import values
+from fairgpu.slurm.directives import Directive, Header, settle, spell_out
+from fairgpu.slurm.notation import KILL_WAIT
+from fairgpu.slurm.resources import Shape, Size
+from fairgpu.wire import Node
 
 if TYPE_CHECKING:
     from fairgpu.client import Client
     from fairgpu.wire import Info, Node
 
-KILL_WAIT = 30  # Slurm leaves so many seconds between TERM and KILL.
-
 
 class Translation:
-    """`options` has what the script asks for and `flags` do not, under the names of the client's parameters."""
+    """Translates a script's directives. `options` then has the result, under the names of the client's parameters."""
 
     def __init__(self, header: Header, flags: Mapping[str, Any], client: Client) -> None:
         self._header, self._flags, self._client = header, flags, client
         self._found: dict[str, Any] = {"name": Path(flags["command"][0]).name[:128]}
         self._slurm: dict[str, Any] = {}
-        others.spell_out(header)
+        spell_out(header)
         shape = Shape(header, flags)
         parts = (self._plain, self._folder, self._files, self._after, self._export, self._signal, self._times)
         for part in (*parts, self._budget, partial(self._pools, shape), self._disk):
             self._found |= part()
         amounts, tasks = shape.options(self._largest_node)
-        others.settle(header, amounts["nodes"])
+        settle(header, amounts["nodes"])
         self.size_line = shape.size_line
         found = self._found | amounts | {"slurm": self._slurm | tasks}
         self.options = {name: value for name, value in found.items() if value is not None}
@@ -53,7 +54,7 @@ class Translation:
         return self._client.nodes()
 
     def _largest_node(self) -> Size:
-        """Of several with as many GPUs, the job may get any."""
+        """The node with the most GPUs. If several tie, this has the least CPUs and memory among them."""
         pools = self._chosen("pool")
         nodes = [node for node in self._nodes if not pools or node["pool"] in re.split(r"\s*,\s*", pools)]
         gpus = max((node["gpus"] for node in nodes), default=0)
@@ -77,7 +78,7 @@ class Translation:
             self._slurm["gpu_bind"] = line.read(_text)
         if (line := self._header.take("wait")) and not self._flags.get("waits"):
             raise line.error("`fairgpu submit` does not wait: use `fairgpu run`")
-        for line in self._header.unused:  # The job sees these as they were written.
+        for line in self._header.unused:  # The job's variables repeat these as they were written.
             if line.name in ("account", "partition", "qos") and line.value:
                 self._slurm[line.name] = line.read(_text)
         for name, flag in ("account", "budget"), ("partition", "pool"):
@@ -139,7 +140,7 @@ class Translation:
         return {"env": tuple(entry for entry in named if "=" in entry or entry in os.environ)}
 
     def _signal(self) -> dict[str, Any]:
-        """A preemption sends the warning too, so the grace holds both of the waits that Slurm has."""
+        """A preemption sends the warning too, so the grace must cover both the warning's lead and Slurm's KillWait."""
         if not (line := self._header.take("signal")):
             return {}
         name, lead, to_script = line.read(values.warning)
@@ -150,7 +151,7 @@ class Translation:
         return {"signal": name, "grace": min(lead + KILL_WAIT, most)}
 
     def _times(self) -> dict[str, Any]:
-        """Such a script counts on running undisturbed, so it is protected for as much of its time as is allowed."""
+        """A Slurm script expects to run undisturbed, so its time limit becomes its minimum runtime, up to the cap."""
         time, least = self._header.take("time"), self._header.take("time-min")
         limit, enough = (line.read(values.seconds) if line else None for line in (time, least))
         if least and limit and enough and enough > limit:
@@ -172,7 +173,7 @@ class Translation:
         if not (account := self._header.take("account")) or "budget" in self._flags:
             return {}
         is_leaf = {each["path"]: each["leaf"] for each in self._client.budgets() if not each["archived"]}
-        return {"budget": names.budget(self._header, account, is_leaf)}
+        return {"budget": _find_budget(self._header, account, is_leaf)}
 
     def _pools(self, shape: Shape) -> dict[str, Any]:
         places = [line for name in ("constraint", "partition") if (line := self._header.take(name))]
@@ -183,13 +184,15 @@ class Translation:
         if "pool" in self._flags:
             chosen = [pool.strip() for pool in self._flags["pool"].split(",")]
         else:
-            chosen = names.pools(self._header, shape.gpu_type, places, known)
+            chosen = _find_pools(self._header, shape.gpu_type, places, known)
         for line in hosts:
-            chosen = names.pools_of_hosts(self._header, line, self._nodes, chosen, "pool" in self._flags)
+            chosen = _pools_of_hosts(self._header, line, self._nodes, chosen, "pool" in self._flags)
         return {"pool": ",".join(chosen) or None}
 
     def _disk(self) -> dict[str, Any]:
-        """Slurm sets no disk aside for --tmp, and only picks a node that has so much."""
+        """Slurm reserves no disk for --tmp and only picks a node that has enough, so checking the size is
+        all it takes.
+        """
         if line := self._header.take("tmp"):
             disk = os.statvfs("/tmp")
             if not self._client.is_beside_server() or line.read(values.memory) > disk.f_blocks * disk.f_frsize:
@@ -205,3 +208,114 @@ def _pattern(text: str) -> str:
     if text.rpartition("/")[2] in ("", ".", ".."):
         raise BadInput("it needs a file, not a folder: write it like logs/%j.out")
     return _text(text)
+
+
+def _find_budget(header: Header, account: Directive, is_leaf: Mapping[str, bool]) -> str | None:
+    """Match an account to a budget's path or its last part, spelled as `fairgpu import` would spell it."""
+    wanted = "/".join(valid_name(part) for part in account.value.lower().strip("/").split("/"))
+    found = [path for path in is_leaf if path.lower() == wanted]
+    found = found or [path for path in is_leaf if path.lower().endswith(f"/{wanted}")]
+    if len(found) > 1:
+        raise account.error(f"{account.value[:60]!r} could be {', '.join(found[:12])}: give the whole path")
+    if found:
+        return own if (own := f"{found[0]}/{OWN_JOBS}") in is_leaf else found[0]
+    leaves = [path for path, leaf in is_leaf.items() if leaf]
+    if len(leaves) > 1:
+        hint = did_you_mean(account.value, leaves)
+        raise account.error(f"there is no budget {account.value[:60]!r}. {hint} A --budget before the script wins")
+    header.ignore(account, "no budget has that name, and there is only one")
+    return None
+
+
+def _find_pools(
+    header: Header, gpu_type: Directive | None, places: list[Directive], known: Collection[str]
+) -> list[str]:
+    """Each option narrows the choice of pools. An unknown name is refused, unless there is no choice to make."""
+    chosen: list[str] = []
+    unknown = []
+    for line in filter(None, (gpu_type, *places)):
+        named = _pools_in(line, known)
+        if not named:
+            unknown.append(line)
+        elif not (chosen := [pool for pool in named if pool in (chosen or known)]):
+            raise line.error(f"pool {named[0]} is ruled out by the type of GPU or by --constraint: change one of them")
+    for line in unknown:
+        # A partition often stands for a length of queue, and then the job's other options name its hardware.
+        if len(known) > 1 and not (chosen and line.name == "partition"):
+            hint = did_you_mean(line.value, sorted(known))
+            raise line.error(f"there is no pool {line.value[:60]!r}. {hint} A --pool before the script wins")
+        why = "the job's pool is already chosen" if chosen else "this server has only one pool of GPUs"
+        if line is gpu_type:
+            header.remark(line, f"ignoring the type {line.value[:60]!r}: {why}")
+        else:
+            header.ignore(line, why)
+    return chosen
+
+
+def _pools_of_hosts(header: Header, line: Directive, nodes: list[Node], chosen: list[str], is_fixed: bool) -> list[str]:
+    """A job chooses pools and not nodes, so --nodelist and --exclude work only if they name whole pools."""
+    hosts = set(line.read(values.hosts))
+    pools = chosen or sorted({node["pool"] for node in nodes})
+    named = {node["name"] for node in nodes if {node["name"], node["name"].partition(".")[0]} & hosts}
+    if line.name == "nodelist" and len(named) < len(hosts):
+        raise line.error("it names a node that is not in `fairgpu node list`: correct it, or remove it")
+    barred = {node["pool"] for node in nodes if (node["name"] in named) == (line.name == "exclude")}
+    if barred.isdisjoint(pools):
+        header.ignore(line, "it rules out no node that the job could get")
+        return chosen
+    if is_fixed or barred.issuperset(pools):
+        raise line.error(
+            "a job chooses pools, and every pool that it could get has a node that this rules out: remove it"
+        )
+    return [pool for pool in pools if pool not in barred]
+
+
+def _pools_in(line: Directive, known: Collection[str]) -> list[str]:
+    """The pools that an option allows. Any partition will do; in a constraint `|` is or, and `&` or `,` is and."""
+    found = []
+    for choice in re.sub(r"[][()]|\*[0-9]+", "", line.value).split("," if line.name == "partition" else "|"):
+        first, *rest = (_named(word, known) for word in re.split("[&,]", choice))
+        found += [pool for pool in first if all(pool in others for others in rest)]
+    return list(dict.fromkeys(found))
+
+
+def _named(word: str, known: Collection[str]) -> list[str]:
+    """`a100` names the pool `A100`, or failing that `NVIDIA-A100-80GB`, but never `a1000`."""
+
+    def spaced(name: str) -> str:
+        return f" {re.sub(r'[_.-]+', ' ', valid_name(name.lower()))} "
+
+    same = [pool for pool in sorted(known) if spaced(pool) == spaced(word)]
+    return same or [pool for pool in sorted(known) if spaced(word) in spaced(pool)]
+
+
+# This is the advice for someone who types one of sbatch's options at fairgpu's command line.
+_INSTEAD = {
+    "-A --account": "use --budget",
+    "-p --partition -C --constraint": "use --pool",
+    "-G --gres --gpus-per-node --gpus-per-task": "use --gpus N, which counts for each node",
+    "-N": "use --nodes",
+    "-n --ntasks --ntasks-per-node": "put it in a script, as an #SBATCH line, and start the tasks with srun",
+    "-c --cpus-per-task --cpus-per-gpu": "use --cpus, which counts for each node",
+    "--mem --mem-per-cpu --mem-per-gpu": "use --memory, which counts for each node",
+    "-t --time": "use --min-runtime for how long it is protected, and --timeout for when it is stopped",
+    "--time-min": "use --min-runtime",
+    "-J --job-name": "use --name",
+    "-a": "use --array",
+    "-d --dependency": "use --after ID for afterok, --after any:ID for afterany, or --after failed:ID for afternotok",
+    "-o -e --error": "use --output, which gets errors too",
+    "-D --chdir": "use --cwd",
+    "--export": "use --env",
+    "-H": "use --hold",
+    "--test-only": "use --dry-run",
+    "--nice": "use --priority, where higher goes first",
+    "-q --qos": "budgets decide who goes first. See --spare and --debug",
+    "--mail-type --mail-user": "use --webhook",
+    "--parsable": "leave it out, since `fairgpu submit` prints only the id on stdout",
+    "--wrap": "give the command itself, after the options",
+    "-W --wait": "use `fairgpu run`",
+    "--pty": "use `fairgpu shell`",
+    "--exclusive": "put it in a script, as an #SBATCH line",
+    "-w --nodelist -x --exclude": "the scheduler picks the nodes",
+}
+INSTEAD = {flag: advice for flags, advice in _INSTEAD.items() for flag in flags.split()}

@@ -1,4 +1,4 @@
-"""Values as Slurm spells them."""
+"""Parse the values of sbatch's options. Each parser raises BadInput with a remedy."""
 
 import re
 import signal
@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput
-from fairgpu.slurm import times
-from fairgpu.slurm.hosts import expand
+from fairgpu.slurm import notation
 from fairgpu.units import LONGEST, SECOND, format_duration, parse_size
 
-MOST = 100_000  # of anything that is counted
+MOST = 100_000  # No count of nodes, tasks, CPUs or GPUs may be higher.
 _CONDITIONS = {"afterok": "", "afterany": "any:", "afternotok": "failed:", "aftercorr": "each:"}
 
 
@@ -39,9 +38,9 @@ def node_range(text: str) -> tuple[int, int]:
 
 
 def seconds(text: str) -> int | None:
-    """None for no limit."""
+    """Parse a time limit. None means that there is no limit."""
     try:
-        total = times.seconds(text)
+        total = notation.parse_time(text)
     except ValueError:
         raise BadInput(
             f"{text[:40]!r} is not a time: write minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS"
@@ -59,7 +58,7 @@ def memory(text: str) -> int:
 
 
 def gpus(text: str) -> Gpus:
-    """`2` or `a100:2`."""
+    """Parse `2` or `a100:2`."""
     if "," in text:
         raise BadInput("a job runs on one kind of GPU: name only one")
     kind, _, number = text.rpartition(":")
@@ -67,7 +66,7 @@ def gpus(text: str) -> Gpus:
 
 
 def gres(text: str, has_flag: bool = False) -> Gpus:
-    """The GPUs in a list like `gpu:a100:2`. Part of a GPU is allowed only with the flag that says how much."""
+    """Find the GPUs in a list like `gpu:a100:2`. Shards are refused unless fairgpu's --gpus gives their size."""
     asked = []
     for entry in text.split(","):
         name, _, rest = entry.removeprefix("gres/").removeprefix("gres:").partition(":")
@@ -85,7 +84,7 @@ def gres(text: str, has_flag: bool = False) -> Gpus:
 
 
 def warning(text: str) -> tuple[str, int, bool]:
-    """The signal's name in `B:USR1@120`, the seconds that it leaves, and whether it is for the script alone."""
+    """Parse `B:USR1@120` into the signal's name, its lead in seconds, and whether only the script gets it."""
     found = re.fullmatch(r"([BR]{1,2}:)?(?:SIG)?([A-Z0-9]+)(?:@([0-9]{1,5}))?", text.upper())
     names = {spelling: each.name[3:] for each in signal.Signals for spelling in (each.name[3:], str(each.value))}
     if not found or found[2] not in names:
@@ -96,7 +95,7 @@ def warning(text: str) -> tuple[str, int, bool]:
 def hosts(text: str) -> list[str]:
     with suppress(ValueError):
         if "/" not in text:
-            return expand(text)
+            return notation.expand_hosts(text)
     raise BadInput(f"{text[:40]!r} is not a list of nodes: write it like gpu[01-04],gpu07")
 
 
@@ -114,7 +113,7 @@ def priority(nice: str) -> int:
 
 
 def dependencies(text: str, has_started: Callable[[str], bool], namesakes: Callable[[], list[int]]) -> tuple[str, ...]:
-    """As values of --after. Any that cannot be kept is refused, since the job would start too soon."""
+    """Translate --dependency into values of --after. Any without an equivalent is refused, never dropped."""
     if "?" in text:
         raise BadInput("a job can wait for all of several jobs, but not for any one: use ',' or remove it")
     found: list[str] = []

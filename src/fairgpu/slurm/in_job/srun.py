@@ -1,4 +1,4 @@
-"""srun: wait for room in the job, run one step's tasks as children, and end as the worst of them did."""
+"""srun waits for free resources in the job, runs one step's tasks, and exits with the worst of their statuses."""
 
 from __future__ import annotations
 
@@ -9,21 +9,21 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from . import patterns, processes, streams
-from .allocation import Allocation, Record, UnsupportedError, UsageError, notice
-from .options import HONOURED, of_srun
-from .processes import LEFTOVER_GRACE, NEVER, Family
+from .. import notation
+from . import processes, streams
+from .allocation import Allocation, Record, UnsupportedError, UsageError, stop_reason
+from .options import HONOURED, parse_srun
+from .processes import LEFTOVER_GRACE, NEVER, ProcessTree
 from .step import Step
 from .streams import say
 
 VERSION = "slurm 22.05.8 (as fairgpu stands in for it)"
-_KILL_WAIT = 30.0  # This is Slurm's usual time from TERM to KILL.
 _FORWARDED = (signal.SIGUSR1, signal.SIGUSR2)
 _FATAL = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def run(words: list[str], allocation: Allocation) -> int:
-    options, command = of_srun(words)
+    options, command = parse_srun(words)
     if options.keys() & {"version", "help", "usage"}:
         print(VERSION if "version" in options else f"Usage: srun [OPTIONS...] COMMAND\n--{' --'.join(HONOURED)}")
         return 0
@@ -37,13 +37,13 @@ def run(words: list[str], allocation: Allocation) -> int:
 class Srun:
     def __init__(self, step: Step, allocation: Allocation) -> None:
         self._step, self._options, self._allocation = step, step.options, allocation
-        self._family = Family("srun", [*_FORWARDED, *_FATAL, signal.SIGINT, signal.SIGALRM])
+        self._processes = ProcessTree("srun", [*_FORWARDED, *_FATAL, signal.SIGINT, signal.SIGALRM])
         self._tasks: list[int] = []
         self._statuses: dict[int, int] = {}
         self._files: dict[str, int] = {}
         self._copies: list[Callable[[], None]] = []
         self._failures: list[OSError] = []
-        self._last_signal = 0  # The tasks' orphans get it too.
+        self._last_signal = 0  # Orphans that appear later get this signal too.
         self._abort_at = self._kill_at = self._limit_at = NEVER
         self._interrupted_at = -NEVER
         self._wait = step.number("wait") or NEVER
@@ -55,18 +55,18 @@ class Srun:
             threads = [streams.in_background(copy) for copy in self._copies]
             self._limit_at = time.monotonic() + (self._step.limit or NEVER)
             while self._collect():
-                # What the tasks leave behind gets a moment to finish its output, or all its time if it may be saving.
-                if len(self._statuses) == len(self._tasks) and not self._last_signal and notice() is None:
+                # Leftover processes get a moment to finish their output, or the whole grace if they may be saving.
+                if len(self._statuses) == len(self._tasks) and not self._last_signal and stop_reason() is None:
                     is_writing = any(thread.is_alive() for thread in threads)
                     self._kill_at = min(self._kill_at, time.monotonic() + LEFTOVER_GRACE * is_writing)
                 self._act(time.monotonic())
-                for number in self._family.wait(signals):
-                    self._hear(number, time.monotonic())
+                for number in self._processes.wait(signals):
+                    self._on_signal(number, time.monotonic())
                 for number in processes.pending(signals):
                     self._signal(number)
         finally:
-            if self._family.reap():
-                self._family.tell_all(signal.SIGKILL)
+            if self._processes.reap():
+                self._processes.signal_all(signal.SIGKILL)
             self._allocation.remove_step(self._id)
         for thread in threads:
             thread.join()
@@ -89,11 +89,11 @@ class Srun:
             if not has_waited and "quiet" not in self._options:
                 say(f"srun: Job {self._allocation.id} step creation temporarily disabled, retrying (nodes are busy)")
             has_waited = True
-            for number in {*_FATAL, signal.SIGINT}.intersection(self._family.wait()):
+            for number in {*_FATAL, signal.SIGINT}.intersection(self._processes.wait()):
                 raise UsageError(f"Cancelled pending job step with signal {int(number)}")
         raise UsageError(f"Unable to create step for job {self._allocation.id}: Job/step already completing")
 
-    # Starting. No thread runs yet, so that forking is safe.
+    # Starting. No thread runs yet, so forking is safe.
 
     def _start(self, record: Record) -> None:
         inputs: list[int] = []
@@ -101,7 +101,7 @@ class Srun:
             files = [self._input(rank, inputs), self._output(rank, "output", 1)]
             is_joined = "error" not in self._options and ("output" in self._options or _same_file(1, 2))
             files.append(files[1] if is_joined else self._output(rank, "error", 2))
-            self._tasks.append(self._family.start(files, partial(self._become_a_task, rank, record["gpus"])))
+            self._tasks.append(self._processes.start(files, partial(self._become_a_task, rank, record["gpus"])))
             for file in set(files):
                 os.close(file)
         self._allocation.update_step(self._id, record)
@@ -138,9 +138,9 @@ class Srun:
     def _path(self, pattern: str, rank: int) -> str:
         fields = self._allocation.job["fields"]
         step = {"s": str(self._id), "J": f"{self._allocation.id}.{self._id}", "t": str(rank)}
-        name = patterns.fill_as_slurm(pattern, {**fields, **step, "x": self._options.get("job-name", fields["x"])})
+        name = notation.fill_as_slurm(pattern, {**fields, **step, "x": self._options.get("job-name", fields["x"])})
         # In Slurm, srun opens a file that all tasks share, and each task opens its own after --chdir.
-        is_own = patterns.letters(pattern) & set("tnN")
+        is_own = notation.pattern_letters(pattern) & set("tnN")
         return os.path.join(self._options.get("chdir", "") if is_own else "", name)
 
     def _become_a_task(self, rank: int, gpus: list[int]) -> int:
@@ -159,10 +159,10 @@ class Srun:
     # Running.
 
     def _collect(self) -> bool:
-        """Whether any process is left."""
-        is_alive = self._family.reap()
+        """Note which tasks have exited, and return whether any process is left."""
+        is_alive = self._processes.reap()
         for rank, pid in enumerate(self._tasks):
-            if rank not in self._statuses and (status := self._family.statuses.get(pid)) is not None:
+            if rank not in self._statuses and (status := self._processes.statuses.get(pid)) is not None:
                 self._statuses[rank] = status
                 self._abort_at = min(self._abort_at, time.monotonic() + self._wait)
                 if status:
@@ -179,14 +179,14 @@ class Srun:
             self._terminate()
         if now >= self._abort_at:
             self._abort_at = NEVER
-            self._kill_at = now if notice() is None else self._kill_at  # A job that must stop gets its grace.
+            self._kill_at = now if stop_reason() is None else self._kill_at  # A job that must stop gets its grace.
             self._terminate()
         if now >= self._kill_at:
-            self._family.tell_all(signal.SIGKILL)
+            self._processes.signal_all(signal.SIGKILL)
         elif self._last_signal:
-            self._family.tell(self._last_signal)
+            self._processes.signal(self._last_signal)
 
-    def _hear(self, number: int, now: float) -> None:
+    def _on_signal(self, number: int, now: float) -> None:
         if number in _FORWARDED:
             self._signal(number)
         elif number in _FATAL:  # Slurm kills the tasks. At a shutdown, the job's notice comes just after this signal.
@@ -201,19 +201,19 @@ class Srun:
             self._interrupted_at = now
 
     def _terminate(self) -> None:
-        if notice() is None:
-            self._kill_at = min(self._kill_at, time.monotonic() + _KILL_WAIT)
+        if stop_reason() is None:
+            self._kill_at = min(self._kill_at, time.monotonic() + notation.KILL_WAIT)
         if self._last_signal != signal.SIGTERM and self._kill_at > time.monotonic():
             self._signal(signal.SIGTERM)
 
     def _signal(self, number: int) -> None:
         if number in (signal.SIGKILL, signal.SIGSTOP, signal.SIGCONT):
-            self._family.tell_all(number)
+            self._processes.signal_all(number)
         else:
             self._last_signal = number
-            self._family.tell(number, again=True)
+            self._processes.signal(number, again=True)
 
 
 def _same_file(first: int, second: int) -> bool:
-    """Then one pipe serves both streams, and keeps their order."""
+    """If stdout and stderr are one file, one pipe serves both and keeps their order."""
     return os.path.samestat(os.fstat(first), os.fstat(second))

@@ -1,0 +1,183 @@
+"""Find the files that a job's script runs, and whether any of them may read Slurm's variables.
+
+With the variables unset, `rm -r $SCRATCH/$SLURM_JOB_ID` in a sourced file would delete everything. So a script goes
+without them only if all that it runs, apart from installed programs, can be read now and never names them.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, pairwise
+from pathlib import Path
+
+from fairgpu.cli.job_files import OF_SLURM, SHELLS, is_for_a_shell
+from fairgpu.cli.job_files.shell_syntax import Command, commands
+from fairgpu.wire import MAX_SCRIPT
+
+MOST_FILES = 50
+MOST_NAMES = 2000
+_LONGEST_PATH = 4096
+
+
+@dataclass
+class Source:
+    name: str
+    text: str
+    is_file: bool = True
+    is_profile: bool = False  # A file like .bashrc names many commands that the job never runs.
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, line {line}" if self.is_file else self.name
+
+    @cached_property
+    def commands(self) -> list[Command]:
+        return commands(self.text) if is_for_a_shell(self.text) or not self.text.startswith("#!") else []
+
+    @property
+    def expects_slurm(self) -> bool:
+        if self.name.endswith((".sbatch", ".slurm")) or re.search(r"(?m)^[ \t]*#SBATCH", self.text):
+            return True
+        code = re.sub(r"(?m)^[ \t]*#.*", "", self.text)
+        return re.search(r"\$\{?SLURM_" if self.is_profile else OF_SLURM, code) is not None
+
+
+def with_those_it_runs(main: Source, folder: Path) -> list[Source]:
+    """The script, followed by the shell files that it sources or runs, directly or not."""
+    sources, seen = [main], {Path(main.name)}
+    for source in sources:  # The list grows as the loop runs.
+        for word, is_shell in file_names(source.commands):
+            for path in paths(word, folder, Path(source.name).parent):
+                if path not in seen and len(sources) < MOST_FILES and len(seen) < MOST_NAMES:
+                    seen.add(path)
+                    text = text_of(path)
+                    if text and (is_shell or is_for_a_shell(text) or path.suffix == ".sh"):
+                        is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
+                        sources.append(Source(str(path), text, is_profile=is_profile))
+    return sources
+
+
+def file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
+    """Each word that may name a shell file that runs in this job, and whether a shell is told to read it."""
+    names = {}
+    for command in found:
+        argv = command.argv
+        if not argv or command.program in ("sbatch", "fairgpu", "cp", "mv", "cat", "chmod", "rm", "echo", "[", "[["):
+            continue
+        is_next = False
+        for place, word in enumerate(argv):
+            if re.fullmatch(r"-[a-z]*c", word):  # Code follows, and not a file.
+                is_next = False
+            elif not word.startswith("-"):
+                if is_next or word.endswith(".sh") or (place == 0 and "/" in word):
+                    names[word] = is_next
+                is_next = word.rpartition("/")[2] in SHELLS or (place == 0 and word in ("source", "."))
+    yield from list(names.items())[:MOST_NAMES]
+
+
+def paths(word: str, *folders: Path) -> list[Path]:
+    """Where a word may point. A folder that is computed, as in `$(dirname "$0")/env.sh`, may be any of `folders`."""
+    if len(word) > _LONGEST_PATH:
+        return []
+    word = os.path.expandvars(os.path.expanduser(word) if word.isprintable() else "")  # noqa: PTH111
+    name = re.sub(r".*\$[^/]*/", "", word)
+    on_path = None if "/" in name else shutil.which(name)
+    return [folder / name for folder in folders] + ([Path(on_path)] if on_path else [])
+
+
+def text_of(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                data = file.read(MAX_SCRIPT)
+            return "" if b"\0" in data else data.decode("utf-8-sig", "replace")
+    return ""
+
+
+_COMPUTED = re.compile(r"[$*?{]")
+_LOGIN = re.compile(r"\b(ba|z|k)?sh +(-[a-z]*l|--login)")
+_RUN_OTHER_FILES = ("make", "module", "ml")
+_PROGRAMS, _SETTINGS = (".py", ".R", ".r", ".jl", ".pl"), (".yaml", ".yml", ".toml", ".json")
+_IMPORT = re.compile(r"^[ \t]*(?:from +\.*(\w*)[\w.]* +)?import +([\w., ]*)", re.MULTILINE)
+
+
+def may_read_variables(sources: list[Source], folder: Path) -> bool:
+    if len(sources) >= MOST_FILES or any(_runs_unseen_code(source, folder) for source in sources):
+        return True
+    files: list[Path] = []
+    for source in sources:
+        for word in _programs(source) if source.is_file else ():
+            found = [path for path in paths(word, folder, Path(source.name).parent) if text_of(path)]
+            if not word.endswith(_SETTINGS) and (_COMPUTED.search(word) or not found):
+                return True
+            files += found
+    modules = [
+        name.partition(".")[0]
+        for source in sources
+        for command in (source.commands if source.is_file else ())
+        for option, name in pairwise(command.argv)
+        if option == "-m"
+    ]
+    return _names_slurm(files, modules, folder)
+
+
+def _runs_unseen_code(source: Source, folder: Path) -> bool:
+    if _LOGIN.search(source.text):
+        return True
+    if source.is_file and any(each.program in _RUN_OTHER_FILES or "$" in each.program for each in source.commands):
+        return True
+    moves = any(command.program in ("cd", "pushd") for command in source.commands)
+    programs = {command.argv[0] for command in source.commands if command.argv}
+    return any(
+        _COMPUTED.search(word)
+        or (moves and not word.startswith(("/", "~")))
+        or not any(text_of(path) for path in paths(word, folder, Path(source.name).parent))
+        for word, is_shell in file_names(source.commands)
+        if is_shell or (word in programs and (word.endswith(".sh") or (source.is_file and word.startswith("."))))
+    )
+
+
+def _programs(source: Source) -> Iterator[str]:
+    """The words that name programs in other languages, and their settings."""
+    if not source.commands:
+        yield source.name
+    for command in source.commands:
+        for before, word in pairwise(["", *command.argv]):
+            is_run = (not before and word.startswith(".") and "/" in word) or re.search(r"python[\d.]*$", before)
+            if word.endswith(_PROGRAMS + _SETTINGS) or (is_run and not word.startswith("-")):
+                yield word.rpartition("=")[2]
+
+
+def _names_slurm(files: list[Path], modules: list[str], folder: Path) -> bool:
+    """Whether these files, or the local modules that they import, mention Slurm. Too many to read count as a yes."""
+    files = list(dict.fromkeys(files))
+    roots = [folder, folder / "src"]
+    known = set(files)
+    looked_for: set[Path] = set()
+
+    def add(names: list[str], roots: list[Path]) -> None:
+        for module in {root / name for root in roots for name in names if name.isidentifier()} - looked_for:
+            looked_for.add(module)
+            for path in (module.with_suffix(".py"), *islice(_within(module), MOST_NAMES)):
+                if path not in known and (path.parent != module.parent or text_of(path)):
+                    known.add(path)
+                    files.extend([path] if path.suffix == ".py" else [])
+
+    add(modules, roots)
+    for file in files:  # The list grows as the loop runs.
+        if len(known) >= MOST_NAMES or re.search(OF_SLURM, text := text_of(file)):
+            return True
+        imports = _IMPORT.findall(text)
+        names = [name for package, rest in imports for name in ([package] if package else re.findall(r"\w+", rest))]
+        add(names, [file.parent, *roots])
+    return False
+
+
+def _within(package: Path) -> Iterator[Path]:
+    try:
+        yield from package.rglob("*")
+    except OSError:
+        return
