@@ -27,10 +27,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from fairgpu.executors.base import AttemptId, Launch
+from fairgpu.executors.base import AttemptId
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 from tests.support.cluster import IMAGE, KUBECTL, NAMESPACE, SCRIPT, Kubernetes
+from tests.support.launches import make_launch
 from tests.support.server import Server
 
 GPUS = 8
@@ -171,7 +172,7 @@ def plain_pod(number: int, gpus: int) -> Json:
 
 def our_pod(number: int, gpus: int) -> Json:
     """It is several times larger, which costs the API server time."""
-    launch = Launch(AttemptId(number, 1), "ada", ("true",), None, {}, {"": tuple(range(gpus))}, 0, 0, 30, "TERM", 0)
+    launch = make_launch(id=AttemptId(number, 1), command=("true",), slots={"": tuple(range(gpus))})
     pod = pod_manifest(launch, 0, "benchmark", Settings(image=IMAGE))
     del pod["spec"]["schedulerName"]
     return pod

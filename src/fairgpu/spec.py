@@ -1,11 +1,25 @@
-"""The one description of a job."""
+"""The one description of a job. Times are milliseconds, and GPUs are counted in centigpus, which are hundredths.
+
+A `JobSpec` is a `Request`, which is all that the scheduling core sees, and a `Payload`, which says what to run.
+
+To add an option, add a field here, and give the same name to a field in api/bodies.py, an argument of `Client.submit`
+and a flag in cli/commands/submit.py. An executor then finds it in `Launch`. Job files and `resubmit` take it up by
+themselves, and so does the database if the field is a payload's. A request's field also needs a column.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairgpu.units import WHOLE, from_centigpus
+
+if TYPE_CHECKING:
+    from fairgpu.wire import Sbatch
+
+UNSET = -1  # A submission with this as its minimum runtime or its grace leaves the choice to the server.
+SECRET = {"secret": True}  # A payload's field with this mark is deleted when the job ends.
 
 
 class Resources(NamedTuple):
@@ -74,3 +88,60 @@ class Request:
     @property
     def is_large_gang(self) -> bool:
         return self.nodes > 4
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    """What a job runs. Every field needs a default, which jobs that were stored without the field then get."""
+
+    command: tuple[str, ...] = ()
+    reference: str | None = None  # A job that was born in Slurm or Kubernetes has its name there, and no command.
+    cwd: str | None = None  # With None, the executor chooses.
+    env: Mapping[str, str] = field(default_factory=dict, repr=False, metadata=SECRET)  # These were asked for by name.
+    inherited_env: Mapping[str, str] = field(default_factory=dict, repr=False, metadata=SECRET)  # `env` overrides it.
+    webhook: str | None = field(default=None, repr=False, metadata=SECRET)  # The server posts the job's events to it.
+    image: str | None = None
+    secrets: tuple[str, ...] = ()  # These are the names of Kubernetes secrets, never their values.
+    signal: str = "TERM"  # It follows a stop notice.
+    snapshot: str | None = None  # This is the digest of the uploaded files that the job runs in.
+    folder: str | None = None  # The executor unpacks the snapshot here, with the job's id for %j.
+    script: str | None = None  # This is the text of the file that `command[0]` names, as it was at submission.
+    output: str | None = None  # This pattern names a file that gets a copy of the log.
+    terminal: bool = False  # The job runs on a terminal, to which its owner may attach.
+    slurm: Sbatch | None = None  # The job was written for Slurm, and runs as sbatch would run it.
+    indices: str | None = None  # Tasks divide their work by the first array's indices, even if few are resubmitted.
+
+
+class Origin(NamedTuple):
+    """The job whose folders a resubmitted job takes over, and how many attempts have run in them."""
+
+    first_job: int
+    attempts: int
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """A submission. The server chooses a name, budget or pool that is empty. Several pools are written a,b."""
+
+    request: Request = Request("", "", "", 1, Resources(gpus=1), min_runtime=UNSET, grace=UNSET)
+    payload: Payload = Payload()
+    name: str = ""
+    debug: bool = False  # The job takes the debug lane's minimum runtime.
+    array: str | None = None  # These are indices as Slurm writes them, such as 0-9%2.
+    after: tuple[str, ...] = ()
+    hold: bool = False
+    origins: Mapping[int | None, Origin] = field(default_factory=dict)  # A resubmission has these, by array index.
+
+    @classmethod
+    def of(cls, command: tuple[str, ...] = (), **options: Any) -> JobSpec:
+        return cls().updated(command=command, **options)
+
+    def updated(self, **options: Any) -> JobSpec:
+        """Return a copy with these fields replaced, whether they are the request's, the payload's or the spec's own."""
+        for part, names in _PARTS.items():
+            if changes := {name: options.pop(name) for name in options.keys() & names}:
+                options[part] = replace(getattr(self, part), **changes)
+        return replace(self, **options)
+
+
+_PARTS = {"request": {each.name for each in fields(Request)}, "payload": {each.name for each in fields(Payload)}}

@@ -18,7 +18,8 @@ open, start, read_log = Local.open, Local.start, Local.read_log
 Local.inherits_env, Local.check = False, lambda *_: None
 Local.open = lambda self, report: (open(self, report), report(replace(self._node, name="other", taken=(2, 0, 0))))
 Local.start = lambda self, launch: (
-    self._context.report(Stalled(launch.id, "pulling the image")) if launch.image == "slow" else start(self, launch)
+    self._context.report(Stalled(launch.id, "pulling the image"))
+    if launch.payload.image == "slow" else start(self, launch)
 )
 Local.read_log = lambda self, id, rank, offset, limit: (
     LogChunk(b"one\\n"[offset:], 4, 4) if rank else read_log(self, id, rank, offset, limit)

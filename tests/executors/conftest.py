@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from fairgpu.executors.base import AttemptId, Ended, Launch, NodeSeen, Prepared, Running
+from fairgpu.executors.base import AttemptId, Ended, NodeSeen, Prepared, Running
 from fairgpu.executors.kubernetes import Settings, connect
 from fairgpu.executors.local import LocalExecutor, this_machine
 from tests.support.cluster import IMAGE, NAMESPACE
+from tests.support.launches import make_launch
 from tests.support.waiting import eventually
 
 
@@ -18,7 +19,7 @@ class Harness:
 
     def __init__(self, make_executor, cwd=None, env=None):
         self._make_executor = make_executor
-        self._defaults = {"cwd": cwd, "env": env or {}}
+        self._cwd, self._env = cwd, env or {}
         self._jobs = itertools.count(1)
         self._launches = {}
         self.handles = {}
@@ -47,20 +48,15 @@ class Harness:
         self.executor.stop(replace(launch, handles=self.handles.get(launch.id)), reason)
 
     def launch(self, script="", *, gpus=(0,), **changes):
-        plain = Launch(
-            id=AttemptId(next(self._jobs), 1),
-            user="ada",
-            command=("sh", "-c", script),
-            slots={self.node.name: gpus},
-            cpus=0,
-            memory=0,
-            grace=120,  # longer than any test waits, so that a test cannot pass by a kill it did not ask for
-            signal="TERM",
-            min_runtime=0,
-            **self._defaults,
-        )
-        launch = replace(plain, explicit_env=tuple(changes.get("env", ())))
-        launch = replace(launch, **changes)
+        plain = {
+            "id": AttemptId(next(self._jobs), 1),
+            "command": ("sh", "-c", script),
+            "slots": {self.node.name: gpus},
+            "grace": 120,  # longer than any test waits, so that a test cannot pass by a kill it did not ask for
+            "cwd": self._cwd,
+            "inherited_env": {} if "env" in changes else self._env,
+        }
+        launch = make_launch(**plain | changes)
         self._launches[launch.id] = launch
         return launch
 

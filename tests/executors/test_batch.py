@@ -1,18 +1,18 @@
 """Frozen scripts and output files."""
 
-from dataclasses import replace
-
 import pytest
 
 from fairgpu.errors import BadInput
 from fairgpu.executors import batch
-from fairgpu.executors.base import AttemptId, Needs
+from fairgpu.executors.base import AttemptId
+from fairgpu.spec import JobSpec
+from tests.support.launches import changed
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
 
 
 def frozen(harness, text, *command, **changes):
-    launch = replace(harness.launch(command=command or ("job.sh",), **changes), script=text)
+    launch = changed(harness.launch(command=command or ("job.sh",), **changes), script=text)
     harness._launches[launch.id] = launch
     harness.executor.start(launch)
     return launch
@@ -57,25 +57,25 @@ def test_a_job_has_no_child_that_it_did_not_start(local):
 def test_the_fields_of_an_output_pattern(local):
     launch = local.launch(id=AttemptId(12, 1), output="%u/%A_%3a.%j.%%j.%99j.%N", array=(10, 2))
     assert batch.output_path(launch, 0) == f"ada/10_002.12.%j.0000000012.{local.node.name}"
-    assert batch.output_path(replace(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
+    assert batch.output_path(changed(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
 
 
 def test_a_terminal_takes_no_output_file(local):
     with pytest.raises(BadInput, match="--output"):
-        local.executor.check(Needs(output="out", terminal=True))
+        local.executor.check(JobSpec.of(output="out", terminal=True))
 
 
 @pytest.mark.parametrize("pattern", ["%q.out", "100%", "%3", "logs/", "logs/.."])
 def test_a_bad_output_pattern_is_refused(local, pattern):
     with pytest.raises(BadInput, match="--output"):
-        local.executor.check(Needs(output=pattern))
+        local.executor.check(JobSpec.of(output=pattern))
 
 
 def test_a_cluster_refuses_what_it_would_lose(make_pods):
     check = make_pods().executor.check
     with pytest.raises(BadInput, match="no volume for checkpoints"):
-        check(Needs(output="out"))
+        check(JobSpec.of(output="out"))
     with pytest.raises(BadInput, match="128 KiB"):
-        check(Needs(script="#" * 200_000))
+        check(JobSpec.of(script="#" * 200_000))
     with pytest.raises(BadInput, match="UTF-8"):
-        check(Needs(script="\udce9"))
+        check(JobSpec.of(script="\udce9"))

@@ -19,7 +19,6 @@ from fairgpu.config import parse_config
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.base import (
     Ended,
-    Needs,
     NodeGone,
     NodeSeen,
     Paused,
@@ -31,6 +30,7 @@ from fairgpu.executors.base import (
 )
 from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome, stop
 from fairgpu.executors.kubernetes.api import Api
+from fairgpu.spec import JobSpec, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
 from tests.support.waiting import eventually
 
@@ -100,7 +100,7 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
     script = """touch $FAIRGPU_CHECKPOINT_DIR/x && ! ls /var/run/secrets 2>/dev/null
         echo "$KEY|$A|$NVIDIA_VISIBLE_DEVICES|$CUDA_VISIBLE_DEVICES|$pid|$INHERITED|$0"
         grep NoNewPrivs /proc/self/status; df -k /dev/shm | awk 'NR > 1 {print $2}'"""
-    options = {"env": asked | {"INHERITED": "x"}, "explicit_env": tuple(asked), "command": ("sh", "-c", script, "$(A)")}
+    options = {"env": asked, "inherited_env": {"INHERITED": "x"}, "command": ("sh", "-c", script, "$(A)")}
     plain = pods.start(slots=on("node-1"), memory=1 << 30, **options)
     trusted = pods.start(gpus=(3, 5), secrets=("hub",), cpus=0.25, memory=1 << 30, **options)
     withdrawn = pods.start(secrets=("other",))
@@ -111,13 +111,13 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
     assert requests == [{"memory": "1073741824"}, {"cpu": "250m", "memory": "1073741824", "nvidia.com/gpu": "2"}]
     assert pods.ended(withdrawn).exit_code == 125
     with pytest.raises(BadInput, match="Did you mean 'hub'"):
-        pods.executor.check(Needs(secrets=("hubs",)))
+        pods.executor.check(JobSpec.of(secrets=("hubs",)))
     with pytest.raises(BadInput, match=r"0.5 of a GPU on Kubernetes.*--gpus 1"):
-        pods.executor.check(Needs(gpus=0.5))
+        pods.executor.check(JobSpec.of(each=Resources.of(50)))
     with pytest.raises(BadInput, match="is not an image"):
-        pods.executor.check(Needs(image="two words"))
+        pods.executor.check(JobSpec.of(image="two words"))
     with pytest.raises(BadInput, match=r"cannot set 'NVIDIA_VISIBLE_DEVICES'.*Use --gpus"):
-        pods.executor.check(Needs(explicit_env=tuple(asked)))
+        pods.executor.check(JobSpec.of(env=asked))
 
 
 def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):

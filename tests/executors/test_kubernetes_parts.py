@@ -7,7 +7,6 @@ import pytest
 
 from fairgpu.config import load_config
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.kubernetes import Settings, check_installed
 from fairgpu.executors.kubernetes.access import find_cluster
 from fairgpu.executors.kubernetes.collector import LogWriter
@@ -15,8 +14,9 @@ from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.outcome import outcome_of_rank
 from fairgpu.executors.kubernetes.pods import read_pod
 from fairgpu.executors.logs import GAP, hold_log, read_log
+from tests.support.launches import make_launch
 
-LAUNCH = Launch(AttemptId(7, 1), "ada", ("train",), None, {}, {"a": (0,)}, 0, 1 << 30, 30, "TERM", 0)
+LAUNCH = make_launch(memory=1 << 30)
 
 TEMPLATE = """\
 apiVersion: v1
@@ -147,7 +147,7 @@ def test_a_template_keeps_its_types_and_outranks_the_user(tmp_path, encoding):
     saved = f"---\n{TEMPLATE}---\n".replace("\n", "\r\n")
     settings = settings_from(tmp_path, "{pod_template: pod.yaml, image: train}", saved, encoding)
     env = {"NCCL_SOCKET_IFNAME": "mine", "MELLANOX_VISIBLE_DEVICES": "all", "NVIDIA_TF32_OVERRIDE": "0"}
-    launch = Launch(LAUNCH.id, "ada", ("train",), None, env, {"a": (0,)}, 0, 0, 30, "TERM", 0, explicit_env=tuple(env))
+    launch = make_launch(env=env)
     pod = pod_manifest(launch, 0, "lab", settings)
     (container,) = pod["spec"]["containers"]
     assert pod["metadata"]["labels"]["team"] == "2024"

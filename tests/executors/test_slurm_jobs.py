@@ -2,14 +2,15 @@
 
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Needs
+from fairgpu.executors.base import AttemptId
+from fairgpu.spec import JobSpec
 from tests.support.cluster import lending_python
+from tests.support.launches import changed
 from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
@@ -34,7 +35,7 @@ def pods(make_pods, tmp_path):
 
 def sbatch(harness, text, slurm=None, **changes):
     launch = harness.launch(command=("job.sh",), slurm=slurm or {}, **changes)
-    launch = harness._launches[launch.id] = replace(launch, script=f"#!/bin/sh\n{text}\n")
+    launch = harness._launches[launch.id] = changed(launch, script=f"#!/bin/sh\n{text}\n")
     harness.executor.start(launch)
     return launch
 
@@ -148,8 +149,8 @@ def test_what_a_pod_cannot_do_stops_a_script_before_it_runs(make_pods):
     launch = sbatch(bare, "echo started")
     assert bare.ended(launch).exit_code == 126 and "needs python3" in bare.ended(launch).message
     assert "started" not in bare.log(launch)
-    bare.executor.check(Needs(slurm={}, output="slurm-%j.out", script="# sbatch job.sh\necho 'use; sbatch it'"))
+    bare.executor.check(JobSpec.of(slurm={}, output="slurm-%j.out", script="# sbatch job.sh\necho 'use; sbatch it'"))
     with pytest.raises(BadInput, match="cannot call sbatch"):
-        bare.executor.check(Needs(slurm={}, script="train && sbatch $0"))
+        bare.executor.check(JobSpec.of(slurm={}, script="train && sbatch $0"))
     with pytest.raises(BadInput, match="--error would vanish"):
-        bare.executor.check(Needs(slurm={"error": "%j.err"}))
+        bare.executor.check(JobSpec.of(slurm={"error": "%j.err"}))

@@ -111,7 +111,7 @@ def held_back(local, script, **changes):
     launch = local.start(f"until [ -e go ]; do sleep 0.02; done; {script}", **changes)
     local.running(launch)
     local.executor.reach.hold_log(launch.id, 0)
-    Path(launch.cwd, "go").touch()
+    Path(launch.payload.cwd, "go").touch()
     eventually(lambda: local.executor.read_log(launch.id, 0, 0, 0).end >= output.LEAD)
     return launch
 

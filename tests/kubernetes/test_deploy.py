@@ -8,8 +8,8 @@ import pytest
 from fairgpu.cli.commands.serve import serve
 from fairgpu.config import load_config
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import Needs
 from fairgpu.executors.kubernetes import connect
+from fairgpu.spec import JobSpec
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -42,4 +42,4 @@ def test_the_manifests_are_accepted_and_fit_the_server(kubernetes, tmp_path, cap
     executor = connect(tmp_path, "test", kubernetes.kubeconfig, settings)  # it tries a job's pod in a dry run
     assert not caplog.records
     with pytest.raises(BadInput, match=r"'HOME'.*pod template sets it"):
-        executor.check(Needs(image="image", explicit_env=("HF_HOME", "HOME")))
+        executor.check(JobSpec.of(image="image", env={"HF_HOME": "/hub", "HOME": "/home"}))

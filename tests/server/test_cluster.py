@@ -5,6 +5,7 @@ import pytest
 from fairgpu.controller import inventory, jobs, nodes
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
+from fairgpu.spec import Payload
 from fairgpu.units import HOUR, SECOND
 
 FIRST = AttemptId(1, 1)
@@ -32,8 +33,8 @@ class FakeCluster:
         for observation in self.first_words:
             report(observation)
 
-    def check(self, needs):
-        if needs.signal != "TERM":
+    def check(self, spec):
+        if spec.payload.signal != "TERM":
             raise BadInput("pods are stopped with TERM")
 
     def start(self, launch):
@@ -130,7 +131,7 @@ def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_sto
     rig.restart()
     first, repeated = rig.executor.starts
     assert first == repeated
-    assert (first.image, first.secrets, first.env, first.explicit_env) == ("torch:2", ("hf",), {"LR": "1"}, ("LR",))
+    assert first.payload == Payload(("train",), env={"LR": "1"}, image="torch:2", secrets=("hf",))
     assert rig.job(job)["image"] == "torch:2"
     assert not any(b"hunter2" in file.read_bytes() for file in rig.path.parent.iterdir())
 

@@ -20,11 +20,11 @@ from fairgpu.cli.terminal.session import ESCAPE, Keys
 from fairgpu.client.address import Local
 from fairgpu.client.sockets import open_socket
 from fairgpu.client.transport import Transport
-from fairgpu.executors.base import Needs
 from fairgpu.executors.local.supervision.output import Log
 from fairgpu.executors.logs import read_tail
 from fairgpu.executors.reach import check_terminal
 from fairgpu.server.http_server import HttpServer
+from fairgpu.spec import JobSpec
 
 
 def pieces(data, dice):
@@ -79,9 +79,9 @@ def test_the_tail_of_a_log_crosses_segments(tmp_path):
 
 @pytest.mark.parametrize("more", [{"nodes": 2}, {"script": ""}, {"output": "out"}])
 def test_what_a_terminal_does_not_go_with(more):
-    check_terminal(Needs(**more))
+    check_terminal(JobSpec.of(**more))
     with pytest.raises(BadInput, match="terminal"):
-        check_terminal(Needs(terminal=True, **more))
+        check_terminal(JobSpec.of(terminal=True, **more))
 
 
 def test_a_standby_asks_a_client_to_try_again(tmp_path):

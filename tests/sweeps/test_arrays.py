@@ -50,7 +50,7 @@ def test_the_limit_holds_through_ends_holds_and_a_restart(rig):
     rig.end(tasks[0])
     assert rig.state(*tasks) == "succeeded running queued running queued"
     launches = [launch for launch, _ in rig.executor.started.values()]
-    assert [(each.array, each.command, each.env) for each in launches] == [
+    assert [(each.array, each.payload.command, each.env) for each in launches] == [
         ((array, index), ("train",), {"A": "b"}) for index in (5, 6, 8)
     ]
     assert rows(rig, schema.contexts) == 1

@@ -18,6 +18,7 @@ from fairgpu.executors.base import (
     SavesAtNotice,
     Stalled,
 )
+from fairgpu.spec import Payload
 from fairgpu.store.records import Writes
 from fairgpu.text import printable
 from fairgpu.units import SECOND
@@ -104,36 +105,23 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
     job, record = attempt.job, lab.jobs[attempt.job.id]
     context = lab.context(job, writes)
     grace = lab.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
+    indices = None if job.array is None else context.get("indices") or lab.arrays[job.array].indices
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
-        user=job.request.user,
-        command=record.command,
-        cwd=context["cwd"],
-        env=context["inherited_env"] | context["env"],
+        request=attempt.charged,
+        payload=Payload(
+            command=record.command,
+            signal=record.signal,
+            image=record.image,
+            **{**context, "secrets": tuple(context["secrets"]), "indices": indices},
+        ),
         slots=attempt.slots,
-        fraction=job.request.size if job.request.each.fraction else 1,
-        cpus=job.request.each.millicpus / 1000,
-        memory=job.request.each.memory,
         grace=min(grace, STRAY_GRACE) if attempt.used_foreign_gpu else grace,
-        signal=record.signal,
         min_runtime=attempt.min_runtime / SECOND,
         name=record.name,
         array=None if job.array is None or job.index is None else (job.array, job.index),
-        indices=None if job.array is None else context.get("indices") or lab.arrays[job.array].indices,
-        budget=attempt.budget,
-        pool=attempt.pool,
-        timeout=job.request.timeout and job.request.timeout / SECOND,
-        requeue=job.request.requeue,
-        slurm=context.get("slurm"),
-        snapshot=context.get("snapshot"),
-        script=context.get("script"),
-        output=context.get("output"),
-        terminal=context.get("terminal", False),
         first_job=record.first_job,
         earlier_attempts=record.earlier_attempts,
-        image=record.image,
-        secrets=tuple(context["secrets"]),
-        explicit_env=tuple(context["env"]),
         handles=record.handles.get(attempt.number),
         has_run=attempt.running_since is not None,
     )

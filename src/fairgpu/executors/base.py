@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from fairgpu.snapshots.store import SnapshotStore
+from fairgpu.spec import JobSpec, Payload, Request
+from fairgpu.units import SECOND
 
 if TYPE_CHECKING:
     from fairgpu.executors.reach import Reach
-    from fairgpu.wire import Sbatch
 
 
 class AttemptId(NamedTuple):
@@ -22,60 +23,47 @@ class AttemptId(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
-    """The options of a job that an executor may be unable to meet. `Launch` describes them."""
-
-    image: str | None = None
-    secrets: tuple[str, ...] = ()
-    signal: str = "TERM"
-    explicit_env: tuple[str, ...] = ()
-    nodes: int = 1
-    gpus: float = 1  # per node
-    snapshot: str | None = None
-    script: str | None = None
-    output: str | None = None
-    terminal: bool = False
-    slurm: "Sbatch | None" = None
-    cwd: str | None = None
-    user: str = ""
-
-
-@dataclass(frozen=True, slots=True)
 class Launch:
-    """All that is needed to run one attempt."""
+    """All that is needed to run one attempt. Its own times are seconds, and its request's are milliseconds."""
 
     id: AttemptId
-    user: str
-    command: tuple[str, ...]
-    cwd: str | None  # None: the executor chooses
-    env: Mapping[str, str]  # the submitter's; the executor adds the job environment
-    slots: Mapping[str, tuple[int, ...]]  # GPU indices by node, in rank order
-    cpus: float  # per node; 0 if not stated
-    memory: int  # bytes per node; 0 if not stated
-    grace: float  # seconds from the notice to SIGKILL
-    signal: str  # "TERM", "INT", "USR1", ...
-    min_runtime: float  # seconds of protection once it runs; 0 for spare work
+    request: Request  # Its budget and its pool are the ones that this attempt is charged to.
+    payload: Payload
+    slots: Mapping[str, tuple[int, ...]]  # These are GPU indices by node, in rank order.
+    grace: float  # The time from the notice to SIGKILL may be shorter than the request's.
+    min_runtime: float = 0  # The attempt is protected for this long once it runs. Spare work has 0.
     name: str = "job"
-    fraction: float = 1  # how much of each of its GPUs is its own
-    array: tuple[int, int] | None = None  # the id of its array, and its index there
-    indices: str | None = None  # These are all the indices of that array, as it was first submitted.
-    budget: str = ""
-    pool: str = ""
-    timeout: float | None = None
-    requeue: bool = True
-    slurm: "Sbatch | None" = None  # It was written for Slurm, and so runs as sbatch would run it.
-    snapshot: str | None = None  # the digest of the files that it runs in
-    script: str | None = None  # the text of the file that `command[0]` names, as it was at submission
-    output: str | None = None  # a pattern for a file that gets a copy of its output
-    terminal: bool = False  # it runs on a terminal, to which its owner may attach
-    has_run: bool = False  # It was seen to run, so it must not be started, whatever has become of its records.
-    first_job: int | None = None  # It was resubmitted, and has that job's folders.
-    earlier_attempts: int = 0  # So many ran in them before its job.
-    # For containers. An executor that runs bare processes refuses them in `check`.
-    image: str | None = None
-    secrets: tuple[str, ...] = ()  # by name, never by value
-    explicit_env: tuple[str, ...] = ()  # the names in `env` that were asked for, and not merely inherited
-    handles: tuple[str, ...] | None = None  # from `Prepared`, once they are committed
+    array: tuple[int, int] | None = None  # A task has the id of its array, and its index there.
+    has_run: bool = False  # The attempt was seen to run, so it must not start again even if its records are gone.
+    first_job: int | None = None  # A resubmitted job uses the folders of this earlier job.
+    earlier_attempts: int = 0  # So many attempts ran in those folders before this job.
+    handles: tuple[str, ...] | None = None  # They come from `Prepared`, once they are committed.
+
+    @property
+    def user(self) -> str:
+        return self.request.user
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The submitter's variables, to which the executor adds the job environment."""
+        return {**self.payload.inherited_env, **self.payload.env}
+
+    @property
+    def fraction(self) -> float:
+        """The part of each of its GPUs that the job may use."""
+        return self.request.size if self.request.each.fraction else 1
+
+    @property
+    def cpus(self) -> float:
+        return self.request.each.millicpus / 1000
+
+    @property
+    def memory(self) -> int:
+        return self.request.each.memory
+
+    @property
+    def timeout(self) -> float | None:
+        return self.request.timeout and self.request.timeout / SECOND
 
     @property
     def folders(self) -> int:
@@ -212,7 +200,7 @@ class Finished(NamedTuple):
 
 
 class Executor(Protocol):
-    snapshots: SnapshotStore  # where it, and a standby's executor, finds `Launch.snapshot`
+    snapshots: SnapshotStore  # where it, and a standby's executor, finds `Payload.snapshot`
     inherits_env: bool  # if not, a job gets only the variables that were asked for, and no others are stored
 
     @property
@@ -222,7 +210,7 @@ class Executor(Protocol):
     def open(self, report: Callable[[Observation], None]) -> None:
         """Report the nodes, or else `Paused`, before returning, and from then on whatever happens, from any thread."""
 
-    def check(self, needs: Needs) -> None:
+    def check(self, spec: JobSpec) -> None:
         """Raise BadInput if a job with these options could never run here. Called from any thread; never blocks."""
 
     def start(self, launch: Launch) -> None:

@@ -14,7 +14,7 @@ _LETTERS = "jAaxuNnJst%"
 
 def script_name(launch: Launch) -> str:
     """The copy keeps the original's name where it can, since tracebacks show it."""
-    name = PurePosixPath(launch.command[0]).name
+    name = PurePosixPath(launch.payload.command[0]).name
     return name if re.fullmatch(r"\w[-\w.]{0,100}", name, re.ASCII) else "script"
 
 
@@ -29,11 +29,11 @@ def command_line(launch: Launch, script_folder: str) -> list[str]:
 
 def own_command(launch: Launch, script_folder: str) -> list[str]:
     """We read the #! line, as the kernel would, so that the copy may lie where nothing can be executed."""
-    if launch.script is None:
-        return list(launch.command)
-    first = launch.script.partition("\n")[0]
+    if launch.payload.script is None:
+        return list(launch.payload.command)
+    first = launch.payload.script.partition("\n")[0]
     interpreter = first[2:].strip().split(maxsplit=1) if first.startswith("#!") else []
-    return [*(interpreter or ["/bin/sh"]), f"{script_folder}/{script_name(launch)}", *launch.command[1:]]
+    return [*(interpreter or ["/bin/sh"]), f"{script_folder}/{script_name(launch)}", *launch.payload.command[1:]]
 
 
 def check_output(pattern: str | None) -> None:
@@ -48,9 +48,9 @@ def check_output(pattern: str | None) -> None:
 
 def output_path(launch: Launch, rank: int) -> str | None:
     """The file to which the executor copies the output. The runner of a job for Slurm writes its own."""
-    if launch.output is None or sbatch.options(launch) is not None:
+    if launch.payload.output is None or sbatch.options(launch) is not None:
         return None
-    return notation.fill_pattern(launch.output, sbatch.fields(launch, rank))
+    return notation.fill_pattern(launch.payload.output, sbatch.fields(launch, rank))
 
 
 def fill_output(

@@ -32,7 +32,7 @@ def job_environment(
         "FAIRGPU_ATTEMPT": launch.earlier_attempts + launch.id.number,
         "FAIRGPU_CHECKPOINT_DIR": checkpoint_dir,
         "FAIRGPU_NOTICE_FILE": notice_file,
-        "FAIRGPU_SIGNAL": launch.signal,
+        "FAIRGPU_SIGNAL": launch.payload.signal,
         "FAIRGPU_PROTECTED_UNTIL": int(time.time() + launch.min_runtime),
         "FAIRGPU_GPU_FRACTION": launch.fraction,
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
@@ -67,7 +67,7 @@ def _inherited(launch: Launch) -> dict[str, str]:
     if "TORCHELASTIC_RUN_ID" in env:
         dropped += _OF_A_TORCHRUN_WORKER
     if env.get("FAIRGPU_GPU_FRACTION", "1") not in ("1", "1.0"):
-        dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.explicit_env)
+        dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.payload.env)
     if "SLURM_JOB_ID" in env or sbatch.options(launch) is not None:
-        dropped += [name for name in env if name.startswith(_OF_A_SLURM_JOB) and name not in launch.explicit_env]
+        dropped += [name for name in env if name.startswith(_OF_A_SLURM_JOB) and name not in launch.payload.env]
     return {name: value for name, value in env.items() if not name.startswith(tuple(dropped))}

@@ -21,9 +21,9 @@ _EPITAPH = b"[fairgpu: this log was deleted, with the job's checkpoints, under t
 
 def open_snapshot(snapshots: SnapshotStore, launch: Launch) -> IO[bytes]:
     """A resubmitted job runs where the first was unpacked, so it needs no archive unless that copy was trimmed."""
-    assert launch.snapshot
+    assert launch.payload.snapshot
     try:
-        return snapshots.open_for(launch.user, launch.snapshot, launch.id.job, launch.folders)
+        return snapshots.open_for(launch.user, launch.payload.snapshot, launch.id.job, launch.folders)
     except NotFound:
         if launch.first_job is None:
             raise

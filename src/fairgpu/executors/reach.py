@@ -10,7 +10,8 @@ from importlib.resources import files
 from typing import Literal, NamedTuple, Protocol
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Launch, Needs
+from fairgpu.executors.base import AttemptId, Launch
+from fairgpu.spec import JobSpec
 
 SCROLLBACK = 256 << 10
 DEFAULT_SHELL = ("/bin/sh", "-c", 'for each in "$SHELL" /bin/bash /bin/sh; do [ -x "$each" ] && exec "$each"; done')
@@ -94,18 +95,18 @@ class Reach(Protocol):
         """For the next 30 s, drop none of rank 0's output from `offset` on. None ends that. It blocks."""
 
 
-def check_terminal(needs: Needs) -> None:
-    if needs.terminal and needs.output:
+def check_terminal(spec: JobSpec) -> None:
+    if spec.payload.terminal and spec.payload.output:
         raise BadInput("a shell's output goes to its terminal, and to `fairgpu logs`: leave out --output")
-    if needs.terminal and needs.nodes > 1:
+    if spec.payload.terminal and spec.request.nodes > 1:
         raise BadInput("a shell has one terminal, on one node: leave out --nodes, and submit larger jobs from it")
-    if needs.terminal and needs.script is not None:
+    if spec.payload.terminal and spec.payload.script is not None:
         raise BadInput("a job with a terminal takes no script: leave one of them out")
 
 
 def shell_command(launch: Launch, place: Place, interpreter: str = "/bin/sh") -> tuple[str, ...]:
     """The command of a job with a terminal, in the care of shell.sh."""
-    return (interpreter, "-c", _script(), "fairgpu", place, launch.signal, *launch.command)
+    return (interpreter, "-c", _script(), "fairgpu", place, launch.payload.signal, *launch.payload.command)
 
 
 @cache

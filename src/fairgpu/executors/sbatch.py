@@ -23,11 +23,11 @@ _AS_GIVEN = (
 
 def options(launch: Launch) -> Sbatch | None:
     """None unless it is Slurm's. A script that came with its directives unread still needs Slurm's variables."""
-    if launch.terminal:
+    if launch.payload.terminal:
         return None
-    if launch.slurm is None and _DIRECTIVE.search(launch.script or ""):
+    if launch.payload.slurm is None and _DIRECTIVE.search(launch.payload.script or ""):
         return {"open_mode": "append"}
-    return launch.slurm
+    return launch.payload.slurm
 
 
 def folder_in(script_folder: str) -> str:
@@ -39,7 +39,7 @@ def array_variables(launch: Launch) -> dict[str, int]:
     if not launch.array:
         return {}
     array, index = launch.array
-    shape = _array_shape(launch.indices or str(index))
+    shape = _array_shape(launch.payload.indices or str(index))
     return {"SLURM_ARRAY_JOB_ID": array, "SLURM_ARRAY_TASK_ID": index, **shape}
 
 
@@ -61,7 +61,7 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
     each, here = given.get("cpus_per_task") or 1, math.ceil((tasks or 1) / nodes)
     cpus = max(math.ceil(launch.cpus), 1 if given.get("overcommit") else here * each)
     start, restarts = int(time.time()), launch.earlier_attempts + launch.id.number - 1
-    origin = launch.env.get("SLURM_SUBMIT_DIR") if "SLURM_SUBMIT_DIR" in launch.explicit_env else None
+    origin = launch.payload.env.get("SLURM_SUBMIT_DIR")
     is_by_node = not given.keys() & {"mem_per_cpu", "mem_per_gpu"}
 
     def on_each_node(count: int) -> str:
@@ -71,8 +71,8 @@ def variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict[str
         "JOB_ID JOBID": launch.id.job,
         "JOB_NAME": launch.name,
         "JOB_USER": launch.user,
-        "JOB_ACCOUNT": given.get("account") or launch.budget,
-        "JOB_PARTITION": given.get("partition") or launch.pool,
+        "JOB_ACCOUNT": given.get("account") or launch.request.budget,
+        "JOB_PARTITION": given.get("partition") or launch.request.pool,
         "JOB_QOS": given.get("qos", "normal"),
         "CLUSTER_NAME": "fairgpu",
         "SUBMIT_DIR": origin or given.get("submit_dir") or folder,
@@ -113,28 +113,28 @@ def appends(launch: Launch, given: Sbatch) -> bool:
 
 def runner_arguments(launch: Launch, given: Sbatch, rank: int, folder: str, script: str, code: str | None) -> list[str]:
     """What follows `python`. `code` is where a pod has its copy of the package."""
-    files = {"output": launch.output, "error": given.get("error"), "input": given.get("input")}
+    files = {"output": launch.payload.output, "error": given.get("error"), "input": given.get("input")}
     written = [notation.pattern_letters(pattern) for name, pattern in files.items() if pattern and name != "input"]
     own = [{"j"}, {"J"}, {"A", "a"} if launch.array else {"A"}]
     job = {
         **{name: pattern and notation.fill_as_slurm(pattern, fields(launch, rank)) for name, pattern in files.items()},
         "own_files": len(launch.slots) == 1 and all(any(mark <= letters for mark in own) for letters in written),
         "append": appends(launch, given),
-        "origin": None if code else launch.cwd,  # Even with a snapshot, its owner looks for the files there.
+        "origin": None if code else launch.payload.cwd,  # Even with a snapshot, its owner looks for the files there.
         "fields": fields(launch, rank),
         "folder": folder,
         "script": script,
-        "submitted": str(PurePosixPath(given.get("submit_dir") or launch.cwd or "", launch.command[0])),
+        "submitted": str(PurePosixPath(given.get("submit_dir") or launch.payload.cwd or "", launch.payload.command[0])),
         "python": None if code else sys.executable,
         "login": not code and "ALL" not in given.get("export", "ALL").upper().split(","),
         "login_path": "PATH" not in launch.env,
         "memory": launch.memory >> 20,
         "whole_gpus": launch.fraction == 1,
-        "signal": launch.signal,
+        "signal": launch.payload.signal,
         "warning": given.get("warning"),
         "warn_script": given.get("warn_script", False),
         "timeout": launch.timeout,
         "grace": launch.grace,
-        "requeue": launch.requeue,
+        "requeue": launch.request.requeue,
     }
     return ["-I", "-S", "-c", _START, code or str(Path(slurm.__file__).parents[1]), json.dumps(job)]

@@ -1,22 +1,21 @@
 """What jobs and Prometheus see of a running server."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import fairgpu
 from fairgpu.controller.gauges import GAUGES
 from fairgpu.controller.vitals import Vitals
-from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.local.orders import to_run
+from tests.support.launches import changed, make_launch
 
 _INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_", "FAIRGPU_SLURM_")  # from one part of fairgpu to another
 
 
 def environment():
-    job = Launch(AttemptId(7, 1), "ada", ("train",), "/work", {}, {"node": (0,)}, 0, 0, 30, "TERM", 60)
-    task = replace(job, array=(6, 0))
-    script = replace(task, script="#!/bin/sh\n#SBATCH --array=0\n")
+    job = make_launch(cwd="/work", slots={"node": (0,)}, min_runtime=60)
+    task = changed(job, array=(6, 0))
+    script = changed(task, script="#!/bin/sh\n#SBATCH --array=0\n")
     of_job, of_task, of_script = (
         {name.decode() for name in to_run(launch, 15, Path("/attempt"), Path("/home"), 20000)["env"]}
         for launch in (job, task, script)

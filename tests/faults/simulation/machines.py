@@ -19,6 +19,7 @@ from fairgpu.executors.base import (
 from fairgpu.units import SECOND, WHOLE
 from tests.faults.simulation.programs import DECLARES_NOTICE, SAYS_NOTICE, TAKES_IT_BACK, Program
 from tests.faults.simulation.world import require
+from tests.support.launches import changed
 
 CPUS = 8
 FORGETFUL = 3  # Later attempts keep all their work, so that every job can finish.
@@ -47,7 +48,7 @@ class Process:
 
     @cached_property
     def program(self):
-        return Program.of(self.launch.command)
+        return Program.of(self.launch.payload.command)
 
     @property
     def nodes(self):
@@ -120,7 +121,7 @@ class Machines:
     def _claim(self, launch):
         process = self.processes.setdefault(launch.id, Process(launch))
         # A budget's name changes when its branch is moved.
-        first = replace(process.launch, handles=launch.handles, has_run=launch.has_run, budget=launch.budget)
+        first = changed(process.launch, handles=launch.handles, has_run=launch.has_run, budget=launch.request.budget)
         require(process.since is not None or not launch.has_run, f"3: {label(launch.id)} is said to have run")
         require(first == launch, f"3: {label(launch.id)} was {first}, and is now {launch}")
         return process

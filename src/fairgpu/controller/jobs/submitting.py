@@ -15,12 +15,12 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
-from fairgpu.executors.base import Executor, Needs
-from fairgpu.spec import Request, Resources
+from fairgpu.executors.base import Executor
+from fairgpu.spec import JobSpec, Request, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.text import printable
-from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration, from_centigpus
+from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration
 from fairgpu.wire import Sbatch
 
 MAX_JOBS_PER_USER = 100_000
@@ -89,13 +89,13 @@ class NewJob:
 def fit_to(executor: Executor, user: str, new: NewJob) -> NewJob:
     """Refuse what the executor could never run, and drop what it has no use for. Any thread may call this."""
     executor.check(
-        Needs(
+        JobSpec.of(
             image=new.image,
             secrets=new.secrets,
             signal=_signal(new.signal),
-            explicit_env=tuple(new.env),
+            env=new.env,
             nodes=new.nodes,
-            gpus=from_centigpus(new.each.centigpus),
+            each=new.each,
             snapshot=new.snapshot,
             script=new.script,
             output=new.output,

@@ -16,6 +16,7 @@ from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.files import read_text
+from fairgpu.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,8 @@ async def _check_verbs(api: Api, namespace: str) -> None:
 
 async def _try_a_pod(api: Api, installation: str, settings: Settings) -> None:
     """A dry run finds a missing namespace and mistakes in the pod template."""
-    launch = Launch(AttemptId(0, 0), "trial", ("true",), None, {}, {"trial": ()}, 0, 0, 1, "TERM", 0)
+    trial = JobSpec.of(("true",), user="trial")
+    launch = Launch(AttemptId(0, 0), trial.request, trial.payload, {"trial": ()}, grace=1)
     try:
         pod = pod_manifest(launch, 0, installation, settings)
         pod["spec"]["containers"][0]["image"] = settings.image or "trial"

@@ -146,7 +146,7 @@ class Attempt:
                 self._stop_reason = "it was stopped before"
                 return
             # The settings may have changed since it was submitted.
-            check_image_and_secrets(self.launch.image, self.launch.secrets, self._context.settings)
+            check_image_and_secrets(self.launch.payload.image, self.launch.payload.secrets, self._context.settings)
             await together(rank.create(self._manifest(rank)) for rank in self.ranks if not rank.pod)
         except BadInput as error:
             self._failure = Outcome(outcome.CANNOT_START, f"It cannot start: {error}")
@@ -175,7 +175,7 @@ class Attempt:
 
     def _is_delivered(self) -> bool:
         """It goes on in a task of its own, so that a stop need not wait for it."""
-        if not self.launch.snapshot:
+        if not self.launch.payload.snapshot:
             return True
         if not self._delivery:
             pods = [rank.name for rank in self.ranks]

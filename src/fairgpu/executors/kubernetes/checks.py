@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.executors import batch
-from fairgpu.executors.base import Needs
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.reach import check_terminal
+from fairgpu.spec import JobSpec, Payload
 
 LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
 # Container runtimes read these, and hand out devices that the scheduler knows nothing of.
@@ -16,16 +16,17 @@ _GRANTS_DEVICES = re.compile(r"NVIDIA_(?!TF32_OVERRIDE$).*|DOCKER_RESOURCE_.*|.*
 _CALLS_SBATCH = re.compile(r"""(?m)^(?:[^#\n'"]*(?:[;&|`]|\$\())?[ \t]*sbatch[ \t]""")
 
 
-def check_needs(needs: Needs, settings: Settings) -> None:
-    if needs.gpus % 1:
+def check_spec(spec: JobSpec, settings: Settings) -> None:
+    payload = spec.payload
+    if spec.request.each.fraction:
         raise BadInput(
-            f"a job cannot have {needs.gpus:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
+            f"a job cannot have {spec.request.size:g} of a GPU on Kubernetes, whose device plugin hands out only whole "
             "ones. Ask for --gpus 1"
         )
-    check_terminal(needs)
-    check_image_and_secrets(needs.image, needs.secrets, settings)
-    _check_files(needs, settings)
-    _check_variables(needs.explicit_env, settings)
+    check_terminal(spec)
+    check_image_and_secrets(payload.image, payload.secrets, settings)
+    _check_files(payload, settings)
+    _check_variables(payload.env, settings)
 
 
 def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], settings: Settings) -> None:
@@ -41,22 +42,22 @@ def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], setting
             )
 
 
-def _check_files(needs: Needs, settings: Settings) -> None:
-    batch.check_output(needs.output)
-    is_default = needs.slurm is not None and needs.output in ("slurm-%j.out", "slurm-%A_%a.out")
-    for option, path in (("output", not is_default and needs.output), ("error", (needs.slurm or {}).get("error"))):
+def _check_files(payload: Payload, settings: Settings) -> None:
+    batch.check_output(payload.output)
+    is_default = payload.slurm is not None and payload.output in ("slurm-%j.out", "slurm-%A_%a.out")
+    for option, path in (("output", not is_default and payload.output), ("error", (payload.slurm or {}).get("error"))):
         if path and not path.startswith("/") and not settings.keeps_checkpoints:
             raise BadInput(
                 f"this cluster has no volume for checkpoints, so the file of --{option} would vanish with the pod: "
                 "leave it out and use `fairgpu logs`, or give an absolute path on a volume that jobs can write to"
             )
     try:
-        size = len((needs.script or "").encode())
+        size = len((payload.script or "").encode())
     except UnicodeEncodeError:
         raise BadInput("on a cluster a script must be text in UTF-8: save it that way") from None
     if size > LONGEST_SCRIPT:
         raise BadInput("on a cluster a script may have 128 KiB: move the bulk to another file, and use --snapshot")
-    if needs.slurm is not None and _CALLS_SBATCH.search(needs.script or ""):
+    if payload.slurm is not None and _CALLS_SBATCH.search(payload.script or ""):
         raise BadInput("a job in a pod cannot call sbatch: submit both jobs yourself, the second with --after")
 
 

@@ -8,16 +8,17 @@ from concurrent.futures import Future
 from contextlib import suppress
 
 from fairgpu.errors import BadInput, Unavailable
-from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, Observation
+from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Observation
 from fairgpu.executors.job_files import FILES, PRUNED, WORK, prune_logs
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
-from fairgpu.executors.kubernetes.checks import check_needs
+from fairgpu.executors.kubernetes.checks import check_spec
 from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.reach import PodReach
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.logs import read_log
 from fairgpu.snapshots.store import SnapshotStore
+from fairgpu.spec import JobSpec
 
 
 class KubernetesExecutor:
@@ -49,8 +50,8 @@ class KubernetesExecutor:
             raise Unavailable(f"cannot list the nodes and pods at {self._endpoint.url} ({error}): try again") from None
         self._thread = thread
 
-    def check(self, needs: Needs) -> None:
-        check_needs(needs, self._settings)
+    def check(self, spec: JobSpec) -> None:
+        check_spec(spec, self._settings)
 
     def start(self, launch: Launch) -> None:
         self._call(lambda: self._cluster.want(launch, self._logs.of(launch.id), None))

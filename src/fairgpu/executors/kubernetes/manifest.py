@@ -43,7 +43,7 @@ _TOLERATIONS = [
 
 def awaits_release(launch: Launch) -> bool:
     """Its commands start only when the server names rank 0's address."""
-    return len(launch.slots) > 1 or launch.snapshot is not None
+    return len(launch.slots) > 1 or launch.payload.snapshot is not None
 
 
 def pod_name(installation: str, attempt: AttemptId, rank: int) -> str:
@@ -68,18 +68,18 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     gpus = len(list(launch.slots.values())[rank])
     _add_volumes(spec, container, f"{installation}/{launch.folders}", settings)
     _add_script(metadata, spec, container, launch)
-    if launch.snapshot:
+    if launch.payload.snapshot:
         _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.folders}", settings)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     container |= {
         "name": CONTAINER,
-        "image": launch.image or settings.image,
+        "image": launch.payload.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
         "args": [_literal(word) for word in slurm.command_line(launch, rank, SCRIPT_MOUNT)],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
-    if launch.terminal:
+    if launch.payload.terminal:
         place: Place = "pod" if settings.keeps_checkpoints else "bare-pod"
         container |= {"stdin": True, "tty": True, "args": [_literal(word) for word in shell_command(launch, place)]}
     forbid_escalation(container)
@@ -109,7 +109,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
 def _entry_arguments(launch: Launch) -> list[str]:
     held, pause = str(int(awaits_release(launch))), f"{launch.notice_pause:.2f}"
     grace_in_hundredths = str(math.ceil(launch.grace * 100))
-    return [held, launch.signal, pause, grace_in_hundredths, str(int(launch.min_runtime))]
+    return [held, launch.payload.signal, pause, grace_in_hundredths, str(int(launch.min_runtime))]
 
 
 def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Settings) -> None:
@@ -135,8 +135,8 @@ def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Setting
 
 
 def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> None:
-    if launch.script is not None:
-        metadata["annotations"] = (metadata.get("annotations") or {}) | {SCRIPT: launch.script}
+    if launch.payload.script is not None:
+        metadata["annotations"] = (metadata.get("annotations") or {}) | {SCRIPT: launch.payload.script}
         source = {"fieldPath": f"metadata.annotations['{SCRIPT}']"}
         file = {"path": batch.script_name(launch), "fieldRef": source, "mode": 0o555}
         spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
@@ -166,13 +166,9 @@ def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
 def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, settings: Settings) -> None:
     of_the_template = container.get("env") or []
     # Submission refuses the forbidden ones, but the template may have changed since.
-    asked = {
-        name: launch.env[name]
-        for name in launch.explicit_env
-        if name in launch.env and not why_forbidden(name, settings)
-    }
+    asked = {name: value for name, value in launch.payload.env.items() if not why_forbidden(name, settings)}
     env = job_environment(
-        replace(launch, env=asked),
+        replace(launch, payload=replace(launch.payload, env=asked, inherited_env={})),
         rank=rank,
         folder=".",  # only the container knows its working folder, so entry.sh spells it out
         master_addr="127.0.0.1",  # in a gang, entry.sh replaces it
@@ -185,13 +181,13 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
         env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath(CHECKPOINT_MOUNT, output))
     if sbatch.options(launch) is not None:
         env |= {"FAIRGPU_ENTRY_SLURM": slurm.unpacker(), "FAIRGPU_ENTRY_PEERS": ",".join(list(launch.slots)[1:])}
-    if launch.snapshot:
+    if launch.payload.snapshot:
         env["FAIRGPU_ENTRY_FOLDER"] = f"{WORK_MOUNT}/{FILES}"
     if not gpus:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", and no device plugin corrects them
     # The last of a name wins. The template's come first, so that a $(VAR) in them never reads a user's value.
     container["env"] = [*of_the_template, *({"name": name, "value": _literal(value)} for name, value in env.items())]
-    secrets = [{"secretRef": {"name": name}} for name in launch.secrets]
+    secrets = [{"secretRef": {"name": name}} for name in launch.payload.secrets]
     container["envFrom"] = [*(container.get("envFrom") or []), *secrets]
 
 

@@ -95,7 +95,7 @@ def taken_away(pod: Pod) -> Outcome | None:
 
 
 def stopped_before_start(launch: Launch) -> Outcome:
-    return Outcome(128 + signal.Signals[f"SIG{launch.signal}"], NEVER_STARTED)
+    return Outcome(128 + signal.Signals[f"SIG{launch.payload.signal}"], NEVER_STARTED)
 
 
 def outcome_of_gang(ranks: Sequence[tuple[Outcome, Pod | None]]) -> Outcome:

@@ -224,7 +224,7 @@ class Attempt:
     @contextmanager
     def _archive(self) -> Iterator[list[int]]:
         """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
-        if self._launch.snapshot:
+        if self._launch.payload.snapshot:
             with open_snapshot(layout.snapshots_in(self._context.home), self._launch) as file:
                 yield [file.fileno()]
         else:
@@ -310,4 +310,4 @@ def _when(stamp: str) -> tuple[int, float]:
 
 
 def _signal_number(launch: Launch) -> int:
-    return int(signal.Signals.__members__.get(f"SIG{launch.signal}", signal.SIGTERM))
+    return int(signal.Signals.__members__.get(f"SIG{launch.payload.signal}", signal.SIGTERM))

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Needs, NodeSeen, Observation
+from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, NodeSeen, Observation
 from fairgpu.executors.batch import check_output
 from fairgpu.executors.job_files import FILES, PRUNED, prune_logs
 from fairgpu.executors.local import layout
@@ -26,6 +26,7 @@ from fairgpu.executors.local.reach import LocalReach, on_terminal
 from fairgpu.executors.local.signs import Signs
 from fairgpu.executors.logs import read_log
 from fairgpu.executors.reach import check_terminal
+from fairgpu.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
@@ -64,12 +65,12 @@ class LocalExecutor:
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
         self._thread.start()
 
-    def check(self, needs: Needs) -> None:
-        check_terminal(needs)
-        check_output(needs.output)
-        if needs.image is not None:
+    def check(self, spec: JobSpec) -> None:
+        check_terminal(spec)
+        check_output(spec.payload.output)
+        if spec.payload.image is not None:
             raise BadInput("this server runs jobs as plain processes, not in containers: leave out --image")
-        if needs.secrets:
+        if spec.payload.secrets:
             raise BadInput(
                 "this server keeps no secrets, since a job runs with your own environment: leave out --secret"
             )

@@ -20,8 +20,8 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
     checkpoints = layout.checkpoint_folder(own_folder, launch.folders)
     work = layout.work_folder(own_folder, launch.folders)
     script_folder = layout.attempt_folder(own_folder, launch.id) / records.SCRIPT
-    origin = launch.cwd or str(checkpoints)
-    cwd = str(work / FILES) if launch.snapshot else origin
+    origin = launch.payload.cwd or str(checkpoints)
+    cwd = str(work / FILES) if launch.payload.snapshot else origin
     env = job_environment(
         launch,
         rank=0,
@@ -32,13 +32,13 @@ def to_run(launch: Launch, stop_signal: int, folder: Path, own_folder: Path, por
         notice_file=str(folder / records.NOTICE),
         script_folder=str(script_folder),
     )
-    if launch.slurm is not None:  # Its sbatch and scancel must find this server under --export=NONE too.
+    if launch.payload.slurm is not None:  # Its sbatch and scancel must find this server under --export=NONE too.
         env.setdefault("FAIRGPU_HOME", str(folder.parents[1]))
     gpus = tuple(gpu for gpus in launch.slots.values() for gpu in gpus)
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, gpus)), "PWD": cwd}
     setup = _setup(launch, origin, work, script_folder)
-    if launch.snapshot and launch.cwd:
-        setup |= {"sitecustomize": _SITECUSTOMIZE, "origin": launch.cwd}
+    if launch.payload.snapshot and launch.payload.cwd:
+        setup |= {"sitecustomize": _SITECUSTOMIZE, "origin": launch.payload.cwd}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(work / "python"), env.get("PYTHONPATH")]))
     if re.fullmatch("[0-7]{1,4}", umask := env.pop("FAIRGPU_UMASK", "")):
         setup["umask"] = umask
@@ -67,12 +67,12 @@ def to_do_as_user(operation: list[str]) -> Orders:
 def _setup(launch: Launch, origin: str, work: Path, script_folder: Path) -> dict[str, str]:
     """What the job's own process does before it becomes the command. See supervision/command.py."""
     setup = {}
-    if launch.script is not None:
-        setup["script"] = launch.script
+    if launch.payload.script is not None:
+        setup["script"] = launch.payload.script
         setup["script_file"] = str(script_folder / batch.script_name(launch))
     if output := batch.output_path(launch, rank=0):
         setup["output"] = str(Path(origin, output))  # even with a snapshot, since its owner will look there
-    if launch.snapshot:
+    if launch.payload.snapshot:
         setup["snapshot"] = str(work)
         setup["unpack"] = "\0".join(unpack_command(str(work)))
     return setup

@@ -23,11 +23,12 @@ PATIENCE = 10.0
 
 
 def on_terminal(launch: Launch, folder: Path) -> Launch:
-    if not launch.terminal:
+    if not launch.payload.terminal:
         return launch
     relay = (sys.executable, "-I", "-S", terminal.__file__, _socket_name(folder), str(os.geteuid()), str(SCROLLBACK))
     interpreter = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"  # dash drops functions such as `module`
-    return replace(launch, command=(*relay, *shell_command(launch, "machine", interpreter)))
+    command = (*relay, *shell_command(launch, "machine", interpreter))
+    return replace(launch, payload=replace(launch.payload, command=command))
 
 
 def _socket_name(folder: Path) -> str:
