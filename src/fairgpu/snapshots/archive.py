@@ -16,12 +16,12 @@ from fairgpu.units import format_size
 
 MAX_BYTES = 256 << 20
 MAX_FILES = 50_000
-MAX_PATH = 3000  # leaves room, within the kernel's 4096, for the folder that it is unpacked in
-MAX_TAR = MAX_BYTES + MAX_FILES * 2048  # with headers and padding
+MAX_PATH = 3000  # This leaves room, within the kernel's 4096 bytes, for the folder that it is unpacked in.
+MAX_TAR = MAX_BYTES + MAX_FILES * 2048  # This allows for headers and padding.
 
 FILE, FOLDER, LINK = tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE
 _BLOCK, _CHUNK = tarfile.BLOCKSIZE, 1 << 20
-_TIME = 946_684_800  # the same for all, so that equal files have equal digests
+_TIME = 946_684_800  # Every entry has this time, so that equal files give equal digests.
 
 
 class Entry(NamedTuple):
@@ -47,7 +47,7 @@ END = bytes(2 * _BLOCK)
 
 
 def check(file: IO[bytes]) -> str:
-    """The digest of an archive that is safe to unpack. Raises BadInput for any other."""
+    """Return the digest of an archive that is safe to unpack, and raise BadInput for any other."""
     reader = _Reader(file)
     reader.check()
     return reader.hash.hexdigest()
@@ -93,7 +93,7 @@ class _Reader:
                 info = tarfile.TarInfo.frombuf(block, "latin-1", "strict")
             except (tarfile.HeaderError, ValueError):
                 raise _bad("it is not a tar") from None
-            if block[257:265] != tarfile.GNU_MAGIC or any(block[345:]):  # tars differ in how they read the others
+            if block[257:265] != tarfile.GNU_MAGIC or any(block[345:]):  # Versions of tar disagree on the others.
                 raise _bad("it is not in GNU's plain format")
             if info.mode & ~0o777:
                 raise _bad("it has a setuid, setgid or sticky bit")

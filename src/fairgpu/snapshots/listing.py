@@ -1,4 +1,4 @@
-"""Which files of a folder belong in its snapshot. None is opened here, so an oversized folder is refused quickly."""
+"""Decide which files belong in a snapshot. No file is read here, so an oversized folder is refused quickly."""
 
 import math
 import os
@@ -67,7 +67,7 @@ def _crowded(names: Iterable[bytes]) -> str:
 
 
 def _largest(sizes: dict[bytes, int]) -> str:
-    """Folders too, since a data set may have no large file."""
+    """Name the largest files and also the largest folders, since a data set may have no large file."""
     folders: Counter[bytes] = Counter()
     for name, size in sizes.items():
         if b"/" in name:

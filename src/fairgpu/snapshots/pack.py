@@ -44,7 +44,7 @@ def pack(folder: str, leave_out: str | None = None) -> Packed:
 
 
 def check_program(packed: Packed, folder: str, program: str) -> None:
-    """Or a job such as `.venv/bin/python train.py` would wait its turn only to fail."""
+    """Refuse a program that the snapshot lacks, such as `.venv/bin/python`, before the job waits for its turn."""
     if "/" not in program or os.path.isabs(program):
         return
     name = ""
@@ -62,7 +62,7 @@ def check_program(packed: Packed, folder: str, program: str) -> None:
 
 
 def check_frozen(packed: Packed, folder: str, words: Sequence[str]) -> None:
-    """An absolute path would run the code as it is later, although the snapshot has it as it is now."""
+    """Refuse an absolute path to code in the snapshot, since the job would run the live file and not the copy."""
     for word in words:
         if os.path.isabs(word) and word.endswith((".py", ".sh")):
             name = os.path.relpath(os.path.realpath(word), os.path.realpath(folder))
@@ -77,7 +77,7 @@ def _tar(root: bytes, names: list[bytes]) -> bytes:
             continue
         try:
             entry, data = _read(root, name, room, listed)
-        except (FileNotFoundError, NotADirectoryError):  # gone since it was listed
+        except (FileNotFoundError, NotADirectoryError):  # It was deleted after it was listed.
             continue
         if max(len(name), len(entry.target)) > archive.MAX_PATH:
             raise BadInput(f"the path {quote(name)} is too long for a snapshot: list it in .gitignore")
@@ -112,12 +112,12 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 def _target(root: bytes, link: bytes, listed: Container[bytes]) -> bytes:
-    """The copy lies elsewhere. A link leads to the frozen file if there is one, and otherwise to the original."""
+    """The target for a symbolic link in the copy: the file in the snapshot if it is there, or else the original."""
     written, folder = os.readlink(link), os.path.dirname(link)
     outer, name = os.path.split(os.path.join(folder, written).rstrip(b"/") or b"/")
     place = os.path.normpath(os.path.join(os.path.realpath(outer), name))
     if place == root or (place.startswith(root + b"/") and place[len(root) + 1 :] in listed):
         return os.path.relpath(place, folder)
     if os.path.isabs(written) or (place.startswith(root + b"/") and not os.path.lexists(place)):
-        return written  # the job may make it
+        return written  # The job may create the target later.
     return place

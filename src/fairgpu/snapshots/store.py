@@ -1,10 +1,10 @@
 """The server's archives: <folder>/<user's hash>/<digest>.
 
 Each user has their own, so nobody can run another's files or learn that they exist. An archive's modification time
-is when it was last wanted. Jobs have hard links to them, which outlast that and count toward no limit:
+is when it was last needed. Jobs have hard links to archives, which outlive the originals and count toward no limit:
 
-    untrimmed/<job id>    from its start, until the files that it left untouched have been deleted
-    trimmed/<job id>      to bring those files back for a resubmitted job
+    untrimmed/<job id>    from the job's start until its unchanged files have been deleted from its copy
+    trimmed/<job id>      from then on, so that those files can be restored if the job is resubmitted
 """
 
 import hashlib
@@ -23,24 +23,26 @@ from fairgpu.snapshots import archive
 from fairgpu.units import format_size
 
 MAX_PER_USER = 5 << 30
-LEAST = 256 << 10  # what a smaller archive counts as, which limits their number too
-LINGER = 15 * 60  # seconds: covers the time from upload to submission, and a failure that is later put down to a node
+LEAST = 256 << 10  # A smaller archive counts as this much, which limits the number of archives too.
+# An unused archive is kept for this many seconds. That covers the time from upload to submission, and a failed job
+# that is queued again once the failure is blamed on its node.
+LINGER = 15 * 60
 _UNTRIMMED, _TRIMMED = "untrimmed", "trimmed"
 
 
 class SnapshotStore:
-    """Any thread may use it."""
+    """The archives of all users. Any thread may call its methods."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._lock = threading.Lock()
-        self._arriving: Counter[str] = Counter()  # bytes, by user
+        self._arriving: Counter[str] = Counter()  # These are the bytes that each user is uploading now.
 
     def path(self, user: str, digest: str) -> Path:
         return self._folder / hashlib.sha256(user.encode(errors="surrogateescape")).hexdigest()[:32] / digest
 
     def hold(self, user: str, digest: str) -> int:
-        """Keep it for another while, and return its size."""
+        """Put off the archive's deletion, and return its size."""
         path = self.path(user, digest)
         with self._lock:
             try:
@@ -56,14 +58,14 @@ class SnapshotStore:
             raise _missing(digest) from None
 
     def open_for(self, user: str, digest: str, job: int, first_job: int) -> IO[bytes]:
-        """For a job that is about to start, in the folders of `first_job`."""
+        """Open the archive for a job that is about to start in the folders of `first_job`, and link it to that job."""
         try:
             file = self.open(user, digest)
         except NotFound:
             if not (kept := self._folder / _TRIMMED / str(first_job)).exists():
                 raise
             file = kept.open("rb")
-        with suppress(OSError):  # Without a link, its copy stays whole.
+        with suppress(OSError):  # Without a link, the job's copy is simply never trimmed.
             _link(Path(file.name), self._folder / _UNTRIMMED / str(job))
         return file
 
@@ -86,7 +88,7 @@ class SnapshotStore:
 
     @contextmanager
     def draft(self, user: str, size: int) -> Iterator[IO[bytes]]:
-        """A file for that many bytes, which goes again unless it is passed to `keep`."""
+        """Open a file for an upload of `size` bytes. It is deleted at the end, unless it was passed to `keep`."""
         path = self.path(user, f"draft.{secrets.token_hex(8)}")
         with self._room(user, max(size, LEAST)):
             try:
@@ -96,14 +98,14 @@ class SnapshotStore:
                 try:
                     yield file
                 finally:
-                    with suppress(OSError):  # `keep` has written all that matters
+                    with suppress(OSError):  # `keep` has already flushed what matters.
                         file.close()
             finally:
                 with suppress(OSError):
                     path.unlink()
 
     def keep(self, draft: IO[bytes], digest: str) -> None:
-        """Once this returns, not even a power cut loses it."""
+        """Check an upload and store it durably."""
         draft.seek(0)
         if archive.check(draft) != digest:
             raise BadInput("the snapshot does not match its digest: send it again")
