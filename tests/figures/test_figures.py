@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 
 from fairgpu.core.budgets import Budget
 from fairgpu.figures.history import Span
-from fairgpu.figures.score import score
+from fairgpu.figures.score import score, waits_by_size
 from fairgpu.figures.series import gpu_time_by_step
 from fairgpu.figures.stops import Cost, Stops, stops
 from fairgpu.figures.tally import spread
 from fairgpu.figures.teams import MAX_TEAMS
 from fairgpu.figures.timeline import MAX_STEPS, timeline
-from fairgpu.figures.waits import waits_by_size
 from fairgpu.units import DAY, HOUR, LONGEST, MINUTE
 from tests.support.small_scenarios import job, play
 

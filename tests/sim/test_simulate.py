@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from fairgpu.cli.commands.simulate import simulate as command
-from fairgpu.sim.attempts_file import write_attempts
 from fairgpu.sim.engine import Simulation
+from fairgpu.sim.output import write_attempts
 from fairgpu.sim.policies import POLICIES
 from fairgpu.sim.scenario_writer import write_scenario
 from fairgpu.units import DAY

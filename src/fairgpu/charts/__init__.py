@@ -8,10 +8,9 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from fairgpu.charts.bars import bar, delivery_bar
+from fairgpu.charts.rows import bar, delivery_bar, wait_axis, wait_range
 from fairgpu.charts.stack import Series, stack_chart
 from fairgpu.charts.svg import legend
-from fairgpu.charts.waits import wait_axis, wait_range
 
 __all__ = ["Series", "bar", "delivery_bar", "legend", "stack_chart", "stylesheet", "wait_axis", "wait_range"]
 

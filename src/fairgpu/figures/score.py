@@ -1,12 +1,15 @@
 """The figures of a history that is held in memory. Results are in seconds, GPU-hours and fractions."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fairgpu.figures.history import History, JobRecord, Span
 from fairgpu.figures.series import gpu_time_by_step
-from fairgpu.figures.tally import Delivery, Headlines, Tally, owed
+from fairgpu.figures.tally import Delivery, Headlines, Tally, owed, spread
 from fairgpu.units import HOUR
+from fairgpu.wire import Waits
 
 
 class Score(Headlines):
@@ -93,3 +96,26 @@ def out_of_service(history: History) -> Iterator[Span]:
                 for start, end, _ in outages.get(node, ()):
                     if attempt.start < end and start < attempt.end:
                         yield Span(max(start, attempt.start), min(end, attempt.end), -job.gpus)
+
+
+_LARGEST = (1, 4, 8, 32, 128)
+_GROUPS = ("1 GPU", "2-4 GPUs", "5-8 GPUs", "9-32 GPUs", "33-128 GPUs", "Over 128 GPUs", "Spare, any size")
+
+
+class SizeGroup(NamedTuple):
+    jobs: int
+    never_started: int
+    wait: Waits
+
+
+def waits_by_size(history: History) -> dict[str, SizeGroup]:
+    """The groups that have jobs, smallest first."""
+    groups = defaultdict(list)
+    for job in history.jobs:
+        if history.since <= job.submit < history.until:
+            groups[_GROUPS[bisect_left(_LARGEST, job.size) if job.funded else -1]].append(job)
+    return {
+        name: SizeGroup(len(jobs), sum(not j.attempts for j in jobs), spread(sorted(wait(j, history) for j in jobs)))
+        for name in _GROUPS
+        if (jobs := groups[name])
+    }

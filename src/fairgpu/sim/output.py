@@ -4,13 +4,15 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from fairgpu.sim.attempts_file import write_attempts
+from fairgpu.figures.history import History
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.folder import prepare_folder, writing_to
 from fairgpu.sim.policies import POLICIES
 from fairgpu.sim.report.page import render_report
 from fairgpu.sim.result import Result, assess
 from fairgpu.sim.scenario import Scenario
+from fairgpu.tables.cells import text_cell
+from fairgpu.units import exact_seconds
 
 SUMMARY, REPORT, ATTEMPTS = FILES = ("summary.json", "report.html", "attempts.csv")
 
@@ -49,3 +51,14 @@ def _write_figures(folder: Path, scenario: Scenario, results: Sequence[Result]) 
     (folder / SUMMARY).write_text(json.dumps(summary(results), indent=2) + "\n", encoding="utf-8")
     # The scenario is named after a file, whose name need not be valid text.
     (folder / REPORT).write_text(render_report(scenario, results), encoding="utf-8", errors="replace")
+
+
+def write_attempts(history: History, path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        file.write("job,attempt,node,gpus,start,notice,end,outcome\n")
+        for job in history.jobs:
+            name = text_cell(job.id)
+            for attempt in job.attempts:
+                notice = "" if attempt.notice is None else exact_seconds(attempt.notice)
+                rest = f"{exact_seconds(attempt.start)},{notice},{exact_seconds(attempt.end)},{attempt.outcome}"
+                file.writelines(f"{name},{attempt.number},{node},{job.gpus},{rest}\n" for node in attempt.nodes)

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from fairgpu.figures.history import History
-from fairgpu.figures.score import Score, score
+from fairgpu.figures.score import Score, SizeGroup, score, waits_by_size
 from fairgpu.figures.stops import Stops, stops
 from fairgpu.figures.timeline import Timeline, timeline
-from fairgpu.figures.waits import SizeGroup, waits_by_size
 from fairgpu.sim.scenario import Scenario
 from fairgpu.sim.violations import violations
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, level_fairshares, rank
+from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, level_fairshares, priority_order
 from fairgpu.units import DAY, SECOND
 
 
@@ -38,7 +38,7 @@ def associations(nodes, parent=""):
 @pytest.mark.parametrize("name", ["basic", "uneven", "ties"])
 def test_users_rank_as_in_slurm(name):
     slurm = recording(name)
-    assert rank(associations(slurm["nodes"])) == slurm.get("leaf_order_as_documented", slurm["leaf_order"])
+    assert priority_order(associations(slurm["nodes"])) == slurm.get("leaf_order_as_documented", slurm["leaf_order"])
 
 
 @pytest.mark.parametrize("name", ["basic", "ties"])
@@ -51,11 +51,11 @@ def test_level_fairshares_are_those_that_sshare_prints(name):
 
 def test_a_user_tied_with_an_account_ranks_with_its_best_user():
     account = Association(1, 10, [Association(1, 8, user="heavy"), Association(1, 2, user="light")])
-    assert rank([account, Association(1, 10, user="alone")]) == [["alone", "light"], ["heavy"]]
+    assert priority_order([account, Association(1, 10, user="alone")]) == [["alone", "light"], ["heavy"]]
 
 
 def test_an_account_without_users_takes_no_rank():
-    assert rank([Association(1, 0), Association(1, 5, user="ada")]) == [["ada"]]
+    assert priority_order([Association(1, 0), Association(1, 5, user="ada")]) == [["ada"]]
 
 
 def test_usage_halves_every_seven_days():

@@ -71,10 +71,10 @@ class Baseline(ABC):
         if can_start(reservation):
             yield Start(job, placement.nodes)
 
-    def has_news(self, candidates: bool) -> bool:
-        """Whether a pass could place more than the last one did. `candidates` counts GPUs that a stop would free."""
+    def may_place_more(self, by_preempting: bool) -> bool:
+        """Whether a pass could place more than the last one did. This saves most passes."""
         pool = self.pool
-        opened = any(node.room.gpus > 0 or (candidates and node.preemptible_gpus) for node in pool.opened)
+        opened = any(node.room.gpus > 0 or (by_preempting and node.preemptible_gpus) for node in pool.opened)
         return opened or self.reviewing or bool(pool.queue.fresh)
 
     def fit(self, request: Request, *tiers: Iterable[Attempt], allowed: Allowed = in_service) -> Placement | None:

@@ -1,4 +1,4 @@
-"""Slurm's Fair Tree ranking: siblings by shares over decayed usage, and each branch wholly ahead of the next."""
+"""Slurm's Fair Tree order: siblings by shares over decayed usage, and each branch wholly ahead of the next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,30 +41,30 @@ class Association(Generic[User]):
     user: User | None = None
 
 
-def rank(siblings: Sequence[Association[User]]) -> list[list[User]]:
+def priority_order(siblings: Sequence[Association[User]]) -> list[list[User]]:
     """Users, best first; those in one inner list are tied.
 
     Ties follow Slurm's documentation. Tied users get one rank. The children of tied accounts are merged before they
     are sorted. A user tied with an account gets the rank of that account's best user.
     """
-    return _rank([siblings])
+    return _priority_order([siblings])
 
 
-def _rank(families: Sequence[Sequence[Association[User]]]) -> list[list[User]]:
+def _priority_order(families: Sequence[Sequence[Association[User]]]) -> list[list[User]]:
     scored = [pair for siblings in families for pair in zip(level_fairshares(siblings), siblings, strict=True)]
     scored.sort(key=itemgetter(0), reverse=True)
-    ranking: list[list[User]] = []
+    order: list[list[User]] = []
     for _, pairs in groupby(scored, key=itemgetter(0)):
         tied = [association for _, association in pairs]
         users = [a.user for a in tied if a.user is not None]
         accounts = [a.children for a in tied if a.children]
-        below = _rank(accounts) if accounts else []
+        below = _priority_order(accounts) if accounts else []
         if below:
             below[0] = users + below[0]
         elif users:
             below = [users]
-        ranking += below
-    return ranking
+        order += below
+    return order
 
 
 def level_fairshares(siblings: Sequence[Association[User]]) -> list[float]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from heapq import heapify, heappop, heapreplace
+from math import inf
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
@@ -10,7 +11,6 @@ from fairgpu.core.model import Attempt, Job
 from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Allowed, Placement
 from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
-from fairgpu.sim.policies.fair_shares import fair_shares
 from fairgpu.spec import Request
 from fairgpu.units import MINUTE, WHOLE
 
@@ -30,7 +30,7 @@ class HadoopPlanner(Baseline):
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         self._update_shares()
         owed = self._overdue()
-        if self.has_news(candidates=bool(owed)):
+        if self.may_place_more(by_preempting=bool(owed)):
             yield from self._serve(owed)
             self._overdue()  # a queue that was just served starts its timeouts afresh
 
@@ -125,7 +125,7 @@ def _preempt_after(queue: Account) -> int:
     return next((a.budget.preempt_after for a in queue.lineage if a.budget and a.budget.preempt_after), 0)
 
 
-def _standing(account: Account) -> float:
+def _score(account: Account) -> float:
     """Lower goes first: those below their minimum share, by how far; then the rest, by use over weight."""
     minimum = min(account.min_gpus, account.wanted.level / WHOLE)
     return account.gpus / minimum - 1 if account.gpus < minimum else account.gpus / account.share
@@ -134,7 +134,7 @@ def _standing(account: Account) -> float:
 def _in_order(account: Account) -> Iterator[Job]:
     """Siblings are compared again after each job, since a start changes what they hold."""
     yield from in_turn(account.lines.values())
-    heap = [(_standing(child), turn, child, _in_order(child)) for turn, child in enumerate(account.waiting)]
+    heap = [(_score(child), turn, child, _in_order(child)) for turn, child in enumerate(account.waiting)]
     heapify(heap)
     while heap:
         _, turn, child, jobs = heap[0]
@@ -142,7 +142,39 @@ def _in_order(account: Account) -> Iterator[Job]:
         for job in jobs:
             yield job
             if child.gpus != held:
-                heapreplace(heap, (_standing(child), turn, child, jobs))
+                heapreplace(heap, (_score(child), turn, child, jobs))
                 break
         else:
             heappop(heap)
+
+
+_HALVINGS = 60
+
+
+def fair_shares(account: Account, gpus: float) -> dict[Account, float]:
+    """The GPUs due to each active leaf budget at or below an account that is due `gpus`."""
+    active = [child for child in account.children.values() if child.budget and child.wanted.level]
+    if not active:
+        return {account: gpus} if account.budget else {}
+    shares: dict[Account, float] = {}
+    for child, part in zip(active, _divide(gpus, active), strict=True):
+        shares |= fair_shares(child, part)
+    return shares
+
+
+def _divide(gpus: float, siblings: list[Account]) -> list[float]:
+    """Each gets its weight times one ratio, kept between its minimum and maximum. Find the ratio that uses all."""
+    terms = [(a.share, a.min_gpus, _max_gpus(a)) for a in siblings]
+
+    def parts(ratio: float) -> list[float]:
+        return [min(max(weight * ratio, least), most) for weight, least, most in terms]
+
+    low, high = 0.0, gpus / min(a.share for a in siblings)
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if sum(parts(middle)) < gpus else (low, middle)
+    return [round(part, 6) for part in parts(high)]  # or 3.9999999 would put a queue that holds 4 above its share
+
+
+def _max_gpus(account: Account) -> float:
+    return inf if account.budget is None or account.budget.max_gpus is None else account.budget.max_gpus

@@ -23,7 +23,7 @@ class PriorityPlanner(Baseline):
 
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         pool = self.pool
-        if not self.has_news(candidates=True):
+        if not self.may_place_more(by_preempting=True):
             return
         # Each job may displace no more than the one before, so a shape that failed once would fail again.
         misfits: set[Shape] = set()

@@ -1,16 +1,16 @@
 """Slurm with Fair Tree priorities and backfill. Nothing is preempted."""
 
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Change, Event, Job, Outcome
+from fairgpu.core.model import Attempt, Change, Event, Job, Outcome
 from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Placement
-from fairgpu.sim.policies.backfill import Forecast, TimeLimits
-from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
-from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, rank
+from fairgpu.sim.policies.baseline import Baseline, Shape, in_service, in_turn, shape_of
+from fairgpu.sim.policies.fair_tree import Association, DecayedUsage, priority_order
 from fairgpu.spec import Request
 
 RESERVATIONS = 2
@@ -22,8 +22,8 @@ class SlurmPlanner(Baseline):
         self._limits = TimeLimits(pool.policy.max_min_runtime)
         self._forecast = Forecast(pool, self._limits)
         self._usage: defaultdict[Account, DecayedUsage] = defaultdict(DecayedUsage)  # by user
-        self._ranking: list[list[Account]] = []
-        self._ranked: set[Account] = set()  # emptied when the ranking is stale
+        self._order: list[list[Account]] = []
+        self._ordered: set[Account] = set()  # emptied when the ranking is stale
 
     def observe(self, event: Event) -> None:
         attempt, request = event.attempt, event.job.request
@@ -41,9 +41,9 @@ class SlurmPlanner(Baseline):
         pool = self.pool
         if self.reviewing:
             self._forecast.forget(pool.nodes.values())
-        if self.reviewing or any(line.account not in self._ranked for line in pool.queue.fresh):
-            self._ranked.clear()
-        if pool.room.idle_gpus and pool.queue and self.has_news(candidates=False):
+        if self.reviewing or any(line.account not in self._ordered for line in pool.queue.fresh):
+            self._ordered.clear()
+        if pool.room.idle_gpus and pool.queue and self.may_place_more(by_preempting=False):
             yield from self._backfill()
 
     def _backfill(self) -> Iterator[tuple[Job, Placement]]:
@@ -72,11 +72,11 @@ class SlurmPlanner(Baseline):
         return self.fit(request, allowed=lambda node: end <= due.get(node, end))
 
     def _in_order(self) -> Iterator[Job]:
-        if not self._ranked:
+        if not self._ordered:
             roots = (self.pool.ledger.funded, self.pool.ledger.spare)
-            self._ranking = [tied for root in roots for tied in rank(self._association(root).children)]
-            self._ranked = {user for tied in self._ranking for user in tied}
-        for tied in self._ranking:
+            self._order = [tied for root in roots for tied in priority_order(self._association(root).children)]
+            self._ordered = {user for tied in self._order for user in tied}
+        for tied in self._order:
             if lines := [line for user in tied for line in user.lines.values()]:
                 yield from in_turn(lines)
 
@@ -85,3 +85,60 @@ class SlurmPlanner(Baseline):
             children = [self._association(child) for child in account.children.values()]
             return Association(account.share, sum(child.usage for child in children), children)
         return Association(account.share, self._usage[account].at(self.now), user=None if account.budget else account)
+
+
+LIMIT_PERCENTILE = 95
+
+
+class TimeLimits:
+    """Scenarios have no time limits. This stands in for users who ask for enough, going by jobs that have finished."""
+
+    def __init__(self, default: int) -> None:
+        self._default = default  # for spare work, which has no minimum runtime to start from
+        self._runtimes: defaultdict[int, list[int]] = defaultdict(list)  # sorted, by minimum runtime
+        self._limits: dict[int, int] = {}
+
+    def of(self, request: Request) -> int:
+        return self._limits.get(request.min_runtime) or request.min_runtime or self._default
+
+    def learn(self, request: Request, runtime: int) -> None:
+        runtimes = self._runtimes[request.min_runtime]
+        insort(runtimes, runtime)
+        self._limits[request.min_runtime] = max(request.min_runtime, runtimes[len(runtimes) * LIMIT_PERCENTILE // 100])
+
+    def end(self, attempt: Attempt, now: int) -> int:
+        """Nothing is killed at its limit. The limit is doubled whenever the attempt outlives it."""
+        limit = self.of(attempt.job.request)
+        while attempt.start + limit <= now:
+            limit *= 2
+        return attempt.start + limit
+
+
+class Forecast:
+    def __init__(self, pool: Pool, limits: TimeLimits) -> None:
+        self._pool = pool
+        self._limits = limits
+        self._free_at: dict[Node, list[int]] = {}  # when each of its GPUs is free, soonest first
+
+    def forget(self, nodes: Iterable[Node]) -> None:
+        """What runs on them has changed, or may have outlived its limit."""
+        for node in nodes:
+            self._free_at.pop(node, None)
+
+    def earliest(self, request: Request, now: int, taken: Container[Node]) -> dict[Node, int]:
+        """The nodes on which the job could start first, each with that time; none if there are too few."""
+        gpus = request.each.gpus
+        options = {
+            node: (self._free_at.get(node) or self._work_out(node, now))[gpus - 1]
+            for node in self._pool.nodes.values()
+            if node.capacity.gpus >= gpus and node not in taken and in_service(node)
+        }
+        nodes = sorted(options, key=options.__getitem__)[: request.nodes]
+        return dict.fromkeys(nodes, options[nodes[-1]]) if len(nodes) == request.nodes else {}
+
+    def _work_out(self, node: Node, now: int) -> list[int]:
+        times = self._free_at[node] = [0] * node.free.gpus
+        for attempt in node.attempts:
+            times += [self._limits.end(attempt, now)] * attempt.job.request.each.gpus
+        times.sort()
+        return times
