@@ -31,7 +31,7 @@ class Killer:
 
     def in_migrations(self, times):
         """Start the server on its empty database, and let no life finish the migrations until the last."""
-        self._light_fuses(*(f"migration {self._dice.randrange(40)}" for _ in range(times)))
+        self._light_fuses(*(f"migration {self._dice.randrange(30)}" for _ in range(times)))
         self._server.start()
 
     def server_at_work(self):

@@ -124,28 +124,19 @@ def test_todays_format_is_kept_with_rows_in_every_table_and_jobs_in_every_state(
     assert {job["state"] for job in jobs} == set(get_args(wire.State))
 
 
-def test_a_database_from_a_later_release_is_refused_and_left_as_it_is(tmp_path):
-    file = restored(formats()[-1], tmp_path).home / "fairgpu.db"
+@pytest.mark.parametrize(
+    ("number", "why"), [("999", "newer than this fairgpu: upgrade fairgpu"), ("8", "from before the first release")]
+)
+def test_a_database_of_an_unknown_format_is_refused_and_left_as_it_is(tmp_path, number, why):
+    file = restored(formats()[0], tmp_path).home / "fairgpu.db"
     with closing(sqlite3.connect(file, isolation_level=None)) as db:
-        db.execute("UPDATE alembic_version SET version_num = '999'")
+        db.execute("UPDATE alembic_version SET version_num = ?", [number])
         before, engines = list(db.iterdump()), sqlite.engines(file)
-        with pytest.raises(FairgpuError, match="format 999, which is newer than this fairgpu: upgrade fairgpu"):
+        with pytest.raises(FairgpuError, match=f"format {number}, which is {why}"):
             Store(*engines)
         assert list(db.iterdump()) == before
     for engine in engines:
         engine.dispose()
-
-
-def test_the_migration_to_format_8_labels_the_jobs_that_displaced_others(tmp_path):
-    file = restored(FOLDER / "8", tmp_path).home / "fairgpu.db"
-    labels = "SELECT job, displaced_by_label FROM attempts WHERE displaced_by_label IS NOT NULL"
-    with closing(sqlite3.connect(file, isolation_level=None)) as db:
-        recorded = db.execute(labels).fetchall()
-        for table, column in (("jobs", "output"), ("jobs", "held_by"), ("attempts", "displaced_by_label")):
-            db.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-        db.execute("UPDATE alembic_version SET version_num = '7'")
-        Store(*sqlite.engines(file)).close()
-        assert db.execute(labels).fetchall() == recorded == [(5, "6_3")]
 
 
 def test_after_the_migration_to_format_10_only_shells_save_and_nothing_was_lost(tmp_path):
@@ -153,12 +144,3 @@ def test_after_the_migration_to_format_10_only_shells_save_and_nothing_was_lost(
         records = store.jobs_since(0)
     assert {(record.terminal, record.job.saves) for record in records} == {(True, AT_NOTICE), (False, None)}
     assert {(attempt.saved, attempt.lost) for record in records for attempt in record.attempts} == {(None, 0)}
-
-
-def test_the_migration_to_format_9_marks_the_unfinished_jobs_that_have_a_terminal(tmp_path):
-    file = restored(FOLDER / "8", tmp_path).home / "fairgpu.db"
-    with closing(sqlite3.connect(file, isolation_level=None)) as db:
-        db.execute("UPDATE contexts SET context = json_set(context, '$.terminal', json('true')) WHERE job IN (17, 26)")
-        db.execute("UPDATE contexts SET context = json_set(context, '$.env.A', ?)", ['"terminal":true'])
-        Store(*sqlite.engines(file)).close()
-        assert [id for (id,) in db.execute("SELECT id FROM jobs WHERE terminal ORDER BY id")] == [17, 18, 19, 26]

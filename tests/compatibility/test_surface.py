@@ -1,7 +1,5 @@
 """Today's surface against the released one, and that the comparison notices what it should."""
 
-from functools import cache
-
 import click
 import pytest
 
@@ -10,25 +8,22 @@ from fairgpu import config
 from fairgpu.api.routes import nodes
 from fairgpu.cli.commands.show import show
 from fairgpu.controller import gauges
-from tests.compatibility.surface import PARTS, complaint, record, recorded
+from tests.compatibility.surface import CHANGELOG, PARTS, name_in, recorded, unexplained_breaks
 
 pytestmark = pytest.mark.xdist_group("surface")
-BROKEN = "A released name must keep working"
+ADVICE = """Something that the last release had is broken. Break a documented name only where users gain, and then give
+the upgrade step in CHANGELOG.md, under "To upgrade", with the name in backticks as it is shown here."""
 
 
-@cache
-def today(part):
-    return set(PARTS[part]())
-
-
-def after_a_change(part):
-    return complaint(part, recorded(part), set(PARTS[part]()))
+def breaks(part, changelog=""):
+    return unexplained_breaks(recorded(part), set(PARTS[part]()), changelog)
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_what_was_released_is_still_there_and_nothing_else_is(part):
-    if problem := complaint(part, recorded(part), today(part)):
-        pytest.fail(problem, pytrace=False)
+def test_what_was_released_is_still_there_or_has_an_upgrade_step(part):
+    if found := breaks(part, CHANGELOG.read_text()):
+        lines = [f"`{name_in(each.partition(': ')[2])}` ({each})" for each in found]
+        pytest.fail("\n  ".join([ADVICE, *lines]), pytrace=False)
 
 
 @pytest.mark.parametrize(
@@ -43,29 +38,33 @@ def test_what_was_released_is_still_there_and_nothing_else_is(part):
 )
 def test_a_removal_is_caught(monkeypatch, part, remove, line):
     remove(monkeypatch)
-    problem = after_a_change(part)
-    assert problem.startswith(BROKEN) and f"  gone or changed: {line}" in problem.splitlines()
+    assert f"gone or changed: {line}" in breaks(part)
 
 
 def test_arguments_that_swap_places_are_caught(monkeypatch):
     def wait(self, timeout: float | str | None = None, id: int | str = 0) -> "fairgpu.Job": ...
 
     monkeypatch.setattr(fairgpu.Client, "wait", wait)
-    assert "gone or changed: fairgpu.Client.wait(id) is argument 1" in after_a_change("python")
+    assert "gone or changed: fairgpu.Client.wait(id) is argument 1" in breaks("python")
 
 
-@pytest.mark.parametrize(("required", "verdict"), [(False, "record it with `make record-surface`"), (True, BROKEN)])
-def test_a_new_option_must_be_recorded_and_optional(monkeypatch, required, verdict):
+@pytest.mark.parametrize("required", [False, True])
+def test_a_new_option_is_free_unless_it_is_required(monkeypatch, required):
     monkeypatch.setattr(show, "params", [*show.params, click.Option(["--colour"], required=required)])
-    problem = after_a_change("commands")
-    assert verdict in problem and "--colour" in problem and (BROKEN in problem) == required
+    assert ("newly required: fairgpu show requires --colour" in breaks("commands")) == required
 
 
-def test_recording_adds_lines_but_drops_and_alters_none(tmp_path):
-    record({"a": {"x", "x requires y"}, "b": {"z = 1"}}, tmp_path)
-    record({"a": {"x", "w", "w requires v"}, "b": {"z = 1"}}, tmp_path)
-    for b in (set(), {"z = 2"}):
-        with pytest.raises(SystemExit, match=f"(?s){BROKEN}.*z = 1"):
-            record({"a": {"x", "w", "u"}, "b": b}, tmp_path)
-    assert (tmp_path / "a.txt").read_text() == "w\nw requires v\nx\nx requires y\n"
-    assert recorded("b", tmp_path) == {"z = 1"}
+@pytest.mark.parametrize(
+    ("changelog", "left"),
+    [
+        ("## Unreleased\n### To upgrade\n`fairgpu a` and `fairgpu b\n  --x` are gone.", []),
+        ("## Unreleased\n### To upgrade\n`fairgpu a` is gone, and `fairgpu b` is faster.", ["b --x takes n"]),
+        (
+            "## Unreleased\n### Added\n`fairgpu a`\n## 0.1\n### To upgrade\n`fairgpu b --x`",
+            ["a", "a --y", "b --x takes n"],
+        ),
+    ],
+)
+def test_only_an_upgrade_step_of_the_next_release_excuses_a_break(changelog, left):
+    released = {"fairgpu a", "fairgpu a --y", "fairgpu b", "fairgpu b --x takes n"}
+    assert unexplained_breaks(released, {"fairgpu b"}, changelog) == [f"gone or changed: fairgpu {x}" for x in left]

@@ -10,6 +10,8 @@ from sqlalchemy import Connection
 
 from fairgpu.errors import FairgpuError
 
+FIRST_RELEASED = 9
+
 
 def migrate(connection: Connection, to: str = "head") -> None:
     """Runs inside the caller's transaction, so a failure changes nothing."""
@@ -20,9 +22,19 @@ def migrate(connection: Connection, to: str = "head") -> None:
 def stored_format(connection: Connection) -> str | None:
     """None for an empty database. One that this release does not know is refused."""
     found = MigrationContext.configure(connection).get_current_revision()
-    if found is not None and found not in known_formats():
-        raise FairgpuError(f"the database has format {found}, which is newer than this fairgpu: upgrade fairgpu")
+    if found is not None:
+        check_format(found)
     return found
+
+
+def check_format(found: str) -> None:
+    if found.isdecimal() and int(found) < FIRST_RELEASED:
+        raise FairgpuError(
+            f"the database has format {found}, which is from before the first release (format {FIRST_RELEASED}) and "
+            "cannot be upgraded: start with a new state folder and database"
+        )
+    if found not in known_formats():
+        raise FairgpuError(f"the database has format {found}, which is newer than this fairgpu: upgrade fairgpu")
 
 
 def known_formats() -> set[str]:

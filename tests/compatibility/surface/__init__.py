@@ -1,14 +1,15 @@
-"""The public surface as lines of text, one fact to a line, so that an addition never alters a line.
+"""The public surface as lines of text, one fact to a line. released/ holds the lines of the last release.
 
-A line `X requires Y` is the one kind that takes something away: it may go, but it may not come once X is released.
+A line `X requires Y` is the one kind that restricts users: its removal breaks nothing, and its addition breaks X.
 """
 
+import re
 from pathlib import Path
 
 from tests.compatibility.surface import api, commands, files, python, running
 
 RELEASED = Path(__file__).parents[1] / "released"
-RECORD = "make record-surface"
+CHANGELOG = Path(__file__).parents[3] / "CHANGELOG.md"
 PARTS = {
     "api": api.facts,
     "commands": commands.facts,
@@ -17,35 +18,40 @@ PARTS = {
     "metrics": running.metrics,
     "python": python.facts,
 }
+_KIND = re.compile(r"^(configuration|scenario|job file|fairgpu knows|a [\w ]+ sees) ")
+_FACT = re.compile(r" (?:is|takes|=|may be|returns|repeats|has the label)(?: |$)")
 
 
-def recorded(part, folder=RELEASED):
-    file = folder / f"{part}.txt"
-    return set(file.read_text().splitlines()) if file.exists() else set()
+def recorded(part):
+    return set((RELEASED / f"{part}.txt").read_text().splitlines())
 
 
-def breaks(released, today):
-    """What would fail someone who relies on the released lines."""
-    gone = [f"gone or changed: {line}" for line in released - today if " requires " not in line]
-    stricter = [line for line in today - released if " requires " in line and line.split(" requires ")[0] in released]
-    return sorted(gone) + sorted(f"newly required: {line}" for line in stricter)
+def name_in(line):
+    """What a line is about, as an upgrade step would write it: `Node.free_gpus` for `Node.free_gpus is number`."""
+    return _FACT.split(_KIND.sub("", line))[0].replace(" requires ", " ")
 
 
-def complaint(part, released, today):
-    if broken := breaks(released, today):
-        advice = "A released name must keep working: put it back, and add the new one beside it"
-        return "\n  ".join([f"{advice} (docs/contributing.md). In {part}.txt:", *broken])
-    if added := sorted(today - released):
-        return "\n  ".join([f"This is new in {part}.txt. If it is meant to last, record it with `{RECORD}`:", *added])
-    return None
+def unexplained_breaks(released, today, changelog):
+    """The changes that would fail a user of the last release, and that no upgrade step names."""
+    gone = {line for line in released - today if " requires " not in line}
+    stricter = {line for line in today - released if " requires " in line and line.split(" requires ")[0] in released}
+    named = _named_in_upgrade_steps(changelog)
+    # The step for a command, class or section that is gone altogether also covers its options, fields and keys.
+    removed = named & {name_in(line) for line in gone} - {name_in(line) for line in today}
+    inside_removed = tuple(name + mark for name in removed for mark in " .([")
+    return [
+        f"{'gone or changed' if line in gone else 'newly required'}: {line}"
+        for line in sorted(gone | stricter)
+        if name_in(line) not in named and not name_in(line).startswith(inside_removed)
+    ]
 
 
-def record(today, folder=RELEASED):
-    """Add the new lines of each part. If any part is broken, nothing is written."""
-    released = {part: recorded(part, folder) for part in today}
-    if broken := [part for part in today if breaks(released[part], today[part])]:
-        raise SystemExit("\n".join(complaint(part, released[part], today[part]) for part in broken))
-    folder.mkdir(exist_ok=True)
-    for part, lines in today.items():
-        (folder / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(lines | released[part])))
-        print(f"{part}.txt: {len(lines - released[part])} new lines")
+def _named_in_upgrade_steps(changelog):
+    unreleased = "".join(re.findall(r"^## Unreleased\n(.*?)(?=^## |\Z)", changelog, re.MULTILINE | re.DOTALL))
+    steps = "".join(re.findall(r"^### To upgrade(.*?)(?=^### |\Z)", unreleased, re.MULTILINE | re.DOTALL))
+    return {" ".join(name.split()) for name in re.findall(r"`([^`]+)`", steps)}
+
+
+def record():
+    for part, facts in PARTS.items():
+        (RELEASED / f"{part}.txt").write_text("".join(f"{line}\n" for line in sorted(set(facts()))))

@@ -1,3 +1,5 @@
-from tests.compatibility.surface import PARTS, record
+"""Run at a release, as `make record-surface`: today's surface becomes the released one."""
 
-record({part: set(facts()) for part, facts in PARTS.items()})
+from tests.compatibility.surface import record
+
+record()

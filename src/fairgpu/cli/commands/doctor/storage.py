@@ -12,6 +12,7 @@ from pathlib import Path
 from fairgpu.cli import permissions
 from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, ok, problem, skipped, warning
 from fairgpu.client.address import SERVER_ACCOUNT, SOCKET
+from fairgpu.errors import FairgpuError
 from fairgpu.executors.local.launching import USERS
 from fairgpu.server import mounts
 from fairgpu.units import format_size
@@ -100,9 +101,8 @@ def database(setup: Installation) -> Verdicts:
         return
     if not os.access(file, os.R_OK):
         raise PermissionError(0, "", file)
-    from fairgpu.store.migrate import known_formats
+    from fairgpu.store.migrate import check_format
 
-    formats = known_formats()
     try:
         with _as_owner_of(setup.home), closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as db:
             (health,) = db.execute("PRAGMA quick_check(1)").fetchone()
@@ -113,8 +113,12 @@ def database(setup: Installation) -> Verdicts:
         return
     if health != "ok":
         yield problem(f"{file} is damaged: {' '.join(health.split())}.", _RESTORE)
-    elif found and found not in formats:
-        yield problem(f"{file} has format {found}, which is newer than this fairgpu.", "Upgrade fairgpu.")
+    elif found:
+        try:
+            check_format(found)
+        except FairgpuError as error:
+            cause, _, remedy = str(error).partition(": ")
+            yield problem(f"In {file}, {cause}.", f"{remedy.capitalize()}.")
     yield ok(f"{file} is sound, and has a format that this release knows.")
 
 
