@@ -9,7 +9,7 @@ import sys
 from fairgpu._version import __version__
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 
-TYPE_CHECKING = False  # saves importing `typing`; type checkers take the name to be true
+TYPE_CHECKING = False  # This avoids importing `typing`. Type checkers treat the name as true.
 
 __all__ = [
     "Attempt",
@@ -79,7 +79,7 @@ else:
 
 
 class _OnlyInJobModules:
-    """On an older Python, importing any other module says why it cannot work, where it would fail obscurely."""
+    """On an older Python, makes the import of any module but the in-job ones fail with a clear message."""
 
     _ALLOWED = ("__main__", "_version", "errors", "huggingface", "job", "lightning", "resuming")
 

@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user: each names the cause and the remedy."""
 
-NOTHING_CHANGED = "Nothing changed"  # in an Unavailable from a server that is sure of it
+# The server puts this in an Unavailable error when it is sure that nothing was written.
+NOTHING_CHANGED = "Nothing changed"
 
 
 class FairgpuError(Exception):

@@ -52,10 +52,10 @@ class Preemptible(_TrainerCallback):  # type: ignore[misc]
                 )
             self._finished |= state.global_step >= state.max_steps
             self._record(state, path, self._finished)
-        job.should_stop(agree=bool)  # from here on, the signal waits for the end of a step
+        job.should_stop(agree=bool)  # From here on, the stop signal lets the current step finish.
 
     def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, *, model: Any, **_: Any) -> None:
-        if self._finished:  # the Trainer takes a step before it asks whether it is done; this one changes nothing
+        if self._finished:  # The Trainer takes one step before it asks whether it is done, so make that step harmless.
             model.zero_grad(set_to_none=True)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -66,7 +66,7 @@ class Preemptible(_TrainerCallback):  # type: ignore[misc]
             control.should_save = control.should_evaluate = False
         elif job.should_stop():
             self._stopping = control.should_save = True
-            control.should_evaluate = False  # it would come before the save, and may outlast the grace
+            control.should_evaluate = False  # Evaluation would come before the save, and may outlast the grace period.
         else:
             self._due |= job.should_save(every=self._training.every)
             # The end of an epoch may save this step too, and would do so over the recorded checkpoint.
@@ -123,7 +123,7 @@ def _or_its_successor(recorded: Path) -> Path:
     """With `save_total_limit`, the Trainer deletes a checkpoint once it has written the next, before it tells us."""
     later = [
         file.parent
-        for file in recorded.parent.glob("checkpoint-*/trainer_state.json")  # the last file that it writes
+        for file in recorded.parent.glob("checkpoint-*/trainer_state.json")  # The Trainer writes this file last.
         if file.parent.name.removeprefix("checkpoint-").isdigit() and _step(file.parent) > _step(recorded)
     ]
     if (recorded / "trainer_state.json").exists():

@@ -18,12 +18,12 @@ it works in an image that lacks fairgpu.
 
 from __future__ import annotations
 
-import _signal as signal  # type: ignore[import-not-found]  # `signal` without its slow enums
+import _signal as signal  # type: ignore[import-not-found]  # This is `signal` without its slow enums.
 import os
 import sys
 import time
 
-TYPE_CHECKING = False  # saves importing `typing`
+TYPE_CHECKING = False  # This avoids importing `typing`.
 if TYPE_CHECKING:
     from collections.abc import Callable
     from pathlib import Path
@@ -35,11 +35,11 @@ _TORCHRUN_WAITS = 30  # Before PyTorch 2.12, torchrun kills its workers this man
 
 
 class _Process:
-    """What this process has said and seen. A forked child starts afresh."""
+    """This process's state. A forked child starts afresh."""
 
     def __init__(self, alone: bool = False) -> None:
-        self.alone = alone  # it inherited its parent's torch.distributed, and must not speak there
-        self.watching = False  # it calls `should_stop`, and so needs no signal
+        self.alone = alone  # A forked child inherits torch.distributed, but must not join its collectives.
+        self.watching = False  # The program polls `should_stop`, so the stop signal need not end it.
         self.stopping = False
         self.done = False
         self.unsaved_since: float | None = None
@@ -97,7 +97,7 @@ def should_save(*, every: float | None = None, ahead: float = 300, agree: Callab
     due = since < _protected_until() - ahead <= now or (every is not None and now - since >= every)
     if not (agree or _any_rank)(due):
         return False
-    _process.unsaved_since = None  # counted from the next call, so that a slow save does not make another due
+    _process.unsaved_since = None  # Count from the next call, so that a slow save does not make another due.
     return True
 
 
@@ -117,7 +117,7 @@ def done() -> None:
         _say("done")
 
 
-class saving:  # named as a function, as contextlib's classes are
+class saving:  # It is named like a function, as contextlib's classes are.
     """`with saving(path) as draft:` write the file `draft`. It replaces `path` only once it is whole and on disk.
 
     Use it only for checkpoints, since it then tells the scheduler that all work so far is safe.
@@ -127,7 +127,8 @@ class saving:  # named as a function, as contextlib's classes are
         from pathlib import Path
 
         self._path = Path(path).resolve()
-        # The suffix stays, since some writers go by it. A kill leaves one draft a rank, which the next save reuses.
+        # The suffix is kept, since some writers choose a format by it. A killed save leaves one draft for each rank,
+        # which the next save reuses.
         rank = os.environ.get("RANK") or os.environ.get("SLURM_PROCID", "")
         self._draft = self._path.with_name(f".draft{rank}-{self._path.name}")
 
@@ -163,7 +164,7 @@ def _sync(path: Path) -> None:
         finally:
             os.close(fd)
     except OSError:
-        if not path.is_dir():  # not every file system can sync a folder
+        if not path.is_dir():  # Not every file system can sync a folder.
             raise
 
 
@@ -180,7 +181,11 @@ def _protected_until() -> float:
 
 
 def _say(words: str) -> None:
-    """One short write never mixes with another. It begins a new line, since a progress bar may have left one open."""
+    """Send the scheduler a line through the job's output.
+
+    One short write is never interleaved with another. It begins with a newline, since a progress bar may have left a
+    line unfinished.
+    """
     if not _in_a_job():
         return
     try:
@@ -190,7 +195,7 @@ def _say(words: str) -> None:
         finally:
             os.close(output)
     except OSError:
-        pass  # Training matters more than the news of it.
+        pass  # A failed report must not stop the training.
 
 
 def _say_once_a_node(words: str) -> None:
@@ -199,7 +204,7 @@ def _say_once_a_node(words: str) -> None:
 
 
 def _open_the_output() -> int:
-    """A script or a launcher may have sent ours to a file or a filter, so use that of the job's first process."""
+    """Open the output of the job's first process, since a script or launcher may have redirected this one's."""
     try:
         for path in _outputs_of(_first_process()):
             if os.readlink(path).startswith(("pipe:", "/dev/pts/")):
@@ -223,12 +228,15 @@ def _first_process() -> str:
             process = f"/proc/{parent}"
             if mark in _read(f"{process}/environ").split(b"\0"):
                 first = process
-    except OSError:  # It has no parent, or one that is not ours to read.
+    except OSError:  # There is no parent, or it belongs to another user.
         return first
 
 
 def _outputs_of(process: str) -> list[str]:
-    """During `train >log 2>&1`, a shell may hold its own output only as two copies under other numbers."""
+    """List the descriptors that may be the process's output.
+
+    While it runs `train >log 2>&1`, a shell holds its own output only as two copies under other numbers.
+    """
     paths = list(filter(os.path.lexists, [f"{process}/fd/1", f"{process}/fd/2"]))
     if os.readlink(f"{process}/exe").endswith(("sh", "busybox")):
         held = (f"{process}/fd/{number}" for number in os.listdir(f"{process}/fd"))
@@ -257,7 +265,7 @@ def _start_watching() -> None:
 
 
 def _stop_watching() -> None:
-    """Training is over, so the stop signal should end whatever follows it. A stop that is under way goes on."""
+    """Training is over, so let the stop signal end whatever follows. This does nothing once a stop is under way."""
     if _process.watching and not (_process.stopping or _process.done):
         _process.watching = False
         _say_once_a_node("saves=never")
@@ -268,7 +276,7 @@ def _torchrun_cuts_the_grace_short() -> bool:
     grace = os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "")
     return (
         _under_torchrun()
-        and os.environ.get("FAIRGPU_SIGNAL", "TERM") in ("TERM", "INT", "HUP", "QUIT")  # It catches only these.
+        and os.environ.get("FAIRGPU_SIGNAL", "TERM") in ("TERM", "INT", "HUP", "QUIT")  # torchrun catches only these.
         and all(number.isdigit() for number in (*release, grace))
         and [int(number) for number in release] < [2, 12]
         and int(grace) > _TORCHRUN_WAITS
@@ -289,7 +297,7 @@ def _any_rank(mine: bool) -> bool:
     if _process.alone or not _is_distributed():
         return mine
     torch = sys.modules["torch"]
-    backends = torch.distributed.get_backend_config()  # such as "cuda:nccl" or "cpu:gloo,cuda:nccl"
+    backends = torch.distributed.get_backend_config()  # This is like "cuda:nccl" or "cpu:gloo,cuda:nccl".
     device = "cpu" if "cpu:gloo" in backends else backends.partition(":")[0]
     votes = torch.tensor([int(mine)], device=device)
     torch.distributed.all_reduce(votes)
@@ -297,7 +305,7 @@ def _any_rank(mine: bool) -> bool:
 
 
 def _stop_signals() -> set[int]:
-    """The job's own, and the one that torchrun sends to the other ranks when the first has exited."""
+    """Return the job's stop signal, and SIGTERM, which torchrun sends to the other ranks when one has exited."""
     chosen = getattr(signal, f"SIG{os.environ.get('FAIRGPU_SIGNAL', 'TERM')}", signal.SIGTERM)
     return {chosen, signal.SIGTERM} - {signal.SIGKILL}
 
@@ -311,8 +319,9 @@ def _default_handler(number: int) -> object:
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    """The signal follows the notice by less than a step may take. Any other does what it would have done."""
-    if _stop_is_handled() or signal.getsignal(number) is not _on_signal:  # or a later handler passed it on to us
+    """Ignore the signal that follows a notice, so that the step can finish and save. Otherwise act as by default."""
+    # The second case is a later handler that chains to this one.
+    if _stop_is_handled() or signal.getsignal(number) is not _on_signal:
         return
     if _noticed() and _waits_for_its_ranks(frame):
         return
@@ -324,7 +333,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 
 def _waits_for_its_ranks(frame: FrameType | None) -> bool:
-    """The ranks of torch.multiprocessing.spawn, as in Lightning's ddp_spawn, would die unsaved with their launcher."""
+    """Whether this process is waiting in torch.multiprocessing.spawn, whose ranks would die unsaved if it exited."""
     while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) != ("torch.multiprocessing.spawn", "join"):
         frame = frame.f_back
     return frame is not None
@@ -333,10 +342,10 @@ def _waits_for_its_ranks(frame: FrameType | None) -> bool:
 def _catch_stop_signals() -> None:
     try:
         for number in _stop_signals():
-            if signal.getsignal(number) == _default_handler(number):  # a handler of the program's own stays
+            if signal.getsignal(number) == _default_handler(number):  # The program's own handler is left in place.
                 signal.signal(number, _on_signal)
     except ValueError:
-        pass  # only the main thread may, which is why this is also done on import
+        pass  # Only the main thread may set a handler, which is why this also runs on import.
 
 
 def _leave_the_signalled_group() -> None:
@@ -346,13 +355,13 @@ def _leave_the_signalled_group() -> None:
 
 
 def _keep_data_loaders_from_the_signal() -> None:
-    """A forked one leaves the group in `_after_fork`. Any other does so here, as it imports this module."""
+    """Move spawned data loaders out of the group as they import this module. Forked ones leave in `_after_fork`."""
     from multiprocessing import forkserver
 
     command = _read("/proc/self/cmdline")
     if b"\0--multiprocessing-fork" in command or b"\0from multiprocessing.forkserver " in command:
         _leave_the_signalled_group()
-    # Loaders die with the server that forked them, so that must import it too.
+    # Loaders die with the fork server that started them, so it must import this module too.
     modules = forkserver._forkserver._preload_modules  # type: ignore[attr-defined]
     forkserver.set_forkserver_preload([*modules, __name__])
 
@@ -370,5 +379,5 @@ if _in_a_job():
     _catch_stop_signals()
 if _under_torchrun():
     _keep_data_loaders_from_the_signal()
-if hasattr(os, "fork"):  # outside fairgpu, this may be Windows
+if hasattr(os, "fork"):  # Outside fairgpu, this may be Windows.
     os.register_at_fork(after_in_child=_after_fork)

@@ -44,8 +44,8 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
         saved = self._training.saved()
         if not (saved and trainer.state.fn == "fit" and str(trainer.ckpt_path) == saved.path):
             return
-        trainer.should_stop = saved.finished  # or a run that stopped early would go on
-        trainer.strategy.barrier()  # every rank has read the record
+        trainer.should_stop = saved.finished  # Otherwise a run that stopped early would go on.
+        trainer.strategy.barrier()  # Every rank must read the record before it is rewritten.
         if trainer.is_global_zero:
             self._training.record(Path(saved.path), saved.finished)
 
@@ -58,12 +58,12 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
                 f"fit() is not resuming from this job's checkpoint, {saved.path}: "
                 "call it with ckpt_path=preemptible.resume_from()"
             )
-        job.should_stop(agree=bool)  # from here on, the signal waits for the end of a step
+        job.should_stop(agree=bool)  # From here on, the stop signal lets the current step finish.
         _keep_the_stop_signal_from_lightning()
 
     def on_train_batch_end(self, trainer: Any, module: Any, outputs: Any, batch: Any, index: int) -> None:
         accumulating = (index + 1) % trainer.accumulate_grad_batches and not trainer.is_last_batch
-        if accumulating or not self._training.in_a_job:  # a checkpoint holds no gradients
+        if accumulating or not self._training.in_a_job:  # A checkpoint holds no gradients.
             return
         if job.should_stop():
             self._save(trainer)
@@ -100,7 +100,10 @@ class Preemptible(*(import_module(name).Callback for name in _PACKAGES)):  # typ
 
 
 def _keep_the_stop_signal_from_lightning() -> None:
-    """Its handler broadcasts in the middle of a step, then exits 0 unsaved. It restores the handlers after `fit()`."""
+    """Lightning's own handler broadcasts in the middle of a step, and then exits with 0 without saving.
+
+    Lightning restores the original handlers after `fit()`, so this need not be undone.
+    """
     theirs = signal.getsignal(signal.SIGTERM)
     if callable(theirs) and theirs is not job._on_signal and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, lambda number, frame: job._stop_is_handled() or theirs(number, frame))
@@ -108,11 +111,11 @@ def _keep_the_stop_signal_from_lightning() -> None:
 
 def _finish_writing(plugin: Any) -> None:
     if type(plugin).__name__ == "AsyncCheckpointIO":
-        plugin.teardown()  # waits for its thread; the next save starts another
+        plugin.teardown()  # This waits for the plugin's thread. The next save starts another.
 
 
 def _remove(checkpoint: Path) -> None:
-    if checkpoint.is_dir():  # sharded strategies write folders
+    if checkpoint.is_dir():  # Sharded strategies write folders.
         shutil.rmtree(checkpoint)
     else:
         checkpoint.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
-"""Which checkpoint a trainer's callback may resume from.
+"""Tracks which checkpoint the callbacks for Lightning and Hugging Face may resume from.
 
-Trainers write checkpoints in place, and often as folders, so none counts until a small record names it.
+Trainers write checkpoints in place, and often as folders, so one counts as complete only once latest.json names it.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from typing import NamedTuple
 from fairgpu import job
 from fairgpu.errors import BadInput, FairgpuError
 
-STOPPED = 143  # the status of a process that SIGTERM ended, so that `train && publish` goes no further
+STOPPED = 143  # This is the status after SIGTERM. It is not 0, so that `train && publish` stops.
 
 
 class Saved(NamedTuple):
     path: str
     finished: bool
-    start: str  # the last start of the program that used it
+    start: str  # This identifies the run of the program that last used the checkpoint.
 
 
 class Training:
@@ -51,7 +51,9 @@ class Training:
             raise FairgpuError(f"{record} is damaged: delete it to train from the beginning") from None
 
     def resumable(self) -> Saved | None:
-        """As `saved`, but a second training in one attempt is not mistaken for the first."""
+        """Return the same as `saved`, but refuse to resume a second training in one attempt from the first's
+        checkpoint.
+        """
         saved = self.saved()
         if saved and saved.start == _this_start() and self._name is None:
             raise BadInput(

@@ -1,14 +1,13 @@
-"""The command line. Only the command that is asked for gets imported. Read root.py first, then commands/submit.py.
+"""The command line. Only the command that is asked for is imported. Read root.py first, then commands/submit.py.
 
-commands/    one module for each command. The rest is what they share, or import only when needed:
-params.py    types of options, and completion
-text.py      printing, with table.py for columns and report_csv.py for spreadsheets
-describe.py  a job in words, with activity.py for its GPUs' use and commentary.py for news while one waits
-saving.py    how a job saves, and what stops cost it, in words
-job_output.py  a job's own output
-job_files/   scripts with #SBATCH lines, and YAML job files
-terminal/    staying on a shell
-as_root.py   the start of a multi-user server, with permissions.py
+commands/     has the commands, one topic to a module. The other files are what they share.
+params.py     has the types of options, and tab completion
+text.py       prints lines, JSON and times; table.py prints columns
+describe.py   puts a job into words
+following.py  prints a job's output and events for the commands that stay with it
+job_files/    reads scripts with #SBATCH lines, and YAML job files
+terminal/     joins the user's terminal to a job's
+as_root.py    starts a multi-user server, after the checks in permissions.py
 """
 
 import gc
@@ -17,13 +16,13 @@ import sys
 
 from fairgpu.errors import BadInput, FairgpuError
 
-INTERRUPTED = 130  # as a shell reports SIGINT and SIGPIPE
+INTERRUPTED = 130  # A shell reports SIGINT and SIGPIPE with these two statuses.
 PIPE_CLOSED = 141
 
 
 def main() -> None:
-    gc.disable()  # until the command is loaded: collecting among imports, and again at exit, slows every command
-    if sys.stdout is None:  # started with `>&-`
+    gc.disable()  # Collecting garbage during imports slows every command. root.py enables it again afterwards.
+    if sys.stdout is None:  # The command was started with `>&-`.
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     try:
         status = _run()
@@ -39,13 +38,13 @@ def main() -> None:
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()
-        except OSError:  # or Python would try again on its way out, and complain
+        except OSError:  # Otherwise Python would flush again at exit, and print an error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
 
 
 def _run() -> int:
-    from fairgpu.cli.root import invoke  # in here, so that an early Ctrl-C shows no traceback
+    from fairgpu.cli.root import invoke  # Importing here means that an early Ctrl-C shows no traceback.
 
     return invoke(sys.argv[1:])
 

@@ -51,7 +51,10 @@ def _server_account() -> pwd.struct_passwd:
 
 
 def _prepare(home: Path, server: pwd.struct_passwd) -> int:
-    """Give the server its folder, and open the one inside it that stays root's. No link is followed."""
+    """Give the state folder to the server's account, and open the users' folder in it, which stays root's.
+
+    No symbolic link is followed.
+    """
     try:
         home.mkdir(mode=0o700, exist_ok=True)
         folder = os.open(home, os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -1,4 +1,4 @@
-"""Jobs in words."""
+"""Puts a job into words: its state, its attempts, how it saves, and what it did with its GPUs."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def now(job: Job) -> str:
 
 
 def dry_run_result(job: Job) -> str:
-    """Of the reply to a dry run."""
+    """Say what would become of a job, given the reply to a dry run."""
     subject, start = "Its first task" if job["tasks"] else "It", job["expected_start"]
     if job["state"] == "cancelled":
         return f"{subject} would be cancelled at once: {job['reason']}."
@@ -39,7 +39,7 @@ def dry_run_result(job: Job) -> str:
 
 
 def status(job: Job) -> str:
-    """What matters most beside the state: why it waits, how long it is safe, or why it ended."""
+    """Say why the job waits, how long it is still protected, or why it ended."""
     if job["tasks"] and job["state"] == "running":
         return counts(job["tasks"])
     if job["state"] in ("starting", "running"):
@@ -58,7 +58,7 @@ def protection(job: Job) -> str:
         return f"protected for {duration(job['min_runtime'])} once it runs"
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
-    if job.get("waited_for"):  # An older server does not say.
+    if job.get("waited_for"):  # The previous release's server does not send this key.
         return "protection over, but rivals wait a while for it to save or finish"
     return "protection over: may be preempted"
 
@@ -73,7 +73,7 @@ def size(job: Job) -> str:
 
 
 def place(attempt: Attempt) -> str:
-    """`h100-3[0,1] h100-4[0,1]`."""
+    """Name the attempt's nodes and GPUs, like `h100-3[0,1] h100-4[0,1]`."""
     return " ".join(
         f"{s['node']}[{','.join(map(str, s['gpus']))}]" if s["gpus"] else s["node"] for s in attempt["slots"]
     )
@@ -84,7 +84,7 @@ def run_time(attempt: Attempt) -> float:
 
 
 def remark(attempt: Attempt) -> str:
-    """What there is to say about an attempt's outcome, if anything."""
+    """Give the details of an attempt's outcome, or an empty string."""
     parts = [attempt["message"]]
     if attempt["displaced_by"] is not None:
         parts.append(f"made room for job {attempt['displaced_by_label']}")
@@ -102,7 +102,7 @@ def requeued(job: Job, attempt: Attempt) -> str:
 
 
 def reason_without_numbers(job: Job) -> str:
-    """Its reason without the numbers, since a countdown is not news."""
+    """The job's reason with its numbers removed, so that a countdown does not look like a change."""
     return re.sub(r"[0-9][\w.:]*", "", job["reason"] or "")
 
 
@@ -123,13 +123,13 @@ def save_policy(job: Job) -> str:
 
 
 def unsaved_and_lost(job: Job) -> str:
-    """The work at risk and the work lost, where there is a second or more of either."""
+    """Say how much work is unsaved and how much was lost, leaving out amounts under a second."""
     figures = {"unsaved": job["at_risk"], "lost": job["lost"]}
     return ", ".join(f"{duration(int(time))} {word}" for word, time in figures.items() if time and time >= 1)
 
 
 def cost_of_a_stop(job: Job) -> str | None:
-    """What to tell whoever submits it. Nothing, if the scheduler cannot stop it or a stop costs nothing."""
+    """Warn the submitter of what a preemption would lose, unless the job cannot be preempted or would lose nothing."""
     ends_protected = job["funded"] and job["timeout"] is not None and job["timeout"] <= job["min_runtime"]
     if job["saves"] == "notice" or ends_protected or not job["gpus"]:
         return None
@@ -140,9 +140,9 @@ def cost_of_a_stop(job: Job) -> str | None:
         )
     return (
         "It is not known to save, so a stop would destroy ALL ITS WORK"
-        + (", and it ranks lower for that. " if job["funded"] else ". ")
+        + (", which lowers its place in the fair-share order. " if job["funded"] else ". ")
         + "If it saves and resumes, say --saves notice or --saves 1h, or have it print `fairgpu: saved`. "
-        + "fairgpu.job and the callbacks say so once they run."
+        + "fairgpu.job and its callbacks declare this by themselves."
     )
 
 

@@ -1,4 +1,4 @@
-"""What a user who stays with a job is told on stderr."""
+"""For the commands that stay with a job: prints its output on stdout, and its events on stderr."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def tell_outage(reachable: bool) -> None:
 
 
 class Holds:
-    """Tells once of each hold by the scheduler, since whoever waits for the job would wait for ever."""
+    """Reports once each time that the scheduler holds the job, since the user would otherwise wait for ever."""
 
     def __init__(self) -> None:
         self._told: set[tuple[int, int]] = set()
@@ -36,16 +36,16 @@ class Holds:
 
 
 class Commentary:
-    """Tells each turn of events once, and nothing at all for a job that starts at once and runs to its end."""
+    """Reports each event once. It prints nothing for a job that starts at once and runs to its end."""
 
     def __init__(self, started: int = 0) -> None:
-        """Attempts up to `started` are no news."""
+        """The start of attempts up to number `started` is not reported."""
         self._waited_for: str | None = None
         self._started, self._noticed, self._idle = started, 0, 0
         self._stall = ""
 
     def before(self, job: Job, number: int) -> None:
-        """Call before showing output of the attempt `number`."""
+        """Call this before printing a piece of the output of attempt `number`."""
         reason = describe.reason_without_numbers(job)
         if number > len(job["attempts"]):
             if job["state"] == "queued" and reason != self._waited_for:
@@ -60,7 +60,7 @@ class Commentary:
             tell(f"{describe.title(job)} is starting: {job['reason']}", "cyan")
 
     def after(self, job: Job, number: int, last: bool) -> None:
-        """Call after showing it. `last` says that the attempt has no more."""
+        """Call this after printing that piece. `last` says that the attempt has no more output."""
         if number > len(job["attempts"]):
             return
         attempt = job["attempts"][number - 1]
@@ -80,10 +80,12 @@ _SAID = rb"fairgpu: (?:saved|done|requeue|saves=notice|saves=never)"
 
 
 class Printer:
+    """Prints a job's output, and warns of gaps in it."""
+
     def __init__(self) -> None:
         self.has_gaps = False
         self.tail = b""
-        # Inside a job, the other job's `fairgpu: saved` would pass for this one's.
+        # If this command runs inside a job, the followed job's `fairgpu: saved` could pass for the outer job's.
         self._is_in_job = "FAIRGPU_JOB_ID" in os.environ and not stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
 
     def print(self, step: Step) -> None:
@@ -95,7 +97,10 @@ class Printer:
             tell(step.gap, "red")
 
     def _attributed(self, step: Step) -> bytes:
-        """A line may have begun in an earlier step, but its end is always in this one."""
+        """Add the job's id to its `fairgpu:` lines.
+
+        A line may have begun in an earlier step, but it ends in this one.
+        """
         text, end = self.tail + step.data, rb"(?=[\r\n]|\Z)" if step.last else rb"(?=[\r\n])"
         whose, printed = b" (job %d)" % step.job["id"], len(self.tail)
         return re.sub(_SAID + end, lambda said: said[0] + whose * (said.end() >= printed), text)[printed:]

@@ -17,7 +17,7 @@ Completer = Callable[[click.Context, click.Parameter, str], list[Any]]
 
 
 def parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:
-    """A click type from a function that raises BadInput, so that the error names the option."""
+    """Make a click type from a function that raises BadInput, so that the error names the option."""
 
     def convert(text: str) -> object:
         try:
@@ -25,7 +25,7 @@ def parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]
         except BadInput as error:
             raise click.BadParameter(str(error)) from None
 
-    convert.__name__ = name  # click shows it in the help
+    convert.__name__ = name  # click shows this name in the help.
     return convert
 
 
@@ -36,7 +36,7 @@ def _id(text: str) -> int:
 
 
 def _job(text: str) -> int | str:
-    """ARRAY_INDEX names a task."""
+    """Parse a job's id, or a task's in the form ARRAY_INDEX."""
     array, _, index = text.partition("_")
     return text if array.isdecimal() and index.isdecimal() and len(text) < 19 and text.isascii() else _id(text)
 
@@ -107,3 +107,5 @@ any_pool = _completer(lambda client: ((node["pool"], "") for node in client.node
 any_token = _completer(lambda client: ((token["id"], token["name"]) for token in client.tokens()))
 recent_job = _completer(lambda client: ((job["id"], job["name"]) for job in client.jobs(limit=200)))
 live_job = _completer(lambda client: ((job["id"], job["name"]) for job in client.jobs(live=True)))
+
+job_ids = click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)

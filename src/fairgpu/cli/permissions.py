@@ -1,4 +1,4 @@
-"""What the modes of a path, and of the folders above it, let other accounts do."""
+"""Checks what other accounts can do to a path, going by its mode and the modes of the folders above it."""
 
 import os
 import stat
@@ -29,6 +29,7 @@ def writable_by_others(paths: Iterable[Path]) -> Path | None:
 
 
 def is_loose(path: Path) -> bool:
+    """Whether someone other than root can change this file or folder."""
     found = path.stat()
     sticky = stat.S_ISDIR(found.st_mode) and found.st_mode & stat.S_ISVTX
     shared = found.st_mode & stat.S_IWOTH or (found.st_mode & stat.S_IWGRP and found.st_gid)
@@ -40,7 +41,7 @@ def unreadable(files: Iterable[Path]) -> Path | None:
 
 
 def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
-    """From the top down, both as each path is written and as its links lead."""
+    """Yield each path's folders from the top down, both as written and with links resolved."""
     seen = set()
     for path in paths:
         for way in (path.absolute(), path.resolve()):

@@ -63,7 +63,7 @@ def fairgpu() -> None:
       fairgpu run --gpus 2 python train.py
       eval "$(_FAIRGPU_COMPLETE=bash_source fairgpu)"   # Tab completion
     """
-    gc.freeze()  # the subcommand is loaded by now, and what it imported is never garbage
+    gc.freeze()  # The subcommand is loaded by now, and what it imported is never garbage.
     gc.enable()
 
 
@@ -72,7 +72,7 @@ def invoke(args: list[str]) -> int:
     if "_FAIRGPU_COMPLETE" in os.environ:
         fairgpu.main(prog_name="fairgpu")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # other users' text may not fit this locale
+        sys.stdout.reconfigure(errors="backslashreplace")  # Other users' text may not fit this locale.
     try:
         with fairgpu.make_context("fairgpu", args, color=False if os.environ.get("NO_COLOR") else None) as ctx:
             fairgpu.invoke(ctx)

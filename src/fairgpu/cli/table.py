@@ -1,15 +1,29 @@
-"""Aligned columns. Nothing is cut off: what a terminal has no room for goes on the next line."""
+"""Prints aligned columns. Nothing is cut off: what does not fit the terminal goes on the next line."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 from unicodedata import combining, east_asian_width
 
 import click
 
-from fairgpu.cli.text import COLOURS, plain, terminal_width, wrap
+from fairgpu.cli.text import COLOURS, plain, print_json, say, terminal_width, wrap
 
 GAP = "  "
 NARROWEST_PROSE = 30
+T = TypeVar("T")
+
+
+def print_list(
+    items: list[T], as_json: bool, headers: Sequence[str], row: Callable[[T], Sequence[object]], empty: str
+) -> None:
+    """Print a list as JSON, as a table, or as the sentence `empty` if the table would have no rows."""
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table(headers, [row(item) for item in items])
+    else:
+        say(empty)
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -35,7 +49,7 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
 
 
 def _aligned(column: list[str], header: str, width: int) -> list[str]:
-    cells = {text: _cell(text, header, width) for text in set(column)}  # a long column has few different texts
+    cells = {text: _cell(text, header, width) for text in set(column)}  # Even a long column has few distinct values.
     return [cells[text] for text in column]
 
 

@@ -25,12 +25,12 @@ def plain(text: str) -> str:
 
 
 def say(line: str = "", colour: str | None = None, *, bold: bool = False) -> None:
-    """A line of the result, on stdout."""
+    """Print a line of the command's result, on stdout."""
     click.secho(plain(line), fg=colour, bold=bold or None)
 
 
 def tell(line: str, colour: str | None = None) -> None:
-    """A remark beside the result, on stderr."""
+    """Print a remark that is not part of the result, on stderr."""
     click.secho(plain(line), fg=colour, err=True)
 
 
@@ -40,19 +40,26 @@ def complain(message: str) -> None:
 
 
 def write_output(data: bytes) -> None:
-    """A job's own output, byte for byte."""
-    while data:  # an unbuffered stdout may take only a part, as when a signal arrives
+    """Write a job's own output, byte for byte."""
+    while data:  # An unbuffered stdout may take only a part, as when a signal arrives.
         data = data[sys.stdout.buffer.write(data) :]
     sys.stdout.buffer.flush()
 
 
 def print_json(reply: object) -> None:
-    is_long = isinstance(reply, list) and len(reply) > 1000  # nobody reads it, and indenting is several times slower
+    is_long = isinstance(reply, list) and len(reply) > 1000  # Indenting a long list is several times slower.
     click.echo(json.dumps(reply, indent=None if is_long else 2))
 
 
+def print_reply(reply: object, as_json: bool, sentence: str) -> None:
+    if as_json:
+        print_json(reply)
+    else:
+        say(sentence)
+
+
 def print_fields(fields: Sequence[tuple[str, str | None]]) -> None:
-    """Aligned labels and values, leaving out the empty ones."""
+    """Print aligned labels and values, leaving out the empty ones."""
     shown = [(label, value) for label, value in fields if value]
     indent = max(len(label) for label, _ in shown) + 2
     for label, value in shown:
@@ -60,7 +67,7 @@ def print_fields(fields: Sequence[tuple[str, str | None]]) -> None:
 
 
 def paragraph(text: str, lead: str = "") -> None:
-    """Text after a lead, with a hanging indent where the terminal is too narrow for it."""
+    """Print text after `lead`, with a hanging indent if it has to wrap."""
     for number, line in enumerate(wrap(plain(text), (terminal_width() or sys.maxsize) - len(lead))):
         say((" " * len(lead) if number else lead) + line)
 
@@ -74,7 +81,7 @@ def wrap(text: str, width: int) -> list[str]:
 
 
 def terminal_width() -> int | None:
-    """None for a pipe or a file, where each row stays on one line."""
+    """Return None for a pipe or a file, where each row stays on one line."""
     try:
         return os.get_terminal_size(sys.stdout.fileno()).columns or 80
     except OSError:

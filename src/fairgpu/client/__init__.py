@@ -1,12 +1,13 @@
-"""The Python client. It imports little, so that commands start fast. Each layer uses the next:
+"""The Python client. It imports little, so that commands start fast. Each file uses those below it.
 
-client.py      Client, with its budget methods in budgets.py. Read it first. arguments.py converts what they take
-submitting.py  what a submission carries
-reader.py      has a job wait for whoever reads its output
-watch.py       follows a job to its end; snapshots.py uploads a folder; tunnel.py forwards a port
-transport.py   requests, retries and errors; sockets.py opens WebSockets in their place
-connection.py  HTTP on one socket
-address.py     finds the server, and connects
+client.py      has the Client class, with its budget methods in budgets.py. Read it first
+submitting.py  builds a submission and sends it exactly once; snapshots.py uploads its code
+reader.py      reads all of a job's output for `fairgpu run`, blocking the job if need be
+watch.py       waits for a job to end, and reads its log
+arguments.py   converts durations, ids and names to the forms that the API takes
+sockets.py     opens WebSockets, and forwards ports through them
+transport.py   sends requests, retries them, and turns error replies into exceptions
+address.py     finds the server, and connects to it
 """
 
 from fairgpu.client.client import Client

@@ -1,4 +1,4 @@
-"""Where the server is, and how to open a connection to it. TLS and URLs are slow to import, so that waits."""
+"""Finds the server, and connects to it. `ssl` and `urllib` are slow to import, so they are imported only for TCP."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import ssl
 
 SOCKET = "server.sock"
-SYSTEM_HOME = "/var/lib/fairgpu"  # of a multi-user server
+SYSTEM_HOME = "/var/lib/fairgpu"  # This is a multi-user server's state folder.
 SERVER_ACCOUNT = "fairgpu"
 
 
@@ -31,7 +31,10 @@ def default_home() -> str:
 
 
 def find_home() -> str:
-    """For a client. Someone who names no folder, and has no server of their own, gets the machine's."""
+    """Return the state folder for a client.
+
+    A user who names none, and has no server of their own, gets the machine's.
+    """
     own = default_home()
     if os.environ.get("FAIRGPU_HOME") or os.path.lexists(f"{own}/{SOCKET}") or not os.path.lexists(SYSTEM_HOME):
         return own
@@ -70,7 +73,10 @@ class Local:
         return connection
 
     def _may_trust(self, uid: int) -> bool:
-        """With our environment. A stranger's socket will do only where no other stranger could have taken its place."""
+        """Whether the listener may be sent our environment, which can hold secrets.
+
+        Another user's socket is trusted only if no third user could have replaced it.
+        """
         if uid in (0, os.geteuid()):
             return True
         with suppress(KeyError):

@@ -1,4 +1,4 @@
-"""Arguments, as the API takes them."""
+"""Converts the client's arguments to the forms that the API takes."""
 
 import re
 
@@ -11,14 +11,14 @@ def as_seconds(duration: float | str | None) -> float | None:
 
 
 def as_saves(saves: float | str | None) -> float | str | None:
-    """`notice`, `never` or seconds."""
+    """Return `notice`, `never` or a number of seconds."""
     if not isinstance(saves, str):
         return saves
     return span / SECOND if (span := parse_saves(saves)) else format_saves(span)
 
 
 def as_time(time: float | str | None) -> float | str | None:
-    """A date as it is, or a duration ago in seconds."""
+    """Pass a date on unchanged, and turn a duration ago into seconds."""
     return time if isinstance(time, str) and re.match(r"[0-9]{4}-[0-9]+-", time) else as_seconds(time)
 
 

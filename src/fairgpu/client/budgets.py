@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 class Budgets:
-    """Each change takes `dry_run`, and a `version` on which it is based: if that is stale, it raises Conflict."""
+    """Every change takes `dry_run` and `version`. It raises Conflict if the budgets are no longer at that version."""
 
     _transport: Transport
 
     def budgets(self, *, archived: bool = False) -> list[Budget]:
-        """Every budget in force, parents before their children. With `archived`, those follow."""
+        """List the budgets in force, parents before their children. With `archived`, archived ones follow."""
         return cast("list[Budget]", self._list("/budgets", "share", archived=archived))
 
     def set_budget(
@@ -70,7 +70,7 @@ class Budgets:
         return self._change("POST", f"/budgets/{as_segment(path)}/archive", reason, dry_run, version)
 
     def budget_history(self, path: str | None = None, *, limit: int | None = None) -> list[BudgetVersion]:
-        """Up to `limit` (100) of the newest changes, to the whole tree or to one branch."""
+        """List the newest changes to the whole tree or to one branch. The default `limit` is 100."""
         return cast("list[BudgetVersion]", self._list("/budget-history", "author", path=path, limit=limit))
 
     def undo_budget_change(
@@ -111,14 +111,14 @@ class Budgets:
     def request_share(
         self, path: str, *, share: float, reason: str, duration: float | str | None = None
     ) -> ShareRequest:
-        """Ask for a share: for `duration` from its approval, or else to stand."""
+        """Ask for a share, for `duration` from its approval or else permanently."""
         body = {"path": path, "share": share, "duration": as_seconds(duration), "reason": reason}
         return cast("ShareRequest", self._transport.call("POST", "/requests", has="answer", body=body))
 
     def approve_request(
         self, id: int, *, reason: str | None = None, dry_run: bool = False, version: int | None = None
     ) -> BudgetChanges:
-        """Give what was asked for."""
+        """Approve a request for a share."""
         return self._change("POST", f"/requests/{id:d}/approve", reason, dry_run, version)
 
     def decline_request(self, id: int, *, reason: str) -> ShareRequest:
@@ -143,7 +143,7 @@ class Budgets:
         return cast("Preview", self._transport.call("POST", "/previews", has="progress", body=body))
 
     def preview(self, id: int) -> Preview:
-        """How far it has come and, once its state is "done", its result."""
+        """Return a preview's progress and, once its state is "done", its result."""
         return cast("Preview", self._transport.call("GET", f"/previews/{id:d}", has="progress"))
 
     def _list(self, route: str, has: str, **query: object) -> object:

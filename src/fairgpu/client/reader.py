@@ -1,4 +1,4 @@
-"""Taking all of a job's output, though its log on the server is bounded."""
+"""Reads all of a job's output, although the server keeps only a bounded log."""
 
 import threading
 from collections.abc import Generator, Iterator
@@ -14,15 +14,15 @@ MOST_AHEAD = 1 << 30
 
 
 def with_backpressure(transport: Transport, id: int, steps: Iterator[Step]) -> Generator[Step, None, None]:
-    """The same steps. Until they end or are closed, the job waits for whoever takes them, as it would for a pipe."""
+    """Yield the same steps. Until they end or are closed, a slow consumer blocks the job, as a full pipe would."""
     reached = told = (1, 0)
     over, path = threading.Event(), f"/jobs/{id:d}/logs/reader"
 
     def renew(method: str = "PUT") -> None:
-        with suppress(FairgpuError):  # Any gap that comes of this is told.
+        with suppress(FairgpuError):  # If this causes a gap in the output, the reader reports it.
             transport.request(method, path, {"attempt": reached[0], "offset": reached[1]}, b"", {})
 
-    def keep_renewing() -> None:  # The taker may be blocked for hours.
+    def keep_renewing() -> None:  # The consumer may be blocked for hours.
         while not over.wait(RENEW_EVERY):
             renew()
 
@@ -42,13 +42,13 @@ def with_backpressure(transport: Transport, id: int, steps: Iterator[Step]) -> G
 
 
 class ReadAhead:
-    """Keeps the steps in a temporary file until they are wanted, so that a task need not wait for those before it."""
+    """Buffers an array task's output in a temporary file, so that the task need not wait for the tasks before it."""
 
     def __init__(self, steps: Iterator[Step]) -> None:
         import tempfile
 
         self._steps, self._file = steps, tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115
-        self._kept: list[tuple[int, Step]] = []  # Each has the size of its data in place of the data.
+        self._kept: list[tuple[int, Step]] = []  # Each step is kept with the size of its data, which is in the file.
         self._error: Exception | None = None
         self._wanted = False
         self._thread = threading.Thread(target=self._fill, daemon=True)
@@ -79,5 +79,5 @@ class ReadAhead:
 
 
 def _goes_on(size: int, step: Step) -> bool:
-    """Whether the next step may be joined to it, which keeps the list short."""
+    """Whether the next step may be merged into this one, which keeps the list short."""
     return size < 1 << 20 and not step.last and not step.gap

@@ -1,4 +1,4 @@
-"""Send a folder to the server, unless it has those very files already."""
+"""Uploads a folder as a snapshot, unless the server has it. This is a file of its own as packing is slow to import."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from fairgpu.snapshots.pack import check_frozen, check_program, pack
 def upload(
     transport: Transport, folder: str, program: str, patience: float, dry_run: bool, words: Sequence[str] = ()
 ) -> str:
-    """Returns the digest. The `program` and the `words` of the command must suit the snapshot."""
+    """Return the snapshot's digest, after checking that the command's `program` and `words` will work from it."""
     address = transport.address
     packed = pack(folder, leave_out=address.home if isinstance(address, Local) else None)
     check_program(packed, folder, program)

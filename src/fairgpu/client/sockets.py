@@ -1,4 +1,4 @@
-"""WebSockets to the server, over the same connections and with the same credentials as requests."""
+"""Opens WebSockets to the server, with the same address and credentials as requests, and forwards ports over them."""
 
 import logging
 import socket
@@ -13,15 +13,15 @@ from websockets.sync.client import ClientConnection, connect
 from fairgpu.client.transport import CONNECT_TIMEOUT, REPLY_TIMEOUT, Transport
 from fairgpu.errors import FairgpuError, Unavailable
 
-PING = 10.0  # a dead connection is noticed within twice this
+PING = 10.0  # A dead connection is noticed within twice this many seconds.
 
 logging.getLogger("websockets").addHandler(logging.NullHandler())
 
 
 def open_socket(transport: Transport, path: str, max_queue: int | None = 16) -> ClientConnection:
-    """Use it as a context manager."""
+    """Open a WebSocket. Use the result as a context manager."""
     address = transport.address
-    peer = address.connect(CONNECT_TIMEOUT)  # with TLS on it already, if the server has it
+    peer = address.connect(CONNECT_TIMEOUT)  # If the server uses TLS, this socket already has it.
     peer.settimeout(None)
     try:
         return connect(
@@ -42,15 +42,17 @@ def open_socket(transport: Transport, path: str, max_queue: int | None = 16) -> 
 
 
 class Tunnel:
+    """Forwards local connections to a port in a job. Each has its own WebSocket, and so reaches the newest attempt."""
+
     def __init__(self, transport: Transport, job: int, port: int, complain: Callable[[str], None]) -> None:
         self._transport, self._path, self._complain = transport, f"/jobs/{job:d}/ports/{port:d}", complain
-        self._problem = ""  # a browser tries again and again
+        self._problem = ""  # A browser retries, so a repeated problem is reported only once.
 
     def serve(self, listener: socket.socket) -> None:
         while True:
             try:
                 threading.Thread(target=self._carry, args=(listener.accept()[0],), daemon=True).start()
-            except OSError:  # such as too many open files
+            except OSError:  # There may be too many open files.
                 time.sleep(0.1)
 
     def _carry(self, local: socket.socket) -> None:

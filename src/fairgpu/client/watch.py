@@ -1,4 +1,4 @@
-"""Staying with one job: its end, and its output across attempts. Both outlast a restart of the server."""
+"""Waits for a job to end, and reads its output across attempts. Both survive a restart of the server."""
 
 from __future__ import annotations
 
@@ -17,16 +17,18 @@ if TYPE_CHECKING:
     from fairgpu.wire import Job
 
 LONG_POLL = 30.0
-REFRESH = 2.0  # how stale the job may get while its output is followed
+REFRESH = 2.0  # While output is followed, the job's record is fetched again after this many seconds.
 _GAP = rb"\n\[fairgpu: ([^\n]*)\]\n"
 
 
 class Step(NamedTuple):
-    job: Job  # as last seen
-    attempt: int  # the one being read; it may not have begun
-    data: bytes  # maybe none
-    last: bool  # of this attempt
-    offset: int  # Its log has been read up to here.
+    """One piece of an attempt's output, with the job as it was last seen."""
+
+    job: Job
+    attempt: int  # The attempt may not have begun yet.
+    data: bytes  # This may be empty.
+    last: bool  # The attempt has no more output.
+    offset: int  # The attempt's log has been read up to here.
     gap: str | None  # This says what output is missing here.
 
 
@@ -65,8 +67,8 @@ def read_output(
     follow: bool,
     tell: Callable[[bool], None] | None = None,
 ) -> Iterator[Step]:
-    """One attempt's output, or every attempt's in order. Of an array, that of each task in turn."""
-    if job.get("tasks"):
+    """Yield one attempt's output, or every attempt's in order. For an array, do so for each task in turn."""
+    if job["tasks"]:
         for task in get_tasks(transport, job["id"]):
             if len(task["attempts"]) >= (attempt or 1) or (follow and not task["ended"]):
                 yield from read_output(transport, task, attempt, rank, follow, tell)
@@ -75,7 +77,8 @@ def read_output(
     if attempt is not None and attempt > begun and (job["ended"] or not follow):
         raise NotFound(f"job {job['id']} has no attempt {attempt}: it has had {count(begun, 'attempt')}")
     number, offset, refreshed = 1 if attempt is None else attempt, 0, time.monotonic()
-    stop_at: int | None = None  # without `follow`. A job may write faster than we read
+    # Without `follow`, stop at the first end seen, since a job may write faster than we read.
+    stop_at: int | None = None
     while True:
         read = partial(_read, transport, job["id"], number, rank, offset, REFRESH if follow else None)
         data, offset, end, complete, gap = patiently(read, tell=tell) if follow else read()

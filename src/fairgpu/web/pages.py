@@ -90,12 +90,7 @@ class _PageRoute(APIRoute):
             except FairgpuError as error:
                 return page(request, "error.html", status_of(error), message=str(error))
             except RequestValidationError as error:
-                return page(
-                    request,
-                    "error.html",
-                    400,
-                    message=f"in the address, {errors.describe(error.errors()[0])}",
-                )
+                return page(request, "error.html", 400, message=f"in the address, {errors.describe(error.errors()[0])}")
 
         return handle_or_explain
 

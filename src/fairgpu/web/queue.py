@@ -48,7 +48,7 @@ async def show_queue(
     def narrowed(records: list[JobRecord]) -> list[JobRecord]:
         return list(filter(wanted, records)) if words or user or budget or pool else records
 
-    waiting = narrowed(cluster.queued + cluster.gated)
+    waiting = narrowed(cluster.queued + cluster.ineligible)
     running = narrowed(sorted((holder.record for holder in cluster.holders), key=lambda record: -record.job.id))
     ended = narrowed(await _ended(request, server, user, budget)) if show == "ended" else []
     found = {"all": waiting + running, "waiting": waiting, "running": running, "ended": ended}[show]

@@ -50,7 +50,7 @@ class ClusterState:
     nodes: list[wire.Node]
     holders: list[Holder]
     queues: list[list[JobRecord]]  # There is one for each pool, in the order of service.
-    gated: list[JobRecord]  # These are held, or wait for a dependency or for their array's limit.
+    ineligible: list[JobRecord]  # These are held, or wait for a dependency or for their array's limit.
 
     @cached_property
     def queued(self) -> list[JobRecord]:
@@ -96,7 +96,7 @@ class ClusterState:
     @cached_property
     def users(self) -> list[str]:
         return sorted(
-            {record.job.request.user for record in (*self.queued, *self.gated, *(h.record for h in self.holders))}
+            {record.job.request.user for record in (*self.queued, *self.ineligible, *(h.record for h in self.holders))}
         )
 
     @property
@@ -123,7 +123,7 @@ def _take(lab: Lab) -> ClusterState:
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
-        gated=[lab.jobs[job.id] for job in job_views.gated(lab)],
+        ineligible=[lab.jobs[job.id] for job in job_views.gated(lab)],
     )
 
 

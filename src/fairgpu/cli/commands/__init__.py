@@ -1,1 +1,1 @@
-"""Command NAME is the object NAME in the module NAME, with a "_" after a Python keyword. root.py lists them."""
+"""The commands. Each is an object of its own name, with a "_" after a Python keyword. root.py says in which module."""

@@ -1,3 +1,5 @@
+"""`fairgpu attach`, and the part of it that `fairgpu shell` shares."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
 def attach(id: int | str | None) -> None:
     """Return to a shell.
 
-    It shows the scrollback, and stays through waits, requeues and broken connections. The id may be left out if you
-    have one shell. Ctrl-] d detaches again.
+    It shows the scrollback, and stays attached through waits, requeues and broken connections. You can leave out the
+    id if you have only one shell. Ctrl-] d detaches again.
 
     \b
     Examples:
@@ -54,7 +56,10 @@ def stay(client: Client, job: Job, *, cancel_if_interrupted: bool) -> None:
 
 
 def _tell_ending(job: Job) -> int:
-    """Returns our exit status. A shell exits with that of its last command, which is no failure of the job's."""
+    """Say how the job ended, and return our exit status.
+
+    A shell exits with the status of its last command, so that is not reported as a failure.
+    """
     if job["state"] == "succeeded" or (job["state"] == "failed" and job["exit_code"]):
         tell(f"Job {job['id']} has ended.")
         return job["exit_code"] or 0

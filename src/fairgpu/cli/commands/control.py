@@ -1,19 +1,27 @@
-from typing import Any
+"""The commands that change submitted jobs: `cancel`, `hold`, `release` and `update`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgpu.cli import describe
-from fairgpu.cli.params import DURATION, JOB, SAVES, json_option, leaf_budget, live_job
+from fairgpu.cli.params import DURATION, JOB, SAVES, job_ids, json_option, leaf_budget, live_job
 from fairgpu.cli.text import duration, print_json, say
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 
+if TYPE_CHECKING:
+    from fairgpu.wire import Job
+
 
 @click.command()
-@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+@job_ids
 @json_option
 def cancel(ids: tuple[int | str, ...], as_json: bool) -> None:
-    """Cancel jobs. A running one gets its notice and grace.
+    """Cancel jobs. A running job gets its signal and grace period.
 
     If an id is unknown or not yours to cancel, nothing is cancelled.
 
@@ -24,45 +32,43 @@ def cancel(ids: tuple[int | str, ...], as_json: bool) -> None:
       fairgpu cancel 10_3   # one task of array 10
     """
     jobs = Transport().call("POST", "/jobs/cancel", has="attempts", many=True, body={"ids": ids})
-    if as_json:
-        print_json(jobs)
-    else:
-        for job in jobs:
-            if not job["ended"]:
-                say(f"{describe.title(job)} is stopping: it has up to {duration(job['grace'])} of grace.")
-            elif job["tasks"]:
-                say(f"{describe.title(job)} has ended: {describe.counts(job['tasks'])}.")
-            elif job["state"] == "cancelled":
-                say(f"{describe.title(job)} is cancelled.")
-            else:
-                say(f"{describe.title(job)} had already ended: {job['state']}.")
+    _print_each(jobs, as_json, _cancelled)
+
+
+def _cancelled(job: Job) -> str:
+    if not job["ended"]:
+        return f"{describe.title(job)} is stopping: it has up to {duration(job['grace'])} of grace."
+    if job["tasks"]:
+        return f"{describe.title(job)} has ended: {describe.counts(job['tasks'])}."
+    if job["state"] == "cancelled":
+        return f"{describe.title(job)} is cancelled."
+    return f"{describe.title(job)} had already ended: {job['state']}."
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+@job_ids
 @json_option
 def hold(ids: tuple[int | str, ...], as_json: bool) -> None:
     """Keep jobs from starting until they are released.
 
-    A held job gives up its reservation. One that is running runs on, and waits if it is requeued.
+    A held job gives up its reservation. A running job keeps running, and is held if it is requeued.
 
     \b
     Examples:
       fairgpu hold 7
       fairgpu hold 7_3 7_4
     """
-    client, jobs = Client(), []
-    for id in [client.job(id)["id"] for id in ids]:  # refuse a wrong id before anything changes
-        jobs.append(job := client.hold(id))
-        if not as_json:
-            running = "" if job["state"] == "queued" else " What is running runs on, and waits if it is requeued."
-            say(f"{describe.title(job)} is held.{running}")
-    if as_json:
-        print_json(jobs)
+    client = Client()
+    _print_each(map(client.hold, _resolve(client, ids)), as_json, _held)
+
+
+def _held(job: Job) -> str:
+    running = "" if job["state"] == "queued" else " What is running runs on, and waits if it is requeued."
+    return f"{describe.title(job)} is held.{running}"
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+@job_ids
 @json_option
 def release(ids: tuple[int | str, ...], as_json: bool) -> None:
     """Let held jobs start.
@@ -71,21 +77,30 @@ def release(ids: tuple[int | str, ...], as_json: bool) -> None:
     Examples:
       fairgpu release 7
     """
-    client, jobs = Client(), []
-    for id in [client.job(id)["id"] for id in ids]:  # refuse a wrong id before anything changes
-        jobs.append(job := client.release(id))
-        if not as_json:
-            say(describe.ending(job) if job["ended"] else describe.now(job))
+    client = Client()
+    jobs = map(client.release, _resolve(client, ids))
+    _print_each(jobs, as_json, lambda job: describe.ending(job) if job["ended"] else describe.now(job))
+
+
+def _resolve(client: Client, ids: Iterable[int | str]) -> list[int]:
+    """Look every job up first, so that a wrong id is refused before anything changes."""
+    return [client.job(id)["id"] for id in ids]
+
+
+def _print_each(jobs: Iterable[Job], as_json: bool, sentence: Callable[[Job], str]) -> None:
     if as_json:
-        print_json(jobs)
+        print_json(list(jobs))
+    else:
+        for job in jobs:
+            say(sentence(job))
 
 
 @click.command()
 @click.argument("id", type=JOB, shell_complete=live_job)
 @click.option("--priority", type=int, metavar="N", help="Order among your own jobs, higher first.")
-@click.option("--budget", metavar="PATH", shell_complete=leaf_budget, help="Who pays from now on.")
-@click.option("--min-runtime", type=DURATION, help="How long each attempt is protected. 0 makes it spare.")
-@click.option("--saves", type=SAVES, help="When it saves: notice, a span like 1h, or never.")
+@click.option("--budget", metavar="PATH", shell_complete=leaf_budget, help="The budget to charge from now on.")
+@click.option("--min-runtime", type=DURATION, help="How long each attempt is safe from preemption. 0 makes it spare.")
+@click.option("--saves", type=SAVES, help="When it checkpoints: notice, an interval like 1h, or never.")
 @json_option
 def update(id: int | str, as_json: bool, **changes: Any) -> None:
     """Change a queued job, or an array's queued tasks.

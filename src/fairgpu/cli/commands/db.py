@@ -1,7 +1,9 @@
+"""`fairgpu db`."""
+
 import click
 
 from fairgpu.cli.params import json_option
-from fairgpu.cli.text import print_json, say
+from fairgpu.cli.text import print_reply
 from fairgpu.units import count
 
 
@@ -23,7 +25,7 @@ def copy(source: str, target: str, as_json: bool) -> None:
     """Copy a database into a new one.
 
     Each is a SQLite file or a postgresql:// URL, whose password may be in PGPASSWORD. The source may be in use: the
-    copy is of one moment. The target must be a new file or an empty database.
+    copy is a consistent snapshot. The target must be a new file or an empty database.
 
     \b
     Examples:
@@ -33,7 +35,5 @@ def copy(source: str, target: str, as_json: bool) -> None:
     from fairgpu.store.copy import copy
 
     rows = copy(source, target)
-    if as_json:
-        print_json(rows)
-    else:
-        say(f"Copied {count(rows['jobs'], 'job')} and all that goes with them: {count(sum(rows.values()), 'row')}.")
+    jobs, total = count(rows["jobs"], "job"), count(sum(rows.values()), "row")
+    print_reply(rows, as_json, f"Copied {jobs} and all that goes with them: {total}.")

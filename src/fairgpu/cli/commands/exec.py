@@ -1,3 +1,5 @@
+"""`fairgpu exec`."""
+
 import time
 
 import click
@@ -11,7 +13,7 @@ START_TIMEOUT = 10.0
 
 
 class _OptionsAfterId(click.Command):
-    """The command's own options begin after its first word, so ours may follow the id."""
+    """Accepts our options after the id too. The options of the user's command begin only after its first word."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         at = 0
@@ -26,7 +28,9 @@ class _OptionsAfterId(click.Command):
 @click.command(cls=_OptionsAfterId, context_settings={"allow_interspersed_args": False})
 @click.argument("id", type=JOB, shell_complete=live_job)
 @click.argument("command", nargs=-1, metavar="[CMD]...")
-@click.option("--rank", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N", help="Which of its nodes, from 0.")
+@click.option(
+    "--rank", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N", help="Which of the job's nodes, from 0."
+)
 def exec(id: int | str, command: tuple[str, ...], rank: int) -> None:
     """Run a command or a shell inside your running job.
 

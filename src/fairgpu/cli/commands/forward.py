@@ -1,3 +1,5 @@
+"""`fairgpu forward`."""
+
 from __future__ import annotations
 
 import errno
@@ -29,10 +31,10 @@ if TYPE_CHECKING:
 @click.argument("local_port", type=click.IntRange(0, 65535), required=False)
 @json_option
 def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> None:
-    """Reach Jupyter or TensorBoard in a job.
+    """Forward a port to a job, as for Jupyter or TensorBoard.
 
-    It listens on this machine's loopback, on LOCAL_PORT, or else on PORT or any free one, and passes each connection
-    to PORT in your job. It follows requeues, until the job ends or you press Ctrl-C. Other users of this machine can
+    It listens on 127.0.0.1 and passes each connection to PORT in your job. LOCAL_PORT defaults to PORT, or else to any
+    free port. It follows requeues, until the job ends or you press Ctrl-C. Other users of this machine can
     connect too, so leave Jupyter's token on.
 
     \b
@@ -50,7 +52,7 @@ def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> 
         raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it")
     if job["ended"]:
         raise FairgpuError(f"job {id} has ended ({job['state']}), so nothing listens there")
-    # If the job runs on this machine, our taking PORT would keep its program from listening there.
+    # If the job runs on this machine, listening on PORT would keep the job's own program from using it.
     shares_ports = any(node["name"] == socket.gethostname() for node in client.nodes())
     listener = _listen(local_port, None if shares_ports else port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"

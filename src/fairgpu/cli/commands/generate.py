@@ -1,3 +1,5 @@
+"""`fairgpu generate`."""
+
 import math
 import shlex
 from collections import Counter
@@ -15,15 +17,17 @@ from fairgpu.units import HOUR, count
 @click.command(context_settings={"show_default": True})
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the scenario.")
 @click.option("--seed", type=click.IntRange(min=0), default=1, metavar="N", help="The same seed gives the same files.")
-@click.option("--gpus", type=click.IntRange(1, 16_384), default=128, metavar="N", help="In nodes of 8.")
+@click.option("--gpus", type=click.IntRange(1, 16_384), default=128, metavar="N", help="Total GPUs, 8 to a node.")
 @click.option("--days", type=click.IntRange(1, 730), default=28, metavar="N", help="How long jobs keep coming.")
-@click.option("--load", type=click.FloatRange(0.01, 10), default=1.2, metavar="X", help="Work offered over capacity.")
+@click.option(
+    "--load", type=click.FloatRange(0.01, 10), default=1.2, metavar="X", help="Demand as a multiple of capacity."
+)
 @click.option("--saves", type=HABITS, default="mixed", help="When jobs save: notice, a duration, never, or mixed.")
 @json_option
 def generate(out: Path, seed: int, gpus: int, days: int, load: float, saves: str, as_json: bool) -> None:
     """Make up a scenario, if you have no history to replay.
 
-    It has budgets, users, daily rhythms, bursts, sick nodes, people who sit on idle GPUs, and people who mark every
+    It has budgets, users, daily cycles, bursts, failing nodes, people who sit on idle GPUs, and people who mark every
     job as urgent. As in a real lab, many of its jobs save their work seldom or never.
 
     \b

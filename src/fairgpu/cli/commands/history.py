@@ -1,3 +1,5 @@
+"""`fairgpu import` and `fairgpu export`, which turn a scheduler's history into a scenario for the simulator."""
+
 from __future__ import annotations
 
 import gc
@@ -52,7 +54,7 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     type=HABITS,
     default="never",
     show_default=True,
-    help="When jobs save their work, unless a column says: notice, a duration, never, or mixed.",
+    help="When jobs checkpoint, if no column says: notice, a duration, never, or mixed.",
 )
 @json_option
 def import_(
@@ -66,7 +68,7 @@ def import_(
 ) -> None:
     """Turn another scheduler's history into a scenario.
 
-    Each FILE is recognised by what it holds: jobs from sacct or in a CSV, accounts from sacctmgr,
+    Each FILE is recognised by its content: jobs from sacct or in a CSV, accounts from sacctmgr,
     sshare or Hadoop's fair-scheduler.xml, or nodes from scontrol or sinfo.
 
     \b
@@ -83,7 +85,7 @@ def import_(
     from fairgpu.sim.scenario_writer import JOBS_FILE, SCENARIO_FILE, write_scenario
 
     _protect(files, out / SCENARIO_FILE, out / JOBS_FILE)
-    gc.disable()  # a history is millions of objects and no garbage, so collecting only slows it
+    gc.disable()  # A history is millions of objects and no garbage, so collecting only slows the import.
     imported = import_files(files, columns, nodes, gpus_per_node, saves)
     report = _report(imported)
     report["scenario"] = str(out / SCENARIO_FILE)
@@ -104,7 +106,7 @@ def import_(
 
 
 def _protect(inputs: tuple[Path, ...], scenario: Path, jobs: Path) -> None:
-    """Only the result of an earlier import may be replaced."""
+    """Refuse to overwrite any file but the result of an earlier import."""
     for output in filter(Path.exists, (scenario, jobs)):
         if any(path.exists() and path.samefile(output) for path in inputs):
             raise BadInput(f"{output} is an input, and would be overwritten: choose another folder for --out")

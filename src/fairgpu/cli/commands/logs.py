@@ -1,3 +1,5 @@
+"""`fairgpu logs` and `fairgpu wait`, which follow jobs."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
@@ -7,7 +9,7 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.following import Holds, Printer, tell_outage
-from fairgpu.cli.params import JOB, json_option, live_job, recent_job
+from fairgpu.cli.params import JOB, job_ids, json_option, recent_job
 from fairgpu.cli.text import clock, print_json, say, tell
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import Step, get_job, only_data, read_output, until_ended
@@ -22,8 +24,8 @@ from fairgpu.client.watch import Step, get_job, only_data, read_output, until_en
 def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_json: bool) -> None:
     """Print a job's output, attempt by attempt.
 
-    The job's stdout and stderr both go to stdout. Headings between attempts, or an array's tasks, go to stderr, as
-    does word of any output that the log has dropped.
+    The job's stdout and stderr both go to stdout. Headings between attempts or an array's tasks go to stderr, as
+    do warnings about output that the log has dropped.
 
     \b
     Examples:
@@ -76,19 +78,19 @@ def _text(steps: Iterator[Step]) -> str:
 
 
 @click.command()
-@click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+@job_ids
 @json_option
 def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
     """Wait for jobs to end. Exit with 0 only if all succeeded.
 
-    It outlasts restarts of the server. Ctrl-C stops waiting and leaves the jobs alone.
+    It survives restarts of the server. Ctrl-C stops waiting and leaves the jobs alone.
 
     \b
     Examples:
       fairgpu wait 7 8 9 && echo all done
     """
     transport = Transport()
-    jobs = [get_job(transport, id) for id in dict.fromkeys(ids)]  # refuse a wrong id now, not hours later
+    jobs = [get_job(transport, id) for id in dict.fromkeys(ids)]  # Refuse a wrong id now, not hours later.
     for index, job in enumerate(jobs):
         jobs[index] = job = until_ended(transport, job, tell=tell_outage, watch=Holds().watch)
         if not as_json:

@@ -1,3 +1,5 @@
+"""`fairgpu node`: listing, draining and resuming nodes, their repairs, and maintenance windows."""
+
 from __future__ import annotations
 
 from datetime import datetime
@@ -6,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from fairgpu.cli.params import DURATION, ID, any_node, json_option, local_time, parsed
-from fairgpu.cli.table import print_table
-from fairgpu.cli.text import between, clock, duration, print_json, say
+from fairgpu.cli.table import print_list, print_table
+from fairgpu.cli.text import between, clock, duration, print_json, print_reply, say
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 from fairgpu.text import name_gpus, used_outside
@@ -100,7 +102,7 @@ def _window(window: Maintenance) -> str:
 @click.option("--force", is_flag=True, help="Stop protected jobs now. They still get their grace.")
 @json_option
 def drain(name: str, reason: str | None, force: bool, as_json: bool) -> None:
-    """Empty a node without breaking a contract.
+    """Empty a node, without cutting any minimum runtime short.
 
     It takes no new work, and each job on it is stopped and requeued when its protection ends.
 
@@ -137,16 +139,11 @@ def history(name: str | None, since: float | None, as_json: bool) -> None:
       fairgpu node history
       fairgpu node history h100-3 --since 1w
     """
-    repairs = Client().repairs(name, since=since)
-    if as_json:
-        print_json(repairs)
-    elif repairs:
-        print_table(["NODE", "FOUND", "STATE", ">OUT FOR", ">TRIES", "CAUSE"], [_past(repair) for repair in repairs])
-    else:
-        say("No repairs in that time.")
+    headers = ["NODE", "FOUND", "STATE", ">OUT FOR", ">TRIES", "CAUSE"]
+    print_list(Client().repairs(name, since=since), as_json, headers, _repair_row, "No repairs in that time.")
 
 
-def _past(repair: Repair) -> list[object]:
+def _repair_row(repair: Repair) -> list[object]:
     out = duration(between(repair["drained"], repair["ended"])) if repair["drained"] else "-"
     cause = "; ".join(filter(None, [repair["cause"], repair["problem"]]))
     return [repair["node"], clock(repair["found"]), repair["state"], out, repair["tries"], cause]
@@ -154,7 +151,7 @@ def _past(repair: Repair) -> list[object]:
 
 @node.group()
 def maintenance() -> None:
-    """Plan times at which nodes are empty.
+    """Plan maintenance windows, during which nodes are empty.
 
     \b
     Examples:
@@ -182,7 +179,7 @@ def add(
 ) -> None:
     """Plan a window for some nodes, or for all.
 
-    No minimum runtime is given that would run into it. The nodes return by themselves.
+    No job starts if its minimum runtime would overlap the window. Afterwards the nodes return to service by themselves.
 
     \b
     Examples:
@@ -206,21 +203,20 @@ def list_windows(as_json: bool) -> None:
     Examples:
       fairgpu node maintenance list
     """
-    windows = Client().maintenance()
-    if as_json:
-        print_json(windows)
-    elif windows:
-        rows = [[w["id"], clock(w["start"]), clock(w["end"]), w["user"], _nodes(w), w["reason"]] for w in windows]
-        print_table([">ID", "FROM", "TO", "BY", "NODES", "REASON"], rows)
-    else:
-        say("No maintenance is planned.")
+    headers = [">ID", "FROM", "TO", "BY", "NODES", "REASON"]
+    print_list(Client().maintenance(), as_json, headers, _window_row, "No maintenance is planned.")
+
+
+def _window_row(window: Maintenance) -> list[object]:
+    times = clock(window["start"]), clock(window["end"])
+    return [window["id"], *times, window["user"], _nodes(window), window["reason"]]
 
 
 @maintenance.command()
 @click.argument("id", type=ID)
 @json_option
 def cancel(id: int, as_json: bool) -> None:
-    """Drop a window, or close it early.
+    """Cancel a window, or end it early.
 
     \b
     Examples:
@@ -233,16 +229,10 @@ def _nodes(window: Maintenance) -> str:
     return ", ".join(window["nodes"]) or "all nodes"
 
 
-def _print_window(window: Maintenance, fate: str, as_json: bool) -> None:
-    if as_json:
-        print_json(window)
-    else:
-        say(f"Window {window['id']} {fate} for {_nodes(window)}: {_window(window)}.")
+def _print_window(window: Maintenance, state: str, as_json: bool) -> None:
+    print_reply(window, as_json, f"Window {window['id']} {state} for {_nodes(window)}: {_window(window)}.")
 
 
 def _print_node(node: Node, as_json: bool) -> None:
-    if as_json:
-        print_json(node)
-    else:
-        status = _status(node)
-        say(f"Node {node['name']} is {node['state']}" + (f": {status}" if status else "."))
+    status = _status(node)
+    print_reply(node, as_json, f"Node {node['name']} is {node['state']}" + (f": {status}" if status else "."))

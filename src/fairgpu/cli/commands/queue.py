@@ -1,3 +1,5 @@
+"""`fairgpu queue`."""
+
 from __future__ import annotations
 
 import gc
@@ -17,8 +19,8 @@ from fairgpu.units import count
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-MOST = 100_000  # the API's limit
-ROWS = 10_000  # in a table
+MOST = 100_000  # This is the API's limit.
+ROWS = 10_000  # A table shows no more than this.
 RECENT = 100
 LONGEST_NAME = 20
 LONGEST_INDICES = 12
@@ -46,7 +48,7 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     """
     if mine and user:
         raise click.UsageError("--mine and --user each name a user: give only one of them.")
-    gc.disable()  # a long queue is many objects and no garbage
+    gc.disable()  # A long queue is many objects and no garbage.
     all_live = MOST if as_json else ROWS
     client, most = Client(), limit or (RECENT if finished else all_live)
     user = client.info()["user"] if mine else user

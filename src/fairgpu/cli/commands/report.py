@@ -1,4 +1,4 @@
-"""A report as CSV. A column is named for the keys that lead to its value in the JSON, and is empty where unknown."""
+"""`fairgpu report`, as text or as CSV."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ if TYPE_CHECKING:
 
 
 UNKNOWN = "unknown"
-SIGNALS = {"busy": "busy", "sm_activity": "SM activity", "tensor_activity": "tensor activity"}
+SIGNALS = ("busy", "sm_activity", "tensor_activity")
 
 
 @click.command()
-@click.option("--since", metavar="WHEN", help="How long ago to begin, or a date in UTC (default 30d).")
-@click.option("--until", metavar="WHEN", help="Likewise, where to end (default now).")
+@click.option("--since", metavar="WHEN", help="The start, as a time ago or a date in UTC (default 30d).")
+@click.option("--until", metavar="WHEN", help="The end, in the same form (default now).")
 @click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Only this pool.")
 @click.option("--budget", metavar="PATH", shell_complete=any_budget, help="Only this budget and those below it.")
 @click.option("--by", type=click.Choice(["day", "week"]), help="Add the figures of each day or week.")
@@ -95,7 +95,7 @@ def _print_cluster(report: Report) -> None:
 def _utilization(used: Activity | None) -> str:
     if not used or not used["measured_gpu_hours"]:
         return UNKNOWN
-    signals = ", ".join(f"{label} {_signal(used, name)}" for name, label in SIGNALS.items())
+    signals = ", ".join(f"{SIGNAL_LABELS[name]} {_signal(used, name)}" for name in SIGNALS)
     return f"{signals}; GPU-hours measured {amount(used['measured_gpu_hours'])}, idle {_idle(used)}"
 
 
@@ -165,19 +165,8 @@ def _print_waits(report: Report) -> None:
 def _print_periods(report: Report) -> None:
     if report["periods"]:
         say()
-        headers = [
-            "FROM",
-            ">DELIVERED",
-            ">WORST",
-            ">LOST",
-            ">AVAILABLE",
-            ">OCCUPIED",
-            ">BUSY",
-            ">90% WAIT",
-            ">STOPS",
-            "",
-        ]
-        print_table(headers, list(map(_period_row, report["periods"])))
+        headers = ["FROM", ">DELIVERED", ">WORST", ">LOST", ">AVAILABLE", ">OCCUPIED", ">BUSY", ">90% WAIT", ">STOPS"]
+        print_table([*headers, ""], list(map(_period_row, report["periods"])))
 
 
 def _period_row(period: Figures) -> list[object]:
@@ -197,9 +186,9 @@ def _time(time: str) -> str:
 
 Row = dict[str, object]
 _FIRST = ("since", "until", "budget", "leaf", "removed", "claim", "owed", "received", "spare", "delivered")
-# These have their columns even in a period when nothing was measured.
+# These CSV columns are there even for a period in which nothing was measured.
 _HARDWARE = (*(f"signals.{name}" for name in SIGNAL_LABELS), "measured_gpu_hours", "idle_gpu_hours")
-_LAST = ("lost", "lost_funded", "lost_spare")  # They come last, so that a script which counts columns keeps working.
+_LAST = ("lost", "lost_funded", "lost_spare")  # These come last, so that a script which counts columns keeps working.
 
 
 def write_csv(report: Report, file: TextIO) -> None:
@@ -215,7 +204,7 @@ def write_csv(report: Report, file: TextIO) -> None:
 
 
 def _rows(period: Figures) -> Iterator[Row]:
-    """The period's own figures, with no budget, and then each budget's."""
+    """Yield a row for the whole cluster, with no budget, and then one for each budget."""
     yield dict(_flat({key: value for key, value in period.items() if key not in ("budgets", "pool", "budget")}))
     for path, budget in period["budgets"].items():
         yield {"since": period["since"], "until": period["until"], "budget": path, **dict(_flat(budget))}

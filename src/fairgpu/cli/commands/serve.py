@@ -1,3 +1,5 @@
+"""`fairgpu serve`. It imports the server only after a multi-user start has given up root."""
+
 import os
 from pathlib import Path
 
@@ -16,11 +18,11 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.option("--multi-user", is_flag=True, help="Run each job as its submitter. Start it as root.")
 @click.option("--share-account", is_flag=True, help="Let other people's tokens run jobs as you, with your files.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Schedule this Kubernetes cluster, not this machine.")
-@click.option("--database", metavar="URL", help="Use PostgreSQL. FAIRGPU_DATABASE does too, and hides its password.")
+@click.option("--database", metavar="URL", help="Use PostgreSQL. Set FAIRGPU_DATABASE instead to hide the password.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Also serve on TCP, to token holders.")
-@click.option("--host", metavar="ADDRESS", help="Where the port is. Default: 127.0.0.1.")
+@click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--tls-cert", type=FILE, metavar="FILE", help="The port's certificate chain, in PEM.")
-@click.option("--tls-key", type=FILE, metavar="FILE", help="Its private key, unless that file has it.")
+@click.option("--tls-key", type=FILE, metavar="FILE", help="The private key, if --tls-cert lacks it.")
 @click.option("--behind-tls-proxy", is_flag=True, help="Allow a --host beyond loopback without TLS.")
 @click.option("--abandon", is_flag=True, help="Count jobs that ran on another machine or cluster as lost.")
 def serve(
@@ -61,9 +63,9 @@ def serve(
         raise BadInput(
             "--share-account is for a server whose jobs run as you: leave it out with --multi-user or --kubeconfig"
         )
-    inherited = os.environ.pop("FAIRGPU_DATABASE", None)  # so that nothing the server starts gets the password
+    inherited = os.environ.pop("FAIRGPU_DATABASE", None)  # Nothing that the server starts may inherit the password.
     database = inherited if database is None else database
-    if database == "":  # a secret that failed to load must not start a second scheduler, on an empty SQLite file
+    if database == "":  # A secret that failed to load must not start a second scheduler, on an empty SQLite file.
         raise BadInput("--database or FAIRGPU_DATABASE is empty: give a URL, or leave it out to use SQLite")
 
     home, launcher = Path(default_home()), None

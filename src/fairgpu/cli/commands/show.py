@@ -1,3 +1,5 @@
+"""`fairgpu show` and `fairgpu why`, which describe one job."""
+
 from __future__ import annotations
 
 import shlex
@@ -74,7 +76,7 @@ def _tasks(tasks: Tasks) -> str:
 
 
 def _output(job: Job, pattern: str) -> str:
-    """Of rank 0 in the last attempt. What is not known yet, or differs by task, stays as it was written."""
+    """Name rank 0's output file in the last attempt. Parts that are unknown, or differ by task, stay as written."""
     from fairgpu.executors.batch import fill_output
 
     if job["tasks"]:

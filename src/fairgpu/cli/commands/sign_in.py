@@ -1,18 +1,20 @@
+"""`fairgpu token` and `fairgpu open`, which give credentials to programs and to browsers."""
+
 import os
 import sys
 
 import click
 
 from fairgpu.cli.params import DURATION, ID, any_token, json_option
-from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, print_json, say, tell
+from fairgpu.cli.table import print_list
+from fairgpu.cli.text import clock, print_json, print_reply, say, tell
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 
 
 @click.group()
 def token() -> None:
-    """Manage the bearer tokens that a server's port asks for.
+    """Manage the tokens for connecting to a server over TCP.
 
     \b
     Examples:
@@ -55,31 +57,27 @@ def list_(as_json: bool) -> None:
     Examples:
       fairgpu token list
     """
-    tokens = Client().tokens()
-    if as_json:
-        print_json(tokens)
-    elif tokens:
-        rows = [[t["id"], t["user"], clock(t["created"]), clock(t["expires"]), t["name"]] for t in tokens]
-        print_table(["ID", "USER", "CREATED", "EXPIRES", "NAME"], rows)
-    else:
-        say("There are no tokens. Make one with `fairgpu token create`.")
+    print_list(
+        Client().tokens(),
+        as_json,
+        ["ID", "USER", "CREATED", "EXPIRES", "NAME"],
+        lambda each: [each["id"], each["user"], clock(each["created"]), clock(each["expires"]), each["name"]],
+        "There are no tokens. Make one with `fairgpu token create`.",
+    )
 
 
 @token.command()
 @click.argument("id", type=ID, shell_complete=any_token)
 @json_option
 def revoke(id: int, as_json: bool) -> None:
-    """Make a token useless from now on.
+    """Revoke a token at once.
 
     \b
     Examples:
       fairgpu token revoke 3
     """
     revoked = Client().revoke_token(id)
-    if as_json:
-        print_json(revoked)
-    else:
-        say(f"Token {id} of {revoked['user']} is revoked.")
+    print_reply(revoked, as_json, f"Token {id} of {revoked['user']} is revoked.")
 
 
 @click.command()
@@ -106,5 +104,5 @@ def open(no_browser: bool, as_json: bool) -> None:
 
 
 def _has_desktop() -> bool:
-    """Without one, a text browser might take over the terminal and spend the link."""
+    """Without a desktop, a text browser might take over the terminal and use up the link."""
     return sys.stdout.isatty() and any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))

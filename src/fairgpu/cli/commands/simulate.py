@@ -1,3 +1,5 @@
+"""`fairgpu simulate`."""
+
 from __future__ import annotations
 
 import sys
@@ -86,7 +88,8 @@ def _progress(policies: Sequence[str], until: int) -> Iterator[OnProgress]:
         shown = dict.fromkeys(policies, 0)
 
         def on_progress(policy: str, now: int) -> None:
-            if (step := 500 * now // until) > shown[policy]:  # an update costs about as much as a step
+            # Updating the bar costs as much as a step of the simulation.
+            if (step := 500 * now // until) > shown[policy]:
                 shown[policy] = step
                 bars.update(tasks[policy], completed=now)
 

@@ -1,1 +1,1 @@
-"""A job's terminal on the user's own, for `shell` and `attach`. Read session.py first."""
+"""Joins the user's terminal to a job, for `shell` and `attach` (session.py) and for `exec` (execution.py)."""

@@ -1,4 +1,4 @@
-"""Joining this process's stdin, stdout and stderr to a command in a job. docs/api.md has the protocol."""
+"""Joins this process's stdin, stdout and stderr to a command in a job. docs/api.md has the protocol."""
 
 import json
 import os
@@ -29,7 +29,7 @@ class Execution:
         self._room = threading.Semaphore(EXEC_WINDOW)
 
     def run(self, command: Sequence[str]) -> int | None:
-        """Returns the command's exit status, or None if the job's end cut it short."""
+        """Return the command's exit status, or None if the job ended first."""
         request: dict[str, object] = {"command": list(command)}
         terminal = screen.Screen() if all(map(os.isatty, (0, 1, 2))) else None
         if terminal:

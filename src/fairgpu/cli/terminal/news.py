@@ -1,4 +1,4 @@
-"""What someone at a job's terminal is told between its lines."""
+"""Tells someone at a job's terminal about the job's events, such as a notice or the end of its protection."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from fairgpu.cli.text import between, duration
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-WARNING = 300.0  # seconds ahead, or a quarter of the time if that is less
+WARNING = 300.0  # A warning comes this many seconds ahead, or a quarter of the period ahead if that is less.
 LOSS = "GPU memory and running programs will be lost"
 
 
 class News:
-    """Tells each turn of events once."""
+    """Reports each event once for each attempt."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
@@ -54,7 +54,7 @@ class News:
             self._screen.note(describe.requeued(job, attempt), "yellow")
 
     def warn(self) -> None:
-        """Call often while attached."""
+        """Warn if protection or the time limit is about to end. Call this often while attached."""
         if not (job := self._job) or job["state"] != "running":
             return
         if job["gpus"] and job["protection_left"] is not None:

@@ -12,15 +12,15 @@ import click
 from fairgpu.cli.text import plain, write_output
 from fairgpu.errors import BadInput
 
-# Questions to the terminal. Replayed, their answers would be typed into the shell.
+# These codes query the terminal. If they were replayed, its answers would be typed into the shell.
 _QUESTION = re.compile(
     rb"\x1b(?:\[[?>=]?[0-9;]*(?:[cn]|\$p)|\[>0?q|\[\?u|\[\?[0-9]+m|\[(?:1[1345689]|2[01])(?:;[0-9]+)?t"
     rb"|\][0-9;a-z]*\?(?:\x07|\x1b\\)|P[$+]q[^\x1b]*\x1b\\)"
 )
 _MODE = re.compile(rb"\x1b\[\?([0-9;]+)([hl])")
-# Cursor keys, mouse, focus, the alternate screen and bracketed paste.
+# These modes outlast a program: cursor keys, mouse, focus, the alternate screen and bracketed paste.
 _LASTING = {b"1", b"9", b"47", b"1000", b"1002", b"1003", b"1004", b"1005", b"1006", b"1015", b"1047", b"1049", b"2004"}
-# Colours, the cursor, the keypad, modified keys, and the region that scrolls.
+# This resets colours, the cursor, the keypad, modified keys and the scrolling region.
 _PLAIN = b"\x1b[0m\x1b[?25h\x1b>\x1b[>4m\x1b7\x1b[r\x1b8"
 
 
@@ -38,7 +38,7 @@ def size() -> dict[str, int]:
 
 
 class Screen:
-    """Remembers the modes that the job's programs set, since one that is killed cannot put them back."""
+    """Remembers the terminal modes that the job's programs set, since a killed program cannot restore them."""
 
     def __init__(self) -> None:
         self._modes: set[bytes] = set()
@@ -52,12 +52,12 @@ class Screen:
         try:
             yield
         finally:
-            with suppress(OSError, termios.error):  # the terminal may be gone
+            with suppress(OSError, termios.error):  # The terminal may be gone.
                 self.reset()
                 termios.tcsetattr(0, termios.TCSADRAIN, before)
 
     def show(self, data: bytes) -> None:
-        for numbers, switch in _MODE.findall(self._tail + data):  # a code may be split between two pieces
+        for numbers, switch in _MODE.findall(self._tail + data):  # A code may be split between two messages.
             changed = _LASTING.intersection(numbers.split(b";"))
             self._modes = self._modes | changed if switch == b"h" else self._modes - changed
         self._tail = (self._tail + data)[-32:]

@@ -1,4 +1,4 @@
-"""Staying on a job's terminal, through waits, requeues and broken connections."""
+"""Keeps the user attached to a job's terminal, through waits, requeues and broken connections."""
 
 from __future__ import annotations
 
@@ -26,14 +26,14 @@ from fairgpu.errors import Unavailable
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-ESCAPE, INTERRUPT = b"\x1d", b"\x03"  # Ctrl-] and Ctrl-C
-EARLIER_ATTEMPTS = 3  # whose scrollback is shown
+ESCAPE, INTERRUPT = b"\x1d", b"\x03"  # These are Ctrl-] and Ctrl-C.
+EARLIER_ATTEMPTS = 3  # The scrollback of this many earlier attempts is shown.
 
 
 class End(Enum):
     JOB_ENDED = auto()
     DETACHED = auto()
-    INTERRUPTED = auto()  # by Ctrl-C while there was no terminal to take it
+    INTERRUPTED = auto()  # Ctrl-C was pressed while the job had no terminal to receive it.
 
 
 class Keys:
@@ -59,8 +59,11 @@ class Keys:
 
 
 class Session:
-    """Only the main thread writes to the screen. The others wait for the keyboard and the network, and hand it work,
-    so that the detach key is heard whatever the network does."""
+    """Only the main thread writes to the screen.
+
+    The other threads wait for the keyboard and the network, and queue work for it, so the detach key works whatever the
+    network does.
+    """
 
     def __init__(self, transport: Transport, job: Job) -> None:
         self.job = job
@@ -68,7 +71,7 @@ class Session:
         self._screen = screen.Screen()
         self._news = News(self._screen)
         self._work: queue.SimpleQueue[Callable[[], End | None]] = queue.SimpleQueue()
-        self._room = threading.Semaphore(16)  # for output that is not shown yet
+        self._room = threading.Semaphore(16)  # This bounds the output that is not shown yet.
         self._outgoing: queue.SimpleQueue[tuple[ClientConnection, bytes | str]] = queue.SimpleQueue()
         self._socket: ClientConnection | None = None
         self._keys = Keys()

@@ -1,4 +1,4 @@
-"""What the commands that change budgets share."""
+"""`fairgpu budget history` and `undo`, and the options and output of every command that changes budgets."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ def _reason(ctx: click.Context, param: click.Parameter, reason: str | None) -> s
 
 
 def change_options(*, needs_reason: bool = True) -> Callable[[F], F]:
-    """Adds `reason`, `dry_run` and `version`, which the client's methods take, and `as_json`."""
+    """Add the options `reason`, `dry_run` and `version`, which the client's methods take, and `as_json`."""
     options = [
         click.option("--reason", callback=_reason if needs_reason else None, help="Why, for the record."),
         click.option("--dry-run", is_flag=True, is_eager=True, help="Show what would change, and change nothing."),
-        click.option("--if-version", "version", type=ID, metavar="N", help="Refuse if the tree is at another version."),
+        click.option(
+            "--if-version", "version", type=ID, metavar="N", help="Refuse unless the budgets are at version N."
+        ),
         json_option,
     ]
 

@@ -1,4 +1,4 @@
-"""`fairgpu budget grant`, `grants` and `revoke`."""
+"""`fairgpu budget grant`, `grants`, `revoke`, `request`, `requests`, `approve` and `decline`."""
 
 from __future__ import annotations
 
@@ -10,17 +10,17 @@ import click
 
 from fairgpu.cli.commands.budget.changes import change_options, print_changes
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option, local_time, parsed
-from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, duration, print_json, say, tell
+from fairgpu.cli.table import print_list
+from fairgpu.cli.text import clock, duration, print_json, print_reply, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 
 if TYPE_CHECKING:
-    from fairgpu.wire import ShareRequest
+    from fairgpu.wire import Grant, ShareRequest
 
 
 def _end(text: str) -> datetime:
-    """A deadline's own day counts."""
+    """Parse the end of a grant. A date alone means the end of that day."""
     with suppress(ValueError, OverflowError):
         return datetime.combine(date.fromisoformat(text.strip()) + timedelta(days=1), time()).astimezone()
     return local_time(text)
@@ -28,13 +28,13 @@ def _end(text: str) -> datetime:
 
 @click.command()
 @click.argument("path", shell_complete=any_budget)
-@click.option("--share", type=AMOUNT, required=True, help="Its weight among its siblings meanwhile.")
+@click.option("--share", type=AMOUNT, required=True, help="Its weight among its siblings during the grant.")
 @click.option("--for", "duration", type=DURATION, help="How long it lasts.")
 @click.option("--from", "start", type=parsed("date", local_time), help="When it starts, in local time. Default: now.")
-@click.option("--until", "end", type=parsed("date", _end), help="When it ends. A date alone takes in that day.")
+@click.option("--until", "end", type=parsed("date", _end), help="When it ends. A date alone includes that day.")
 @change_options()
 def grant(path: str, as_json: bool, **terms: Any) -> None:
-    """Set a share for a time, after which the standing share returns.
+    """Set a temporary share, after which the usual one returns.
 
     \b
     Examples:
@@ -49,7 +49,7 @@ def grant(path: str, as_json: bool, **terms: Any) -> None:
 
 
 @click.command()
-@click.option("--all", "past", is_flag=True, help="Also those that are over.")
+@click.option("--all", "past", is_flag=True, help="Include grants that have ended.")
 @json_option
 def grants(past: bool, as_json: bool) -> None:
     """List the grants that are active or planned.
@@ -59,26 +59,14 @@ def grants(past: bool, as_json: bool) -> None:
       fairgpu budget grants
       fairgpu budget grants --all --json
     """
-    found = Client().grants(live=not past)
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = [
-            [
-                g["id"],
-                g["path"],
-                f"{g['share']:g}",
-                g["state"],
-                clock(g["start"]),
-                clock(g["end"]),
-                g["user"],
-                g["reason"],
-            ]
-            for g in found
-        ]
-        print_table(["ID", "BUDGET", ">SHARE", "STATE", "FROM", "UNTIL", "BY", "REASON"], rows)
-    else:
-        say("There have been no grants." if past else "No grant is active or planned.")
+    headers = ["ID", "BUDGET", ">SHARE", "STATE", "FROM", "UNTIL", "BY", "REASON"]
+    empty = "There have been no grants." if past else "No grant is active or planned."
+    print_list(Client().grants(live=not past), as_json, headers, _grant_row, empty)
+
+
+def _grant_row(given: Grant) -> list[object]:
+    times = clock(given["start"]), clock(given["end"])
+    return [given["id"], given["path"], f"{given['share']:g}", given["state"], *times, given["user"], given["reason"]]
 
 
 @click.command()
@@ -97,7 +85,7 @@ def revoke(id: int, as_json: bool, **terms: Any) -> None:
 @click.command()
 @click.argument("path", shell_complete=any_budget)
 @click.option("--share", type=AMOUNT, required=True, help="The weight among its siblings that you ask for.")
-@click.option("--for", "length", type=DURATION, help="For how long, from its approval. Default: to stand.")
+@click.option("--for", "length", type=DURATION, help="For how long, from its approval. Default: permanently.")
 @click.option("--reason", required=True, help="What it would make possible.")
 @json_option
 def request(path: str, share: float, length: float | None, reason: str, as_json: bool) -> None:
@@ -118,7 +106,7 @@ def request(path: str, share: float, length: float | None, reason: str, as_json:
 
 
 @click.command()
-@click.option("--all", "past", is_flag=True, help="Also those that were decided.")
+@click.option("--all", "past", is_flag=True, help="Include requests that were decided.")
 @json_option
 def requests(past: bool, as_json: bool) -> None:
     """List the requests that await a decision.
@@ -128,16 +116,12 @@ def requests(past: bool, as_json: bool) -> None:
       fairgpu budget requests
       fairgpu budget requests --all
     """
-    found = Client().requests(pending=not past)
-    if as_json:
-        print_json(found)
-    elif found:
-        print_table(["ID", "BUDGET", ">SHARE", "FOR", "USER", "ASKED", "STATE", "REASON"], [*map(_row, found)])
-    else:
-        say("There have been no requests." if past else "No request awaits a decision. --all shows the decided ones.")
+    headers = ["ID", "BUDGET", ">SHARE", "FOR", "USER", "ASKED", "STATE", "REASON"]
+    empty = "There have been no requests." if past else "No request awaits a decision. --all shows the decided ones."
+    print_list(Client().requests(pending=not past), as_json, headers, _request_row, empty)
 
 
-def _row(asked: ShareRequest) -> list[object]:
+def _request_row(asked: ShareRequest) -> list[object]:
     length = duration(asked["duration"]) if asked["duration"] else "standing"
     decision = ": ".join(filter(None, [asked["decided_by"], asked["answer"]]))
     reason = asked["reason"] + (f" ({asked['state']} by {decision})" if decision else "")
@@ -149,7 +133,7 @@ def _row(asked: ShareRequest) -> list[object]:
 @click.argument("id", type=ID)
 @change_options(needs_reason=False)
 def approve(id: int, as_json: bool, **terms: Any) -> None:
-    """Give what a request asks for.
+    """Approve a request for a share.
 
     \b
     Examples:
@@ -171,7 +155,4 @@ def decline(id: int, reason: str, as_json: bool) -> None:
       fairgpu budget decline 3 --reason "Ask again after the launch"
     """
     decided = Client().decline_request(id, reason=reason)
-    if as_json:
-        print_json(decided)
-    else:
-        say(f"Request {id} is {decided['state']}.")
+    print_reply(decided, as_json, f"Request {id} is {decided['state']}.")

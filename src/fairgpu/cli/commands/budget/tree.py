@@ -26,10 +26,10 @@ def _or_none(name: str, parse: Callable[[str], object]) -> Callable[[str], objec
 
 
 @click.command("list")
-@click.option("--archived", is_flag=True, help="Also the archived budgets.")
+@click.option("--archived", is_flag=True, help="Include archived budgets.")
 @json_option
 def list_(archived: bool, as_json: bool) -> None:
-    """Show each budget's claim beside what it has received.
+    """Show each budget's share, claim and usage.
 
     \b
     Examples:
@@ -45,7 +45,7 @@ def list_(archived: bool, as_json: bool) -> None:
     for each in budgets:
         for usage in each["pools"]:
             pools.setdefault(usage["pool"], []).append(_row(each, usage))
-    if not pools:  # no node has joined yet
+    if not pools:  # No node has joined yet.
         print_table(["BUDGET", ">SHARE", "NOTES"], [[b["path"], f"{b['share']:g}", _notes(b)] for b in budgets])
         return
     for pool, rows in pools.items():
@@ -88,17 +88,17 @@ def _notes(budget: Budget) -> str:
 @click.option("--share", type=AMOUNT, help="Its weight among its siblings. With 0, its jobs run as spare work.")
 @click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Set the share for this pool only.")
 @click.option("--purpose", help="What the GPU time is for.")
-@click.option("--members", type=NAMES, help='Who may spend it. Replaces the list; "" empties it.')
+@click.option("--members", type=NAMES, help='Who may submit to it. Replaces the list; "" empties it.')
 @click.option("--managers", type=NAMES, help="Who may edit this subtree. Replaces the list.")
-@click.option("--min-gpus", type=_or_none("n", click.INT), help="It goes first while it holds fewer.")
-@click.option("--max-gpus", type=_or_none("n", click.INT), help="It never holds more.")
+@click.option("--min-gpus", type=_or_none("n", click.INT), help="Its jobs go first while it holds fewer GPUs.")
+@click.option("--max-gpus", type=_or_none("n", click.INT), help="It never holds more GPUs.")
 @click.option("--preempt-after", type=_or_none("duration", DURATION), help="How long it waits before it preempts.")
-@click.option("--max-gpu-hours", type=_or_none("n", AMOUNT), help="Per window. After that its jobs are spare.")
+@click.option("--max-gpu-hours", type=_or_none("n", AMOUNT), help="Past this in one window, its jobs run as spare.")
 @change_options()
 def set_(path: str, reason: str, dry_run: bool, version: int | None, as_json: bool, **settings: Any) -> None:
     """Change one budget, or create it by giving it a share.
 
-    The four limits apply in each pool, and the word `none` lifts one.
+    The four limits apply in each pool, and the value `none` removes one.
 
     \b
     Examples:

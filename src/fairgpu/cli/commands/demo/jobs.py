@@ -19,12 +19,13 @@ def idle(lifeline: str) -> None:
 
 def train() -> None:
     """Count steps, and save them when the notice comes."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the notice file is enough: finish the step, then save
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The notice file is enough: finish the step, then save.
     checkpoint = Path(os.environ["FAIRGPU_CHECKPOINT_DIR"], "step")
     notice = Path(os.environ["FAIRGPU_NOTICE_FILE"])
     step = int(checkpoint.read_text()) if checkpoint.exists() else 0
     print(f"resuming from step {step}" if step else "starting from step 0", flush=True)
-    last = step + 15 if step else 600  # long enough to be interrupted on any machine, then soon done
+    # The first attempt is long enough to be preempted on any machine, and the second ends soon.
+    last = step + 15 if step else 600
     while step < last:
         time.sleep(0.1)
         step += 1

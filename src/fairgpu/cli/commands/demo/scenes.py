@@ -1,4 +1,7 @@
-"""The demo's story. Each claim is checked against the API before it is told, and each figure comes from there."""
+"""The demo's story.
+
+Each statement is checked against the API before it is printed, and each figure comes from there.
+"""
 
 import math
 import sys
@@ -12,7 +15,7 @@ from fairgpu.cli.commands.demo.stage import GPUS, Stage
 from fairgpu.cli.text import between, duration, say, terminal_width
 from fairgpu.wire import Attempt, Budget, Job
 
-CLOSE_ENOUGH = 0.02  # of all GPU time
+CLOSE_ENOUGH = 0.02  # This is a fraction of all GPU time.
 SETTLED_FOR = 2.0  # seconds
 
 
@@ -30,7 +33,7 @@ def play(stage: Stage) -> None:
 
 
 def encore(stage: Stage) -> None:
-    """Leave the dashboard something of everything to show, until Ctrl-C."""
+    """Keep a mix of jobs and a request on the dashboard, until Ctrl-C."""
     stage.clear()
     for budget, name in {"language": "pretrain", "vision": "video-encoder", "speech": "transcribe"}.items():
         for seed in range(3):
@@ -165,14 +168,14 @@ def _seconds(stage: Stage, start: str | None, end: str | None) -> float:
 
 WIDTH = 36
 ROW_WIDTH = 78
-REPRINT_EVERY = 4.0  # seconds, where bars cannot be redrawn in place
+REPRINT_EVERY = 4.0  # Where the bars cannot be redrawn in place, they are printed again after this many seconds.
 COLOURS = ("blue", "magenta", "yellow")
 
 
 class Row(NamedTuple):
     budget: str
     claim: float
-    fraction: float  # of all funded GPU time in the window
+    fraction: float  # This is its part of all funded GPU time in the window.
     gpus: float
 
 
@@ -183,6 +186,8 @@ def received(budgets: list[Budget]) -> list[Row]:
 
 
 class Bars:
+    """Draws bars of the GPU time that each budget has received, against its share."""
+
     def __init__(self) -> None:
         self._in_place = (terminal_width() or 0) >= ROW_WIDTH
         self._drawn_at = -math.inf

@@ -22,7 +22,7 @@ from fairgpu.wire import Job
 T = TypeVar("T")
 
 GPUS = 8
-MAX_WAIT = 60.0  # seconds; far longer than any one event takes, even on a busy machine
+MAX_WAIT = 60.0  # No event takes nearly this many seconds, even on a busy machine.
 CONFIG = """\
 budgets:
   language: {share: 50, purpose: Train the next base model}
@@ -33,7 +33,7 @@ policy:
   max_min_runtime: 4s
   max_grace: 5s
   preemption_margin: 0.25s
-  debug_runtime: 0  # or contracts this short would all take the debug lane
+  debug_runtime: 0  # or minimum runtimes this short would make every job a debug job
 """
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -49,7 +49,7 @@ class Stage:
         """Submit one of the programs in jobs.py."""
         script = Path(__file__).with_name("jobs.py")
         command: list[str | Path] = [sys.executable, "-I", "-S", script, program, self._home / "lifeline"]
-        options["saves"] = "notice"  # Each either saves then, or has no work to lose.
+        options["saves"] = "notice"  # Each program either saves at the notice, or has no work to lose.
         return self.client.submit(command, name=name, budget=budget, gpus=gpus, cwd=self._home, **options)
 
     def sign_in_link(self) -> str:
@@ -70,7 +70,7 @@ class Stage:
         paragraph(text, lead=f"  {time.monotonic() - self._began:4.1f}s  ")
 
     def until(self, what: str, check: Callable[[], T | None], every: float = 0.03) -> T:
-        """The first true result of `check`."""
+        """Poll `check`, and return its first true result."""
         deadline = time.monotonic() + MAX_WAIT
         while time.monotonic() < deadline and self._server.poll() is None:
             with suppress(Unavailable):
@@ -80,7 +80,7 @@ class Stage:
         raise self.failure(what)
 
     def until_job(self, job: Job, what: str, test: Callable[[Job], object]) -> Job:
-        """The job once it passes the test."""
+        """Wait until the job passes the test, and return it."""
         job = self.until(what, lambda: now if test(now := self.client.job(job["id"])) or now["ended"] else None)
         if not test(job):
             raise self.failure(f"{what}, but it ended as {job['state']} ({job['reason']})")
@@ -114,7 +114,7 @@ class Stage:
 
 @contextmanager
 def open_stage() -> Iterator[Stage]:
-    """A running server. However the block ends, its jobs, its process and its folder are gone afterwards."""
+    """Start a server. However the block ends, its jobs, its process and its folder are gone afterwards."""
     _on_interrupt(_leave)
     with TemporaryDirectory(prefix="fairgpu-demo-", ignore_cleanup_errors=True) as folder:
         home = Path(folder)
@@ -132,7 +132,7 @@ def open_stage() -> Iterator[Stage]:
 
 
 def _wait_for_supervisors(home: Path) -> None:
-    """Each locks its attempt's folder until it exits, and would put that folder back if it were deleted sooner."""
+    """Each supervisor locks its attempt's folder until it exits, and would recreate the folder if it were deleted."""
     for folder in home.glob("attempts/*"):
         lock = os.open(folder, os.O_RDONLY)
         fcntl.flock(lock, fcntl.LOCK_SH)
@@ -150,7 +150,7 @@ def _start_server(home: Path) -> subprocess.Popen[bytes]:
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,  # out of Ctrl-C's reach: it must stay up while its jobs are cancelled
+            start_new_session=True,  # Ctrl-C must not reach the server, which stays up while its jobs are cancelled.
         )
 
 
@@ -160,5 +160,5 @@ def _on_interrupt(handler: Callable[..., None] | signal.Handlers) -> None:
 
 
 def _leave(*_: object) -> None:
-    _on_interrupt(signal.SIG_IGN)  # a second Ctrl-C must not cut the clean-up short
+    _on_interrupt(signal.SIG_IGN)  # A second Ctrl-C must not cut the clean-up short.
     raise KeyboardInterrupt

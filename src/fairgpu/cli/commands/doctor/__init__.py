@@ -1,4 +1,4 @@
-"""`fairgpu doctor`. It changes nothing. Each file beside this one has the checks of one subject."""
+"""`fairgpu doctor`. checks.py lists the checks, installation.py has what they share, and the rest hold them."""
 
 from pathlib import Path
 
@@ -13,11 +13,11 @@ FILE = click.Path(path_type=Path, readable=False)
 
 @click.command()
 @click.option("--multi-user", is_flag=True, help="Check for `serve --multi-user`, before its first start.")
-@click.option("--config", type=FILE, metavar="FILE", help="Default: that of the server, if it runs here.")
-@click.option("--kubeconfig", type=FILE, metavar="FILE", help="Likewise.")
+@click.option("--config", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
+@click.option("--kubeconfig", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
 @json_option
 def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None, as_json: bool) -> None:
-    """Check an installation, and say how to mend it.
+    """Check an installation, and say how to fix it.
 
     It needs no server, changes nothing, and exits with 1 if it finds a problem. Run as root or as the server's user, it
     checks more.

@@ -46,8 +46,8 @@ def examine(installation: Installation) -> list[Finding]:
         except PermissionError as error:
             verdicts.append(skipped(f"You may not look at {error.filename}. Root can check this."))
         except (FairgpuError, OSError) as error:
-            verdicts.append(from_error(error, "Mend that, and check again."))
-        # A check may end with its all-clear, whatever it found on the way.
+            verdicts.append(from_error(error, "Fix that, and check again."))
+        # A check may end by yielding `ok` whatever it found, so that is dropped if it found anything else.
         shown = [verdict for verdict in verdicts if verdict.status != "ok"] or verdicts
         findings += [Finding(name, *verdict) for verdict in shown]
     return findings

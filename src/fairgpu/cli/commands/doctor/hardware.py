@@ -38,7 +38,7 @@ def _without_persistence(uuids: tuple[str, ...]) -> int:
     import pynvml
 
     off = 0
-    with suppress(pynvml.NVMLError):  # not every GPU has the mode
+    with suppress(pynvml.NVMLError):  # Not every GPU has this mode.
         pynvml.nvmlInit()
         try:
             for index in range(len(uuids)):

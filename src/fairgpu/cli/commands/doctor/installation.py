@@ -1,4 +1,4 @@
-"""What is to be checked: the server that this user's commands would reach, and how it was started."""
+"""What every check is given, an Installation, and what it yields, Verdicts."""
 
 import os
 import time
@@ -15,12 +15,14 @@ from fairgpu.executors.local.launching import USERS
 
 
 class Installation:
+    """The server that this user's commands would reach, and how it was started."""
+
     def __init__(self, multi_user: bool, config: Path | None, kubeconfig: Path | None) -> None:
-        self.home: Path | None = None  # None: the server is elsewhere
-        self.client: Client | None = None  # None, like `info`, unless the server answered
+        self.home: Path | None = None  # This is None if the server is on another machine.
+        self.client: Client | None = None  # This and `info` are None unless the server answered.
         self.info: wire.Info | None = None
         self.error: FairgpuError | None = None
-        self.pid = 0  # the server's, if it is known
+        self.pid = 0  # This is the server's pid, if it is known.
         self.uid = -1
         try:
             self._ask(Local(SYSTEM_HOME) if multi_user and not os.environ.get("FAIRGPU_HOME") else None)
@@ -33,7 +35,7 @@ class Installation:
         in_a_pod = self.home and self.config and os.environ.get("KUBERNETES_SERVICE_HOST")
         self.on_kubernetes = bool(self.kubeconfig or self._file_option("--kubeconfig") or in_a_pod)
         marked = self.home is not None and os.path.lexists(self.home / USERS)
-        self.multi_user = multi_user or (self.info.get("multi_user", False) if self.info else marked)
+        self.multi_user = multi_user or (self.info["multi_user"] if self.info else marked)
 
     def _ask(self, chosen: Local | None) -> None:
         address = chosen or locate(None, None, None)
@@ -76,7 +78,7 @@ class Verdict(NamedTuple):
     remedy: str | None = None
 
 
-Verdicts = Iterator[Verdict]  # none, from a check that does not apply
+Verdicts = Iterator[Verdict]  # A check that does not apply yields none.
 
 
 def ok(message: str) -> Verdict:
@@ -96,6 +98,6 @@ def problem(message: str, remedy: str) -> Verdict:
 
 
 def from_error(error: Exception, remedy: str) -> Verdict:
-    """Where an error has several lines, those after the first are its own remedy."""
+    """Turn an error into a problem. If its message has several lines, the later ones replace `remedy`."""
     cause, _, own = str(error).partition("\n")
     return problem(f"{cause[:1].upper()}{cause[1:].rstrip('.')}.", own.replace("\n", " ") or remedy)

@@ -14,7 +14,8 @@ def program(setup: Installation) -> Verdicts:
     if not setup.multi_user or not setup.home:
         return
     paths = permissions.program_files()
-    paths += [Path(word) for word in setup.arguments[:2] if word.startswith("/")]  # the server's may not be ours
+    # The server's Python may not be ours.
+    paths += [Path(word) for word in setup.arguments[:2] if word.startswith("/")]
     trees = [path for path in paths if path.is_dir()] + [Path(sys.prefix)] * (sys.prefix != sys.base_prefix)
     files = [file for tree in trees for file in tree.rglob("*") if not file.is_symlink()]
     code = [file for file in files if file.suffix in (".py", ".so", ".pth")]

@@ -34,7 +34,7 @@ def version(setup: Installation) -> Verdicts:
 
 
 def clock(setup: Installation) -> Verdicts:
-    if not setup.info or "time" not in setup.info:
+    if not setup.info:
         return
     theirs = datetime.fromisoformat(setup.info["time"]).timestamp()
     if (skew := max(theirs - setup.answered_at, setup.asked_at - theirs)) > MAX_SKEW:
@@ -67,7 +67,7 @@ def account(setup: Installation) -> Verdicts:
 def budget(setup: Installation) -> Verdicts:
     if not setup.client or not setup.info:
         return
-    if setup.multi_user and setup.info["user"] in ("root", SERVER_ACCOUNT):  # they cannot submit
+    if setup.multi_user and setup.info["user"] in ("root", SERVER_ACCOUNT):  # These accounts cannot submit jobs.
         return
     user, budgets = setup.info["user"], setup.client.budgets()
     own, anyones = [], []
@@ -89,7 +89,7 @@ def budget(setup: Installation) -> Verdicts:
 
 
 def minimums(setup: Installation) -> Verdicts:
-    """It checks the budgets in force, and the file's."""
+    """Look for a `min_gpus` that cannot be honoured, both in the budgets in force and in the file's."""
     from fairgpu.budgets.settings import weak_minimums
     from fairgpu.config import load_config
     from fairgpu.core.budgets import Budget, BudgetTree
@@ -133,7 +133,7 @@ def config(setup: Installation) -> Verdicts:
         if setup.home:
             find_programs(settings.health)
     except BadInput as error:
-        yield problem(str(error), "Mend the file, or the server will not start with it.")
+        yield problem(str(error), "Fix the file, or the server will not start with it.")
         return
     if settings.budgets and setup.client and setup.info:
         if not setup.info["admin"]:

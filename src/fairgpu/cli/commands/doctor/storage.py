@@ -17,7 +17,7 @@ from fairgpu.executors.local.launching import USERS
 from fairgpu.server import mounts
 from fairgpu.units import format_size
 
-OLDEST_SQLITE = (3, 25, 0)  # for window functions
+OLDEST_SQLITE = (3, 25, 0)  # Window functions need this version.
 FULL, NEARLY_FULL = 256 << 20, 5 << 30
 _RESTORE = "Stop the server, and restore a backup as docs/database.md describes."
 
@@ -59,7 +59,7 @@ def _shared_modes(home: Path) -> Verdicts:
         home / "attempts": (server, 0o711),
         home / USERS: (0, 0o711),
     }
-    with suppress(OSError):  # only root may list them
+    with suppress(OSError):  # Only root may list these folders.
         wanted |= {own: (int(own.name), 0o700) for own in (home / USERS).iterdir() if own.name.isdecimal()}
     for path, (owner, mode) in wanted.items():
         with suppress(FileNotFoundError):
@@ -88,7 +88,7 @@ def sqlite_version(setup: Installation) -> Verdicts:
             f"This Python has SQLite {sqlite3.sqlite_version}, which is too old.",
             f"Use a Python with SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, or PostgreSQL.",
         )
-    yield ok(f"SQLite {sqlite3.sqlite_version} will do.")
+    yield ok(f"SQLite {sqlite3.sqlite_version} is recent enough.")
 
 
 def database(setup: Installation) -> Verdicts:
@@ -119,7 +119,7 @@ def database(setup: Installation) -> Verdicts:
         except FairgpuError as error:
             cause, _, remedy = str(error).partition(": ")
             yield problem(f"In {file}, {cause}.", f"{remedy.capitalize()}.")
-    yield ok(f"{file} is sound, and has a format that this release knows.")
+    yield ok(f"{file} is intact, and has a format that this release knows.")
 
 
 def _postgres(setup: Installation) -> Verdicts:

@@ -10,7 +10,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.local import confinement
 
 UNIT = "fairgpu.service"
-# A setting, the value that it needs, and what any other does.
+# Each entry has a setting, the value that it needs, and the harm that any other value does.
 NEEDED = [
     ("KillMode", "process", "a restart kills every job that has no scope"),
     ("OOMPolicy", "continue", "a job that runs out of memory stops the server"),
