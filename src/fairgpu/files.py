@@ -1,70 +1,72 @@
-"""Reading a text file, however an editor or a spreadsheet saved it."""
+"""Reading a file that a user names, with a limit on its size and a clear error for whatever is wrong."""
 
-import codecs
 import re
 from pathlib import Path
 
 from fairgpu.errors import BadInput
 from fairgpu.units import format_size
 
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 _BINARY_FORMATS = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "a spreadsheet, document or zip archive: save it as CSV or plain text",
     (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed: unpack it first",
 }
 
 
-def read_text(path: Path, limit: int, *, verbatim: bool = False) -> str:
-    """The text of a file of at most `limit` bytes, with every line ending in a plain newline.
-
-    With `verbatim`, a file that a shell could read loses only its byte-order mark and the returns that end its lines.
-    Bytes that are not UTF-8 then become surrogate escapes.
-    """
-    data = read_bytes(path, limit)
-    for starts, what in _BINARY_FORMATS.items():
-        if data.startswith(starts):
-            raise BadInput(f"{path} is {what}")
-    if verbatim and b"\n" in data and b"\0" not in data:
-        return re.sub(r"\r\r?\n", "\n", data.decode("utf-8-sig", "surrogateescape"))
-    text = _decode(data)
-    if text is None or "\0" in text or re.search(r"[\x01-\x08]", text[:4096]):
-        raise BadInput(f"{path} is not a text file, or is damaged: save it as UTF-8 text")
-    # Some Windows programs double the carriage return, or end a file with Ctrl-Z.
-    return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
-
-
 def read_bytes(path: Path, limit: int) -> bytearray:
+    """Refuses an archive or a compressed file, since fairgpu reads neither."""
+    data = bytearray()
     try:
         with path.open("rb") as file:
-            # A pipe or a device has no size to ask for. One read of `limit` bytes would claim that much memory.
-            data, size = bytearray(), path.stat().st_size
-            while max(size, len(data)) <= limit:
-                if not (piece := file.read(1 << 20)):
-                    return data
+            # A pipe has no size to ask for, and one read of `limit` bytes would claim that much memory.
+            size = path.stat().st_size
+            while size <= limit and (piece := file.read(1 << 20)):
                 data += piece
+                size = max(size, len(data))
     except FileNotFoundError:
         raise BadInput(f"there is no file {path}: check the path") from None
     except IsADirectoryError:
         raise BadInput(f"{path} is a folder: name a file in it") from None
     except OSError as error:
         raise BadInput(f"cannot read {str(path)[:300]}: {error.strerror}") from None
-    raise BadInput(f"{path} is larger than the limit of {format_size(limit)}: check that it is the right file")
+    if size > limit:
+        raise BadInput(f"{path} is larger than the limit of {format_size(limit)}: check that it is the right file")
+    for starts, what in _BINARY_FORMATS.items():
+        if data.startswith(starts):
+            raise BadInput(f"{path} is {what}")
+    return data
 
 
-def _decode(data: bytearray) -> str | None:
-    encodings = [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)][:1]
-    if not encodings and data[:4].count(0) == 2:  # UTF-16 without its mark
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return None
+def read_text(path: Path, limit: int) -> str:
+    """The text of a YAML file. YAML allows UTF-8, and UTF-16 with a byte-order mark."""
+    from ruamel.yaml.reader import Reader, ReaderError
+
+    class Decoder(Reader):
+        def check_printable(self, data: str) -> None:
+            """The parser reports control characters later, when it knows their line."""
+
+    data = bytes(read_bytes(path, limit))
+    try:
+        return _tidy(path, Decoder(data).buffer.removesuffix("\0"))
+    except ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise BadInput(f"{path}, line {line}: this is not UTF-8, or is damaged: save the file as UTF-8 text") from None
+
+
+def read_table_text(path: Path, limit: int) -> str:
+    """The text of a table, in any encoding in which a spreadsheet saves one."""
+    from charset_normalizer import from_bytes
+
+    # Left to judge which reading looks most like prose, the library takes a short table with one accented name for
+    # Chinese, or UTF-8 for Windows-1252. With these arguments only a byte-order mark and valid decoding count.
+    encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
+    data = read_bytes(path, limit)
+    match = from_bytes(data, steps=1, chunk_size=1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False)
+    return _tidy(path, str(match[0]) if match else None)
+
+
+def _tidy(path: Path, text: str | None) -> str:
+    """Refuses binary data, and ends every line with a plain newline."""
+    if text is None or "\0" in text or re.search(r"[\x01-\x08]", text[:4096]):
+        raise BadInput(f"{path} is not a text file, or is damaged: save it as UTF-8 text")
+    # Some Windows programs double the carriage return, or end a file with Ctrl-Z.
+    return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")

@@ -58,10 +58,16 @@ def test_random_rules_leave_out_what_git_does(tmp_path):
         assert listed(tmp_path) == set(theirs), rules
 
 
-@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\r"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\r"), ("utf-8-sig", "\r\n")])
 def test_rules_hold_outside_a_repository_however_they_were_saved(tmp_path, encoding, end):
     write(tmp_path, {".gitignore": f"*.pt{end}!keep.pt{end}.gitignore".encode(encoding), "a.pt": "", "s/keep.pt": ""})
     assert listed(tmp_path) == {"s/keep.pt"}
+
+
+def test_rules_that_git_cannot_read_are_refused(tmp_path):
+    write(tmp_path, {".gitignore": "secret".encode("utf-16")})
+    with pytest.raises(BadInput, match=r"\.gitignore is not text that git can read: save it as UTF-8"):
+        listed(tmp_path)
 
 
 def test_subfolders_tracked_files_and_nested_repositories(tmp_path):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from fairgpu.errors import BadInput
-from fairgpu.files import read_text
+from fairgpu.files import read_table_text
 from fairgpu.importers import job_csv, sacct, slurm_accounts, slurm_nodes
 from fairgpu.importers.hadoop import read_hadoop
 from fairgpu.importers.printed_table import PrintedTable
@@ -29,7 +29,7 @@ _KNOWN = _names(sacct.FIELDS, slurm_accounts.FIELDS, slurm_nodes.FIELDS) | _JOBS
 
 def read_source(source: Source, chosen: Mapping[str, str]) -> Contents:
     """`chosen` gives the headings that the user named for the fields of a table of jobs."""
-    text = read_text(source.path, MAX_BYTES)
+    text = read_table_text(source.path, MAX_BYTES)
     head = text[:HEAD]
     if not head.strip():
         raise BadInput(f"{source.path} is empty. {sacct.ADVICE}")

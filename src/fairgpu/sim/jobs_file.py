@@ -13,7 +13,7 @@ from typing import Any
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.files import read_text
+from fairgpu.files import read_table_text
 from fairgpu.tables.table import Table
 from fairgpu.units import (
     AT_NOTICE,
@@ -66,7 +66,7 @@ def load_jobs(
 
     `pools` gives the GPUs of each node in each pool, and `saves` is for the jobs that do not say when they save.
     """
-    table = Table(path, read_text(path, MAX_BYTES), REQUIRED)
+    table = Table(path, read_table_text(path, MAX_BYTES), REQUIRED)
     reader = _RowReader(table, pools, budgets, policy, saves)
     jobs = []
     for rows, (line, cells) in enumerate(table, 1):

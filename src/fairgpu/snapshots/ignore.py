@@ -1,67 +1,67 @@
-"""What git would leave out, with or without a repository. Paths are absolute and in bytes, as git compares them."""
+"""Which files git would ignore, with or without a repository. Paths are absolute and in bytes."""
 
 # ruff: noqa: PTH111, PTH113, PTH118, PTH123
 
 import os
 import re
-import string
 import subprocess
+import warnings
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput
 from fairgpu.units import format_size
 
-_TOKEN = re.compile(rb"(?:^|(?<=/))\*\*+/|(?<=/)\*\*+\Z|\*|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^]\\])*+\]|\\.|.", re.DOTALL)
-_MEMBER = re.compile(rb"\[:(\w+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
+# pathspec lacks these classes, which git allows inside brackets.
 _CLASSES = {
-    b"alnum": b"a-zA-Z0-9",
-    b"alpha": b"a-zA-Z",
-    b"blank": b" \t",
-    b"cntrl": b"\0-\x1f\x7f",
-    b"digit": b"0-9",
-    b"graph": b"!-~",
-    b"lower": b"a-z",
-    b"print": b" -~",
-    b"punct": re.escape(string.punctuation.encode()),
-    b"space": b" \t\n\r",
-    b"upper": b"A-Z",
-    b"xdigit": b"0-9a-fA-F",
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": " \t",
+    "cntrl": "\0-\x1f\x7f",
+    "digit": "0-9",
+    "graph": '"-~!',
+    "lower": "a-z",
+    "print": " -~",
+    "punct": ":-@!-.[-`{-~",
+    "space": " \t\n\r",
+    "upper": "A-Z",
+    "xdigit": "0-9a-fA-F",
 }
-_NEVER = b"(?!)"
 MAX_RULE = 4096  # bytes; no path is longer
 MAX_BYTES = 1 << 20
 
 
 class _Rule(NamedTuple):
     start: int  # where, in a path, the part begins that is below the rule's folder
-    pattern: re.Pattern[bytes]
+    pattern: re.Pattern[str]
     name_only: bool
     folders_only: bool
     ignores: bool
 
 
 class Rules(NamedTuple):
-    """Those in force in one folder. The last that matches wins."""
+    """The ignore rules in force in one folder. The last rule that matches wins."""
 
     rules: tuple[_Rule, ...] = ()
     tracked: frozenset[bytes] = frozenset()  # added to git in spite of the rules, with the folders that lead there
 
     def inside(self, folder: bytes) -> "Rules":
-        """Another repository, such as a submodule, has only rules of its own."""
+        """The rules in a subfolder. Another repository, such as a submodule, has only its own."""
         outer = _of_repository(folder) if _is_repository(folder) else self
         return outer._replace(rules=outer.rules + _read(folder + b"/.gitignore", folder))
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
-        name = path.rpartition(b"/")[2]
+        text = _characters(path)
+        name = text.rpartition("/")[2]
         for start, pattern, name_only, folders_only, ignores in reversed(self.rules):
-            if (is_folder or not folders_only) and pattern.fullmatch(name if name_only else path[start:]):
+            if (is_folder or not folders_only) and pattern.fullmatch(f"./{name if name_only else text[start:]}/."):
                 return ignores
         return False
 
 
 def inherited(folder: bytes) -> Rules:
-    """What the folders above say of this one's files, if it lies in a repository that does not ignore it whole."""
+    """The rules from the folders above this one. There are none outside a repository, or if they ignore this folder."""
     above: list[bytes] = []
     while not _is_repository(above[-1] if above else folder):
         if not (parent := (above[-1] if above else folder).rpartition(b"/")[0]):
@@ -92,7 +92,7 @@ def _of_repository(top: bytes) -> Rules:
 
 
 def _git(top: bytes, *words: str) -> bytes:
-    """Nothing, where git is missing or refuses."""
+    """The output of a git command, which is empty if git is missing or fails."""
     env = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
     with suppress(OSError):
         command = ["git", "-c", "core.fsmonitor=", *words]
@@ -110,58 +110,44 @@ def _read(file: bytes, folder: bytes) -> tuple[_Rule, ...]:
         raise BadInput(
             f"{os.fsdecode(file)} is larger than the limit of {format_size(MAX_BYTES)}: ignore whole folders"
         )
-    if text.startswith((b"\xff\xfe", b"\xfe\xff")):  # as PowerShell saves it
-        text = text.decode("utf-16", errors="replace").encode()
-    lines = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n" if b"\n" in text else b"\r")
-    return tuple(_rule(line, folder) for line in lines if line.strip(b" ") and not line.startswith(b"#"))
+    if b"\0" in text:  # Git would disregard every rule, and the files would be sent unnoticed.
+        raise BadInput(f"{os.fsdecode(file)} is not text that git can read: save it as UTF-8")
+    lines = _characters(text.removeprefix(BOM_UTF8)).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return tuple(rule for line in lines if (rule := _rule(line, folder)))
 
 
-def _rule(line: bytes, folder: bytes) -> _Rule:
-    glob = line.rstrip(b" ")
-    if glob != line and (len(glob) - len(glob.rstrip(b"\\"))) % 2:
-        glob += b" "
-    ignores, folders_only = not glob.startswith(b"!"), glob.endswith(b"/")
-    glob = glob.removeprefix(b"!").removesuffix(b"/")
-    pattern = _pattern(glob.removeprefix(b"/")) if len(glob) <= MAX_RULE else _NEVER
-    return _Rule(len(folder) + 1, re.compile(pattern, re.DOTALL), b"/" not in glob, folders_only, ignores)
+def _characters(data: bytes) -> str:
+    """One character for each byte, since git compares bytes."""
+    return data.decode("ascii", "surrogateescape")
 
 
-def _pattern(glob: bytes) -> bytes:
-    """Of several stars, all but the last keep their first match, or a rule like `*a*a*a*a*b` could take for ever."""
-    blocks, end = [[b""]], b""  # the text between the stars, in the blocks between each `**/` and the next
-    for token in (found[0] for found in _TOKEN.finditer(glob)):
-        if token in (b"[", b"\\"):  # left open
-            return _NEVER
-        if token == b"*":
-            blocks[-1].append(b"")
-        elif not token.startswith(b"**"):
-            blocks[-1][-1] += _translate(token)
-        elif token.endswith(b"/"):
-            blocks.append([b""])
-        else:
-            end = b".*"
-    return _joined([_joined(block, b"[^/]*?") for block in blocks], b"(?:[^/]*/)*?") + end
+def _rule(line: str, folder: bytes) -> _Rule | None:
+    """None for a blank line, a comment, or a pattern that is malformed and so matches nothing in git."""
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    glob = line if line.endswith("\\ ") else line.rstrip(" ")
+    if not glob or glob.startswith("#") or len(glob) > MAX_RULE:
+        return None
+    ignores, folders_only = not glob.startswith("!"), glob.endswith("/")
+    glob = glob.removeprefix("!").removesuffix("/")
+    name_only = "/" not in glob
+    glob = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob.removeprefix("/"))
+    # pathspec would also match what is below a path, which git decides folder by folder. So pattern and path both get
+    # a `.` at each end, and must match in full.
+    glob = re.sub(r"/\*\*$", "/**/*", re.sub(r"\*{3,}", "**", f"./{glob}")) + "/."
+    with suppress(ValueError, re.error), warnings.catch_warnings(action="ignore"):
+        if regex := GitIgnoreSpecPattern.pattern_to_regex(glob)[0]:
+            pattern = re.compile(_without_backtracking(regex), re.DOTALL)
+            return _Rule(len(folder) + 1, pattern, name_only, folders_only, ignores)
+    return None
 
 
-def _joined(parts: list[bytes], star: bytes) -> bytes:
-    if len(parts) == 1:
-        return parts[0]
-    return parts[0] + b"".join(b"(?>%s%s)" % (star, part) for part in parts[1:-1]) + star + parts[-1]
+def _without_backtracking(regex: str) -> str:
+    """Makes each star but the last keep its first match. Otherwise a rule like `*a*a*a*a*b` could take for ever."""
 
+    def joined(parts: list[str], star: str) -> str:
+        middle = "".join(f"(?>{star}{part})" for part in parts[1:-1])
+        return parts[0] if len(parts) == 1 else parts[0] + middle + star + parts[-1]
 
-def _translate(token: bytes) -> bytes:
-    if token == b"?":
-        return b"[^/]"
-    if token.startswith(b"["):
-        return _translate_set(token[1:-1])
-    return re.escape(token[-1:])
-
-
-def _translate_set(members: bytes) -> bytes:
-    negated = members.startswith((b"!", b"^"))
-    ranges = b""
-    for name, first, last in _MEMBER.findall(members[negated:]):
-        if name and name not in _CLASSES:
-            return _NEVER
-        ranges += _CLASSES[name] if name else rb"\x%02x-\x%02x" % (first[0], max(first, last)[0])
-    return b"(?!/)[%s%s]" % (b"^" * negated, ranges)
+    blocks = regex.replace("(?:/.+)?", "(?=/)(?:/.+)?").split("(?:/.+)?")  # which is how pathspec writes `/**`
+    return joined([joined(block.split("[^/]*"), "[^/]*?") for block in blocks], "(?:/[^/]+)*?")

@@ -7,7 +7,8 @@ possible, keyed by the convention that it assumes, and the table chooses among t
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
+from functools import lru_cache
 
 POINT, COMMA = "decimal point", "decimal comma"
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
@@ -24,19 +25,11 @@ def _number_format(mark: str, group: str) -> tuple[re.Pattern[str], dict[int, in
 
 _NUMBERS = {POINT: _number_format(".", ","), COMMA: _number_format(",", ".")}
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9:.Z+-]{2,24}")
-_MOMENT = re.compile(
-    r"""(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?
-    (?P<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/.\s])\s*
-    (?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/.,\s]+
-    (?P<c>[0-9]{1,4})
-    (?:(?:t|,?\s+(?:at\s+)?)
-        (?P<hour>[0-9]{1,2})[:.](?P<minute>[0-9]{2})(?:[:.](?P<second>[0-5][0-9](?:[.,][0-9]+)?))?
-        \s*(?:(?P<half>[ap])\.?m\.?)?
-        \s*(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hours>[0-9]{1,2}):?(?P<zone_minutes>[0-9]{2})?)?
-    )?""",
-    re.VERBOSE,
+# dateutil finds a date in almost anything, such as `1,234` or `1h30m`, so it gets only cells with a date's three parts.
+_DATE = re.compile(
+    r"(?P<date>(?:[A-Z]{3,},? +)?(?P<a>[0-9A-Z]+)(?P<mark>[-/. ]) *(?P<b>[0-9A-Z]+)[-/., ]+(?P<c>[0-9]{1,4}))"
+    r"(?:(?:T|,? +(?:AT +)?)(?P<time>[0-9]{1,2}[:.][0-9]{2}(?![0-9]).*))?"
 )
 
 _ORDINARY = re.compile(r"\w[\w.+@:/-]*|")
@@ -77,44 +70,52 @@ def number_readings(cell: str) -> dict[str, float]:
 
 
 def date_readings(cell: str) -> dict[str, datetime]:
-    if _ISO.fullmatch(cell):  # the usual spelling, which has a much faster reader
+    if _ISO.fullmatch(cell):  # the usual spelling, which the standard library reads much faster
         with suppress(ValueError):
             return dict.fromkeys((DAY_FIRST, MONTH_FIRST), datetime.fromisoformat(cell))
-    readings = {}
-    if len(cell) <= 60 and (match := _MOMENT.fullmatch(cell.lower())):
-        for convention in (DAY_FIRST, MONTH_FIRST):
-            with suppress(ValueError, OverflowError):
-                readings[convention] = _date(match, convention) + _time_of_day(match)
-    return readings
+    if len(cell) <= 60 and (match := _DATE.fullmatch(" ".join(cell.upper().split()))):
+        with suppress(ValueError, ArithmeticError):
+            clock = _time_of_day(match["time"] or "0:00")
+            days = _days(*match.group("date", "a", "mark", "b", "c"))
+            return {convention: datetime.combine(day, clock) for convention, day in days.items()}
+    return {}
 
 
-def _date(match: re.Match[str], convention: str) -> datetime:
-    a, b, c = match["a"], match["b"], match["c"]
-    if a.isdigit() and len(a) == 4:
-        year, month, day = a, b, c
-    elif not a.isdigit() or (b.isdigit() and convention == MONTH_FIRST and match["mark"] != "."):
-        year, month, day = c, a, b
-    else:  # nobody who writes dates with dots puts the month first
-        year, month, day = c, b, a
-    # 26-03-01 could begin or end with its year.
-    if len(year) not in (2, 4) or (len(year) == 2 and match["mark"] == "-" and b.isdigit()):
-        raise ValueError(year)
-    if not month.isdigit():
-        month = str([name.startswith(month) for name in _MONTHS].index(True) + 1)
-    return datetime(int(year) + (2000 if len(year) == 2 else 0), int(month), int(day), tzinfo=_zone(match))
+@lru_cache(maxsize=10_000)
+def _days(text: str, a: str, mark: str, b: str, c: str) -> dict[str, date]:
+    """The readings of a date whose three parts are `a`, `b` and `c`, with `mark` after the first."""
+    from dateutil.parser import parse
+
+    year_first, numeric = a.isdigit() and len(a) == 4, a.isdigit() and b.isdigit()
+    # A year has two or four digits, and 26-03-01 could begin or end with one.
+    if not year_first and len(c) != 4 and (len(c) != 2 or (numeric and mark == "-")):
+        return {}
+    if year_first or not numeric:
+        day, again = (parse(text, default=default).date() for default in (datetime(4, 1, 1), datetime(8, 3, 3)))
+        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), day) if day == again else {}  # They differ if a part is missing.
+    # dateutil tries other orders when the one that it was asked for is impossible, so its answers are checked.
+    day_first, month_first = parse(text, dayfirst=True).date(), parse(text, dayfirst=False).date()
+    readings = {DAY_FIRST: day_first} if (day_first.day, day_first.month) == (int(a), int(b)) else {}
+    if mark == ".":  # Nobody who writes dates with dots puts the month first.
+        return readings | {MONTH_FIRST: day_first} if readings else {}
+    return readings | ({MONTH_FIRST: month_first} if (month_first.month, month_first.day) == (int(a), int(b)) else {})
 
 
-def _zone(match: re.Match[str]) -> timezone | None:
-    if not match["utc"] and not match["sign"]:
-        return None
-    offset = timedelta(hours=int(match["zone_hours"] or 0), minutes=int(match["zone_minutes"] or 0))
-    return timezone(-offset if match["sign"] == "-" else offset)
+@lru_cache(maxsize=100_000)
+def _time_of_day(text: str) -> time:
+    from dateutil.parser import parse
+
+    if "." in text[:3]:  # as in 09.30
+        text = re.sub(r"\.(?=[0-9])", ":", text, count=2)
+    # dateutil would read UTC+2 as POSIX does, as two hours behind UTC, and the M of P.M. as a zone.
+    moment = parse(re.sub(r"(?:UTC|GMT)(?=[+-])|(?<=[APM])\.", "", text), default=datetime.min, tzinfos=_zone)
+    if moment.date() != date.min:
+        raise ValueError(text)
+    return moment.timetz()
 
 
-def _time_of_day(match: re.Match[str]) -> timedelta:
-    hour, minute = int(match["hour"] or 0), int(match["minute"] or 0)
-    if hour > (12 if match["half"] else 23) or minute > 59:
-        raise ValueError(match[0])
-    if match["half"]:
-        hour = hour % 12 + (12 if match["half"] == "p" else 0)
-    return timedelta(hours=hour, minutes=minute, seconds=float((match["second"] or "0").replace(",", ".")))
+def _zone(name: str | None, offset: int | None) -> timezone | None:
+    """Refuses an abbreviation such as CST, which stands for several zones."""
+    if name and name != "UTC" and offset != 0:
+        raise ValueError(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))
