@@ -58,7 +58,8 @@ def _nodes(source: Source, entries: Iterable[tuple[int, str, str, str]]) -> Cont
         try:
             hosts = expand_hosts(names)
         except ValueError:
-            raise source.error(line, f"{names[:60]!r} is not a list of nodes, or is cut off. {_ADVICE}") from None
+            problem = f"{names[:60]!r} is not a list of nodes, is cut off, or has more nodes than the limit"
+            raise source.error(line, f"{problem}. {_ADVICE}") from None
         for name in hosts:
             for gpu_type, gpus in sizes.items():
                 node = nodes.setdefault((name, gpu_type), GpuNode(name, gpu_type, gpus, set()))

@@ -28,6 +28,7 @@ _CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
+_BRACKETS = re.compile(r"\\.|\[[!^]?+\]?+(?:\[:\w+:\]|[^]])*+\]")
 MAX_RULE = 4096  # bytes; no path is longer
 MAX_BYTES = 1 << 20
 
@@ -131,15 +132,23 @@ def _rule(line: str, folder: bytes) -> _Rule | None:
     ignores, folders_only = not glob.startswith("!"), glob.endswith("/")
     glob = glob.removeprefix("!").removesuffix("/")
     name_only = "/" not in glob
-    glob = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), glob.removeprefix("/"))
+    glob = _BRACKETS.sub(_for_pathspec, glob.removeprefix("/"))
     # pathspec would also match what is below a path, which git decides folder by folder. So pattern and path both get
     # a `.` at each end, and must match in full.
     glob = re.sub(r"/\*\*$", "/**/*", re.sub(r"\*{3,}", "**", f"./{glob}")) + "/."
     with suppress(ValueError, re.error), warnings.catch_warnings(action="ignore"):
         if regex := GitIgnoreSpecPattern.pattern_to_regex(glob)[0]:
+            regex = re.sub(r"\[\^(?!/\])", "(?!/)[^", regex)  # In git, not even `[!a]` matches a slash.
             pattern = re.compile(_without_backtracking(regex), re.DOTALL)
             return _Rule(len(folder) + 1, pattern, name_only, folders_only, ignores)
     return None
+
+
+def _for_pathspec(found: re.Match[str]) -> str:
+    """Inside brackets, spells out the classes and hides any slash, at which pathspec would split the pattern."""
+    if not found[0].startswith("["):
+        return found[0]
+    return re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], "\0"), found[0]).replace("/", "\0")
 
 
 def _without_backtracking(regex: str) -> str:
