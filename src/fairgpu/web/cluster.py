@@ -76,7 +76,7 @@ def tiles(cluster: ClusterState) -> list[Tile]:
     """Draw each node, once for each state. The order is by pool and then natural, so gpu-2 comes before gpu-10."""
     cells: defaultdict[str, dict[int, Markup]] = defaultdict(dict)
     shared: defaultdict[tuple[str, int], list[Holder]] = defaultdict(list)
-    for holder in state.holders:
+    for holder in cluster.holders:
         cell = _held(holder, cluster)
         for name, devices in holder.slots.items():
             if holder.record.job.request.each.fraction:
@@ -85,7 +85,7 @@ def tiles(cluster: ClusterState) -> list[Tile]:
                 cells[name] |= dict.fromkeys(devices, cell)
     for (name, device), sharers in shared.items():
         cells[name][device] = _shared(sharers, cluster)
-    nodes = sorted(state.nodes, key=lambda n: (n["pool"], re.sub(r"\d+", lambda d: d[0].zfill(20), n["name"])))
+    nodes = sorted(cluster.nodes, key=lambda n: (n["pool"], re.sub(r"\d+", lambda d: d[0].zfill(20), n["name"])))
     return [Tile(node, node["name"].partition(".")[0], _row(node, cells[node["name"]])) for node in nodes]
 
 
@@ -96,7 +96,7 @@ def _held(holder: Holder, cluster: ClusterState) -> Markup:
         "a",
         element("span", element("b", record.name), request.user),
         href=f"/jobs/{record.job.id}",
-        class_=f"gpu {holder.hold}-gpu {state.paint(request.budget)}",
+        class_=f"gpu {holder.hold}-gpu {cluster.paint(request.budget)}",
         title=f"Job {record.job.id}: {record.name}\n{request.user}, {request.budget}\n"
         f"{count(request.size, 'GPU')}, {_HOLDS[holder.hold]}",
         tabindex=-1,

@@ -1,6 +1,6 @@
 // The forms that change a budget: form[data-change], with its preview.
 
-// By the address that the page used, or the module would run twice.
+// Import it by the address that the page used, or the module would run twice.
 const { call, refresh, sleep } = await import(document.querySelector("script[src*='/dashboard.js']").src);
 const form = document.querySelector("form[data-change]");
 const panel = document.querySelector("#preview");

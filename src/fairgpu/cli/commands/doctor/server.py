@@ -89,7 +89,7 @@ def budget(setup: Installation) -> Verdicts:
 
 
 def minimums(setup: Installation) -> Verdicts:
-    """Look for a `min_gpus` that cannot be honoured, both in the budgets in force and in the file's."""
+    """Look for a `min_gpus` that does not cover those below it, both in the budgets in force and in the file's."""
     from fairgpu.budgets.settings import weak_minimums
     from fairgpu.config import load_config
     from fairgpu.core.budgets import Budget, BudgetTree
