@@ -36,7 +36,7 @@ from fairgpu.health import maintenance
 from fairgpu.health.faults import Fault
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.port import Port
-from fairgpu.spec import Resources
+from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from fairgpu.store.activity import Activity, Sum
@@ -146,7 +146,7 @@ class Cluster:
             name, user = f"{pick(NAMES)}-{self._random.randrange(100)}", Caller(pick(USERS), admin=False)
             command = ("python", "train.py", f"--config=configs/{name}.yaml")
             shape = {"nodes": min(count, self._size), "each": Resources(gpus), "min_runtime": runtime}
-            jobs.submit(lab, user, jobs.NewJob(command, name=name, budget=budget, **shape), None)
+            jobs.submit(lab, user, JobSpec.of(command, name=name, budget=budget, **shape), None)
 
 
 def serve(home: Path, size: int, queued: int, parent: Connection) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Table, func, select
 
 from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.model import Attempt, Job, NodeState, Outcome, State
-from fairgpu.spec import Request
+from fairgpu.spec import Payload, Request
 from fairgpu.store import records, schema
 from fairgpu.store.records import Columns, JobRecord, NodeRecord
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
@@ -54,7 +54,7 @@ def _life(institute: Institute, id: int, request: Request, end: int, usual: floa
     at = end - sum(lengths)
     job = Job(id, request, at, at, State.SUCCEEDED, funded=request.min_runtime > 0, ended=end)
     job.wanted_since = at if job.funded else None
-    record = JobRecord(job, "train.py", ("python", "train.py", f"--config=configs/run-{id}.yaml"), "TERM")
+    record = JobRecord(job, "train.py", Payload(("python", "train.py", f"--config=configs/run-{id}.yaml")))
 
     def event(kind: str, **details: object) -> tuple[Table, Columns]:
         return schema.events, {"at": at, "kind": kind, "job": id, "details": details}

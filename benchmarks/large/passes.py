@@ -14,7 +14,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Change, Job, State
 from fairgpu.core.planning import search
 from fairgpu.core.policy import Policy
-from fairgpu.spec import Request, Resources
+from fairgpu.spec import JobSpec, Request, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store.store import ClockMark, Store
 from fairgpu.units import HOUR, MINUTE, SECOND
@@ -133,7 +133,7 @@ class Cluster:
         for asked in requests:
             command = ("python", "train.py", f"--config=configs/run-{self._lab.last_job_id}.yaml")
             shape = {"nodes": asked.nodes, "each": asked.each, "min_runtime": asked.min_runtime}
-            new = jobs.NewJob(command, cwd=f"/home/{asked.user}", budget=asked.budget, pool=POOL, **shape)
+            new = JobSpec.of(command, cwd=f"/home/{asked.user}", budget=asked.budget, pool=POOL, **shape)
             submitted.append(self._scheduler.jobs[jobs.submit(self._lab, Caller(asked.user, False), new, None)])
         return submitted
 

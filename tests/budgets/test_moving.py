@@ -7,7 +7,7 @@ from fairgpu.budgets import requests
 from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
 from fairgpu.controller import jobs
 from fairgpu.errors import BadInput
-from fairgpu.spec import Resources
+from fairgpu.spec import JobSpec, Resources
 from fairgpu.units import HOUR
 from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user
 
@@ -52,7 +52,7 @@ def test_a_report_shows_the_past_under_the_new_name_with_the_claim_it_had(rig):
 
 def test_jobs_submitted_around_a_move_are_not_stranded(rig):
     def submit(budget):
-        new = jobs.NewJob(("train",), budget=budget, each=Resources(1))
+        new = JobSpec.of(("train",), budget=budget, each=Resources(1))
         return rig.controller.change(lambda lab: jobs.submit(lab, rig.admin, new, None), lambda _, id: id)
 
     def move(lab):

@@ -7,6 +7,7 @@ from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.executors.base import NodeSeen
 from fairgpu.health.step import Health
+from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from tests.server.conftest import FlakyStore, Rig
@@ -58,7 +59,7 @@ class Ward(Rig):
         self.settle()
 
     def submit_as(self, user, command, **options):
-        new = jobs.NewJob((command,), budget="a", **options)
+        new = JobSpec.of((command,), budget="a", **options)
         return self.do(lambda lab: jobs.submit(lab, Caller(user, admin=False), new, None))
 
     def drain(self, name):

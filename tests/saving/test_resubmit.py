@@ -9,10 +9,10 @@ import pytest
 from fairgpu import Client, FairgpuError
 from fairgpu.controller import file_cleaner, jobs
 from fairgpu.controller.jobs import resubmitting
-from fairgpu.controller.jobs.submitting import Origin
 from fairgpu.errors import Conflict
 from fairgpu.executors.job_files import prune_logs
 from fairgpu.health.faults import Fault
+from fairgpu.spec import Origin, Payload
 from fairgpu.units import DAY
 from tests.support.server import Server
 
@@ -108,7 +108,7 @@ def test_a_folder_is_pruned_only_when_the_last_job_that_had_it_is_old(rig):
     executor = Mock(**{"prune.return_value": {}, "is_pruned.return_value": False})
     cleaner = file_cleaner.Cleaner(rig.store, executor, rig.clock, DAY)
     first, second = failed_and_resubmitted(rig)
-    assert "hunter2" not in str(rig.store.past_context(first))
+    assert rig.store.past_payload(rig.store.job(first)) == (Payload(("train",)), ["KEY"])
     rig.wait(2 * DAY)
     cleaner.clean()
     rig.do(lambda lab: jobs.cancel(lab, rig.admin, second))

@@ -11,7 +11,7 @@ from fairgpu.controller.jobs import job_views
 from fairgpu.core.policy import Policy
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Ended, NodeSeen, Running
-from fairgpu.spec import Resources
+from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from fairgpu.store.store import ClockMark, Store
@@ -124,7 +124,7 @@ class Rig:
         return future.result(0)
 
     def submit(self, gpus=1, budget="a", key=None, saves=AT_NOTICE, **options):
-        new = jobs.NewJob(("train",), budget=budget, saves=saves, each=Resources.of(round(gpus * 100)), **options)
+        new = JobSpec.of(("train",), budget=budget, saves=saves, each=Resources.of(round(gpus * 100)), **options)
         return self.do(lambda lab: jobs.submit(lab, self.admin, new, key))
 
     def end(self, job, attempt=1, status=0):

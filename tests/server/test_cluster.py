@@ -2,10 +2,11 @@
 
 import pytest
 
+from fairgpu.api.bodies import JobBody
 from fairgpu.controller import inventory, jobs, nodes
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
-from fairgpu.spec import Payload
+from fairgpu.spec import JobSpec, Payload
 from fairgpu.units import HOUR, SECOND
 
 FIRST = AttemptId(1, 1)
@@ -124,7 +125,7 @@ def test_a_stall_is_the_reason_while_the_job_starts_or_stops(rig):
 
 
 def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_stored(rig):
-    new = jobs.NewJob(
+    new = JobSpec.of(
         ("train",), budget="a", env={"LR": "1"}, inherited_env={"KEY": "hunter2"}, image="torch:2", secrets=("hf",)
     )
     job = rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.fit_to(rig.executor, "admin", new), None))
@@ -137,9 +138,9 @@ def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_sto
 
 
 def test_the_executor_checks_a_signal_by_its_plain_name(rig):
-    assert jobs.fit_to(rig.executor, "admin", jobs.NewJob(("train",), signal="sigterm"))
+    assert jobs.fit_to(rig.executor, "admin", JobBody(command=["train"], signal="sigterm").over(JobSpec()))
     with pytest.raises(BadInput, match="stopped with TERM"):
-        jobs.fit_to(rig.executor, "admin", jobs.NewJob(("train",), signal="usr1"))
+        jobs.fit_to(rig.executor, "admin", JobBody(command=["train"], signal="usr1").over(JobSpec()))
 
 
 # Nodes

@@ -108,14 +108,20 @@ def test_the_jobs_of_a_backup_become_all_that_they_were(rig, restorer):
 
     def everything():
         views = [rig.job(id) for id in ids if id != array]
-        return views, rig.store.array(array).ends, rig.node(), rig.usage(), rig.store.past_context(failed)
+        return (
+            views,
+            rig.store.array(array).ends,
+            rig.node(),
+            rig.usage(),
+            rig.store.past_payload(rig.store.job(failed)),
+        )
 
     before = everything()
     for _ in range(2):
         restorer.restore()
         assert everything() == before
     with pytest.raises(ValueError):
-        rig.store.context(failed)
+        rig.store.payload(rig.store.job(failed))
 
 
 @pytest.mark.parametrize("missing", range(5))

@@ -13,6 +13,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import Finished
 from fairgpu.executors.local import LocalExecutor, this_machine
 from fairgpu.executors.local.folder import check_leftovers
+from fairgpu.spec import JobSpec
 from fairgpu.store import sqlite
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
@@ -75,7 +76,7 @@ def rig(tmp_path):
 
 def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
     def submit(**options):
-        return rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.NewJob(("true",), budget="a", **options), None))
+        return rig.do(lambda lab: jobs.submit(lab, rig.admin, JobSpec.of(("true",), budget="a", **options), None))
 
     def clean():
         keen.clean()

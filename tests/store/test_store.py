@@ -15,8 +15,9 @@ from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Reservation, State
 from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
-from fairgpu.spec import Request, Resources
+from fairgpu.spec import Payload, Request, Resources
 from fairgpu.store import copy, schema, sqlite
+from fairgpu.store.payloads import listed
 from fairgpu.store.postgres import Postgres
 from fairgpu.store.records import (
     JobRecord,
@@ -33,7 +34,7 @@ from fairgpu.store.store import ClockMark, Deposed, Store
 from tests.support.waiting import eventually
 
 MARK = ClockMark(100, "boot", 7)
-CONTEXT = {"cwd": "/caf\udce9", "env": {"SECRET": "hunter2"}}
+PAYLOAD = Payload(("echo", "\udcff"), cwd="/caf\udce9", env={"SECRET": "hunter2"}, signal="INT")
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def engines(place):
 def submission(id=1, key=None, attempts=()):
     """Attempts are given as (start, end)."""
     request = Request("a/b", "ada", "pool", 2, Resources(1, 1500, 2**40), 11, -3, 13, False, 4, 15)
-    record = JobRecord(Job(id, request, 1, 2, State.STOPPING, funded=True), "name", ("echo", "\udcff"), "INT")
+    record = JobRecord(Job(id, request, 1, 2, State.STOPPING, funded=True), "name", listed(PAYLOAD))
     for number, (start, end) in enumerate(attempts, 1):
         outcome = Outcome.RUNNING if end is None else Outcome.FAILED
         slots = {"z": (3,), "a": (0,)}
@@ -76,7 +77,7 @@ def submission(id=1, key=None, attempts=()):
             Attempt(record.job, number, slots, start, 11, True, 21, 22, 23, Outcome.DRAINED, 9, True, end, outcome, 137)
         )
     return Writes(
-        submissions={id: Submission(key, CONTEXT)},
+        submissions={id: Submission(key, PAYLOAD)},
         jobs={id: record},
         started={attempt: ["GPU-1"] for attempt in record.attempts},
         attempts=dict.fromkeys(record.attempts),
@@ -108,7 +109,7 @@ def test_a_job_that_ended_within_the_window_is_read_with_all_that_the_core_count
 def test_everything_is_read_back_as_it_was_written(store, place):
     writes, node = submission(key="k", attempts=[(10, 30), (40, None)]), Node("z", "pool", Resources(4))
     record = writes.jobs[1]
-    record.messages[1] = "it broke"
+    record.details[1].message = "it broke"
     job = record.job
     job.attempts, job.failures, job.cancelled = 2, 1, True
     job.reservation = Reservation(job, [node], due=50, cleared=True, debug=True)
@@ -126,7 +127,7 @@ def test_everything_is_read_back_as_it_was_written(store, place):
         assert values(read.job.reservation, {"job"}) == values(job.reservation, {"job"})
         assert [values(a, {"job"}) for a in read.attempts] == [values(a, {"job"}) for a in record.attempts]
         assert read.job.attempt is read.attempts[1] and list(read.job.attempt.slots) == ["z", "a"]
-        assert (again.context(1), again.live_attempts()) == (CONTEXT, {(1, 2)})
+        assert (again.payload(read), again.live_attempts()) == (PAYLOAD, {(1, 2)})
         assert (again.job_with_key("ada", "k"), again.job_with_key("bo", "k")) == (1, None)
         assert list(again.budgets()) == list(tree)
         assert again.node_history() == [(MARK.time, writes.nodes[0])]

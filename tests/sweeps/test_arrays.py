@@ -6,6 +6,7 @@ from sqlalchemy import func, select
 from fairgpu.controller import array_indices, jobs
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import BadInput, Forbidden, NotFound, Unavailable
+from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store import schema
 from fairgpu.units import HOUR
@@ -128,7 +129,7 @@ def test_names_that_are_no_task(rig):
 
 def test_naming_many_tasks_of_an_array_that_has_ended_reads_it_once(rig, monkeypatch):
     array = rig.do(
-        lambda lab: jobs.submit(lab, rig.admin, jobs.NewJob(("true",), budget="a", array="1-50", hold=True), None)
+        lambda lab: jobs.submit(lab, rig.admin, JobSpec.of(("true",), budget="a", array="1-50", hold=True), None)
     )
     rig.do(lambda lab: jobs.cancel(lab, rig.admin, array))
     monkeypatch.setattr(rig.store, "array", reads := Mock(wraps=rig.store.array))

@@ -11,7 +11,7 @@ from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.sim.replay import replay
 from fairgpu.sim.scenario import SimNode
-from fairgpu.spec import Resources
+from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store.migrate import migrate
 from fairgpu.units import DAY, HOUR
@@ -51,7 +51,7 @@ def test_a_higher_priority_takes_over_its_owners_reservation(rig):
 
 def test_an_update_passes_the_checks_of_a_submission(rig):
     set_budgets(rig, "{a: {share: 1}, b: {share: 1, members: [cy]}, c: {share: 1, max_gpus: 1}}")
-    bo, new = Caller("bo", False), jobs.NewJob(("x",), budget="a", each=Resources(2), hold=True, timeout=2 * HOUR)
+    bo, new = Caller("bo", False), JobSpec.of(("x",), budget="a", each=Resources(2), hold=True, timeout=2 * HOUR)
     job = rig.do(lambda lab: jobs.submit(lab, bo, new, None))
     before = rig.job(job)
     for caller, changes, error in [
@@ -142,7 +142,7 @@ def test_every_pool_must_exist(rig):
 
 def test_a_dry_run_foretells_and_changes_nothing(rig):
     def foretell(**options):
-        new = jobs.NewJob(("x",), **{"budget": "b", "each": Resources(4), "pool": "p"} | options)
+        new = JobSpec.of(("x",), **{"budget": "b", "each": Resources(4), "pool": "p"} | options)
         job = rig.read(lambda lab: dry_run(lab, rig.admin, new))
         return job["pool"], job["expected_start"] and job["expected_start"]["at"] > job["submitted"], job["reason"]
 
@@ -182,7 +182,7 @@ def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
 
 def test_an_administrators_hold_is_not_for_the_owner_to_end(either_rig):
     rig, bo = either_rig, Caller("bo", False)
-    array = rig.do(lambda lab: jobs.submit(lab, bo, jobs.NewJob(("x",), budget="a", array="0-1", hold=True), None))
+    array = rig.do(lambda lab: jobs.submit(lab, bo, JobSpec.of(("x",), budget="a", array="0-1", hold=True), None))
     rig.hold(array + 2)
     rig.restart()
     rig.do(lambda lab: jobs.hold(lab, bo, array, True))

@@ -1,4 +1,4 @@
-"""A job that comes from another computer: it needs an environment, and may name what this machine does not have."""
+"""Prepares a job that was submitted by URL. It brings no environment, and may name paths that this machine lacks."""
 
 import os
 import pwd
@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.api import rate_limits
-from fairgpu.controller.jobs.submitting import NewJob
 from fairgpu.errors import BadInput
 from fairgpu.executors.local.as_user import AsUser
+from fairgpu.spec import JobSpec, Payload
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _REMEDY = "Give its path there, name its folder with --cwd, set PATH with --env, or send yours with --snapshot"
 
 
 def login_environment(user: str | None) -> dict[str, str]:
-    """Much as a login would set it. With no user, the job runs as the server does, and finds the same programs."""
+    """Return roughly what a login would set. With no user, the job runs as the server and gets the server's PATH."""
     env = {"HOME": "/", "SHELL": "/bin/sh", "LANG": os.environ.get("LANG", "C.UTF-8")}
     with suppress(KeyError):  # A container's uid may have no account.
         account = pwd.getpwnam(user) if user else pwd.getpwuid(os.geteuid())
@@ -30,15 +30,16 @@ def login_environment(user: str | None) -> dict[str, str]:
     return env
 
 
-async def must_be_startable(as_user: AsUser, user: str, new: NewJob) -> None:
-    """The user's own rights decide, so a refusal tells them nothing that a job could not have."""
-    if new.after:  # An earlier job may make the folder or the program.
+async def must_be_startable(as_user: AsUser, user: str, spec: JobSpec) -> None:
+    """Refuse a missing folder or program. The check runs as the user, so it reveals nothing that a job could not."""
+    if spec.after:  # An earlier job may make the folder or the program.
         return
-    folder, program = "" if new.snapshot else new.cwd or "", _program(new)
-    search_path = new.env.get("PATH", new.inherited_env.get("PATH", os.defpath))
+    payload = spec.payload
+    folder, program = "" if payload.snapshot else payload.cwd or "", _program(payload)
+    search_path = payload.env.get("PATH", payload.inherited_env.get("PATH", os.defpath))
     places = [program] if "/" in program else search_path.split(":")
-    if (new.snapshot or (new.origins and not folder)) and not all(place.startswith("/") for place in places):
-        program = ""  # It may be among the job's own files.
+    if (payload.snapshot or (spec.origins and not folder)) and not all(place.startswith("/") for place in places):
+        program = ""  # The program may be among the job's own files.
     async with rate_limits.turn("look"):
         what, why = await as_user.look(user, folder, program, search_path)
     if what == "folder":
@@ -50,10 +51,10 @@ async def must_be_startable(as_user: AsUser, user: str, new: NewJob) -> None:
         raise BadInput(f"{program[:300]!r} {why} on the server{where}. {_REMEDY}")
 
 
-def _program(new: NewJob) -> str:
-    if new.terminal:  # A shell that is missing is replaced by another.
+def _program(payload: Payload) -> str:
+    if payload.terminal:  # A shell that is missing is replaced by another.
         return ""
-    if new.script is None:
-        return new.command[0]
-    first = new.script.partition("\n")[0]
+    if payload.script is None:
+        return payload.command[0]
+    first = payload.script.partition("\n")[0]
     return next(iter(first[2:].split()), "") if first.startswith("#!") else ""

@@ -18,7 +18,6 @@ from fairgpu.executors.base import (
     SavesAtNotice,
     Stalled,
 )
-from fairgpu.spec import Payload
 from fairgpu.store.records import Writes
 from fairgpu.text import printable
 from fairgpu.units import SECOND
@@ -32,9 +31,10 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
     if (attempt := _live(lab, seen.id)) is None:
         return
     record = lab.jobs[seen.id.job]
+    details = record.details[attempt.number]
     match seen:
-        case Prepared() if attempt.notice is None and attempt.number not in record.handles:
-            record.handles[attempt.number] = seen.handles
+        case Prepared() if attempt.notice is None and details.handles is None:
+            details.handles = seen.handles
             lab.writes.jobs[record.job.id], lab.writes.attempts[attempt] = record, None
             lab.writes.prepared.append(attempt)
         case Stalled():
@@ -42,8 +42,8 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
         case Running() if attempt.notice is None:
             record.stalled = None
             lab.scheduler.running(attempt, _ago(seen))
-        case Saved() if attempt.running_since is not None and seen.stamp > record.save_stamps.get(attempt.number, -1):
-            record.save_stamps[attempt.number] = seen.stamp
+        case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
+            details.save_stamp = seen.stamp
             lab.writes.jobs[record.job.id], lab.writes.attempts[attempt] = record, None
             lab.scheduler.saved(attempt, 0 if seen.age < LIVE else _ago(seen))
         case SavesAtNotice():
@@ -54,9 +54,13 @@ def observe(lab: Lab, seen: OfAttempt) -> None:
                 seen = _stopped_unasked(lab, attempt, seen)
             lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
             if seen.peak_memory is not None:
-                record.peak_memory[attempt.number] = seen.peak_memory
+                details.peak_memory = seen.peak_memory
             if (message := sentence(seen.message)) and not attempt.used_foreign_gpu:
-                record.messages[attempt.number] = message
+                details.message = message
+
+
+def _is_new(seen: Saved, last_stamp: int | None) -> bool:
+    return last_stamp is None or seen.stamp > last_stamp
 
 
 def _stopped_unasked(lab: Lab, attempt: Attempt, seen: Ended) -> Ended:
@@ -103,18 +107,11 @@ def resync(lab: Lab, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) 
 
 def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -> None:
     job, record = attempt.job, lab.jobs[attempt.job.id]
-    context = lab.context(job, writes)
     grace = lab.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
-    indices = None if job.array is None else context.get("indices") or lab.arrays[job.array].indices
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
         request=attempt.charged,
-        payload=Payload(
-            command=record.command,
-            signal=record.signal,
-            image=record.image,
-            **{**context, "secrets": tuple(context["secrets"]), "indices": indices},
-        ),
+        payload=lab.payload(record, writes),
         slots=attempt.slots,
         grace=min(grace, STRAY_GRACE) if attempt.used_foreign_gpu else grace,
         min_runtime=attempt.min_runtime / SECOND,
@@ -122,7 +119,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         array=None if job.array is None or job.index is None else (job.array, job.index),
         first_job=record.first_job,
         earlier_attempts=record.earlier_attempts,
-        handles=record.handles.get(attempt.number),
+        handles=record.details[attempt.number].handles,
         has_run=attempt.running_since is not None,
     )
     lab.store.must_lead()  # this process may have been frozen since it last asked

@@ -15,16 +15,16 @@ from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.verify import Verifier
 from fairgpu.errors import BadInput, FairgpuError, NotFound, did_you_mean
 from fairgpu.health.repair_rules import Step
+from fairgpu.spec import Payload
 from fairgpu.store.activity import Charge
+from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import (
     JobRecord,
     Message,
     NodeRecord,
     Note,
     Writes,
-    context_id,
     unsaved_demand,
-    without_secrets,
 )
 from fairgpu.store.store import Store
 from fairgpu.units import DAY
@@ -136,11 +136,11 @@ class Lab:
         """The unfinished jobs, by the id after which their folders are named."""
         return {record.first_job or id: record.job for id, record in self.jobs.items() if record.job.ended is None}
 
-    def context(self, job: Job, writes: Writes) -> Mapping[str, Any]:
-        """What its executor needs, whether or not those writes are committed yet."""
-        if submission := writes.submissions.get(job.array or job.id):
-            return submission.context
-        return writes.revived.get(context_id(job)) or self.store.context(job.id)
+    def payload(self, record: JobRecord, writes: Writes) -> Payload:
+        """Return the job's whole payload, whether or not these writes have been committed yet."""
+        if submission := writes.submissions.get(record.job.array or record.job.id):
+            return submission.payload
+        return writes.revived.get(payload_id(record.job)) or self.store.payload(record)
 
     def node(self, name: str) -> NodeRecord:
         if name not in self.nodes:
@@ -234,8 +234,8 @@ class Lab:
             case Change.FINISHED:
                 if job.array is None or job.attempts:
                     self.note("job finished", job.id, state=job.state)
-                if job.state is not State.SUCCEEDED and (id := context_id(job)) not in self.writes.past_contexts:
-                    self.writes.past_contexts[id] = without_secrets(self.context(job, self.writes))
+                if job.state is not State.SUCCEEDED and (id := payload_id(job)) not in self.writes.unsuccessful:
+                    self.writes.unsuccessful[id] = self.payload(record, self.writes)
 
 
 def load(store: Store, policy: Policy, now: int) -> Lab:

@@ -44,7 +44,7 @@ class Crashes:
             elif attempt.outcome is Outcome.FAILED and not attempt.used_foreign_gpu:
                 self._recent.append(_Crash(now, attempt, pardons.remains(lab, job, writes)))
                 node, *others = attempt.slots
-                command = hash(writes.jobs[job.id].command)
+                command = hash(writes.jobs[job.id].payload.command)
                 if not others and (fault := self.failures.failed(node, now, job.request.user, command)):
                     yield fault
 
@@ -55,7 +55,7 @@ class Crashes:
         message = f"{printable(fault.message[:1000])} ({fault.node})"
         for attempt in list(node.attempts):
             if _is_hit(attempt, fault.node, fault.gpus) and attempt.notice is None:
-                lab.jobs[attempt.job.id].messages[attempt.number] = message
+                lab.jobs[attempt.job.id].details[attempt.number].message = message
                 lab.scheduler.force(attempt, Outcome.LOST)
         self.excuse(lab, fault.node, fault.gpus, message)
 
@@ -78,5 +78,5 @@ def _pardon(lab: Lab, crash: _Crash, message: str) -> None:
     if attempt.outcome is not Outcome.FAILED:
         return
     pardons.pardon(lab, record, attempt, crash.remains)
-    record.messages[attempt.number] = message
+    record.details[attempt.number].message = message
     lab.note("failure put down to the node", job.id, attempt=attempt.number, cause=message)

@@ -10,7 +10,8 @@ from collections.abc import Container, Iterable
 from sqlalchemy import Connection, bindparam, func, select
 
 from fairgpu.core.model import Outcome, State
-from fairgpu.store.records import Columns, without_secrets
+from fairgpu.store.payloads import without_secrets
+from fairgpu.store.records import Columns
 from fairgpu.store.schema import arrays, attempts, contexts, jobs, node_states, past_contexts, server, tokens
 from fairgpu.units import WHOLE
 

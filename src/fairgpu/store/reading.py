@@ -29,9 +29,11 @@ from fairgpu.core.node import Node
 from fairgpu.health import tables as health_tables
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.windows import Window
-from fairgpu.store import recent, records
+from fairgpu.spec import Payload
+from fairgpu.store import payloads, recent, records
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
+from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import JobRecord, Message, NodeRecord, Site, TokenRecord
 from fairgpu.store.schema import (
     arrays,
@@ -51,8 +53,7 @@ from fairgpu.store.sql import last_id, within_branch
 from fairgpu.store.transactions import transaction
 from fairgpu.telemetry import tables as activity_tables
 
-_CONTEXT_ID = func.coalesce(jobs.c.array_id + 1, jobs.c.id)
-_CONTEXT = select(contexts.c.context).where(jobs.c.id == bindparam("of"), contexts.c.job == _CONTEXT_ID)
+_CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
 _ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
 _NODE_STATES = select(node_states).order_by(node_states.c.id)
 _MOST_TELLING_FIRST = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
@@ -120,15 +121,22 @@ class Reader:
         with self.reading() as db:
             return last_id(db, messages)
 
-    def context(self, job: int) -> dict[str, Any]:
+    def payload(self, record: JobRecord) -> Payload:
+        """Return the whole payload of an unfinished job."""
         with direct(self._reader) as db:
-            ((context,),) = db.execute(_CONTEXT, [{"of": job}]).fetchall()
-        return dict(json.loads(context))
+            ((stored,),) = db.execute(_CONTEXT, [{"of": payload_id(record.job)}]).fetchall()
+        return payloads.from_json(record.payload, json.loads(stored))
 
-    def past_context(self, id: int) -> dict[str, Any] | None:
+    def past_payload(self, record: JobRecord) -> tuple[Payload, list[str]] | None:
+        """Return what is kept of an unsuccessful job's payload, and the names of the variables that were deleted."""
         with self.reading() as db:
-            kept = db.scalar(select(past_contexts.c.context).where(past_contexts.c.id == id))
-        return None if kept is None else dict(kept)
+            kept = db.scalar(select(past_contexts.c.context).where(past_contexts.c.id == payload_id(record.job)))
+        if kept is None:
+            return None
+        env = {name: value for name, value in kept["env"].items() if value is not None}
+        return payloads.from_json(record.payload, kept | {"env": env}), [
+            name for name in kept["env"] if name not in env
+        ]
 
     def job(self, job: int) -> JobRecord | None:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
@@ -204,7 +212,7 @@ class Reader:
                 records.read_attempt(row, found[row.job])
             activity_tables.read_activity(db, ids if with_activity is None else with_activity, found)
             _read_demand(db, ids, found)
-            _read_commands(db, list(found.values()))
+            _share_payloads(db, found)
         return list(found.values())
 
 
@@ -228,13 +236,17 @@ def _read_demand(db: Connection, ids: Select[Any], found: Mapping[int, JobRecord
         record.demand_saved = row.number
 
 
-def _read_commands(db: Connection, found: list[JobRecord]) -> None:
-    commands = {record.job.id: record.command for record in found if record.command}
-    for record in found:
-        if (first := records.context_id(record.job)) != record.job.id:
-            if first not in commands:
-                commands[first] = tuple(db.execute(select(jobs.c.command).where(jobs.c.id == first)).scalar_one())
-            record.command = commands[first]
+def _share_payloads(db: Connection, found: Mapping[int, JobRecord]) -> None:
+    """Give each task the payload of its array's first task, since only that row holds the command."""
+    shared: dict[int, Payload] = {}
+    for record in found.values():
+        if (first := payload_id(record.job)) != record.job.id:
+            if first not in shared:
+                row = (
+                    found[first].payload if first in found else db.execute(select(jobs).where(jobs.c.id == first)).one()
+                )
+                shared[first] = payloads.listed(row)
+            record.payload = shared[first]
 
 
 def whereabouts(engine: Engine) -> tuple[Site | None, int]:

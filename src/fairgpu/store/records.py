@@ -1,6 +1,6 @@
 """What the store keeps, as objects, and their conversion to and from rows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -26,40 +26,42 @@ from fairgpu.core.model import (
 from fairgpu.core.node import Node
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.windows import Window
-from fairgpu.spec import Request, Resources
+from fairgpu.spec import Payload, Request, Resources
+from fairgpu.store import payloads
 from fairgpu.store.activity import Activity, ActivityWrites
 from fairgpu.store.budgeting import BudgetWrites
 
 Columns = dict[str, Any]
 SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
-_resources = lru_cache(maxsize=4096)(Resources)  # jobs share these, and their strings, to save memory
-_PLAIN_ENV = ("SLURM_SUBMIT_DIR", "FAIRGPU_HOME", "FAIRGPU_URL", "TERM", "COLORTERM")  # Our commands set these.
+_request = lru_cache(maxsize=4096)(Request)  # Similar jobs share one request, to save memory and time.
+
+
+@dataclass(slots=True)
+class AttemptDetails:
+    """What the executor has reported of an attempt, beyond what the core needs."""
+
+    message: str | None = None  # It says why the attempt ended.
+    handles: tuple[str, ...] | None = None  # The executor finds the ranks that it prepared by these.
+    save_stamp: int | None = None  # It identifies the last save, so that a repeated report is ignored.
+    peak_memory: int | None = None
 
 
 @dataclass(eq=False, slots=True)
 class JobRecord:
-    """A job, with what the core has no use for."""
+    """A job of the core's, with everything else that the server keeps in memory about it."""
 
     job: Job
     name: str
-    command: tuple[str, ...]
-    signal: str
-    image: str | None = None
-    after: tuple[str, ...] = ()  # its dependencies, as they were asked for
-    folder: str | None = None  # where its copy of a snapshot is kept, with %j for its id
-    output: str | None = None  # a pattern
-    terminal: bool = False
-    held_by: str | None = None  # the administrator, if its owner may not release it
-    first_job: int | None = None  # It was resubmitted, and has that job's folders.
-    earlier_attempts: int = 0  # So many ran in them before it.
+    payload: Payload  # Only the fields that listings show are filled in: see payloads.py.
+    after: tuple[str, ...] = ()  # These are its dependencies, as they were asked for.
+    held_by: str | None = None  # This administrator holds the job, so its owner may not release it.
+    first_job: int | None = None  # A resubmitted job uses the folders of this earlier job.
+    earlier_attempts: int = 0  # So many attempts ran in those folders before this job.
     attempts: list[Attempt] = field(default_factory=list)
-    messages: dict[int, str] = field(default_factory=dict)  # the executor's, by attempt number
-    handles: dict[int, tuple[str, ...]] = field(default_factory=dict)  # likewise
-    save_stamps: dict[int, int] = field(default_factory=dict)  # likewise, of each attempt's last save
-    peak_memory: dict[int, int] = field(default_factory=dict)  # likewise, in bytes
-    activity: dict[int, Activity] = field(default_factory=dict)  # by attempt number, where anything is known
-    stalled: str | None = None  # why its attempt is slow to start or to stop; not stored
-    demand_saved: int = 0  # how many of its job's `past_demand` the store has
+    details: defaultdict[int, AttemptDetails] = field(default_factory=lambda: defaultdict(AttemptDetails))  # by number
+    activity: dict[int, Activity] = field(default_factory=dict)  # Telemetry fills this in, by attempt number.
+    stalled: str | None = None  # It says why the attempt is slow to start or to stop, and is not stored.
+    demand_saved: int = 0  # The store has this many entries of the job's `past_demand`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +110,7 @@ class Site(NamedTuple):
 
 class Submission(NamedTuple):
     idempotency_key: str | None
-    context: Mapping[str, Any]
+    payload: Payload
 
 
 class Message(NamedTuple):
@@ -145,8 +147,8 @@ class Writes:
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
     repairs: dict[int, Repair] = field(default_factory=dict)
     windows: dict[int, Window] = field(default_factory=dict)
-    revived: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # contexts, by `context_id`
-    past_contexts: dict[int, Mapping[str, Any]] = field(default_factory=dict)  # likewise
+    revived: dict[int, Payload] = field(default_factory=dict)  # These ended jobs are queued again, by `payload_id`.
+    unsuccessful: dict[int, Payload] = field(default_factory=dict)  # These may be resubmitted, by `payload_id`.
     surcharges: list[Surcharge] = field(default_factory=list)
     forget_until: int = 0  # Surcharges that ended by then may go.
     activity: ActivityWrites = field(default_factory=ActivityWrites)
@@ -160,20 +162,9 @@ class Writes:
             (self.jobs, self.nodes, self.trees, self.tokens, self.repairs, self.windows, self.activity, self.notes)
         )
 
-    def submissions_by_context(self) -> dict[int, Submission]:
-        """By `context_id`, which for an array is its first task."""
+    def submissions_by_payload(self) -> dict[int, Submission]:
+        """The keys are those of `payload_id`, which for an array is its first task."""
         return {id + 1 if id in self.arrays else id: submission for id, submission in self.submissions.items()}
-
-
-def context_id(job: Job) -> int:
-    """The job whose row holds this one's key, command and context: itself, or the first task of its array."""
-    return job.id if job.array is None else job.array + 1
-
-
-def without_secrets(context: Mapping[str, Any]) -> Columns:
-    """What may outlast a job. Its webhook and environment may not, but the names of its --env say what is missing."""
-    kept = {key: context.get(key) for key in ("cwd", "secrets", "snapshot", "script", "slurm", "indices")}
-    return kept | {"env": {name: value if name in _PLAIN_ENV else None for name, value in context["env"].items()}}
 
 
 def job_constants(record: JobRecord) -> Columns:
@@ -181,12 +172,8 @@ def job_constants(record: JobRecord) -> Columns:
     return {
         "id": record.job.id,
         "name": record.name,
-        "command": record.command if context_id(record.job) == record.job.id else (),
-        "signal": record.signal,
-        "image": record.image,
-        "folder": record.folder,
-        "output": record.output,
-        "terminal": record.terminal,
+        **payloads.to_columns(record.payload),
+        "command": record.payload.command if payloads.payload_id(record.job) == record.job.id else (),
         "first_job": record.first_job,
         "earlier_attempts": record.earlier_attempts,
         "owner": request.user,
@@ -238,8 +225,8 @@ def _reservation_to_json(held: Reservation) -> Columns:
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     """Without `nodes` the reservation is left out."""
-    each = _resources(row.gpus, row.millicpus, row.memory, row.fraction)
-    request = Request(
+    each = Resources(row.gpus, row.millicpus, row.memory, row.fraction)
+    request = _request(
         intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
         row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()), row.saves,
     )  # fmt: skip
@@ -256,20 +243,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     if (held := row.reservation) and nodes is not None:
         held["waits_for_saves"] = held.pop("patient", False)
         job.reservation = Reservation(job, **held | {"nodes": [nodes[name] for name in held["nodes"]]})
-    return JobRecord(
-        job,
-        intern(row.name),
-        tuple(map(intern, row.command)),
-        intern(row.signal),
-        row.image,
-        tuple(row.after or ()),
-        folder=row.folder,
-        output=row.output and intern(row.output),
-        terminal=row.terminal,
-        held_by=row.held_by,
-        first_job=row.first_job,
-        earlier_attempts=row.earlier_attempts,
-    )
+    payload, after = payloads.listed(row), tuple(row.after or ())
+    return JobRecord(job, intern(row.name), payload, after, row.held_by, row.first_job, row.earlier_attempts)
 
 
 def unsaved_demand(record: JobRecord) -> list[Columns]:
@@ -321,12 +296,9 @@ def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
         "outcome": attempt.outcome.value,
         "exit_code": attempt.exit_code,
         "saved": attempt.saved,
-        "save_stamp": record.save_stamps.get(attempt.number),
         "lost": attempt.lost,
         "borrowed": attempt.may_lose_work,
-        "message": record.messages.get(attempt.number),
-        "peak_memory": record.peak_memory.get(attempt.number),
-        "handles": record.handles.get(attempt.number),
+        **asdict(record.details[attempt.number]),
     }
 
 
@@ -340,14 +312,8 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, may_lose_work=row.borrowed,
     )  # fmt: skip
     record.attempts.append(attempt)
-    if row.message:
-        record.messages[row.number] = row.message
-    if row.handles is not None:
-        record.handles[row.number] = tuple(row.handles)
-    if row.save_stamp is not None:
-        record.save_stamps[row.number] = row.save_stamp
-    if row.peak_memory is not None:
-        record.peak_memory[row.number] = row.peak_memory
+    handles = None if row.handles is None else tuple(row.handles)
+    record.details[row.number] = AttemptDetails(row.message, handles, row.save_stamp, row.peak_memory)
     if attempt.end is not None:
         job.displaced = attempt.outcome is Outcome.PREEMPTED
         job.lost += attempt.lost if job.displaced else 0

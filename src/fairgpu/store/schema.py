@@ -67,7 +67,7 @@ budget_trees = Table(
     Column("moved", Json),  # the old and the new path of a branch. Earlier versions keep the old one
 )
 
-# The first task of an array holds the key, the command and the context for them all.
+# The first task of an array holds the idempotency key, the command and the row in `contexts` for all of them.
 jobs = Table(
     "jobs",
     metadata,
@@ -119,6 +119,7 @@ jobs = Table(
     Column("used_lane", Boolean, nullable=False, server_default=false()),
     Column("first_job", BigInteger),  # It was resubmitted, and has that job's folders.
     Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in them before it.
+    Column("reference", Json),  # A job that was born in Slurm or Kubernetes has this name there.
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
     Index(
@@ -153,7 +154,7 @@ past_demand = Table(
     Column("ended", BigInteger, nullable=False),
 )
 
-# What only the executor needs, the environment among it. It is secret, so it goes when the job ends.
+# Each row holds most of an unfinished job's payload, including its secret environment. See payloads.py.
 contexts = Table(
     "contexts",
     metadata,
@@ -161,7 +162,7 @@ contexts = Table(
     Column("context", Json, nullable=False),
 )
 
-# What is kept of the context of a job that did not succeed, for `resubmit`. See `records.without_secrets`.
+# Each row holds the payload of a job that did not succeed, without its secrets, for `resubmit`.
 past_contexts = Table(
     "past_contexts",
     metadata,

@@ -7,7 +7,7 @@ from sqlalchemy import (
 from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.model import Attempt
 from fairgpu.health import tables as health_tables
-from fairgpu.store import records, schema
+from fairgpu.store import payloads, records, schema
 from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
     arrays,
@@ -38,7 +38,7 @@ _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 def statements(writes: Writes, now: int) -> Statements:
     yield from _jobs(writes)
     yield from _arrays(writes)
-    yield from _contexts(writes)
+    yield from _payloads(writes)
     yield from _attempts(writes)
     yield _DROP_SURCHARGES, [{"until": writes.forget_until}] if writes.surcharges else []
     yield _INSERT[surcharges], [records.surcharge_row(surcharge) for surcharge in writes.surcharges]
@@ -54,7 +54,7 @@ def statements(writes: Writes, now: int) -> Statements:
 
 
 def _jobs(writes: Writes) -> Statements:
-    submissions = writes.submissions_by_context()
+    submissions = writes.submissions_by_payload()
     new, changed = [], []
     for id, record in writes.jobs.items():
         progress = records.job_progress(record.job) | {"held_by": record.held_by}
@@ -79,17 +79,15 @@ def _arrays(writes: Writes) -> Statements:
     yield _UPDATE_ARRAY, changed
 
 
-def _contexts(writes: Writes) -> Statements:
-    """A context goes when its job ends, or all of its array has."""
-    yield (
-        _INSERT[contexts],
-        [{"job": id, "context": new.context} for id, new in writes.submissions_by_context().items()],
-    )
-    yield _INSERT[contexts], [{"job": id, "context": context} for id, context in writes.revived.items()]
+def _payloads(writes: Writes) -> Statements:
+    """A payload is deleted when its job ends, or when all of its array has ended."""
+    needed = {id: new.payload for id, new in writes.submissions_by_payload().items()} | writes.revived
+    yield _INSERT[contexts], [{"job": id, "context": payloads.to_json(payload)} for id, payload in needed.items()]
     over = [id for id, record in writes.jobs.items() if record.job.ended is not None and record.job.array is None]
     over += [array.id + 1 for array in writes.arrays.values() if array.ended is not None]
     yield _DROP_CONTEXT, [{"of": id} for id in over]
-    yield from replacing(past_contexts, [{"id": id, "context": kept} for id, kept in writes.past_contexts.items()])
+    kept = {id: payloads.without_secrets(payloads.to_json(payload)) for id, payload in writes.unsuccessful.items()}
+    yield from replacing(past_contexts, [{"id": id, "context": context} for id, context in kept.items()])
 
 
 def _attempts(writes: Writes) -> Statements:

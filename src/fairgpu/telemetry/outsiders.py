@@ -72,7 +72,7 @@ class Intruders:
         self._crashes.excuse(lab, node, (stray.gpu,), cause, since=began - round(stray.age * SECOND))
         if attempt.notice is None:
             own = name_gpus(gpus) if (gpus := attempt.slots.get(node)) else "no GPU"
-            record.messages[attempt.number] = (
+            record.details[attempt.number].message = (
                 f"It was stopped because its process {stray.pid} used GPU {stray.gpu}, and it was given {own}. "
                 "Leave CUDA_VISIBLE_DEVICES as the job gets it, and ask for as many --gpus as it uses."
             )

@@ -73,7 +73,7 @@ BUGS = {
         "for name in (records.CLAIM, records.EXIT, records.NEWS,",
         "executors/test_contract.py::test_an_attempt_starts_once_however_often_it_is_asked[local]",
     ),
-    "prepare-an-attempt-twice": Bug("store/records.py", "if row.handles is not None:", "if False:"),
+    "prepare-an-attempt-twice": Bug("store/records.py", "None if row.handles is None else", "None if True else"),
     "start-part-of-a-gang": Bug("core/scheduler.py", "each) for node in nodes}", "each) for node in nodes[:2]}"),
     "forget-the-turns-of-an-array": Bug(
         "core/eligibility.py", "array.admitted[job] = None\n            self.track", "self.track"

@@ -39,7 +39,7 @@ def _portrait(lab):
     for id, record in lab.jobs.items():
         job, held = record.job, record.job.reservation
         facts |= _fields(f"job {id}", job)
-        facts[f"job {id} notes"] = record.messages, record.handles, record.save_stamps
+        facts[f"job {id} notes"] = record.payload, [record.details[each.number] for each in record.attempts]
         facts[f"job {id} origin"] = record.first_job, record.earlier_attempts
         facts[f"job {id} reservation"] = held and ([node.name for node in held.nodes], _fields("its", held))
         for attempt in record.attempts:

@@ -1,6 +1,6 @@
 """Users and administrators. They ask again until they have an answer, as the client does."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 
@@ -13,7 +13,7 @@ from fairgpu.controller.jobs import resubmitting
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.health import maintenance
 from fairgpu.health.faults import Fault
-from fairgpu.spec import Resources
+from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND
 from tests.faults.simulation.programs import HABITS, NEVER, Program
@@ -119,7 +119,7 @@ class People:
         habit, span = dice.choice([*HABITS, NEVER, NEVER]), dice.choice([8, 12, 25]) * SECOND
         program = Program(work, statuses, habit, span, says_done=dice.random() < 0.6)
         each = Resources.of(round(gpus * 100), millicpus=dice.choice([0, 1000, 3000]) or 1000 * (gpus == 0))
-        new = jobs.NewJob(program.command, each=each, saves=program.declared, **options)
+        new = JobSpec.of(program.command, each=each, saves=program.declared, **options)
         shown = ", ".join(f"{option}={value}" for option, value in options.items() if value)
         text = f"{' '.join(program.command)}, gpus={gpus}, {shown}"
         self._submit(dice.choice(["ann", "bob", "cy"]), dice.randrange(3), new, text)
@@ -130,7 +130,7 @@ class People:
 
         def change(lab):
             leaves = list(lab.scheduler.tree.leaves())
-            named = replace(new, name=name, budget=leaves[leaf % len(leaves)].path)
+            named = new.updated(name=name, budget=leaves[leaf % len(leaves)].path)
             return jobs.submit(lab, Caller(user, admin=True), named, key=name)
 
         self.ask(f"submit {name}: {user}, {text}", change, "submit", name)
@@ -140,8 +140,8 @@ class People:
         reserved = self.database.rows("SELECT name, priority FROM jobs WHERE NOT reservation ->> 'cleared'")
         for name, priority in [job for job in reserved if job["name"] in self._orders][:1]:
             user, leaf, new = self._orders[name]
-            urgent = replace(new, priority=priority + 1, array=None, after=(), hold=False)
-            self._submit(user, leaf, urgent, f"as {name}, with priority={urgent.priority}")
+            urgent = new.updated(priority=priority + 1, array=None, after=(), hold=False)
+            self._submit(user, leaf, urgent, f"as {name}, with priority={priority + 1}")
 
     def resubmit(self):
         ended = self.database.rows("SELECT id, owner FROM jobs WHERE ended NOT NULL AND state != 'succeeded'")
@@ -151,10 +151,9 @@ class People:
 
         def change(lab):
             caller, executor = Caller(user, admin=True), self.servers.leader.executor
-            records = resubmitting.unsuccessful(lab.store, resubmitting.find_ended(lab, caller, id))
-            new = ResubmitBody().over(resubmitting.options(lab.store, records, ())).to_job()
-            origins = resubmitting.origins(executor, records, lab.scheduler.now, None)
-            return jobs.submit(lab, caller, replace(new, name=name, origins=origins), key=name)
+            target = resubmitting.find_ended(lab, caller, id)
+            earlier, _ = resubmitting.successor(lab.store, executor, target, (), lab.scheduler.now, None)
+            return jobs.submit(lab, caller, ResubmitBody(name=name).over(earlier), key=name)
 
         self.ask(f"submit {name}: {user}, to continue job {id}", change, "submit", name)
 

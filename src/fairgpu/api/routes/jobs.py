@@ -1,8 +1,7 @@
-"""/v1/jobs"""
+"""The routes under /v1/jobs, which submit, list, show and change jobs."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from dataclasses import replace
 from functools import partial
 from time import monotonic
 from typing import Annotated
@@ -12,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
 from fairgpu.api import arrivals, rate_limits
-from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody, saves_text, to_ms
+from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
 from fairgpu.controller import jobs
@@ -24,6 +23,7 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
 from fairgpu.executors.local import LocalExecutor
+from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord
 
@@ -53,7 +53,7 @@ async def submit_job(
     request: Request, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
-    return await _submit(request, caller, body.to_job(), body.dry_run, idempotency_key)
+    return await _submit(request, caller, body.over(JobSpec()), body.dry_run, idempotency_key)
 
 
 @router.post("/{id}/resubmit", response_model=wire.Job, status_code=201)
@@ -69,46 +69,43 @@ async def resubmit_job(
     controller = server.controller
     target = await server.read(lambda lab: resubmitting.find_ended(lab, caller, id))
 
-    def successor() -> jobs.NewJob:
-        records = resubmitting.unsuccessful(controller.store, target)
-        origins = resubmitting.origins(controller.executor, records, controller.clock.now(), controller.retention)
-        new = body.over(resubmitting.options(controller.store, records, body.env)).to_job()
-        new = replace(new, origins=origins, indices=resubmitting.first_indices(controller.store, records[0]))
+    def successor() -> JobSpec:
+        store, executor, now = controller.store, controller.executor, controller.clock.now()
+        earlier, all_ran = resubmitting.successor(store, executor, target, body.env, now, controller.retention)
         try:
-            if new.snapshot:
-                controller.executor.snapshots.hold(caller.name, new.snapshot)
+            if earlier.payload.snapshot:
+                executor.snapshots.hold(caller.name, earlier.payload.snapshot)
         except NotFound:
-            if not (records[0].folder and len(origins) == len(records)):  # Otherwise each has its own copy.
+            if not (earlier.payload.folder and all_ran):  # A job that ran has its own unpacked copy.
                 raise Conflict(f"the snapshot of job {id} is no longer on the server: submit it again") from None
-        return new
+        return body.over(earlier)
 
-    new = await asyncio.to_thread(successor)
-    return await _submit(request, caller, new, body.dry_run, idempotency_key)
+    return await _submit(request, caller, await asyncio.to_thread(successor), body.dry_run, idempotency_key)
 
 
-async def _submit(request: Request, caller: Caller, new: jobs.NewJob, is_dry: bool, key: str | None) -> Response:
-    server: Bridge = request.app.state.bridge  # quicker than a dependency, on the busiest route
-    server.controller.webhooks.check(caller.name, new.webhook)
-    new = jobs.fit_to(server.controller.executor, caller.name, new)
+async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool, key: str | None) -> Response:
+    server: Bridge = request.app.state.bridge  # This is quicker than a dependency, and the route is the busiest.
+    server.controller.webhooks.check(caller.name, spec.payload.webhook)
+    spec = jobs.fit_to(server.controller.executor, caller.name, spec)
     if isinstance(executor := server.controller.executor, LocalExecutor):
-        if not new.inherited_env:
+        if not spec.payload.inherited_env:
             account = caller.name if request.app.state.multi_user else None
-            new = replace(new, inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
+            spec = spec.updated(inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
         try:
             if not on_socket(request):
-                await arrivals.must_be_startable(executor.as_user, caller.name, new)
+                await arrivals.must_be_startable(executor.as_user, caller.name, spec)
         except BadInput:
             if key is None or await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key) is None:
                 raise
-    if new.snapshot:
-        new = replace(new, folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
+    if spec.payload.snapshot:
+        spec = spec.updated(folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:
         rate_limits.only_reads()
-        return reply(await server.read(lambda lab: dry_run(lab, caller, new)))
-    if new.snapshot and not new.origins:
-        await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, new.snapshot)
-    is_small = new.array is None and not new.after and not new.origins
-    return reply(await server.change(lambda lab: jobs.submit(lab, caller, new, key), _view, is_small), 201)
+        return reply(await server.read(lambda lab: dry_run(lab, caller, spec)))
+    if spec.payload.snapshot and not spec.origins:
+        await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, spec.payload.snapshot)
+    is_small = spec.array is None and not spec.after and not spec.origins
+    return reply(await server.change(lambda lab: jobs.submit(lab, caller, spec, key), _view, is_small), 201)
 
 
 @router.get("", response_model=list[wire.Job])
@@ -153,7 +150,7 @@ async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job
 
 
 async def _listing(server: Bridge, caller: Caller, records: list[JobRecord], fold: bool = False) -> Response:
-    """The jobs as they are now. They are described in batches, and not on the event loop, which everyone needs."""
+    """Describe the jobs as they are now. This is done in batches and in a thread, to keep the event loop free."""
 
     def write(batch: list[JobRecord], current: dict[Job, wire.Job]) -> bytes:
         views = (current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in batch)
@@ -205,7 +202,7 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
     controller = server.controller
     ids = await server.read(lambda lab: list(dict.fromkeys(lab.resolve_all([str(id) for id in body.ids]))))
-    # Those that have ended are read here, or a long list of them would hold up scheduling.
+    # Ended jobs are read off the controller's thread, or a long list of them would hold up scheduling.
     old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.last_job_id])
     ended = await asyncio.to_thread(lambda: {id: record for id in old if (record := controller.store.job(id))})
     for record in ended.values():
@@ -232,17 +229,11 @@ async def release_job(request: Request, server: Server, caller: Who, id: Id) -> 
 async def update_job(request: Request, server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
     await _may_set_going(request, caller, id)
-    changes = (
-        body.priority,
-        body.budget,
-        to_ms(body.min_runtime),
-        None if body.saves is None else saves_text(body.saves),
-    )
-    return reply(await server.change(lambda lab: jobs.update(lab, caller, id, *changes), _view))
+    return reply(await server.change(lambda lab: jobs.update(lab, caller, id, **dict(body)), _view))
 
 
 async def _may_set_going(request: Request, caller: Caller, id: int) -> None:
-    """A colleague's job may be left from a time when the owner shared the account."""
+    """Releasing or updating a job can make it run, so a server that runs only its owner's code checks here too."""
     if only_owner_submits(request) and not on_socket(request):
         user = await request.app.state.bridge.read(lambda lab: lab.sample(lab.find(id)).job.request.user)
         if not (is_root_or_server(request, user) or is_root_or_server(request, caller.name)):

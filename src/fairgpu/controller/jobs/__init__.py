@@ -12,6 +12,6 @@ webhooks.py      tells a job's --webhook how it fares
 """
 
 from fairgpu.controller.jobs.changing import cancel, hold, update
-from fairgpu.controller.jobs.submitting import NewJob, fit_to, submit
+from fairgpu.controller.jobs.submitting import fit_to, submit
 
-__all__ = ["NewJob", "cancel", "fit_to", "hold", "submit", "update"]
+__all__ = ["cancel", "fit_to", "hold", "submit", "update"]

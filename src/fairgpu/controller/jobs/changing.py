@@ -64,7 +64,7 @@ def update(
         raise Conflict(
             f"job {id} {state}, and only what is queued can be updated. Submit it again with the new options"
         )
-    if saves is not None and lab.jobs[jobs[0].id].terminal:
+    if saves is not None and lab.jobs[jobs[0].id].payload.terminal:
         raise BadInput(f"job {id} runs on a terminal, and so counts as saving at the notice: leave out --saves")
     revised = {}
     for old in {job.request for job in jobs}:

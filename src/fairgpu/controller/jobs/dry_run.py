@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from fairgpu import wire
 from fairgpu.controller.jobs import job_views, reasons
-from fairgpu.controller.jobs.submitting import NewJob, draft
+from fairgpu.controller.jobs.submitting import draft
 from fairgpu.controller.lab import Lab
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Job, Reservation, State, Wait
 from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.planning.search import Search
 from fairgpu.core.waiting import usable
+from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
 from fairgpu.units import count
@@ -23,10 +24,10 @@ class _Prospect(NamedTuple):
     reason: str | None
 
 
-def dry_run(lab: Lab, caller: Caller, new: NewJob) -> wire.Job:
+def dry_run(lab: Lab, caller: Caller, spec: JobSpec) -> wire.Job:
     """The job as it would be, with the id 0. Of an array it tells the fate of the first task."""
     scheduler = lab.scheduler
-    array, (record, *_) = draft(lab, caller, new)
+    array, (record, *_) = draft(lab, caller, spec)
     job, pools = record.job, usable(record.job.request, scheduler.pools)
     job.funded = scheduler.pools[pools[0]].ledger.can_fund(job.request)
     if job.failed_dependency:

@@ -44,7 +44,7 @@ def _array_view(lab: Lab, array: Array) -> wire.Job:
     sample = lab.sample(array)
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
-    shown = _as_array(view(lab, sample), array, tally(array, counts), sample.folder)
+    shown = _as_array(view(lab, sample), array, tally(array, counts), sample.payload.folder)
     shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
@@ -64,7 +64,7 @@ def folded(lab: Lab, task: wire.Job) -> wire.Job:
     waiting = [job.index or 0 for job in array.tasks.values() if not job.attempt]
     tasks = tally(array, {State.QUEUED: len(waiting)})
     tasks["indices"] = array_indices.shorten(waiting)
-    return _as_array(task, array, tasks, lab.job(task["id"]).folder) if len(waiting) > 1 else task
+    return _as_array(task, array, tasks, lab.job(task["id"]).payload.folder) if len(waiting) > 1 else task
 
 
 def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
@@ -158,12 +158,12 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         priority=request.priority,
         requeue=request.requeue,
         retries=request.retries,
-        command=list(record.command),
-        image=record.image,
-        folder=_fill_id(record.folder, record.first_job or job.id),
+        command=list(record.payload.command),
+        image=record.payload.image,
+        folder=_fill_id(record.payload.folder, record.first_job or job.id),
         first_job=record.first_job,
-        output=record.output,
-        terminal=record.terminal,
+        output=record.payload.output,
+        terminal=record.payload.terminal,
         array_id=job.array,
         array_index=job.index,
         tasks=None,
@@ -201,8 +201,8 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         displaced_by=attempt.displaced_by,
         displaced_by_label=attempt.displaced_by_label,
         exit_code=attempt.exit_code,
-        message=record.messages.get(attempt.number),
-        peak_memory=record.peak_memory.get(attempt.number),
+        message=record.details[attempt.number].message,
+        peak_memory=record.details[attempt.number].peak_memory,
         slots=[wire.Slot(node=node, gpus=list(devices)) for node, devices in attempt.slots.items()],
         activity=activity_views.view([record.activity.get(attempt.number)]),
     )

@@ -59,7 +59,7 @@ def ending(record: JobRecord) -> str | None:
 
 
 def outcome(record: JobRecord, attempt: Attempt) -> str:
-    message = record.messages.get(attempt.number)
+    message = record.details[attempt.number].message
     if attempt.outcome is Outcome.COMPLETED:
         return "completed"
     if attempt.outcome is Outcome.FAILED:

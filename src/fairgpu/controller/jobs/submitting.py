@@ -1,10 +1,8 @@
-"""From a submission to queued jobs, with the server's defaults filled in."""
+"""Turns a `JobSpec` into queued jobs: fills in the server's defaults, and checks budgets, pools and limits."""
 
-import signal
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import PurePath
-from typing import NamedTuple
 
 from fairgpu.controller import array_indices, tokens
 from fairgpu.controller.jobs import dependencies
@@ -16,111 +14,38 @@ from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
-from fairgpu.spec import JobSpec, Request, Resources
+from fairgpu.spec import UNSET, JobSpec, Origin, Request
 from fairgpu.state.callers import Caller
+from fairgpu.store import payloads
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.text import printable
 from fairgpu.units import AT_NOTICE, HOUR, MINUTE, SECOND, format_duration
-from fairgpu.wire import Sbatch
 
 MAX_JOBS_PER_USER = 100_000
 DEFAULT_MIN_RUNTIME = HOUR
 DEFAULT_GRACE = 30 * SECOND
-_CONTEXT = (
-    "cwd",
-    "env",
-    "inherited_env",
-    "secrets",
-    "snapshot",
-    "script",
-    "output",
-    "terminal",
-    "webhook",
-    "slurm",
-    "indices",
-)
 
 
-class Origin(NamedTuple):
-    """The folders that a resubmitted job takes over."""
-
-    first_job: int
-    attempts: int
-
-
-@dataclass(frozen=True, slots=True)
-class NewJob:
-    """A submission. None leaves the choice to the server. Times are milliseconds."""
-
-    command: tuple[str, ...]
-    cwd: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-    inherited_env: Mapping[str, str] = field(default_factory=dict)
-    webhook: str | None = field(default=None, repr=False)
-    image: str | None = None
-    secrets: tuple[str, ...] = ()
-    name: str | None = None
-    budget: str | None = None
-    pool: str | None = None  # or several, with commas between
-    nodes: int = 1
-    each: Resources = Resources(gpus=1)  # noqa: RUF009
-    min_runtime: int | None = None
-    debug: bool = False
-    saves: int | None = None  # Here None means never.
-    grace: int | None = None
-    signal: str = "TERM"
-    timeout: int | None = None
-    requeue: bool = True
-    retries: int = 0
-    priority: int = 0
-    snapshot: str | None = None
-    folder: str | None = None  # from the executor: see JobRecord
-    script: str | None = None
-    output: str | None = None
-    terminal: bool = False
-    slurm: Sbatch | None = None
-    array: str | None = None
-    indices: str | None = None  # These are of the first array in its chain, by which its tasks divide their work.
-    after: tuple[str, ...] = ()
-    hold: bool = False
-    origins: Mapping[int | None, Origin] = field(default_factory=dict)  # They go by the index in the array.
+def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
+    """Refuse a job that the executor could never run, and drop the variables that the job will not inherit."""
+    inherited, slurm = spec.payload.inherited_env if executor.inherits_env else {}, spec.payload.slurm
+    if slurm and "ALL" not in slurm.get("export", "ALL").upper().split(","):  # Slurm still passes the umask.
+        inherited = {name: value for name, value in inherited.items() if name == "FAIRGPU_UMASK"}
+    spec = spec.updated(user=user, inherited_env=inherited)
+    executor.check(spec)
+    return spec
 
 
-def fit_to(executor: Executor, user: str, new: NewJob) -> NewJob:
-    """Refuse what the executor could never run, and drop what it has no use for. Any thread may call this."""
-    executor.check(
-        JobSpec.of(
-            image=new.image,
-            secrets=new.secrets,
-            signal=_signal(new.signal),
-            env=new.env,
-            nodes=new.nodes,
-            each=new.each,
-            snapshot=new.snapshot,
-            script=new.script,
-            output=new.output,
-            terminal=new.terminal,
-            slurm=new.slurm,
-            cwd=new.cwd,
-            user=user,
-        )
-    )
-    if not executor.inherits_env:
-        return replace(new, inherited_env={})
-    if new.slurm and "ALL" not in new.slurm.get("export", "ALL").upper().split(","):  # Slurm still passes the umask.
-        return replace(new, inherited_env={k: v for k, v in new.inherited_env.items() if k == "FAIRGPU_UMASK"})
-    return new
-
-
-def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
-    """Returns the id of the job or array, which is that of the first submission if the key was seen before."""
-    if key and (earlier := lab.keys.get((caller.name, key)) or lab.store.job_with_key(caller.name, key)):
+def submit(lab: Lab, caller: Caller, spec: JobSpec, key: str | None) -> int:
+    """Queue a job or an array and return its id. A repeated idempotency key returns the earlier id instead."""
+    if key and (earlier := job_with_key(lab, caller.name, key)):
         return earlier
-    array, records = draft(lab, caller, new)
-    id, request = lab.last_job_id + 1, records[0].job.request
-    if _needs_token(new):
-        new = replace(new, env={**new.env, "FAIRGPU_TOKEN": tokens.for_workspace(lab, caller, id)})
+    array, records = draft(lab, caller, spec)
+    id, request, payload = lab.last_job_id + 1, records[0].job.request, spec.payload
+    if _needs_token(spec):
+        payload = replace(payload, env={**payload.env, "FAIRGPU_TOKEN": tokens.for_workspace(lab, caller, id)})
     if array:
+        payload = replace(payload, indices=payload.indices or array.indices)
         lab.add_array(array)
         lab.note("array submitted", id, user=caller.name, budget=request.budget, gpus=request.size, tasks=array.size)
     for record in records:
@@ -128,38 +53,41 @@ def submit(lab: Lab, caller: Caller, new: NewJob, key: str | None) -> int:
         lab.scheduler.accept(record.job)
     lab.last_job_id = records[-1].job.id
     lab.jobs_of[caller.name] += len(records)
-    lab.writes.submissions[id] = Submission(key, {name: getattr(new, name) for name in _CONTEXT})
+    lab.writes.submissions[id] = Submission(key, payload)
     if key:
         lab.keys[caller.name, key] = id
     return id
 
 
-def _needs_token(new: NewJob) -> bool:
-    """A workspace that is told where the server is, but not how to sign in."""
-    is_workspace = new.terminal and not new.each.centigpus and new.array is None
-    return is_workspace and "FAIRGPU_URL" in new.env and "FAIRGPU_TOKEN" not in new.env
+def job_with_key(lab: Lab, user: str, key: str) -> int | None:
+    return lab.keys.get((user, key)) or lab.store.job_with_key(user, key)
 
 
-def draft(lab: Lab, caller: Caller, new: NewJob) -> tuple[Array | None, list[JobRecord]]:
-    """The jobs that a submission would make, after every check. Nothing changes."""
-    request, id, now = _request(lab, caller, new), lab.last_job_id + 1, lab.scheduler.now
-    name, stop_signal = new.name or _name(new.command), _signal(new.signal)
+def _needs_token(spec: JobSpec) -> bool:
+    """A workspace, which is a shell without GPUs, needs a token if it was told the server's URL and given none."""
+    is_workspace = spec.payload.terminal and not spec.request.centigpus and spec.array is None
+    return is_workspace and "FAIRGPU_URL" in spec.payload.env and "FAIRGPU_TOKEN" not in spec.payload.env
+
+
+def draft(lab: Lab, caller: Caller, spec: JobSpec) -> tuple[Array | None, list[JobRecord]]:
+    """Check a submission and return the jobs that it would make, without changing anything."""
+    request, id, now = _request(lab, caller, spec), lab.last_job_id + 1, lab.scheduler.now
     lab.scheduler.check(request)
-    array, jobs = None, [Job(id, request, now, now, held=new.hold)]
-    if new.array is not None:
-        wanted, at_once = array_indices.parse(new.array)
-        array = Array(id, new.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
-        jobs = [Job(task, request, now, now, array=id, index=i, held=new.hold) for task, i in enumerate(wanted, id + 1)]
+    array, jobs = None, [Job(id, request, now, now, held=spec.hold)]
+    if spec.array is not None:
+        wanted, at_once = array_indices.parse(spec.array)
+        array = Array(id, spec.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
+        jobs = [
+            Job(task, request, now, now, array=id, index=i, held=spec.hold) for task, i in enumerate(wanted, id + 1)
+        ]
     if lab.jobs_of[caller.name] + len(jobs) > MAX_JOBS_PER_USER:
         raise BadInput(f"{caller.name} would pass the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
-    if new.after:
-        dependencies.attach(lab, jobs, new.after)
-    records = [
-        JobRecord(job, name, new.command, stop_signal, new.image, new.after, new.folder, new.output, new.terminal)
-        for job in jobs
-    ]
-    if new.origins:
-        _hand_over(lab, records, new.origins)
+    if spec.after:
+        dependencies.attach(lab, jobs, spec.after)
+    name, listed = spec.name or _name(spec.payload.command), payloads.listed(spec.payload)
+    records = [JobRecord(job, name, listed, spec.after) for job in jobs]
+    if spec.origins:
+        _hand_over(lab, records, spec.origins)
     return array, records
 
 
@@ -172,24 +100,20 @@ def _hand_over(lab: Lab, records: list[JobRecord], origins: Mapping[int | None, 
             record.first_job, record.earlier_attempts = origin
 
 
-def _request(lab: Lab, caller: Caller, new: NewJob) -> Request:
-    scheduler = lab.scheduler
-    budget = choose_budget(scheduler.tree, caller, new.budget)
-    pools = tuple(dict.fromkeys(name.strip() for name in (new.pool or _pool(lab, new)).split(",")))
-    return Request(
+def _request(lab: Lab, caller: Caller, spec: JobSpec) -> Request:
+    """Make the choices that the submission leaves to the server."""
+    asked, policy = spec.request, lab.scheduler.policy
+    budget = choose_budget(lab.scheduler.tree, caller, asked.budget or None)
+    pools = tuple(dict.fromkeys(name.strip() for name in (asked.pool or _pool(lab, asked)).split(",")))
+    return replace(
+        asked,
         budget=budget,
         user=caller.name,
         pool=pools[0],
-        nodes=new.nodes,
-        each=new.each,
-        min_runtime=_min_runtime(scheduler.policy, new),
-        priority=new.priority,
-        timeout=new.timeout,
-        requeue=new.requeue,
-        retries=new.retries,
-        grace=_grace(scheduler.policy, new),
         pools=pools if len(pools) > 1 else (),
-        saves=AT_NOTICE if new.terminal else new.saves,
+        min_runtime=_min_runtime(policy, asked, spec.debug),
+        grace=_grace(policy, asked.grace),
+        saves=AT_NOTICE if spec.payload.terminal else asked.saves,
     )
 
 
@@ -209,42 +133,34 @@ def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
     return usable[0]
 
 
-def _pool(lab: Lab, new: NewJob) -> str:
-    """The first pool that could hold the job. If none could, the core says so of the first."""
+def _pool(lab: Lab, asked: Request) -> str:
+    """Choose the first pool that could hold the job. If none could, choose the first, whose check will say why."""
     pools = [pool for _, pool in sorted(lab.scheduler.pools.items()) if pool.nodes]
     if not pools:
         raise BadInput("there are no nodes to run on. `fairgpu node list` shows them once they appear")
-    return next((pool for pool in pools if could_fit(new.nodes, new.each, pool)), pools[0]).name
+    return next((pool for pool in pools if could_fit(asked.nodes, asked.each, pool)), pools[0]).name
 
 
-def _min_runtime(policy: Policy, new: NewJob) -> int:
-    if new.min_runtime is not None:
-        if new.debug:
+def _min_runtime(policy: Policy, asked: Request, debug: bool) -> int:
+    if asked.min_runtime != UNSET:
+        if debug:
             raise BadInput("a debug job has a minimum runtime of its own: give one or the other")
-        return new.min_runtime
-    wanted = (policy.debug_runtime or 15 * MINUTE) if new.debug else DEFAULT_MIN_RUNTIME
-    return min(wanted, policy.max_min_runtime, new.timeout or wanted)
+        return asked.min_runtime
+    wanted = (policy.debug_runtime or 15 * MINUTE) if debug else DEFAULT_MIN_RUNTIME
+    return min(wanted, policy.max_min_runtime, asked.timeout or wanted)
 
 
-def _grace(policy: Policy, new: NewJob) -> int:
-    if new.grace is not None and new.grace > policy.max_grace:
+def _grace(policy: Policy, asked: int) -> int:
+    if asked > policy.max_grace:
         raise BadInput(
-            f"a grace of {format_duration(new.grace)} is above the cap of {format_duration(policy.max_grace)}: "
-            "ask for less"
+            f"a grace of {format_duration(asked)} is above the cap of {format_duration(policy.max_grace)}: ask for less"
         )
-    return min(DEFAULT_GRACE, policy.max_grace) if new.grace is None else new.grace
-
-
-def _signal(text: str) -> str:
-    name = text.upper().removeprefix("SIG")
-    if f"SIG{name}" not in signal.Signals.__members__ or name in ("STOP", "TSTP", "TTIN", "TTOU"):
-        raise BadInput(f"{text!r} is not a signal that can stop a job: use one such as TERM, INT or USR1")
-    return name
+    return min(DEFAULT_GRACE, policy.max_grace) if asked == UNSET else asked
 
 
 def _name(command: tuple[str, ...]) -> str:
-    """`train.py` says more than `python`."""
+    """Name a job after its script if it has one, since `train.py` says more than `python`."""
     script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), command[0])
-    if len(command) == 1:  # perhaps a whole command line in quotes, and everyone sees a job's name
+    if len(command) == 1:  # This may be a whole quoted command line, whose arguments must not become public.
         script = script.partition(" ")[0]
     return printable(PurePath(script).name[:64]) or "job"

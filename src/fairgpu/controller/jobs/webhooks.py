@@ -16,7 +16,8 @@ from fairgpu.controller.outbox import Outbox
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.errors import BadInput
-from fairgpu.store.records import JobRecord, Message, Writes, context_id
+from fairgpu.store.payloads import payload_id
+from fairgpu.store.records import JobRecord, Message, Writes
 from fairgpu.units import SECOND, count
 
 log = logging.getLogger("fairgpu")
@@ -58,15 +59,15 @@ class JobWebhooks:
 
     def follow(self, lab: Lab, events: Iterable[Event], writes: Writes) -> None:
         """Add the step's messages to its writes."""
-        contexts = {id: submission.context for id, submission in writes.submissions_by_context().items()}
+        payloads = {id: submission.payload for id, submission in writes.submissions_by_payload().items()}
         urls = lab.webhooks
-        for id, context in (contexts | writes.revived).items():
-            if context.get("webhook"):
-                urls[id] = context["webhook"]
+        for id, payload in (payloads | writes.revived).items():
+            if payload.webhook:
+                urls[id] = payload.webhook
         if not urls:
             return
         for event in events:
-            if url := urls.get(context_id(event.job)):
+            if url := urls.get(payload_id(event.job)):
                 record = writes.jobs[event.job.id]
                 news = _news(event, record)
                 if news and event.job.array is not None:
@@ -77,7 +78,7 @@ class JobWebhooks:
             array = writes.arrays.get(record.job.array or 0)
             if (array or record.job).ended is None:
                 continue
-            url = urls.pop(context_id(record.job), None)
+            url = urls.pop(payload_id(record.job), None)
             if url and array:
                 self._post(lab, writes, url, record, _end_of(array))
                 lab.told.pop(array.id, None)

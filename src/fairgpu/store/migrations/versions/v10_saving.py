@@ -1,5 +1,7 @@
 """When jobs save and what stops have destroyed, surcharges, what `resubmit` needs, and waiting webhooks."""
 
+import json
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -17,6 +19,8 @@ def upgrade() -> None:
     resubmitted = sa.text("first_job IS NOT NULL")
     op.create_index("jobs_by_first", "jobs", ["first_job"], sqlite_where=resubmitted, postgresql_where=resubmitted)
     op.execute("UPDATE jobs SET saves = 0 WHERE terminal")
+    op.add_column("jobs", sa.Column("reference", sa.Text()))
+    _copy_indices_into_payloads()
 
     op.add_column("attempts", sa.Column("saved", sa.BigInteger()))
     op.add_column("attempts", sa.Column("save_stamp", sa.BigInteger()))
@@ -50,3 +54,11 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
         sa.Column("context", sa.Text(), nullable=False),
     )
+
+
+def _copy_indices_into_payloads() -> None:
+    db = op.get_bind()
+    unfinished_arrays = sa.text("SELECT job, context, indices FROM contexts JOIN arrays ON job = arrays.id + 1")
+    for job, context, indices in db.execute(unfinished_arrays).all():
+        text = json.dumps(json.loads(context) | {"indices": indices}, separators=(",", ":"))
+        db.execute(sa.text("UPDATE contexts SET context = :text WHERE job = :job"), {"text": text, "job": job})
