@@ -28,11 +28,10 @@ from fairgpu.client.address import Remote
 from fairgpu.client.transport import Transport
 from fairgpu.config import parse_config
 from fairgpu.config.sign_in import SignIn
-from fairgpu.controller import jobs, nodes, tokens
+from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import Lab
 from fairgpu.executors.base import AttemptId, Ended, LogChunk, NodeSeen, Running
-from fairgpu.health import maintenance
 from fairgpu.health.faults import Fault
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.port import Port
@@ -41,7 +40,6 @@ from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
 from fairgpu.store.activity import Activity, Sum
 from fairgpu.store.store import ClockMark, Store
-from fairgpu.telemetry import activity
 from fairgpu.units import DAY, HOUR, MINUTE
 
 CONFIG = parse_config(
@@ -109,7 +107,7 @@ class Cluster:
         self._random, self._size, self._clock = random.Random(1), size, Clock()
         self._executor = StandIn(size)
         self.controller = Controller(Store(*sqlite.engines(home / "db")), self._executor, CONFIG.policy, self._clock)
-        self.do(lambda lab: budgets.apply(lab, ADMIN, CONFIG.budgets, ""))
+        self.do(lambda lab: budgets.apply(lab.budgets, ADMIN, CONFIG.budgets, ""))
         while self._clock.behind:
             self._clock.behind -= STEP
             self.do(self._live_on)
@@ -122,21 +120,21 @@ class Cluster:
         return done.result()
 
     def _live_on(self, lab: Lab) -> None:
-        for record, attempt in activity.running(lab):
+        for record, attempt in lab.jobs.running():
             time_held, busy = STEP * attempt.size, self._random.uniform(0.65, 0.99)
             signals = {"busy": busy, "sm_activity": 0.8 * busy, "tensor_activity": 0.5 * busy, "memory_used": 61 << 30}
             sums = {name: Sum(value * time_held, time_held) for name, value in signals.items()}
             record.activity.setdefault(attempt.number, Activity(attempt.start)).add(sums)
             if self._random.random() < 0.12:
                 self._executor.report(Ended(AttemptId(record.job.id, attempt.number), 0))
-        activity.save(lab)
+        lab.activities.save()
         self._submit(lab, self._size * 2 + 4 - len(lab.jobs))
         if self._size > 100 and self._clock.behind == 20 * HOUR:
             self.controller.health.report_fault(Fault("h100-41", "xid", "XID 79 on GPU 3", fatal=True))
-            maintenance.add(lab, ADMIN, [], lab.scheduler.now + 5 * DAY, 4 * HOUR, "Driver upgrade")
+            lab.windows.add(ADMIN, [], lab.scheduler.now + 5 * DAY, 4 * HOUR, "Driver upgrade")
         if self._size > 100 and self._clock.behind == 0:
             self.controller.health.report_fault(Fault("h100-92", "check", "check nvlink failed: link 4 is down"))
-            nodes.drain(lab, ADMIN, "h100-23", "replace a fan", force=False)
+            nodes.drain(lab.nodes, ADMIN, "h100-23", "replace a fan", force=False)
 
     def _submit(self, lab: Lab, many: int) -> None:
         pick, weights = self._random.choice, [lab.scheduler.tree.claim(leaf, "h100") for leaf in LEAVES]
@@ -146,13 +144,13 @@ class Cluster:
             name, user = f"{pick(NAMES)}-{self._random.randrange(100)}", Caller(pick(USERS), admin=False)
             command = ("python", "train.py", f"--config=configs/{name}.yaml")
             shape = {"nodes": min(count, self._size), "each": Resources(gpus), "min_runtime": runtime}
-            jobs.submit(lab, user, JobSpec.of(command, name=name, budget=budget, **shape), None)
+            jobs.submit(lab.jobs, lab.tokens, user, JobSpec.of(command, name=name, budget=budget, **shape), None)
 
 
 def serve(home: Path, size: int, queued: int, parent: Connection) -> None:
     gc.freeze()  # as the command line does
     cluster, port = Cluster(home, size, queued), Port(0, "127.0.0.1", None, None, behind_proxy=False)
-    token = cluster.do(lambda lab: tokens.create(lab, ADMIN, None, "", DAY))["token"]
+    token = cluster.do(lambda lab: lab.tokens.create(ADMIN, None, "", DAY))["token"]
     port.open()
     cluster.controller.start()
     app = create_app(cluster.controller, False, SignIn(admins=(ADMIN.name,)), port.url)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from fairgpu.controller import jobs
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import load
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Change, Job, State
 from fairgpu.core.planning import search
@@ -37,7 +37,7 @@ class Pass(NamedTuple):
 class Cluster:
     def __init__(self, store: Store, institute: Institute, now: int) -> None:
         self._institute = institute
-        self._lab = Lab(store, Policy(), now)
+        self._lab = load(store, Policy(), now)[0]
         self._scheduler = self._lab.scheduler
         self._pool = self._scheduler.pools[POOL]
         self._unanswered: list[Attempt] = []  # the executor has yet to act on these
@@ -131,10 +131,14 @@ class Cluster:
     def _submit(self, requests: Iterable[Request]) -> list[Job]:
         submitted = []
         for asked in requests:
-            command = ("python", "train.py", f"--config=configs/run-{self._lab.last_job_id}.yaml")
+            command = ("python", "train.py", f"--config=configs/run-{self._lab.jobs.last_id}.yaml")
             shape = {"nodes": asked.nodes, "each": asked.each, "min_runtime": asked.min_runtime}
             new = JobSpec.of(command, cwd=f"/home/{asked.user}", budget=asked.budget, pool=POOL, **shape)
-            submitted.append(self._scheduler.jobs[jobs.submit(self._lab, Caller(asked.user, False), new, None)])
+            submitted.append(
+                self._scheduler.jobs[
+                    jobs.submit(self._lab.jobs, self._lab.tokens, Caller(asked.user, False), new, None)
+                ]
+            )
         return submitted
 
     def _top_up(self, queued: int) -> None:
@@ -172,7 +176,7 @@ class Cluster:
         events, writes = self._lab.plan()
         done = Pass(time.perf_counter() - wall, time.process_time() - cpu, Counter(event.change for event in events))
         if writes:
-            self._lab.store.commit(writes, ClockMark(self._scheduler.now))
+            self._lab.jobs.store.commit(writes, ClockMark(self._scheduler.now))
         self._unanswered += [e.attempt for e in events if e.change in (Change.START, Change.STOP)]
         return done
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairgpu import Client, FairgpuError
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import load
 from fairgpu.core.policy import Policy
 from fairgpu.store import sqlite
 from fairgpu.store.store import Store
@@ -142,7 +142,7 @@ class Fairgpu:
         """
         sh(self.program, "db", "copy", "state/fairgpu.db", "copy.db")
         with closing(Store(*sqlite.engines(Path("copy.db")))) as store:
-            lab = Lab(store, Policy(), store.last_mark.time)
+            lab = load(store, Policy(), store.last_mark.time)[0]
 
         def review() -> None:
             lab.scheduler.advance(lab.scheduler.now + lab.scheduler.policy.review_every)

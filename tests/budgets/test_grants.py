@@ -3,8 +3,8 @@
 import pytest
 
 from fairgpu.budgets import requests
-from fairgpu.budgets.changes import grants_due
 from fairgpu.budgets.proposals import Apply, Give, Revoke, Set
+from fairgpu.budgets.tables import BudgetLog
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.units import HOUR
 from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user
@@ -16,7 +16,7 @@ def test_a_grant_gives_way_to_the_standing_share_as_it_is_by_then(rig):
     assert "Grant 1 sets the share in force" in rig.change(Set(VIDEO, {"share": 2}))["warnings"][0]
     rig.restart()
     rig.wait(HOUR - 1)
-    assert (rig.share(VIDEO), grants_due(rig.controller.lab)) == (9, rig.clock.time + 1)
+    assert (rig.share(VIDEO), rig.controller.lab.budgets.wake_at()) == (9, rig.clock.time + 1)
     rig.wait(1)
     assert rig.share(VIDEO) == 2
 
@@ -51,16 +51,16 @@ def test_a_grant_cannot_change_the_past(rig):
     with pytest.raises(BadInput, match="over before it began"):
         rig.change(Give(VIDEO, 5, HOUR, starts=rig.began - 2 * HOUR))
     rig.change(Give(VIDEO, 5, 2 * HOUR, starts=rig.began - HOUR))
-    (grant,) = rig.store.budget_log.grants(9)
+    (grant,) = BudgetLog(rig.store).grants(9)
     assert (grant.starts, grant.ends) == (rig.began, rig.began + HOUR)
 
 
 def ask(rig, by="bo", path=PRETRAINING, duration=None):
-    return rig.do(lambda lab: requests.ask(lab, user(by), path, 9, duration, "deadline")).id
+    return rig.do(lambda lab: requests.ask(lab.budgets, user(by), path, 9, duration, "deadline")).id
 
 
 def decline(rig, id, by):
-    return rig.do(lambda lab: requests.decline(lab, user(by), id, "not now"))
+    return rig.do(lambda lab: requests.decline(lab.budgets, user(by), id, "not now"))
 
 
 @pytest.mark.parametrize(("duration", "afterwards"), [(None, 9), (HOUR, 3)])

@@ -26,7 +26,7 @@ def test_changes_are_previewed_truly_and_undone_in_reverse_order(rig):
     steps = []
     for proposal in CHANGES:
         before, preview = tree(rig), rig.change(proposal, dry_run=True)
-        foreseen = rig.read(lambda lab, proposal=proposal: proposal.plan(lab).tree(lab.budgeting))
+        foreseen = rig.read(lambda lab, proposal=proposal: proposal.plan(lab.budgets).tree(lab.budgets))
         assert tree(rig) == before
         done = rig.change(proposal, by="ada", based_on=preview["version"])
         assert (done["changes"], done["claims"]) == (preview["changes"], preview["claims"])

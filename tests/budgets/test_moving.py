@@ -5,6 +5,7 @@ import pytest
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import requests
 from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
+from fairgpu.budgets.tables import BudgetLog
 from fairgpu.controller import jobs
 from fairgpu.errors import BadInput
 from fairgpu.spec import JobSpec, Resources
@@ -17,7 +18,7 @@ MOVED = "vision/base"
 def test_jobs_usage_grants_and_requests_follow_a_move_and_a_restart(rig):
     running, queued = rig.submit(4, PRETRAINING, min_runtime=4 * HOUR), rig.submit(4, PRETRAINING)
     rig.change(Give(PRETRAINING, 9, 5 * HOUR))
-    rig.do(lambda lab: requests.ask(lab, user("bo"), PRETRAINING, 5, None, "more"))
+    rig.do(lambda lab: requests.ask(lab.budgets, user("bo"), PRETRAINING, 5, None, "more"))
     rig.wait(HOUR)
     rig.change(Rename(PRETRAINING, MOVED))
     rig.wait(HOUR)
@@ -28,7 +29,7 @@ def test_jobs_usage_grants_and_requests_follow_a_move_and_a_restart(rig):
         ]
         used = {path: usage["used_gpu_hours"] for path, usage in rig.usage().items()}
         assert used == {"language": 0, EVALUATION: 0, "vision": 8, VIDEO: 0, MOVED: 8}
-        assert (rig.share(MOVED), rig.controller.lab.budgeting.requests[1].path) == (9, MOVED)
+        assert (rig.share(MOVED), rig.controller.lab.budgets.requests[1].path) == (9, MOVED)
         rig.restart()
     assert not rig.executor.stopping
     assert [version.version for version in rig.history(MOVED)] == [4, 3, 2]
@@ -53,10 +54,12 @@ def test_a_report_shows_the_past_under_the_new_name_with_the_claim_it_had(rig):
 def test_jobs_submitted_around_a_move_are_not_stranded(rig):
     def submit(budget):
         new = JobSpec.of(("train",), budget=budget, each=Resources(1))
-        return rig.controller.change(lambda lab: jobs.submit(lab, rig.admin, new, None), lambda _, id: id)
+        return rig.controller.change(
+            lambda lab: jobs.submit(lab.jobs, lab.tokens, rig.admin, new, None), lambda _, id: id
+        )
 
     def move(lab):
-        return budgets.change(lab, rig.admin, Rename("vision", "sight"), "test")
+        return budgets.change(lab.budgets, rig.admin, Rename("vision", "sight"), "test")
 
     before = submit(VIDEO)
     rig.controller.change(move, lambda *_: None, last=True)
@@ -92,7 +95,7 @@ def test_two_budgets_histories_are_never_merged(rig):
 def test_an_archived_budget_has_no_claim_takes_no_jobs_and_stays_on_record(rig):
     job = rig.submit(2, PRETRAINING)
     rig.change(Give(PRETRAINING, 9, 5 * HOUR))
-    rig.do(lambda lab: requests.ask(lab, user("bo"), PRETRAINING, 5, None, "more"))
+    rig.do(lambda lab: requests.ask(lab.budgets, user("bo"), PRETRAINING, 5, None, "more"))
     rig.wait(HOUR)
     with pytest.raises(BadInput, match="unfinished jobs"):
         rig.change(Archive(PRETRAINING), by="ada")
@@ -103,7 +106,7 @@ def test_an_archived_budget_has_no_claim_takes_no_jobs_and_stays_on_record(rig):
 
     assert PRETRAINING not in rig.budgets() and rig.usage()[EVALUATION]["claim"] == 0.5
     assert rig.usage()["language"]["used_gpu_hours"] == rig.report()["budgets"][PRETRAINING]["received"] == 2
-    assert (rig.store.budget_log.grants(1)[0].state, rig.store.budget_log.requests(1)[0].state) == (
+    assert (BudgetLog(rig.store).grants(1)[0].state, BudgetLog(rig.store).requests(1)[0].state) == (
         "revoked",
         "declined",
     )

@@ -16,7 +16,7 @@ from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user
 
 
 def anything(rng, rig):
-    state = rig.controller.lab.budgeting
+    state = rig.controller.lab.budgets
     paths = [budget.path for budget in state.standing.everything()]
     paths += 2 * [path for path in paths if within(path, "language")]
     path, fresh = rng.choice(paths), rng.choice([*paths, "language", ""]) + f"/n{rng.randrange(4)}"
@@ -50,8 +50,8 @@ def outside(rig):
     return (
         {b.path: replace(b, members=()) if b.path == "language" else b for b in foreign},
         {b.path: (claims.get(b.path), pool.ledger.budget(b.path).used.total(rig.clock.time)) for b in foreign},
-        {grant for grant in lab.budgeting.grants.values() if not grant.path.startswith("language/")},
-        {asked for asked in lab.budgeting.requests.values() if not asked.path.startswith("language/")},
+        {grant for grant in lab.budgets.grants.values() if not grant.path.startswith("language/")},
+        {asked for asked in lab.budgets.requests.values() if not asked.path.startswith("language/")},
     )
 
 
@@ -65,7 +65,7 @@ def test_whatever_a_manager_does_nothing_outside_the_branch_changes(rig, seed):
     for path in ("language", "vision", VIDEO, EVALUATION):
         rig.change(Set(path, {"share": 2}))
         rig.change(Give(path, 5, HOUR))
-        rig.do(lambda lab, path=path: requests.ask(lab, rig.admin, path, 9, rng.choice([None, HOUR]), "more"))
+        rig.do(lambda lab, path=path: requests.ask(lab.budgets, rig.admin, path, 9, rng.choice([None, HOUR]), "more"))
     before = outside(rig)
     for _ in range(500):
         proposal = anything(rng, rig)
@@ -89,7 +89,7 @@ def test_a_manager_of_two_branches_cannot_move_usage_between_them(rig):
 
 
 def test_nobody_approves_their_own_branchs_share(rig):
-    asked = rig.do(lambda lab: requests.ask(lab, user("ada"), "language", 1, None, "the same, even"))
+    asked = rig.do(lambda lab: requests.ask(lab.budgets, user("ada"), "language", 1, None, "the same, even"))
     for name in ("ada", "vi", "bo"):
         with pytest.raises(Forbidden):
             rig.change(requests.Approve(asked.id), by=name)

@@ -16,6 +16,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+import fairgpu.controller.lab  # noqa: F401  This adds the features' tables to the schema.
 from fairgpu import FairgpuError, wire
 from fairgpu.store import schema, sqlite
 from fairgpu.store.copy import copy

@@ -7,6 +7,7 @@ from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.executors.base import NodeSeen
 from fairgpu.health.step import Health
+from fairgpu.health.tables import repairs_since
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite
@@ -44,6 +45,7 @@ class Ward(Rig):
 
     def close(self):
         self.health.close()
+        self.controller.webhooks.close()
         self.store.close()
 
     def seen(self, name, gpus=4, **more):
@@ -60,13 +62,13 @@ class Ward(Rig):
 
     def submit_as(self, user, command, **options):
         new = JobSpec.of((command,), budget="a", **options)
-        return self.do(lambda lab: jobs.submit(lab, Caller(user, admin=False), new, None))
+        return self.do(lambda lab: jobs.submit(lab.jobs, lab.tokens, Caller(user, admin=False), new, None))
 
     def drain(self, name):
-        self.do(lambda lab: nodes.drain(lab, self.admin, name, "new driver", False))
+        self.do(lambda lab: nodes.drain(lab.nodes, self.admin, name, "new driver", False))
 
     def resume(self, name):
-        self.do(lambda lab: nodes.resume(lab, self.admin, name))
+        self.do(lambda lab: nodes.resume(lab.nodes, lab.repairs, self.admin, name))
 
     def until(self, check):
         return eventually(lambda: self.settle() or check())
@@ -75,7 +77,7 @@ class Ward(Rig):
         return self.node(name)["state"]
 
     def steps(self):
-        return [repair.step for repair in self.store.repairs(0)]
+        return [repair.step for repair in repairs_since(self.store, 0)]
 
     def runs(self):
         return (self.folder / "runs").read_text().splitlines() if (self.folder / "runs").exists() else []

@@ -6,6 +6,7 @@ from fairgpu.cli.commands.node import _status
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeGone, Paused
 from fairgpu.health.faults import Fault
+from fairgpu.health.tables import repairs_since
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 
@@ -44,7 +45,7 @@ def test_a_sick_node_drains_at_the_contracts_end_and_is_repaired_once(ward, rest
     reach("ready")
     assert rig.runs() == ["n0: check disk exited with status 3: disk full"]
     assert [attempt["outcome"] for attempt in rig.job(job)["attempts"]] == ["drained", "running"]
-    (repair,) = rig.store.repairs(0)
+    (repair,) = repairs_since(rig.store, 0)
     assert (repair.emptied - repair.drained, repair.needed_person) == (HOUR, False)
     assert not list((rig.folder / "home").iterdir())
 
@@ -77,7 +78,7 @@ def test_a_server_elsewhere_waits_out_a_repair_that_it_cannot_see(ward):
 def test_a_repair_that_keeps_failing_goes_to_a_person_once(ward, hook):
     rig = ward(checks=True)
     rig.touch("n0.sick", "incurable")
-    rig.until(lambda: any(repair.told for repair in rig.store.repairs(0)))
+    rig.until(lambda: any(repair.told for repair in repairs_since(rig.store, 0)))
     rig.restart()
     rig.wait(2 * DAY)
     assert (rig.state(), len(rig.runs())) == ("broken", 2)
@@ -95,7 +96,7 @@ def test_a_call_for_a_person_that_a_restart_cut_off_is_made_again(ward, hook):
     rig.report(xid())
     rig.until(lambda: not hook.refusals)
     rig.restart()
-    rig.until(lambda: rig.store.repairs(0)[0].told)
+    rig.until(lambda: repairs_since(rig.store, 0)[0].told)
     (message,) = hook.messages
     assert "there is no health.repair command" in message["text"]
 

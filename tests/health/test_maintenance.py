@@ -4,14 +4,13 @@ import pytest
 
 from fairgpu.controller.jobs import why
 from fairgpu.errors import BadInput
-from fairgpu.health import maintenance
 from fairgpu.health.faults import Fault
 from fairgpu.units import HOUR, MINUTE, SECOND
 from tests.support.core import Cluster
 
 
 def plan(rig, delay, nodes=()):
-    return rig.do(lambda lab: maintenance.add(lab, rig.admin, nodes, rig.clock.time + delay, HOUR, "new driver"))
+    return rig.do(lambda lab: lab.windows.add(rig.admin, nodes, rig.clock.time + delay, HOUR, "new driver"))
 
 
 def states(rig, *jobs):
@@ -38,7 +37,7 @@ def test_short_work_runs_up_to_a_window_and_the_node_returns_by_itself(ward, res
     wait(5 * MINUTE - 10 * SECOND)
     assert states(rig, short, spare) == ["queued", "stopping"]
     rig.end(spare)
-    assert rig.health.wake_at(rig.controller.lab) == rig.clock.time + 10 * SECOND
+    assert rig.health.wake_at(rig.controller.lab.repairs) == rig.clock.time + 10 * SECOND
     wait(10 * SECOND)
     rig.report(Fault("n0", "gpu", "the driver has gone", fatal=True))
     assert (rig.state(), rig.steps()) == ("maintenance", [])
@@ -63,17 +62,17 @@ def test_a_window_for_one_node_leaves_the_others_alone_and_can_be_cancelled(ward
     window = plan(rig, HOUR, ["n0"])
     first, second = rig.submit(4, min_runtime=2 * HOUR), rig.submit(4, min_runtime=2 * HOUR)
     assert (rig.node("n1")["jobs"], states(rig, second)) == ([first], ["queued"])
-    rig.do(lambda lab: maintenance.cancel(lab, rig.admin, window.id))
+    rig.do(lambda lab: lab.windows.cancel(rig.admin, window.id))
     assert states(rig, second) == ["running"]
     rig.restart()
-    assert rig.read(maintenance.views) == []
+    assert rig.read(lambda lab: lab.windows.views()) == []
 
 
 def test_a_job_says_that_it_waits_for_maintenance_and_what_would_fit(ward):
     rig = ward()
     plan(rig, 3 * HOUR)
     job = rig.submit(4, min_runtime=8 * HOUR)
-    told = rig.read(lambda lab: why.why(lab, lab.job(job)))
+    told = rig.read(lambda lab: why.why(lab, lab.jobs.record(job)))
     assert "maintenance window" in told["reason"]
     assert told["advice"] == ["With --min-runtime 2h it could start now."]
     rig.wait(3 * HOUR)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fairgpu.config import load_config, parse_config
-from fairgpu.controller.outbox import Outbox
+from fairgpu.controller.webhooks.sender import Sender
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.health.checks import AT_ONCE, Checker
 from fairgpu.health.commands import Command, find_programs
@@ -80,7 +80,7 @@ def test_a_check_may_be_allowed_some_failures(tmp_path):
 
 def test_the_webhook_retries_for_a_while_and_keeps_text_as_text(hook, caplog):
     hook.refusals += [500] * 4
-    webhook, done = Outbox(hook.url, pauses=(0, 0)), threading.Event()
+    webhook, done = Sender(hook.url, pauses=(0, 0)), threading.Event()
     webhook.send("first", "given up")
     webhook.send("second", "<!channel> & co", {"node": "n0"}, done.set)
     assert done.wait(30)
@@ -132,13 +132,13 @@ def test_whatever_happens_the_rules_hold():
         repair, now = Repair(1, "n0", "default", 8, "check", "sick", False, 0), 0
         while repair.ended is None and not repair.told:
             now += dice.randrange(3)
-            exists, empty, in_hand, may_leave, cleared = (dice.random() < p for p in (0.97, 0.6, 0.3, 0.5, 0.1))
+            exists, empty, attended, may_leave, cleared = (dice.random() < p for p in (0.97, 0.6, 0.3, 0.5, 0.1))
             result, absent = dice.choice([None, Result(None), Result("failed")]), dice.choice([None, "down"])
-            facts = Facts(now, dice.choice("ab"), exists, empty, in_hand, may_leave, cleared, 0, absent, result)
+            facts = Facts(now, dice.choice("ab"), exists, empty, attended, may_leave, cleared, 0, absent, result)
             before, repair = repair, advance(repair, facts, settings)
             assert repair.tries <= settings.tries
-            assert repair.tries == before.tries or (empty and not in_hand and not before.is_under_way)
-            assert repair.drained == before.drained or (may_leave and not in_hand)
+            assert repair.tries == before.tries or (empty and not attended and not before.is_under_way)
+            assert repair.drained == before.drained or (may_leave and not attended)
             assert repair.step is not Step.REPAIRED or (before.step, result, absent) == ("checking", (None,), None)
             assert before.step is not Step.ESCALATED or repair.step in (Step.ESCALATED, Step.REMOVED)
         ends.add(repair.step)

@@ -8,6 +8,7 @@ from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.settings import GPU, Settings
 from fairgpu.health.failures import Failures
 from fairgpu.health.faults import Fault, Xids
+from fairgpu.health.tables import repairs_since
 from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, SECOND
 
@@ -91,7 +92,7 @@ def test_the_clusters_complaints_count_once_they_last_and_must_go_for_the_node_t
         rig.see("n0", **how)
         rig.wait(4 * MINUTE)
     assert rig.steps() == []
-    assert rig.health.wake_at(rig.controller.lab) == rig.clock.time + MINUTE
+    assert rig.health.wake_at(rig.controller.lab.repairs) == rig.clock.time + MINUTE
     rig.wait(MINUTE)
     rig.until(lambda: rig.state() == "checking")
     rig.restart()
@@ -124,7 +125,7 @@ def test_a_person_may_accept_a_node_with_fewer_gpus(ward):
 def test_a_job_that_will_not_die_makes_its_node_sick_until_it_does(ward, repair, step, end):
     rig = ward(repair=repair)
     job = rig.submit(grace=30 * SECOND)
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, job))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, job))
     rig.wait(5 * MINUTE + 29 * SECOND)
     assert rig.steps() == []
     rig.wait(SECOND)
@@ -137,7 +138,7 @@ def test_a_job_that_will_not_die_makes_its_node_sick_until_it_does(ward, repair,
 def test_a_gang_that_will_not_die_is_reported_and_blames_no_node(ward, hook):
     rig = ward(2)
     job = rig.submit(nodes=2)
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, job))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, job))
     rig.wait(HOUR)
     rig.until(lambda: hook.messages)
     assert (hook.messages[0]["nodes"], rig.steps()) == (["n0", "n1"], [])
@@ -153,7 +154,9 @@ def test_different_users_jobs_failing_on_one_node_drain_it(ward):
         assert rig.steps() == []
         rig.end(rig.submit_as(user, f"{user}.py", each=Resources(4)), status=1)
     rig.settle()
-    assert [repair.cause for repair in rig.store.repairs(0)] == ["different jobs of ada, bo, cy failed here in a row"]
+    assert [repair.cause for repair in repairs_since(rig.store, 0)] == [
+        "different jobs of ada, bo, cy failed here in a row"
+    ]
 
 
 @pytest.mark.parametrize(

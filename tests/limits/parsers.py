@@ -18,12 +18,12 @@ from fairgpu.cli.job_files import with_files
 from fairgpu.client import watch
 from fairgpu.client.arguments import job_path
 from fairgpu.config import load_config
-from fairgpu.controller import array_indices
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.importers import import_files
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario
 from fairgpu.snapshots import archive, ignore
+from fairgpu.state import array_indices
 from fairgpu.telemetry import dcgm_format, progress
 from fairgpu.units import LONGEST, parse_duration, parse_size
 from tests.cli.test_job_files import JOB, Cluster

@@ -44,8 +44,10 @@ def stand_in():
         def forget(self, attempt):
             pass
 
-    owner_of = tokens.owner_of
-    tokens.owner_of = lambda lab, secret, now: secret[3:] if secret[:3] == "as-" else owner_of(lab, secret, now)
+    owner_of = tokens.TokensView.owner_of
+    tokens.TokensView.owner_of = lambda self, secret, now: (
+        secret[3:] if secret[:3] == "as-" else owner_of(self, secret, now)
+    )
     sites.LocalExecutor = RunsNothing
     sys.addaudithook(refuse_connections)
     exec(

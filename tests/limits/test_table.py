@@ -13,7 +13,7 @@ from fairgpu.api.routes import jobs
 from fairgpu.budgets import proposals, requests
 from fairgpu.cli.commands import queue
 from fairgpu.client.transport import LIMIT_PATIENCE
-from fairgpu.controller import array_indices, tokens
+from fairgpu.controller import tokens
 from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
 from fairgpu.executors.kubernetes import checks
@@ -24,6 +24,7 @@ from fairgpu.importers import formats
 from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario
 from fairgpu.snapshots import archive, ignore, store
+from fairgpu.state import array_indices
 from fairgpu.tables import table
 from fairgpu.wire import MAX_SCRIPT
 

@@ -13,14 +13,16 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.figures.score import score
 from fairgpu.health.repair_rules import Repair
+from fairgpu.health.tables import repair_statements
 from fairgpu.reports import report
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import generate
 from fairgpu.sim.habits import with_habits
 from fairgpu.store import schema
-from fairgpu.store.activity import ActivityWrites, Charge, Sum
+from fairgpu.store.activity import Sum
 from fairgpu.store.records import Writes, tree_to_json
 from fairgpu.store.store import ClockMark, Store
+from fairgpu.telemetry.tables import ActivityWrites, Charge, statements
 from fairgpu.units import DAY, HOUR, MINUTE
 
 TICK = 15 * MINUTE
@@ -232,8 +234,10 @@ def test_a_story_worked_out_by_hand(books):
     ends = [{"drained": ZERO, "ended": ZERO + 1}, {"drained": ZERO, "needed_person": True}, {"drained": ZERO}, {}]
     sums = {"busy": Sum(2 * HOUR, 8 * HOUR), "work:steps": Sum(800, 8 * HOUR)}
     activity = ActivityWrites({}, [Charge("p", "old", ZERO, ZERO + HOUR, sums)])
-    repairs = {n: Repair(n, **sick, **end) for n, end in enumerate(ends)}
-    books.store.commit(Writes(repairs=repairs, activity=activity), ClockMark(ZERO))
+    repairs = [Repair(n, **sick, **end) for n, end in enumerate(ends)]
+    writes = Writes()
+    writes.add([*repair_statements(repairs), *statements(activity)])
+    books.store.commit(writes, ClockMark(ZERO))
 
     found = books.report(ZERO - 30 * DAY, ZERO + 8 * HOUR)
     assert (found["since"], found["availability"], found["longest_drain"]) == ("2024-10-07T00:00:00.000Z", 7 / 8, 7200)

@@ -4,11 +4,9 @@ from dataclasses import replace
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets.proposals import Rename
-from fairgpu.config.webhooks import Webhooks
 from fairgpu.controller import jobs
-from fairgpu.controller.jobs.webhooks import JobWebhooks
 from fairgpu.controller.jobs.why import why
-from fairgpu.controller.outbox import Outbox
+from fairgpu.controller.webhooks.sender import Sender
 from fairgpu.core.model import MAX_UNSAVED_STOPS, Change, Surcharge
 from fairgpu.executors.base import AttemptId, Saved, SavesAtNotice
 from fairgpu.units import HOUR, MINUTE, WHOLE
@@ -20,7 +18,7 @@ def test_a_save_counts_once_and_from_when_it_happened(rig):
     save = Saved(AttemptId(job, 1), stamp=1, age=600)
     rig.wait(HOUR)
     assert (rig.job(job)["saves"], rig.job(job)["at_risk"]) == ("never", 3600)
-    story = rig.read(lambda lab: why(lab, lab.job(job)))
+    story = rig.read(lambda lab: why(lab, lab.jobs.record(job)))
     assert "just after a save, and waits at most 3d" in story["reason"]
     assert "would destroy 1h of its work" in story["details"][-1]
 
@@ -70,7 +68,7 @@ def test_surcharges_are_restored_follow_a_move_and_expire(rig):
         return made
 
     first = charge()
-    rig.do(lambda lab: budgets.change(lab, rig.admin, Rename("b", "c"), "a new name"))
+    rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Rename("b", "c"), "a new name"))
     rig.restart()
     assert rig.store.surcharges_since(0) == [first._replace(budget="c")]
     ledger = rig.controller.lab.scheduler.pools["default"].ledger
@@ -81,8 +79,8 @@ def test_surcharges_are_restored_follow_a_move_and_expire(rig):
 
 
 def test_a_hold_by_the_scheduler_is_told_to_the_owner_and_the_administrators(rig, hook):
-    rig.controller.webhooks = JobWebhooks(Webhooks(), owner="root")
-    rig.controller.health.webhook = Outbox(f"{hook.url}/server")
+    rig.controller.webhooks.owner = "root"
+    rig.controller.webhooks.server = Sender(f"{hook.url}/server")
     rig.submit(gpus=4)
     id = rig.submit(saves=None, webhook=hook.url)
 
@@ -100,5 +98,5 @@ def test_a_hold_by_the_scheduler_is_told_to_the_owner_and_the_administrators(rig
         assert f"`fairgpu release {id}`" in message["text"]
     rig.restart()
     assert rig.job(id)["held_for_overruns"] and "2 times at the limit of unsaved work" in rig.job(id)["reason"]
-    rig.do(lambda lab: jobs.hold(lab, rig.admin, id, False))
+    rig.do(lambda lab: jobs.hold(lab.jobs, rig.admin, id, False))
     assert not rig.job(id)["held_for_overruns"]

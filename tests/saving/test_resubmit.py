@@ -111,7 +111,7 @@ def test_a_folder_is_pruned_only_when_the_last_job_that_had_it_is_old(rig):
     assert rig.store.past_payload(rig.store.job(first)) == (Payload(("train",)), ["KEY"])
     rig.wait(2 * DAY)
     cleaner.clean()
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, second))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, second))
     cleaner.clean()
     executor.prune.assert_not_called()
 
@@ -125,5 +125,9 @@ def test_a_folder_is_pruned_only_when_the_last_job_that_had_it_is_old(rig):
 
 def test_a_job_that_was_resubmitted_does_not_return_when_its_node_takes_the_blame(rig):
     first, _ = failed_and_resubmitted(rig)
-    rig.do(lambda lab: rig.controller.health._crashes.strike(lab, Fault("host", "xid", "fell off the bus", fatal=True)))
+    rig.do(
+        lambda lab: rig.controller.health.crashes.requeue_affected(
+            lab.jobs, Fault("host", "xid", "fell off the bus", fatal=True)
+        )
+    )
     assert rig.job(first)["state"] == "failed"

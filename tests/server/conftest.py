@@ -91,7 +91,7 @@ class Rig:
         self.executor = FakeExecutor(self.clock)
         self.restart()
         tree = parse_config("budgets: {a: {share: 1}, b: {share: 1}}", "test").budgets
-        self.do(lambda lab: budgets.apply(lab, self.admin, tree, ""))
+        self.do(lambda lab: budgets.apply(lab.budgets, self.admin, tree, ""))
 
     def restart(self):
         if self.store:
@@ -125,20 +125,20 @@ class Rig:
 
     def submit(self, gpus=1, budget="a", key=None, saves=AT_NOTICE, **options):
         new = JobSpec.of(("train",), budget=budget, saves=saves, each=Resources.of(round(gpus * 100)), **options)
-        return self.do(lambda lab: jobs.submit(lab, self.admin, new, key))
+        return self.do(lambda lab: jobs.submit(lab.jobs, lab.tokens, self.admin, new, key))
 
     def end(self, job, attempt=1, status=0):
         self.executor.end((job, attempt), status)
         self.settle()
 
     def job(self, job):
-        return self.read(lambda lab: job_views.view(lab, lab.job(job)))
+        return self.read(lambda lab: job_views.view(lab.jobs, lab.jobs.record(job)))
 
     def node(self, name="host"):
         return self.read(lambda lab: nodes.view(lab, name))
 
     def usage(self):
-        return {budget["path"]: budget["pools"][0] for budget in self.read(budget_views.views)}
+        return {budget["path"]: budget["pools"][0] for budget in self.read(lambda lab: budget_views.views(lab.budgets))}
 
 
 @pytest.fixture

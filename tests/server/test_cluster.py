@@ -61,7 +61,7 @@ def rig(rig):
 
 
 def cancel(rig, job):
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, job))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, job))
 
 
 def handles(rig):
@@ -128,7 +128,9 @@ def test_job_options_reach_the_executor_and_the_inherited_environment_is_not_sto
     new = JobSpec.of(
         ("train",), budget="a", env={"LR": "1"}, inherited_env={"KEY": "hunter2"}, image="torch:2", secrets=("hf",)
     )
-    job = rig.do(lambda lab: jobs.submit(lab, rig.admin, jobs.fit_to(rig.executor, "admin", new), None))
+    job = rig.do(
+        lambda lab: jobs.submit(lab.jobs, lab.tokens, rig.admin, jobs.fit_to(rig.executor, "admin", new), None)
+    )
     rig.restart()
     first, repeated = rig.executor.starts
     assert first == repeated
@@ -156,7 +158,7 @@ def status(rig, name="n0"):
 
 
 def drain(rig, name="n0"):
-    rig.do(lambda lab: nodes.drain(lab, rig.admin, name, "fans", force=False))
+    rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, name, "fans", force=False))
 
 
 def run(rig, *arguments, **options):
@@ -198,7 +200,7 @@ def test_a_drain_outlasts_a_cordon_a_death_and_an_absence(rig):
     assert names(rig) == ["n1"]
     rig.hear(node("n0"))
     assert status(rig) == ("drained", "fans")
-    rig.do(lambda lab: nodes.resume(lab, rig.admin, "n0"))
+    rig.do(lambda lab: nodes.resume(lab.nodes, lab.repairs, rig.admin, "n0"))
     rig.hear(NodeGone("n0"))
     rig.hear(node("n0"))
     assert status(rig) == ("ready", None)
@@ -221,7 +223,7 @@ def test_what_others_take_is_not_scheduled_or_stored_and_outlasts_a_reload(rig):
 def test_news_of_one_node_touches_no_other(rig, monkeypatch):
     rig.hear(*(node(f"n{i}") for i in range(50)))
     touched, settle = [], inventory._settle
-    monkeypatch.setattr(inventory, "_settle", lambda lab, name, seen: touched.append(name) or settle(lab, name, seen))
+    monkeypatch.setattr(inventory, "_settle", lambda *args: touched.append(args[2]) or settle(*args))
     rig.hear(node("n7", cordon="tainted"))
     drain(rig, "n9")
     assert touched == ["n7", "n9"]

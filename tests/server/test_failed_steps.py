@@ -126,7 +126,7 @@ def test_a_controller_that_cannot_reload_gives_up_and_hangs_no_request(rig):
 
 def test_a_timer_centuries_away_does_not_kill_the_thread(rig):
     tree = parse_config("budgets: {a: {share: 1, max_gpu_hours: 999999999999}}", "test").budgets
-    rig.do(lambda lab: budgets.apply(lab, rig.admin, tree, ""))
+    rig.do(lambda lab: budgets.apply(lab.budgets, rig.admin, tree, ""))
     rig.submit()
     rig.wait(2 * HOUR)
     rig.controller.start()

@@ -259,7 +259,7 @@ def test_a_controller_whose_lease_has_lapsed_neither_answers_nor_instructs(rig):
 
     job = rig.submit()
     calls, rig.store.must_lead = rig.executor.calls, lapsed
-    for act in (rig.submit, lambda: rig.job(job), lambda: attempts.resync(rig.controller.lab, rig.executor)):
+    for act in (rig.submit, lambda: rig.job(job), lambda: attempts.resync(rig.controller.lab.jobs, rig.executor)):
         with pytest.raises(Unavailable, match="lost touch"):
             act()
     rig.wait(2 * SECOND)

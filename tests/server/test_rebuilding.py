@@ -10,7 +10,7 @@ import pytest
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets.proposals import Set
-from fairgpu.controller import jobs, nodes, tokens
+from fairgpu.controller import jobs, nodes
 from fairgpu.state import clock
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
@@ -30,7 +30,7 @@ def act(rig, dice, submitted):
         case 3 | 4 | 5 if live:
             rig.end(*dice.choice(live), status=dice.choice([0, 1, None]))
         case 6 if submitted:
-            rig.do(lambda lab: jobs.cancel(lab, rig.admin, dice.choice(submitted)))
+            rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, dice.choice(submitted)))
         case 7 if dice.random() < 0.3:
             rig.do(partial(nodes.drain, caller=rig.admin, name="host", reason="", force=dice.random() < 0.5))
         case 7 | 8:
@@ -84,7 +84,7 @@ def test_a_reservation_survives_a_restart_and_is_kept(rig):
 @pytest.mark.parametrize("upset", ["restart", "another budget"])
 def test_a_reservation_that_waits_for_room_under_max_gpus_is_kept(rig, upset):
     def change(path, **fields):
-        rig.do(lambda lab: budgets.change(lab, rig.admin, Set(path, fields), ""))
+        rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Set(path, fields), ""))
 
     rig.executor.nodes.append(replace(rig.executor.nodes[0], name="other"))
     rig.restart()
@@ -103,12 +103,12 @@ def test_a_reservation_that_waits_for_room_under_max_gpus_is_kept(rig, upset):
 def test_a_reservation_goes_when_a_lowered_max_gpus_would_keep_its_job_out(rig):
     rig.executor.nodes.append(replace(rig.executor.nodes[0], name="other"))
     rig.restart()
-    rig.do(lambda lab: budgets.change(lab, rig.admin, Set("a", {"share": 100}), ""))
+    rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Set("a", {"share": 100}), ""))
     rig.submit(4, min_runtime=8 * HOUR)
     rig.submit(4, "b", min_runtime=HOUR)
     waiting = rig.submit(4)
     assert rig.controller.lab.jobs[waiting].job.reservation
-    rig.do(lambda lab: budgets.change(lab, rig.admin, Set("a", {"max_gpus": 4}), ""))
+    rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Set("a", {"max_gpus": 4}), ""))
     assert not rig.controller.lab.jobs[waiting].job.reservation
 
 
@@ -144,8 +144,8 @@ def test_renumbered_gpus_are_not_given_out_until_their_holders_have_gone(rig):
     rig.end(first)
     restart_with(rig, gpus=tuple("BCD"))  # the job on GPU 1 is now on GPU 0
     waiting = rig.submit()
-    rig.do(lambda lab: nodes.drain(lab, rig.admin, "host", "", force=False))
-    rig.do(lambda lab: nodes.resume(lab, rig.admin, "host"))
+    rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, "host", "", force=False))
+    rig.do(lambda lab: nodes.resume(lab.nodes, lab.repairs, rig.admin, "host"))
     assert [rig.job(job)["state"] for job in (second, waiting)] == ["running", "queued"]
     assert "GPUs changed" in rig.node()["reason"]
     rig.end(second)
@@ -175,13 +175,13 @@ def test_the_jobs_of_a_node_that_has_gone_are_lost_and_requeued(rig):
 def test_memory_holds_no_finished_job_or_expired_token(rig):
     for _ in range(5):
         rig.end(rig.submit())
-        token = rig.do(lambda lab: tokens.create(lab, rig.admin, None, "", SECOND))
-        assert tokens.owner_of(rig.controller.lab, token["token"], rig.clock.time) == "root"
+        token = rig.do(lambda lab: lab.tokens.create(rig.admin, None, "", SECOND))
+        assert rig.controller.lab.tokens.owner_of(token["token"], rig.clock.time) == "root"
         rig.wait(SECOND)
-        assert tokens.owner_of(rig.controller.lab, token["token"], rig.clock.time) is None
+        assert rig.controller.lab.tokens.owner_of(token["token"], rig.clock.time) is None
     assert rig.read(lambda lab: (len(lab.jobs), len(lab.tokens))) == (0, 1)
     rig.restart()
-    assert rig.do(lambda lab: tokens.create(lab, rig.admin, None, "", SECOND))["id"] == 6
+    assert rig.do(lambda lab: lab.tokens.create(rig.admin, None, "", SECOND))["id"] == 6
 
 
 @pytest.mark.parametrize("jump", [-30 * DAY, 30 * DAY])

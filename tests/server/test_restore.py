@@ -97,12 +97,12 @@ def test_the_jobs_of_a_backup_become_all_that_they_were(rig, restorer):
     for job, attempt, status in [(retried, 1, 1), (failed, 1, 1), (array + 1, 1, 0), (retried, 2, 0)]:
         rig.wait(SECOND)
         rig.end(job, attempt, status)
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, array + 2, array + 5))
-    rig.do(lambda lab: nodes.drain(lab, rig.admin, "host", "fans", force=False))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, array + 2, array + 5))
+    rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, "host", "fans", force=False))
     rig.store.fails = "after"
     with pytest.raises(Unavailable):
         rig.store.unreadable = True
-        rig.do(lambda lab: jobs.hold(lab, rig.admin, released, False))
+        rig.do(lambda lab: jobs.hold(lab.jobs, rig.admin, released, False))
     rig.store.fails, rig.store.unreadable = None, False
     rig.wait(SECOND)
 
@@ -132,14 +132,14 @@ def test_a_journal_that_lacks_a_line_still_leaves_a_database_that_works(rig, res
     rig.wait(SECOND)
     rig.end(blocker)
     rig.end(job, 1, 1)
-    rig.do(lambda lab: jobs.hold(lab, rig.admin, job, True))
+    rig.do(lambda lab: jobs.hold(lab.jobs, rig.admin, job, True))
     rig.end(job, 2, 1)
-    rig.do(lambda lab: jobs.hold(lab, rig.admin, job, False))
+    rig.do(lambda lab: jobs.hold(lab.jobs, rig.admin, job, False))
     lines = restorer.journal.read_bytes()[len(old) + 1 :].split(b"\n")
     lines[missing] = lines[missing][:50]
     restorer.journal.write_bytes(b"\n".join([old, *lines]))
     restorer.restore()
-    rig.do(lambda lab: jobs.hold(lab, rig.admin, job, False))
+    rig.do(lambda lab: jobs.hold(lab.jobs, rig.admin, job, False))
     rig.end(job, 3)
     seen = rig.job(blocker)  # Only the first line says how it ended.
     assert (seen["state"], seen["held"]) == (("succeeded", False) if missing else ("queued", True))

@@ -129,5 +129,5 @@ def test_a_renamed_host_keeps_its_name_while_it_has_jobs_or_a_drain(rig):
     assert sites.keep_old_name(renamed, rig.store).name == "host"
     rig.end(job)
     assert sites.keep_old_name(renamed, rig.store).name == "new"
-    rig.do(lambda lab: nodes.drain(lab, rig.admin, "host", "", force=False))
+    rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, "host", "", force=False))
     assert sites.keep_old_name(renamed, rig.store).name == "host"

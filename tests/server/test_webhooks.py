@@ -9,9 +9,7 @@ import pytest
 
 from fairgpu import BadInput, Client
 from fairgpu.config import parse_config
-from fairgpu.config.webhooks import Webhooks
-from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.outbox import Outbox
+from fairgpu.controller.webhooks.sender import Sender
 from fairgpu.errors import Unavailable
 from fairgpu.units import SECOND
 from tests.support.receiver import receiver
@@ -151,7 +149,7 @@ def test_a_url_among_the_hosts_is_refused_without_being_shown():
 def test_a_redirect_is_not_followed(hook, caplog, status):
     hook.refusals.append(status)
     done = threading.Event()
-    Outbox(hook.url, pauses=()).send("news", "text", done=done.set)
+    Sender(hook.url, pauses=()).send("news", "text", done=done.set)
     assert done.wait(30)
     assert hook.paths == ["/secret"]
     assert "redirects are not followed" in caplog.records[0].fields["cause"]
@@ -159,7 +157,7 @@ def test_a_redirect_is_not_followed(hook, caplog, status):
 
 def test_a_failing_url_keeps_its_order_and_delays_no_other(hook, other):
     hook.refusals.append(500)
-    outbox = Outbox(pauses=(600,))
+    outbox = Sender(pauses=(600,))
     for url in (hook.url, hook.url, other.url, other.url):
         outbox.send("news", "text", url=url)
     eventually(lambda: len(other.messages) == 2)
@@ -168,9 +166,9 @@ def test_a_failing_url_keeps_its_order_and_delays_no_other(hook, other):
 
 
 def test_a_receiver_that_hangs_costs_bounded_memory(hook, monkeypatch):
-    monkeypatch.setattr("fairgpu.controller.outbox.BACKLOG", 3)
+    monkeypatch.setattr("fairgpu.controller.webhooks.sender.BACKLOG", 3)
     hook.open.clear()
-    outbox, done = Outbox(hook.url), []
+    outbox, done = Sender(hook.url), []
     for number in range(5):
         outbox.send("news", str(number), done=lambda number=number: done.append(number))
     assert done == [3, 4]
@@ -191,7 +189,7 @@ def test_a_step_that_fails_is_told_of_once_if_it_committed_and_not_otherwise(rig
         rig.store.fails, rig.store.unreadable = None, False
         rig.wait(SECOND)
 
-    rig.controller.webhooks = JobWebhooks(Webhooks(), owner=rig.admin.name)
+    rig.controller.webhooks.owner = rig.admin.name
     in_an_outage(lambda: rig.submit(key="k", webhook=hook.url))
     job = rig.submit(key="k", webhook=hook.url)
     in_an_outage(lambda: rig.end(job))

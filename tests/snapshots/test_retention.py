@@ -76,7 +76,9 @@ def rig(tmp_path):
 
 def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
     def submit(**options):
-        return rig.do(lambda lab: jobs.submit(lab, rig.admin, JobSpec.of(("true",), budget="a", **options), None))
+        return rig.do(
+            lambda lab: jobs.submit(lab.jobs, lab.tokens, rig.admin, JobSpec.of(("true",), budget="a", **options), None)
+        )
 
     def clean():
         keen.clean()
@@ -90,7 +92,7 @@ def test_a_job_keeps_its_files_while_an_unfinished_one_depends_on_it(rig):
     executor = Mock(**{"prune.return_value": {}})
     keen = file_cleaner.Cleaner(rig.store, executor, rig.clock, DAY)
     assert clean() == [other]
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, follower))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, follower))
     assert clean() == [first, array + 1, array + 2]
 
 

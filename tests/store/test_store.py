@@ -11,6 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
+import fairgpu.controller.lab  # noqa: F401  This adds the features' tables to the schema.
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Reservation, State
 from fairgpu.core.node import Node

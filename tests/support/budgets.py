@@ -3,6 +3,7 @@
 from fairgpu import reports
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.tables import BudgetLog
 from fairgpu.config import parse_config
 from fairgpu.state.callers import Caller
 from tests.server.conftest import Rig
@@ -32,19 +33,19 @@ class Office(Rig):
     def __init__(self, path):
         super().__init__(path)
         self.began = self.clock.time
-        self.do(lambda lab: budgets.apply(lab, self.admin, TREE, "the plan"))
+        self.do(lambda lab: budgets.apply(lab.budgets, self.admin, TREE, "the plan"))
 
     def change(self, proposal, by="root", reason="test", **terms):
-        return self.do(lambda lab: budgets.change(lab, user(by), proposal, reason, **terms))
+        return self.do(lambda lab: budgets.change(lab.budgets, user(by), proposal, reason, **terms))
 
     def budgets(self, archived=False):
-        return {budget["path"]: budget for budget in self.read(lambda lab: budget_views.views(lab, archived))}
+        return {budget["path"]: budget for budget in self.read(lambda lab: budget_views.views(lab.budgets, archived))}
 
     def share(self, path):
         return self.budgets()[path]["share"]
 
     def history(self, path=None):
-        return self.store.budget_log.history(path, 100)
+        return BudgetLog(self.store).history(path, 100)
 
     def report(self, until=None, budget=None):
         return reports.report(self.store, self.policy, self.began, until or self.clock.time, None, budget, None)

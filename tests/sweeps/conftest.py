@@ -29,7 +29,7 @@ class TwoPools(Rig):
         return Postgres(self.path).engines("test") if isinstance(self.path, str) else sqlite.engines(self.path)
 
     def job(self, label):
-        return self.read(lambda lab: job_views.view(lab, lab.find(lab.resolve(str(label)))))
+        return self.read(lambda lab: job_views.view(lab.jobs, lab.jobs.find(lab.jobs.resolve(str(label)))))
 
     def state(self, *labels):
         return " ".join(self.job(label)["state"] for label in labels)
@@ -39,15 +39,15 @@ class TwoPools(Rig):
         super().end(job["id"], len(job["attempts"]), status)
 
     def hold(self, id, held=True):
-        self.do(lambda lab: jobs.hold(lab, self.admin, id, held))
+        self.do(lambda lab: jobs.hold(lab.jobs, self.admin, id, held))
 
     def update(self, id, caller=Rig.admin, **changes):
-        self.do(lambda lab: jobs.update(lab, caller, id, **changes))
+        self.do(lambda lab: jobs.update(lab.jobs, caller, id, **changes))
 
     def pardon(self, node="p", gpus=()):
         """A fatal fault, without the drain that would follow it."""
         fault = Fault(node, "xid", "fell off the bus", fatal=True, gpus=gpus)
-        self.do(lambda lab: self.controller.health._crashes.strike(lab, fault))
+        self.do(lambda lab: self.controller.health.crashes.requeue_affected(lab.jobs, fault))
 
     def ledger(self, figure):
         """GPU-hours `used` or `wanted`, by pool and budget, where there are any."""

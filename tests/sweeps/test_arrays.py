@@ -3,10 +3,11 @@ from unittest.mock import Mock
 import pytest
 from sqlalchemy import func, select
 
-from fairgpu.controller import array_indices, jobs
+from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import BadInput, Forbidden, NotFound, Unavailable
 from fairgpu.spec import JobSpec
+from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
 from fairgpu.store import schema
 from fairgpu.units import HOUR
@@ -91,7 +92,7 @@ def test_the_end_of_a_task_writes_a_few_rows_however_many_wait(rig):
     array = rig.submit(array="1-2000%4")
     rig.submit(after=(str(array),), array="1-100")
     written = []
-    rig.controller.on_step = lambda lab, events, writes: written.extend(writes.jobs)
+    rig.controller.on_step = lambda scheduler, events, writes: written.extend(writes.jobs)
     rig.wait(HOUR)
     rig.end(f"{array}_1")
     assert set(written) == {array + 1, array + 5}
@@ -99,9 +100,9 @@ def test_the_end_of_a_task_writes_a_few_rows_however_many_wait(rig):
 
 def test_the_queue_folds_the_tasks_that_wait(rig):
     array = rig.submit(array="0-9%2")
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, lab.resolve(f"{array}_5")))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, lab.jobs.resolve(f"{array}_5")))
     *running, waiting = rig.read(
-        lambda lab: job_views.views(lab, job_views.live_jobs(lab, None, None, 100, True), True)
+        lambda lab: job_views.views(lab.jobs, job_views.live_jobs(lab.jobs, None, None, 100, True), True)
     )
     assert [job["array_index"] for job in running] == [0, 1]
     assert (waiting["id"], waiting["state"], waiting["tasks"]["indices"]) == (array, "queued", "2-4,6-9")
@@ -111,8 +112,8 @@ def test_the_queue_folds_the_tasks_that_wait(rig):
 def test_cancelling_is_for_the_owner_and_starts_nothing(rig):
     array = rig.submit(array="0-9%2")
     with pytest.raises(Forbidden):
-        rig.do(lambda lab: jobs.cancel(lab, Caller("bo", False), array))
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, array))
+        rig.do(lambda lab: jobs.cancel(lab.jobs, Caller("bo", False), array))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, array))
     rig.end(f"{array}_0")
     rig.end(f"{array}_1")
     assert (rig.state(array), rig.job(array)["reason"], len(rig.executor.started)) == ("cancelled", "cancelled", 2)
@@ -124,15 +125,17 @@ def test_names_that_are_no_task(rig):
         with pytest.raises(NotFound, match=problem):
             rig.job(label)
     with pytest.raises(BadInput, match=f"such as {array}_0"):
-        rig.read(lambda lab: lab.job(array))
+        rig.read(lambda lab: lab.jobs.record(array))
 
 
 def test_naming_many_tasks_of_an_array_that_has_ended_reads_it_once(rig, monkeypatch):
     array = rig.do(
-        lambda lab: jobs.submit(lab, rig.admin, JobSpec.of(("true",), budget="a", array="1-50", hold=True), None)
+        lambda lab: jobs.submit(
+            lab.jobs, lab.tokens, rig.admin, JobSpec.of(("true",), budget="a", array="1-50", hold=True), None
+        )
     )
-    rig.do(lambda lab: jobs.cancel(lab, rig.admin, array))
+    rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, array))
     monkeypatch.setattr(rig.store, "array", reads := Mock(wraps=rig.store.array))
     labels = [*(f"{array}_{index}" for index in range(50, 0, -1)), str(array)]
-    assert rig.read(lambda lab: lab.resolve_all(labels)) == list(range(array + 50, array - 1, -1))
+    assert rig.read(lambda lab: lab.jobs.resolve_all(labels)) == list(range(array + 50, array - 1, -1))
     assert reads.call_count == 1

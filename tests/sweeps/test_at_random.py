@@ -33,7 +33,7 @@ class Story:
     def act(self):
         rig, dice = self.rig, self.dice
         live = [attempt for attempt in rig.executor.started if attempt not in rig.executor.ended]
-        id = dice.choice([*self.lab.jobs, *self.lab.arrays, *self.ids[-1:]] or [None])
+        id = dice.choice([*self.lab.jobs, *self.lab.jobs.arrays, *self.ids[-1:]] or [None])
         match dice.randrange(14):
             case 0 | 1 | 2:
                 self.submit()
@@ -43,7 +43,7 @@ class Story:
                 if self.pardons and status:
                     rig.pardon(dice.choice("pq"))
             case 8 if id and dice.random() < 0.4:
-                rig.do(lambda lab: jobs.cancel(lab, rig.admin, id))
+                rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, id))
             case 9 | 10 if id:
                 rig.hold(id, dice.random() < 0.5)
             case 11 | 12 if id:
@@ -85,8 +85,8 @@ class Story:
             if not job.attempt and (job.held or job.awaits):
                 assert job.ineligible
             elif job.ineligible:
-                assert self.let_through(job.array) == self.lab.arrays[job.array].at_once
-        for array in self.lab.arrays.values():
+                assert self.let_through(job.array) == self.lab.jobs.arrays[job.array].at_once
+        for array in self.lab.jobs.arrays.values():
             assert self.let_through(array.id) <= (array.at_once or array.size)
 
     def let_through(self, array):
@@ -95,10 +95,10 @@ class Story:
     def verdicts(self, job):
         """For each dependency: met, never to be, or None."""
         found = []
-        for text in self.lab.job(job.id).after:
+        for text in self.lab.jobs.record(job.id).after:
             form, _, id = text.rpartition(":")
-            array = self.lab.array(int(id))
-            others = [r.job for r in self.rig.store.tasks(array)] if array else [self.lab.job(int(id)).job]
+            array = self.lab.jobs.array(int(id))
+            others = [r.job for r in self.rig.store.tasks(array)] if array else [self.lab.jobs.record(int(id)).job]
             others = [other for other in others if form != "each" or other.index == job.index]
             over = all(other.ended is not None for other in others)
             bad = any(other.ended is not None and other.state is not State.SUCCEEDED for other in others)
@@ -108,7 +108,9 @@ class Story:
 
     def views(self):
         """Less what only the planner's last look at each job tells."""
-        shown = self.rig.read(lambda lab: [job_views.view(lab, lab.find(id + 1)) for id in range(lab.last_job_id)])
+        shown = self.rig.read(
+            lambda lab: [job_views.view(lab.jobs, lab.jobs.find(id + 1)) for id in range(lab.jobs.last_id)]
+        )
         return [job if job["ended"] else job | {"reason": None, "expected_start": None} for job in shown]
 
     def finish(self):
@@ -145,7 +147,7 @@ def test_gates_ledgers_and_reports_hold_through_restarts(either_rig, seed):
         for budget, row in rig.report(pool)["budgets"].items():
             assert row["received"] == pytest.approx(story.used[pool, budget])
             assert row["owed"] <= story.wanted[pool, budget] + 1e-6
-    assert not (story.lab.arrays or story.lab.scheduler.eligibility.arrays or +story.lab.jobs_of)
+    assert not (story.lab.jobs.arrays or story.lab.scheduler.eligibility.arrays or +story.lab.jobs.per_user)
     with rig.store.reading() as db:
         assert db.scalar(select(func.count()).select_from(schema.contexts)) == 0
     for job in story.views():

@@ -19,7 +19,7 @@ from fairgpu.units import DAY, HOUR
 
 def set_budgets(rig, text):
     tree = parse_config(f"budgets: {text}", "test").budgets
-    rig.do(lambda lab: budgets.apply(lab, rig.admin, tree, ""))
+    rig.do(lambda lab: budgets.apply(lab.budgets, rig.admin, tree, ""))
 
 
 def test_a_hold_gives_up_the_reservation(rig):
@@ -52,7 +52,7 @@ def test_a_higher_priority_takes_over_its_owners_reservation(rig):
 def test_an_update_passes_the_checks_of_a_submission(rig):
     set_budgets(rig, "{a: {share: 1}, b: {share: 1, members: [cy]}, c: {share: 1, max_gpus: 1}}")
     bo, new = Caller("bo", False), JobSpec.of(("x",), budget="a", each=Resources(2), hold=True, timeout=2 * HOUR)
-    job = rig.do(lambda lab: jobs.submit(lab, bo, new, None))
+    job = rig.do(lambda lab: jobs.submit(lab.jobs, lab.tokens, bo, new, None))
     before = rig.job(job)
     for caller, changes, error in [
         (bo, {"budget": "b", "priority": 1}, Forbidden),
@@ -99,7 +99,10 @@ def test_it_starts_in_the_pool_that_comes_free_and_is_demand_once(rig, freed):
     job = rig.submit(4, "b", pool="p,q")
     rig.restart()
     assert [rig.node(name)["reserved_for"] for name in "pq"] == [job, None]
-    assert sum(pool["queued_gpus"] for b in rig.read(budget_views.views) for pool in b["pools"]) == 4
+    assert (
+        sum(pool["queued_gpus"] for b in rig.read(lambda lab: budget_views.views(lab.budgets)) for pool in b["pools"])
+        == 4
+    )
     assert sum(rig.read(gauges.read)["queued_jobs"].values()) == 1
     rig.end(holders[freed])
     assert (rig.state(job), rig.job(job)["pool"]) == ("running", freed)
@@ -143,18 +146,18 @@ def test_every_pool_must_exist(rig):
 def test_a_dry_run_foretells_and_changes_nothing(rig):
     def foretell(**options):
         new = JobSpec.of(("x",), **{"budget": "b", "each": Resources(4), "pool": "p"} | options)
-        job = rig.read(lambda lab: dry_run(lab, rig.admin, new))
+        job = rig.read(lambda lab: dry_run(lab.jobs, rig.admin, new))
         return job["pool"], job["expected_start"] and job["expected_start"]["at"] > job["submitted"], job["reason"]
 
     first = rig.submit(4, "a", pool="p", min_runtime=2 * HOUR)
-    commits = rig.controller.lab.commits
+    commits = rig.controller.commits
     assert foretell(pool="p,q", array="0-9") == ("q", False, None)
     assert foretell() == ("p", True, "it would reserve 1 node")
     assert foretell(min_runtime=0) == ("p", True, "spare work waits for a gap")
     assert foretell(after=(str(first),)) == ("p", None, "waiting for job 1 to succeed")
     with pytest.raises(BadInput, match="never fit"):
         foretell(each=Resources(5))
-    assert rig.controller.lab.commits == commits
+    assert rig.controller.commits == commits
     assert not any(pool.queue for pool in rig.controller.lab.scheduler.pools.values())
     assert rig.submit() == first + 1
 
@@ -182,15 +185,17 @@ def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
 
 def test_an_administrators_hold_is_not_for_the_owner_to_end(either_rig):
     rig, bo = either_rig, Caller("bo", False)
-    array = rig.do(lambda lab: jobs.submit(lab, bo, JobSpec.of(("x",), budget="a", array="0-1", hold=True), None))
+    array = rig.do(
+        lambda lab: jobs.submit(lab.jobs, lab.tokens, bo, JobSpec.of(("x",), budget="a", array="0-1", hold=True), None)
+    )
     rig.hold(array + 2)
     rig.restart()
-    rig.do(lambda lab: jobs.hold(lab, bo, array, True))
+    rig.do(lambda lab: jobs.hold(lab.jobs, bo, array, True))
     assert rig.job(f"{array}_1")["reason"] == "held by root until an administrator releases it"
     with pytest.raises(Forbidden, match=f"root has held job {array}_1, so only an administrator"):
-        rig.do(lambda lab: jobs.hold(lab, bo, array, False))
+        rig.do(lambda lab: jobs.hold(lab.jobs, bo, array, False))
     assert rig.state(f"{array}_0", f"{array}_1") == "queued queued"
-    rig.do(lambda lab: jobs.hold(lab, bo, array + 1, False))
+    rig.do(lambda lab: jobs.hold(lab.jobs, bo, array + 1, False))
     rig.hold(array, False)
     rig.restart()
     assert (rig.state(f"{array}_0", f"{array}_1"), rig.job(f"{array}_1")["held_by"]) == ("running running", None)

@@ -35,7 +35,7 @@ def test_a_requeued_job_has_not_ended(rig):
 def test_a_long_chain_falls_at_once_and_names_the_culprit(rig):
     def chain(lab):
         for id in range(1, 1100):
-            jobs.submit(lab, rig.admin, JobSpec.of(("x",), budget="a", after=(str(id),)), None)
+            jobs.submit(lab.jobs, lab.tokens, rig.admin, JobSpec.of(("x",), budget="a", after=(str(id),)), None)
 
     rig.submit()
     rig.do(chain)

@@ -25,7 +25,7 @@ def run(rig, minutes, busy, settings=WATCHING):
     }
     for _ in range(minutes // 5):
         rig.wait(5 * MINUTE)
-        rig.do(lambda lab: activity.add_readings(lab, settings, readings, 5 * MINUTE))
+        rig.do(lambda lab: lab.activities.add_readings(settings, readings, 5 * MINUTE))
 
 
 def totals(rig):
@@ -118,7 +118,7 @@ def test_without_the_rule_an_idle_job_that_nobody_outranks_runs_on(rig):
 
 def test_work_that_is_redone_or_read_again_counts_once(rig):
     def report(attempt, steps):
-        rig.do(lambda lab: activity.add_progress(lab, {AttemptId(job, attempt): {"steps": steps}}))
+        rig.do(lambda lab: lab.activities.add_progress({AttemptId(job, attempt): {"steps": steps}}))
 
     job = rig.submit(gpus=2, retries=1)
     rig.wait(HOUR)
@@ -142,7 +142,7 @@ def test_expiry_spares_a_job_that_has_not_ended(rig):
     run(rig, 5, {ended: [1], live: [1]})
     rig.do(activity.save)
     rig.end(ended)
-    rig.do(lambda lab: setattr(lab.writes.activity, "expire_before", rig.clock.time + 1))
+    rig.do(lambda lab: setattr(lab.activities._unsaved, "expire_before", rig.clock.time + 1))
     assert not rig.store.job(ended).activity and rig.store.job(live).activity and not totals(rig)
 
 

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from fairgpu.store.activity import ActivityWrites, Charge, Sum
+from fairgpu.store.activity import Sum
 from fairgpu.store.records import Writes
 from fairgpu.store.store import ClockMark, Store
-from fairgpu.telemetry.tables import by_budget
+from fairgpu.telemetry.tables import ActivityWrites, Charge, by_budget, statements
 from fairgpu.units import HOUR, MINUTE
 
 T = 500_000 * HOUR
@@ -19,7 +19,9 @@ def store(empty_database):
 
 def test_sums_add_up_by_budget_are_cut_at_the_ends_of_a_period_and_expire(store):
     def commit(*charges, **more):
-        store.commit(Writes(activity=ActivityWrites(charges=list(charges), **more)), ClockMark())
+        writes = Writes()
+        writes.add(statements(ActivityWrites(charges=list(charges), **more)))
+        store.commit(writes, ClockMark())
 
     def charge(budget, since, until, **sums):
         return Charge("h100", budget, T + since * MINUTE, T + until * MINUTE, sums)

@@ -13,10 +13,11 @@ from fastapi import Depends, Request, Response
 
 from fairgpu.api import rate_limits
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import Lab, LabView
 
 T = TypeVar("T")
 R = TypeVar("R")
+L = TypeVar("L", bound=LabView)
 
 
 class Bridge:
@@ -27,10 +28,10 @@ class Bridge:
         self._watchers: defaultdict[int, set[asyncio.Event]] = defaultdict(set)
         controller.on_change = self._on_change
 
-    async def read(self, view: Callable[[Lab], R]) -> R:
+    async def read(self, view: Callable[[LabView], R]) -> R:
         return await _in_turn(None, rate_limits.metered(view), self.controller.read)
 
-    async def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R], is_small: bool = False) -> R:
+    async def change(self, change: Callable[[Lab], T], reply: Callable[[LabView, T], R], is_small: bool = False) -> R:
         """Run a change, and return its reply once it is committed.
 
         Small changes share a commit. Any other change ends the controller's step, so that its user can be charged for
@@ -67,11 +68,11 @@ class Bridge:
                 changed.set()
 
 
-async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[Callable[[Lab], T]], Future[R]]) -> R:
+async def _in_turn(kind: str | None, work: Callable[[L], T], post: Callable[[Callable[[L], T]], Future[R]]) -> R:
     """Run the work in the user's turn. They are charged from its start to the reply, but not for the wait."""
     began: list[float] = []
 
-    def timed(lab: Lab) -> T:
+    def timed(lab: L) -> T:
         began.append(monotonic())
         return work(lab)
 
@@ -81,7 +82,7 @@ async def _in_turn(kind: str | None, work: Callable[[Lab], T], post: Callable[[C
         return await asyncio.wrap_future(future)
 
 
-def as_is(_: Lab, result: T) -> T:
+def as_is(_: LabView, result: T) -> T:
     """Pass this as `reply` when the change's own result is the reply."""
     return result
 

@@ -21,7 +21,6 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fairgpu import wire
 from fairgpu.api.connections import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
-from fairgpu.controller import tokens
 from fairgpu.controller.controller import Controller
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.local.launcher import NoAccount, account
@@ -77,7 +76,7 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
     controller.store.must_lead()  # A deposed leader might still accept a revoked token.
     multi_user = request.app.state.multi_user
     if bearer:
-        name = tokens.owner_of(controller.lab, bearer.credentials, controller.clock.now())
+        name = controller.view.tokens.owner_of(bearer.credentials, controller.clock.now())
         if name is None:
             raise SignedOut("that token is unknown, expired or revoked: get another with `fairgpu token create`")
         if multi_user:
@@ -136,7 +135,7 @@ def session_of(request: Request) -> str | None:
 
 def _session_user(request: Request, controller: Controller) -> str | None:
     cookie = request.cookies.get(cookie_name(request), "")
-    if session := tokens.session(controller.lab, cookie, controller.clock.now()):
+    if session := controller.view.tokens.session(cookie, controller.clock.now()):
         request.state.session = cookie
     return session.owner if session else None
 

@@ -38,7 +38,9 @@ class Attachment:
     async def watch(self) -> None:
         with self._server.watching(self._job["id"]) as changed:
             while not self._server.closing:
-                self._job = await self._server.read(lambda lab: job_views.view(lab, lab.job(self._job["id"])))
+                self._job = await self._server.read(
+                    lambda lab: job_views.view(lab.jobs, lab.jobs.record(self._job["id"]))
+                )
                 self._changed.set()
                 if self._terminal:  # Otherwise `show` sends the job, in order with the output.
                     await self._tell(job=self._job)

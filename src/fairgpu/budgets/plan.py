@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from fairgpu.budgets.records import Edit, Grant, ShareRequest
 from fairgpu.budgets.settings import weak_minimums
-from fairgpu.controller.lab import Lab
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import BudgetTree, Move
-from fairgpu.store.budgeting import Budgeting, Edit, Grant, ShareRequest, Version
 
 
 @dataclass(slots=True)
@@ -20,27 +20,27 @@ class Plan:
     reason: str = ""  # if the author gives none
     warnings: list[str] = field(default_factory=list)
 
-    def edits(self, state: Budgeting) -> list[Edit]:
+    def edits(self, budgets: BudgetsView) -> list[Edit]:
         """A move alters paths and nothing else, so it has none."""
-        return [] if self.moved else edits_between(state.standing, self.standing)
+        return [] if self.moved else edits_between(budgets.standing, self.standing)
 
-    def weakened_minimums(self, state: Budgeting) -> list[str]:
+    def weakened_minimums(self, budgets: BudgetsView) -> list[str]:
         """Those that were already weak are left out, or every later change would repeat them."""
-        known = set(weak_minimums(state.standing))
+        known = set(weak_minimums(budgets.standing))
         return [warning for warning in weak_minimums(self.standing) if warning not in known]
 
-    def grants(self, state: Budgeting) -> list[Grant]:
-        grants = state.grants | ({self.grant.id: self.grant} if self.grant else {})
+    def grants(self, budgets: BudgetsView) -> list[Grant]:
+        grants = {**budgets.grants, self.grant.id: self.grant} if self.grant else budgets.grants
         return [g._replace(path=self.moved.of(g.path)) if self.moved else g for g in grants.values()]
 
-    def tree(self, state: Budgeting) -> BudgetTree:
+    def tree(self, budgets: BudgetsView) -> BudgetTree:
         """The tree that it would put in force. A new grant counts as having started."""
-        grants = [g for g in self.grants(state) if g.state == "active" or (g.live and g.id not in state.grants)]
+        grants = [g for g in self.grants(budgets) if g.state == "active" or (g.live and g.id not in budgets.grants)]
         return with_grants(self.standing, grants)
 
 
 class Proposal(Protocol):
-    def plan(self, lab: Lab) -> Plan: ...
+    def plan(self, budgets: BudgetsView) -> Plan: ...
 
 
 def deciding(grants: Iterable[Grant]) -> dict[str, Grant]:
@@ -58,9 +58,3 @@ def edits_between(old: BudgetTree, new: BudgetTree) -> list[Edit]:
     before, after = ({budget.path: budget for budget in tree.everything()} for tree in (old, new))
     paths = [*(path for path in before if path not in after), *after]
     return [Edit(path, before.get(path), after.get(path)) for path in paths if before.get(path) != after.get(path)]
-
-
-def versions_since(lab: Lab, version: int) -> list[Version]:
-    """That one and all later ones, including those of the step under way."""
-    unsaved = [each for each, _ in lab.writes.budgeting.versions if each.version >= version]
-    return [*lab.store.budget_log.since(version), *unsaved]

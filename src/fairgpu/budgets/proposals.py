@@ -6,11 +6,11 @@ from difflib import get_close_matches
 from typing import Any
 
 from fairgpu.budgets.plan import Plan
-from fairgpu.controller.lab import Lab
+from fairgpu.budgets.records import Grant
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import Budget, BudgetTree, Move, within
 from fairgpu.errors import BadInput, Conflict, NotFound, did_you_mean
 from fairgpu.state.clock import iso
-from fairgpu.store.budgeting import Grant
 from fairgpu.units import LONGEST, format_duration
 
 MAX_LIVE_GRANTS = 100  # for each budget
@@ -24,16 +24,16 @@ class Set:
     fields: Mapping[str, Any]
     pool: str | None = None
 
-    def plan(self, lab: Lab) -> Plan:
-        tree, path, pool, fields = lab.budgeting.standing, self.path, self.pool, dict(self.fields)
+    def plan(self, budgets: BudgetsView) -> Plan:
+        tree, path, pool, fields = budgets.standing, self.path, self.pool, dict(self.fields)
         if not fields or (pool is not None and "share" not in fields):
             others = ", a limit, a purpose, members or managers" if pool is None else ""
             raise BadInput(f"nothing to change: give a share{others}")
         is_new = path not in tree and "share" in fields
         budget = tree.archived.get(path, Budget(path, 0)) if is_new else tree[path]
         if pool is not None:
-            if pool not in lab.scheduler.pools:
-                raise BadInput(f"there is no pool {pool!r}. {did_you_mean(pool, list(lab.scheduler.pools))}")
+            if pool not in budgets.scheduler.pools:
+                raise BadInput(f"there is no pool {pool!r}. {did_you_mean(pool, list(budgets.scheduler.pools))}")
             fields["pool_shares"] = {**budget.pool_shares, pool: fields.pop("share")}
         plan = Plan(BudgetTree([*tree.everything(), replace(budget, **fields, archived=False)]))
         if is_new and not budget.archived:
@@ -41,7 +41,7 @@ class Set:
         if "share" in self.fields:
             plan.warnings += [
                 f"Grant {grant.id} sets the share in force to {grant.share:g} until {iso(grant.ends)}."
-                for grant in lab.budgeting.grants.values()
+                for grant in budgets.grants.values()
                 if grant.path == path and grant.state == "active"
             ]
         return plan
@@ -63,8 +63,8 @@ class Apply:
     tree: BudgetTree
     filename: str = "a file"
 
-    def plan(self, lab: Lab) -> Plan:
-        archived = [budget for path, budget in lab.budgeting.standing.archived.items() if path not in self.tree]
+    def plan(self, budgets: BudgetsView) -> Plan:
+        archived = [budget for path, budget in budgets.standing.archived.items() if path not in self.tree]
         return Plan(BudgetTree([*self.tree, *archived]), reason=f"applied {self.filename}")
 
 
@@ -75,15 +75,15 @@ class Rename:
     old: str
     new: str
 
-    def plan(self, lab: Lab) -> Plan:
-        tree, move = lab.budgeting.standing, Move(lab.budgeting.standing[self.old].path, self.new)
+    def plan(self, budgets: BudgetsView) -> Plan:
+        tree, move = budgets.standing, Move(budgets.standing[self.old].path, self.new)
         if any(within(budget.path, self.new) for budget in tree.everything()):
             archived = "" if self.new in tree else ", in the archive"
             raise BadInput(f"there is already a budget {self.new!r}{archived}: give a whole new path, with its name")
         if within(self.new, self.old):
             raise BadInput(f"{self.old!r} cannot move into itself: choose a place outside it")
         standing = BudgetTree(replace(budget, path=move.of(budget.path)) for budget in tree.everything())
-        if lab.store.budget_log.had_jobs(self.new):
+        if budgets.log.had_jobs(self.new):
             raise BadInput(f"a budget that was removed ran jobs as {self.new!r}, and keeps that name: choose another")
         return Plan(standing, moved=move)
 
@@ -92,11 +92,11 @@ class Rename:
 class Archive:
     path: str
 
-    def plan(self, lab: Lab) -> Plan:
-        tree = lab.budgeting.standing
+    def plan(self, budgets: BudgetsView) -> Plan:
+        tree = budgets.standing
         if [tree[self.path]] == tree.children(""):
             raise BadInput(f"archiving {self.path!r} would leave no budget: create another first")
-        for job in lab.scheduler.jobs.values():
+        for job in budgets.scheduler.jobs.values():
             if within(job.request.budget, self.path):
                 raise BadInput(
                     f"{self.path!r} has unfinished jobs, such as job {job.id}: wait for them, or cancel them. "
@@ -117,9 +117,9 @@ class Give:
     starts: int | None = None
     ends: int | None = None
 
-    def plan(self, lab: Lab) -> Plan:
-        state, now = lab.budgeting, lab.scheduler.now
-        budget = replace(state.standing[self.path], share=self.share)
+    def plan(self, budgets: BudgetsView) -> Plan:
+        now = budgets.scheduler.now
+        budget = replace(budgets.standing[self.path], share=self.share)
         if (self.duration is None) == (self.ends is None):
             raise BadInput("a grant needs either a duration or an end")
         asked = now if self.starts is None else self.starts
@@ -129,10 +129,10 @@ class Give:
             raise BadInput(f"that grant would be over before it began, and it is now {iso(now)}: give a later end")
         if ends > now + LONGEST:
             raise BadInput(f"a grant must end within {format_duration(LONGEST)}: set the standing share instead")
-        others = [grant for grant in state.grants.values() if grant.path == budget.path]
+        others = [grant for grant in budgets.grants.values() if grant.path == budget.path]
         if len(others) >= MAX_LIVE_GRANTS:
             raise BadInput(f"{budget.path!r} has reached the limit of {MAX_LIVE_GRANTS} grants: revoke some")
-        grant = Grant(state.last_grant_id + 1, budget.path, budget.share, starts, ends, "", "", "planned")
+        grant = Grant(budgets.last_grant_id + 1, budget.path, budget.share, starts, ends, "", "", "planned")
         if starts == now:
             grant = grant._replace(state="active")
         warnings = [
@@ -140,20 +140,19 @@ class Give:
             for other in others
             if other.starts < ends and starts < other.ends
         ]
-        return Plan(state.standing, grant=grant, warnings=warnings)
+        return Plan(budgets.standing, grant=grant, warnings=warnings)
 
 
 @dataclass(frozen=True, slots=True)
 class Revoke:
     grant: int
 
-    def plan(self, lab: Lab) -> Plan:
-        state = lab.budgeting
-        if not 1 <= self.grant <= state.last_grant_id:
+    def plan(self, budgets: BudgetsView) -> Plan:
+        if not 1 <= self.grant <= budgets.last_grant_id:
             raise NotFound(f"there is no grant {self.grant}. `fairgpu budget grants` lists them")
-        if self.grant not in state.grants:
+        if self.grant not in budgets.grants:
             raise Conflict(f"grant {self.grant} is over already. `fairgpu budget grants --all` shows how it ended")
-        return Plan(state.standing, grant=revoked(state.grants[self.grant], lab.scheduler.now))
+        return Plan(budgets.standing, grant=revoked(budgets.grants[self.grant], budgets.scheduler.now))
 
 
 def revoked(grant: Grant, now: int) -> Grant:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairgpu.budgets.plan import Plan
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import BudgetTree, parent_of, within
 from fairgpu.errors import Forbidden
 from fairgpu.state.callers import Caller
-from fairgpu.store.budgeting import Budgeting
 
 
 def managers(tree: BudgetTree, path: str) -> list[str]:
@@ -21,17 +21,17 @@ def manages(tree: BudgetTree, caller: Caller, path: str) -> bool:
     return caller.admin or caller.name in managers(tree, path)
 
 
-def check(state: Budgeting, caller: Caller, plan: Plan) -> None:
+def check(budgets: BudgetsView, caller: Caller, plan: Plan) -> None:
     """It judges what would change, so it does not matter which kind of proposal led there."""
-    for path, scope in _scopes(state, plan):
-        if not manages(state.standing, caller, scope):
+    for path, scope in _scopes(budgets, plan):
+        if not manages(budgets.standing, caller, scope):
             where = "above both places" if plan.moved else "above it"
             raise Forbidden(f"{caller.name} may not change {path!r}: that takes a manager {where}, or an administrator")
 
 
-def _scopes(state: Budgeting, plan: Plan) -> Iterator[tuple[str, str]]:
+def _scopes(budgets: BudgetsView, plan: Plan) -> Iterator[tuple[str, str]]:
     """Each path that changes, and the branch within which the effects stay."""
-    for path, before, after in plan.edits(state):
+    for path, before, after in plan.edits(budgets):
         staffing = before and after and replace(after, purpose=before.purpose, members=before.members) == before
         yield path, path if staffing else parent_of(path)
     for decided in (plan.grant, plan.approves):

@@ -1,14 +1,11 @@
 """The tables of budget changes, grants and requests. Any change here needs a migration."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import asdict
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Column,
-    Connection,
     Double,
     Row,
     Table,
@@ -18,11 +15,12 @@ from sqlalchemy import (
     select,
 )
 
+from fairgpu.budgets.records import BudgetWrites, Edit, Grant, ShareRequest, Version
 from fairgpu.core.budgets import BudgetTree, Move, within
-from fairgpu.store.budgeting import Budgeting, BudgetWrites, Edit, Grant, ShareRequest, Version
-from fairgpu.store.records import Columns, read_budget, read_tree, tree_to_json
+from fairgpu.store.reading import Reader
+from fairgpu.store.records import Columns, read_budget, tree_to_json
 from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand, surcharges
-from fairgpu.store.sql import Statements, last_id, replacing, within_branch
+from fairgpu.store.sql import Statements, replacing, within_branch
 from fairgpu.telemetry.tables import budget_activity
 
 # budgeting.py explains the columns.
@@ -79,22 +77,8 @@ _FOLLOW_A_MOVE = (*_OF_JOBS, surcharges.c.budget, budget_activity.c.budget, gran
 class BudgetLog:
     """Reads those tables, from any thread."""
 
-    def __init__(self, reading: Callable[[], AbstractContextManager[Connection]]) -> None:
-        self._reading = reading
-
-    def state(self, in_force: BudgetTree) -> Budgeting:
-        with self._reading() as db:
-            newest = db.execute(select(changes).order_by(changes.c.version.desc()).limit(1)).first()
-            live = db.execute(select(grants).where(grants.c.state.in_(["planned", "active"]))).all()
-            pending = db.execute(select(requests).where(requests.c.state == "pending")).all()
-            return Budgeting(
-                standing=read_tree(newest.standing) if newest else in_force,
-                version=newest.version if newest else 0,
-                grants={row.id: Grant(*row) for row in live},
-                requests={row.id: ShareRequest(*row) for row in pending},
-                last_grant_id=last_id(db, grants),
-                last_request_id=last_id(db, requests),
-            )
+    def __init__(self, store: Reader) -> None:
+        self._reading = store.reading
 
     def since(self, version: int) -> list[Version]:
         """That one and all later ones, oldest first."""
@@ -137,7 +121,7 @@ def statements(writes: BudgetWrites) -> Statements:
         yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
     yield from replacing(grants, [grant._asdict() for grant in writes.grants.values()])
     yield from replacing(requests, [request._asdict() for request in writes.requests.values()])
-    for old, new in writes.moves:
+    for old, new in (version.moved for version, _ in writes.versions if version.moved):
         for column in _FOLLOW_A_MOVE:
             renamed = literal(new, Text) + func.substr(column, len(old) + 1, type_=Text)
             yield column.table.update().where(within_branch(column, old)).values({column: renamed}), [{}]

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, fields, replace
 
 from fairgpu.budgets import wording
-from fairgpu.budgets.plan import Plan, versions_since
+from fairgpu.budgets.plan import Plan
 from fairgpu.budgets.proposals import Rename, Revoke
-from fairgpu.controller.lab import Lab
+from fairgpu.budgets.records import Edit, Version
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.errors import BadInput, Conflict, NotFound
-from fairgpu.store.budgeting import Edit, Version
 
 _FIELDS = [field.name for field in fields(Budget)]
 
@@ -17,21 +17,21 @@ _FIELDS = [field.name for field in fields(Budget)]
 class Undo:
     version: int
 
-    def plan(self, lab: Lab) -> Plan:
-        if not 1 <= self.version <= lab.budgeting.version:
+    def plan(self, budgets: BudgetsView) -> Plan:
+        if not 1 <= self.version <= budgets.version:
             raise NotFound(f"there is no version {self.version}. `fairgpu budget history` lists them")
-        target, *later = versions_since(lab, self.version)
+        target, *later = budgets.versions_since(self.version)
         if clashes := _clashes(target, later):
             raise Conflict(
                 f"version {self.version} cannot be undone, because later changes touch the same fields "
                 f"({wording.of_versions(clashes)}). Undo those first, or set what you want directly"
             )
         if target.moved:
-            plan = Rename(_today(target.moved.new, later), _today(target.moved.old, later)).plan(lab)
+            plan = Rename(_today(target.moved.new, later), _today(target.moved.old, later)).plan(budgets)
         elif target.granted is not None:
-            plan = Revoke(target.granted).plan(lab)
+            plan = Revoke(target.granted).plan(budgets)
         elif target.edits:
-            plan = Plan(_reverted(lab.budgeting.standing, target.edits, later))
+            plan = Plan(_reverted(budgets.standing, target.edits, later))
         else:
             raise BadInput(f"version {self.version} edited no budget: make or revoke a grant instead")
         return replace(plan, undoes=self.version, reason=f"undo of version {self.version}")
@@ -73,16 +73,16 @@ def _today(path: str, later: list[Version]) -> str:
 
 
 def _reverted(tree: BudgetTree, edits: list[Edit], later: list[Version]) -> BudgetTree:
-    budgets = {budget.path: budget for budget in tree.everything()}
+    by_path = {budget.path: budget for budget in tree.everything()}
     for edit in edits:
         path = _today(edit.path, later)
         if edit.before is None:
-            budgets.pop(path, None)
+            by_path.pop(path, None)
         else:
             values = {name: getattr(edit.before, name) for name in _fields(edit)}
             values["path"] = path
-            budgets[path] = replace(budgets.get(path, edit.before), **values)
-    for budget in budgets.values():
-        if not budget.archived and budget.parent in tree and budget.parent not in budgets:
+            by_path[path] = replace(by_path.get(path, edit.before), **values)
+    for budget in by_path.values():
+        if not budget.archived and budget.parent in tree and budget.parent not in by_path:
             raise Conflict(f"that would remove {budget.parent!r}, which now holds {budget.path!r}: archive it instead")
-    return BudgetTree(budgets.values())
+    return BudgetTree(by_path.values())

@@ -5,21 +5,22 @@ from itertools import chain
 
 from fairgpu import wire
 from fairgpu.budgets.plan import deciding
-from fairgpu.controller.lab import Lab
+from fairgpu.budgets.records import Grant, ShareRequest, Version
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import Budget, parent_of
+from fairgpu.core.view import SchedulerView
 from fairgpu.state.clock import iso
-from fairgpu.store.budgeting import Grant, ShareRequest, Version
 from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
 
 Sums = Counter[tuple[str, str, bool]]  # centigpus, by budget, pool and whether they are funded
 
 
-def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
-    scheduler, tree, state = lab.scheduler, lab.scheduler.tree, lab.budgeting
-    granted = deciding(grant for grant in state.grants.values() if grant.state == "active")
+def views(budgets: BudgetsView, archived: bool = False) -> list[wire.Budget]:
+    scheduler, tree = budgets.scheduler, budgets.scheduler.tree
+    granted = deciding(grant for grant in budgets.grants.values() if grant.state == "active")
     claims = {pool: tree.claims(pool) for pool in scheduler.pools}
-    queued, holding = _rolled_up(_queued(lab)), _rolled_up(_holding(lab))
+    queued, holding = _rolled_up(_queued(scheduler)), _rolled_up(_holding(scheduler))
 
     def usage(budget: Budget, pool: Pool) -> wire.Usage:
         account, claim = pool.ledger.budget(budget.path), claims[pool.name].get(budget.path, 0.0)
@@ -39,7 +40,7 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
         wire.Budget(
             path=budget.path,
             share=budget.share,
-            standing_share=budget.share if budget.archived else state.standing[budget.path].share,
+            standing_share=budget.share if budget.archived else budgets.standing[budget.path].share,
             grant=of_grant(granted[budget.path]) if budget.path in granted else None,
             leaf=not budget.archived and not tree.children(budget.path),
             archived=budget.archived,
@@ -48,24 +49,24 @@ def views(lab: Lab, archived: bool = False) -> list[wire.Budget]:
             managers=list(budget.managers),
             limits=_limits(budget),
             pools=[usage(budget, pool) for _, pool in sorted(scheduler.pools.items()) if pool.nodes],
-            version=state.version,
+            version=budgets.version,
         )
         for budget in (tree.everything() if archived else tree)
     ]
 
 
-def _queued(lab: Lab) -> Sums:
+def _queued(scheduler: SchedulerView) -> Sums:
     sums: Sums = Counter()
-    for pool in lab.scheduler.pools.values():
+    for pool in scheduler.pools.values():
         for jobs in chain((line.jobs for line in pool.queue.lines), ([held.job] for held in pool.reservations)):
             if not (job := jobs[0]).proxy_for:
                 sums[job.request.budget, pool.name, job.funded] += len(jobs) * job.request.centigpus
     return sums
 
 
-def _holding(lab: Lab) -> Sums:
+def _holding(scheduler: SchedulerView) -> Sums:
     sums: Sums = Counter()
-    for attempt in {attempt for node in lab.scheduler.nodes.values() for attempt in node.attempts}:
+    for attempt in {attempt for node in scheduler.nodes.values() for attempt in node.attempts}:
         sums[attempt.job.request.budget, attempt.job.request.pool, attempt.funded] += attempt.centigpus
     return sums
 

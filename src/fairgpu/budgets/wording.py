@@ -5,18 +5,19 @@ from dataclasses import fields
 from typing import Any
 
 from fairgpu.budgets.plan import Plan, edits_between
+from fairgpu.budgets.records import Edit, Grant, Version
+from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import Budget, BudgetTree, Move
 from fairgpu.state.clock import iso
-from fairgpu.store.budgeting import Budgeting, Edit, Grant, Version
 from fairgpu.units import format_duration
 
 
-def sentences(state: Budgeting, plan: Plan) -> list[str]:
-    found = [_edit(edit) for edit in plan.edits(state)]
+def sentences(budgets: BudgetsView, plan: Plan) -> list[str]:
+    found = [_edit(edit) for edit in plan.edits(budgets)]
     if plan.moved:
         found.append(f"move {plan.moved.old} to {plan.moved.new}")
     if plan.grant:
-        found.append(of_grant(plan.grant, is_new=plan.grant.id not in state.grants))
+        found.append(of_grant(plan.grant, is_new=plan.grant.id not in budgets.grants))
     return found
 
 

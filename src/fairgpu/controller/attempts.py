@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fairgpu.controller.jobs import reasons
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.executors.base import (
     AttemptId,
@@ -18,6 +17,7 @@ from fairgpu.executors.base import (
     SavesAtNotice,
     Stalled,
 )
+from fairgpu.state.jobs import Jobs, JobsView
 from fairgpu.store.records import Writes
 from fairgpu.text import printable
 from fairgpu.units import SECOND
@@ -26,33 +26,33 @@ LIVE = 0.5  # A save that is heard of within so many seconds counts as now, or n
 STRAY_GRACE = 5  # A job that strayed is on somebody else's GPU for these seconds.
 
 
-def observe(lab: Lab, seen: OfAttempt) -> None:
+def observe(jobs: Jobs, seen: OfAttempt) -> None:
     """Late and repeated observations are ignored."""
-    if (attempt := _live(lab, seen.id)) is None:
+    if (attempt := _live(jobs, seen.id)) is None:
         return
-    record = lab.jobs[seen.id.job]
+    record = jobs[seen.id.job]
     details = record.details[attempt.number]
     match seen:
         case Prepared() if attempt.notice is None and details.handles is None:
             details.handles = seen.handles
-            lab.writes.jobs[record.job.id], lab.writes.attempts[attempt] = record, None
-            lab.writes.prepared.append(attempt)
+            jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
+            jobs.writes.prepared.append(attempt)
         case Stalled():
             record.stalled = sentence(seen.message)
         case Running() if attempt.notice is None:
             record.stalled = None
-            lab.scheduler.running(attempt, _ago(seen))
+            jobs.scheduler.running(attempt, _ago(seen))
         case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
             details.save_stamp = seen.stamp
-            lab.writes.jobs[record.job.id], lab.writes.attempts[attempt] = record, None
-            lab.scheduler.saved(attempt, 0 if seen.age < LIVE else _ago(seen))
+            jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
+            jobs.scheduler.saved(attempt, 0 if seen.age < LIVE else _ago(seen))
         case SavesAtNotice():
-            lab.scheduler.saves_at_notice(attempt, seen.does)
+            jobs.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
             if seen.noticed and attempt.notice is None and seen.exit_code is not None:
-                seen = _stopped_unasked(lab, attempt, seen)
-            lab.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
+                seen = _stopped_unasked(jobs, attempt, seen)
+            jobs.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
             if seen.peak_memory is not None:
                 details.peak_memory = seen.peak_memory
             if (message := sentence(seen.message)) and not attempt.used_foreign_gpu:
@@ -63,15 +63,15 @@ def _is_new(seen: Saved, last_stamp: int | None) -> bool:
     return last_stamp is None or seen.stamp > last_stamp
 
 
-def _stopped_unasked(lab: Lab, attempt: Attempt, seen: Ended) -> Ended:
+def _stopped_unasked(jobs: Jobs, attempt: Attempt, seen: Ended) -> Ended:
     """Its status is no success, since it was cut short. It may have been cancelled, so it waits for a person."""
-    lab.scheduler.force(attempt, Outcome.LOST)
-    lab.scheduler.hold(attempt.job, True)
+    jobs.scheduler.force(attempt, Outcome.LOST)
+    jobs.scheduler.hold(attempt.job, True)
     return replace(seen, message="It was stopped by hand, or by a server whose decision a restored database lacks.")
 
 
-def _live(lab: Lab, id: AttemptId) -> Attempt | None:
-    attempt = record.job.attempt if (record := lab.jobs.get(id.job)) else None
+def _live(jobs: JobsView, id: AttemptId) -> Attempt | None:
+    attempt = record.job.attempt if (record := jobs.get(id.job)) else None
     return attempt if attempt and attempt.number == id.number else None
 
 
@@ -84,34 +84,34 @@ def _ago(seen: Running | Saved | Ended) -> int:
     return max(round(seen.age * SECOND), 0)
 
 
-def instruct(lab: Lab, executor: Executor, events: Iterable[Event], writes: Writes) -> None:
+def instruct(jobs: Jobs, executor: Executor, events: Iterable[Event], writes: Writes) -> None:
     for change, job, attempt in events:
         if attempt and change is Change.ENDED:
             executor.forget(AttemptId(job.id, attempt.number))
         elif attempt and attempt.end is None and change in (Change.START, Change.STOP):
-            _reconcile(lab, executor, attempt, writes)
+            _reconcile(jobs, executor, attempt, writes)
     for attempt in writes.prepared:
         if attempt.end is None and attempt.notice is None:
-            _reconcile(lab, executor, attempt, writes)
+            _reconcile(jobs, executor, attempt, writes)
 
 
-def resync(lab: Lab, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) -> None:
+def resync(jobs: Jobs, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) -> None:
     """Repeat the instruction for every live attempt, and so hear again how each is. Let go of those that are over."""
     for id in sorted(maybe_ended):
-        if not _live(lab, id):
+        if not _live(jobs, id):
             executor.forget(id)
-    for record in lab.jobs.values():
+    for record in jobs.values():
         if record.job.attempt:
-            _reconcile(lab, executor, record.job.attempt, Writes())
+            _reconcile(jobs, executor, record.job.attempt, Writes())
 
 
-def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -> None:
-    job, record = attempt.job, lab.jobs[attempt.job.id]
-    grace = lab.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
+def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes) -> None:
+    job, record = attempt.job, jobs[attempt.job.id]
+    grace = jobs.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
         request=attempt.charged,
-        payload=lab.payload(record, writes),
+        payload=jobs.payload(record, writes),
         slots=attempt.slots,
         grace=min(grace, STRAY_GRACE) if attempt.used_foreign_gpu else grace,
         min_runtime=attempt.min_runtime / SECOND,
@@ -122,7 +122,7 @@ def _reconcile(lab: Lab, executor: Executor, attempt: Attempt, writes: Writes) -
         handles=record.details[attempt.number].handles,
         has_run=attempt.running_since is not None,
     )
-    lab.store.must_lead()  # this process may have been frozen since it last asked
+    jobs.store.must_lead()  # this process may have been frozen since it last asked
     if attempt.notice is None:
         executor.start(launch)
     else:

@@ -21,23 +21,24 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from fairgpu.budgets.changes import follow_grants, grants_due
-from fairgpu.config.webhooks import Webhooks
+from fairgpu.budgets.changes import follow_grants
 from fairgpu.controller import attempts
 from fairgpu.controller.inventory import Inventory
-from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.lab import Lab, load
-from fairgpu.controller.messages import Messages
+from fairgpu.controller.lab import Lab, LabView, load
 from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.webhooks.outbox import Outbox
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
+from fairgpu.core.view import SchedulerView
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster
+from fairgpu.health.repair_rules import Repair
 from fairgpu.health.settings import Settings
 from fairgpu.health.step import Health
 from fairgpu.state.clock import Clock
 from fairgpu.store.records import Writes
 from fairgpu.store.store import Deposed, Store
+from fairgpu.telemetry.outsiders import Outsiders
 from fairgpu.units import MINUTE, SECOND
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ LONGEST_SLEEP = MINUTE  # a timer may be too far off to wait for, and waiting pa
 @dataclass(slots=True)
 class Task:
     change: Callable[[Lab], Any] | None
-    reply: Callable[[Lab, Any], Any]  # given the change's result, once that is committed
+    reply: Callable[[LabView, Any], Any]  # given the change's result, once that is committed
     last: bool = False  # of its step
     future: Future[Any] = field(default_factory=Future)
     result: Any = None
@@ -64,6 +65,7 @@ class _Step(NamedTuple):
 
     events: list[Event]
     writes: Writes
+    repairs: list[Repair]
     commit: int  # what the store's count of commits is once this one is made
 
 
@@ -73,15 +75,15 @@ class Controller:
     ) -> None:
         self.store, self.executor, self.policy, self.clock = store, executor, policy, clock
         self.on_change: Callable[[Container[int]], None] = lambda _: None  # told which jobs may have changed
-        self.on_step: Callable[[Lab, list[Event], Writes], None] = lambda *_: None  # told what was committed
+        self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None  # told what was committed
         self.on_exit: Callable[[], None] = lambda: None
         self.failure: FairgpuError | None = None  # why the thread gave up
-        self.lab = load(store, policy, clock.now())
+        self.lab, self.commits = load(store, policy, clock.now())
         self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
         self.vitals = Vitals()
         self.health = health or Health(Settings(), Path(), store.must_lead)
-        self.webhooks = JobWebhooks(Webhooks())
+        self.outsiders = Outsiders(self.health.crashes)
         self.retention: int | None = None  # The files of jobs that have ended are kept for this long.
         self._in_doubt = False  # memory may differ from the database
         self._resync_at: int | None = None  # set by a failed step
@@ -91,25 +93,30 @@ class Controller:
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
         self.health.wake = lambda: self.read(lambda _: None)
-        self._messages = Messages(self.health.wake)
-        self.health.webhook.keep = self._messages.keep
+        self.webhooks = Outbox(self.health.settings.webhook, store.last_message_id(), self.health.wake)
+        self.health.notify = self.webhooks.notify
         executor.open(self._inbox.put)
-        attempts.resync(self.lab, executor)
+        attempts.resync(self.lab.jobs, executor)
 
     # For other threads
 
-    def change(self, change: Callable[[Lab], T], reply: Callable[[Lab, T], R], last: bool = False) -> Future[R]:
+    @property
+    def view(self) -> LabView:
+        """Only for lookups that are safe while a step is under way. Any other goes through `read`."""
+        return self.lab
+
+    def change(self, change: Callable[[Lab], T], reply: Callable[[LabView, T], R], last: bool = False) -> Future[R]:
         """`change` refuses by raising before it alters anything. `reply` runs after the commit.
 
         No command follows a `last` one in its step. One that may move a budget must be.
         """
         return self._post(Task(change, reply, last))
 
-    def read(self, view: Callable[[Lab], R]) -> Future[R]:
+    def read(self, view: Callable[[LabView], R]) -> Future[R]:
         return self._post(Task(None, lambda lab, _: view(lab)))
 
     def start(self) -> None:
-        self._messages.send(self.store.messages(), self.health.webhook, self.webhooks)
+        self.webhooks.send(self.store.messages())
         self._thread.start()
 
     def stop(self) -> None:
@@ -150,7 +157,8 @@ class Controller:
             self.on_exit()
 
     def _patience(self) -> float:
-        timers = filter(None, (self.lab.scheduler.wake_at(), self.health.wake_at(self.lab), grants_due(self.lab)))
+        lab = self.lab
+        timers = filter(None, (lab.scheduler.wake_at(), self.health.wake_at(lab.repairs), lab.budgets.wake_at()))
         wake_at = self._resync_at or min(timers, default=None)
         sleep = LONGEST_SLEEP if wake_at is None else wake_at - self.clock.now()
         return min(max(sleep, 0), LONGEST_SLEEP) / SECOND
@@ -177,50 +185,53 @@ class Controller:
     def _advance(self, tasks: list[Task], observations: list[Observation]) -> None:
         self._inventory.observe(o for o in observations if isinstance(o, OfCluster))
         self.health.observe(observations)
+        self.outsiders.observe(observations)
         self.store.must_lead()
         if self._in_doubt:
             self._reload()
         self._announce()
         lab = self.lab
         lab.scheduler.advance(self.clock.now())
-        follow_grants(lab)
-        self.health.strike(lab)
+        follow_grants(lab.budgets)
+        self.outsiders.note_holders(lab.scheduler)
+        self.health.stop_affected_jobs(lab.jobs)
         for observation in observations:
             if isinstance(observation, OfAttempt):
-                attempts.observe(lab, observation)
+                attempts.observe(lab.jobs, observation)
         for task in tasks:
             try:
                 task.result = task.change(lab) if task.change else None
             except FairgpuError as refusal:
                 task.future.set_exception(refusal)
-        self._inventory.apply(lab)
-        self.health.decide(lab)
-        if lab.writes.repairs:
-            self._inventory.apply(lab)
+        lab.windows.expire()
+        self._inventory.apply(lab.nodes, lab.repairs)
+        self.outsiders.decide(lab.jobs)
+        self.health.decide(lab.repairs)
+        if repairs := list(lab.repairs.changed.values()):
+            self._inventory.apply(lab.nodes, lab.repairs)
 
         events, writes = lab.plan()
-        self.health.follow(lab, events, writes)
-        self.webhooks.follow(lab, events, writes)
-        self._messages.add_to(lab, writes, self.health.webhook)
+        self.health.follow(lab.jobs, events, writes)
+        self.webhooks.add_to(writes, lab.job_events.messages(events, writes))
         if writes:
-            self._unannounced = _Step(events, writes, lab.commits + 1)
+            self._unannounced = _Step(events, writes, repairs, self.commits + 1)
             self.store.commit(writes, self.clock.mark(lab.scheduler.now))
-            lab.commits += 1
+            self.commits += 1
             if self._last_error:
                 self._last_error = None
                 log.info("steps succeed again")
         self._reply(tasks)
 
-        attempts.instruct(lab, self.executor, events, writes)
-        self.health.act(lab, writes)
+        attempts.instruct(lab.jobs, self.executor, events, writes)
+        self.health.act(lab.repairs, writes)
         self._announce()
-        self.on_step(lab, events, writes)
+        self.on_step(lab.scheduler, events, writes)
         if writes.jobs:
             self.on_change(writes.jobs.keys() | {id for id, array in writes.arrays.items() if array.ended})
         if self._resync_at is not None and self._resync_at <= lab.scheduler.now:
-            attempts.resync(lab, self.executor, self._maybe_ended)
+            attempts.resync(lab.jobs, self.executor, self._maybe_ended)
             self._resync_at, self._maybe_ended = None, set()
-        if writes.budgeting.moves:
+        if lab.budgets.moved:
             self._reload()
             self.read(lambda _: None)  # plan under the new tree
 
@@ -228,9 +239,8 @@ class Controller:
         """Tell the metrics, the webhooks and the log of the last commit, once."""
         step, self._unannounced = self._unannounced, None
         if step:
-            self.vitals.committed(step.events, step.writes)
-            self._messages.committed(step.writes)
-            self._messages.send(step.writes.messages, self.health.webhook, self.webhooks)
+            self.vitals.committed(step.events, step.repairs)
+            self.webhooks.committed(step.writes)
             for note in step.writes.notes:
                 log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
 
@@ -249,7 +259,7 @@ class Controller:
         if repr(error) != self._last_error:  # a night's outage must not fill the log, which may be on the full disk
             self._last_error = repr(error)
             log.error("step failed", exc_info=not known, extra={"fields": {"error": str(error)}})
-        now, commits, never_ran = self.clock.now(), self.lab.commits, self._in_doubt
+        now, commits, never_ran = self.clock.now(), self.commits, self._in_doubt
         self._in_doubt = True
         if self._resync_at is None or self._resync_at <= now:
             self._resync_at = now + RETRY_AFTER
@@ -260,7 +270,7 @@ class Controller:
             with suppress(Unavailable):
                 self._reload()
                 self.lab.scheduler.pause(self._inventory.paused or cause)  # for readers, until the next step
-                committed = not never_ran and self.lab.commits > commits
+                committed = not never_ran and self.commits > commits
                 self._reply([task for task in tasks if committed or not task.change])
                 advice = NOTHING_CHANGED
         finally:
@@ -271,8 +281,8 @@ class Controller:
     def _reload(self) -> None:
         self.store.settle()
         gc.unfreeze()  # or the lab that the server started with would never be freed
-        self.lab = load(self.store, self.policy, self.clock.now())
+        self.lab, self.commits = load(self.store, self.policy, self.clock.now())
         self._in_doubt = False
-        if self._unannounced and self._unannounced.commit > self.lab.commits:
+        if self._unannounced and self._unannounced.commit > self.commits:
             self._unannounced = None
-        self.on_change(range(self.lab.last_job_id + 1))
+        self.on_change(range(self.lab.jobs.last_id + 1))

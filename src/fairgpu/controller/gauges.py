@@ -6,7 +6,7 @@ from typing import get_args
 
 from fairgpu import wire
 from fairgpu.controller import nodes
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.books.pool import Pool
 from fairgpu.health.repair_rules import Step
 from fairgpu.units import SECOND, WHOLE
@@ -34,7 +34,7 @@ def empty() -> Gauges:
     return defaultdict(lambda: defaultdict(float))
 
 
-def read(lab: Lab) -> Gauges:
+def read(lab: LabView) -> Gauges:
     gauges, scheduler = empty(), lab.scheduler
     gauges["leader"][()], gauges["paused"][()] = 1, scheduler.paused is not None
     steps = Counter(repair.step for repair in lab.repairs.values())
@@ -49,7 +49,7 @@ def read(lab: Lab) -> Gauges:
     return gauges
 
 
-def _read_nodes(gauges: Gauges, lab: Lab, pool: Pool) -> None:
+def _read_nodes(gauges: Gauges, lab: LabView, pool: Pool) -> None:
     for state in get_args(wire.NodeState):
         gauges["nodes"][pool.name, state] = gauges["gpus"][pool.name, state] = 0
     for node in pool.nodes.values():

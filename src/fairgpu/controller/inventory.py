@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fairgpu.controller.attempts import sentence
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState, Outcome
+from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
-from fairgpu.health import maintenance, repairs
+from fairgpu.health.repairs import Repairs, state_for
 from fairgpu.spec import Resources
+from fairgpu.state.nodes import Nodes
 from fairgpu.store.records import NodeRecord
 
 log = logging.getLogger("fairgpu")
@@ -22,7 +23,7 @@ class Inventory:
         self._seen: dict[str, NodeSeen] = {}
         self.paused: str | None = None
         self._unsettled: dict[str, None] = {}  # the nodes on which the lab may be out of date
-        self._lab: Lab | None = None
+        self._nodes: Nodes | None = None  # A new one means that memory was loaded again.
         self._edges: dict[int, int] = {}  # of the maintenance windows
 
     def observe(self, observations: Iterable[OfCluster]) -> None:
@@ -38,66 +39,67 @@ class Inventory:
                     event = "scheduling resumed" if self.paused is None else "scheduling paused"
                     log.warning(event, extra={"fields": {"reason": self.paused}})
 
-    def apply(self, lab: Lab) -> None:
+    def apply(self, nodes: Nodes, repairs: Repairs) -> None:
         """Set each node's state. This comes after the step's commands, which only say whether it is to drain."""
-        names = [*self._unsettled, *(node.name for node in lab.writes.nodes)]
-        names += [repair.node for repair in lab.writes.repairs.values()]
-        maintenance.expire(lab)
-        if (edges := maintenance.edges(lab)) != self._edges or lab is not self._lab:
-            self._lab, self._edges, names = lab, edges, [*lab.nodes, *self._seen]
-        lab.scheduler.pause(self.paused)
-        self._unsettled = {name: None for name in dict.fromkeys(names) if not _settle(lab, name, self._seen.get(name))}
+        names = [*self._unsettled, *(node.name for node in nodes.writes.nodes)]
+        names += [repair.node for repair in repairs.changed.values()]
+        if (edges := repairs.windows.edges()) != self._edges or nodes is not self._nodes:
+            self._nodes, self._edges, names = nodes, edges, [*nodes, *self._seen]
+        nodes.scheduler.pause(self.paused)
+        self._unsettled = {
+            name: None for name in dict.fromkeys(names) if not _settle(nodes, repairs, name, self._seen.get(name))
+        }
 
 
-def _settle(lab: Lab, name: str, seen: NodeSeen | None) -> bool:
+def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) -> bool:
     """Returns False if more must be done later, once the node is empty or a pause is over."""
-    scheduler, known = lab.scheduler, lab.nodes.get(name)
+    scheduler, known = nodes.scheduler, nodes.get(name)
     paused = scheduler.paused is not None
     if seen is None:
         if known and not paused:
             node = scheduler.nodes[name]
-            lab.update_node(replace(known, state=NodeState.DOWN if node.attempts else None, fault="it has gone"))
+            nodes.update(replace(known, state=NodeState.DOWN if node.attempts else None, fault="it has gone"))
             scheduler.evict(node, Outcome.LOST)
-        return name not in lab.nodes
+        return name not in nodes
 
-    drain = known.drain if known else lab.drains_of_the_gone.get(name)
+    drain = known.drain if known else nodes.past_drains.get(name)
     attempts = scheduler.nodes[name].attempts if known and seen.unmanaged else ()
     retired = seen.unmanaged.intersection(device for attempt in attempts for device in attempt.slots[name])
     uuids = replace(seen, unmanaged=seen.unmanaged - retired).managed if seen.unmanaged else seen.gpus
     record = NodeRecord(name, seen.pool, uuids, round(seen.cpus * 1000), seen.memory, NodeState.READY, drain)
     # During a pause a move to another pool waits too, since a reservation on the node could not be moved.
-    shifted = known is not None and (_has_shifted(lab, known, seen) or (paused and known.pool != seen.pool))
+    shifted = known is not None and (_has_shifted(scheduler, known, seen) or (paused and known.pool != seen.pool))
     if known and shifted:
         record = replace(known, state=NodeState.DRAINING, fault="its GPUs changed under running jobs")
     elif seen.cordon is not None or drain is not None:
         record = replace(record, state=NodeState.DRAINING if drain else NodeState.CORDONED, fault=sentence(seen.cordon))
-    record = _out_of_service_if_needed(lab, record)
+    record = _out_of_service_if_needed(repairs, record)
     if seen.down is not None:
         record = replace(record, state=NodeState.DOWN, fault=sentence(seen.down))
-    lab.update_node(record)
+    nodes.update(record)
 
     node, (gpus, cpus, memory) = scheduler.nodes[name], seen.taken
     node.zone = seen.zone
     scheduler.set_retired(node, retired)
-    scheduler.set_maintenance(node, window.starts if (window := maintenance.upcoming(lab, name)) else None)
+    scheduler.set_maintenance(node, window.starts if (window := repairs.windows.upcoming(name)) else None)
     scheduler.set_taken(node, Resources(gpus, round(cpus * 1000), memory))
     if seen.down is not None and not paused:
         scheduler.evict(node, Outcome.LOST)
     return not (shifted or retired or (paused and seen.down is not None and node.attempts))
 
 
-def _out_of_service_if_needed(lab: Lab, record: NodeRecord) -> NodeRecord:
+def _out_of_service_if_needed(repairs: Repairs, record: NodeRecord) -> NodeRecord:
     """For a repair or a maintenance window."""
-    if maintenance.under_way(lab, record.name):
+    if repairs.windows.under_way(record.name):
         record = replace(record, state=NodeState.DRAINING)
-    if (repair := lab.repairs.get(record.name)) and (state := repairs.state_for(repair)):
+    if (repair := repairs.get(record.name)) and (state := state_for(repair)):
         record = replace(record, state=record.state if record.state is NodeState.DRAINING else state)
     return record
 
 
-def _has_shifted(lab: Lab, known: NodeRecord, seen: NodeSeen) -> bool:
+def _has_shifted(scheduler: SchedulerView, known: NodeRecord, seen: NodeSeen) -> bool:
     """Whether an attempt's slot no longer means what it did. When a GPU drops out, those after it are renumbered."""
     return any(
         seen.pool != known.pool or any(seen.gpus[d : d + 1] != (known.gpu_uuids[d],) for d in attempt.slots[seen.name])
-        for attempt in lab.scheduler.nodes[seen.name].attempts
+        for attempt in scheduler.nodes[seen.name].attempts
     )

@@ -4,46 +4,49 @@ from dataclasses import replace
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.errors import BadInput
-from fairgpu.health import maintenance, repairs
+from fairgpu.health import maintenance
 from fairgpu.health import repair_rules as rules
 from fairgpu.health.repair_rules import Step
+from fairgpu.health.repairs import Repairs
+from fairgpu.health.repairs import view as repair_view
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
+from fairgpu.state.nodes import Nodes
 from fairgpu.units import from_centigpus
 
 
-def drain(lab: Lab, caller: Caller, name: str, reason: str, force: bool) -> None:
+def drain(nodes: Nodes, caller: Caller, name: str, reason: str, force: bool) -> None:
     caller.must_be_admin("drain a node")
-    node = lab.node(name)
-    lab.update_node(replace(node, drain=reason or node.drain or f"drained by {caller.name}"))
-    lab.note("node drained", node=name, by=caller.name, reason=reason, force=force)
+    node = nodes.find(name)
+    nodes.update(replace(node, drain=reason or node.drain or f"drained by {caller.name}"))
+    nodes.writes.note("node drained", node=name, by=caller.name, reason=reason, force=force)
     if force:
-        lab.scheduler.evict(lab.scheduler.nodes[name], Outcome.DRAINED)
+        nodes.scheduler.evict(nodes.scheduler.nodes[name], Outcome.DRAINED)
 
 
-def resume(lab: Lab, caller: Caller, name: str) -> None:
+def resume(nodes: Nodes, repairs: Repairs, caller: Caller, name: str) -> None:
     """End a person's drain, and any repair whose command and checks are not under way."""
     caller.must_be_admin("resume a node")
-    node, repair = lab.node(name), lab.repairs.get(name)
+    node, repair = nodes.find(name), repairs.get(name)
     if repair and repair.is_under_way and node.drain is None:
         raise BadInput(f"node {name} is being repaired, and returns by itself if that works: see `fairgpu node list`")
     if repair and not repair.is_under_way:
-        repairs.save(lab, rules.resume(repair, lab.scheduler.now))
+        repairs.save(rules.resume(repair, nodes.scheduler.now))
     if node.drain is not None:
-        lab.update_node(replace(node, drain=None))
-        lab.note("node resumed", node=name, by=caller.name)
+        nodes.update(replace(node, drain=None))
+        nodes.writes.note("node resumed", node=name, by=caller.name)
 
 
-def view(lab: Lab, name: str) -> wire.Node:
-    record, node, now = lab.node(name), lab.scheduler.nodes[name], lab.scheduler.now
+def view(lab: LabView, name: str) -> wire.Node:
+    record, node, now = lab.nodes.find(name), lab.scheduler.nodes[name], lab.scheduler.now
     draining, paused = node.state is NodeState.DRAINING, lab.scheduler.paused
     held_for = node.reservation or min(node.cleared_for, key=lambda held: (held.due, held.job.id), default=None)
     ends = [max(now, attempt.preemptible_at(now) if attempt.notice is None else now) for attempt in node.attempts]
     reasons = [None if paused is None else f"scheduling is paused: {paused}", record.fault, record.drain]
-    repair, window = lab.repairs.get(name), maintenance.upcoming(lab, name)
+    repair, window = lab.repairs.get(name), lab.windows.upcoming(name)
     return wire.Node(
         name=name,
         pool=node.pool,
@@ -62,12 +65,12 @@ def view(lab: Lab, name: str) -> wire.Node:
         jobs=sorted(attempt.job.id for attempt in node.attempts),
         reserved_for=held_for.job.id if held_for else None,
         empty_by=iso(max(ends)) if draining and ends else None,
-        repair=repairs.view(repair) if repair else None,
+        repair=repair_view(repair) if repair else None,
         maintenance=maintenance.view(window) if window else None,
     )
 
 
-def _state(lab: Lab, name: str) -> wire.NodeState:
+def _state(lab: LabView, name: str) -> wire.NodeState:
     node, repair = lab.scheduler.nodes[name], lab.repairs.get(name)
     if repair and repair.is_under_way:
         return cast(wire.NodeState, repair.step.value)
@@ -75,4 +78,4 @@ def _state(lab: Lab, name: str) -> wire.NodeState:
         return cast(wire.NodeState, node.state.value)
     if repair and repair.step is Step.ESCALATED:
         return "broken"
-    return "maintenance" if maintenance.under_way(lab, name) else "drained"
+    return "maintenance" if lab.windows.under_way(name) else "drained"

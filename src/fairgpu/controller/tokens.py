@@ -10,11 +10,13 @@ import re
 import secrets
 
 from fairgpu import wire
-from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput, Forbidden, NotFound
+from fairgpu.state import ReadOnly
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
-from fairgpu.store.records import TokenRecord
+from fairgpu.state.jobs import JobsView
+from fairgpu.store.reading import Reader
+from fairgpu.store.records import TokenRecord, Writes
 from fairgpu.units import DAY
 
 MAX_TOKENS_PER_USER = 100
@@ -25,80 +27,104 @@ WORKSPACE_LIFETIME = 90 * DAY
 _WORKSPACE = re.compile("shell of job ([0-9]+)")
 
 
-def create(lab: Lab, caller: Caller, user: str | None, name: str, lifetime: int) -> wire.NewToken:
-    owner = user or caller.name
-    if owner != caller.name:
-        caller.must_be_admin("create a token for someone else")
-    if name == SESSION or _WORKSPACE.fullmatch(name):
-        command = "open" if name == SESSION else "shell"
-        raise BadInput(f"the name {name!r} is kept for `fairgpu {command}`: choose another")
-    return _issue(lab, caller, owner, name, lifetime)
+class TokensView(ReadOnly[str, TokenRecord]):
+    """The tokens, by digest."""
+
+    _jobs: JobsView
+
+    def views(self, caller: Caller) -> list[wire.Token]:
+        return [_view(token) for token in self._visible(caller)]
+
+    def owner_of(self, secret: str, now: int) -> str | None:
+        """Safe to call from any thread."""
+        token = self._valid(digest(secret), now)
+        return token.owner if token else None
+
+    def is_of_a_job(self, secret: str) -> bool:
+        token = self._items.get(digest(secret))
+        return bool(token and _WORKSPACE.fullmatch(token.name))
+
+    def session(self, cookie: str, now: int) -> TokenRecord | None:
+        """Safe to call from any thread."""
+        parent = cookie.partition(".")[0]
+        return self._valid(_cookie_digest(cookie), now) if not parent or self._valid(parent, now) else None
+
+    def _valid(self, key: str, now: int) -> TokenRecord | None:
+        token = self._items.get(key)
+        return token if token and self._is_good(token, now) else None
+
+    def _is_good(self, token: TokenRecord, now: int) -> bool:
+        workspace = _WORKSPACE.fullmatch(token.name)
+        return token.expires > now and (not workspace or int(workspace[1]) in self._jobs)
+
+    def _visible(self, caller: Caller) -> list[TokenRecord]:
+        valid = [token for token in self._items.values() if self._is_good(token, self._jobs.scheduler.now)]
+        return [token for token in valid if caller.admin or token.owner == caller.name]
 
 
-def for_workspace(lab: Lab, caller: Caller, job: int) -> str:
-    """The secret with which commands in that job's shell act as its owner."""
-    return _issue(lab, caller, caller.name, f"shell of job {job}", WORKSPACE_LIFETIME)["token"]
+class Tokens(TokensView):
+    def __init__(self, store: Reader, jobs: JobsView, writes: Writes, last_id: int) -> None:
+        self._jobs, self._writes, self._last_id = jobs, writes, last_id
+        self._items = {token.digest: token for token in store.tokens(valid_at=jobs.scheduler.now)}
 
+    def create(self, caller: Caller, user: str | None, name: str, lifetime: int) -> wire.NewToken:
+        owner = user or caller.name
+        if owner != caller.name:
+            caller.must_be_admin("create a token for someone else")
+        if name == SESSION or _WORKSPACE.fullmatch(name):
+            command = "open" if name == SESSION else "shell"
+            raise BadInput(f"the name {name!r} is kept for `fairgpu {command}`: choose another")
+        return self._issue(caller, owner, name, lifetime)
 
-def _issue(lab: Lab, caller: Caller, owner: str, name: str, lifetime: int) -> wire.NewToken:
-    if sum(token.name != SESSION for token in _visible(lab, Caller(owner, admin=False))) >= MAX_TOKENS_PER_USER:
-        raise BadInput(f"{owner} has reached the limit of {MAX_TOKENS_PER_USER} tokens: revoke some")
-    secret = "fg_" + secrets.token_urlsafe(32)
-    token = _add(lab, digest(secret), owner, name, lab.scheduler.now + lifetime)
-    lab.note("token created", token=token.id, user=owner, by=caller.name)
-    return wire.NewToken(**_view(token), token=secret)
+    def for_workspace(self, caller: Caller, job: int) -> str:
+        """The secret with which commands in that job's shell act as its owner."""
+        return self._issue(caller, caller.name, f"shell of job {job}", WORKSPACE_LIFETIME)["token"]
 
+    def _issue(self, caller: Caller, owner: str, name: str, lifetime: int) -> wire.NewToken:
+        if sum(token.name != SESSION for token in self._visible(Caller(owner, admin=False))) >= MAX_TOKENS_PER_USER:
+            raise BadInput(f"{owner} has reached the limit of {MAX_TOKENS_PER_USER} tokens: revoke some")
+        secret = "fg_" + secrets.token_urlsafe(32)
+        token = self._add(digest(secret), owner, name, self._jobs.scheduler.now + lifetime)
+        self._writes.note("token created", token=token.id, user=owner, by=caller.name)
+        return wire.NewToken(**_view(token), token=secret)
 
-def begin_session(lab: Lab, user: str, parent: str) -> tuple[str, int]:
-    """The cookie, and when it expires. `parent` is the digest of the token that asked, if one did."""
-    expires = lab.scheduler.now + SESSION_LIFETIME
-    if parent:
-        if (token := _valid(lab, parent, lab.scheduler.now)) is None:
-            raise Forbidden("the token that asked for this link has expired or been revoked")
-        expires = min(expires, token.expires)
-    sessions = [token for token in _visible(lab, Caller(user, admin=False)) if token.name == SESSION]
-    for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # to leave room for this one
-        _save(lab, oldest._replace(expires=lab.scheduler.now))
-    cookie = f"{parent}.{secrets.token_urlsafe(32)}"
-    lab.note("signed in", token=_add(lab, _cookie_digest(cookie), user, SESSION, expires).id, user=user)
-    return cookie, expires
+    def begin_session(self, user: str, parent: str) -> tuple[str, int]:
+        """The cookie, and when it expires. `parent` is the digest of the token that asked, if one did."""
+        expires = self._jobs.scheduler.now + SESSION_LIFETIME
+        if parent:
+            if (token := self._valid(parent, self._jobs.scheduler.now)) is None:
+                raise Forbidden("the token that asked for this link has expired or been revoked")
+            expires = min(expires, token.expires)
+        sessions = [token for token in self._visible(Caller(user, admin=False)) if token.name == SESSION]
+        for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # to leave room for this one
+            self._save(oldest._replace(expires=self._jobs.scheduler.now))
+        cookie = f"{parent}.{secrets.token_urlsafe(32)}"
+        self._writes.note("signed in", token=self._add(_cookie_digest(cookie), user, SESSION, expires).id, user=user)
+        return cookie, expires
 
+    def end_session(self, cookie: str) -> None:
+        if token := self.session(cookie, self._jobs.scheduler.now):
+            self._save(token._replace(expires=self._jobs.scheduler.now))
+            self._writes.note("signed out", token=token.id, user=token.owner)
 
-def end_session(lab: Lab, cookie: str) -> None:
-    if token := session(lab, cookie, lab.scheduler.now):
-        _save(lab, token._replace(expires=lab.scheduler.now))
-        lab.note("signed out", token=token.id, user=token.owner)
+    def revoke(self, caller: Caller, token_id: int) -> wire.Token:
+        token = next((token for token in self._visible(caller) if token.id == token_id), None)
+        if token is None:
+            raise NotFound(f"you have no token {token_id}. `fairgpu token list` shows them")
+        token = token._replace(expires=self._jobs.scheduler.now)
+        self._save(token)
+        self._writes.note("token revoked", token=token.id, by=caller.name)
+        return _view(token)
 
+    def _add(self, key: str, owner: str, name: str, expires: int) -> TokenRecord:
+        now = self._jobs.scheduler.now
+        self._items = {token.digest: token for token in self._items.values() if self._is_good(token, now)}
+        self._last_id += 1
+        self._save(token := TokenRecord(self._last_id, key, owner, name, now, expires))
+        return token
 
-def revoke(lab: Lab, caller: Caller, token_id: int) -> wire.Token:
-    token = next((token for token in _visible(lab, caller) if token.id == token_id), None)
-    if token is None:
-        raise NotFound(f"you have no token {token_id}. `fairgpu token list` shows them")
-    token = token._replace(expires=lab.scheduler.now)
-    _save(lab, token)
-    lab.note("token revoked", token=token.id, by=caller.name)
-    return _view(token)
-
-
-def views(lab: Lab, caller: Caller) -> list[wire.Token]:
-    return [_view(token) for token in _visible(lab, caller)]
-
-
-def owner_of(lab: Lab, secret: str, now: int) -> str | None:
-    """Safe to call from any thread."""
-    token = _valid(lab, digest(secret), now)
-    return token.owner if token else None
-
-
-def is_of_a_job(lab: Lab, secret: str) -> bool:
-    token = lab.tokens.get(digest(secret))
-    return bool(token and _WORKSPACE.fullmatch(token.name))
-
-
-def session(lab: Lab, cookie: str, now: int) -> TokenRecord | None:
-    """Safe to call from any thread."""
-    parent = cookie.partition(".")[0]
-    return _valid(lab, _cookie_digest(cookie), now) if not parent or _valid(lab, parent, now) else None
+    def _save(self, token: TokenRecord) -> None:
+        self._items[token.digest] = self._writes.tokens[token.id] = token
 
 
 def digest(secret: str) -> str:
@@ -108,33 +134,6 @@ def digest(secret: str) -> str:
 def _cookie_digest(cookie: str) -> str:
     """No header can hold a line break, so a cookie never passes as a bearer token, nor the reverse."""
     return digest(f"session\n{cookie}")
-
-
-def _valid(lab: Lab, key: str, now: int) -> TokenRecord | None:
-    token = lab.tokens.get(key)
-    return token if token and _is_good(lab, token, now) else None
-
-
-def _is_good(lab: Lab, token: TokenRecord, now: int) -> bool:
-    workspace = _WORKSPACE.fullmatch(token.name)
-    return token.expires > now and (not workspace or int(workspace[1]) in lab.jobs)
-
-
-def _add(lab: Lab, key: str, owner: str, name: str, expires: int) -> TokenRecord:
-    now = lab.scheduler.now
-    lab.tokens = {token.digest: token for token in lab.tokens.values() if _is_good(lab, token, now)}
-    lab.last_token_id += 1
-    _save(lab, token := TokenRecord(lab.last_token_id, key, owner, name, now, expires))
-    return token
-
-
-def _visible(lab: Lab, caller: Caller) -> list[TokenRecord]:
-    valid = [token for token in lab.tokens.values() if _is_good(lab, token, lab.scheduler.now)]
-    return [token for token in valid if caller.admin or token.owner == caller.name]
-
-
-def _save(lab: Lab, token: TokenRecord) -> None:
-    lab.tokens[token.digest] = lab.writes.tokens[token.id] = token
 
 
 def _view(token: TokenRecord) -> wire.Token:

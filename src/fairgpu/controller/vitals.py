@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from fairgpu.core.model import Attempt, Change, Event, Outcome
-from fairgpu.store.records import Writes
+from fairgpu.health.repair_rules import Repair
 from fairgpu.units import SECOND, WHOLE
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
@@ -52,7 +52,7 @@ class Vitals:
         with self._steps.time(), self._failures.count_exceptions():
             yield
 
-    def committed(self, events: Iterable[Event], writes: Writes) -> None:
+    def committed(self, events: Iterable[Event], repairs: Iterable[Repair]) -> None:
         self._committed = time.monotonic()
         losers = set()
         for change, _, attempt in events:
@@ -64,7 +64,7 @@ class Vitals:
                 self._ends.labels(attempt.outcome).inc()
         for attempt in losers:
             self._count_loss(attempt)
-        for repair in writes.repairs.values():
+        for repair in repairs:
             if repair.drained is not None and repair.ended is not None:
                 self._repairs.labels("yes" if repair.needed_person else "no").inc()
 

@@ -74,7 +74,7 @@ class Facts(NamedTuple):
     runner: str  # this server
     exists: bool = True
     empty: bool = False
-    in_hand: bool = False  # a person has drained it, or it is in maintenance
+    attended: bool = False  # a person has drained it, or it is in maintenance
     may_leave: bool = True  # the limit lets one more node out
     cleared: bool = False
     repairs_today: int = 0
@@ -93,13 +93,13 @@ def advance(repair: Repair, facts: Facts, settings: RepairSettings | None) -> Re
     match step:
         case Step.WAITING if facts.cleared:
             return _end(repair, Step.CLEARED, now)
-        case Step.WAITING if facts.may_leave and not facts.in_hand:
+        case Step.WAITING if facts.may_leave and not facts.attended:
             return replace(repair, step=Step.DRAINING, drained=now)
         case Step.DRAINING if settings is None:
             return _escalate(repair, "there is no health.repair command")
         case Step.DRAINING if settings and facts.repairs_today >= settings.per_day:
             return _escalate(repair, "it has had all the repairs that health.repair.per_day allows")
-        case Step.DRAINING if settings and facts.empty and not facts.in_hand:
+        case Step.DRAINING if settings and facts.empty and not facts.attended:
             deadline = now + settings.timeout
             return replace(repair, step=Step.REPAIRING, tries=repair.tries + 1, deadline=deadline, runner=facts.runner)
         case Step.REPAIRING | Step.CHECKING if facts.result and facts.result.problem:

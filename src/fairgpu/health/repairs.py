@@ -4,67 +4,87 @@ from dataclasses import replace
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState
-from fairgpu.health import maintenance
+from fairgpu.core.view import SchedulerView
+from fairgpu.health import tables
 from fairgpu.health.faults import Fault
+from fairgpu.health.maintenance import WindowsView
 from fairgpu.health.repair_rules import Repair, Step
 from fairgpu.health.settings import Settings
+from fairgpu.state import ReadOnly
 from fairgpu.state.clock import iso
+from fairgpu.state.nodes import NodesView
+from fairgpu.store.reading import Reader
+from fairgpu.store.records import Writes
+from fairgpu.store.sql import Statements, last_id
 from fairgpu.text import printable
 from fairgpu.units import DAY
 
 LASTING = ("check", "node", "stuck")  # the sources that can also tell when all is well again
 
 
-def open_for(lab: Lab, fault: Fault, gpus: int) -> None:
-    """A node has one repair at a time, which takes its cause from the gravest fault."""
-    if fault.node not in lab.nodes or maintenance.under_way(lab, fault.node):
-        return
-    known, cause = lab.repairs.get(fault.node), printable(fault.message[:1000])
-    if known is None:
-        lab.last_repair_id += 1
-        pool, now = lab.nodes[fault.node].pool, lab.scheduler.now
-        save(lab, Repair(lab.last_repair_id, fault.node, pool, gpus, fault.source, cause, fault.fatal, now))
-    elif known.tries == 0 and _gravity(fault) > _gravity(known):
-        save(lab, replace(known, source=fault.source, cause=cause, fatal=fault.fatal))
+class Repairs(ReadOnly[str, Repair]):
+    """The open repairs, by node."""
+
+    def __init__(
+        self, store: Reader, scheduler: SchedulerView, writes: Writes, nodes: NodesView, windows: WindowsView
+    ) -> None:
+        super().__init__()
+        self.scheduler, self.nodes, self.windows, self._writes = scheduler, nodes, windows, writes
+        self.changed: dict[int, Repair] = {}  # The step under way has changed these.
+        with store.reading() as db:
+            recent, self._last_id = tables.repairs_between(db, scheduler.now - DAY), last_id(db, tables.repairs)
+        self._items = {repair.node: repair for repair in recent if repair.ended is None}
+        self._repaired = [repair for repair in recent if repair.step is Step.REPAIRED]
+
+    def open_for(self, fault: Fault, gpus: int) -> None:
+        """A node has one repair at a time, which takes its cause from the gravest fault."""
+        if fault.node not in self.nodes or self.windows.under_way(fault.node):
+            return
+        known, cause = self._items.get(fault.node), printable(fault.message[:1000])
+        if known is None:
+            self._last_id += 1
+            pool, now = self.nodes[fault.node].pool, self.scheduler.now
+            self.save(Repair(self._last_id, fault.node, pool, gpus, fault.source, cause, fault.fatal, now))
+        elif known.tries == 0 and _gravity(fault) > _gravity(known):
+            self.save(replace(known, source=fault.source, cause=cause, fatal=fault.fatal))
+
+    def save(self, repair: Repair) -> None:
+        before = self._items.pop(repair.node, None)
+        self.changed[repair.id] = repair
+        if repair.ended is None:
+            self._items[repair.node] = repair
+        elif repair.step is Step.REPAIRED:
+            self._repaired.append(repair)
+        if before is None or before.step is not repair.step:
+            event = "node sick" if before is None else f"repair {repair.step}"
+            self._writes.note(event, node=repair.node, cause=repair.cause, problem=repair.problem)
+
+    def count_today(self, node: str) -> int:
+        self._repaired = [repair for repair in self._repaired if (repair.ended or 0) > self.scheduler.now - DAY]
+        return sum(repair.node == node for repair in self._repaired)
+
+    def is_attended(self, node: str) -> bool:
+        """Whether a person may be at work on it."""
+        record = self.nodes.get(node)
+        return bool(record and record.drain is not None) or self.windows.under_way(node) is not None
+
+    def may_leave(self, node: str, settings: Settings) -> bool:
+        """Within the limit, and never the last node in service, unless it is the only one that there is."""
+        out = {name for name, repair in self._items.items() if repair.drained is not None}
+        if len(out) >= settings.most_out(len(self.nodes)):
+            return False
+        serving = {name for name, record in self.nodes.items() if record.state is NodeState.READY} - out
+        return serving != {node} or len(self.nodes) == 1
+
+    def take_statements(self) -> Statements:
+        changed, self.changed = self.changed, {}
+        return tables.repair_statements(changed.values())
 
 
 def _gravity(signal: Fault | Repair) -> tuple[bool, bool]:
     """A fatal one is the gravest, and then one that cannot clear by itself."""
     return signal.fatal, signal.source not in LASTING
-
-
-def save(lab: Lab, repair: Repair) -> None:
-    before = lab.repairs.pop(repair.node, None)
-    lab.writes.repairs[repair.id] = repair
-    if repair.ended is None:
-        lab.repairs[repair.node] = repair
-    elif repair.step is Step.REPAIRED:
-        lab.repaired.append(repair)
-    if before is None or before.step is not repair.step:
-        event = "node sick" if before is None else f"repair {repair.step}"
-        lab.note(event, node=repair.node, cause=repair.cause, problem=repair.problem)
-
-
-def today(lab: Lab, node: str) -> int:
-    lab.repaired = [repair for repair in lab.repaired if (repair.ended or 0) > lab.scheduler.now - DAY]
-    return sum(repair.node == node for repair in lab.repaired)
-
-
-def in_hand(lab: Lab, node: str) -> bool:
-    """Whether a person may be at work on it."""
-    record = lab.nodes.get(node)
-    return bool(record and record.drain is not None) or maintenance.under_way(lab, node) is not None
-
-
-def may_leave(lab: Lab, node: str, settings: Settings) -> bool:
-    """Within the limit, and never the last node in service, unless it is the only one that there is."""
-    out = {name for name, repair in lab.repairs.items() if repair.drained is not None}
-    if len(out) >= settings.most_out(len(lab.nodes)):
-        return False
-    serving = {name for name, record in lab.nodes.items() if record.state is NodeState.READY} - out
-    return serving != {node} or len(lab.nodes) == 1
 
 
 def state_for(repair: Repair) -> NodeState | None:

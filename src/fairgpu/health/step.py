@@ -7,46 +7,46 @@ import logging
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from fairgpu.controller.lab import Lab
-from fairgpu.controller.outbox import Outbox
 from fairgpu.core.model import Event, NodeState
 from fairgpu.executors.base import Observation
-from fairgpu.health import maintenance, repairs
 from fairgpu.health import repair_rules as rules
 from fairgpu.health.checks import Checker
 from fairgpu.health.commands import Command
 from fairgpu.health.crashes import Crashes
 from fairgpu.health.faults import Fault
 from fairgpu.health.repair_rules import Facts, Repair, Result, Step
+from fairgpu.health.repairs import Repairs
 from fairgpu.health.settings import Settings
 from fairgpu.health.symptoms import Symptoms
+from fairgpu.state.jobs import Jobs
 from fairgpu.store.records import Writes
-from fairgpu.telemetry.outsiders import Intruders
 from fairgpu.text import printable
 from fairgpu.units import count
 
 log = logging.getLogger("fairgpu")
 
+# Calls the server's webhook with an event, a text and fields, and then perhaps a function to say that it is done.
+Notify = Callable[[str, str, Mapping[str, object], Callable[[], None] | None], None]
+
 
 class Health:
     def __init__(self, settings: Settings, folder: Path, must_lead: Callable[[], None]) -> None:
         """`folder` keeps the records of repair commands that are running."""
-        self.webhook = Outbox(settings.webhook)
+        self.notify: Notify = lambda *_: None
         self.wake: Callable[[], object] = lambda: None  # asks for a step
-        self._settings, self._folder, self._runner = settings, folder, f"{socket.gethostname()}:{folder}"
+        self.settings, self._folder, self._runner = settings, folder, f"{socket.gethostname()}:{folder}"
         self._checker = Checker(settings, self.report_fault, lambda: self.wake(), must_lead)
-        self._symptoms, self._crashes = Symptoms(settings), Crashes(settings.failing_users)
-        self.intruders = Intruders(self._crashes)
+        self._symptoms, self.crashes = Symptoms(settings), Crashes(settings.failing_users)
         self._reported: deque[Fault] = deque()
         self._faults: dict[Fault, None] = {}  # those of them that this step takes in
         self._awaited: dict[str, Result | None] = {}  # what each repair waits for; None until it is done
         self._stuck_gangs: set[int] = set()
-        self._lab: Lab | None = None
+        self._repairs: Repairs | None = None  # A new one means that memory was loaded again.
 
     def report_fault(self, fault: Fault) -> None:
         """From any thread."""
@@ -56,104 +56,103 @@ class Health:
     def close(self) -> None:
         """Commands that are running carry on, until their timeouts at most."""
         self._checker.close()
-        self.webhook.close()
 
     # The step, in order
 
     def observe(self, observations: Iterable[Observation]) -> None:
         self._symptoms.observe(observations)
-        self.intruders.observe(observations)
         while self._reported:
             self._faults[self._reported.popleft()] = None
 
-    def strike(self, lab: Lab) -> None:
-        """This comes before the news of attempts, so that a crash in the same step is put down to the fault."""
-        self.intruders.note_holders(lab)
+    def stop_affected_jobs(self, jobs: Jobs) -> None:
+        """Call this before the step's observations, so that a crash in the same step is blamed on the fault."""
         for fault in self._faults:
             if fault.fatal:
-                self._crashes.strike(lab, fault)
+                self.crashes.requeue_affected(jobs, fault)
 
-    def decide(self, lab: Lab) -> None:
-        self.intruders.decide(lab)
-        for repair in lab.writes.repairs.values():
+    def decide(self, repairs: Repairs) -> None:
+        for repair in repairs.changed.values():
             if repair.step is Step.RESUMED:
                 self._symptoms.accept(repair.node)
-        for fault in (*self._faults, *self._symptoms.faults(lab)):
-            repairs.open_for(lab, fault, self._symptoms.gpus(fault.node))
+        for fault in (*self._faults, *self._symptoms.faults(repairs)):
+            repairs.open_for(fault, self._symptoms.gpus(fault.node))
         # Those that are out come first, since they may make room. Then the gravest.
-        for repair in sorted(lab.repairs.values(), key=lambda r: (r.drained is None, not r.fatal, r.id)):
-            while (moved := rules.advance(repair, self._facts(lab, repair), self._settings.repair)) != repair:
-                repairs.save(lab, repair := moved)
+        for repair in sorted(repairs.values(), key=lambda r: (r.drained is None, not r.fatal, r.id)):
+            while (moved := rules.advance(repair, self._facts(repairs, repair), self.settings.repair)) != repair:
+                repairs.save(repair := moved)
                 if repair.ended is not None:
                     break
+        for repair in repairs.changed.values():
+            self.crashes.failures.forgive(repair.node)
 
-    def follow(self, lab: Lab, events: list[Event], writes: Writes) -> None:
-        self._symptoms.follow(lab, events)
-        for repair in writes.repairs.values():
-            self._crashes.failures.forgive(repair.node)
-        for fault in self._crashes.follow(lab, events, writes):
+    def follow(self, jobs: Jobs, events: list[Event], writes: Writes) -> None:
+        self._symptoms.follow(jobs.scheduler, events)
+        for fault in self.crashes.follow(jobs, events, writes):
             self.report_fault(fault)
 
-    def act(self, lab: Lab, writes: Writes) -> None:
+    def act(self, repairs: Repairs, writes: Writes) -> None:
         self._faults.clear()
-        if self._settings.checks and (lab is not self._lab or writes.nodes):
-            self._checker.watch(name for name, node in lab.nodes.items() if node.state is NodeState.READY)
-        self._lab = lab
-        wanted = {_key(repair): repair for repair in lab.repairs.values()}
+        if self.settings.checks and (repairs is not self._repairs or writes.nodes):
+            self._checker.watch(name for name, node in repairs.nodes.items() if node.state is NodeState.READY)
+        self._repairs = repairs
+        wanted = {_key(repair): repair for repair in repairs.values()}
         for key in self._awaited.keys() - wanted.keys():
             del self._awaited[key]
             with suppress(OSError):
                 (self._folder / key).unlink()
         for key, repair in wanted.items():
             if key not in self._awaited:
-                self._begin(lab, repair)
-        self._tell_of_stuck_gangs(lab)
+                self._begin(repairs, repair)
+        self._report_stuck_gangs(repairs.scheduler.now)
 
-    def wake_at(self, lab: Lab) -> int | None:
-        times = (*(r.deadline for r in lab.repairs.values()), *self._symptoms.deadlines())
-        return min((t for t in (*times, *maintenance.edges(lab).values()) if t and t > lab.scheduler.now), default=None)
+    def wake_at(self, repairs: Repairs) -> int | None:
+        times = (*(r.deadline for r in repairs.values()), *self._symptoms.deadlines())
+        return min(
+            (t for t in (*times, *repairs.windows.edges().values()) if t and t > repairs.scheduler.now), default=None
+        )
 
     # Deciding
 
-    def _facts(self, lab: Lab, repair: Repair) -> Facts:
-        node, waiting = lab.scheduler.nodes.get(repair.node), repair.step is Step.WAITING
-        absent = self._absent(lab, repair.node)
+    def _facts(self, repairs: Repairs, repair: Repair) -> Facts:
+        node, waiting = repairs.scheduler.nodes.get(repair.node), repair.step is Step.WAITING
+        absent = self._absent(repairs, repair.node)
         well = {
             "check": self._checker.passes(repair.node),
-            "node": self._symptoms.complaint(lab, repair.node) is None,
+            "node": self._symptoms.complaint(repairs, repair.node) is None,
             "stuck": node is not None and all(attempt.notice is None for attempt in node.attempts),
         }
         return Facts(
-            now=lab.scheduler.now,
+            now=repairs.scheduler.now,
             runner=self._runner,
             exists=node is not None,
-            empty=node is not None and set(self._symptoms.stuck(lab)).issuperset(node.attempts),  # a repair may help
-            in_hand=lab.scheduler.paused is not None or repairs.in_hand(lab, repair.node),
-            may_leave=waiting and repairs.may_leave(lab, repair.node, self._settings),
+            empty=node is not None
+            and set(self._symptoms.stuck(repairs.scheduler.now)).issuperset(node.attempts),  # a repair may help
+            attended=repairs.scheduler.paused is not None or repairs.is_attended(repair.node),
+            may_leave=waiting and repairs.may_leave(repair.node, self.settings),
             cleared=well.get(repair.source, False),
-            repairs_today=repairs.today(lab, repair.node),
+            repairs_today=repairs.count_today(repair.node),
             absent=absent,
             result=self._awaited.get(_key(repair)),
         )
 
-    def _absent(self, lab: Lab, name: str) -> str | None:
-        if name in lab.nodes and lab.nodes[name].state is NodeState.DOWN:
+    def _absent(self, repairs: Repairs, name: str) -> str | None:
+        if name in repairs.nodes and repairs.nodes[name].state is NodeState.DOWN:
             return "the node is down"
-        if name in lab.nodes and (left := lab.scheduler.nodes[name].attempts):
+        if name in repairs.nodes and (left := repairs.scheduler.nodes[name].attempts):
             return f"job {next(iter(left)).job.id} will not die"
-        return self._symptoms.complaint(lab, name)
+        return self._symptoms.complaint(repairs, name)
 
     # Acting
 
-    def _begin(self, lab: Lab, repair: Repair) -> None:
+    def _begin(self, repairs: Repairs, repair: Repair) -> None:
         key = _key(repair)
         if repair.step is Step.REPAIRING and repair.runner == self._runner:
-            self._in_background(key, partial(self._repair, repair, (repair.deadline or 0) - lab.scheduler.now))
-        elif repair.step is Step.CHECKING and self._absent(lab, repair.node) is None:
+            self._in_background(key, partial(self._repair, repair, (repair.deadline or 0) - repairs.scheduler.now))
+        elif repair.step is Step.CHECKING and self._absent(repairs, repair.node) is None:
             self._in_background(key, partial(self._checker.check_now, repair.node))
         elif repair.step is Step.ESCALATED and not repair.told:
             self._awaited[key] = None
-            self._call_a_person(lab, repair, done=partial(self._finish, key, None))
+            self._call_a_person(repairs, repair, done=partial(self._finish, key, None))
 
     def _in_background(self, key: str, work: Callable[[], str | None]) -> None:
         self._awaited[key] = None
@@ -165,14 +164,14 @@ class Health:
             self.wake()
 
     def _repair(self, repair: Repair, time_left: int) -> str | None:
-        if self._settings.repair is None:
+        if self.settings.repair is None:
             return "there is no health.repair command any more"
-        command = Command(self._settings.repair.command, self._settings.folder, time_left, repair.node, repair.cause)
+        command = Command(self.settings.repair.command, self.settings.folder, time_left, repair.node, repair.cause)
         problem = command.run_once(self._folder / _key(repair))
         return problem and f"the repair command {problem}"
 
-    def _call_a_person(self, lab: Lab, repair: Repair, done: Callable[[], None]) -> None:
-        waiting = sum(other.step is Step.WAITING for other in lab.repairs.values())
+    def _call_a_person(self, repairs: Repairs, repair: Repair, done: Callable[[], None]) -> None:
+        waiting = sum(other.step is Step.WAITING for other in repairs.values())
         after = f"After {count(repair.tries, 'repair')}, " if repair.tries else "No repair was tried: "
         text = (
             f"Node {repair.node} needs a person. Cause: {repair.cause}. {after}{repair.problem}. "
@@ -181,16 +180,16 @@ class Health:
         )
         fields = {"node": repair.node, "cause": repair.cause, "problem": repair.problem}
         log.error("node needs a person", extra={"fields": fields | {"remedy": f"fairgpu node resume {repair.node}"}})
-        self.webhook.send("node needs a person", text, fields, done)
+        self.notify("node needs a person", text, fields, done)
 
-    def _tell_of_stuck_gangs(self, lab: Lab) -> None:
-        stuck = {attempt.job.id: list(attempt.slots) for attempt in self._symptoms.stuck(lab) if len(attempt.slots) > 1}
+    def _report_stuck_gangs(self, now: int) -> None:
+        stuck = {attempt.job.id: list(attempt.slots) for attempt in self._symptoms.stuck(now) if len(attempt.slots) > 1}
         for job in stuck.keys() - self._stuck_gangs:
             log.error("job will not die", extra={"fields": {"job": job, "nodes": stuck[job]}})
             text = (
                 f"Job {job} will not die, and holds GPUs on {count(len(stuck[job]), 'node')}. See `fairgpu why {job}`."
             )
-            self.webhook.send("job will not die", text, {"job": job, "nodes": stuck[job]})
+            self.notify("job will not die", text, {"job": job, "nodes": stuck[job]}, None)
         self._stuck_gangs = set(stuck)
 
 

@@ -4,11 +4,11 @@ a node condition, GPUs that went missing, and an attempt that outlives its grace
 
 from collections.abc import Iterable, Iterator
 
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt, Change, Event, NodeState
+from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeGone, NodeSeen, Observation
-from fairgpu.health import repairs
 from fairgpu.health.faults import Fault
+from fairgpu.health.repairs import Repairs
 from fairgpu.health.settings import Settings
 from fairgpu.units import count
 
@@ -20,7 +20,7 @@ class Symptoms:
         self._most_gpus: dict[str, int] = {}
         self._suspects: dict[str, int | None] = {}  # when each has had its time; None before the first look
         self._stopping: dict[Attempt, int] = {}  # likewise
-        self._lab: Lab | None = None
+        self._scheduler: SchedulerView | None = None  # A new one means that memory was loaded again.
 
     def observe(self, observations: Iterable[Observation]) -> None:
         for seen in observations:
@@ -32,33 +32,35 @@ class Symptoms:
                 for books in (self._seen, self._most_gpus, self._suspects):
                     books.pop(seen.name, None)
 
-    def follow(self, lab: Lab, events: Iterable[Event]) -> None:
+    def follow(self, scheduler: SchedulerView, events: Iterable[Event]) -> None:
         for change, _, attempt in events:
             if attempt and change is Change.STOP:
-                self._stopping[attempt] = self._due(lab, attempt)
+                self._stopping[attempt] = self._due(scheduler, attempt)
 
     def accept(self, node: str) -> None:
         """A person has seen to the node, so the GPUs that it has now are the right number."""
         if node in self._seen:
             self._most_gpus[node], self._suspects[node] = len(self._seen[node].gpus), None
 
-    def faults(self, lab: Lab) -> Iterator[Fault]:
-        now, paused = lab.scheduler.now, lab.scheduler.paused is not None
-        if lab is not self._lab or paused:  # we may not have heard yet of those that ended
-            self._lab = None if paused else lab
-            live = (attempt for node in lab.scheduler.nodes.values() for attempt in node.attempts)
-            self._stopping = {attempt: self._due(lab, attempt) for attempt in live if attempt.notice is not None}
+    def faults(self, repairs: Repairs) -> Iterator[Fault]:
+        now, paused = repairs.scheduler.now, repairs.scheduler.paused is not None
+        if repairs.scheduler is not self._scheduler or paused:  # we may not have heard yet of those that ended
+            self._scheduler = None if paused else repairs.scheduler
+            live = (attempt for node in repairs.scheduler.nodes.values() for attempt in node.attempts)
+            self._stopping = {
+                attempt: self._due(repairs.scheduler, attempt) for attempt in live if attempt.notice is not None
+            }
         self._stopping = {attempt: due for attempt, due in self._stopping.items() if attempt.end is None}
-        for attempt in self.stuck(lab):
+        for attempt in self.stuck(now):
             name, *others = attempt.slots
-            if not others and lab.nodes[name].state is not NodeState.DOWN:  # a gang does not show which node it is
+            if not others and repairs.nodes[name].state is not NodeState.DOWN:  # a gang does not show which node it is
                 yield Fault(name, "stuck", f"job {attempt.job.id} will not die")
         for name in list(self._suspects):
-            if paused or repairs.in_hand(lab, name):
+            if paused or repairs.is_attended(name):
                 self._suspects[name] = None
                 if not paused:
                     self.accept(name)
-            elif (complaint := self.complaint(lab, name)) is None:
+            elif (complaint := self.complaint(repairs, name)) is None:
                 del self._suspects[name]
             elif (due := self._suspects[name]) is None:
                 self._suspects[name] = now + self._settings.patience
@@ -68,23 +70,23 @@ class Symptoms:
     def deadlines(self) -> Iterable[int | None]:
         return *self._suspects.values(), *self._stopping.values()
 
-    def stuck(self, lab: Lab) -> list[Attempt]:
-        return [attempt for attempt, due in self._stopping.items() if due <= lab.scheduler.now]
+    def stuck(self, now: int) -> list[Attempt]:
+        return [attempt for attempt, due in self._stopping.items() if due <= now]
 
     def gpus(self, node: str) -> int:
         return self._most_gpus.get(node, 0)
 
-    def complaint(self, lab: Lab, node: str) -> str | None:
+    def complaint(self, repairs: Repairs, node: str) -> str | None:
         """What is wrong with the node now, however briefly."""
         if (seen := self._seen.get(node)) is None:
             return "the node has gone"
         if conditions := [condition for condition in seen.conditions if condition in self._settings.conditions]:
             return f"node condition {', '.join(conditions)}"
-        expected = max(self.gpus(node), repair.gpus if (repair := lab.repairs.get(node)) else 0)
+        expected = max(self.gpus(node), repair.gpus if (repair := repairs.get(node)) else 0)
         if (missing := expected - len(seen.gpus) + seen.unhealthy_gpus) > 0 and seen.down is None:
             return f"{missing} of its {count(expected, 'GPU')} dropped out"
         return None
 
-    def _due(self, lab: Lab, attempt: Attempt) -> int:
-        grace = lab.scheduler.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
-        return max((attempt.notice or 0) + grace, lab.scheduler.now) + self._settings.patience
+    def _due(self, scheduler: SchedulerView, attempt: Attempt) -> int:
+        grace = scheduler.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
+        return max((attempt.notice or 0) + grace, scheduler.now) + self._settings.patience

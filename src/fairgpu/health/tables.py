@@ -1,6 +1,8 @@
 """The tables of repairs and maintenance windows. Any change here needs a migration."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, replace
+from typing import NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -14,10 +16,22 @@ from sqlalchemy import (
 )
 
 from fairgpu.health.repair_rules import Repair, Step
-from fairgpu.health.windows import Window
-from fairgpu.store.records import Writes
+from fairgpu.store.reading import Reader
 from fairgpu.store.schema import Json, metadata
 from fairgpu.store.sql import Statements, replacing
+
+
+class Window(NamedTuple):
+    id: int
+    nodes: tuple[str, ...]  # empty: all, including those that join later
+    starts: int
+    ends: int  # a window that was cancelled ends then, perhaps before it starts
+    reason: str
+    author: str
+
+    def covers(self, node: str) -> bool:
+        return not self.nodes or node in self.nodes
+
 
 # One row for each time that a node fell sick. health/repair_rules.py explains the columns.
 repairs = Table(
@@ -65,11 +79,11 @@ def repairs_between(db: Connection, since: int, until: int | None = None, node: 
     return [replace(Repair(**row._asdict()), step=Step(row.step)) for row in db.execute(query)]
 
 
-def windows_after(db: Connection, time: int) -> list[Window]:
-    rows = db.execute(select(windows).where(windows.c.ends > time).order_by(windows.c.id))
-    return [Window(*row)._replace(nodes=tuple(row.nodes)) for row in rows]
+def repairs_since(store: Reader, since: int, node: str | None = None) -> list[Repair]:
+    """The repairs that are open, or ended after that time. Any thread may call this."""
+    with store.reading() as db:
+        return repairs_between(db, since, node=node)
 
 
-def statements(writes: Writes) -> Statements:
-    yield from replacing(repairs, [asdict(repair) | {"step": repair.step.value} for repair in writes.repairs.values()])
-    yield from replacing(windows, [window._asdict() for window in writes.windows.values()])
+def repair_statements(changed: Iterable[Repair]) -> Statements:
+    return replacing(repairs, [asdict(repair) | {"step": repair.step.value} for repair in changed])

@@ -10,7 +10,7 @@ from fairgpu.figures.tally import Delivery, Tally, delivered
 from fairgpu.health.repair_rules import Repair
 from fairgpu.state.clock import iso
 from fairgpu.store.activity import Activity, Sums, added
-from fairgpu.telemetry import activity_views
+from fairgpu.telemetry.activity import activity_view
 from fairgpu.units import HOUR
 
 
@@ -95,4 +95,4 @@ class Period:
 
 
 def _utilization(accounts: list[Account]) -> wire.Activity | None:
-    return activity_views.view([Activity(0, added(account.activity for account in accounts))])
+    return activity_view([Activity(0, added(account.activity for account in accounts))])

@@ -15,14 +15,14 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, NotFound, did_you_mean
 from fairgpu.figures.series import Series, Steps
 from fairgpu.figures.tally import owed
-from fairgpu.health import tables as health_tables
+from fairgpu.health.tables import repairs_between
 from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.period import Period
 from fairgpu.reports.queries import Cuts, Demand, Notices, Past, Use, WaitRun, beginning
 from fairgpu.state.clock import iso
 from fairgpu.store.activity import added
 from fairgpu.store.store import Store
-from fairgpu.telemetry import tables as activity_tables
+from fairgpu.telemetry.tables import by_budget
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 T = TypeVar("T")
@@ -158,14 +158,14 @@ class _Books:
 
     def _enter_hardware(self) -> None:
         past = self._past
-        for repair in health_tables.repairs_between(past.db, past.since, past.until):
+        for repair in repairs_between(past.db, past.since, past.until):
             if repair.drained is None or past.pool not in (None, repair.pool):
                 continue
             if past.since <= repair.drained < past.until:
                 for period in self._at(repair.drained):
                     period.repairs.append(repair)
         for index in range(len(self._steps)):
-            for (pool, budget), sums in activity_tables.by_budget(past.db, *self._steps.bounds(index)).items():
+            for (pool, budget), sums in by_budget(past.db, *self._steps.bounds(index)).items():
                 if past.pool in (None, pool) and self._covers(budget):
                     for period in self._both(index):
                         period.accounts[budget].activity = added([period.accounts[budget].activity, sums])

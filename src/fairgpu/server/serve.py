@@ -21,13 +21,11 @@ from fairgpu.api.identity import user_name
 from fairgpu.api.routes.status import standby_app
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets.settings import weak_minimums
+from fairgpu.budgets.state import Budgets
 from fairgpu.budgets.wording import differences
 from fairgpu.config import Config, load_config
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.file_cleaner import Cleaner
-from fairgpu.controller.gc_pause import gc_paused
-from fairgpu.controller.jobs.webhooks import JobWebhooks
-from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.local.launching import Launcher
@@ -41,6 +39,7 @@ from fairgpu.server.http_server import HttpServer
 from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
 from fairgpu.state.clock import Clock
+from fairgpu.state.jobs import gc_paused
 from fairgpu.store.reading import whereabouts
 from fairgpu.store.store import Deposed, Store
 
@@ -202,10 +201,10 @@ class _Server:
             controller = Controller(store, executor, policy, clock, health)
             gc.freeze()  # Ended jobs are still freed, because they have no reference cycles.
         controller.on_exit, controller.retention = self._stop, self._settings.retention
-        controller.webhooks = JobWebhooks(self._settings.webhooks, owner=user_name(os.geteuid()))
+        controller.webhooks.allowed, controller.webhooks.owner = self._settings.webhooks, user_name(os.geteuid())
         self._stack.callback(controller.webhooks.close)
         seeded = controller.change(
-            lambda lab: _seed(lab, self._settings.budgets, self._options.config), lambda *_: None
+            lambda lab: _seed(lab.budgets, self._settings.budgets, self._options.config), lambda *_: None
         )
         monitor = sites.telemetry_monitor(controller, self._settings, self._place, self._options.fake_gpus is not None)
         controller.start()
@@ -231,19 +230,19 @@ def _lease(url: str) -> "Lease":
         raise Unavailable(f"{error}. {remedy}") from None
 
 
-def _seed(lab: Lab, tree: BudgetTree | None, file: Path | None) -> None:
+def _seed(state: Budgets, tree: BudgetTree | None, file: Path | None) -> None:
     """Install the file's budgets if the database has none. After that, the database's budgets are the ones in force."""
     if tree is None:
         return
     for warning in weak_minimums(tree):
         log.warning("a min_gpus in the file is weaker than it seems", extra={"fields": {"cause": warning}})
     remedy = f"fairgpu budget apply {file}"
-    if not lab.has_budgets:
+    if state.is_default:
         try:
-            budgets.install(lab, "fairgpu", tree, "the configuration file")
+            budgets.install(state, "fairgpu", tree, "the configuration file")
         except BadInput as error:
             log.warning("the file's budgets are not in use", extra={"fields": {"cause": error, "remedy": remedy}})
-    elif drift := list(differences(lab.budgeting.standing, tree).values()):
+    elif drift := list(differences(state.standing, tree).values()):
         fields = {"differences": "; ".join(drift[:10]), "remedy": remedy}
         log.warning(
             "the file's budgets have drifted from the database, whose budgets are in use", extra={"fields": fields}

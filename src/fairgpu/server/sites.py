@@ -13,7 +13,8 @@ from pathlib import Path
 from fairgpu.config import Config
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.inventory import Inventory
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import load
+from fairgpu.controller.telemetry_monitor import Monitor
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.executors import kubernetes
@@ -28,7 +29,6 @@ from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
 from fairgpu.telemetry.gpus import Gpus
-from fairgpu.telemetry.monitor import Monitor
 from fairgpu.telemetry.users import Users
 from fairgpu.units import count
 
@@ -120,8 +120,8 @@ def check_site(ours: Site, theirs: Site | None, live: int) -> None:
 
 def abandon(store: Store, policy: Policy, clock: Clock) -> None:
     """Treat every node as gone. The new executor is then told to stop their attempts, and reports them as lost."""
-    lab = Lab(store, policy, clock.now())
-    Inventory().apply(lab)
+    lab = load(store, policy, clock.now())[0]
+    Inventory().apply(lab.nodes, lab.repairs)
     store.commit(lab.plan()[1], clock.mark(lab.scheduler.now))
 
 
@@ -147,7 +147,7 @@ def telemetry_monitor(controller: Controller, config: Config, place: Machine | C
 
     users = Users(place.node, place.home, settings.outsider_memory) if isinstance(place, Machine) else None
     gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
-    return Monitor(controller, settings, gpus, health.webhook)
+    return Monitor(controller, settings, gpus)
 
 
 def check_telemetry(config: Config, place: Machine | Cluster) -> None:

@@ -56,23 +56,3 @@ class Activity:
 
     def add(self, sums: Sums) -> None:
         self.sums, self.unsaved = added([self.sums, sums]), added([self.unsaved, sums])
-
-
-class Charge(NamedTuple):
-    """What an attempt adds to its budget's sums, between two times."""
-
-    pool: str
-    budget: str
-    since: int
-    until: int
-    sums: Sums
-
-
-@dataclass(slots=True)
-class ActivityWrites:
-    attempts: dict[tuple[int, int], Activity] = field(default_factory=dict)  # by job and number
-    charges: list[Charge] = field(default_factory=list)
-    expire_before: int | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.attempts) or self.expire_before is not None

@@ -21,22 +21,20 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Attempt, Charge, Demand, Job, State, Surcharge
 from fairgpu.core.node import Node
-from fairgpu.health import tables as health_tables
-from fairgpu.health.repair_rules import Repair
-from fairgpu.health.windows import Window
 from fairgpu.spec import Payload
 from fairgpu.store import payloads, recent, records
+from fairgpu.store.activity import Activity, Sum
 from fairgpu.store.direct import direct
 from fairgpu.store.migrate import stored_format
 from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import JobRecord, Message, NodeRecord, Site, TokenRecord
 from fairgpu.store.schema import (
     arrays,
+    attempt_activity,
     attempts,
     budget_trees,
     contexts,
@@ -51,7 +49,6 @@ from fairgpu.store.schema import (
 )
 from fairgpu.store.sql import last_id, within_branch
 from fairgpu.store.transactions import transaction
-from fairgpu.telemetry import tables as activity_tables
 
 _CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
 _ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
@@ -64,7 +61,6 @@ class Reader:
 
     def __init__(self, reader: Engine) -> None:
         self._reader = reader
-        self.budget_log = budgeting_tables.BudgetLog(self.reading)
 
     def reading(self) -> AbstractContextManager[Connection]:
         """For several queries that must see the same history."""
@@ -86,19 +82,6 @@ class Reader:
         with self.reading() as db:
             rows = db.execute(select(tokens).where(tokens.c.expires > valid_at).order_by(tokens.c.id))
             return [TokenRecord(*row) for row in rows]
-
-    def repairs(self, since: int, node: str | None = None) -> list[Repair]:
-        """Those that are open or ended after that time, oldest first."""
-        with self.reading() as db:
-            return health_tables.repairs_between(db, since, node=node)
-
-    def windows(self, after: int) -> list[Window]:
-        with self.reading() as db:
-            return health_tables.windows_after(db, after)
-
-    def last_repair_and_window(self) -> tuple[int, int]:
-        with self.reading() as db:
-            return last_id(db, health_tables.repairs), last_id(db, health_tables.windows)
 
     def live_attempts(self) -> set[tuple[int, int]]:
         """The job and number of each attempt that has not ended."""
@@ -210,7 +193,7 @@ class Reader:
             found = {row.id: records.read_job(row, nodes) for row in _quickly(db, query)}
             for row in _quickly(db, theirs.order_by(attempts.c.job, attempts.c.number)):
                 records.read_attempt(row, found[row.job])
-            activity_tables.read_activity(db, ids if with_activity is None else with_activity, found)
+            _read_activity(db, ids if with_activity is None else with_activity, found)
             _read_demand(db, ids, found)
             _share_payloads(db, found)
         return list(found.values())
@@ -256,3 +239,9 @@ def whereabouts(engine: Engine) -> tuple[Site | None, int]:
         if not site:
             return None, 0
         return Site(*site), db.execute(select(func.count()).where(attempts.c.ended.is_(None))).scalar_one()
+
+
+def _read_activity(db: Connection, job_ids: Select[Any], found: Mapping[int, JobRecord]) -> None:
+    for row in db.execute(select(attempt_activity).where(attempt_activity.c.job.in_(job_ids))):
+        sums = {measure: Sum(*amount) for measure, amount in row.sums.items()}
+        found[row.job].activity[row.number] = Activity(row.saved, sums, **row.idleness)

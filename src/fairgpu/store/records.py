@@ -1,13 +1,14 @@
 """What the store keeps, as objects, and their conversion to and from rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from sys import intern
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row
+from sqlalchemy import Executable, Row
 
 from fairgpu.core.budgets import Budget, BudgetTree, Move
 from fairgpu.core.eligibility import Array
@@ -24,12 +25,9 @@ from fairgpu.core.model import (
     Surcharge,
 )
 from fairgpu.core.node import Node
-from fairgpu.health.repair_rules import Repair
-from fairgpu.health.windows import Window
 from fairgpu.spec import Payload, Request, Resources
 from fairgpu.store import payloads
-from fairgpu.store.activity import Activity, ActivityWrites
-from fairgpu.store.budgeting import BudgetWrites
+from fairgpu.store.activity import Activity
 
 Columns = dict[str, Any]
 SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
@@ -145,22 +143,31 @@ class Writes:
     nodes: list[NodeRecord] = field(default_factory=list)
     trees: list[TreeVersion] = field(default_factory=list)
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
-    repairs: dict[int, Repair] = field(default_factory=dict)
-    windows: dict[int, Window] = field(default_factory=dict)
     revived: dict[int, Payload] = field(default_factory=dict)  # These ended jobs are queued again, by `payload_id`.
     unsuccessful: dict[int, Payload] = field(default_factory=dict)  # These may be resubmitted, by `payload_id`.
     surcharges: list[Surcharge] = field(default_factory=list)
     forget_until: int = 0  # Surcharges that ended by then may go.
-    activity: ActivityWrites = field(default_factory=ActivityWrites)
-    budgeting: BudgetWrites = field(default_factory=BudgetWrites)
+    statements: list[tuple[Executable, list[Columns]]] = field(default_factory=list)  # Features bring their own.
     notes: list[Note] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     delivered: list[int] = field(default_factory=list)  # These messages have arrived, or were given up.
 
     def __bool__(self) -> bool:
-        return bool(self.budgeting or self.surcharges or self.messages or self.delivered) or any(
-            (self.jobs, self.nodes, self.trees, self.tokens, self.repairs, self.windows, self.activity, self.notes)
-        )
+        changes = self.jobs, self.nodes, self.trees, self.tokens, self.surcharges, self.statements, self.notes
+        return any(changes) or bool(self.messages or self.delivered)
+
+    def note(self, kind: str, job: int | None = None, **details: Any) -> None:
+        """Add an entry to the audit trail."""
+        self.notes.append(Note(kind, job, {key: value for key, value in details.items() if value is not None}))
+
+    def add(self, statements: Iterable[tuple[Executable, list[Columns]]]) -> None:
+        self.statements += [(statement, rows) for statement, rows in statements if rows]
+
+    def take(self) -> "Writes":
+        """Hand over all that has been written, and be empty for the next step."""
+        taken = copy(self)
+        Writes.__init__(self)
+        return taken
 
     def submissions_by_payload(self) -> dict[int, Submission]:
         """The keys are those of `payload_id`, which for an array is its first task."""

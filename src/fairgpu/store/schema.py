@@ -274,3 +274,16 @@ events = Table(
     Column("job", BigInteger),
     Column("details", Json, nullable=False),
 )
+
+
+# What each attempt did with its GPUs. It is read with its job, and telemetry/ writes it.
+attempt_activity = Table(
+    "attempt_activity",
+    metadata,
+    Column("job", BigInteger, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("saved", BigInteger, nullable=False),
+    Column("sums", Json, nullable=False),
+    Column("idleness", Json, nullable=False),
+    Index("activity_by_age", "saved"),
+)

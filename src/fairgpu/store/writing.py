@@ -4,9 +4,7 @@ from sqlalchemy import (
     bindparam,
 )
 
-from fairgpu.budgets import tables as budgeting_tables
 from fairgpu.core.model import Attempt
-from fairgpu.health import tables as health_tables
 from fairgpu.store import payloads, records, schema
 from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
@@ -24,7 +22,6 @@ from fairgpu.store.schema import (
     tokens,
 )
 from fairgpu.store.sql import Statements, replacing
-from fairgpu.telemetry import tables as activity_tables
 
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
@@ -45,9 +42,7 @@ def statements(writes: Writes, now: int) -> Statements:
     yield _INSERT[node_states], [records.node_row(node, now) for node in writes.nodes]
     yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
     yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
-    yield from health_tables.statements(writes)
-    yield from activity_tables.statements(writes.activity)
-    yield from budgeting_tables.statements(writes.budgeting)
+    yield from writes.statements
     yield _DROP_MESSAGE, [{"of": id} for id in writes.delivered]
     yield _INSERT[messages], [message._asdict() for message in writes.messages]
     yield _INSERT[events], [note._asdict() | {"at": now} for note in writes.notes]

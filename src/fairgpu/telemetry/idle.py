@@ -2,8 +2,8 @@
 
 from math import ceil
 
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import Attempt
+from fairgpu.core.scheduler import Scheduler
 from fairgpu.store.activity import IDLE, Activity, Sum
 from fairgpu.store.records import JobRecord
 from fairgpu.telemetry.settings import Telemetry
@@ -14,10 +14,13 @@ FORGET_AFTER = 10  # rounds without a verdict, in which it may have worked
 
 
 def review(
-    lab: Lab, settings: Telemetry, record: JobRecord, attempt: Attempt, idle: list[bool | None], time: int
-) -> None:
-    """`idle` has the verdict on each GPU that was read. Time counts only if there is one on all of them."""
-    activity, now = record.activity[attempt.number], lab.scheduler.now
+    scheduler: Scheduler, settings: Telemetry, activity: Activity, attempt: Attempt, idle: list[bool | None], time: int
+) -> str | None:
+    """Returns the event to announce, if there is one.
+
+    `idle` has the verdict on each GPU that was read. The time counts only if all the attempt's GPUs were read.
+    """
+    now = scheduler.now
     if False in idle or now - activity.idle_seen > FORGET_AFTER * (settings.every + settings.timeout):
         activity.idle_for = 0
     all_idle = attempt.size > 0 and idle.count(True) == ceil(attempt.size)
@@ -25,23 +28,18 @@ def review(
         activity.idle_for, activity.idle_seen = activity.idle_for + time, now
     attempt.idle = all_idle and activity.idle_for >= settings.idle_after
     if not attempt.idle or attempt.notice is not None:
-        return
+        return None
     limit, protected = settings.stop_idle_after, attempt.protected_until > now
     activity.stop_after = limit
-    if limit is not None and activity.idle_for >= limit and not protected and lab.scheduler.paused is None:
+    if limit is not None and activity.idle_for >= limit and not protected and scheduler.paused is None:
         # Requeued, it would only take the GPUs again, with a new minimum runtime.
         activity.stopped = True
-        lab.scheduler.cancel(attempt.job)
-        _tell(lab, STOPPED, record, attempt)
-    elif not activity.told:
+        scheduler.cancel(attempt.job)
+        return STOPPED
+    if not activity.told:
         activity.told = True
-        _tell(lab, TOLD, record, attempt)
-
-
-def _tell(lab: Lab, event: str, record: JobRecord, attempt: Attempt) -> None:
-    job = record.job
-    lab.save_activity(record, attempt)
-    lab.note(event, job.id, user=job.request.user, budget=job.request.budget, reason=reason(record))
+        return TOLD
+    return None
 
 
 def reason(record: JobRecord) -> str | None:

@@ -3,11 +3,13 @@
 import logging
 from collections.abc import Iterable
 
-from fairgpu.controller.lab import Lab
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.core.node import Node
+from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeSeen, Observation
 from fairgpu.health.crashes import Crashes
+from fairgpu.state.jobs import Jobs
 from fairgpu.telemetry.users import Stray, Use
 from fairgpu.text import name_gpus, printable
 from fairgpu.units import SECOND
@@ -17,7 +19,7 @@ log = logging.getLogger("fairgpu")
 LONGEST_CHECK = 15 * SECOND
 
 
-class Intruders:
+class Outsiders:
     """It is kept apart from the lab, which may be rebuilt."""
 
     def __init__(self, crashes: Crashes) -> None:
@@ -35,21 +37,21 @@ class Intruders:
             if isinstance(seen, NodeSeen) and (seen.orphans or seen.name in self._orphans):
                 self._orphans[seen.name] = seen.orphans
 
-    def note_holders(self, lab: Lab) -> None:
+    def note_holders(self, scheduler: SchedulerView) -> None:
         """This comes before the news of attempts, so that even the briefest is noted."""
-        if self._look and (node := lab.scheduler.nodes.get(self._look[1].node)):
+        if self._look and (node := scheduler.nodes.get(self._look[1].node)):
             unseen = _held(node) if node.state is NodeState.READY else node.devices
-            self._unseen_until |= dict.fromkeys(unseen, lab.scheduler.now)
+            self._unseen_until |= dict.fromkeys(unseen, scheduler.now)
 
-    def decide(self, lab: Lab) -> None:
+    def decide(self, jobs: Jobs) -> None:
         began, use = self._look or (0, Use(""))
-        for name in {use.node, *self._orphans} & lab.nodes.keys():
-            self._set_aside(lab, lab.scheduler.nodes[name], began, use)
+        for name in {use.node, *self._orphans} & jobs.scheduler.nodes.keys():
+            self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
         for stray in use.strays:
-            self._stop(lab, use.node, stray, began)
+            self._stop(jobs, use.node, stray, began)
 
-    def _set_aside(self, lab: Lab, node: Node, began: int, use: Use) -> None:
-        held, now = _held(node), lab.scheduler.now
+    def _set_aside(self, scheduler: Scheduler, node: Node, began: int, use: Use) -> None:
+        held, now = _held(node), scheduler.now
         # The look may have taken a job that started meanwhile for an outsider.
         new = {gpu for attempt in node.attempts if attempt.start >= began for gpu in attempt.slots[node.name]}
         outsiders = {gpu: users for gpu, users in use.outsiders.items() if gpu not in new}
@@ -62,21 +64,21 @@ class Intruders:
             event = "GPU set aside" if gpu in outsiders else "GPU is back"
             users = ",".join(outsiders.get(gpu, ())) or None
             log.info(event, extra={"fields": {"node": node.name, "gpu": gpu, "users": users}})
-        lab.scheduler.set_outsiders(node, outsiders, frozenset(unchecked if node.state is NodeState.READY else ()))
+        scheduler.set_outsiders(node, outsiders, frozenset(unchecked if node.state is NodeState.READY else ()))
 
-    def _stop(self, lab: Lab, node: str, stray: Stray, began: int) -> None:
-        record = lab.jobs.get(stray.attempt.job)
+    def _stop(self, jobs: Jobs, node: str, stray: Stray, began: int) -> None:
+        record = jobs.get(stray.attempt.job)
         if not (record and (attempt := record.job.attempt) and attempt.number == stray.attempt.number):
             return
         cause = f"job {record.job.label} used its GPU {stray.gpu}"
-        self._crashes.excuse(lab, node, (stray.gpu,), cause, since=began - round(stray.age * SECOND))
+        self._crashes.requeue_failed(jobs, node, (stray.gpu,), cause, since=began - round(stray.age * SECOND))
         if attempt.notice is None:
             own = name_gpus(gpus) if (gpus := attempt.slots.get(node)) else "no GPU"
             record.details[attempt.number].message = (
                 f"It was stopped because its process {stray.pid} used GPU {stray.gpu}, and it was given {own}. "
                 "Leave CUDA_VISIBLE_DEVICES as the job gets it, and ask for as many --gpus as it uses."
             )
-            lab.scheduler.force(attempt, Outcome.FAILED)
+            jobs.scheduler.force(attempt, Outcome.FAILED)
 
 
 def _held(node: Node) -> set[int]:

@@ -1,16 +1,14 @@
 """The tables for activity: a row for each attempt, and hourly sums for each budget. Any change needs a migration."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sqlalchemy import (
     BigInteger,
     Column,
     Connection,
     Double,
-    Index,
-    Integer,
-    Select,
     Table,
     Text,
     bindparam,
@@ -21,22 +19,29 @@ from sqlalchemy import (
     text,
 )
 
-from fairgpu.store.activity import Activity, ActivityWrites, Charge, Sum, Sums, added
-from fairgpu.store.records import Columns, JobRecord
+from fairgpu.store.activity import Activity, Sum, Sums, added
+from fairgpu.store.records import Columns
 from fairgpu.store.schema import Json, metadata
 from fairgpu.store.sql import Statements
 from fairgpu.units import HOUR
 
-attempt_activity = Table(
-    "attempt_activity",
-    metadata,
-    Column("job", BigInteger, primary_key=True),
-    Column("number", Integer, primary_key=True),
-    Column("saved", BigInteger, nullable=False),
-    Column("sums", Json, nullable=False),
-    Column("idleness", Json, nullable=False),
-    Index("activity_by_age", "saved"),
-)
+
+class Charge(NamedTuple):
+    """What an attempt adds to its budget's sums, between two times."""
+
+    pool: str
+    budget: str
+    since: int
+    until: int
+    sums: Sums
+
+
+@dataclass(slots=True)
+class ActivityWrites:
+    attempts: dict[tuple[int, int], Activity] = field(default_factory=dict)  # by job and number
+    charges: list[Charge] = field(default_factory=list)
+    expire_before: int | None = None
+
 
 # Its size follows the number of budgets, not of attempts. A row covers the time from `since` to `until`.
 budget_activity = Table(
@@ -99,12 +104,6 @@ def _budget_rows(charges: list[Charge]) -> Iterator[Columns]:
             since = min(until - 1, *(charge.since for charge in group if measure in charge.sums))
             key = {"hour": hour, "pool": pool, "budget": budget, "measure": measure}
             yield key | {"since": since, "until": until} | amount._asdict()
-
-
-def read_activity(db: Connection, job_ids: Select[Any], records: Mapping[int, JobRecord]) -> None:
-    for row in db.execute(select(attempt_activity).where(attempt_activity.c.job.in_(job_ids))):
-        sums = {measure: Sum(*amount) for measure, amount in row.sums.items()}
-        records[row.job].activity[row.number] = Activity(row.saved, sums, **row.idleness)
 
 
 def by_budget(db: Connection, since: int, until: int) -> dict[tuple[str, str], Sums]:

@@ -13,7 +13,8 @@ from markupsafe import Markup
 from fairgpu import reports, wire
 from fairgpu.api.bridge import Bridge, Server
 from fairgpu.charts.svg import element
-from fairgpu.health import maintenance, repairs
+from fairgpu.health import repairs
+from fairgpu.health.tables import repairs_since
 from fairgpu.text import used_outside
 from fairgpu.units import DAY, WHOLE, count, parse_duration
 from fairgpu.web import pages, state
@@ -51,8 +52,10 @@ async def _figures(request: Request, server: Bridge, period: str) -> wire.Report
 @router.get("/nodes")
 async def show_nodes(request: Request, server: Server, viewer: pages.Viewer) -> Response:
     async def upkeep() -> tuple[list[wire.Maintenance], list[wire.Repair]]:
-        found = await asyncio.to_thread(server.controller.store.repairs, server.controller.clock.now() - 30 * DAY)
-        return await server.read(maintenance.views), [repairs.view(repair) for repair in reversed(found)]
+        found = await asyncio.to_thread(
+            repairs_since, server.controller.store, server.controller.clock.now() - 30 * DAY
+        )
+        return await server.read(lambda lab: lab.windows.views()), [repairs.view(repair) for repair in reversed(found)]
 
     cluster = await state.current(request, server)
     windows, history = await cached(request, "upkeep", upkeep)

@@ -12,7 +12,7 @@ from fairgpu.api.identity import seen_by
 from fairgpu.api.routes.jobs import Id
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.jobs.why import why
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.executors.base import AttemptId, Executor
 from fairgpu.web import pages
 from fairgpu.web.cache import cached
@@ -31,9 +31,9 @@ async def show_job(
     attempt: Annotated[int | None, Query(ge=1)] = None,
     rank: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    def story(lab: Lab) -> tuple[wire.Job, wire.Why]:
-        record = lab.find(id)
-        return job_views.view(lab, record), why(lab, record)
+    def story(lab: LabView) -> tuple[wire.Job, wire.Why]:
+        record = lab.jobs.find(id)
+        return job_views.view(lab.jobs, record), why(lab, record)
 
     job, reasons = await cached(request, ("job", id), lambda: server.read(story))
     owned, attempts, log = viewer.admin or viewer.name == job["user"], len(job["attempts"]), None

@@ -19,7 +19,6 @@ from fairgpu.api.bridge import Server
 from fairgpu.api.errors import status_of
 from fairgpu.api.identity import Bearer, SignedOut, cookie_name, identify, on_socket, session_of
 from fairgpu.api.rate_limits import TooMany
-from fairgpu.controller import tokens
 from fairgpu.errors import FairgpuError
 from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND
@@ -140,7 +139,7 @@ async def sign_in(request: Request, server: Server, code: str = "") -> Response:
     identity.check_host(request)
     now = server.controller.clock.now()
     link = request.app.state.links.spend(code, now)
-    cookie, expires = await server.change(lambda lab: tokens.begin_session(lab, link.user, link.parent), lambda _, s: s)
+    cookie, expires = await server.change(lambda lab: lab.tokens.begin_session(link.user, link.parent), lambda _, s: s)
     response = RedirectResponse("/", 303)
     secure = identity.own_origin(request).startswith("https:")
     response.set_cookie(cookie_name(request), cookie, (expires - now) // SECOND, secure=secure, httponly=True)

@@ -10,7 +10,7 @@ from fastapi import Query, Request, Response
 from fairgpu import wire
 from fairgpu.api.bridge import Bridge, Server
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import within
 from fairgpu.store.records import JobRecord
 from fairgpu.web import pages, state
@@ -84,8 +84,8 @@ def _mentions(record: JobRecord, words: list[str]) -> bool:
 
 
 async def _live_views(request: Request, server: Bridge, records: list[JobRecord]) -> list[wire.Job]:
-    def views(lab: Lab) -> list[wire.Job]:
-        return job_views.views(lab, (record.job for record in records if record.job.id in lab.jobs))
+    def views(lab: LabView) -> list[wire.Job]:
+        return job_views.views(lab.jobs, (record.job for record in records if record.job.id in lab.jobs))
 
     return await cached(request, ("jobs", *(record.job.id for record in records)), lambda: server.read(views))
 

@@ -12,7 +12,7 @@ from fairgpu import wire
 from fairgpu.api.bridge import Bridge
 from fairgpu.controller import nodes
 from fairgpu.controller.jobs import job_views
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
 from fairgpu.figures.teams import MAX_TEAMS, overall_claims
@@ -113,7 +113,7 @@ async def current(request: Request, server: Bridge) -> ClusterState:
     return await cached(request, "cluster", lambda: server.read(_take))
 
 
-def _take(lab: Lab) -> ClusterState:
+def _take(lab: LabView) -> ClusterState:
     scheduler, now = lab.scheduler, lab.scheduler.now
     attempts = {attempt for node in scheduler.nodes.values() for attempt in node.attempts}
     return ClusterState(
@@ -123,7 +123,7 @@ def _take(lab: Lab) -> ClusterState:
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
-        ineligible=[lab.jobs[job.id] for job in job_views.gated(lab)],
+        ineligible=[lab.jobs[job.id] for job in job_views.gated(lab.jobs)],
     )
 
 

@@ -30,11 +30,13 @@ BUGS = {
         "controller/controller.py", "        events, writes = lab.plan()", "self._reply(tasks)"
     ),
     "forget-the-key": Bug("store/writing.py", '{"idempotency_key": key}', '{"idempotency_key": None}'),
-    "miss-a-key-in-the-same-step": Bug("controller/jobs/submitting.py", "lab.keys[caller.name, key] = id", "pass"),
-    "deny-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "False"),
-    "trust-a-doubtful-commit": Bug("controller/controller.py", "self.lab.commits > commits", "True"),
+    "miss-a-key-in-the-same-step": Bug(
+        "controller/jobs/submitting.py", "jobs.keys_in_step[caller.name, key] = id", "pass"
+    ),
+    "deny-a-doubtful-commit": Bug("controller/controller.py", "self.commits > commits", "False"),
+    "trust-a-doubtful-commit": Bug("controller/controller.py", "self.commits > commits", "True"),
     "skip-the-reload-after-doubt": Bug(
-        "controller/controller.py", "self.lab = load(self.store, self.policy, self.clock.now())", "pass"
+        "controller/controller.py", "self.lab, self.commits = load(self.store, self.policy, self.clock.now())", "pass"
     ),
     "drop-the-fence": Bug(
         "store/store.py",
@@ -57,7 +59,7 @@ BUGS = {
     "take-silence-for-an-end": before(
         "controller/attempts.py",
         "            record.stalled = sentence(seen.message)",
-        "lab.scheduler.ended(attempt, None)",
+        "jobs.scheduler.ended(attempt, None)",
     ),
     "apply-old-news-to-a-new-attempt": Bug("controller/attempts.py", " and attempt.number == id.number", ""),
     "overfill-a-shared-gpu": Bug("core/node.py", "is None else (device,)", "is None else (0,)"),
@@ -65,7 +67,7 @@ BUGS = {
     "instruct-before-commit": before(
         "controller/controller.py",
         "        self.health.follow(lab, events, writes)",
-        "attempts.instruct(lab, self.executor, events, writes)",
+        "attempts.instruct(lab.jobs, self.executor, events, writes)",
     ),
     "start-an-attempt-twice": Bug(
         "executors/local/attempt.py",
@@ -89,7 +91,7 @@ BUGS = {
     ),
     "go-back-in-time-at-a-reboot": Bug("state/clock.py", "max(boot_time, last.time - uptime)", "boot_time"),
     # 5. Restarts
-    "ask-nothing-after-a-restart": Bug("controller/controller.py", "attempts.resync(self.lab, executor)", "pass"),
+    "ask-nothing-after-a-restart": Bug("controller/controller.py", "attempts.resync(self.lab.jobs, executor)", "pass"),
     "ask-nothing-after-a-failed-step": Bug("controller/controller.py", "self._resync_at = now + RETRY_AFTER", "pass"),
     "lose-an-exit-status": Bug("store/records.py", '"exit_code": attempt.exit_code', '"exit_code": None'),
     # 6. Usage
@@ -125,6 +127,6 @@ BUGS = {
     "count-an-old-line-as-a-save": Bug("controller/attempts.py", "0 if seen.age < LIVE else _ago(seen)", "0"),
     "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > record", "seen.stamp >= record"),
     "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
-    "forget-surcharges-at-restart": Bug("controller/lab.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
+    "forget-surcharges-at-restart": Bug("state/jobs.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
     "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done, seen.requeue)", "_ago(seen))"),
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import load
 from tests.faults.simulation.world import require
 from tests.support.recount import check_indexes
 
@@ -14,15 +14,16 @@ def compare_with_a_rebuild(server):
     lab = server.controller.lab
     check_indexes(lab.scheduler)
     with server.unharmed():
-        ours, rebuilt = _portrait(lab), _portrait(_rebuild(lab))
+        ours, rebuilt = _portrait(lab), _portrait(_rebuild(server.controller))
     for key in ours | rebuilt:
         require(ours.get(key) == rebuilt.get(key), f"memory: {key} is {ours.get(key)}, but {rebuilt.get(key)} rebuilt")
 
 
-def _rebuild(lab):
+def _rebuild(controller):
     """Its first plan would end the protections that have run out, and with them their time in the lane."""
-    now = lab.scheduler.now
-    rebuilt = Lab(lab.store, lab.scheduler.policy, now)
+    now = controller.lab.scheduler.now
+    rebuilt, commits = load(controller.store, controller.policy, now)
+    require(commits == controller.commits, f"memory: {controller.commits} commits, but {commits} rebuilt")
     for pool in rebuilt.scheduler.pools.values():
         for attempt in [attempt for attempt in pool.protected if attempt.preemptible_at(now) <= now]:
             pool.unprotect(attempt, now)
@@ -32,9 +33,9 @@ def _rebuild(lab):
 def _portrait(lab):
     scheduler, now = lab.scheduler, lab.scheduler.now
     facts = {
-        "counters": (lab.commits, lab.last_job_id, lab.last_repair_id, lab.last_window_id, +lab.jobs_of),
-        "budgets": (list(scheduler.tree), lab.budgeting.version, lab.budgeting.grants),
-        "nodes": (lab.nodes, lab.drains_of_the_gone, lab.repairs, lab.windows),
+        "counters": (lab.jobs.last_id, lab.repairs._last_id, lab.windows._last_id, +lab.jobs.per_user),
+        "budgets": (list(scheduler.tree), lab.budgets.version, lab.budgets.grants),
+        "nodes": (dict(lab.nodes), lab.nodes.past_drains, dict(lab.repairs), dict(lab.windows)),
     }
     for id, record in lab.jobs.items():
         job, held = record.job, record.job.reservation
@@ -44,7 +45,7 @@ def _portrait(lab):
         facts[f"job {id} reservation"] = held and ([node.name for node in held.nodes], _fields("its", held))
         for attempt in record.attempts:
             facts |= _fields(f"attempt {id}.{attempt.number}", attempt)
-    for id, array in lab.arrays.items():
+    for id, array in lab.jobs.arrays.items():
         groups = (array.tasks.values(), array.holding, array.admitted if array.at_once else (), array.next_up)
         facts[f"array {id}"] = +array.ends, [sorted(job.id for job in group) for group in groups]
     for name, node in scheduler.nodes.items():

@@ -11,7 +11,6 @@ from fairgpu.config import parse_config
 from fairgpu.controller import jobs, nodes
 from fairgpu.controller.jobs import resubmitting
 from fairgpu.errors import FairgpuError, Unavailable
-from fairgpu.health import maintenance
 from fairgpu.health.faults import Fault
 from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
@@ -94,7 +93,7 @@ class People:
     def set_budgets(self):
         limit = self.dice.choice(["", "", "", "max_gpus: 4", "min_gpus: 2"])
         tree = parse_config(BUDGETS.replace("LIMIT", limit), "tree").budgets
-        self.ask(f"apply the budgets {limit}", lambda lab: budgets.apply(lab, ADMIN, tree, ""))
+        self.ask(f"apply the budgets {limit}", lambda lab: budgets.apply(lab.budgets, ADMIN, tree, ""))
 
     def submit(self):
         dice, cluster = self.dice, self.world.is_cluster
@@ -131,7 +130,7 @@ class People:
         def change(lab):
             leaves = list(lab.scheduler.tree.leaves())
             named = new.updated(name=name, budget=leaves[leaf % len(leaves)].path)
-            return jobs.submit(lab, Caller(user, admin=True), named, key=name)
+            return jobs.submit(lab.jobs, lab.tokens, Caller(user, admin=True), named, key=name)
 
         self.ask(f"submit {name}: {user}, {text}", change, "submit", name)
 
@@ -151,9 +150,9 @@ class People:
 
         def change(lab):
             caller, executor = Caller(user, admin=True), self.servers.leader.executor
-            target = resubmitting.find_ended(lab, caller, id)
-            earlier, _ = resubmitting.successor(lab.store, executor, target, (), lab.scheduler.now, None)
-            return jobs.submit(lab, caller, ResubmitBody(name=name).over(earlier), key=name)
+            target = resubmitting.find_ended(lab.jobs, caller, id)
+            earlier, _ = resubmitting.successor(lab.jobs.store, executor, target, (), lab.scheduler.now, None)
+            return jobs.submit(lab.jobs, lab.tokens, caller, ResubmitBody(name=name).over(earlier), key=name)
 
         self.ask(f"submit {name}: {user}, to continue job {id}", change, "submit", name)
 
@@ -169,18 +168,18 @@ class People:
     def _change_a_job(self, id):
         match self.dice.randrange(6):
             case 0 | 1:
-                self.ask(f"cancel {id}", lambda lab: jobs.cancel(lab, ADMIN, id), "cancel", id)
+                self.ask(f"cancel {id}", lambda lab: jobs.cancel(lab.jobs, ADMIN, id), "cancel", id)
             case 2:
-                self.ask(f"hold {id}", lambda lab: jobs.hold(lab, ADMIN, id, True))
+                self.ask(f"hold {id}", lambda lab: jobs.hold(lab.jobs, ADMIN, id, True))
             case 3:
                 self._release(id)
             case _:
                 priorities, runtimes = [{"priority": 0}, {"priority": 3}], [{"min_runtime": 0}, {"min_runtime": 30_000}]
                 new = self.dice.choice([*priorities, *runtimes, {"budget": "a"}])
-                self.ask(f"update {id}: {new}", lambda lab: jobs.update(lab, ADMIN, id, **new))
+                self.ask(f"update {id}: {new}", lambda lab: jobs.update(lab.jobs, ADMIN, id, **new))
 
     def _release(self, id):
-        self.ask(f"release {id}", lambda lab: jobs.hold(lab, ADMIN, id, False))
+        self.ask(f"release {id}", lambda lab: jobs.hold(lab.jobs, ADMIN, id, False))
 
     def _change_a_node(self, name):
         world = self.world
@@ -188,15 +187,15 @@ class People:
             wait, lasts = world.between(10, 70), world.between(5, 20)
             self.ask(
                 f"plan maintenance of {name}: in {wait} ms, for {lasts} ms",
-                lambda lab: maintenance.add(lab, ADMIN, [name], lab.scheduler.now + wait, lasts, ""),
+                lambda lab: lab.windows.add(ADMIN, [name], lab.scheduler.now + wait, lasts, ""),
             )
         else:
             kind = self.dice.choice(["drain", "drain", "force"])
-            self.ask(f"{kind} {name}", lambda lab: nodes.drain(lab, ADMIN, name, "", kind == "force"), kind, name)
+            self.ask(f"{kind} {name}", lambda lab: nodes.drain(lab.nodes, ADMIN, name, "", kind == "force"), kind, name)
             world.after(world.between(5, 50), self._resume, name)
 
     def _resume(self, name):
-        self.ask(f"resume {name}", lambda lab: nodes.resume(lab, ADMIN, name))
+        self.ask(f"resume {name}", lambda lab: nodes.resume(lab.nodes, lab.repairs, ADMIN, name))
 
     def _change_a_budget(self):
         dice, path = self.dice, self.dice.choice(["a", "b"])
@@ -209,7 +208,9 @@ class People:
                 Rename("b/x", "b/z"),
             ]
         )
-        self.ask(f"change budgets: {proposal}", lambda lab: budgets.change(lab, ADMIN, proposal, "why"), last=True)
+        self.ask(
+            f"change budgets: {proposal}", lambda lab: budgets.change(lab.budgets, ADMIN, proposal, "why"), last=True
+        )
 
     def report_a_fault(self):
         """As telemetry does."""
@@ -232,4 +233,4 @@ class People:
     def lift_limits(self):
         for path in "ab":
             lift = Set(path, {"max_gpus": None})
-            self.ask(f"lift the limit of {path}", lambda lab, lift=lift: budgets.change(lab, ADMIN, lift, ""))
+            self.ask(f"lift the limit of {path}", lambda lab, lift=lift: budgets.change(lab.budgets, ADMIN, lift, ""))

@@ -91,7 +91,7 @@ class _Run:
         server = self.servers.leader
         lab = server.controller.lab
         self.guarantees.all_is_over()
-        require(not (lab.jobs or lab.arrays or lab.scheduler.jobs), "rest: the controller still has jobs")
+        require(not (lab.jobs or lab.jobs.arrays or lab.scheduler.jobs), "rest: the controller still has jobs")
         require(not server.executor.watched, f"rest: the executor was never told to forget {server.executor.watched}")
         for name, node in lab.scheduler.nodes.items():
             idle = node.free == node.room == node.installed and not (node.reservation or node.cleared_for)

@@ -17,14 +17,15 @@ from fairgpu.budgets import requests, roles
 from fairgpu.budgets import views as budget_views
 from fairgpu.budgets.plan import Proposal
 from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
+from fairgpu.budgets.records import ShareRequest
 from fairgpu.budgets.settings import MAX_GPUS
+from fairgpu.budgets.tables import BudgetLog
 from fairgpu.budgets.undo import Undo
 from fairgpu.config import SECTIONS
 from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
 from fairgpu.state.callers import Caller
-from fairgpu.store.budgeting import ShareRequest
 from fairgpu.units import SECOND, format_duration
 from fairgpu.yaml_values import parse_document
 
@@ -126,7 +127,7 @@ def read_sections(text: str, filename: str) -> dict[str, Any]:
 
 async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: ChangeBody) -> wire.BudgetChanges:
     def change(lab: Lab) -> wire.BudgetChanges:
-        return budgets.change(lab, caller, proposal, body.reason, body.dry_run, body.version)
+        return budgets.change(lab.budgets, caller, proposal, body.reason, body.dry_run, body.version)
 
     return await server.change(change, as_is)
 
@@ -134,7 +135,7 @@ async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: Chan
 @router.get("/budgets", response_model=list[wire.Budget])
 async def list_budgets(server: Server, caller: Who, archived: bool = False) -> Response:
     """List the budgets in force, parents before their children. With `archived`, archived ones follow."""
-    return reply(await server.read(lambda lab: budget_views.views(lab, archived)))
+    return reply(await server.read(lambda lab: budget_views.views(lab.budgets, archived)))
 
 
 @router.put("/budgets", response_model=wire.BudgetChanges)
@@ -173,7 +174,7 @@ async def archive_budget(server: Server, caller: Who, path: str, body: Explained
 @router.get("/budget-history", response_model=list[wire.BudgetVersion])
 async def budget_history(server: Server, caller: Who, path: Sentence | None = None, limit: Limit = 100) -> Response:
     """List changes, newest first. `path` includes the budgets below it, and its earlier names."""
-    found = await asyncio.to_thread(server.controller.store.budget_log.history, path, limit)
+    found = await asyncio.to_thread(BudgetLog(server.controller.store).history, path, limit)
     if path is not None and not found:
         await server.read(lambda lab: lab.scheduler.tree[path])
     return reply([budget_views.of_version(version) for version in found])
@@ -189,9 +190,9 @@ async def undo_budget_change(server: Server, caller: Who, version: int, body: Ch
 async def list_grants(server: Server, caller: Who, live: bool = False, limit: Limit = 1000) -> Response:
     """List grants, newest first. With `live`, list only those that are planned or active."""
     if live:
-        found = await server.read(lambda lab: sorted(lab.budgeting.grants.values(), reverse=True)[:limit])
+        found = await server.read(lambda lab: sorted(lab.budgets.grants.values(), reverse=True)[:limit])
     else:
-        found = await asyncio.to_thread(server.controller.store.budget_log.grants, limit)
+        found = await asyncio.to_thread(BudgetLog(server.controller.store).grants, limit)
     return reply([budget_views.of_grant(grant) for grant in found])
 
 
@@ -211,9 +212,9 @@ async def revoke_grant(server: Server, caller: Who, id: int, body: ExplainedBody
 async def list_requests(server: Server, caller: Who, pending: bool = False, limit: Limit = 1000) -> Response:
     """List requests, newest first."""
     if pending:
-        found = await server.read(lambda lab: sorted(lab.budgeting.requests.values(), reverse=True)[:limit])
+        found = await server.read(lambda lab: sorted(lab.budgets.requests.values(), reverse=True)[:limit])
     else:
-        found = await asyncio.to_thread(server.controller.store.budget_log.requests, limit)
+        found = await asyncio.to_thread(BudgetLog(server.controller.store).requests, limit)
     return reply([budget_views.of_request(request) for request in found])
 
 
@@ -221,8 +222,8 @@ async def list_requests(server: Server, caller: Who, pending: bool = False, limi
 async def request_share(server: Server, caller: Who, body: RequestBody) -> Response:
     duration = to_ms(body.duration)
     request, deciders = await server.change(
-        lambda lab: requests.ask(lab, caller, body.path, body.share, duration, body.reason),
-        lambda lab, request: (request, roles.managers(lab.budgeting.standing, parent_of(request.path))),
+        lambda lab: requests.ask(lab.budgets, caller, body.path, body.share, duration, body.reason),
+        lambda lab, request: (request, roles.managers(lab.budgets.standing, parent_of(request.path))),
     )
     who = ", ".join(deciders) or "An administrator"
     _notify(server, request, f"{request.reason} ({who} can run `fairgpu budget approve {request.id}`.)")
@@ -234,7 +235,7 @@ async def approve_request(server: Server, caller: Who, id: int, body: ChangeBody
     """The reply is 409 if the request has already been decided."""
     result = await _change(server, caller, requests.Approve(id), body)
     if not body.dry_run:
-        (request,) = await asyncio.to_thread(server.controller.store.budget_log.requests, 1, id)
+        (request,) = await asyncio.to_thread(BudgetLog(server.controller.store).requests, 1, id)
         _notify(server, request, f"approved by {caller.name}. {body.reason}")
     return reply(result)
 
@@ -242,7 +243,7 @@ async def approve_request(server: Server, caller: Who, id: int, body: ChangeBody
 @router.post("/requests/{id}/decline", response_model=wire.ShareRequest)
 async def decline_request(server: Server, caller: Who, id: int, body: DeclineBody) -> Response:
     """Declining one's own request withdraws it."""
-    request = await server.change(lambda lab: requests.decline(lab, caller, id, body.reason), as_is)
+    request = await server.change(lambda lab: requests.decline(lab.budgets, caller, id, body.reason), as_is)
     _notify(server, request, f"{request.state} by {caller.name}. {body.reason}")
     return reply(budget_views.of_request(request))
 
@@ -251,7 +252,7 @@ def _notify(server: Bridge, request: ShareRequest, news: str) -> None:
     length = f" for {format_duration(request.duration)}" if request.duration else ""
     text = f"Request {request.id} from {request.author}, share {request.share:g} for {request.path}{length}: {news}"
     fields = {"request": budget_views.of_request(request)}
-    server.controller.health.webhook.send(f"request {request.state}", text.strip(), fields)
+    server.controller.webhooks.notify(f"request {request.state}", text.strip(), fields)
 
 
 def _unix_ms(time: datetime | None) -> int | None:

@@ -18,7 +18,7 @@ from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.jobs.why import why
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
@@ -34,18 +34,18 @@ Patience = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the 
 
 
 async def _resolve(server: Server, id: Annotated[str, Path(pattern=LABEL, description="Or ARRAY_INDEX")]) -> int:
-    return await server.read(lambda lab: lab.resolve(id)) if "_" in id else int(id)
+    return await server.read(lambda lab: lab.jobs.resolve(id)) if "_" in id else int(id)
 
 
 Id = Annotated[int, Depends(_resolve)]
 
 
-def _view(lab: Lab, id: int) -> wire.Job:
-    return job_views.view(lab, lab.find(id))
+def _view(lab: LabView, id: int) -> wire.Job:
+    return job_views.view(lab.jobs, lab.jobs.find(id))
 
 
-def _views(lab: Lab, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Job]:
-    return {id: job_views.view(lab, target) for id, target in targets.items()}
+def _views(lab: LabView, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Job]:
+    return {id: job_views.view(lab.jobs, target) for id, target in targets.items()}
 
 
 @router.post("", response_model=wire.Job, status_code=201)
@@ -67,7 +67,7 @@ async def resubmit_job(
 ) -> Response:
     """Queue an ended job again, or the tasks of an array that did not succeed, with the same checkpoint folders."""
     controller = server.controller
-    target = await server.read(lambda lab: resubmitting.find_ended(lab, caller, id))
+    target = await server.read(lambda lab: resubmitting.find_ended(lab.jobs, caller, id))
 
     def successor() -> JobSpec:
         store, executor, now = controller.store, controller.executor, controller.clock.now()
@@ -95,17 +95,19 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
             if not on_socket(request):
                 await arrivals.must_be_startable(executor.as_user, caller.name, spec)
         except BadInput:
-            if key is None or await asyncio.to_thread(server.controller.store.job_with_key, caller.name, key) is None:
+            if key is None or await server.read(lambda lab: lab.jobs.with_key(caller.name, key)) is None:
                 raise
     if spec.payload.snapshot:
         spec = spec.updated(folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:
         rate_limits.only_reads()
-        return reply(await server.read(lambda lab: dry_run(lab, caller, spec)))
+        return reply(await server.read(lambda lab: dry_run(lab.jobs, caller, spec)))
     if spec.payload.snapshot and not spec.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, spec.payload.snapshot)
     is_small = spec.array is None and not spec.after and not spec.origins
-    return reply(await server.change(lambda lab: jobs.submit(lab, caller, spec, key), _view, is_small), 201)
+    return reply(
+        await server.change(lambda lab: jobs.submit(lab.jobs, lab.tokens, caller, spec, key), _view, is_small), 201
+    )
 
 
 @router.get("", response_model=list[wire.Job])
@@ -120,19 +122,19 @@ async def list_jobs(
 ) -> Response:
     """The newest jobs; or with `live`, those that hold GPUs and then the queue, best-placed first."""
     if live:
-        return await _live(server, caller, lambda lab: job_views.live_jobs(lab, user, budget, limit, fold), fold)
+        return await _live(server, caller, lambda lab: job_views.live_jobs(lab.jobs, user, budget, limit, fold), fold)
     records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
     return await _listing(server, caller, records, fold)
 
 
-async def _live(server: Bridge, caller: Caller, choose: Callable[[Lab], list[Job]], fold: bool) -> Response:
+async def _live(server: Bridge, caller: Caller, choose: Callable[[LabView], list[Job]], fold: bool) -> Response:
     """A long list is described and sent in batches, so that scheduling goes on and the client does not time out.
 
     Jobs that end meanwhile are left out.
     """
 
-    def describe(lab: Lab, batch: list[Job]) -> bytes:
-        views = job_views.views(lab, (job for job in batch if job.id in lab.jobs), fold)
+    def describe(lab: LabView, batch: list[Job]) -> bytes:
+        views = job_views.views(lab.jobs, (job for job in batch if job.id in lab.jobs), fold)
         return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
 
     async def parts() -> AsyncIterator[bytes]:
@@ -156,9 +158,9 @@ async def _listing(server: Bridge, caller: Caller, records: list[JobRecord], fol
         views = (current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in batch)
         return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
 
-    def describe(batch: list[JobRecord], lab: Lab) -> dict[Job, wire.Job]:
+    def describe(batch: list[JobRecord], lab: LabView) -> dict[Job, wire.Job]:
         unfinished = [record.job for record in batch if record.job.ended is None]
-        return dict(zip(unfinished, job_views.views(lab, unfinished, fold), strict=True))
+        return dict(zip(unfinished, job_views.views(lab.jobs, unfinished, fold), strict=True))
 
     rate_limits.never_refuse()
     parts = []
@@ -173,7 +175,7 @@ async def list_tasks(
     server: Server, caller: Who, id: Id, limit: Annotated[int | None, Query(ge=1, le=100_000)] = None
 ) -> Response:
     """An array's tasks, by index. A limit keeps those that failed or run. A job that is no array is its one task."""
-    target, store = await server.read(lambda lab: lab.find(id)), server.controller.store
+    target, store = await server.read(lambda lab: lab.jobs.find(id)), server.controller.store
     records = await asyncio.to_thread(store.tasks, target, limit) if isinstance(target, Array) else [target]
     return await _listing(server, caller, records)
 
@@ -194,21 +196,21 @@ async def show_job(server: Server, caller: Who, id: Id, wait: Patience = 0) -> R
 @router.post("/{id}/cancel", response_model=wire.Job)
 async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
     """A running job gets its notice and grace. A job that has ended is left as it is."""
-    return reply(await server.change(lambda lab: jobs.cancel(lab, caller, id), lambda lab, _: _view(lab, id)))
+    return reply(await server.change(lambda lab: jobs.cancel(lab.jobs, caller, id), lambda lab, _: _view(lab, id)))
 
 
 @router.post("/cancel", response_model=list[wire.Job])
 async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response:
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
     controller = server.controller
-    ids = await server.read(lambda lab: list(dict.fromkeys(lab.resolve_all([str(id) for id in body.ids]))))
+    ids = await server.read(lambda lab: list(dict.fromkeys(lab.jobs.resolve_all([str(id) for id in body.ids]))))
     # Ended jobs are read off the controller's thread, or a long list of them would hold up scheduling.
-    old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.last_job_id])
+    old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.jobs.last_id])
     ended = await asyncio.to_thread(lambda: {id: record for id in old if (record := controller.store.job(id))})
     for record in ended.values():
         caller.must_own(record, "cancel it")
     rest = [id for id in ids if id not in ended]
-    shown = await server.change(lambda lab: jobs.cancel(lab, caller, *rest), _views)
+    shown = await server.change(lambda lab: jobs.cancel(lab.jobs, caller, *rest), _views)
     shown |= {id: job_views.stored_view(record, controller.policy) for id, record in ended.items()}
     return reply([shown[id] for id in ids])
 
@@ -216,30 +218,30 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
 @router.post("/{id}/hold", response_model=wire.Job)
 async def hold_job(server: Server, caller: Who, id: Id) -> Response:
     """It starts no attempt until it is released. One that runs is left to."""
-    return reply(await server.change(lambda lab: jobs.hold(lab, caller, id, True), _view))
+    return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, True), _view))
 
 
 @router.post("/{id}/release", response_model=wire.Job)
 async def release_job(request: Request, server: Server, caller: Who, id: Id) -> Response:
     await _may_set_going(request, caller, id)
-    return reply(await server.change(lambda lab: jobs.hold(lab, caller, id, False), _view))
+    return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, False), _view))
 
 
 @router.patch("/{id}", response_model=wire.Job)
 async def update_job(request: Request, server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
     await _may_set_going(request, caller, id)
-    return reply(await server.change(lambda lab: jobs.update(lab, caller, id, **dict(body)), _view))
+    return reply(await server.change(lambda lab: jobs.update(lab.jobs, caller, id, **dict(body)), _view))
 
 
 async def _may_set_going(request: Request, caller: Caller, id: int) -> None:
     """Releasing or updating a job can make it run, so a server that runs only its owner's code checks here too."""
     if only_owner_submits(request) and not on_socket(request):
-        user = await request.app.state.bridge.read(lambda lab: lab.sample(lab.find(id)).job.request.user)
+        user = await request.app.state.bridge.read(lambda lab: lab.jobs.sample(lab.jobs.find(id)).job.request.user)
         if not (is_root_or_server(request, user) or is_root_or_server(request, caller.name)):
             may_run_code(request, caller)
 
 
 @router.get("/{id}/why", response_model=wire.Why)
 async def explain_job(server: Server, caller: Who, id: Id) -> Response:
-    return reply(await server.read(lambda lab: why(lab, lab.find(id))))
+    return reply(await server.read(lambda lab: why(lab, lab.jobs.find(id))))

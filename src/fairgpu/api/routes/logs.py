@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Response
 from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who
 from fairgpu.api.routes.jobs import Id, Patience
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.base import AttemptId, LogChunk
 from fairgpu.executors.logs import has_gap
@@ -52,8 +52,8 @@ async def read_logs(
     X-End-Offset is where the log ends so far. If X-Gap is `true`, a line in brackets stands for lost output.
     """
 
-    def progress(lab: Lab) -> _Progress:
-        record = lab.job(id)
+    def progress(lab: LabView) -> _Progress:
+        record = lab.jobs.record(id)
         caller.must_own(record, "read its logs")
         if rank >= record.job.request.nodes:
             raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
@@ -97,8 +97,8 @@ async def release_logs(server: Server, caller: Who, id: Id) -> None:
 
 
 async def _hold(server: Bridge, caller: Caller, id: int, attempt: int | None, offset: int | None) -> None:
-    def live_attempt(lab: Lab) -> int | None:
-        job = lab.job(id).job
+    def live_attempt(lab: LabView) -> int | None:
+        job = lab.jobs.record(id).job
         if job.request.user != caller.name:
             raise Forbidden(f"job {job.label} belongs to {job.request.user}: only they may keep it waiting")
         return job.attempt.number if job.attempt else None

@@ -1,7 +1,6 @@
 """The routes /v1/nodes, /v1/repairs and /v1/maintenance."""
 
 import asyncio
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -15,7 +14,7 @@ from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput
 from fairgpu.health import maintenance, repairs
-from fairgpu.health.windows import Window
+from fairgpu.health.tables import Window, repairs_since
 from fairgpu.units import DAY, LONGEST, SECOND
 
 router = APIRouter(prefix="/v1", tags=["nodes"])
@@ -37,13 +36,21 @@ async def list_nodes(server: Server, caller: Who) -> Response:
 @router.post("/nodes/{name}/drain", response_model=wire.Node)
 async def drain_node(server: Server, caller: Who, name: str, body: DrainBody = DrainBody()) -> Response:  # noqa: B008
     """The node takes no new work, and each of its jobs is stopped when its protection ends."""
-    drain = partial(nodes.drain, caller=caller, name=name, reason=body.reason, force=body.force)
-    return reply(await server.change(drain, lambda lab, _: nodes.view(lab, name)))
+    return reply(
+        await server.change(
+            lambda lab: nodes.drain(lab.nodes, caller, name, body.reason, body.force),
+            lambda lab, _: nodes.view(lab, name),
+        )
+    )
 
 
 @router.post("/nodes/{name}/resume", response_model=wire.Node)
 async def resume_node(server: Server, caller: Who, name: str) -> Response:
-    return reply(await server.change(lambda lab: nodes.resume(lab, caller, name), lambda lab, _: nodes.view(lab, name)))
+    return reply(
+        await server.change(
+            lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name), lambda lab, _: nodes.view(lab, name)
+        )
+    )
 
 
 @router.get("/repairs", response_model=list[wire.Repair])
@@ -55,16 +62,18 @@ async def list_repairs(
 ) -> Response:
     """List the repairs that are open or that ended within `since`, oldest first."""
     controller = server.controller
-    found = await asyncio.to_thread(controller.store.repairs, controller.clock.now() - round(since * SECOND), node=node)
+    found = await asyncio.to_thread(
+        repairs_since, controller.store, controller.clock.now() - round(since * SECOND), node=node
+    )
     if node is not None and not found:
-        await server.read(lambda lab: lab.node(node))
+        await server.read(lambda lab: lab.nodes.find(node))
     return reply([repairs.view(repair) for repair in found])
 
 
 @router.get("/maintenance", response_model=list[wire.Maintenance])
 async def list_maintenance(server: Server, caller: Who) -> Response:
     """The windows that are open or to come, soonest first."""
-    return reply(await server.read(maintenance.views))
+    return reply(await server.read(lambda lab: lab.windows.views()))
 
 
 @router.post("/maintenance", response_model=wire.Maintenance, status_code=201)
@@ -75,7 +84,7 @@ async def add_maintenance(server: Server, caller: Who, body: MaintenanceBody) ->
 
     def add(lab: Lab) -> Window:
         start = body.start.timestamp() * SECOND if body.start else lab.scheduler.now + (body.delay or 0) * SECOND
-        return maintenance.add(lab, caller, body.nodes, round(start), round(body.duration * SECOND), body.reason)
+        return lab.windows.add(caller, body.nodes, round(start), round(body.duration * SECOND), body.reason)
 
     return reply(maintenance.view(await server.change(add, as_is)), 201)
 
@@ -83,4 +92,4 @@ async def add_maintenance(server: Server, caller: Who, body: MaintenanceBody) ->
 @router.delete("/maintenance/{id}", response_model=wire.Maintenance)
 async def cancel_maintenance(server: Server, caller: Who, id: int) -> Response:
     """Drop a window, or close it early."""
-    return reply(maintenance.view(await server.change(lambda lab: maintenance.cancel(lab, caller, id), as_is)))
+    return reply(maintenance.view(await server.change(lambda lab: lab.windows.cancel(caller, id), as_is)))

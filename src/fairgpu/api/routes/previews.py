@@ -28,7 +28,7 @@ from fairgpu.budgets.plan import Proposal
 from fairgpu.budgets.proposals import Apply, Give, Set
 from fairgpu.budgets.requests import Approve
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, NotFound, Unavailable
 from fairgpu.sim.replay import demand
@@ -192,14 +192,14 @@ async def start_preview(server: Server, runs: Runs, caller: Who, body: PreviewBo
     proposal, controller = await asyncio.to_thread(body.to_proposal), server.controller
     period = round(body.since * SECOND) if body.since else controller.policy.window
 
-    def look(lab: Lab) -> tuple[list[str], partial[Question]]:
-        plan, old = proposal.plan(lab), lab.scheduler.tree
+    def look(lab: LabView) -> tuple[list[str], partial[Question]]:
+        plan, old = proposal.plan(lab.budgets), lab.scheduler.tree
         nodes = [SimNode(node.name, node.pool, node.capacity.gpus) for _, node in sorted(lab.nodes.items())]
         # A new budget's warnings would say that it has been created.
         warnings = [] if body.path and body.path not in old else plan.warnings
-        warnings += plan.weakened_minimums(lab.budgeting)
-        ask = partial(_question, controller, nodes, old, plan.tree(lab.budgeting), period, warnings)
-        return wording.sentences(lab.budgeting, plan), ask
+        warnings += plan.weakened_minimums(lab.budgets)
+        ask = partial(_question, controller, nodes, old, plan.tree(lab.budgets), period, warnings)
+        return wording.sentences(lab.budgets, plan), ask
 
     return reply(runs.start(caller.name, *await server.read(look)), 202)
 

@@ -18,7 +18,7 @@ from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.api.rate_limits import metered
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput
 from fairgpu.sim.replay import replay
@@ -76,7 +76,7 @@ async def export_history(server: Server, caller: Who, since: Since = 30 * DAY / 
     return reply(await asyncio.to_thread(_export, server.controller, nodes, tree, round(since * SECOND)))
 
 
-def _cluster(lab: Lab) -> tuple[list[SimNode], BudgetTree]:
+def _cluster(lab: LabView) -> tuple[list[SimNode], BudgetTree]:
     nodes = sorted(lab.nodes.values(), key=lambda node: (node.pool, node.name))
     return [SimNode(node.name, node.pool, node.capacity.gpus) for node in nodes], lab.scheduler.tree
 

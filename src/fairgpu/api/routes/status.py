@@ -9,7 +9,6 @@ from fairgpu._version import __version__
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Bearer, Who, only_owner_submits
 from fairgpu.api.routes.metrics import standby_metrics
-from fairgpu.controller import tokens
 from fairgpu.errors import Unavailable
 from fairgpu.state.clock import iso
 from fairgpu.units import SECOND
@@ -28,7 +27,7 @@ async def show_info(request: Request, server: Server, caller: Who, bearer: Beare
         multi_user=request.app.state.multi_user,
         cluster=not server.controller.executor.inherits_env,
         only_owner_submits=only_owner_submits(request),
-        in_job=bool(bearer and tokens.is_of_a_job(server.controller.lab, bearer.credentials)),
+        in_job=bool(bearer and server.controller.view.tokens.is_of_a_job(bearer.credentials)),
         time=iso(server.controller.clock.now()),
         window=policy.window / SECOND,
         max_min_runtime=policy.max_min_runtime / SECOND,

@@ -41,19 +41,19 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
     if is_root_or_server(request, body.user or caller.name):
         may_run_code(request, caller)
     lifetime = round(body.lifetime * SECOND)
-    token = await server.change(lambda lab: tokens.create(lab, caller, body.user, body.name, lifetime), as_is)
+    token = await server.change(lambda lab: lab.tokens.create(caller, body.user, body.name, lifetime), as_is)
     return reply(token, 201)
 
 
 @router.get("/tokens", response_model=list[wire.Token])
 async def list_tokens(server: Server, caller: Who) -> Response:
     """The caller's valid tokens, or everyone's for an administrator."""
-    return reply(await server.read(lambda lab: tokens.views(lab, caller)))
+    return reply(await server.read(lambda lab: lab.tokens.views(caller)))
 
 
 @router.delete("/tokens/{id}", response_model=wire.Token)
 async def revoke_token(server: Server, caller: Who, id: int) -> Response:
-    return reply(await server.change(lambda lab: tokens.revoke(lab, caller, id), as_is))
+    return reply(await server.change(lambda lab: lab.tokens.revoke(caller, id), as_is))
 
 
 LINK_LIFETIME = 5 * MINUTE
@@ -108,7 +108,7 @@ async def create_link(request: Request, server: Server, caller: Who, bearer: Bea
 async def sign_out(request: Request, server: Server, caller: Who) -> Response:
     """End the calling browser's session."""
     if cookie := session_of(request):
-        await server.change(lambda lab: tokens.end_session(lab, cookie), lambda *_: None)
+        await server.change(lambda lab: lab.tokens.end_session(cookie), lambda *_: None)
     response = Response(status_code=204)
     response.delete_cookie(cookie_name(request))
     return response

@@ -87,7 +87,7 @@ async def _own_job(client: WebSocket, id: int) -> wire.Job:
         raise Forbidden("a browser may not reach into a job: use `fairgpu attach`, `exec` or `forward`")
     caller = await _caller(client)
     server: Bridge = client.app.state.bridge
-    job = await server.read(lambda lab: job_views.view(lab, lab.job(id)))
+    job = await server.read(lambda lab: job_views.view(lab.jobs, lab.jobs.record(id)))
     if job["user"] != caller.name:
         raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it, not even an administrator")
     return job

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fairgpu.controller import nodes
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.model import Job, NodeState, Wait
 from fairgpu.core.planning import debug_lane
@@ -14,7 +14,7 @@ from fairgpu.units import AT_NOTICE, format_duration
 SHOWN = 3
 
 
-def advice(lab: Lab, job: Job) -> Iterator[str]:
+def advice(lab: LabView, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
     line = pool.queue.line_of.get(job)

@@ -3,34 +3,34 @@
 from dataclasses import replace
 
 from fairgpu.controller.jobs.submitting import choose_budget
-from fairgpu.controller.lab import Lab
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.state.callers import Caller
+from fairgpu.state.jobs import Jobs, JobsView
 from fairgpu.store.records import JobRecord
 from fairgpu.units import parse_saves
 
 
-def cancel(lab: Lab, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
+def cancel(jobs: Jobs, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
     """All or none, and in one step, so that none starts on the GPUs that another frees."""
-    targets = {id: lab.find(id) for id in ids}
+    targets = {id: jobs.find(id) for id in ids}
     for target in targets.values():
-        caller.must_own(lab.sample(target), "cancel it")
+        caller.must_own(jobs.sample(target), "cancel it")
     for id, target in targets.items():
-        if jobs := [job for job in lab.unfinished(target) if not job.cancelled]:
-            lab.note("job cancelled", id, by=caller.name)
-        for job in jobs:
-            lab.scheduler.cancel(job)
+        if batch := [job for job in jobs.unfinished(target) if not job.cancelled]:
+            jobs.writes.note("job cancelled", id, by=caller.name)
+        for job in batch:
+            jobs.scheduler.cancel(job)
     return targets
 
 
-def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
+def hold(jobs: Jobs, caller: Caller, id: int, held: bool) -> int:
     """Hold or release. A job that is so already is left alone. An administrator's hold is for administrators to end."""
-    jobs = _owned(lab, caller, id, "hold it" if held else "release it")
-    if held and not jobs:
+    batch = _owned(jobs, caller, id, "hold it" if held else "release it")
+    if held and not batch:
         raise Conflict(f"job {id} has ended, so there is nothing to hold")
-    records = [lab.jobs[job.id] for job in jobs]
+    records = [jobs[job.id] for job in batch]
     if not held and not caller.admin and (bound := next((record for record in records if record.held_by), None)):
         raise Forbidden(f"{bound.held_by} has held job {bound.job.label}, so only an administrator may release it")
     changed = False
@@ -39,15 +39,15 @@ def hold(lab: Lab, caller: Caller, id: int, held: bool) -> int:
         held_by = (record.held_by or imposed_by) if held else None
         if (held, held_by) != (record.job.held, record.held_by):
             changed, record.held_by = True, held_by
-            lab.writes.jobs[record.job.id] = record
-            lab.scheduler.hold(record.job, held)
+            jobs.writes.jobs[record.job.id] = record
+            jobs.scheduler.hold(record.job, held)
     if changed:
-        lab.note("job held" if held else "job released", id, by=caller.name)
+        jobs.writes.note("job held" if held else "job released", id, by=caller.name)
     return id
 
 
 def update(
-    lab: Lab,
+    jobs: Jobs,
     caller: Caller,
     id: int,
     priority: int | None = None,
@@ -56,18 +56,18 @@ def update(
     saves: str | None = None,
 ) -> int:
     """Of an array, the tasks that are queued now: all of them, or none."""
-    unfinished = _owned(lab, caller, id, "update it")
+    unfinished = _owned(jobs, caller, id, "update it")
     if priority is None and budget is None and min_runtime is None and saves is None:
         raise BadInput("say what to change: --priority, --budget, --min-runtime or --saves")
-    if not (jobs := [job for job in unfinished if not job.attempt]):
+    if not (batch := [job for job in unfinished if not job.attempt]):
         state = "holds its GPUs already" if unfinished else "has ended"
         raise Conflict(
             f"job {id} {state}, and only what is queued can be updated. Submit it again with the new options"
         )
-    if saves is not None and lab.jobs[jobs[0].id].payload.terminal:
+    if saves is not None and jobs[batch[0].id].payload.terminal:
         raise BadInput(f"job {id} runs on a terminal, and so counts as saving at the notice: leave out --saves")
     revised = {}
-    for old in {job.request for job in jobs}:
+    for old in {job.request for job in batch}:
         new = revised[old] = replace(
             old,
             priority=old.priority if priority is None else priority,
@@ -76,15 +76,17 @@ def update(
             saves=old.saves if saves is None else parse_saves(saves),
         )
         if budget is not None or min_runtime is not None:
-            choose_budget(lab.scheduler.tree, caller, new.budget)
-            lab.scheduler.check(new)
-    lab.note("job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime, saves=saves)
-    for job in jobs:
-        lab.scheduler.update(job, revised[job.request])
+            choose_budget(jobs.scheduler.tree, caller, new.budget)
+            jobs.scheduler.check(new)
+    jobs.writes.note(
+        "job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime, saves=saves
+    )
+    for job in batch:
+        jobs.scheduler.update(job, revised[job.request])
     return id
 
 
-def _owned(lab: Lab, caller: Caller, id: int, to: str) -> list[Job]:
-    target = lab.find(id)
-    caller.must_own(lab.sample(target), to)
-    return lab.unfinished(target)
+def _owned(jobs: JobsView, caller: Caller, id: int, to: str) -> list[Job]:
+    target = jobs.find(id)
+    caller.must_own(jobs.sample(target), to)
+    return jobs.unfinished(target)

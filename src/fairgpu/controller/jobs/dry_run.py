@@ -6,7 +6,6 @@ from typing import NamedTuple
 from fairgpu import wire
 from fairgpu.controller.jobs import job_views, reasons
 from fairgpu.controller.jobs.submitting import draft
-from fairgpu.controller.lab import Lab
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Job, Reservation, State, Wait
 from fairgpu.core.planning.planner import FairPlanner
@@ -15,6 +14,7 @@ from fairgpu.core.waiting import usable
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
+from fairgpu.state.jobs import JobsView
 from fairgpu.units import count
 
 
@@ -24,10 +24,10 @@ class _Prospect(NamedTuple):
     reason: str | None
 
 
-def dry_run(lab: Lab, caller: Caller, spec: JobSpec) -> wire.Job:
+def dry_run(jobs: JobsView, caller: Caller, spec: JobSpec) -> wire.Job:
     """The job as it would be, with the id 0. Of an array it tells the fate of the first task."""
-    scheduler = lab.scheduler
-    array, (record, *_) = draft(lab, caller, spec)
+    scheduler = jobs.scheduler
+    array, (record, *_) = draft(jobs, caller, spec)
     job, pools = record.job, usable(record.job.request, scheduler.pools)
     job.funded = scheduler.pools[pools[0]].ledger.can_fund(job.request)
     if job.failed_dependency:
@@ -38,7 +38,7 @@ def dry_run(lab: Lab, caller: Caller, spec: JobSpec) -> wire.Job:
     elif scheduler.paused is not None:
         best = _Prospect(pools[0], None, f"scheduling is paused: {scheduler.paused}")
     else:
-        best = min((_prospect(lab, job, pool) for pool in pools), key=lambda p: (p.at is None, p.at, bool(p.reason)))
+        best = min((_prospect(jobs, job, pool) for pool in pools), key=lambda p: (p.at is None, p.at, bool(p.reason)))
     shown = job_views.stored_view(record, scheduler.policy)
     shown.update({"id": 0, "array_id": None, "array_index": None, "pool": best.pool, "reason": best.reason})
     shown["expected_start"] = None if best.at is None else wire.ExpectedStart(at=iso(best.at), firm=False)
@@ -47,8 +47,8 @@ def dry_run(lab: Lab, caller: Caller, spec: JobSpec) -> wire.Job:
     return shown
 
 
-def _prospect(lab: Lab, job: Job, name: str) -> _Prospect:
-    pool, planner, now = lab.scheduler.pools[name], lab.scheduler.planners[name], lab.scheduler.now
+def _prospect(jobs: JobsView, job: Job, name: str) -> _Prospect:
+    pool, planner, now = jobs.scheduler.pools[name], jobs.scheduler.planners[name], jobs.scheduler.now
     assert isinstance(planner, FairPlanner)
     probe, search = replace(job, request=replace(job.request, pool=name)), Search(pool, planner.headroom, now)
     by_lane = search.by_lane(probe) if pool.policy.is_debug(probe) else None

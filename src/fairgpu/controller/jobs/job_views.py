@@ -6,31 +6,31 @@ from itertools import islice
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller import array_indices
-from fairgpu.controller.gc_pause import gc_paused
 from fairgpu.controller.jobs import reasons
-from fairgpu.controller.lab import Lab
 from fairgpu.core import unsaved
 from fairgpu.core.eligibility import Array
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
+from fairgpu.state import array_indices
 from fairgpu.state.clock import iso
+from fairgpu.state.jobs import JobsView, gc_paused
 from fairgpu.store.records import JobRecord
-from fairgpu.telemetry import activity_views, idle
+from fairgpu.telemetry import idle
+from fairgpu.telemetry.activity import activity_view
 from fairgpu.units import AT_NOTICE, SECOND, count, from_centigpus
 
 Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment
 
 
-def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None) -> wire.Job:
+def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None = None) -> wire.Job:
     if isinstance(target, Array):
-        return _array_view(lab, lab.array(target.id) or target)
-    scheduler, job = lab.scheduler, target.job
+        return _array_view(jobs, jobs.array(target.id) or target)
+    scheduler, job = jobs.scheduler, target.job
     shown = stored_view(target, scheduler.policy)
     shown["reason"] = idle.reason(target) or reasons.reason(scheduler, target)
     shown["idle"] = bool(job.attempt and job.attempt.idle)
-    shown["expected_start"] = expected_start(lab, job, forecasts)
+    shown["expected_start"] = expected_start(jobs, job, forecasts)
     shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
     if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
         left = attempt.min_runtime if attempt.running_since is None else attempt.protected_until - scheduler.now
@@ -39,12 +39,12 @@ def view(lab: Lab, target: JobRecord | Array, forecasts: Forecasts | None = None
     return shown
 
 
-def _array_view(lab: Lab, array: Array) -> wire.Job:
+def _array_view(jobs: JobsView, array: Array) -> wire.Job:
     """Its cost grows with the tasks that run, and not with those that wait."""
-    sample = lab.sample(array)
+    sample = jobs.sample(array)
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
-    shown = _as_array(view(lab, sample), array, tally(array, counts), sample.payload.folder)
+    shown = _as_array(view(jobs, sample), array, tally(array, counts), sample.payload.folder)
     shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
@@ -56,15 +56,15 @@ def _array_view(lab: Lab, array: Array) -> wire.Job:
     return shown
 
 
-def folded(lab: Lab, task: wire.Job) -> wire.Job:
+def folded(jobs: JobsView, task: wire.Job) -> wire.Job:
     """One entry for all the queued tasks of an array, in the place of this one. Any other job is left as it is."""
-    array = lab.arrays.get(task["array_id"] or 0)
+    array = jobs.arrays.get(task["array_id"] or 0)
     if array is None or task["state"] != "queued":
         return task
     waiting = [job.index or 0 for job in array.tasks.values() if not job.attempt]
     tasks = tally(array, {State.QUEUED: len(waiting)})
     tasks["indices"] = array_indices.shorten(waiting)
-    return _as_array(task, array, tasks, lab.job(task["id"]).payload.folder) if len(waiting) > 1 else task
+    return _as_array(task, array, tasks, jobs.record(task["id"]).payload.folder) if len(waiting) > 1 else task
 
 
 def tally(array: Array, counts: Mapping[State, int]) -> wire.Tasks:
@@ -79,32 +79,32 @@ def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | Non
     return task
 
 
-def gated(lab: Lab) -> Iterator[Job]:
-    return (job for job in lab.scheduler.jobs.values() if job.ineligible)
+def gated(jobs: JobsView) -> Iterator[Job]:
+    return (job for job in jobs.scheduler.jobs.values() if job.ineligible)
 
 
-def live_jobs(lab: Lab, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:
+def live_jobs(jobs: JobsView, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:
     """Jobs that hold GPUs, then queued ones in the order of their rank, then those that are gated."""
 
     def in_order() -> Iterator[Job]:
-        holders = {attempt.job for node in lab.scheduler.nodes.values() for attempt in node.attempts}
+        holders = {attempt.job for node in jobs.scheduler.nodes.values() for attempt in node.attempts}
         yield from sorted(holders, key=lambda job: job.id)
-        for pool in lab.scheduler.pools.values():
-            yield from pool.queue_order(lab.scheduler.now, user)
-        yield from gated(lab)
+        for pool in jobs.scheduler.pools.values():
+            yield from pool.queue_order(jobs.scheduler.now, user)
+        yield from gated(jobs)
 
     def wanted(job: Job) -> bool:
         return user in (None, job.request.user) and (
             budget is None or f"{job.request.budget}/".startswith(f"{budget}/")
         )
 
-    jobs = filter(wanted, in_order())
-    return list(islice(_first_of_each_array(jobs) if fold else jobs, limit))
+    batch = filter(wanted, in_order())
+    return list(islice(_first_of_each_array(batch) if fold else batch, limit))
 
 
-def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:
+def _first_of_each_array(batch: Iterable[Job]) -> Iterator[Job]:
     seen = set()
-    for job in jobs:
+    for job in batch:
         if job.array is None or job.attempt:
             yield job
         elif job.array not in seen:
@@ -112,16 +112,16 @@ def _first_of_each_array(jobs: Iterable[Job]) -> Iterator[Job]:
             yield job
 
 
-def views(lab: Lab, jobs: Iterable[Job], fold: bool = False) -> list[wire.Job]:
+def views(jobs: JobsView, batch: Iterable[Job], fold: bool = False) -> list[wire.Job]:
     forecasts: Forecasts = {}
     with gc_paused():
-        shown = [view(lab, lab.job(job.id), forecasts) for job in jobs]
-    return [folded(lab, job) for job in shown] if fold else shown
+        shown = [view(jobs, jobs.record(job.id), forecasts) for job in batch]
+    return [folded(jobs, job) for job in shown] if fold else shown
 
 
-def expected_start(lab: Lab, job: Job, forecasts: Forecasts | None = None) -> wire.ExpectedStart | None:
+def expected_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None) -> wire.ExpectedStart | None:
     """A promise if it has one, or else the best of its pools' estimates."""
-    scheduler, forecasts = lab.scheduler, {} if forecasts is None else forecasts
+    scheduler, forecasts = jobs.scheduler, {} if forecasts is None else forecasts
     if job.state is not State.QUEUED or scheduler.paused is not None:
         return None
     found = []
@@ -180,7 +180,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         lost=sum(attempt.lost for attempt in record.attempts) / SECOND,
         expected_start=None,
         idle=False,
-        activity=activity_views.view(record.activity.values()) if record.activity else None,
+        activity=activity_view(record.activity.values()) if record.activity else None,
         attempts=[_attempt_view(record, attempt) for attempt in record.attempts],
     )
 
@@ -204,7 +204,7 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         message=record.details[attempt.number].message,
         peak_memory=record.details[attempt.number].peak_memory,
         slots=[wire.Slot(node=node, gpus=list(devices)) for node, devices in attempt.slots.items()],
-        activity=activity_views.view([record.activity.get(attempt.number)]),
+        activity=activity_view([record.activity.get(attempt.number)]),
     )
 
 

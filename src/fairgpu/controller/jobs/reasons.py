@@ -6,7 +6,7 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.lifecycle import MAX_ATTEMPTS, MAX_LOSSES
 from fairgpu.core.model import Attempt, FailedDependency, Job, Need, Outcome, State, Wait
 from fairgpu.core.planning.reservation_timing import clear_at
-from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.view import SchedulerView
 from fairgpu.spec import Request, Resources
 from fairgpu.store.records import JobRecord
 from fairgpu.units import count, format_duration
@@ -34,7 +34,7 @@ _ENDS = {
 }
 
 
-def reason(scheduler: Scheduler, record: JobRecord) -> str | None:
+def reason(scheduler: SchedulerView, record: JobRecord) -> str | None:
     """Why it waits, is being stopped, or ended badly."""
     job = record.job
     if job.state is State.QUEUED and record.held_by:
@@ -102,7 +102,7 @@ def overran(job: Job) -> str:
     )
 
 
-def gate(scheduler: Scheduler, job: Job) -> str:
+def gate(scheduler: SchedulerView, job: Job) -> str:
     if job.held_for_overruns:
         return overran(job)
     if job.held:
@@ -117,7 +117,7 @@ def gate(scheduler: Scheduler, job: Job) -> str:
     return f"waiting for job {', job '.join(named)}{more}"
 
 
-def _waiting(scheduler: Scheduler, job: Job) -> str:
+def _waiting(scheduler: SchedulerView, job: Job) -> str:
     if job.ineligible:
         return gate(scheduler, job)
     if scheduler.paused is not None:

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from fairgpu.controller import array_indices
-from fairgpu.controller.lab import Lab
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
 from fairgpu.spec import JobSpec, Origin
+from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
+from fairgpu.state.jobs import JobsView
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import JobRecord
 from fairgpu.units import MINUTE, format_duration
@@ -18,13 +18,13 @@ from fairgpu.units import MINUTE, format_duration
 _FROM_SCRATCH = "Use `fairgpu submit` to start it from nothing"
 
 
-def find_ended(lab: Lab, caller: Caller, id: int) -> JobRecord | Array:
+def find_ended(jobs: JobsView, caller: Caller, id: int) -> JobRecord | Array:
     """Not even an administrator may resubmit another's job, since it would run with the caller's rights."""
-    target = lab.find(id)
-    whole, owner = target if isinstance(target, Array) else target.job, lab.sample(target).job.request.user
+    target = jobs.find(id)
+    whole, owner = target if isinstance(target, Array) else target.job, jobs.sample(target).job.request.user
     if owner != caller.name:
         raise Forbidden(f"job {whole.label} belongs to {owner}: only they may resubmit it")
-    if reference := lab.sample(target).payload.reference:
+    if reference := jobs.sample(target).payload.reference:
         raise Conflict(f"job {whole.label} was not submitted to fairgpu: it is {reference}. Submit it again as before")
     if whole.ended is None:
         task = ", or name a task that has" if isinstance(target, Array) else ""

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePath
 
-from fairgpu.controller import array_indices, tokens
 from fairgpu.controller.jobs import dependencies
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.tokens import Tokens
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Array
@@ -15,7 +14,9 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
 from fairgpu.spec import UNSET, JobSpec, Origin, Request
+from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
+from fairgpu.state.jobs import Jobs, JobsView
 from fairgpu.store import payloads
 from fairgpu.store.records import JobRecord, Submission
 from fairgpu.text import printable
@@ -36,31 +37,27 @@ def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
     return spec
 
 
-def submit(lab: Lab, caller: Caller, spec: JobSpec, key: str | None) -> int:
+def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str | None) -> int:
     """Queue a job or an array and return its id. A repeated idempotency key returns the earlier id instead."""
-    if key and (earlier := job_with_key(lab, caller.name, key)):
+    if key and (earlier := jobs.keys_in_step.get((caller.name, key)) or jobs.with_key(caller.name, key)):
         return earlier
-    array, records = draft(lab, caller, spec)
-    id, request, payload = lab.last_job_id + 1, records[0].job.request, spec.payload
+    array, records = draft(jobs, caller, spec)
+    id, request, payload = jobs.last_id + 1, records[0].job.request, spec.payload
     if _needs_token(spec):
-        payload = replace(payload, env={**payload.env, "FAIRGPU_TOKEN": tokens.for_workspace(lab, caller, id)})
+        payload = replace(payload, env={**payload.env, "FAIRGPU_TOKEN": tokens.for_workspace(caller, id)})
     if array:
         payload = replace(payload, indices=payload.indices or array.indices)
-        lab.add_array(array)
-        lab.note("array submitted", id, user=caller.name, budget=request.budget, gpus=request.size, tasks=array.size)
+        jobs.add_array(array)
+        jobs.writes.note(
+            "array submitted", id, user=caller.name, budget=request.budget, gpus=request.size, tasks=array.size
+        )
     for record in records:
-        lab.jobs[record.job.id] = record
-        lab.scheduler.accept(record.job)
-    lab.last_job_id = records[-1].job.id
-    lab.jobs_of[caller.name] += len(records)
-    lab.writes.submissions[id] = Submission(key, payload)
+        jobs.add(record)
+        jobs.scheduler.accept(record.job)
+    jobs.writes.submissions[id] = Submission(key, payload)
     if key:
-        lab.keys[caller.name, key] = id
+        jobs.keys_in_step[caller.name, key] = id
     return id
-
-
-def job_with_key(lab: Lab, user: str, key: str) -> int | None:
-    return lab.keys.get((user, key)) or lab.store.job_with_key(user, key)
 
 
 def _needs_token(spec: JobSpec) -> bool:
@@ -69,30 +66,30 @@ def _needs_token(spec: JobSpec) -> bool:
     return is_workspace and "FAIRGPU_URL" in spec.payload.env and "FAIRGPU_TOKEN" not in spec.payload.env
 
 
-def draft(lab: Lab, caller: Caller, spec: JobSpec) -> tuple[Array | None, list[JobRecord]]:
+def draft(jobs: JobsView, caller: Caller, spec: JobSpec) -> tuple[Array | None, list[JobRecord]]:
     """Check a submission and return the jobs that it would make, without changing anything."""
-    request, id, now = _request(lab, caller, spec), lab.last_job_id + 1, lab.scheduler.now
-    lab.scheduler.check(request)
-    array, jobs = None, [Job(id, request, now, now, held=spec.hold)]
+    request, id, now = _request(jobs, caller, spec), jobs.last_id + 1, jobs.scheduler.now
+    jobs.scheduler.check(request)
+    array, batch = None, [Job(id, request, now, now, held=spec.hold)]
     if spec.array is not None:
         wanted, at_once = array_indices.parse(spec.array)
         array = Array(id, spec.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
-        jobs = [
+        batch = [
             Job(task, request, now, now, array=id, index=i, held=spec.hold) for task, i in enumerate(wanted, id + 1)
         ]
-    if lab.jobs_of[caller.name] + len(jobs) > MAX_JOBS_PER_USER:
+    if jobs.per_user[caller.name] + len(batch) > MAX_JOBS_PER_USER:
         raise BadInput(f"{caller.name} would pass the limit of {MAX_JOBS_PER_USER:,} unfinished jobs: let some finish")
     if spec.after:
-        dependencies.attach(lab, jobs, spec.after)
+        dependencies.attach(jobs, batch, spec.after)
     name, listed = spec.name or _name(spec.payload.command), payloads.listed(spec.payload)
-    records = [JobRecord(job, name, listed, spec.after) for job in jobs]
+    records = [JobRecord(job, name, listed, spec.after) for job in batch]
     if spec.origins:
-        _hand_over(lab, records, spec.origins)
+        _hand_over(jobs, records, spec.origins)
     return array, records
 
 
-def _hand_over(lab: Lab, records: list[JobRecord], origins: Mapping[int | None, Origin]) -> None:
-    in_use = lab.folders_in_use()
+def _hand_over(jobs: JobsView, records: list[JobRecord], origins: Mapping[int | None, Origin]) -> None:
+    in_use = jobs.folders_in_use()
     for record in records:
         if origin := origins.get(record.job.index):
             if other := in_use.get(origin.first_job):
@@ -100,11 +97,11 @@ def _hand_over(lab: Lab, records: list[JobRecord], origins: Mapping[int | None, 
             record.first_job, record.earlier_attempts = origin
 
 
-def _request(lab: Lab, caller: Caller, spec: JobSpec) -> Request:
+def _request(jobs: JobsView, caller: Caller, spec: JobSpec) -> Request:
     """Make the choices that the submission leaves to the server."""
-    asked, policy = spec.request, lab.scheduler.policy
-    budget = choose_budget(lab.scheduler.tree, caller, asked.budget or None)
-    pools = tuple(dict.fromkeys(name.strip() for name in (asked.pool or _pool(lab, asked)).split(",")))
+    asked, policy = spec.request, jobs.scheduler.policy
+    budget = choose_budget(jobs.scheduler.tree, caller, asked.budget or None)
+    pools = tuple(dict.fromkeys(name.strip() for name in (asked.pool or _pool(jobs, asked)).split(",")))
     return replace(
         asked,
         budget=budget,
@@ -133,9 +130,9 @@ def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
     return usable[0]
 
 
-def _pool(lab: Lab, asked: Request) -> str:
+def _pool(jobs: JobsView, asked: Request) -> str:
     """Choose the first pool that could hold the job. If none could, choose the first, whose check will say why."""
-    pools = [pool for _, pool in sorted(lab.scheduler.pools.items()) if pool.nodes]
+    pools = [pool for _, pool in sorted(jobs.scheduler.pools.items()) if pool.nodes]
     if not pools:
         raise BadInput("there are no nodes to run on. `fairgpu node list` shows them once they appear")
     return next((pool for pool in pools if could_fit(asked.nodes, asked.each, pool)), pools[0]).name

@@ -8,11 +8,12 @@ from fairgpu import wire
 from fairgpu.controller.jobs import obstacles, reasons
 from fairgpu.controller.jobs.advice import advice
 from fairgpu.controller.jobs.job_views import expected_start, view
-from fairgpu.controller.lab import Lab
+from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Attempt, Job, Outcome, State
 from fairgpu.core.planning.victims import Minimums
-from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.view import SchedulerView
+from fairgpu.state.jobs import JobsView
 from fairgpu.store.records import JobRecord
 from fairgpu.telemetry import idle
 from fairgpu.units import AT_NOTICE, describe_saves, format_duration
@@ -20,13 +21,13 @@ from fairgpu.units import AT_NOTICE, describe_saves, format_duration
 SHOWN = 5
 
 
-def why(lab: Lab, target: JobRecord | Array) -> wire.Why:
+def why(lab: LabView, target: JobRecord | Array) -> wire.Why:
     return _of_array(lab, target) if isinstance(target, Array) else _of_job(lab, target)
 
 
-def _of_array(lab: Lab, array: Array) -> wire.Why:
+def _of_array(lab: LabView, array: Array) -> wire.Why:
     """The story of its most telling task."""
-    sample, shown = lab.sample(array), view(lab, array)
+    sample, shown = lab.jobs.sample(array), view(lab.jobs, array)
     story = _of_job(lab, sample)
     counts = shown["tasks"]["counts"] if shown["tasks"] else {}
     tasks = ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
@@ -35,14 +36,14 @@ def _of_array(lab: Lab, array: Array) -> wire.Why:
     return story
 
 
-def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
+def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
-    details = [_past(lab, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
+    details = [_past(lab.jobs, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
     details += _saving(record, scheduler.now)
     ahead: list[Job] = []
     place = 0
     if job.state is State.QUEUED and job.ineligible:
-        details += _gates(lab, job)
+        details += _gates(lab.jobs, job)
     elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
@@ -60,7 +61,7 @@ def _of_job(lab: Lab, record: JobRecord) -> wire.Why:
         details=details,
         ahead=[_ahead(each.proxy_for or each) for each in ahead],
         ahead_count=place,
-        expected_start=expected_start(lab, job),
+        expected_start=expected_start(lab.jobs, job),
         advice=list(advice(lab, job)) if job.state is State.QUEUED and scheduler.paused is None else _sequel(record),
     )
 
@@ -74,9 +75,9 @@ def _sequel(record: JobRecord) -> list[str]:
     return [f"`fairgpu resubmit {job.label}` queues it again, with its checkpoint folder.{more}"]
 
 
-def _gates(lab: Lab, job: Job) -> Iterator[str]:
+def _gates(jobs: JobsView, job: Job) -> Iterator[str]:
     for dependency in job.awaits[:SHOWN]:
-        other = view(lab, target := lab.find(dependency.on))
+        other = view(jobs, target := jobs.find(dependency.on))
         label = target.label if isinstance(target, Array) else target.job.label
         yield f"Job {label} is {other['state']}" + (f": {other['reason']}." if other["reason"] else ".")
     yield "Until it may start it has no place in the queue, and does not count as its budget's demand."
@@ -87,7 +88,7 @@ def _ahead(job: Job) -> wire.Ahead:
     return wire.Ahead(id=job.id, label=job.label, user=request.user, budget=request.budget, gpus=request.size)
 
 
-def _going_well(job: Job, scheduler: Scheduler) -> str:
+def _going_well(job: Job, scheduler: SchedulerView) -> str:
     policy, now = scheduler.policy, scheduler.now
     if job.attempt is None:
         return "it completed"
@@ -122,18 +123,18 @@ def _saving(record: JobRecord, now: int) -> Iterator[str]:
         yield f"It {habit}. A stop now would destroy {stake} of its work."
 
 
-def _past(lab: Lab, record: JobRecord, attempt: Attempt) -> str:
+def _past(jobs: JobsView, record: JobRecord, attempt: Attempt) -> str:
     ran = format_duration((attempt.end or attempt.start) - attempt.start)
     sentence = f"Attempt {attempt.number} ran for {ran}: {reasons.outcome(record, attempt)}"
     lost = f" That destroyed {format_duration(attempt.lost)} of work." if attempt.lost else ""
     if attempt.displaced_by is None:
         return f"{sentence}.{lost}"
-    other = lab.job(attempt.displaced_by).job.request
+    other = jobs.record(attempt.displaced_by).job.request
     if attempt.outcome is Outcome.COMPLETED:
         return f"{sentence} in its grace, after a notice to make room for job {attempt.displaced_by_label}."
     if not attempt.min_runtime:
         was = "it was spare work"
-    elif 0 < (limit := lab.scheduler.policy.unsaved_limit) <= attempt.lost:
+    elif 0 < (limit := jobs.scheduler.policy.unsaved_limit) <= attempt.lost:
         was = f"its work had been unsaved for the limit of {format_duration(limit)} (max_unsaved)"
     else:
         was = f"its minimum runtime of {format_duration(attempt.min_runtime)} was over"

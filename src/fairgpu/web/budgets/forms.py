@@ -11,6 +11,7 @@ from fairgpu.api.bridge import Server
 from fairgpu.api.routes.previews import Runs
 from fairgpu.budgets import roles
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.tables import BudgetLog
 from fairgpu.core.budgets import BudgetTree, parent_of
 from fairgpu.errors import Forbidden, NotFound
 from fairgpu.state.callers import Caller
@@ -22,10 +23,10 @@ Id = Annotated[int, Path(ge=1, lt=2**63)]
 
 @router.get("/budgets/requests/{id}")
 async def show_request(request: Request, server: Server, viewer: pages.Viewer, id: Id) -> Response:
-    found = await asyncio.to_thread(server.controller.store.budget_log.requests, 1, id)
+    found = await asyncio.to_thread(BudgetLog(server.controller.store).requests, 1, id)
     if not found:
         raise NotFound(f"there is no request {id}")
-    tree, version = await server.read(lambda lab: (lab.scheduler.tree, lab.budgeting.version))
+    tree, version = await server.read(lambda lab: (lab.scheduler.tree, lab.budgets.version))
     return pages.page(
         request,
         "budgets/request.html",
@@ -59,7 +60,7 @@ async def show_form(
     budget: Sentence = "",
 ) -> Response:
     tree, standing, version = await server.read(
-        lambda lab: (lab.scheduler.tree, lab.budgeting.standing, lab.budgeting.version)
+        lambda lab: (lab.scheduler.tree, lab.budgets.standing, lab.budgets.version)
     )
     current, rights = standing[budget] if budget else None, Rights(tree, viewer)
     if action not in rights.actions(budget):

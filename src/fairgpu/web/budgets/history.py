@@ -40,7 +40,7 @@ async def current(request: Request, period: int, pool: str | None) -> Reading:
     reading: Reading = await request.app.state.cache.figures(
         ("budgets", period, pool),
         lambda: _reader.submit(_read, controller, period, pool),
-        version=controller.lab.budgeting.version,
+        version=controller.view.budgets.version,
         wait_for_first=None,
         wait_for_newer=MAX_WAIT,
     )

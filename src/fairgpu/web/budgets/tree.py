@@ -14,10 +14,11 @@ from fairgpu import wire
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
 from fairgpu.budgets import views as budget_views
-from fairgpu.controller.lab import Lab
+from fairgpu.budgets.records import Grant, ShareRequest, Version
+from fairgpu.budgets.tables import BudgetLog
+from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.errors import NotFound, did_you_mean
-from fairgpu.store.budgeting import Grant, ShareRequest, Version
 from fairgpu.tables.cells import csv_row
 from fairgpu.units import parse_duration
 from fairgpu.web import pages
@@ -85,7 +86,7 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
     pools, pool = _pools(state, choice)
     reading = await current(request, parse_duration(choice.since), pool)
     rows = _rows(state, choice, pool, reading)
-    log = server.controller.store.budget_log
+    log = BudgetLog(server.controller.store)
     limit = LONG_HISTORY if choice.all else RECENT
     history = await asyncio.to_thread(log.history, choice.budget or None, limit + 1)
     decided = [r for r in await asyncio.to_thread(log.requests, LONG_HISTORY) if r.decided and choice.covers(r.path)]
@@ -128,9 +129,11 @@ async def download_budgets(request: Request, server: Server, viewer: pages.Viewe
     return Response(text.encode("utf-8-sig", "replace"), headers=attached, media_type="text/csv")
 
 
-def _state(lab: Lab) -> State:
-    grants, requests = lab.budgeting.grants, lab.budgeting.requests
-    return State(lab.scheduler.tree, budget_views.views(lab), sorted(grants.values()), sorted(requests.values()))
+def _state(lab: LabView) -> State:
+    grants, requests = lab.budgets.grants, lab.budgets.requests
+    return State(
+        lab.scheduler.tree, budget_views.views(lab.budgets), sorted(grants.values()), sorted(requests.values())
+    )
 
 
 def _pools(state: State, choice: Choice) -> tuple[list[str], str | None]:

@@ -1,7 +1,4 @@
-"""Messages for people, posted as JSON. Slack, Mattermost and the like show the `text`, and programs get the rest.
-
-A server's own is `controller.health.webhook`. Those of jobs are in `controller/jobs/webhooks.py`.
-"""
+"""Posting messages as JSON. Slack, Mattermost and the like show the `text`, and programs read the other fields."""
 
 import json
 import logging
@@ -31,13 +28,12 @@ class _Message:
     due: float = 0
 
 
-class Outbox:
-    """One party's. Each URL gets its messages in order, and waiting to try one again delays no other."""
+class Sender:
+    """Each URL gets its messages in order, and a wait to try one URL again delays no other."""
 
     def __init__(self, url: str | None = None, pauses: Sequence[float] = PAUSES) -> None:
         """Without a URL, messages that name none go nowhere."""
         self.url, self._pauses = url, pauses
-        self.keep: Callable[[str, str, Mapping[str, object]], None] | None = None
         self._waiting: dict[str, deque[_Message]] = {}  # by URL. A thread runs for as long as there are any
         self._size = 0
         self._changed = threading.Condition()
@@ -51,13 +47,7 @@ class Outbox:
         done: Callable[[], None] | None = None,
         url: str | None = None,
     ) -> None:
-        """Never blocks. `done` is called, from any thread, once the message is delivered or given up.
-
-        A message that nobody follows with `done` goes to `keep`, which stores it and then sends it with one.
-        """
-        if done is None and self.url and self.keep:
-            self.keep(event, text, fields)
-            return
+        """This never blocks. `done` is called, from any thread, once the message is delivered or given up."""
         done = done or (lambda: None)
         if not (url := url or self.url):
             done()

@@ -7,18 +7,18 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
 from fairgpu.controller.controller import Controller
-from fairgpu.controller.lab import Lab
-from fairgpu.controller.outbox import Outbox
+from fairgpu.controller.lab import Lab, LabView
 from fairgpu.core.model import Change, Event, NodeState
+from fairgpu.core.view import SchedulerView
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId
 from fairgpu.store.records import Writes
 from fairgpu.telemetry import activity, idle
+from fairgpu.telemetry.activity import Activities
 from fairgpu.telemetry.gpus import Gpus
 from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.progress import Logs
@@ -36,12 +36,12 @@ Nodes = dict[str, tuple[str, ...]]  # Each has its GPUs' UUIDs.
 
 
 class Monitor:
-    def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus, webhook: Outbox) -> None:
+    def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus) -> None:
         """Make it before the controller starts, or the attempts that ended meanwhile would be missed.
 
         It waits for a first look at the machine's GPUs, so that no job starts on one that is in use.
         """
-        self._controller, self._settings, self._gpus, self._webhook = controller, settings, gpus, webhook
+        self._controller, self._settings, self._gpus = controller, settings, gpus
         self._logs = Logs(controller.executor.read_log)
         self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # each with its number of ranks
         self._news, self._stopped = threading.Event(), threading.Event()
@@ -52,7 +52,7 @@ class Monitor:
         controller.on_step = self._on_step
         if gpus.users and gpus.has_sources:
             node = gpus.users.node
-            self._look(self._sampled, {node.name: node.managed}, activity.ranks(controller.lab), full=False)
+            self._look(self._sampled, {node.name: node.managed}, activity.ranks(controller.view.jobs), full=False)
 
     def start(self) -> None:
         threading.Thread(target=self._repeat, args=[self._read_logs], name="progress", daemon=True).start()
@@ -64,9 +64,9 @@ class Monitor:
         self._stopped.set()
         self._news.set()
         self._look_now.set()
-        self._controller.change(activity.save, _nothing)
+        self._controller.change(lambda lab: lab.activities.save(), _nothing)
 
-    def _on_step(self, lab: Lab, events: list[Event], writes: Writes) -> None:
+    def _on_step(self, scheduler: SchedulerView, events: list[Event], writes: Writes) -> None:
         """This alone runs on the controller's thread, after the commit."""
         for change, job, attempt in events:
             if attempt and change is Change.ENDED:
@@ -76,11 +76,11 @@ class Monitor:
         for kind, job_id, details in writes.notes:
             if kind in (idle.TOLD, idle.STOPPED):
                 text = f"Job {job_id} of {details['user']}: {details['reason']}"
-                self._webhook.send(kind, text, {"job": job_id, **details})
+                self._controller.webhooks.notify(kind, text, {"job": job_id, **details})
         if self._gpus.nvml:
-            nodes = lab.scheduler.nodes.values()
+            nodes = scheduler.nodes.values()
             self._gpus.nvml.wanted = any(node.attempts or node.state is NodeState.READY for node in nodes)
-        if self._gpus.users and any(node.unchecked for node in lab.scheduler.nodes.values()):
+        if self._gpus.users and any(node.unchecked for node in scheduler.nodes.values()):
             self._look_now.set()
 
     def _repeat(self, turn: Callable[[], None]) -> None:
@@ -100,7 +100,7 @@ class Monitor:
         if full:
             span, self._sampled = min(began - self._sampled, settings.every + 2 * settings.timeout), began
             self._round_at = began + settings.every
-            self._record(lambda lab: activity.add_readings(lab, settings, readings, span))
+            self._record(lambda activities: activities.add_readings(settings, readings, span))
         else:
             self._controller.read(_nothing).result()  # The step acts on the look.
         due = min(self._round_at, began + LOOK_EVERY) if self._gpus.nvml else self._round_at
@@ -110,7 +110,7 @@ class Monitor:
     def _look(self, began: int, nodes: Nodes, ranks: list[Rank], full: bool) -> dict[AttemptId, list[Reading]]:
         readings, use = self._gpus.read(nodes, ranks, full)
         if use:
-            self._controller.health.intruders.report(began, use)
+            self._controller.outsiders.report(began, use)
         return readings
 
     def _read_logs(self) -> None:
@@ -121,32 +121,30 @@ class Monitor:
             self._logs.ended(*self._ended.get())
         reports = self._logs.read(live)
         if reports or live:
-            self._record(partial(activity.add_progress, reports=reports))
+            self._record(lambda activities: activities.add_progress(reports))
         self._logs.acknowledge()
         self._stopped.wait(max((time.thread_time() - began) / LOG_SHARE, 0.1))
         self._news.wait(min(self._settings.every, LOG_PAUSE) / SECOND if live else None)
 
-    def _record(self, add: Callable[[Lab], None]) -> None:
+    def _record(self, add: Callable[[Activities], None]) -> None:
         def change(lab: Lab) -> None:
             now = lab.scheduler.now
-            add(lab)
+            add(lab.activities)
             if now >= self._save_at:
                 self._save_at = now + self._settings.save_every
-                activity.save(lab)
-            # Only beside other news, so that an idle server writes nothing.
-            if now >= self._expire_at and (lab.writes.activity or any(r.activity for r, _ in activity.running(lab))):
+                lab.activities.save()
+            if now >= self._expire_at and lab.activities.expire(now - self._settings.retention):
                 self._expire_at = now + HOUR
-                lab.writes.activity.expire_before = now - self._settings.retention
 
         self._controller.change(change, _nothing).result()
 
 
-def _layout(lab: Lab) -> tuple[int, Nodes, list[Rank]]:
-    return lab.scheduler.now, {name: node.gpu_uuids for name, node in lab.nodes.items()}, activity.ranks(lab)
+def _layout(lab: LabView) -> tuple[int, Nodes, list[Rank]]:
+    return lab.scheduler.now, {name: node.gpu_uuids for name, node in lab.nodes.items()}, activity.ranks(lab.jobs)
 
 
-def _ranks_of_attempts(lab: Lab) -> dict[AttemptId, int]:
-    return {AttemptId(attempt.job.id, attempt.number): len(attempt.slots) for _, attempt in activity.running(lab)}
+def _ranks_of_attempts(lab: LabView) -> dict[AttemptId, int]:
+    return {AttemptId(attempt.job.id, attempt.number): len(attempt.slots) for _, attempt in lab.jobs.running()}
 
 
 def _nothing(*_: Any) -> None:

@@ -68,26 +68,7 @@ class Version(NamedTuple):
 
 
 @dataclass(slots=True)
-class Budgeting:
-    """The tree in force is `standing`, with the active grants laid over it."""
-
-    standing: BudgetTree
-    version: int
-    grants: dict[int, Grant]  # only the live ones
-    requests: dict[int, ShareRequest]  # only the pending ones
-    last_grant_id: int
-    last_request_id: int
-
-
-@dataclass(slots=True)
 class BudgetWrites:
     versions: list[tuple[Version, BudgetTree]] = field(default_factory=list)  # each with its standing tree
     grants: dict[int, Grant] = field(default_factory=dict)
     requests: dict[int, ShareRequest] = field(default_factory=dict)
-
-    def __bool__(self) -> bool:
-        return bool(self.versions or self.grants or self.requests)
-
-    @property
-    def moves(self) -> list[Move]:
-        return [version.moved for version, _ in self.versions if version.moved]
