@@ -5,9 +5,10 @@ from itertools import combinations
 
 import pytest
 
-from fairgpu.core.model import State, Wait
+from fairgpu.core.model import State
 from fairgpu.core.policy import Policy
 from fairgpu.core.verify import BrokenGuarantee
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.errors import BadInput
 from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, from_centigpus, to_centigpus

@@ -12,8 +12,9 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from fairgpu.core.model import Change, NodeState, Outcome, Wait
+from fairgpu.core.model import Change, NodeState, Outcome
 from fairgpu.core.policy import Policy
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.errors import BadInput
 from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, DAY, HOUR, MINUTE, SECOND, WHOLE

@@ -2,7 +2,8 @@
 
 import pytest
 
-from fairgpu.core.model import State, Wait
+from fairgpu.core.model import State
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import HOUR
 from tests.support.core import Cluster
 

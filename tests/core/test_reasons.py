@@ -1,8 +1,18 @@
 """Each waiting job knows why."""
 
-from fairgpu.core.model import NodeState, State, Wait
+import re
+from pathlib import Path
+
+from fairgpu.core import planning
+from fairgpu.core.model import NodeState, State
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster
+
+
+def test_the_planner_gives_every_reason():
+    code = "".join(file.read_text(encoding="utf-8") for file in Path(planning.__file__).parent.glob("*.py"))
+    assert set(re.findall(r"(?:return|else|=) Wait\.(\w+)", code)) == set(Wait.__members__)
 
 
 def test_protected():
@@ -12,7 +22,7 @@ def test_protected():
     assert c.reason(jobs[-1]) is Wait.PROTECTED
 
 
-def test_rank():
+def test_fair_share():
     c = Cluster(1, {"a": 99, "b": 1})
     history = c.submit("b", 8, HOUR)
     c.wait(DAY)

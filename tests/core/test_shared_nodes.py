@@ -1,8 +1,9 @@
 """Nodes that others also use or manage, and attempts that take their time to start."""
 
-from fairgpu.core.model import NodeState, Wait
+from fairgpu.core.model import NodeState
 from fairgpu.core.planning.reservation_timing import clear_at
 from fairgpu.core.planning.search import Search
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import HOUR, MINUTE
 from tests.support.core import Cluster, request
 
@@ -36,7 +37,7 @@ def test_churn_that_matters_to_no_job_has_none_examined(monkeypatch):
     c, examined = Cluster(), []
     for _ in range(3):
         c.submit("a", 5, HOUR, cpus=8)
-    monkeypatch.setattr(Search, "by_rank", lambda _, job, account: examined.append(job) or Wait.FAIR_SHARE)
+    monkeypatch.setattr(Search, "by_fair_share", lambda _, job, account: examined.append(job) or Wait.FAIR_SHARE)
     c.submit("b", 1, HOUR)
     examined.clear()
     for cpus in (3, 1, 20, 0):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from fairgpu.core.model import Outcome, State, Wait
+from fairgpu.core.model import Outcome, State
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster
 from tests.support.situations import STOP, job, many, simulate, tree

@@ -2,7 +2,8 @@
 
 import pytest
 
-from fairgpu.core.model import NodeState, Outcome, State, Wait
+from fairgpu.core.model import NodeState, Outcome, State
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import DAY, HOUR, MINUTE
 from tests.support.core import Cluster
 

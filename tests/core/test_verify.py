@@ -15,7 +15,7 @@ from tests.support.situations import HALVES, tree
 
 def start(id, slots, gpus=2, nodes=1, **more):
     job = Job(id, request("a", gpus, HOUR, nodes=nodes, **more), submitted=0, queued_at=0)
-    return Event(Change.START, job, Attempt(job, 1, slots, start=0, contract=HOUR))
+    return Event(Change.START, job, Attempt(job, 1, slots, start=0, min_runtime=HOUR))
 
 
 @pytest.mark.parametrize(

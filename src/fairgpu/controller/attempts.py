@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fairgpu.controller.jobs import reasons
+from fairgpu.core.explaining.reasons import stop_cause
 from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.executors.base import (
     AttemptId,
@@ -126,4 +126,4 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
     if attempt.notice is None:
         executor.start(launch)
     else:
-        executor.stop(launch, reasons.stop_cause(attempt))
+        executor.stop(launch, stop_cause(attempt))

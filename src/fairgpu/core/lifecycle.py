@@ -1,27 +1,107 @@
-"""How an attempt's end decides its job's next state:
+"""The life of a job and of its attempts. Nothing else changes `Job.state` or `Attempt.phase`.
 
-    the owner cancelled              cancelled
-    exit status 0, with no notice    succeeded
-    another status, with no notice   queued while it has retries left, then failed
-    its timeout                      failed
-    it used a GPU not its own        failed, whatever its status and its retries
-    preempted or drained             queued, or preempted if it opted out; the status is ignored
-    exit status 0, having said done  succeeded, even after a notice
+1. A job has at most one attempt that has not ended. Only a queued job starts one.
+2. An attempt only moves forwards, but may skip a phase: it can be stopped before it runs, or end without a notice.
+3. While an attempt lasts, its job's state has the same name as its phase.
+4. When an attempt ends, the job is requeued or finishes, according to the first line that applies:
+
+    exit status 0, with no notice    succeeded, and also after a notice if the job said that it was done
+    the job was cancelled            cancelled
+    it used a GPU not its own        failed, whatever its exit status and its retries
+    preempted or drained             queued, or preempted if it opted out; the exit status is ignored
     it asked to be requeued          queued, unless it has had a thousand attempts
     lost with its node               queued, or failed if it opted out or is lost again and again
+    its timeout                      failed
+    another status, with no notice   queued while it has retries left, and then failed
 
-A failure that turns out to be the node's counts as lost, even if the job had already ended of it.
+5. A queued job can finish only by being cancelled.
+6. A finished job stays finished, with one exception. If a failure turns out to have been the node's, the job returns to
+   the queue, and so do the jobs that were cancelled because they depended on it.
+
+`MOVES` lists every move that these rules allow. Any other move raises `IllegalMove`, and changes nothing.
 """
 
-from fairgpu.core.model import Attempt, Job, Outcome, State
+from fairgpu.core.model import Attempt, Job, Outcome, Phase, State
 from fairgpu.units import AT_NOTICE
 
 MAX_LOSSES = 10
 MAX_ATTEMPTS = 1000  # A job that always requeues itself must not go round for ever.
 KILLED = 137  # This is the exit status after SIGKILL.
 
+MOVES: dict[Phase | State, tuple[Phase | State, ...]] = {
+    Phase.STARTING: (Phase.RUNNING, Phase.STOPPING, Phase.ENDED),
+    Phase.RUNNING: (Phase.STOPPING, Phase.ENDED),
+    Phase.STOPPING: (Phase.ENDED,),
+    Phase.ENDED: (),
+    State.QUEUED: (State.STARTING, State.CANCELLED),
+    State.STARTING: (State.RUNNING, State.STOPPING, State.QUEUED, State.SUCCEEDED, State.FAILED),
+    State.RUNNING: (State.STOPPING, State.QUEUED, State.SUCCEEDED, State.FAILED),
+    State.STOPPING: (State.QUEUED, State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PREEMPTED),
+    State.SUCCEEDED: (),
+    State.FAILED: (State.QUEUED,),
+    State.CANCELLED: (State.QUEUED,),
+    State.PREEMPTED: (),
+}
+
+
+class IllegalMove(Exception):
+    """A bug tried to move a job or an attempt against the rules."""
+
+
+def move_job(job: Job, state: State) -> None:
+    if state not in MOVES[job.state]:
+        raise IllegalMove(f"job {job.label} cannot go from {job.state} to {state}")
+    job.state = state
+
+
+def _move_attempt(attempt: Attempt, phase: Phase) -> None:
+    if phase not in MOVES[attempt.phase]:
+        raise IllegalMove(
+            f"attempt {attempt.number} of job {attempt.job.label} cannot go from {attempt.phase} to {phase}"
+        )
+    if phase is not Phase.ENDED:
+        move_job(attempt.job, State[phase.name])
+    attempt.phase = phase
+
+
+def start(job: Job, slots: dict[str, tuple[int, ...]], at: int, debug: bool = False) -> Attempt:
+    move_job(job, State.STARTING)
+    job.attempts += 1
+    job.attempt = Attempt(job, job.attempts, slots, at, job.min_runtime, debug)
+    return job.attempt
+
+
+def run(attempt: Attempt, at: int) -> None:
+    _move_attempt(attempt, Phase.RUNNING)
+    attempt.running_since = at
+
+
+def stop(attempt: Attempt, at: int, cause: Outcome) -> None:
+    _move_attempt(attempt, Phase.STOPPING)
+    attempt.notice, attempt.cause = at, cause
+
+
+def end(attempt: Attempt, at: int, outcome: Outcome, exit_code: int | None) -> None:
+    """End the attempt, and add it to its job's counts. The caller then moves the job to `state_after` the attempt."""
+    _move_attempt(attempt, Phase.ENDED)
+    job = attempt.job
+    attempt.end, attempt.outcome, attempt.exit_code, job.attempt = at, outcome, exit_code, None
+    attempt.lost, job.displaced = _work_lost(attempt, at), outcome is Outcome.PREEMPTED
+    job.lost += attempt.lost if job.displaced else 0
+    job.failures += outcome is Outcome.FAILED
+    job.losses += outcome is Outcome.LOST
+
+
+def reclassify_as_lost(attempt: Attempt) -> None:
+    """Count a failed attempt as lost with its node, which gives the job its retry back."""
+    attempt.outcome = Outcome.LOST
+    attempt.lost = _work_lost(attempt, attempt.end or attempt.start)
+    attempt.job.failures -= 1
+    attempt.job.losses += 1
+
 
 def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: bool, requeue: bool) -> Outcome:
+    """See `Scheduler.ended` for the arguments."""
     if attempt.used_foreign_gpu:
         return Outcome.FAILED
     if requeue and exit_code is not None and not (noticed and attempt.cause not in (None, Outcome.TIMEOUT)):
@@ -33,18 +113,8 @@ def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: boo
     return {None: Outcome.LOST, 0: Outcome.COMPLETED}.get(exit_code, Outcome.FAILED)
 
 
-def work_lost(attempt: Attempt, end: int) -> int:
-    """The running time that an attempt's end threw away, unless its own program or its owner caused that end."""
-    if attempt.outcome not in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST):
-        return 0
-    if attempt.job.saves == AT_NOTICE and attempt.exit_code not in (None, KILLED):
-        return 0
-    stopped = end if attempt.notice is None else min(attempt.notice, end)
-    return max(stopped - attempt.unsaved_since(stopped), 0)
-
-
-def state_after(job: Job, outcome: Outcome, may_retry: bool = True) -> State:
-    request = job.request
+def state_after(attempt: Attempt) -> State:
+    job, outcome, request = attempt.job, attempt.outcome, attempt.job.request
     if outcome is Outcome.COMPLETED:
         return State.SUCCEEDED
     if job.cancelled:
@@ -55,4 +125,15 @@ def state_after(job: Job, outcome: Outcome, may_retry: bool = True) -> State:
         return State.QUEUED if job.attempts < MAX_ATTEMPTS else State.FAILED
     if outcome is Outcome.LOST:
         return State.QUEUED if request.requeue and job.losses < MAX_LOSSES else State.FAILED
-    return State.QUEUED if outcome is Outcome.FAILED and may_retry and job.failures <= request.retries else State.FAILED
+    may_retry = outcome is Outcome.FAILED and not attempt.used_foreign_gpu and job.failures <= request.retries
+    return State.QUEUED if may_retry else State.FAILED
+
+
+def _work_lost(attempt: Attempt, end: int) -> int:
+    """The running time that a preemption, a drain or a failed node threw away. Other ends are the job's own doing."""
+    if attempt.outcome not in (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST):
+        return 0
+    if attempt.job.saves == AT_NOTICE and attempt.exit_code not in (None, KILLED):
+        return 0
+    stopped = end if attempt.notice is None else min(attempt.notice, end)
+    return max(stopped - attempt.unsaved_since(stopped), 0)

@@ -1,26 +1,27 @@
-"""The vocabulary: requests, jobs, attempts and reservations. Times are milliseconds.
+"""Jobs, their attempts and their reservations, and the events that report changes to them.
 
-GPUs are placed as whole devices, and charged in centigpus, which are hundredths. A sharer is a job that asks for a
-fraction of one device. Other sharers may join it there.
+Times are in milliseconds. GPUs are placed as whole devices and are charged in centigpus, which are hundredths of a GPU.
+A fractional job asks for part of one device, which it may share with other fractional jobs.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
-from enum import StrEnum, auto
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairgpu.spec import Request
-from fairgpu.units import AT_NOTICE
+from fairgpu.spec import Request, Resources
+from fairgpu.units import AT_NOTICE, from_centigpus
 
 if TYPE_CHECKING:
     from fairgpu.core.node import Node
-
 
 MAX_UNSAVED_STOPS = 2
 
 
 class State(StrEnum):
+    """The state of a job. lifecycle.py has the legal moves."""
+
     QUEUED = auto()
     STARTING = auto()
     RUNNING = auto()
@@ -28,10 +29,21 @@ class State(StrEnum):
     SUCCEEDED = auto()
     FAILED = auto()
     CANCELLED = auto()
-    PREEMPTED = auto()  # and will not be requeued
+    PREEMPTED = auto()  # The job was preempted, and had asked not to be requeued.
+
+
+class Phase(Enum):
+    """The phase of an attempt. lifecycle.py has the legal moves."""
+
+    STARTING = auto()  # The attempt holds its GPUs, but not every rank runs yet.
+    RUNNING = auto()
+    STOPPING = auto()  # The attempt has been sent its notice, and still holds its GPUs.
+    ENDED = auto()
 
 
 class Outcome(StrEnum):
+    """How an attempt ended, or why it was told to stop."""
+
     RUNNING = auto()
     COMPLETED = auto()
     FAILED = auto()
@@ -45,51 +57,34 @@ class Outcome(StrEnum):
 
 class NodeState(StrEnum):
     READY = auto()
-    CORDONED = auto()  # takes no new work
-    DRAINING = auto()  # likewise, and its jobs are stopped as their protection ends
-    DOWN = auto()  # dead: whatever ran there is gone
-
-
-class Wait(StrEnum):
-    """Why the planner passed a job over."""
-
-    PROTECTED = auto()  # too few GPUs are free or unprotected
-    FAIR_SHARE = auto()  # enough are, but it is not far enough ahead of the work that holds them
-    SPARE = auto()  # it is spare work, and there is no gap
-    RESERVED_FOR_OTHERS = auto()  # its contract would run into another job's reservation
-    UNSAVED = auto()  # The work that it outranks has not been saved.
-    DISPLACED = auto()  # It was preempted a moment ago, and may not yet stop other funded work.
-    BURST = auto()  # It does not save, and its budget's claim is already filled with such jobs.
-    HEADROOM = auto()  # the room is kept for debugging
-    MAX_GPUS = auto()
-    PREEMPT_AFTER = auto()
-    MAINTENANCE = auto()  # its contract would run into a maintenance window
-    NO_NODES = auto()  # too few suitable nodes are in service
+    CORDONED = auto()  # The node takes no new work.
+    DRAINING = auto()  # The node takes no new work, and each of its jobs is stopped after its minimum runtime.
+    DOWN = auto()  # The node is dead, and whatever ran there is gone.
 
 
 class Need(StrEnum):
-    """How a job must end for one that depends on it to run."""
+    """How a job must end before a job that depends on it may run."""
 
     OK = auto()
     ANY = auto()
-    FAILED = auto()  # in any way but success
+    FAILED = auto()  # Any end other than success will do.
 
 
 class Dependency(NamedTuple):
     need: Need
-    on: int  # a job or an array
+    on: int  # This is the id of a job or of an array.
 
 
 class FailedDependency(NamedTuple):
-    """Why a dependency can never be met. Jobs go by their labels."""
+    """A dependency that can never be met. Jobs are named by their labels."""
 
     on: str
-    origin: str  # where the chain of letdowns began
-    state: State  # the culprit's
+    origin: str  # In a chain of dependencies, this is the job whose end broke the chain.
+    state: State  # The origin ended in this state.
 
 
 class Demand(NamedTuple):
-    """A time in which a job was funded, and running or free to."""
+    """A period in which a job was funded, and was either running or eligible to run."""
 
     pool: str
     budget: str
@@ -98,13 +93,13 @@ class Demand(NamedTuple):
 
 
 class Charge(StrEnum):
-    BLOCKED = auto()  # It is added to the usage in the window.
-    LANE = auto()  # Likewise, and it counts against the budget's allowance in the debug lane.
-    UNSAVED = auto()  # It is usage that is remembered for longer than the window.
+    BLOCKED = auto()  # The time is added to the usage in the window.
+    LANE = auto()  # The time is added to the usage, and counts against the budget's allowance in the debug lane.
+    UNSAVED = auto()  # The time is a long stretch of unsaved work, which is remembered for longer than the window.
 
 
 class Surcharge(NamedTuple):
-    """GPU time that lowers a user's rank, apart from their usage. See surcharges.py."""
+    """GPU time that counts against a user's fair share although it is not usage. See books/surcharges.py."""
 
     pool: str
     budget: str
@@ -118,37 +113,37 @@ class Surcharge(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Job:
-    id: int
-    request: Request
-    submitted: int
-    queued_at: int  # when it last joined the queue
-    state: State = State.QUEUED
-    funded: bool = False  # it has a minimum runtime, and a budget that can pay
-    attempt: Attempt | None = None  # the one that holds GPUs now
-    reservation: Reservation | None = None
-    attempts: int = 0
-    failures: int = 0  # its own
-    losses: int = 0  # the infrastructure's
-    cancelled: bool = False
-    ended: int | None = None
-    array: int | None = None
-    index: int | None = None
-    held: bool = False
-    awaits: tuple[Dependency, ...] = ()  # those that are not met yet
-    failed_dependency: FailedDependency | None = None
-    ineligible: bool = False  # see gates.py
-    delay: int = 0  # from its submission until the gates let its first attempt through
-    wanted_since: int | None = None  # it is demand from then until it ends
-    past_demand: tuple[Demand, ...] = ()
-    revised: int | None = None  # when it was last updated or let through the gates; not stored
-    proxy_for: Job | None = None  # see stand_ins.py
-    seen_saving: int | None = None  # It has shown that it saves AT_NOTICE, or its last two saves were this far apart.
-    unsaved_stops: int = 0  # So many attempts were stopped at the limit of unsaved work, since it was last released.
-    used_lane: bool = False  # Work was stopped for it in the debug lane, which it may not use again.
-    displaced: bool = False  # Its last attempt was preempted.
-    lost: int = 0  # Preemptions have thrown away this much of its running time.
-    behind_at: int = 0  # This is its line's `behind_at`, kept for a restart.
-    debt: int = 0  # Others lost this much GPU time to make room for it: see surcharges.py. It is not stored.
+    id: int  # Jobs and arrays are numbered together, in order of submission.
+    request: Request  # The request is replaced when the job is updated or moves to another pool.
+    submitted: int  # The job was submitted at this time.
+    queued_at: int  # The job last joined the queue at this time.
+    state: State = State.QUEUED  # Only lifecycle.py changes the state.
+    funded: bool = False  # A funded job has a minimum runtime and a budget that can pay. Any other job is spare work.
+    attempt: Attempt | None = None  # This attempt holds GPUs for the job now.
+    reservation: Reservation | None = None  # A queued job may have nodes set aside for it.
+    attempts: int = 0  # The job has started this many attempts.
+    failures: int = 0  # This many attempts failed through the job's own fault, and each used a retry.
+    losses: int = 0  # This many attempts were lost with a node, which uses no retry.
+    cancelled: bool = False  # Somebody has cancelled the job, although its attempt may still be stopping.
+    ended: int | None = None  # The job reached its final state at this time.
+    array: int | None = None  # If the job is a task, this is the id of its array.
+    index: int | None = None  # If the job is a task, this is its index in the array.
+    held: bool = False  # A held job starts no attempt until it is released.
+    awaits: tuple[Dependency, ...] = ()  # These dependencies have not been met yet.
+    failed_dependency: FailedDependency | None = None  # The job is cancelled because this dependency cannot be met.
+    ineligible: bool = False  # A hold, a dependency or its array's limit keeps the job out of the queue.
+    delay: int = 0  # The job was ineligible for this long between its submission and its first attempt.
+    wanted_since: int | None = None  # The job counts as its budget's demand from this time until it ends.
+    past_demand: tuple[Demand, ...] = ()  # The job also counted as demand in these earlier periods.
+    revised: int | None = None  # The job was last updated, or became eligible, at this time. This is not stored.
+    proxy_for: Job | None = None  # A proxy queues in a second pool on behalf of this real job. See waiting.py.
+    seen_saving: int | None = None  # The job has shown that it saves AT_NOTICE, or its last saves were this far apart.
+    unsaved_stops: int = 0  # This many attempts were stopped at the limit of unsaved work since the last release.
+    used_lane: bool = False  # Funded work was preempted for the job in the debug lane, which it may not use again.
+    displaced: bool = False  # The job's last attempt was preempted.
+    lost: int = 0  # Preemptions have thrown away this much of the job's running time.
+    behind_at: int = 0  # The `behind_at` of the job's line in the queue is copied here so that it survives a restart.
+    debt: int = 0  # Others lost this much GPU time to make room for the job. This is not stored.
 
     @property
     def label(self) -> str:
@@ -156,71 +151,96 @@ class Job:
 
     @property
     def saves(self) -> int | None:
-        """What is known of when it saves, from what its owner said and what it has shown."""
+        """When the job saves, going by what its owner said and by what the job has shown. None means never."""
         said = self.request.saves
         return said if said == AT_NOTICE or self.seen_saving is None else self.seen_saving
 
     @property
     def held_for_overruns(self) -> bool:
-        """Whether the scheduler holds it, because it neither saves nor finishes within the limit."""
+        """Whether the scheduler holds the job because it neither saves nor finishes within the unsaved limit."""
         return self.held and self.unsaved_stops >= MAX_UNSAVED_STOPS
 
     @property
     def reserved_elsewhere(self) -> bool:
+        """Whether this is a proxy whose real job has a reservation in another pool."""
         return bool(self.proxy_for and self.proxy_for.reservation)
 
     @property
     def min_runtime(self) -> int:
-        """How long its next attempt would be protected."""
+        """The minimum runtime that the next attempt would get, which is 0 unless the job is funded."""
         return self.request.min_runtime if self.funded else 0
 
     def order(self) -> tuple[int, int, int]:
-        """Its place among its owner's jobs. Spare work that keeps losing its progress lets the rest go first."""
+        """Sorts one owner's jobs. Spare work that keeps losing its progress lets the owner's other jobs go first."""
         return -self.request.priority, 0 if self.request.min_runtime else self.lost, self.id
+
+
+_AS_REQUESTED = Resources(-1)
+_STAYING = (Phase.STARTING, Phase.RUNNING)
 
 
 @dataclass(eq=False, slots=True)
 class Attempt:
-    job: Job
-    number: int
-    slots: dict[str, tuple[int, ...]]  # GPU indices by node, in rank order
-    start: int  # its GPUs are held, and charged, from here
-    min_runtime: int  # 0 for spare work
-    debug: bool = False  # it came through the debug lane
-    running_since: int | None = None  # when all ranks ran; the contract counts from here
-    demoted: int | None = None  # when it became spare work because its budget could no longer pay
-    notice: int | None = None
-    cause: Outcome | None = None  # why it got the notice
-    displaced_by: int | None = None
-    forced: bool = False  # an administrator or a dead node overrode its contract
-    end: int | None = None
-    outcome: Outcome = Outcome.RUNNING
-    exit_code: int | None = None
-    idle: bool = False  # telemetry has seen all its GPUs do nothing for a while; not stored
-    pool: str = ""  # these two are its job's at its start, and stay if the job's change
-    budget: str = ""
-    displaced_by_label: str | None = None
-    saved: int | None = None  # This is when it last said that its work was safe.
-    lost: int = 0  # Its end threw away this much of its running time, on each of its GPUs.
-    may_lose_work: bool = (
-        False  # It went ahead of its turn, or blocks far more than it holds, so nobody waits for a save.
-    )
-    centigpus: int = field(init=False)
+    """One run of a job.
+
+    The attempt owns its allocation: `slots`, `each`, `pool` and `budget`. They default to what the job requested, and
+    they stay as they are if the request changes. So ask the attempt what it holds, and never the job's request.
+    """
+
+    job: Job  # The attempt runs this job.
+    number: int  # A job's attempts are numbered from 1.
+    slots: dict[str, tuple[int, ...]]  # The attempt holds these GPU indices on each node. The nodes are in rank order.
+    start: int  # The GPUs are held, and charged for, from this time.
+    min_runtime: int  # The attempt is protected for this long once it runs. Spare work has 0.
+    debug: bool = False  # The attempt came through the debug lane.
+    running_since: int | None = None  # Every rank was running at this time, from which the minimum runtime counts.
+    demoted: int | None = None  # The attempt became spare work at this time, because its budget could no longer pay.
+    notice: int | None = None  # The attempt was told to stop at this time.
+    cause: Outcome | None = None  # The attempt was told to stop for this reason.
+    displaced_by: int | None = None  # The attempt was preempted for the job with this id.
+    forced: bool = False  # An administrator or a dead node overrode the minimum runtime.
+    end: int | None = None  # The attempt's last process was gone at this time.
+    outcome: Outcome = Outcome.RUNNING  # The outcome stays RUNNING until the attempt has ended.
+    exit_code: int | None = None  # The exit status is None until the end, and also if the attempt was lost.
+    idle: bool = False  # Telemetry has seen all the attempt's GPUs do nothing for a while. This is not stored.
+    pool: str = ""  # The attempt's nodes belong to this pool.
+    budget: str = ""  # The attempt is charged to this budget.
+    each: Resources = _AS_REQUESTED  # The attempt holds this much on each of its nodes.
+    displaced_by_label: str | None = None  # The attempt was preempted for the job with this label.
+    saved: int | None = None  # The attempt last reported a save at this time.
+    lost: int = 0  # The attempt's end threw away this much running time on each of its GPUs.
+    may_lose_work: bool = False  # Nobody waits for the attempt to save: it started out of turn, or blocks many GPUs.
+    user: str = field(init=False)  # The attempt is charged to this user within its budget.
+    centigpus: int = field(init=False)  # The attempt holds this many centigpus on all its nodes together.
+    phase: Phase = field(init=False)  # Only lifecycle.py changes the phase. On loading, it follows from the times.
 
     def __post_init__(self) -> None:
-        self.centigpus = self.job.request.centigpus
-        self.pool, self.budget = self.pool or self.job.request.pool, self.budget or self.job.request.budget
+        request = self.job.request
+        self.pool, self.budget, self.user = self.pool or request.pool, self.budget or request.budget, request.user
+        self.each = request.each if self.each is _AS_REQUESTED else self.each
+        # Attempts that are loaded only to rebuild the ledger come without their slots.
+        self.centigpus = (len(self.slots) or request.nodes) * self.each.centigpus
+        if self.end is not None:
+            self.phase = Phase.ENDED
+        elif self.notice is not None:
+            self.phase = Phase.STOPPING
+        else:
+            self.phase = Phase.STARTING if self.running_since is None else Phase.RUNNING
+
+    @property
+    def staying(self) -> bool:
+        """Whether the attempt holds its GPUs and has not been told to stop."""
+        return self.phase in _STAYING
 
     @property
     def size(self) -> float:
-        return self.job.request.size
+        """The number of GPUs that the attempt holds."""
+        return from_centigpus(self.centigpus)
 
     @property
-    def charged(self) -> Request:
-        """Its job's request, with the pool and the budget that this attempt is charged to."""
-        request = self.job.request
-        moved = (request.pool, request.budget) != (self.pool, self.budget)
-        return replace(request, pool=self.pool, budget=self.budget) if moved else request
+    def bulk(self) -> tuple[int, int, int]:
+        """Compares with `Request.bulk`."""
+        return self.centigpus, self.each.millicpus, self.each.memory
 
     @property
     def funded(self) -> bool:
@@ -228,16 +248,16 @@ class Attempt:
 
     @property
     def used_foreign_gpu(self) -> bool:
-        """Whether it was stopped for using a GPU that is not its own."""
+        """Whether the attempt was stopped for using a GPU that it was not given."""
         return self.cause is Outcome.FAILED
 
     @property
     def protected_until(self) -> int:
-        """While the attempt is starting this is a lower bound."""
+        """When the minimum runtime ends. While the attempt is starting, this is only a lower bound."""
         return (self.start if self.running_since is None else self.running_since) + self.min_runtime
 
     def preemptible_at(self, now: int) -> int:
-        """The soonest that its protection can end, however long it has been starting."""
+        """The soonest that the minimum runtime can end, allowing for how long the attempt has been starting."""
         return (now if self.running_since is None else self.running_since) + self.min_runtime
 
     @property
@@ -246,17 +266,17 @@ class Attempt:
         return (self.job.request.saves or self.job.seen_saving or 0) // 10
 
     def reports_saves(self, now: int) -> bool:
-        """Whether it has reported saves, and has not since missed two."""
+        """Whether the job has reported saves, and has not missed two since the last one."""
         seen, said = self.job.seen_saving, self.job.request.saves
         since = self.running_since if self.saved is None else self.saved
         return bool(seen) and (since is None or now - since <= 2 * max(seen or 0, said or 0))
 
     def span(self, now: int) -> int | None:
-        """The time between its saves, as it has shown or else as its owner said."""
+        """The time between saves, as the job has shown it, or else as its owner declared it."""
         return self.job.seen_saving if self.reports_saves(now) else self.job.request.saves
 
     def unsaved_since(self, now: int) -> int:
-        """When the work began that it has not yet saved. A job that reports no saves is taken at its owner's word."""
+        """When the unsaved work began. A job that reports no saves is assumed to save as its owner declared."""
         if (since := self.running_since if self.saved is None else self.saved) is None:
             return now
         if (span := self.job.request.saves) and not self.reports_saves(now):
@@ -264,44 +284,44 @@ class Attempt:
         return since
 
     def at_risk(self, now: int) -> int:
-        """How much of its running time a stop would throw away."""
+        """How much running time a stop would throw away."""
         return 0 if self.job.saves == AT_NOTICE else max(now - self.unsaved_since(now), 0)
 
 
 @dataclass(eq=False, slots=True)
 class Reservation:
-    """Nodes set aside for a job. At `due` they are cleared, and then held until it starts."""
+    """Nodes that are set aside for a queued job."""
 
     job: Job
     nodes: list[Node]
-    due: int
-    cleared: bool = False
-    debug: bool = False
-    deadline: int = 0  # It may wait for unsaved work after `due`, but only until this time, which is its promise.
-    waits_for_saves: bool = (
-        False  # That deadline is the limit of a wait for unsaved work, and not the end of a contract.
-    )
+    due: int  # The nodes are expected to be cleared at this time, by stopping the work that is in the way.
+    cleared: bool = False  # The victims have been told to stop, and the room is held until the job starts.
+    debug: bool = False  # The job comes through the debug lane.
+    deadline: int = 0  # This is the promised time. Between `due` and the deadline, the job waits for unsaved work.
+    waits_for_saves: bool = False  # The deadline is the limit of a wait for saves, not the end of a minimum runtime.
 
     def __post_init__(self) -> None:
         self.deadline = max(self.deadline, self.due)
 
 
 class Change(StrEnum):
+    """What an event reports. START and STOP are also instructions to the executor."""
+
     SUBMITTED = auto()
-    REVISED = auto()  # its request, or what gates it
+    REVISED = auto()  # The job's request or its eligibility changed.
     RESERVED = auto()
     UNRESERVED = auto()
-    OWED = auto()  # It has begun to wait for unsaved work.
-    START = auto()  # an instruction: launch the attempt
+    OWED = auto()  # The job began to wait for other jobs' unsaved work.
+    START = auto()  # The attempt is to be launched.
     RUNNING = auto()
     SAVED = auto()  # The attempt saved, or showed how it saves.
-    FUNDING = auto()  # it became funded, or spare
-    STOP = auto()  # an instruction: send the notice
+    FUNDING = auto()  # The job became funded, or became spare work.
+    STOP = auto()  # The attempt is to be sent its notice.
     CANCELLED = auto()
-    ENDED = auto()  # the attempt
-    HELD = auto()  # The scheduler holds the job: see `Job.held_for_overruns`.
-    RECLASSIFIED = auto()  # its failure was the node's
-    FINISHED = auto()  # the job
+    ENDED = auto()  # The attempt ended.
+    HELD = auto()  # The scheduler put the job on hold. See `Job.held_for_overruns`.
+    RECLASSIFIED = auto()  # A failed attempt turned out to have been lost with its node.
+    FINISHED = auto()  # The job reached its final state.
 
 
 class Event(NamedTuple):

@@ -72,7 +72,7 @@ class Node:
         """The room there would be if these attempts were told to stop."""
         gpus, millicpus, memory, gap = self.room
         for attempt in going:
-            each = attempt.job.request.each
+            each = attempt.each
             gpus, millicpus, memory = gpus + each.gpus, millicpus + each.millicpus, memory + each.memory
         if self.shared:
             left = self._packed_without(going)
@@ -122,7 +122,7 @@ class Node:
     def set_aside(self, devices: frozenset[int]) -> None:
         held, staying = self._held_aside(self.attempts), self._held_aside(self.staying_aside)
         self.aside = devices
-        self.staying_aside = {a for a in self.attempts if a.notice is None and self._held_aside([a])}
+        self.staying_aside = {a for a in self.attempts if a.staying and self._held_aside([a])}
         self.free = self.free.plus(Resources(self._held_aside(self.attempts) - held))
         self.room = self.room.plus(Resources(self._held_aside(self.staying_aside) - staying))
 
@@ -146,7 +146,7 @@ class Node:
 
     def _held_alone(self, attempt: Attempt) -> Resources:
         """What it holds that the others do not: a shared device counts for the first in and the last out."""
-        each, devices = attempt.job.request.each, attempt.slots[self.name]
+        each, devices = attempt.each, attempt.slots[self.name]
         if each.fraction and all(other.slots[self.name] != devices for other in self.attempts):
             return each._replace(gpus=1)
         return each
@@ -170,7 +170,7 @@ class Node:
         """By device, for the sharers among these. A device that has vanished or is set aside counts as full."""
         loads: dict[int, int] = {}
         for attempt in attempts:
-            if fraction := attempt.job.request.each.fraction:
+            if fraction := attempt.each.fraction:
                 (device,) = attempt.slots[self.name]
                 usable = device in self.devices and device not in self.aside
                 loads[device] = loads.get(device, 0) + fraction if usable else WHOLE

@@ -15,13 +15,24 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from math import inf
 
+from fairgpu.core import lifecycle
 from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.books.surcharges import Surcharges, out_of_proportion
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Eligibility
-from fairgpu.core.lifecycle import outcome_of, state_after, work_lost
-from fairgpu.core.model import MAX_UNSAVED_STOPS, Attempt, Change, Event, Job, NodeState, Outcome, State, Surcharge
+from fairgpu.core.model import (
+    MAX_UNSAVED_STOPS,
+    Attempt,
+    Change,
+    Event,
+    Job,
+    NodeState,
+    Outcome,
+    Phase,
+    State,
+    Surcharge,
+)
 from fairgpu.core.node import Node
 from fairgpu.core.planning.decisions import Decision, Planner, Reserve, Start, Stop
 from fairgpu.core.planning.planner import FairPlanner
@@ -185,16 +196,15 @@ class Scheduler:
             self.force(attempt, cause)
 
     def force(self, attempt: Attempt, cause: Outcome) -> None:
-        attempt.forced |= attempt.notice is None
+        attempt.forced |= attempt.staying
         self._stop(attempt, cause)
 
     # What executors see. It may have happened a while ago.
 
     def running(self, attempt: Attempt, ago: int = 0) -> None:
-        if attempt.running_since is None and attempt.notice is None:
-            attempt.running_since = max(attempt.start, self.now - ago)
-            attempt.job.state = State.RUNNING
-            pool = self.pools[attempt.job.request.pool]
+        if attempt.phase is Phase.STARTING:
+            lifecycle.run(attempt, max(attempt.start, self.now - ago))
+            pool = self.pools[attempt.pool]
             if attempt in pool.protected:
                 pool.protect(attempt)
             self._set_timers(attempt)
@@ -233,24 +243,20 @@ class Scheduler:
 
         `done` means that it said that all its work was finished, and `requeue` that it asked to be queued again.
         """
-        job, pool = attempt.job, self.pools[attempt.job.request.pool]
+        job, pool = attempt.job, self.pools[attempt.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
-        if attempt.notice is None:
+        was_staying = attempt.staying
+        lifecycle.end(attempt, end, lifecycle.outcome_of(attempt, exit_code, noticed, done, requeue), exit_code)
+        if was_staying:
             pool.mark_leaving(attempt, end)
         pool.release(attempt, end)
-        attempt.end, attempt.exit_code, job.attempt = end, exit_code, None
         pool.ledger.charge_grace(attempt)
         self.eligibility.track(job)
-        attempt.outcome = outcome_of(attempt, exit_code, noticed, done, requeue)
-        attempt.lost, job.displaced = work_lost(attempt, end), attempt.outcome is Outcome.PREEMPTED
-        job.lost += attempt.lost if job.displaced else 0
         self._surcharges.ended(attempt, end)
-        job.failures += attempt.outcome is Outcome.FAILED
-        job.losses += attempt.outcome is Outcome.LOST
         self._emit(Change.ENDED, job, attempt)
-        state = state_after(job, attempt.outcome, may_retry=not attempt.used_foreign_gpu)
-        if state is State.QUEUED:
-            job.state, job.queued_at = state, self.now
+        if (state := lifecycle.state_after(attempt)) is State.QUEUED:
+            lifecycle.move_job(job, state)
+            job.queued_at = self.now
             self._hold_if_hopeless(attempt)
             self.waiting.add(job, self.now)
         else:
@@ -261,21 +267,21 @@ class Scheduler:
         job, ended = attempt.job, attempt.job.ended
         if ended is not None:
             self.check(job.request)
-        attempt.outcome = Outcome.LOST
-        attempt.lost = work_lost(attempt, attempt.end or self.now)
-        job.failures, job.losses = job.failures - 1, job.losses + 1
+        lifecycle.reclassify_as_lost(attempt)
         self._emit(Change.RECLASSIFIED, job, attempt)
-        if ended is not None and attempt.number == job.attempts and state_after(job, Outcome.LOST) is State.QUEUED:
+        if ended is not None and attempt.number == job.attempts and lifecycle.state_after(attempt) is State.QUEUED:
             self.revive(job)
 
     def revive(self, job: Job) -> None:
         """Undo a job's end. If it is a task, its array must be back among the gates'."""
+        final_state = job.state
+        lifecycle.move_job(job, State.QUEUED)
         if job.wanted_since is not None and job.ended is not None:
             self.pools[job.request.pool].ledger.want(job.request.budget, job.ended, job.request.centigpus)
         if array := self.eligibility.arrays.get(job.array):
-            array.ends[job.state] -= 1
+            array.ends[final_state] -= 1
             array.ended = None
-        job.state, job.queued_at, job.ended = State.QUEUED, self.now, None
+        job.queued_at, job.ended = self.now, None
         self._join(job, Change.REVISED)
 
     # After a restart
@@ -383,17 +389,14 @@ class Scheduler:
         match decision:
             case Start(job, nodes, debug):
                 job = self._bring(job, pool)
-                may_lose_work = self._starts_out_of_turn(job, pool, nodes, debug)
-                job.attempts += 1
+                out_of_turn = self._starts_out_of_turn(job, pool, nodes, debug)
                 slots = {node.name: node.devices_for(job.request.each) for node in nodes}
-                job.attempt = Attempt(
-                    job, job.attempts, slots, self.now, job.min_runtime, debug, may_lose_work=may_lose_work
-                )
-                job.state = State.STARTING
-                pool.hold(job.attempt)
+                attempt = lifecycle.start(job, slots, self.now, debug)
+                attempt.may_lose_work = out_of_turn
+                pool.hold(attempt)
                 self.eligibility.track(job)
-                self._watch_maintenance(job.attempt)
-                self._emit(Change.START, job, job.attempt)
+                self._watch_maintenance(attempt)
+                self._emit(Change.START, job, attempt)
             case Stop(attempt, for_job, debug):
                 job = for_job.proxy_for or for_job
                 self._surcharges.stopped(attempt, job, self.now)
@@ -423,10 +426,10 @@ class Scheduler:
 
     def _check(self, attempt: Attempt) -> None:
         """Act on whatever has become due: the timeout, the end of protection, a drain, maintenance."""
-        if attempt.end is not None or attempt.notice is not None:
+        if not attempt.staying:
             return
         request = attempt.job.request
-        pool, since = self.pools[request.pool], attempt.running_since
+        pool, since = self.pools[attempt.pool], attempt.running_since
         if since is not None and request.timeout is not None and self.now >= since + request.timeout:
             self._stop(attempt, Outcome.TIMEOUT)
         elif not attempt.funded or (since is not None and self.now >= attempt.protected_until):
@@ -461,12 +464,11 @@ class Scheduler:
             self._finish(job, State.CANCELLED, self.now)
 
     def _stop(self, attempt: Attempt, cause: Outcome, for_job: Job | None = None) -> None:
-        if attempt.notice is None:
-            self.pools[attempt.job.request.pool].mark_leaving(attempt, self.now)
-            attempt.notice, attempt.cause = self.now, cause
+        if attempt.staying:
+            lifecycle.stop(attempt, self.now, cause)
+            self.pools[attempt.pool].mark_leaving(attempt, self.now)
             if for_job:
                 attempt.displaced_by, attempt.displaced_by_label = for_job.id, (for_job.proxy_for or for_job).label
-            attempt.job.state = State.STOPPING
             self._emit(Change.STOP, attempt.job, attempt)
 
     def _saving_changed(self, attempt: Attempt) -> None:
@@ -497,7 +499,8 @@ class Scheduler:
                     self.waiting.add(waiter, self.now)
 
     def _close(self, job: Job, state: State, at: int) -> None:
-        job.state, job.ended = state, at
+        lifecycle.move_job(job, state)
+        job.ended = at
         if job.wanted_since is not None:
             self.pools[job.request.pool].ledger.want(job.request.budget, at, -job.request.centigpus)
         del self.jobs[job.id]

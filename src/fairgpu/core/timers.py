@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from itertools import count
 
-from fairgpu.core.model import Attempt
+from fairgpu.core.model import Attempt, Phase
 
 
 class Timers:
@@ -16,7 +16,7 @@ class Timers:
     def set(self, attempt: Attempt, at: int) -> None:
         heappush(self._heap, (at, next(self._tiebreak), attempt))
         if len(self._heap) > self._sweep_at:  # or far-off timeouts would keep ended attempts alive
-            self._heap = [timer for timer in self._heap if timer[2].end is None]
+            self._heap = [timer for timer in self._heap if timer[2].phase is not Phase.ENDED]
             self._sweep_at = 2 * len(self._heap) + 100
             heapify(self._heap)
 
@@ -25,6 +25,6 @@ class Timers:
             yield heappop(self._heap)[2]
 
     def next(self) -> int | None:
-        while self._heap and self._heap[0][2].end is not None:
+        while self._heap and self._heap[0][2].phase is Phase.ENDED:
             heappop(self._heap)
         return self._heap[0][0] if self._heap else None

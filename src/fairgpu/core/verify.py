@@ -48,7 +48,7 @@ class Verifier:
         self._count(attempt, -1)
 
     def _count(self, attempt: Attempt, sign: int) -> None:
-        each = attempt.job.request.each
+        each = attempt.each
         for name, devices in attempt.slots.items():
             gpus = 0  # how many more are in use
             for device in devices:

@@ -8,7 +8,7 @@ from itertools import count
 from math import ceil
 
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome, Phase
 from fairgpu.core.node import Node
 from fairgpu.core.planning.decisions import Planner
 from fairgpu.core.planning.planner import FairPlanner
@@ -126,16 +126,16 @@ class Simulation:
 
     def _save(self, attempt: Attempt, span: int) -> None:
         """The policy learns of a save only when it happens."""
-        if attempt.notice is None and attempt.end is None:
+        if attempt.staying:
             self.scheduler.saved(attempt)
             self._at(self.scheduler.now + span, partial(self._save, attempt, span))
 
     def _complete(self, attempt: Attempt) -> None:
-        if attempt.notice is None:
+        if attempt.staying:
             self._end(attempt, 0)
 
     def _end(self, attempt: Attempt, exit_code: int | None) -> None:
-        if attempt.end is None:
+        if attempt.phase is not Phase.ENDED:
             self.scheduler.ended(attempt, exit_code)
             self._record(attempt, saved=exit_code is not None)
             self.jobs[attempt.job.id].end = attempt.job.ended

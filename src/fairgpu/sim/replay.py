@@ -101,7 +101,7 @@ def _by_payer(history: list[Past]) -> Iterator[Past]:
         if not runs:
             yield job, []
         for index, run in enumerate(runs):
-            part = replace(job, request=run[0].charged)
+            part = replace(job, request=replace(job.request, pool=run[0].pool, budget=run[0].budget))
             if index > 0:
                 part.submitted, part.delay = runs[index - 1][-1].end or job.submitted, 0
             if index < len(runs) - 1:

@@ -84,7 +84,7 @@ BUGS = {
     "ignore-a-contract": Bug("core/scheduler.py", " and self.now >= attempt.protected_until", ""),
     "count-a-contract-from-the-launch": Bug("core/scheduler.py", "max(attempt.start, self.now - ago)", "attempt.start"),
     "record-a-shorter-contract": Bug(
-        "core/scheduler.py", "self.now, job.min_runtime,", "self.now, job.min_runtime // 2,", "chaos/test_contracts.py"
+        "core/lifecycle.py", "at, job.min_runtime,", "at, job.min_runtime // 2,", "chaos/test_contracts.py"
     ),
     "follow-the-date": Bug(
         "state/clock.py", "last.boot_time if last.boot_id == self._boot_id else wall - uptime", "wall - uptime"

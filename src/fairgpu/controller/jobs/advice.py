@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import LabView
 from fairgpu.core.explaining.alternatives import alternatives
-from fairgpu.core.model import Job, NodeState, Wait
+from fairgpu.core.model import Job, NodeState
 from fairgpu.core.planning import debug_lane
 from fairgpu.core.planning.planner import FairPlanner
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE, format_duration
 

@@ -5,11 +5,13 @@ from itertools import islice
 from typing import cast
 
 from fairgpu import wire
-from fairgpu.controller.jobs import obstacles, reasons
+from fairgpu.controller.jobs import reasons
 from fairgpu.controller.jobs.advice import advice
 from fairgpu.controller.jobs.job_views import expected_start, view
 from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
+from fairgpu.core.explaining import obstacles
+from fairgpu.core.explaining.reasons import wait_sentence
 from fairgpu.core.model import Attempt, Job, Outcome, State
 from fairgpu.core.planning.victims import Minimums
 from fairgpu.core.view import SchedulerView
@@ -48,10 +50,10 @@ def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
         ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
-        details += [*obstacles.standing(pool, job, scheduler.now), *obstacles.holders(pool, job, scheduler.now)]
+        details += [*obstacles.fair_share_facts(pool, job, scheduler.now), *obstacles.holders(pool, job, scheduler.now)]
         for other in scheduler.waiting.proxies.of(job):
             there = scheduler.pools[other.request.pool]
-            wait = reasons.wait(there, other.request, there.queue.line_of[other].wait)
+            wait = wait_sentence(there, other.request, there.queue.line_of[other].wait)
             details.append(f"It also waits in pool {there.name}, where {wait}.")
     reason = idle.reason(record) or reasons.reason(scheduler, record)
     return wire.Why(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fairgpu.controller.jobs import reasons
 from fairgpu.core.eligibility import Array
+from fairgpu.core.explaining.reasons import held_for_overruns
 from fairgpu.core.model import Change, Event, Outcome, State
 from fairgpu.state.jobs import HELD
 from fairgpu.store.payloads import payload_id
@@ -92,7 +93,7 @@ def _news(event: Event, record: JobRecord) -> _News | None:
         requeued = ". It is queued again" if job.ended is None else ""
         return _News(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
     if change is Change.HELD:
-        return _News(HELD, f"is {reasons.overran(job)}", {"stops": job.unsaved_stops})
+        return _News(HELD, f"is {held_for_overruns(job)}", {"stops": job.unsaved_stops})
     if change is Change.FINISHED:
         reason, exit_code = reasons.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from fairgpu.config.webhooks import Webhooks
-from fairgpu.controller.jobs import reasons
 from fairgpu.controller.webhooks.sender import Sender
+from fairgpu.core.explaining.reasons import held_for_overruns
 from fairgpu.errors import BadInput
 from fairgpu.state.jobs import HELD
 from fairgpu.store.records import Message, Writes
@@ -54,7 +54,7 @@ class Outbox:
         for note in writes.notes if self.server.url else ():
             if note.kind == HELD and note.job:
                 job = writes.jobs[note.job].job
-                text = f"Job {job.label} of {job.request.user} is {reasons.overran(job)}."
+                text = f"Job {job.label} of {job.request.user} is {held_for_overruns(job)}."
                 new.append(Message(0, HELD, text, {"job": job.id, **note.details}))
         writes.messages = [message._replace(id=id) for id, message in enumerate(new, self._last_id + 1)]
         self._last_id += len(new)

@@ -13,8 +13,9 @@ from heapq import heappop, heappush
 from operator import attrgetter
 
 from fairgpu.core.budgets import Budget
-from fairgpu.core.model import Attempt, Job, Wait
+from fairgpu.core.model import Attempt, Job
 from fairgpu.core.policy import Policy
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import WHOLE, from_centigpus
 
 Footprint = tuple[int, int]  # GPUs on each node, and a contract

@@ -13,6 +13,8 @@ from fairgpu.core.policy import Policy
 from fairgpu.spec import Request
 from fairgpu.units import HOUR, WHOLE
 
+Holder = Request | Attempt  # Both name a budget, a user and a number of centigpus.
+
 
 class Ledger:
     def __init__(self, pool: str, policy: Policy, tree: BudgetTree) -> None:
@@ -48,8 +50,14 @@ class Ledger:
             self._budgets[path] = (self.budget(parent) if parent else self.funded).child(name)
         return self._budgets[path]
 
-    def payer(self, request: Request, funded: bool) -> Account:
-        return (self.budget(request.budget) if funded else self.spare).child("@" + request.user)
+    def payer(self, holder: Holder, funded: bool) -> Account:
+        """The user's account, for reading. A user who has none gets a blank one that the ledger does not keep."""
+        parent = self.budget(holder.budget) if funded else self.spare
+        return parent.children.get("@" + holder.user) or Account(self._policy, parent)
+
+    def open_account(self, holder: Holder | Surcharge, funded: bool) -> Account:
+        """The user's account, for writing."""
+        return (self.budget(holder.budget) if funded else self.spare).child("@" + holder.user)
 
     # Who can pay
 
@@ -79,12 +87,11 @@ class Ledger:
 
     # Over time
 
-    def charge(self, request: Request, funded: bool, at: int, centigpus: int) -> None:
-        self.payer(request, funded).used.change(at, centigpus)
+    def charge(self, attempt: Attempt, funded: bool, at: int, centigpus: int) -> None:
+        self.open_account(attempt, funded).used.change(at, centigpus)
 
     def surcharge(self, charge: Surcharge) -> None:
-        budget = self.budget(charge.budget)
-        payer = (budget if charge.funded else self.spare).child("@" + charge.user)
+        budget, payer = self.budget(charge.budget), self.open_account(charge, charge.funded)
         meters = [payer.unsaved if charge.kind is Charge.UNSAVED else payer.blocked]
         for meter in [*meters, budget.debugged] if charge.kind is Charge.LANE else meters:
             meter.change(charge.start, charge.centigpus)
@@ -95,15 +102,15 @@ class Ledger:
 
     def enter(self, attempt: Attempt) -> None:
         """Charge an attempt's past: its start, and its demotion and end if it has them."""
-        request, centigpus = attempt.charged, attempt.centigpus
-        self.charge(request, attempt.min_runtime > 0, attempt.start, centigpus)
+        centigpus = attempt.centigpus
+        self.charge(attempt, attempt.min_runtime > 0, attempt.start, centigpus)
         if attempt.demoted is not None:
             self.demote(attempt, attempt.demoted)
         if attempt.end is not None:
-            self.charge(request, attempt.funded, attempt.end, -centigpus)
+            self.charge(attempt, attempt.funded, attempt.end, -centigpus)
         if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
             left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
-            debugged = self.budget(request.budget).debugged
+            debugged = self.budget(attempt.budget).debugged
             debugged.change(attempt.start, centigpus)
             debugged.change(left_lane, -centigpus)
         self.charge_grace(attempt)
@@ -116,14 +123,14 @@ class Ledger:
             debugged.change(attempt.end, -attempt.centigpus)
 
     def demote(self, attempt: Attempt, at: int) -> None:
-        self.charge(attempt.charged, True, at, -attempt.centigpus)
-        self.charge(attempt.charged, False, at, attempt.centigpus)
+        self.charge(attempt, True, at, -attempt.centigpus)
+        self.charge(attempt, False, at, attempt.centigpus)
 
     # What is held now. A sign of 1 adds to the sums, and -1 takes away.
 
     def count_staying(self, attempt: Attempt, protected_until: int | None, sign: int) -> None:
         centigpus = sign * attempt.centigpus
-        for account in self.payer(attempt.job.request, attempt.funded).lineage:
+        for account in self.open_account(attempt, attempt.funded).lineage:
             account.centigpus += centigpus
             if sign > 0:
                 account.staying[attempt] = None
@@ -139,22 +146,22 @@ class Ledger:
                 else:
                     del account.preemptible[attempt]
 
-    def count_save_delay(self, request: Request, save_delay: int, sign: int) -> None:
-        centigpus, policy = sign * request.centigpus, self._policy
-        for account in self.payer(request, True).lineage if save_delay else ():
+    def count_save_delay(self, holder: Holder, save_delay: int, sign: int) -> None:
+        centigpus, policy = sign * holder.centigpus, self._policy
+        for account in self.open_account(holder, True).lineage if save_delay else ():
             account.save_delay += centigpus * min(save_delay, policy.lookahead)
             account.unsaving_centigpus += centigpus if save_delay > policy.max_min_runtime else 0
 
     def count_reserved(self, job: Job, sign: int) -> None:
         centigpus = sign * job.request.centigpus
-        for account in self.payer(job.request, job.funded).lineage:
+        for account in self.open_account(job.request, job.funded).lineage:
             account.centigpus += centigpus
             account.reserved_time += centigpus * job.min_runtime
 
-    def count_against_limits(self, request: Request, sign: int) -> None:
-        for account in self.budget(request.budget).lineage:
-            account.all_centigpus += sign * request.centigpus
+    def count_against_limits(self, holder: Holder, sign: int) -> None:
+        for account in self.budget(holder.budget).lineage:
+            account.all_centigpus += sign * holder.centigpus
 
-    def count_debugging(self, request: Request, sign: int) -> None:
-        self.debugging[request.user] += sign * request.centigpus
-        self.all_debugging += sign * request.centigpus
+    def count_debugging(self, holder: Holder, sign: int) -> None:
+        self.debugging[holder.user] += sign * holder.centigpus
+        self.all_debugging += sign * holder.centigpus

@@ -6,14 +6,14 @@ from math import inf
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Meter
-from fairgpu.core.books.ledger import Ledger
+from fairgpu.core.books.ledger import Holder, Ledger
 from fairgpu.core.books.queue import Queue
 from fairgpu.core.books.room import Room
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
-from fairgpu.spec import Request, Resources
+from fairgpu.spec import Resources
 
 
 class Pool:
@@ -129,12 +129,12 @@ class Pool:
     # Attempts: hold, then perhaps unprotect, then perhaps dismiss, then release
 
     def hold(self, attempt: Attempt) -> None:
-        request, nodes = attempt.job.request, self.nodes_of(attempt)
+        nodes = self.nodes_of(attempt)
         for node in nodes:
             node.enter(attempt)
-        self._add_room(nodes, request.each, -1)
+        self._add_room(nodes, attempt.each, -1)
         self.ledger.enter(attempt)
-        self._count_against_limits(request, 1)
+        self._count_against_limits(attempt, 1)
         if attempt.funded:
             self.protected[attempt] = attempt.protected_until
             if attempt.debug:
@@ -181,7 +181,7 @@ class Pool:
             self._count_debug(attempt, at, -1)
         self.unprotect(attempt, at)
         self._count_staying(attempt, -1)
-        self._add_room(self.nodes_of(attempt), attempt.job.request.each, 1)
+        self._add_room(self.nodes_of(attempt), attempt.each, 1)
         for node in self.nodes_of(attempt):
             if attempt in node.staying_aside:
                 self.room.remove(node)
@@ -191,11 +191,11 @@ class Pool:
 
     def release(self, attempt: Attempt, at: int) -> None:
         """A dismissed attempt is known to be gone."""
-        request, nodes = attempt.job.request, self.nodes_of(attempt)
+        nodes = self.nodes_of(attempt)
         for node in nodes:
             node.leave(attempt)
-        self.ledger.charge(request, attempt.funded, at, -attempt.centigpus)
-        self._count_against_limits(request, -1)
+        self.ledger.charge(attempt, attempt.funded, at, -attempt.centigpus)
+        self._count_against_limits(attempt, -1)
         self._open(nodes)
 
     # Keeping the sums in step. A sign of 1 adds to them, and -1 takes away.
@@ -213,14 +213,14 @@ class Pool:
             self.ledger.count_debugging(request, sign)
 
     def _count_staying(self, attempt: Attempt, sign: int) -> None:
-        each, until = attempt.job.request.each, self.protected.get(attempt)
+        each, until = attempt.each, self.protected.get(attempt)
         self.ledger.count_staying(attempt, until, sign)
         save_delay = (
             self.save_delays.setdefault(attempt, self._save_delay(attempt))
             if sign > 0
             else self.save_delays.pop(attempt)
         )
-        self.ledger.count_save_delay(attempt.job.request, save_delay, sign)
+        self.ledger.count_save_delay(attempt, save_delay, sign)
         for node in self.nodes_of(attempt) if until is None or each.fraction else ():
             self.room.remove(node)
             if not each.fraction:
@@ -234,15 +234,14 @@ class Pool:
     def _save_delay(self, attempt: Attempt) -> int:
         return unsaved.save_delay(attempt.job, self.policy) if attempt.funded and not attempt.may_lose_work else 0
 
-    def _count_against_limits(self, request: Request, sign: int) -> None:
-        self.ledger.count_against_limits(request, sign)
-        if sign * request.centigpus < 0 and self.ledger.budget(request.budget).max_gpus:
+    def _count_against_limits(self, holder: Holder, sign: int) -> None:
+        self.ledger.count_against_limits(holder, sign)
+        if sign * holder.centigpus < 0 and self.ledger.budget(holder.budget).max_gpus:
             self.queue.freshen_all()
 
     def _count_debug(self, attempt: Attempt, at: int, sign: int) -> None:
-        request = attempt.job.request
-        self.ledger.count_debugging(request, sign)
-        self.ledger.budget(request.budget).debugged.change(at, sign * attempt.centigpus)
+        self.ledger.count_debugging(attempt, sign)
+        self.ledger.budget(attempt.budget).debugged.change(at, sign * attempt.centigpus)
 
     def _add_room(self, nodes: list[Node], each: Resources, sign: int) -> None:
         for node in nodes:

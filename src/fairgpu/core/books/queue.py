@@ -1,25 +1,15 @@
 """A pool's queued jobs, without those that are gated or have a reservation. The lines hang from their accounts."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from heapq import merge
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Line
 from fairgpu.core.books.ledger import Ledger
-from fairgpu.core.model import Job, Wait
+from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Resources
-
-# With any other verdict, a job may well be ahead of the work that it waits for.
-_NOT_OWED = (
-    Wait.FAIR_SHARE,
-    Wait.SPARE,
-    Wait.BURST,
-    Wait.MAX_GPUS,
-    Wait.PREEMPT_AFTER,
-    Wait.MAINTENANCE,
-    Wait.NO_NODES,
-)
 
 
 class Queue:
@@ -35,27 +25,20 @@ class Queue:
     def __len__(self) -> int:
         return len(self.line_of)
 
+    def shape_of(self, job: Job) -> Hashable:
+        """Everything that the planner's verdict depends on. One owner's jobs of one shape wait in one line."""
+        request, policy = job.request, self._policy
+        timing = job.min_runtime, unsaved.save_delay(job, policy), job.displaced, policy.may_use_lane(job)
+        return request.budget, request.nodes, request.each, timing, job.proxy_for and (job.reserved_elsewhere,)
+
     def add(self, job: Job) -> None:
-        request, account = job.request, self._ledger.payer(job.request, job.funded)
-        debug = self._policy.may_use_lane(job)
-        elsewhere = job.proxy_for and (job.reserved_elsewhere,)
-        save_delay = unsaved.save_delay(job, self._policy)
-        shape = (
-            request.budget,
-            request.nodes,
-            request.each,
-            job.min_runtime,
-            save_delay,
-            job.displaced,
-            debug,
-            elsewhere,
-        )
+        request, account, shape = job.request, self._ledger.open_account(job.request, job.funded), self.shape_of(job)
         if (line := account.lines.get(shape)) is None:
             line = account.open_line(shape, need=(request.each.gpus, job.min_runtime))
             self.lines[line] = None
             if not self.largest_request.covers(request.each):
                 self.largest_request = Resources(*map(max, self.largest_request, request.each))
-            if debug:
+            if self._policy.may_use_lane(job):
                 self.debug_lines[line] = None
         self.line_of[job] = line
         line.add(job)
@@ -75,7 +58,7 @@ class Queue:
 
     def pass_over(self, line: Line, verdict: Wait, now: int) -> None:
         line.wait, first = verdict, line.jobs[0]
-        if verdict in _NOT_OWED:
+        if not verdict.is_owed:
             line.behind_at = now
         elif verdict is Wait.UNSAVED and first.behind_at < line.behind_at and not first.proxy_for:
             first.behind_at = line.behind_at

@@ -50,21 +50,21 @@ class Surcharges:
             for attempt, centigpus in blockers(pool).items():
                 blocking[attempt] = centigpus
                 kind = Charge.LANE if attempt.debug and attempt in pool.protected else Charge.BLOCKED
-                payer = pool.name, attempt.budget, attempt.job.request.user, attempt.funded
+                payer = pool.name, attempt.budget, attempt.user, attempt.funded
                 charges[Surcharge(*payer, max(since, attempt.start), now, 0, kind)] += centigpus
             for charge, centigpus in charges.items():
                 self._add(charge._replace(centigpus=centigpus))
             for held in pool.reservations:
                 each = held.job.request.each.centigpus
                 for node in () if held.cleared else held.nodes:
-                    funded_there = sum(a.job.request.each.centigpus for a in node.attempts if a.funded)
+                    funded_there = sum(a.each.centigpus for a in node.attempts if a.funded)
                     idle = min(max(node.capacity.gpus * WHOLE - funded_there, 0), each)
                     held.job.debt += idle * (now - max(since, held.job.queued_at))
         return blocking
 
     def stopped(self, victim: Attempt, job: Job, now: int) -> None:
         """The job owes another user's restart and lost work. It does not owe for work that outlasted its patience."""
-        if victim.funded and victim.job.request.user != job.request.user:
+        if victim.funded and victim.user != job.request.user:
             lost = min(victim.at_risk(now), self._policy.preemption_margin)
             job.debt += victim.centigpus * (self._policy.small_loss + lost)
 
@@ -98,8 +98,7 @@ class Surcharges:
         self._add(Surcharge(request.pool, request.budget, request.user, True, now - span, now, unpaid // span, kind))
 
     def _charge(self, attempt: Attempt, start: int, end: int, centigpus: int, kind: Charge) -> None:
-        user = attempt.job.request.user
-        self._add(Surcharge(attempt.pool, attempt.budget, user, attempt.funded, start, end, centigpus, kind))
+        self._add(Surcharge(attempt.pool, attempt.budget, attempt.user, attempt.funded, start, end, centigpus, kind))
 
     def _add(self, surcharge: Surcharge) -> None:
         if surcharge.centigpus > 0 and surcharge.start < surcharge.end:
@@ -121,14 +120,14 @@ def blockers(pool: Pool) -> Counter[Attempt]:
             waiters[job.funded][job.request.each].add(pool.ledger.payer(job.request, job.funded))
     for node in pool.nodes.values():
         for funded, waiting in waiters.items() if node.state is NodeState.READY else ():
-            staying = [attempt for attempt in node.attempts if attempt.notice is None]
+            staying = [attempt for attempt in node.attempts if attempt.staying]
             if waiting and (holders := [attempt for attempt in staying if attempt.funded == funded]):
                 room = node.room_without([attempt for attempt in staying if funded and not attempt.funded])
                 for attempt, centigpus, users in (
                     *_gaps(node, holders, waiting),
                     *_idled(node, holders, waiting, room),
                 ):
-                    if centigpus and not users <= {pool.ledger.payer(attempt.job.request, funded)}:
+                    if centigpus and not users <= {pool.ledger.payer(attempt, funded)}:
                         found[attempt] += centigpus
     return found
 
@@ -137,11 +136,11 @@ def out_of_proportion(blocking: Counter[Attempt]) -> list[Attempt]:
     """Those that block ten times what they hold, where their owners block the best part of a GPU in all."""
     by_user: Counter[str] = Counter()
     for attempt, centigpus in blocking.items():
-        by_user[attempt.job.request.user] += centigpus
+        by_user[attempt.user] += centigpus
     return [
         attempt
         for attempt, centigpus in blocking.items()
-        if centigpus >= 10 * attempt.centigpus and 2 * by_user[attempt.job.request.user] >= WHOLE
+        if centigpus >= 10 * attempt.centigpus and 2 * by_user[attempt.user] >= WHOLE
     ]
 
 
@@ -149,7 +148,7 @@ def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tupl
     """The sharers of a GPU pay for the gap that they leave, in proportion to their fractions."""
     by_device: defaultdict[tuple[int, ...], list[Attempt]] = defaultdict(list)
     for attempt in holders:
-        if attempt.job.request.each.fraction:
+        if attempt.each.fraction:
             by_device[attempt.slots[node.name]].append(attempt)
     for fractional in by_device.values():
         load = sum(attempt.centigpus for attempt in fractional)
@@ -164,7 +163,7 @@ def _idled(
     """Those that hold more than their part of the CPUs or memory pay for the GPUs that this leaves unusable."""
     short = (each for each in waiting if room.covers(Resources.of(each.centigpus)) and not room.covers(each))
     if room.gpus > 0 and (users := {user for each in short if node.capacity.covers(each) for user in waiting[each]}):
-        excess = {attempt: _excess(node.capacity, attempt.job.request.each) for attempt in holders}
+        excess = {attempt: _excess(node.capacity, attempt.each) for attempt in holders}
         total = max(sum(excess.values()), room.gpus * WHOLE)
         yield from ((attempt, over * room.gpus * WHOLE // total, users) for attempt, over in excess.items())
 

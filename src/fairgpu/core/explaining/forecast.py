@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account, Line
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Job, NodeState, Reservation, Wait
+from fairgpu.core.model import Job, NodeState, Reservation
 from fairgpu.core.planning.reservation_timing import clear_at, ready_at
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request, Resources
-
-_UNFORESEEN = (Wait.NO_NODES, Wait.MAX_GPUS, Wait.MAINTENANCE)
 
 
 class Expected(NamedTuple):
@@ -35,9 +34,21 @@ class Forecast:
         if job.reservation:
             return Expected(self._promise(job.reservation), firm=True)
         line = self._pool.queue.line_of.get(job)
-        if line is None or line.wait in _UNFORESEEN or (room := self._room_at(job.request)) is None:
+        return None if line is None else self._estimate(job, line.wait, line.account, line)
+
+    def start_if_queued(self, job: Job, wait: Wait) -> Expected | None:
+        """When a job that is not in the queue would start, if it joined now and had to wait for that reason."""
+        account = self._pool.ledger.payer(job.request, job.funded)
+        return self._estimate(job, wait, account, account.lines.get(self._pool.queue.shape_of(job)))
+
+    def _estimate(self, job: Job, wait: Wait, account: Account, line: Line | None) -> Expected | None:
+        if not wait.is_predictable or (room_at := self._room_at(job.request)) is None:
             return None
-        return Expected(room + self._backlog(job, line), firm=False)
+        ahead = line.place_of(job) if line else 0
+        first = line.jobs[0] if line and ahead else job
+        gpu_time = (ahead + 1) * job.request.size * (job.min_runtime // 4 or self._pool.policy.preemption_margin)
+        gpus = max(self._part(account) * self._pool.capacity.level, 0.1)
+        return Expected(room_at + max(self._now - first.queued_at, round(gpu_time / gpus)), firm=False)
 
     def _promise(self, reservation: Reservation) -> int:
         """Until the nodes are cleared, work with any grace may still come onto them."""
@@ -60,16 +71,11 @@ class Forecast:
         ready = self._ready[request.each]
         return ready[request.nodes - 1] if len(ready) >= request.nodes else None
 
-    def _backlog(self, job: Job, line: Line) -> int:
-        pool = self._pool
-        gpu_time = (line.place_of(job) + 1) * job.request.size * (job.min_runtime // 4 or pool.policy.preemption_margin)
-        gpus = max(self._part(line.account) * pool.capacity.level, 0.1)
-        return max(self._now - line.jobs[0].queued_at, round(gpu_time / gpus))
-
     def _part(self, account: Account) -> float:
-        """Its fraction of the pool, among those who want any."""
+        """The account's fraction of the pool, if only it and the accounts that hold or want GPUs shared the pool."""
         if (parent := account.parent) is None:
             return 1.0
         if parent not in self._busy_shares:
             self._busy_shares[parent] = sum(c.share for c in parent.children.values() if c.gpus or c in parent.waiting)
-        return self._part(parent) * account.share / self._busy_shares[parent]
+        joining = 0 if account.gpus or account in parent.waiting else account.share
+        return self._part(parent) * account.share / (self._busy_shares[parent] + joining)

@@ -6,9 +6,10 @@ from itertools import islice
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Attempt, Job, NodeState, Wait
+from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Allowed, find_free
+from fairgpu.core.wait_reasons import Wait
 
 
 class FeasibleNodes:
@@ -64,7 +65,7 @@ class FeasibleNodes:
 
     @cached_property
     def in_the_way_by_account(self) -> dict[Account, list[Attempt]]:
-        payers = {self._pool.ledger.payer(attempt.job.request, attempt.funded) for attempt in self.in_the_way}
+        payers = {self._pool.ledger.payer(attempt, attempt.funded) for attempt in self.in_the_way}
         accounts = {account for payer in payers for account in payer.lineage if account.parent}
         return {account: [a for a in account.preemptible if a in self.in_the_way] for account in accounts}
 
@@ -82,5 +83,5 @@ class FeasibleNodes:
         return allowed
 
     def _has_an_obtainable_gap(self, node: Node) -> bool:
-        preemptible = [a for a in node.attempts if a.notice is None and a not in self._pool.protected]
+        preemptible = [a for a in node.attempts if a.staying and a not in self._pool.protected]
         return node.room_without(preemptible).covers(self._job.request.each)

@@ -7,6 +7,7 @@ and `preempt_after` is timed in planner.py.
 from collections.abc import Iterable
 
 from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.ledger import Holder
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, Reservation
 
@@ -21,12 +22,12 @@ def victims(
     going = list(leaving)
     if limits := pool.ledger.budget(job.request.budget).max_gpus:
         candidates, ours = list(candidates), job.reservation
-        reserved = [r.job for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
+        reserved = [r.job.request for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
         for account, limit in limits:
-            staying = [a.job for a in (*account.staying, *pool.ledger.spare.staying) if a not in going]
-            excess = _centigpus_under(pool, account, [job, *staying, *reserved]) - limit
+            staying = [a for a in (*account.staying, *pool.ledger.spare.staying) if a not in going]
+            excess = _centigpus_under(pool, account, [job.request, *staying, *reserved]) - limit
             for attempt in candidates:
-                if excess > 0 and attempt not in going and _centigpus_under(pool, account, [attempt.job]):
+                if excess > 0 and attempt not in going and _centigpus_under(pool, account, [attempt]):
                     going.append(attempt)
                     excess -= attempt.centigpus
             if excess > 0:
@@ -42,12 +43,12 @@ def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
 
 def must_wait(pool: Pool, job: Job) -> bool:
     """Whether starting the job this instant would take a budget over its limit. What is leaving still counts."""
-    reserved = [reservation.job for reservation in pool.reservations]
+    reserved = [reservation.job.request for reservation in pool.reservations]
     return any(
         account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit
         for account, limit in pool.ledger.budget(job.request.budget).max_gpus
     )
 
 
-def _centigpus_under(pool: Pool, account: Account, jobs: Iterable[Job]) -> int:
-    return sum(job.request.centigpus for job in jobs if account in pool.ledger.budget(job.request.budget).lineage)
+def _centigpus_under(pool: Pool, account: Account, holders: Iterable[Holder]) -> int:
+    return sum(holder.centigpus for holder in holders if account in pool.ledger.budget(holder.budget).lineage)

@@ -110,13 +110,13 @@ def costs(pool: Pool, now: int) -> Cost:
 
     def cost(attempt: Attempt) -> float:
         if attempt not in known:
-            request, at_risk = attempt.job.request, 0.0 if attempt.idle else attempt.at_risk(now)
+            at_risk = 0.0 if attempt.idle else attempt.at_risk(now)
             if attempt.job.lost and not attempt.funded:
                 # Spare work that has lost its progress before will probably lose it again before it finishes.
                 at_risk *= policy.preemption_margin / (policy.preemption_margin + attempt.job.lost)
-            if (owner := pool.ledger.payer(request, attempt.funded)) not in priorities:
+            if (owner := pool.ledger.payer(attempt, attempt.funded)) not in priorities:
                 priorities[owner] = sorted({other.job.request.priority for other in owner.preemptible})
-            lower = bisect_left(priorities[owner], request.priority)
+            lower = bisect_left(priorities[owner], attempt.job.request.priority)
             known[attempt] = restart_cost(attempt) * (1 + at_risk / policy.small_loss) * (1 + lower * 1e-9)
         return known[attempt]
 

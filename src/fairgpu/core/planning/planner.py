@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account, Footprint, Line
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Change, Event, Job, Reservation, Wait
+from fairgpu.core.model import Change, Event, Job, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning import limits
 from fairgpu.core.planning import reservation_timing as timing
@@ -22,6 +22,7 @@ from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.planning.placement import Placement
 from fairgpu.core.planning.search import Search
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request
 
 
@@ -78,10 +79,10 @@ class FairPlanner:
             yield from self._move(reservation)
             if (current := job.reservation) and current.cleared:
                 yield from self._start_if_ready(current)
-            elif current and current.due <= self._now and (placement := self._search.reserving.clearing(current)):
+            elif current and current.due <= self._now and (placement := self._search.reservations.clearing(current)):
                 yield from self._take(job, placement)
             elif current and (self._reviewing or not self.pool.opened.keys().isdisjoint(current.nodes)):
-                for attempt in self._search.reserving.at_their_last_save(current):
+                for attempt in self._search.reservations.at_their_last_save(current):
                     yield Stop(attempt, job)
 
     def _hand_over(self, job: Job) -> Iterator[Decision]:
@@ -102,7 +103,7 @@ class FairPlanner:
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
         pool, job = self.pool, reservation.job
         if not timing.is_intact(reservation, self._now):
-            yield Reserve(job, None if reservation.cleared else self._search.reserving.replacement(job))
+            yield Reserve(job, None if reservation.cleared else self._search.reservations.replacement(job))
         elif reservation.cleared:
             return
         elif pool.policy.may_use_lane(job) and (placement := self._search.by_lane(job)):
@@ -110,7 +111,7 @@ class FairPlanner:
         elif placement := self._search.free(job):
             yield from self._take(job, placement)
         elif (nodes := self._worth_moving_to(reservation)) and (
-            revised := self._search.reserving.revised(reservation, nodes)
+            revised := self._search.reservations.revised(reservation, nodes)
         ):
             yield Reserve(job, revised)
 
@@ -188,7 +189,7 @@ class FairPlanner:
         """The GPUs that no contract protects, but whose work has to be saved first."""
         pool = self.pool
         return sum(
-            attempt.job.request.each.gpus
+            attempt.each.gpus
             for attempt in node.attempts
             if pool.save_delays.get(attempt)
             and attempt not in pool.protected

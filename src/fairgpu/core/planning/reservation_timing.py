@@ -127,7 +127,7 @@ def _leaving(
         return Leaving([], now)
     ending, gpus = [], node.room.gpus
     for attempt in node.attempts:
-        if attempt.notice is None and attempt.preemptible_at(now) < before:
+        if attempt.staying and attempt.preemptible_at(now) < before:
             ending.append(attempt)
             gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:

@@ -14,13 +14,13 @@ from fairgpu.core.planning import limits
 from fairgpu.core.planning import reservation_timing as timing
 from fairgpu.core.planning.fair_share import FairShare
 from fairgpu.core.planning.placement import Placement, find_victims
+from fairgpu.core.planning.reservation_rationing import Rationing, overtakers
 from fairgpu.core.planning.reservation_timing import MayClear, MayClearOn
 from fairgpu.core.planning.victims import Victims
 from fairgpu.spec import Resources
-from fairgpu.units import WHOLE
 
 
-class Reserving:
+class Reservations:
     """Answers for one moment. `closed_to` gives the nodes that are kept from a job for debugging."""
 
     def __init__(
@@ -33,23 +33,23 @@ class Reserving:
     ) -> None:
         self._pool, self._fair_share, self._closed_to, self._now = pool, fair_share, closed_to, now
         self._victims, self._minimums, self._cost = victims, victims.minimums, victims.cost
-        self._turns: dict[tuple[str, bool], bool] = {}
+        self._rationing = Rationing(pool, fair_share, now)
         # After a search has failed, those like it need try only the nodes that would do if anyone could be stopped.
         self._soonest: defaultdict[Resources, dict[Node, float]] = defaultdict(dict)
         self._reservable: dict[Resources, list[Node]] = {}
 
     def new(self, job: Job, account: Account) -> Reservation | Placement | None:
         """A placement if it would be due at once."""
-        if not self._has_turn_to_reserve(job) or job.reserved_elsewhere:
+        if not self._rationing.has_turn(job) or job.reserved_elsewhere:
             return None
         each = job.request.each
         nodes = self._reservable.get(each, self._unreserved)
-        if len(nodes) < job.request.nodes or not self._is_due_enough(job, account):
+        if len(nodes) < job.request.nodes or not self._rationing.is_far_enough_ahead(job, account):
             return None
         reservation = self.earliest(job, nodes)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
-        if reservation and reservation.due < reservation.deadline and not self._may_wait_for_unsaved_work(job):
+        if reservation and reservation.due < reservation.deadline and not self._rationing.may_wait_for_saves(job):
             return None
         if reservation is None and each not in self._reservable:
             soonest = self._learn_soonest(each, nodes)
@@ -135,15 +135,6 @@ class Reserving:
             and (unsaved.next_save(attempt, now + attempt.slack, now) or 0) > held.due
         ]
 
-    def _may_wait_for_unsaved_work(self, job: Job) -> bool:
-        """Such a reservation may leave GPUs idle for days, so a pool has only a few. A starved budget may add one."""
-        ledger, now = self._pool.ledger, self._now
-        leaf = ledger.budget(job.request.budget)
-        if not leaf.centigpus and 2 * leaf.used.total(now) < leaf.claim * ledger.funded.used.total(now):
-            return True
-        waiting = sum(held.due < held.deadline for held in self._pool.reservations)
-        return waiting < max(2, len(self._pool.nodes) // 8)
-
     def _learn_soonest(self, each: Resources, nodes: Iterable[Node]) -> dict[Node, float]:
         soonest = self._soonest[each]
         for node in nodes:
@@ -181,7 +172,7 @@ class Reserving:
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
         behind = self._fair_share.behind(job).branches
-        funded = (*(attempt for branch in behind for attempt in branch.staying), *self._overtakers(job, account))
+        funded = (*(attempt for branch in behind for attempt in branch.staying), *overtakers(job, account))
         prompt = (
             a for a in funded if not (unsaved.is_waited_for(a, self._pool.policy) or self._minimums.shield(a, job))
         )
@@ -209,7 +200,7 @@ class Reserving:
         """Victims on the nodes of a reservation that is due. Unsaved work is among them only at its deadline."""
         pool, job, now = self._pool, reservation.job, self._now
         on_nodes = {attempt: None for node in reservation.nodes for attempt in node.attempts}
-        candidates = list(filter(may_clear, (a for a in on_nodes if a.notice is None and a not in pool.protected)))
+        candidates = list(filter(may_clear, (a for a in on_nodes if a.staying and a not in pool.protected)))
         cheap = [a for a in candidates if not a.funded or unsaved.is_cheap(a, pool.policy, now)]
         tiers = [cheap]
         if self._minimums.covering:
@@ -224,46 +215,6 @@ class Reserving:
                 return self._with_room_under_limits(reservation, found)
         return None
 
-    def _has_turn_to_reserve(self, job: Job) -> bool:
-        """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
-
-        A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
-        """
-        pool, request = self._pool, job.request
-        kind = (request.budget, request.is_large_gang)
-        if kind not in self._turns:
-            holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
-            under_served = pool.ledger.is_under_served(leaf, self._now)
-            self._turns[kind] = not holders or (under_served and request.budget not in holders)
-        if not self._turns[kind]:
-            return False
-        # The smallest job fits in any gap, unless sharers leave that gap, or it needs CPUs or memory too.
-        choosy = pool.room.shared_gpus or request.each.millicpus or request.each.memory
-        return request.centigpus > WHOLE or bool(request.centigpus and choosy)
-
-    @cached_property
-    def _reserving(self) -> dict[bool, set[str]]:
-        """The budgets that hold a reservation for a large gang, and those that hold one for another job."""
-        reserving: dict[bool, set[str]] = {True: set(), False: set()}
-        for request in (held.job.request for held in self._pool.reservations if not held.cleared):
-            reserving[request.is_large_gang].add(request.budget)
-        return reserving
-
-    def _is_due_enough(self, job: Job, account: Account) -> bool:
-        """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
-        pool, request = self._pool, job.request
-        obtainable = (
-            pool.room.idle_centigpus + pool.ledger.spare.preemptible_centigpus + self._fair_share.behind(job).centigpus
-        )
-        if obtainable < request.centigpus <= obtainable + account.centigpus:
-            obtainable += sum(attempt.centigpus for attempt in self._overtakers(job, account))
-        return obtainable >= request.centigpus
-
-    def _overtakers(self, job: Job, account: Account) -> list[Attempt]:
-        """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
-        smaller = [attempt for attempt in account.staying if attempt.job.request.bulk < job.request.bulk]
-        return smaller if any(attempt.job.order() > job.order() for attempt in smaller) else []
-
     def _may_clear(self, job: Job) -> MayClear:
         """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
         pool, bulk = self._pool, job.request.bulk
@@ -272,9 +223,9 @@ class Reserving:
         return lambda attempt: (
             unshielded(attempt)
             and (
-                attempt.job.request.bulk < bulk
+                attempt.bulk < bulk
                 or not attempt.funded
-                or not behind.isdisjoint(pool.ledger.payer(attempt.job.request, True).lineage)
+                or not behind.isdisjoint(pool.ledger.payer(attempt, True).lineage)
             )
         )
 
@@ -288,7 +239,7 @@ class Reserving:
         if not (shielded := {attempt for attempt in self._minimums.covering if self._minimums.shield(attempt, job)}):
             return lambda _: True
         rooms = (
-            node.room_without([a for a in node.attempts if a.notice is None and a not in shielded])
+            node.room_without([a for a in node.attempts if a.staying and a not in shielded])
             for node in self._pool.nodes.values()
             if node.state is NodeState.READY
         )

@@ -13,16 +13,20 @@ from functools import cached_property
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
-from fairgpu.core.model import Attempt, Job, Reservation, Wait
+from fairgpu.core.model import Attempt, Job, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning import debug_lane, limits
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.fair_share import NOBODY, Behind, FairShare
 from fairgpu.core.planning.feasible_nodes import FeasibleNodes
 from fairgpu.core.planning.placement import Placement, find_victims
-from fairgpu.core.planning.reservations import Reserving
+from fairgpu.core.planning.reservations import Reservations
 from fairgpu.core.planning.victims import Victims
+from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import LONGEST
+
+# To spare work, all of these reasons come to the same thing.
+_LACK_OF_A_GAP = (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.RESERVED_FOR_OTHERS, Wait.HEADROOM, Wait.BURST)
 
 
 class Search:
@@ -35,8 +39,10 @@ class Search:
         self._shapes: dict[object, FeasibleNodes] = {}
 
     @cached_property
-    def reserving(self) -> Reserving:
-        return Reserving(self._pool, self.fair_share, self.victims, lambda job: self._feasible(job).closed, self._now)
+    def reservations(self) -> Reservations:
+        return Reservations(
+            self._pool, self.fair_share, self.victims, lambda job: self._feasible(job).closed, self._now
+        )
 
     def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
@@ -56,10 +62,10 @@ class Search:
         if must_wait:
             return Wait.PREEMPT_AFTER
         if not job.funded:
-            return wait if wait in (Wait.MAX_GPUS, Wait.MAINTENANCE, Wait.UNSAVED) else Wait.SPARE
+            return Wait.SPARE if wait in _LACK_OF_A_GAP else wait
         if bursting or self.victims.was_just_displaced(job):
             return wait
-        return self.reserving.new(job, account) or wait
+        return self.reservations.new(job, account) or wait
 
     def by_lane(self, job: Job) -> Placement | None:
         if debug_lane.refusal(self._pool, job, self._now):

@@ -111,7 +111,7 @@ class Minimums:
         if attempt not in self.covering:
             return False
         ours, theirs = self._ledger.budget(job.request.budget), self._ledger.budget(attempt.budget)
-        if ours is theirs and job.request.user == attempt.job.request.user:
+        if ours is theirs and job.request.user == attempt.user:
             return False
         branch = next((account for account in reversed(theirs.lineage) if account not in ours.lineage), theirs)
         return branch in self.covering[attempt]

@@ -113,7 +113,7 @@ class HadoopPlanner(Baseline):
         immune = set()
         for victim in victims:
             if victim.funded:
-                queue = self.pool.ledger.budget(victim.job.request.budget)
+                queue = self.pool.ledger.budget(victim.budget)
                 if (queue.centigpus - lost[queue]) / WHOLE <= self._shares[queue]:
                     immune.add(victim)
                 lost[queue] += victim.centigpus

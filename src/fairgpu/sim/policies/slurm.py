@@ -29,7 +29,7 @@ class SlurmPlanner(Baseline):
         attempt, request = event.attempt, event.job.request
         if attempt and event.change in (Change.START, Change.ENDED):
             self._forecast.forget(self.pool.nodes_of(attempt))
-            usage = self._usage[self.pool.ledger.payer(request, attempt.min_runtime > 0)]
+            usage = self._usage[self.pool.ledger.payer(attempt, attempt.min_runtime > 0)]
             if attempt.end is None:
                 usage.change(attempt.start, attempt.size)
             else:
@@ -139,6 +139,6 @@ class Forecast:
     def _work_out(self, node: Node, now: int) -> list[int]:
         times = self._free_at[node] = [0] * node.free.gpus
         for attempt in node.attempts:
-            times += [self._limits.end(attempt, now)] * attempt.job.request.each.gpus
+            times += [self._limits.end(attempt, now)] * attempt.each.gpus
         times.sort()
         return times

@@ -15,7 +15,7 @@ from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_cent
 SHOWN = 3
 
 
-def standing(pool: Pool, job: Job, now: int) -> Iterator[str]:
+def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
     """What decides its rank."""
     reserved = job.request.size if job.reservation else 0
     if job.funded and (own := pool.ledger.payer(job.request, True).gpus - reserved):
@@ -60,8 +60,8 @@ def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
-    if rivals := [attempt for attempt in pool.protected if attempt.centigpus or not job.request.centigpus]:
-        first = min(rivals, key=pool.protected.__getitem__)
+    if protected_attempts := [attempt for attempt in pool.protected if attempt.centigpus or not job.request.centigpus]:
+        first = min(protected_attempts, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
         yield f"The next protection to end is that of {_name(first)}, in {left}."
     minimums = Minimums(pool.ledger)
@@ -75,10 +75,10 @@ def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
     policy, held = pool.policy, job.reservation
     candidates: Iterable[Attempt]
     if held:
-        candidates = {a: None for node in held.nodes for a in node.attempts if a.funded and a.notice is None}
+        candidates = {a: None for node in held.nodes for a in node.attempts if a.funded and a.staying}
     else:
         candidates = (
-            attempt for rival in FairShare(pool.ledger, now).behind(job).branches for attempt in rival.preemptible
+            attempt for branch in FairShare(pool.ledger, now).behind(job).branches for attempt in branch.preemptible
         )
     waited_for = [a for a in candidates if a not in pool.protected and not unsaved.is_cheap(a, policy, now)]
     for attempt in sorted(waited_for, key=lambda attempt: attempt.at_risk(now))[:SHOWN]:
@@ -96,20 +96,18 @@ def _cpus_and_memory(pool: Pool, job: Job, now: int) -> Iterator[str]:
     each, shown = job.request.each, 0
     for node in pool.nodes.values():
         has_gpus = node.room.covers(Resources.of(each.centigpus)) and node.capacity.covers(each)
-        staying = [attempt for attempt in node.attempts if attempt.notice is None]
+        staying = [attempt for attempt in node.attempts if attempt.staying]
         if shown < SHOWN and node.state is NodeState.READY and has_gpus and staying and not node.room.covers(each):
             short_of_cpus, shown = node.room.millicpus < each.millicpus, shown + 1
-            largest = max(
-                staying, key=lambda a: a.job.request.each.millicpus if short_of_cpus else a.job.request.each.memory
-            )
+            largest = max(staying, key=lambda a: a.each.millicpus if short_of_cpus else a.each.memory)
             until = pool.protected.get(largest, now)
             yield (
                 f"Node {node.name} has too {'few CPUs' if short_of_cpus else 'little memory'} for it: {_name(largest)} "
-                f"holds {describe(largest.job.request.each)}"
+                f"holds {describe(largest.each)}"
                 + (f", and is protected for {format_duration(until - now)}" if until > now else "")
                 + f". Less {'--cpus' if short_of_cpus else '--memory'} may help."
             )
 
 
 def _name(attempt: Attempt) -> str:
-    return f"job {attempt.job.label} ({attempt.job.request.user})"
+    return f"job {attempt.job.label} ({attempt.user})"

@@ -1,0 +1,67 @@
+"""Which jobs may make a reservation. Reserved nodes stand partly idle, so a pool can afford only a few at a time."""
+
+from functools import cached_property
+
+from fairgpu.core.books.accounts import Account
+from fairgpu.core.books.pool import Pool
+from fairgpu.core.model import Attempt, Job
+from fairgpu.core.planning.fair_share import FairShare
+from fairgpu.units import WHOLE
+
+
+class Rationing:
+    """The answers hold for one moment, so make another after anything has changed."""
+
+    def __init__(self, pool: Pool, fair_share: FairShare, now: int) -> None:
+        self._pool, self._fair_share, self._now = pool, fair_share, now
+        self._turns: dict[tuple[str, bool], bool] = {}
+
+    def has_turn(self, job: Job) -> bool:
+        """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
+
+        A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
+        """
+        pool, request = self._pool, job.request
+        kind = (request.budget, request.is_large_gang)
+        if kind not in self._turns:
+            holders, leaf = self._reserving[request.is_large_gang], pool.ledger.budget(request.budget)
+            under_served = pool.ledger.is_under_served(leaf, self._now)
+            self._turns[kind] = not holders or (under_served and request.budget not in holders)
+        if not self._turns[kind]:
+            return False
+        # The smallest job fits in any gap, unless sharers leave that gap, or it needs CPUs or memory too.
+        choosy = pool.room.shared_gpus or request.each.millicpus or request.each.memory
+        return request.centigpus > WHOLE or bool(request.centigpus and choosy)
+
+    @cached_property
+    def _reserving(self) -> dict[bool, set[str]]:
+        """The budgets that hold a reservation for a large gang, and those that hold one for another job."""
+        reserving: dict[bool, set[str]] = {True: set(), False: set()}
+        for request in (held.job.request for held in self._pool.reservations if not held.cleared):
+            reserving[request.is_large_gang].add(request.budget)
+        return reserving
+
+    def is_far_enough_ahead(self, job: Job, account: Account) -> bool:
+        """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
+        pool, request = self._pool, job.request
+        obtainable = (
+            pool.room.idle_centigpus + pool.ledger.spare.preemptible_centigpus + self._fair_share.behind(job).centigpus
+        )
+        if obtainable < request.centigpus <= obtainable + account.centigpus:
+            obtainable += sum(attempt.centigpus for attempt in overtakers(job, account))
+        return obtainable >= request.centigpus
+
+    def may_wait_for_saves(self, job: Job) -> bool:
+        """Such a reservation may leave GPUs idle for days, so a pool has only a few. A starved budget may add one."""
+        ledger, now = self._pool.ledger, self._now
+        leaf = ledger.budget(job.request.budget)
+        if not leaf.centigpus and 2 * leaf.used.total(now) < leaf.claim * ledger.funded.used.total(now):
+            return True
+        waiting = sum(held.due < held.deadline for held in self._pool.reservations)
+        return waiting < max(2, len(self._pool.nodes) // 8)
+
+
+def overtakers(job: Job, account: Account) -> list[Attempt]:
+    """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
+    smaller = [attempt for attempt in account.staying if attempt.bulk < job.request.bulk]
+    return smaller if any(attempt.job.order() > job.order() for attempt in smaller) else []
