@@ -23,12 +23,12 @@ SECRET = {"secret": True}  # A payload's field with this mark is deleted when th
 
 
 class Resources(NamedTuple):
-    """An amount on one node."""
+    """An amount of GPUs, CPUs and bytes of memory on one node."""
 
-    gpus: int = 0  # whole ones, so none for a sharer
+    gpus: int = 0  # These are whole GPUs, so a fractional job has none.
     millicpus: int = 0
     memory: int = 0
-    fraction: int = 0  # centigpus on one device: what a sharer needs, or a node's widest gap. These do not add up
+    fraction: int = 0  # A job needs, or a node has free, so many centigpus on a single GPU. Fractions are never summed.
 
     @classmethod
     def of(cls, centigpus: int, millicpus: int = 0, memory: int = 0) -> Resources:
@@ -40,7 +40,7 @@ class Resources(NamedTuple):
 
     @property
     def devices(self) -> int:
-        """How many GPUs a job that needs this would see."""
+        """A job that needs this amount sees so many GPUs."""
         return 1 if self.fraction else self.gpus
 
     def plus(self, other: Resources) -> Resources:
@@ -55,34 +55,34 @@ class Resources(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """All that the policy knows of a job. It never knows how long the job will take."""
+    """Who pays for a job, what it needs and how it may be stopped. The core never knows how long it will take."""
 
     budget: str
     user: str
     pool: str
     nodes: int
-    each: Resources  # per node
-    min_runtime: int  # 0 for spare work
+    each: Resources  # Each node provides this much.
+    min_runtime: int  # Spare work has 0.
     priority: int = 0
-    timeout: int | None = None  # per attempt
+    timeout: int | None = None  # It applies to each attempt.
     requeue: bool = True
     retries: int = 0
-    grace: int = 0  # from the notice to the kill
-    pools: tuple[str, ...] = ()  # all that will do, if there are several; `pool` is the one that it is in now
-    saves: int | None = None  # Its owner says that it saves AT_NOTICE, or this often. None is never.
-    centigpus: int = field(init=False)  # in all
+    grace: int = 0  # This is the time from the notice to the kill.
+    pools: tuple[str, ...] = ()  # If several pools will do, these are all of them, and `pool` is the current one.
+    saves: int | None = None  # The owner says that the job saves AT_NOTICE, or this often. None means never.
+    centigpus: int = field(init=False)  # This is the total over all nodes.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "centigpus", self.nodes * self.each.centigpus)
 
     @property
     def size(self) -> float:
-        """GPUs in all, for showing."""
+        """The total number of GPUs, as it is shown to people."""
         return from_centigpus(self.centigpus)
 
     @property
     def bulk(self) -> tuple[int, int, int]:
-        """Orders jobs by how hard they are to fit."""
+        """This key orders jobs by how hard they are to fit."""
         return self.centigpus, self.each.millicpus, self.each.memory
 
     @property

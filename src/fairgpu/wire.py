@@ -107,6 +107,7 @@ class Job(TypedDict):
     requeue: bool
     retries: int
     command: list[str]
+    reference: str | None  # A job that was born in Slurm or Kubernetes has its name there, and no command.
     image: str | None
     folder: str | None  # The job's copy of its snapshot is here. An array's path has %j for a task's id.
     first_job: int | None  # A resubmitted job uses the checkpoint folder of this job.

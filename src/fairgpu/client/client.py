@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     from fairgpu.wire import Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
 
-RESUBMIT_FOR = 30.0  # seconds; long enough for a server to restart, or a standby to take over
+RESUBMIT_FOR = 30.0  # These seconds are enough for a server to restart, or for a standby to take over.
+_NOT_SENT_AS_GIVEN = ("self", "cwd", "inherit_env", "snapshot")  # The other arguments of `submit` are the API's.
 
 
 class Client(Budgets):
@@ -59,7 +60,7 @@ class Client(Budgets):
 
     @cached_property
     def _server(self) -> Info:
-        """A submission needs it first, so it too waits for a server that is restarting."""
+        """A submission asks for this first, so this too waits for a server that is restarting."""
         try:
             return self.info()
         except Unreachable:
@@ -113,41 +114,11 @@ class Client(Budgets):
         are sent. With `snapshot`, `cwd` is the folder to copy.
         With `dry_run` nothing is queued, and the reply has the id 0.
         """
+        options = {name: value for name, value in locals().items() if name not in _NOT_SENT_AS_GIVEN}
         if isinstance(command, str | bytes):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
-        options = {
-            "command": words,
-            "env": env,
-            "webhook": webhook,
-            "image": image,
-            "secrets": secrets,
-            "name": name,
-            "budget": budget,
-            "pool": pool,
-            "nodes": nodes,
-            "gpus": gpus,
-            "cpus": cpus,
-            "memory": memory,
-            "min_runtime": min_runtime,
-            "saves": saves,
-            "debug": debug,
-            "grace": grace,
-            "signal": signal,
-            "timeout": timeout,
-            "requeue": requeue,
-            "retries": retries,
-            "priority": priority,
-            "script": script,
-            "output": output,
-            "terminal": terminal,
-            "slurm": slurm,
-            "array": array,
-            "after": after or None,
-            "hold": hold or None,
-            "dry_run": dry_run or None,
-        }
-        body = job_body(options)
+        body = job_body(options | {"command": words})
         if self.is_beside_server():
             body["cwd"] = folder = absolute(cwd)
             if not (after or snapshot or os.path.isdir(folder)):  # noqa: PTH112

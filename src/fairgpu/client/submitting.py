@@ -1,4 +1,4 @@
-"""What a submission carries, and how it is sent exactly once."""
+"""Builds the body of a submission, and sends it exactly once."""
 
 # ruff: noqa: PTH100, PTH113, PTH123
 
@@ -25,13 +25,13 @@ def absolute(folder: str | os.PathLike[str] | None) -> str:
 
 
 def local_file(words: Sequence[str]) -> str | None:
-    """The first word that names a file from the current folder, which a job elsewhere would not find."""
+    """Return the first word that is a relative path to a local file, which a job elsewhere would not find."""
     paths = (word.partition("=")[2] if word.startswith("-") else word for word in words)
     return next((path for path in paths if not path.startswith("/") and os.path.isfile(path)), None)
 
 
 def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Job options as the API takes them."""
+    """Convert job options to the types and units that the API takes."""
     if isinstance(options.get("secrets"), str):
         raise BadInput("give the secrets as a list of names, like ['wandb']")
     if isinstance(options.get("after"), str | int):
@@ -50,7 +50,7 @@ def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def send_once(post: Callable[[], object], patience: float) -> object:
-    """Its key makes it safe to ask again. If that is in vain, say whether the job may have been queued all the same."""
+    """Retry, which the idempotency key makes safe. On giving up, say whether the job may have been queued anyway."""
     failures: list[Unavailable] = []
 
     def remembering() -> object:
@@ -78,9 +78,9 @@ def send_once(post: Callable[[], object], patience: float) -> object:
 
 
 def own_environment() -> dict[str, str]:
-    """What a job inherits. The umask travels as a variable, which the job does not see."""
+    """Return the variables that a job inherits. The umask travels as one more, which the job does not see."""
     env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
-    # os.umask cannot read it without setting it, for every thread.
+    # os.umask cannot read the umask without setting it, which would affect every thread.
     with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
         env["FAIRGPU_UMASK"] = status.read().partition(b"\nUmask:")[2].split()[0].decode()
     return env

@@ -1,4 +1,4 @@
-"""Between the core and the executor: instructions one way, observations the other."""
+"""Turns the core's decisions into calls to the executor, and the executor's observations into events of the core."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,8 +22,8 @@ from fairgpu.store.records import Writes
 from fairgpu.text import printable
 from fairgpu.units import SECOND
 
-LIVE = 0.5  # A save that is heard of within so many seconds counts as now, or no stop could come just after it.
-STRAY_GRACE = 5  # A job that strayed is on somebody else's GPU for these seconds.
+LIVE = 0.5  # A save that is reported within so many seconds counts as now, so that a stop can follow it at no loss.
+FOREIGN_GPU_GRACE = 5  # A job that uses another job's GPU gets at most so many seconds of grace.
 
 
 def observe(jobs: Jobs, seen: OfAttempt) -> None:
@@ -64,7 +64,7 @@ def _is_new(seen: Saved, last_stamp: int | None) -> bool:
 
 
 def _stopped_unasked(jobs: Jobs, attempt: Attempt, seen: Ended) -> Ended:
-    """Its status is no success, since it was cut short. It may have been cancelled, so it waits for a person."""
+    """Hold a job that got a notice which we did not send. It did not succeed, and someone may have cancelled it."""
     jobs.scheduler.force(attempt, Outcome.LOST)
     jobs.scheduler.hold(attempt.job, True)
     return replace(seen, message="It was stopped by hand, or by a server whose decision a restored database lacks.")
@@ -76,7 +76,7 @@ def _live(jobs: JobsView, id: AttemptId) -> Attempt | None:
 
 
 def sentence(text: str | None) -> str | None:
-    """An executor's words, made fit to store and show."""
+    """Make an executor's message safe to store and to show."""
     return text and printable(text[:1000])
 
 
@@ -96,7 +96,7 @@ def instruct(jobs: Jobs, executor: Executor, events: Iterable[Event], writes: Wr
 
 
 def resync(jobs: Jobs, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) -> None:
-    """Repeat the instruction for every live attempt, and so hear again how each is. Let go of those that are over."""
+    """Repeat the call for every live attempt, so that the executor reports each again. Forget the ended ones."""
     for id in sorted(maybe_ended):
         if not _live(jobs, id):
             executor.forget(id)
@@ -113,7 +113,7 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
         request=attempt.charged,
         payload=jobs.payload(record, writes),
         slots=attempt.slots,
-        grace=min(grace, STRAY_GRACE) if attempt.used_foreign_gpu else grace,
+        grace=min(grace, FOREIGN_GPU_GRACE) if attempt.used_foreign_gpu else grace,
         min_runtime=attempt.min_runtime / SECOND,
         name=record.name,
         array=None if job.array is None or job.index is None else (job.array, job.index),
@@ -122,7 +122,7 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
         handles=record.details[attempt.number].handles,
         has_run=attempt.running_since is not None,
     )
-    jobs.store.must_lead()  # this process may have been frozen since it last asked
+    jobs.store.must_lead()  # This process may have been frozen, and deposed, since it last checked.
     if attempt.notice is None:
         executor.start(launch)
     else:

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, TypeVar
 from fairgpu.budgets.changes import follow_grants
 from fairgpu.controller import attempts
 from fairgpu.controller.inventory import Inventory
+from fairgpu.controller.jobs import reported
 from fairgpu.controller.lab import Lab, LabView, load
 from fairgpu.controller.vitals import Vitals
 from fairgpu.controller.webhooks.outbox import Outbox
@@ -31,7 +32,7 @@ from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
-from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster
+from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster, OfJob
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.settings import Settings
 from fairgpu.health.step import Health
@@ -81,6 +82,7 @@ class Controller:
         self.lab, self.commits = load(store, policy, clock.now())
         self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
+        self._reported: list[OfJob] = []  # They are kept until a step commits, since a resync does not repeat them.
         self.vitals = Vitals()
         self.health = health or Health(Settings(), Path(), store.must_lead)
         self.outsiders = Outsiders(self.health.crashes)
@@ -184,6 +186,7 @@ class Controller:
 
     def _advance(self, tasks: list[Task], observations: list[Observation]) -> None:
         self._inventory.observe(o for o in observations if isinstance(o, OfCluster))
+        self._reported += [o for o in observations if isinstance(o, OfJob)]
         self.health.observe(observations)
         self.outsiders.observe(observations)
         self.store.must_lead()
@@ -205,6 +208,7 @@ class Controller:
                 task.future.set_exception(refusal)
         lab.windows.expire()
         self._inventory.apply(lab.nodes, lab.repairs)
+        reported.observe(lab.jobs, lab.tokens, self._reported)
         self.outsiders.decide(lab.jobs)
         self.health.decide(lab.repairs)
         if repairs := list(lab.repairs.changed.values()):
@@ -220,6 +224,7 @@ class Controller:
             if self._last_error:
                 self._last_error = None
                 log.info("steps succeed again")
+        self._reported = []
         self._reply(tasks)
 
         attempts.instruct(lab.jobs, self.executor, events, writes)

@@ -67,12 +67,12 @@ class Launch:
 
     @property
     def folders(self) -> int:
-        """The id after which its checkpoint folder and its unpacked snapshot are named."""
+        """The job id after which the checkpoint folder and the unpacked snapshot are named."""
         return self.first_job or self.id.job
 
     @property
     def notice_pause(self) -> float:
-        """Seconds from notice to signal, for jobs that watch the notice. It delays every preemption, so it is short."""
+        """The signal follows the notice by this long. The pause delays every preemption, so it is short."""
         return min(max(self.grace / 300, 0.1), 1.0, self.grace / 2)
 
 
@@ -89,7 +89,7 @@ class Prepared:
 
 @dataclass(frozen=True, slots=True)
 class Stalled:
-    """Why an attempt is slow to start or to stop, for its owner to read. None once that has passed.
+    """Tells the owner why an attempt is slow to start or to stop. A message of None says that the delay is over.
 
     It is not stored, so repeat it when `start` or `stop` is repeated.
     """
@@ -108,16 +108,16 @@ class Running:
 
 @dataclass(frozen=True, slots=True)
 class Saved:
-    """It last said that its work was safe `age` seconds ago. Report this after `Running`, and again before `Ended`."""
+    """The job last saved its work `age` seconds ago. Report this after `Running`, and again before `Ended`."""
 
     id: AttemptId
-    stamp: int  # It grows with each save and is the same in every report of one, whichever server hears it.
+    stamp: int  # It grows with each save, and is the same in every report of one save, even to another server.
     age: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
 class SavesAtNotice:
-    """Its last word on whether it saves when it is told to stop."""
+    """The job has said whether it saves when it is told to stop. Its latest word counts."""
 
     id: AttemptId
     does: bool
@@ -125,39 +125,39 @@ class SavesAtNotice:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    """The last process went `age` seconds ago."""
+    """The attempt's last process exited `age` seconds ago."""
 
     id: AttemptId
-    exit_code: int | None  # 128 + N for signal N; None if the infrastructure failed, not the job
-    noticed: bool = False  # a stop notice reached it before its main process exited, or kept it from starting
+    exit_code: int | None  # Signal N gives 128 + N. None means that the infrastructure failed, and not the job.
+    noticed: bool = False  # A stop notice came before the main process exited, or kept it from starting.
     message: str | None = None
     age: float = 0.0
     done: bool = False  # Every rank that a notice reached said that all its work was finished.
-    requeue: bool = False  # It asked to be queued again.
+    requeue: bool = False  # The job asked to be queued again.
     peak_memory: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class NodeSeen:
-    """A node exists and has this much for our jobs."""
+    """A node exists, and has these resources for our jobs."""
 
     name: str
     pool: str
-    gpus: tuple[str, ...]  # one UUID per GPU, by index
+    gpus: tuple[str, ...]  # These are UUIDs, by index.
     cpus: float
     memory: int
-    taken: tuple[int, float, int] = (0, 0.0, 0)  # GPUs, CPUs and bytes that other people's work holds now
-    zone: str = ""  # gangs prefer nodes of one zone
-    cordon: str | None = None  # why it takes no new work, though its jobs may stay
-    down: str | None = None  # why it is dead. Each of its attempts still gets its own `Ended`
-    conditions: tuple[str, ...] = ()  # as the cluster has them: "KernelDeadlock=True"
-    unhealthy_gpus: int = 0  # of those in `taken`
+    taken: tuple[int, float, int] = (0, 0.0, 0)  # Work that is not ours holds these GPUs, CPUs and bytes now.
+    zone: str = ""  # A gang prefers nodes of one zone.
+    cordon: str | None = None  # This is why the node takes no new work. Its jobs may stay.
+    down: str | None = None  # This is why the node is dead. Each of its attempts still needs its own `Ended`.
+    conditions: tuple[str, ...] = ()  # They are the cluster's own, such as "KernelDeadlock=True".
+    unhealthy_gpus: int = 0  # These are among the GPUs in `taken`.
     unmanaged: frozenset[int] = frozenset()  # The server leaves the GPUs with these indices alone.
-    orphans: tuple[tuple[int, str], ...] = ()  # Jobs of a state folder that is gone hold these GPUs. Words say whose.
+    orphans: tuple[tuple[int, str], ...] = ()  # Jobs from a deleted state folder hold these GPUs. The text names each.
 
     @property
     def managed(self) -> tuple[str, ...]:
-        """`gpus` with a blank for each that is unmanaged, so that the others keep their indices."""
+        """Return `gpus` with a blank for each unmanaged one, so that the others keep their indices."""
         return tuple("" if index in self.unmanaged else gpu for index, gpu in enumerate(self.gpus))
 
 
@@ -168,7 +168,7 @@ class NodeGone:
 
 @dataclass(frozen=True, slots=True)
 class Paused:
-    """Why the executor cannot be trusted to act, so that nothing should be started or displaced. None to go on.
+    """The executor cannot act reliably, so nothing may be started or preempted. A reason of None resumes.
 
     The jobs of a node that is down or gone are stopped at once unless this came first.
     """
@@ -176,15 +176,37 @@ class Paused:
     reason: str | None
 
 
+@dataclass(frozen=True, slots=True)
+class JobSeen:
+    """A job that was submitted to Slurm or Kubernetes waits for us to schedule it. It may be reported repeatedly.
+
+    The controller queues it once, and then starts and stops it like any other, with `reference` in its payload.
+    """
+
+    user: str
+    reference: str  # This is its name there. Never use one again for another job, even after this one has ended.
+    spec: JobSpec  # It has no command and is no array. Report each task as a job.
+    refuse: Callable[[str], None]  # It is told why the job was not queued, and must not block. You may report it again.
+
+
+@dataclass(frozen=True, slots=True)
+class JobGone:
+    """A job that was reported no longer exists, so the controller cancels it. A live attempt still needs `Ended`."""
+
+    user: str
+    reference: str
+
+
+OfJob = JobSeen | JobGone
 OfAttempt = Prepared | Stalled | Running | Saved | SavesAtNotice | Ended
 OfCluster = NodeSeen | NodeGone | Paused
-Observation = OfAttempt | OfCluster
+Observation = OfJob | OfAttempt | OfCluster
 
 
 class LogChunk(NamedTuple):
     data: bytes
-    next_offset: int  # counts all bytes ever written, so it stays valid when old output is dropped
-    end: int = 0  # the offset at which the log ends so far
+    next_offset: int  # It counts all bytes ever written, so it stays valid when old output is dropped.
+    end: int = 0  # The log ends at this offset so far.
 
 
 class Finished(NamedTuple):
@@ -200,8 +222,8 @@ class Finished(NamedTuple):
 
 
 class Executor(Protocol):
-    snapshots: SnapshotStore  # where it, and a standby's executor, finds `Payload.snapshot`
-    inherits_env: bool  # if not, a job gets only the variables that were asked for, and no others are stored
+    snapshots: SnapshotStore  # The executor finds `Payload.snapshot` here, and so does a standby's.
+    inherits_env: bool  # If it is false, `Payload.inherited_env` is dropped before it is stored.
 
     @property
     def reach(self) -> "Reach":
@@ -214,22 +236,22 @@ class Executor(Protocol):
         """Raise BadInput if a job with these options could never run here. Called from any thread; never blocks."""
 
     def start(self, launch: Launch) -> None:
-        """See that the attempt has started, at most once ever, and report how it is. Never blocks for long."""
+        """Start the attempt unless it was ever started before, and report its state. Never blocks for long."""
 
     def stop(self, launch: Launch, reason: str) -> None:
-        """See that the attempt ends: notice, signal, grace, kill. It need not have been started."""
+        """End the attempt with notice, signal, grace and kill. It need not have been started."""
 
     def forget(self, attempt: AttemptId) -> None:
-        """Its end is committed: drop all but its logs and its claim to have started."""
+        """The attempt's end is committed. Drop everything but its logs and the record that it was started."""
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
-        """Output from `offset` on, empty if there is none yet. Called from any thread."""
+        """Return the output from `offset` on, which is empty if there is none yet. Called from any thread."""
 
     def work_folder(self, user: str, job: str) -> str | None:
-        """Where a user finds what that job writes into its snapshot's folder. None if that is not kept."""
+        """Return the path at which a user finds the job's unpacked snapshot, or None if that is not kept."""
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
-        """Delete their logs, checkpoints and unpacked snapshots, and say why for each that failed. It may block."""
+        """Delete the jobs' logs, checkpoints and unpacked snapshots, and return the failures. It may block."""
 
     def is_pruned(self, job: int) -> bool:
         """Whether `prune` has deleted that job's files. Called from any thread."""

@@ -90,7 +90,7 @@ class Reader:
             return {(row.job, row.number) for row in rows}
 
     def webhooks(self) -> dict[int, str]:
-        """The database picks out the few contexts that have one, since parsing them all would slow a restart."""
+        """Return unfinished jobs' webhooks. SQL picks out the few, since parsing every payload would slow a restart."""
         likely = type_coerce(contexts.c.context, Text).contains('"webhook":"')
         with self.reading() as db:
             rows = db.execute(select(contexts).where(likely))
@@ -135,7 +135,7 @@ class Reader:
         return self._arrays(arrays.c.ended.is_(None))
 
     def tasks(self, array: Array, limit: int | None = None) -> list[JobRecord]:
-        """By index. A limit keeps the most telling: those that ended badly or run, then the queued."""
+        """Return the tasks by index. A limit keeps first those that ended badly or run, and then the queued ones."""
         places = {state: place for place, state in enumerate(_MOST_TELLING_FIRST)}
         rank = case(places, value=jobs.c.state, else_=len(places))
         query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
@@ -151,7 +151,7 @@ class Reader:
         return sorted(self._jobs(select(jobs).where(jobs.c.ended.is_(None)), nodes), key=lambda record: record.job.id)
 
     def usage_since(self, time: int) -> list[tuple[Job, list[Attempt]]]:
-        """The jobs that ended after then. They are good for nothing but the ledger: see recent.py."""
+        """Return the jobs that ended after that time, with only the fields that the ledger needs."""
         with direct(self._reader) as db:
             return recent.ended_jobs(db, time)
 

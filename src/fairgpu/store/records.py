@@ -133,13 +133,13 @@ class Note(NamedTuple):
 class Writes:
     """All that one controller step changes."""
 
-    submissions: dict[int, Submission] = field(default_factory=dict)  # of the new jobs and arrays
+    submissions: dict[int, Submission] = field(default_factory=dict)  # The keys are new jobs and arrays.
     jobs: dict[int, JobRecord] = field(default_factory=dict)
-    arrays: dict[int, Array] = field(default_factory=dict)  # those of the jobs
+    arrays: dict[int, Array] = field(default_factory=dict)  # The changed jobs belong to these.
     demand: list[Columns] = field(default_factory=list)
-    started: dict[Attempt, list[str]] = field(default_factory=dict)  # with their GPUs' UUIDs
+    started: dict[Attempt, list[str]] = field(default_factory=dict)  # The values are their GPUs' UUIDs.
     attempts: dict[Attempt, None] = field(default_factory=dict)
-    prepared: list[Attempt] = field(default_factory=list)  # those whose handles are new
+    prepared: list[Attempt] = field(default_factory=list)  # These attempts have new handles.
     nodes: list[NodeRecord] = field(default_factory=list)
     trees: list[TreeVersion] = field(default_factory=list)
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
@@ -231,7 +231,7 @@ def _reservation_to_json(held: Reservation) -> Columns:
 
 
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
-    """Without `nodes` the reservation is left out."""
+    """Without `nodes`, the job's reservation is left out."""
     each = Resources(row.gpus, row.millicpus, row.memory, row.fraction)
     request = _request(
         intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
@@ -255,7 +255,7 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
 
 
 def unsaved_demand(record: JobRecord) -> list[Columns]:
-    """Each row only once."""
+    """Return the rows of the job's past demand that were not returned before."""
     job, saved = record.job, record.demand_saved
     record.demand_saved = len(job.past_demand)
     return [

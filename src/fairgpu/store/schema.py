@@ -97,28 +97,28 @@ jobs = Table(
     Column("cancelled", Boolean, nullable=False),
     Column("reservation", Json),
     Column("ended", BigInteger),
-    Column("pools", Json),  # all that it accepts, if there are several
+    Column("pools", Json),  # If the job accepts several pools, these are all of them.
     Column("array_id", BigInteger),
     Column("array_index", Integer),
     Column("after", Json),
-    Column("awaits", Json),  # those of `after` that are not met yet
-    Column("letdown", Json),  # the one that never will be
+    Column("awaits", Json),  # These dependencies in `after` are not met yet.
+    Column("letdown", Json),  # This dependency can never be met.
     Column("held", Boolean, nullable=False, server_default=false()),
     Column("gated", Boolean, nullable=False, server_default=false()),
     Column("delay", BigInteger, nullable=False, server_default="0"),
-    Column("fraction", Integer, nullable=False, server_default="0"),  # hundredths of one GPU, if `gpus` is 0
-    Column("wanted_since", BigInteger),  # it is funded demand from then to `ended`
-    Column("folder", Json),  # where its copy of a snapshot is kept, with %j for its id
+    Column("fraction", Integer, nullable=False, server_default="0"),  # It is hundredths of one GPU.
+    Column("wanted_since", BigInteger),  # The job counts as funded demand from then to `ended`.
+    Column("folder", Json),  # The snapshot is unpacked here, with the job's id for %j.
     Column("output", Text),
-    Column("held_by", Text),  # the administrator, if its owner may not release it
+    Column("held_by", Text),  # This administrator holds the job, so its owner may not release it.
     Column("terminal", Boolean, nullable=False, server_default=false()),
     Column("saves", BigInteger),  # These two are 0 for at the notice, a span, or null for never.
     Column("seen_saving", BigInteger),
     Column("overruns", Integer, nullable=False, server_default="0"),
     Column("behind_at", BigInteger, nullable=False, server_default="0"),  # It has been owed GPUs only since then.
     Column("used_lane", Boolean, nullable=False, server_default=false()),
-    Column("first_job", BigInteger),  # It was resubmitted, and has that job's folders.
-    Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in them before it.
+    Column("first_job", BigInteger),  # A resubmitted job uses the folders of this earlier job.
+    Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in those folders.
     Column("reference", Json),  # A job that was born in Slurm or Kubernetes has this name there.
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
@@ -138,11 +138,11 @@ arrays = Table(
     Column("indices", Text, nullable=False),
     Column("size", Integer, nullable=False),
     Column("at_once", Integer),
-    Column("ends", Json, nullable=False),  # how many tasks have ended in each state
+    Column("ends", Json, nullable=False),  # It counts the tasks that have ended in each state.
     Column("ended", BigInteger),
 )
 
-# The times before `wanted_since` in which a job was funded demand.
+# Each row is a period before `wanted_since` in which a job counted as funded demand.
 past_demand = Table(
     "past_demand",
     metadata,
@@ -191,12 +191,12 @@ attempts = Table(
     Column("outcome", Text, nullable=False),
     Column("exit_code", Integer),
     Column("message", Text),
-    Column("handles", Json),  # the executor's, for the ranks that it prepared
-    Column("pool", Text),  # these two are the job's at the time
+    Column("handles", Json),  # The executor finds the ranks that it prepared by these.
+    Column("pool", Text),  # The pool and the budget are the job's at the start of the attempt.
     Column("budget", Text),
     Column("displaced_by_label", Text),
     Column("saved", BigInteger),
-    Column("save_stamp", BigInteger),  # It is the executor's for that save, by which a repeated report is known.
+    Column("save_stamp", BigInteger),  # It identifies that save, so that a repeated report is ignored.
     Column("lost", BigInteger, nullable=False, server_default="0"),  # Each of its GPUs lost this much running time.
     Column("borrowed", Boolean, nullable=False, server_default=false()),
     Column("peak_memory", BigInteger),

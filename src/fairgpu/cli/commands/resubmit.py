@@ -1,3 +1,5 @@
+"""`fairgpu resubmit`, which takes the options of `submit` except those that say what runs."""
+
 from typing import Any
 
 import click

@@ -1,3 +1,5 @@
+"""`fairgpu run`, which submits a job and stays with it."""
+
 from __future__ import annotations
 
 import signal
@@ -22,7 +24,7 @@ from fairgpu.errors import FairgpuError
 if TYPE_CHECKING:
     from fairgpu.wire import Job
 
-READ_AT_ONCE = 32  # tasks of an array
+READ_AT_ONCE = 32  # The output of so many tasks of an array is read ahead.
 
 
 @job_command
@@ -41,7 +43,7 @@ def run(**options: Any) -> None:
     """
     client, interrupted = Client(), _catch_first_interrupt()
     job = send(client, **with_files(client, options))
-    if not job["id"]:  # a dry run
+    if not job["id"]:  # It was a dry run.
         return
     if job["nodes"] > 1:
         tell(describe.other_ranks(job), "cyan")
@@ -78,7 +80,7 @@ def _catch_first_interrupt() -> threading.Event:
 def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None:
     interrupted.wait()
     if sys.stderr.isatty():
-        tell("")  # past the terminal's ^C
+        tell("")  # Move past the terminal's ^C.
     tell(
         f"Cancelling {describe.title(job).lower()}. "
         f"It has {duration(job['grace'])} to stop; Ctrl-C again to stop waiting.",
@@ -109,7 +111,7 @@ def _steps(job: Job, tell: Callable[[bool], None] | None = tell_outage) -> Itera
 
 
 def _follow(job: Job, steps: Iterable[Step], printer: Printer) -> Job:
-    """The job once it has ended."""
+    """Print the job's output and news, and return the job once it has ended."""
     commentary = Commentary()
     commentary.before(job, 1)
     for step in steps:

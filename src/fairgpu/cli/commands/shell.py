@@ -1,3 +1,5 @@
+"""`fairgpu shell`, which submits a job with a terminal and attaches to it."""
+
 from __future__ import annotations
 
 import os
@@ -12,7 +14,7 @@ from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
 
-SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # as in executors/shell.sh
+SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # shell.sh knows the same.
 _FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--saves", "--dry-run", "--output", "--file", "--json"}
 _OPTIONS: list[click.Parameter] = [
     each for each in submit.params if isinstance(each, click.Option) and _FOR_BATCH_JOBS.isdisjoint(each.opts)
@@ -37,18 +39,18 @@ def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
     client, own = Client(), os.environ.get("SHELL", "")
     kind = own.rpartition("/")[2]
     command = ["bash" if kind not in SHELLS else own if client.is_beside_server() else kind]
-    looks = [variable for variable in ("TERM", "COLORTERM") if variable in os.environ]  # a pod inherits nothing
+    display = [variable for variable in ("TERM", "COLORTERM") if variable in os.environ]  # A pod inherits nothing.
     access = _access({setting.partition("=")[0] for setting in env}, workspace=options["gpus"] == 0)
-    job = send(client, command=command, terminal=True, name=name or "shell", env=(*looks, *access, *env), **options)
+    job = send(client, command=command, terminal=True, name=name or "shell", env=(*display, *access, *env), **options)
     stay(client, job, cancel_if_interrupted=True)
 
 
 def _access(given: set[str], workspace: bool) -> list[str]:
-    """The variables with which commands in the shell find this server. The caller's own token is never passed on."""
+    """Return the variables by which commands in the shell find this server. The caller's token is not passed on."""
     address = locate(None, None, None)
     if isinstance(address, Local) and "FAIRGPU_URL" not in given:
-        return [f"FAIRGPU_HOME={address.home}"]  # in full, so that it outlasts a `cd`
+        return [f"FAIRGPU_HOME={address.home}"]  # The path is absolute, so that it survives a `cd`.
     if not workspace or "FAIRGPU_TOKEN" in given:
         return []
     tell("So that you can submit from it, this shell gets a token in your name, which ends with it.")
-    return [f"FAIRGPU_URL={address.name}"]  # the server adds the token
+    return [f"FAIRGPU_URL={address.name}"]  # The server adds the token.

@@ -102,6 +102,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("After", ", ".join(job["after"])),
         ("Exit status", None if job["exit_code"] is None else str(job["exit_code"])),
         ("Command", shlex.join(job["command"])),
+        ("Known as", job["reference"]),
         ("Image", job["image"]),
         ("Folder", job["folder"]),
         ("Checkpoints", f"those of job {job['first_job']}" if job["first_job"] else None),

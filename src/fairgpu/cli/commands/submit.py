@@ -56,7 +56,7 @@ _WHAT_TO_RUN = [
 
 
 class TakesJobOptions(click.Command):
-    """A guess from the spelling would mislead those who come from Slurm: --parsable looks like --spare."""
+    """Explains Slurm's flags, for which click's guesses would mislead: it would offer --spare for --parsable."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -118,11 +118,11 @@ def job_command(function: Callable[..., None]) -> click.Command:
 
 
 def for_client(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """Job options as the client takes them."""
+    """Convert the flags to the arguments of `Client.submit`."""
     options = {**flags, "env": dict(map(_variable, flags.get("env", ())))}
     spare, runtime = options.pop("spare", False), options.get("min_runtime")
-    contracts = {"--spare": spare, "--debug": options.get("debug"), "--min-runtime": runtime is not None}
-    if len(given := [flag for flag, used in contracts.items() if used]) > 1:
+    runtime_flags = {"--spare": spare, "--debug": options.get("debug"), "--min-runtime": runtime is not None}
+    if len(given := [flag for flag, used in runtime_flags.items() if used]) > 1:
         raise click.UsageError(f"{' and '.join(given)} each set the minimum runtime: give only one of them.")
     return options | {"min_runtime": 0} if spare else options
 
@@ -142,7 +142,7 @@ def send(client: Client, **flags: Any) -> Job:
 
 
 def tell_terms(job: Job, options: Mapping[str, Any]) -> None:
-    _tell_contract(job, options.get("grace"))
+    _tell_protection(job, options.get("grace"))
     if not options.get("debug") and (cost := describe.cost_of_a_stop(job)):
         tell(cost, "yellow" if job["saves"] == "never" else None)
     if options.get("snapshot") and job["id"]:
@@ -161,12 +161,12 @@ def tell_id(job: Job, as_json: bool) -> None:
 
 
 def _budget_of_this_job(client: Client) -> str | None:
-    """Who pays for the job that this command runs in, such as a workspace."""
+    """Return the budget of the job that this command runs in, such as a workspace, if there is one."""
     if not (id := os.environ.get("FAIRGPU_JOB_ID")):
         return None
     try:
         job = client.job(id)
-    except (BadInput, NotFound):  # it is another server's
+    except (BadInput, NotFound):  # The job is another server's.
         return None
     return job["budget"] if job["state"] == "running" and job["user"] == client.info()["user"] else None
 
@@ -192,7 +192,7 @@ def _tell_folder(job: Job) -> None:
         )
 
 
-def _tell_contract(job: Job, asked_grace: float | None) -> None:
+def _tell_protection(job: Job, asked_grace: float | None) -> None:
     size = f"{count(job['tasks']['total'], 'task')} of {describe.size(job)}" if job["tasks"] else describe.size(job)
     subject = f"{describe.title(job) if job['id'] else 'Such a job'} ({size})"
     verb, protection = "is" if job["id"] else "would be", f"protected for {duration(job['min_runtime'])} once it runs"
@@ -202,9 +202,10 @@ def _tell_contract(job: Job, asked_grace: float | None) -> None:
         tell(f"{subject} {verb} free for {job['budget']} and {protection}.")
     else:
         cause = "" if not job["min_runtime"] else f"{job['budget']} has no share in pool {job['pool']}, so "
-        rival = "funded work" if job["gpus"] else "funded work that needs its CPUs or memory"
+        competitor = "funded work" if job["gpus"] else "funded work that needs its CPUs or memory"
         tell(
-            f"{subject} {verb} SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to {rival}.", "yellow"
+            f"{subject} {verb} SPARE and NOT PROTECTED: {cause}nobody pays, and it yields at once to {competitor}.",
+            "yellow",
         )
     if 0 < job["gpus"] < 1:
         limit = f"Keep to {job['gpus']:.0%} of it, or the job and its neighbours may run out."

@@ -3,6 +3,7 @@
 submitting.py    checks a submission, and queues it
 dependencies.py  works out what its --after waits for
 resubmitting.py  finds what an ended job asked for, and whose folders its successor gets
+reported.py      queues the jobs that an executor reports, which were born in Slurm or Kubernetes
 dry_run.py       tells what would become of it
 changing.py      cancels, holds, releases and updates
 job_views.py     a job as the API shows it

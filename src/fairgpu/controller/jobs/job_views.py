@@ -159,6 +159,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         requeue=request.requeue,
         retries=request.retries,
         command=list(record.payload.command),
+        reference=record.payload.reference,
         image=record.payload.image,
         folder=_fill_id(record.payload.folder, record.first_job or job.id),
         first_job=record.first_job,

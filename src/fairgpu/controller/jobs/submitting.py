@@ -39,7 +39,7 @@ def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
 
 def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str | None) -> int:
     """Queue a job or an array and return its id. A repeated idempotency key returns the earlier id instead."""
-    if key and (earlier := jobs.keys_in_step.get((caller.name, key)) or jobs.with_key(caller.name, key)):
+    if key and (earlier := job_with_key(jobs, caller.name, key)):
         return earlier
     array, records = draft(jobs, caller, spec)
     id, request, payload = jobs.last_id + 1, records[0].job.request, spec.payload
@@ -58,6 +58,10 @@ def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str |
     if key:
         jobs.keys_in_step[caller.name, key] = id
     return id
+
+
+def job_with_key(jobs: Jobs, user: str, key: str) -> int | None:
+    return jobs.keys_in_step.get((user, key)) or jobs.with_key(user, key)
 
 
 def _needs_token(spec: JobSpec) -> bool:

@@ -71,7 +71,9 @@ def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
 def _sequel(record: JobRecord) -> list[str]:
     """How to go on with a job that ended with its work unfinished."""
     job = record.job
-    if job.ended is None or job.state is State.SUCCEEDED or not record.attempts or record.payload.terminal:
+    if job.ended is None or job.state is State.SUCCEEDED or not record.attempts:
+        return []
+    if record.payload.terminal or record.payload.reference:
         return []
     more = " Give it a longer --timeout if it needs one." if record.attempts[-1].outcome is Outcome.TIMEOUT else ""
     return [f"`fairgpu resubmit {job.label}` queues it again, with its checkpoint folder.{more}"]

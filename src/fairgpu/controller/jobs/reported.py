@@ -1,0 +1,30 @@
+"""Queues and cancels the jobs that an executor reports, which people submitted to Slurm or Kubernetes and not to us."""
+
+from collections.abc import Iterable
+
+from fairgpu.controller.jobs.changing import cancel
+from fairgpu.controller.jobs.submitting import job_with_key, submit
+from fairgpu.controller.tokens import Tokens
+from fairgpu.errors import BadInput, Conflict, Forbidden, NotFound
+from fairgpu.executors.base import JobGone, JobSeen, OfJob
+from fairgpu.state.callers import Caller
+from fairgpu.state.jobs import Jobs
+from fairgpu.text import printable
+
+
+def observe(jobs: Jobs, tokens: Tokens, observations: Iterable[OfJob]) -> None:
+    """Repeating an observation changes nothing, even after a restart."""
+    for seen in observations:
+        # The idempotency key queues a job only once. A user's own key cannot collide, since it cannot contain a tab.
+        key, owner = f"reported\t{seen.reference}", Caller(seen.user, admin=False)
+        match seen:
+            case JobSeen():
+                spec = seen.spec.updated(
+                    reference=seen.reference, name=printable(seen.spec.name or seen.reference)[:128]
+                )
+                try:
+                    submit(jobs, tokens, owner, spec, key)
+                except (BadInput, Conflict, Forbidden, NotFound) as refusal:
+                    seen.refuse(str(refusal))
+            case JobGone() if (id := job_with_key(jobs, seen.user, key)) and id in jobs:
+                cancel(jobs, owner, id)
