@@ -7,7 +7,7 @@ import fairgpu
 from fairgpu import config
 from fairgpu.api.routes import nodes
 from fairgpu.cli.commands.show import show
-from fairgpu.controller import gauges
+from fairgpu.controller import metrics
 from tests.compatibility.surface import CHANGELOG, PARTS, name_in, recorded, unexplained_breaks
 
 pytestmark = pytest.mark.xdist_group("surface")
@@ -33,7 +33,7 @@ def test_what_was_released_is_still_there_or_has_an_upgrade_step(part):
         ("api", lambda patch: patch.setattr(nodes.router, "routes", []), "Node.free_gpus is number"),
         ("python", lambda patch: patch.delattr(fairgpu.Client, "why"), "fairgpu.Client.why"),
         ("files", lambda patch: patch.delitem(config.SECTIONS, "health"), "configuration health.checks[].every"),
-        ("metrics", lambda patch: patch.delitem(gauges.GAUGES, "paused"), "fairgpu_paused is a gauge"),
+        ("metrics", lambda patch: patch.delitem(metrics.GAUGES, "paused"), "fairgpu_paused is a gauge"),
     ],
 )
 def test_a_removal_is_caught(monkeypatch, part, remove, line):

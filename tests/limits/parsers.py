@@ -24,7 +24,8 @@ from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario
 from fairgpu.snapshots import archive, ignore
 from fairgpu.state import array_indices
-from fairgpu.telemetry import dcgm_format, progress
+from fairgpu.telemetry import progress
+from fairgpu.telemetry.dcgm import parse as parse_dcgm
 from fairgpu.units import LONGEST, parse_duration, parse_size
 from tests.cli.test_job_files import JOB, Cluster
 from tests.sim.test_scenario import JOBS, SCENARIO
@@ -186,7 +187,7 @@ def snapshot(data):
     'DCGM_FI_DEV_FB_USED{gpu="1"} 1.5e3 1700000000\nDCGM_FI_DEV_XID_ERRORS{gpu="1",GPU_I_ID="2"} 79\n'
 )
 def dcgm(data):
-    for reading in dcgm_format.parse("node", data).readings:
+    for reading in parse_dcgm("node", data).readings:
         assert all(0 <= value <= 1 << 44 for value in reading.signals.values())
 
 

@@ -91,5 +91,5 @@ def test_every_row():
     assert {name: numbers(cell) for name, cell in rows} == CODE
 
 
-def test_the_clients_patience():
+def test_the_clients_sleep_time():
     assert f"for {LIMIT_PATIENCE // 60} minutes" in PAGE

@@ -182,7 +182,7 @@ def test_a_store_that_was_taken_over_cannot_write(store, place):
             store.commit(submission(), MARK)
         store.skip_job_ids(50)
         store.move_to(Site("key", "name"))
-        assert (successor.job(1), successor.counters(), successor.whereabouts()) == (None, (0, 0, 0), (None, 0))
+        assert (successor.job(1), successor.counters(), successor.last_site()) == (None, (0, 0, 0), (None, 0))
         successor.commit(submission(), MARK)
         for catch_up in (store.settle, store.counters):
             with pytest.raises(Deposed):

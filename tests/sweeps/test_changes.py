@@ -3,10 +3,10 @@
 import pytest
 from sqlalchemy import column, table
 
-from fairgpu.budgets import budget_views
 from fairgpu.budgets import changes as budgets
+from fairgpu.budgets import views as budget_views
 from fairgpu.config import parse_config
-from fairgpu.controller import gauges, jobs
+from fairgpu.controller import jobs, metrics
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.sim.replay import replay
@@ -103,7 +103,7 @@ def test_it_starts_in_the_pool_that_comes_free_and_is_demand_once(rig, freed):
         sum(pool["queued_gpus"] for b in rig.read(lambda lab: budget_views.views(lab.budgets)) for pool in b["pools"])
         == 4
     )
-    assert sum(rig.read(gauges.read)["queued_jobs"].values()) == 1
+    assert sum(rig.read(metrics.read_gauges)["queued_jobs"].values()) == 1
     rig.end(holders[freed])
     assert (rig.state(job), rig.job(job)["pool"]) == ("running", freed)
     assert [rig.node(name)["reserved_for"] for name in "pq"] == [None, None]

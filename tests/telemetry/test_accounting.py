@@ -7,8 +7,7 @@ import pytest
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
 from fairgpu.telemetry import activity
-from fairgpu.telemetry.holders import Holders, Rank
-from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.readings import Holders, Rank, Reading
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.telemetry.tables import by_budget
 from fairgpu.units import HOUR, MINUTE

@@ -9,12 +9,13 @@ from fairgpu.config import parse_config
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.health.faults import Fault, Xids
-from fairgpu.telemetry import dcgm, faults
-from fairgpu.telemetry.dcgm_format import parse
-from fairgpu.telemetry.gpus import Gpus
-from fairgpu.telemetry.holders import Rank
+from fairgpu.telemetry import dcgm
+from fairgpu.telemetry import gpu_faults as faults
+from fairgpu.telemetry.dcgm import parse
+from fairgpu.telemetry.gpu_users import Users
+from fairgpu.telemetry.readings import Rank
+from fairgpu.telemetry.sampling import Gpus
 from fairgpu.telemetry.settings import Telemetry
-from fairgpu.telemetry.users import Users
 from tests.support.exporter import NEW, OLD, page
 from tests.support.waiting import eventually
 

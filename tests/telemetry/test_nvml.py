@@ -12,10 +12,10 @@ import pytest
 from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.health.faults import Fault, Xids
 from fairgpu.telemetry import nvml
-from fairgpu.telemetry.gpus import Gpus
-from fairgpu.telemetry.holders import Rank
+from fairgpu.telemetry.gpu_users import Users
+from fairgpu.telemetry.readings import Rank
+from fairgpu.telemetry.sampling import Gpus
 from fairgpu.telemetry.settings import Telemetry
-from fairgpu.telemetry.users import Users
 from tests.support.waiting import eventually
 
 JOB = AttemptId(1, 1)

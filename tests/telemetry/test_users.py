@@ -11,9 +11,8 @@ from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.executors.local import layout
 from fairgpu.executors.local.supervision import records
 from fairgpu.telemetry import processes
-from fairgpu.telemetry.holders import Holders, Rank
-from fairgpu.telemetry.readings import Listed, Reading
-from fairgpu.telemetry.users import Users
+from fairgpu.telemetry.gpu_users import Users
+from fairgpu.telemetry.readings import Holders, Listed, Rank, Reading
 
 M, G = 1 << 20, 1 << 30
 JOB, NOBODY = AttemptId(1, 1), 2**22 + 1

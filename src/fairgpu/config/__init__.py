@@ -3,14 +3,11 @@
 A new section needs a reader in SECTIONS and a field of Config.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 from fairgpu.budgets.settings import budgets_to_data, read_budgets
-from fairgpu.config.gpus import read_gpus
 from fairgpu.config.kubernetes import read_kubernetes
-from fairgpu.config.policy import read_policy
-from fairgpu.config.retention import read_retention
 from fairgpu.config.sign_in import SignIn, read_sign_in
 from fairgpu.config.webhooks import Webhooks, read_webhooks
 from fairgpu.core.budgets import BudgetTree
@@ -20,9 +17,36 @@ from fairgpu.files import read_text
 from fairgpu.health import settings as health_settings
 from fairgpu.health.settings import read_health
 from fairgpu.telemetry.settings import Telemetry, read_telemetry
-from fairgpu.yaml_values import MAX_BYTES, Reader, parse_document
+from fairgpu.units import HOUR
+from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document
 
 __all__ = ["Config", "budgets_to_data", "load_config", "parse_config"]
+
+
+_POLICY: dict[str, Reader] = {field.name: Value.duration for field in fields(Policy)} | {
+    "window": Value.positive_duration,
+    "max_min_runtime": Value.positive_duration,
+}
+
+
+def read_gpus(value: Value) -> str:
+    names = [item.matching(r"[\w-]+", "an index or a UUID, as in `nvidia-smi -L`") for item in value.items()]
+    if not names:
+        raise value.error("gpus is an empty list: name the GPUs to manage, or remove the key to manage them all")
+    return ",".join(names)
+
+
+def read_policy(section: Value) -> Policy:
+    return Policy(**section.fields(_POLICY))
+
+
+def read_retention(value: Value) -> int | None:
+    if value.text() == "forever":
+        return None
+    if (retention := value.duration()) < HOUR:  # "0" could mean never, and "3m" three months
+        raise value.expected("`forever`, or at least 1h, such as 90d")
+    return retention
+
 
 SECTIONS: dict[str, Reader] = {
     "budgets": read_budgets,

@@ -26,7 +26,7 @@ from fairgpu.controller import attempts
 from fairgpu.controller.inventory import Inventory
 from fairgpu.controller.jobs import reported
 from fairgpu.controller.lab import Lab, LabView, load
-from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.metrics import StepMetrics
 from fairgpu.controller.webhooks.outbox import Outbox
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
@@ -48,7 +48,7 @@ log = logging.getLogger("fairgpu")
 
 MAX_BATCH = 1000
 RETRY_AFTER = SECOND
-HEAR_FIRST = SECOND // 4
+STARTUP_DELAY = SECOND // 4
 LONGEST_SLEEP = MINUTE  # a timer may be too far off to wait for, and waiting pauses while the machine is suspended
 
 
@@ -83,7 +83,7 @@ class Controller:
         self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
         self._reported: list[OfJob] = []  # They are kept until a step commits, since a resync does not repeat them.
-        self.vitals = Vitals()
+        self.step_metrics = StepMetrics()
         self.health = health or Health(Settings(), Path(), store.must_lead)
         self.outsiders = Outsiders(self.health.crashes)
         self.retention: int | None = None  # The files of jobs that have ended are kept for this long.
@@ -129,10 +129,10 @@ class Controller:
     def _post(self, task: Task) -> Future[Any]:
         self._inbox.put(task)
         if self._stopped:
-            self._turn_away()
+            self._refuse_waiting()
         return task.future
 
-    def _turn_away(self) -> None:
+    def _refuse_waiting(self) -> None:
         with suppress(Empty):
             while True:
                 if isinstance(task := self._inbox.get_nowait(), Task) and task.future.set_running_or_notify_cancel():
@@ -143,8 +143,10 @@ class Controller:
     def _run(self) -> None:
         try:
             if any(node.attempts for node in self.lab.scheduler.nodes.values()):
-                time.sleep(HEAR_FIRST / SECOND)  # or a job might be stopped for GPUs that came free while we were away
-            while self.step(self._patience()):
+                time.sleep(
+                    STARTUP_DELAY / SECOND
+                )  # or a job might be stopped for GPUs that came free while we were away
+            while self.step(self._sleep_time()):
                 pass
         except Deposed as error:
             self.failure = error
@@ -155,21 +157,21 @@ class Controller:
             )
         finally:
             self._stopped = True
-            self._turn_away()
+            self._refuse_waiting()
             self.on_exit()
 
-    def _patience(self) -> float:
+    def _sleep_time(self) -> float:
         lab = self.lab
         timers = filter(None, (lab.scheduler.wake_at(), self.health.wake_at(lab.repairs), lab.budgets.wake_at()))
         wake_at = self._resync_at or min(timers, default=None)
         sleep = LONGEST_SLEEP if wake_at is None else wake_at - self.clock.now()
         return min(max(sleep, 0), LONGEST_SLEEP) / SECOND
 
-    def step(self, patience: float = 0) -> bool:
+    def step(self, timeout: float = 0) -> bool:
         """Wait that many seconds for something to do, and do it. Returns False when told to stop."""
         inputs: list[Task | Observation | None] = []
         try:
-            inputs.append(self._inbox.get(timeout=patience))
+            inputs.append(self._inbox.get(timeout=timeout))
             # Only a task ends a batch, so that a listing of nodes is never split.
             while not (isinstance(newest := inputs[-1], Task) and (newest.last or len(inputs) >= MAX_BATCH)):
                 inputs.append(self._inbox.get_nowait())
@@ -177,7 +179,7 @@ class Controller:
             pass
         tasks = [task for task in inputs if isinstance(task, Task) and task.future.set_running_or_notify_cancel()]
         try:
-            with self.vitals.step():
+            with self.step_metrics.step():
                 self._advance(tasks, [item for item in inputs if item and not isinstance(item, Task)])
         except Exception as error:
             self._maybe_ended.update(item.id for item in inputs if isinstance(item, Ended))
@@ -244,7 +246,7 @@ class Controller:
         """Tell the metrics, the webhooks and the log of the last commit, once."""
         step, self._unannounced = self._unannounced, None
         if step:
-            self.vitals.committed(step.events, step.repairs)
+            self.step_metrics.committed(step.events, step.repairs)
             self.webhooks.committed(step.writes)
             for note in step.writes.notes:
                 log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})

@@ -8,12 +8,19 @@ import threading
 import time
 from collections import defaultdict
 from itertools import starmap
+from pathlib import PurePath
 
-from fairgpu.controller import trimming
+from sqlalchemy import Connection, Text, func, select, type_coerce
+
+from fairgpu.core.model import State
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Executor, Finished
+from fairgpu.executors.job_files import WORK
+from fairgpu.executors.local import LocalExecutor
+from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.state.clock import Clock
-from fairgpu.store import cleanup
+from fairgpu.store.records import JobRecord
+from fairgpu.store.schema import arrays, attempts, contexts, jobs, past_contexts
 from fairgpu.store.store import Store
 
 log = logging.getLogger("fairgpu")
@@ -47,7 +54,7 @@ class Cleaner:
                 if time.monotonic() >= cleaned + EVERY:
                     cleaned, passed_over = time.monotonic(), set()
                     self.clean()
-                trimming.trim(self._store, self._executor, passed_over)
+                trim(self._store, self._executor, passed_over)
             except Exception as error:
                 known = isinstance(error, FairgpuError | OSError)
                 log.warning("cannot clean up", exc_info=not known, extra={"fields": {"error": str(error)}})
@@ -55,16 +62,16 @@ class Cleaner:
     def clean(self) -> None:
         self._store.must_lead()
         with self._store.reading() as db:
-            in_use = cleanup.snapshots_in_use(db)
+            in_use = snapshots_in_use(db)
         self._executor.snapshots.sweep(in_use)
         if self._retention is not None:
             self._prune(self._clock.now() - self._retention)
 
     def _prune(self, until: int) -> None:
         with self._store.reading() as db:
-            old = [*self._kept, *starmap(Finished, cleanup.ended_between(db, self._seen_until, until))]
-            needed = cleanup.depended_on(db)  # the next stage of a pipeline reads what the last one wrote
-            needed |= cleanup.continued(db, until, needed)
+            old = [*self._kept, *starmap(Finished, ended_between(db, self._seen_until, until))]
+            needed = depended_on(db)  # the next stage of a pipeline reads what the last one wrote
+            needed |= continued(db, until, needed)
         self._rounds += 1
         is_retry = self._rounds % RETRY_ROUNDS == 0
         if is_retry:
@@ -87,7 +94,81 @@ class Cleaner:
                     failures[failed[job]].append(job)
                 else:
                     self._executor.snapshots.done_with(job.id, pruned=True)
-        for why, jobs in failures.items():
-            fields = {"job": jobs[0].id, "jobs": len(jobs), "error": why}
+        for why, hit in failures.items():
+            fields = {"job": hit[0].id, "jobs": len(hit), "error": why}
             log.warning("cannot delete a job's files", extra={"fields": fields})
-        return [job for jobs in failures.values() for job in jobs]
+        return [job for hit in failures.values() for job in hit]
+
+
+def trim(store: Store, executor: Executor, passed_over: set[int]) -> None:
+    """Jobs whose copies are still needed, or cannot be trimmed, are added to `passed_over`."""
+    if not (ids := executor.snapshots.untrimmed() - passed_over):
+        return
+    if not (ended := [record for record in store.jobs(sorted(ids)) if record.job.ended is not None]):
+        return
+    with store.reading() as db:
+        needed, folders = depended_on(db), folders_to_run_in(db, f"/{WORK}/")
+    # A job may have submitted another from its copy, which then runs there.
+    entered = {parent.name for folder in folders for parent in PurePath(folder).parents if parent.parent.name == WORK}
+    stuck = set()
+    for record in ended:
+        id, user = record.job.id, record.job.request.user
+        passed_over.add(id)
+        if id in needed or str(record.first_job or id) in entered or user in stuck:
+            continue
+        store.must_lead()
+        try:
+            if isinstance(executor, LocalExecutor):
+                _trim(executor, record)
+        except (OSError, NoAccount) as error:
+            log.warning("cannot trim a job's copy of its snapshot", extra={"fields": {"job": id, "error": repr(error)}})
+            if isinstance(error, TimeoutError):
+                stuck.add(user)
+        executor.snapshots.done_with(id)
+
+
+def _trim(executor: LocalExecutor, record: JobRecord) -> None:
+    job, first = record.job, record.first_job or record.job.id
+    if record.first_job or job.state is not State.SUCCEEDED:  # It, or one before it, may be resubmitted.
+        executor.snapshots.keep_for(first, job.id)
+    if job.array is None or job.id == job.array + 1:
+        return
+    with executor.snapshots.open_untrimmed(job.id) as archive:
+        executor.as_user.trim(job.request.user, first, f"{job.id}.{record.earlier_attempts + job.attempts}", archive)
+
+
+def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
+    """Each one's user and digest. A context lasts as long as an unfinished job needs it."""
+    query = select(jobs.c.owner, contexts.c.context).join_from(contexts, jobs, jobs.c.id == contexts.c.job)
+    rows = db.execute(query.where(type_coerce(contexts.c.context, Text).contains('"snapshot":"')))
+    return {(user, context["snapshot"]) for user, context in rows if context.get("snapshot")}
+
+
+def folders_to_run_in(db: Connection, part: str) -> set[str]:
+    """The folders with that text in their paths in which an unfinished job runs, or a resubmitted one would."""
+    folders: set[str] = set()
+    for table in (contexts, past_contexts):
+        query = select(table.c.context).where(type_coerce(table.c.context, Text).contains(part))
+        folders.update(context["cwd"] for context in db.scalars(query) if part in (context["cwd"] or ""))
+    return folders
+
+
+def depended_on(db: Connection) -> set[int]:
+    """The jobs that an unfinished one names in `--after`. One task stands for all of its array."""
+    lists = db.scalars(select(jobs.c.after).where(jobs.c.ended.is_(None), jobs.c.after.is_not(None)).distinct())
+    named = {int(text.rpartition(":")[2].partition("_")[0]) for after in lists for text in after}
+    sizes = db.execute(select(arrays.c.id, arrays.c.size)) if named else ()
+    return named | {task for id, size in sizes if id in named for task in range(id + 1, id + size + 1)}
+
+
+def continued(db: Connection, until: int, needed: set[int]) -> set[int]:
+    """The jobs whose folders went to a resubmitted one that is needed, or had not ended by then."""
+    rows = db.execute(select(jobs.c.id, jobs.c.ended, jobs.c.first_job).where(jobs.c.first_job.is_not(None)))
+    return {first for id, ended, first in rows if ended is None or ended > until or id in needed}
+
+
+def ended_between(db: Connection, since: int, until: int) -> list[tuple[int, str, int]]:
+    """The id, user and number of attempts of each job that ran, and ended in that time."""
+    query = select(jobs.c.id, jobs.c.owner, func.count()).join_from(jobs, attempts, jobs.c.id == attempts.c.job)
+    query = query.where(jobs.c.ended > since, jobs.c.ended <= until).group_by(jobs.c.id, jobs.c.owner)
+    return [(id, user, count) for id, user, count in db.execute(query.order_by(jobs.c.id))]

@@ -19,10 +19,9 @@ from fairgpu.executors.base import AttemptId
 from fairgpu.store.records import Writes
 from fairgpu.telemetry import activity, idle
 from fairgpu.telemetry.activity import Activities
-from fairgpu.telemetry.gpus import Gpus
-from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.progress import Logs
-from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.readings import Rank, Reading
+from fairgpu.telemetry.sampling import Gpus
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.units import HOUR, SECOND
 

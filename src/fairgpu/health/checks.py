@@ -15,7 +15,7 @@ AT_ONCE = 16
 
 
 @dataclass(eq=False, slots=True)
-class _Turn:
+class _ScheduledCheck:
     node: str
     check: Check
     due: float = 0
@@ -28,7 +28,7 @@ class Checker:
         self, settings: Settings, report: ReportFault, on_recovery: Callable[[], object], must_lead: Callable[[], None]
     ) -> None:
         self._settings, self._report, self._on_recovery, self._must_lead = settings, report, on_recovery, must_lead
-        self._turns: dict[str, list[_Turn]] = {}
+        self._scheduled: dict[str, list[_ScheduledCheck]] = {}
         self._changed = threading.Condition()
         self._running = 0
         self._closed = False
@@ -38,15 +38,18 @@ class Checker:
     def watch(self, nodes: Iterable[str]) -> None:
         """Check these from now on. What is under way on any other node is disregarded."""
         with self._changed:
-            self._turns = {n: self._turns.get(n) or [_Turn(n, check) for check in self._settings.checks] for n in nodes}
+            self._scheduled = {
+                n: self._scheduled.get(n) or [_ScheduledCheck(n, check) for check in self._settings.checks]
+                for n in nodes
+            }
             self._changed.notify()
 
     def passes(self, node: str) -> bool:
-        turns = self._turns.get(node)
-        return turns is not None and all(turn.failures == 0 for turn in turns)
+        checks = self._scheduled.get(node)
+        return checks is not None and all(each.failures == 0 for each in checks)
 
     def check_now(self, node: str) -> str | None:
-        """The first complaint of any check. It blocks."""
+        """The first symptom of any check. It blocks."""
         return next(filter(None, (self._run(check, node) for check in self._settings.checks)), None)
 
     def close(self) -> None:
@@ -57,35 +60,35 @@ class Checker:
     def _dispatch(self) -> None:
         with self._changed:
             while not self._closed:
-                idle = (turn for turns in self._turns.values() for turn in turns if not turn.running)
-                turn = min(idle, key=lambda turn: turn.due, default=None) if self._running < AT_ONCE else None
-                if turn is None or turn.due > time.monotonic():
-                    self._changed.wait(turn.due - time.monotonic() if turn else None)
+                idle = (each for checks in self._scheduled.values() for each in checks if not each.running)
+                each = min(idle, key=lambda each: each.due, default=None) if self._running < AT_ONCE else None
+                if each is None or each.due > time.monotonic():
+                    self._changed.wait(each.due - time.monotonic() if each else None)
                 else:
-                    turn.running, turn.due = True, time.monotonic() + turn.check.every / SECOND
+                    each.running, each.due = True, time.monotonic() + each.check.every / SECOND
                     self._running += 1
-                    threading.Thread(target=self._take, args=(turn,), name="check", daemon=True).start()
+                    threading.Thread(target=self._run_scheduled, args=(each,), name="check", daemon=True).start()
 
-    def _take(self, turn: _Turn) -> None:
+    def _run_scheduled(self, each: _ScheduledCheck) -> None:
         try:
             self._must_lead()
-            problem = self._run(turn.check, turn.node)
+            problem = self._run(each.check, each.node)
             with self._changed:
-                if turn in self._turns.get(turn.node, ()):
-                    self._record(turn, problem)
+                if each in self._scheduled.get(each.node, ()):
+                    self._record(each, problem)
         except Unavailable:
             pass
         finally:
             with self._changed:
-                turn.running = False
+                each.running = False
                 self._running -= 1
                 self._changed.notify()
 
-    def _record(self, turn: _Turn, problem: str | None) -> None:
-        before = turn.failures
-        turn.failures = (before or 0) + 1 if problem else 0
-        if problem and turn.failures >= turn.check.failures:
-            self._report(Fault(turn.node, "check", problem))
+    def _record(self, each: _ScheduledCheck, problem: str | None) -> None:
+        before = each.failures
+        each.failures = (before or 0) + 1 if problem else 0
+        if problem and each.failures >= each.check.failures:
+            self._report(Fault(each.node, "check", problem))
         elif not problem and before != 0:
             self._on_recovery()
 

@@ -14,7 +14,7 @@ from fairgpu.errors import BadInput
 from fairgpu.health.settings import Settings
 from fairgpu.units import SECOND
 
-_KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+_WATCHDOG = (sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py")))
 
 
 class Command(NamedTuple):
@@ -27,14 +27,14 @@ class Command(NamedTuple):
     def run(self) -> str | None:
         """What went wrong, if anything."""
         try:
-            return _problem(self._keep(subprocess.PIPE), cut_short="was killed")
+            return _problem(self._run_watched(subprocess.PIPE), cut_short="was killed")
         except OSError as error:
             return f"could not start: {error.strerror}"
 
     def run_once(self, record: Path) -> str | None:
         """The same, but if an earlier server began it, wait for that run instead.
 
-        The keeper writes to the record, and so holds its lock for as long as it lives. A run that left no result
+        The watchdog writes to the record, and so holds its lock for as long as it lives. A run that left no result
         does not count as a failure, since it may have rebooted this machine.
         """
         try:
@@ -42,16 +42,16 @@ class Command(NamedTuple):
             with _open(record) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
                 if not record.stat().st_size:
-                    self._keep(file)
+                    self._run_watched(file)
                     if not record.stat().st_size:
                         return "could not start"
             return _problem(record.read_bytes(), cut_short=None)
         except OSError as error:
             return f"could not start: {error.strerror}"
 
-    def _keep(self, output: int | IO[bytes]) -> bytes:
+    def _run_watched(self, output: int | IO[bytes]) -> bytes:
         return subprocess.run(
-            [*_KEEPER, str(self.timeout / SECOND), *self.words],
+            [*_WATCHDOG, str(self.timeout / SECOND), *self.words],
             cwd=self.folder,
             env=os.environ | {"FAIRGPU_NODE": self.node, "FAIRGPU_REASON": self.reason},
             stdin=subprocess.DEVNULL,

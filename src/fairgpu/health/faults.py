@@ -4,8 +4,11 @@ A source may report a fault from any thread. The call never blocks and never rai
 committed. Report an event once: a repeat is harmless while the node is out of service, but then starts another repair.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+
+from fairgpu.units import HOUR
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,3 +29,34 @@ class Xids:
 
     fatal: frozenset[int] = frozenset({48, 62, 74, 79, 95, 119, 120, 140, 143})
     drain: frozenset[int] = frozenset({46, 64, 109, 110, 136, *range(144, 152), 155, 156, 158})
+
+
+PERIOD = HOUR
+
+
+class Failures:
+    def __init__(self, users: int) -> None:
+        self._users = users  # 0: blame no node
+        self._streaks: defaultdict[str, dict[str, Hashable]] = defaultdict(dict)  # each user's last command, by node
+        self._failed: defaultdict[str, dict[str, int]] = defaultdict(dict)  # when, by user and node
+        self._completed: dict[str, int] = {}
+
+    def completed(self, node: str, at: int) -> None:
+        self._completed[node] = at
+        self.forgive(node)
+
+    def forgive(self, node: str) -> None:
+        self._streaks.pop(node, None)
+
+    def failed(self, node: str, at: int, user: str, command: Hashable) -> Fault | None:
+        self._failed[user][node], self._streaks[node][user] = at, command
+        witnesses = {
+            command: user for user, command in self._streaks[node].items() if _since(self._failed[user], at) == {node}
+        }
+        if not 0 < self._users <= len(witnesses) or not _since(self._completed, at) - {node}:
+            return None
+        return Fault(node, "jobs", f"different jobs of {', '.join(sorted(witnesses.values()))} failed here in a row")
+
+
+def _since(times: dict[str, int], now: int) -> set[str]:
+    return {node for node, at in times.items() if at > now - PERIOD}

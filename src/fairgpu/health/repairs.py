@@ -46,7 +46,7 @@ class Repairs(ReadOnly[str, Repair]):
             self._last_id += 1
             pool, now = self.nodes[fault.node].pool, self.scheduler.now
             self.save(Repair(self._last_id, fault.node, pool, gpus, fault.source, cause, fault.fatal, now))
-        elif known.tries == 0 and _gravity(fault) > _gravity(known):
+        elif known.tries == 0 and _severity(fault) > _severity(known):
             self.save(replace(known, source=fault.source, cause=cause, fatal=fault.fatal))
 
     def save(self, repair: Repair) -> None:
@@ -82,7 +82,7 @@ class Repairs(ReadOnly[str, Repair]):
         return tables.repair_statements(changed.values())
 
 
-def _gravity(signal: Fault | Repair) -> tuple[bool, bool]:
+def _severity(signal: Fault | Repair) -> tuple[bool, bool]:
     """A fatal one is the gravest, and then one that cannot clear by itself."""
     return signal.fatal, signal.source not in LASTING
 

@@ -17,10 +17,10 @@ from fairgpu.executors.base import Observation
 from fairgpu.health import repair_rules as rules
 from fairgpu.health.checks import Checker
 from fairgpu.health.commands import Command
-from fairgpu.health.crashes import Crashes
 from fairgpu.health.faults import Fault
 from fairgpu.health.repair_rules import Facts, Repair, Result, Step
 from fairgpu.health.repairs import Repairs
+from fairgpu.health.requeueing import Crashes
 from fairgpu.health.settings import Settings
 from fairgpu.health.symptoms import Symptoms
 from fairgpu.state.jobs import Jobs
@@ -118,7 +118,7 @@ class Health:
         absent = self._absent(repairs, repair.node)
         well = {
             "check": self._checker.passes(repair.node),
-            "node": self._symptoms.complaint(repairs, repair.node) is None,
+            "node": self._symptoms.symptom(repairs, repair.node) is None,
             "stuck": node is not None and all(attempt.notice is None for attempt in node.attempts),
         }
         return Facts(
@@ -140,7 +140,7 @@ class Health:
             return "the node is down"
         if name in repairs.nodes and (left := repairs.scheduler.nodes[name].attempts):
             return f"job {next(iter(left)).job.id} will not die"
-        return self._symptoms.complaint(repairs, name)
+        return self._symptoms.symptom(repairs, name)
 
     # Acting
 
@@ -152,7 +152,7 @@ class Health:
             self._in_background(key, partial(self._checker.check_now, repair.node))
         elif repair.step is Step.ESCALATED and not repair.told:
             self._awaited[key] = None
-            self._call_a_person(repairs, repair, done=partial(self._finish, key, None))
+            self._escalate(repairs, repair, done=partial(self._finish, key, None))
 
     def _in_background(self, key: str, work: Callable[[], str | None]) -> None:
         self._awaited[key] = None
@@ -170,7 +170,7 @@ class Health:
         problem = command.run_once(self._folder / _key(repair))
         return problem and f"the repair command {problem}"
 
-    def _call_a_person(self, repairs: Repairs, repair: Repair, done: Callable[[], None]) -> None:
+    def _escalate(self, repairs: Repairs, repair: Repair, done: Callable[[], None]) -> None:
         waiting = sum(other.step is Step.WAITING for other in repairs.values())
         after = f"After {count(repair.tries, 'repair')}, " if repair.tries else "No repair was tried: "
         text = (

@@ -60,12 +60,12 @@ class Symptoms:
                 self._suspects[name] = None
                 if not paused:
                     self.accept(name)
-            elif (complaint := self.complaint(repairs, name)) is None:
+            elif (symptom := self.symptom(repairs, name)) is None:
                 del self._suspects[name]
             elif (due := self._suspects[name]) is None:
                 self._suspects[name] = now + self._settings.patience
             elif due <= now:
-                yield Fault(name, "node", complaint)
+                yield Fault(name, "node", symptom)
 
     def deadlines(self) -> Iterable[int | None]:
         return *self._suspects.values(), *self._stopping.values()
@@ -76,7 +76,7 @@ class Symptoms:
     def gpus(self, node: str) -> int:
         return self._most_gpus.get(node, 0)
 
-    def complaint(self, repairs: Repairs, node: str) -> str | None:
+    def symptom(self, repairs: Repairs, node: str) -> str | None:
         """What is wrong with the node now, however briefly."""
         if (seen := self._seen.get(node)) is None:
             return "the node has gone"

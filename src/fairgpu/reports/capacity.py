@@ -6,28 +6,28 @@ from collections.abc import Iterator
 from fairgpu.core.model import NodeState
 from fairgpu.figures.history import Span
 from fairgpu.figures.series import Series, Steps
-from fairgpu.reports.queries import Past, Reign
+from fairgpu.reports.queries import History, TreeInForce
 from fairgpu.units import WHOLE
 
 
 class Capacity:
-    def __init__(self, past: Past) -> None:
+    def __init__(self, history: History) -> None:
         self.installed: defaultdict[str, list[Span]] = defaultdict(list)  # by pool
         self.out_of_service: list[Span] = []  # and as negative spans, what jobs still held there
         self.drains: list[tuple[int, int]] = []  # when one began, and when a job left its node
 
         outages: dict[int, tuple[Span, int | None]] = {}  # by the id of the state, with when its drain began
         draining_since: dict[str, int | None] = {}
-        for node in past.nodes():
+        for node in history.nodes():
             began = (draining_since.get(node.name) or node.at) if node.state == NodeState.DRAINING else None
             draining_since[node.name] = began
-            if node.state is not None and node.ends > past.since and past.pool in (None, node.pool):
+            if node.state is not None and node.ends > history.since and history.pool in (None, node.pool):
                 span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)))
                 _extend(self.installed[node.pool], span)
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began
                     self.out_of_service.append(span)
-        for held in past.held_out_of_service() if outages else ():
+        for held in history.held_out_of_service() if outages else ():
             if held.id in outages:
                 span, began = outages[held.id]
                 end = min(span.end, held.ended)
@@ -37,12 +37,12 @@ class Capacity:
                 if began is not None:
                     self.drains.append((began, end))
 
-    def claims(self, pool: str, reigns: list[Reign], hours: Steps) -> Iterator[tuple[str, list[float]]]:
+    def claims(self, pool: str, trees: list[TreeInForce], hours: Steps) -> Iterator[tuple[str, list[float]]]:
         """For each budget, the GPU-milliseconds of the pool that it had a claim to in each hour."""
         terms = []
-        for reign, end in zip(reigns, [*(reign.start for reign in reigns[1:]), hours.until], strict=True):
-            installed = Series(Steps.aligned(reign.start, end, hours.length, hours.origin), self.installed[pool])
-            terms.append((reign.claims(pool), hours.index(reign.start), installed.totals()))
+        for version, end in zip(trees, [*(version.start for version in trees[1:]), hours.until], strict=True):
+            installed = Series(Steps.aligned(version.start, end, hours.length, hours.origin), self.installed[pool])
+            terms.append((version.claims(pool), hours.index(version.start), installed.totals()))
         for path in dict.fromkeys(path for claims, _, _ in terms for path in claims):
             by_hour = [0.0] * len(hours)
             for claims, first, gpu_times in terms:

@@ -41,7 +41,7 @@ Time = ColumnElement[int] | int
 _EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
 _SIZE = jobs.c.nodes * _EACH  # in centigpus, so that the database adds up whole numbers
 _PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
-_BROKE_CONTRACT = (
+_INSIDE_MIN_RUNTIME = (
     _PREEMPTED
     & ~attempts.c.forced
     & (attempts.c.notice < func.coalesce(attempts.c.running_since, attempts.c.notice) + attempts.c.contract)
@@ -73,7 +73,7 @@ class Cuts(NamedTuple):
         return time + self.length - (time - self.origin) % self.length
 
 
-class Reign(NamedTuple):
+class TreeInForce(NamedTuple):
     """A version of the tree. Jobs are renamed when their budget moves, so its budgets go by today's paths too."""
 
     start: int
@@ -97,7 +97,7 @@ class Reign(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Past:
+class History:
     """The time from `since` to `until`, for one pool and one branch of budgets if they are given."""
 
     db: Connection
@@ -107,18 +107,18 @@ class Past:
     budget: str | None
     debug_runtime: int
 
-    def reigns(self) -> Iterator[Reign]:
+    def trees(self) -> Iterator[TreeInForce]:
         """Of the tree in force at the start, and of each that followed."""
         moved = select(changes.c.at, changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version)
         moves = [(row.at, Move(*row.moved)) for row in self.db.execute(moved)]
         version, at = budget_trees.c.version, budget_trees.c.at
         first = self.db.scalar(select(func.max(version)).where(at <= self.since))
         if first is None:
-            yield Reign(self.since, DEFAULT_TREE, [move for _, move in moves])
+            yield TreeInForce(self.since, DEFAULT_TREE, [move for _, move in moves])
         query = select(budget_trees).where(version >= (first or 0), at < self.until).order_by(version)
         for row in self.db.execute(query):
             later = [move for when, move in moves if when > row.at]
-            yield Reign(max(row.at, self.since), read_tree(row.budgets), later)
+            yield TreeInForce(max(row.at, self.since), read_tree(row.budgets), later)
 
     def pools(self) -> list[str]:
         return sorted(self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct()))
@@ -231,15 +231,15 @@ class Past:
         cause = case((attempts.c.cause == Outcome.DRAINED.value, "drain"), else_=self._class(other) + "_job")
         kind = case((attempts.c.contract == 0, "spare"), else_=self._class(jobs))
         each = self._notices(
-            periods.of(attempts.c.notice), cause, kind, cast(1, BigInteger), case((_BROKE_CONTRACT, 1), else_=0)
+            periods.of(attempts.c.notice), cause, kind, cast(1, BigInteger), case((_INSIDE_MIN_RUNTIME, 1), else_=0)
         )
         query = each.outerjoin(other, other.c.id == attempts.c.displaced_by).where(_PREEMPTED)
         for period, why, stopped, notices, broken in self._grouped(query, keys=3):
             yield period, why, stopped, int(notices), int(broken)
 
-    def broken_contracts(self, limit: int) -> Iterator[Sequence[Any]]:
+    def violations(self, limit: int) -> Iterator[Sequence[Any]]:
         """The job and the time of the first such notices."""
-        query = self._notices(attempts.c.job, attempts.c.notice).where(_BROKE_CONTRACT)
+        query = self._notices(attempts.c.job, attempts.c.notice).where(_INSIDE_MIN_RUNTIME)
         return iter(self.db.execute(query.order_by(attempts.c.notice).limit(limit)))
 
     def _jobs(self, *columns: ColumnElement[Any]) -> Select[Any]:

@@ -18,7 +18,7 @@ from fairgpu.figures.tally import owed
 from fairgpu.health.tables import repairs_between
 from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.period import Period
-from fairgpu.reports.queries import Cuts, Demand, Notices, Past, Use, WaitRun, beginning
+from fairgpu.reports.queries import Cuts, Demand, History, Notices, Use, WaitRun, beginning
 from fairgpu.state.clock import iso
 from fairgpu.store.activity import added
 from fairgpu.store.store import Store
@@ -43,66 +43,66 @@ def report(
         first = beginning(db) or until - 1
         if until <= first:
             raise BadInput(f"the history begins at {iso(first)}, after that period: give a later --until")
-        books = _Books(Past(db, max(since, first), until, pool, budget, policy.debug_runtime), by, policy.window)
-        books.read(store)
-    shown = books.budgets()
-    periods = [period.figures(shown) for period in _politely(books.periods)]
-    return wire.Report(**books.whole.figures(shown), pool=pool, budget=budget, periods=periods)
+        built = _Report(History(db, max(since, first), until, pool, budget, policy.debug_runtime), by, policy.window)
+        built.read(store)
+    shown = built.budgets()
+    periods = [period.figures(shown) for period in _releasing_gil(built.periods)]
+    return wire.Report(**built.whole.figures(shown), pool=pool, budget=budget, periods=periods)
 
 
-class _Books:
+class _Report:
     """Each fact is entered twice: for the whole period, and for its day or week if those were asked for."""
 
-    def __init__(self, past: Past, by: By | None, window: int) -> None:
-        self._past, self._reigns = past, list(past.reigns())
+    def __init__(self, history: History, by: By | None, window: int) -> None:
+        self._history, self._trees = history, list(history.trees())
         self._check_names()
-        hours = Steps.aligned(past.since, past.until, _hour(window, past.until - past.since), 0)
+        hours = Steps.aligned(history.since, history.until, _hour(window, history.until - history.since), 0)
         if by:
-            steps = Steps.aligned(past.since, past.until, LENGTHS[by], A_MONDAY)
+            steps = Steps.aligned(history.since, history.until, LENGTHS[by], A_MONDAY)
         else:  # one step covers it all
-            steps = Steps(past.since, past.until, len(hours) * hours.length, hours.origin)
+            steps = Steps(history.since, history.until, len(hours) * hours.length, hours.origin)
         self._hours, self._steps = hours, steps
         if len(steps) > MAX_PERIODS:
             raise BadInput(f"that makes {len(steps):,} {by}s, and the limit is {MAX_PERIODS}: give a shorter --since")
-        self.whole = Period(past.since, past.until)
+        self.whole = Period(history.since, history.until)
         self.periods = [Period(*steps.bounds(index)) for index in range(len(steps)) if by]
 
     def read(self, store: Store) -> None:
         """The long queries run side by side. They need no common snapshot, since nothing after `until` counts."""
         hours, steps = (Cuts(each.origin, each.length) for each in (self._hours, self._steps))
 
-        def ask(query: Callable[[Past], T]) -> T:
+        def ask(query: Callable[[History], T]) -> T:
             with store.reading() as db:
-                return query(replace(self._past, db=db))
+                return query(replace(self._history, db=db))
 
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), MAX_CORES), "report") as threads:
-            use = threads.submit(ask, lambda past: list(past.use(steps)))
-            waits = threads.submit(ask, lambda past: list(_politely(past.waits(hours))))
-            demand = threads.submit(ask, lambda past: list(past.demand(hours)))
+            use = threads.submit(ask, lambda history: list(history.use(steps)))
+            waits = threads.submit(ask, lambda history: list(_releasing_gil(history.waits(hours))))
+            demand = threads.submit(ask, lambda history: list(history.demand(hours)))
             capacity = threads.submit(ask, Capacity)
-            notices = threads.submit(ask, lambda past: list(past.preemptions(steps)))
-        self._enter_nodes(capacity.result())
-        self._enter_claims(capacity.result(), demand.result())
-        self._enter_use(use.result())
-        self._enter_waits(waits.result())
-        self._enter_preemptions(notices.result())
-        self._enter_hardware()
+            notices = threads.submit(ask, lambda history: list(history.preemptions(steps)))
+        self._add_nodes(capacity.result())
+        self._add_claims(capacity.result(), demand.result())
+        self._add_use(use.result())
+        self._add_waits(waits.result())
+        self._add_preemptions(notices.result())
+        self._add_hardware()
 
     def budgets(self) -> dict[str, bool]:
         """Parents before their children, each with whether it was gone by the end."""
-        last = self._reigns[-1].claims("")
+        last = self._trees[-1].claims("")
         paths = [*last, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
         return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
 
     def _check_names(self) -> None:
-        pool, budget, pools = self._past.pool, self._past.budget, self._past.pools()
+        pool, budget, pools = self._history.pool, self._history.budget, self._history.pools()
         if pool is not None and pool not in pools:
             raise NotFound(f"there was no pool {pool[:100]!r} in that period. {did_you_mean(pool, pools)}")
-        if budget is not None and not any(budget in reign.claims("") for reign in self._reigns):
-            hint = did_you_mean(budget, list(self._reigns[-1].claims("")))
+        if budget is not None and not any(budget in version.claims("") for version in self._trees):
+            hint = did_you_mean(budget, list(self._trees[-1].claims("")))
             raise NotFound(f"there was no budget {budget[:200]!r} in that period. {hint}")
 
-    def _enter_nodes(self, capacity: Capacity) -> None:
+    def _add_nodes(self, capacity: Capacity) -> None:
         installed = Series(self._steps, (span for spans in capacity.installed.values() for span in spans))
         out = Series(self._steps, capacity.out_of_service)
         for index, (all_of_it, lost) in enumerate(zip(installed.totals(), out.totals(), strict=True)):
@@ -113,14 +113,14 @@ class _Books:
             for period in self._at(left - 1):
                 period.tally.longest_drain = max(period.tally.longest_drain, left - began)
 
-    def _enter_claims(self, capacity: Capacity, changes: list[Demand]) -> None:
+    def _add_claims(self, capacity: Capacity, changes: list[Demand]) -> None:
         hours, steps = self._hours, self._steps
         demand: defaultdict[tuple[str, str], Series] = defaultdict(lambda: Series(hours))
-        for pool, budget, hour, centigpus, moment in _politely(changes, every=200):
+        for pool, budget, hour, centigpus, moment in _releasing_gil(changes, every=200):
             demand[pool, budget].change(hour, centigpus, moment)
         parts = [slice(hours.index(a), hours.index(b - 1) + 1) for a, b in map(steps.bounds, range(len(steps)))]
         for pool in list(capacity.installed):
-            for path, claim in _politely(capacity.claims(pool, self._reigns, hours)):
+            for path, claim in _releasing_gil(capacity.claims(pool, self._trees, hours)):
                 wanted = demand[pool, path].totals() if (pool, path) in demand else None
                 for index, part in enumerate(parts):
                     for period in self._both(index):
@@ -128,8 +128,8 @@ class _Books:
                         if wanted:
                             period.accounts[path].owed += owed(wanted[part], claim[part])
 
-    def _enter_use(self, use: list[Use]) -> None:
-        for index, budget, held, received, running, lost, lost_funded in _politely(use, every=20):
+    def _add_use(self, use: list[Use]) -> None:
+        for index, budget, held, received, running, lost, lost_funded in _releasing_gil(use, every=20):
             for period in self._both(index):
                 period.tally.held += held
                 period.tally.useful += running - lost
@@ -138,12 +138,12 @@ class _Books:
                 period.accounts[budget].lost_funded += lost_funded / HOUR
                 period.accounts[budget].lost_spare += (lost - lost_funded) / HOUR
 
-    def _enter_waits(self, runs: list[WaitRun]) -> None:
-        for hour, kind, run in _politely(runs, every=100):
+    def _add_waits(self, runs: list[WaitRun]) -> None:
+        for hour, kind, run in _releasing_gil(runs, every=100):
             for period in self._at(self._hours.bounds(hour)[0]):
                 period.tally.waits.setdefault(kind, []).append(run)
 
-    def _enter_preemptions(self, preemptions: list[Notices]) -> None:
+    def _add_preemptions(self, preemptions: list[Notices]) -> None:
         for index, cause, kind, notices, broken in preemptions:
             for period in self._both(index):
                 period.tally.preemptions += notices
@@ -152,21 +152,21 @@ class _Books:
                 period.violations += broken
         if not self.whole.violations:
             return
-        for job, notice in self._past.broken_contracts(VIOLATIONS_KEPT):
+        for job, notice in self._history.violations(VIOLATIONS_KEPT):
             for period in self._at(notice):
                 period.first_violations.append(f"job {job} is stopped at {iso(notice)}, inside its minimum runtime")
 
-    def _enter_hardware(self) -> None:
-        past = self._past
-        for repair in repairs_between(past.db, past.since, past.until):
-            if repair.drained is None or past.pool not in (None, repair.pool):
+    def _add_hardware(self) -> None:
+        history = self._history
+        for repair in repairs_between(history.db, history.since, history.until):
+            if repair.drained is None or history.pool not in (None, repair.pool):
                 continue
-            if past.since <= repair.drained < past.until:
+            if history.since <= repair.drained < history.until:
                 for period in self._at(repair.drained):
                     period.repairs.append(repair)
         for index in range(len(self._steps)):
-            for (pool, budget), sums in by_budget(past.db, *self._steps.bounds(index)).items():
-                if past.pool in (None, pool) and self._covers(budget):
+            for (pool, budget), sums in by_budget(history.db, *self._steps.bounds(index)).items():
+                if history.pool in (None, pool) and self._covers(budget):
                     for period in self._both(index):
                         period.accounts[budget].activity = added([period.accounts[budget].activity, sums])
 
@@ -177,7 +177,7 @@ class _Books:
         return self._both(self._steps.index(moment))
 
     def _covers(self, path: str) -> bool:
-        return self._past.budget is None or within(path, self._past.budget)
+        return self._history.budget is None or within(path, self._history.budget)
 
 
 def _in_tree_order(paths: list[str]) -> list[str]:
@@ -193,7 +193,7 @@ def _hour(window: int, period: int) -> int:
     return next((step for step in (SECOND // 10, SECOND, 10 * SECOND, MINUTE, 10 * MINUTE) if step >= least), HOUR)
 
 
-def _politely(items: Iterable[T], every: int = 1) -> Iterator[T]:
+def _releasing_gil(items: Iterable[T], every: int = 1) -> Iterator[T]:
     """Let the scheduler's thread in now and then. Otherwise it waits 5 ms after every call that it makes."""
     for number, item in enumerate(items):
         if not number % every:

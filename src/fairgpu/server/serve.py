@@ -40,7 +40,7 @@ from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
 from fairgpu.state.clock import Clock
 from fairgpu.state.jobs import gc_paused
-from fairgpu.store.reading import whereabouts
+from fairgpu.store.reading import last_site
 from fairgpu.store.store import Deposed, Store
 
 if TYPE_CHECKING:
@@ -155,7 +155,7 @@ class _Server:
 
         def veto() -> None:
             if not self._options.abandon:
-                sites.check_site(self._site, *whereabouts(lease.engine))
+                sites.check_site(self._site, *last_site(lease.engine))
 
         def must_lead() -> None:
             lease.must_hold()
@@ -186,7 +186,7 @@ class _Server:
         store.keep_journal(self._place.journal(self._home, store.installation))
         clock = Clock(store.last_mark, wall() if wall else None)
         policy = self._settings.policy
-        last, live = store.whereabouts()
+        last, live = store.last_site()
         moved = last is not None and last.key != self._site.key
         if not self._options.abandon:
             sites.check_site(self._site, last, live)

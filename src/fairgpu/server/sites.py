@@ -28,8 +28,8 @@ from fairgpu.executors.local.signs import Signs
 from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
-from fairgpu.telemetry.gpus import Gpus
-from fairgpu.telemetry.users import Users
+from fairgpu.telemetry.gpu_users import Users
+from fairgpu.telemetry.sampling import Gpus
 from fairgpu.units import count
 
 

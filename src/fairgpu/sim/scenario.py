@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fairgpu.budgets.settings import read_budgets, weak_minimums
-from fairgpu.config.policy import read_policy
+from fairgpu.config import read_policy
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean

@@ -162,7 +162,7 @@ class Jobs(JobsView):
         for array in writes.arrays.values():
             if array.ended is not None:
                 del self._arrays[array.id]
-                # The core drops an array as it ends, but health/crashes.py may have put an ended one back.
+                # The core drops an array as it ends, but health/requeueing.py may have put an ended one back.
                 self.scheduler.eligibility.arrays.pop(array.id, None)
 
     def _write(self, event: Event) -> None:

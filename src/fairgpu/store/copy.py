@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, MetaData, Table, func, inspect, selec
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.store import sqlite
 from fairgpu.store.migrate import migrate, stored_format
-from fairgpu.store.transactions import transaction
+from fairgpu.store.sql import transaction
 
 BATCH = 500
 _NOT_DATA = ("alembic_version", "lease")

@@ -14,7 +14,7 @@ from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from fairgpu.store.transactions import failure
+from fairgpu.store.sql import failure
 
 Values = Mapping[str, Any]
 

@@ -25,7 +25,7 @@ from sqlalchemy import Engine, Row, text
 
 from fairgpu.errors import Unavailable
 from fairgpu.store.postgres import Postgres
-from fairgpu.store.transactions import transaction
+from fairgpu.store.sql import transaction
 
 log = logging.getLogger("fairgpu")
 
@@ -68,25 +68,25 @@ class Lease:
         self._run(_CREATE)
         self.id: str = self._run(_LOOK)[0].id  # tells this database from any other, even from its copies
 
-    def acquire(self, give_up: Callable[[], bool], veto: Callable[[], None]) -> bool:
-        """Wait to be the leader. `veto` is called just before, and may raise."""
+    def acquire(self, give_up: Callable[[], bool], check: Callable[[], None]) -> bool:
+        """Wait to be the leader. `check` is called just before, and may raise."""
         free_at: float | None = None
-        told = None
+        logged = None
         while not give_up():
             try:
                 (lease,) = self._run(_LOOK)
                 free_at = (free_at or _now() + LAST_CHANCE) if lease.expired else None
                 gone = lease.holder if _is_gone(lease.holder) else None
                 if lease.holder in (None, self._me, gone) or (free_at and free_at <= _now()):
-                    veto()
+                    check()
                     if self._take(gone):
                         return True
-                news = {"leader": lease.holder}
+                status = {"leader": lease.holder}
             except Unavailable as error:
-                free_at, news = None, {"error": str(error)}
-            if news != told:
-                log.log(logging.WARNING if "error" in news else logging.INFO, "standby", extra={"fields": news})
-                told = news
+                free_at, status = None, {"error": str(error)}
+            if status != logged:
+                log.log(logging.WARNING if "error" in status else logging.INFO, "standby", extra={"fields": status})
+                logged = status
             time.sleep(LOOK_EVERY)
         return False
 

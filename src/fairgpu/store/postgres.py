@@ -87,12 +87,12 @@ class _Connection(psycopg.Connection[Any]):
 
     def wait(self, gen: PQGen[RV], *args: Any, **kwargs: Any) -> RV:
         try:
-            return super().wait(self._impatiently(gen), *args, **kwargs)
+            return super().wait(self._with_timeout(gen), *args, **kwargs)
         except TimeoutError:
             self.close()
             raise psycopg.OperationalError(f"it has not answered for {self.silence:g} seconds") from None
 
-    def _impatiently(self, gen: PQGen[RV]) -> PQGen[RV]:
+    def _with_timeout(self, gen: PQGen[RV]) -> PQGen[RV]:
         """The driver wakes `gen` when the socket is ready, and ten times a second when it is not."""
         heard = time.monotonic()
         try:

@@ -47,13 +47,12 @@ from fairgpu.store.schema import (
     surcharges,
     tokens,
 )
-from fairgpu.store.sql import last_id, within_branch
-from fairgpu.store.transactions import transaction
+from fairgpu.store.sql import last_id, transaction, within_branch
 
 _CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
 _ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
 _NODE_STATES = select(node_states).order_by(node_states.c.id)
-_MOST_TELLING_FIRST = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
+_STATE_ORDER = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
 
 
 class Reader:
@@ -66,8 +65,8 @@ class Reader:
         """For several queries that must see the same history."""
         return transaction(self._reader)
 
-    def whereabouts(self) -> tuple[Site | None, int]:
-        return whereabouts(self._reader)
+    def last_site(self) -> tuple[Site | None, int]:
+        return last_site(self._reader)
 
     def budgets(self) -> BudgetTree | None:
         with self.reading() as db:
@@ -76,7 +75,7 @@ class Reader:
 
     def node_history(self) -> list[tuple[int, NodeRecord]]:
         with self.reading() as db:
-            return [(r.at, records.read_node(r)) for r in _quickly(db, _NODE_STATES)]
+            return [(r.at, records.read_node(r)) for r in _named_rows(db, _NODE_STATES)]
 
     def tokens(self, valid_at: int) -> list[TokenRecord]:
         with self.reading() as db:
@@ -136,7 +135,7 @@ class Reader:
 
     def tasks(self, array: Array, limit: int | None = None) -> list[JobRecord]:
         """Return the tasks by index. A limit keeps first those that ended badly or run, and then the queued ones."""
-        places = {state: place for place, state in enumerate(_MOST_TELLING_FIRST)}
+        places = {state: place for place, state in enumerate(_STATE_ORDER)}
         rank = case(places, value=jobs.c.state, else_=len(places))
         query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
         found = self._jobs(query if limit is None else query.order_by(rank, jobs.c.id).limit(limit))
@@ -190,8 +189,8 @@ class Reader:
         ids = query.with_only_columns(jobs.c.id)
         theirs = _ATTEMPTS.where(attempts.c.job.in_(ids))
         with self.reading() as db:
-            found = {row.id: records.read_job(row, nodes) for row in _quickly(db, query)}
-            for row in _quickly(db, theirs.order_by(attempts.c.job, attempts.c.number)):
+            found = {row.id: records.read_job(row, nodes) for row in _named_rows(db, query)}
+            for row in _named_rows(db, theirs.order_by(attempts.c.job, attempts.c.number)):
                 records.read_attempt(row, found[row.job])
             _read_activity(db, ids if with_activity is None else with_activity, found)
             _read_demand(db, ids, found)
@@ -199,7 +198,7 @@ class Reader:
         return list(found.values())
 
 
-def _quickly(db: Connection, query: Select[Any]) -> Iterator[Any]:
+def _named_rows(db: Connection, query: Select[Any]) -> Iterator[Any]:
     """Rows as named tuples, whose fields are read ten times faster than SQLAlchemy's. A restart reads millions."""
     result = db.execute(query)
     make = _row_type(tuple(result.keys()))._make
@@ -232,7 +231,7 @@ def _share_payloads(db: Connection, found: Mapping[int, JobRecord]) -> None:
             record.payload = shared[first]
 
 
-def whereabouts(engine: Engine) -> tuple[Site | None, int]:
+def last_site(engine: Engine) -> tuple[Site | None, int]:
     """The last leader's site, and the number of live attempts. A standby asks this before it may migrate."""
     with transaction(engine) as db:
         site = stored_format(db) and db.scalar(select(server.c.site))

@@ -1,10 +1,13 @@
 """Pieces of SQL that several tables need."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
-from sqlalchemy import ColumnElement, Connection, Executable, Table, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, Executable, Table, bindparam, func, select
+from sqlalchemy.exc import DBAPIError
 
+from fairgpu.errors import Unavailable
 from fairgpu.store.records import Columns
 
 Statements = Iterator[tuple[Executable, list[Columns]]]  # each runs once for each of its rows, so perhaps not at all
@@ -31,3 +34,17 @@ def replacing(table: Table, rows: list[Columns]) -> Statements:
 def _delete_and_insert(table: Table) -> tuple[Executable, Executable]:
     """The same objects each time, so that they are compiled once."""
     return table.delete().where(table.c.id == bindparam("of")), table.insert()
+
+
+@contextmanager
+def transaction(engine: Engine) -> Iterator[Connection]:
+    try:
+        with engine.begin() as connection:
+            yield connection
+    except DBAPIError as error:
+        raise failure(error) from error
+
+
+def failure(error: Exception) -> Unavailable:
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+    return Unavailable(f"the database failed: {cause}")

@@ -27,8 +27,7 @@ from fairgpu.store.schema import (
     server,
     tokens,
 )
-from fairgpu.store.sql import last_id
-from fairgpu.store.transactions import transaction
+from fairgpu.store.sql import last_id, transaction
 from fairgpu.store.writing import statements
 
 log = logging.getLogger("fairgpu")

@@ -11,9 +11,8 @@ from fairgpu.store.activity import IDLE, SIGNALS, WORK, Activity, Sum, Sums, add
 from fairgpu.store.records import JobRecord
 from fairgpu.store.sql import Statements
 from fairgpu.telemetry import idle, tables
-from fairgpu.telemetry.holders import Rank
 from fairgpu.telemetry.progress import MAX_UNITS, Counters
-from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.readings import Rank, Reading
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.units import HOUR
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import pynvml
 
-from fairgpu.telemetry.faults import Faults
+from fairgpu.telemetry.gpu_faults import Faults
 from fairgpu.telemetry.readings import Listed, Reading
 
 TURN = 250  # milliseconds spent waiting for an XID before looking for other work

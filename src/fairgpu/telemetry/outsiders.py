@@ -1,4 +1,4 @@
-"""Setting aside the GPUs that outsiders use, and stopping jobs that stray. telemetry/users.py finds both."""
+"""Setting aside the GPUs that outsiders use, and stopping jobs that stray. telemetry/gpu_users.py finds both."""
 
 import logging
 from collections.abc import Iterable
@@ -8,9 +8,9 @@ from fairgpu.core.node import Node
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeSeen, Observation
-from fairgpu.health.crashes import Crashes
+from fairgpu.health.requeueing import Crashes
 from fairgpu.state.jobs import Jobs
-from fairgpu.telemetry.users import Stray, Use
+from fairgpu.telemetry.gpu_users import Stray, Use
 from fairgpu.text import name_gpus, printable
 from fairgpu.units import SECOND
 

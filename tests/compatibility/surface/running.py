@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 import fairgpu
-from fairgpu.controller.gauges import GAUGES
-from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.metrics import GAUGES, StepMetrics
 from fairgpu.executors.local.orders import to_run
 from tests.support.launches import changed, make_launch
 
@@ -34,7 +33,7 @@ def environment():
 def metrics():
     for name, (labels, _) in GAUGES.items():
         yield from _metric(f"fairgpu_{name}", "gauge", labels.split())
-    for family in Vitals().registry.collect():
+    for family in StepMetrics().registry.collect():
         name = family.name + "_total" * (family.type == "counter")
         yield from _metric(name, family.type, {label for sample in family.samples for label in sample.labels})
 

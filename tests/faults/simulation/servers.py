@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from sqlalchemy.exc import OperationalError
 
-from fairgpu.controller.controller import HEAR_FIRST, RETRY_AFTER, Controller
+from fairgpu.controller.controller import RETRY_AFTER, STARTUP_DELAY, Controller
 from fairgpu.errors import Unavailable
 from fairgpu.state.clock import Clock
 from fairgpu.store.store import Deposed, Store
@@ -63,7 +63,7 @@ class Servers:
             self.change_host()
             if not world.is_cluster:
                 self.machines.kill_all_on("host")
-        world.after(world.delay(world.dice.choice([100, 100, 2000, 15_000]) + HEAR_FIRST), self.start_one)
+        world.after(world.delay(world.dice.choice([100, 100, 2000, 15_000]) + STARTUP_DELAY), self.start_one)
 
     def audit(self):
         self.audit_due = True
@@ -99,9 +99,9 @@ class Server:
         self.servers.guarantees.clock_started(self)
         self.seam("while starting")
         self.controller = Controller(store, self.executor, self.world.policy, self.clock)
-        self.controller.vitals.step = self._watching_a_step
+        self.controller.step_metrics.step = self._watching_a_step
         self._due = None
-        self._wake_in(HEAR_FIRST)
+        self._wake_in(STARTUP_DELAY)
 
     def work(self, action):
         try:
@@ -153,7 +153,7 @@ class Server:
                 compare_with_a_rebuild(self)
         if not self.controller._inbox.empty():
             self._wake_in(DAWDLE // 100)
-        self._wake_in(round(self.controller._patience() * SECOND))
+        self._wake_in(round(self.controller._sleep_time() * SECOND))
 
     @contextmanager
     def _watching_a_step(self):
@@ -184,7 +184,7 @@ class Server:
         world, servers = self.world, self.servers
         self.frozen = self.replaced = True
         servers.change_host()
-        world.after(world.delay(TAKEOVER + HEAR_FIRST), servers.start_one)
+        world.after(world.delay(TAKEOVER + STARTUP_DELAY), servers.start_one)
         world.run_until(lambda: servers.leader is not self)
         world.after(sleep := world.dice.choice([0, 2000, 30_000]), lambda: None)
         wakes = world.now + sleep

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from fairgpu.api.bridge import Server
 from fairgpu.api.identity import Bearer, identify
-from fairgpu.controller import gauges
+from fairgpu.controller import metrics
 from fairgpu.errors import Unavailable
 
 MAX_WAIT = 5  # The scheduler has this many seconds to answer. Prometheus gives up after 10.
@@ -37,17 +37,17 @@ def _is_loopback(host: str | None) -> bool:
 @router.get("/metrics")
 async def show_metrics(server: Server, _: Annotated[None, Depends(_is_allowed)]) -> Response:
     try:
-        values = await asyncio.wait_for(server.read(gauges.read), MAX_WAIT)
+        values = await asyncio.wait_for(server.read(metrics.read_gauges), MAX_WAIT)
     except (Unavailable, TimeoutError):
-        values = gauges.empty()
-    vitals = server.controller.vitals
-    await asyncio.to_thread(vitals.expect_losses, values.get("held_gpus", ()))
-    return await asyncio.to_thread(_page, _Gauges(values), vitals.registry)
+        values = metrics.no_gauges()
+    step_metrics = server.controller.step_metrics
+    await asyncio.to_thread(step_metrics.expect_losses, values.get("held_gpus", ()))
+    return await asyncio.to_thread(_page, _Gauges(values), step_metrics.registry)
 
 
 async def standby_metrics() -> Response:
     """A standby's metrics say no more than /readyz does, so they need no token."""
-    return _page(_Gauges(gauges.empty()))
+    return _page(_Gauges(metrics.no_gauges()))
 
 
 def _page(*collectors: Collector) -> Response:
@@ -55,13 +55,13 @@ def _page(*collectors: Collector) -> Response:
 
 
 class _Gauges(Collector):
-    def __init__(self, values: gauges.Gauges) -> None:
+    def __init__(self, values: metrics.Gauges) -> None:
         values["leader"].setdefault((), 0)
         self._values = values
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, samples in self._values.items():
-            labels, meaning = gauges.GAUGES[name]
+            labels, meaning = metrics.GAUGES[name]
             family = GaugeMetricFamily(f"fairgpu_{name}", meaning, labels=labels.split())
             for values, number in samples.items():
                 family.add_metric(values, number)

@@ -22,7 +22,7 @@ STARTED, PREEMPTED, ENDED = "job started", "job preempted", "job ended"
 _INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
 
 
-class _News(NamedTuple):
+class _Report(NamedTuple):
     event: str
     text: str  # what follows the job's name
     fields: Mapping[str, object]
@@ -45,11 +45,11 @@ class JobEvents:
         for event in events:
             if url := urls.get(payload_id(event.job)):
                 record = writes.jobs[event.job.id]
-                news = _news(event, record)
-                if news and event.job.array is not None:
-                    news = self._if_first(writes.arrays[event.job.array], news, record, writes)
-                if news:
-                    yield self._message(url, record, news)
+                report = _report(event, record)
+                if report and event.job.array is not None:
+                    report = self._if_first(writes.arrays[event.job.array], report, record, writes)
+                if report:
+                    yield self._message(url, record, report)
         for record in writes.jobs.values():
             array = writes.arrays.get(record.job.array or 0)
             if (array or record.job).ended is None:
@@ -59,22 +59,22 @@ class JobEvents:
                 yield self._message(url, record, _end_of(array))
                 self._told.pop(array.id, None)
 
-    def _if_first(self, array: Array, news: _News, task: JobRecord, writes: Writes) -> _News | None:
-        if news.event == ENDED or news.event in self._told[array.id]:
+    def _if_first(self, array: Array, report: _Report, task: JobRecord, writes: Writes) -> _Report | None:
+        if report.event == ENDED or report.event in self._told[array.id]:
             return None
-        self._told[array.id].add(news.event)
-        if news.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
+        self._told[array.id].add(report.event)
+        if report.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
             return None  # an earlier server told of it
-        has = "has" if news.event == HELD else "had"
-        text = "started its first task" if news.event == STARTED else f"{has} a task that {news.text}"
-        return _News(news.event, text, {**news.fields, "index": task.job.index, "tasks": {"total": array.size}})
+        has = "has" if report.event == HELD else "had"
+        text = "started its first task" if report.event == STARTED else f"{has} a task that {report.text}"
+        return _Report(report.event, text, {**report.fields, "index": task.job.index, "tasks": {"total": array.size}})
 
-    def _message(self, url: str, record: JobRecord, news: _News) -> Message:
+    def _message(self, url: str, record: JobRecord, report: _Report) -> Message:
         job, user = record.job, record.job.request.user
         kind, id = ("Job", job.id) if job.array is None else ("Array", job.array)
-        fields = {"job": id, "name": record.name, "user": user, "budget": job.request.budget, **news.fields}
-        text = f"{kind} {id} ({record.name}) {news.text}."
-        return Message(0, news.event, text, fields | {"mrkdwn": False}, url)
+        fields = {"job": id, "name": record.name, "user": user, "budget": job.request.budget, **report.fields}
+        text = f"{kind} {id} ({record.name}) {report.text}."
+        return Message(0, report.event, text, fields | {"mrkdwn": False}, url)
 
 
 def _ran_before(array: Array, writes: Writes) -> bool:
@@ -82,28 +82,28 @@ def _ran_before(array: Array, writes: Writes) -> bool:
     return running or any(number for state, number in array.ends.items() if state is not State.CANCELLED)
 
 
-def _news(event: Event, record: JobRecord) -> _News | None:
+def _report(event: Event, record: JobRecord) -> _Report | None:
     change, job, attempt = event
     if change is Change.START and attempt:
         again = f" again, as attempt {attempt.number}" if attempt.number > 1 else ""
-        return _News(STARTED, f"started{again}", {"attempt": attempt.number, "nodes": list(attempt.slots)[:100]})
+        return _Report(STARTED, f"started{again}", {"attempt": attempt.number, "nodes": list(attempt.slots)[:100]})
     if change is Change.ENDED and attempt and attempt.outcome in _INTERRUPTIONS:
         fields = {"attempt": attempt.number, "outcome": attempt.outcome, "requeued": job.ended is None}
         fields["lost"] = attempt.lost / SECOND
         requeued = ". It is queued again" if job.ended is None else ""
-        return _News(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
+        return _Report(PREEMPTED, f"was stopped: {reasons.outcome(record, attempt)}{requeued}", fields)
     if change is Change.HELD:
-        return _News(HELD, f"is {held_for_overruns(job)}", {"stops": job.unsaved_stops})
+        return _Report(HELD, f"is {held_for_overruns(job)}", {"stops": job.unsaved_stops})
     if change is Change.FINISHED:
         reason, exit_code = reasons.ending(record), record.attempts[-1].exit_code if record.attempts else None
         verb = {State.CANCELLED: "was cancelled", State.PREEMPTED: "was stopped"}.get(job.state, job.state.value)
         text = f"{verb}: {reason}" if reason and reason != job.state else verb
-        return _News(ENDED, text, {"state": job.state, "exit_code": exit_code, "reason": reason})
+        return _Report(ENDED, text, {"state": job.state, "exit_code": exit_code, "reason": reason})
     return None
 
 
-def _end_of(array: Array) -> _News:
+def _end_of(array: Array) -> _Report:
     counts = {state.value: array.ends[state] for state in State if array.ends[state]}
     tally = ", ".join(f"{number:,} {state}" for state, number in counts.items())
     tasks = {"total": array.size, "counts": counts}
-    return _News(ENDED, f"ended. Of {count(array.size, 'task')}, {tally}", {"state": array.state, "tasks": tasks})
+    return _Report(ENDED, f"ended. Of {count(array.size, 'task')}, {tally}", {"state": array.state, "tasks": tasks})

@@ -16,7 +16,7 @@ from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.figures.series import Series, Steps
 from fairgpu.figures.teams import MAX_TEAMS, teams_of
 from fairgpu.reports.capacity import Capacity
-from fairgpu.reports.queries import Cuts, Past, beginning
+from fairgpu.reports.queries import Cuts, History, beginning
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, format_duration
 
 STEPS = 84  # In a week, each step is two hours.
@@ -52,7 +52,7 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
     with controller.store.reading() as db:
         since = min(max(now - period, beginning(db) or now), now - 1)
         steps = Steps.aligned(since, now, ceil((now - since) / STEPS), 0)
-        past = Past(db, since, now, pool, None, policy.debug_runtime)
+        past = History(db, since, now, pool, None, policy.debug_runtime)
         funded: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
         spare: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(steps))
         for index, budget, held, paid, *_ in past.use(Cuts(steps.origin, steps.length)):

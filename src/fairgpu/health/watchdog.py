@@ -1,4 +1,4 @@
-"""Runs one command, and kills it with all its descendants if it takes too long: keeper.py SECONDS COMMAND...
+"""Runs one command, and kills it with all its descendants if it takes too long: watchdog.py SECONDS COMMAND...
 
 It is a program of its own, so that a repair outlives the server and still ends on time. It prints one line as it
 starts, and then a line of JSON: what went wrong, or null.
@@ -20,7 +20,7 @@ KEPT = 400  # bytes of output
 KILL_FOR = 5  # seconds. A process that is stuck in a driver never dies
 
 
-def keep(seconds: float, command: list[str]) -> str | None:
+def watch(seconds: float, command: list[str]) -> str | None:
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     reading, writing = os.pipe()
     try:
@@ -65,4 +65,4 @@ def _kill_descendants() -> None:
 if __name__ == "__main__":
     with suppress(BrokenPipeError):  # nobody waits for this check any more
         os.write(1, b"started\n")
-        os.write(1, json.dumps(keep(float(sys.argv[1]), sys.argv[2:])).encode() + b"\n")
+        os.write(1, json.dumps(watch(float(sys.argv[1]), sys.argv[2:])).encode() + b"\n")

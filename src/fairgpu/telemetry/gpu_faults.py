@@ -4,8 +4,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 from fairgpu.health.faults import Fault, ReportFault, Xids
-from fairgpu.telemetry.holders import Holders
-from fairgpu.telemetry.readings import Reading
+from fairgpu.telemetry.readings import Holders, Reading
 from fairgpu.units import format_size
 
 LEAST_LEFTOVER = 1 << 30  # more than a desktop is likely to grow by

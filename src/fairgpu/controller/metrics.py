@@ -1,14 +1,20 @@
 """How things stand, for Prometheus. It runs on the controller's thread, so it counts like jobs a line at a time."""
 
-from collections import Counter, defaultdict
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
 
 from fairgpu import wire
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import LabView
 from fairgpu.core.books.pool import Pool
-from fairgpu.health.repair_rules import Step
+from fairgpu.core.model import Attempt, Change, Event, Outcome
+from fairgpu.health.repair_rules import Repair, Step
 from fairgpu.units import SECOND, WHOLE
 
 # Each name, with its labels and its meaning.
@@ -30,16 +36,16 @@ GAUGES = {
 Gauges = defaultdict[str, defaultdict[tuple[str, ...], float]]  # values by name, then by labels
 
 
-def empty() -> Gauges:
+def no_gauges() -> Gauges:
     return defaultdict(lambda: defaultdict(float))
 
 
-def read(lab: LabView) -> Gauges:
-    gauges, scheduler = empty(), lab.scheduler
+def read_gauges(lab: LabView) -> Gauges:
+    gauges, scheduler = no_gauges(), lab.scheduler
     gauges["leader"][()], gauges["paused"][()] = 1, scheduler.paused is not None
-    steps = Counter(repair.step for repair in lab.repairs.values())
+    steps = [repair.step for repair in lab.repairs.values()]
     for step in (Step.WAITING, Step.DRAINING, Step.REPAIRING, Step.CHECKING, Step.ESCALATED):
-        gauges["open_repairs"][step,] = steps[step]
+        gauges["open_repairs"][step,] = steps.count(step)
     for pool in scheduler.pools.values():
         _read_nodes(gauges, lab, pool)
         _read_budgets(gauges, pool, scheduler.now)
@@ -87,3 +93,69 @@ def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
 
 def _funding(funded: bool) -> str:
     return "funded" if funded else "spare"
+
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_PREEMPTIONS = {Outcome.PREEMPTED: "job", Outcome.DRAINED: "drain"}
+
+
+class StepMetrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = ours = CollectorRegistry()
+        self._steps = Histogram("fairgpu_step_seconds", "How long each step took.", buckets=_SECONDS, registry=ours)
+        self._failures = Counter("fairgpu_step_failures", "Steps that failed.", registry=ours)
+        self._notices = Counter("fairgpu_preemptions", "Notices, for a job or a drain.", ["cause"], registry=ours)
+        self._ends = Counter("fairgpu_attempts_ended", "Attempts that ended.", ["outcome"], registry=ours)
+        self._repairs = Counter("fairgpu_repairs", "Repairs that ended.", ["needed_person"], registry=ours)
+        self._lost = Counter(
+            "fairgpu_lost_gpu_seconds",
+            "GPU time whose progress a stop threw away.",
+            ["pool", "budget", "funding"],
+            registry=ours,
+        )
+        self._committed = time.monotonic()
+        age = Gauge("fairgpu_last_commit_age_seconds", "An idle server commits nothing.", registry=ours)
+        age.set_function(lambda: time.monotonic() - self._committed)
+        # Prometheus sees no increase in a series that first appears at 1.
+        ends = [outcome for outcome in Outcome if outcome is not Outcome.RUNNING]
+        for counter, values in (
+            (self._notices, _PREEMPTIONS.values()),
+            (self._ends, ends),
+            (self._repairs, ("no", "yes")),
+        ):
+            for value in values:
+                counter.labels(value)
+
+    def expect_losses(self, payers: Iterable[tuple[str, ...]]) -> None:
+        """It starts a series at 0 for each pool, budget and funding, so that the first loss shows as an increase."""
+        for labels in payers:
+            self._lost.labels(*labels)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        with self._steps.time(), self._failures.count_exceptions():
+            yield
+
+    def committed(self, events: Iterable[Event], repairs: Iterable[Repair]) -> None:
+        self._committed = time.monotonic()
+        losers = set()
+        for change, _, attempt in events:
+            if attempt and attempt.lost and change in (Change.ENDED, Change.RECLASSIFIED):
+                losers.add(attempt)
+            if attempt and change is Change.STOP and attempt.cause in _PREEMPTIONS:
+                self._notices.labels(_PREEMPTIONS[attempt.cause]).inc()
+            elif attempt and change is Change.ENDED:
+                self._ends.labels(attempt.outcome).inc()
+        for attempt in losers:
+            self._count_loss(attempt)
+        for repair in repairs:
+            if repair.drained is not None and repair.ended is not None:
+                self._repairs.labels("yes" if repair.needed_person else "no").inc()
+
+    def _count_loss(self, attempt: Attempt) -> None:
+        """The lost work lies just before the stop, so an attempt that became spare work lost that part first."""
+        stopped = min(moment for moment in (attempt.notice, attempt.end) if moment is not None)
+        spare = 0 if attempt.funded else min(attempt.lost, max(stopped - (attempt.demoted or attempt.start), 0))
+        for funding, lost in ("funded", attempt.lost - spare), ("spare", spare):
+            self._lost.labels(attempt.pool, attempt.budget, funding).inc(lost * attempt.centigpus / (WHOLE * SECOND))

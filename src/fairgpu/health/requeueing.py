@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.errors import BadInput
-from fairgpu.health.failures import Failures
-from fairgpu.health.faults import Fault
+from fairgpu.health.faults import Failures, Fault
 from fairgpu.spec import Payload
 from fairgpu.state.jobs import Jobs, judge_dependencies
 from fairgpu.store.payloads import payload_id

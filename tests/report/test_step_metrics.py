@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.metrics import StepMetrics
 from fairgpu.core.model import Attempt, Change, Event, Job
 from fairgpu.units import HOUR, SECOND
 from tests.support.core import request
@@ -19,9 +19,9 @@ from tests.support.core import request
     ],
 )
 def test_a_loss_counts_once_under_the_funding_that_it_had(demoted, changes, funded, spare):
-    job, vitals = Job(1, request("a", 4, HOUR, nodes=2), 0, 0), Vitals()
+    job, step_metrics = Job(1, request("a", 4, HOUR, nodes=2), 0, 0), StepMetrics()
     attempt = Attempt(job, 1, {}, 0, HOUR, demoted=demoted, notice=90 * SECOND, end=100 * SECOND, lost=30 * SECOND)
-    vitals.committed([Event(change, job, attempt) for change in changes], [])
+    step_metrics.committed([Event(change, job, attempt) for change in changes], [])
     for funding, seconds in ("funded", funded), ("spare", spare):
         labels = {"pool": "h100", "budget": "a", "funding": funding}
-        assert vitals.registry.get_sample_value("fairgpu_lost_gpu_seconds_total", labels) == 8 * seconds
+        assert step_metrics.registry.get_sample_value("fairgpu_lost_gpu_seconds_total", labels) == 8 * seconds

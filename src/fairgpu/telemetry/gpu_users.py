@@ -13,9 +13,8 @@ from typing import NamedTuple
 from fairgpu.executors.base import AttemptId, NodeSeen
 from fairgpu.executors.local.supervision import records
 from fairgpu.telemetry import processes
-from fairgpu.telemetry.holders import Holders, Rank
 from fairgpu.telemetry.processes import Supervisors, Traced
-from fairgpu.telemetry.readings import Listed, Reading
+from fairgpu.telemetry.readings import Holders, Listed, Rank, Reading
 
 BUSY = 0.1
 REMEMBER = 300  # While nothing is known of a GPU, its outsider is believed for these seconds.
