@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.executors.local.supervision import output, records
+from fairgpu.executors.local.supervision import log_writer, records
 from tests.chaos.load import CONFIG, GPUS, OPTIONS
 from tests.support.waiting import eventually
 
@@ -57,8 +57,8 @@ def test_a_flood_is_bounded_can_be_read_and_holds_nobody_up(serve, caplog):
         goal = written(folder) + by
         eventually(lambda: written(folder) > goal, timeout=120)
 
-    fall_behind(2 * output.LIMIT)
-    assert sum(log_sizes(folder).values()) <= output.LIMIT
+    fall_behind(2 * log_writer.LIMIT)
+    assert sum(log_sizes(folder).values()) <= log_writer.LIMIT
     assert peak_memory(records.read(folder / records.CLAIM)["session"]) < 40 * MIB
 
     for number, _ in enumerate(client.logs(flood)):  # without `follow` it ends, however slow the reader
@@ -71,4 +71,4 @@ def test_a_flood_is_bounded_can_be_read_and_holds_nobody_up(serve, caplog):
     assert total == written(folder) and gaps
     assert client.wait(funded, timeout=60)["state"] == "succeeded"
     assert (client.job(flood)["state"], client.job(flood)["exit_code"]) == ("preempted", 137)
-    assert peak_memory(server.process.pid) < memory + output.LIMIT
+    assert peak_memory(server.process.pid) < memory + log_writer.LIMIT

@@ -3,7 +3,7 @@
 import pytest
 
 from fairgpu.errors import BadInput
-from fairgpu.executors import batch
+from fairgpu.executors import job_setup
 from fairgpu.executors.base import AttemptId
 from fairgpu.spec import JobSpec
 from tests.support.launches import changed
@@ -56,8 +56,8 @@ def test_a_job_has_no_child_that_it_did_not_start(local):
 
 def test_the_fields_of_an_output_pattern(local):
     launch = local.launch(id=AttemptId(12, 1), output="%u/%A_%3a.%j.%%j.%99j.%N", array=(10, 2))
-    assert batch.output_path(launch, 0) == f"ada/10_002.12.%j.0000000012.{local.node.name}"
-    assert batch.output_path(changed(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
+    assert job_setup.output_path(launch, 0) == f"ada/10_002.12.%j.0000000012.{local.node.name}"
+    assert job_setup.output_path(changed(launch, array=None, output="%A_%a"), 0) == "12_4294967294"
 
 
 def test_a_terminal_takes_no_output_file(local):

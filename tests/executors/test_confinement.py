@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from fairgpu.executors.local import confinement
-from fairgpu.executors.local.confinement import Confinement, Holding, Offer
-from fairgpu.executors.local.supervision import confined, records, scope
+from fairgpu.executors.local.confinement import Allocation, Confinement, Offer
+from fairgpu.executors.local.supervision import inside_scope, records, systemd_scope
 
 GIB = 1 << 30
 MACHINE = Confinement(True, (3, 2, 1, 0, 7, 6, 5, 4), True, cpus=64, memory=1056 * GIB, tasks=4_000_000)
@@ -16,7 +16,7 @@ DEVICES |= {"/dev/nvidiactl": os.makedev(195, 255), "/dev/nvidia-uvm": os.makede
 
 
 def limits(gpus=(), fraction=1, cpus=0, memory=0, machine=MACHINE):
-    return machine.limits(Holding(7, 1, gpus, fraction, cpus, memory, grace=29.5))
+    return machine.limits(Allocation(7, 1, gpus, fraction, cpus, memory, grace=29.5))
 
 
 @pytest.mark.parametrize(
@@ -37,25 +37,27 @@ def test_limits_go_with_what_a_job_holds(held, memory, weight):
     found = limits(**held)
     assert (found.memory, found.cpu_weight, found.stop_seconds) == (memory, weight, 45)
     assert confinement.LEAST_TASKS <= found.tasks <= MACHINE.tasks // 2
-    assert scope.Limits.decode(found.encode()) == found
+    assert systemd_scope.Limits.decode(found.encode()) == found
 
 
 def test_a_personal_server_limits_only_memory_that_was_asked_for():
     personal = replace(MACHINE, shared=False, filter_gpus=False)
-    names = {setting[0] for setting in scope.properties(limits((0,), machine=personal), {})}
+    names = {setting[0] for setting in systemd_scope.properties(limits((0,), machine=personal), {})}
     assert names >= {"CPUWeight", "TasksMax"} and not names & {"MemoryMax", "MemorySwapMax", "DevicePolicy"}
-    asked = scope.properties(limits((0,), memory=GIB, machine=personal), {})
+    asked = systemd_scope.properties(limits((0,), memory=GIB, machine=personal), {})
     assert {("MemoryMax", "t", GIB), ("MemorySwapMax", "t", 0)} <= set(asked)
 
 
 def test_devices_are_allowed_by_minor_number_and_only_other_gpus_are_left_out():
-    allowed = next(setting for setting in scope.properties(limits((0, 4)), DEVICES) if setting[0] == "DeviceAllow")
+    allowed = next(
+        setting for setting in systemd_scope.properties(limits((0, 4)), DEVICES) if setting[0] == "DeviceAllow"
+    )
     assert set(allowed) & set(DEVICES) == {"/dev/nvidia3", "/dev/nvidia7", "/dev/nvidiactl"}
     assert {"char-136", "char-10", "char-231", "char-509", "block-*"} <= set(allowed) and "char-195" not in allowed
 
 
 def test_gpus_are_confined_only_if_each_has_its_device(monkeypatch):
-    monkeypatch.setattr(scope, "character_devices", lambda: DEVICES)
+    monkeypatch.setattr(systemd_scope, "character_devices", lambda: DEVICES)
     for gpus, filtered in ((8, True), (9, False)):
         machine, offer = confinement.prepare(Offer(True, ("GPUs", "memory")), True, gpus)
         assert machine.filter_gpus == ("GPUs" in offer.confined) == filtered
@@ -69,12 +71,12 @@ def enter(monkeypatch):
     def enter(reachable, *complaints):
         asked, answers = [], iter([*complaints, ""])
         with monkeypatch.context() as patch:
-            patch.setattr(scope.signal, "pthread_sigmask", lambda *_: None)
-            patch.setattr(scope, "character_devices", lambda: DEVICES)
-            patch.setattr(scope, "_start", lambda name, settings: asked.append(name) or next(answers))
-            patch.setattr(scope, "cgroup", lambda: f"/fairgpu.slice/{asked[-1]}")
+            patch.setattr(systemd_scope.signal, "pthread_sigmask", lambda *_: None)
+            patch.setattr(systemd_scope, "character_devices", lambda: DEVICES)
+            patch.setattr(systemd_scope, "_start", lambda name, settings: asked.append(name) or next(answers))
+            patch.setattr(systemd_scope, "cgroup", lambda: f"/fairgpu.slice/{asked[-1]}")
             patch.setattr(os, "access", lambda path, _: int(path[-1]) in reachable)
-            return scope.enter(limits((0, 1)))
+            return systemd_scope.enter(limits((0, 1)))
 
     return enter
 
@@ -84,14 +86,14 @@ def test_gpus_count_as_hidden_only_when_the_kernel_hides_them(enter):
     assert enter({2, 3}, "Cannot set property OOMPolicy, or unknown property.") is True
     assert enter(range(8)) is False
     for arguments in (({1, 2, 3},), ({3},), ({2, 3}, "Connection timed out")):
-        with pytest.raises(OSError, match=scope.FAILED):
+        with pytest.raises(OSError, match=systemd_scope.FAILED):
             enter(*arguments)
 
 
 @pytest.mark.parametrize(("hidden", "given", "seen"), [(True, b"5,6", b"0,1"), (True, b"", b""), (False, b"5", b"5")])
 def test_only_hidden_gpus_are_renumbered(monkeypatch, hidden, given, seen):
-    monkeypatch.setattr(confined, "_hides_gpus", hidden)
-    assert confined.environment({b"CUDA_VISIBLE_DEVICES": given}) == {b"CUDA_VISIBLE_DEVICES": seen}
+    monkeypatch.setattr(inside_scope, "_hides_gpus", hidden)
+    assert inside_scope.environment({b"CUDA_VISIBLE_DEVICES": given}) == {b"CUDA_VISIBLE_DEVICES": seen}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_only_hidden_gpus_are_renumbered(monkeypatch, hidden, given, seen):
 )
 def test_an_out_of_memory_kill_is_named(monkeypatch, events, code, noticed, entered, recorded, words):
     files = {"memory.events": events, "memory.max": str(2 * GIB), "memory.peak": "12345"}
-    monkeypatch.setattr(confined, "_read", files.get)
-    record, line = confined.with_memory(records.ending(code, noticed, "", records.stamp()), entered)
+    monkeypatch.setattr(inside_scope, "_read", files.get)
+    record, line = inside_scope.with_memory(records.exit_record(code, noticed, "", records.stamp()), entered)
     assert (record["code"], record["peak_memory"], record["message"]) == (recorded, "12345", line)
     assert words in line and bool(words) == bool(line)

@@ -3,7 +3,7 @@
 import time
 
 from fairgpu.executors.base import AttemptId, Ended, Running, Saved, SavesAtNotice
-from fairgpu.executors.local.supervision.saves import TELL_EVERY
+from fairgpu.executors.local.supervision.saves import REPORT_EVERY
 from tests.support.waiting import eventually
 
 IDLE = "echo ready; while :; do sleep 0.05; done"
@@ -205,7 +205,7 @@ def test_last_words_come_before_the_end_even_in_a_flood_of_saves_with_a_copy_of_
     assert (end.exit_code, end.noticed, end.done) == (0, True, True)
     reports = harness.reports(Saved | SavesAtNotice | Ended, launch)
     assert [type(seen) for seen in reports[-3:]] == [SavesAtNotice, Saved, Ended]
-    assert len(harness.reports(Saved, launch)) <= (time.monotonic() - began) / TELL_EVERY + 5
+    assert len(harness.reports(Saved, launch)) <= (time.monotonic() - began) / REPORT_EVERY + 5
 
 
 def test_a_resubmitted_job_has_the_first_ones_folder_and_counts_on_from_its_attempts(harness):

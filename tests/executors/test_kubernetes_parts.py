@@ -9,7 +9,7 @@ from fairgpu.config import load_config
 from fairgpu.errors import BadInput
 from fairgpu.executors.kubernetes import Settings, check_installed
 from fairgpu.executors.kubernetes.access import find_cluster
-from fairgpu.executors.kubernetes.collector import LogWriter
+from fairgpu.executors.kubernetes.log_collector import LogWriter
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.outcome import outcome_of_rank
 from fairgpu.executors.kubernetes.pods import read_pod

@@ -17,9 +17,9 @@ from types import SimpleNamespace
 import pytest
 
 from fairgpu.executors.base import Ended, Stalled
-from fairgpu.executors.local import accounts, launcher, launching, spawn
+from fairgpu.executors.local import attempt, launcher, launcher_client, ports
 from fairgpu.executors.local.attempt import MAX_TRIES
-from fairgpu.executors.local.supervision import output, records
+from fairgpu.executors.local.supervision import log_writer, records
 from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
@@ -117,9 +117,9 @@ def test_master_ports_are_free_and_distinct_across_restarts(local):
 
     first = port(500)
     local.reopen()
-    second = port(500 + len(spawn.PORTS))
+    second = port(500 + len(ports.PORTS))
     with socket.create_server(("127.0.0.1", second + 1)):
-        third = port(500 + 2 * len(spawn.PORTS))
+        third = port(500 + 2 * len(ports.PORTS))
     assert len({first, second, second + 1, third}) == 4
 
 
@@ -273,7 +273,7 @@ def test_a_terminated_supervisor_lets_the_job_save_and_blames_the_infrastructure
 
 def test_a_launcher_that_cannot_start_is_reported(local, work, monkeypatch):
     (work / "broken.py").write_text("raise SystemExit")
-    monkeypatch.setattr(launching, "PROGRAM", work / "broken.py")
+    monkeypatch.setattr(launcher_client, "PROGRAM", work / "broken.py")
     local.reopen()
     end = local.ended(local.start("true"))
     assert end.exit_code is None
@@ -284,8 +284,8 @@ def test_a_launcher_that_cannot_start_is_reported(local, work, monkeypatch):
     "whose", ["os.getpid() == launcher", "os.getpid() != launcher"], ids=["launcher", "supervisor"]
 )
 def test_an_attempt_waits_while_no_process_can_be_forked(local, work, monkeypatch, whose):
-    (work / "short.py").write_text(SHORT_OF_PROCESSES.format(whose=whose, work=work, program=launching.PROGRAM))
-    monkeypatch.setattr(launching, "PROGRAM", work / "short.py")
+    (work / "short.py").write_text(SHORT_OF_PROCESSES.format(whose=whose, work=work, program=launcher_client.PROGRAM))
+    monkeypatch.setattr(launcher_client, "PROGRAM", work / "short.py")
     local.reopen()
     launch = local.start("echo once; exit 5")
     eventually(lambda: (work / "refused").exists() and (work / "refused").stat().st_size > MAX_TRIES)
@@ -313,7 +313,7 @@ def test_a_killed_launcher_costs_no_job_and_is_replaced(local):
 @pytest.mark.parametrize("remedy", [signal.SIGCONT, signal.SIGKILL])
 def test_a_frozen_launcher_holds_up_only_starts(local, monkeypatch, remedy, restart):
     running, pid = job_and_launcher(local)
-    monkeypatch.setattr(launching, "PATIENCE", 0.2)
+    monkeypatch.setattr(launcher_client, "PATIENCE", 0.2)
     os.kill(pid, signal.SIGSTOP)
     try:
         ordered, waiting, cancelled = (local.start("echo once") for _ in range(3))
@@ -341,7 +341,7 @@ def directory(monkeypatch):
             launcher.account(user, os.geteuid())
         return home
 
-    monkeypatch.setattr(launching.Launcher, "own_folder", own_folder)
+    monkeypatch.setattr(launcher_client.Launcher, "own_folder", own_folder)
     return names
 
 
@@ -354,10 +354,10 @@ def test_an_attempt_waits_while_its_account_cannot_be_looked_up(local, directory
 
 
 def test_the_wait_for_an_account_counts_for_each_user_and_each_outage(monkeypatch):
-    missing = accounts.MissingAccounts()
+    missing = attempt.MissingAccounts()
 
     def waits(user, patiences):
-        monkeypatch.setattr(accounts, "time", SimpleNamespace(monotonic=lambda: patiences * accounts.PATIENCE))
+        monkeypatch.setattr(attempt, "time", SimpleNamespace(monotonic=lambda: patiences * attempt.ACCOUNT_WAIT))
         return missing.is_worth_waiting_for(user)
 
     assert [waits("ada", at) for at in (0, 0.9, 1.1, 2)] == [True, True, False, False]
@@ -368,7 +368,7 @@ def test_the_wait_for_an_account_counts_for_each_user_and_each_outage(monkeypatc
 
 
 def test_an_account_that_stays_missing_is_not_the_jobs_fault(local, directory, monkeypatch):
-    monkeypatch.setattr(accounts, "PATIENCE", 0)
+    monkeypatch.setattr(attempt, "ACCOUNT_WAIT", 0)
     end = local.ended(local.start("true", user="in-ldap"))
     assert end.exit_code is None
     assert "no Unix account" in end.message
@@ -441,13 +441,13 @@ def test_an_ended_attempt_leaves_no_zombie_open_file_or_secret(local, home):
 
 
 def test_a_flood_keeps_its_first_and_its_newest_output_within_the_bound(local, home):
-    launch = local.start(f"echo first words; head -c {output.LIMIT + 20_000_000} /dev/zero; echo last words")
+    launch = local.start(f"echo first words; head -c {log_writer.LIMIT + 20_000_000} /dev/zero; echo last words")
     assert local.ended(launch).exit_code == 0
     kept = sum(path.stat().st_size for path in folder(home, launch).glob("log.*"))
-    assert output.LIMIT * 7 // 8 <= kept <= output.LIMIT
+    assert log_writer.LIMIT * 7 // 8 <= kept <= log_writer.LIMIT
     log = local.log(launch)
     assert log.startswith("first words\n")
-    assert log.index("\n[fairgpu: ") == output.HEAD
+    assert log.index("\n[fairgpu: ") == log_writer.HEAD
     assert log.endswith("last words\n")
 
 
@@ -476,7 +476,7 @@ def test_a_disk_that_refuses_writes_costs_output_but_not_the_job_or_its_status(l
 
 
 def test_the_supervisor_needs_only_the_standard_library():
-    code = f"import sys; sys.path.append({str(launching.PROGRAM.parent)!r}); import supervision.lifecycle; "
+    code = f"import sys; sys.path.append({str(launcher_client.PROGRAM.parent)!r}); import supervision.lifecycle; "
     loaded = subprocess.check_output([sys.executable, "-I", "-S", "-c", code + "print(*sys.modules)"], text=True)
     assert {name.partition(".")[0] for name in loaded.split()} - sys.stdlib_module_names == {"__main__", "supervision"}
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fairgpu.executors.local.supervision.output import Log
+from fairgpu.executors.local.supervision.log_writer import Log
 from fairgpu.executors.logs import has_gap, read_log
 
 

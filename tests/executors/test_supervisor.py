@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.executors.local import launching
-from fairgpu.executors.local.supervision import output, records
+from fairgpu.executors.local import launcher_client
+from fairgpu.executors.local.supervision import log_writer, records
 from fairgpu.executors.logs import has_gap
 from tests.executors.test_local import IDLE, folder, pids, supervisor
 from tests.support.processes import is_alive
@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 PATCHED = """
 import os, runpy, sys, time
 sys.path.append("{program.parent}")
-from supervision import heartbeat, output, shutdown
+from supervision import attempt_folder, log_writer, shutdown
 {patch}
 runpy.run_path("{program}", run_name="__main__")
 """
@@ -42,17 +42,17 @@ for pid in sys.argv[1:]:
 sys.stdin.read()
 """
 PATIENT = "shutdown.WAIT_IF_KILLED = shutdown.WAIT_IF_HANDLED = 600"
-FLOOD = f"head -c {2 * output.LIMIT} /dev/zero"
+FLOOD = f"head -c {2 * log_writer.LIMIT} /dev/zero"
 
 
 def patch_supervisors(local, work, monkeypatch, patch):
-    (work / "patched.py").write_text(PATCHED.format(program=launching.PROGRAM, patch=patch))
-    monkeypatch.setattr(launching, "PROGRAM", work / "patched.py")
+    (work / "patched.py").write_text(PATCHED.format(program=launcher_client.PROGRAM, patch=patch))
+    monkeypatch.setattr(launcher_client, "PROGRAM", work / "patched.py")
     local.reopen()
 
 
 def test_a_supervisor_keeps_saying_when_it_was_last_alive(local, home, work, monkeypatch):
-    patch_supervisors(local, work, monkeypatch, "heartbeat.EVERY = 0.02")
+    patch_supervisors(local, work, monkeypatch, "attempt_folder.HEARTBEAT_EVERY = 0.02")
     attempt = folder(home, launch := local.ready(IDLE))
     local.running(launch)
     claim, now = records.read(attempt / records.CLAIM), records.uptime()
@@ -63,7 +63,7 @@ def test_a_supervisor_keeps_saying_when_it_was_last_alive(local, home, work, mon
 
 def test_a_sync_that_hangs_does_not_hold_up_the_job(local, work, monkeypatch):
     hang = f"os.fdatasync = lambda fd: (os.mkdir('{work}/hanging'), time.sleep(600))"
-    patch_supervisors(local, work, monkeypatch, f"heartbeat.EVERY = 0.02; {hang}")
+    patch_supervisors(local, work, monkeypatch, f"attempt_folder.HEARTBEAT_EVERY = 0.02; {hang}")
     assert local.output("until [ -e hanging ]; do sleep 0.02; done; seq 100000").endswith("\n100000\n")
 
 
@@ -110,32 +110,32 @@ def test_a_job_hears_a_shutdown_once(local, work, scope):
 def held_back(local, script, **changes):
     launch = local.start(f"until [ -e go ]; do sleep 0.02; done; {script}", **changes)
     local.running(launch)
-    local.executor.reach.hold_log(launch.id, 0)
+    local.executor.interactive.hold_log(launch.id, 0)
     Path(launch.payload.cwd, "go").touch()
-    eventually(lambda: local.executor.read_log(launch.id, 0, 0, 0).end >= output.LEAD)
+    eventually(lambda: local.executor.read_log(launch.id, 0, 0, 0).end >= log_writer.LEAD)
     return launch
 
 
 def test_a_job_waits_for_the_reader_of_its_log(local, work, monkeypatch):
-    patch_supervisors(local, work, monkeypatch, "output.FIRST_LEASE = 0")
+    patch_supervisors(local, work, monkeypatch, "log_writer.FIRST_LEASE = 0")
     launch, offset = held_back(local, FLOOD), 0
-    while offset < 2 * output.LIMIT:
+    while offset < 2 * log_writer.LIMIT:
         chunk = local.executor.read_log(launch.id, 0, offset, 1 << 20)
         assert not has_gap(chunk, offset)
-        assert chunk.end <= offset + output.LEAD + (1 << 20)
-        local.executor.reach.hold_log(launch.id, offset := chunk.next_offset)
+        assert chunk.end <= offset + log_writer.LEAD + (1 << 20)
+        local.executor.interactive.hold_log(launch.id, offset := chunk.next_offset)
     assert local.ended(launch).exit_code == 0
 
 
 def test_a_reader_that_vanishes_holds_a_job_back_only_for_a_while(local, work, monkeypatch):
-    patch_supervisors(local, work, monkeypatch, "output.FIRST_LEASE, output.LEASE = 0, 0.3")
+    patch_supervisors(local, work, monkeypatch, "log_writer.FIRST_LEASE, log_writer.LEASE = 0, 0.3")
     assert local.ended(held_back(local, FLOOD)).exit_code == 0
 
 
 def test_a_job_that_is_held_back_can_save_and_its_reader_misses_nothing(local, work, monkeypatch):
-    patch_supervisors(local, work, monkeypatch, "output.LEASE = 600")
+    patch_supervisors(local, work, monkeypatch, "log_writer.LEASE = 600")
     save = "trap 'head -c 5000000 /dev/zero; echo saved; exit' TERM"
-    launch = held_back(local, f"{save}; head -c {output.LEAD + 5_000_000} /dev/zero; sleep 600")
+    launch = held_back(local, f"{save}; head -c {log_writer.LEAD + 5_000_000} /dev/zero; sleep 600")
     assert local.stopped(launch).message is None
     assert local.log(launch).endswith("saved\n")
     assert "dropped" not in local.log(launch)

@@ -16,9 +16,9 @@ from fairgpu.client.transport import LIMIT_PATIENCE
 from fairgpu.controller import tokens
 from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
-from fairgpu.executors.kubernetes import checks
-from fairgpu.executors.local import terminal
-from fairgpu.executors.local.supervision import output
+from fairgpu.executors.kubernetes import job_checks
+from fairgpu.executors.local import terminal_relay
+from fairgpu.executors.local.supervision import log_writer
 from fairgpu.health import maintenance
 from fairgpu.importers import formats
 from fairgpu.server import http_server
@@ -58,10 +58,10 @@ CODE = {
     "Name of a job or user": [schema(bodies.Name)["maxLength"]],
     "Reason or purpose": [schema(bodies.Sentence)["maxLength"]],
     "Any duration": [units.LONGEST / units.DAY],
-    "Script": [MAX_SCRIPT, checks.LONGEST_SCRIPT],
+    "Script": [MAX_SCRIPT, job_checks.LONGEST_SCRIPT],
     "Argument or variable": [bodies.MAX_WORD],
-    "Log, for each attempt and rank": [output.LIMIT, output.HEAD, output.TAIL],
-    "Viewers of a shell": [terminal.MAX_VIEWERS],
+    "Log, for each attempt and rank": [log_writer.LIMIT, log_writer.HEAD, log_writer.TAIL],
+    "Viewers of a shell": [terminal_relay.MAX_VIEWERS],
     "Snapshot": [archive.MAX_BYTES, archive.MAX_FILES],
     "Snapshots, for each user": [store.MAX_PER_USER],
     "`.gitignore`": [ignore.MAX_BYTES],

@@ -8,7 +8,7 @@ import pytest
 
 from fairgpu.client.sockets import open_socket
 from fairgpu.errors import Forbidden, Unavailable
-from fairgpu.executors.local.reach import _socket_name
+from fairgpu.executors.local.interactive import _socket_name
 from tests.support.machine import HOME
 from tests.support.terminal import Terminal
 

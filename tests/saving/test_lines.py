@@ -3,9 +3,9 @@
 import pytest
 
 from fairgpu.executors.base import AttemptId, Saved, SavesAtNotice
-from fairgpu.executors.kubernetes.collector import LogWriter
+from fairgpu.executors.kubernetes.log_collector import LogWriter
 from fairgpu.executors.local.supervision.saves import Scanner
-from fairgpu.executors.saving import observations
+from fairgpu.executors.logs import save_observations
 
 SAVES = [
     b"fairgpu: saved\n",
@@ -56,7 +56,7 @@ def test_any_rank_may_tell_of_a_save_and_any_may_deny_saving_at_the_notice():
     id, ranks = AttemptId(1, 1), [{"saves": "notice", "saved": "7"}, {}, {"saved": "5"}]
 
     def seen():
-        return list(observations(id, ranks, lambda stamp: (int(stamp), 10 - int(stamp))))
+        return list(save_observations(id, ranks, lambda stamp: (int(stamp), 10 - int(stamp))))
 
     assert seen() == [SavesAtNotice(id, True), Saved(id, 7, 3)]
     ranks[1] = {"saves": "never"}

@@ -10,7 +10,7 @@ from fairgpu import Client, FairgpuError
 from fairgpu.controller import file_cleaner, jobs
 from fairgpu.controller.jobs import resubmitting
 from fairgpu.errors import Conflict
-from fairgpu.executors.job_files import prune_logs
+from fairgpu.executors.logs import prune_logs
 from fairgpu.health.faults import Fault
 from fairgpu.spec import Origin, Payload
 from fairgpu.units import DAY

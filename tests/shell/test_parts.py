@@ -20,9 +20,9 @@ from fairgpu.cli.terminal.session import ESCAPE, Keys
 from fairgpu.client.address import Local
 from fairgpu.client.sockets import open_socket
 from fairgpu.client.transport import Transport
-from fairgpu.executors.local.supervision.output import Log
+from fairgpu.executors.interactive import check_terminal
+from fairgpu.executors.local.supervision.log_writer import Log
 from fairgpu.executors.logs import read_tail
-from fairgpu.executors.reach import check_terminal
 from fairgpu.server.http_server import HttpServer
 from fairgpu.spec import JobSpec
 

@@ -10,7 +10,7 @@ import tarfile
 import pytest
 
 from fairgpu.errors import BadInput
-from fairgpu.executors.job_files import unpack_command
+from fairgpu.executors.job_setup import unpack_command
 from fairgpu.snapshots import archive, pack
 from fairgpu.snapshots.archive import END, FILE, FOLDER, LINK, Entry, header
 from fairgpu.snapshots.listing import list_folder

@@ -12,7 +12,7 @@ from fairgpu.controller import file_cleaner, jobs
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import Finished
 from fairgpu.executors.local import LocalExecutor, this_machine
-from fairgpu.executors.local.folder import check_leftovers
+from fairgpu.executors.local.state_folder import check_leftovers
 from fairgpu.spec import JobSpec
 from fairgpu.store import sqlite
 from fairgpu.store.store import Store

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from fairgpu.executors.base import AttemptId, NodeSeen
-from fairgpu.executors.local import layout
+from fairgpu.executors.local import state_folder
 from fairgpu.executors.local.supervision import records
 from fairgpu.telemetry import processes
 from fairgpu.telemetry.gpu_users import Users
@@ -46,7 +46,7 @@ def look(tmp_path, monkeypatch):
 
 def supervise(home, started=None):
     """This process poses as the job's supervisor."""
-    (folder := layout.attempt_folder(home, JOB)).mkdir(parents=True, exist_ok=True)
+    (folder := state_folder.attempt_folder(home, JOB)).mkdir(parents=True, exist_ok=True)
     claim = {"session": str(os.getpid()), "started": started or records.stamp()}
     (folder / records.CLAIM).write_bytes(records.encode(claim))
 

@@ -16,7 +16,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from fairgpu.api.bodies import Body, List, Word
 from fairgpu.api.terminal import Size
 from fairgpu.errors import BadInput
-from fairgpu.executors.reach import DEFAULT_SHELL, Entry, Guest
+from fairgpu.executors.interactive import DEFAULT_SHELL, ExecRequest, ExecSession
 from fairgpu.wire import EXEC_WINDOW
 
 MAX_COMMAND = 64 << 10
@@ -39,7 +39,7 @@ _REQUEST: TypeAdapter[_Request] = TypeAdapter(_Request)
 _NEWS: TypeAdapter[_Taken | Size] = TypeAdapter(_Taken | Size)
 
 
-async def read_request(client: WebSocket, rank: int) -> Entry:
+async def read_request(client: WebSocket, rank: int) -> ExecRequest:
     message = await asyncio.wait_for(client.receive(), REQUEST_TIMEOUT)
     if message["type"] != "websocket.receive":
         raise WebSocketDisconnect
@@ -47,12 +47,12 @@ async def read_request(client: WebSocket, rank: int) -> Entry:
     if sum(len(os.fsencode(word)) + 8 for word in request.command) > MAX_COMMAND:
         raise BadInput(f"the command is longer than the limit of {MAX_COMMAND >> 10} KiB: send it to a shell's stdin")
     size = (request.terminal.rows, request.terminal.columns) if request.terminal else None
-    return Entry(tuple(request.command) or DEFAULT_SHELL, size, request.term, rank)
+    return ExecRequest(tuple(request.command) or DEFAULT_SHELL, size, request.term, rank)
 
 
 class Execution:
-    def __init__(self, client: WebSocket, guest: Guest) -> None:
-        self._client, self._guest = client, guest
+    def __init__(self, client: WebSocket, session: ExecSession) -> None:
+        self._client, self._session = client, session
         self._input: asyncio.Queue[bytes] = asyncio.Queue()
         self._room = asyncio.Semaphore(EXEC_WINDOW)
 
@@ -64,7 +64,7 @@ class Execution:
                 self._input.put_nowait(data)
             elif isinstance(news := _parse(_NEWS, message["text"], '{"taken": true}, or rows and columns'), Size):
                 with suppress(OSError):
-                    await self._guest.resize(news.rows, news.columns)
+                    await self._session.resize(news.rows, news.columns)
             else:
                 self._room.release()
 
@@ -72,14 +72,14 @@ class Execution:
         while True:
             data = await self._input.get()
             with suppress(OSError):  # A command need not read its input.
-                await (self._guest.write(data) if data else self._guest.finish())
+                await (self._session.write(data) if data else self._session.finish())
                 await self._client.send_text(json.dumps({"taken": True}))
 
     async def show(self) -> None:
-        while output := await self._guest.read():
+        while output := await self._session.read():
             await self._room.acquire()
             await self._client.send_bytes(bytes([output.stream]) + output.data)
-        await self._client.send_text(json.dumps({"exit": self._guest.status()}))
+        await self._client.send_text(json.dumps({"exit": self._session.status()}))
         # The client closes the socket. Closing it here could discard output that is not yet read.
         await asyncio.Future()
 

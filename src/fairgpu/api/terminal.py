@@ -14,7 +14,7 @@ from fairgpu.api.bridge import Bridge, happens
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.reach import Scrollback, Terminal
+from fairgpu.executors.interactive import Scrollback, Terminal
 
 REFRESH = 5.0  # The reason for a wait can change without any event of the job's own.
 COMPLAIN_AFTER = 1.0  # The client is told of trouble once the pause between tries has grown to this many seconds.
@@ -28,7 +28,7 @@ class Size(Body):
 class Attachment:
     def __init__(self, client: WebSocket, server: Bridge, job: wire.Job, attempt: int, offset: int) -> None:
         self._client, self._server, self._job = client, server, job
-        self._reach = server.controller.executor.reach
+        self._interactive = server.controller.executor.interactive
         self._attempt = AttemptId(job["id"], attempt)
         self._offset = offset
         self._changed = asyncio.Event()
@@ -69,7 +69,9 @@ class Attachment:
             job, number = self._job, self._attempt.number
             begun = number <= len(job["attempts"])
             if begun and job["attempts"][number - 1]["end"]:
-                await self._replay(await asyncio.to_thread(self._reach.scrollback, self._attempt, self._offset), False)
+                await self._replay(
+                    await asyncio.to_thread(self._interactive.scrollback, self._attempt, self._offset), False
+                )
                 await self._tell(job=job, ended=number)
                 self._attempt, self._offset, pause = AttemptId(job["id"], number + 1), 0, 0.01
             elif job["ended"]:
@@ -87,7 +89,7 @@ class Attachment:
                 pause = min(pause * 1.5, 2)
 
     async def _stay(self) -> None:
-        async with self._reach.terminal(self._attempt, self._job["user"], self._offset) as terminal:
+        async with self._interactive.terminal(self._attempt, self._job["user"], self._offset) as terminal:
             self._terminal = terminal
             try:
                 redraw = self._offset == 0 and terminal.scrollback.data

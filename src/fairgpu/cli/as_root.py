@@ -9,7 +9,7 @@ from pathlib import Path
 from fairgpu.cli import permissions
 from fairgpu.client.address import SERVER_ACCOUNT
 from fairgpu.errors import BadInput, FairgpuError, Forbidden
-from fairgpu.executors.local.launching import USERS, RootLauncher
+from fairgpu.executors.local.launcher_client import USERS, RootLauncher
 
 _ADD_ACCOUNT = f"useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin {SERVER_ACCOUNT}"
 

@@ -15,7 +15,7 @@ from sqlalchemy import Connection, Text, func, select, type_coerce
 from fairgpu.core.model import State
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Executor, Finished
-from fairgpu.executors.job_files import WORK
+from fairgpu.executors.job_setup import WORK
 from fairgpu.executors.local import LocalExecutor
 from fairgpu.executors.local.launcher import NoAccount
 from fairgpu.state.clock import Clock

@@ -14,7 +14,7 @@ from fairgpu.spec import JobSpec, Payload, Request
 from fairgpu.units import SECOND
 
 if TYPE_CHECKING:
-    from fairgpu.executors.reach import Reach
+    from fairgpu.executors.interactive import Interactive
 
 
 class AttemptId(NamedTuple):
@@ -226,7 +226,7 @@ class Executor(Protocol):
     inherits_env: bool  # If it is false, `Payload.inherited_env` is dropped before it is stored.
 
     @property
-    def reach(self) -> "Reach":
+    def interactive(self) -> "Interactive":
         """The way to the terminals and ports of running attempts."""
 
     def open(self, report: Callable[[Observation], None]) -> None:

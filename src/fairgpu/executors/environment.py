@@ -3,13 +3,13 @@
 import math
 import time
 
-from fairgpu.executors import sbatch
+from fairgpu.executors import job_setup
 from fairgpu.executors.base import Launch
+from fairgpu.slurm import variables
 from fairgpu.slurm.in_job import install as commands
 
 # A job that submits jobs passes its environment on. These describe the parent and would mislead the child.
 _OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY", "SLURM_ARRAY", "SLURM_SUBMIT_DIR")
-_OF_A_SLURM_JOB = ("SLURM_", "SLURMD_", "SRUN_")
 _OF_A_TORCHRUN_WORKER = ("TORCHELASTIC_", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "RANK", "WORLD_SIZE")
 
 
@@ -24,7 +24,7 @@ def job_environment(
     notice_file: str,
     script_folder: str | None = None,
 ) -> dict[str, str]:
-    """The submitter's variables and ours, for one rank that is about to start. Choosing GPUs is left to the caller."""
+    """The submitter's variables and fairgpu's, for one rank. The caller adds CUDA_VISIBLE_DEVICES."""
     defaults, inherited = {"PYTHONUNBUFFERED": "1"}, _inherited(launch)
     gpus = list(launch.slots.values())[rank]
     ours: dict[str, object] = {
@@ -50,12 +50,12 @@ def job_environment(
     }
     if launch.array:
         ours["FAIRGPU_ARRAY_ID"], ours["FAIRGPU_ARRAY_INDEX"] = launch.array
-    ours |= sbatch.array_variables(launch)
-    if (given := sbatch.options(launch)) is not None:
+    ours |= variables.array_variables(launch)
+    if (given := job_setup.slurm_options(launch)) is not None:
         defaults["TMPDIR"] = "/tmp"
-        ours |= sbatch.variables(launch, given, rank, folder)
+        ours |= variables.job_variables(launch, given, rank, folder)
         if script_folder:
-            ours |= commands.variables(sbatch.folder_in(script_folder), inherited)
+            ours |= commands.variables(job_setup.slurm_folder(script_folder), inherited)
     if launch.fraction < 1:  # Left alone, JAX and TensorFlow take most of the GPU's memory as they start.
         defaults["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{launch.fraction * 0.9:.3g}"
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
@@ -68,6 +68,6 @@ def _inherited(launch: Launch) -> dict[str, str]:
         dropped += _OF_A_TORCHRUN_WORKER
     if env.get("FAIRGPU_GPU_FRACTION", "1") not in ("1", "1.0"):
         dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.payload.env)
-    if "SLURM_JOB_ID" in env or sbatch.options(launch) is not None:
-        dropped += [name for name in env if name.startswith(_OF_A_SLURM_JOB) and name not in launch.payload.env]
+    if "SLURM_JOB_ID" in env or job_setup.slurm_options(launch) is not None:
+        dropped += [name for name in env if name.startswith(variables.PREFIXES) and name not in launch.payload.env]
     return {name: value for name, value in env.items() if not name.startswith(tuple(dropped))}

@@ -1,17 +1,20 @@
-"""Read a bounded log.
+"""Read an attempt's log, and what the job has said there of its saves.
 
-A log is the files `log.<offset>` in one folder, each named for the number of bytes that the job
-wrote before it. The writer deletes the oldest ones but the first, and skips what a full disk refuses,
-so there may be gaps, but a byte's offset never changes.
+A log is the files `log.<offset>` in one folder, each named for the number of bytes that the job wrote before it. To
+bound its size the writer deletes the oldest files but the first, and it skips what a full disk refuses. So there may be
+gaps, but a byte's offset never changes.
 """
 
 import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.executors.base import LogChunk
+from fairgpu.executors.base import AttemptId, LogChunk, Saved, SavesAtNotice
 from fairgpu.executors.local.supervision import records
 
+PRUNED = "pruned"  # This file in the folder of a job's first attempt marks the job as pruned.
+_PRUNED_LOG = b"[fairgpu: this log was deleted, with the job's checkpoints, under the server's `retention`]\n"
 GAP = b"\n[fairgpu: output may be missing here: the node rotated its log while nobody was reading]\n"
 
 
@@ -38,18 +41,24 @@ def has_gap(chunk: LogChunk, offset: int) -> bool:
 
 
 def hold_log(folder: Path, offset: int | None) -> None:
-    """Renew the reader's lease, which supervision/output.py heeds, or else end it."""
-    draft = folder / f"{records.READER}.{secrets.token_hex(4)}"
-    with suppress(OSError):  # The reader is told of any gap that comes of this.
-        try:
-            draft.write_bytes(b"" if offset is None else records.encode({"offset": str(offset), "at": records.stamp()}))
-            draft.replace(folder / records.READER)
-        finally:
-            draft.unlink(missing_ok=True)
+    """Ask the log's writer to keep the output from `offset` on for another while. None withdraws the request."""
+    lease = b"" if offset is None else records.encode({"offset": str(offset), "at": records.stamp()})
+    with suppress(OSError):  # If output is dropped as a result, the reader sees a gap.
+        replace_file(folder / records.READER, lease)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Replace a file atomically, even if two servers do so at once."""
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def read_tail(folder: Path, offset: int, limit: int) -> tuple[int, bytes]:
-    """At most `limit` bytes from the end, but none before `offset`; and where they begin."""
+    """The offset and the content of the log's last `limit` bytes, leaving out any before `offset`."""
     end = read_log(folder, offset, 0).end
     position, data = max(offset, end - limit), b""
     while position < end and (chunk := read_log(folder, position, limit)).data:
@@ -65,3 +74,25 @@ def _end(folder: Path, last_start: int) -> int:
     with suppress(FileNotFoundError):
         return last_start + (folder / f"log.{last_start}").stat().st_size
     return last_start
+
+
+def save_observations(
+    id: AttemptId, ranks: Sequence[Mapping[str, str]], when: Callable[[str], tuple[int, float]]
+) -> Iterator[Saved | SavesAtNotice]:
+    """Combine the ranks' records of saves. `when` turns a save's stamp into milliseconds and an age in seconds."""
+    if words := {said["saves"] for said in ranks if "saves" in said}:
+        yield SavesAtNotice(id, words == {"notice"})
+    if saves := [when(said["saved"]) for said in ranks if "saved" in said]:
+        yield Saved(id, *max(saves))
+
+
+def prune_logs(attempts: list[Path]) -> None:
+    """Delete a job's logs. Its folders stay, as proof that these attempts were made and this id was used."""
+    for attempt in attempts:
+        segments = list(attempt.rglob("log.*"))
+        for segment in segments:
+            segment.unlink(missing_ok=True)
+        for folder in {segment.parent for segment in segments}:
+            (folder / "log.0").write_bytes(_PRUNED_LOG)
+    attempts[0].mkdir(mode=0o750, parents=True, exist_ok=True)
+    (attempts[0] / PRUNED).touch()

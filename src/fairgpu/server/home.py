@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fairgpu.client.address import SOCKET
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
-from fairgpu.executors.local.launching import USERS
-from fairgpu.executors.local.presence import Presence
+from fairgpu.executors.local.disk import PathGuard
+from fairgpu.executors.local.launcher_client import USERS
 from fairgpu.store import sqlite
 from fairgpu.store.store import Store
 
@@ -98,7 +98,7 @@ class Guard:
         self._checks: list[Callable[[], str | None]] = []
 
     def watch(self, path: Path, name: str) -> None:
-        self._checks.append(self._stack.enter_context(closing(Presence(path, name))).trouble)
+        self._checks.append(self._stack.enter_context(closing(PathGuard(path, name))).trouble)
 
     def check(self) -> None:
         """Raise Unavailable if a watched file is gone. Any thread may call this."""

@@ -28,8 +28,8 @@ from fairgpu.controller.controller import Controller
 from fairgpu.controller.file_cleaner import Cleaner
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
-from fairgpu.executors.local.launching import Launcher
-from fairgpu.executors.local.layout import ID
+from fairgpu.executors.local.launcher_client import Launcher
+from fairgpu.executors.local.state_folder import ID
 from fairgpu.health.commands import find_programs
 from fairgpu.health.step import Health
 from fairgpu.server import home as state_folder

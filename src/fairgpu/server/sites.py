@@ -21,10 +21,10 @@ from fairgpu.executors import kubernetes
 from fairgpu.executors.base import AttemptId, Executor, NodeSeen
 from fairgpu.executors.kubernetes import Settings
 from fairgpu.executors.kubernetes.manifest import pod_name
-from fairgpu.executors.local import LocalExecutor, folder, this_machine
-from fairgpu.executors.local.launching import Launcher
+from fairgpu.executors.local import LocalExecutor, state_folder, this_machine
+from fairgpu.executors.local.launcher_client import Launcher
+from fairgpu.executors.local.liveness import LivenessSockets
 from fairgpu.executors.local.machine import managing
-from fairgpu.executors.local.signs import Signs
 from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
@@ -42,15 +42,15 @@ class Machine:
         self.node = managing(self.node, option, configured)
 
     def site(self, home: Path) -> Site:
-        return Site(f"local {folder.identity(home)}", f"the state folder {home} on {self.node.name}")
+        return Site(f"local {state_folder.identity(home)}", f"the state folder {home} on {self.node.name}")
 
     def journal(self, home: Path, installation: str) -> Path:
         return home / f"journal.{installation}"
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
-        last = folder.check_leftovers(home, store.live_attempts())
+        last = state_folder.check_leftovers(home, store.live_attempts())
         # Orphaned jobs still write to their checkpoint folders, so their ids must not be reused.
-        for orphan in Signs(home).orphans():
+        for orphan in LivenessSockets(home).orphans():
             orphan.connection.close()
             last = max(last, orphan.id.job)
         store.skip_job_ids(last)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.local import layout
+from fairgpu.executors.local import state_folder
 from fairgpu.executors.local.supervision import records
 from fairgpu.executors.local.supervision.processes import Process
 
@@ -37,7 +37,7 @@ def supervisors(home: Path, attempts: Iterable[AttemptId]) -> Supervisors:
     found = {}
     for attempt in attempts:
         with suppress(OSError, KeyError, ValueError):
-            claim = records.read(layout.attempt_folder(home, attempt) / records.CLAIM)
+            claim = records.read(state_folder.attempt_folder(home, attempt) / records.CLAIM)
             boot, started, _ = claim["started"].split()
             if boot == records.BOOT:
                 found[int(claim["session"])] = attempt, float(started)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import fairgpu
 from fairgpu.controller.metrics import GAUGES, StepMetrics
-from fairgpu.executors.local.orders import to_run
+from fairgpu.executors.local.run_request import run_request
 from tests.support.launches import changed, make_launch
 
 _INTERNAL = ("FAIRGPU_UMASK", "FAIRGPU_ENTRY_", "FAIRGPU_SLURM_")  # from one part of fairgpu to another
@@ -16,7 +16,7 @@ def environment():
     task = changed(job, array=(6, 0))
     script = changed(task, script="#!/bin/sh\n#SBATCH --array=0\n")
     of_job, of_task, of_script = (
-        {name.decode() for name in to_run(launch, 15, Path("/attempt"), Path("/home"), 20000)["env"]}
+        {name.decode() for name in run_request(launch, Path("/home"), b"id", Path("/home"), 20000).env}
         for launch in (job, task, script)
     )
     seen = of_job | of_task | of_script

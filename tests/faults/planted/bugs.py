@@ -71,8 +71,8 @@ BUGS = {
     ),
     "start-an-attempt-twice": Bug(
         "executors/local/attempt.py",
-        "for name in (records.NEWS,",
-        "for name in (records.CLAIM, records.EXIT, records.NEWS,",
+        "for name in (records.UPDATES,",
+        "for name in (records.CLAIM, records.EXIT, records.UPDATES,",
         "executors/test_contract.py::test_an_attempt_starts_once_however_often_it_is_asked[local]",
     ),
     "prepare-an-attempt-twice": Bug("store/records.py", "None if row.handles is None else", "None if True else"),

@@ -105,4 +105,4 @@ async def _hold(server: Bridge, caller: Caller, id: int, attempt: int | None, of
 
     if live := await server.read(live_attempt):
         unread = offset if attempt in (live, None) else 0
-        await asyncio.to_thread(server.controller.executor.reach.hold_log, AttemptId(id, live), unread)
+        await asyncio.to_thread(server.controller.executor.interactive.hold_log, AttemptId(id, live), unread)

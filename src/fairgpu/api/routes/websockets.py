@@ -20,7 +20,7 @@ from fairgpu.api.terminal import Attachment
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.reach import Connection, Reach
+from fairgpu.executors.interactive import Connection, Interactive
 from fairgpu.state.callers import Caller
 from fairgpu.units import count
 
@@ -50,7 +50,7 @@ async def attach_terminal(
 @router.websocket("/{id}/ports/{port}")
 async def forward_port(client: WebSocket, id: Id, port: Annotated[int, Path(ge=1, le=65535)]) -> None:
     job = await _own_job(client, id)
-    async with _reach(client).port(_running_attempt(job), job["user"], port) as connection:
+    async with _interactive(client).port(_running_attempt(job), job["user"], port) as connection:
         await client.accept()
         await _until_one_ends(client, _from_job(connection, client), _to_job(client, connection))
 
@@ -62,14 +62,14 @@ async def run_command(client: WebSocket, id: Id, rank: Annotated[int, Query(ge=0
         raise BadInput(f"job {id} has {count(job['nodes'], 'rank')}, counted from 0")
     attempt = _running_attempt(job)
     await client.accept()
-    async with _closing(client), _reach(client).enter(attempt, await read_request(client, rank)) as guest:
-        execution = Execution(client, guest)
+    async with _closing(client), _interactive(client).exec(attempt, await read_request(client, rank)) as session:
+        execution = Execution(client, session)
         await _until_one_ends(client, execution.show(), execution.listen(), execution.feed())
 
 
-def _reach(client: WebSocket) -> Reach:
+def _interactive(client: WebSocket) -> Interactive:
     server: Bridge = client.app.state.bridge
-    return server.controller.executor.reach
+    return server.controller.executor.interactive
 
 
 def _running_attempt(job: wire.Job) -> AttemptId:

@@ -77,7 +77,7 @@ def _tasks(tasks: Tasks) -> str:
 
 def _output(job: Job, pattern: str) -> str:
     """Name rank 0's output file in the last attempt. Parts that are unknown, or differ by task, stay as written."""
-    from fairgpu.executors.batch import fill_output
+    from fairgpu.executors.job_setup import fill_output
 
     if job["tasks"]:
         return pattern

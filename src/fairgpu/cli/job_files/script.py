@@ -38,7 +38,7 @@ def script_text(path: str) -> str:
     Only a UTF-8 byte-order mark and, if the first line shows that Windows saved the file, the carriage returns that end
     its lines are dropped. No shell could run the script with them.
     """
-    data = read_bytes(Path(path), MAX_SCRIPT).removeprefix(codecs.BOM_UTF8)
+    data = bytes(read_bytes(Path(path), MAX_SCRIPT)).removeprefix(codecs.BOM_UTF8)
     if b"\0" in data:
         raise BadInput(f"{path} is UTF-16, or not a text file, so no shell can run it: save it as UTF-8")
     if re.match(rb"[^\r\n]*\r\r?\n", data):

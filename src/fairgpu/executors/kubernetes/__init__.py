@@ -1,34 +1,29 @@
-"""Run attempts as pods, one for each rank, which we place ourselves and nothing else restarts.
+"""Run attempts as pods, one for each rank, which fairgpu places itself and nothing else restarts.
 
 Read these first:
     executor.py         passes the controller's calls to one event loop, where all the rest runs
     cluster.py          mirrors the nodes and pods, and removes pods that nobody owns
     attempt.py          takes one attempt from creation to its end
-    entry.sh            a pod's first process: notice, signal, grace and kill happen there, with or without a server
+    entry.sh            a pod's first process, which does notice, signal, grace and kill with or without a server
 
 The cluster:
-    settings.py         what an administrator chooses
-    access.py           finds the cluster, and checks at the start that we may do what we need
-    api.py              the few calls to the API server
-    nodes.py            what each node has for us, and when it is lost
-    pods.py             what we keep of each pod
+    settings.py         what an administrator chooses, and where logs are kept
+    access.py           finds the cluster, and checks fairgpu's permissions at the start
+    api.py              the calls to the API server
+    websocket.py        the protocol of `attach`, `exec` and `portforward`
+    nodes.py            what each node has free, and when it is lost
+    pods.py             what is kept of each pod
 
 An attempt, step by step:
-    checks.py           refuses a job that could never run here
-    context.py          what all attempts share
-    manifest.py         the pod for one rank
-    rank.py             what we know of that pod, and the calls that change it
-    delivery.py         brings it the job's snapshot
-    collector.py        copies its output to a log that outlives it
-    folders.py          where those logs are
+    job_checks.py       refuses a job that could never run here
+    manifest.py         writes the pod for one rank
+    rank.py             what is known of that pod, and the calls that change it
+    snapshot_sender.py  sends it the job's snapshot
+    log_collector.py    copies its output to a log that outlives it
+    interactive.py      its terminal, its ports and `fairgpu exec`
     stop.py             gives notice, and sees that it is obeyed
-    outcome.py          reads from the pods how it ended
+    outcome.py          reads from the pods how the attempt ended
     pruning.py          deletes old checkpoints
-
-Into a running pod:
-    reach.py            its terminal and ports
-    remote_command.py   runs a command in it
-    channels.py         the WebSocket protocol under both
 """
 
 from importlib.util import find_spec
@@ -36,8 +31,7 @@ from pathlib import Path
 
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import Executor
-from fairgpu.executors.kubernetes.folders import LogFolders
-from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.kubernetes.settings import LogFolders, Settings
 
 __all__ = ["LogFolders", "Settings", "check_installed", "connect"]
 

@@ -36,13 +36,13 @@ def find_cluster(kubeconfig: Path | None) -> Endpoint:
             raise ConfigError(f"its server {url!r} does not start with https://")
         tls = verify_cluster(chosen.cluster, chosen.user, chosen.abs_file, trust_env=False)
         return Endpoint(url.rstrip("/"), {"verify": tls, "auth": user_auth(chosen.user), "trust_env": False})
-    except FileNotFoundError:  # the ssl module does not say which
+    except FileNotFoundError:  # The ssl module does not say which file.
         problem = "a certificate or key file that it names is missing"
     except (ConfigError, OSError, ValueError, httpx.InvalidURL) as error:
         problem = str(error)
     except KeyError as error:
         problem = f"{error} is missing"
-    except (YAMLError, TypeError, AttributeError, RecursionError):  # the parser's message could quote a token
+    except (YAMLError, TypeError, AttributeError, RecursionError):  # The parser's message could quote a token.
         problem = "it is not a kubeconfig"
     if kubeconfig is None:
         raise BadInput(f"this is not a pod with a service account ({problem}): pass --kubeconfig FILE")

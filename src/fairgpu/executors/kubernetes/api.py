@@ -21,7 +21,7 @@ from fairgpu.executors.kubernetes.settings import Json
 
 CONNECTIONS = 16
 TIMEOUT = 15.0
-WATCH_SECONDS = 10  # a watch is renewed this often, so that a silent connection is known to be dead
+WATCH_SECONDS = 10  # A watch is renewed this often, so that a silent connection is known to be dead.
 PAGE = 500
 
 T = TypeVar("T")
@@ -30,13 +30,13 @@ T = TypeVar("T")
 class ApiError(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
-        self.code = code  # 0 if there was no answer, so that the request may or may not have taken effect
+        self.code = code  # It is 0 if there was no answer, and the request may or may not have taken effect.
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     url: str
-    options: dict[str, Any]  # for httpx: TLS and credentials
+    options: dict[str, Any]  # These are httpx's options for TLS and credentials.
 
     def client(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(**self.options)
@@ -100,7 +100,7 @@ class Api:
         return await self._request("PATCH", f"{self._pods}/{name}", changes)
 
     async def delete(self, name: str, uid: str) -> Json:
-        """Always with the pod's own grace: a forced delete would hide a process that still holds GPUs."""
+        """Delete a pod with its own grace, never by force, which would hide a process that still holds GPUs."""
         return await self._request("DELETE", f"{self._pods}/{name}", {"preconditions": {"uid": uid}})
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:

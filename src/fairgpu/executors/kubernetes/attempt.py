@@ -2,39 +2,55 @@
 
     create unbound -> Prepared -> bind by UID -> deliver the snapshot -> release -> Running -> Ended -> remove the pods
 
-Each look compares the pods with what is wanted and takes the next step, so any step may fail and be repeated, by
+Each pass compares the pods with what is wanted and takes the next step, so any step may fail and be repeated, by
 this server or the next. A pod that ran is deleted only once its end is committed, because its log goes with it.
 """
 
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
 from fairgpu.errors import BadInput
-from fairgpu.executors import saving
-from fairgpu.executors.base import Ended, Launch, Prepared, Running, Stalled
+from fairgpu.executors import logs
+from fairgpu.executors.base import Ended, Launch, Observation, Prepared, Running, Stalled
 from fairgpu.executors.kubernetes import outcome
-from fairgpu.executors.kubernetes.api import ApiError, together
-from fairgpu.executors.kubernetes.checks import check_image_and_secrets
-from fairgpu.executors.kubernetes.collector import Collector
-from fairgpu.executors.kubernetes.context import Context
+from fairgpu.executors.kubernetes.api import Api, ApiError, together
+from fairgpu.executors.kubernetes.job_checks import check_image_and_secrets
+from fairgpu.executors.kubernetes.log_collector import LogCollector
 from fairgpu.executors.kubernetes.manifest import MASTER, NOTICE, awaits_release, pod_manifest, pod_name
+from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.outcome import Outcome
-from fairgpu.executors.kubernetes.pods import Pod
+from fairgpu.executors.kubernetes.pods import Pod, read_pod
 from fairgpu.executors.kubernetes.rank import SETTLE, Rank
-from fairgpu.executors.kubernetes.settings import Json
+from fairgpu.executors.kubernetes.settings import Json, Settings
+from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
 from fairgpu.executors.kubernetes.stop import Stop
-from fairgpu.executors.local.supervision.saves import TELL_EVERY
+from fairgpu.executors.local.supervision.saves import REPORT_EVERY
 from fairgpu.units import format_duration
 
 log = logging.getLogger(__name__)
 
-SLOW = 10.0  # seconds after which a start is worth explaining
-STOPPED = "stopped"  # a file in its folder: it was stopped before it had handles
+SLOW = 10.0  # A start that takes more seconds than this is explained to the job's owner.
+STOPPED = "stopped"  # This file in an attempt's folder says that it was stopped before its pods were committed.
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    api: Api
+    installation: str
+    settings: Settings
+    nodes: Nodes
+    report: Callable[[Observation], None]
+    paused: Callable[[], bool]
+    snapshot_sender: SnapshotSender
+
+    def read(self, pod: Json) -> Pod:
+        return read_pod(pod, self.installation, self.settings.namespace)
 
 
 class Attempt:
@@ -48,11 +64,11 @@ class Attempt:
         self._folder = folder
         self._context = context
         self._handles = launch.handles
-        self._adopted = launch.handles is not None  # an earlier server began it, and we have not yet seen how it is
-        self._news = asyncio.Event()
+        self._adopted = launch.handles is not None  # An earlier server began it, and no pass has finished since.
+        self._changed = asyncio.Event()
         self._since = time.monotonic()
-        self._stop_reason: str | None = None  # the controller's
-        self._failure: Outcome | None = None  # our own reason to give up
+        self._stop_reason: str | None = None  # This comes from the controller.
+        self._failure: Outcome | None = None  # This is the executor's own reason to give up.
         self._stop: Stop | None = None
         self._prepared: Prepared | None = None
         self._started_at: float | None = None
@@ -60,11 +76,11 @@ class Attempt:
         self._trouble: str | None = None
         self._stalled: str | None = None
         self._delivery: asyncio.Task[str | None] | None = None
-        self._telling: asyncio.TimerHandle | None = None
-        self._tell_at = 0.0  # The controller hears no more of the job's saves until then.
+        self._saves_timer: asyncio.TimerHandle | None = None
+        self._report_at = 0.0  # Saves are reported no sooner than this.
 
-    def want(self, launch: Launch, stop_reason: str | None) -> None:
-        """The controller repeats itself when it may have missed an answer, so answer again."""
+    def request(self, launch: Launch, stop_reason: str | None) -> None:
+        """Take a start or a stop. The controller repeats a call when it may have missed the answer, so answer again."""
         first_handles = launch.handles and not self._handles
         self._handles = self._handles or launch.handles
         self._stop_reason = self._stop_reason or stop_reason
@@ -78,7 +94,7 @@ class Attempt:
         for rank in self.ranks:
             if rank.name == pod.name and (not self._handles or pod.uid == self._handles[rank.number]):
                 rank.see(pod)
-                rank.doubted = rank.doubted or vanished
+                rank.unconfirmed = rank.unconfirmed or vanished
                 self.wake()
 
     @property
@@ -86,14 +102,14 @@ class Attempt:
         return bool(self._stop_reason) and any(rank.needs_notice for rank in self.ranks)
 
     def wake(self) -> None:
-        self._news.set()
+        self._changed.set()
 
     async def run(self) -> None:
         try:
             while not self.end:
-                self._news.clear()
+                self._changed.clear()
                 try:
-                    await self._look()
+                    await self._reconcile()
                     self._trouble = None
                 except ApiError as error:
                     self._trouble = str(error)
@@ -101,29 +117,29 @@ class Attempt:
                     log.exception("Job %d hit an error and carries on", self.launch.id.job)
                     await asyncio.sleep(1)
                 self._explain()
-                await self._await_news()
+                await self._await_change()
         finally:
             if self._delivery:
                 self._delivery.cancel()
-            if self._telling:
-                self._telling.cancel()
+            if self._saves_timer:
+                self._saves_timer.cancel()
             for rank in self.ranks:
                 if rank.collector:
                     rank.collector.cancel()
 
-    async def _await_news(self) -> None:
-        """Only while it runs steadily is there nothing to retry and no time limit to watch."""
+    async def _await_change(self) -> None:
+        """Wait for a change, or for a second unless it runs steadily, since there may be a retry or a limit due."""
         if self.end:
             return
         steady = self._started_at and not self._stop and not self._trouble
         with suppress(TimeoutError):
             async with asyncio.timeout(None if steady else 1):
-                await self._news.wait()
+                await self._changed.wait()
 
-    async def _look(self) -> None:
+    async def _reconcile(self) -> None:
         if not self._handles and not self._prepared and not self._stop_reason and not self._failure:
             await self._prepare()
-        await together(rank.confirm() for rank in self.ranks if rank.doubted)
+        await together(rank.confirm() for rank in self.ranks if rank.unconfirmed)
         for rank in self.ranks:
             self._assess(rank)
         self._note_running()
@@ -169,17 +185,17 @@ class Attempt:
         """Let a gang's commands start, once every rank is there."""
         pods = [rank.pod for rank in self.ranks if rank.pod and rank.pod.started]
         if awaits_release(self.launch) and len(pods) == len(self.ranks) and (address := pods[0].address):
-            waiting = [rank for rank in self.ranks if rank.pod and MASTER not in rank.pod.orders]
+            waiting = [rank for rank in self.ranks if rank.pod and MASTER not in rank.pod.annotations]
             if len(waiting) < len(pods) or self._is_delivered():
                 await together(rank.annotate({MASTER: address}) for rank in waiting)
 
     def _is_delivered(self) -> bool:
-        """It goes on in a task of its own, so that a stop need not wait for it."""
+        """Whether every pod has the snapshot. Sending is a task of its own, so that a stop need not wait for it."""
         if not self.launch.payload.snapshot:
             return True
         if not self._delivery:
             pods = [rank.name for rank in self.ranks]
-            self._delivery = asyncio.create_task(self._context.courier.deliver(self.launch, pods))
+            self._delivery = asyncio.create_task(self._context.snapshot_sender.deliver(self.launch, pods))
             self._delivery.add_done_callback(self._wake_after)
         if not self._delivery.done():
             self._failure = self._too_slow("its snapshot is still on its way")
@@ -192,7 +208,7 @@ class Attempt:
         return not why
 
     def _wake_after(self, delivery: asyncio.Task[str | None]) -> None:
-        if not delivery.cancelled() and not delivery.exception():  # after an error, the next look is soon enough
+        if not delivery.cancelled() and not delivery.exception():  # After an error, the next pass retries.
             self.wake()
 
     def _too_slow(self, why: str) -> Outcome | None:
@@ -205,14 +221,14 @@ class Attempt:
 
     def _assess(self, rank: Rank) -> None:
         if self._handles and rank.pod and rank.pod.uid != self._handles[rank.number]:
-            rank.pod, rank.gone_at = None, time.monotonic()  # a deposed leader's copy, which nobody will bind
+            rank.pod, rank.gone_at = None, time.monotonic()  # A deposed leader made this pod, and nobody will bind it.
         pod, now = rank.pod, time.monotonic()
         if not pod:
             if self._handles:
                 rank.lost = Outcome(None, f"Its pod {rank.name} no longer exists.")
             return
         if pod.started and not rank.collector:
-            rank.collector = Collector(rank.api, rank.name, self._folder / str(rank.number), self._on_saves)
+            rank.collector = LogCollector(rank.api, rank.name, self._folder / str(rank.number), self._on_saves)
         if rank.over:
             return
         if rank.gone_at:
@@ -229,16 +245,20 @@ class Attempt:
 
     def _note_running(self) -> None:
         held = awaits_release(self.launch)
-        pods = [rank.pod for rank in self.ranks if rank.pod and (not held or MASTER in rank.pod.orders)]
+        pods = [rank.pod for rank in self.ranks if rank.pod and (not held or MASTER in rank.pod.annotations)]
         starts = [pod.started for pod in pods if pod.started and not (pod.exit and "unstarted" in pod.exit.lines)]
         if not self._started_at and len(starts) == len(self.ranks):
             self._started_at = self._when(max(starts))
-            if self._failure and not any(NOTICE in pod.orders for pod in pods):  # we gave up on an outdated view
+            if self._failure and not any(
+                NOTICE in pod.annotations for pod in pods
+            ):  # The failure was based on an outdated view.
                 self._failure = self._stop = None
             self._report_progress()
 
     def _when(self, stamp: float) -> float:
-        """A node's clock is trusted only for what happened while no server was looking."""
+        """The monotonic time of an event. The node's clock is trusted only for what happened while no server was
+        watching.
+        """
         return time.monotonic() - (max(time.time() - stamp, 0) if self._adopted else 0)
 
     def _report_progress(self) -> None:
@@ -250,17 +270,19 @@ class Attempt:
             self._context.report(replace(self.end, age=now - self._ended_at))
 
     def _on_saves(self) -> None:
-        def tell() -> None:
-            self._telling, self._tell_at = None, time.monotonic() + TELL_EVERY
+        def report() -> None:
+            self._saves_timer, self._report_at = None, time.monotonic() + REPORT_EVERY
             self._report_saves()
 
-        self._telling = self._telling or asyncio.get_running_loop().call_later(self._tell_at - time.monotonic(), tell)
+        self._saves_timer = self._saves_timer or asyncio.get_running_loop().call_later(
+            self._report_at - time.monotonic(), report
+        )
 
     def _report_saves(self) -> None:
         if not self._context.settings.keeps_checkpoints:  # Its saves vanish with its pod, so they make no stop safe.
             return
-        said = [rank.collector.said for rank in self.ranks if rank.collector and self._started_at]
-        for seen in saving.observations(self.launch.id, said, _when_saved):
+        saves = [rank.collector.saves for rank in self.ranks if rank.collector and self._started_at]
+        for seen in logs.save_observations(self.launch.id, saves, _when_saved):
             self._context.report(seen)
 
     def _explain(self) -> None:
@@ -284,27 +306,27 @@ class Attempt:
 
     async def _finish(self) -> None:
         pods = [rank.pod for rank in self.ranks if rank.pod]
-        ends = [pod.exit.at + 1 for pod in pods if pod.exit]  # times are cut to whole seconds
+        ends = [pod.exit.at + 1 for pod in pods if pod.exit]  # Kubernetes cuts times to whole seconds.
         self._ended_at = self._when(max(ends)) if len(ends) == len(self.ranks) else time.monotonic()
         await together(rank.collector.finish() for rank in self.ranks if rank.collector and not rank.lost)
         noticed = any(map(outcome.was_noticed, pods))
         if self._stop_reason and not self._handles and not self._failure:
             verdict, noticed = outcome.stopped_before_start(self.launch), True
-            with suppress(OSError):  # nothing in the cluster remembers it
+            with suppress(OSError):  # No pod records this stop, so a file must.
                 self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
                 (self._folder / STOPPED).touch()
         else:
             verdict = self._failure or outcome.outcome_of_gang([rank.outcome(self.launch) for rank in self.ranks])
-        # A rank that the notice reached may have left its own part undone, whatever the others say.
-        reached = [rank for rank in self.ranks if rank.pod and outcome.was_noticed(rank.pod)]
-        done = bool(reached) and all(rank.collector and rank.collector.said.get("done") for rank in reached)
-        requeue = any("requeue" in rank.collector.said for rank in self.ranks if rank.collector)
+        # The job is done only if every rank that got the notice says so.
+        notified = [rank for rank in self.ranks if rank.pod and outcome.was_noticed(rank.pod)]
+        done = bool(notified) and all(rank.collector and rank.collector.saves.get("done") for rank in notified)
+        requeue = any("requeue" in rank.collector.saves for rank in self.ranks if rank.collector)
         self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message, done=done, requeue=requeue)
         self._report_saves()
         self._context.report(replace(self.end, age=time.monotonic() - self._ended_at))
 
 
 def _when_saved(stamp: str) -> tuple[int, float]:
-    """Only the node's clock can tell, since its log may reach us late."""
+    """A save is dated by the node's clock, since its line in the log may arrive late."""
     at = datetime.fromisoformat(stamp).timestamp()
     return int(at * 1000), max(time.time() - at, 0)

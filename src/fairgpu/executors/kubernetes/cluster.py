@@ -1,4 +1,4 @@
-"""Mirror the cluster's nodes and pods, and pass each change to whom it concerns."""
+"""Mirror the cluster's nodes and pods, pass each change on, and remove the pods that no attempt owns."""
 
 import asyncio
 import logging
@@ -10,21 +10,20 @@ from typing import Any
 
 from fairgpu.executors.base import AttemptId, Ended, Launch, Observation, Paused
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.attempt import Attempt
-from fairgpu.executors.kubernetes.context import Context
-from fairgpu.executors.kubernetes.delivery import Courier
+from fairgpu.executors.kubernetes.attempt import Attempt, Context
 from fairgpu.executors.kubernetes.manifest import FINALIZER
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.pruning import remove_folders
 from fairgpu.executors.kubernetes.settings import Json, Settings
+from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
 from fairgpu.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
 
 TICK = 1.0
-ORPHAN_TICKS = 600  # counted in ticks, so that time spent frozen does not count
-FAREWELL = 2.0  # seconds that `close` gives to notices and removals that are under way
+ORPHAN_TICKS = 600  # An unowned pod is removed after this many ticks. Time spent frozen has no ticks.
+CLOSE_WAIT = 2.0  # `close` waits this many seconds for notices and removals that are under way.
 
 
 class Cluster:
@@ -46,19 +45,19 @@ class Cluster:
             self._nodes,
             self._pass_on,
             lambda: self._paused is not None,
-            Courier(api, snapshots),
+            SnapshotSender(api, snapshots),
         )
-        self._pods: dict[str, Pod] = {}  # by UID: ours, and others' that hold something
+        self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._of_attempt: defaultdict[AttemptId, dict[str, Pod]] = defaultdict(dict)
         self._attempts: dict[AttemptId, tuple[Attempt, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._removals: dict[str, asyncio.Task[None]] = {}
-        self._blind: dict[str, str] = {}  # the error of each watch that is broken
+        self._watch_errors: dict[str, str] = {}  # Each broken watch has its error here.
         self._paused: str | None = None
-        self._inherited: set[str] = set()  # the UIDs of our pods that were there before us
-        self._unclaimed: dict[str, int] = {}  # for how many ticks
-        self._attempts_named = False  # the controller has begun to name its attempts
+        self._inherited: set[str] = set()  # These are the UIDs of fairgpu's pods that predate this server.
+        self._unclaimed: dict[str, int] = {}  # This counts the ticks for which each pod has had no attempt.
+        self._attempts_named = False  # The controller has begun to start or stop its attempts.
 
     async def open(self) -> None:
         versions = {kind: await self._list(kind) for kind in ("pods", "nodes")}
@@ -72,21 +71,21 @@ class Cluster:
 
     async def close(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(FAREWELL):
+            async with asyncio.timeout(CLOSE_WAIT):
                 while self._removals or any(attempt.owes_notice for attempt, _ in self._attempts.values()):
                     await asyncio.sleep(0.01)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def want(self, launch: Launch, folder: Path, stop_reason: str | None) -> None:
+    def request(self, launch: Launch, folder: Path, stop_reason: str | None) -> None:
         self._attempts_named = True
         if launch.id not in self._attempts:
             attempt = Attempt(launch, folder, self._context)
             self._attempts[launch.id] = attempt, self._spawn(attempt.run())
             for pod in self._of_attempt.get(launch.id, {}).values():
                 attempt.see(pod)
-        self._attempts[launch.id][0].want(launch, stop_reason)
+        self._attempts[launch.id][0].request(launch, stop_reason)
 
     def forget(self, attempt: AttemptId) -> None:
         pods = list(self._of_attempt.get(attempt, {}).values())
@@ -112,7 +111,7 @@ class Cluster:
         while True:
             try:
                 version = version or await self._list(kind)
-                self._blind.pop(kind, None)
+                self._watch_errors.pop(kind, None)
                 self._review_pause()
                 async with aclosing(self._api.watch(kind, version)) as events:
                     async for event, subject in events:
@@ -120,8 +119,8 @@ class Cluster:
             except Exception as error:
                 if not isinstance(error, ApiError):
                     log.exception("The watch on %s hit an error and starts again", kind)
-                if version is None:  # a broken or expired watch is routine, but a failed list is an outage
-                    self._blind.setdefault(kind, str(error))
+                if version is None:  # A broken or expired watch is routine, but a failed list is an outage.
+                    self._watch_errors.setdefault(kind, str(error))
                     self._review_pause()
                 version = None
                 await asyncio.sleep(TICK / 2)
@@ -176,18 +175,18 @@ class Cluster:
 
     def _pass_on(self, seen: Observation) -> None:
         if isinstance(seen, Ended) and (known := self._attempts.get(seen.id)):
-            for name in known[0].launch.slots:  # a pod that it leaves behind must be counted before its GPUs come free
+            for name in known[0].launch.slots:  # A leftover pod must be counted before the GPUs come free.
                 self._review_node(name)
         self._report(seen)
 
     def _review_node(self, name: str) -> None:
         pods = self._on_node.get(name, {}).values()
         foreign = [pod for pod in pods if self._is_foreign(pod)]
-        if news := self._nodes.news(name, foreign, lambda: len(foreign) < len(pods) or self._has_attempts(name)):
-            self._report(news)
+        if seen := self._nodes.observation(name, foreign, lambda: len(foreign) < len(pods) or self._has_attempts(name)):
+            self._report(seen)
 
     def _is_foreign(self, pod: Pod) -> bool:
-        """The controller counts the pods of live attempts itself. A lost attempt's pod holds on until it is gone."""
+        """Whether to count the pod as taking room. The controller counts live attempts, but not a lost one's pod."""
         if not pod.attempt:
             return True
         if known := self._attempts.get(pod.attempt):
@@ -198,8 +197,8 @@ class Cluster:
         return any(node in attempt.launch.slots and not attempt.end for attempt, _ in self._attempts.values())
 
     def _review_pause(self) -> None:
-        blind = [f"the Kubernetes API server does not answer ({error})" for error in self._blind.values()]
-        reason = blind[0] if blind else self._nodes.outage()
+        errors = [f"the Kubernetes API server does not answer ({error})" for error in self._watch_errors.values()]
+        reason = errors[0] if errors else self._nodes.outage()
         if reason != self._paused:
             log.warning("%s", f"Paused: {reason}" if reason else "No longer paused")
             self._paused = reason
@@ -240,7 +239,7 @@ class Cluster:
                     await self._api.delete(pod.name, pod.uid)
                     return
                 except ApiError as error:
-                    if error.code in (404, 409, 422):  # it is gone, or another pod has its name
+                    if error.code in (404, 409, 422):  # It is gone, or another pod has its name.
                         return
                 await asyncio.sleep(TICK)
 

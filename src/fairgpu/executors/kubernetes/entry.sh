@@ -1,10 +1,10 @@
 # The first process of a job's container. It needs only a POSIX shell, `sleep` and `mv`.
 # Arguments: wait for a release (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
-# Orders that few jobs have come in variables FAIRGPU_ENTRY_*, which the command does not see.
+# Optional settings come in variables FAIRGPU_ENTRY_*, which the command does not see.
 # The kernel kills what is left when it exits. Comments and indentation are removed before it is sent.
 #
-# The server speaks through annotations, which the kubelet keeps as files in /fairgpu/orders.
-# The answer is the termination log: a word a line for what happened, in order, and perhaps a message.
+# The server gives instructions through annotations, which the kubelet keeps as files in /fairgpu/orders.
+# This script answers in the termination log, with one word a line for each event, in order, and perhaps a message.
 
 # The shell's own remarks, such as "Terminated", are not the job's output.
 exec 2>/dev/null
@@ -45,7 +45,7 @@ inspect() {
 }
 
 # Signals each child of this script once, and whatever the shells among them run.
-# The children of any other program are its own business: a trainer needs its data loaders in order to save.
+# The children of any other program are left to it, since a trainer needs its data loaders in order to save.
 tell() {
     deaf=" 1 " found= before=
     until [ "$before" = "$deaf" ]; do
@@ -83,7 +83,7 @@ job_is_alive() {
     return 1
 }
 
-# Waits for a notice or for the command's end, then sees every process out.
+# Waits for a notice or for the command's end, then signals and finally kills every process.
 supervise() {
     trap '' HUP TERM USR1 USR2
     PATH=$PATH:/usr/bin:/bin

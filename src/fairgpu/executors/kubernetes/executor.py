@@ -9,14 +9,13 @@ from contextlib import suppress
 
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Observation
-from fairgpu.executors.job_files import FILES, PRUNED, WORK, prune_logs
+from fairgpu.executors.job_setup import FILES, WORK
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
-from fairgpu.executors.kubernetes.checks import check_spec
 from fairgpu.executors.kubernetes.cluster import Cluster
-from fairgpu.executors.kubernetes.folders import LogFolders
-from fairgpu.executors.kubernetes.reach import PodReach
-from fairgpu.executors.kubernetes.settings import Settings
-from fairgpu.executors.logs import read_log
+from fairgpu.executors.kubernetes.interactive import PodInteractive
+from fairgpu.executors.kubernetes.job_checks import check_spec
+from fairgpu.executors.kubernetes.settings import LogFolders, Settings
+from fairgpu.executors.logs import PRUNED, prune_logs, read_log
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.spec import JobSpec
 
@@ -29,9 +28,9 @@ class KubernetesExecutor:
         self._installation = installation
         self._settings = settings
         self._logs = logs
-        self.reach = PodReach(endpoint, installation, settings, logs)
+        self.interactive = PodInteractive(endpoint, installation, settings, logs)
         self.snapshots = SnapshotStore(logs.snapshots)
-        self._guard = threading.Lock()  # keeps a call from reaching a loop that was closed
+        self._guard = threading.Lock()  # This keeps a call from going to a loop that was closed.
         self._thread: threading.Thread | None = None
 
     def open(self, report: Callable[[Observation], None]) -> None:
@@ -39,7 +38,7 @@ class KubernetesExecutor:
             self._logs.root.mkdir(mode=0o750, parents=True, exist_ok=True)
         except OSError as error:
             raise BadInput(f"cannot make {self._logs.root} ({error.strerror}): check kubernetes.log_dir") from None
-        with suppress(ValueError, OSError):  # each running rank has a connection for its log
+        with suppress(ValueError, OSError):  # Each running rank needs a connection for its log.
             resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         opened: Future[None] = Future()
         thread = threading.Thread(target=asyncio.run, args=[self._run(report, opened)], name="kubernetes", daemon=True)
@@ -54,10 +53,10 @@ class KubernetesExecutor:
         check_spec(spec, self._settings)
 
     def start(self, launch: Launch) -> None:
-        self._call(lambda: self._cluster.want(launch, self._logs.of(launch.id), None))
+        self._call(lambda: self._cluster.request(launch, self._logs.of(launch.id), None))
 
     def stop(self, launch: Launch, reason: str) -> None:
-        self._call(lambda: self._cluster.want(launch, self._logs.of(launch.id), reason or "stopped"))
+        self._call(lambda: self._cluster.request(launch, self._logs.of(launch.id), reason or "stopped"))
 
     def forget(self, attempt: AttemptId) -> None:
         self._call(lambda: self._cluster.forget(attempt))

@@ -1,36 +1,38 @@
 """The pod for one rank: the administrator's template, with the job filled in."""
 
+import base64
 import copy
 import math
 import re
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from pathlib import PurePosixPath
 
-from fairgpu.executors import batch, sbatch
+from fairgpu.executors import job_setup
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.environment import job_environment
-from fairgpu.executors.job_files import FILES, WORK
-from fairgpu.executors.kubernetes import slurm
-from fairgpu.executors.kubernetes.checks import why_forbidden
+from fairgpu.executors.interactive import Place, shell_command
+from fairgpu.executors.job_setup import FILES, WORK
+from fairgpu.executors.kubernetes.job_checks import why_forbidden
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Json, Settings
-from fairgpu.executors.reach import Place, shell_command
+from fairgpu.slurm.in_job import install
 
 CONTAINER = "job"
-FINALIZER = "fairgpu/outcome"  # keeps a deleted pod's exit code until the attempt's end is committed
+FINALIZER = "fairgpu/outcome"  # This keeps a deleted pod's exit code until the attempt's end is committed.
 INSTALLATION, JOB, ATTEMPT, RANK = "fairgpu/installation", "fairgpu/job", "fairgpu/attempt", "fairgpu/rank"
-NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # annotations that are orders to entry.sh
-ABORTED = "fairgpu/aborted"  # the notice is the executor's own, not the controller's
-DEADLINE = "fairgpu/deadline"  # the notice was not obeyed, and the kubelet was told to kill
-REMINDER = "fairgpu/reminder"  # Any change of a pod has the kubelet write its orders again.
-SCRIPT = "fairgpu/script"  # the text of the job's script, which the kubelet keeps as a file
+NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # entry.sh acts on these two annotations.
+ABORTED = "fairgpu/aborted"  # The executor gave the notice, and not the controller.
+DEADLINE = "fairgpu/deadline"  # The notice was not obeyed, and the kubelet was told to kill the pod.
+REMINDER = "fairgpu/reminder"  # Any change makes the kubelet write the annotations' files again.
+SCRIPT = "fairgpu/script"  # This has the job's script, which the kubelet writes to a file.
 
 MASTER_PORT = 29500
 CHECKPOINT_MOUNT = "/fairgpu/checkpoints"
 SCRIPT_MOUNT = "/fairgpu/script"
 WORK_MOUNT = "/fairgpu/work"
 
-# Every pod carries it, so it goes without its comments and indentation.
+# Every pod carries entry.sh, so its comments and indentation are stripped.
 _ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", files(__package__).joinpath("entry.sh").read_text())
 _EVICTED = ": >/fairgpu/run/evicted"
 _TOLERATIONS = [
@@ -42,7 +44,7 @@ _TOLERATIONS = [
 
 
 def awaits_release(launch: Launch) -> bool:
-    """Its commands start only when the server names rank 0's address."""
+    """Whether the pods wait to start the command until the server annotates them with rank 0's address."""
     return len(launch.slots) > 1 or launch.payload.snapshot is not None
 
 
@@ -55,7 +57,7 @@ def tolerations(settings: Settings) -> list[Json]:
 
 
 def forbid_escalation(container: Json) -> None:
-    """Unless the template asks for more."""
+    """Forbid gaining privileges, unless the template allows it."""
     security = container["securityContext"] = container.get("securityContext") or {}
     if not security.get("privileged"):
         security.setdefault("allowPrivilegeEscalation", False)
@@ -76,7 +78,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "name": CONTAINER,
         "image": launch.payload.image or settings.image,
         "command": ["/bin/sh", "-c", _literal(_ENTRY), "fairgpu", *_entry_arguments(launch)],
-        "args": [_literal(word) for word in slurm.command_line(launch, rank, SCRIPT_MOUNT)],
+        "args": [_literal(word) for word in job_setup.command_line(launch, SCRIPT_MOUNT, rank, in_pod=True)],
         "lifecycle": {"preStop": {"exec": {"command": ["/bin/sh", "-c", _EVICTED]}}},
     }
     if launch.payload.terminal:
@@ -87,7 +89,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "containers": [container],
         "schedulerName": "fairgpu",
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": math.ceil(launch.grace) + 1,  # entry.sh kills first
+        "terminationGracePeriodSeconds": math.ceil(launch.grace) + 1,  # entry.sh then kills before the kubelet does.
         "automountServiceAccountToken": False,
         "tolerations": tolerations(settings),
     }
@@ -120,14 +122,14 @@ def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Setting
         volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": path})
 
-    orders = [
+    items = [
         {"path": key.partition("/")[2], "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
         for key in (NOTICE, MASTER)
     ]
-    add("fairgpu-orders", "/fairgpu/orders", {"downwardAPI": {"items": orders}})
+    add("fairgpu-orders", "/fairgpu/orders", {"downwardAPI": {"items": items}})
     add("fairgpu-run", "/fairgpu/run", {"emptyDir": {}})
     if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):
-        add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # as large as the pod's memory
+        add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # It may grow as large as the pod's memory.
     if settings.keeps_checkpoints:
         mounts.append({"name": CHECKPOINTS, "mountPath": CHECKPOINT_MOUNT, "subPath": job_folder})
     else:
@@ -138,7 +140,7 @@ def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> 
     if launch.payload.script is not None:
         metadata["annotations"] = (metadata.get("annotations") or {}) | {SCRIPT: launch.payload.script}
         source = {"fieldPath": f"metadata.annotations['{SCRIPT}']"}
-        file = {"path": batch.script_name(launch), "fieldRef": source, "mode": 0o555}
+        file = {"path": job_setup.script_name(launch), "fieldRef": source, "mode": 0o555}
         spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
         container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": SCRIPT_MOUNT})
 
@@ -170,21 +172,21 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
     env = job_environment(
         replace(launch, payload=replace(launch.payload, env=asked, inherited_env={})),
         rank=rank,
-        folder=".",  # only the container knows its working folder, so entry.sh spells it out
-        master_addr="127.0.0.1",  # in a gang, entry.sh replaces it
+        folder=".",  # Only the container knows its working folder, so entry.sh fills it in.
+        master_addr="127.0.0.1",  # In a gang, entry.sh replaces this.
         master_port=MASTER_PORT,
         checkpoint_dir=CHECKPOINT_MOUNT,
         notice_file="/fairgpu/run/notice",
     )
-    env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # a container sees only its own, from 0
-    if output := batch.output_path(launch, rank):
+    env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # A container's GPUs are numbered from 0.
+    if output := job_setup.output_path(launch, rank):
         env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath(CHECKPOINT_MOUNT, output))
-    if sbatch.options(launch) is not None:
-        env |= {"FAIRGPU_ENTRY_SLURM": slurm.unpacker(), "FAIRGPU_ENTRY_PEERS": ",".join(list(launch.slots)[1:])}
+    if job_setup.slurm_options(launch) is not None:
+        env |= {"FAIRGPU_ENTRY_SLURM": _slurm_unpacker(), "FAIRGPU_ENTRY_PEERS": ",".join(list(launch.slots)[1:])}
     if launch.payload.snapshot:
         env["FAIRGPU_ENTRY_FOLDER"] = f"{WORK_MOUNT}/{FILES}"
     if not gpus:
-        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", and no device plugin corrects them
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images set "all", which no device plugin would override.
     # The last of a name wins. The template's come first, so that a $(VAR) in them never reads a user's value.
     container["env"] = [*of_the_template, *({"name": name, "value": _literal(value)} for name, value in env.items())]
     secrets = [{"secretRef": {"name": name}} for name in launch.payload.secrets]
@@ -194,3 +196,14 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
 def _literal(text: str) -> str:
     """The kubelet would expand $(VAR), and turns $$ into $."""
     return text.replace("$", "$$")
+
+
+@cache
+def _slurm_unpacker() -> str:
+    """A Python program that writes the in-job Slurm commands into the pod, and fails if its Python is too old."""
+    return (
+        "import base64, sys; assert sys.version_info >= (3, 9); "
+        f"file = open({job_setup.POD_SLURM_CODE!r}, 'wb'); "
+        f"file.write(base64.b64decode({base64.b64encode(install.archive())!r})); "
+        "file.close()"
+    )

@@ -1,4 +1,4 @@
-"""What each node has for us, and when it is lost. No I/O: the executor feeds it and passes on what it says."""
+"""What each node has free for fairgpu, and when it counts as lost. There is no I/O here: cluster.py feeds it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -12,11 +12,11 @@ from fairgpu.units import format_duration
 
 @dataclass(slots=True)
 class _Node:
-    seen: NodeSeen  # before pods and time are counted
+    seen: NodeSeen  # This is before other pods and the time not Ready are counted.
     ready: bool
-    excused: bool  # cordoned or removed, so someone knows about it
-    leaving: bool  # removed, or no longer selected
-    silent: float = 0  # seconds for which it was not ready, while we could tell
+    cordoned: bool  # A removed node counts too, since someone knows about it.
+    leaving: bool  # It was removed, or is no longer selected.
+    silent: float = 0  # It has been NotReady for this many seconds while the server could watch it.
 
 
 class Nodes:
@@ -44,7 +44,7 @@ class Nodes:
         seen = NodeSeen(
             name=name,
             pool=pool,
-            gpus=tuple(f"{name}/{index}" for index in range(gpus)),  # the kubelet chooses the devices
+            gpus=tuple(f"{name}/{index}" for index in range(gpus)),  # The kubelet chooses the real devices.
             cpus=quantity(room.get("cpu", "0")),
             memory=int(quantity(room.get("memory", "0"))),
             taken=(unhealthy, 0.0, 0),
@@ -59,11 +59,13 @@ class Nodes:
     def remove(self, name: str) -> None:
         if node := self._nodes.get(name):
             node.seen = replace(node.seen, cordon="it was removed from the cluster")
-            node.ready, node.excused, node.leaving = False, True, True
+            node.ready, node.cordoned, node.leaving = False, True, True
 
     def outage(self) -> str | None:
-        """When many nodes fall silent together, the fault is likely between them and us, and their jobs are well."""
-        expected = [node for node in self._nodes.values() if not node.excused]
+        """Why to pause, if many nodes are NotReady at once. The fault is then likely in the network, and their jobs
+        fine.
+        """
+        expected = [node for node in self._nodes.values() if not node.cordoned]
         silent = sum(not node.ready and not self._is_lost(node) for node in expected)
         if silent < 2 or silent * 3 <= len(expected):
             return None
@@ -80,7 +82,7 @@ class Nodes:
             return None
         return f"it has not been Ready for {format_duration(self._settings.node_timeout * 1000)}"
 
-    def news(self, name: str, foreign: Iterable[Pod], in_use: Callable[[], bool]) -> NodeSeen | NodeGone | None:
+    def observation(self, name: str, foreign: Iterable[Pod], in_use: Callable[[], bool]) -> NodeSeen | NodeGone | None:
         """What to report about a node, if anything changed. `foreign` are its pods that no live attempt owns."""
         node = self._nodes.get(name)
         if not node:

@@ -1,38 +1,38 @@
 """Read from an attempt's pods how it ended."""
 
 import re
-import signal
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fairgpu.executors.base import Launch
+from fairgpu.executors.job_setup import stop_signal
 from fairgpu.executors.kubernetes.api import ApiError
 from fairgpu.executors.kubernetes.manifest import ABORTED, NOTICE
 from fairgpu.executors.kubernetes.pods import Pod
+from fairgpu.executors.local.supervision.records import KILLED_AFTER_GRACE, NEVER_STARTED
 from fairgpu.units import format_size
 
-CANNOT_START = 125  # as with `docker run`: the container was never started, and trying again would not help
-NEVER_STARTED = "It was stopped before it started."
-PULL_PATIENCE = 30  # seconds: three tries by the kubelet
+CANNOT_START = 125  # As with `docker run`, the container never started, and trying again would not help.
+PULL_PATIENCE = 30  # The kubelet tries a pull three times in this many seconds.
 
-_WORDS = ("noticed", "killed", "exited", "unstarted")  # from entry.sh
+_EVENTS = ("noticed", "killed", "exited", "unstarted")  # entry.sh writes these to the termination log.
 _BAD_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
 _BAD_CONFIG = "CreateContainerConfigError"
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable")
-# Refusals that are about the cluster, and would hit any job.
-_PASSING = re.compile(
+# These refusals are about the cluster and would hit any job, so the attempt waits.
+_TEMPORARY = re.compile(
     r"exceeded quota|status unknown for quota|cannot create resource|being terminated|service account"
 )
 
 
 class Outcome(NamedTuple):
-    exit_code: int | None  # None: lost
+    exit_code: int | None  # None means that the attempt was lost.
     message: str | None = None
 
 
 def refusal(error: ApiError) -> Outcome | None:
     """The outcome if Kubernetes will never accept this pod."""
-    if error.code in (400, 403, 413, 422) and not _PASSING.search(str(error)):
+    if error.code in (400, 403, 413, 422) and not _TEMPORARY.search(str(error)):
         return Outcome(CANNOT_START, f"Kubernetes refused its pod: {str(error)[:1000]}")
     return None
 
@@ -51,21 +51,21 @@ def cannot_start(pod: Pod, stuck_for: float) -> Outcome | None:
 
 
 def was_interrupted(pod: Pod) -> bool:
-    """Its command did not come to its own end."""
+    """Whether something ended the pod's command before it exited by itself."""
     return not pod.exit or not pod.exit.lines or pod.exit.lines[0] != "exited"
 
 
 def was_noticed(pod: Pod) -> bool:
-    return NOTICE in pod.orders and ABORTED not in pod.orders and was_interrupted(pod)
+    return NOTICE in pod.annotations and ABORTED not in pod.annotations and was_interrupted(pod)
 
 
 def outcome_of_rank(pod: Pod, launch: Launch) -> Outcome:
-    """For a pod that is over."""
-    if NOTICE not in pod.orders and was_interrupted(pod) and (taken := taken_away(pod)):
+    """The outcome of a pod that is over."""
+    if NOTICE not in pod.annotations and was_interrupted(pod) and (taken := ended_by_others(pod)):
         return taken
-    stopped = NOTICE in pod.orders and was_interrupted(pod)
-    if stopped and ABORTED in pod.orders:
-        return Outcome(None, f"It was stopped because {pod.orders[NOTICE]}.")
+    stopped = NOTICE in pod.annotations and was_interrupted(pod)
+    if stopped and ABORTED in pod.annotations:
+        return Outcome(None, f"It was stopped because {pod.annotations[NOTICE]}.")
     if not pod.exit or "unstarted" in pod.exit.lines:
         if stopped:
             return stopped_before_start(launch)
@@ -79,12 +79,12 @@ def outcome_of_rank(pod: Pod, launch: Launch) -> Outcome:
     if reason == "Unknown":
         return Outcome(None, f"Its container on {pod.node} vanished, as happens when a node restarts.")
     if stopped and "killed" in lines:
-        return Outcome(code, f"Killed: it was still running at the end of its grace of {launch.grace:g} s.")
-    return Outcome(code, " ".join(line for line in lines if line not in _WORDS) or None)
+        return Outcome(code, KILLED_AFTER_GRACE.format(launch.grace))
+    return Outcome(code, " ".join(line for line in lines if line not in _EVENTS) or None)
 
 
-def taken_away(pod: Pod) -> Outcome | None:
-    """The outcome if it was not we who ended this pod."""
+def ended_by_others(pod: Pod) -> Outcome | None:
+    """The outcome if Kubernetes or a person ended this pod, and not fairgpu."""
     if pod.disruption:
         return Outcome(
             None, f"Kubernetes {'ended' if pod.started else 'rejected'} its pod on {pod.node}. {pod.disruption}"
@@ -95,19 +95,19 @@ def taken_away(pod: Pod) -> Outcome | None:
 
 
 def stopped_before_start(launch: Launch) -> Outcome:
-    return Outcome(128 + signal.Signals[f"SIG{launch.payload.signal}"], NEVER_STARTED)
+    return Outcome(128 + stop_signal(launch), NEVER_STARTED)
 
 
 def outcome_of_gang(ranks: Sequence[tuple[Outcome, Pod | None]]) -> Outcome:
-    """The first cause, not its echoes: when one rank is lost, its peers crash or are stopped."""
+    """The outcome of the rank that caused the end, since its peers then crash or are stopped too."""
 
     def blame(rank: int) -> tuple[int, float]:
-        """The least is to blame: a lost rank, then one that failed, one that we aborted, and one that succeeded."""
+        """A lost rank sorts first, then one that failed, one that fairgpu aborted, and one that succeeded."""
         outcome, pod = ranks[rank]
         at = pod.exit.at if pod and pod.exit else 0
         if outcome.exit_code == 0:
             return 3, at
-        if pod and ABORTED in pod.orders and was_interrupted(pod):
+        if pod and ABORTED in pod.annotations and was_interrupted(pod):
             return 2, at
         return int(outcome.exit_code is not None), at
 

@@ -16,8 +16,8 @@ _COUNTED = (GPU, "cpu", "memory")
 
 class Exit(NamedTuple):
     code: int
-    reason: str  # the runtime's: "OOMKilled", "StartError", ...
-    lines: list[str]  # from entry.sh, or the runtime's complaint
+    reason: str  # This is the container runtime's, such as OOMKilled or StartError.
+    lines: list[str]  # The termination message comes from entry.sh, or else from the runtime.
     at: float
 
 
@@ -26,17 +26,17 @@ class Pod:
     name: str
     uid: str
     version: str
-    attempt: AttemptId | None  # None if it is someone else's
+    attempt: AttemptId | None  # It is None for someone else's pod.
     node: str | None
-    holds: tuple[float, ...]  # GPUs, CPUs and bytes
+    holds: tuple[float, ...]  # These are its GPUs, CPUs and bytes of memory.
     deleted: bool
-    over: bool  # no container of it runs or ever will
-    orders: dict[str, str]  # our annotations
+    over: bool  # None of its containers runs or ever will.
+    annotations: dict[str, str]  # Only fairgpu's are kept.
     address: str | None = None
     started: float | None = None
     exit: Exit | None = None
-    waiting: tuple[str, str] = ("", "")  # the reason, and the kubelet's message
-    disruption: str | None = None  # why Kubernetes rejected or ended it
+    waiting: tuple[str, str] = ("", "")  # These are the kubelet's reason and message.
+    disruption: str | None = None  # This says why Kubernetes rejected or ended it.
 
 
 def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
@@ -51,7 +51,7 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
     state = states.get(manifest.CONTAINER, {}) if attempt else {}
     waiting: Json = next((each["waiting"] for each in states.values() if "waiting" in each), {})
     ended = state.get("terminated")
-    if ended and ended.get("reason") == "ContainerStatusUnknown":  # the kubelet's guess for one that it never saw
+    if ended and ended.get("reason") == "ContainerStatusUnknown":  # The kubelet never saw it, and is guessing.
         ended = None
     return Pod(
         name=metadata["name"],
@@ -62,7 +62,7 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
         holds=tuple(_request(spec, resource) for resource in _COUNTED),
         deleted=deleted,
         over=status.get("phase") in ("Succeeded", "Failed") or (deleted and not node),
-        orders={key: value for key, value in annotations.items() if key.startswith("fairgpu/")},
+        annotations={key: value for key, value in annotations.items() if key.startswith("fairgpu/")},
         address=status.get("podIP"),
         started=_time((state.get("running") or ended or {}).get("startedAt")),
         exit=_exit(ended) if ended else None,
@@ -75,7 +75,7 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
 def quantity(text: str) -> float:
     try:
         return float(parse_quantity(text) or 0)
-    except (ValueError, ArithmeticError):  # someone's absurd request must not blind us to every pod
+    except (ValueError, ArithmeticError):  # One pod's absurd request must not stop us from reading the others.
         return 0
 
 
@@ -121,4 +121,4 @@ def _disruption(status: Json) -> str | None:
 
 def _time(text: str | None) -> float | None:
     seconds = datetime.fromisoformat(text).timestamp() if text else 0
-    return seconds if seconds > 0 else None  # a container that could not be started has a start in 1970
+    return seconds if seconds > 0 else None  # A container that could not be started has a start in 1970.

@@ -4,12 +4,12 @@ import asyncio
 import copy
 import random
 
-from fairgpu.executors.job_files import WORK
+from fairgpu.executors.job_setup import WORK
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import forbid_escalation, tolerations
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, Json, Settings
 
-PATIENCE = 3600  # seconds
+PATIENCE = 3600  # The deletion may take this many seconds.
 _REMOVE = """cd /fairgpu/jobs || exit
 find "$@" -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
 rm -rf "$@"
@@ -19,14 +19,14 @@ rm -rf "$@"
 async def remove_folders(
     api: Api, installation: str, settings: Settings, nodes: list[str], jobs: list[int]
 ) -> str | None:
-    """Says why, if it failed."""
+    """Run a pod that deletes the jobs' folders, and return why if that failed."""
     if not settings.image or not nodes:
         return "that takes a pod, and so a working node and kubernetes.image in the configuration"
     pod = _manifest(installation, settings, random.choice(nodes), jobs)
     name = pod["metadata"]["name"]
     try:
         async with asyncio.timeout(settings.start_timeout + PATIENCE):
-            await _clear(api, name)  # a server may have died before it could
+            await _clear(api, name)  # An earlier server may have left such a pod.
             await api.create(pod)
             while (seen := await api.get(name)) and seen["status"]["phase"] not in ("Succeeded", "Failed"):
                 await asyncio.sleep(0.5)
@@ -49,7 +49,7 @@ async def _clear(api: Api, name: str) -> None:
 
 
 def _manifest(installation: str, settings: Settings, node: str, jobs: list[int]) -> Json:
-    """From the template, so that it runs as the jobs' user and passes the same admission."""
+    """The pod starts from the template, so that it runs as the jobs' user and passes the same admission."""
     template = copy.deepcopy(settings.pod_template)
     spec = template["spec"]
     folders = [folder for job in jobs for folder in (str(job), f"{WORK}/{job}")]

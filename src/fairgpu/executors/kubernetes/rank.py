@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from fairgpu.executors.base import Launch
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.collector import Collector
+from fairgpu.executors.kubernetes.log_collector import LogCollector
 from fairgpu.executors.kubernetes.manifest import NOTICE
 from fairgpu.executors.kubernetes.outcome import Outcome, outcome_of_rank
 from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.settings import Json
 
-SETTLE = 3.0  # seconds that a container may take to appear or disappear after the API says otherwise
+SETTLE = 3.0  # A container may appear or disappear this many seconds after the API says so.
 
 
 @dataclass(slots=True)
@@ -22,13 +22,13 @@ class Rank:
     node: str
     api: Api
     read: Callable[[Json], Pod]
-    pod: Pod | None = None  # the newest version that we saw
-    doubted: bool = True  # it may not exist, so ask
+    pod: Pod | None = None  # This is the newest version seen.
+    unconfirmed: bool = True  # The pod may not exist, so the API server must be asked.
     gone_at: float | None = None
-    bound: bool = False  # even if the watch does not show it yet
+    bound: bool = False  # This is set even before the watch shows the binding.
     stuck_at: float | None = None
-    lost: Outcome | None = None  # set when we give up on ever seeing it end
-    collector: Collector | None = None
+    lost: Outcome | None = None  # This is set once there is no hope of seeing the pod end.
+    collector: LogCollector | None = None
 
     @property
     def over(self) -> bool:
@@ -36,21 +36,21 @@ class Rank:
 
     @property
     def needs_notice(self) -> bool:
-        """It may still run, and nothing has told it to stop."""
-        return not self.over and not (self.pod and (self.pod.deleted or NOTICE in self.pod.orders))
+        """Whether the pod may still run, and nothing has told it to stop."""
+        return not self.over and not (self.pod and (self.pod.deleted or NOTICE in self.pod.annotations))
 
     def has_failed(self, launch: Launch) -> bool:
-        """If so, the other ranks must not go on."""
+        """Whether this rank has failed or is stopping, in which case the others must stop too."""
         if self.lost or (self.gone_at and not self.over):
             return True
         if not self.pod:
             return False
-        if NOTICE in self.pod.orders:
+        if NOTICE in self.pod.annotations:
             return True
         return outcome_of_rank(self.pod, launch).exit_code != 0 if self.pod.over else self.pod.deleted
 
     def outcome(self, launch: Launch) -> tuple[Outcome, Pod | None]:
-        """Once it is over. With the pod from which it was read, if any."""
+        """The outcome of a rank that is over, and the pod from which it was read, if any."""
         if self.lost:
             return self.lost, None
         assert self.pod
@@ -63,9 +63,9 @@ class Rank:
         return f"Its container on {self.node} has not started ({detail}); see {where}"
 
     def see(self, pod: Pod) -> None:
-        """An answer and the watch may arrive in either order. Versions of one object only grow."""
+        """Keep the newest version of the pod, since an answer and the watch may arrive in either order."""
         if not self.pod or (pod.uid == self.pod.uid and int(pod.version) >= int(self.pod.version)):
-            self.pod, self.doubted, self.bound = pod, False, self.bound or bool(pod.node)
+            self.pod, self.unconfirmed, self.bound = pod, False, self.bound or bool(pod.node)
 
     async def create(self, manifest: Json) -> None:
         try:
@@ -77,12 +77,12 @@ class Rank:
             self.see(self.read(existing))
 
     async def confirm(self) -> None:
-        """Only the API server's word makes a pod gone: a watch may merely be behind."""
+        """Ask the API server whether the pod exists. A watch that lacks it may merely be behind."""
         found = await self.api.get(self.name)
         if found and (not self.pod or self.pod.uid == found["metadata"]["uid"]):
             self.see(self.read(found))
         else:
-            self.gone_at, self.doubted = self.gone_at or time.monotonic(), False
+            self.gone_at, self.unconfirmed = self.gone_at or time.monotonic(), False
 
     async def bind(self) -> None:
         assert self.pod

@@ -8,12 +8,12 @@ from fairgpu.executors.kubernetes.manifest import ABORTED, DEADLINE, NOTICE, REM
 from fairgpu.executors.kubernetes.outcome import is_stuck
 from fairgpu.executors.kubernetes.rank import SETTLE, Rank
 
-PATIENCE = 10.0  # seconds past the grace, after which the kubelet is told to kill
+PATIENCE = 10.0  # This many seconds after the grace, the kubelet is told to kill the pod.
 FIRST_REMINDER = 3.0  # A busy kubelet can miss a notice, and would look again only after a minute.
 
 
 class Stop:
-    """It begins when it is made."""
+    """One stop of an attempt. Its grace counts from when this object is made."""
 
     def __init__(self, launch: Launch, ranks: list[Rank]) -> None:
         self._launch = launch
@@ -26,24 +26,24 @@ class Stop:
         return time.monotonic() > self._since + self._launch.grace + PATIENCE
 
     async def advance(self, reason: str | None) -> None:
-        """The reason is the controller's. Without one, a rank failed or the attempt could not start."""
+        """Take the next step. `reason` is the controller's, or None if a rank failed or could not start."""
         await together(self._advance(rank, reason) for rank in self._ranks)
 
     async def _advance(self, rank: Rank, reason: str | None) -> None:
         pod = rank.pod
         if not pod or pod.over or pod.deleted or rank.gone_at:
             return
-        settled, overdue = time.monotonic() > self._since + SETTLE, self.overdue  # before a call that may be slow
-        if rank.lost:  # so that its kubelet ends it, should the node come back
+        settled, overdue = time.monotonic() > self._since + SETTLE, self.overdue  # Read the time before any slow call.
+        if rank.lost:  # Its kubelet will then end it, should the node come back.
             await rank.delete()
             return
-        if NOTICE not in pod.orders:
+        if NOTICE not in pod.annotations:
             await self._give_notice(rank, reason)
         if not pod.started:
             # A container that is about to start will read the notice, and has a log worth keeping if it just did.
             if not rank.bound or is_stuck(pod) or settled:
                 await rank.delete()
-        elif overdue and DEADLINE not in pod.orders:
+        elif overdue and DEADLINE not in pod.annotations:
             # entry.sh has not obeyed. A deadline in the past has the kubelet kill the pod, and keeps the log.
             await rank.annotate({DEADLINE: "true"}, spec={"activeDeadlineSeconds": 1})
         elif not overdue and (waited := time.monotonic() - self._since) > self._remind_after[rank.number]:
@@ -54,9 +54,9 @@ class Stop:
         failed = next((each for each in self._ranks if each.has_failed(self._launch)), None)
         if reason:
             await rank.annotate({NOTICE: " ".join(reason.split()) or "stopped"})
-        elif failed and failed.pod and NOTICE in failed.pod.orders:  # finish a stop that reached only some ranks
-            orders = {key: failed.pod.orders[key] for key in (NOTICE, ABORTED) if key in failed.pod.orders}
-            await rank.annotate(orders)
+        elif failed and failed.pod and NOTICE in failed.pod.annotations:  # An earlier stop got to only some ranks.
+            notice = {key: failed.pod.annotations[key] for key in (NOTICE, ABORTED) if key in failed.pod.annotations}
+            await rank.annotate(notice)
         else:
             # Our own decision, so it holds only if the pod is still as we saw it: this process may have been frozen.
             why = f"rank {failed.number} failed" if failed else "it could not start"

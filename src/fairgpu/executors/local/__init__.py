@@ -1,32 +1,28 @@
 """Run attempts as processes on this machine, each under a supervisor that outlives the server.
 
 Read these first:
-    executor.py     one thread that waits for the controller's calls and the supervisors' news
-    attempt.py      what that thread does about one attempt
-    supervision/    the supervisor's code
+    executor.py         one thread that waits for the controller's calls and the supervisors' updates
+    attempt.py          what that thread does about one attempt
+    supervision/        the supervisor's code
 
 How a supervisor starts:
-    orders.py       says what it must do
-    sitecustomize.py  goes along, to keep a job's imports inside its snapshot
-    spawn.py        adds the open files that it needs
-    launching.py    hands both to the launcher
-    launcher.py     the process that forks each supervisor, and the only one that may run as root
+    run_request.py      says what it must run
+    launcher_client.py  sends that request to the launcher, with the open files that it needs
+    launcher.py         the process that forks each supervisor, and the only one that may run as root
+    as_user.py          uses the launcher to check paths and delete files with a user's own rights
 
 This machine:
-    machine.py      finds its GPUs
-    confinement.py  what its systemd can confine, and how much an attempt gets
-    layout.py       where things lie in the state folder
-    folder.py       tells one state folder from another, and finds what its database does not know
-    disk.py         pauses scheduling while its disk is full, or presence.py finds it gone
-    signs.py        finds the supervisors whose folders were deleted
-    accounts.py     how long to wait for an account that cannot be looked up
-    as_user.py      checks paths, and deletes what jobs left, with their owner's rights
+    machine.py          finds its GPUs
+    ports.py            leases a port to each attempt, and finds the ports on which a job listens
+    confinement.py      what its systemd can confine, and the limits for each attempt
+    state_folder.py     where things lie in the state folder, and what its database does not know
+    disk.py             pauses scheduling while that folder is missing or its disk is full
+    liveness.py         finds the supervisors whose folders were deleted
 
-Into a running job:
-    terminal.py     gives it a terminal, and relays that
-    reach.py        connects to the relay, and to the job's ports
-    guest.py        runs a command of `fairgpu exec` in it
-    listeners.py    finds which ports are the job's own
+Inside a job:
+    interactive.py      connects to its terminal and ports, and runs the commands of `fairgpu exec`
+    terminal_relay.py   gives it a terminal
+    sitecustomize.py    keeps its Python's imports inside its snapshot
 """
 
 from fairgpu.executors.local.executor import LocalExecutor

@@ -1,4 +1,4 @@
-"""The local executor. Calls are queued for one thread, which owns every attempt and sleeps until there is news."""
+"""The local executor. Calls are queued for one thread, which owns every attempt and sleeps until one changes."""
 
 import logging
 import os
@@ -14,23 +14,22 @@ from pathlib import Path
 
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, NodeSeen, Observation
-from fairgpu.executors.batch import check_output
-from fairgpu.executors.job_files import FILES, PRUNED, prune_logs
-from fairgpu.executors.local import layout
+from fairgpu.executors.interactive import check_terminal
+from fairgpu.executors.job_setup import FILES, check_output
+from fairgpu.executors.local import state_folder
 from fairgpu.executors.local.as_user import AsUser
 from fairgpu.executors.local.attempt import Attempt, Context, tidy
-from fairgpu.executors.local.disk import LOOK_EVERY, Disk
+from fairgpu.executors.local.disk import CHECK_EVERY, Disk
+from fairgpu.executors.local.interactive import LocalInteractive, on_terminal
 from fairgpu.executors.local.launcher import NoAccount
-from fairgpu.executors.local.launching import USERS, Launcher
-from fairgpu.executors.local.reach import LocalReach, on_terminal
-from fairgpu.executors.local.signs import Signs
-from fairgpu.executors.logs import read_log
-from fairgpu.executors.reach import check_terminal
+from fairgpu.executors.local.launcher_client import USERS, Launcher
+from fairgpu.executors.local.liveness import LivenessSockets
+from fairgpu.executors.logs import PRUNED, prune_logs, read_log
 from fairgpu.spec import JobSpec
 
 log = logging.getLogger(__name__)
 
-OWN_FILES = 48  # The server needs about so many open files for itself.
+OWN_FILES = 48  # The server needs about this many open files for itself.
 
 
 class LocalExecutor:
@@ -40,27 +39,27 @@ class LocalExecutor:
         self._launcher = launcher or Launcher()
         self._home = home.resolve()
         self._node = node
-        self.reach = LocalReach(self._folder)
+        self.interactive = LocalInteractive(self._folder)
         self.as_user = AsUser(self._launcher, self._home, self._call)
-        self.snapshots = layout.snapshots_in(self._home)
+        self.snapshots = state_folder.snapshots_in(self._home)
         self._attempts: dict[AttemptId, Attempt] = {}
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._guard = threading.Lock()  # keeps a call from ringing a bell that was closed
+        self._guard = threading.Lock()  # This keeps a call from writing to a closed eventfd.
         self._thread: threading.Thread | None = None
 
     def open(self, report: Callable[[Observation], None]) -> None:
-        for folder in (self._home, self._home / layout.ATTEMPTS):
+        for folder in (self._home, self._home / state_folder.ATTEMPTS):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._launcher.multi_user:
-            (self._home / layout.ATTEMPTS).chmod(0o711)  # a job must see its notice
+            (self._home / state_folder.ATTEMPTS).chmod(0o711)  # A job must be able to read its notice.
         self._launcher.open()
-        signs = Signs(self._home)
-        self._report, self._orphans = report, signs.orphans()
+        liveness = LivenessSockets(self._home)
+        self._report, self._orphans = report, liveness.orphans()
         self._report_node()
         self._disk = Disk(self._home, [self._home / USERS] if self._launcher.multi_user else [], report)
         self._disk.trouble(suspect=True)
-        self._context = Context(self._home, self._launcher, self._disk, signs, report, self._has_room)
-        self._bell = os.eventfd(0)
+        self._context = Context(self._home, self._launcher, self._disk, liveness, report, self._has_room)
+        self._wakeup = os.eventfd(0)
         self._watching = True
         self._thread = threading.Thread(target=self._watch, name="local-executor", daemon=True)
         self._thread.start()
@@ -76,10 +75,10 @@ class LocalExecutor:
             )
 
     def start(self, launch: Launch) -> None:
-        self._call(partial(self._want, launch, None))
+        self._call(partial(self._request, launch, None))
 
     def stop(self, launch: Launch, reason: str) -> None:
-        self._call(partial(self._want, launch, reason))
+        self._call(partial(self._request, launch, reason))
 
     def forget(self, attempt: AttemptId) -> None:
         self._call(partial(self._forget, attempt))
@@ -89,7 +88,7 @@ class LocalExecutor:
 
     def work_folder(self, user: str, job: str) -> str:
         try:
-            return str(layout.work_folder(self._launcher.own_folder(self._home, user), job) / FILES)
+            return str(state_folder.work_folder(self._launcher.own_folder(self._home, user), job) / FILES)
         except NoAccount as error:
             raise BadInput(str(error)) from None
 
@@ -97,7 +96,7 @@ class LocalExecutor:
         failures = {}
         stuck: dict[str, str] = {}
         for job in jobs:
-            if job.user in stuck:  # or the wait for each of their jobs would hold up everyone else's
+            if job.user in stuck:  # Waiting again for each of this user's jobs would hold up everyone else's.
                 failures[job] = stuck[job.user]
                 continue
             folders = [self._folder(attempt) for attempt in job.attempt_ids]
@@ -115,23 +114,23 @@ class LocalExecutor:
         return (self._folder(AttemptId(job, 1)) / PRUNED).exists()
 
     def close(self) -> None:
-        self._call(self._let_go)
+        self._call(self._stop_watching)
         with self._guard:
             thread, self._thread = self._thread, None
         if thread:
             thread.join()
-            os.close(self._bell)
-            self._disk.presence.close()
+            os.close(self._wakeup)
+            self._disk.state_folder.close()
             self._launcher.close()
 
     def _call(self, call: Callable[[], None]) -> None:
         with self._guard:
             if self._thread:
                 self._calls.put(call)
-                os.eventfd_write(self._bell, 1)
+                os.eventfd_write(self._wakeup, 1)
 
     def _folder(self, attempt: AttemptId) -> Path:
-        return layout.attempt_folder(self._home, attempt)
+        return state_folder.attempt_folder(self._home, attempt)
 
     # The rest runs on the executor's thread.
 
@@ -139,7 +138,7 @@ class LocalExecutor:
         while self._watching:
             try:
                 ready = self._wait()
-                self._disk.trouble()  # before any end is reported: that job may have filled the disk
+                self._disk.trouble()  # This comes before any end is reported, since that job may have filled the disk.
                 for attempt in ready:
                     attempt.reconcile()
                 while self._watching and not self._calls.empty():
@@ -153,25 +152,25 @@ class LocalExecutor:
         attempts = self._attempts.values()
         poller = select.poll()
         orphans = (orphan.connection.fileno() for orphan in self._orphans)
-        for fd in (self._bell, *orphans, *(attempt.news for attempt in attempts if attempt.news is not None)):
+        for fd in (self._wakeup, *orphans, *(attempt.updates for attempt in attempts if attempt.updates is not None)):
             poller.register(fd, select.POLLIN)
         now = time.monotonic()
-        due = min([now + LOOK_EVERY, *(attempt.due for attempt in attempts if attempt.due is not None)])
+        due = min([now + CHECK_EVERY, *(attempt.due for attempt in attempts if attempt.due is not None)])
         milliseconds = max(due - now, 0) * 1000
         ready = dict(poller.poll(milliseconds if self._calls.empty() else 0))
-        if self._bell in ready:
-            os.eventfd_read(self._bell)
+        if self._wakeup in ready:
+            os.eventfd_read(self._wakeup)
         for ended in [orphan for orphan in self._orphans if orphan.connection.fileno() in ready]:
             self._orphans.remove(ended)
             ended.connection.close()
             self._report_node()
         now = time.monotonic()
-        return [attempt for attempt in attempts if attempt.news in ready or (attempt.due and attempt.due <= now)]
+        return [attempt for attempt in attempts if attempt.updates in ready or (attempt.due and attempt.due <= now)]
 
     def _has_room(self) -> bool:
         """Each running attempt takes an open file. If they took them all, nobody could connect to cancel one."""
         most = (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - OWN_FILES) // 2
-        return len(self._attempts) <= most or sum(each.news is not None for each in self._attempts.values()) < most
+        return len(self._attempts) <= most or sum(each.updates is not None for each in self._attempts.values()) < most
 
     def _report_node(self) -> None:
         held = {
@@ -182,7 +181,7 @@ class LocalExecutor:
         }
         self._report(replace(self._node, orphans=tuple(held.items())))
 
-    def _want(self, launch: Launch, stop_reason: str | None) -> None:
+    def _request(self, launch: Launch, stop_reason: str | None) -> None:
         if launch.id not in self._attempts:
             launch = on_terminal(launch, self._folder(launch.id))
             self._attempts[launch.id] = Attempt(launch, self._folder(launch.id), self._context)
@@ -194,13 +193,13 @@ class LocalExecutor:
 
     def _forget(self, attempt: AttemptId) -> None:
         if known := self._attempts.pop(attempt, None):
-            known.let_go()
-        if not self._disk.presence.trouble():
+            known.close()
+        if not self._disk.state_folder.trouble():
             tidy(self._folder(attempt))
 
-    def _let_go(self) -> None:
+    def _stop_watching(self) -> None:
         self._watching = False
         for orphan in self._orphans:
             orphan.connection.close()
         while self._attempts:
-            self._attempts.popitem()[1].let_go()
+            self._attempts.popitem()[1].close()

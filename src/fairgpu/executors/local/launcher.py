@@ -1,9 +1,9 @@
-"""The launcher: `python -I -S launcher.py SOCKET_FD [SERVER_UID]`. It forks a supervisor for each order.
+"""The launcher: `python -I -S launcher.py SOCKET_FD [SERVER_UID]`. It forks a supervisor for each message.
 
 Forking spares every attempt the start of an interpreter. With SERVER_UID this is the one process that runs as root, so
-keep it short and to the standard library. Orders come only from the server that holds the other end of its socket. An
-order is the numbers for a scope, a user's name and some open files, which are not read until root is given up. So no
-secret enters this process, and none is inherited by another user's supervisor.
+keep it short and to the standard library. Messages come only from the server that holds the other end of its socket.
+A message has the numbers for a systemd scope, a user's name and some open files, which are not read until root is given
+up. So no secret enters this process, and none is inherited by another user's supervisor.
 
 It exits with the server. Supervisors outlive both.
 """
@@ -28,7 +28,7 @@ class NoAccount(Exception):
 
 
 class UnknownAccount(NoAccount):
-    """It was deleted, or its directory does not answer. A lookup cannot tell which."""
+    """The account was deleted, or a directory such as LDAP does not answer. A lookup cannot tell which."""
 
 
 def account(name: str, server_uid: int) -> pwd.struct_passwd:
@@ -37,7 +37,7 @@ def account(name: str, server_uid: int) -> pwd.struct_passwd:
         found = pwd.getpwnam(name)
     except (KeyError, ValueError):
         raise UnknownAccount(f"{name!r} has no Unix account on this machine") from None
-    if found.pw_name != name:  # some directories ignore letter case, which would give one person two names
+    if found.pw_name != name:  # Some directories ignore letter case, which would give one person two names.
         raise NoAccount(f"{name!r} is spelled {found.pw_name!r} on this machine")
     if found.pw_uid in (0, NOBODY, server_uid) or found.pw_uid < _first_user_uid():
         raise NoAccount(f"{name} is a system account, and jobs run only as ordinary users")
@@ -56,36 +56,36 @@ def _give_up_root(user: pwd.struct_passwd, server_uid: int) -> None:
     """Take the ids that supervision/owner.py explains. The working folder is `users`, in which only root can write."""
     os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
     os.chown(str(user.pw_uid), user.pw_uid, user.pw_gid, follow_symlinks=False)
-    if SYS_KEYCTL:  # a new, empty keyring, or every job would hold the keys of whoever started the server
+    if SYS_KEYCTL:  # Without a new keyring, every job would hold the keys of whoever started the server.
         ctypes.CDLL(None).syscall(*map(ctypes.c_long, (SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING, 0)))
     os.initgroups(user.pw_name, user.pw_gid)
     os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
     os.setresuid(server_uid, user.pw_uid, server_uid)
 
 
-def _become_supervisor(order: bytes, files: list[int], server_uid: int | None, supervision: ModuleType) -> None:
-    stops, news, *others = files
-    for number, file in enumerate((stops, news, news)):
+def _become_supervisor(message: bytes, files: list[int], server_uid: int | None, supervision: ModuleType) -> None:
+    stops, updates, *others = files
+    for number, file in enumerate((stops, updates, updates)):
         os.dup2(file, number)
     os.close(stops)
-    os.close(news)
+    os.close(updates)
     os.setsid()
-    limits, _, name = order.partition(b"\0")
+    limits, _, name = message.partition(b"\0")
     if limits:
-        supervision.confined.enter(limits)
+        supervision.inside_scope.enter(limits)
     if server_uid is not None:
         user = account(os.fsdecode(name), server_uid)
         if limits:
-            supervision.scope.hide_user_manager(user.pw_uid, user.pw_gid)
+            supervision.systemd_scope.hide_user_manager(user.pw_uid, user.pw_gid)
         _give_up_root(user, server_uid)
     supervision.lifecycle.main(*others)
 
 
 def serve(server: socket.socket, server_uid: int | None, supervision: ModuleType) -> None:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel reaps
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps the supervisors.
     gc.freeze()
     while True:
-        order, files, _, _ = socket.recv_fds(server, 8192, MAX_FILES)
+        message, files, _, _ = socket.recv_fds(server, 8192, MAX_FILES)
         if not files:
             return
         try:
@@ -96,7 +96,7 @@ def serve(server: socket.socket, server_uid: int | None, supervision: ModuleType
         if child == 0:
             try:
                 server.close()
-                _become_supervisor(order, files, server_uid, supervision)
+                _become_supervisor(message, files, server_uid, supervision)
             except BaseException as error:
                 os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
             finally:
@@ -107,8 +107,8 @@ def serve(server: socket.socket, server_uid: int | None, supervision: ModuleType
 
 
 if __name__ == "__main__":
-    sys.path.append(__file__.rpartition("/")[0])  # as a top-level package, it loads nothing else of fairgpu
-    import supervision.confined  # type: ignore[import-not-found]
+    sys.path.append(__file__.rpartition("/")[0])  # As a top-level package, it loads nothing else of fairgpu.
+    import supervision.inside_scope  # type: ignore[import-not-found]
     import supervision.lifecycle  # type: ignore[import-not-found]
 
     try:  # noqa: SIM105

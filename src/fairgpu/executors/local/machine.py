@@ -28,7 +28,7 @@ def managing(node: NodeSeen, option: str | None, configured: str | None) -> Node
     """Keep to the GPUs that `--gpus` names, or else the configuration, or else CUDA_VISIBLE_DEVICES."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if node.gpus[0].startswith("FAKE-") and not re.match(r"\s*([0-9]|FAKE-)", visible or ""):
-        visible = None  # It speaks of real GPUs, or hides them all.
+        visible = None  # The variable names real GPUs, or hides them all.
     sources = {"--gpus": option, "`gpus` in the configuration": configured, "CUDA_VISIBLE_DEVICES": visible}
     for source, names in sources.items():
         if names is not None:

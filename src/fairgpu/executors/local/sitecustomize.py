@@ -12,7 +12,7 @@ import sys
 
 
 def _run_the_next(here: str) -> None:
-    """This file hides any other of its name."""
+    """Run any other sitecustomize.py on the path, which this file would otherwise hide."""
     sys.path[:] = [path for path in sys.path if path != here]
     ours = sys.modules.pop(__name__)
     try:

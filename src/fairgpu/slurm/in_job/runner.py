@@ -7,7 +7,7 @@ The warning comes before the time limit, or earlier if fairgpu stops the job. In
 the warning has had its time. After `scontrol requeue`, `scancel` or the script's exit it comes at once.
 
 The attempt's supervisor signals only this process, whose output is the job's log. Its arguments come from
-executors/batch.py.
+executors/job_setup.py.
 """
 
 from __future__ import annotations

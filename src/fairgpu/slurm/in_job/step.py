@@ -87,7 +87,7 @@ class Step:
     def environment(self, id: int, rank: int, gpus: list[int]) -> dict[str, str]:
         own = [gpus[place] for place in self._places[rank]]
         numbers = self._allocation.variables.get("SLURM_JOB_GPUS", "").split(",")
-        ours = {
+        ours: dict[str, object] = {
             "STEP_ID STEPID": id,
             "PROCID LOCALID": rank,
             "STEP_NUM_TASKS STEP_TASKS_PER_NODE TASKS_PER_NODE": self.tasks,

@@ -11,7 +11,7 @@ from fairgpu import wire
 from fairgpu.client import Client
 from fairgpu.client.address import SYSTEM_HOME, Local, locate, peer
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.local.launching import USERS
+from fairgpu.executors.local.launcher_client import USERS
 
 
 class Installation:

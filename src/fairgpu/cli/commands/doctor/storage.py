@@ -13,7 +13,7 @@ from fairgpu.cli import permissions
 from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, ok, problem, skipped, warning
 from fairgpu.client.address import SERVER_ACCOUNT, SOCKET
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.local.launching import USERS
+from fairgpu.executors.local.launcher_client import USERS
 from fairgpu.server import mounts
 from fairgpu.units import format_size
 

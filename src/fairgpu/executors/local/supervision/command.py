@@ -5,12 +5,14 @@
 import errno
 import fcntl
 import os
+import select
 import signal
 import termios
-import warnings  # noqa: F401  # or os.execvpe would import it, in every job
+import warnings  # noqa: F401  # Otherwise os.execvpe would import it in every job.
 from contextlib import suppress
 
-from . import copier, owner, processes, work_folder
+from . import owner, processes, work_folder
+from .requests import RunJob
 
 _SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
@@ -21,10 +23,8 @@ class CannotStartError(Exception):
         self.status = status
 
 
-def start(
-    command: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes], output: int, complaints: int
-) -> int:
-    """The pid of the main process. If it cannot become the command, it says why on `complaints` and exits."""
+def start(job: RunJob, archive: int, output: int, errors: int) -> int:
+    """Fork the job's main process and return its pid. If it cannot start, it writes why to `errors` and exits."""
     if pid := os.fork():
         return pid
     status, copy = 126, None
@@ -33,31 +33,29 @@ def start(
         owner.become()
         with suppress(OSError):  # Under Yama, this lets a debugger that `fairgpu exec` runs attach to the job.
             owner.prctl(processes.PR_SET_PTRACER, os.getppid())
-        _make_private_folder(env[b"FAIRGPU_CHECKPOINT_DIR"])
-        if "umask" in setup:
-            os.umask(int(setup["umask"], 8))
-        if "output" in setup:
-            copy = _copy_output(setup["output"])
-        if "snapshot" in setup:
-            _unpack(setup, cwd)
-            _restore(setup, cwd, b"%s.%s" % (env[b"FAIRGPU_JOB_ID"], env[b"FAIRGPU_ATTEMPT"]))
-        _enter(cwd)
-        if "script" in setup:
-            _write_script(setup["script_file"], setup["script"])
-        _become(command, env)
+        _make_private_folder(job.env[b"FAIRGPU_CHECKPOINT_DIR"])
+        if job.umask is not None:
+            os.umask(job.umask)
+        if job.output:
+            copy = _copy_output(job.output)
+        if job.snapshot:
+            _unpack(*job.snapshot, job.cwd, archive)
+            _restore(job, job.snapshot[0], archive)
+        _enter(job.cwd)
+        if job.script:
+            _write_script(*job.script)
+        _exec(job.command, job.env)
     except CannotStartError as error:
-        status, complaint = error.status, str(error).encode(errors="replace")
-        os.write(complaints, complaint)
+        status, message = error.status, str(error).encode(errors="replace")
+        os.write(errors, message)
         if copy is not None:
-            os.write(copy, b"fairgpu: %s\n" % complaint)
+            os.write(copy, b"fairgpu: %s\n" % message)
     finally:
         os._exit(status)
 
 
-def start_beside(
-    command: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes], files: list[int]
-) -> int:
-    """The pid of a command of `fairgpu exec`, which has these files as its stdin, stdout and stderr."""
+def start_beside(job: RunJob, command: list[bytes], env: dict[bytes, bytes], files: list[int]) -> int:
+    """Fork a command of `fairgpu exec`, with `files` as its stdin, stdout and stderr, and return its pid."""
     if pid := os.fork():
         return pid
     status = 126
@@ -71,10 +69,10 @@ def start_beside(
         owner.prctl(processes.PR_SET_DUMPABLE, 1)  # Otherwise, after a change of uid, its /proc is root's.
         with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
             score.write(b"1000")  # If memory runs out, the kernel kills this before the job.
-        if "umask" in setup:
-            os.umask(int(setup["umask"], 8))
-        _enter(cwd)
-        _become(command, env)
+        if job.umask is not None:
+            os.umask(job.umask)
+        _enter(job.cwd)
+        _exec(command, env)
     except CannotStartError as error:
         status = error.status
         os.write(2, f"fairgpu: {error}\n".encode(errors="replace"))
@@ -89,7 +87,7 @@ def _reset_signals() -> None:
 
 
 def _detach(output: int) -> None:
-    os.setpgid(0, 0)  # so that the job's `kill 0` spares the supervisor
+    os.setpgid(0, 0)  # In a group of its own, the job's `kill 0` spares the supervisor.
     _reset_signals()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(output, 1)
@@ -114,34 +112,36 @@ def _enter(cwd: bytes) -> None:
 
 def _copy_output(path: bytes) -> int:
     try:
-        file = copier.open_copy(path)
-        copier.start(file)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+        os.set_blocking(file, True)  # Only the opening must not wait, as it would for a FIFO that nobody reads.
+        _start_copier(file)
     except OSError as error:
         raise CannotStartError(f"Cannot write {_quote(path)}: {error.strerror}. Choose another --output.") from None
     return file
 
 
-def _unpack(setup: dict[str, bytes], folder: bytes) -> None:
-    """Once for the job, so that a later attempt finds what an earlier one wrote."""
+def _unpack(work: bytes, words: list[bytes], folder: bytes, archive: int) -> None:
+    """Unpack the snapshot only once for a job, so that a later attempt finds what an earlier one wrote."""
     if os.path.isdir(folder):
         return
-    _make_private_folder(setup["snapshot"])
-    words, archive = setup["unpack"].split(b"\0"), (os.POSIX_SPAWN_DUP2, int(setup["archive"]), 0)
+    _make_private_folder(work)
+    as_stdin = (os.POSIX_SPAWN_DUP2, archive, 0)
     try:
-        failed = os.waitpid(os.posix_spawn(words[0], words, {}, file_actions=[archive]), 0)[1]
+        failed = os.waitpid(os.posix_spawn(words[0], words, {}, file_actions=[as_stdin]), 0)[1]
     except OSError:
         failed = True
     if failed:
         raise CannotStartError(f"Cannot unpack its snapshot in {_quote(folder)}: that needs room, tar and gzip.")
 
 
-def _restore(setup: dict[str, bytes], folder: bytes, attempt: bytes) -> None:
+def _restore(job: RunJob, work: bytes, archive: int) -> None:
     try:
-        work_folder.take_over(setup["snapshot"], attempt, int(setup["archive"]))
-        if "origin" in setup:
-            work_folder.redirect_imports(setup["snapshot"], setup["origin"], setup["sitecustomize"])
+        work_folder.take_over(work, b"%s.%s" % (job.env[b"FAIRGPU_JOB_ID"], job.env[b"FAIRGPU_ATTEMPT"]), archive)
+        if job.imports:
+            work_folder.redirect_imports(work, *job.imports)
     except OSError as error:
-        raise CannotStartError(f"Cannot restore its snapshot in {_quote(folder)}: {error.strerror}.") from None
+        raise CannotStartError(f"Cannot restore its snapshot in {_quote(job.cwd)}: {error.strerror}.") from None
 
 
 def _write_script(path: bytes, text: bytes) -> None:
@@ -153,7 +153,7 @@ def _write_script(path: bytes, text: bytes) -> None:
         raise CannotStartError(f"Cannot write the job's script to {_quote(path)}: {error.strerror}.") from None
 
 
-def _become(command: list[bytes], env: dict[bytes, bytes]) -> None:
+def _exec(command: list[bytes], env: dict[bytes, bytes]) -> None:
     program = command[0] if command else b""
     try:
         os.execvpe(program, command, env)
@@ -161,7 +161,7 @@ def _become(command: list[bytes], env: dict[bytes, bytes]) -> None:
         raise CannotStartError(f"Cannot run {_quote(program)}: {error}.") from None
     except OSError as error:
         if error.errno == errno.EACCES and b"/" not in program and not _is_found(program, env):
-            error.errno = errno.ENOENT  # it was a folder on the PATH that was closed to us
+            error.errno = errno.ENOENT  # Only a folder on the PATH was unreadable.
         status = 127 if error.errno in (errno.ENOENT, errno.ENOTDIR) else 126
         raise CannotStartError(f"Cannot run {_quote(program)}: {_explain(error, program, env)}", status) from None
 
@@ -191,3 +191,47 @@ def _explain(error: OSError, program: bytes, env: dict[bytes, bytes]) -> str:
 
 def _quote(name: bytes) -> str:
     return repr(name[:300].decode(errors="replace"))
+
+
+def _start_copier(file: int) -> None:
+    """Pass this process's output through a copier, which writes it to the log and to `file`.
+
+    The copier is one of the job's processes. So it has only the job's rights, and a file system that hangs holds up the
+    job but never its supervisor.
+    """
+    reader, writer = os.pipe()
+    if middle := os.fork():
+        os.waitpid(middle, 0)
+        os.dup2(writer, 1)
+        os.dup2(writer, 2)
+        return
+    try:
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        if not os.fork():  # The copier is an orphan, so the job finds no child that it did not start.
+            os.dup2(reader, 0)
+            os.dup2(file, 2)
+            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+            _copy(source=0, log=1, file=2)
+    finally:
+        os._exit(0)
+
+
+def _copy(source: int, log: int, file: int) -> None:
+    complained = False
+    while data := os.read(source, 1 << 16):
+        _write(log, data)
+        try:
+            _write(file, data)
+        except OSError as error:
+            if not complained:
+                _write(log, f"\nfairgpu: The file of --output lacks some output: {error.strerror}.\n".encode())
+            complained = True
+
+
+def _write(fd: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(fd, data) :]
+        except BlockingIOError:
+            select.select([], [fd], [])

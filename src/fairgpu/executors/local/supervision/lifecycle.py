@@ -5,53 +5,50 @@
     a shutdown:              as a stop, but with no exit status, so that the job is queued again
 
 The supervisor is a subreaper: orphans become its children, so having no child means that every
-descendant is gone. Only then does it write the exit record. Its stdin and stdout are the `stop` and
-`news` FIFOs, and its working folder is the attempt's.
+descendant is gone. Only then does it write the exit record. Its stdin and stdout are the FIFOs STOP
+and UPDATES of records.py, and its working folder is the attempt's.
 """
 
-# ruff: noqa: PTH104, PTH108, PTH110, PTH115, PTH123, SIM105
+# ruff: noqa: PTH104, PTH108, PTH110, PTH115, PTH123
 
-import marshal
 import os
 import select
 import signal
 import time
 from contextlib import suppress
 
-from . import as_user, command, confined, heartbeat, owner, processes, records, shutdown, survivors
-from .folder import LOOK_EVERY, Folder
-from .guests import Guests
-from .output import Log
-from .saves import TELL_EVERY, Scanner
+from . import command, crash_cleanup, inside_scope, owner, processes, records, requests, shutdown, user_operations
+from .attempt_folder import CHECK_EVERY, Folder, heartbeat_line, start_heartbeat
+from .exec_server import ExecServer
+from .log_writer import Log
+from .saves import REPORT_EVERY, Scanner
 
-STOPS, NEWS = 0, 1
+STOPS, UPDATES = 0, 1
 LEFTOVER_GRACE = 5.0
-RESCAN = 0.5  # nothing tells a subreaper that it has a new orphan, so it looks this often during a stop
-HELD_POLL = 0.02  # Nothing tells it that a slow reader has moved on, either.
+RESCAN = 0.5  # The kernel does not announce a new orphan, so during a stop the process table is read this often.
+HELD_POLL = 0.02  # While a slow reader holds the job back, its progress is read this often.
 NEVER = float("inf")
 
 
-def main(orders_file: int, folder: int, *held: int) -> None:
-    """Carry out one of the orders of ../orders.py. With a snapshot, the last file that it holds is the archive."""
-    for fd in (folder, *held):  # the folder's lock and the port's lease last as long as we do, not as long as the job
+def main(request_file: int, folder: int, *held: int) -> None:
+    """Carry out one request, and exit. `held` are files to keep open, of which the last is any snapshot's archive."""
+    for fd in (folder, *held):  # The folder's lock and the port's lease must end with the supervisor, not the job.
         os.set_inheritable(fd, False)
     owner.touch_files_as_the_server()
     os.fchdir(folder)
-    orders = marshal.loads(os.pread(orders_file, os.fstat(orders_file).st_size, 0))
-    os.close(orders_file)
-    if "operation" in orders:
-        as_user.run(orders["operation"], *held)  # does not return
-    if "snapshot" in orders.get("setup", ()):
-        orders["setup"]["archive"] = b"%d" % held[-1]
-    if "bury" in orders:  # in the place of a supervisor that died
-        until_now = survivors.kill_all(*orders["bury"])
+    request = requests.decode(os.pread(request_file, os.fstat(request_file).st_size, 0))
+    os.close(request_file)
+    if isinstance(request, requests.UserOperation):
+        user_operations.run(request, *held)
+    if isinstance(request, requests.CleanUp):
+        until_now = crash_cleanup.kill_all(request)
         at = (None if until_now else records.last_alive(".")) or records.stamp()
-        record = records.ending(None, os.path.exists(records.NOTICE), orders["message"], at)
+        record = records.exit_record(None, os.path.exists(records.NOTICE), request.message, at)
     else:
         owner.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
-        supervisor = Supervisor(orders["pause"], orders["grace"], orders["signal"], Folder(folder, *orders["folder"]))
-        record = supervisor.run(orders["command"], orders["cwd"], confined.environment(orders["env"]), orders["setup"])
-    while os.path.exists(records.CLAIM):  # unless the folder was deleted, and nobody is left to tell
+        job = request._replace(env=inside_scope.environment(request.env))
+        record = Supervisor(job, folder).run(archive=held[-1])
+    while os.path.exists(records.CLAIM):  # If the folder was deleted for good, nobody would read the record.
         try:
             records.write_exit(".", record)
             break
@@ -61,60 +58,57 @@ def main(orders_file: int, folder: int, *held: int) -> None:
 
 
 class Supervisor:
-    def __init__(self, pause: float, grace: float, stop_signal: int, folder: Folder) -> None:
-        self._folder = folder
-        self._look_at = time.monotonic() + LOOK_EVERY  # This is when to see whether the folder is still there.
-        self._pause = pause
-        self._grace = grace
-        self._stop_signal = stop_signal
+    def __init__(self, job: requests.RunJob, lock: int) -> None:
+        self._job = job
+        self._folder = Folder(lock, job.folder, job.id_file, job.state_id)
+        self._check_at = time.monotonic() + CHECK_EVERY  # This is when to see whether the folder is still there.
+        self._grace = job.grace
         self._log = Log(".")
         self._scanner = Scanner()
-        self._saves_told: records.Record = {}
-        self._tell_at = 0.0  # The server hears no more of the job's saves until then.
+        self._reported_saves: records.Record = {}
+        self._report_at = 0.0  # Saves are reported no sooner than this.
         self._main = 0
-        self._status: int | None = None  # of the main process; -N for signal N
+        self._status: int | None = None  # This is the main process's, or -N for signal N.
         self._noticed = False
-        self._terminated = False  # we were told to go, as at shutdown
+        self._terminated = False  # The supervisor itself was told to exit, as at a shutdown.
         self._killed = False
-        self._told: set[tuple[int, int]] = set()
+        self._signalled: set[tuple[int, int]] = set()
         self._act_at = NEVER
         self._kill_at = NEVER
-        self._doubt_until = NEVER  # A shutdown that we hear of before then is what ended the main process.
+        self._shutdown_until = NEVER  # A shutdown signal before then explains the main process's exit.
         self._signals = shutdown.Signals()
 
-    def run(self, words: list[bytes], cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> records.Record:
-        with owner.rights():  # or the job could not open /dev/stdout
+    def run(self, archive: int) -> records.Record:
+        with owner.rights():  # The pipe must be the owner's, or the job could not open /dev/stdout.
             output, job_output = os.pipe()
-        complaints, job_complaints = os.pipe()
+        errors, job_errors = os.pipe()
         claim = records.create(records.CLAIM, os.O_EXCL)
         try:
-            _secure(claim, output)
+            _write_claim(claim, output)
             if _read(STOPS):
-                return records.ending(128 + self._stop_signal, True, records.NEVER_STARTED, records.stamp())
-            self._guests = Guests(cwd, env, setup)
+                return records.exit_record(128 + self._job.stop_signal, True, records.NEVER_STARTED, records.stamp())
+            self._exec_server = ExecServer(self._job)
             # We keep `job_output` open, so that the pipe never reads as ended, whatever the job closes.
-            self._main = command.start(words, cwd, env, setup, job_output, job_complaints)
+            self._main = command.start(self._job, archive, job_output, job_errors)
         except OSError:
-            os.unlink(records.CLAIM)  # the disk or the fork failed and nothing has run, so it may start later
+            os.unlink(records.CLAIM)  # The disk or the fork failed. Nothing has run, so the attempt may start later.
             raise
-        try:
+        with suppress(OSError):
             os.write(claim, records.encode({"started": records.stamp()}))
-        except OSError:
-            pass
-        os.write(NEWS, b"\n")
-        heartbeat.start(claim)
-        self._handler = shutdown.Handler(self._main, is_for_slurm=b"FAIRGPU_SLURM" in env)
+        os.write(UPDATES, b"\n")
+        start_heartbeat(claim)
+        self._handler = shutdown.Handler(self._main, is_for_slurm=b"FAIRGPU_SLURM" in self._job.env)
 
         os.set_blocking(output, False)
-        os.set_blocking(complaints, False)
+        os.set_blocking(errors, False)
         self._watch(output, claim)
-        confined.free_reserve()
+        inside_scope.free_reserve()
         ended = records.stamp()
         self._keep_folder(claim)
-        self._take(_read(output))
+        self._record_output(_read(output))
         self._scanner.feed(b"\n", ended)  # The last line need not be finished.
-        self._tell_saves()
-        return self._outcome(_read(complaints).decode(errors="replace"), ended)
+        self._report_saves()
+        return self._outcome(_read(errors).decode(errors="replace"), ended)
 
     def _watch(self, output: int, claim: int) -> None:
         while True:
@@ -123,71 +117,73 @@ class Supervisor:
             if not held:
                 files.append(output)
             if self._status is None:
-                files.append(self._guests.listener.fileno())
+                files.append(self._exec_server.listener.fileno())
             ready = select.select(files, [], [], HELD_POLL if held else self._timeout())[0]
             if not self._ending() and time.monotonic() >= self._handler.due:
                 self._handler.look()
-            if time.monotonic() >= self._look_at:
+            if time.monotonic() >= self._check_at:
                 self._keep_folder(claim)
             if output in ready:
-                self._take(_read(output))
-            if time.monotonic() >= self._tell_at:
-                self._tell_saves()
-            self._heed_shutdown()
-            if not self._reap() and not self._in_doubt():
+                self._record_output(_read(output))
+            if time.monotonic() >= self._report_at:
+                self._report_saves()
+            self._check_shutdown()
+            if not self._reap() and not self._awaits_shutdown():
                 return
-            # After reaping: a job that has already finished by itself was not stopped.
+            # This comes after reaping, so that a job that has already finished does not count as stopped.
             if STOPS in ready and (reasons := _read(STOPS)) and not self._ending():
                 self._noticed = True
                 reason, *rest = reasons.splitlines(keepends=True)
                 with suppress(IndexError, ValueError):  # A second line may shorten the grace.
                     self._grace = min(self._grace, float(rest[0]))
                 self._give_notice(reason)
-            if self._guests.listener.fileno() in ready:
-                self._guests.admit(self._main)
+            if self._exec_server.listener.fileno() in ready:
+                self._exec_server.accept(self._main)
             if time.monotonic() >= self._act_at:
                 with owner.rights():
                     self._act()
 
     def _timeout(self) -> float:
         due = min(
-            self._look_at,
+            self._check_at,
             self._act_at,
-            NEVER if self._scanner.record == self._saves_told else self._tell_at,
+            NEVER if self._scanner.record == self._reported_saves else self._report_at,
             NEVER if self._ending() else self._handler.due,
         )
         return max(due - time.monotonic(), 0)
 
     def _keep_folder(self, claim: int) -> None:
-        self._look_at = time.monotonic() + LOOK_EVERY
+        self._check_at = time.monotonic() + CHECK_EVERY
         if self._folder.restore(claim):
             self._log.start_anew()
-            self._guests.listen_anew()
-            self._saves_told = {}
+            self._exec_server.listen_anew()
+            self._reported_saves = {}
 
-    def _in_doubt(self) -> bool:
-        return time.monotonic() < self._doubt_until
+    def _awaits_shutdown(self) -> bool:
+        return time.monotonic() < self._shutdown_until
 
-    def _heed_shutdown(self) -> None:
+    def _check_shutdown(self) -> None:
         self._signals.read()
-        if self._signals.shutdown and self._in_doubt():
+        if self._signals.shutdown and self._awaits_shutdown():
             self._terminated = True
-            if self._signals.job_got_sigterm and self._stop_signal == signal.SIGTERM:
+            if self._signals.job_got_sigterm and self._job.stop_signal == signal.SIGTERM:
                 with owner.rights():
-                    self._told |= {each.identity for each in processes.descendants(processes.scan(), [os.getpid()])}
+                    self._signalled |= {
+                        each.identity for each in processes.descendants(processes.scan(), [os.getpid()])
+                    }
             self._give_notice(b"the job's supervisor was told to terminate\n")
 
-    def _take(self, output: bytes) -> None:
+    def _record_output(self, output: bytes) -> None:
         self._scanner.feed(output, records.stamp())
         self._log.write(output)
 
-    def _tell_saves(self) -> None:
-        if self._scanner.record != self._saves_told:
-            self._tell_at = time.monotonic() + TELL_EVERY
+    def _report_saves(self) -> None:
+        if self._scanner.record != self._reported_saves:
+            self._report_at = time.monotonic() + REPORT_EVERY
             try:
                 records.write_saves(self._scanner.record)
-                self._saves_told = self._scanner.record
-                os.write(NEWS, b"\n")
+                self._reported_saves = self._scanner.record
+                os.write(UPDATES, b"\n")
             except OSError:  # A full disk gets another try. If the FIFO is full, the next server reads the record.
                 pass
 
@@ -200,15 +196,15 @@ class Supervisor:
             try:
                 with open(records.create(draft), "wb") as file:
                     if owner.is_not_the_server():
-                        os.fchmod(file.fileno(), 0o644)  # `fairgpu show` tells everyone the same
+                        os.fchmod(file.fileno(), 0o644)  # The reason is no secret: `fairgpu show` gives it to everyone.
                     file.write(reason)
             finally:
-                os.rename(draft, records.NOTICE)  # on a full disk, an empty notice is still a notice
+                os.rename(draft, records.NOTICE)  # On a full disk, an empty notice is still a notice.
         except OSError:
             pass
         now = time.monotonic()
-        self._doubt_until = now
-        self._act_at = now + self._pause
+        self._shutdown_until = now
+        self._act_at = now + self._job.pause
         self._kill_at = now + self._grace
 
     def _reap(self) -> bool:
@@ -220,15 +216,15 @@ class Supervisor:
                 return False
             if not pid:
                 return True
-            self._guests.keepers.discard(pid)
+            self._exec_server.sessions.discard(pid)
             if pid == self._main and self._status is None:
-                self._guests.evict()
+                self._exec_server.close()
                 self._status = os.waitstatus_to_exitcode(status)
                 if not self._ending():
-                    self._doubt_until = time.monotonic() + self._handler.wait_after(self._status)
-                    self._kill_at = self._doubt_until + min(self._grace, LEFTOVER_GRACE)
+                    self._shutdown_until = time.monotonic() + self._handler.wait_after(self._status)
+                    self._kill_at = self._shutdown_until + min(self._grace, LEFTOVER_GRACE)
             if self._status is not None:
-                self._act_at = self._doubt_until  # it may have left orphans
+                self._act_at = self._shutdown_until  # The main process may have left orphans to signal.
 
     def _act(self) -> None:
         table = processes.scan()
@@ -240,37 +236,39 @@ class Supervisor:
                 process.send(signal.SIGKILL)
             self._act_at = now + RESCAN
         else:
-            for process in processes.to_signal(table, os.getpid(), self._told):
-                self._told.add(process.identity)
-                process.send(self._stop_signal)
-                process.send(signal.SIGCONT)  # a suspended process hears nothing
+            for process in processes.to_signal(table, os.getpid(), self._signalled):
+                self._signalled.add(process.identity)
+                process.send(self._job.stop_signal)
+                process.send(signal.SIGCONT)  # A suspended process cannot act on the signal.
             self._act_at = min(now + RESCAN, self._kill_at)
 
-    def _outcome(self, complaint: str, ended: str) -> records.Record:
+    def _outcome(self, start_error: str, ended: str) -> records.Record:
         assert self._status is not None
         code: int | None = self._status if self._status >= 0 else 128 - self._status
-        message = complaint
+        message = start_error
         if self._terminated:
             code, message = None, "The job's supervisor was told to terminate, as happens at shutdown."
         elif self._noticed and self._killed:
-            message = f"Killed: it was still running at the end of its grace of {self._grace:g} s."
+            message = records.KILLED_AFTER_GRACE.format(self._grace)
         if message:
             self._log.write(f"fairgpu: {message}\n".encode())
-            if message == complaint and owner.is_not_the_server():  # it quotes the command, and everyone would see it
+            if (
+                message == start_error and owner.is_not_the_server()
+            ):  # It quotes the command, which others must not see.
                 message = "The command could not be started: the job's log says why."
         elif self._status < 0 and not self._noticed:
             message = f"Ended by signal {-self._status} ({signal.strsignal(-self._status)})."
-        record = records.ending(code, self._noticed, message, ended)
-        record, out_of_memory = confined.with_memory(record, self._guests.entered)
+        record = records.exit_record(code, self._noticed, message, ended)
+        record, out_of_memory = inside_scope.with_memory(record, self._exec_server.was_used)
         if out_of_memory:
             self._log.write(f"fairgpu: {out_of_memory}\n".encode())
         return record
 
 
-def _secure(claim: int, output: int) -> None:
-    """The claim is the attempt's one start. See that not even a power cut gives it another."""
+def _write_claim(claim: int, output: int) -> None:
+    """The claim records the attempt's one start. Sync it, so that not even a power cut allows a second."""
     marks = {"boot": records.BOOT, "session": str(os.getsid(0)), "output": os.readlink(f"/proc/self/fd/{output}")}
-    os.write(claim, heartbeat.line() + records.encode(marks | confined.marks()))
+    os.write(claim, heartbeat_line() + records.encode(marks | inside_scope.marks()))
     records.reserve_exit(".")
     os.fsync(claim)
     records.sync_folder(".")

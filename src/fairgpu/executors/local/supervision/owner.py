@@ -39,7 +39,7 @@ def rights() -> Iterator[None]:
 
 
 def become() -> None:
-    """For good. A job that could gain another uid, as through sudo, could no longer be stopped."""
+    """Become the owner for good, and forbid new privileges: a job that gained another uid could not be stopped."""
     if is_not_the_server():
         owner = os.geteuid()
         os.setresuid(owner, owner, owner)

@@ -1,4 +1,4 @@
-"""The process table, and who in it should hear a stop signal."""
+"""The process table, and which of a job's processes get a stop signal."""
 
 # ruff: noqa: PTH110, PTH115, PTH119, PTH123, PTH208, SIM105
 
@@ -17,13 +17,13 @@ FILTERS = {"awk", "cat", "cut", "gawk", "grep", "gzip", "logger", "mawk", "sed",
 class Process:
     def __init__(self, pid: int, stat: bytes) -> None:
         name, _, rest = stat.partition(b"(")[2].rpartition(b")")
-        fields = rest.split()  # see proc_pid_stat(5); the first of these is field 3
+        fields = rest.split()  # The first of these is field 3 of proc_pid_stat(5).
         self.pid = pid
         self.name = name.decode(errors="replace")
         self.parent = int(fields[1])
         self.session = int(fields[3])
-        self.identity = (pid, int(fields[19]))  # with its start time, since pids are reused
-        self.gone = fields[0] in b"ZX" and int(fields[17]) <= 1  # a zombie's other threads may still run
+        self.identity = (pid, int(fields[19]))  # Pids are reused, so the start time is added.
+        self.gone = fields[0] in b"ZX" and int(fields[17]) <= 1  # A zombie's other threads may still run.
         self._handled = int(fields[31]) if fields[31:] else 0
 
     def link(self, name: str) -> str:
@@ -75,7 +75,7 @@ def hidden_children(table: list[Process]) -> list[Process]:
     """Where /proc is mounted with hidepid, it omits a process that has made itself untraceable, like ssh-agent."""
     us = os.getpid()
     hidden = set(children(us)) - {process.pid for process in table}
-    stat = b"(?) S %d" % us + b" 0" * 18  # no name, sleeping, our child, and nothing else known
+    stat = b"(?) S %d" % us + b" 0" * 18  # All that is known is that it is our child.
     return [Process(pid, stat) for pid in hidden if not os.path.exists(f"/proc/{pid}/stat")]
 
 
@@ -85,21 +85,21 @@ def descendants(table: list[Process], pids: list[int]) -> list[Process]:
     for process in table:
         children.setdefault(process.parent, []).append(process)
     found = [child for pid in pids for child in children.pop(pid, [])]
-    for process in found:  # grows as it goes
+    for process in found:  # The list grows as the loop runs.
         found += children.pop(process.pid, [])
     return found
 
 
-def to_signal(table: list[Process], supervisor: int, told: set[tuple[int, int]]) -> list[Process]:
-    """The supervisor's children that were not told yet, and whatever shells among them run.
+def to_signal(table: list[Process], supervisor: int, signalled: set[tuple[int, int]]) -> list[Process]:
+    """The supervisor's children that were not signalled yet, and the commands that shells among them run.
 
-    The children of any other program are its own business. A trainer needs its data loaders in order to save.
+    The children of any other program are left to that program, since a trainer needs its data loaders in order to save.
     """
     found = []
-    deaf_parents = {supervisor}
+    silent_parents = {supervisor}
     for process in descendants(table, [supervisor]):
-        if process.parent in deaf_parents and process.identity not in told and not process.is_filter():
+        if process.parent in silent_parents and process.identity not in signalled and not process.is_filter():
             found.append(process)
             if process.is_shell():
-                deaf_parents.add(process.pid)
+                silent_parents.add(process.pid)
     return found

@@ -9,17 +9,18 @@ before it, so keys may be added but never changed.
 import os
 import time
 
-CLAIM = "claim"  # a record, made with O_EXCL before the command starts: alive, boot, session, output; then started
-EXIT = "exit"  # a record, made once every process is gone: code, noticed, message, at, peak_memory
+CLAIM = "claim"  # This record is made with O_EXCL before the command starts: alive, boot, session, output, started.
+EXIT = "exit"  # This record is made once every process is gone: code, noticed, message, at, peak_memory.
 EXIT_DRAFT = "exit.draft"
-SAVES = "saves"  # a record of what the job has said of its saves, as in saves.py
-READER = "reader"  # a record from the server, while `fairgpu run` reads the log: offset, at
-NOTICE = "notice"  # the job's FAIRGPU_NOTICE_FILE
-SCRIPT = "script"  # a folder with the copy of the job's script
-EXEC = "exec"  # a socket to the supervisor, as in guests.py
-STOP = "stop"  # a FIFO to the supervisor: a line asks it to stop the job, and says why
-NEWS = "news"  # a FIFO from the supervisor: written to when the job starts or saves, and closed at its exit
+SAVES = "saves"  # This record has what the job has said of its saves, as saves.py describes.
+READER = "reader"  # The server writes this record while `fairgpu run` reads the log: offset, at.
+NOTICE = "notice"  # This is the job's FAIRGPU_NOTICE_FILE.
+SCRIPT = "script"  # This folder holds the copy of the job's script.
+EXEC = "exec"  # The supervisor listens on this socket for `fairgpu exec`.
+STOP = "stop"  # A line on this FIFO asks the supervisor to stop the job, and gives the reason.
+UPDATES = "news"  # The supervisor writes to this FIFO when the job starts or saves, and closes it when it exits.
 
+KILLED_AFTER_GRACE = "Killed: it was still running at the end of its grace of {:g} s."
 NEVER_STARTED = "It was stopped before it started."
 
 Record = dict[str, str]
@@ -34,7 +35,7 @@ def encode(record: Record) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> Record:
-    """The lines written in full so far."""
+    """Read a record's complete lines. A missing file is an empty record."""
     try:
         with open(path, "rb") as file:
             lines = file.read().decode(errors="replace").split("\n")[:-1]
@@ -55,7 +56,7 @@ def sync_folder(path: str) -> None:
         os.close(fd)
 
 
-def ending(code: int | None, noticed: bool, message: str, at: str) -> Record:
+def exit_record(code: int | None, noticed: bool, message: str, at: str) -> Record:
     return {"code": "" if code is None else str(code), "noticed": "yes" * noticed, "message": message, "at": at}
 
 
@@ -75,7 +76,7 @@ def write_exit(folder: str, record: Record) -> None:
 
 
 def write_saves(record: Record) -> None:
-    """Into the working folder. It need not outlast a power cut, after which less is known to be saved."""
+    """Write the record into the working folder, without a sync: after a power cut, less merely counts as saved."""
     with open(create(f"{SAVES}.draft", os.O_TRUNC), "wb") as draft:
         draft.write(encode(record))
     os.rename(f"{SAVES}.draft", SAVES)
@@ -86,6 +87,7 @@ def uptime() -> float:
 
 
 def stamp() -> str:
+    """The present moment as the boot's id, the seconds since boot, and the wall clock's time."""
     return f"{BOOT} {uptime()} {time.time()}"
 
 
@@ -94,12 +96,12 @@ def stamp_of_boot() -> str:
 
 
 def last_alive(folder: str | os.PathLike[str]) -> str | None:
-    """The last stamp that an attempt's supervisor got onto the disk. Those of earlier releases wrote none."""
+    """The stamp of the supervisor's last heartbeat. Supervisors of the first release wrote none."""
     return read(f"{os.fspath(folder)}/{CLAIM}").get("alive", "").strip() or None
 
 
 def age(stamp: str) -> float:
-    """Seconds since a stamp. The wall clock may jump, so it counts only where no other clock reaches."""
+    """The seconds since a stamp. The wall clock may jump, so it is used only for a stamp from an earlier boot."""
     boot, since_boot, wall = stamp.split()
     if boot == BOOT:
         return max(uptime() - float(since_boot), 0.0)

@@ -1,6 +1,6 @@
-"""Find the lines in which a job tells of its saves. Whoever writes a log does this, so no line and no time is missed.
+"""Find the lines in which a job reports its saves. The log's writer does this, so it can date each one.
 
-What they add up to is a record:
+The result is a record with these keys:
 
     saved   the writer's stamp of the last `fairgpu: saved`
     saves   the last word of `fairgpu: saves=notice` or `fairgpu: saves=never`
@@ -12,7 +12,7 @@ import re
 
 from .records import Record
 
-TELL_EVERY = 0.2  # A job that saves more often than this, in seconds, must not flood the server.
+REPORT_EVERY = 0.2  # A job that saves more often than this, in seconds, is not reported each time.
 
 _LINE = re.compile(rb"fairgpu: (saved|done|requeue|saves=notice|saves=never)[\r\n]")
 # The mark starts its line, or follows a progress bar or a rank's prefix. After a space or a quote it is only mentioned,
@@ -23,7 +23,7 @@ _KEPT = 256
 
 class Scanner:
     def __init__(self) -> None:
-        self.record: Record = {}  # It is replaced and never changed, so any thread may read it.
+        self.record: Record = {}  # This is replaced and never mutated, so any thread may read it.
         self._tail = b"\n"
 
     def feed(self, data: bytes, stamp: str) -> None:

@@ -19,18 +19,17 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import IO, TYPE_CHECKING
 
-TYPE_CHECKING = False  # The launcher imports this, and should stay small.
 if TYPE_CHECKING:
     from tarfile import TarInfo
-    from typing import IO
 
 _PIECE = 1 << 20
-_TICK = 0.01  # The clock that files go by may stand still for so many seconds.
+_TICK = 0.01  # File times may stand still for this many seconds.
 
 
 def take_over(work: bytes, attempt: bytes, archive: int) -> None:
-    """Make the copy whole again, and keep it so until this attempt's job has ended."""
+    """Restore any trimmed files, and record this attempt, so that an earlier job's end does not trim them again."""
     with _locked(work):
         with open(work + b"/attempt", "wb") as file:
             file.write(attempt)
@@ -64,7 +63,9 @@ def trim(work: bytes, attempt: bytes, archive: int) -> None:
         root = os.path.realpath(work) + b"/files/"
         untouched = _untouched(root, os.stat(work + b"/unpacked").st_mtime_ns)
         # A file's times do not show that its folder was renamed, so its content is compared too.
-        names = {name for name, _, data in _entries(archive) if root + name in untouched and _is(root + name, data)}
+        names = {
+            name for name, _, data in _entries(archive) if root + name in untouched and _has_content(root + name, data)
+        }
         _write(work + b"/trimmed", b"".join(name + b"\0" for name in names | _trimmed(work)), 0o600, work + b"/draft")
         for name in names:
             with suppress(OSError):  # The job made the folder read-only, or the folder is not empty.
@@ -78,7 +79,7 @@ def _order(attempt: bytes) -> list[int]:
 
 
 def _untouched(root: bytes, since: int) -> set[bytes]:
-    """What a link of the job's own leads to counts as touched."""
+    """The files that have not changed since unpacking. The target of a link that the job made counts as changed."""
     paths = (os.path.join(folder, name) for folder, inner, names in os.walk(root) for name in inner + names)
     found = {path: os.lstat(path) for path in paths}
     old = {path for path, seen in found.items() if seen.st_ctime_ns <= since}
@@ -119,7 +120,7 @@ def _entries(archive: int) -> Iterator[tuple[bytes, TarInfo, IO[bytes]]]:
         raise OSError(0, "the snapshot is no longer on the server") from None
 
 
-def _is(path: bytes, content: IO[bytes]) -> bool:
+def _has_content(path: bytes, content: IO[bytes]) -> bool:
     with open(path, "rb") as file:
         while (piece := file.read(_PIECE)) == content.read(_PIECE):
             if not piece:
@@ -128,7 +129,7 @@ def _is(path: bytes, content: IO[bytes]) -> bool:
 
 
 def _write(path: bytes, data: bytes, mode: int, draft: bytes) -> None:
-    """Whole or not at all, even after a power cut."""
+    """Write a file whole or not at all, even across a power cut."""
     with suppress(FileNotFoundError):
         os.unlink(draft)
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:

@@ -1,6 +1,6 @@
-"""How a job's owner reaches into a running attempt: its terminal, its ports, and commands run inside it.
+"""The contract for using a running attempt: its terminal, its ports, and commands of `fairgpu exec`.
 
-Unlike the rest of an executor, this runs on the API's event loop. It keeps nothing, so a restart loses nothing.
+Unlike the rest of an executor, this runs on the API's event loop. It keeps no state, so a restart loses nothing.
 """
 
 import re
@@ -17,7 +17,7 @@ SCROLLBACK = 256 << 10
 DEFAULT_SHELL = ("/bin/sh", "-c", 'for each in "$SHELL" /bin/bash /bin/sh; do [ -x "$each" ] && exec "$each"; done')
 TOO_OLD = "an earlier release of fairgpu started this attempt, so it cannot be entered. The next one can"
 
-Place = Literal["machine", "pod", "bare-pod"]  # the last keeps no files
+Place = Literal["machine", "pod", "bare-pod"]  # A bare pod has no volume for checkpoints, so it keeps no files.
 
 
 class Scrollback(NamedTuple):
@@ -29,23 +29,23 @@ class Scrollback(NamedTuple):
 
 class Stream(Protocol):
     async def read(self) -> bytes:
-        """Empty once the other end has closed."""
+        """Wait for data. The result is empty once the other end has closed."""
 
     async def write(self, data: bytes) -> None: ...
 
 
 class Terminal(Stream, Protocol):
-    scrollback: Scrollback  # `read` goes on from its end
+    scrollback: Scrollback  # `read` continues from the end of this.
 
     async def resize(self, rows: int, columns: int) -> None: ...
 
 
 class Connection(Stream, Protocol):
     async def finish(self) -> None:
-        """We have no more to send, but still read."""
+        """Close the sending direction, and keep reading."""
 
 
-class Entry(NamedTuple):
+class ExecRequest(NamedTuple):
     """What `fairgpu exec` asks for."""
 
     command: tuple[str, ...]
@@ -59,37 +59,37 @@ class Output(NamedTuple):
     data: bytes
 
 
-class Guest(Protocol):
-    """A command that runs beside the job."""
+class ExecSession(Protocol):
+    """A command of `fairgpu exec`, which runs beside the job."""
 
     async def read(self) -> Output | None:
-        """None once it has ended."""
+        """Wait for output. The result is None once the command has ended."""
 
     async def write(self, data: bytes) -> None: ...
 
     async def finish(self) -> None:
-        """End its input."""
+        """Close the command's input."""
 
     async def resize(self, rows: int, columns: int) -> None: ...
 
     def status(self) -> int | None:
-        """Ask once it has ended. None means that it was ended with the job."""
+        """The exit status once the command has ended, or None if it was killed because the job ended."""
 
 
-class Reach(Protocol):
-    """Each raises Unavailable, with the reason, if it cannot be done now. Once open, a fault is an OSError."""
+class Interactive(Protocol):
+    """Opening raises Unavailable, with the reason, if it cannot be done now. A later fault raises OSError."""
 
     def terminal(self, attempt: AttemptId, user: str, offset: int) -> AbstractAsyncContextManager[Terminal]:
-        """For someone who has seen `offset` bytes."""
+        """Attach to the job's terminal, for a viewer who has already seen `offset` bytes."""
 
     def port(self, attempt: AttemptId, user: str, port: int) -> AbstractAsyncContextManager[Connection]:
-        """Of rank 0."""
+        """Connect to a port of rank 0."""
 
-    def enter(self, attempt: AttemptId, entry: Entry) -> AbstractAsyncContextManager[Guest]:
-        """Leaving the context ends the command, and all that it started."""
+    def exec(self, attempt: AttemptId, request: ExecRequest) -> AbstractAsyncContextManager[ExecSession]:
+        """Run a command beside the job. Leaving the context ends the command and all that it started."""
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
-        """From the log, for an attempt that has ended. It blocks."""
+        """Read the terminal's last output from the log, for an attempt that has ended. This blocks."""
 
     def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
         """For the next 30 s, drop none of rank 0's output from `offset` on. None ends that. It blocks."""
@@ -105,11 +105,11 @@ def check_terminal(spec: JobSpec) -> None:
 
 
 def shell_command(launch: Launch, place: Place, interpreter: str = "/bin/sh") -> tuple[str, ...]:
-    """The command of a job with a terminal, in the care of shell.sh."""
+    """The command of a job with a terminal. shell.sh wraps it, to save and restore a shell's state."""
     return (interpreter, "-c", _script(), "fairgpu", place, launch.payload.signal, *launch.payload.command)
 
 
 @cache
 def _script() -> str:
-    """Without its comments and indentation, since it travels on a command line."""
+    """shell.sh without its comments and indentation, since it is passed on a command line."""
     return re.sub(r"(?m)^ *(# .*\n|#\n)?", "", files(__package__).joinpath("shell.sh").read_text())

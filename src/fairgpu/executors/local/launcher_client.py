@@ -1,4 +1,4 @@
-"""The server's end of the launcher."""
+"""The server's end of the launcher: it starts that process, and sends it requests with the files that they need."""
 
 import logging
 import os
@@ -7,28 +7,31 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from fairgpu.executors.local import confinement, launcher
+from fairgpu.executors.local.confinement import Allocation
+from fairgpu.executors.local.supervision import records
+from fairgpu.executors.local.supervision.requests import Request, encode
 
 log = logging.getLogger("fairgpu")
 
 PROGRAM = Path(launcher.__file__)
-USERS = "users"  # in the state folder of a multi-user server: a private folder for each user, named by uid
-PATIENCE = 5.0  # seconds for which a frozen launcher may hold up the executor's thread, once
+USERS = "users"  # On a multi-user server, this holds a private folder for each user, named by uid.
+PATIENCE = 5.0  # A frozen launcher may hold up the executor's thread once, for this many seconds.
 _SOFT_FILES, _HARD_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # The server raises its own limit later.
 
 
 class Frozen(OSError):
-    """The launcher lives but takes no orders, as after SIGSTOP. It carries out the last one when it wakes."""
+    """The launcher lives but does not answer, as after SIGSTOP. It carries out the last request when it wakes."""
 
     def __init__(self) -> None:
         super().__init__("the server's launcher does not answer: ask an administrator whether it is suspended")
 
 
 class Launcher:
-    """Runs jobs as the server's own user. If its process dies, the next order starts another."""
+    """Runs jobs as the server's own user. If its process dies, the next request starts another."""
 
     multi_user = False
 
@@ -39,7 +42,7 @@ class Launcher:
 
     @property
     def lost(self) -> bool:
-        """It died, and this server cannot start another."""
+        """Whether the launcher died and this server cannot start another."""
         return False
 
     def open(self) -> None:
@@ -60,9 +63,9 @@ class Launcher:
         """Where this user's jobs keep their checkpoints. Only a job's own process may touch what is in it."""
         return home
 
-    def order(self, user: str, files: Sequence[int], holding: confinement.Holding | None = None) -> None:
-        """After an OSError a supervisor may or may not exist."""
-        limits = self._confinement.limits(holding).encode() if self._confinement and holding else b""
+    def send(self, user: str, files: Sequence[int], allocation: Allocation | None = None) -> None:
+        """Have a supervisor forked with these files. After an OSError, it may or may not exist."""
+        limits = self._confinement.limits(allocation).encode() if self._confinement and allocation else b""
         self.open()
         try:
             if self._unanswered:
@@ -76,7 +79,7 @@ class Launcher:
     def close(self) -> None:
         if self._process:
             self._socket.close()
-            with suppress(subprocess.TimeoutExpired):  # a frozen one exits when it wakes
+            with suppress(subprocess.TimeoutExpired):  # A frozen launcher exits when it wakes.
                 self._process.wait(PATIENCE)
             self._process, self._unanswered = None, False
 
@@ -128,3 +131,48 @@ class RootLauncher(Launcher):
 
     def own_folder(self, home: Path, user: str) -> Path:
         return home / USERS / str(launcher.account(user, self._server_uid).pw_uid)
+
+
+def spawn(
+    launcher: Launcher, user: str, request: Request, folder: Path, *held: int, allocation: Allocation | None = None
+) -> int:
+    """Start an attempt's supervisor, and return the FIFO of its updates. The first of `held` is the folder's lock."""
+    with ExitStack() as ours:
+        stops, updates = (_open_fifo(folder / name, ours) for name in (records.STOP, records.UPDATES))
+        launcher.send(user, (stops, updates, _in_memory(request, ours), *held), allocation)
+        return os.open(folder / records.UPDATES, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def spawn_helper(launcher: Launcher, user: str, request: Request, *held: int) -> int:
+    """Start a process for a request that belongs to no attempt, and return a pipe with its output."""
+    output, theirs = os.pipe()
+    with ExitStack() as ours:
+        ours.callback(os.close, theirs)
+        try:
+            no_stops, no_folder = _open(os.devnull, os.O_RDONLY, ours), _open("/", os.O_RDONLY, ours)
+            launcher.send(user, (no_stops, theirs, _in_memory(request, ours), no_folder, *held))
+        except OSError:
+            os.close(output)
+            raise
+    return output
+
+
+def _in_memory(request: Request, stack: ExitStack) -> int:
+    """A request may hold the submitter's environment, so it is never written to a disk."""
+    file = stack.enter_context(os.fdopen(os.memfd_create("request"), "wb"))
+    file.write(encode(request))
+    file.flush()
+    return file.fileno()
+
+
+def _open_fifo(path: Path, stack: ExitStack) -> int:
+    with suppress(FileExistsError):
+        os.mkfifo(path, 0o600)
+    # The supervisor holds both ends, so it is unaffected when a server exits.
+    return _open(path, os.O_RDWR | os.O_NONBLOCK, stack)
+
+
+def _open(path: Path | str, flags: int, stack: ExitStack) -> int:
+    fd = os.open(path, flags)
+    stack.callback(os.close, fd)
+    return fd

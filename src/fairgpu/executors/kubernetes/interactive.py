@@ -1,22 +1,58 @@
-"""The terminal and the ports of a pod, through the API server's `attach` and `portforward`."""
+"""The terminal, the ports and `fairgpu exec` for a pod, through `attach`, `portforward` and `exec` of the
+API server.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 
 from websockets.asyncio.client import ClientConnection
 
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import AttemptId
-from fairgpu.executors.kubernetes import guest
+from fairgpu.executors.interactive import SCROLLBACK, TOO_OLD, ExecRequest, Output, Scrollback
 from fairgpu.executors.kubernetes.api import ApiError, Endpoint
-from fairgpu.executors.kubernetes.channels import PORT_DATA, PORT_ERROR, STDOUT, Channels, Console
-from fairgpu.executors.kubernetes.folders import LogFolders
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
-from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.kubernetes.settings import LogFolders, Settings
+from fairgpu.executors.kubernetes.websocket import (
+    CLOSE,
+    PORT_DATA,
+    PORT_ERROR,
+    STATUS,
+    STDIN,
+    STDOUT,
+    Channels,
+    Console,
+    exec_query,
+    exit_status,
+)
 from fairgpu.executors.logs import hold_log, read_log
-from fairgpu.executors.reach import SCROLLBACK, Entry, Guest, Scrollback
+
+# Its arguments are a mark, TERM and the command. request.sh writes the file just before it starts the job.
+_EXEC = f"""for _ in 1 2 3 4 5; do [ -e /fairgpu/run/env ] || (PATH=$PATH:/usr/bin:/bin; sleep 1); done
+[ -e /fairgpu/run/env ] || {{ echo "fairgpu: {TOO_OLD}" >&2; exit 1; }}
+. /fairgpu/run/env
+cd "$PWD" || exit 126
+{{ echo 1000 >/proc/self/oom_score_adj; }} 2>/dev/null
+export FAIRGPU_EXEC="$1"
+[ -z "$2" ] || export TERM="$2"
+shift 2
+exec "$@"
+"""
+# Kubernetes lets a command live on when its connection closes. This finds it, and its children, by the mark.
+_END = """PATH=$PATH:/usr/bin:/bin
+for signal in HUP KILL; do
+    found=
+    for process in /proc/[0-9]*; do
+        case $(cat "$process/environ") in *"FAIRGPU_EXEC=$1"*) found="$found ${process#/proc/}" ;; esac
+    done
+    [ -n "$found" ] || exit 0
+    kill -s $signal $found
+    sleep 2
+done 2>/dev/null
+"""
 
 
 class _Terminal(Console):
@@ -24,7 +60,7 @@ class _Terminal(Console):
 
     async def read(self) -> bytes:
         channel, data = await self._receive()
-        return data if channel == STDOUT else b""  # any other says how it ended
+        return data if channel == STDOUT else b""  # Any other channel reports that the process has ended.
 
 
 class _Connection(Channels):
@@ -42,7 +78,25 @@ class _Connection(Channels):
         await self._socket.close()
 
 
-class PodReach:
+class _ExecSession(Console):
+    _status = b""
+
+    async def read(self) -> Output | None:
+        while (message := await self._receive())[0] == STATUS:
+            self._status += message[1]
+        return Output(message[0][0], message[1]) if message[1] else None
+
+    async def finish(self) -> None:
+        await self._send(CLOSE, STDIN)
+
+    def status(self) -> int | None:
+        try:
+            return exit_status(self._status)
+        except ApiError as error:
+            raise Unavailable(str(error)) from None
+
+
+class PodInteractive:
     def __init__(self, endpoint: Endpoint, installation: str, settings: Settings, logs: LogFolders) -> None:
         self._endpoint, self._installation, self._settings, self._logs = endpoint, installation, settings, logs
 
@@ -61,14 +115,14 @@ class PodReach:
         async with await self._open(attempt, "portforward", f"ports={port}") as socket:
             connection = _Connection(socket)
             for _ in (PORT_DATA, PORT_ERROR):
-                await connection.read()  # each begins with the port's number
+                await connection.read()  # Each channel begins with the port's number.
             yield connection
 
-    def enter(self, attempt: AttemptId, entry: Entry) -> AbstractAsyncContextManager[Guest]:
-        return guest.enter(partial(self._open, attempt, "exec", rank=entry.rank), entry)
+    def exec(self, attempt: AttemptId, request: ExecRequest) -> AbstractAsyncContextManager[_ExecSession]:
+        return _exec(partial(self._open, attempt, "exec", rank=request.rank), request)
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
-        """The kubelet drops the carriage return from the end of each line, which shifts every offset."""
+        """The kubelet's log lacks the terminal's carriage returns. They are put back, so that offsets match."""
         position, end, tail = 0, 0, b""
         while (chunk := read_log(self._logs.of(attempt) / "0", position, 1 << 20)).data:
             shown = chunk.data.replace(b"\n", b"\r\n")
@@ -93,3 +147,26 @@ class PodReach:
             if error.code:
                 raise Unavailable(f"Kubernetes refused pods/{what} ({error})") from None
             raise Unavailable(f"cannot reach its pod ({error})") from None
+
+
+@asynccontextmanager
+async def _exec(
+    open_exec: Callable[[str], Awaitable[ClientConnection]], request: ExecRequest
+) -> AsyncIterator[_ExecSession]:
+    mark, streams = secrets.token_hex(8), ("stdin", "stdout", "tty" if request.size else "stderr")
+    socket = await open_exec(_query(_EXEC, [mark, request.term, *request.command], streams))
+    socket.ping_timeout = None  # An answer may queue behind output that the client has yet to take.
+    try:
+        async with socket:
+            session = _ExecSession(socket)
+            if request.size:
+                await session.resize(*request.size)
+            yield session
+    finally:
+        with suppress(Unavailable):  # If the pod is gone, so is the command.
+            async with await open_exec(_query(_END, [mark], ["stdout"])) as cleaner:
+                await _ExecSession(cleaner).read()
+
+
+def _query(script: str, arguments: Sequence[str], streams: Sequence[str]) -> str:
+    return exec_query(["/bin/sh", "-c", script, "fairgpu", *arguments], streams)

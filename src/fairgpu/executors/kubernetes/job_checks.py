@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterable
 
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.executors import batch
+from fairgpu.executors import job_setup
+from fairgpu.executors.interactive import check_terminal
 from fairgpu.executors.kubernetes.settings import Settings
-from fairgpu.executors.reach import check_terminal
 from fairgpu.spec import JobSpec, Payload
 
-LONGEST_SCRIPT = 128 << 10  # half of what a pod's annotations may hold
+LONGEST_SCRIPT = 128 << 10  # This is half of what a pod's annotations may hold.
 # Container runtimes read these, and hand out devices that the scheduler knows nothing of.
 _GRANTS_DEVICES = re.compile(r"NVIDIA_(?!TF32_OVERRIDE$).*|DOCKER_RESOURCE_.*|.*_VISIBLE_DEVICES")
-# This finds it where it plainly stands as a command. Any other call fails the job when it is made.
+# This finds sbatch where it is plainly a command. Any other call fails the job when it is made.
 _CALLS_SBATCH = re.compile(r"""(?m)^(?:[^#\n'"]*(?:[;&|`]|\$\())?[ \t]*sbatch[ \t]""")
 
 
@@ -43,7 +43,7 @@ def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], setting
 
 
 def _check_files(payload: Payload, settings: Settings) -> None:
-    batch.check_output(payload.output)
+    job_setup.check_output(payload.output)
     is_default = payload.slurm is not None and payload.output in ("slurm-%j.out", "slurm-%A_%a.out")
     for option, path in (("output", not is_default and payload.output), ("error", (payload.slurm or {}).get("error"))):
         if path and not path.startswith("/") and not settings.keeps_checkpoints:

@@ -1,6 +1,6 @@
-"""Short operations that belong to no attempt, and need a user's own rights. ../as_user.py orders them.
+"""Short operations that belong to no attempt, and need a user's own rights. ../as_user.py asks for them.
 
-The last line of the output is `done`, or else a complaint.
+The last line of the output is `done`, or else says what went wrong.
 """
 
 # ruff: noqa: PTH113, PTH118
@@ -8,10 +8,12 @@ The last line of the output is `done`, or else a complaint.
 import os
 import signal
 from collections.abc import Callable
+from typing import NoReturn
 
 from . import owner, work_folder
+from .requests import UserOperation
 
-LOOK_FOR = 3  # seconds
+CHECK_SECONDS = 3
 
 _REMOVE = b"""
 find "$@" -xdev -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
@@ -19,12 +21,11 @@ rm -rf --one-file-system "$@" && echo done
 """
 
 
-def run(operation: list[bytes], *files: int) -> None:
-    """It does not return."""
+def run(operation: UserOperation, *files: int) -> NoReturn:
     owner.become()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    name, *arguments = operation
-    os.write(1, f"{_OPERATIONS[name](*arguments, *files) or 'done'}\n".encode(errors="replace"))
+    problem = _OPERATIONS[operation.name](*operation.arguments, *files)
+    os.write(1, f"{problem or 'done'}\n".encode(errors="replace"))
     os._exit(0)
 
 
@@ -33,9 +34,9 @@ def _remove(*paths: bytes) -> None:
     os.execve("/bin/sh", [b"sh", b"-c", _REMOVE, b"sh", *paths], {"PATH": "/usr/bin:/bin"})
 
 
-def _look(folder: bytes, program: bytes, search_path: bytes) -> str | None:
-    """Which of the two would keep a job from starting, and why. What is empty is not looked for."""
-    signal.alarm(LOOK_FOR)  # A file system that hangs must not collect these processes.
+def _check(folder: bytes, program: bytes, search_path: bytes) -> str | None:
+    """Say whether the folder or the program would keep a job from starting, and why. An empty one is not checked."""
+    signal.alarm(CHECK_SECONDS)  # A file system that hangs must not collect these processes.
     try:
         os.chdir(folder or b"/")
     except OSError as error:
@@ -46,4 +47,4 @@ def _look(folder: bytes, program: bytes, search_path: bytes) -> str | None:
     return "program: " + ("is not executable" if any(map(os.path.isfile, places)) else "was not found")
 
 
-_OPERATIONS: dict[bytes, Callable[..., str | None]] = {b"remove": _remove, b"look": _look, b"trim": work_folder.trim}
+_OPERATIONS: dict[str, Callable[..., str | None]] = {"remove": _remove, "check": _check, "trim": work_folder.trim}

@@ -10,13 +10,13 @@ from typing import IO
 
 from fairgpu.errors import NotFound
 from fairgpu.executors.base import Launch
-from fairgpu.executors.job_files import FILES, LOST_SNAPSHOT, open_snapshot, unpack_command
+from fairgpu.executors.job_setup import FILES, LOST_SNAPSHOT, open_snapshot, unpack_command
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.manifest import WORK_MOUNT
-from fairgpu.executors.kubernetes.remote_command import execute
+from fairgpu.executors.kubernetes.websocket import execute
 from fairgpu.snapshots.store import SnapshotStore
 
-AT_ONCE = 8  # so that an array does not flood the API server
+AT_ONCE = 8  # Only this many are sent at once, so that an array does not flood the API server.
 CHUNK = 1 << 18
 
 # The stream cannot be closed in one direction only, so `head` ends it. Input that is left unread would break the
@@ -29,15 +29,15 @@ head -c "$0" | {{ "$@"; status=$?; cat >/dev/null; exit $status; }}
 """
 
 
-class Courier:
+class SnapshotSender:
     def __init__(self, api: Api, snapshots: SnapshotStore) -> None:
         self._api = api
         self._snapshots = snapshots
         self._turns = asyncio.Semaphore(AT_ONCE)
 
     async def deliver(self, launch: Launch, pods: list[str]) -> str | None:
-        """Says why, if it never can. Raises ApiError if another try might work."""
-        # On a shared volume the first serves all, and so does an earlier attempt.
+        """Return why, if the snapshot can never be delivered. Raises ApiError if another try might work."""
+        # The first pod goes alone, since on a shared volume its copy serves the others too.
         if failure := await self._send(launch, pods[0]):
             return failure
         failures = await together(self._send(launch, pod) for pod in pods[1:])

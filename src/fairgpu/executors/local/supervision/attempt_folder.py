@@ -1,27 +1,35 @@
-"""Make the attempt's folder anew if it is deleted, so that the job can still be stopped and keeps its exit status."""
+"""Keep an attempt's folder true while the job runs.
+
+If the folder is deleted it is made again, so that the job can still be stopped and keeps its exit status. A heartbeat
+in the claim records when the attempt was last alive, so that after a power cut it is charged only until then.
+"""
 
 # ruff: noqa: PTH101, PTH116, PTH120, PTH123
 
+import _thread
 import fcntl
 import os
+import time
 from contextlib import suppress
 
 from . import owner, records
 
-LOOK_EVERY = 1.0  # seconds
+CHECK_EVERY, HEARTBEAT_EVERY = 1.0, 10.0  # These are seconds.
 
 
 class Folder:
     def __init__(self, lock: int, path: bytes, id_file: bytes, state_id: bytes) -> None:
-        """Whatever else comes to lie at the path of our state folder has another id, and is left alone."""
+        """`id_file` must still hold `state_id`. Otherwise another state folder has taken our path, and is
+        left alone.
+        """
         self._lock, self._path, self._id_file, self._state_id = lock, path, id_file, state_id
 
     def restore(self, claim: int) -> bool:
-        """Say whether the working folder had to be made anew. What fails now is tried again at the next call."""
+        """Make the folder again if need be, and return whether that was done. A failure is retried at the next call."""
         with suppress(OSError):
             if not self._is_whole(claim) and _content(self._id_file) == self._state_id:
                 self._enter()
-                for name, ours in ((records.STOP, (0,)), (records.NEWS, (1, 2))):
+                for name, ours in ((records.STOP, (0,)), (records.UPDATES, (1, 2))):
                     with suppress(FileExistsError):
                         os.mkfifo(name, 0o600)
                     _replace(ours, os.open(name, os.O_RDWR | os.O_NONBLOCK))
@@ -36,7 +44,7 @@ class Folder:
         with suppress(FileNotFoundError):
             return all(
                 os.path.samestat(os.stat(b"%s/%s" % (self._path, name.encode())), os.fstat(fd))
-                for name, fd in ((records.CLAIM, claim), (records.STOP, 0), (records.NEWS, 1))
+                for name, fd in ((records.CLAIM, claim), (records.STOP, 0), (records.UPDATES, 1))
             )
         return False
 
@@ -48,7 +56,7 @@ class Folder:
                 os.chmod(folder, 0o711)  # The job must see its notice.
         if not os.path.samestat(os.stat(self._path), os.fstat(self._lock)):
             _replace((self._lock,), os.open(self._path, os.O_RDONLY | os.O_DIRECTORY))
-        fcntl.flock(self._lock, fcntl.LOCK_EX)  # A server holds it only for a look.
+        fcntl.flock(self._lock, fcntl.LOCK_EX)  # A server holds this lock only for a moment.
         os.fchdir(self._lock)
 
 
@@ -61,3 +69,22 @@ def _replace(ours: tuple[int, ...], new: int) -> None:
     for fd in ours:
         os.dup2(new, fd, inheritable=os.get_inheritable(fd))
     os.close(new)
+
+
+def heartbeat_line() -> bytes:
+    """The claim's first line. It has a fixed length and is overwritten in place, which works on a full disk."""
+    return records.encode({"alive": records.stamp().ljust(90)})
+
+
+def start_heartbeat(claim: int) -> None:
+    """The heartbeat has a thread of its own, since a busy disk may take minutes over a sync."""
+    with suppress(RuntimeError):  # If the machine has no thread to spare, the job runs without a heartbeat.
+        _thread.start_new_thread(_beat, (claim,))
+
+
+def _beat(claim: int) -> None:
+    while True:
+        time.sleep(HEARTBEAT_EVERY)
+        with suppress(OSError):
+            os.pwrite(claim, heartbeat_line(), 0)
+            os.fdatasync(claim)

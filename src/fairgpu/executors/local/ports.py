@@ -1,6 +1,8 @@
-"""Which of this machine's listening ports are a job's own."""
+"""This machine's TCP ports: a free MASTER_PORT for each attempt, and which listening ports are a job's own."""
 
+import errno
 import os
+import socket
 import struct
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -9,6 +11,7 @@ from typing import NamedTuple
 
 from fairgpu.executors.local.supervision import processes
 
+PORTS = range(20000, 29000)  # These are below PyTorch's default of 29500, and below those of outgoing connections.
 LISTENING = "0A"
 
 
@@ -38,7 +41,7 @@ def all_listeners() -> list[Listener]:
 
 
 def of_job(listeners: list[Listener], supervisor: int, owner_uid: int | None) -> list[Listener]:
-    """A server may not look into another account's processes. Then those of that account must do."""
+    """The job's own listeners. A server that may not inspect the owner's processes takes all of the owner's."""
     if owner_uid not in (None, os.geteuid()) and not os.access(f"/proc/{supervisor}/fd", os.R_OK):
         return [listener for listener in listeners if listener.uid == owner_uid]
     held = set()
@@ -46,3 +49,19 @@ def of_job(listeners: list[Listener], supervisor: int, owner_uid: int | None) ->
         with suppress(OSError):
             held |= {process.link(f"fd/{fd.name}") for fd in Path(f"/proc/{process.pid}/fd").iterdir()}
     return [listener for listener in listeners if f"socket:[{listener.inode}]" in held]
+
+
+def lease_port(lease: socket.socket, seed: int) -> int:
+    """A free port that no other attempt on this host gets while `lease` is open, whichever server starts it."""
+    for step in range(len(PORTS)):
+        port = PORTS[(seed + step) % len(PORTS)]
+        try:
+            with socket.socket() as probe:
+                probe.bind(("", port))
+            lease.bind(f"\0fairgpu-port-{port}")
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            return port
+    raise OSError(errno.EADDRINUSE, f"No port from {PORTS[0]} to {PORTS[-1]} is free for MASTER_PORT")

@@ -14,7 +14,7 @@ import subprocess
 import time
 from typing import NamedTuple
 
-FAILED = "systemd did not confine the job"  # The server waits out a failure that begins so.
+FAILED = "systemd did not confine the job"  # The server retries a start whose error contains this.
 PATIENCE = 30
 # systemd signals every process of a scope that it stops. Programs ignore this one, but the supervisor takes it as the
 # request to give the job its notice.
@@ -30,11 +30,11 @@ CLONE_NEWNS, MS_NOSUID_NODEV, MS_REC_SLAVE = 0x20000, 6, 0x84000
 class Limits(NamedTuple):
     job: int
     attempt: int
-    memory: int  # in bytes, or 0 for no limit
+    memory: int  # This is in bytes, or 0 for no limit.
     cpu_weight: int
     tasks: int
     stop_seconds: int
-    minors: tuple[int, ...] = ()  # It may open /dev/nvidiaN for these, and no other GPU.
+    minors: tuple[int, ...] = ()  # The job may open /dev/nvidiaN for these numbers, and no other GPU.
     filter_gpus: bool = False
 
     def encode(self) -> bytes:
@@ -47,32 +47,32 @@ class Limits(NamedTuple):
 
 
 def enter(limits: Limits) -> bool:
-    """Returns whether the kernel now keeps this process from every GPU but the job's."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, [STOP_SIGNAL])  # It waits until the supervisor is ready for it.
+    """Move into the scope, and return whether the kernel now hides every GPU but the job's."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [STOP_SIGNAL])  # It stays pending until the supervisor is ready.
     name = f"fairgpu-{limits.job}.{limits.attempt}-{os.getpid()}.scope"
     devices = character_devices() if limits.filter_gpus else {}
     settings = properties(limits, devices)
-    complaint = _start(name, settings)
-    if "OOMPolicy" in complaint:  # An older systemd lacks the setting, and never stops a scope for such a kill.
-        complaint = _start(name, [setting for setting in settings if setting[0] != "OOMPolicy"])
+    error = _start(name, settings)
+    if "OOMPolicy" in error:  # An older systemd lacks the setting, and never stops a scope for such a kill.
+        error = _start(name, [setting for setting in settings if setting[0] != "OOMPolicy"])
     deadline = time.monotonic() + PATIENCE
-    while not complaint and not cgroup().endswith(f"/{name}"):
+    while not error and not cgroup().endswith(f"/{name}"):
         time.sleep(0.002)
-        complaint = "its scope has not started" if time.monotonic() > deadline else ""
-    if complaint:
-        raise OSError(f"{FAILED} ({complaint})")
+        error = "its scope has not started" if time.monotonic() > deadline else ""
+    if error:
+        raise OSError(f"{FAILED} ({error})")
     # systemd says nothing when it cannot filter devices, so ask the kernel.
     gpus = set(filter(_is_gpu, devices))
-    reachable = {path for path in gpus if os.access(path, os.R_OK | os.W_OK)}
-    if limits.filter_gpus and reachable == _paths(limits.minors):
+    usable = {path for path in gpus if os.access(path, os.R_OK | os.W_OK)}
+    if limits.filter_gpus and usable == _paths(limits.minors):
         return True
-    if reachable != gpus:
-        raise OSError(f"{FAILED} (it could open {sorted(reachable)}, and was given {sorted(_paths(limits.minors))})")
+    if usable != gpus:
+        raise OSError(f"{FAILED} (it could open {sorted(usable)}, and was given {sorted(_paths(limits.minors))})")
     return False
 
 
 def properties(limits: Limits, devices: dict[str, int]) -> list[tuple[object, ...]]:
-    """Each is a name, a D-Bus type and a value, as busctl takes them."""
+    """The scope's settings. Each is a name, a D-Bus type and a value, as busctl takes them."""
     after = [*AFTER.split(), *_mount_units()]
     settings: list[tuple[object, ...]] = [
         ("Description", "s", f"fairgpu job {limits.job}, attempt {limits.attempt}"),
@@ -134,7 +134,7 @@ def _paths(minors: tuple[int, ...]) -> set[str]:
 
 
 def _mount_units() -> set[str]:
-    """The targets do not cover a file system that is mounted with `nofail`."""
+    """The units of mounted file systems, since systemd's targets do not cover those mounted with `nofail`."""
     with open("/proc/self/mounts", "rb") as file:
         points = [os.fsdecode(line.split()[1]) for line in file]
     plain = r"(?!/(proc|sys|dev|run|snap|var/lib/(docker|kubelet))\b)(/[\w-][\w.-]*)+"
@@ -144,7 +144,7 @@ def _mount_units() -> set[str]:
 
 
 def _start(name: str, settings: list[tuple[object, ...]]) -> str:
-    """Returns systemd's complaint, if it has one."""
+    """Ask systemd for the scope, and return its error message, if any."""
     uid = os.geteuid()
     command = ["busctl", "--user" if uid else "--system", f"--timeout={PATIENCE}", "call", "--"]
     command += ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]

@@ -1,4 +1,6 @@
-"""What a supervisor does about the scope that it shares with its job. Outside a scope it only measures memory."""
+"""What a supervisor does inside the systemd scope that it shares with its job: it renumbers the GPUs, and survives and
+reports running out of memory. Without a scope, it only measures the job's peak memory.
+"""
 
 # ruff: noqa: PTH123
 
@@ -7,11 +9,11 @@ import os
 import resource
 import signal
 
-from . import records, scope
+from . import records, systemd_scope
 
 # Files in /dev/shm count against the limit and outlast the job. Freeing this much leaves us room to record its end.
 RESERVE = 4 << 20
-SUPERVISOR_SIZE = 32 << 20  # It is well under this.
+SUPERVISOR_SIZE = 32 << 20  # A supervisor uses well under this much memory.
 
 _cgroup = ""
 _hides_gpus = False
@@ -19,17 +21,17 @@ _reserve: mmap.mmap | None = None
 
 
 def enter(limits: bytes) -> None:
-    """The launcher calls this before it gives up root."""
+    """Move into a new scope. The launcher calls this before it gives up root."""
     global _cgroup, _hides_gpus, _reserve
-    wanted = scope.Limits.decode(limits)
-    _hides_gpus = scope.enter(wanted)
-    _cgroup = scope.cgroup()
+    wanted = systemd_scope.Limits.decode(limits)
+    _hides_gpus = systemd_scope.enter(wanted)
+    _cgroup = systemd_scope.cgroup()
     _reserve = mmap.mmap(-1, RESERVE, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
-    _offer_children_first(wanted.memory)
+    _raise_children_oom_score(wanted.memory)
 
 
 def environment(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """CUDA numbers only the GPUs that it can open."""
+    """CUDA numbers only the GPUs that it can open, so where the others are hidden the job's count from 0."""
     if not _hides_gpus or not (gpus := env[b"CUDA_VISIBLE_DEVICES"]):
         return env
     renumbered = b",".join(b"%d" % index for index in range(gpus.count(b",") + 1))
@@ -37,7 +39,7 @@ def environment(env: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 
 def marks() -> records.Record:
-    """For the claim, so that the job's processes can be found if we die."""
+    """What the claim records of the scope, so that the job's processes can be found if the supervisor dies."""
     return {"cgroup": _cgroup} if _cgroup else {}
 
 
@@ -47,10 +49,10 @@ def free_reserve() -> None:
         _reserve.close()
 
 
-def with_memory(record: records.Record, entered: bool = False) -> tuple[records.Record, str]:
-    """The exit record with the peak and any out-of-memory kill, and the sentence about that kill for the log.
+def with_memory(record: records.Record, used_exec: bool = False) -> tuple[records.Record, str]:
+    """Add the peak and any out-of-memory kill to the exit record, and return it with a sentence for the log.
 
-    If someone `entered` the job, the victim may have been their process, so a success stands.
+    If `fairgpu exec` was used, the kernel may have killed that command and not the job, so a success stands.
     """
     counts = _read("memory.events").split()
     events = dict(zip(counts[::2], map(int, counts[1::2]), strict=True))
@@ -66,7 +68,7 @@ def with_memory(record: records.Record, entered: bool = False) -> tuple[records.
     else:
         message = f"the machine had none left, and the kernel killed {victims}. Reserve enough with --memory."
     message = f"Out of memory: {message}"
-    if record["code"] == "0" and not (record["noticed"] or entered):  # The script went on, with work left undone.
+    if record["code"] == "0" and not (record["noticed"] or used_exec):  # The script went on, with work left undone.
         record["code"] = str(128 + signal.SIGKILL)
     earlier = "" if record["message"].startswith("Ended by signal 9") else record["message"]
     return {**record, "message": f"{message} {earlier}".strip()}, message
@@ -80,14 +82,14 @@ def _read(name: str) -> str:
         return ""
 
 
-def _offer_children_first(limit: int) -> None:
-    """Out of memory, the kernel kills the largest process. Make each of the job's count as larger than we are.
+def _raise_children_oom_score(limit: int) -> None:
+    """Have the kernel, when memory runs out, kill any of the job's processes before the supervisor.
 
-    A child that has changed its uid cannot write its own score, so it inherits one that we hold during the fork.
+    A child that has changed its uid cannot write its own score, so it inherits one that is set during the fork.
     """
     score, us = os.open("/proc/self/oom_score_adj", os.O_RDWR), os.getpid()
     ours = int(os.read(score, 16))
-    theirs = min(ours + 1 + (1000 * SUPERVISOR_SIZE // limit if limit else 0), 1000)  # in thousandths of the limit
+    theirs = min(ours + 1 + (1000 * SUPERVISOR_SIZE // limit if limit else 0), 1000)  # A point is 1/1000 of the limit.
 
     def set_score(value: int) -> None:
         if os.getpid() == us:

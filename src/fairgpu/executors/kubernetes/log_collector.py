@@ -11,7 +11,6 @@ import asyncio
 import logging
 import os
 import re
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -19,15 +18,15 @@ from pathlib import Path
 
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import CONTAINER
-from fairgpu.executors.local.supervision import output, records
+from fairgpu.executors.local.supervision import log_writer, records
 from fairgpu.executors.local.supervision.saves import Scanner
-from fairgpu.executors.logs import GAP
+from fairgpu.executors.logs import GAP, replace_file
 
 log = logging.getLogger(__name__)
 
 MOST_UNREAD = 1 << 30  # A pod cannot be held back, so up to this much is kept for a slow reader.
-LAST_READ = 10.0  # seconds for which the end of an attempt waits for a kubelet that does not answer
-STALE = 600.0  # a connection that is silent for this long may be dead, and is opened again
+LAST_READ = 10.0  # The end of an attempt waits this many seconds for a kubelet that does not answer.
+STALE = 600.0  # A connection that is silent for this long may be dead, and is opened again.
 
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{9}(Z|[+-]\d\d:\d\d) ")
 _LONGEST_STAMP = 36
@@ -36,7 +35,7 @@ _LONGEST_STAMP = 36
 class LogWriter:
     """Turns the kubelet's stream into files. It blocks, so it is called in a thread."""
 
-    def __init__(self, folder: Path, segment: int = output.HEAD) -> None:
+    def __init__(self, folder: Path, segment: int = log_writer.HEAD) -> None:
         self._folder = folder
         self._segment = segment
         self._anchor: tuple[bytes, int] | None = None
@@ -45,7 +44,7 @@ class LogWriter:
         with suppress(OSError):
             self.scanner.record = records.read(folder / records.SAVES)
         self._scanned = int(self.scanner.record.pop("offset", 0))  # Output before this offset is never scanned again.
-        self._stamp = ""  # It is that of the current line.
+        self._stamp = ""  # This is the current line's time.
 
     def rewind(self) -> str | None:
         """Get ready for a new stream, and say from which time to ask for it."""
@@ -54,9 +53,9 @@ class LogWriter:
             with suppress(FileNotFoundError, ValueError):
                 stamp, offset = (self._folder / "anchor").read_bytes().split()
                 self._anchor = (stamp, int(offset)) if _STAMP.match(stamp + b" ") else None
-        self._position = None if self._anchor else 0  # None until the anchor's line comes by
-        self._head = b""  # the start of a line, too short to hold its time
-        self._keeping: bool | None = None  # whether the current line is wanted; None between lines
+        self._position = None if self._anchor else 0  # It is None until the anchor's line arrives.
+        self._head = b""  # This is the start of a line that is still too short to hold its time.
+        self._keeping: bool | None = None  # This says whether the current line is new, and is None between lines.
         return self._anchor[0].decode() if self._anchor else None
 
     def write(self, chunk: bytes) -> None:
@@ -97,19 +96,11 @@ class LogWriter:
         self.scanner.feed(b"\n", self._stamp)
 
     def save(self) -> None:
-        if said := self.scanner.record:  # This goes first, since no line before the anchor is read again.
-            self._replace(records.SAVES, records.encode(said | {"offset": str(self._scanned)}))
+        if saves := self.scanner.record:  # This goes first, since no line before the anchor is read again.
+            replace_file(self._folder / records.SAVES, records.encode(saves | {"offset": str(self._scanned)}))
         if self._anchor:
-            self._replace("anchor", b"%s %d" % self._anchor)
+            replace_file(self._folder / "anchor", b"%s %d" % self._anchor)
         self._saved_at = time.monotonic()
-
-    def _replace(self, name: str, content: bytes) -> None:
-        draft = self._folder / f"{name}.{secrets.token_hex(4)}"
-        try:
-            draft.write_bytes(content)
-            draft.replace(self._folder / name)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def _scan(self, piece: bytes, position: int) -> None:
         if new := piece[max(self._scanned - position, 0) :]:
@@ -120,8 +111,8 @@ class LogWriter:
         return max((int(path.suffix[1:]) + path.stat().st_size for path in self._folder.glob("log.*")), default=0)
 
     def _trim(self, newest: int) -> None:
-        kept_from = newest - (output.SEGMENTS - 2) * self._segment
-        if (unread := output.unread_from(self._folder)) is not None:
+        kept_from = newest - (log_writer.SEGMENTS - 2) * self._segment
+        if (unread := log_writer.unread_from(self._folder)) is not None:
             kept_from = min(kept_from, max(unread - unread % self._segment, newest - MOST_UNREAD))
         for path in self._folder.glob("log.*"):
             if 0 < int(path.suffix[1:]) < kept_from:
@@ -140,7 +131,7 @@ class LogWriter:
             position, data = position + written, data[written:]
 
 
-class Collector:
+class LogCollector:
     """Follows one container from when it has started."""
 
     def __init__(self, api: Api, pod: str, folder: Path, on_saves: Callable[[], None]) -> None:
@@ -149,11 +140,11 @@ class Collector:
         self._pod = pod
         self._writer = LogWriter(folder)
         self._ended = asyncio.Event()
-        self._limit: asyncio.Timeout | None = None  # on the stream that is being followed
+        self._limit: asyncio.Timeout | None = None  # This is the timeout of the stream that is being followed.
         self._task = asyncio.create_task(self._run())
 
     @property
-    def said(self) -> records.Record:
+    def saves(self) -> records.Record:
         """What the rank has said of its saves."""
         return self._writer.scanner.record
 
@@ -191,11 +182,11 @@ class Collector:
         since = await asyncio.to_thread(self._writer.rewind)
         async with aclosing(self._api.log(self._pod, CONTAINER, since, follow)) as chunks:
             while chunk := await (self._next_or_nothing(anext(chunks, b"")) if follow else anext(chunks, b"")):
-                before = self.said
+                before = self.saves
                 try:
                     await asyncio.to_thread(self._writer.write, chunk)
                 finally:  # The disk may refuse output that has been scanned.
-                    if self.said != before:
+                    if self.saves != before:
                         self._on_saves()
         await asyncio.to_thread(self._writer.save)
 

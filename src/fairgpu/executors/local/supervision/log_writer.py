@@ -10,7 +10,7 @@ from . import records
 LIMIT = 64 << 20
 SEGMENTS = 8
 HEAD = LIMIT // SEGMENTS
-TAIL = LIMIT - 2 * HEAD  # So much of the newest output is always kept.
+TAIL = LIMIT - 2 * HEAD  # At least this much of the newest output is always kept.
 LEAD = TAIL // 2  # A job gets this far ahead of its reader. The other half is room for what it prints during a stop.
 LEASE = 30.0  # A reader that is silent for so many seconds is taken to be gone.
 FIRST_LEASE = 5.0  # The reader of a new attempt has this long to appear.
@@ -26,20 +26,18 @@ def unread_from(folder: str | os.PathLike[str]) -> int | None:
 
 
 class Log:
-    """Never raises: output that the disk refuses is dropped, and the job goes on."""
-
     def __init__(self, folder: str, limit: int = LIMIT) -> None:
         self._folder = folder
         self._limit = limit
         self._offset = 0
         self._starts: list[int] = []
         self._segment: int | None = None
-        self._room = 0  # bytes left in the open segment
+        self._room = 0  # This many bytes still fit in the open segment.
         self._began = time.monotonic()
         self._free_until = LEAD  # Up to this offset there is no need to look for a reader.
 
     def is_ahead_of_reader(self) -> bool:
-        """If so, the job should wait, as it would for a pipe."""
+        """Whether the job is so far ahead of `fairgpu run` that it should wait, as it would for a full pipe."""
         if self._offset >= self._free_until:
             if (unread := unread_from(self._folder)) is not None:
                 self._free_until = unread + LEAD
@@ -48,6 +46,7 @@ class Log:
         return self._offset >= self._free_until
 
     def write(self, data: bytes) -> None:
+        """Append to the log. Output that the disk refuses is dropped, and the job goes on."""
         try:
             while data:
                 if self._segment is None or not self._room:
@@ -59,12 +58,12 @@ class Log:
         except OSError:
             self._offset += len(data)
             try:
-                self._segment = self._next_segment()  # even empty, it shows readers the gap
+                self._segment = self._next_segment()  # Even an empty segment shows readers the gap.
             except OSError:
                 pass
 
     def start_anew(self) -> None:
-        """Its files have been deleted."""
+        """Start a new segment, after the log's files were deleted with the attempt's folder."""
         if self._segment is not None:
             os.close(self._segment)
         self._segment, self._starts = None, []
@@ -74,7 +73,7 @@ class Log:
         if self._segment is not None:
             segment, self._segment = self._segment, None
             os.close(segment)
-            if self._room == size:  # nothing went into it
+            if self._room == size:  # Nothing was written to it.
                 self._delete(self._starts.pop())
         while self._starts[1:] and self._starts[1] < self._offset + 2 * size - self._limit:
             self._delete(self._starts.pop(1))

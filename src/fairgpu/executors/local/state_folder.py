@@ -1,4 +1,15 @@
-"""What a server must know of a state folder before it runs jobs in it."""
+"""Where things lie in the state folder, and what a server must know of one before it runs jobs there.
+
+    attempts/<job>.<attempt>/       records and logs, as in supervision/records.py
+    id                              tells this state folder from any other
+    snapshots/                      as in snapshots/store.py
+
+The rest is in a user's `own_folder`: users/<uid>/ on a multi-user server, and otherwise the state folder itself.
+
+    attempts/<job>.<attempt>/script/    the copy of the job's script
+    checkpoints/<job>/                  its FAIRGPU_CHECKPOINT_DIR
+    work/<job>/                         its unpacked snapshot
+"""
 
 import fcntl
 import os
@@ -9,13 +20,32 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.job_files import WORK
-from fairgpu.executors.local.layout import ATTEMPTS, CHECKPOINTS, ID
+from fairgpu.executors.base import AttemptId
+from fairgpu.executors.job_setup import WORK
 from fairgpu.executors.local.supervision import records
+from fairgpu.snapshots.store import SnapshotStore
+
+ATTEMPTS, CHECKPOINTS, ID = "attempts", "checkpoints", "id"
+
+
+def attempt_folder(root: Path, attempt: AttemptId) -> Path:
+    return root / ATTEMPTS / f"{attempt.job}.{attempt.number}"
+
+
+def checkpoint_folder(own_folder: Path, job: int) -> Path:
+    return own_folder / CHECKPOINTS / str(job)
+
+
+def work_folder(own_folder: Path, job: int | str) -> Path:
+    return own_folder / WORK / str(job)
+
+
+def snapshots_in(home: Path) -> SnapshotStore:
+    return SnapshotStore(home / "snapshots")
 
 
 def identity(home: Path) -> str:
-    """It survives moving the folder and renaming the host, but not sharing the folder with another machine."""
+    """The folder's id and the machine's. They survive a move or a new host name, but differ on another machine."""
     machine = ""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_text().strip()
@@ -29,7 +59,7 @@ def state_id(home: Path) -> bytes:
         with os.fdopen(records.create(str(draft), os.O_TRUNC), "w") as new:
             print(secrets.token_hex(8), file=new, flush=True)
             os.fsync(new)
-        with suppress(FileExistsError):  # a standby in this folder was quicker
+        with suppress(FileExistsError):  # A standby in the same folder was quicker.
             file.hardlink_to(draft)
         draft.unlink()
         records.sync_folder(str(home))
@@ -37,9 +67,10 @@ def state_id(home: Path) -> bytes:
 
 
 def check_leftovers(home: Path, live: Container[tuple[int, int]]) -> int:
-    """A database that was deleted, or restored from a backup, does not know all the jobs that left files here.
+    """Return the highest job id that left files here, and raise if a job runs that the database does not know.
 
-    Returns the highest id among them. A new job with such an id would inherit an exit status and a checkpoint.
+    A database that was deleted or restored may reuse such an id, and the new job would inherit an exit status and a
+    checkpoint.
     """
     last = 0
     for folder in (*home.glob(f"{ATTEMPTS}/*"), *home.glob(f"{CHECKPOINTS}/*"), *home.glob(f"{WORK}/*")):
@@ -64,7 +95,7 @@ def _is_running(attempt: Path) -> bool:
 
 
 def try_lock(attempt: int) -> bool:
-    """A supervisor holds the lock on its attempt's folder for as long as it lives."""
+    """Try to lock an attempt's folder. That fails while its supervisor lives."""
     try:
         fcntl.flock(attempt, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""Give a job a terminal: `python -I -S terminal.py NAME SERVER_UID SCROLLBACK COMMAND...`, as its first program.
+"""Give a job a terminal: `python -I -S terminal_relay.py NAME SERVER_UID SCROLLBACK COMMAND...`.
 
 It becomes the command, on a new pseudo-terminal, and leaves behind a relay that holds the other end. The relay copies
 the output to the job's log and to whoever is attached, and lasts until the last program has closed the terminal. So
@@ -22,7 +22,7 @@ from contextlib import suppress
 OFFSET, KEYS, SIZE = b"o", b"k", b"s"
 NUMBER, RANGE, WINDOW = struct.Struct("Q"), struct.Struct("QQ"), struct.Struct("HH4x")
 PACKET = 16 << 10
-KEPT = 4 << 20  # a viewer who falls further behind is dropped, so that the job never waits for one
+KEPT = 4 << 20  # A viewer who falls further behind is dropped, so that the job never waits for one.
 MAX_VIEWERS = 16
 
 
@@ -35,29 +35,29 @@ class Relay:
     def __init__(self, terminal: int, listener: socket.socket, server_uid: int, scrollback: int) -> None:
         self._terminal, self._listener, self._server_uid, self._scrollback = terminal, listener, server_uid, scrollback
         self._output = bytearray()
-        self._end = 0  # bytes of output ever
-        self._keys = b""  # that the terminal has not taken yet
-        self._viewers: dict[socket.socket, int | None] = {}  # how far each has got, once it has said
+        self._end = 0  # This counts all the output so far.
+        self._keys = b""  # The terminal has not taken this input yet.
+        self._viewers: dict[socket.socket, int | None] = {}  # Each has an offset once it has sent one.
 
     def run(self) -> None:
         os.set_blocking(self._terminal, False)
         while True:
             behind = [viewer for viewer, offset in self._viewers.items() if offset not in (None, self._end)]
-            heard = list(self._viewers) if len(self._keys) < KEPT else []
-            to_read: list[int | socket.socket] = [self._terminal, self._listener, *heard]
+            senders = list(self._viewers) if len(self._keys) < KEPT else []
+            to_read: list[int | socket.socket] = [self._terminal, self._listener, *senders]
             to_write: list[int | socket.socket] = [*behind, *([self._terminal] if self._keys else [])]
             readable, writable, _ = select.select(to_read, to_write, [])
             if self._terminal in readable and not self._take_output():
-                return  # the server sends the rest from the log
+                return  # The server sends the rest from the log.
             if self._terminal in writable:
                 with suppress(OSError):
                     self._keys = self._keys[os.write(self._terminal, self._keys) :]
             if self._listener in readable:
-                self._admit()
+                self._accept()
             for viewer in list(self._viewers):
                 try:
                     if viewer in readable:
-                        self._hear(viewer)
+                        self._receive(viewer)
                     self._show(viewer)
                 except BlockingIOError:
                     pass
@@ -80,7 +80,7 @@ class Relay:
             sys.stdout.buffer.flush()
         return bool(data)
 
-    def _admit(self) -> None:
+    def _accept(self) -> None:
         with suppress(OSError):
             viewer = self._listener.accept()[0]
             if peer_uid(viewer) == self._server_uid and len(self._viewers) < MAX_VIEWERS:
@@ -89,7 +89,7 @@ class Relay:
             else:
                 viewer.close()
 
-    def _hear(self, viewer: socket.socket) -> None:
+    def _receive(self, viewer: socket.socket) -> None:
         packet = viewer.recv(PACKET + 1)
         kind, body = packet[:1], packet[1:]
         if kind == KEYS:
@@ -109,8 +109,8 @@ class Relay:
             self._viewers[viewer] = offset + viewer.send(self._output[start : start + PACKET])
 
 
-def _leave_relay(ours: int, theirs: int, name: str, server_uid: int, scrollback: int) -> None:
-    """Forked twice, so that the command does not find it among its children."""
+def _start_relay(ours: int, theirs: int, name: str, server_uid: int, scrollback: int) -> None:
+    """Fork twice, so that the command does not find the relay among its children."""
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(f"\0{name}{os.urandom(8).hex()}")
     listener.listen()
@@ -120,7 +120,7 @@ def _leave_relay(ours: int, theirs: int, name: str, server_uid: int, scrollback:
     try:
         os.setsid()
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_IGN)  # programs need their terminal while they save
+            signal.signal(number, signal.SIG_IGN)  # Programs need their terminal while they save.
         if not os.fork():
             os.close(theirs)
             Relay(ours, listener, server_uid, scrollback).run()
@@ -129,12 +129,12 @@ def _leave_relay(ours: int, theirs: int, name: str, server_uid: int, scrollback:
 
 
 def _become(command: list[str], terminal: int) -> None:
-    with suppress(PermissionError):  # the leader of a group may not start a session
+    with suppress(PermissionError):  # The leader of a process group may not start a session.
         os.setpgid(0, os.getpgid(os.getppid()))
     os.login_tty(terminal)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two.
         signal.signal(number, signal.SIG_DFL)
-    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123  # as it was before Python set a locale in it
+    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123  # Python has added a locale to os.environ.
         env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry)
     os.execve(command[0], command, env)
 
@@ -143,9 +143,9 @@ def main(name: str, server_uid: str, scrollback: str, *command: str) -> None:
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
     modes = termios.tcgetattr(theirs)
-    modes[0] |= 0o40000  # IUTF8, so that Backspace erases a whole character
+    modes[0] |= 0o40000  # With IUTF8, Backspace erases a whole character.
     termios.tcsetattr(theirs, termios.TCSANOW, modes)
-    _leave_relay(ours, theirs, name, int(server_uid), int(scrollback))
+    _start_relay(ours, theirs, name, int(server_uid), int(scrollback))
     _become(list(command), theirs)
 
 

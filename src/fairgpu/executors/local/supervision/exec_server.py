@@ -1,13 +1,13 @@
-"""Run the commands of `fairgpu exec` beside the job. These guests end with the job, which never waits for them.
+"""Run the commands of `fairgpu exec` beside the job. They end with the job, which never waits for them.
 
-The server connects to a socket in the attempt's folder, which only it can open. The supervisor forks a keeper for each
-connection, which becomes the job's owner and speaks in packets:
+The server connects to a socket in the attempt's folder, which only it can open. For each connection the supervisor
+forks a session process, which takes the job owner's rights and exchanges these packets:
 
-    to the keeper    the request: the command, the variables to add, and the size of its terminal or None
-    from it          the files of the command's stdin, stdout and stderr, or else of its terminal
-    from it          the command's exit status, once all that it started is gone
+    from the server    the command, the variables to add, and the size of its terminal or None
+    to the server      the files of the command's stdin, stdout and stderr, or else of its terminal
+    to the server      the command's exit status, once all that it started is gone
 
-The keeper ends the command when the server hangs up.
+The session ends the command if the server hangs up.
 """
 
 import marshal
@@ -20,60 +20,63 @@ import time
 from contextlib import suppress
 
 from . import command, owner, processes, records, shutdown
+from .requests import RunJob
 
-MAX_GUESTS = 64
+MAX_SESSIONS = 64
 MAX_REQUEST = 1 << 18
 HANGUP_GRACE = 2.0  # An editor has this many seconds to write its recovery file.
 IUTF8 = 0o40000  # With this, Backspace erases a whole character.
 
 
-class Guests:
-    def __init__(self, cwd: bytes, env: dict[bytes, bytes], setup: dict[str, bytes]) -> None:
-        self._cwd, self._env, self._setup = cwd, env, setup
-        self.keepers: set[int] = set()
-        self.entered = False
+class ExecServer:
+    def __init__(self, job: RunJob) -> None:
+        self._job = job
+        self.sessions: set[int] = set()
+        self.was_used = False
         self.listener = _listen()
 
     def listen_anew(self) -> None:
-        """The socket's name was deleted with its folder."""
+        """Listen on a new socket, after the old one was deleted with the attempt's folder."""
         with suppress(OSError):
             old, self.listener = self.listener, _listen()
             old.close()
 
-    def admit(self, main: int) -> None:
+    def accept(self, main: int) -> None:
         with suppress(OSError), self.listener.accept()[0] as server:
-            if len(self.keepers) >= MAX_GUESTS:
+            if len(self.sessions) >= MAX_SESSIONS:
                 return
-            if keeper := os.fork():
-                self.keepers.add(keeper)
-                self.entered = True
+            if session := os.fork():
+                self.sessions.add(session)
+                self.was_used = True
                 return
             try:
-                self._keep(_leave_supervisor(server), main)
+                self._run_session(_leave_supervisor(server), main)
             finally:
                 os._exit(0)
 
-    def evict(self) -> None:
+    def close(self) -> None:
         self.listener.close()
-        if self.keepers:
+        if self.sessions:
             with owner.rights():
-                guests = processes.descendants(processes.scan(), list(self.keepers))
-            for pid in (*self.keepers, *(guest.pid for guest in guests)):
+                started = processes.descendants(processes.scan(), list(self.sessions))
+            for pid in (*self.sessions, *(each.pid for each in started)):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
 
-    def _keep(self, server: socket.socket, main: int) -> None:
+    def _run_session(self, server: socket.socket, main: int) -> None:
         signals = shutdown.Signals()
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # The job's stop signal is not for guests.
+        signal.pthread_sigmask(
+            signal.SIG_BLOCK, signal.valid_signals()
+        )  # The job's stop signal is not for the session.
         words, added, size = marshal.loads(server.recv(MAX_REQUEST))
         ours, theirs = _open_terminal(size) if size else _open_pipes()
-        env = _script_environment(main) or self._env
-        guest = command.start_beside(words, self._cwd, env | added, self._setup, theirs)
+        env = _script_environment(main) or self._job.env
+        pid = command.start_beside(self._job, words, env | added, theirs)
         try:
             socket.send_fds(server, [b"."], ours)
             for file in {*ours, *theirs}:
                 os.close(file)
-            while (status := _reap().get(guest)) is None:
+            while (status := _reap().get(pid)) is None:
                 if server.fileno() in select.select([server.fileno(), signals.file], [], [])[0]:
                     return
                 signals.read()
@@ -88,12 +91,12 @@ def _listen() -> socket.socket:
     with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
         os.unlink(records.EXEC)  # noqa: PTH108
     listener.bind(records.EXEC)
-    listener.listen(MAX_GUESTS)
+    listener.listen(MAX_SESSIONS)
     return listener
 
 
 def _script_environment(main: int) -> dict[bytes, bytes]:
-    """The main process of a job for Slurm gives its script variables that the orders lack."""
+    """The variables of a Slurm job's script, to which its runner has added some. Empty for any other job."""
     for child in processes.children(main):
         with suppress(OSError), open(f"/proc/{child}/environ", "rb") as file:  # noqa: PTH123
             env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry[1:])
@@ -103,7 +106,7 @@ def _script_environment(main: int) -> dict[bytes, bytes]:
 
 
 def _leave_supervisor(server: socket.socket) -> socket.socket:
-    """Give up its rights and its files, among which is the lock that stands for its life."""
+    """Give up the supervisor's rights and files, including the lock that shows that it is alive."""
     os.dup2(server.fileno(), 0)
     for number in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), number)

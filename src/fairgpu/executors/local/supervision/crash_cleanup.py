@@ -1,39 +1,40 @@
-"""Find and kill the processes of an attempt whose supervisor died, and which have gone to other parents."""
+"""Find and kill the processes of an attempt whose supervisor died, which are by now children of other processes."""
 
 import os
 import signal
 import time
 from contextlib import suppress
 
-from . import owner, processes, records, scope
+from . import owner, processes, systemd_scope
 from .processes import Process
+from .requests import CleanUp
 
 
-def kill_all(notice_file: bytes, claim: records.Record, just_died: bool) -> bool:
-    """Say whether the attempt lasted until now."""
-    survivors, pause, lasted = _Survivors(notice_file, claim, just_died), 0.005, just_died
+def kill_all(request: CleanUp) -> bool:
+    """Kill them all, and return whether the attempt was alive until now."""
+    leftovers, pause, lasted = _Leftovers(request), 0.005, request.just_died
     with owner.rights():
-        while survivors.kill():
+        while leftovers.kill():
             time.sleep(pause)
             pause, lasted = min(2 * pause, 2.0), True
     return lasted
 
 
-class _Survivors:
-    def __init__(self, notice_file: bytes, claim: records.Record, just_died: bool) -> None:
-        self._variable = b"FAIRGPU_NOTICE_FILE=" + notice_file
-        self._output = claim.get("output")
-        self._cgroup = claim.get("cgroup")
-        self._session = int(claim.get("session", -1))
-        # A session is named by a pid. If it emptied long ago, a stranger may have that number by now.
-        self._session_is_ours = just_died
-        # A dying process loses its marks before it lets go of its GPU, so remember whom we killed.
+class _Leftovers:
+    def __init__(self, request: CleanUp) -> None:
+        self._variable = b"FAIRGPU_NOTICE_FILE=" + request.notice_file
+        self._output = request.claim.get("output")
+        self._cgroup = request.claim.get("cgroup")
+        self._session = int(request.claim.get("session", -1))
+        # A session's id is a pid. If the session emptied long ago, an unrelated process may have that number by now.
+        self._session_is_ours = request.just_died
+        # A dying process loses its files and environment before it frees its GPU, so remember which were killed.
         self._killed: set[tuple[int, int]] = set()
 
     def kill(self) -> bool:
         """Send SIGKILL to each of them, and say whether there were any."""
         table = [process for process in processes.scan() if process.pid != os.getpid()]
-        found = [process for process in table if process.identity in self._killed or self._is_marked(process)]
+        found = [process for process in table if process.identity in self._killed or self._belongs_to_job(process)]
         self._session_is_ours |= any(process.session == self._session for process in found)
         if self._session_is_ours:
             found += [process for process in table if process.session == self._session]
@@ -44,9 +45,9 @@ class _Survivors:
             process.send(signal.SIGKILL)
         return bool(found)
 
-    def _is_marked(self, process: Process) -> bool:
+    def _belongs_to_job(self, process: Process) -> bool:
         with suppress(OSError):
-            if self._cgroup and scope.cgroup(process.pid) == self._cgroup:
+            if self._cgroup and systemd_scope.cgroup(process.pid) == self._cgroup:
                 return True
         if self._output and self._output in (process.link("fd/1"), process.link("fd/2")):
             return True
