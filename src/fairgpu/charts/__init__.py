@@ -1,7 +1,7 @@
 """Charts as inline SVG. They need `stylesheet()` on the page, and no script.
 
-Marks are placed in percentages, so a chart fills any width while its text keeps its size. Colours come from classes,
-so they follow the light or dark theme.
+Marks are placed in percentages, so a chart fills any width while its text keeps its size. Colours come from classes, so
+they follow the light or dark theme. rows.py has the charts for a table's row, and stack.py the one over time.
 """
 
 from importlib.resources import files

@@ -1,4 +1,4 @@
-"""Horizontal bars, one to a table's row. `whole` is the value at the right edge, the same for every row."""
+"""Charts that fit in one row of a table. `whole` is the value at the right edge, and is the same for every row."""
 
 from collections.abc import Iterable
 from math import log
@@ -9,7 +9,7 @@ from fairgpu.charts.svg import element, percent, strip
 
 
 def bar(parts: Iterable[tuple[float, str]], whole: float) -> Markup:
-    """Parts end to end. Each is a value and the class that paints it."""
+    """Draws the parts end to end. Each part is a value and the CSS class that paints it."""
     return strip(*_rectangles(parts, whole))
 
 
@@ -31,7 +31,8 @@ def _rectangles(parts: Iterable[tuple[float, str]], whole: float) -> Iterable[Ma
             left += value
 
 
-_TICKS = {1: "≤1s", 60: "1m", 3600: "1h", 86_400: "1d", 30 * 86_400: "30d"}  # in seconds
+# Waits, in seconds, have the same logarithmic scale in every chart, so that any two can be compared.
+_TICKS = {1: "≤1s", 60: "1m", 3600: "1h", 86_400: "1d", 30 * 86_400: "30d"}
 
 
 def wait_axis() -> Markup:
@@ -39,7 +40,7 @@ def wait_axis() -> Markup:
 
 
 def wait_range(median: float, p90: float, longest: float) -> Markup:
-    """A dot at the median, a bar to the 90th percentile, and a thin line to the longest. In seconds."""
+    """A dot at the median, a bar to the 90th percentile, and a thin line to the longest wait, all in seconds."""
     return strip(
         *(element("line", x1=_x(at), x2=_x(at), y1="-35%", y2="135%", class_="grid") for at in _TICKS),
         element("line", x1=_x(p90), x2=_x(longest), y1="50%", y2="50%", class_="whisker"),

@@ -8,12 +8,12 @@ from markupsafe import Markup
 
 from fairgpu.charts.svg import element, percent
 
-_SIDE = 1000  # the areas are drawn on a square, which the browser stretches
+_SIDE = 1000  # The areas are drawn on a square, which the browser stretches.
 
 
 class Series(NamedTuple):
     label: str
-    paint: str  # a class: "series-0" to "series-6", "others" or "spare"
+    paint: str  # This CSS class is one of "series-0" to "series-6", "others" or "spare".
     values: Sequence[float]
 
 
@@ -24,7 +24,7 @@ def stack_chart(
     top = max([1.0, *limit.values, *map(sum, zip(*(each.values for each in series), strict=True))])
 
     def outline(values: Sequence[float]) -> list[str]:
-        """From the middle of each step to the next, and level at both ends."""
+        """A line through the middle of each step, which is level at both ends."""
         middles = [(left + right) / 2 for left, right in pairwise(edges)]
         points = zip([0, *middles, 1], [*values[:1], *values, *values[-1:]], strict=False)
         return [f"{x * _SIDE:.0f},{(1 - y / top) * _SIDE:.0f}" for x, y in points]
@@ -42,7 +42,7 @@ def stack_chart(
 
 
 def _value_axis(top: float) -> Iterator[Markup]:
-    """Round numbers, and the top, which is the number that the reader knows."""
+    """Labels round numbers, and also the top, which is usually the size of the cluster."""
     step = next(m * 10**power for power in count() for m in (1, 2, 5) if m * 10**power >= top / 5)
     for value in [*(value for value in range(0, int(top), step) if value < 0.9 * top), top]:
         y = percent(top - value, top)

@@ -1,4 +1,4 @@
-"""Building blocks. Every string that passes through `element` is escaped unless it is Markup."""
+"""The building blocks of every chart. Any string that passes through `element` is escaped unless it is Markup."""
 
 from collections.abc import Iterable
 

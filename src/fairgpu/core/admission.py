@@ -1,4 +1,4 @@
-"""Refusals: jobs that could never run, and budget trees that would strand a job."""
+"""Refuses jobs that could never run, and budget trees under which an existing job could not run."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

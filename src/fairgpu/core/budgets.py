@@ -23,7 +23,7 @@ def within(path: str, branch: str) -> bool:
 
 
 class Move(NamedTuple):
-    """A branch gets another path."""
+    """A branch of the tree is renamed or moved."""
 
     old: str
     new: str
@@ -34,17 +34,17 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    path: str  # "language/pretraining"
+    path: str  # A path looks like "language/pretraining".
     share: float
-    pool_shares: Mapping[str, float] = field(default_factory=dict)  # where it differs from `share`
+    pool_shares: Mapping[str, float] = field(default_factory=dict)  # In these pools the share differs from `share`.
     purpose: str = ""
     members: tuple[str, ...] = ()
     managers: tuple[str, ...] = ()
-    # Optional limits, each applied in every pool separately.
+    # These limits are optional, and each applies to every pool separately.
     min_gpus: int = 0
     max_gpus: int | None = None
-    preempt_after: int = 0  # milliseconds
-    max_gpu_hours: float | None = None  # per window
+    preempt_after: int = 0  # This is in milliseconds.
+    max_gpu_hours: float | None = None  # This limits the usage within one window.
     archived: bool = False
 
     def __post_init__(self) -> None:
@@ -106,7 +106,7 @@ class BudgetTree:
             yield from self._below(child.path)
 
     def everything(self) -> list[Budget]:
-        """With the archived budgets, last."""
+        """Every budget, with the archived ones last."""
         return [*self, *self.archived.values()]
 
     def children(self, path: str) -> list[Budget]:
@@ -140,11 +140,11 @@ class BudgetTree:
         return claims
 
     def names(self, path: str, user: str) -> bool:
-        """Whether the user is a member or manager here or above."""
+        """Whether the user is a member or a manager of the budget, or of one above it."""
         return any(user in budget.members or user in budget.managers for budget in self.lineage(path))
 
     def is_open(self, path: str) -> bool:
-        """With no members here or above, anyone may spend it."""
+        """Whether anyone may spend the budget, because neither it nor any budget above it lists members."""
         return not any(budget.members for budget in self.lineage(path))
 
 

@@ -1,7 +1,7 @@
-"""What keeps a queued job out of its pool's queue: a hold, a dependency, or its array's limit.
+"""What keeps a queued job out of its pool's queue: a hold, a dependency, or its array's limit on running tasks.
 
-Such a job is *gated*. No planner sees it, so it has no reservation, and it is not demand. A task that has passed
-its array's limit keeps its turn through requeues, until it ends or is held.
+Such a job is *ineligible*. No planner sees it, so it has no reservation, and it does not count as demand. A task that
+has been admitted under its array's limit keeps its place through requeues, until it finishes or is held.
 """
 
 from bisect import bisect_left, insort
@@ -14,23 +14,23 @@ from fairgpu.core.model import Dependency, FailedDependency, Job, Need, State
 
 @dataclass(eq=False, slots=True)
 class Array:
-    """Like jobs under one id. Its tasks have the ids that follow it."""
+    """A set of similar jobs under one id. The tasks have the ids that follow the array's own."""
 
     id: int
-    indices: str  # as they were asked for
+    indices: str  # The indices are kept as the user wrote them.
     size: int
     at_once: int | None = None
     ends: Counter[State] = field(default_factory=Counter)
     ended: int | None = None
-    # The gates keep the rest up to date.
-    tasks: dict[int, Job] = field(default_factory=dict)  # those that have not finished, by id
-    holding: dict[Job, None] = field(default_factory=dict)  # those with GPUs
-    admitted: dict[Job, None] = field(default_factory=dict)  # those that count towards the limit
-    next_up: list[Job] = field(default_factory=list)  # those that wait only for the limit, in order
+    # `Eligibility` keeps the remaining fields up to date.
+    tasks: dict[int, Job] = field(default_factory=dict)  # These tasks have not finished.
+    holding: dict[Job, None] = field(default_factory=dict)  # These tasks hold GPUs.
+    admitted: dict[Job, None] = field(default_factory=dict)  # These tasks count towards `at_once`.
+    next_up: list[Job] = field(default_factory=list)  # These tasks wait only for their turn under `at_once`, in order.
 
     @property
     def state(self) -> State:
-        """In the end, that of its worst task."""
+        """A finished array has the state of its worst task."""
         if self.ended is None:
             return State.RUNNING if self.holding else State.QUEUED
         return self.worst_end or State.SUCCEEDED
@@ -62,12 +62,12 @@ def _failed_by(on: str, by: Job | Array) -> FailedDependency:
 
 class Eligibility:
     def __init__(self) -> None:
-        self.arrays: dict[int | None, Array] = {}  # only those that have not finished
+        self.arrays: dict[int | None, Array] = {}  # An array is removed when it finishes.
         self._waiters: dict[Dependency, dict[Job, None]] = {}
-        self._loosened: dict[Array, None] = {}  # they may have turns to give
+        self._loosened: dict[Array, None] = {}  # These arrays may be able to admit more tasks.
 
     def add(self, job: Job) -> None:
-        """A job is new, restored or revived. Its array must be here already."""
+        """Register a job that is new, restored or revived. Its array must be in `arrays` already."""
         for dependency in () if job.failed_dependency else job.awaits:
             self._waiters.setdefault(dependency, {})[job] = None
         if array := self.arrays.get(job.array):
@@ -85,7 +85,7 @@ class Eligibility:
             self.track(job)
 
     def track(self, job: Job) -> None:
-        """It has taken GPUs, or given them up."""
+        """Note that a task has taken GPUs, or has given them up."""
         if array := self.arrays.get(job.array):
             if job.attempt:
                 array.holding[job] = None
@@ -93,7 +93,7 @@ class Eligibility:
                 array.holding.pop(job, None)
 
     def bars(self, job: Job) -> bool:
-        """Whether a job that asks to join the queue must wait here. If only for a turn, `admit` will give it one."""
+        """Whether the job must stay out of the queue. A task that lacks only a turn is kept for `admit`."""
         array = self.arrays.get(job.array)
         if array is None or array.at_once is None:
             return job.held or bool(job.awaits)
@@ -121,7 +121,7 @@ class Eligibility:
                 yield job
 
     def settle(self, job: Job) -> Iterator[Job]:
-        """A job has finished. Yields each that waited for it, with either a `letdown` or less in `awaits`."""
+        """Note that a job has finished, and yield each job whose dependency on it is now met or has failed."""
         for dependency in job.awaits:
             self._waiters.get(dependency, {}).pop(job, None)
         targets: list[Job | Array] = [job]
@@ -133,7 +133,7 @@ class Eligibility:
                 dependency = Dependency(need, target.id)
                 if dependency in self._waiters and (verdict := judge(need, target)):
                     if verdict is not True and need is Need.OK:
-                        verdict = _failed_by(target.label, job)  # of an array, name the task
+                        verdict = _failed_by(target.label, job)  # For an array, name the task that failed.
                     yield from self._tell(dependency, verdict)
 
     def _tell(self, dependency: Dependency, verdict: bool | FailedDependency) -> Iterator[Job]:

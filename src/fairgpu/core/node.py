@@ -1,8 +1,10 @@
 """The room on one node.
 
-To all jobs but sharers, a shared device is taken until the last sharer goes. Its *load* is how much of it they hold.
+A device that fractional jobs share counts as taken for every other job until the last of them leaves. The *load* of
+such a device is the sum of their fractions.
 
-A device that is *set aside* is no part of the capacity. An attempt that holds one keeps it, but leaves no room there.
+A device that is *set aside* is not part of the node's capacity. An attempt that holds one keeps it, but leaves no room
+behind when it ends.
 """
 
 from __future__ import annotations
@@ -18,33 +20,37 @@ from fairgpu.units import WHOLE
 
 @dataclass(eq=False, slots=True)
 class Node:
-    name: str
-    pool: str
-    installed: Resources
-    state: NodeState = NodeState.READY
-    zone: str = ""  # gangs prefer nodes of one zone
-    maintenance: int | None = None  # when its next window opens, or opened
-    maintenance_cutoff: float = inf  # contracts must end before this, to leave time for any grace
-    unmanaged: frozenset[int] = frozenset()  # These indices are of devices that do not count as installed.
-    retired: frozenset[int] = frozenset()  # These are set aside because they will be unmanaged once their jobs end.
-    outsiders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # These are set aside for those users.
-    unchecked: frozenset[int] = frozenset()  # These were just left. They are room, but may yet show an outsider.
-    # The pool keeps the rest up to date.
-    aside: frozenset[int] = frozenset()
-    staying_aside: set[Attempt] = field(default_factory=set)  # They hold such a device, and were not told to stop.
-    taken: Resources = Resources()  # by work that is not ours  # noqa: RUF009
-    capacity: Resources = field(init=False)  # what that leaves
-    attempts: dict[Attempt, None] = field(default_factory=dict)  # a dict is a set with a fixed order
-    free: Resources = field(init=False)  # held by nobody
-    room: Resources = field(init=False)  # free, plus what is leaving, minus what cleared reservations will take
-    preemptible_gpus: int = 0  # whole ones, held by unprotected attempts
+    name: str  # The name is unique across all pools.
+    pool: str  # The node belongs to the pool with this name.
+    installed: Resources  # The machine has this much for fairgpu to manage.
+    state: NodeState = NodeState.READY  # Only a node that is READY takes new work.
+    zone: str = ""  # A job on several nodes prefers nodes of one zone.
+    maintenance: int | None = None  # The node's current or next maintenance window opens at this time.
+    maintenance_cutoff: float = inf  # Minimum runtimes must end before this time, to leave room for the grace.
+    unmanaged: frozenset[int] = frozenset()  # The devices with these indices do not count as installed.
+    retired: frozenset[int] = frozenset()  # These devices are set aside, and become unmanaged when their jobs end.
+    # These devices are set aside because the named people use them outside fairgpu.
+    outsiders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    unchecked: frozenset[int] = frozenset()  # These devices were just freed, and await a check for outsiders.
+    # The pool keeps the remaining fields up to date.
+    aside: frozenset[int] = frozenset()  # These devices are set aside, because they are retired or used by outsiders.
+    staying_aside: set[Attempt] = field(default_factory=set)  # These staying attempts hold a device that is set aside.
+    taken: Resources = Resources()  # Work outside fairgpu holds this much of the node.  # noqa: RUF009
+    capacity: Resources = field(init=False)  # The capacity is what is installed, less what is taken or set aside.
+    # These attempts hold part of the node, even if stopping.
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    free: Resources = field(init=False)  # No attempt holds this part of the capacity.
+    # The room is what is free or being vacated, less what is promised to cleared reservations.
+    room: Resources = field(init=False)
+    preemptible_gpus: int = 0  # Attempts that are not protected by a minimum runtime hold this many whole GPUs.
     fractional: dict[Attempt, bool] = field(
         default_factory=dict
-    )  # those not told to stop, and whether each would yield
-    shared: list[int] = field(default_factory=list)  # the loads of the devices that sharers take from the room
-    preemptible_shared: int = 0  # how many of those devices no contract holds
-    reservation: Reservation | None = None  # one that is not cleared yet
-    cleared_for: list[Reservation] = field(default_factory=list)
+    )  # Each staying attempt with a fraction of a GPU is mapped to whether it is preemptible.
+    # Each device that fractional jobs take from the room has its load here.
+    shared: list[int] = field(default_factory=list)
+    preemptible_shared: int = 0  # This many of the shared devices are held only by preemptible attempts.
+    reservation: Reservation | None = None  # This reservation waits for the node, and has not been cleared yet.
+    cleared_for: list[Reservation] = field(default_factory=list)  # Room on the node is held for these reservations.
 
     def __post_init__(self) -> None:
         self.free = self.room = self.capacity = self.installed
@@ -56,16 +62,16 @@ class Node:
 
     @property
     def obtainable_gpus(self) -> int:
-        """The GPUs that are outside any contract."""
+        """The GPUs that a job could have by preempting everything that is not protected by a minimum runtime."""
         return self.room.gpus + self.preemptible_gpus + self.preemptible_shared
 
     @property
     def free_centigpus(self) -> int:
-        """What nobody holds, with the gaps on shared devices."""
+        """The centigpus that nobody holds, including the gaps on shared devices."""
         return max(self.free.gpus, 0) * WHOLE + sum(WHOLE - load for load in self._loads(self.attempts).values())
 
     def open_until(self, end: int) -> bool:
-        """Whether such a contract would be over in time for its maintenance."""
+        """Whether a minimum runtime that ends at that time would be over before the node's maintenance."""
         return end < self.maintenance_cutoff
 
     def room_without(self, going: Collection[Attempt]) -> Resources:
@@ -102,7 +108,7 @@ class Node:
         return [device for device in self.devices if device not in held]
 
     def devices_for(self, each: Resources) -> tuple[int, ...]:
-        """Those to give to a job for which the node `has_free`."""
+        """The devices to give to a job, once `has_free` has said that it fits."""
         device = self._device_to_share(each.fraction, None) if each.fraction else None
         return tuple(self.free_devices()[: each.gpus]) if device is None else (device,)
 
@@ -117,7 +123,7 @@ class Node:
         if before:
             self.free = self.free.minus(Resources(before - self._held_aside(self.attempts)))
 
-    # Devices that are set aside. One that is also held must not be taken from the room, or from what is free, twice.
+    # A device that is both set aside and held must be subtracted from the room, and from what is free, only once.
 
     def set_aside(self, devices: frozenset[int]) -> None:
         held, staying = self._held_aside(self.attempts), self._held_aside(self.staying_aside)
@@ -137,7 +143,7 @@ class Node:
     # Shared devices
 
     def repack(self) -> None:
-        """Bring the room up to date with the sharers that stay, and with those that it is cleared for."""
+        """Bring the room up to date with the fractional jobs that stay, and with those that have reserved room."""
         self.room = self.room.plus(Resources(len(self.shared)))
         self.shared = self._packed_without(())
         self.room = self.room.minus(Resources(len(self.shared)))._replace(fraction=WHOLE - min([WHOLE, *self.shared]))
@@ -145,14 +151,14 @@ class Node:
         self.preemptible_shared = len(self.shared) - len(self._packed_without(preemptible))
 
     def _held_alone(self, attempt: Attempt) -> Resources:
-        """What it holds that the others do not: a shared device counts for the first in and the last out."""
+        """What the attempt alone holds. A shared device counts only for the first to arrive and the last to leave."""
         each, devices = attempt.each, attempt.slots[self.name]
         if each.fraction and all(other.slots[self.name] != devices for other in self.attempts):
             return each._replace(gpus=1)
         return each
 
     def _device_to_share(self, fraction: int, ours: Reservation | None) -> int | None:
-        """The fullest with that much free, or else an empty one, among those that leave other reservations room."""
+        """The fullest device that has the fraction free, or else an empty one. Other reservations must still fit."""
         held, staying = self._loads(self.attempts), self._loads(self.fractional)
         options = [device for device, load in held.items() if load + fraction <= WHOLE]
         options.sort(key=lambda device: (-staying.get(device, 0), device))
@@ -167,7 +173,7 @@ class Node:
         return _pack(self._loads(a for a in self.fractional if a not in going).values(), _fractions(self.cleared_for))
 
     def _loads(self, attempts: Iterable[Attempt]) -> dict[int, int]:
-        """By device, for the sharers among these. A device that has vanished or is set aside counts as full."""
+        """The load of these attempts on each device. A device that has vanished or is set aside counts as full."""
         loads: dict[int, int] = {}
         for attempt in attempts:
             if fraction := attempt.each.fraction:

@@ -11,30 +11,30 @@ class Policy:
     window: int = 7 * DAY
     max_min_runtime: int = 8 * HOUR
     preemption_margin: int = HOUR
-    debug_runtime: int = 15 * MINUTE  # the longest contract in the debug lane; 0 closes the lane
+    debug_runtime: int = 15 * MINUTE  # The debug lane takes minimum runtimes up to this long. 0 closes the lane.
     max_grace: int = 10 * MINUTE
     max_spare_grace: int = 30 * SECOND
-    max_unsaved: int | None = None  # Read it through `patience`, which fills in the default.
+    max_unsaved: int | None = None  # Read this through `unsaved_limit`, which fills in the default.
 
     def grace(self, asked: int, funded: bool) -> int:
-        """Spare work must yield at once, so it gets less."""
+        """The grace that a job gets. Spare work must make way at once, so its cap is lower."""
         return min(asked, self.max_grace if funded else self.max_spare_grace)
 
     def is_debug(self, job: Job) -> bool:
-        """Whether it is short and small enough for the debug lane."""
+        """Whether the job is short and small enough for the debug lane."""
         return job.request.nodes == 1 and 0 < job.min_runtime <= self.debug_runtime
 
     def may_use_lane(self, job: Job) -> bool:
-        """Each debug job may do so once."""
+        """A debug job may use the lane only once, for its first attempt."""
         return not (job.attempts or job.used_lane) and self.is_debug(job)
 
     def may_backfill(self, job: Job) -> bool:
-        """A short job's first attempt may take a gap that fits only its contract. It is then owed no more."""
+        """A short job's first attempt may take a gap that fits only its minimum runtime, at the risk of its work."""
         return not job.attempts and job.min_runtime <= self.debug_runtime
 
     @property
     def unsaved_limit(self) -> int:
-        """The longest that a job which is owed GPUs waits for unsaved work. With 0, only contracts protect."""
+        """The longest that a job which is owed GPUs waits for others to save. With 0, it does not wait at all."""
         return self.window * 3 // 7 if self.max_unsaved is None else self.max_unsaved
 
     @property
@@ -44,12 +44,12 @@ class Policy:
 
     @property
     def lookahead(self) -> int:
-        """How long a GPU held now is assumed to stay held, when ranking."""
+        """How long a GPU that is held now is assumed to stay held, in the fair-share score."""
         return min(self.max_min_runtime // 2, self.window // 42)
 
     @property
     def memory(self) -> int:
-        """For how long the ranking remembers long stretches of unsaved work."""
+        """For how long the fair-share score remembers long stretches of unsaved work."""
         return 3 * self.window
 
     @property
@@ -64,5 +64,5 @@ class Policy:
 
     @property
     def review_every(self) -> int:
-        """Ranks drift as time passes. Looking several times per margin notices that soon enough."""
+        """How often every queued job is examined again, since fair-share scores drift as time passes."""
         return min(max(self.preemption_margin // 6, SECOND // 4), 10 * MINUTE)

@@ -1,13 +1,7 @@
-"""The life of a job. Facts and the time go in; events, some of them instructions, come out.
+"""The way into the core. Facts and the time go in, and `plan` returns events, some of which are instructions.
 
-    queued -> starting -> running -> succeeded, failed
-      ^          |           |
-      |          +-----+-----+
-      |                v
-      +----------- stopping -> preempted, cancelled, failed
-
-waiting.py keeps a job while it is queued, the planner says who starts and who is displaced, and endings.py says which
-arrow the end of an attempt takes. A queued job is cancelled when a dependency can no longer be met.
+The scheduler applies the moves of lifecycle.py, keeps each pool's books in step with them, and carries out the
+decisions of each pool's planner.
 """
 
 from collections import deque
@@ -50,8 +44,8 @@ class Scheduler:
         self.policy = policy
         self.tree = tree
         self.now = 0
-        self.paused: str | None = None  # why
-        self.jobs: dict[int, Job] = {}  # only those that have not finished
+        self.paused: str | None = None  # While scheduling is paused, this holds the reason.
+        self.jobs: dict[int, Job] = {}  # A job is removed when it finishes.
         self.nodes: dict[str, Node] = {}
         self.pools: dict[str, Pool] = {}
         self.planners: dict[str, Planner] = {}
@@ -61,9 +55,9 @@ class Scheduler:
         self._events: list[Event] = []
         self._surcharges = Surcharges(self.pools, policy)
         self._timers = Timers()
-        self._reshaped: dict[Pool, None] = {}  # a node of theirs changed since the last plan
-        self._unplanned: dict[Pool, None] = {}  # those that this plan has yet to finish
-        self._reviewed_tree: BudgetTree | None = None  # the one against which all jobs were last reviewed
+        self._reshaped: dict[Pool, None] = {}  # A node of these pools has changed since the last plan.
+        self._unplanned: dict[Pool, None] = {}  # The current plan must visit these pools again.
+        self._reviewed_tree: BudgetTree | None = None  # All jobs were last checked against this tree.
 
     def advance(self, now: int) -> None:
         self.now = max(self.now, now)
@@ -74,7 +68,7 @@ class Scheduler:
             self.planners[name] = self._new_planner(self.pools[name])
         return self.pools[name]
 
-    # What people ask for. A refusal comes before any change.
+    # Commands from people. A refusal always comes before any change.
 
     def submit(self, job_id: int, request: Request) -> Job:
         self.check(request)
@@ -89,7 +83,7 @@ class Scheduler:
         return job
 
     def hold(self, job: Job, held: bool) -> None:
-        """Or release it. A job that runs is left to, and feels its hold if it is requeued."""
+        """Hold or release a job. A running job carries on, and the hold takes effect if the job is requeued."""
         if job.held != held and job.ended is None:
             job.held, job.unsaved_stops = held, 0 if job.held_for_overruns else job.unsaved_stops
             self._emit(Change.REVISED, job)
@@ -132,7 +126,7 @@ class Scheduler:
         state: NodeState = NodeState.READY,
         unmanaged: frozenset[int] = frozenset(),
     ) -> Node:
-        """Add a node or change it. It moves to another pool only while it is empty."""
+        """Add a node or change it. A node moves to another pool only while it is empty."""
         node = self.nodes.get(name)
         if node and node.pool != pool and not node.attempts:
             self.remove_node(node)
@@ -149,12 +143,12 @@ class Scheduler:
         return node
 
     def set_taken(self, node: Node, taken: Resources) -> None:
-        """Work that is not ours holds this much of the node for now. It stops none of our jobs."""
+        """Record how much of the node is held by work outside fairgpu. No job is stopped for that work."""
         if taken != node.taken:
             self.pools[node.pool].update_node(node, node.installed, taken, node.state, self.now)
 
     def set_outsiders(self, node: Node, outsiders: Mapping[int, tuple[str, ...]], unchecked: frozenset[int]) -> None:
-        """People outside use these devices, and may use the unchecked ones, which nobody holds. It stops no job."""
+        """Record the devices that people use outside fairgpu, and the free ones that have yet to be checked."""
         pool, changed = self.pools[node.pool], outsiders.keys() != node.outsiders.keys()
         if node.unchecked - unchecked:
             pool.opened[node] = None
@@ -163,13 +157,13 @@ class Scheduler:
             pool.set_aside(node, self.now)
 
     def set_retired(self, node: Node, retired: frozenset[int]) -> None:
-        """The jobs that hold these devices are the last to have them."""
+        """Give these devices to no further job. The jobs that hold them now carry on."""
         if retired != node.retired:
             node.retired = retired
             self.pools[node.pool].set_aside(node, self.now)
 
     def set_maintenance(self, node: Node, opens: int | None) -> None:
-        """The node is to be empty by then. Contracts that were given already still hold."""
+        """Have the node empty by the time that its window opens. Minimum runtimes already granted still hold."""
         if opens != node.maintenance:
             self.pools[node.pool].set_maintenance(node, opens)
             self._reshaped[self.pools[node.pool]] = None
@@ -177,7 +171,7 @@ class Scheduler:
                 self._watch_maintenance(attempt)
 
     def pause(self, reason: str | None) -> None:
-        """Start, displace and drain nothing until this is called with None. Meanwhile no node may leave its pool."""
+        """Start, preempt and drain nothing until this is called with None. Meanwhile no node may leave its pool."""
         if self.paused is not None and reason is None:
             for job in self.jobs.values():
                 if job.attempt:
@@ -185,13 +179,13 @@ class Scheduler:
         self.paused = reason
 
     def remove_node(self, node: Node) -> None:
-        """Forget an empty node. To a reservation it has failed, so the next plan moves the reservation."""
+        """Forget an empty node. The node is marked as down first, so the next plan moves any reservation on it."""
         self.set_node(node.name, node.pool, node.installed, NodeState.DOWN)
         self.pools[node.pool].remove_node(node, self.now)
         del self.nodes[node.name]
 
     def evict(self, node: Node, cause: Outcome) -> None:
-        """Stop everything on a node, contracts or not: it is dead, or an administrator insists."""
+        """Stop everything on a node regardless of minimum runtimes, because it is dead or an administrator insists."""
         for attempt in list(node.attempts):
             self.force(attempt, cause)
 
@@ -199,7 +193,7 @@ class Scheduler:
         attempt.forced |= attempt.staying
         self._stop(attempt, cause)
 
-    # What executors see. It may have happened a while ago.
+    # Reports from executors. `ago` is how long before now the thing happened.
 
     def running(self, attempt: Attempt, ago: int = 0) -> None:
         if attempt.phase is Phase.STARTING:
@@ -211,12 +205,12 @@ class Scheduler:
             self._emit(Change.RUNNING, attempt.job, attempt)
 
     def saved(self, attempt: Attempt, ago: int = 0) -> None:
-        """All its work up to that moment is safe. Tell this after `running`, and before `ended`."""
+        """Record that all the attempt's work up to that moment is safe. Call this between `running` and `ended`."""
         job, before = attempt.job, attempt.running_since if attempt.saved is None else attempt.saved
         if before is None or (at := self.now - ago) <= before:
             return
         self._surcharges.unsaved_until(attempt, at)
-        # A save at the very start shows no habit. And one checkpoint is often several files, each of them reported.
+        # A save soon after the start or the last save shows no habit: one checkpoint is often several files.
         shows_span = at - before > self.policy.small_loss or (job.seen_saving is None and attempt.saved is not None)
         attempt.saved = at
         if shows_span and job.seen_saving != AT_NOTICE:
@@ -224,7 +218,7 @@ class Scheduler:
         self._saving_changed(attempt)
 
     def saves_at_notice(self, attempt: Attempt, does: bool = True) -> None:
-        """The program says that it now will, or no longer will, save when it is told to stop."""
+        """Record whether the program says that it will save when it is told to stop."""
         if does != (attempt.job.seen_saving == AT_NOTICE):
             self._surcharges.unsaved_until(attempt, self.now)
             attempt.job.seen_saving = AT_NOTICE if does else None
@@ -239,9 +233,10 @@ class Scheduler:
         done: bool = False,
         requeue: bool = False,
     ) -> None:
-        """Every process is gone. With no exit status it was lost. `noticed` is false if it beat its notice.
+        """Record that every process of the attempt is gone. Without an exit status, the attempt was lost.
 
-        `done` means that it said that all its work was finished, and `requeue` that it asked to be queued again.
+        `noticed` is false if the program ended before its notice arrived. `done` means that the program said that all
+        its work was finished, and `requeue` means that it asked to be queued again.
         """
         job, pool = attempt.job, self.pools[attempt.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
@@ -263,7 +258,7 @@ class Scheduler:
             self._finish(job, state, end)
 
     def reclassify_as_lost(self, attempt: Attempt) -> None:
-        """A failed attempt was lost with its node after all. If that ended its job, the job returns to the queue."""
+        """Blame a failed attempt on its node. If that failure ended the job, the job returns to the queue."""
         job, ended = attempt.job, attempt.job.ended
         if ended is not None:
             self.check(job.request)
@@ -273,7 +268,7 @@ class Scheduler:
             self.revive(job)
 
     def revive(self, job: Job) -> None:
-        """Undo a job's end. If it is a task, its array must be back among the gates'."""
+        """Return a finished job to the queue. For a task, first put its array back in `eligibility.arrays`."""
         final_state = job.state
         lifecycle.move_job(job, State.QUEUED)
         if job.wanted_since is not None and job.ended is not None:
@@ -287,7 +282,7 @@ class Scheduler:
     # After a restart
 
     def restore(self, job: Job, past: Iterable[Attempt]) -> None:
-        """Take back a stored job and its ended attempts. Call it in order of submission, after nodes and arrays."""
+        """Take back a stored job and its ended attempts. Restore nodes and arrays first, then jobs by submission."""
         request, pool = job.request, self.pool(job.request.pool)
         self.planners[pool.name].observe(Event(Change.SUBMITTED, job))
         for ended in past:
@@ -344,18 +339,18 @@ class Scheduler:
         return events
 
     def take_surcharges(self) -> list[Surcharge]:
-        """Those made since the last call. Store them with the plan's events, for as long as the policy's `memory`."""
+        """The surcharges made since the last call. Store them with the plan's events, for the policy's `memory`."""
         return self._surcharges.take()
 
     def _stop_waiting_for(self, blockers: list[Attempt]) -> None:
-        """Waiting for their unsaved work would waste far more than it kept, so they get only their contracts."""
+        """These attempts block so many GPUs that waiting for their saves would waste more work than it kept."""
         for attempt in blockers:
             if not attempt.may_lose_work:
                 attempt.may_lose_work = True
                 self._saving_changed(attempt)
 
     def _forget_lapsed_habits(self) -> None:
-        """A job that has stopped reporting its saves is no longer ranked as one that saves."""
+        """A job that has stopped reporting its saves is no longer treated as one that saves."""
         for pool in self.pools.values():
             for attempt in [a for a in pool.save_delays if a.job.seen_saving and not a.reports_saves(self.now)]:
                 if self.now - (attempt.saved or attempt.start) > self.policy.preemption_margin:
@@ -363,7 +358,7 @@ class Scheduler:
                     self._saving_changed(attempt)
 
     def _plan_pools(self) -> None:
-        """Nobody is stopped for a job that accepts several pools until each has had the chance to offer free GPUs."""
+        """A job that accepts several pools preempts nobody until every pool has had the chance to offer free GPUs."""
         for pool in self.pools.values():
             for decision in self.planners[pool.name].plan(self.now):
                 if isinstance(decision, Stop) and decision.for_job.request.pools:
@@ -410,14 +405,14 @@ class Scheduler:
                     self.waiting.add(job, self.now)
 
     def _starts_out_of_turn(self, job: Job, pool: Pool, nodes: list[Node], debug: bool) -> bool:
-        """Whether a short job starts out of turn: in a reservation, or through the lane at somebody's expense."""
+        """Whether a short job starts on nodes reserved for another, or uses the debug lane at another's expense."""
         if self.policy.may_backfill(job) and job.funded and any(node.reservation for node in nodes):
             return True
         waiting = chain((held.job for held in pool.reservations), (line.jobs[0] for line in pool.queue.lines))
         return debug and (job.used_lane or any(j.funded and j.request.user != job.request.user for j in waiting))
 
     def _bring(self, job: Job, pool: Pool) -> Job:
-        """Take a job, or the one that it stands for, out of every queue, because this pool has something for it."""
+        """Take the job out of every queue, because this pool has room for it. For a proxy, the real job is returned."""
         job = job.proxy_for or job
         if job.reservation and job.request.pool != pool.name:
             self._unplanned[self.pools[job.request.pool]] = None
@@ -425,7 +420,7 @@ class Scheduler:
         return job
 
     def _check(self, attempt: Attempt) -> None:
-        """Act on whatever has become due: the timeout, the end of protection, a drain, maintenance."""
+        """Act on whatever has become due: the timeout, the end of the minimum runtime, a drain or maintenance."""
         if not attempt.staying:
             return
         request = attempt.job.request
@@ -442,7 +437,7 @@ class Scheduler:
                 self.waiting.fund(attempt.job, False, self.now)
 
     def _review_budgets(self, pool: Pool) -> None:
-        """After a restart, a new tree, or a budget crossing its max_gpu_hours, bring the jobs into line."""
+        """Decide again which jobs are funded, after a restart, a new tree, or a budget crossing its max_gpu_hours."""
         if not pool.ledger.review_caps(self.now) and self._reviewed_tree is self.tree:
             return
         for job in [
@@ -472,7 +467,7 @@ class Scheduler:
             self._emit(Change.STOP, attempt.job, attempt)
 
     def _saving_changed(self, attempt: Attempt) -> None:
-        """The pool counts it anew, since it may now be cheap to stop, and the store hears of it."""
+        """Count the attempt anew, since it may now be cheap to stop, and emit an event so that the change is stored."""
         self.pools[attempt.pool].saved(attempt)
         self._emit(Change.SAVED, attempt.job, attempt)
 
@@ -486,7 +481,7 @@ class Scheduler:
                 self._emit(Change.HELD, job, attempt)
 
     def _finish(self, job: Job, state: State, at: int) -> None:
-        """With it go the jobs that it lets down, and theirs, however long the chain."""
+        """Finish a job, and cancel every job whose dependency this breaks, however long the chain."""
         self._close(job, state, at)
         finished = deque([job])
         while finished:
@@ -517,7 +512,7 @@ class Scheduler:
             self._timers.set(attempt, int(at))
 
     def _must_go_at(self, attempt: Attempt) -> float:
-        """When it needs its notice, to be gone before maintenance."""
+        """When the attempt needs its notice in order to be gone before maintenance."""
         opens = (node.maintenance for name in attempt.slots if (node := self.nodes[name]).maintenance is not None)
         return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
 

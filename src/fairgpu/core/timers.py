@@ -1,4 +1,4 @@
-"""When to look at each attempt again."""
+"""A heap of the times at which the scheduler must look at an attempt again, such as at its timeout."""
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
@@ -11,11 +11,11 @@ class Timers:
     def __init__(self) -> None:
         self._heap: list[tuple[int, int, Attempt]] = []
         self._tiebreak = count()
-        self._sweep_at = 100  # timers
+        self._sweep_at = 100  # Ended attempts are swept out when the heap holds this many timers.
 
     def set(self, attempt: Attempt, at: int) -> None:
         heappush(self._heap, (at, next(self._tiebreak), attempt))
-        if len(self._heap) > self._sweep_at:  # or far-off timeouts would keep ended attempts alive
+        if len(self._heap) > self._sweep_at:  # Otherwise distant timeouts would keep ended attempts in memory.
             self._heap = [timer for timer in self._heap if timer[2].phase is not Phase.ENDED]
             self._sweep_at = 2 * len(self._heap) + 100
             heapify(self._heap)

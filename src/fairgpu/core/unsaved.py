@@ -1,8 +1,8 @@
-"""When unsaved work may be stopped.
+"""When work that has not been saved may be stopped.
 
-Past its contract, an attempt is stopped when that destroys little: at any time if it saves at the notice or is idle,
-and otherwise just after a save. A job that is owed GPUs waits for that, but no longer than the policy's patience.
-Spare work has this protection only from other spare work.
+After its minimum runtime, an attempt is stopped when that destroys little: at any time if it saves at the notice or is
+idle, and otherwise just after a save. A job that is owed GPUs waits for that moment, but no longer than the policy's
+`unsaved_limit`. Spare work has this protection only from other spare work.
 """
 
 from fairgpu.core.model import Attempt, Job
@@ -11,7 +11,7 @@ from fairgpu.units import AT_NOTICE
 
 
 def save_delay(job: Job, policy: Policy) -> int:
-    """How long after its contract a job may still be holding unsaved work that others wait for."""
+    """For how long after its minimum runtime the job may keep others waiting for a save."""
     saves, timeout = job.saves, job.request.timeout
     if saves == AT_NOTICE or not job.funded:
         return 0
@@ -20,7 +20,7 @@ def save_delay(job: Job, policy: Policy) -> int:
 
 
 def is_waited_for(attempt: Attempt, policy: Policy) -> bool:
-    """Whether funded work may have to wait for it to save."""
+    """Whether funded work may have to wait for the attempt to save."""
     return attempt.funded and not _is_always_cheap(attempt, policy)
 
 
@@ -43,7 +43,7 @@ def limit(attempt: Attempt, waiting_since: int, policy: Policy, now: int) -> int
 
 
 def next_save(attempt: Attempt, after: int, now: int) -> int | None:
-    """By when it should have made its first save after that time. None if there is no telling."""
+    """By when the attempt should have made its first save after that time, or None if it has no known habit."""
     if not (span := attempt.span(now)):
         return None
     first = attempt.unsaved_since(now) + attempt.slack

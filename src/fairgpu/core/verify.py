@@ -1,4 +1,4 @@
-"""A second opinion on every plan, from books of its own, before anything is committed."""
+"""Checks every plan before it is committed. The verifier counts for itself, so as not to share the planner's bugs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,13 +10,13 @@ from fairgpu.units import WHOLE
 
 
 class BrokenGuarantee(Exception):
-    """A bug: the plan must be thrown away."""
+    """A bug produced a plan that breaks a guarantee, and the plan must be thrown away."""
 
 
 class Verifier:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
-        self._loads: Counter[tuple[str, int]] = Counter()  # centigpus, by node and device
+        self._loads: Counter[tuple[str, int]] = Counter()  # This counts the centigpus held on each device of each node.
         self._live: set[int] = set()
         self._held: defaultdict[str, Resources] = defaultdict(Resources)
         for attempt in {attempt: None for node in nodes.values() for attempt in node.attempts}:
@@ -50,7 +50,7 @@ class Verifier:
     def _count(self, attempt: Attempt, sign: int) -> None:
         each = attempt.each
         for name, devices in attempt.slots.items():
-            gpus = 0  # how many more are in use
+            gpus = 0  # This is the change in the number of devices in use.
             for device in devices:
                 before = self._loads[name, device]
                 self._loads[name, device] += sign * (each.fraction or WHOLE)

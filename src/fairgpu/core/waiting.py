@@ -1,11 +1,11 @@
-"""Where a job without GPUs waits: behind the gates, in its pool's queue, or with a reservation.
+"""Where a job without GPUs waits: among the ineligible, in its pool's queue, or with a reservation.
 
-A job is *demand* while it is funded and not gated, in the pool and the budget that it has at the time.
+A job counts as *demand* while it is funded and eligible, in the pool and the budget that it has at the time.
 
-A job that accepts several pools waits in one, and has a stand-in in the queue of each of the others.
-
-A stand-in is ranked like any job, but is not demand. What a planner gives it goes to the job, which moves to that
-pool. While the job has a reservation its stand-ins can get no other, and once nodes are cleared for it they go.
+A job that accepts several pools waits in one, and has a *proxy* in the queue of each of the others. A proxy takes its
+place in the fair-share order like any job, but is not demand. Whatever a planner gives to a proxy goes to the real job,
+which moves to that pool. While the job has a reservation, its proxies can get no other, and once nodes are cleared for
+the job, its proxies are removed.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,7 +19,7 @@ from fairgpu.spec import Request
 
 
 def keeps_reservation(old: Request, new: Request) -> bool:
-    """A reservation outlasts only a rise in priority."""
+    """Whether a reservation survives the update. It survives only a rise in priority."""
     return replace(old, priority=max(new.priority, old.priority)) == new
 
 
@@ -41,7 +41,7 @@ class Waiting:
         self.restore(job)
 
     def restore(self, job: Job) -> None:
-        """Put it where its own fields say that it is."""
+        """Put the job where its own fields say that it is."""
         if job.ineligible:
             return
         if job.reservation:
@@ -66,7 +66,7 @@ class Waiting:
             self._pool(job).queue.remove(job)
 
     def take(self, job: Job, pool: Pool, now: int) -> None:
-        """Remove it, because this pool has something for it."""
+        """Remove the job from wherever it waits, and move it to this pool if it was in another."""
         self.remove(job)
         if job.request.pool != pool.name:
             self._revise(job, replace(job.request, pool=pool.name), now)
@@ -82,7 +82,7 @@ class Waiting:
             self.add(job, now)
 
     def review(self, job: Job, now: int) -> None:
-        """The budgets have changed, or what they can pay for."""
+        """Requeue the job if a change to the budgets affects its funding, its reservation or its pool."""
         request, pool = job.request, self._pool(job)
         if (
             job.funded != pool.ledger.can_fund(request)
@@ -107,7 +107,7 @@ class Waiting:
         self._emit(Event(Change.REVISED, job))
 
     def _set_demand(self, job: Job, wanted: bool, now: int) -> None:
-        """The last time as demand ends with the job, and stays in `wanted_since`."""
+        """Begin or end a period of demand. A job's last period stays in `wanted_since`, and ends when the job does."""
         request, since = job.request, job.wanted_since
         if wanted != (since is not None):
             self._pool(job).ledger.want(request.budget, now, request.centigpus if wanted else -request.centigpus)
@@ -120,7 +120,7 @@ class Waiting:
 
 
 def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:
-    """Where it would be funded, or else all that it accepts: it never gives up its protection to start sooner."""
+    """The pools in which the job would be funded, or else all that it accepts. It never turns spare to start sooner."""
     accepted = list(request.pools or [request.pool])
     return [name for name in accepted if pools[name].ledger.can_fund(request)] or accepted
 

@@ -1,4 +1,5 @@
 """The figures that judge a schedule, computed alike for live and simulated history.
 
-tally.py defines them. score.py adds up a simulation's history.py, and controller/reports a server's database.
+tally.py defines the figures, and series.py and teams.py help to chart them. The server's reports use these three too.
+history.py holds a simulated schedule, from which score.py, stops.py and timeline.py compute their figures.
 """

@@ -1,4 +1,4 @@
-"""What happened, in one shape for a server and a simulation. Times are milliseconds."""
+"""A schedule as it happened: every job, attempt and outage. Times are in milliseconds."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -20,18 +20,18 @@ class AttemptRecord:
     number: int
     nodes: tuple[str, ...]
     start: int
-    end: int  # the history's `until` if it was still running
+    end: int  # If the attempt was still running, this is the history's `until`.
     outcome: Outcome
     notice: int | None
     displaced_by: str | None
-    # The span in which it advanced the job: not restarting, not stopping, and not lost afterwards.
+    # The attempt advanced its job during this span, which leaves out restarting, stopping and work that was lost.
     work_from: int
     work_to: int
-    funded_to: int  # it was spare work from here; `start` if it never was funded
+    funded_to: int  # The attempt was spare work from this time, which is `start` if it was never funded.
 
     @property
     def stopped(self) -> int:
-        """When it ceased to work. What it did from `work_to` until then was lost."""
+        """When the attempt ceased to work. What it did between `work_to` and this time was lost."""
         return self.end if self.notice is None else self.notice
 
 
@@ -43,10 +43,10 @@ class JobRecord:
     pool: str
     tag: str
     nodes: int
-    gpus: float  # per node
+    gpus: float  # The job has this many GPUs on each node.
     funded: bool
     submit: int
-    duration: int  # the work that it needs
+    duration: int  # The job needs this much running time to finish.
     end: int | None = None
     attempts: list[AttemptRecord] = field(default_factory=list)
 
@@ -63,7 +63,7 @@ class NodeRecord:
 
 @dataclass(frozen=True, slots=True)
 class Outage:
-    """A node took no new work from `start` to `end`, and held none from `empty`."""
+    """A node took no new work from `start` to `end`. Its last job was gone at `empty`."""
 
     node: str
     start: int
@@ -88,7 +88,7 @@ class History:
 
     @property
     def pools(self) -> Counter[str]:
-        """The GPUs installed in each."""
+        """The GPUs installed in each pool."""
         gpus: Counter[str] = Counter()
         for node in self.nodes.values():
             gpus[node.pool] += node.gpus

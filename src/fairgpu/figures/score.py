@@ -48,7 +48,7 @@ def score(history: History) -> Score:
 
 
 def wait(job: JobRecord, history: History) -> int:
-    """Until its first start. A job that never started has waited until the end."""
+    """The time until the job's first start. A job that never started has waited until the end."""
     if job.attempts:
         return job.attempts[0].start - job.submit
     return (history.until if job.end is None else job.end) - job.submit
@@ -87,7 +87,7 @@ def out_of_service(history: History) -> Iterator[Span]:
     outages: defaultdict[str, list[Span]] = defaultdict(list)
     for outage in sorted(history.outages, key=lambda outage: outage.start):
         spans = outages[outage.node]
-        start = max(outage.start, spans[-1].end) if spans else outage.start  # overlaps count once
+        start = max(outage.start, spans[-1].end) if spans else outage.start  # Overlaps count once.
         spans.append(Span(start, max(start, outage.end), history.nodes[outage.node].gpus))
         yield spans[-1]
     for job in history.jobs if outages else ():
@@ -109,7 +109,7 @@ class SizeGroup(NamedTuple):
 
 
 def waits_by_size(history: History) -> dict[str, SizeGroup]:
-    """The groups that have jobs, smallest first."""
+    """Waits by the size of the job, smallest first. Spare work is a group apart, since it was promised nothing."""
     groups = defaultdict(list)
     for job in history.jobs:
         if history.since <= job.submit < history.until:

@@ -15,7 +15,7 @@ class Steps:
     since: int
     until: int
     length: int
-    origin: int  # the last cut at or before `since`
+    origin: int  # This is the last cut at or before `since`.
 
     @classmethod
     def aligned(cls, since: int, until: int, length: int, to: int) -> "Steps":
@@ -33,7 +33,7 @@ class Steps:
 
 
 class Series:
-    """It keeps only where the number of GPUs changes, so a span costs the same however many steps it covers."""
+    """Only changes in the number of GPUs are kept, so a span costs the same however many steps it covers."""
 
     def __init__(self, steps: Steps, spans: Iterable[Span] = ()) -> None:
         self._steps = steps
@@ -41,13 +41,13 @@ class Series:
         for start, end, gpus in spans:
             start, end = max(start, steps.since), min(end, steps.until)
             if start < end:
-                centigpus = round(gpus * WHOLE)  # so that fractions cancel exactly
+                centigpus = round(gpus * WHOLE)  # Integers make fractions of a GPU cancel exactly.
                 for at, change in ((start, centigpus), (end, -centigpus)):
                     index, into = divmod(at - steps.origin, steps.length)
                     self.change(index, change, change * into)
 
     def change(self, index: int, centigpus: int, moment: int) -> None:
-        """Any number of changes in one step: their sum, and the sum of each times how far into the step it came."""
+        """Add changes within one step. `centigpus` is their sum, and `moment` weighs each by its time into the step."""
         self._changes[index] += centigpus
         self._moments[index] += moment
 

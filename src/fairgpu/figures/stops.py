@@ -17,12 +17,12 @@ CAUSES = (*_MADE_WAY, _DRAIN, _DEATH, _OTHER)
 
 @dataclass(slots=True)
 class Cost:
-    """In GPU-hours."""
+    """The times are in GPU-hours."""
 
     stops: int = 0
-    stopping: float = 0.0  # from the notice until the GPUs were free
-    restarting: float = 0.0  # at the start of the next attempt
-    discarded: float = 0.0  # work that was not saved
+    stopping: float = 0.0  # This is the time from the notice until the GPUs were free.
+    restarting: float = 0.0  # This is the time that the next attempt took to resume.
+    discarded: float = 0.0  # This is the work that had not been saved.
 
     @property
     def lost(self) -> float:
@@ -33,7 +33,7 @@ class Cost:
 class Stops:
     total: Cost
     by_cause: dict[str, Cost]
-    by_class: dict[str, Cost]  # of the job that was stopped
+    by_class: dict[str, Cost]  # The class is that of the job that was stopped.
 
 
 def stops(history: History) -> Stops:
@@ -68,7 +68,7 @@ def _pick(names: tuple[str, str, str], funded: bool, nodes: int) -> str:
 def _cause(attempt: AttemptRecord, jobs: Mapping[str, JobRecord]) -> str:
     if other := jobs.get(attempt.displaced_by or ""):
         return _pick(_MADE_WAY, other.funded, other.nodes)
-    # One that is still running after a notice, and made way for no job, is leaving a draining node.
+    # An attempt that is still running after a notice, and made way for no job, is leaving a draining node.
     return {Outcome.DRAINED: _DRAIN, Outcome.RUNNING: _DRAIN, Outcome.LOST: _DEATH}.get(attempt.outcome, _OTHER)
 
 

@@ -1,4 +1,4 @@
-"""From sums to figures. The simulator adds up its history in memory, and a server has its database do it."""
+"""Turns sums into figures. The simulator adds up its history in memory, and a server has its database do it."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -9,13 +9,13 @@ from typing import TypedDict
 from fairgpu.units import HOUR, SECOND
 from fairgpu.wire import Waits
 
-SHORT = 0.98  # a budget that received less than this part of what it was owed is pointed out
+SHORT = 0.98  # A budget that received less than this part of what it was owed is pointed out.
 WASTEFUL = 0.05  # A budget that lost more than this part of its GPU time is pointed out.
-NEGLIGIBLE = 0.001  # a budget owed less than this part of the total cannot be the worst served
+NEGLIGIBLE = 0.001  # A budget that was owed less than this part of the total never counts as the worst served.
 
 
 class Delivery(TypedDict):
-    """In GPU-hours."""
+    """What one budget was owed and got, in GPU-hours."""
 
     owed: float
     received: float
@@ -37,7 +37,7 @@ class Headlines(TypedDict):
 
 @dataclass(slots=True)
 class Tally:
-    """In GPU-milliseconds and milliseconds."""
+    """The sums over a period, in GPU-milliseconds and milliseconds."""
 
     installed: float = 0
     out_of_service: float = 0
@@ -45,14 +45,14 @@ class Tally:
     useful: float = 0
     preemptions: int = 0
     longest_drain: int = 0
-    waits: dict[str, list[Sequence[int]]] = field(default_factory=dict)  # by tag, in sorted runs
+    waits: dict[str, list[Sequence[int]]] = field(default_factory=dict)  # Each tag's waits come in sorted runs.
 
     @property
     def available(self) -> float:
         return self.installed - self.out_of_service
 
     def headlines(self, budgets: Collection[Delivery]) -> Headlines:
-        """Given the budgets that jobs were charged to."""
+        """`budgets` must be the ones that jobs were charged to, without their parents."""
         total = sum(budget["owed"] for budget in budgets)
         lost = sum(budget["lost_funded"] + budget["lost_spare"] for budget in budgets) * HOUR
         return Headlines(
@@ -69,7 +69,7 @@ class Tally:
 
 
 def owed(demand: Iterable[float], claim: Iterable[float]) -> float:
-    """GPU-hours, from the GPU-milliseconds that a budget wanted of one pool in each hour, and had a claim to."""
+    """The GPU-hours that a budget was owed, given its demand and its claim in each hour, in GPU-milliseconds."""
     return sum(min(pair) for pair in zip(demand, claim, strict=True)) / HOUR
 
 
@@ -84,7 +84,7 @@ def is_wasteful(lost: float, held: float) -> bool:
 
 
 def spread(*runs: Sequence[int]) -> Waits:
-    """Of all the times in these sorted runs. They are never merged: one large sort would stall every other thread."""
+    """Percentiles of the times in these sorted runs. They are not merged, as one large sort stalls other threads."""
     count, longest = sum(map(len, runs)), max(run[-1] for run in runs)
 
     def how_many_within(time: int) -> int:

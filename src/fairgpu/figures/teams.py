@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fairgpu.core.budgets import BudgetTree
 
-MAX_TEAMS = 7  # more colours than this cannot be told apart
+MAX_TEAMS = 7  # More colours than this cannot be told apart in a chart.
 
 
 def teams_of(tree: BudgetTree, branch: str = "") -> list[str]:

@@ -22,7 +22,7 @@ class Timeline:
     since: int
     until: int
     step: int
-    teams: dict[str, list[float]]  # funded work
+    teams: dict[str, list[float]]  # Only funded work counts towards a team.
     other_teams: list[float]
     spare: list[float]
     available: list[float]
@@ -56,9 +56,9 @@ def timeline(history: History) -> Timeline:
 
 
 def _teams(history: History) -> dict[str, str]:
-    """The team of each leaf that belongs to one of the teams that ask for most.
+    """Maps leaves to their teams, for the teams that ask for most.
 
-    They are chosen by the work that they offer, not by what they get, so that every policy's chart has the same ones.
+    Teams are chosen by the work that they offer and not by what they get, so every policy's chart has the same ones.
     """
     depth = teams_of(history.budgets)[0].count("/") + 1
     team_of = {leaf.path: "/".join(leaf.path.split("/")[:depth]) for leaf in history.budgets.leaves()}

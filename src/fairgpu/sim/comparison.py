@@ -24,7 +24,7 @@ class Figure(NamedTuple):
     meaning: str
     read: Callable[[Result], float | None]
     show: Callable[[float], str]
-    better: Callable[[list[float]], float]  # max or min
+    better: Callable[[list[float]], float]  # This is `max` or `min`.
 
 
 class Row(NamedTuple):
@@ -143,7 +143,7 @@ class Account(NamedTuple):
 
     @property
     def extent(self) -> float:
-        """How long its bar is."""
+        """The length of the budget's bar in a chart."""
         return max(self.owed, self.received)
 
     @property
@@ -164,7 +164,7 @@ class Account(NamedTuple):
 
 class BudgetRow(NamedTuple):
     path: str
-    claim: float  # on all the GPUs
+    claim: float  # The claim is on the GPUs of all pools together.
     accounts: list[Account]
 
 

@@ -1,4 +1,4 @@
-"""Plays a scenario against the core. It stands in for users, processes and repairs, and decides nothing."""
+"""Plays a scenario against the core. The engine acts the part of users, processes and repairs, and decides nothing."""
 
 from collections import deque
 from collections.abc import Callable
@@ -25,13 +25,13 @@ class Simulation:
         self.scheduler = Scheduler(scenario.policy, scenario.budgets, planner)
         for node in scenario.nodes:
             self.scheduler.set_node(node.name, node.pool, Resources(node.gpus))
-        self.jobs: list[JobRecord] = []  # the core knows each by its index here
+        self.jobs: list[JobRecord] = []  # A job's id in the core is its index in this list.
         self._work_left: list[int] = []
         self._agenda: list[tuple[int, int, Callable[[], None]]] = []
         self._tiebreak = count()
         self._claim = cache(scenario.budgets.claim)
         self._faults_to_come = deque(scenario.faults)
-        self._faults: dict[Fault, int | None] = {}  # not yet repaired; with when the node emptied
+        self._faults: dict[Fault, int | None] = {}  # Each fault that awaits repair is mapped to when its node emptied.
         self._outages: list[Outage] = []
 
     def run(self, on_step: Callable[["Simulation"], None] | None = None) -> History:
@@ -39,11 +39,11 @@ class Simulation:
         while True:
             now = self._next_time()
             scheduler.advance(now)
-            self._catch_up()  # first, so that a job that finishes as its node dies has finished
+            self._catch_up()  # This comes first, so that a job that finishes just as its node dies has finished.
             while self._faults_to_come and self._faults_to_come[0].at <= now:
                 self._break(self._faults_to_come.popleft())
             self._repair_empty_nodes()
-            self._catch_up()  # a repair may take no time
+            self._catch_up()  # A repair may take no time.
             if now >= until:
                 return self._history()
             while (arrival := self._next_arrival()) and arrival.submit <= now:

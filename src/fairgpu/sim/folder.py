@@ -1,4 +1,4 @@
-"""The folder that a command writes to."""
+"""Checks the folder given with --out, for every command that writes a scenario or its results."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from fairgpu.errors import BadInput, FairgpuError
 
 
 def prepare_folder(folder: Path, names: Iterable[str], *, replace: bool = True) -> None:
-    """Makes the folder, and finds out now, not after a long run, whether these files can be written in it."""
+    """Makes the folder and checks that these files can be written, so that a long run does not fail at its end."""
     path = folder
     try:
         folder.mkdir(parents=True, exist_ok=True)

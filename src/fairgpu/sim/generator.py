@@ -15,10 +15,10 @@ from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 POOL = "gpu"
 NODE_GPUS = 8
-MAX_WORK = 1_000_000  # GPU-days offered; each makes about one job
+MAX_WORK = 1_000_000  # This limits the GPU-days offered, each of which makes about one job.
 NODE_DAYS_PER_FAULT = 120
 TOP_PRIORITY = 3
-INFLATERS = 0.8  # the part of the users who, sooner or later, mark all their funded jobs as most urgent
+INFLATERS = 0.8  # Sooner or later, this part of the users mark all their funded jobs as most urgent.
 
 TEAMS = {
     "language": ("pretraining", "alignment", "evaluation", "data"),
@@ -35,15 +35,15 @@ class Kind:
     """A kind of job. Durations are log-normal: most are near the median, and a few are many times longer."""
 
     tag: str
-    work: float  # its weight in the GPU time offered
-    sizes: tuple[int, ...]  # in GPUs; a repeated size is more likely
+    work: float  # This is the kind's weight in the GPU time offered.
+    sizes: tuple[int, ...]  # Sizes are in GPUs, and a repeated size is more likely.
     median: int
     spread: float
     longest: int
     min_runtimes: tuple[int, ...]
-    priority: int  # what an honest user would say
-    burst: int = 1  # the most jobs in one sweep or debugging session
-    pause: int = 0  # the usual time between them
+    priority: int  # An honest user would give this priority.
+    burst: int = 1  # One sweep or debugging session has at most this many jobs.
+    pause: int = 0  # This is the usual time between the jobs of a burst.
 
 
 DEBUG = Kind("debug", 0.4, (1, 1, 1, 1, 2, 2, 4, 8), 4 * MINUTE, 0.9, HOUR, (15 * MINUTE,), 2, 12, 12 * MINUTE)
@@ -59,8 +59,8 @@ SQUATTER = Kind("squatter", 4, (1, 1, 2, 4), 3 * DAY, 0.7, 14 * DAY, (8 * HOUR,)
 class User:
     name: str
     budget: str
-    appetite: float  # its weight among all users
-    deadline: float  # its budget is busiest in the days before this
+    appetite: float  # This weighs how much work the user submits.
+    deadline: float  # The user's budget is busiest in the days before this time.
     inflates_from: float
 
 
@@ -112,7 +112,7 @@ def _shares(random: Random, siblings: int) -> list[int]:
 def _users(random: Random, budgets: BudgetTree, gpus: int, until: int) -> Iterator[User]:
     for leaf in budgets.leaves():
         claim = budgets.claim(leaf.path, POOL)
-        appetite = claim * random.lognormvariate(0, 0.5)  # few budgets want just what they were given
+        appetite = claim * random.lognormvariate(0, 0.5)  # Few budgets want exactly what they were given.
         deadline = random.uniform(0, until)
         habits = [random.lognormvariate(0, 0.9) for _ in range(2 + round((claim * gpus) ** 0.5))]
         for number, habit in enumerate(habits, 1):

@@ -15,7 +15,7 @@ HABITS = (AT_NOTICE, 30 * MINUTE, HOUR, 4 * HOUR, None)
 # These weigh the habits of jobs with at least so many GPUs. The larger a job is, the more care its owner takes.
 WEIGHTS = {64: (5, 2, 3, 0, 0), 8: (5, 3, 4, 3, 5), 0: (2, 3, 3, 2, 10)}
 
-Chooser = Callable[[float, int], int | None]  # It takes a job's GPUs and its duration, and says when the job saves.
+Chooser = Callable[[float, int], int | None]  # A chooser takes a job's GPUs and duration, and says when it saves.
 
 
 def chooser(assumption: str, seed: int = 1) -> Chooser:
@@ -44,7 +44,7 @@ def with_habits(scenario: Scenario, assumption: str, seed: int = 1) -> Scenario:
 
 
 def describe_habits(scenario: Scenario) -> str:
-    """It weighs jobs by their work, since most of a history's jobs are short and have little to lose."""
+    """Jobs are weighed by their work, since most jobs in a history are short and have little to lose."""
     work: Counter[str] = Counter()
     for job in scenario.jobs:
         work[_wording(job.saves)] += round(job.nodes * job.gpus * job.duration) or 1

@@ -46,7 +46,7 @@ class SimJob:
     user: str
     pool: str
     nodes: int
-    gpus: float  # per node; an int unless it is a fraction of one
+    gpus: float  # The GPUs on each node are an int, unless they are a fraction of one GPU.
     duration: int
     min_runtime: int
     tag: str = ""
@@ -98,7 +98,7 @@ def _refuse_day_numbers(table: Table) -> None:
     for line, cells in table:
         if not (days := re.fullmatch(r"[45][0-9]{4}([.,][0-9]+)?", cells[column])):
             return
-        if len(days[1] or "") > 4:  # finer than a millisecond
+        if len(days[1] or "") > 4:  # Nobody gives seconds more finely than a millisecond.
             suspect = suspect or (line, cells[column])
     if suspect:
         remedy = "format the column as dates, or write the unit 's' if these are seconds"
@@ -111,7 +111,7 @@ def _start_at_zero(jobs: list[SimJob], path: Path) -> None:
     if last.submit - first.submit > LONGEST:
         apart = f"more than {format_duration(LONGEST)} apart"
         raise BadInput(f"{path}: jobs {first.id!r} and {last.id!r} are submitted {apart}: check their dates")
-    for i, job in enumerate(jobs):  # in place, so that a long history is never held twice
+    for i, job in enumerate(jobs):  # The list is changed in place, so that a long history is never held twice.
         jobs[i] = replace(job, submit=job.submit - first.submit)
 
 
@@ -133,7 +133,7 @@ class _RowReader:
             )
         self._spellings = {"budget": _spellings(budget.path for budget in budgets), "pool": _spellings(pools)}
         self._ids: set[str] = set()
-        self.clock = ""  # how the first row gave its time of submission
+        self.clock = ""  # This is how the first row gave its time of submission.
         # Most columns repeat a few values. Remembering them saves time, and lets jobs share one copy.
         remember = lru_cache(maxsize=10_000)
         readers: dict[str, Callable[[str], Any]] = {
@@ -211,7 +211,7 @@ class _RowReader:
         return from_centigpus(to_centigpus(number))
 
     def _duration(self, cell: str, column: str) -> int:
-        if len(cell) < 9 and cell.isdecimal():  # nearly every cell, so it skips the slower checks
+        if len(cell) < 9 and cell.isdecimal():  # Nearly every cell is a plain number, and skips the slower checks.
             return int(cell) * SECOND
         seconds = self._table.number(cell, self._columns[column])
         if seconds is None:

@@ -16,7 +16,7 @@ from fairgpu.units import exact_seconds
 
 SUMMARY, REPORT, ATTEMPTS = FILES = ("summary.json", "report.html", "attempts.csv")
 
-OnProgress = Callable[[str, int], None]  # a policy, and the time that its simulation has reached
+OnProgress = Callable[[str, int], None]  # The arguments are a policy, and the time that its simulation has reached.
 
 
 def simulate_into(out: Path, scenario: Scenario, policies: Sequence[str], on_progress: OnProgress) -> list[Result]:
@@ -26,7 +26,7 @@ def simulate_into(out: Path, scenario: Scenario, policies: Sequence[str], on_pro
     results = [_simulate(folder, scenario, policy, on_progress) for policy, folder in folders.items()]
     if len(results) > 1:
         with writing_to(out):
-            (out / ATTEMPTS).unlink(missing_ok=True)  # an earlier run's would pass for this one's
+            (out / ATTEMPTS).unlink(missing_ok=True)  # A file from an earlier run would pass for this run's.
             _write_figures(out, scenario, results)
     return results
 
@@ -54,6 +54,7 @@ def _write_figures(folder: Path, scenario: Scenario, results: Sequence[Result]) 
 
 
 def write_attempts(history: History, path: Path) -> None:
+    """Writes attempts.csv, which has one row for each attempt and node, with times in seconds."""
     with path.open("w", newline="", encoding="utf-8") as file:
         file.write("job,attempt,node,gpus,start,notice,end,outcome\n")
         for job in history.jobs:

@@ -1,4 +1,4 @@
-"""A live server's history as a scenario."""
+"""Turns a live server's history into a scenario."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -117,14 +117,14 @@ def _stop_time(history: list[Past]) -> int:
 
 
 def _worked(attempts: list[Attempt], zero: int, now: int) -> int:
-    """The work that the job is known to need since `zero`. What it had to do again counts once."""
+    """The work that the job is known to need since `zero`. Work that it had to repeat counts once."""
     kept = furthest = 0
     for attempt in attempts:
         stopped = min(time for time in (attempt.notice, attempt.end, now) if time is not None)
         ran = max(stopped - max(attempt.start, zero), 0)
         furthest = max(furthest, kept + ran)
         kept += max(ran - attempt.lost, 0)
-    # A job that was thrown back again and again has kept nothing, yet it asked for something.
+    # A job that lost all its work at every stop has kept nothing, but it still asked for something.
     return kept if attempts and attempts[-1].outcome is Outcome.COMPLETED else furthest
 
 

@@ -22,7 +22,7 @@ class Result:
     timeline: Timeline
     waits: dict[str, SizeGroup]
     stops: Stops
-    tags: dict[str, int]  # jobs submitted in the period, most first
+    tags: dict[str, int]  # This counts the period's jobs by tag, with the most common tag first.
 
     def summary(self) -> dict[str, object]:
         return {

@@ -43,8 +43,8 @@ class Scenario:
     nodes: tuple[SimNode, ...]
     budgets: BudgetTree
     policy: Policy
-    jobs: tuple[SimJob, ...]  # by time of submission
-    faults: tuple[Fault, ...]  # by time
+    jobs: tuple[SimJob, ...]  # The jobs are sorted by time of submission.
+    faults: tuple[Fault, ...]  # The faults are sorted by time.
     until: int
     measure_from: int = 0
     stop_time: int = 0

@@ -52,7 +52,7 @@ def _comments(notes: Sequence[str]) -> str:
 
 def _yaml(data: dict[str, Any]) -> str:
     yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.version = (1, 1)  # so that names which older readers take for numbers or booleans get quotes
+    yaml.version = (1, 1)  # YAML 1.1 quotes the names that older readers would take for numbers or booleans.
     yaml.width = 120
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(data, stream)

@@ -96,7 +96,7 @@ class _Check:
         return work if job.saves == AT_NOTICE and self._left_in_time(attempt) else 0
 
     def _is_funded(self, job: SimJob, at: int) -> bool:
-        """Whether its budget had a share, and hours left."""
+        """Whether the job's budget had a share, and had not spent its max_gpu_hours."""
         since = at - self.scenario.policy.window
         return self.claim(job.budget, job.pool) > 0 and all(
             self.spending(budget.path, job.pool).between(since, at) < round(budget.max_gpu_hours * HOUR) * WHOLE
@@ -116,7 +116,7 @@ class _Spending:
             for attempt in job.attempts
             for change in ((attempt.start, round(job.size * WHOLE)), (attempt.funded_to, -round(job.size * WHOLE)))
         )
-        self._steps = [(0, 0, 0)]  # a time, the GPU time until then, and the GPUs held from then
+        self._steps = [(0, 0, 0)]  # Each step has a time, the GPU time until then, and the GPUs held from then.
         for at, change in changes:
             before, total, gpus = self._steps[-1]
             self._steps.append((at, total + gpus * (at - before), gpus + change))

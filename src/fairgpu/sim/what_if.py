@@ -1,7 +1,7 @@
-"""Who would have gained and lost had the budgets been changed a while ago.
+"""Who would have gained and lost if the budgets had been changed a while ago.
 
-The same jobs are replayed twice. Both runs warm up under the old tree, so that ranks start as they were, and one
-switches to the new tree where the period begins.
+The same jobs are replayed twice. Both runs warm up under the old tree, so that the fair-share order starts as it really
+was. One run then switches to the new tree at the start of the period.
 """
 
 import json
@@ -25,15 +25,15 @@ from fairgpu.text import some
 from fairgpu.units import HOUR, SECOND, count, format_duration
 
 FEW_JOBS = 20
-NOISE = 0.02  # of a budget's GPU-hours
+NOISE = 0.02  # A change smaller than this part of a budget's GPU-hours is not pointed out.
 MOST_NOTABLE = 30
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    scenario: Scenario  # under the old tree
+    scenario: Scenario  # The scenario has the old tree.
     new: BudgetTree
-    period: int  # the last part of the scenario, which is measured
+    period: int  # Only this last part of the scenario is measured.
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
 
@@ -85,7 +85,7 @@ def _play(scenario: Scenario, tree: BudgetTree, on_progress: Callable[[float], N
 
 
 def _lots(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
-    """Each budget's lot, with those below it. A budget that the tree lacks has nothing."""
+    """What each budget got, including the budgets below it. A budget that is not in the tree gets nothing."""
     held: defaultdict[str, float] = defaultdict(float)
     lost: defaultdict[str, float] = defaultdict(float)
     waits: defaultdict[str, list[int]] = defaultdict(list)
@@ -110,7 +110,7 @@ def _lots(history: History, tree: BudgetTree) -> defaultdict[str, wire.Lot]:
 
 
 def _notable(lots: dict[str, tuple[wire.Lot, wire.Lot]]) -> list[str]:
-    """One moved job moves others all over the tree, so small differences mean nothing."""
+    """The budgets whose figures changed most. One moved job moves others everywhere, so small changes mean nothing."""
     moves = {}
     for path, (was, would) in lots.items():
         hours, claim = abs(would["gpu_hours"] - was["gpu_hours"]), abs(would["claim"] - was["claim"])

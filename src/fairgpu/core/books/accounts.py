@@ -1,7 +1,4 @@
-"""One entry in a ledger: a budget or a user, with all that it holds, has used and has queued.
-
-GPU time over an exact sliding window.
-"""
+"""One account of the ledger: a budget or a user, with all that it holds, has used and has queued."""
 
 from __future__ import annotations
 
@@ -18,21 +15,21 @@ from fairgpu.core.policy import Policy
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import WHOLE, from_centigpus
 
-Footprint = tuple[int, int]  # GPUs on each node, and a contract
+Footprint = tuple[int, int]  # A footprint is the GPUs on each node, and the minimum runtime.
 
 
 @dataclass(eq=False, slots=True)
 class Line:
-    """One user's queued jobs of one shape. If the first cannot start, none can, so only it is examined."""
+    """One user's queued jobs of one shape. If the first cannot start then none can, so only the first is examined."""
 
     shape: Hashable
     account: Account
-    need: Footprint  # the least that would do
+    need: Footprint  # No job of the line can start without at least this.
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.FAIR_SHARE
-    may_preempt_at: int | None = None  # when it will have been under-served for its budget's preempt_after
-    behind_at: int = 0  # This is when it was last seen not to be owed any GPUs.
-    order: tuple[int, ...] = ()  # of its first job
+    may_preempt_at: int | None = None  # The budget's preempt_after will have passed at this time.
+    behind_at: int = 0  # The line was last seen not to be owed any GPUs at this time.
+    order: tuple[int, ...] = ()  # This is the `Job.order` of the first job.
 
     def add(self, job: Job) -> None:
         insort(self.jobs, job, key=Job.order)
@@ -53,35 +50,34 @@ class Account:
         self.parent = parent
         self.lineage: tuple[Account, ...] = (self, *parent.lineage) if parent else (self,)
         self.children: dict[str, Account] = {}
-        self.budget: Budget | None = None  # None for a user, a root, or a budget that was removed
+        self.budget: Budget | None = None  # This is None for a user, a root, or a budget that was removed.
         self.share = 1.0
-        self.claim = 0.0  # its fraction of the pool
+        self.claim = 0.0  # The account is due this fraction of the pool.
         self.min_gpus = 0
-        self.max_gpus: list[tuple[Account, int]] = []  # the limits here and above, in centigpus
-        self.preempt_after = 0  # the longest here or above
-        self.spent = False  # it has reached its max_gpu_hours
+        self.max_gpus: list[tuple[Account, int]] = []  # These limits, in centigpus, are set here or above.
+        self.preempt_after = 0  # This is the longest that is set here or above.
+        self.spent = False  # The budget has reached its max_gpu_hours.
 
         self.used: Meter = Meter(policy.window, parent.used if parent else None)
-        self.wanted: Meter = Meter(
-            policy.window, parent.wanted if parent else None
-        )  # funded demand, queued and running
+        self.wanted: Meter = Meter(policy.window, parent.wanted if parent else None)  # This is the funded demand.
         self.blocked: Meter = Meter(policy.window, parent.blocked if parent else None)  # These two sum the surcharges.
         self.unsaved: Meter = Meter(policy.memory, parent.unsaved if parent else None)
-        self.debugged = Meter(policy.day)
-        self.centigpus = 0  # held and not told to stop, or reserved
-        self.all_centigpus = 0  # held or reserved by a budget's jobs, funded or spare
-        self.reserved_time = 0  # the contracts of jobs with a reservation
+        self.debugged = Meter(policy.day)  # This is the time spent in the debug lane.
+        self.centigpus = 0  # These centigpus are held by staying attempts, or are reserved.
+        self.all_centigpus = 0  # A budget's jobs hold or have reserved this many, whether funded or spare.
+        self.reserved_time = 0  # The jobs with a reservation are promised this much GPU time.
         self.protected_centigpus = 0
-        self.protected_until = 0  # summed over those
-        self.staying: dict[Attempt, None] = {}  # not told to stop
-        self.preemptible: dict[Attempt, None] = {}  # of those, the unprotected
+        # This sums, over the protected centigpus, the time at which each one's protection ends.
+        self.protected_until = 0
+        self.staying: dict[Attempt, None] = {}  # These attempts have not been told to stop.
+        self.preemptible: dict[Attempt, None] = {}  # These staying attempts are not protected by a minimum runtime.
         self.preemptible_centigpus = 0
         self.save_delay = 0  # Unsaved work is assumed to hold its GPUs for this much more GPU time.
         self.unsaving_centigpus = 0  # These are held by jobs that save seldom or never.
 
-        self.lines: dict[Hashable, Line] = {}  # a user's
-        self.waiting: dict[Account, None] = {}  # children with queued jobs
-        self.needs: Counter[Footprint] = Counter()  # of the lines here and below
+        self.lines: dict[Hashable, Line] = {}  # Only a user's account has lines.
+        self.waiting: dict[Account, None] = {}  # These children have queued jobs.
+        self.needs: Counter[Footprint] = Counter()  # This counts the footprints of the lines here and below.
         self._policy = policy
         self._lookahead = policy.lookahead
 
@@ -95,14 +91,15 @@ class Account:
         return self.children[name]
 
     def past(self, now: int) -> int:
-        """Its usage and surcharges. Half of three windows' unsaved work stands in for the usage, if that is more."""
+        """The usage and the surcharges. Half of three windows' unsaved work replaces the usage, if that is more."""
         return max(self.used.total(now), self.unsaved.total(now) // 2) + self.blocked.total(now)
 
     def score(self, now: int, losing: int = 0, gaining: int = 0) -> float:
-        """Lower goes first among siblings: those below `min_gpus` before all others, then by load over share.
+        """The fair-share score: load over share, but negative below `min_gpus`. The sibling with the lowest goes first.
 
-        `losing` asks how it would stand with that many centigpus fewer, and `gaining` after the margin on that many.
-        The minimum counts only if it covers half of those GPUs, or a minimum of 1 would hold a job of any size.
+        `losing` asks for the score with that many centigpus fewer, and `gaining` adds the preemption margin on that
+        many. The minimum counts only if it covers half of those GPUs, or a minimum of 1 would protect a job of any
+        size.
         """
         held = self.centigpus - losing if self.centigpus > losing else 0
         promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.save_delay
@@ -132,9 +129,9 @@ class Account:
     def users_in_order(
         self, now: int, among: Callable[[Account], bool] | None = None, done: set[Account] | None = None
     ) -> Iterator[Account]:
-        """Those with queued jobs, best first: siblings are compared and the best is entered, as in Slurm's Fair Tree.
+        """The users with queued jobs, in fair-share order: siblings are compared level by level, as in Fair Tree.
 
-        Accounts that have been walked to their end are added to `done`, and skipped by the next walk.
+        Accounts that have been walked to their end are added to `done`, and the next walk skips them.
         """
         done = set() if done is None else done
         if self.lines:
@@ -160,11 +157,11 @@ class Meter:
     __slots__ = ("_above", "_moment", "_recent", "_settled", "level", "window")
 
     def __init__(self, window: int, above: Meter | None = None) -> None:
-        self._above = above  # it counts all that this one does
+        self._above = above  # Every change is passed on to the parent account's meter.
         self.window = window
-        self.level = 0  # GPUs now
-        self._settled = 0  # GPUs one window ago
-        self._moment = 0  # the sum of gpus * t over the recent changes
+        self.level = 0  # This is the count now.
+        self._settled = 0  # This was the count one window ago.
+        self._moment = 0  # This is the sum of gpus * t over the recent changes.
         self._recent: list[tuple[int, int]] = []
 
     def change(self, at: int, gpus: int) -> None:

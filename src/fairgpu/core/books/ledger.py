@@ -20,7 +20,7 @@ class Ledger:
     def __init__(self, pool: str, policy: Policy, tree: BudgetTree) -> None:
         self.funded = Account(policy)
         self.spare = Account(policy)
-        self.debugging: Counter[str] = Counter()  # centigpus in the debug lane, by user
+        self.debugging: Counter[str] = Counter()  # This counts each user's centigpus in the debug lane.
         self.all_debugging = 0
         self._pool, self._policy = pool, policy
         self._budgets: dict[str, Account] = {}
@@ -77,7 +77,7 @@ class Ledger:
         return bool(crossed)
 
     def time_to_a_cap(self, now: int) -> int | None:
-        """At the least, if everyone keeps what they hold."""
+        """The least time until a budget reaches its max_gpu_hours, if every budget keeps what it holds."""
         spending = ((a.used, cap) for a, cap in self._caps.items() if a.used.level and not a.spent)
         return min(((cap - used.total(now)) // used.level for used, cap in spending), default=None)
 
@@ -85,7 +85,7 @@ class Ledger:
         budgets = self._budgets.items()
         self._broke = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
 
-    # Over time
+    # Usage and demand over time
 
     def charge(self, attempt: Attempt, funded: bool, at: int, centigpus: int) -> None:
         self.open_account(attempt, funded).used.change(at, centigpus)
@@ -116,7 +116,7 @@ class Ledger:
         self.charge_grace(attempt)
 
     def charge_grace(self, attempt: Attempt) -> None:
-        """A job can work through its grace, so that counts as time in the lane too."""
+        """A job can keep working through its grace period, so that time counts as time in the debug lane too."""
         if attempt.debug and attempt.notice is not None and attempt.end is not None and attempt.end > attempt.notice:
             debugged = self.budget(attempt.budget).debugged
             debugged.change(attempt.notice, attempt.centigpus)

@@ -18,17 +18,19 @@ from fairgpu.spec import Resources
 
 class Pool:
     def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
-        self.name, self.policy, self.tree = name, policy, tree
-        self.nodes: dict[str, Node] = {}
-        self.capacity = Meter(policy.window)  # GPUs installed
-        self.room = Room()
-        self.ledger = Ledger(name, policy, tree)
-        self.queue = Queue(self.ledger, policy)
-        self.reservations: dict[Reservation, None] = {}
-        self.protected: dict[Attempt, int] = {}  # until when
-        self.save_delays: dict[Attempt, int] = {}  # The ledger counts each staying attempt with this one.
-        self.closing: dict[Node, None] = {}  # the nodes with a maintenance window
-        self.opened: dict[Node, None] = {}  # those with more room than at the last plan
+        self.name = name  # Nodes and requests refer to the pool by this name.
+        self.policy = policy  # All pools have the same policy.
+        self.tree = tree  # All pools have the same budgets, although a budget's share may differ between pools.
+        self.nodes: dict[str, Node] = {}  # Every node of the pool is here, whether or not it is in service.
+        self.capacity = Meter(policy.window)  # The meter counts the GPUs that are installed.
+        self.room = Room()  # The nodes in service are indexed here by the room on them.
+        self.ledger = Ledger(name, policy, tree)  # The ledger has what each budget and user holds and has used.
+        self.queue = Queue(self.ledger, policy)  # Eligible jobs wait in the queue unless they have a reservation.
+        self.reservations: dict[Reservation, None] = {}  # These reservations are on the pool's nodes.
+        self.protected: dict[Attempt, int] = {}  # Each attempt within its minimum runtime is mapped to the end of it.
+        self.save_delays: dict[Attempt, int] = {}  # The ledger has counted each staying attempt with this save delay.
+        self.closing: dict[Node, None] = {}  # These nodes have a maintenance window.
+        self.opened: dict[Node, None] = {}  # These nodes may have more room than they had at the last plan.
 
     def set_budgets(self, tree: BudgetTree) -> None:
         self.tree = tree
@@ -41,7 +43,7 @@ class Pool:
         self.queue.freshen_all()
 
     def planned(self) -> None:
-        """The planner has seen all that was new."""
+        """Note that the planner has seen everything that was new."""
         self.opened.clear()
         self.queue.fresh.clear()
 
@@ -49,13 +51,13 @@ class Pool:
         return [self.nodes[name] for name in attempt.slots]
 
     def queue_order(self, now: int, user: str | None = None) -> Iterator[Job]:
-        """For showing to people. Ranks shift with every placement, so those far down are in rough order only."""
+        """The queued jobs, for showing to people. Every placement shifts the order, so only its head is exact."""
         reserved = (reservation.job for reservation in sorted(self.reservations, key=lambda r: r.due))
         yield from (job for job in reserved if user in (None, job.request.user))
         yield from self.queue.in_order(now, user)
 
     def count_ahead(self, job: Job, now: int) -> int:
-        """Its place in that order."""
+        """The number of jobs before this one in `queue_order`."""
         if job.reservation:
             return next(place for place, other in enumerate(self.queue_order(now)) if other is job)
         return len(self.reservations) + self.queue.count_before(job, now)
@@ -90,7 +92,7 @@ class Pool:
         self.room.add(node)
 
     def set_aside(self, node: Node, at: int) -> None:
-        """Its outsiders or its retired devices have changed."""
+        """Update the room after the node's outsiders or retired devices have changed."""
         self.room.remove(node)
         node.set_aside(node.retired.union(node.outsiders))
         self.room.add(node)
@@ -126,7 +128,7 @@ class Pool:
         self._count_reservation(reservation, -1)
         self._open(reservation.nodes)
 
-    # Attempts: hold, then perhaps unprotect, then perhaps dismiss, then release
+    # An attempt goes through `hold`, perhaps `unprotect`, then `mark_leaving`, and at last `release`.
 
     def hold(self, attempt: Attempt) -> None:
         nodes = self.nodes_of(attempt)
@@ -142,7 +144,7 @@ class Pool:
         self._count_staying(attempt, 1)
 
     def protect(self, attempt: Attempt) -> None:
-        """Its contract now ends at another time."""
+        """Move the end of the attempt's protection, which counts from when it began to run."""
         self._count_staying(attempt, -1)
         self.protected[attempt] = attempt.protected_until
         self._count_staying(attempt, 1)
@@ -157,7 +159,7 @@ class Pool:
                 self._count_debug(attempt, min(at, attempt.protected_until), -1)
 
     def saved(self, attempt: Attempt) -> None:
-        """It has saved, or has shown how it saves, so it may be cheap to stop."""
+        """Count the attempt anew after it has saved or shown how it saves, since it may now be cheap to stop."""
         if attempt in self.save_delays:
             if self.save_delays[attempt] != self._save_delay(attempt):
                 self._count_staying(attempt, -1)
@@ -174,9 +176,9 @@ class Pool:
         self._open(self.nodes_of(attempt))
 
     def mark_leaving(self, attempt: Attempt, at: int) -> None:
-        """It is leaving. Its GPUs count as room, but are not free yet."""
+        """Count the attempt's GPUs as room that may be promised to others, although they are not free yet."""
         if attempt.debug and attempt not in self.protected and at < attempt.protected_until:
-            # Its end was heard of late, so it left the lane sooner than was counted.
+            # The end was reported late, so the attempt left the debug lane sooner than was counted.
             self._count_debug(attempt, attempt.protected_until, 1)
             self._count_debug(attempt, at, -1)
         self.unprotect(attempt, at)
@@ -190,7 +192,7 @@ class Pool:
         self._open(self.nodes_of(attempt))
 
     def release(self, attempt: Attempt, at: int) -> None:
-        """A dismissed attempt is known to be gone."""
+        """Free the GPUs of an attempt that was marked as leaving, and is now known to be gone."""
         nodes = self.nodes_of(attempt)
         for node in nodes:
             node.leave(attempt)
@@ -198,7 +200,7 @@ class Pool:
         self._count_against_limits(attempt, -1)
         self._open(nodes)
 
-    # Keeping the sums in step. A sign of 1 adds to them, and -1 takes away.
+    # These methods keep the sums in step. A sign of 1 adds to them, and -1 takes away.
 
     def _count_reservation(self, reservation: Reservation, sign: int) -> None:
         request = reservation.job.request

@@ -1,4 +1,4 @@
-"""A pool's queued jobs, without those that are gated or have a reservation. The lines hang from their accounts."""
+"""A pool's queued jobs, except those that are ineligible or have a reservation. Each line belongs to an account."""
 
 from collections.abc import Hashable, Iterator
 from heapq import merge
@@ -17,9 +17,9 @@ class Queue:
         self.line_of: dict[Job, Line] = {}
         self.lines: dict[Line, None] = {}
         self.debug_lines: dict[Line, None] = {}
-        self.fresh: dict[Line, None] = {}  # those that the next plan must examine, even if no room has opened
-        self.largest_request = Resources()  # the most of each kind that a job has asked of a node
-        self.newly_owed: list[Job] = []  # Their `behind_at` has changed, and is yet to be stored.
+        self.fresh: dict[Line, None] = {}  # The next plan must examine these lines, even if no room has opened.
+        self.largest_request = Resources()  # This is the most of each resource that any job has asked of one node.
+        self.newly_owed: list[Job] = []  # The `behind_at` of these jobs has changed, and has yet to be stored.
         self._ledger, self._policy = ledger, policy
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ class Queue:
             self.newly_owed.append(first)
 
     def owed_since(self, job: Job) -> int:
-        """Since when it may have been ahead of work that it waits for."""
+        """Since when the job may have been ahead of the work that it waits for."""
         line = self.line_of.get(job)
         return max(job.queued_at, line.behind_at if line else 0)
 
@@ -79,7 +79,7 @@ class Queue:
                 yield from merge(*(line.jobs for line in lines), key=Job.order)
 
     def count_before(self, job: Job, now: int) -> int:
-        """Its place in that order."""
+        """The number of jobs that `in_order` yields before this one."""
         before, own = 0, self.line_of[job]
         for lines in self._lines_by_owner(now):
             if own in lines:

@@ -11,11 +11,11 @@ from fairgpu.units import WHOLE
 
 class Room:
     def __init__(self) -> None:
-        self.shapes: Counter[Resources] = Counter()  # the nodes' capacities
-        self.by_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by GPUs of room
-        self.by_obtainable_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # by room and unprotected GPUs
-        self.idle_gpus = 0  # the sum of that room
-        self.idle_centigpus = 0  # likewise, with the gaps on shared devices
+        self.shapes: Counter[Resources] = Counter()  # This counts the nodes of each capacity.
+        self.by_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)  # The key is the GPUs of room.
+        self.by_obtainable_gpus: defaultdict[int, dict[Node, None]] = defaultdict(dict)
+        self.idle_gpus = 0  # This is the room on all the nodes together, in whole GPUs.
+        self.idle_centigpus = 0  # This is the same room, with the gaps on shared devices added.
         self.shared_gpus = 0
 
     def suitable_nodes(self, each: Resources) -> int:
@@ -25,7 +25,7 @@ class Room:
         return max((capacity.gpus for capacity in self.shapes), default=0)
 
     def obtainable(self, gpus: int) -> list[Node]:
-        """The nodes with that many GPUs outside any contract."""
+        """The nodes that have at least that many GPUs free or preemptible."""
         return list(chain.from_iterable(nodes for has, nodes in self.by_obtainable_gpus.items() if has >= gpus))
 
     def remove(self, node: Node) -> None:

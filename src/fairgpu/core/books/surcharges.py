@@ -1,15 +1,12 @@
-"""What a job costs others beyond the GPUs that it holds. It counts against its owner's rank, but is not usage.
+"""What a job costs others beyond the GPUs that it holds. This worsens its owner's fair-share score, but is not usage.
 
-- It blocks GPUs that others wait for: see blocking.py.
-- Work was stopped, or nodes stood idle, to make room for it. It owes that GPU time, and works the debt off by running.
-  So a job that withdraws, or exits at once, pays what is left.
-- It went without saving for longer than any contract. The window would soon forget so large a piece, and grant another.
-- It is spare work that was stopped unsaved, and wasted a turn in which other spare work could have got something done.
-
-GPUs that a job keeps from others without holding them. Its owner pays for those too, in rank.
-
-A fraction keeps the rest of its GPU from jobs that need whole ones. A job with more than its GPUs' part of a node's
-CPUs or memory can leave other GPUs there unusable. Neither costs anything unless somebody else waits for those GPUs.
+- The job blocks GPUs that another user waits for. A fraction keeps the rest of its GPU from jobs that need whole ones,
+  and a job with more than its part of a node's CPUs or memory can leave other GPUs there unusable.
+- Work was stopped, or nodes stood idle, to make room for the job. It owes that GPU time, and works the debt off by
+  running. So a job that is withdrawn, or exits at once, pays what is left.
+- The job went without saving for longer than any minimum runtime. The window alone would soon forget so large a piece
+  of usage, and would grant another.
+- The job is spare work that was stopped unsaved, and so wasted a turn that other spare work could have used.
 """
 
 from collections import Counter, defaultdict
@@ -29,19 +26,19 @@ class Surcharges:
         self._pools, self._policy = pools, policy
         self._new: list[Surcharge] = []
         self._sampled: int | None = None
-        self._careful_until: dict[Attempt, int] = {}  # Until then, each would have saved at the notice.
+        self._careful_until: dict[Attempt, int] = {}  # Each attempt would have saved at a notice until this time.
 
     def take(self) -> list[Surcharge]:
-        """Those made since the last call."""
+        """The surcharges made since the last call."""
         new, self._new = self._new, []
         return new
 
     def is_due(self, now: int) -> bool:
-        """Samples are taken about once a review."""
+        """Whether it is time for another sample. One is taken about once in each review of the queue."""
         return self._sampled is None or now >= self._sampled + self._policy.review_every // 2
 
     def sample(self, now: int) -> Counter[Attempt]:
-        """Charge for what is blocked now as though it had been since the last time. Returns who blocks how much."""
+        """Charge for what is blocked now, as if it had been since the last sample. Returns what each attempt blocks."""
         blocking: Counter[Attempt] = Counter()
         every, last = self._policy.review_every, self._sampled
         self._sampled, since = now, now if last is None else max(last, now - every)
@@ -63,13 +60,13 @@ class Surcharges:
         return blocking
 
     def stopped(self, victim: Attempt, job: Job, now: int) -> None:
-        """The job owes another user's restart and lost work. It does not owe for work that outlasted its patience."""
+        """The job owes another user's restart and lost work, but no more of that work than the preemption margin."""
         if victim.funded and victim.user != job.request.user:
             lost = min(victim.at_risk(now), self._policy.preemption_margin)
             job.debt += victim.centigpus * (self._policy.small_loss + lost)
 
     def withdrawn(self, job: Job, now: int) -> None:
-        """Its owner takes back a queued job. If work is being stopped for it, it pays as though it had run a while."""
+        """Collect the debt of a job that leaves the queue. If work is being stopped for it, it pays for a short run."""
         held = job.reservation
         if held and any(attempt.displaced_by == job.id for node in held.nodes for attempt in node.attempts):
             job.debt += job.request.centigpus * min(job.min_runtime, self._policy.preemption_margin)
@@ -85,7 +82,7 @@ class Surcharges:
             self._charge(attempt, end - attempt.lost, end, attempt.centigpus, Charge.BLOCKED)
 
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
-        """A stretch of its work is over: it is about to save, to change how it saves, or to end."""
+        """Charge a stretch of unsaved work that ends now, because the attempt saves, changes its habit or ends."""
         policy, since = self._policy, max(attempt.unsaved_since(at), self._careful_until.get(attempt, 0))
         if attempt.job.saves == AT_NOTICE:
             self._careful_until[attempt] = at
@@ -106,7 +103,7 @@ class Surcharges:
             self._new.append(surcharge)
 
 
-Waiters = dict[Resources, set[Account]]  # These users wait for that much on a node.
+Waiters = dict[Resources, set[Account]]  # Each amount of one node is mapped to the users who wait for it.
 
 
 def blockers(pool: Pool) -> Counter[Attempt]:
@@ -133,7 +130,7 @@ def blockers(pool: Pool) -> Counter[Attempt]:
 
 
 def out_of_proportion(blocking: Counter[Attempt]) -> list[Attempt]:
-    """Those that block ten times what they hold, where their owners block the best part of a GPU in all."""
+    """The attempts that block ten times what they hold, if their owner blocks at least half a GPU in all."""
     by_user: Counter[str] = Counter()
     for attempt, centigpus in blocking.items():
         by_user[attempt.user] += centigpus
@@ -145,7 +142,7 @@ def out_of_proportion(blocking: Counter[Attempt]) -> list[Attempt]:
 
 
 def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tuple[Attempt, int, set[Account]]]:
-    """The sharers of a GPU pay for the gap that they leave, in proportion to their fractions."""
+    """The fractional jobs on a GPU pay for the gap that they leave, in proportion to their fractions."""
     by_device: defaultdict[tuple[int, ...], list[Attempt]] = defaultdict(list)
     for attempt in holders:
         if attempt.each.fraction:
@@ -160,7 +157,7 @@ def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tupl
 def _idled(
     node: Node, holders: list[Attempt], waiting: Waiters, room: Resources
 ) -> Iterator[tuple[Attempt, int, set[Account]]]:
-    """Those that hold more than their part of the CPUs or memory pay for the GPUs that this leaves unusable."""
+    """Attempts with more than their part of the CPUs or memory pay for the GPUs that this leaves unusable."""
     short = (each for each in waiting if room.covers(Resources.of(each.centigpus)) and not room.covers(each))
     if room.gpus > 0 and (users := {user for each in short if node.capacity.covers(each) for user in waiting[each]}):
         excess = {attempt: _excess(node.capacity, attempt.each) for attempt in holders}
@@ -169,6 +166,6 @@ def _idled(
 
 
 def _excess(capacity: Resources, each: Resources) -> int:
-    """The centigpus that go with its part of the node's CPUs or memory, less those that it holds."""
+    """The centigpus that would match an attempt's part of the node's CPUs or memory, less those that it holds."""
     part = max(each.millicpus / (capacity.millicpus or 1), each.memory / (capacity.memory or 1))
     return max(round(part * capacity.gpus * WHOLE) - each.centigpus, 0)

@@ -37,7 +37,7 @@ def alternatives(pool: Pool, headroom: Headroom, now: int, job: Job, budgets: It
 
 
 def _min_runtimes(pool: Pool, asked: Request) -> list[int]:
-    """Longest first. A shorter one may end before a reservation or use the debug lane; spare work may want one."""
+    """Minimum runtimes to try, longest first. A shorter one may fit before a reservation, or use the debug lane."""
     policy = pool.policy
     usual = {policy.max_min_runtime // part for part in (2, 4, 8, 16)} | {policy.debug_runtime, 0}
     longest = min(asked.min_runtime or policy.max_min_runtime // 8, asked.timeout or policy.max_min_runtime)

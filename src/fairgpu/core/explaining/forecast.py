@@ -1,9 +1,9 @@
 """When queued jobs should start.
 
-A reservation gives a promise. Anything else is a guess, since nobody knows how long jobs will run or what will be
-submitted: the time until enough protection ends, plus the longer of two signs of the backlog. One is how long the
-first job in its line has already waited. The other is how long its owner's part of the pool takes to give every job
-up to this one a quarter of its contract.
+A reservation gives a promise. Anything else is an estimate, since nobody knows how long jobs will run or what will be
+submitted. The estimate is the time until enough minimum runtimes end, plus the longer of two signs of the backlog. One
+is how long the first job in the same line has already waited. The other is how long the owner's part of the pool takes
+to give every job up to this one a quarter of its minimum runtime.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Expected(NamedTuple):
 
 
 class Forecast:
-    """Answers for one moment, cheaply enough to cover a whole queue."""
+    """The answers hold for one moment, and are cheap enough to cover a whole queue."""
 
     def __init__(self, pool: Pool, now: int) -> None:
         self._pool, self._now = pool, now
@@ -30,7 +30,7 @@ class Forecast:
         self._busy_shares: dict[Account, float] = {}
 
     def start(self, job: Job) -> Expected | None:
-        """None if it holds GPUs already, or waits for nodes to return or for its own budget's jobs to end."""
+        """Returns None if the job holds GPUs already, or waits for something that has no known end."""
         if job.reservation:
             return Expected(self._promise(job.reservation), firm=True)
         line = self._pool.queue.line_of.get(job)
@@ -51,7 +51,7 @@ class Forecast:
         return Expected(room_at + max(self._now - first.queued_at, round(gpu_time / gpus)), firm=False)
 
     def _promise(self, reservation: Reservation) -> int:
-        """Until the nodes are cleared, work with any grace may still come onto them."""
+        """Until the nodes are cleared, a job with the longest grace may still start there, so allow for that grace."""
         policy = self._pool.policy
         if not reservation.cleared:
             return clear_at(reservation, self._now) + policy.max_grace

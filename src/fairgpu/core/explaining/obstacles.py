@@ -16,7 +16,7 @@ SHOWN = 3
 
 
 def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    """What decides its rank."""
+    """What decides the job's place in the fair-share order."""
     reserved = job.request.size if job.reservation else 0
     if job.funded and (own := pool.ledger.payer(job.request, True).gpus - reserved):
         yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
@@ -49,7 +49,7 @@ def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
 
 
 def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    """Who has the GPUs, and what keeps it from having them."""
+    """Who has the GPUs, and what keeps the job from having them."""
     free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
     protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
     yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
@@ -92,7 +92,7 @@ def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
 
 
 def _cpus_and_memory(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    """Names the largest holder on each node that has the GPUs for it, but too little else."""
+    """Names the largest holder on each node that has enough GPUs for the job, but too few CPUs or too little memory."""
     each, shown = job.request.each, 0
     for node in pool.nodes.values():
         has_gpus = node.room.covers(Resources.of(each.centigpus)) and node.capacity.covers(each)

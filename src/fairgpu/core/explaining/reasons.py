@@ -23,6 +23,7 @@ _ENDS = {
 
 
 def waiting(scheduler: SchedulerView, job: Job) -> str:
+    """Why a queued job has not started."""
     if job.ineligible:
         return ineligible(scheduler, job)
     if scheduler.paused is not None:
@@ -46,7 +47,7 @@ def waiting(scheduler: SchedulerView, job: Job) -> str:
 
 
 def wait_sentence(pool: Pool, request: Request, verdict: Wait) -> str:
-    """The core's verdict does not say which resource is short, and it need not be GPUs."""
+    """The sentence for one of the planner's reasons. If CPUs or memory are short and GPUs are not, it says so."""
     each = request.each
     if verdict in (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.SPARE) and (each.millicpus or each.memory):
         near = (node.room for gpus, nodes in pool.room.by_gpus.items() if gpus >= each.gpus for node in nodes)

@@ -1,9 +1,8 @@
-"""The debug lane's caps, which keep it from being gamed.
+"""The debug lane lets short, small jobs go ahead of the fair-share order. Caps keep it from being gamed.
 
-Room for the debug lane: a few nodes that are kept out of long contracts.
-
-How much is kept follows recent demand. Which nodes are kept changes as protections end, so that the room is
-filled with funded work that is past its minimum runtime where there is any, and with spare work otherwise.
+The lane needs room, so a few nodes are kept from jobs with long minimum runtimes as *headroom*. How much is kept
+follows recent demand. Which nodes are kept changes as minimum runtimes end, so that the headroom is filled with
+preemptible funded work where there is any, and with spare work otherwise.
 """
 
 from collections import deque
@@ -45,15 +44,15 @@ def may_displace(attempt: Attempt) -> bool:
 
 
 def may_destroy(attempt: Attempt, policy: Policy, now: int) -> bool:
-    """The lane does not wait for a save that would keep no more than the margin on one GPU."""
+    """Whether the lane may stop the attempt unsaved. It may destroy up to the preemption margin on one GPU."""
     at_risk = attempt.at_risk(now) * max(attempt.centigpus, WHOLE)
     return at_risk <= policy.preemption_margin * WHOLE or unsaved.is_cheap(attempt, policy, now)
 
 
-SAMPLES = 100  # the last so many debug jobs
-QUANTILE = 0.95  # of which this part would have fitted
-MIN_PER_DAY = 3  # with fewer, nothing is kept
-HEADROOM_FRACTION = 1 / 8  # at most
+SAMPLES = 100  # The headroom is sized from this many recent debug jobs.
+QUANTILE = 0.95  # This part of those jobs should have fitted.
+MIN_PER_DAY = 3  # With fewer debug jobs in a day, no headroom is kept.
+HEADROOM_FRACTION = 1 / 8  # The headroom is at most this part of the pool.
 SHORTFALL = 0.01  # Waiting budgets are short if they lack this part of all usage.
 
 
@@ -61,10 +60,11 @@ class Headroom:
     def __init__(self, pool: Pool) -> None:
         self.nodes: list[Node] = []
         self._pool = pool
-        self._wanted = 0  # nodes
-        self._gpus = 0  # on each
+        self._wanted = 0  # This many nodes should be kept.
+        self._gpus = 0  # This many GPUs are kept on each of them.
         self._avoids_unsaved = False
-        self._demand: deque[tuple[int, int]] = deque(maxlen=SAMPLES)  # when each came, and the lane's GPUs with it
+        # Each sample is the time of a submission, and the GPUs that the lane needed with that job.
+        self._demand: deque[tuple[int, int]] = deque(maxlen=SAMPLES)
 
     def note(self, job: Job) -> None:
         """Count a submission."""
@@ -80,7 +80,7 @@ class Headroom:
         most = min(width(pool), self._most()) if len(pool.nodes) > 1 else 0
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
-        # Work that never saves cannot fill the room, so funded work loses it. That must not leave a budget short.
+        # Work that never saves is kept out of the headroom only while no waiting budget is short of its claim.
         total = pool.ledger.funded.used.total(now)
         waiting = dict.fromkeys(line.account.parent for line in pool.queue.lines if line.jobs[0].funded)
         shortfalls = (min(b.claim * total, b.wanted.total(now)) - b.used.total(now) for b in waiting if b)
@@ -99,18 +99,18 @@ class Headroom:
         return [node for node in before if node not in self.nodes]
 
     def usable(self, node: Node, gpus: int) -> int:
-        """Of that many GPUs on a kept node, the most that one long contract might be given."""
+        """Of that many GPUs on a kept node, the most that one job with a long minimum runtime may have."""
         return gpus if gpus > self._most() else min(gpus, max(self._left_on(node), 0))
 
     def left(self) -> dict[Node, int]:
-        """How many more GPUs of each kept node may go to long contracts."""
+        """How many more GPUs of each kept node may go to jobs with long minimum runtimes."""
         return {node: self._left_on(node) for node in self.nodes}
 
     def closed_to(self, job: Job, save_delay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
-        """The nodes on which the job would eat into the room, unless it could never run without them.
+        """The nodes on which the job would eat into the headroom, unless it could never run without them.
 
-        Nor is a job turned away that is larger than all that may be kept, on each node or as a gang of three or more:
-        that would idle more.
+        A job is also let in if it is larger than all the headroom, on each node or as a gang of three or more. Turning
+        it away would leave more GPUs idle than the headroom is worth.
         """
         pool, each = self._pool, job.request.each
         size = job.request.size if job.request.nodes > 2 else each.devices
@@ -136,14 +136,14 @@ class Headroom:
         return at if room >= self._gpus else inf
 
     def _in_the_way(self, node: Node) -> list[tuple[float, int]]:
-        """Until when, and on how many GPUs, each long contract or large gang bars the lane from the node."""
+        """For each attempt on the node that the lane cannot preempt, until when that lasts and on how many GPUs."""
         pool, short = self._pool, self._pool.policy.debug_runtime
         found: list[tuple[float, int]] = [
             (r.due + r.job.min_runtime, r.job.request.each.devices)
             for r in node.cleared_for
             if r.job.min_runtime > short
         ]
-        shared: dict[tuple[int, ...], int] = {}  # a device is barred until the last contract on it ends
+        shared: dict[tuple[int, ...], int] = {}  # A shared device is barred until its last minimum runtime ends.
         for attempt in node.attempts:
             if attempt.staying and not may_displace(attempt):
                 found.append((inf, attempt.each.gpus))

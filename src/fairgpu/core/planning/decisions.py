@@ -1,4 +1,4 @@
-"""What a planner can ask of the scheduler."""
+"""The interface between the scheduler and a planner. FairPlanner and the simulator's other policies implement it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -16,7 +16,7 @@ class Start(NamedTuple):
 class Stop(NamedTuple):
     attempt: Attempt
     for_job: Job
-    debug: bool = False  # That job comes through the debug lane.
+    debug: bool = False  # `for_job` comes through the debug lane.
 
 
 class Reserve(NamedTuple):

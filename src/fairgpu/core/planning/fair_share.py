@@ -1,4 +1,4 @@
-"""Whose work a job may displace: the margin that stops two teams from taking turns every minute."""
+"""Whose work a job may preempt. It must be ahead by a margin, or two teams would preempt each other every minute."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from fairgpu.core.model import Attempt, Job
 
 
 class Behind(NamedTuple):
-    """The branches that a job is ahead of by the margin, each with the job's own standing where they part."""
+    """The branches of the tree that are behind a job by the margin, each with the job's score where they part."""
 
     branches: dict[Account, float]
     centigpus: int
@@ -20,7 +20,7 @@ NOBODY = Behind({}, 0, 0)
 
 
 class FairShare:
-    """Answers for one moment. Make another after anything has changed."""
+    """The answers hold for one moment, so make another after anything has changed."""
 
     def __init__(self, ledger: Ledger, now: int) -> None:
         self._ledger, self._now = ledger, now
@@ -32,7 +32,7 @@ class FairShare:
         return self._behind_account(self._ledger.payer(job.request, job.funded), job.request.centigpus)
 
     def _behind_account(self, account: Account, centigpus: int) -> Behind:
-        """The branches that would still rank behind `account` if they gave up `centigpus`, and it paid the margin."""
+        """The branches that would still be behind the account if they gave up `centigpus` and it paid the margin."""
         if account.parent is None:
             return NOBODY
         found = self._behind.get((account, centigpus))
@@ -54,9 +54,9 @@ class FairShare:
     def candidates(
         self, behind: Behind, centigpus: int, among: Mapping[Account, Iterable[Attempt]] | None
     ) -> list[Attempt]:
-        """Their unprotected attempts, or those of them in `among`.
+        """The preemptible attempts of the branches that are behind, limited to `among` if that is given.
 
-        One larger than the job must stay behind even after losing all it holds.
+        An attempt that is larger than the job counts only if its branch would still be behind after losing it.
         """
         if among is not None and among.keys().isdisjoint(behind.branches.keys()):
             return []

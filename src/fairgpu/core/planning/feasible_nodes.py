@@ -1,4 +1,4 @@
-"""Where jobs of one shape could go at one moment, whatever their rank. A long queue has few shapes."""
+"""Where jobs of one shape could run now, whoever owns them. A long queue has few shapes, so the answer is shared."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -14,17 +14,18 @@ from fairgpu.core.wait_reasons import Wait
 
 class FeasibleNodes:
     def __init__(self, pool: Pool, job: Job, save_delay: int, lane: bool, closed: Collection[Node], now: int) -> None:
-        """`job` stands for all that have its size, contract and reservation. `closed` is kept for debugging.
+        """`job` represents all jobs of its size, minimum runtime and reservation. `closed` is the lane's headroom.
 
-        A reservation would have to wait for the job's `overstay` too. It lets the `lane` go first until its deadline.
+        On a reserved node, the job's `save_delay` must also be over before the reservation is due. A job in the debug
+        `lane` has until the reservation's deadline.
         """
         self._pool, self._job, self._save_delay, self._lane, self._now = pool, job, save_delay, lane, now
         self.closed = closed
-        self.too_few: set[tuple[Attempt, ...]] = set()  # prey that has been tried in vain
+        self.too_few: set[tuple[Attempt, ...]] = set()  # These sets of candidates were tried, and free too little.
 
     @cached_property
     def obstacle(self) -> Wait | None:
-        """What would stop it even if it outranked everyone. Most queued jobs get no further."""
+        """Why the job would wait even if it were first in the fair-share order. Most queued jobs get no further."""
         pool, request, end = self._pool, self._job.request, self._now + self._job.min_runtime
         nodes, suitable = pool.room.obtainable(request.each.gpus), pool.room.suitable_nodes(request.each)
         if request.each.fraction:
@@ -44,21 +45,21 @@ class FeasibleNodes:
 
     @cached_property
     def free(self) -> list[Node] | None:
-        """Nodes on which it could start at once."""
+        """Nodes on which the job could start at once."""
         if self._pool.room.idle_centigpus < self._job.request.centigpus:
             return None
         return find_free(self._pool, self._job.request, self._allowed(self._now + self._job.min_runtime))
 
     @cached_property
     def clearable(self) -> set[Node]:
-        """Nodes with enough GPUs outside any contract, where its own could begin after the victims' grace."""
+        """Nodes with enough obtainable GPUs, on which the job could begin after the victims' grace."""
         pool, job = self._pool, self._job
         allowed = self._allowed(self._now + pool.policy.max_grace + job.min_runtime)
         return set(filter(allowed, pool.room.obtainable(job.request.each.gpus)))
 
     @cached_property
     def in_the_way(self) -> set[Attempt]:
-        """The unprotected attempts on those. Stopping any other would be of no use."""
+        """The preemptible attempts on the clearable nodes. Stopping any other attempt would be of no use."""
         if len(self.clearable) < self._job.request.nodes:
             return set()
         return {attempt for node in self.clearable for attempt in node.attempts if attempt not in self._pool.protected}
@@ -70,7 +71,7 @@ class FeasibleNodes:
         return {account: [a for a in account.preemptible if a in self.in_the_way] for account in accounts}
 
     def _allowed(self, end: int) -> Allowed:
-        """Where a contract that ends then may go. Maintenance, unlike a reservation, waits for nothing else."""
+        """Tests whether a node may take a minimum runtime that ends at that time."""
         ours, closed = self._job.reservation, self.closed
 
         def allowed(node: Node) -> bool:

@@ -1,7 +1,7 @@
-"""A budget's `max_gpus`. Under such a limit, room is something to compete for, like room on a node.
+"""A budget's `max_gpus`. Jobs compete for room under this limit, just as they do for room on a node.
 
-Of the other limits, `min_gpus` is part of an account's standing, `max_gpu_hours` decides whether a job is funded,
-and `preempt_after` is timed in planner.py.
+The other limits are elsewhere: `min_gpus` in `Account.score` and victims.py, `max_gpu_hours` in the ledger, and
+`preempt_after` in planner.py.
 """
 
 from collections.abc import Iterable
@@ -15,9 +15,10 @@ from fairgpu.core.model import Attempt, Job, Reservation
 def victims(
     pool: Pool, job: Job, candidates: Iterable[Attempt], leaving: Iterable[Attempt] = ()
 ) -> list[Attempt] | None:
-    """`leaving`, and as much of `prey`, in its order, as must also go for the job to be within every limit.
+    """`leaving`, plus as many candidates, in their order, as must go for the job to be within every limit.
 
-    None if all of it would not be enough. Other jobs' reservations count, unless this one's came due before theirs.
+    Returns None if all of them would not be enough. Other jobs' reservations count against the limit, unless this job's
+    reservation came due before theirs.
     """
     going = list(leaving)
     if limits := pool.ledger.budget(job.request.budget).max_gpus:
@@ -36,13 +37,13 @@ def victims(
 
 
 def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
-    """Whether a limit has been lowered so far that contracts would keep the job out when its reservation is due."""
+    """Whether a limit is now so low that protected work would keep the job out when its reservation is due."""
     due, staying = max(reservation.due, now), (*pool.ledger.funded.staying, *pool.ledger.spare.staying)
     return victims(pool, reservation.job, (a for a in staying if a.start + a.min_runtime <= due)) is None
 
 
 def must_wait(pool: Pool, job: Job) -> bool:
-    """Whether starting the job this instant would take a budget over its limit. What is leaving still counts."""
+    """Whether starting the job now would take a budget over its limit. Attempts that are stopping still count."""
     reserved = [reservation.job.request for reservation in pool.reservations]
     return any(
         account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit

@@ -1,7 +1,4 @@
-"""Where a job fits, and at the cost of which victims.
-
-Keeping a gang's nodes close together. It is only ever a choice among nodes that are otherwise as good.
-"""
+"""Chooses the nodes for a job, and the cheapest victims there. Among equally good nodes, a gang prefers one zone."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -45,7 +42,7 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
 
 
 def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | None:
-    """For a sharer: the fullest device that it fits on, and failing that an empty one on the fullest node."""
+    """Place a fractional job on the fullest device that has room, or else on an empty one on the fullest node."""
 
     def tightness(node: Node) -> tuple[int, int]:
         return max((load for load in node.shared if load + each.fraction <= WHOLE), default=0), -node.room.gpus
@@ -58,7 +55,7 @@ def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | Non
 def find_victims(
     pool: Pool, request: Request, candidates: Iterable[Attempt], allowed: Allowed, cost: Cost
 ) -> Placement | None:
-    """The cheapest way to fit the whole job by stopping some of `prey`, with no victim that could be spared."""
+    """The cheapest way to fit the whole job by stopping some candidates, with no victim that could be left running."""
     each = request.each
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
     for attempt in candidates:
@@ -75,7 +72,7 @@ def find_victims(
             victims = _victims_on(node, each, attempts, cost)
             if victims:
                 # A gang that frees several of the job's nodes is paid for once, and its nodes sort together.
-                # A single node is the tightest among equals, as in find_free.
+                # Among equally cheap nodes, a job on one node takes the tightest fit, as in find_free.
                 price = sum(cost(a) / min(len(a.slots), request.nodes) for a in victims)
                 options.append(
                     (price, victims[-1].job.id if request.nodes > 1 else node.obtainable_gpus, node, victims)
@@ -100,12 +97,12 @@ def find_victims(
 
 
 def restart_cost(attempt: Attempt) -> float:
-    """Any stop wastes a restart on each GPU, and its owner's patience. Spare work costs less, and idle work least."""
+    """A stop wastes a restart on each GPU, plus one for the nuisance. Spare work costs less, and idle work least."""
     return (attempt.centigpus / WHOLE + 1) * (1e-5 if attempt.idle else 100_000 if attempt.funded else 1)
 
 
 def costs(pool: Pool, now: int) -> Cost:
-    """Prices stops at one moment: the restart, and the unsaved work. Of two alike, an owner's lower priority goes."""
+    """Prices a stop by its restart and its unsaved work. Among one owner's equals, the lower priority is cheaper."""
     policy, known, priorities = pool.policy, dict[Attempt, float](), dict[Account, list[int]]()
 
     def cost(attempt: Attempt) -> float:
@@ -146,7 +143,7 @@ def _victims_on(node: Node, each: Resources, attempts: list[Attempt], cost: Cost
 
 
 def _by_device(node: Node, attempts: list[Attempt], cost: Cost) -> list[Attempt]:
-    """Cheapest first, where the sharers of a device go together, since only that frees it."""
+    """Sort attempts cheapest first, keeping together those that share a device, since all must go to free it."""
     together: defaultdict[object, list[Attempt]] = defaultdict(list)
     for attempt in attempts:
         together[attempt.slots[node.name] or attempt].append(attempt)
@@ -178,7 +175,7 @@ def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attem
 
 
 def zone_count(nodes: Iterable[Node]) -> int:
-    """In how many zones they lie. Nodes with no zone count as one."""
+    """The number of zones that the nodes lie in. Nodes with no zone count as one zone."""
     return len({node.zone for node in nodes})
 
 

@@ -1,12 +1,12 @@
-"""Who starts, and who makes way. One pass serves, in this order:
+"""Decides which jobs start and which make way. One pass over a pool serves these, in order:
 
 1. The debug lane, as far as that breaks no reservation's promise.
 2. Reservations. They start, are cleared when due, and move if a node fails or others come free sooner.
-3. Funded work, by rank. The ranking is made again after each placement.
-4. Spare work, by turns.
+3. Funded work, in fair-share order. The order is worked out again after each placement.
+4. Spare work, whose users take turns.
 
-A pass examines only the jobs that are new, and those that could use a node where room has opened.
-Ranks also drift with time alone, so a periodic review examines every job. search.py examines one.
+A pass examines only the jobs that are new, and those that could use a node where room has opened. Fair-share scores
+also drift with time alone, so a periodic *review* examines every job. search.py examines one job.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -141,15 +141,15 @@ class FairPlanner:
             job, idle = line.jobs[0], pool.room.idle_centigpus
             yield from [Reserve(job, verdict)] if isinstance(verdict, Reservation) else self._take(job, verdict)
             if line.jobs:
-                pool.queue.fresh[line] = None  # the next in line may do as well
-            if pool.room.idle_centigpus > idle:  # the victims left more than was needed: offer it to the best first
+                pool.queue.fresh[line] = None  # The next job in the line may fit too.
+            if pool.room.idle_centigpus > idle:  # The victims freed more than was needed, so start from the top.
                 passed.clear()
                 done.clear()
 
     def _best_to_serve(
         self, root: Account, passed: set[Line], done: set[Account]
     ) -> tuple[Line, Placement | Reservation] | None:
-        """The first line in the ranking that can get anything. Those before it are told why not."""
+        """The first line in fair-share order that can get anything. Each line before it is given a reason to wait."""
         if not root.waiting:
             return None
         fresh = self.pool.queue.fresh
@@ -169,7 +169,7 @@ class FairPlanner:
         return None
 
     def _needs_worth_a_look(self, root: Account) -> set[Footprint]:
-        """Those that some node with new room could meet."""
+        """The footprints of queued jobs that would fit on a node where room has opened."""
         pool, policy = self.pool, self.pool.policy
         offers: set[Footprint] = set()
         for node in pool.opened:
@@ -186,7 +186,7 @@ class FairPlanner:
         }
 
     def _unsaved_gpus(self, node: Node) -> int:
-        """The GPUs that no contract protects, but whose work has to be saved first."""
+        """The node's GPUs that are past their minimum runtime, but whose work has to be saved first."""
         pool = self.pool
         return sum(
             attempt.each.gpus
@@ -202,7 +202,7 @@ class FairPlanner:
         return lambda account: account in fresh or not needs.isdisjoint(account.needs)
 
     def _time_preempt_after(self, line: Line, preempt_after: int) -> None:
-        """A line's clock runs for as long as it outranks some work."""
+        """Run the line's `preempt_after` clock for as long as it is ahead of some running work."""
         if not self._search.fair_share.behind(line.jobs[0]).centigpus:
             line.may_preempt_at = None
         elif line.may_preempt_at is None:

@@ -17,9 +17,9 @@ class Rationing:
         self._turns: dict[tuple[str, bool], bool] = {}
 
     def has_turn(self, job: Job) -> bool:
-        """Reserved nodes cost occupancy, so they are rationed, for large gangs and for other jobs separately.
+        """Whether the job's budget may make another reservation. Large gangs and other jobs are counted separately.
 
-        A budget that has had less than its claim may hold one. Any other budget must be the only one that does.
+        A budget that has had less than its claim may always hold one. Any other budget may only if nobody else does.
         """
         pool, request = self._pool, job.request
         kind = (request.budget, request.is_large_gang)
@@ -29,7 +29,7 @@ class Rationing:
             self._turns[kind] = not holders or (under_served and request.budget not in holders)
         if not self._turns[kind]:
             return False
-        # The smallest job fits in any gap, unless sharers leave that gap, or it needs CPUs or memory too.
+        # A one-GPU job needs no reservation, unless fractional jobs or a lack of CPUs or memory can keep it out.
         choosy = pool.room.shared_gpus or request.each.millicpus or request.each.memory
         return request.centigpus > WHOLE or bool(request.centigpus and choosy)
 
@@ -42,7 +42,7 @@ class Rationing:
         return reserving
 
     def is_far_enough_ahead(self, job: Job, account: Account) -> bool:
-        """Whether it is ahead of enough work to fit, wherever that runs and whenever its protection ends."""
+        """Whether the job is ahead of enough work to fit, wherever that work runs and however long it is protected."""
         pool, request = self._pool, job.request
         obtainable = (
             pool.room.idle_centigpus + pool.ledger.spare.preemptible_centigpus + self._fair_share.behind(job).centigpus
@@ -52,7 +52,7 @@ class Rationing:
         return obtainable >= request.centigpus
 
     def may_wait_for_saves(self, job: Job) -> bool:
-        """Such a reservation may leave GPUs idle for days, so a pool has only a few. A starved budget may add one."""
+        """Waiting for saves can idle GPUs for days, so few reservations may do it. A starved budget may add one."""
         ledger, now = self._pool.ledger, self._now
         leaf = ledger.budget(job.request.budget)
         if not leaf.centigpus and 2 * leaf.used.total(now) < leaf.claim * ledger.funded.used.total(now):
@@ -62,6 +62,6 @@ class Rationing:
 
 
 def overtakers(job: Job, account: Account) -> list[Attempt]:
-    """Its owner's smaller jobs, once one of them has overtaken it. They would go on doing so for ever."""
+    """The owner's smaller attempts, if one has overtaken the job. Such jobs could otherwise keep it out for ever."""
     smaller = [attempt for attempt in account.staying if attempt.bulk < job.request.bulk]
     return smaller if any(attempt.job.order() > job.order() for attempt in smaller) else []

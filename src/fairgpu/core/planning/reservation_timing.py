@@ -1,4 +1,4 @@
-"""Choosing the nodes that come free first. Every contract has a known end, and the end of unsaved work is guessed."""
+"""When nodes will come free. Every minimum runtime has a known end, and the end of unsaved work is estimated."""
 
 from collections.abc import Callable, Iterable
 from math import inf
@@ -29,9 +29,9 @@ def earliest(
     before: float,
     may_clear_on: MayClearOn,
 ) -> Reservation | None:
-    """The reservation that falls due first, if that is `before` then and only attempts that it may clear are stopped.
+    """The reservation that would be due soonest, if that is earlier than `before`.
 
-    Its deadline is left to the caller.
+    It counts only on stopping attempts that `may_clear_on` allows. The caller sets its deadline.
     """
     options, held = [], job.reservation
     for node in nodes if now < before else ():
@@ -42,7 +42,8 @@ def earliest(
                 options.append((ready, not ours, -node.room.gpus, node, found.attempts))
                 before = ready + 1 if job.request.nodes == 1 else before
     options.sort(key=lambda option: option[:3])
-    while len(options) >= job.request.nodes:  # a gang waits for its last node, which may be too late for another
+    # A gang waits for its last node, and by then another of its nodes may be too close to maintenance.
+    while len(options) >= job.request.nodes:
         due = options[job.request.nodes - 1][0]
         if len(kept := [option for option in options if option[3].open_until(due + job.min_runtime)]) == len(options):
             break
@@ -61,7 +62,7 @@ def earliest(
 
 
 def not_before(reservation: Reservation, time: int) -> Reservation | None:
-    """Put it off until then, unless its contract would run into maintenance."""
+    """Postpone the reservation to that time. Returns None if the job would then run into maintenance."""
     reservation.due, reservation.deadline = max(reservation.due, time), max(reservation.deadline, time)
     end = reservation.due + reservation.job.min_runtime
     return reservation if all(node.open_until(end) for node in reservation.nodes) else None
@@ -74,7 +75,7 @@ def ready_at(node: Node, each: Resources, policy: Policy, now: int) -> int | Non
 
 
 def clear_at(reservation: Reservation, now: int) -> int:
-    """By when it will be cleared. That is after its deadline if an attempt was slow to start, or others took room."""
+    """When the nodes will be cleared. A slow start by an attempt, or lost room, can put this past the deadline."""
     times = (
         _leaving(node, reservation.job.request.each, now, lambda a: a.preemptible_at(now)) for node in reservation.nodes
     )
@@ -84,7 +85,7 @@ def clear_at(reservation: Reservation, now: int) -> int:
 def must_leave(
     node: Node, each: Resources, policy: Policy, now: int, before: float = inf, may_clear: MayClear | None = None
 ) -> Leaving | None:
-    """The attempts whose going makes room soonest."""
+    """The attempts whose departure would make room on the node soonest."""
     leaving = _leaving(node, each, now, lambda attempt: _ready(attempt, policy, now), before, may_clear)
     if leaving is None or not leaving.attempts:
         return leaving
@@ -95,14 +96,14 @@ def must_leave(
 
 
 def _waits_for(attempt: Attempt, policy: Policy, now: int) -> bool:
-    """Whether it will have to save or finish first, once its contract is over."""
+    """Whether others will have to wait for the attempt to save or finish, once its minimum runtime is over."""
     return unsaved.is_waited_for(attempt, policy) and not unsaved.is_cheap(
         attempt, policy, max(attempt.preemptible_at(now), now)
     )
 
 
 def _ready(attempt: Attempt, policy: Policy, now: int) -> int:
-    """When it should be ready to stop. That is a guess if it has to save or finish first."""
+    """When the attempt should be ready to stop. This is an estimate if it has to save or finish first."""
     at = max(attempt.preemptible_at(now), now)
     if not _waits_for(attempt, policy, now):
         return at
@@ -143,13 +144,13 @@ def _leaving(
 
 
 def can_start(reservation: Reservation) -> bool:
-    """Whether its victims have gone. On a shared node, the reservation that was cleared first is served first."""
+    """Whether the victims have gone. On a shared node, the reservation that was cleared first is served first."""
     each = reservation.job.request.each
     return all(node.has_free(each, reservation) for node in reservation.nodes)
 
 
 def is_intact(reservation: Reservation, now: int) -> bool:
-    """Whether its nodes are all in service for long enough, and have not shrunk beneath it."""
+    """Whether every reserved node is in service for long enough, and is still large enough for the job."""
     each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.min_runtime
     return all(
         node.state is NodeState.READY

@@ -1,4 +1,4 @@
-"""Which jobs may reserve nodes, and whose work a reservation may count on stopping."""
+"""Makes, moves and clears the reservation of one job, and decides whose work the reservation may count on stopping."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -21,7 +21,7 @@ from fairgpu.spec import Resources
 
 
 class Reservations:
-    """Answers for one moment. `closed_to` gives the nodes that are kept from a job for debugging."""
+    """The answers hold for one moment. `closed_to` gives the nodes that are kept from a job as headroom."""
 
     def __init__(
         self,
@@ -34,12 +34,12 @@ class Reservations:
         self._pool, self._fair_share, self._closed_to, self._now = pool, fair_share, closed_to, now
         self._victims, self._minimums, self._cost = victims, victims.minimums, victims.cost
         self._rationing = Rationing(pool, fair_share, now)
-        # After a search has failed, those like it need try only the nodes that would do if anyone could be stopped.
+        # After a search fails, similar searches try only the nodes that would do if anyone could be stopped.
         self._soonest: defaultdict[Resources, dict[Node, float]] = defaultdict(dict)
         self._reservable: dict[Resources, list[Node]] = {}
 
     def new(self, job: Job, account: Account) -> Reservation | Placement | None:
-        """A placement if it would be due at once."""
+        """A reservation for a job that has none, or a placement if the reservation would be due at once."""
         if not self._rationing.has_turn(job) or job.reserved_elsewhere:
             return None
         each = job.request.each
@@ -69,7 +69,7 @@ class Reservations:
     def _earliest(
         self, job: Job, nodes: Iterable[Node], before: float, may_clear: MayClear | None
     ) -> Reservation | None:
-        """With its deadline, which is the end of the job's patience if unsaved work is in its way."""
+        """The soonest reservation on these nodes. If it waits for saves, the unsaved limit sets its deadline."""
         policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
         found = timing.earliest(job, nodes, policy, self._cost, now, before, may_clear_on)
         if found and (waited_for := self._waited_for(found, may_clear_on)):
@@ -87,7 +87,7 @@ class Reservations:
         return list({attempt: None for leaving in on_nodes if leaving for attempt in leaving.attempts})
 
     def _waited_for(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
-        """The attempts in its way that cannot be stopped at just any moment."""
+        """The attempts in the reservation's way that have to save before they are stopped."""
         policy = self._pool.policy
         if not any(unsaved.is_waited_for(attempt, policy) for node in reservation.nodes for attempt in node.attempts):
             return []
@@ -96,12 +96,12 @@ class Reservations:
         ]
 
     def revised(self, held: Reservation, nodes: Iterable[Node]) -> Reservation | None:
-        """A sooner reservation among these nodes, or a new guess of when its own will be ready. Its promise stays."""
+        """A sooner reservation among these nodes, or a new estimate for the present one. The deadline never slips."""
         job, now, guess = held.job, self._now, held
         if held.waits_for_saves and (own := self._earliest(job, held.nodes, inf, None)):
             within_limits = self._within_limits_at(job, self._ready_to_stop)
             guess = timing.not_before(own, held.deadline if within_limits is None else within_limits) or held
-        # While a gang can only guess at its last node, it still trades others for nodes that have come free.
+        # Even while the time for a gang's last node is a guess, it trades its other nodes for ones that are free.
         found = self.earliest(job, nodes, before=min(guess.due + 1, held.deadline))
         if found and found.due >= guess.due and set(found.nodes) == set(held.nodes):
             found = None
@@ -118,9 +118,10 @@ class Reservations:
         return found
 
     def at_their_last_save(self, held: Reservation) -> list[Attempt]:
-        """Attempts save at different times, so each in its way is stopped at its last save before it is due.
+        """The attempts in the way that have just made their last save before the reservation is due.
 
-        None is, while the reservation waits for work of which nobody knows when it will end.
+        Attempts save at different times, so each must be stopped at its own best moment. None is stopped while the
+        reservation also waits for work whose next save is unknown.
         """
         policy, now = self._pool.policy, self._now
         waited_for = self._waited_for(held, self._may_clear_on(held.job, None))
@@ -144,7 +145,7 @@ class Reservations:
         return soonest
 
     def replacement(self, job: Job) -> Reservation | None:
-        """For one that has lost a node. It was promised: rank no longer counts, and the headroom gives way at need."""
+        """Replace a reservation that has lost a node. As it was promised, fair share and headroom give way."""
         nodes, unsaved_limit = self._pool.nodes.values(), self._pool.policy.unsaved_limit
         if (within_limits := self._within_limits_at(job, self._ready_to_stop)) is None:
             within_limits = max(self._within_limits_at(job, self._anyone) or self._now, self._now + unsaved_limit)
@@ -160,7 +161,7 @@ class Reservations:
         return [node for node in unreserved if node.state is NodeState.READY]
 
     def _within_limits_at(self, job: Job, candidates: Callable[[Job], list[Attempt]]) -> int | None:
-        """When enough of its prey's protection will have ended for it to be within `max_gpus`."""
+        """When enough of the candidates will be preemptible for the job to fit under `max_gpus`."""
         pool, now = self._pool, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return now
@@ -168,7 +169,7 @@ class Reservations:
         return None if going is None else max([now, *(attempt.preemptible_at(now) for attempt in going)])
 
     def _behind_it(self, job: Job) -> list[Attempt]:
-        """The work that it can count on stopping once its contract is over."""
+        """The attempts that the job can count on stopping once their minimum runtimes are over."""
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
         behind = self._fair_share.behind(job).branches
@@ -182,11 +183,11 @@ class Reservations:
         return [*self._pool.ledger.spare.staying, *self._pool.ledger.funded.staying]
 
     def _ready_to_stop(self, job: Job) -> list[Attempt]:
-        """The work of any rank that it need not wait for, once its contract is over."""
+        """Anyone's attempts that can be stopped after their minimum runtimes without waiting for a save."""
         return [a for a in self._anyone(job) if not unsaved.is_waited_for(a, self._pool.policy)]
 
     def _with_room_under_limits(self, reservation: Reservation, found: Placement) -> Placement | None:
-        """Unsaved work makes room under `max_gpus`, as on the nodes, only at the deadline."""
+        """Add the victims that `max_gpus` requires. Unsaved work is stopped for that only at the deadline."""
         pool, job, now = self._pool, reservation.job, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return found
@@ -216,7 +217,7 @@ class Reservations:
         return None
 
     def _may_clear(self, job: Job) -> MayClear:
-        """Besides outranked work, smaller jobs make way: they can fit elsewhere, and this one cannot."""
+        """Besides work that is behind the job, smaller jobs make way, because they can fit elsewhere and it cannot."""
         pool, bulk = self._pool, job.request.bulk
         behind = self._fair_share.behind(job).branches.keys()
         unshielded = self._unshielded(job)
@@ -230,12 +231,12 @@ class Reservations:
         )
 
     def _may_clear_on(self, job: Job, elsewhere: MayClear | None) -> MayClearOn:
-        """On the nodes that it has reserved already, rank no longer counts."""
+        """On the nodes that the job has reserved already, the fair-share order no longer counts."""
         held, unshielded = job.reservation, self._unshielded(job)
         return lambda node: unshielded if held and node.reservation is held else elsewhere
 
     def _unshielded(self, job: Job) -> MayClear:
-        """All but the work within a `min_gpus`. That too makes way if the job could not otherwise fit anywhere."""
+        """Tests that no `min_gpus` protects an attempt. That protection lapses if the job could fit nowhere else."""
         if not (shielded := {attempt for attempt in self._minimums.covering if self._minimums.shield(attempt, job)}):
             return lambda _: True
         rooms = (

@@ -1,10 +1,11 @@
-"""What one job can get at one moment. In order of preference:
+"""What one job can get at one moment. In order of preference, it gets:
 
-1. free GPUs;
-2. the GPUs of spare work, and of idle work of the next kind;
-3. the GPUs of unprotected work that it outranks by the margin, or its owner's work of lower priority, once
-   that has little to lose (victims.py);
-4. a reservation, if all that stands in its way is protection, unsaved work or fragmentation.
+1. Free GPUs.
+2. The GPUs of spare work, and of idle work that it may preempt.
+3. The GPUs of preemptible work that it is ahead of by the preemption margin, or of its owner's jobs of lower priority,
+   once that work has little to lose (see victims.py).
+4. A reservation, if only minimum runtimes, unsaved work or fragmentation stand in its way.
+5. A reason to wait (see core/wait_reasons.py).
 """
 
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ _LACK_OF_A_GAP = (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.RESERVED_FOR_OTHERS, Wai
 
 
 class Search:
-    """It changes nothing, and remembers what it has worked out. So make another after anything has changed."""
+    """A search changes nothing, but caches what it works out. So make another after anything has changed."""
 
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
         self._pool, self._ledger, self._headroom, self._now = pool, pool.ledger, headroom, now
@@ -45,6 +46,7 @@ class Search:
         )
 
     def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
+        """What the job gets when its turn comes in the fair-share order. Every reason to wait is returned from here."""
         feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
         wait = feasible.obstacle
         if wait is Wait.NO_NODES:
@@ -68,9 +70,10 @@ class Search:
         return self.reservations.new(job, account) or wait
 
     def by_lane(self, job: Job) -> Placement | None:
+        """Where the job can go through the debug lane, ahead of the fair-share order."""
         if debug_lane.refusal(self._pool, job, self._now):
             return None
-        # The lane's caps count GPUs, so they would not bound what a job without any could stop.
+        # The lane's caps count GPUs, so they would not limit what a job without GPUs could preempt.
         candidates = self.victims.of_the_lane if job.request.centigpus else []
         return self.free(job, lane=True) or self._by_stopping(job, self._feasible(job, lane=True), candidates)
 
@@ -84,7 +87,7 @@ class Search:
         policy = self._pool.policy
         save_delay = 0 if policy.may_backfill(job) else unsaved.save_delay(job, policy)
         if not lane and self.victims.minimums.would_cover(job):
-            save_delay = LONGEST  # It would never make way.
+            save_delay = LONGEST  # Work within a budget's min_gpus never makes way.
         shape = (job.request.nodes, job.request.each, job.min_runtime, save_delay, lane, job.reservation)
         if (feasible := self._shapes.get(shape)) is None:
             closed = self._headroom.closed_to(job, save_delay, lambda: self._left_in_headroom)
@@ -96,12 +99,12 @@ class Search:
         return self._headroom.left()
 
     def _obtainable(self, job: Job, behind: Behind) -> int:
-        """The centigpus that are idle, or held by unprotected work that it goes ahead of."""
+        """The centigpus that are idle, or are held by preemptible work that the job is ahead of."""
         spare = self._ledger.spare.preemptible_centigpus if job.funded else 0
         return self._pool.room.idle_centigpus + spare + behind.preemptible_centigpus
 
     def _why_not(self, job: Job, behind: Behind) -> Wait:
-        """Enough GPUs are outside any contract, but it got none."""
+        """Why the job got nothing, although enough GPUs are free or past their minimum runtime."""
         if behind.branches and self._obtainable(job, behind) >= job.request.centigpus:
             if self.victims.was_just_displaced(job):
                 return Wait.DISPLACED
@@ -110,37 +113,37 @@ class Search:
         return Wait.FAIR_SHARE
 
     def _must_wait_to_preempt(self, job: Job) -> bool:
-        """Whether its line has been under-served for less than the budget's `preempt_after`. The planner times that."""
+        """Whether the job's line has been under-served for less than its budget's `preempt_after`."""
         line = self._pool.queue.line_of.get(job)
         return line is None or line.may_preempt_at is None or self._now < line.may_preempt_at
 
     def _displacing(self, job: Job, account: Account, behind: Behind, feasible: FeasibleNodes) -> Placement | None:
         size, priority = job.request.centigpus, job.request.priority
-        # A victim that took the place of its owner's next job would set off a chain of stops.
+        # If a preempted job could preempt its owner's next job, one stop would set off a chain.
         own = [] if job.displaced else [a for a in account.preemptible if a.job.request.priority < priority]
         if self._obtainable(job, behind) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         if feasible.free and (placement := self.free(job)):
             return placement
-        limited = self._ledger.budget(job.request.budget).max_gpus  # then a victim anywhere may make room
+        limited = self._ledger.budget(job.request.budget).max_gpus  # Under max_gpus, a victim on any node can help.
         candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_by_account)
         if not (candidates or own or limited) and () in feasible.too_few:
             return None
         if candidates and not job.funded:
-            # A turn is for finishing, except against a larger job that has waited as long: it would never get one.
+            # Spare work gets a whole turn, unless a larger job has waited as long and would otherwise never run.
             turn = self._pool.policy.spare_turn
             overdue = self._now - job.queued_at >= turn
             candidates = [a for a in candidates if self._now - a.start >= turn or (overdue and a.centigpus < size)]
         return self._by_stopping(job, feasible, self.victims.stoppable(job, candidates + own))
 
     def _by_stopping(self, job: Job, feasible: FeasibleNodes, candidates: list[Attempt]) -> Placement | None:
-        """Funded work may also stop any spare work, and tries that and idle work first."""
+        """Make room by stopping some of the candidates. A funded job tries spare work and idle work first."""
         pool = self._pool
         if self._ledger.budget(job.request.budget).max_gpus:
             by_cost = sorted([*self._first_choice(job, candidates), *candidates], key=self.victims.cost)
             if (for_limit := limits.victims(pool, job, by_cost)) is None:
                 return None
-            # Those who must go for the limit's sake may leave room enough.
+            # The victims that must go because of max_gpus may already leave enough room.
             found = self._fewest(job, feasible, for_limit, self._first_choice(job, candidates), candidates)
             return found and Placement(found.nodes, limits.victims(pool, job, by_cost, found.victims) or [])
         useful = tuple(attempt for attempt in candidates if attempt in feasible.in_the_way) if candidates else ()
@@ -157,7 +160,7 @@ class Search:
         ]
 
     def _fewest(self, job: Job, feasible: FeasibleNodes, *tiers: Iterable[Attempt]) -> Placement | None:
-        """With victims from the first tiers that suffice."""
+        """Find a placement, adding one tier of candidates at a time until there are enough victims."""
         candidates: dict[Attempt, None] = {}
         allowed = feasible.clearable.__contains__
         for number, tier in enumerate(tiers if len(feasible.clearable) >= job.request.nodes else ()):

@@ -1,7 +1,4 @@
-"""Of the unprotected work that a job outranks, what it may stop at one moment.
-
-A budget's `min_gpus` keeps the work within it running, so that a service can stay up.
-"""
+"""Which of the preemptible attempts a job may stop at one moment. Unsaved work and `min_gpus` protect some of them."""
 
 from functools import cached_property
 from math import inf
@@ -17,13 +14,13 @@ from fairgpu.units import WHOLE
 
 
 class Victims:
-    """Answers for one moment. Make another after anything has changed."""
+    """The answers hold for one moment, so make another after anything has changed."""
 
     def __init__(self, pool: Pool, now: int) -> None:
         self._pool, self._policy, self._now = pool, pool.policy, now
         self.minimums = Minimums(pool.ledger)
         self.cost = costs(pool, now)
-        self.look_again = inf  # Unsaved work that had to be left alone may be stopped then.
+        self.look_again = inf  # At this time, some unsaved work that had to be left alone may be stopped.
 
     def stoppable(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
         policy, now, found = self._policy, self._now, []
@@ -40,7 +37,7 @@ class Victims:
         return found
 
     def expect_saves(self, attempts: list[Attempt]) -> None:
-        """A save that is reported wakes the planner. For one that is only assumed, it has to wake itself."""
+        """Wake the planner when a save is assumed to happen. A save that is reported wakes the planner anyway."""
         for attempt in attempts:
             seldom = (attempt.job.request.saves or 0) > self._policy.small_loss
             if (
@@ -51,7 +48,7 @@ class Victims:
                 self.look_again = min(self.look_again, at)
 
     def least_harm_first(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
-        """For a promise that has to be kept, whatever it costs."""
+        """Sort the possible victims for a reservation that has to be kept whatever it costs."""
 
         def harm(attempt: Attempt) -> tuple[bool, bool, float]:
             at_risk = attempt.funded and not unsaved.is_cheap(attempt, self._policy, self._now)
@@ -70,9 +67,9 @@ class Victims:
         ]
 
     def was_just_displaced(self, job: Job) -> bool:
-        """A victim stops no other funded work for a while, or one newcomer would set off a chain of stops.
+        """Whether the job was preempted so recently that it may not preempt funded work, which would start a chain.
 
-        An under-served budget that asks for no more than its claim could never catch up, so only its gangs wait.
+        An under-served budget that asks for no more than its claim could then never catch up, so only its gangs wait.
         """
         if not (job.displaced and job.funded and self._now < job.queued_at + self._policy.preemption_margin):
             return False
@@ -93,21 +90,21 @@ class Victims:
 
 
 class Minimums:
-    """Answers for one moment. Make another after anything has changed."""
+    """Finds the work within each budget's `min_gpus`, which is not preempted, so that a service can stay up."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.covering: dict[Attempt, list[Account]] = {}  # These are the budgets whose minimums each attempt is within.
+        self.covering: dict[Attempt, list[Account]] = {}  # Each attempt is mapped to the budgets that cover it.
         for account in reversed(ledger.with_minimum):
             left = account.min_gpus * WHOLE
-            # What a child's minimum covers comes first. Then the oldest does, so that no newcomer pushes a service out.
+            # Work that a child's minimum covers comes first. The oldest is next, so no newcomer pushes a service out.
             for attempt in sorted(account.staying, key=lambda a: (a not in self.covering, a.start, a.job.id)):
                 if _fits(attempt.centigpus, left):
                     left -= attempt.centigpus
                     self.covering.setdefault(attempt, []).append(account)
 
     def shield(self, attempt: Attempt, job: Job) -> bool:
-        """Whether the job must leave the attempt alone. As in the ranking, what counts is where their branches part."""
+        """Whether the job must leave the attempt alone. Only a minimum where their branches part counts."""
         if attempt not in self.covering:
             return False
         ours, theirs = self._ledger.budget(job.request.budget), self._ledger.budget(attempt.budget)

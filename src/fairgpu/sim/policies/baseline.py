@@ -1,4 +1,4 @@
-"""What the models of other schedulers have in common: a pass over the queue, and GPUs held for whom they were freed."""
+"""What the models of other schedulers share: a pass over the queue, and holding GPUs for the job that freed them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -33,7 +33,7 @@ class Baseline(ABC):
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.now = 0
-        self.reviewing = False  # time alone may have changed the answers, so this pass looks at everything
+        self.reviewing = False  # Time alone may change the answers, so every few minutes a pass looks at everything.
         self._review_at = 0
 
     @abstractmethod
@@ -97,7 +97,7 @@ class Baseline(ABC):
 
 
 def in_turn(lines: Iterable[Line], key: Callable[[Job], tuple[int, ...]] = Job.order) -> Iterator[Job]:
-    """Jobs in order of `key`. One that is left in the queue closes its line, as those behind it have its shape."""
+    """Jobs in order of `key`. If a job stays in the queue, the rest of its line is skipped, having the same shape."""
     heap = [(key(line.jobs[0]), line) for line in lines]
     heapify(heap)
     while heap:

@@ -1,4 +1,4 @@
-"""Slurm's Fair Tree order: siblings by shares over decayed usage, and each branch wholly ahead of the next."""
+"""Slurm's Fair Tree: siblings are ordered by shares over decayed usage, and each branch is wholly ahead of the next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,10 +42,10 @@ class Association(Generic[User]):
 
 
 def priority_order(siblings: Sequence[Association[User]]) -> list[list[User]]:
-    """Users, best first; those in one inner list are tied.
+    """Users, best first. The users in one inner list are tied.
 
-    Ties follow Slurm's documentation. Tied users get one rank. The children of tied accounts are merged before they
-    are sorted. A user tied with an account gets the rank of that account's best user.
+    Ties follow Slurm's documentation. The children of tied accounts are merged before they are sorted, and a user who
+    is tied with an account is tied with that account's best user.
     """
     return _priority_order([siblings])
 
@@ -68,7 +68,7 @@ def _priority_order(families: Sequence[Sequence[Association[User]]]) -> list[lis
 
 
 def level_fairshares(siblings: Sequence[Association[User]]) -> list[float]:
-    """Each one's part of the shares over its part of the usage. Rounding keeps float error from breaking a tie."""
+    """Each sibling's part of the shares over its part of the usage. Rounding keeps float error from breaking a tie."""
     shares, usage = sum(a.shares for a in siblings), sum(a.usage for a in siblings)
     return [
         0.0 if not a.shares else inf if not a.usage else round(a.shares * usage / (shares * a.usage), 12)

@@ -25,14 +25,14 @@ class HadoopPlanner(Baseline):
         self._queues = [pool.ledger.budget(leaf.path) for leaf in pool.tree.leaves()]
         self._shares: dict[Account, float] = {}
         self._shares_for: tuple[int, list[Account]] | None = None
-        self._starved_since: dict[tuple[Account, int], int] = {}  # by queue and kind of timeout
+        self._starved_since: dict[tuple[Account, int], int] = {}  # The key is a queue and a kind of timeout.
 
     def placements(self) -> Iterator[tuple[Job, Placement]]:
         self._update_shares()
         owed = self._overdue()
         if self.may_place_more(by_preempting=bool(owed)):
             yield from self._serve(owed)
-            self._overdue()  # a queue that was just served starts its timeouts afresh
+            self._overdue()  # A queue that was just served starts its timeouts afresh.
 
     def _serve(self, owed: dict[Account, float]) -> Iterator[tuple[Job, Placement]]:
         pool = self.pool
@@ -126,7 +126,7 @@ def _preempt_after(queue: Account) -> int:
 
 
 def _score(account: Account) -> float:
-    """Lower goes first: those below their minimum share, by how far; then the rest, by use over weight."""
+    """The lowest goes first. Queues below their minimum share come before the rest, which go by use over weight."""
     minimum = min(account.min_gpus, account.wanted.level / WHOLE)
     return account.gpus / minimum - 1 if account.gpus < minimum else account.gpus / account.share
 
@@ -152,7 +152,7 @@ _HALVINGS = 60
 
 
 def fair_shares(account: Account, gpus: float) -> dict[Account, float]:
-    """The GPUs due to each active leaf budget at or below an account that is due `gpus`."""
+    """Hadoop's instantaneous fair shares: the GPUs due to each active leaf under an account that is due `gpus`."""
     active = [child for child in account.children.values() if child.budget and child.wanted.level]
     if not active:
         return {account: gpus} if account.budget else {}
@@ -173,7 +173,8 @@ def _divide(gpus: float, siblings: list[Account]) -> list[float]:
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
         low, high = (middle, high) if sum(parts(middle)) < gpus else (low, middle)
-    return [round(part, 6) for part in parts(high)]  # or 3.9999999 would put a queue that holds 4 above its share
+    # Without rounding, 3.9999999 would put a queue that holds 4 GPUs above its share.
+    return [round(part, 6) for part in parts(high)]
 
 
 def _max_gpus(account: Account) -> float:

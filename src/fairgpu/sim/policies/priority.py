@@ -1,4 +1,4 @@
-"""Ai2's earlier scheduler: priority levels, and a limit on the GPUs that each team holds out of preemption's reach."""
+"""Ai2's earlier scheduler: priority levels, and a limit on the GPUs that each team may hold without being preempted."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from fairgpu.sim.policies.baseline import Baseline, Shape, in_turn, shape_of
 
 
 def _level(job: Job) -> tuple[int, bool]:
-    """Lower goes first, and displaces spare work of a later level."""
+    """A lower level goes first, and preempts spare work of a higher level."""
     return -job.request.priority, not job.funded
 
 

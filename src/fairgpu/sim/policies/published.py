@@ -1,4 +1,4 @@
-"""The design that Ai2 published: budgets, usage over a window, the under-served first, contracts and spare work."""
+"""Ai2's published design: budgets, usage over a window, the under-served first, minimum runtimes and spare work."""
 
 from collections.abc import Iterator
 from math import inf
@@ -45,7 +45,7 @@ class PublishedPlanner(Baseline):
                     yield job, placement
 
     def _in_order(self, account: Account, behind: list[Account]) -> Iterator[tuple[Account, list[Account]]]:
-        """Users with queued jobs, best first, each with the branches that it ranks ahead of."""
+        """Users with queued jobs, best first, each with the branches that are behind the user."""
         if account.lines:
             yield account, behind
         load = {

@@ -21,9 +21,9 @@ class SlurmPlanner(Baseline):
         super().__init__(pool)
         self._limits = TimeLimits(pool.policy.max_min_runtime)
         self._forecast = Forecast(pool, self._limits)
-        self._usage: defaultdict[Account, DecayedUsage] = defaultdict(DecayedUsage)  # by user
+        self._usage: defaultdict[Account, DecayedUsage] = defaultdict(DecayedUsage)  # The key is a user.
         self._order: list[list[Account]] = []
-        self._ordered: set[Account] = set()  # emptied when the ranking is stale
+        self._ordered: set[Account] = set()  # This is emptied when the order is stale.
 
     def observe(self, event: Event) -> None:
         attempt, request = event.attempt, event.job.request
@@ -91,11 +91,11 @@ LIMIT_PERCENTILE = 95
 
 
 class TimeLimits:
-    """Scenarios have no time limits. This stands in for users who ask for enough, going by jobs that have finished."""
+    """Scenarios have no time limits, which backfill needs. Users are assumed to ask for what most jobs have needed."""
 
     def __init__(self, default: int) -> None:
-        self._default = default  # for spare work, which has no minimum runtime to start from
-        self._runtimes: defaultdict[int, list[int]] = defaultdict(list)  # sorted, by minimum runtime
+        self._default = default  # Spare work gets this limit at first, since it has no minimum runtime.
+        self._runtimes: defaultdict[int, list[int]] = defaultdict(list)  # Each minimum runtime has a sorted list.
         self._limits: dict[int, int] = {}
 
     def of(self, request: Request) -> int:
@@ -115,13 +115,15 @@ class TimeLimits:
 
 
 class Forecast:
+    """When nodes should come free, going by the time limits of their jobs."""
+
     def __init__(self, pool: Pool, limits: TimeLimits) -> None:
         self._pool = pool
         self._limits = limits
-        self._free_at: dict[Node, list[int]] = {}  # when each of its GPUs is free, soonest first
+        self._free_at: dict[Node, list[int]] = {}  # Each node has the times at which its GPUs come free, soonest first.
 
     def forget(self, nodes: Iterable[Node]) -> None:
-        """What runs on them has changed, or may have outlived its limit."""
+        """Forget these nodes, because what runs on them has changed or may have outlived its limit."""
         for node in nodes:
             self._free_at.pop(node, None)
 

@@ -1,4 +1,4 @@
-"""Fills the templates."""
+"""Renders report.html from the templates, with its chart of who held the GPUs."""
 
 from collections.abc import Sequence
 from math import ceil
@@ -51,7 +51,7 @@ def render_report(scenario: Scenario, results: Sequence[Result]) -> str:
     )
 
 
-MAX_TICKS = 6  # as many as a phone has room for
+MAX_TICKS = 6  # A phone has room for no more.
 _TICK_STEPS = (
     *(n * unit for unit in (SECOND, MINUTE) for n in (1, 5, 15, 30)),
     *(n * HOUR for n in (1, 3, 6, 12)),
@@ -70,7 +70,7 @@ def gpus_chart(timeline: Timeline) -> Markup:
 
 
 def gpus_legend(timelines: Sequence[Timeline]) -> Markup:
-    """One for the charts of all policies, which paint each team alike."""
+    """One legend serves the charts of all policies, since they paint each team alike."""
     series = [*(each for timeline in timelines for each in _series(timeline)), _limit(timelines[0])]
     return legend(dict.fromkeys((each.label, each.paint) for each in series))
 
