@@ -67,7 +67,7 @@ def _queued(scheduler: SchedulerView) -> Sums:
 def _holding(scheduler: SchedulerView) -> Sums:
     sums: Sums = Counter()
     for attempt in {attempt for node in scheduler.nodes.values() for attempt in node.attempts}:
-        sums[attempt.job.request.budget, attempt.job.request.pool, attempt.funded] += attempt.centigpus
+        sums[attempt.budget, attempt.pool, attempt.funded] += attempt.centigpus
     return sums
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fairgpu.core.explaining.reasons import stop_cause
-from fairgpu.core.model import Attempt, Change, Event, Outcome
+from fairgpu.core.model import Attempt, Change, Event, Outcome, Phase
 from fairgpu.executors.base import (
     AttemptId,
     Ended,
@@ -33,13 +33,13 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
     record = jobs[seen.id.job]
     details = record.details[attempt.number]
     match seen:
-        case Prepared() if attempt.notice is None and details.handles is None:
+        case Prepared() if attempt.staying and details.handles is None:
             details.handles = seen.handles
             jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
             jobs.writes.prepared.append(attempt)
         case Stalled():
             record.stalled = sentence(seen.message)
-        case Running() if attempt.notice is None:
+        case Running() if attempt.staying:
             record.stalled = None
             jobs.scheduler.running(attempt, _ago(seen))
         case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
@@ -50,7 +50,7 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             jobs.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
-            if seen.noticed and attempt.notice is None and seen.exit_code is not None:
+            if seen.noticed and attempt.staying and seen.exit_code is not None:
                 seen = _stopped_unasked(jobs, attempt, seen)
             jobs.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
             if seen.peak_memory is not None:
@@ -88,10 +88,10 @@ def instruct(jobs: Jobs, executor: Executor, events: Iterable[Event], writes: Wr
     for change, job, attempt in events:
         if attempt and change is Change.ENDED:
             executor.forget(AttemptId(job.id, attempt.number))
-        elif attempt and attempt.end is None and change in (Change.START, Change.STOP):
+        elif attempt and attempt.phase is not Phase.ENDED and change in (Change.START, Change.STOP):
             _reconcile(jobs, executor, attempt, writes)
     for attempt in writes.prepared:
-        if attempt.end is None and attempt.notice is None:
+        if attempt.staying:
             _reconcile(jobs, executor, attempt, writes)
 
 
@@ -110,7 +110,7 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
     grace = jobs.scheduler.policy.grace(job.request.grace, attempt.min_runtime > 0) / SECOND
     launch = Launch(
         id=AttemptId(job.id, attempt.number),
-        request=attempt.charged,
+        request=job.request,
         payload=jobs.payload(record, writes),
         slots=attempt.slots,
         grace=min(grace, FOREIGN_GPU_GRACE) if attempt.used_foreign_gpu else grace,
@@ -123,7 +123,7 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
         has_run=attempt.running_since is not None,
     )
     jobs.store.must_lead()  # This process may have been frozen, and deposed, since it last checked.
-    if attempt.notice is None:
+    if attempt.staying:
         executor.start(launch)
     else:
         executor.stop(launch, stop_cause(attempt))

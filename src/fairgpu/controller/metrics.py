@@ -79,7 +79,7 @@ def _read_budgets(gauges: Gauges, pool: Pool, now: int) -> None:
 
 def _read_jobs(gauges: Gauges, pool: Pool, now: int) -> None:
     for attempt in {attempt for node in pool.nodes.values() for attempt in node.attempts}:
-        gauges["held_gpus"][pool.name, attempt.job.request.budget, _funding(attempt.funded)] += attempt.centigpus
+        gauges["held_gpus"][pool.name, attempt.budget, _funding(attempt.funded)] += attempt.centigpus
     oldest = now
     lines = [line.jobs for line in set(pool.queue.line_of.values()) if not line.jobs[0].proxy_for]
     for alike in [*lines, *([held.job] for held in pool.reservations)]:

@@ -44,7 +44,7 @@ def view(lab: LabView, name: str) -> wire.Node:
     record, node, now = lab.nodes.find(name), lab.scheduler.nodes[name], lab.scheduler.now
     draining, paused = node.state is NodeState.DRAINING, lab.scheduler.paused
     held_for = node.reservation or min(node.cleared_for, key=lambda held: (held.due, held.job.id), default=None)
-    ends = [max(now, attempt.preemptible_at(now) if attempt.notice is None else now) for attempt in node.attempts]
+    ends = [max(now, attempt.preemptible_at(now) if attempt.staying else now) for attempt in node.attempts]
     reasons = [None if paused is None else f"scheduling is paused: {paused}", record.fault, record.drain]
     repair, window = lab.repairs.get(name), lab.windows.upcoming(name)
     return wire.Node(

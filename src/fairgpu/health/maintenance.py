@@ -81,7 +81,7 @@ class Windows(WindowsView):
             for node in self.scheduler.nodes.values()
             if window.covers(node.name)
             for attempt in node.attempts
-            if attempt.notice is None and attempt.preemptible_at(now) > now
+            if attempt.staying and attempt.preemptible_at(now) > now
         ]
         if gone_by and (last := max(gone_by))[0] > window.starts:
             raise BadInput(

@@ -55,7 +55,7 @@ class Crashes:
             return
         message = f"{printable(fault.message[:1000])} ({fault.node})"
         for attempt in list(node.attempts):
-            if _is_hit(attempt, fault.node, fault.gpus) and attempt.notice is None:
+            if _is_hit(attempt, fault.node, fault.gpus) and attempt.staying:
                 jobs[attempt.job.id].details[attempt.number].message = message
                 jobs.scheduler.force(attempt, Outcome.LOST)
         self.requeue_failed(jobs, fault.node, fault.gpus, message)

@@ -119,7 +119,7 @@ class Health:
         well = {
             "check": self._checker.passes(repair.node),
             "node": self._symptoms.symptom(repairs, repair.node) is None,
-            "stuck": node is not None and all(attempt.notice is None for attempt in node.attempts),
+            "stuck": node is not None and all(attempt.staying for attempt in node.attempts),
         }
         return Facts(
             now=repairs.scheduler.now,

@@ -4,7 +4,7 @@ a node condition, GPUs that went missing, and an attempt that outlives its grace
 
 from collections.abc import Iterable, Iterator
 
-from fairgpu.core.model import Attempt, Change, Event, NodeState
+from fairgpu.core.model import Attempt, Change, Event, NodeState, Phase
 from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeGone, NodeSeen, Observation
 from fairgpu.health.faults import Fault
@@ -47,10 +47,8 @@ class Symptoms:
         if repairs.scheduler is not self._scheduler or paused:  # we may not have heard yet of those that ended
             self._scheduler = None if paused else repairs.scheduler
             live = (attempt for node in repairs.scheduler.nodes.values() for attempt in node.attempts)
-            self._stopping = {
-                attempt: self._due(repairs.scheduler, attempt) for attempt in live if attempt.notice is not None
-            }
-        self._stopping = {attempt: due for attempt, due in self._stopping.items() if attempt.end is None}
+            self._stopping = {attempt: self._due(repairs.scheduler, attempt) for attempt in live if not attempt.staying}
+        self._stopping = {attempt: due for attempt, due in self._stopping.items() if attempt.phase is not Phase.ENDED}
         for attempt in self.stuck(now):
             name, *others = attempt.slots
             if not others and repairs.nodes[name].state is not NodeState.DOWN:  # a gang does not show which node it is

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from fairgpu import wire
-from fairgpu.core.model import Attempt, Change, Event
+from fairgpu.core.model import Attempt, Change, Event, Phase
 from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import AttemptId
 from fairgpu.state.jobs import Jobs, JobsView
@@ -39,7 +39,7 @@ class Activities:
             activity, verdicts = record.activity.get(attempt.number), [reading.idle for reading in theirs]
             if activity and (event := idle.review(self._jobs.scheduler, settings, activity, attempt, verdicts, time)):
                 self._save(record, attempt)
-                user, budget = attempt.job.request.user, attempt.job.request.budget
+                user, budget = attempt.user, attempt.budget
                 self._jobs.writes.note(event, attempt.job.id, user=user, budget=budget, reason=idle.reason(record))
 
     def add_progress(self, reports: Mapping[AttemptId, Counters]) -> None:
@@ -54,7 +54,7 @@ class Activities:
                     had = credited.setdefault(unit, Sum())
                     gain = Sum(max(value - had.total, 0), max(held - had.gpu_time, 0))
                     _activity(record, attempt).add({WORK + unit: gain})
-            if attempt.end is not None:
+            if attempt.phase is Phase.ENDED:
                 self._save(record, attempt)
 
     def save(self) -> None:
@@ -100,7 +100,7 @@ def ranks(jobs: JobsView) -> list[Rank]:
 
 def _shares_its_gpu(scheduler: SchedulerView, attempt: Attempt) -> bool:
     name = next(iter(attempt.slots))
-    others = scheduler.nodes[name].attempts if attempt.job.request.each.fraction else ()
+    others = scheduler.nodes[name].attempts if attempt.each.fraction else ()
     return any(other is not attempt and other.slots == attempt.slots for other in others)
 
 

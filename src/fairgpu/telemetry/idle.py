@@ -27,7 +27,7 @@ def review(
     if all_idle:
         activity.idle_for, activity.idle_seen = activity.idle_for + time, now
     attempt.idle = all_idle and activity.idle_for >= settings.idle_after
-    if not attempt.idle or attempt.notice is not None:
+    if not attempt.idle or not attempt.staying:
         return None
     limit, protected = settings.stop_idle_after, attempt.protected_until > now
     activity.stop_after = limit
@@ -50,7 +50,7 @@ def reason(record: JobRecord) -> str | None:
         return None
     if activity.stopped:
         return f"stopped, and not requeued, because its GPUs were {_idleness(activity)}"
-    if not attempt.idle or attempt.notice is not None or attempt.end is not None:
+    if not attempt.idle or not attempt.staying:
         return None
     fate = "it is first in line to be preempted"
     if activity.stop_after is not None:

@@ -72,7 +72,7 @@ class Outsiders:
             return
         cause = f"job {record.job.label} used its GPU {stray.gpu}"
         self._crashes.requeue_failed(jobs, node, (stray.gpu,), cause, since=began - round(stray.age * SECOND))
-        if attempt.notice is None:
+        if attempt.staying:
             own = name_gpus(gpus) if (gpus := attempt.slots.get(node)) else "no GPU"
             record.details[attempt.number].message = (
                 f"It was stopped because its process {stray.pid} used GPU {stray.gpu}, and it was given {own}. "

@@ -130,4 +130,4 @@ def _take(lab: LabView) -> ClusterState:
 def _hold(attempt: Attempt, now: int) -> Hold:
     if not attempt.funded:
         return "spare"
-    return "protected" if attempt.notice is None and attempt.preemptible_at(now) > now else "unprotected"
+    return "protected" if attempt.staying and attempt.preemptible_at(now) > now else "unprotected"

@@ -32,8 +32,8 @@ def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None 
     shown["idle"] = bool(job.attempt and job.attempt.idle)
     shown["expected_start"] = expected_start(jobs, job, forecasts)
     shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
-    if (attempt := job.attempt) and attempt.notice is None and attempt.funded:
-        left = attempt.min_runtime if attempt.running_since is None else attempt.protected_until - scheduler.now
+    if (attempt := job.attempt) and attempt.staying and attempt.funded:
+        left = attempt.preemptible_at(scheduler.now) - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
         shown["waited_for"] = unsaved.is_waited_for(attempt, scheduler.policy)
     return shown

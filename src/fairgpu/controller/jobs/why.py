@@ -12,7 +12,7 @@ from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
 from fairgpu.core.explaining import obstacles
 from fairgpu.core.explaining.reasons import wait_sentence
-from fairgpu.core.model import Attempt, Job, Outcome, State
+from fairgpu.core.model import Attempt, Job, Outcome, Phase, State
 from fairgpu.core.planning.victims import Minimums
 from fairgpu.core.view import SchedulerView
 from fairgpu.state.jobs import JobsView
@@ -40,7 +40,7 @@ def _of_array(lab: LabView, array: Array) -> wire.Why:
 
 def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
-    details = [_past(lab.jobs, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.end is not None]
+    details = [_past(lab.jobs, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.phase is Phase.ENDED]
     details += _saving(record, scheduler.now)
     ahead: list[Job] = []
     place = 0
