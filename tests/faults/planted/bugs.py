@@ -66,7 +66,7 @@ BUGS = {
     # 3. Starts
     "instruct-before-commit": before(
         "controller/controller.py",
-        "        self.health.follow(lab, events, writes)",
+        "        self.health.follow(lab.jobs, events, writes)",
         "attempts.instruct(lab.jobs, self.executor, events, writes)",
     ),
     "start-an-attempt-twice": Bug(
@@ -125,7 +125,7 @@ BUGS = {
         "core/planning/debug_lane.py", "return at_risk <=", "return True or at_risk <="
     ),
     "count-an-old-line-as-a-save": Bug("controller/attempts.py", "0 if seen.age < LIVE else _ago(seen)", "0"),
-    "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > record", "seen.stamp >= record"),
+    "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > last_stamp", "seen.stamp >= last_stamp"),
     "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
     "forget-surcharges-at-restart": Bug("state/jobs.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
     "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done, seen.requeue)", "_ago(seen))"),
