@@ -1,4 +1,8 @@
-"""Values from a YAML file. Each stays text until its reader asks for a type, and knows its place."""
+"""Reads a YAML file into Values. Each stays text until its reader asks for a type, and knows its line for errors.
+
+The tree is built from the parser's events, so that limits hold while it is read, and so that YAML never guesses a type:
+`no`, `1.10` and `8:00:00` stay as they were written.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +29,8 @@ class Value:
     content: str | list[Value] | dict[str, Value]
     filename: str
     line: int
-    key: str = ""  # the key that it stands under
-    empty: bool = False  # nothing was written, or `null`
+    key: str = ""  # The value stands under this key.
+    empty: bool = False  # Nothing was written, or `null`.
 
     def error(self, problem: str) -> BadInput:
         return BadInput(f"{self.filename}, line {self.line}: {problem}")
@@ -65,7 +69,7 @@ class Value:
         word = self.content.strip().removesuffix(suffix).strip() if isinstance(self.content, str) else ""
         if not _NUMBER.fullmatch(word) or not 0 <= float(word) <= most:
             raise self.expected(f"a number from 0 to {most:,.0f}")
-        return abs(float(word))  # never -0.0
+        return abs(float(word))  # This turns -0.0 into 0.0.
 
     def whole(self, least: int, most: int) -> int:
         word = self.content.strip() if isinstance(self.content, str) else ""
@@ -123,7 +127,7 @@ def unread(value: Value) -> Value:
 
 MAX_BYTES = 1 << 20
 MAX_NESTING = 32
-MAX_VALUES = 100_000  # with every alias written out
+MAX_VALUES = 100_000  # Every alias counts as if it were written out.
 
 # Escapes in double quotes can spell characters that drive a terminal, or that no database stores.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -132,7 +136,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def parse_document(text: str, filename: str) -> Value:
     if len(text) > MAX_BYTES:
         raise BadInput(f"{filename} is larger than the limit of {format_size(MAX_BYTES)}")
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # left by pasting from a web page
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Pasting from a web page leaves these.
     try:
         return _Builder(YAML(typ="safe", pure=True).parse(text), filename).document()
     except ReaderError as error:
@@ -140,7 +144,8 @@ def parse_document(text: str, filename: str) -> Value:
         raise BadInput(f"{filename}, line {line}: remove the control character {text[error.position]!r}") from None
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, filename) from None
-    except (AssertionError, ValueError, OverflowError):  # how the parser meets an unknown %YAML version or \U escape
+    # The parser raises these for an unknown %YAML version or a bad \U escape.
+    except (AssertionError, ValueError, OverflowError):
         raise BadInput(f"{filename} is not valid YAML: check its %YAML line and its backslashes") from None
 
 
@@ -160,7 +165,7 @@ class _Builder:
     def __init__(self, stream: Iterator[Any], filename: str) -> None:
         self._stream = stream
         self._filename = filename
-        self._anchors: dict[str, tuple[Value, int]] = {}  # each with the number of values in it
+        self._anchors: dict[str, tuple[Value, int]] = {}  # Each anchor comes with the number of values in it.
         self._count = 0
 
     def document(self) -> Value:

@@ -1,1 +1,10 @@
-"""Budgets."""
+"""The budgeting process: who may change the tree of budgets, and the history of those changes.
+
+A proposal (proposals.py, undo.py, requests.py) works out a plan (plan.py) and alters nothing. changes.py previews that
+plan, or checks it against the caller's role (roles.py) and records it as the next version.
+
+state.py     the budgets in memory
+records.py   versions, grants and requests, which tables.py stores
+settings.py  the `budgets` section of the configuration
+views.py     budgets as the API shows them, and wording.py a change in sentences
+"""

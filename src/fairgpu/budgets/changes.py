@@ -1,4 +1,4 @@
-"""Previewing a change, and recording it as the next version. Grants start and lapse as versions too."""
+"""Previews a change to the budgets, or records it as the next version. A grant starts and lapses as a version too."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.state.callers import Caller
 
-SERVER = "fairgpu"  # the author of what happens by itself
+SERVER = "fairgpu"  # This is the author of changes that happen by themselves.
 
 
 def change(
@@ -25,7 +25,7 @@ def change(
     dry_run: bool = False,
     based_on: int | None = None,
 ) -> wire.BudgetChanges:
-    """Anyone may ask for a dry run. What would stop the real one comes back among its warnings."""
+    """Carry out a proposal. Anyone may ask for a dry run, which reports a refusal as a warning."""
     _check_version(budgets, based_on)
     plan = proposal.plan(budgets)
     reason = reason.strip() or plan.reason
@@ -68,7 +68,7 @@ def install(budgets: Budgets, author: str, tree: BudgetTree, reason: str) -> Non
 
 
 def follow_grants(budgets: Budgets) -> None:
-    """Start and lapse those that are due. Each is dated when it was due, even if the server was down then."""
+    """Start and lapse the grants that are due. Each change is dated when it was due, even if the server was down."""
     while due := [grant for grant in budgets.grants.values() if grant.due <= budgets.scheduler.now]:
         grant = min(due, key=lambda grant: (grant.due, grant.id))
         moved_on = grant._replace(state="active" if grant.state == "planned" else "lapsed")

@@ -1,4 +1,4 @@
-"""The changes that can be asked for."""
+"""The changes to the budgets that can be asked for. Each works out a plan, and alters nothing."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from fairgpu.errors import BadInput, Conflict, NotFound, did_you_mean
 from fairgpu.state.clock import iso
 from fairgpu.units import LONGEST, format_duration
 
-MAX_LIVE_GRANTS = 100  # for each budget
+MAX_LIVE_GRANTS = 100  # This is the limit for each budget.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What the store keeps of the budgeting process: changes to the tree, grants and requests."""
+"""The records of the budgeting process: versions of the tree, grants and requests."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -7,7 +7,7 @@ from fairgpu.core.budgets import Budget, BudgetTree, Move
 
 
 class Grant(NamedTuple):
-    """A share for a time, in every pool. `author` made it."""
+    """A temporary share for a budget, in every pool."""
 
     id: int
     path: str
@@ -29,7 +29,7 @@ class Grant(NamedTuple):
 
 
 class ShareRequest(NamedTuple):
-    """Without a duration it asks for a new standing share."""
+    """A request for a grant or, without a duration, for a new standing share."""
 
     id: int
     path: str
@@ -45,7 +45,7 @@ class ShareRequest(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """One budget, archived or not. None means that there was none."""
+    """One budget before and after a change. None means that it did not exist."""
 
     path: str
     before: Budget | None
@@ -53,22 +53,23 @@ class Edit(NamedTuple):
 
 
 class Version(NamedTuple):
-    """One change. Its paths are as they were just after it."""
+    """One change to the budgets. Its paths are as they were just after the change."""
 
     version: int
     at: int
     author: str
     reason: str
     sentences: list[str]
-    paths: list[str]  # all that it concerns
+    paths: list[str]  # These are all the budgets that it concerns.
     edits: list[Edit]
     moved: Move | None
-    granted: int | None  # the grant that it made
+    granted: int | None  # This is the id of the grant that it made.
     undoes: int | None
 
 
 @dataclass(slots=True)
 class BudgetWrites:
-    versions: list[tuple[Version, BudgetTree]] = field(default_factory=list)  # each with its standing tree
+    # Each version comes with its standing tree.
+    versions: list[tuple[Version, BudgetTree]] = field(default_factory=list)
     grants: dict[int, Grant] = field(default_factory=dict)
     requests: dict[int, ShareRequest] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from fairgpu.core.budgets import parent_of
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.state.callers import Caller
 
-MAX_PENDING = 20  # for each user
+MAX_PENDING = 20  # This is the limit for each user.
 
 
 def ask(budgets: Budgets, caller: Caller, path: str, share: float, duration: int | None, reason: str) -> ShareRequest:

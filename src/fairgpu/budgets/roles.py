@@ -1,4 +1,4 @@
-"""Who may do what. A manager divides a branch, and may describe and staff it, but cannot change what it gets."""
+"""Who may change a budget. A manager divides a branch and sets its purpose and members, but not its own share."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +11,7 @@ from fairgpu.state.callers import Caller
 
 
 def managers(tree: BudgetTree, path: str) -> list[str]:
-    """Those who divide what is at the path, nearest first. The top, "", is left to administrators."""
+    """The managers who divide the budget at this path, nearest first. Only administrators divide the top, ""."""
     while path and path not in tree:
         path = parent_of(path)
     return list(dict.fromkeys(name for budget in tree.lineage(path) for name in budget.managers)) if path else []
@@ -22,7 +22,7 @@ def manages(tree: BudgetTree, caller: Caller, path: str) -> bool:
 
 
 def check(budgets: BudgetsView, caller: Caller, plan: Plan) -> None:
-    """It judges what would change, so it does not matter which kind of proposal led there."""
+    """Refuse a plan that the caller may not carry out. Only its effects count, and not the kind of proposal."""
     for path, scope in _scopes(budgets, plan):
         if not manages(budgets.standing, caller, scope):
             where = "above both places" if plan.moved else "above it"
@@ -37,7 +37,7 @@ def _scopes(budgets: BudgetsView, plan: Plan) -> Iterator[tuple[str, str]]:
     for decided in (plan.grant, plan.approves):
         if decided:
             yield decided.path, parent_of(decided.path)
-    if plan.moved:  # usage moves too, so a manager of two branches could otherwise hide one's usage in the other
+    if plan.moved:  # Usage moves too, so a manager of two branches could otherwise hide the usage of one in the other.
         scope = parent_of(plan.moved.old)
         while scope and not within(plan.moved.new, scope):
             scope = parent_of(scope)

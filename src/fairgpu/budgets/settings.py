@@ -1,4 +1,4 @@
-"""The `budgets` section, in both directions."""
+"""Reads, writes and checks the `budgets` section of a configuration or a scenario."""
 
 from collections.abc import Iterator
 from typing import Any

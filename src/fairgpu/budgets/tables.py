@@ -23,7 +23,7 @@ from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand, su
 from fairgpu.store.sql import Statements, replacing, within_branch
 from fairgpu.telemetry.tables import budget_activity
 
-# budgeting.py explains the columns.
+# records.py explains the columns.
 changes = Table(
     "budget_changes",
     metadata,
@@ -75,13 +75,13 @@ _FOLLOW_A_MOVE = (*_OF_JOBS, surcharges.c.budget, budget_activity.c.budget, gran
 
 
 class BudgetLog:
-    """Reads those tables, from any thread."""
+    """Reads past versions, grants and requests. Any thread may use it."""
 
     def __init__(self, store: Reader) -> None:
         self._reading = store.reading
 
     def since(self, version: int) -> list[Version]:
-        """That one and all later ones, oldest first."""
+        """That version and all later ones, oldest first."""
         with self._reading() as db:
             rows = db.execute(_VERSIONS.where(changes.c.version >= version).order_by(changes.c.version))
             return [_read_version(row) for row in rows]
@@ -116,7 +116,7 @@ class BudgetLog:
 
 
 def statements(writes: BudgetWrites) -> Statements:
-    """They come last in a commit, so that a move also renames what the same step wrote."""
+    """These must come last in a commit, so that a move also renames what the same step wrote."""
     if writes.versions:
         yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
     yield from replacing(grants, [grant._asdict() for grant in writes.grants.values()])

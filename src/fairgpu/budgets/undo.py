@@ -1,4 +1,4 @@
-"""Reverting one change, as a new one."""
+"""Reverts one change to the budgets, by making a new one."""
 
 from dataclasses import dataclass, fields, replace
 
@@ -38,7 +38,7 @@ class Undo:
 
 
 def _clashes(target: Version, later: list[Version]) -> list[Version]:
-    """A later change that has itself been undone is no obstacle, so several can be undone in reverse order."""
+    """The later changes to the same fields. One that was undone is left out, so several can be undone in reverse."""
     cancelled: set[int] = set()
     for version in reversed(later):
         if version.version not in cancelled and version.undoes and version.undoes > target.version:
@@ -59,7 +59,7 @@ def _touched(version: Version) -> set[tuple[str, str]]:
 
 
 def _fields(edit: Edit) -> list[str]:
-    """Adding, removing, archiving and restoring touch them all."""
+    """The fields that an edit touches. Adding, removing, archiving and restoring touch them all."""
     _, before, after = edit
     if before is None or after is None or before.archived != after.archived:
         return _FIELDS

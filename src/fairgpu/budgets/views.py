@@ -13,7 +13,7 @@ from fairgpu.core.view import SchedulerView
 from fairgpu.state.clock import iso
 from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
 
-Sums = Counter[tuple[str, str, bool]]  # centigpus, by budget, pool and whether they are funded
+Sums = Counter[tuple[str, str, bool]]  # These are centigpus, by budget, pool and whether they are funded.
 
 
 def views(budgets: BudgetsView, archived: bool = False) -> list[wire.Budget]:

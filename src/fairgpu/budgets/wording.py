@@ -1,4 +1,4 @@
-"""Changes, in words."""
+"""Describes changes to the budgets in sentences, for previews and the history."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
@@ -40,7 +40,7 @@ def of_versions(versions: list[Version]) -> str:
 
 
 def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collection[str]) -> Iterator[str]:
-    """A share is only a weight, so a change to one moves the claims of its siblings and of all below them."""
+    """Say how each claim changes. A share is only a weight, so one change moves its siblings' claims too."""
 
     def renamed(path: str) -> str:
         return moved.of(path) if moved else path

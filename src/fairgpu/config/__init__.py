@@ -1,6 +1,6 @@
-"""The configuration file. document.py parses it into values.py's Values, and each section has its own reader.
+"""The configuration file as a whole. A feature reads its own section, in its settings.py, and the rest are here.
 
-A new section needs a reader in SECTIONS and a field of Config.
+A new section needs a reader in SECTIONS and a field of Config. yaml_values.py parses the file.
 """
 
 from dataclasses import dataclass, field, fields
@@ -43,7 +43,7 @@ def read_policy(section: Value) -> Policy:
 def read_retention(value: Value) -> int | None:
     if value.text() == "forever":
         return None
-    if (retention := value.duration()) < HOUR:  # "0" could mean never, and "3m" three months
+    if (retention := value.duration()) < HOUR:  # "0" could mean never, and "3m" three months.
         raise value.expected("`forever`, or at least 1h, such as 90d")
     return retention
 
@@ -71,7 +71,7 @@ class Config:
     telemetry: Telemetry = field(default_factory=Telemetry)
     sign_in: SignIn = field(default_factory=SignIn)
     webhooks: Webhooks = field(default_factory=Webhooks)
-    retention: int | None = None  # how long the files of a finished job are kept; None: for ever
+    retention: int | None = None  # The files of an ended job are kept for this long, or with None for ever.
 
 
 def load_config(path: Path) -> Config:

@@ -1,4 +1,4 @@
-"""The `kubernetes` section."""
+"""The `kubernetes` section, and the pod template that it names."""
 
 import json
 from pathlib import Path
@@ -59,7 +59,7 @@ _KEYS: dict[str, Reader] = {
 }
 
 
-# Parts of a pod that a template may not set, each with what to do about it.
+# A template may not set these parts of a pod. Each comes with what to do instead.
 _PLACED = "fairgpu chooses the node: use kubernetes.node_selector"
 _OWN_PROCESSES = "a job needs a process namespace of its own: remove it"
 _OF_THE_JOB = "it comes from each job: remove it"
@@ -82,7 +82,7 @@ class _AsKubectl(VersionedResolver):
 
 
 def parse_pod_template(text: str, path: Path) -> Json:
-    """It is parsed twice: as Values, which know their lines, to check it; and then as kubectl would."""
+    """The text is parsed twice: as Values, which know their lines, to check it, and then as kubectl would parse it."""
     text = text.replace("\N{NO-BREAK SPACE}", " ")
     _check_pod(parse_document(text, str(path)))
     yaml = YAML(typ="safe", pure=True)
@@ -96,7 +96,8 @@ def parse_pod_template(text: str, path: Path) -> Json:
 
 def _check_pod(document: Value) -> None:
     parts = document.fields(dict.fromkeys(("apiversion", "kind", "metadata", "spec"), unread))
-    if not parts.keys() & {"metadata", "spec"}:  # a failed export must not run jobs without their restrictions
+    # An empty file, as from a failed export, must not run jobs without their restrictions.
+    if not parts.keys() & {"metadata", "spec"}:
         raise document.error("this template has no 'spec': add one, or remove pod_template from the configuration")
     if "kind" in parts and parts["kind"].text() != "Pod":
         raise parts["kind"].expected("Pod")
@@ -126,7 +127,7 @@ def _check_spec(spec: Value) -> None:
 def _require_mappings(parent: Value, *keys: str) -> None:
     for key, value in parent.entries().items():
         if key in keys:
-            value.entries()  # raises unless it is one
+            value.entries()  # This raises unless the value is a mapping.
 
 
 def _list_of_mappings(parent: Value, key: str) -> list[Value]:

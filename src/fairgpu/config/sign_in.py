@@ -17,8 +17,8 @@ class Proxy:
 
 @dataclass(frozen=True, slots=True)
 class SignIn:
-    url: str | None = None  # where browsers find the dashboard
-    hosts: tuple[str, ...] = ()  # its other names
+    url: str | None = None  # Browsers find the dashboard here.
+    hosts: tuple[str, ...] = ()  # These are the server's other names.
     admins: tuple[str, ...] = ()
     proxy: Proxy | None = None
 

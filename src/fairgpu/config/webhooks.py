@@ -7,14 +7,14 @@ from fairgpu.errors import BadInput
 from fairgpu.text import is_plain_url
 from fairgpu.yaml_values import Value
 
-# So narrow that no two readers of a URL could disagree about its host.
+# The pattern is so narrow that no two parsers of a URL could disagree about its host.
 _HOST = r"(?:[a-z0-9_.-]+|\[[0-9a-f:]+\])(?::[0-9]{1,5})?"
 _USUAL_PORTS = {"http": ":80", "https": ":443"}
 
 
 @dataclass(frozen=True, slots=True)
 class Webhooks:
-    hosts: tuple[str, ...] = ()  # one with no port allows only the usual one
+    hosts: tuple[str, ...] = ()  # A host without a port allows only the scheme's usual port.
 
     def check(self, url: str, *, any_host: bool) -> None:
         """The URL is a secret, so a refusal shows at most its host."""

@@ -1,12 +1,12 @@
-"""The single writer: it joins the core, the store and an executor. Read controller.py first, and then lab.py.
+"""The single writer, which joins the core, the store, the features and an executor. Read controller.py first.
 
-controller.py     the thread, and its step
-lab.py            all that it holds in memory
-attempts.py       instructions to the executor, and observations from it
-inventory.py      each node's state, from what the executor sees
-clock.py          its time
-
-What it is asked to do or to show is in jobs/, budgets/, nodes.py, tokens.py, reports/ and metrics/. What it does
-unasked is in health/, telemetry/ and file_cleaner.py. These share array_indices.py, gc_pause.py, and outbox.py, which
-posts to webhooks what messages.py has stored.
+controller.py         the thread and its step
+lab.py                the states that it holds in memory, and the read-only view of them
+attempts.py           instructions to the executor, and observations from it
+inventory.py          each node's state, from what the executor sees
+jobs/                 commands on jobs, and jobs as the API shows them; nodes.py and tokens.py do the same for theirs
+webhooks/             calls to webhooks
+metrics.py            what Prometheus reads
+telemetry_monitor.py  the threads that run telemetry/
+file_cleaner.py       the thread that deletes old files
 """

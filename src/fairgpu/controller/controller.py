@@ -49,14 +49,14 @@ log = logging.getLogger("fairgpu")
 MAX_BATCH = 1000
 RETRY_AFTER = SECOND
 STARTUP_DELAY = SECOND // 4
-LONGEST_SLEEP = MINUTE  # a timer may be too far off to wait for, and waiting pauses while the machine is suspended
+LONGEST_SLEEP = MINUTE  # A timer may be too far off to wait for, and waiting pauses while the machine is suspended.
 
 
 @dataclass(slots=True)
 class Task:
     change: Callable[[Lab], Any] | None
-    reply: Callable[[LabView, Any], Any]  # given the change's result, once that is committed
-    last: bool = False  # of its step
+    reply: Callable[[LabView, Any], Any]  # It is given the change's result after the commit.
+    last: bool = False  # No other task follows this one in its step.
     future: Future[Any] = field(default_factory=Future)
     result: Any = None
 
@@ -67,7 +67,7 @@ class _Step(NamedTuple):
     events: list[Event]
     writes: Writes
     repairs: list[Repair]
-    commit: int  # what the store's count of commits is once this one is made
+    commit: int  # The store's count of commits has this value once the step has committed.
 
 
 class Controller:
@@ -75,23 +75,28 @@ class Controller:
         self, store: Store, executor: Executor, policy: Policy, clock: Clock, health: Health | None = None
     ) -> None:
         self.store, self.executor, self.policy, self.clock = store, executor, policy, clock
-        self.on_change: Callable[[Container[int]], None] = lambda _: None  # told which jobs may have changed
-        self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None  # told what was committed
+        # The controller calls these with the jobs that may have changed, with each committed step, and as its thread
+        # ends.
+        self.on_change: Callable[[Container[int]], None] = lambda _: None
+        self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None
         self.on_exit: Callable[[], None] = lambda: None
-        self.failure: FairgpuError | None = None  # why the thread gave up
+        self.failure: FairgpuError | None = None  # This is why the thread gave up.
         self.lab, self.commits = load(store, policy, clock.now())
         self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
-        self._reported: list[OfJob] = []  # They are kept until a step commits, since a resync does not repeat them.
+        # Jobs that the executor reported are kept until a step commits, since a resync does not repeat them.
+        self._reported: list[OfJob] = []
         self.step_metrics = StepMetrics()
         self.health = health or Health(Settings(), Path(), store.must_lead)
         self.outsiders = Outsiders(self.health.crashes)
         self.retention: int | None = None  # The files of jobs that have ended are kept for this long.
-        self._in_doubt = False  # memory may differ from the database
-        self._resync_at: int | None = None  # set by a failed step
-        self._maybe_ended: set[AttemptId] = set()  # a failed step heard of their ends, and may have committed them
-        self._unannounced: _Step | None = None  # it outlasts a failed step, unless that proves not to have committed
-        self._last_error: str | None = None  # logged since the last commit
+        self._in_doubt = False  # Memory may differ from the database.
+        # After a failed step, the executor is asked again about every attempt at this time.
+        self._resync_at: int | None = None
+        self._maybe_ended: set[AttemptId] = set()  # A failed step saw these attempts end, and may have committed that.
+        # A step stays here until it is announced, or until its commit proves to have failed.
+        self._unannounced: _Step | None = None
+        self._last_error: str | None = None  # This error has been logged since the last commit.
         self._stopped = False
         self._thread = threading.Thread(target=self._run, name="controller", daemon=True)
         self.health.wake = lambda: self.read(lambda _: None)
@@ -100,17 +105,18 @@ class Controller:
         executor.open(self._inbox.put)
         attempts.resync(self.lab.jobs, executor)
 
-    # For other threads
+    # Other threads call these.
 
     @property
     def view(self) -> LabView:
-        """Only for lookups that are safe while a step is under way. Any other goes through `read`."""
+        """Use this only for lookups that are safe while a step is under way. Any other must go through `read`."""
         return self.lab
 
     def change(self, change: Callable[[Lab], T], reply: Callable[[LabView, T], R], last: bool = False) -> Future[R]:
-        """`change` refuses by raising before it alters anything. `reply` runs after the commit.
+        """Run `change` in the next step, and `reply` after its commit. A change refuses by raising before it alters
+        anything.
 
-        No command follows a `last` one in its step. One that may move a budget must be.
+        A `last` change ends its step's batch. Any change that may move a budget must be marked so.
         """
         return self._post(Task(change, reply, last))
 
@@ -138,14 +144,13 @@ class Controller:
                 if isinstance(task := self._inbox.get_nowait(), Task) and task.future.set_running_or_notify_cancel():
                     task.future.set_exception(Unavailable("the server is stopping. Try again once it is back"))
 
-    # The thread
+    # The controller's own thread runs the rest.
 
     def _run(self) -> None:
         try:
             if any(node.attempts for node in self.lab.scheduler.nodes.values()):
-                time.sleep(
-                    STARTUP_DELAY / SECOND
-                )  # or a job might be stopped for GPUs that came free while we were away
+                # Wait for the executor, or a job might be preempted although GPUs came free during the restart.
+                time.sleep(STARTUP_DELAY / SECOND)
             while self.step(self._sleep_time()):
                 pass
         except Deposed as error:
@@ -168,7 +173,7 @@ class Controller:
         return min(max(sleep, 0), LONGEST_SLEEP) / SECOND
 
     def step(self, timeout: float = 0) -> bool:
-        """Wait that many seconds for something to do, and do it. Returns False when told to stop."""
+        """Wait up to `timeout` seconds for something to do, and do it. Returns False when told to stop."""
         inputs: list[Task | Observation | None] = []
         try:
             inputs.append(self._inbox.get(timeout=timeout))
@@ -240,10 +245,10 @@ class Controller:
             self._resync_at, self._maybe_ended = None, set()
         if lab.budgets.moved:
             self._reload()
-            self.read(lambda _: None)  # plan under the new tree
+            self.read(lambda _: None)  # This asks for a step, to plan under the new tree.
 
     def _announce(self) -> None:
-        """Tell the metrics, the webhooks and the log of the last commit, once."""
+        """Report the last commit to the metrics, the webhooks and the log, exactly once."""
         step, self._unannounced = self._unannounced, None
         if step:
             self.step_metrics.committed(step.events, step.repairs)
@@ -260,10 +265,15 @@ class Controller:
                     task.future.set_exception(error)
 
     def _recover(self, error: Exception, tasks: list[Task]) -> None:
-        """Observations lost with the step are repeated by a resync. That waits, or an outage would be a busy loop."""
+        """Load memory again after a failed step, and answer its tasks.
+
+        A resync repeats the observations that were lost with the step. It is delayed, or an outage would be a busy
+        loop.
+        """
         known = isinstance(error, FairgpuError)
         cause = str(error) if known else "the scheduler hit a bug"
-        if repr(error) != self._last_error:  # a night's outage must not fill the log, which may be on the full disk
+        # A long outage must not fill the log, which may be on the disk that is full.
+        if repr(error) != self._last_error:
             self._last_error = repr(error)
             log.error("step failed", exc_info=not known, extra={"fields": {"error": str(error)}})
         now, commits, never_ran = self.clock.now(), self.commits, self._in_doubt
@@ -276,7 +286,7 @@ class Controller:
                 raise error
             with suppress(Unavailable):
                 self._reload()
-                self.lab.scheduler.pause(self._inventory.paused or cause)  # for readers, until the next step
+                self.lab.scheduler.pause(self._inventory.paused or cause)  # Readers see this until the next step.
                 committed = not never_ran and self.commits > commits
                 self._reply([task for task in tasks if committed or not task.change])
                 advice = NOTHING_CHANGED
@@ -287,7 +297,7 @@ class Controller:
 
     def _reload(self) -> None:
         self.store.settle()
-        gc.unfreeze()  # or the lab that the server started with would never be freed
+        gc.unfreeze()  # Otherwise the state that the server started with would never be freed.
         self.lab, self.commits = load(self.store, self.policy, self.clock.now())
         self._in_doubt = False
         if self._unannounced and self._unannounced.commit > self.commits:

@@ -1,6 +1,6 @@
-"""Deletes, on a thread of its own, the snapshots and copies that nobody uses, and the files of old jobs.
+"""Deletes unused snapshots, array tasks' copies of them, and the files of old jobs, on a thread of its own.
 
-It goes by what the database says has ended, so the files of a job that the database does not know are never touched.
+It acts only on jobs that the database says have ended, so the files of a job that it does not know are never touched.
 """
 
 import logging
@@ -25,7 +25,7 @@ from fairgpu.store.store import Store
 
 log = logging.getLogger("fairgpu")
 
-EVERY = 60.0  # seconds
+EVERY = 60.0  # This and the next are seconds.
 TRIM_EVERY = 1.0
 BATCH = 200
 RETRY_ROUNDS = 60
@@ -34,9 +34,10 @@ RETRY_ROUNDS = 60
 class Cleaner:
     def __init__(self, store: Store, executor: Executor, clock: Clock, retention: int | None) -> None:
         self._store, self._executor, self._clock, self._retention = store, executor, clock, retention
-        self._seen_until = -1  # a new server looks at every job once more, which is safe
+        self._seen_until = -1  # A new server looks at every job once more, which is safe.
         self._failed: list[Finished] = []
-        self._kept: list[Finished] = []  # old enough, but a later job depends on them or has their folders
+        # These jobs are old enough, but a later job depends on them or uses their folders.
+        self._kept: list[Finished] = []
         self._rounds = 0
         self._stopping = threading.Event()
 
@@ -44,7 +45,7 @@ class Cleaner:
         threading.Thread(target=self._run, name="cleaner", daemon=True).start()
 
     def stop(self) -> None:
-        """It does not wait: a deletion may be slow, and the next server finishes it."""
+        """This does not wait, since a deletion may be slow and the next server finishes it."""
         self._stopping.set()
 
     def _run(self) -> None:
@@ -70,7 +71,7 @@ class Cleaner:
     def _prune(self, until: int) -> None:
         with self._store.reading() as db:
             old = [*self._kept, *starmap(Finished, ended_between(db, self._seen_until, until))]
-            needed = depended_on(db)  # the next stage of a pipeline reads what the last one wrote
+            needed = depended_on(db)  # The next stage of a pipeline reads what the last one wrote.
             needed |= continued(db, until, needed)
         self._rounds += 1
         is_retry = self._rounds % RETRY_ROUNDS == 0
@@ -82,8 +83,9 @@ class Cleaner:
         self._seen_until = until
 
     def _delete(self, due: list[Finished]) -> list[Finished]:
-        """Returns those to try again."""
-        failures: defaultdict[str, list[Finished]] = defaultdict(list)  # by cause, since one may hit thousands
+        """Delete the files of these jobs, and return the jobs for which that failed."""
+        # One cause may hit thousands of jobs, and is logged once.
+        failures: defaultdict[str, list[Finished]] = defaultdict(list)
         for start in range(0, len(due), BATCH):
             if self._stopping.is_set():
                 break
@@ -101,7 +103,11 @@ class Cleaner:
 
 
 def trim(store: Store, executor: Executor, passed_over: set[int]) -> None:
-    """Jobs whose copies are still needed, or cannot be trimmed, are added to `passed_over`."""
+    """Delete what each ended array task left untouched in its copy of the snapshot.
+
+    A lone job and an array's first task keep everything, since theirs may be the only copy of the code that made a
+    result. Jobs whose copies are still needed, or cannot be trimmed, are added to `passed_over`.
+    """
     if not (ids := executor.snapshots.untrimmed() - passed_over):
         return
     if not (ended := [record for record in store.jobs(sorted(ids)) if record.job.ended is not None]):
@@ -129,7 +135,8 @@ def trim(store: Store, executor: Executor, passed_over: set[int]) -> None:
 
 def _trim(executor: LocalExecutor, record: JobRecord) -> None:
     job, first = record.job, record.first_job or record.job.id
-    if record.first_job or job.state is not State.SUCCEEDED:  # It, or one before it, may be resubmitted.
+    # This job, or an earlier one with the same folders, may be resubmitted.
+    if record.first_job or job.state is not State.SUCCEEDED:
         executor.snapshots.keep_for(first, job.id)
     if job.array is None or job.id == job.array + 1:
         return
@@ -138,14 +145,14 @@ def _trim(executor: LocalExecutor, record: JobRecord) -> None:
 
 
 def snapshots_in_use(db: Connection) -> set[tuple[str, str]]:
-    """Each one's user and digest. A context lasts as long as an unfinished job needs it."""
+    """The user and digest of each snapshot that an unfinished job needs."""
     query = select(jobs.c.owner, contexts.c.context).join_from(contexts, jobs, jobs.c.id == contexts.c.job)
     rows = db.execute(query.where(type_coerce(contexts.c.context, Text).contains('"snapshot":"')))
     return {(user, context["snapshot"]) for user, context in rows if context.get("snapshot")}
 
 
 def folders_to_run_in(db: Connection, part: str) -> set[str]:
-    """The folders with that text in their paths in which an unfinished job runs, or a resubmitted one would."""
+    """The working folders of unfinished jobs, and of those that may be resubmitted, whose paths contain `part`."""
     folders: set[str] = set()
     for table in (contexts, past_contexts):
         query = select(table.c.context).where(type_coerce(table.c.context, Text).contains(part))
@@ -154,7 +161,7 @@ def folders_to_run_in(db: Connection, part: str) -> set[str]:
 
 
 def depended_on(db: Connection) -> set[int]:
-    """The jobs that an unfinished one names in `--after`. One task stands for all of its array."""
+    """The jobs that an unfinished job names in `--after`. Naming one task counts as naming its whole array."""
     lists = db.scalars(select(jobs.c.after).where(jobs.c.ended.is_(None), jobs.c.after.is_not(None)).distinct())
     named = {int(text.rpartition(":")[2].partition("_")[0]) for after in lists for text in after}
     sizes = db.execute(select(arrays.c.id, arrays.c.size)) if named else ()
@@ -162,7 +169,7 @@ def depended_on(db: Connection) -> set[int]:
 
 
 def continued(db: Connection, until: int, needed: set[int]) -> set[int]:
-    """The jobs whose folders went to a resubmitted one that is needed, or had not ended by then."""
+    """The jobs whose folders passed to a resubmitted job that is `needed`, or that had not ended by `until`."""
     rows = db.execute(select(jobs.c.id, jobs.c.ended, jobs.c.first_job).where(jobs.c.first_job.is_not(None)))
     return {first for id, ended, first in rows if ended is None or ended > until or id in needed}
 

@@ -1,4 +1,4 @@
-"""Each node's state: what the executor sees, joined with what administrators and repairs have asked for."""
+"""Decides each node's state from what the executor sees and from drains, repairs and maintenance windows."""
 
 import logging
 from collections.abc import Iterable
@@ -17,14 +17,14 @@ log = logging.getLogger("fairgpu")
 
 
 class Inventory:
-    """The executor's last word on each node. It is kept apart from the lab, which may be rebuilt."""
+    """The executor's latest report on each node. It is not in the database, so it outlasts a reload of memory."""
 
     def __init__(self) -> None:
         self._seen: dict[str, NodeSeen] = {}
         self.paused: str | None = None
-        self._unsettled: dict[str, None] = {}  # the nodes on which the lab may be out of date
+        self._unsettled: dict[str, None] = {}  # The records of these nodes may be out of date.
         self._nodes: Nodes | None = None  # A new one means that memory was loaded again.
-        self._edges: dict[int, int] = {}  # of the maintenance windows
+        self._edges: dict[int, int] = {}  # Each maintenance window next opens or closes at this time.
 
     def observe(self, observations: Iterable[OfCluster]) -> None:
         for seen in observations:
@@ -40,7 +40,7 @@ class Inventory:
                     log.warning(event, extra={"fields": {"reason": self.paused}})
 
     def apply(self, nodes: Nodes, repairs: Repairs) -> None:
-        """Set each node's state. This comes after the step's commands, which only say whether it is to drain."""
+        """Set each node's state. Call this after the step's commands, which only record that a node is to drain."""
         names = [*self._unsettled, *(node.name for node in nodes.writes.nodes)]
         names += [repair.node for repair in repairs.changed.values()]
         if (edges := repairs.windows.edges()) != self._edges or nodes is not self._nodes:
@@ -52,7 +52,7 @@ class Inventory:
 
 
 def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) -> bool:
-    """Returns False if more must be done later, once the node is empty or a pause is over."""
+    """Bring one node up to date. Returns False if more must be done once the node is empty or a pause is over."""
     scheduler, known = nodes.scheduler, nodes.get(name)
     paused = scheduler.paused is not None
     if seen is None:
@@ -89,7 +89,7 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
 
 
 def _out_of_service_if_needed(repairs: Repairs, record: NodeRecord) -> NodeRecord:
-    """For a repair or a maintenance window."""
+    """Drain or cordon the node if a repair or a maintenance window calls for that."""
     if repairs.windows.under_way(record.name):
         record = replace(record, state=NodeState.DRAINING)
     if (repair := repairs.get(record.name)) and (state := state_for(repair)):
@@ -98,7 +98,7 @@ def _out_of_service_if_needed(repairs: Repairs, record: NodeRecord) -> NodeRecor
 
 
 def _has_shifted(scheduler: SchedulerView, known: NodeRecord, seen: NodeSeen) -> bool:
-    """Whether an attempt's slot no longer means what it did. When a GPU drops out, those after it are renumbered."""
+    """Whether a running attempt's pool or GPUs have changed. When a GPU drops out, those after it are renumbered."""
     return any(
         seen.pool != known.pool or any(seen.gpus[d : d + 1] != (known.gpu_uuids[d],) for d in attempt.slots[seen.name])
         for attempt in scheduler.nodes[seen.name].attempts

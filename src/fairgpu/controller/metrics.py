@@ -1,4 +1,7 @@
-"""How things stand, for Prometheus. It runs on the controller's thread, so it counts like jobs a line at a time."""
+"""The metrics for Prometheus: gauges that are read on request, and counters that each step adds to.
+
+Gauges are read on the controller's thread, so similar jobs are counted together instead of one by one.
+"""
 
 import time
 from collections import defaultdict
@@ -17,7 +20,7 @@ from fairgpu.core.model import Attempt, Change, Event, Outcome
 from fairgpu.health.repair_rules import Repair, Step
 from fairgpu.units import SECOND, WHOLE
 
-# Each name, with its labels and its meaning.
+# Each gauge has its labels and its meaning.
 GAUGES = {
     "leader": ("", "1 if this server leads and its scheduler answers."),
     "paused": ("", "1 while scheduling is paused."),
@@ -33,7 +36,7 @@ GAUGES = {
     "budget_claim_gpu_seconds": ("pool budget", "What that claim comes to over the policy's window."),
     "budget_used_gpu_seconds": ("pool budget", "Funded GPU time held in the window."),
 }
-Gauges = defaultdict[str, defaultdict[tuple[str, ...], float]]  # values by name, then by labels
+Gauges = defaultdict[str, defaultdict[tuple[str, ...], float]]  # The values go by name, and then by labels.
 
 
 def no_gauges() -> Gauges:
@@ -50,7 +53,7 @@ def read_gauges(lab: LabView) -> Gauges:
         _read_nodes(gauges, lab, pool)
         _read_budgets(gauges, pool, scheduler.now)
         _read_jobs(gauges, pool, scheduler.now)
-    for name in ("queued_gpus", "held_gpus"):  # they were added up in centigpus, to be exact
+    for name in ("queued_gpus", "held_gpus"):  # These were added up in centigpus, to be exact.
         gauges[name].update({labels: total / WHOLE for labels, total in gauges[name].items()})
     return gauges
 
@@ -66,7 +69,7 @@ def _read_nodes(gauges: Gauges, lab: LabView, pool: Pool) -> None:
 
 
 def _read_budgets(gauges: Gauges, pool: Pool, now: int) -> None:
-    """Only leaves, so that a sum counts nothing twice."""
+    """Only leaf budgets are shown, so that a sum counts nothing twice."""
     capacity = pool.capacity.total(now)
     for leaf in pool.tree.leaves():
         account, labels = pool.ledger.budget(leaf.path), (pool.name, leaf.path)
@@ -128,7 +131,7 @@ class StepMetrics:
                 counter.labels(value)
 
     def expect_losses(self, payers: Iterable[tuple[str, ...]]) -> None:
-        """It starts a series at 0 for each pool, budget and funding, so that the first loss shows as an increase."""
+        """Start a series at 0 for each pool, budget and funding, so that the first loss shows as an increase."""
         for labels in payers:
             self._lost.labels(*labels)
 

@@ -1,6 +1,6 @@
-"""The threads that feed telemetry to the controller: one for the GPUs, and one for the jobs' progress.
+"""The threads that feed telemetry to the controller: one samples the GPUs, and one reads the jobs' progress.
 
-They wait for the controller. It never waits for them, not even to stop.
+They wait for the controller, but it never waits for them, not even to stop.
 """
 
 import logging
@@ -29,20 +29,20 @@ log = logging.getLogger("fairgpu")
 
 LOOK_EVERY = 2 * SECOND  # NVML is asked this often who uses the GPUs.
 LOG_PAUSE = 2 * SECOND
-LOG_SHARE = 0.05  # of a core, at most, however many logs there are
+LOG_SHARE = 0.05  # Reading logs takes at most this share of a core, however many there are.
 
-Nodes = dict[str, tuple[str, ...]]  # Each has its GPUs' UUIDs.
+Nodes = dict[str, tuple[str, ...]]  # Each node's name maps to its GPUs' UUIDs.
 
 
 class Monitor:
     def __init__(self, controller: Controller, settings: Telemetry, gpus: Gpus) -> None:
-        """Make it before the controller starts, or the attempts that ended meanwhile would be missed.
+        """Create this before the controller starts, or it would miss the attempts that ended while the server was down.
 
-        It waits for a first look at the machine's GPUs, so that no job starts on one that is in use.
+        It waits for a first sample of the machine's GPUs, so that no job starts on one that is already in use.
         """
         self._controller, self._settings, self._gpus = controller, settings, gpus
         self._logs = Logs(controller.executor.read_log)
-        self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # each with its number of ranks
+        self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # Each attempt comes with its number of ranks.
         self._news, self._stopped = threading.Event(), threading.Event()
         self._look_now = threading.Event()
         self._sampled = controller.clock.now()
@@ -59,14 +59,14 @@ class Monitor:
             threading.Thread(target=self._repeat, args=[self._sample], name="telemetry", daemon=True).start()
 
     def stop(self) -> None:
-        """Call it before the controller stops, which then saves what is only in memory."""
+        """Call this before the controller stops, so that its last step saves what is only in memory."""
         self._stopped.set()
         self._news.set()
         self._look_now.set()
         self._controller.change(lambda lab: lab.activities.save(), _nothing)
 
     def _on_step(self, scheduler: SchedulerView, events: list[Event], writes: Writes) -> None:
-        """This alone runs on the controller's thread, after the commit."""
+        """This is the only method that runs on the controller's thread. It is called after each commit."""
         for change, job, attempt in events:
             if attempt and change is Change.ENDED:
                 self._ended.put((AttemptId(job.id, attempt.number), job.request.nodes))
@@ -87,7 +87,7 @@ class Monitor:
             try:
                 turn()
             except Exception as error:
-                if not isinstance(error, FairgpuError):  # a failed step is in the log already
+                if not isinstance(error, FairgpuError):  # A failed step has been logged already.
                     log.exception("telemetry hit an error and carries on")
                 self._stopped.wait(self._settings.every / SECOND)
 
@@ -101,7 +101,7 @@ class Monitor:
             self._round_at = began + settings.every
             self._record(lambda activities: activities.add_readings(settings, readings, span))
         else:
-            self._controller.read(_nothing).result()  # The step acts on the look.
+            self._controller.read(_nothing).result()  # This asks for a step, which acts on the sample.
         due = min(self._round_at, began + LOOK_EVERY) if self._gpus.nvml else self._round_at
         if not self._stopped.is_set():
             self._look_now.wait(max(due - self._controller.clock.now(), 0) / SECOND)

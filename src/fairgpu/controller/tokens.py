@@ -36,7 +36,7 @@ class TokensView(ReadOnly[str, TokenRecord]):
         return [_view(token) for token in self._visible(caller)]
 
     def owner_of(self, secret: str, now: int) -> str | None:
-        """Safe to call from any thread."""
+        """The user whose valid token this is. Any thread may ask."""
         token = self._valid(digest(secret), now)
         return token.owner if token else None
 
@@ -45,7 +45,7 @@ class TokensView(ReadOnly[str, TokenRecord]):
         return bool(token and _WORKSPACE.fullmatch(token.name))
 
     def session(self, cookie: str, now: int) -> TokenRecord | None:
-        """Safe to call from any thread."""
+        """The valid session that this cookie belongs to. Any thread may ask."""
         parent = cookie.partition(".")[0]
         return self._valid(_cookie_digest(cookie), now) if not parent or self._valid(parent, now) else None
 
@@ -77,7 +77,7 @@ class Tokens(TokensView):
         return self._issue(caller, owner, name, lifetime)
 
     def for_workspace(self, caller: Caller, job: int) -> str:
-        """The secret with which commands in that job's shell act as its owner."""
+        """Issue the token with which commands in that job's shell act as its owner."""
         return self._issue(caller, caller.name, f"shell of job {job}", WORKSPACE_LIFETIME)["token"]
 
     def _issue(self, caller: Caller, owner: str, name: str, lifetime: int) -> wire.NewToken:
@@ -89,14 +89,14 @@ class Tokens(TokensView):
         return wire.NewToken(**_view(token), token=secret)
 
     def begin_session(self, user: str, parent: str) -> tuple[str, int]:
-        """The cookie, and when it expires. `parent` is the digest of the token that asked, if one did."""
+        """Return a new cookie and its expiry. `parent` is the digest of the token that asked for it, if one did."""
         expires = self._jobs.scheduler.now + SESSION_LIFETIME
         if parent:
             if (token := self._valid(parent, self._jobs.scheduler.now)) is None:
                 raise Forbidden("the token that asked for this link has expired or been revoked")
             expires = min(expires, token.expires)
         sessions = [token for token in self._visible(Caller(user, admin=False)) if token.name == SESSION]
-        for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # to leave room for this one
+        for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # This leaves room for the new session.
             self._save(oldest._replace(expires=self._jobs.scheduler.now))
         cookie = f"{parent}.{secrets.token_urlsafe(32)}"
         self._writes.note("signed in", token=self._add(_cookie_digest(cookie), user, SESSION, expires).id, user=user)

@@ -1,4 +1,10 @@
-"""Noticing sick nodes and repairing them. Read signals.py and then repair.py, which has the rules.
+"""Noticing sick nodes and repairing them, and planned maintenance. Read repair_rules.py first, then step.py.
 
-health/step.py joins these parts to the scheduler.
+faults.py        what opens a repair. Faults come from checks.py, symptoms.py, failed jobs and telemetry/
+repair_rules.py  how one repair moves on, and repairs.py the open repairs in memory
+step.py          health's part of the controller's step
+requeueing.py    what becomes of the jobs on a broken node
+commands.py      runs the administrator's commands, under watchdog.py
+maintenance.py   maintenance windows
+settings.py      the `health` section of the configuration, and tables.py the tables
 """

@@ -1,4 +1,4 @@
-"""Running each check on each node in service, at its own pace, on threads of its own."""
+"""Runs each health check on each node in service, at the check's own interval, on background threads."""
 
 import threading
 import time
@@ -20,7 +20,7 @@ class _ScheduledCheck:
     check: Check
     due: float = 0
     running: bool = False
-    failures: int | None = None  # in a row; None before the first run
+    failures: int | None = None  # The check has failed this many times in a row. It is None before the first run.
 
 
 class Checker:
@@ -36,7 +36,7 @@ class Checker:
             threading.Thread(target=self._dispatch, name="checks", daemon=True).start()
 
     def watch(self, nodes: Iterable[str]) -> None:
-        """Check these from now on. What is under way on any other node is disregarded."""
+        """Check these nodes from now on. The results of checks under way on other nodes are ignored."""
         with self._changed:
             self._scheduled = {
                 n: self._scheduled.get(n) or [_ScheduledCheck(n, check) for check in self._settings.checks]
@@ -49,7 +49,7 @@ class Checker:
         return checks is not None and all(each.failures == 0 for each in checks)
 
     def check_now(self, node: str) -> str | None:
-        """The first symptom of any check. It blocks."""
+        """Run every check on the node, and return the first failure. This blocks."""
         return next(filter(None, (self._run(check, node) for check in self._settings.checks)), None)
 
     def close(self) -> None:

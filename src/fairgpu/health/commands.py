@@ -25,17 +25,17 @@ class Command(NamedTuple):
     reason: str = ""
 
     def run(self) -> str | None:
-        """What went wrong, if anything."""
+        """Run the command, and return what went wrong, if anything."""
         try:
             return _problem(self._run_watched(subprocess.PIPE), cut_short="was killed")
         except OSError as error:
             return f"could not start: {error.strerror}"
 
     def run_once(self, record: Path) -> str | None:
-        """The same, but if an earlier server began it, wait for that run instead.
+        """Like `run`, but if an earlier server began this run, wait for its result instead of starting another.
 
-        The watchdog writes to the record, and so holds its lock for as long as it lives. A run that left no result
-        does not count as a failure, since it may have rebooted this machine.
+        The watchdog writes to the record, and so holds its lock for as long as it lives. A run that left no result does
+        not count as a failure, since it may have rebooted this machine.
         """
         try:
             record.parent.mkdir(mode=0o700, exist_ok=True)

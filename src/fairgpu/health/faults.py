@@ -1,7 +1,7 @@
-"""What a source of health signals says, and which XIDs are the node's fault.
+"""Faults, which open repairs, and the rules for which XIDs and which failed jobs count as a node's fault.
 
-A source may report a fault from any thread. The call never blocks and never raises, and the fault is kept until it is
-committed. Report an event once: a repeat is harmless while the node is out of service, but then starts another repair.
+Any thread may report a fault. The call never blocks and never raises, and the fault is kept until it is committed.
+Report an event once: a repeat is harmless while the node is out of service, but later starts another repair.
 """
 
 from collections import defaultdict
@@ -14,10 +14,11 @@ from fairgpu.units import HOUR
 @dataclass(frozen=True, slots=True)
 class Fault:
     node: str
-    source: str  # one word: "check", "xid", "gpu", "memory", ...
-    message: str  # for people
-    fatal: bool = False  # work on these GPUs cannot go on, so it is stopped at once
-    gpus: tuple[int, ...] = ()  # as in attempts' slots. Empty means all: use that where the kubelet picks the devices
+    source: str  # This is one word, such as "check", "xid", "gpu" or "memory".
+    message: str
+    fatal: bool = False  # Work on these GPUs cannot go on, so it is stopped at once.
+    # These are indices, as in attempts' slots. Empty means all, which is right where the kubelet picks the devices.
+    gpus: tuple[int, ...] = ()
 
 
 ReportFault = Callable[[Fault], None]
@@ -35,10 +36,19 @@ PERIOD = HOUR
 
 
 class Failures:
+    """Tells a node that breaks jobs from jobs that break themselves. A node is blamed only if, within an hour:
+
+    - several users had different commands fail on it, with no job completing there since;
+    - none of those users had a job fail on another node;
+    - and some job did complete on another node.
+    """
+
     def __init__(self, users: int) -> None:
-        self._users = users  # 0: blame no node
-        self._streaks: defaultdict[str, dict[str, Hashable]] = defaultdict(dict)  # each user's last command, by node
-        self._failed: defaultdict[str, dict[str, int]] = defaultdict(dict)  # when, by user and node
+        self._users = users  # So many users' jobs must fail. With 0, no node is ever blamed.
+        # For each node, this has each user's last command that failed there.
+        self._streaks: defaultdict[str, dict[str, Hashable]] = defaultdict(dict)
+        # For each user, this has when a job last failed on each node.
+        self._failed: defaultdict[str, dict[str, int]] = defaultdict(dict)
         self._completed: dict[str, int] = {}
 
     def completed(self, node: str, at: int) -> None:

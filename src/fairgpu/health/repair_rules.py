@@ -30,7 +30,7 @@ class Step(StrEnum):
     REPAIRING = auto()
     CHECKING = auto()
     ESCALATED = auto()
-    # The ends
+    # The remaining steps end a repair.
     CLEARED = auto()
     REPAIRED = auto()
     RESUMED = auto()
@@ -42,21 +42,21 @@ class Repair:
     id: int
     node: str
     pool: str
-    gpus: int  # how many the node should have
+    gpus: int  # The node should have this many.
     source: str
     cause: str
     fatal: bool
     found: int
     step: Step = Step.WAITING
-    drained: int | None = None  # when the node left service
+    drained: int | None = None  # The node left service at this time.
     emptied: int | None = None
     tries: int = 0
-    deadline: int | None = None  # of the command, and then of the node's return
-    runner: str | None = None  # the server that began this try
-    problem: str | None = None  # why the last try failed, or why a person is needed
+    deadline: int | None = None  # The command must finish by then, and later the node must be back by then.
+    runner: str | None = None  # This server began the current try.
+    problem: str | None = None  # It says why the last try failed, or why a person is needed.
     needed_person: bool = False
-    told: bool = False  # the webhook has had its call for a person
-    ended: int | None = None  # when the node was back, or gone
+    told: bool = False  # The webhook has been told that a person is needed.
+    ended: int | None = None  # The node was back, or removed, at this time.
 
     @property
     def is_under_way(self) -> bool:
@@ -64,26 +64,26 @@ class Repair:
 
 
 class Result(NamedTuple):
-    """Of what a step was waiting for: the command, the checks, or the call for a person."""
+    """The result of what a step was waiting for: the command, the checks, or the call to the webhook."""
 
     problem: str | None
 
 
 class Facts(NamedTuple):
     now: int
-    runner: str  # this server
+    runner: str  # It identifies this server.
     exists: bool = True
     empty: bool = False
-    attended: bool = False  # a person has drained it, or it is in maintenance
-    may_leave: bool = True  # the limit lets one more node out
+    attended: bool = False  # A person has drained the node, or it is in maintenance.
+    may_leave: bool = True  # `max_out` lets one more node out of service.
     cleared: bool = False
     repairs_today: int = 0
-    absent: str | None = None  # why it is not fit to be checked yet
+    absent: str | None = None  # It says why the node is not fit to be checked yet.
     result: Result | None = None
 
 
 def advance(repair: Repair, facts: Facts, settings: RepairSettings | None) -> Repair:
-    """One move, or the same record if there is none to make."""
+    """Return the repair after its next move, or unchanged if there is none to make."""
     now, step = facts.now, repair.step
     overdue = repair.deadline is not None and now >= repair.deadline
     if not facts.exists and step is not Step.REPAIRING and (overdue or step is not Step.CHECKING):
@@ -118,7 +118,7 @@ def advance(repair: Repair, facts: Facts, settings: RepairSettings | None) -> Re
 
 
 def resume(repair: Repair, now: int) -> Repair:
-    """A person vouches for the node."""
+    """End the repair because a person has said that the node is well."""
     return _end(replace(repair, needed_person=True), Step.RESUMED, now)
 
 

@@ -1,4 +1,4 @@
-"""The repairs that are open: opening them, recording each move, and showing them."""
+"""The open repairs, and how the API shows them. repair_rules.py decides how each moves on."""
 
 from dataclasses import replace
 from typing import cast
@@ -20,7 +20,7 @@ from fairgpu.store.sql import Statements, last_id
 from fairgpu.text import printable
 from fairgpu.units import DAY
 
-LASTING = ("check", "node", "stuck")  # the sources that can also tell when all is well again
+LASTING = ("check", "node", "stuck")  # These sources can also tell when the node is well again.
 
 
 class Repairs(ReadOnly[str, Repair]):
@@ -38,7 +38,9 @@ class Repairs(ReadOnly[str, Repair]):
         self._repaired = [repair for repair in recent if repair.step is Step.REPAIRED]
 
     def open_for(self, fault: Fault, gpus: int) -> None:
-        """A node has one repair at a time, which takes its cause from the gravest fault."""
+        """Open a repair for the fault. A node has one repair at a time, which takes its cause from the most severe
+        fault.
+        """
         if fault.node not in self.nodes or self.windows.under_way(fault.node):
             return
         known, cause = self._items.get(fault.node), printable(fault.message[:1000])
@@ -65,12 +67,12 @@ class Repairs(ReadOnly[str, Repair]):
         return sum(repair.node == node for repair in self._repaired)
 
     def is_attended(self, node: str) -> bool:
-        """Whether a person may be at work on it."""
+        """Whether a person may be at work on the node, because it is drained or in maintenance."""
         record = self.nodes.get(node)
         return bool(record and record.drain is not None) or self.windows.under_way(node) is not None
 
     def may_leave(self, node: str, settings: Settings) -> bool:
-        """Within the limit, and never the last node in service, unless it is the only one that there is."""
+        """Whether `max_out` lets the node leave service. The last node in service stays, unless it is the only node."""
         out = {name for name, repair in self._items.items() if repair.drained is not None}
         if len(out) >= settings.most_out(len(self.nodes)):
             return False
@@ -83,12 +85,12 @@ class Repairs(ReadOnly[str, Repair]):
 
 
 def _severity(signal: Fault | Repair) -> tuple[bool, bool]:
-    """A fatal one is the gravest, and then one that cannot clear by itself."""
+    """A fatal fault is the most severe, followed by one that cannot clear by itself."""
     return signal.fatal, signal.source not in LASTING
 
 
 def state_for(repair: Repair) -> NodeState | None:
-    """The state that it needs its node in. Broken GPUs get no new work even while the limit holds a drain back."""
+    """The state that a repair needs its node in. Broken GPUs get no new work even while `max_out` delays the drain."""
     if repair.drained is not None:
         return NodeState.DRAINING
     return NodeState.CORDONED if repair.fatal else None

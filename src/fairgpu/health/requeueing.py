@@ -1,4 +1,4 @@
-"""Jobs and broken nodes: those that a fatal fault stops or has just crashed, and those whose failures blame a node."""
+"""Requeues the jobs that a broken node stops or has just crashed, so that they use none of their retries."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,13 +15,13 @@ from fairgpu.store.records import JobRecord, Writes
 from fairgpu.text import printable
 from fairgpu.units import MINUTE
 
-JUST_NOW = 2 * MINUTE  # dcgm-exporter can be a minute late with an XID
+JUST_NOW = 2 * MINUTE  # dcgm-exporter can be a minute late with an XID.
 KEPT = 1000
 
 
 class _Crash(NamedTuple):
     heard: int
-    attempt: Attempt  # perhaps of a lab that has been replaced
+    attempt: Attempt  # Memory may have been reloaded since, so this object may be stale.
     dependents: list[int]  # These jobs were cancelled because it failed.
     payloads: dict[int, Payload]  # The store deletes a payload when its job ends, so they are kept here.
 
@@ -32,7 +32,7 @@ class Crashes:
         self._recent: deque[_Crash] = deque(maxlen=KEPT)
 
     def follow(self, jobs: Jobs, events: Iterable[Event], writes: Writes) -> Iterator[Fault]:
-        """Call it before the commit."""
+        """Remember the step's failed attempts, and yield a fault if they blame a node. Call this before the commit."""
         now = jobs.scheduler.now
         while self._recent and self._recent[0].heard <= now - JUST_NOW:
             self._recent.popleft()
@@ -50,7 +50,7 @@ class Crashes:
                     yield fault
 
     def requeue_affected(self, jobs: Jobs, fault: Fault) -> None:
-        """Requeue the jobs of a fatal fault's GPUs, without using their retries."""
+        """Stop and requeue the jobs on the GPUs of a fatal fault, and requeue those that have just failed there."""
         if (node := jobs.scheduler.nodes.get(fault.node)) is None:
             return
         message = f"{printable(fault.message[:1000])} ({fault.node})"

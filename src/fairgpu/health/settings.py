@@ -16,7 +16,7 @@ class Check:
     command: tuple[str, ...]
     every: int = MINUTE
     timeout: int = MINUTE
-    failures: int = 1  # in a row, before it counts
+    failures: int = 1  # So many failures in a row count as a fault.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +32,13 @@ class Settings:
     checks: tuple[Check, ...] = ()
     repair: RepairSettings | None = None
     webhook: str | None = None
-    max_out: tuple[int, float] = (1, 20)  # so many nodes or so many percent, whichever is more
-    patience: int = 5 * MINUTE  # with a node condition, a missing GPU or an attempt that outlives its grace
+    max_out: tuple[int, float] = (1, 20)  # Repairs may take out so many nodes, or so many percent, whichever is more.
+    # A node condition, a missing GPU or an attempt that outlives its grace becomes a fault after this long.
+    patience: int = 5 * MINUTE
     failing_users: int = 3
     conditions: tuple[str, ...] = ("KernelDeadlock=True", "ReadonlyFilesystem=True", "AcceleratedHardwareReady=False")
     xids: Xids = field(default_factory=Xids)
-    folder: Path = Path()  # where the commands run
+    folder: Path = Path()  # The commands run in this folder.
 
     def most_out(self, nodes: int) -> int:
         least, percent = self.max_out
@@ -80,7 +81,7 @@ def _command(value: Value) -> tuple[str, ...]:
 
 
 def _webhook(value: Value) -> str:
-    if not is_plain_url(value.text()):  # it may be a secret, so it is not shown
+    if not is_plain_url(value.text()):  # The URL may be a secret, so it is not shown.
         raise value.error("'webhook' must be a URL that begins with https:// or http://, with no user name or spaces")
     return value.text().partition("#")[0]
 

@@ -1,6 +1,6 @@
-"""The health of nodes, as part of the controller's step. It decides before the commit, and acts only after it.
+"""Health's part of the controller's step. It decides before the commit, and runs commands only after it.
 
-What other threads tell it is kept here, apart from the lab, until a commit has taken it in.
+Faults that other threads report are kept here until a commit has recorded them, so a failed step loses none.
 """
 
 import logging
@@ -30,7 +30,7 @@ from fairgpu.units import count
 
 log = logging.getLogger("fairgpu")
 
-# Calls the server's webhook with an event, a text and fields, and then perhaps a function to say that it is done.
+# This calls the server's webhook with an event, a text, fields, and perhaps a function to call once it is delivered.
 Notify = Callable[[str, str, Mapping[str, object], Callable[[], None] | None], None]
 
 
@@ -38,18 +38,19 @@ class Health:
     def __init__(self, settings: Settings, folder: Path, must_lead: Callable[[], None]) -> None:
         """`folder` keeps the records of repair commands that are running."""
         self.notify: Notify = lambda *_: None
-        self.wake: Callable[[], object] = lambda: None  # asks for a step
+        self.wake: Callable[[], object] = lambda: None  # This asks for a step.
         self.settings, self._folder, self._runner = settings, folder, f"{socket.gethostname()}:{folder}"
         self._checker = Checker(settings, self.report_fault, lambda: self.wake(), must_lead)
         self._symptoms, self.crashes = Symptoms(settings), Crashes(settings.failing_users)
         self._reported: deque[Fault] = deque()
-        self._faults: dict[Fault, None] = {}  # those of them that this step takes in
-        self._awaited: dict[str, Result | None] = {}  # what each repair waits for; None until it is done
+        self._faults: dict[Fault, None] = {}  # The current step handles these.
+        # This has the result that each repair waits for, or None until it arrives.
+        self._awaited: dict[str, Result | None] = {}
         self._stuck_gangs: set[int] = set()
         self._repairs: Repairs | None = None  # A new one means that memory was loaded again.
 
     def report_fault(self, fault: Fault) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self._reported.append(fault)
         self.wake()
 
@@ -57,7 +58,7 @@ class Health:
         """Commands that are running carry on, until their timeouts at most."""
         self._checker.close()
 
-    # The step, in order
+    # The controller calls these in each step, in this order.
 
     def observe(self, observations: Iterable[Observation]) -> None:
         self._symptoms.observe(observations)
@@ -76,7 +77,7 @@ class Health:
                 self._symptoms.accept(repair.node)
         for fault in (*self._faults, *self._symptoms.faults(repairs)):
             repairs.open_for(fault, self._symptoms.gpus(fault.node))
-        # Those that are out come first, since they may make room. Then the gravest.
+        # Nodes that are out of service come first, since their return may make room. Then come the fatal faults.
         for repair in sorted(repairs.values(), key=lambda r: (r.drained is None, not r.fatal, r.id)):
             while (moved := rules.advance(repair, self._facts(repairs, repair), self.settings.repair)) != repair:
                 repairs.save(repair := moved)
@@ -111,8 +112,6 @@ class Health:
             (t for t in (*times, *repairs.windows.edges().values()) if t and t > repairs.scheduler.now), default=None
         )
 
-    # Deciding
-
     def _facts(self, repairs: Repairs, repair: Repair) -> Facts:
         node, waiting = repairs.scheduler.nodes.get(repair.node), repair.step is Step.WAITING
         absent = self._absent(repairs, repair.node)
@@ -126,7 +125,8 @@ class Health:
             runner=self._runner,
             exists=node is not None,
             empty=node is not None
-            and set(self._symptoms.stuck(repairs.scheduler.now)).issuperset(node.attempts),  # a repair may help
+            # A node that holds only jobs which will not die counts as empty, since a repair may end them.
+            and set(self._symptoms.stuck(repairs.scheduler.now)).issuperset(node.attempts),
             attended=repairs.scheduler.paused is not None or repairs.is_attended(repair.node),
             may_leave=waiting and repairs.may_leave(repair.node, self.settings),
             cleared=well.get(repair.source, False),
@@ -141,8 +141,6 @@ class Health:
         if name in repairs.nodes and (left := repairs.scheduler.nodes[name].attempts):
             return f"job {next(iter(left)).job.id} will not die"
         return self._symptoms.symptom(repairs, name)
-
-    # Acting
 
     def _begin(self, repairs: Repairs, repair: Repair) -> None:
         key = _key(repair)
@@ -194,5 +192,5 @@ class Health:
 
 
 def _key(repair: Repair) -> str:
-    """A name for this step of this try, that no other database would use either."""
+    """A name for this step of this try. It includes a time, so that no other database would use it either."""
     return f"{repair.id}-{repair.found}-{repair.tries}-{repair.step}"

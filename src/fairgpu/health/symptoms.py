@@ -18,8 +18,9 @@ class Symptoms:
         self._settings = settings
         self._seen: dict[str, NodeSeen] = {}
         self._most_gpus: dict[str, int] = {}
-        self._suspects: dict[str, int | None] = {}  # when each has had its time; None before the first look
-        self._stopping: dict[Attempt, int] = {}  # likewise
+        # A suspect node's symptom becomes a fault at this time, which is None until the node has been looked at.
+        self._suspects: dict[str, int | None] = {}
+        self._stopping: dict[Attempt, int] = {}  # A stopping attempt counts as stuck at this time.
         self._scheduler: SchedulerView | None = None  # A new one means that memory was loaded again.
 
     def observe(self, observations: Iterable[Observation]) -> None:
@@ -38,20 +39,22 @@ class Symptoms:
                 self._stopping[attempt] = self._due(scheduler, attempt)
 
     def accept(self, node: str) -> None:
-        """A person has seen to the node, so the GPUs that it has now are the right number."""
+        """Take the node's present number of GPUs as the right one, since a person has seen to it."""
         if node in self._seen:
             self._most_gpus[node], self._suspects[node] = len(self._seen[node].gpus), None
 
     def faults(self, repairs: Repairs) -> Iterator[Fault]:
         now, paused = repairs.scheduler.now, repairs.scheduler.paused is not None
-        if repairs.scheduler is not self._scheduler or paused:  # we may not have heard yet of those that ended
+        # The executor may not yet have reported the attempts that ended, so the wait starts again.
+        if repairs.scheduler is not self._scheduler or paused:
             self._scheduler = None if paused else repairs.scheduler
             live = (attempt for node in repairs.scheduler.nodes.values() for attempt in node.attempts)
             self._stopping = {attempt: self._due(repairs.scheduler, attempt) for attempt in live if not attempt.staying}
         self._stopping = {attempt: due for attempt, due in self._stopping.items() if attempt.phase is not Phase.ENDED}
         for attempt in self.stuck(now):
             name, *others = attempt.slots
-            if not others and repairs.nodes[name].state is not NodeState.DOWN:  # a gang does not show which node it is
+            # A stuck gang does not show which of its nodes is at fault.
+            if not others and repairs.nodes[name].state is not NodeState.DOWN:
                 yield Fault(name, "stuck", f"job {attempt.job.id} will not die")
         for name in list(self._suspects):
             if paused or repairs.is_attended(name):
@@ -75,7 +78,7 @@ class Symptoms:
         return self._most_gpus.get(node, 0)
 
     def symptom(self, repairs: Repairs, node: str) -> str | None:
-        """What is wrong with the node now, however briefly."""
+        """What is wrong with the node now, even if it has not lasted long enough to count."""
         if (seen := self._seen.get(node)) is None:
             return "the node has gone"
         if conditions := [condition for condition in seen.conditions if condition in self._settings.conditions]:

@@ -23,9 +23,9 @@ from fairgpu.store.sql import Statements, replacing
 
 class Window(NamedTuple):
     id: int
-    nodes: tuple[str, ...]  # empty: all, including those that join later
+    nodes: tuple[str, ...]  # Empty means all nodes, including those that join later.
     starts: int
-    ends: int  # a window that was cancelled ends then, perhaps before it starts
+    ends: int  # Cancelling a window sets this to the present, which may be before it starts.
     reason: str
     author: str
 
@@ -33,7 +33,7 @@ class Window(NamedTuple):
         return not self.nodes or node in self.nodes
 
 
-# One row for each time that a node fell sick. health/repair_rules.py explains the columns.
+# There is one row for each time that a node fell sick. repair_rules.py explains the columns.
 repairs = Table(
     "repairs",
     metadata,
@@ -70,7 +70,7 @@ windows = Table(
 
 
 def repairs_between(db: Connection, since: int, until: int | None = None, node: str | None = None) -> list[Repair]:
-    """Those that were open at some time in the period, oldest first. If `drained` is None the node never left."""
+    """The repairs that were open at some time in the period, oldest first."""
     query = select(repairs).where(repairs.c.ended.is_(None) | (repairs.c.ended > since)).order_by(repairs.c.id)
     if until is not None:
         query = query.where(repairs.c.found < until)

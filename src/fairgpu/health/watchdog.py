@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 PR_SET_CHILD_SUBREAPER = 36
-KEPT = 400  # bytes of output
-KILL_FOR = 5  # seconds. A process that is stuck in a driver never dies
+KEPT = 400  # So many bytes are kept from the end of the output.
+KILL_FOR = 5  # Killing is given up after these seconds, since a process that is stuck in a driver never dies.
 
 
 def watch(seconds: float, command: list[str]) -> str | None:
@@ -38,7 +38,7 @@ def watch(seconds: float, command: list[str]) -> str | None:
     except subprocess.TimeoutExpired:
         problem = "timed out"
         _kill_descendants()
-    reader.join(1)  # a daemon that it started may hold the pipe for ever
+    reader.join(1)  # A daemon that the command started may hold the pipe for ever.
     output = " ".join(tail.decode(errors="replace").split())
     return f"{problem}: {output}" if output else problem
 
@@ -63,6 +63,6 @@ def _kill_descendants() -> None:
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):  # nobody waits for this check any more
+    with suppress(BrokenPipeError):  # Nobody may be waiting for this check any more.
         os.write(1, b"started\n")
         os.write(1, json.dumps(watch(float(sys.argv[1]), sys.argv[2:])).encode() + b"\n")

@@ -1,4 +1,7 @@
-"""`fairgpu report`. It reads only the database, from any thread but the controller's. Start reading at books.py."""
+"""`fairgpu report`. It reads only the database, and never on the controller's thread.
+
+report.py runs the SQL in queries.py, and adds up the answers with the help of capacity.py and period.py.
+"""
 
 from fairgpu.reports.report import By, report
 

@@ -1,4 +1,4 @@
-"""What the nodes offered, and who had a claim to it, as both changed."""
+"""How many GPUs each pool had over a period, how many were out of service, and each budget's claim to them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,11 +12,12 @@ from fairgpu.units import WHOLE
 
 class Capacity:
     def __init__(self, history: History) -> None:
-        self.installed: defaultdict[str, list[Span]] = defaultdict(list)  # by pool
-        self.out_of_service: list[Span] = []  # and as negative spans, what jobs still held there
-        self.drains: list[tuple[int, int]] = []  # when one began, and when a job left its node
+        self.installed: defaultdict[str, list[Span]] = defaultdict(list)  # The keys are pools.
+        self.out_of_service: list[Span] = []  # Negative spans subtract the GPUs that jobs still held there.
+        self.drains: list[tuple[int, int]] = []  # Each pair is when a drain began, and when a job left the node.
 
-        outages: dict[int, tuple[Span, int | None]] = {}  # by the id of the state, with when its drain began
+        # This has each state of a node that was out of service, with the time when its drain began.
+        outages: dict[int, tuple[Span, int | None]] = {}
         draining_since: dict[str, int | None] = {}
         for node in history.nodes():
             began = (draining_since.get(node.name) or node.at) if node.state == NodeState.DRAINING else None
@@ -38,7 +39,7 @@ class Capacity:
                     self.drains.append((began, end))
 
     def claims(self, pool: str, trees: list[TreeInForce], hours: Steps) -> Iterator[tuple[str, list[float]]]:
-        """For each budget, the GPU-milliseconds of the pool that it had a claim to in each hour."""
+        """For each budget, its claim to the pool in each hour, in GPU-milliseconds."""
         terms = []
         for version, end in zip(trees, [*(version.start for version in trees[1:]), hours.until], strict=True):
             installed = Series(Steps.aligned(version.start, end, hours.length, hours.origin), self.installed[pool])
@@ -53,7 +54,7 @@ class Capacity:
 
 
 def _extend(spans: list[Span], span: Span) -> None:
-    """Most changes to a node leave its GPUs as they were."""
+    """Add a span, or lengthen the last one, since most changes to a node leave its GPUs as they were."""
     if spans and (spans[-1].end, spans[-1].gpus) == (span.start, span.gpus):
         span = span._replace(start=spans.pop().start)
     spans.append(span)

@@ -38,7 +38,8 @@ class Period:
     until: int
     tally: Tally = field(default_factory=Tally)
     accounts: defaultdict[str, Account] = field(default_factory=lambda: defaultdict(Account))
-    claims: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))  # GPU-milliseconds
+    # The values are GPU-milliseconds.
+    claims: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_cause: Counter[str] = field(default_factory=Counter)
     by_class: Counter[str] = field(default_factory=Counter)
     violations: int = 0

@@ -1,4 +1,4 @@
-"""A period of history, added up by the database: its driver lets other threads run meanwhile, as Python would not.
+"""The queries behind a report. The database does the adding up, since its driver lets other threads run meanwhile.
 
 The rows that come back grow with the budgets, hours and outages, and not with the attempts.
 """
@@ -34,12 +34,14 @@ from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past
 from fairgpu.store.sql import within_branch
 from fairgpu.units import WHOLE
 
-Demand = tuple[str, str, int, int, int]  # pool, budget, hour, change in centigpus, moment
-WaitRun = tuple[int, str, Sequence[int]]  # hour, class of job, sorted waits
-Notices = tuple[int, str, str, int, int]  # period, cause, class of job; how many, and how many broke a contract
+# A row has the pool, the budget, the hour, the change in centigpus, and that change times its offset in the hour.
+Demand = tuple[str, str, int, int, int]
+WaitRun = tuple[int, str, Sequence[int]]  # A row has the hour, the class of job and the sorted waits.
+# A row has the period, the cause, the class of job, the notices, and how many came inside a minimum runtime.
+Notices = tuple[int, str, str, int, int]
 Time = ColumnElement[int] | int
 _EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
-_SIZE = jobs.c.nodes * _EACH  # in centigpus, so that the database adds up whole numbers
+_SIZE = jobs.c.nodes * _EACH  # This is in centigpus, so that the database adds up whole numbers.
 _PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
 _INSIDE_MIN_RUNTIME = (
     _PREEMPTED
@@ -61,7 +63,7 @@ class Use(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """Numbers the steps of a period."""
+    """Cuts time into numbered steps of one length, in SQL."""
 
     origin: int
     length: int
@@ -74,7 +76,7 @@ class Cuts(NamedTuple):
 
 
 class TreeInForce(NamedTuple):
-    """A version of the tree. Jobs are renamed when their budget moves, so its budgets go by today's paths too."""
+    """One version of the tree. Jobs are renamed when their budget moves, so its claims go by today's paths too."""
 
     start: int
     tree: BudgetTree
@@ -86,7 +88,7 @@ class TreeInForce(NamedTuple):
         return path
 
     def claims(self, pool: str) -> dict[str, float]:
-        """A parent's is that of the leaves which are below it today."""
+        """A parent's claim is the sum for the leaves that are below it today."""
         then, claims = self.tree.claims(pool), defaultdict[str, float](float)
         for leaf in self.tree.leaves():
             path = self.path_of(leaf.path)
@@ -108,7 +110,7 @@ class History:
     debug_runtime: int
 
     def trees(self) -> Iterator[TreeInForce]:
-        """Of the tree in force at the start, and of each that followed."""
+        """The tree that was in force at the start, and each that followed."""
         moved = select(changes.c.at, changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version)
         moves = [(row.at, Move(*row.moved)) for row in self.db.execute(moved)]
         version, at = budget_trees.c.version, budget_trees.c.at
@@ -154,7 +156,7 @@ class History:
         within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
         start, end, size = _latest(wanted.started, self.since), self._end(wanted.ended), wanted.size
         into_first, into_last = ((time - hours.origin) % hours.length for time in (start, end))
-        runs_on = hours.of(end) > hours.of(start)  # most do not, and need no second row
+        runs_on = hours.of(end) > hours.of(start)  # Most jobs end within the hour, and need no second row.
         starts = (
             hours.of(start),
             case((runs_on, size), else_=0),
@@ -167,7 +169,7 @@ class History:
                 yield pool, budget, index, int(centigpus), int(moment)
 
     def use(self, periods: Cuts) -> Iterator[Use]:
-        """Each attempt is cut off where its first period ends. The few that run on are then followed further."""
+        """Add up GPU time by period and budget. Attempts that outlast their first period need a second query."""
         a = attempts.c
         start, end = _latest(a.started, self.since), self._end(a.ended)
         facts = (
@@ -207,9 +209,9 @@ class History:
                 yield Use(period, budget, *(int(each) / WHOLE for each in sums))
 
     def waits(self, hours: Cuts) -> Iterator[WaitRun]:
-        """By the hour of submission and the class of job. A job that has not started has waited until its end.
+        """The waits, by the hour of submission and the class of job. A job that never started has waited until its end.
 
-        The time that a job spent held, or behind another job or its array's limit, is no wait for GPUs.
+        Time that a job spent held, or behind a dependency or its array's limit, does not count as waiting for GPUs.
         """
         wait = self._end(func.coalesce(attempts.c.started, jobs.c.ended)) - jobs.c.submitted - jobs.c.delay
         each = (
@@ -238,7 +240,7 @@ class History:
             yield period, why, stopped, int(notices), int(broken)
 
     def violations(self, limit: int) -> Iterator[Sequence[Any]]:
-        """The job and the time of the first such notices."""
+        """The job and the time of the first notices that came inside a minimum runtime."""
         query = self._notices(attempts.c.job, attempts.c.notice).where(_INSIDE_MIN_RUNTIME)
         return iter(self.db.execute(query.order_by(attempts.c.notice).limit(limit)))
 
@@ -263,7 +265,7 @@ class History:
         return select(n.id, n.name, n.pool, n.gpu_uuids, n.state, n.at, ends).where(n.at < self.until).subquery()
 
     def _class(self, job: Any) -> ColumnElement[str]:
-        """The tags that `fairgpu export` gives."""
+        """The class of a job, named as `fairgpu export` tags it."""
         return case(
             (job.c.min_runtime == 0, "spare"),
             (job.c.nodes > 4, "large"),
@@ -278,7 +280,7 @@ class History:
         return iter(self.db.execute(select(*columns[:keys], *map(func.sum, columns[keys:])).group_by(*columns[:keys])))
 
     def _once(self, query: Select[Any]) -> Subquery:
-        """SQLite would merge it into the query around it, and work out a column again for each mention."""
+        """Keep SQLite from merging this subquery into the outer one, which would compute a column at each mention."""
         return (query.offset(0) if self._is_sqlite else query).subquery()
 
     def _end(self, time: ColumnElement[int]) -> ColumnElement[int]:
@@ -296,7 +298,7 @@ def beginning(db: Connection) -> int | None:
 
 
 def _earliest(time: ColumnElement[int], other: Time) -> ColumnElement[int]:
-    """`other`, if `time` is null."""
+    """The earlier of two times, or `other` if `time` is null."""
     return case((time < other, time), else_=other)
 
 

@@ -1,4 +1,4 @@
-"""Asking the database what happened, and entering each answer in its period."""
+"""Builds a report: runs the queries, and adds each answer to the whole period and to its day or week."""
 
 import os
 import time
@@ -38,7 +38,7 @@ VIOLATIONS_KEPT = 10
 def report(
     store: Store, policy: Policy, since: int, until: int, pool: str | None, budget: str | None, by: By | None
 ) -> wire.Report:
-    """The period begins no earlier than the history does."""
+    """Report on the time from `since`, or from the beginning of the history if that is later, to `until`."""
     with store.reading() as db:
         first = beginning(db) or until - 1
         if until <= first:
@@ -51,15 +51,13 @@ def report(
 
 
 class _Report:
-    """Each fact is entered twice: for the whole period, and for its day or week if those were asked for."""
-
     def __init__(self, history: History, by: By | None, window: int) -> None:
         self._history, self._trees = history, list(history.trees())
         self._check_names()
         hours = Steps.aligned(history.since, history.until, _hour(window, history.until - history.since), 0)
         if by:
             steps = Steps.aligned(history.since, history.until, LENGTHS[by], A_MONDAY)
-        else:  # one step covers it all
+        else:  # One step covers the whole period.
             steps = Steps(history.since, history.until, len(hours) * hours.length, hours.origin)
         self._hours, self._steps = hours, steps
         if len(steps) > MAX_PERIODS:
@@ -89,7 +87,7 @@ class _Report:
         self._add_hardware()
 
     def budgets(self) -> dict[str, bool]:
-        """Parents before their children, each with whether it was gone by the end."""
+        """The budgets to show, parents first, each with whether it had been removed by the end."""
         last = self._trees[-1].claims("")
         paths = [*last, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
         return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
@@ -188,13 +186,13 @@ def _in_tree_order(paths: list[str]) -> list[str]:
 
 
 def _hour(window: int, period: int) -> int:
-    """The step in which debts are reckoned. Under a policy that is scaled down to less than an hour, so is this."""
+    """The step in which owed time is computed. It is an hour, unless the policy's window is shorter than that."""
     least = max(window * HOUR / Policy().window, period / MAX_SHORT_HOURS) if window < HOUR else HOUR
     return next((step for step in (SECOND // 10, SECOND, 10 * SECOND, MINUTE, 10 * MINUTE) if step >= least), HOUR)
 
 
 def _releasing_gil(items: Iterable[T], every: int = 1) -> Iterator[T]:
-    """Let the scheduler's thread in now and then. Otherwise it waits 5 ms after every call that it makes."""
+    """Let the controller's thread run now and then. Otherwise it waits 5 ms for the GIL after every system call."""
     for number, item in enumerate(items):
         if not number % every:
             time.sleep(0)

@@ -12,7 +12,7 @@ _FORMS = "Write it like 0-9, 1,3,5-7 or 0-15:4, and add %2 to run two at once"
 
 
 def parse(text: str) -> tuple[list[int], int | None]:
-    """The indices in rising order, each once, and the limit."""
+    """Return the indices in rising order, without repeats, and the limit on how many may run at once."""
     parts, percent, limit = (word.strip() for word in text.partition("%"))
     if percent and not (re.fullmatch("[0-9]{1,9}", limit) and int(limit)):
         raise BadInput(f"an array's limit must be a number from 1 up, not {limit[:40]!r}. {_FORMS}")
@@ -24,7 +24,7 @@ def parse(text: str) -> tuple[list[int], int | None]:
 
 @lru_cache(maxsize=8)
 def places(text: str) -> dict[int | None, int]:
-    """How far each index's task comes after its array, in the order of ids."""
+    """For each index, how much higher its task's id is than the array's."""
     return {index: place for place, index in enumerate(parse(text)[0], 1)}
 
 
@@ -39,7 +39,7 @@ def _range(part: str) -> range:
 
 def shorten(indices: Iterable[int]) -> str:
     """The reverse of `parse`: 1, 3, 4 and 5 become `1,3-5`."""
-    runs: list[list[int]] = []  # the first and last of each
+    runs: list[list[int]] = []  # Each run has its first and its last index.
     for index in sorted(indices):
         if runs and runs[-1][1] == index - 1:
             runs[-1][1] = index

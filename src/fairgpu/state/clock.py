@@ -31,5 +31,5 @@ def _uptime() -> int:
 
 
 def iso(at: int) -> str:
-    """`2026-12-25T10:00:00.120Z`. A listing makes thousands, and `strftime` is several times slower."""
+    """Write a time like `2026-12-25T10:00:00.120Z`. `strftime` is several times slower, and listings need thousands."""
     return "%04d-%02d-%02dT%02d:%02d:%02d.%03dZ" % (*time.gmtime(at // 1000)[:6], at % 1000)  # noqa: UP031

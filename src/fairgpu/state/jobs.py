@@ -85,7 +85,8 @@ class JobsView(ReadOnly[int, JobRecord]):
             return target
         if tasks := target.tasks.values():
             return self._items[next((job for job in tasks if not job.attempt), next(iter(tasks))).id]
-        return next(iter(self._store.tasks(target, limit=1)), None) or self._items[target.id + 1]  # not stored yet
+        # The array may have ended in the step that submitted it, and so not be stored yet.
+        return next(iter(self._store.tasks(target, limit=1)), None) or self._items[target.id + 1]
 
     def folders_in_use(self) -> dict[int, Job]:
         """The unfinished jobs, by the id in the names of their checkpoint folders."""

@@ -1,17 +1,17 @@
-"""What attempts did with their GPUs, as sums that can be added up over attempts, budgets and hours."""
+"""What an attempt did with its GPUs, as sums that can be added up. It is part of a job's record; see telemetry/."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-# The measures. Memory used is in bytes per GPU, and the other signals are fractions.
+# These are the measures. Memory used is in bytes per GPU, and the other signals are fractions.
 SIGNALS = ("busy", "sm_activity", "sm_occupancy", "tensor_activity", "memory_bandwidth", "memory_used")
-IDLE = "idle"  # its total is idle GPU time
-WORK = "work:"  # followed by a job's own unit, such as steps. Its total is the work done
+IDLE = "idle"  # The total of this measure is idle GPU time.
+WORK = "work:"  # A job's own unit, such as steps, follows this prefix. The total is the work done.
 
 
 class Sum(NamedTuple):
-    """A measure over the GPU time, in milliseconds, for which it was known. A signal's total is weighted by that."""
+    """A measure's total, and the GPU-milliseconds for which it was known. A signal's total is weighted by that time."""
 
     total: float = 0.0
     gpu_time: float = 0.0
@@ -24,7 +24,7 @@ class Sum(NamedTuple):
         return self.total / self.gpu_time if self.gpu_time else None
 
 
-Sums = dict[str, Sum]  # by measure. One that is absent is unknown
+Sums = dict[str, Sum]  # The keys are measures. One that is absent is unknown.
 
 
 def added(parts: Iterable[Sums]) -> Sums:
@@ -42,17 +42,17 @@ def work_in(sums: Sums) -> Sums:
 
 @dataclass(slots=True)
 class Activity:
-    """One attempt's."""
+    """What has been measured of one attempt."""
 
-    saved: int  # when it was last stored
+    saved: int  # It was last stored at this time.
     sums: Sums = field(default_factory=dict)
-    idle_for: int = 0  # how long all its GPUs are known to have been idle, since any last worked
-    idle_seen: int = 0  # when they were last seen so
-    told: bool = False  # its owner knows
-    stopped: bool = False  # for being idle
+    idle_for: int = 0  # All its GPUs are known to have been idle for this long.
+    idle_seen: int = 0  # They were last seen idle at this time.
+    told: bool = False  # Its owner has been told that it is idle.
+    stopped: bool = False  # It was stopped for being idle.
     # The rest is only in memory.
-    stop_after: int | None = None  # the idleness at which it will be
-    unsaved: Sums = field(default_factory=dict)  # the newest part of `sums`
+    stop_after: int | None = None  # It will be stopped once it has been idle for this long.
+    unsaved: Sums = field(default_factory=dict)  # This part of `sums` has not been stored yet.
 
     def add(self, sums: Sums) -> None:
         self.sums, self.unsaved = added([self.sums, sums]), added([self.unsaved, sums])

@@ -1,7 +1,7 @@
-"""Bring what a restored database knows up to date, from the lines of the journal that it lacks.
+"""Brings a restored database up to date from the lines of the journal that it lacks.
 
-Only the jobs that it has as unfinished are touched. Lines may be missing, as after a full disk, so the result is made
-consistent here and not taken on trust.
+Only jobs that are unfinished in the database are touched. Lines may be missing, as after a full disk, so the result is
+made consistent here and not taken on trust.
 """
 
 from collections import Counter, defaultdict
@@ -74,7 +74,10 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
 def _write_attempts(
     db: Connection, job: int, news: dict[int, Columns], budget: str, nodes: Container[str], time: int
 ) -> bool:
-    """Say whether the last is live. It may be so only on those nodes, and any other whose end is missing is lost."""
+    """Write a job's attempts, and return whether the last is live.
+
+    Only the last can be live, and only on these `nodes`. Any other attempt without an end is recorded as lost.
+    """
     known = {row["number"]: dict(row) for row in db.execute(select(attempts).where(attempts.c.job == job)).mappings()}
     numbers = sorted(known.keys() | news.keys())
     for number in numbers:
@@ -90,7 +93,7 @@ def _write_attempts(
 
 
 def _end_the_displaced(db: Connection) -> None:
-    """An attempt whose GPU has gone to a later one is over. It may have succeeded, so its job waits for a person."""
+    """End each attempt whose GPU has gone to a later one. It may have succeeded, so its job is held for a person."""
     live = select(attempts, jobs.c.fraction, jobs.c.cancelled).join(jobs, jobs.c.id == attempts.c.job)
     loads: Counter[tuple[str, int]] = Counter()
     taken_at: dict[tuple[str, int], int] = {}
@@ -117,7 +120,7 @@ def _close_arrays(db: Connection) -> None:
 
 
 def _drop_contexts(db: Connection) -> None:
-    """As at any other end, the secrets go, and what `resubmit` needs stays."""
+    """Delete the payloads of the jobs that have ended, keeping what `resubmit` needs but no secrets."""
     owners = contexts.join(jobs, jobs.c.id == contexts.c.job).outerjoin(arrays, arrays.c.id == jobs.c.array_id)
     over = (jobs.c.array_id.is_(None) & jobs.c.ended.is_not(None)) | arrays.c.ended.is_not(None)
     query = select(contexts, jobs.c.state, arrays.c.ends).select_from(owners).where(over)

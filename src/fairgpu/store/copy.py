@@ -74,11 +74,11 @@ def _writing(target: str) -> Iterator[Connection]:
 
 @contextmanager
 def _opened(engine: Engine, role: str) -> Iterator[Connection]:
-    """One transaction. A failure to open it is blamed on `role`."""
+    """Open one transaction. If that fails, the error calls the database by its `role`."""
     opened = False
     try:
         with transaction(engine) as db:
-            inspect(db).get_table_names()  # SQLite looks at a file only when it must
+            inspect(db).get_table_names()  # SQLite opens the file only when it must.
             opened = True
             yield db
     except Unavailable as error:
@@ -93,8 +93,8 @@ def _opened(engine: Engine, role: str) -> Iterator[Connection]:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[Path]:
-    """A private file that gets its name only once it is whole."""
-    for taken in (path, Path(f"{path}-wal")):  # SQLite would apply an old log to the new file
+    """Yield a private file, which gets its name only once it is complete."""
+    for taken in (path, Path(f"{path}-wal")):  # SQLite would apply an old log to the new file.
         if os.path.lexists(taken):
             raise BadInput(f"{taken} exists: name a new file for the target, or move that one away")
     try:

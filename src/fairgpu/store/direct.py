@@ -24,7 +24,7 @@ class Direct:
         self._cursor, self._dialect = cursor, dialect
 
     def execute(self, statement: Executable, rows: Sequence[Values]) -> DBAPICursor:
-        """Once for each row. All have the same keys. Results come as the driver gives them."""
+        """Run the statement once for each row. All rows must have the same keys, and results are the driver's own."""
         compiled = _compiled(statement, tuple(rows[0]), self._dialect)
         if len(rows) == 1:
             self._cursor.execute(compiled.sql, compiled.parameters(rows[0]))
@@ -45,7 +45,7 @@ def direct(engine: Engine) -> Iterator[Direct]:
         connection = engine.raw_connection()
         try:
             cursor = connection.cursor()
-            if dialect.name == "sqlite":  # see sqlite.py
+            if dialect.name == "sqlite":  # sqlite.py turns off the driver's own transactions.
                 cursor.execute("BEGIN")
             yield Direct(cursor, dialect)
             cursor.close()
@@ -55,7 +55,7 @@ def direct(engine: Engine) -> Iterator[Direct]:
                 connection.invalidate()
             raise
         finally:
-            connection.close()  # the pool rolls back what was not committed
+            connection.close()  # The pool rolls back whatever was not committed.
     except (DBAPIError, dialect.loaded_dbapi.Error) as error:
         raise failure(error) from error
 
@@ -64,7 +64,7 @@ class _Compiled:
     def __init__(self, statement: Any, keys: tuple[str, ...], dialect: Dialect) -> None:
         compiler: SQLCompiler = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
         self.sql = compiler.string
-        self._order = compiler.positiontup  # or None, if the driver takes values by name
+        self._order = compiler.positiontup  # This is None if the driver takes values by name.
         self._literals = {name: bind.value for bind, name in compiler.bind_names.items() if not bind.required}
         self._converters = {
             name: convert

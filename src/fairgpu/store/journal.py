@@ -18,7 +18,7 @@ from fairgpu.store.records import Columns, Writes
 
 log = logging.getLogger("fairgpu")
 
-_LEFT_OUT = ("budget", "reservation")  # They may name what the backup does not have.
+_LEFT_OUT = ("budget", "reservation")  # These columns may name budgets or nodes that the backup does not have.
 
 
 class Journal:
@@ -28,18 +28,18 @@ class Journal:
         self._failing = False
 
     def prepare(self, writes: Writes, time: int, commit: int) -> None:
-        """Call it before the commit. Saves and readings make no note, and so do not make the file grow."""
+        """Call this before the commit. A step with only saves or readings adds no line, to keep the file small."""
         worth_a_line = writes.notes or writes.nodes or writes.tokens
         self._pending = {"time": time, "commit": commit, **_changes(writes, time)} if worth_a_line else None
 
     def settle(self, commits: int) -> None:
-        """Write the prepared line, if its commit was made. The database has it, so a failure only costs a warning."""
+        """Write the prepared line if its commit was made. A failure to write it is only a warning."""
         line, self._pending = self._pending, None
         if line is None or line["commit"] != commits:
             return
         try:
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The last line may be torn.
+                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The previous line may be torn.
                 file.flush()
                 if "tokens" in line or any(job["cancelled"] or job["held"] for *_, job in line.get("jobs", ())):
                     os.fdatasync(file)  # Nothing else records what people have forbidden.

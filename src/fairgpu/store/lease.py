@@ -29,9 +29,10 @@ from fairgpu.store.sql import transaction
 
 log = logging.getLogger("fairgpu")
 
-TERM = 8.0  # seconds
+TERM = 8.0  # A lease lasts for this many seconds.
 RENEW_EVERY = TERM / 8
-LAST_CHANCE = TERM * 3 / 8  # after an outage every lease has expired, so a standby lets the leader go first
+# After an outage every lease has expired, so a standby waits this long to let the leader renew first.
+LAST_CHANCE = TERM * 3 / 8
 LOOK_EVERY = 0.2
 
 # No migration makes this table, and it must never change: every release reads it before it may migrate.
@@ -57,7 +58,7 @@ _DISCONNECT = """
 
 class Lease:
     def __init__(self, database: Postgres) -> None:
-        self.lost = False  # to another server, for good
+        self.lost = False  # Another server has taken the lease for good.
         self._database = database
         self._me = f"process {os.getpid()} on {socket.gethostname()} ({_pid_space()}-{secrets.token_hex(4)})"
         self._until = 0.0
@@ -66,7 +67,7 @@ class Lease:
         # Each statement commits by itself, so a process that freezes holds no lock on the lease.
         self.engine = database.engine("fairgpu lease", level="AUTOCOMMIT", silence=LAST_CHANCE)
         self._run(_CREATE)
-        self.id: str = self._run(_LOOK)[0].id  # tells this database from any other, even from its copies
+        self.id: str = self._run(_LOOK)[0].id  # This tells the database from any other, even from its own copies.
 
     def acquire(self, give_up: Callable[[], bool], check: Callable[[], None]) -> bool:
         """Wait to be the leader. `check` is called just before, and may raise."""
@@ -95,7 +96,7 @@ class Lease:
             raise Unavailable("this server has lost touch with its database, and another may be the leader by now")
 
     def engines(self) -> tuple[Engine, Engine]:
-        """For the leader's store. The next leader ends these connections."""
+        """Return the writer and the reader for the leader's store. The next leader ends their connections."""
         return self._database.engines(self._application)
 
     def time(self) -> int:
@@ -103,7 +104,7 @@ class Lease:
         return int(self._run("SELECT extract(epoch FROM clock_timestamp()) * 1000")[0][0])
 
     def close(self) -> None:
-        """Hand over at once."""
+        """Release the lease, so that a standby can take over at once."""
         self._closing.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -119,7 +120,7 @@ class Lease:
     def _take(self, gone: str | None) -> bool:
         if not self._extend(_TAKE, gone=gone):
             return False
-        self._run(_DISCONNECT, application=self._application)  # the last leader may be frozen inside a transaction
+        self._run(_DISCONNECT, application=self._application)  # The last leader may be frozen inside a transaction.
         self._thread.start()
         return True
 
@@ -151,7 +152,7 @@ class Lease:
 
 
 def _pid_space() -> str:
-    """The same for two processes only if a pid means the same to both."""
+    """Return a name that two processes share only if they see the same pids."""
     try:
         boot, namespace = Path("/proc/sys/kernel/random/boot_id").read_text(), Path("/proc/self/ns/pid").readlink()
     except OSError:
@@ -169,4 +170,5 @@ def _is_gone(holder: str | None) -> bool:
 
 
 def _now() -> float:
-    return time.clock_gettime(time.CLOCK_BOOTTIME)  # unlike the monotonic clock, it counts while suspended
+    # Unlike the monotonic clock, this one counts while the machine is suspended.
+    return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -20,7 +20,7 @@ def migrate(connection: Connection, to: str = "head") -> None:
 
 
 def stored_format(connection: Connection) -> str | None:
-    """None for an empty database. One that this release does not know is refused."""
+    """Return the database's format, or None if it is empty. A format that this release does not know is refused."""
     found = MigrationContext.configure(connection).get_current_revision()
     if found is not None:
         check_format(found)

@@ -20,7 +20,7 @@ except ImportError:
         "PostgreSQL support is not installed: run pip install '.[postgres]' in fairgpu's source folder"
     ) from None
 
-SILENCE = 30.0  # seconds without a word from the database, after which a call fails
+SILENCE = 30.0  # A call fails after so many seconds without a word from the database.
 
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?://(?P<rest>(?:[^/@]*@)?[^@?]*(?:\?.*)?)", re.IGNORECASE)
 # The URL may override these.
@@ -46,7 +46,8 @@ class Postgres:
             )
         self._parameters: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8"}
         place = ":".join(str(given[key]) for key in ("host", "port") if key in given)
-        self.name = f"postgresql://{place}/{given.get('dbname', '')}"  # fit to be shown
+        # This leaves out the password, and so may be shown.
+        self.name = f"postgresql://{place}/{given.get('dbname', '')}"
 
     def engines(self, application: str) -> tuple[Engine, Engine]:
         """A writer and a reader. A writer that stalls inside a transaction loses its locks."""

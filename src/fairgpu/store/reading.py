@@ -1,4 +1,4 @@
-"""The queries by which the controller rebuilds its memory, and looks up what has left it."""
+"""The queries with which the controller loads its memory, and looks up jobs that have ended."""
 
 import json
 from collections import namedtuple
@@ -56,13 +56,13 @@ _STATE_ORDER = ("failed", "preempted", "stopping", "running", "starting", "cance
 
 
 class Reader:
-    """Any thread may use it. Each call is a transaction of its own."""
+    """Any thread may use this. Each call is a transaction of its own."""
 
     def __init__(self, reader: Engine) -> None:
         self._reader = reader
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """For several queries that must see the same history."""
+        """Open a transaction, for several queries that must see the same history."""
         return transaction(self._reader)
 
     def last_site(self) -> tuple[Site | None, int]:
@@ -124,7 +124,7 @@ class Reader:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
 
     def jobs(self, ids: Sequence[int]) -> list[JobRecord]:
-        batches = (ids[at : at + 5000] for at in range(0, len(ids), 5000))  # a statement takes only so many values
+        batches = (ids[at : at + 5000] for at in range(0, len(ids), 5000))  # A statement takes only so many values.
         return [record for batch in batches for record in self._jobs(select(jobs).where(jobs.c.id.in_(batch)))]
 
     def array(self, id: int) -> Array | None:
@@ -146,7 +146,7 @@ class Reader:
             return [records.read_array(row) for row in db.execute(select(arrays).where(which).order_by(arrays.c.id))]
 
     def unfinished_jobs(self, nodes: Mapping[str, Node]) -> list[JobRecord]:
-        """Oldest first."""
+        """Return the unfinished jobs, oldest first."""
         return sorted(self._jobs(select(jobs).where(jobs.c.ended.is_(None)), nodes), key=lambda record: record.job.id)
 
     def usage_since(self, time: int) -> list[tuple[Job, list[Attempt]]]:

@@ -1,4 +1,4 @@
-"""The jobs that ended within the window, with no more of each than the core counts: who used and wanted what, and when.
+"""Reads the jobs that ended within the policy's window, with only the fields that the ledger needs.
 
 A restart reads hundreds of thousands of these rows, and reading them whole would take several times as long.
 """
@@ -31,7 +31,7 @@ _DEMAND = (
 
 
 def ended_jobs(db: Direct, since: int) -> list[tuple[Job, list[Attempt]]]:
-    """In no order."""
+    """Return the jobs with their attempts, in no particular order."""
 
     @cache
     def request(budget: str, user: str, pool: str, nodes: int, gpus: int, fraction: int, min_runtime: int) -> Request:

@@ -56,7 +56,8 @@ class JobRecord:
     first_job: int | None = None  # A resubmitted job uses the folders of this earlier job.
     earlier_attempts: int = 0  # So many attempts ran in those folders before this job.
     attempts: list[Attempt] = field(default_factory=list)
-    details: defaultdict[int, AttemptDetails] = field(default_factory=lambda: defaultdict(AttemptDetails))  # by number
+    # The keys are attempt numbers.
+    details: defaultdict[int, AttemptDetails] = field(default_factory=lambda: defaultdict(AttemptDetails))
     activity: dict[int, Activity] = field(default_factory=dict)  # Telemetry fills this in, by attempt number.
     stalled: str | None = None  # It says why the attempt is slow to start or to stop, and is not stored.
     demand_saved: int = 0  # The store has this many entries of the job's `past_demand`.
@@ -66,12 +67,12 @@ class JobRecord:
 class NodeRecord:
     name: str
     pool: str
-    gpu_uuids: tuple[str, ...]  # They go by the machine's index, with a blank for each that is unmanaged.
+    gpu_uuids: tuple[str, ...]  # These go by the machine's index, with a blank for each GPU that is unmanaged.
     millicpus: int
     memory: int
-    state: NodeState | None  # None: removed
-    drain: str | None  # the reason that a person gave
-    fault: str | None = None  # why it is out of service, apart from that
+    state: NodeState | None  # None means that the node was removed.
+    drain: str | None  # A person gave this reason for draining the node.
+    fault: str | None = None  # This is any other reason why it is out of service.
 
     @property
     def capacity(self) -> Resources:
@@ -95,7 +96,7 @@ class TreeVersion(NamedTuple):
     author: str
     reason: str
     tree: BudgetTree
-    at: int | None = None  # when it took effect, if not at the commit
+    at: int | None = None  # The tree took effect at this time, if that was not at the commit.
     moved: Move | None = None
 
 
@@ -103,7 +104,7 @@ class Site(NamedTuple):
     """Where attempts run. Only a server of the same site can find them again."""
 
     key: str
-    name: str  # for people
+    name: str  # Messages call the site by this name.
 
 
 class Submission(NamedTuple):
@@ -147,7 +148,8 @@ class Writes:
     unsuccessful: dict[int, Payload] = field(default_factory=dict)  # These may be resubmitted, by `payload_id`.
     surcharges: list[Surcharge] = field(default_factory=list)
     forget_until: int = 0  # Surcharges that ended by then may go.
-    statements: list[tuple[Executable, list[Columns]]] = field(default_factory=list)  # Features bring their own.
+    # The features add these, for their own tables.
+    statements: list[tuple[Executable, list[Columns]]] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     delivered: list[int] = field(default_factory=list)  # These messages have arrived, or were given up.

@@ -1,4 +1,4 @@
-"""The tables. Times are Unix milliseconds. Any change here needs a migration."""
+"""The tables that no feature owns. Times are Unix milliseconds. Any change here needs a migration."""
 
 import json
 from typing import Any
@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
-_decode = json.JSONDecoder().raw_decode  # twice as fast as loads, for values as short as most of ours
+_decode = json.JSONDecoder().raw_decode  # This is twice as fast as `loads` for values as short as most of ours.
 
 
 class Json(TypeDecorator[Any]):
@@ -38,24 +38,24 @@ class Json(TypeDecorator[Any]):
         return None if value is None else _decode(value)[0]
 
 
-Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite counts by itself only in an INTEGER key
+Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows by itself only in an INTEGER key.
 metadata = MetaData()
 
-# One row.
+# This table has one row.
 server = Table(
     "server",
     metadata,
     Column("installation", Text, primary_key=True),
-    Column("epoch", BigInteger, nullable=False),  # raised by each server that takes over
+    Column("epoch", BigInteger, nullable=False),  # Each server that takes over raises this.
     Column("commits", BigInteger, nullable=False),
-    Column("job_ids_above", BigInteger, nullable=False),  # lower ids may belong to a database that was replaced
-    Column("time", BigInteger, nullable=False),  # of the last commit
+    Column("job_ids_above", BigInteger, nullable=False),  # Lower ids may belong to a database that was replaced.
+    Column("time", BigInteger, nullable=False),  # This is the time of the last commit.
     Column("boot_id", Text, nullable=False),
-    Column("boot_time", BigInteger, nullable=False),  # when that boot was, by our clock
-    Column("site", Json),  # where the live attempts run
+    Column("boot_time", BigInteger, nullable=False),  # That boot was at this time, by the server's clock.
+    Column("site", Json),  # The live attempts run here.
 )
 
-# Each tree that has been in force, with its grants.
+# Each row is a tree that has been in force, with its grants laid over it.
 budget_trees = Table(
     "budget_trees",
     metadata,
@@ -64,7 +64,7 @@ budget_trees = Table(
     Column("author", Text, nullable=False),
     Column("reason", Text, nullable=False),
     Column("budgets", Json, nullable=False),
-    Column("moved", Json),  # the old and the new path of a branch. Earlier versions keep the old one
+    Column("moved", Json),  # These are the old and the new path of a branch. Earlier versions keep the old one.
 )
 
 # The first task of an array holds the idempotency key, the command and the row in `contexts` for all of them.
@@ -170,7 +170,7 @@ past_contexts = Table(
     Column("context", Json, nullable=False),
 )
 
-# Each is a segment of usage, from `started` to `ended`.
+# Each row is also a segment of usage, from `started` to `ended`.
 attempts = Table(
     "attempts",
     metadata,
@@ -210,7 +210,7 @@ attempts = Table(
     ),
 )
 
-# GPU time that lowers a user's rank, apart from usage. Each new row clears out those that no longer count.
+# Each row is GPU time, other than usage, that counts against a user's fair share. Expired rows are deleted.
 surcharges = Table(
     "surcharges",
     metadata,
@@ -226,7 +226,7 @@ surcharges = Table(
     Index("surcharges_by_end", "ended"),
 )
 
-# A row whenever a node changes, so that capacity is known for any time. A node's newest row is in force.
+# Each change to a node adds a row, so that capacity is known for any time. A node's newest row is in force.
 node_states = Table(
     "node_states",
     metadata,
@@ -237,9 +237,9 @@ node_states = Table(
     Column("gpu_uuids", Json, nullable=False),
     Column("millicpus", BigInteger, nullable=False),
     Column("memory", BigInteger, nullable=False),
-    Column("state", Text),  # null once the node is removed
-    Column("drain", Text),  # the reason that a person gave
-    Column("fault", Text),  # why it is out of service, apart from that
+    Column("state", Text),  # This is null once the node is removed.
+    Column("drain", Text),  # A person gave this reason for draining the node.
+    Column("fault", Text),  # This is any other reason why it is out of service.
 )
 
 tokens = Table(
@@ -253,7 +253,7 @@ tokens = Table(
     Column("expires", BigInteger, nullable=False),
 )
 
-# The calls to webhooks that have yet to be made. A URL is secret, and goes with its row.
+# These calls to webhooks have yet to be made. A URL is secret, and is deleted with its row.
 messages = Table(
     "messages",
     metadata,
@@ -264,7 +264,7 @@ messages = Table(
     Column("url", Text),
 )
 
-# An audit trail. Nothing is rebuilt from it.
+# This is the audit trail. Nothing is rebuilt from it.
 events = Table(
     "events",
     metadata,
@@ -276,7 +276,7 @@ events = Table(
 )
 
 
-# What each attempt did with its GPUs. It is read with its job, and telemetry/ writes it.
+# Each row is what an attempt did with its GPUs. It is read with the job, and telemetry/ writes it.
 attempt_activity = Table(
     "attempt_activity",
     metadata,

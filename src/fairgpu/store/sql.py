@@ -1,4 +1,4 @@
-"""Pieces of SQL that several tables need."""
+"""Transactions whose every failure is an Unavailable, and pieces of SQL that several tables need."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,8 @@ from sqlalchemy.exc import DBAPIError
 from fairgpu.errors import Unavailable
 from fairgpu.store.records import Columns
 
-Statements = Iterator[tuple[Executable, list[Columns]]]  # each runs once for each of its rows, so perhaps not at all
+# Each statement runs once for each of its rows, and so perhaps not at all.
+Statements = Iterator[tuple[Executable, list[Columns]]]
 
 
 def within_branch(budget: ColumnElement[str], path: str) -> ColumnElement[bool]:
@@ -32,7 +33,7 @@ def replacing(table: Table, rows: list[Columns]) -> Statements:
 
 @cache
 def _delete_and_insert(table: Table) -> tuple[Executable, Executable]:
-    """The same objects each time, so that they are compiled once."""
+    """Return the same objects each time, so that they are compiled only once."""
     return table.delete().where(table.c.id == bindparam("of")), table.insert()
 
 

@@ -11,10 +11,11 @@ _MAGIC = b"SQLite format 3\0"
 
 
 def engines(path: Path) -> tuple[Engine, Engine]:
-    """A writer and a reader. There is one writing connection: with two, some SQLite versions corrupt the WAL."""
-    file = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)  # environments are secret, and the WAL copies this mode
+    """Return a writer and a reader. There is one writing connection: with two, some SQLite versions corrupt the WAL."""
+    file = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)  # Jobs' environments are secret, and the WAL copies this mode.
     if os.pread(file, len(_MAGIC), 0) == _MAGIC and not uses_wal(file):
-        wal_of(path).unlink(missing_ok=True)  # It is that of the file which this backup replaced, and would corrupt it.
+        # This file is a restored backup. The WAL belongs to the file that it replaced, and would corrupt it.
+        wal_of(path).unlink(missing_ok=True)
     os.close(file)
 
     def connect(*pragmas: str) -> sqlite3.Connection:
@@ -33,7 +34,7 @@ def engines(path: Path) -> tuple[Engine, Engine]:
 
 
 def plain(path: Path, mode: Literal["ro", "rw"]) -> Engine:
-    """For a file that exists, without changing how it is journalled."""
+    """Open a file that exists, without changing how it is journalled."""
     uri = _uri(path, mode)
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, isolation_level=None), hide_parameters=True
@@ -47,7 +48,7 @@ def wal_of(path: Path) -> Path:
 
 
 def uses_wal(file: int) -> bool:
-    """A server's database says so in its header, and a backup does not."""
+    """Whether the file's header says that it uses a WAL. A server's database does, and a backup does not."""
     return os.pread(file, 1, 18) == b"\2"
 
 

@@ -1,4 +1,4 @@
-"""The database, as its one writer holds it: taking it over, and commits that a replaced server cannot make."""
+"""The database as its one writer holds it. Once another server has taken over, this one's commits fail."""
 
 import logging
 import secrets
@@ -56,13 +56,13 @@ class ClockMark(NamedTuple):
 
 
 class Counters(NamedTuple):
-    commits: int  # tells whether a doubtful commit happened
+    commits: int  # This count shows whether a doubtful commit happened.
     last_job_id: int
     last_token_id: int
 
 
 class Store(Reader):
-    """One thread writes. Any may use the methods of Reader."""
+    """One thread writes, and any thread may use the methods of Reader."""
 
     def __init__(self, writer: Engine, reader: Engine, must_lead: Callable[[], None] = lambda: None) -> None:
         """Migrate the database and take it over. From here on, whoever held it before can no longer write.
@@ -78,7 +78,7 @@ class Store(Reader):
                 first = {"installation": secrets.token_hex(4), "epoch": 1, "commits": 0, "job_ids_above": 0}
                 db.execute(server.insert(), first | ClockMark()._asdict())
             row = db.execute(select(server)).one()
-            must_lead()  # with that row locked, so that a later leader gets a later epoch
+            must_lead()  # The row is locked during this check, so a later leader gets a later epoch.
         self._commits: int = row.commits
         self.installation: str = row.installation
         self.epoch: int = row.epoch
@@ -86,7 +86,7 @@ class Store(Reader):
         self._journal: Journal | None = None
 
     def keep_journal(self, path: Path) -> None:
-        """First catch up with it, in case this database is a restored backup."""
+        """Write a journal from now on, after catching up with it in case this database is a restored backup."""
         self._journal = Journal(path)
         with transaction(self._writer) as db:
             row = self._own_row(db, lock=True)
@@ -124,7 +124,7 @@ class Store(Reader):
             self._journal.settle(self._commits)
 
     def skip_job_ids(self, last: int) -> None:
-        """See that no new job has an id up to this one."""
+        """Make sure that every new job has an id above `last`."""
         with transaction(self._writer) as db:
             db.execute(_OURS.where(server.c.job_ids_above < last), {"ours": self.epoch, "job_ids_above": last})
 
@@ -134,12 +134,12 @@ class Store(Reader):
 
     def counters(self) -> Counters:
         with transaction(self._reader) as db:
-            row = self._own_row(db)  # or a successor's commit might pass for ours
+            row = self._own_row(db)  # Without this check, a successor's commit might pass for ours.
             last_job, last_token = last_id(db, jobs), last_id(db, tokens)
         return Counters(row.commits, max(last_job, row.job_ids_above), last_token)
 
     def job_with_key(self, owner: str, key: str) -> int | None:
-        """Only for the thread that writes. Its connection still has the pages, which a reader loses at each commit."""
+        """Only the writing thread may call this. It uses the writer's connection, whose page cache survives commits."""
         with direct(self._writer) as db:
             found = db.execute(_BY_KEY, [{"key": key, "owner": owner}]).fetchall()
         return int(found[0][0]) if found else None

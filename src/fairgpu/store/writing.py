@@ -1,4 +1,4 @@
-"""From what a step changed to the statements of its commit."""
+"""Turns what a step changed into the statements of its commit."""
 
 from sqlalchemy import (
     bindparam,

@@ -1,5 +1,11 @@
-"""Reading what GPUs and jobs are doing. Anything here may be slow or fail, so none of it runs on the controller.
+"""What GPUs and jobs are doing. Reading them may be slow or fail, so it is never done on the controller's thread.
 
-For GPUs read readings.py and then gpus.py, which asks nvml.py and dcgm.py. users.py tells from their answers who
-uses a GPU, with the help of processes.py. For jobs read progress.py.
+sampling.py    asks nvml.py and dcgm.py for readings (readings.py), in which gpu_faults.py finds faults
+gpu_users.py   finds who uses each GPU, with the help of processes.py
+progress.py    reads jobs' progress from their logs
+activity.py    adds readings and progress to attempts in the step, where idle.py finds the idle ones
+outsiders.py   sets aside, in the step, the GPUs that others use
+settings.py    the `telemetry` section of the configuration, and tables.py the tables
+
+controller/telemetry_monitor.py runs the threads that read.
 """

@@ -1,4 +1,4 @@
-"""Adding readings and progress to the attempts that they belong to."""
+"""Adds GPU readings and progress counts to the attempts that they belong to, and shows the sums."""
 
 from collections.abc import Iterable, Mapping
 
@@ -32,7 +32,8 @@ class Activities:
             theirs = readings.get(AttemptId(attempt.job.id, attempt.number), [])
             time = min(span, now - attempt.running_since)
             if theirs and _shares_its_gpu(self._jobs.scheduler, attempt):
-                # The signals are the whole GPU's, so they are nobody's. But if it is idle, then so is each sharer.
+                # The signals of a shared GPU cannot be divided among its jobs. But if the GPU is idle, then so is each
+                # job.
                 _activity(record, attempt)
             elif sums := added(_sums(reading, time * min(attempt.size, 1)) for reading in theirs):
                 _activity(record, attempt).add(sums)

@@ -1,4 +1,4 @@
-"""One node's dcgm-exporter."""
+"""Reads one node's dcgm-exporter, under the metric names of both its old and its new releases."""
 
 import re
 import socket
@@ -20,14 +20,15 @@ from fairgpu.telemetry.readings import Reading
 from fairgpu.units import SECOND, format_size
 
 MAX_BYTES = 4 << 20
-GONE_AFTER = 5  # pages in a row without it
+GONE_AFTER = 5  # A GPU or a gauge counts as gone after so many pages in a row without it.
 
-_PARSING = threading.Lock()  # so that one thread, not one for each node, competes with the controller for Python
+# Only one thread at a time, and not one for each node, may compete with the controller for the GIL.
+_PARSING = threading.Lock()
 
 
 class Page(NamedTuple):
     readings: list[Reading]
-    xids: dict[str, set[int]]  # by GPU. A gauge may have a series for each XID that it has seen
+    xids: dict[str, set[int]]  # The keys are GPUs. A gauge may have a series for each XID that it has seen.
 
 
 class Exporter:
@@ -38,9 +39,9 @@ class Exporter:
         self._socket: socket.socket | None = None
         self._gpus: dict[str, Reading] = {}
         self._absences: Counter[str] = Counter()
-        self._listed: set[str] = set()  # by the last request, if that succeeded
+        self._listed: set[str] = set()  # The last request listed these GPUs, if it succeeded.
         self._xids: dict[str, set[int]] = {}
-        self._blanks: Counter[str] = Counter()  # pages in a row without a GPU's gauge
+        self._blanks: Counter[str] = Counter()  # This counts the pages in a row that lacked each GPU's XID gauge.
 
     def read(self) -> list[Reading]:
         listed, self._listed = self._listed, set()
@@ -76,9 +77,9 @@ class Exporter:
         return text
 
     def _watch_xids(self, page: Page, listed: set[str]) -> None:
-        """The gauge keeps its value after recovery, so only a change is an event.
+        """Report new XIDs. The gauge keeps its value after recovery, so only a change is an event.
 
-        Newer exporters have no gauge until the first XID. So it is a change too if the last page had the GPU without.
+        Newer exporters have no gauge until the first XID, so a gauge that appears for a known GPU is a change too.
         """
         for gpu, reading in {reading.gpu: reading for reading in page.readings}.items():
             if xids := page.xids.get(gpu):
@@ -87,7 +88,7 @@ class Exporter:
                 self._xids[gpu], self._blanks[gpu] = xids, 0
             elif gpu in self._xids:
                 self._blanks[gpu] += 1
-                if self._blanks[gpu] >= GONE_AFTER:  # DCGM was restarted, so the same XID again would be news
+                if self._blanks[gpu] >= GONE_AFTER:  # DCGM was restarted, so the same XID again would be a new event.
                     del self._xids[gpu]
 
     def _count_gpus(self, page: Page) -> None:
@@ -101,10 +102,10 @@ class Exporter:
             self._faults.found(self._gpus.pop(gpu), "gpu", "is no longer listed by dcgm-exporter")
 
 
-MOST_PARSED = 512 << 10  # bytes; many times what eight GPUs need
+MOST_PARSED = 512 << 10  # So many bytes are many times what eight GPUs need.
 LONGEST_LINE = 8192
 
-_SIGNALS = {  # with the factor that makes each a fraction, or bytes
+_SIGNALS = {  # Each factor turns the value into a fraction, or into bytes.
     "DCGM_FI_DEV_GPU_UTIL": ("busy", 0.01),
     "DCGM_FI_DEV_GPU_UTIL_RATIO": ("busy", 1),
     "DCGM_FI_PROF_SM_ACTIVE": ("sm_activity", 1),
@@ -120,7 +121,7 @@ _SIGNALS = {  # with the factor that makes each a fraction, or bytes
 }
 _XIDS = ("DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_XID_ERROR")
 _WANTED = tuple(name.encode() + b"{" for name in (*_SIGNALS, *_XIDS))
-# DCGM writes "no value" as a number from 0x7ffffff0 up, or 2**47 for a float. None is within these bounds.
+# DCGM writes "no value" as a number from 0x7ffffff0 up, or as 2**47 for a float. These bounds exclude both.
 _MOST_MEMORY, _HIGHEST_XID = 1 << 44, 1000
 
 
@@ -134,7 +135,8 @@ def parse(node: str, page: bytes) -> Page:
         if sample.name in _XIDS:
             if 0 <= sample.value <= _HIGHEST_XID:
                 xids.setdefault(gpu.gpu, set()).add(int(sample.value))
-        elif sample.name in _SIGNALS and not sample.labels.get("GPU_I_ID"):  # a MIG slice says little of the whole
+        # A MIG slice says little about the whole GPU.
+        elif sample.name in _SIGNALS and not sample.labels.get("GPU_I_ID"):
             signal, factor = _SIGNALS[sample.name]
             if 0 <= sample.value <= (_MOST_MEMORY if signal == "memory_used" else 1) / factor:
                 reading.signals[signal] = sample.value * factor
@@ -142,7 +144,7 @@ def parse(node: str, page: bytes) -> Page:
 
 
 def _samples(page: bytes) -> Iterator[Sample]:
-    """Line by line, so that a bad one spoils no other. A last line without an end may have been cut short."""
+    """Parse line by line, so that a bad line spoils no other. A last line without an end may have been cut short."""
     lines = (line for line in page.split(b"\n")[:-1] if line.startswith(_WANTED) and len(line) <= LONGEST_LINE)
     parsed = 0
     for line in lines:

@@ -1,4 +1,4 @@
-"""Turning what the sources notice into faults for the repair loop."""
+"""Turns XIDs, lost GPUs and leftover memory into faults, which open repairs."""
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
@@ -7,16 +7,16 @@ from fairgpu.health.faults import Fault, ReportFault, Xids
 from fairgpu.telemetry.readings import Holders, Reading
 from fairgpu.units import format_size
 
-LEAST_LEFTOVER = 1 << 30  # more than a desktop is likely to grow by
+LEAST_LEFTOVER = 1 << 30  # A desktop is unlikely to grow by this much.
 LEFTOVER_ROUNDS = 5
 
 
 class Faults:
-    """Any thread may call it."""
+    """Reports a GPU's faults against its node. Any thread may use it."""
 
     def __init__(self, report: ReportFault, xids: Xids, holders: Holders) -> None:
         self._report, self._xids = report, xids
-        self.holders = holders  # replaced every round
+        self.holders = holders  # This is replaced in every round.
 
     def xid(self, gpu: Reading, xid: int) -> None:
         if xid in self._xids.fatal | self._xids.drain:
@@ -30,14 +30,14 @@ class Faults:
 
 @dataclass(slots=True)
 class _Memory:
-    before: float | None = None  # in use when no job held it
-    left: float | None = None  # the least in use since a job's last reading
-    pod: tuple[str, str] | None = None  # that job's
+    before: float | None = None  # So much was in use when no job held the GPU.
+    left: float | None = None  # This is the least that has been in use since a job's last reading.
+    pod: tuple[str, str] | None = None  # This was that job's pod.
     rounds: int = 0
 
 
 class Leftovers:
-    """Finds memory that appeared during an attempt and outlasts it. A display's was there before, and is let be."""
+    """Finds GPU memory that appeared during an attempt and outlasts it. Memory that was there before is ignored."""
 
     def __init__(self, faults: Faults) -> None:
         self._faults = faults
@@ -56,7 +56,7 @@ class Leftovers:
         used = reading.signals["memory_used"]
         if held:
             return _Memory(memory.before, used, reading.pod)
-        if reading.pod:  # the exporter has not caught up, or this is someone else's pod
+        if reading.pod:  # The exporter has not caught up, or this is someone else's pod.
             return memory if reading.pod == memory.pod else _Memory()
         if memory.before is None or memory.left is None:
             return _Memory(used)

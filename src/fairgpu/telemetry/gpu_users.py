@@ -1,6 +1,6 @@
-"""Who uses each of this machine's GPUs, apart from the jobs that hold it.
+"""Finds who uses each of this machine's GPUs, apart from the jobs that hold it.
 
-An *outsider* is not a job of ours. A *stray* is a job on a GPU that is not its own.
+An *outsider* is a process that belongs to no job. A *stray* is a job's process on a GPU that the job was not given.
 """
 
 import time
@@ -17,7 +17,7 @@ from fairgpu.telemetry.processes import Supervisors, Traced
 from fairgpu.telemetry.readings import Holders, Listed, Rank, Reading
 
 BUSY = 0.1
-REMEMBER = 300  # While nothing is known of a GPU, its outsider is believed for these seconds.
+REMEMBER = 300  # While a GPU cannot be read, its last outsider is assumed to stay for this many seconds.
 SMALLEST_CONTEXT = 64 << 20  # No CUDA program makes do with less memory.
 MOST_FOR_A_SERVICE = 4 << 30
 SERVICES = (  # The kernel cuts a process's name to 15 letters.
@@ -35,14 +35,17 @@ class Stray(NamedTuple):
 
 @dataclass(slots=True)
 class Use:
-    """What one look found. GPUs go by the machine's indices."""
+    """What one sample found. GPUs go by the machine's indices."""
 
     node: str
-    outsiders: dict[int, tuple[str, ...]] = field(default_factory=dict)  # Each GPU has the users who are known.
+    # Each GPU maps to those of its users who are known.
+    outsiders: dict[int, tuple[str, ...]] = field(default_factory=dict)
     strays: list[Stray] = field(default_factory=list)
-    opaque: set[int] = field(default_factory=set)  # An outsider on these would show only once no job holds them.
-    intruded: set[str] = field(default_factory=set)  # Others add to the signals of these. They go by `Reading.gpu`.
-    explained: set[str] = field(default_factory=set)  # Memory on these is nobody else's, so it may be left over.
+    opaque: set[int] = field(default_factory=set)  # An outsider on these GPUs would show only once no job holds them.
+    # Other processes add to the signals of these GPUs, which go by `Reading.gpu`.
+    intruded: set[str] = field(default_factory=set)
+    # No outsider has memory on these GPUs, so any that is in use was left over by a job.
+    explained: set[str] = field(default_factory=set)
 
 
 class Users:
@@ -50,9 +53,11 @@ class Users:
         self.node, self._home, self._least_memory = node, home, least_memory
         self._all = Holders({node.name: node.gpus}, [], None)
         self._sees_host = processes.sees_host_pids()
-        self._first_seen: dict[tuple[int, int], Traced | None] = {}  # by GPU and pid, for as long as it is listed
+        # Each GPU and pid stays here for as long as NVML lists it.
+        self._first_seen: dict[tuple[int, int], Traced | None] = {}
         self._held_at: dict[int, float] = {}
-        self._last: dict[int, tuple[float, tuple[str, ...]]] = {}  # when each GPU's outsiders were last seen
+        # This has when each GPU's outsiders were last seen, and who they were.
+        self._last: dict[int, tuple[float, tuple[str, ...]]] = {}
 
     def review(self, readings: Iterable[Reading], holders: Holders, ranks: Sequence[Rank], lag: float = 0) -> Use:
         """For `lag` seconds after a GPU was held, its activity may still be the holder's."""
@@ -73,7 +78,8 @@ class Users:
             use.strays += [
                 Stray(p.attempt, gpu, p.pid, records.uptime() - p.born)
                 for p in strays
-                if p.attempt and earlier.get((gpu, p.pid)) == p  # So the pid was this process's when NVML listed it.
+                # Two samples agree, so the pid was this process's when NVML listed it.
+                if p.attempt and earlier.get((gpu, p.pid)) == p
             ]
             if held_by:
                 self._held_at[gpu] = now
@@ -105,7 +111,7 @@ class Users:
     def _trace(
         self, gpu: int, pid: int, supervisors: Supervisors, earlier: dict[tuple[int, int], Traced | None]
     ) -> Traced | None:
-        """The driver may go on listing a process that has died, so one that comes later under its pid is not it."""
+        """The driver may go on listing a process that has died, so a later process with the same pid is ignored."""
         process = processes.trace(pid, supervisors)
         first = earlier.get((gpu, pid), process)
         same = process is not None and first is not None and process.born == first.born
@@ -129,7 +135,7 @@ class Users:
     def _is_explained(
         self, gpu: int, reading: Reading, traced: dict[Listed, Traced | None], live: set[AttemptId]
     ) -> bool:
-        """Whether all that NVML lists was an ended job's. In a container, it may leave out other people's."""
+        """Whether every listed process belonged to an ended job. In a container, NVML may leave out other people's."""
         listed = [self._first_seen[gpu, each.pid] for each, process in traced.items() if self._is_work(each, process)]
         ours = all(process and process.attempt and process.attempt not in live for process in listed)
         return reading.processes is not None and ours and (self._sees_host or bool(listed))

@@ -1,4 +1,4 @@
-"""Idle holders: attempts all of whose GPUs are known to have done nothing for a while."""
+"""Finds idle jobs, all of whose GPUs are known to have done nothing for a while, and stops them if so configured."""
 
 from math import ceil
 
@@ -10,7 +10,7 @@ from fairgpu.telemetry.settings import Telemetry
 from fairgpu.units import HOUR, amount, format_duration
 
 TOLD, STOPPED = "job idle", "idle job stopped"
-FORGET_AFTER = 10  # rounds without a verdict, in which it may have worked
+FORGET_AFTER = 10  # After so many rounds without a reading, the job may have worked, and its idle time starts again.
 
 
 def review(
@@ -32,7 +32,7 @@ def review(
     limit, protected = settings.stop_idle_after, attempt.protected_until > now
     activity.stop_after = limit
     if limit is not None and activity.idle_for >= limit and not protected and scheduler.paused is None:
-        # Requeued, it would only take the GPUs again, with a new minimum runtime.
+        # The job is cancelled, since a requeued one would only take the GPUs again, with a new minimum runtime.
         activity.stopped = True
         scheduler.cancel(attempt.job)
         return STOPPED
@@ -43,7 +43,7 @@ def review(
 
 
 def reason(record: JobRecord) -> str | None:
-    """What the owner of an idle holder should know."""
+    """Tell the owner that the job is idle, or was stopped for that. Returns None for any other job."""
     attempt = record.attempts[-1] if record.attempts else None
     activity = record.activity.get(attempt.number) if attempt else None
     if not attempt or not activity:

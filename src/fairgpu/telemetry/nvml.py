@@ -14,7 +14,7 @@ import pynvml
 from fairgpu.telemetry.gpu_faults import Faults
 from fairgpu.telemetry.readings import Listed, Reading
 
-TURN = 250  # milliseconds spent waiting for an XID before looking for other work
+TURN = 250  # So many milliseconds are spent waiting for an XID before looking for other work.
 
 _GPM = {
     "sm_activity": pynvml.NVML_GPM_METRIC_SM_UTIL,
@@ -29,7 +29,8 @@ class Nvml:
     name = "NVML"
 
     def __init__(self, node: str, uuids: Sequence[str], faults: Faults) -> None:
-        self.wanted = True  # while it is not, the driver is let go: a GPU cannot be reset while anyone has it open
+        # While this is False the driver is closed, since a GPU cannot be reset while anyone has it open.
+        self.wanted = True
         self.with_gpm = True  # GPM averages between two samples, so only a full round takes one.
         self._gpus = [Reading(node, uuid, index) for index, uuid in enumerate(uuids)]
         self._faults = faults
@@ -77,14 +78,14 @@ class _Session:
         return [device.read(with_gpm) for device in self._devices]
 
     def listen(self) -> bool:
-        """Wait a turn for an XID. Returns False if that cannot be done."""
+        """Wait briefly for an XID. Returns False if no GPU can report one."""
         if not any(device.listening for device in self._devices):
             return False
         try:
             event = pynvml.nvmlEventSetWait_v2(self._events, TURN)
         except pynvml.NVMLError as error:
             return bool(error.value == pynvml.NVML_ERROR_TIMEOUT)
-        for device in self._devices:  # by its handle, since a lost GPU no longer tells its UUID
+        for device in self._devices:  # Devices are matched by handle, since a lost GPU no longer tells its UUID.
             if event.eventType == pynvml.nvmlEventTypeXidCriticalError and device.has(event.device):
                 self._faults.xid(device.gpu, event.eventData)
         return True
@@ -95,7 +96,7 @@ class _Device:
         self.gpu, self.listening = gpu, False
         self._stack, self._events, self._faults = stack, events, faults
         self._handle: Any = None
-        self._samples: list[Any] = []  # GPM's metrics are worked out between two
+        self._samples: list[Any] = []  # GPM computes its metrics between two samples.
         self._sampled = False
         self._reported: set[str] = set()
 
@@ -108,7 +109,7 @@ class _Device:
             return self.gpu
         if (rates := self._ask(pynvml.nvmlDeviceGetUtilizationRates)) is not None and rates.gpu <= 100:
             signals["busy"] = rates.gpu / 100
-        # The first version counts what the driver reserves as used, but old drivers have no other.
+        # The first version of this call counts what the driver reserves as used, but old drivers have no other.
         memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo, pynvml.nvmlMemory_v2)
         memory = memory or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         if memory and memory.used <= memory.total:
@@ -127,7 +128,7 @@ class _Device:
         return tuple(Listed(pid, used, pid in drawing) for pid, used in memory.items())
 
     def _list(self, kind: str) -> list[Any] | None:
-        """Old drivers have only the second version, and old bindings only the third."""
+        """Old drivers have only the second version of this call, and old bindings only the third."""
         calls = (getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_v{version}", None) for version in (3, 2))
         return next((found for call in calls if call and (found := self._ask(call)) is not None), None)
 
@@ -137,7 +138,7 @@ class _Device:
         except pynvml.NVMLError as error:
             if error.value in _DRIVER_GONE:
                 raise
-            # This call says "lost" if any GPU is, so no job is stopped on its word.
+            # This call says "lost" if any GPU is lost, so it is no reason to stop a job.
             if error.value in (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_NOT_FOUND):
                 self._report("cannot be found by the driver", fatal=False)
             return False
@@ -171,7 +172,7 @@ class _Device:
         }
 
     def _ask(self, call: Any, *arguments: Any) -> Any:
-        """None for any failure, few of which are the GPU's: NVML can fail in a container on a sound host."""
+        """Return None for any failure. Few are the GPU's fault, since NVML can fail in a container on a sound host."""
         try:
             return call(self._handle, *arguments)
         except pynvml.NVMLError as error:

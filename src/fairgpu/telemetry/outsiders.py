@@ -1,4 +1,4 @@
-"""Setting aside the GPUs that outsiders use, and stopping jobs that stray. telemetry/gpu_users.py finds both."""
+"""Sets aside the GPUs that outsiders use, and stops jobs that use GPUs they were not given. See gpu_users.py."""
 
 import logging
 from collections.abc import Iterable
@@ -20,16 +20,16 @@ LONGEST_CHECK = 15 * SECOND
 
 
 class Outsiders:
-    """It is kept apart from the lab, which may be rebuilt."""
+    """Acts on the latest sample in each step. Samples are not in the database, so this outlasts a reload of memory."""
 
     def __init__(self, crashes: Crashes) -> None:
         self._crashes = crashes
         self._look: tuple[int, Use] | None = None
         self._orphans: dict[str, tuple[tuple[int, str], ...]] = {}
-        self._unseen_until: dict[int, int] = {}  # Until then each GPU was held, or its node was out of service.
+        self._unseen_until: dict[int, int] = {}  # Each GPU was last held, or out of service, at this time.
 
     def report(self, began: int, use: Use) -> None:
-        """From any thread. The look knew of the attempts that there were when it began."""
+        """Any thread may call this. The sample knows only of the attempts that existed when it began."""
         self._look = began, use
 
     def observe(self, observations: Iterable[Observation]) -> None:
@@ -38,7 +38,7 @@ class Outsiders:
                 self._orphans[seen.name] = seen.orphans
 
     def note_holders(self, scheduler: SchedulerView) -> None:
-        """This comes before the news of attempts, so that even the briefest is noted."""
+        """Call this before the step's observations, so that even the briefest attempt is noted."""
         if self._look and (node := scheduler.nodes.get(self._look[1].node)):
             unseen = _held(node) if node.state is NodeState.READY else node.devices
             self._unseen_until |= dict.fromkeys(unseen, scheduler.now)
@@ -52,7 +52,7 @@ class Outsiders:
 
     def _set_aside(self, scheduler: Scheduler, node: Node, began: int, use: Use) -> None:
         held, now = _held(node), scheduler.now
-        # The look may have taken a job that started meanwhile for an outsider.
+        # The sample may have mistaken a job that started meanwhile for an outsider.
         new = {gpu for attempt in node.attempts if attempt.start >= began for gpu in attempt.slots[node.name]}
         outsiders = {gpu: users for gpu, users in use.outsiders.items() if gpu not in new}
         outsiders |= {gpu: (printable(whose),) for gpu, whose in self._orphans.get(node.name, ())}

@@ -1,4 +1,4 @@
-"""Whose process NVML lists. It reads only what /proc shows to everyone, since the server may be another user."""
+"""Finds the owner of a process that NVML lists. It reads only what /proc shows to everyone."""
 
 import os
 import pwd
@@ -15,7 +15,8 @@ from fairgpu.executors.local.supervision.processes import Process
 HOST_NAMESPACE = "pid:[4026531836]"  # The kernel always gives the first pid namespace this number.
 MOST_ANCESTORS = 1000
 
-Supervisors = Mapping[int, tuple[AttemptId, float]]  # By its pid, each has its attempt and when that started.
+# Each supervisor's pid maps to its attempt, and to when that started.
+Supervisors = Mapping[int, tuple[AttemptId, float]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +25,12 @@ class Traced:
     born: float  # This is in seconds since the boot. It tells two processes of one pid apart.
     name: str
     user: str
-    attempt: AttemptId | None  # It descends from this one's supervisor.
+    attempt: AttemptId | None  # The process descends from this attempt's supervisor.
     in_container: bool
 
 
 def sees_host_pids() -> bool:
-    """In a container, some drivers list the host's pids, which there are nobody's or somebody else's."""
+    """In a container, some drivers list the host's pids, which there belong to no process or to another one."""
     return Process(os.getpid(), Path("/proc/self/stat").read_bytes()).link("ns/pid") == HOST_NAMESPACE
 
 
@@ -45,7 +46,7 @@ def supervisors(home: Path, attempts: Iterable[AttemptId]) -> Supervisors:
 
 
 def trace(pid: int, supervisors: Supervisors) -> Traced | None:
-    """None if it has gone, or is hidden."""
+    """Describe the process, or return None if it has gone or is hidden."""
     try:
         process, lines = _process(pid), Path(f"/proc/{pid}/status").read_bytes().splitlines()
     except OSError:
@@ -56,7 +57,7 @@ def trace(pid: int, supervisors: Supervisors) -> Traced | None:
 
 
 def was_pointed_at(pid: int, gpu: int) -> bool:
-    """Whether it began with that index in its CUDA_VISIBLE_DEVICES."""
+    """Whether the process started with that index in its CUDA_VISIBLE_DEVICES."""
     with suppress(OSError):
         for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
             name, _, value = entry.partition(b"=")
@@ -71,7 +72,7 @@ def _attempt(process: Process, supervisors: Supervisors) -> AttemptId | None:
         for _ in range(MOST_ANCESTORS):
             if process.pid in supervisors:
                 attempt, started = supervisors[process.pid]
-                return attempt if _born(process) <= started else None  # A younger one has only the same pid.
+                return attempt if _born(process) <= started else None  # A younger process has merely reused the pid.
             if _born(parent := _process(process.parent)) > _born(process):
                 break
             process = parent

@@ -1,4 +1,4 @@
-"""Lines such as `fairgpu: steps=1200 tokens=5e9` in a job's output."""
+"""Reads progress from lines such as `fairgpu: steps=1200 tokens=5e9` in a job's output."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,8 +11,8 @@ MARK = b"fairgpu: "
 MAX_UNITS = 8
 LARGEST = 1e18
 LONGEST_LINE = 500
-MOST_LINES = 100  # from the end of what is new
-MOST_BYTES = 1 << 20  # likewise, at least
+MOST_LINES = 100  # Only so many progress lines are read from the end of the new output.
+MOST_BYTES = 1 << 20  # At least so many bytes are read from its end.
 
 _PAIR = re.compile(rb"([a-z][a-z0-9_]{0,31})=((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?)")
 _LINE_END = re.compile(rb"[\r\n]")
@@ -54,7 +54,7 @@ class Logs:
         self._ended[attempt] = ranks
 
     def read(self, live: Mapping[AttemptId, int]) -> dict[AttemptId, Counters]:
-        """Given each attempt's number of ranks, the counters of those that have reported or ended."""
+        """Return the counters of attempts that have reported or ended. `live` has each attempt's number of ranks."""
         attempts, ended, self._ended = {**live, **self._ended}, self._ended, {}
         for attempt, ranks in attempts.items():
             if attempt not in self._readers:
@@ -87,7 +87,7 @@ class LogReader:
         if (end := self._read(self._offset, 0).end) > self._offset + 2 * MOST_BYTES:
             self._offset, self._unfinished = end - MOST_BYTES, b""
         output = self._unfinished
-        for _ in range(4):  # a chunk stops at the end of one of the log's files
+        for _ in range(4):  # A chunk stops at the end of one of the log's files.
             data, self._offset, _ = self._read(self._offset, 2 * MOST_BYTES)
             output += data
             if not data or len(output) >= 2 * MOST_BYTES:

@@ -1,4 +1,4 @@
-"""What every source gives, whatever it reads."""
+"""A reading of one GPU, from any source, and how to find the attempts that it belongs to."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,10 +23,10 @@ class Reading:
 
     node: str
     uuid: str | None
-    index: int | None = None  # by the source's own count
-    pod: tuple[str, str] | None = None  # the namespace and name of the one that holds it
+    index: int | None = None  # This is the source's own number for the GPU.
+    pod: tuple[str, str] | None = None  # These are the namespace and name of the pod that holds it.
     signals: dict[str, float] = field(default_factory=dict)
-    processes: tuple[Listed, ...] | None = None  # None is unknown.
+    processes: tuple[Listed, ...] | None = None  # None means that they are unknown.
 
     @property
     def gpu(self) -> str:
@@ -34,7 +34,7 @@ class Reading:
 
     @property
     def idle(self) -> bool | None:
-        """Memory says nothing of this: an idle notebook keeps its model loaded."""
+        """Whether the GPU is idle, or None if that is unknown. Memory is no guide: an idle notebook keeps its model."""
         known = [self.signals[name] for name in ("busy", "sm_activity", "tensor_activity") if name in self.signals]
         if any(value >= IDLE_BELOW for value in known):
             return False
@@ -42,13 +42,13 @@ class Reading:
 
 
 class Source(Protocol):
-    name: str  # for the log
+    name: str  # The log calls the source by this name.
 
     def read(self) -> list[Reading]:
-        """May block or raise. It is not called again until it has returned."""
+        """This may block or raise. It is not called again until it has returned."""
 
     def interrupt(self) -> None:
-        """From another thread: make `read` give up, if that can be done."""
+        """Make a `read` on another thread give up, if that can be done."""
 
 
 def merged(readings: Iterable[Reading]) -> list[Reading]:
@@ -61,7 +61,7 @@ def merged(readings: Iterable[Reading]) -> list[Reading]:
     return list(found.values())
 
 
-PodOf = Callable[[AttemptId, int], tuple[str, str]]  # a rank's namespace and pod
+PodOf = Callable[[AttemptId, int], tuple[str, str]]  # It returns the namespace and name of a rank's pod.
 
 
 class Rank(NamedTuple):
@@ -72,7 +72,7 @@ class Rank(NamedTuple):
 
 
 class Holders:
-    """On Kubernetes the device plugin picks the devices, so there only the pod's name tells who holds one."""
+    """Finds who holds a GPU. On Kubernetes the device plugin picks the devices, so only the pod's name tells."""
 
     def __init__(self, nodes: Mapping[str, tuple[str, ...]], ranks: Iterable[Rank], pod_of: PodOf | None) -> None:
         """`nodes` has the UUIDs of each node's GPUs, with a blank for each that is unmanaged."""
@@ -84,11 +84,11 @@ class Holders:
                 self._ranks.setdefault((rank.node, key), []).append(rank)
 
     def of(self, reading: Reading) -> list[Rank]:
-        """Several, if they share the GPU."""
+        """The ranks that hold the GPU. There are several if they share it."""
         return self._ranks.get((reading.node, reading.pod if self._by_pod else self._slot(reading)), [])
 
     def slots(self, reading: Reading) -> tuple[int, ...] | None:
-        """The slots that a GPU may stand for: none named if it could be any, and None if it is not ours."""
+        """The slots that a GPU may stand for. They are empty if it could be any, and None if the GPU is not managed."""
         if self._by_pod:
             return ranks[0].slots if (ranks := self.of(reading)) else ()
         return None if (slot := self._slot(reading)) is None else (slot,)

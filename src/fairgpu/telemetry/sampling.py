@@ -1,4 +1,4 @@
-"""All the GPUs of a server, read one round at a time."""
+"""Samples all of a server's GPUs in rounds. The sources are asked at once, and none is awaited beyond a deadline."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ NVML_LAG = 4  # These seconds cover the time between two looks, and the second o
 
 class Round(NamedTuple):
     readings: dict[AttemptId, list[Reading]]
-    use: Use | None  # A cluster has none.
+    use: Use | None  # This is None on a cluster.
 
 
 class Gpus:
@@ -40,7 +40,7 @@ class Gpus:
         self._exporters: dict[str, Exporter] = {}
 
     def read(self, nodes: Mapping[str, tuple[str, ...]], ranks: list[Rank], full: bool = True) -> Round:
-        """A look that is not a `full` round only asks who uses the GPUs, and asks only NVML if there is NVML."""
+        """Take a sample. One that is not a `full` round only finds who uses the GPUs, from NVML alone if possible."""
         holders = self._faults.holders = Holders(nodes, ranks, self._pod_of)
         if url := self._settings.dcgm_exporter:
             self._exporters = {
@@ -67,11 +67,11 @@ log = logging.getLogger("fairgpu")
 class Rounds:
     def __init__(self, timeout: int) -> None:
         self._timeout = timeout
-        self._late: dict[Source, Future[list[Reading]]] = {}  # not asked again until they return
+        self._late: dict[Source, Future[list[Reading]]] = {}  # These sources are not asked again until they answer.
         self._failing: set[Source] = set()
 
     def read(self, sources: Sequence[Source], resting: Collection[Source] = ()) -> list[Reading]:
-        """The `resting` ones are not asked in this round."""
+        """Ask every source that is not `resting`, and merge their readings."""
         self._late = {source: answer for source, answer in self._late.items() if not answer.done()}
         self._failing &= set(sources)
         answers = {source: _ask(source) for source in sources if source not in self._late and source not in resting}
@@ -90,7 +90,7 @@ class Rounds:
         return merged(readings)
 
     def _tell(self, source: Source, problem: str | None) -> None:
-        """The log gets only the changes."""
+        """Log only when a source begins to fail, or recovers."""
         if problem and source not in self._failing:
             self._failing.add(source)
             log.warning("telemetry is unknown", extra={"fields": {"source": source.name, "cause": problem}})
@@ -100,7 +100,7 @@ class Rounds:
 
 
 def _ask(source: Source) -> Future[list[Reading]]:
-    """On a daemon thread, since at exit Python would wait for a pool's."""
+    """Ask on a daemon thread, since at exit Python would wait for the threads of a pool."""
     answer: Future[list[Reading]] = Future()
 
     def run() -> None:

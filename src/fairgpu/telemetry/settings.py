@@ -10,7 +10,7 @@ from fairgpu.yaml_values import Reader, Value
 
 @dataclass(frozen=True, slots=True)
 class Telemetry:
-    dcgm_exporter: str | None = None  # a URL, in which {node} stands for a node's name
+    dcgm_exporter: str | None = None  # In this URL, {node} stands for a node's name.
     every: int = 30 * SECOND
     retention: int = 90 * DAY
     idle_after: int = 30 * MINUTE

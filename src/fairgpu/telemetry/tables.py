@@ -1,4 +1,4 @@
-"""The tables for activity: a row for each attempt, and hourly sums for each budget. Any change needs a migration."""
+"""Stores what attempts did with their GPUs, and hourly sums for each budget. Changing a table needs a migration."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -38,16 +38,16 @@ class Charge(NamedTuple):
 
 @dataclass(slots=True)
 class ActivityWrites:
-    attempts: dict[tuple[int, int], Activity] = field(default_factory=dict)  # by job and number
+    attempts: dict[tuple[int, int], Activity] = field(default_factory=dict)  # The keys are job and attempt numbers.
     charges: list[Charge] = field(default_factory=list)
     expire_before: int | None = None
 
 
-# Its size follows the number of budgets, not of attempts. A row covers the time from `since` to `until`.
+# This table grows with the number of budgets, not of attempts. A row covers the time from `since` to `until`.
 budget_activity = Table(
     "budget_activity",
     metadata,
-    Column("hour", BigInteger, primary_key=True),  # the start of the one that holds `until`
+    Column("hour", BigInteger, primary_key=True),  # This is the start of the hour that holds `until`.
     Column("pool", Text, primary_key=True),
     Column("budget", Text, primary_key=True),
     Column("measure", Text, primary_key=True),
@@ -107,7 +107,7 @@ def _budget_rows(charges: list[Charge]) -> Iterator[Columns]:
 
 
 def by_budget(db: Connection, since: int, until: int) -> dict[tuple[str, str], Sums]:
-    """By pool and leaf budget. An hour's sums are prorated where the period cuts through them."""
+    """The sums by pool and leaf budget. An hour's sums are prorated where the period cuts through them."""
     rows = budget_activity.c
     inside = case((rows.until < until, rows.until), else_=until) - case((rows.since > since, rows.since), else_=since)
     part = cast(inside, Double) / cast(rows.until - rows.since, Double)

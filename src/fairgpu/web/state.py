@@ -123,7 +123,7 @@ def _take(lab: LabView) -> ClusterState:
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
-        ineligible=[lab.jobs[job.id] for job in job_views.gated(lab.jobs)],
+        ineligible=[lab.jobs[job.id] for job in job_views.ineligible(lab.jobs)],
     )
 
 

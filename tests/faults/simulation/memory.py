@@ -14,7 +14,7 @@ def compare_with_a_rebuild(server):
     lab = server.controller.lab
     check_indexes(lab.scheduler)
     with server.unharmed():
-        ours, rebuilt = _portrait(lab), _portrait(_rebuild(server.controller))
+        ours, rebuilt = portrait(lab), portrait(_rebuild(server.controller))
     for key in ours | rebuilt:
         require(ours.get(key) == rebuilt.get(key), f"memory: {key} is {ours.get(key)}, but {rebuilt.get(key)} rebuilt")
 
@@ -30,7 +30,7 @@ def _rebuild(controller):
     return rebuilt
 
 
-def _portrait(lab):
+def portrait(lab):
     scheduler, now = lab.scheduler, lab.scheduler.now
     facts = {
         "counters": (lab.jobs.last_id, lab.repairs._last_id, lab.windows._last_id, +lab.jobs.per_user),

@@ -1,15 +1,13 @@
 """What users do with jobs, and what they are told of them. Read submitting.py first.
 
 submitting.py    checks a submission, and queues it
-dependencies.py  works out what its --after waits for
+dependencies.py  works out what its --after options wait for
+dry_run.py       tells what would become of a submission
 resubmitting.py  finds what an ended job asked for, and whose folders its successor gets
 reported.py      queues the jobs that an executor reports, which were born in Slurm or Kubernetes
-dry_run.py       tells what would become of it
 changing.py      cancels, holds, releases and updates
-job_views.py     a job as the API shows it
-reasons.py       the one line in that view which says why it waits or was stopped
+job_views.py     a job as the API shows it, with reasons.py for the line that says why it waits or was stopped
 why.py           the long answer of `fairgpu why`, which ends with advice.py
-webhooks.py      tells a job's --webhook how it fares
 """
 
 from fairgpu.controller.jobs.changing import cancel, hold, update

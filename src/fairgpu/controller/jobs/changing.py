@@ -13,7 +13,7 @@ from fairgpu.units import parse_saves
 
 
 def cancel(jobs: Jobs, caller: Caller, *ids: int) -> dict[int, JobRecord | Array]:
-    """All or none, and in one step, so that none starts on the GPUs that another frees."""
+    """Cancel all of these jobs or none, in one step, so that none starts on the GPUs that another frees."""
     targets = {id: jobs.find(id) for id in ids}
     for target in targets.values():
         caller.must_own(jobs.sample(target), "cancel it")
@@ -26,7 +26,7 @@ def cancel(jobs: Jobs, caller: Caller, *ids: int) -> dict[int, JobRecord | Array
 
 
 def hold(jobs: Jobs, caller: Caller, id: int, held: bool) -> int:
-    """Hold or release. A job that is so already is left alone. An administrator's hold is for administrators to end."""
+    """Hold or release a job or an array. Only an administrator may release a job that an administrator has held."""
     batch = _owned(jobs, caller, id, "hold it" if held else "release it")
     if held and not batch:
         raise Conflict(f"job {id} has ended, so there is nothing to hold")
@@ -55,7 +55,7 @@ def update(
     min_runtime: int | None = None,
     saves: str | None = None,
 ) -> int:
-    """Of an array, the tasks that are queued now: all of them, or none."""
+    """Change the options of a queued job. For an array, change all the tasks that are queued now, or none."""
     unfinished = _owned(jobs, caller, id, "update it")
     if priority is None and budget is None and min_runtime is None and saves is None:
         raise BadInput("say what to change: --priority, --budget, --min-runtime or --saves")

@@ -1,4 +1,4 @@
-"""`--after`: from what a user wrote to what each new job waits for."""
+"""Turns the `--after` options of a submission into the dependencies of each new job."""
 
 import re
 from collections.abc import Sequence
@@ -9,19 +9,20 @@ from fairgpu.errors import BadInput, NotFound
 from fairgpu.state import array_indices
 from fairgpu.state.jobs import JobsView, judge_dependencies
 
-MAX_IN_ALL = 50_000  # a submission's tasks times its dependencies
+MAX_IN_ALL = 50_000  # This limits a submission's tasks times its dependencies.
 _AFTER = re.compile(r"(?:(any|failed|each):)?([0-9]{1,18}(?:_[0-9]{1,9})?)")
 
 
 def attach(jobs: JobsView, batch: Sequence[Job], after: Sequence[str]) -> None:
-    """Set what the jobs of one submission await. Nothing else changes."""
+    """Set the dependencies of the jobs of one submission, and change nothing else."""
     if len(batch) * len(after) > MAX_IN_ALL:
         raise BadInput(
             f"{len(batch):,} tasks with {len(after):,} dependencies each are more than {MAX_IN_ALL:,} in all: "
             "let one small job wait for them, and the array for that job"
         )
     wanted = [_read(jobs, text) for text in after]
-    targets = jobs.targets({id for _, id in wanted})  # all at once, since those that have ended are on disk
+    # They are looked up together, since those that have ended are on disk.
+    targets = jobs.targets({id for _, id in wanted})
     for text, (_, id) in zip(after, wanted, strict=True):
         if id not in targets:
             raise BadInput(f"--after {text}: there is no job {id}. `fairgpu queue` lists the jobs")
@@ -46,7 +47,7 @@ def _read(jobs: JobsView, text: str) -> tuple[str | None, int]:
 
 
 def _partners(jobs: JobsView, id: int, batch: Sequence[Job]) -> list[int]:
-    """For each task, the one of that array with the same index."""
+    """For each new task, the id of the task with the same index in array `id`."""
     array = jobs.find(id)
     if not isinstance(array, Array) or batch[0].array is None:
         raise BadInput(f"--after each:{id} pairs the tasks of two arrays: use it with --array, and name an array")

@@ -20,7 +20,7 @@ from fairgpu.telemetry import idle
 from fairgpu.telemetry.activity import activity_view
 from fairgpu.units import AT_NOTICE, SECOND, count, from_centigpus
 
-Forecasts = dict[str, Forecast]  # by pool; they may be shared within one moment
+Forecasts = dict[str, Forecast]  # Views made at the same moment can share each pool's forecast.
 
 
 def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None = None) -> wire.Job:
@@ -40,7 +40,7 @@ def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None 
 
 
 def _array_view(jobs: JobsView, array: Array) -> wire.Job:
-    """Its cost grows with the tasks that run, and not with those that wait."""
+    """The cost of this grows with the tasks that run, and not with those that wait."""
     sample = jobs.sample(array)
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
@@ -57,7 +57,7 @@ def _array_view(jobs: JobsView, array: Array) -> wire.Job:
 
 
 def folded(jobs: JobsView, task: wire.Job) -> wire.Job:
-    """One entry for all the queued tasks of an array, in the place of this one. Any other job is left as it is."""
+    """Replace a queued task with one entry for all the queued tasks of its array. Any other job is left as it is."""
     array = jobs.arrays.get(task["array_id"] or 0)
     if array is None or task["state"] != "queued":
         return task
@@ -79,19 +79,19 @@ def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | Non
     return task
 
 
-def gated(jobs: JobsView) -> Iterator[Job]:
+def ineligible(jobs: JobsView) -> Iterator[Job]:
     return (job for job in jobs.scheduler.jobs.values() if job.ineligible)
 
 
 def live_jobs(jobs: JobsView, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:
-    """Jobs that hold GPUs, then queued ones in the order of their rank, then those that are gated."""
+    """The jobs that hold GPUs, then the queue in fair-share order, and then the jobs that may not start yet."""
 
     def in_order() -> Iterator[Job]:
         holders = {attempt.job for node in jobs.scheduler.nodes.values() for attempt in node.attempts}
         yield from sorted(holders, key=lambda job: job.id)
         for pool in jobs.scheduler.pools.values():
             yield from pool.queue_order(jobs.scheduler.now, user)
-        yield from gated(jobs)
+        yield from ineligible(jobs)
 
     def wanted(job: Job) -> bool:
         return user in (None, job.request.user) and (
@@ -120,7 +120,7 @@ def views(jobs: JobsView, batch: Iterable[Job], fold: bool = False) -> list[wire
 
 
 def expected_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None) -> wire.ExpectedStart | None:
-    """A promise if it has one, or else the best of its pools' estimates."""
+    """The start that a reservation promises, or else the earliest estimate from any of the job's pools."""
     scheduler, forecasts = jobs.scheduler, {} if forecasts is None else forecasts
     if job.state is not State.QUEUED or scheduler.paused is not None:
         return None
@@ -134,7 +134,7 @@ def expected_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None)
 
 
 def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
-    """All that the database alone can tell, which is all there is to a finished job."""
+    """The part of a job's view that the database alone can tell, which for an ended job is all of it."""
     job, request = record.job, record.job.request
     last = record.attempts[-1] if record.attempts else None
     return wire.Job(
@@ -214,7 +214,7 @@ def saves_view(saves: int | None) -> wire.Saves:
 
 
 def _fill_id(folder: str | None, id: int) -> str | None:
-    """Only the last match is the job's id: the same text may come earlier in the path."""
+    """Only the last `%j` is the job's id, since the same text may come earlier in the path."""
     return folder and str(id).join(folder.rsplit("%j", 1))
 
 

@@ -1,7 +1,7 @@
-"""Telling a job's `--webhook` that it has started, been preempted, been held for not saving, or ended.
+"""Messages for a job's `--webhook`: that it started, was preempted, was held for not saving, or ended.
 
-The URL is in the job's context, so it is as secret as the environment, and goes with the job's last message.
-An array makes four calls at most, however many tasks it has: for the first start, preemption and hold, and the end.
+The URL is in the job's payload, so it is as secret as the environment, and is deleted with the job's last message. An
+array makes four calls at most, however many tasks it has: for the first start, preemption and hold, and the end.
 """
 
 from collections import defaultdict
@@ -24,7 +24,7 @@ _INTERRUPTIONS = (Outcome.PREEMPTED, Outcome.DRAINED, Outcome.LOST)
 
 class _Report(NamedTuple):
     event: str
-    text: str  # what follows the job's name
+    text: str  # This follows the job's name in the message.
     fields: Mapping[str, object]
 
 
@@ -64,7 +64,7 @@ class JobEvents:
             return None
         self._told[array.id].add(report.event)
         if report.event == STARTED and (task.job.attempts > 1 or _ran_before(array, writes)):
-            return None  # an earlier server told of it
+            return None  # An earlier server has reported the start.
         has = "has" if report.event == HELD else "had"
         text = "started its first task" if report.event == STARTED else f"{has} a task that {report.text}"
         return _Report(report.event, text, {**report.fields, "index": task.job.index, "tasks": {"total": array.size}})

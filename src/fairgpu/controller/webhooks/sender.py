@@ -15,13 +15,13 @@ from urllib.request import HTTPRedirectHandler, Request, build_opener
 log = logging.getLogger("fairgpu")
 
 TIMEOUT = 10
-PAUSES = (1, 5, 30, 120)  # seconds between tries
+PAUSES = (1, 5, 30, 120)  # These are the seconds between tries.
 BACKLOG = 1000
 
 
 @dataclass(slots=True)
 class _Message:
-    about: Mapping[str, object]  # for the log
+    about: Mapping[str, object]  # These fields identify the message in the log.
     body: bytes
     done: Callable[[], None]
     failures: int = 0
@@ -32,9 +32,10 @@ class Sender:
     """Each URL gets its messages in order, and a wait to try one URL again delays no other."""
 
     def __init__(self, url: str | None = None, pauses: Sequence[float] = PAUSES) -> None:
-        """Without a URL, messages that name none go nowhere."""
+        """`url` is for messages that name none. Without it, they are dropped."""
         self.url, self._pauses = url, pauses
-        self._waiting: dict[str, deque[_Message]] = {}  # by URL. A thread runs for as long as there are any
+        # Each URL has a queue. A thread runs for as long as any message waits.
+        self._waiting: dict[str, deque[_Message]] = {}
         self._size = 0
         self._changed = threading.Condition()
         self._closed = False
@@ -52,7 +53,8 @@ class Sender:
         if not (url := url or self.url):
             done()
             return
-        # Escaped as Slack asks, so that a job's name or a command's output cannot become a link or a mention.
+        # The text is escaped as Slack asks, so that a job's name or a command's output cannot become a link or a
+        # mention.
         body = json.dumps({**fields, "event": event, "text": escape(text, quote=False)}).encode()
         message = _Message({"about": event} | ({"job": fields["job"]} if "job" in fields else {}), body, done)
         with self._changed:
@@ -67,7 +69,6 @@ class Sender:
         done()
 
     def close(self) -> None:
-        """Send no more."""
         with self._changed:
             self._closed = True
             self._changed.notify()
@@ -96,25 +97,25 @@ class Sender:
         return None
 
     def _drop_first(self, url: str) -> bool:
-        """Whether any messages are left."""
+        """Remove this URL's first message, and return whether any messages are left."""
         with self._changed:
             queue = self._waiting.pop(url)
             queue.popleft()
             if queue:
-                self._waiting[url] = queue  # behind the other URLs
+                self._waiting[url] = queue  # The URL goes behind the others.
             self._size -= 1
             return bool(self._waiting)
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    """Following one would drop the message, and could lead to a host that is not allowed."""
+    """Following a redirect would drop the message, and could lead to a host that is not allowed."""
 
     def redirect_request(self, *_: object) -> None:
         return None
 
 
 def _post(url: str, body: bytes) -> str | None:
-    """What went wrong, in words that leave out the URL, which is often a secret."""
+    """Post the body. Returns what went wrong, if anything, without the URL, which is often a secret."""
     try:
         request = Request(url, body, {"Content-Type": "application/json", "User-Agent": "fairgpu"})
         with build_opener(_NoRedirects).open(request, timeout=TIMEOUT):
