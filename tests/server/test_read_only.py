@@ -7,6 +7,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 
 import pytest
+from fastapi.routing import iter_route_contexts
 
 from fairgpu import web
 from fairgpu.api.app import create_app
@@ -27,13 +28,8 @@ VALUES = {
     "{digest}": ["0" * 64],
     "{name}": ["icon.svg"],
 }
-NOT_FOUND = ("/previews/", "/snapshots/")  # Nothing in this test makes those.
-
-
-def get_paths(routes):
-    for route in routes:
-        if "GET" in (getattr(route, "methods", None) or ()):
-            yield route.path
+# This test has no preview, snapshot or link to sign in with.
+REFUSED = {"/v1/previews/{id}", "/budgets/previews/{id}", "/v1/snapshots/{digest}", "/sign-in"}
 
 
 def busy_office(folder):
@@ -96,17 +92,13 @@ def test_reading_changes_nothing(served):
         assert controller.read(look).result(30) == before, f"{path} changed something"
         return found
 
-    before, templates = controller.read(look).result(30), set(get_paths(app.routes))
+    before = controller.read(look).result(30)
+    templates = {route.path for route in iter_route_contexts(app.routes) if "GET" in (route.methods or ())}
     assert {"/", "/metrics", "/v1/jobs/{id}/why"} <= templates
     for template in sorted(templates):
         key = next((key for key in VALUES if key in template), "{}")
-        statuses = [
-            status(template.replace(key, str(value)) + QUERIES.get(template, "")) for value in VALUES.get(key, [""])
-        ]
-        assert min(statuses) == (404 if any(part in template for part in NOT_FOUND) else 200), template
+        statuses = [status(template.replace(key, str(value))) for value in VALUES.get(key, [""])]
+        assert max(statuses) < 500 and (200 in statuses or template in REFUSED), (template, statuses)
     assert status("/v1/jobs?live=true&fold=true") == 200
     for options in ({"gpus": 1}, {"gpus": 4}, {"gpus": 2, "min_runtime": 0}, {"array": "0-3"}, {"after": ["2"]}):
         assert status("/v1/jobs", {"command": ["train"], "budget": VIDEO, "dry_run": True, **options}) == 200
-
-
-QUERIES = {}

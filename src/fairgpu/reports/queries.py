@@ -175,7 +175,7 @@ class History:
         facts = (
             a.budget,
             _SIZE.label("size"),
-            case((a.min_runtime > 0, a.demoted), else_=a.started).label("funded_to"),
+            case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
             a.running_since,
             a.notice,
             # What was lost lies just before the notice, or the end if there was none.
