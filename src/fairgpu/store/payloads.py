@@ -20,7 +20,7 @@ _COLUMNS = [each.name for each in fields(Payload) if each.name in jobs.c]
 _IN_JSON = [each.name for each in fields(Payload) if each.name not in jobs.c]
 _SECRET = [each.name for each in fields(Payload) if each.metadata.get("secret")]
 _PLAIN_ENV = ("SLURM_SUBMIT_DIR", "FAIRGPU_HOME", "FAIRGPU_URL", "TERM", "COLORTERM")  # Our own commands set these.
-_listed_values = attrgetter(*_COLUMNS)
+_beside_command = attrgetter(*_COLUMNS[1:])  # The command is the first field.
 
 
 def payload_id(job: Job) -> int:
@@ -30,15 +30,18 @@ def payload_id(job: Job) -> int:
 
 def listed(source: Any) -> Payload:
     """Return the part of a payload that listings show, from a whole payload or from a row of `jobs`."""
-    return _shared(*[tuple(value) if type(value) is list else value for value in _listed_values(source)])
+    return _shared(tuple(source.command), _beside_command(source))
 
 
 @lru_cache(maxsize=1024)
-def _shared(*values: Any) -> Payload:
+def _shared(command: tuple[str, ...], others: tuple[Any, ...]) -> Payload:
     """Similar jobs share one object, or at least the words of their commands, to save memory."""
-    given = dict(zip(_COLUMNS, values, strict=True))
-    given["command"] = tuple(map(intern, given["command"]))
-    return Payload(**given)
+    return Payload(tuple(map(intern, command)), **_named(others))
+
+
+@lru_cache(maxsize=1024)
+def _named(others: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(_COLUMNS[1:], others, strict=True))
 
 
 def to_columns(payload: Payload) -> dict[str, Any]:

@@ -245,7 +245,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     job.delay, job.wanted_since = row.delay, row.wanted_since
     job.seen_saving, job.unsaved_stops, job.used_lane = row.seen_saving, row.overruns, row.used_lane
     job.behind_at = row.behind_at
-    job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits or ())
+    if row.awaits:
+        job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits)
     if row.letdown:
         on, culprit, state = row.letdown
         job.failed_dependency = FailedDependency(on, culprit, State(state))
