@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 
 def one_line(text: str) -> str:
@@ -30,6 +29,8 @@ def printable(text: str) -> str:
 
 def is_plain_url(text: str) -> bool:
     """Whether the text is an HTTP or HTTPS URL in ASCII, with a host and no user name."""
+    from urllib.parse import urlsplit  # Every command imports this module, and urllib is slow to import.
+
     try:
         url = urlsplit(text)
         sound = url.scheme in ("http", "https") and url.hostname and url.port != 0 and url.username is None
