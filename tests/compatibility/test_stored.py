@@ -143,5 +143,5 @@ def test_a_database_of_an_unknown_format_is_refused_and_left_as_it_is(tmp_path, 
 def test_after_the_migration_to_format_10_only_shells_save_and_nothing_was_lost(tmp_path):
     with closing(Store(*sqlite.engines(restored(FOLDER / "9", tmp_path).home / "fairgpu.db"))) as store:
         records = store.jobs_since(0)
-    assert {(record.terminal, record.job.saves) for record in records} == {(True, AT_NOTICE), (False, None)}
+    assert {(record.payload.terminal, record.job.saves) for record in records} == {(True, AT_NOTICE), (False, None)}
     assert {(attempt.saved, attempt.lost) for record in records for attempt in record.attempts} == {(None, 0)}
