@@ -145,3 +145,11 @@ def test_after_the_migration_to_format_10_only_shells_save_and_nothing_was_lost(
         records = store.jobs_since(0)
     assert {(record.payload.terminal, record.job.saves) for record in records} == {(True, AT_NOTICE), (False, None)}
     assert {(attempt.saved, attempt.lost) for record in records for attempt in record.attempts} == {(None, 0)}
+
+
+def test_the_tasks_of_an_array_in_format_9_still_know_all_its_indices(tmp_path):
+    with closing(Store(*sqlite.engines(restored(FOLDER / "9", tmp_path).home / "fairgpu.db"))) as store:
+        arrays = store.unfinished_arrays()
+        assert arrays and [store.payload(store.tasks(each)[-1]).indices for each in arrays] == [
+            each.indices for each in arrays
+        ]
