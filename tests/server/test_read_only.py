@@ -97,7 +97,7 @@ def test_reading_changes_nothing(served):
     assert {"/", "/metrics", "/v1/jobs/{id}/why"} <= templates
     for template in sorted(templates):
         key = next((key for key in VALUES if key in template), "{}")
-        statuses = [status(template.replace(key, str(value))) for value in VALUES.get(key, [""])]
+        statuses = [status(template.replace(key, str(value)) + "?attempt=1") for value in VALUES.get(key, [""])]
         assert max(statuses) < 500 and (200 in statuses or template in REFUSED), (template, statuses)
     assert status("/v1/jobs?live=true&fold=true") == 200
     for options in ({"gpus": 1}, {"gpus": 4}, {"gpus": 2, "min_runtime": 0}, {"array": "0-3"}, {"after": ["2"]}):

@@ -4,7 +4,6 @@ import random
 import time
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
 
 import pytest
 
@@ -32,9 +31,9 @@ def act(rig, dice, submitted):
         case 6 if submitted:
             rig.do(lambda lab: jobs.cancel(lab.jobs, rig.admin, dice.choice(submitted)))
         case 7 if dice.random() < 0.3:
-            rig.do(partial(nodes.drain, caller=rig.admin, name="host", reason="", force=dice.random() < 0.5))
+            rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, "host", "", force=dice.random() < 0.5))
         case 7 | 8:
-            rig.do(partial(nodes.resume, caller=rig.admin, name="host"))
+            rig.do(lambda lab: nodes.resume(lab.nodes, lab.repairs, rig.admin, "host"))
 
 
 @pytest.mark.parametrize("seed", range(5))

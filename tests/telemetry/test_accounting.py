@@ -6,7 +6,6 @@ import pytest
 
 from fairgpu.executors.base import AttemptId, Paused
 from fairgpu.store.activity import Sum
-from fairgpu.telemetry import activity
 from fairgpu.telemetry.readings import Holders, Rank, Reading
 from fairgpu.telemetry.settings import Telemetry
 from fairgpu.telemetry.tables import by_budget
@@ -41,7 +40,7 @@ def test_means_count_only_known_time_and_budgets_are_the_sum_of_their_attempts(r
         for job, (value,) in busy.items():
             known[job] += [] if value is None else [value]
         if rng.random() < 0.2:
-            rig.do(activity.save)
+            rig.do(lambda lab: lab.activities.save())
             rig.restart()
     for job, values in known.items():
         rig.end(job)
@@ -139,7 +138,7 @@ def test_work_that_is_redone_or_read_again_counts_once(rig):
 def test_expiry_spares_a_job_that_has_not_ended(rig):
     ended, live = rig.submit(), rig.submit()
     run(rig, 5, {ended: [1], live: [1]})
-    rig.do(activity.save)
+    rig.do(lambda lab: lab.activities.save())
     rig.end(ended)
     rig.do(lambda lab: setattr(lab.activities._unsaved, "expire_before", rig.clock.time + 1))
     assert not rig.store.job(ended).activity and rig.store.job(live).activity and not totals(rig)
@@ -155,7 +154,7 @@ def test_a_shared_gpus_signals_are_nobodys_and_its_sharers_are_idle_only_togethe
     for busy in (1, 0, 1):
         run(rig, 60, {first: [busy], second: [busy]})
         assert [rig.job(job)["idle"] for job in (first, second)] == [not busy] * 2
-    rig.do(activity.save)
+    rig.do(lambda lab: lab.activities.save())
     rig.restart()
     assert [rig.job(job)["activity"] for job in (first, second)] == [alone, None]
 
