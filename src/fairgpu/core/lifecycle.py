@@ -82,11 +82,17 @@ def stop(attempt: Attempt, at: int, cause: Outcome) -> None:
 
 
 def end(attempt: Attempt, at: int, outcome: Outcome, exit_code: int | None) -> None:
-    """End the attempt, and add it to its job's counts. The caller then moves the job to `state_after` the attempt."""
+    """End the attempt. The caller must then move the job to the state that `state_after` gives."""
     _move_attempt(attempt, Phase.ENDED)
-    job = attempt.job
-    attempt.end, attempt.outcome, attempt.exit_code, job.attempt = at, outcome, exit_code, None
-    attempt.lost, job.displaced = _work_lost(attempt, at), outcome is Outcome.PREEMPTED
+    attempt.end, attempt.outcome, attempt.exit_code = at, outcome, exit_code
+    attempt.lost = _work_lost(attempt, at)
+    count_end(attempt)
+
+
+def count_end(attempt: Attempt) -> None:
+    """Add an ended attempt to its job's counts. These are not stored, so the store calls this as it loads a job."""
+    job, outcome = attempt.job, attempt.outcome
+    job.attempt, job.displaced = None, outcome is Outcome.PREEMPTED
     job.lost += attempt.lost if job.displaced else 0
     job.failures += outcome is Outcome.FAILED
     job.losses += outcome is Outcome.LOST

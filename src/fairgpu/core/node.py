@@ -43,9 +43,8 @@ class Node:
     # The room is what is free or being vacated, less what is promised to cleared reservations.
     room: Resources = field(init=False)
     preemptible_gpus: int = 0  # Attempts that are not protected by a minimum runtime hold this many whole GPUs.
-    fractional: dict[Attempt, bool] = field(
-        default_factory=dict
-    )  # Each staying attempt with a fraction of a GPU is mapped to whether it is preemptible.
+    # Each staying attempt with a fraction of a GPU is mapped to whether it is preemptible.
+    fractional: dict[Attempt, bool] = field(default_factory=dict)
     # Each device that fractional jobs take from the room has its load here.
     shared: list[int] = field(default_factory=list)
     preemptible_shared: int = 0  # This many of the shared devices are held only by preemptible attempts.

@@ -14,6 +14,8 @@ from fairgpu.units import SECOND, amount, count, format_duration, percentage
 NOTHING = "-"
 MAX_TAGS = 8
 
+_Fraction = Literal["goodput", "lost", "delivered", "delivered_worst", "occupancy", "availability"]
+
 
 def duration(seconds: float) -> str:
     return format_duration(seconds * SECOND)
@@ -44,64 +46,36 @@ def _served(tag: str) -> Callable[[Result], float | None]:
     return lambda result: result.score["served"].get(tag)
 
 
+def _fraction(key: _Fraction, name: str, meaning: str) -> Figure:
+    return Figure(name, meaning, lambda result: result.score[key], percentage, min if key == "lost" else max)
+
+
+def _count(read: Callable[[Result], int], name: str, meaning: str) -> Figure:
+    return Figure(name, meaning, read, amount, min)
+
+
 HEADLINES = (
-    Figure(
-        "Goodput",
-        "Of the GPU time available, the part that advanced a job for good.",
-        lambda result: result.score["goodput"],
-        percentage,
-        max,
-    ),
-    Figure(
-        "Lost work",
-        "Of the GPU time available, the part whose progress a stop threw away.",
-        lambda result: result.score["lost"],
-        percentage,
-        min,
-    ),
-    Figure(
-        "Delivered",
-        "Of the GPU time that budgets were owed, the part that they received.",
-        lambda result: result.score["delivered"],
-        percentage,
-        max,
-    ),
-    Figure(
+    _fraction("goodput", "Goodput", "Of the GPU time available, the part that advanced a job for good."),
+    _fraction("lost", "Lost work", "Of the GPU time available, the part whose progress a stop threw away."),
+    _fraction("delivered", "Delivered", "Of the GPU time that budgets were owed, the part that they received."),
+    _fraction(
+        "delivered_worst",
         "Worst budget",
         "Delivered, for the budget that fared worst. Those owed next to nothing are left out.",
-        lambda result: result.score["delivered_worst"],
-        percentage,
-        max,
     ),
-    Figure(
-        "Occupancy",
-        "Of the GPU time available, the part that jobs held, busy or idle.",
-        lambda result: result.score["occupancy"],
-        percentage,
-        max,
-    ),
+    _fraction("occupancy", "Occupancy", "Of the GPU time available, the part that jobs held, busy or idle."),
     Figure("Median wait", "Half of the jobs first started within this time.", _wait("all", "p50"), duration, min),
     Figure("90% wait", "Nine jobs in ten first started within this time.", _wait("all", "p90"), duration, min),
-    Figure(
+    _count(
+        lambda result: result.score["preemptions"],
         "Preemptions",
         "How often a job was told to stop, for another job or a drain.",
-        lambda result: result.score["preemptions"],
-        amount,
-        min,
     ),
-    Figure(
-        "Availability",
-        "Of the GPU time installed, the part that was in service.",
-        lambda result: result.score["availability"],
-        percentage,
-        max,
-    ),
-    Figure(
+    _fraction("availability", "Availability", "Of the GPU time installed, the part that was in service."),
+    _count(
+        lambda result: result.violations,
         "Violations",
         "Broken rules, such as a stop inside a minimum runtime, found by a separate check.",
-        lambda result: result.violations,
-        amount,
-        min,
     ),
 )
 

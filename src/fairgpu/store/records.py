@@ -12,6 +12,7 @@ from sqlalchemy import Executable, Row
 
 from fairgpu.core.budgets import Budget, BudgetTree, Move
 from fairgpu.core.eligibility import Array
+from fairgpu.core.lifecycle import count_end
 from fairgpu.core.model import (
     Attempt,
     Dependency,
@@ -20,6 +21,7 @@ from fairgpu.core.model import (
     Need,
     NodeState,
     Outcome,
+    Phase,
     Reservation,
     State,
     Surcharge,
@@ -248,8 +250,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     if row.awaits:
         job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits)
     if row.letdown:
-        on, culprit, state = row.letdown
-        job.failed_dependency = FailedDependency(on, culprit, State(state))
+        on, origin, state = row.letdown
+        job.failed_dependency = FailedDependency(on, origin, State(state))
     if (held := row.reservation) and nodes is not None:
         held["waits_for_saves"] = held.pop("patient", False)
         job.reservation = Reservation(job, **held | {"nodes": [nodes[name] for name in held["nodes"]]})
@@ -324,13 +326,9 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
     record.attempts.append(attempt)
     handles = None if row.handles is None else tuple(row.handles)
     record.details[row.number] = AttemptDetails(row.message, handles, row.save_stamp, row.peak_memory)
-    if attempt.end is not None:
-        job.displaced = attempt.outcome is Outcome.PREEMPTED
-        job.lost += attempt.lost if job.displaced else 0
-    job.attempts = row.number
-    job.attempt = attempt if attempt.end is None else None
-    job.failures += attempt.outcome is Outcome.FAILED
-    job.losses += attempt.outcome is Outcome.LOST
+    job.attempts, job.attempt = row.number, attempt
+    if attempt.phase is Phase.ENDED:
+        count_end(attempt)
 
 
 def surcharge_row(surcharge: Surcharge) -> Columns:

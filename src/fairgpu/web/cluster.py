@@ -86,8 +86,8 @@ def tiles(cluster: ClusterState) -> list[Tile]:
                 shared[name, devices[0]].append(holder)
             else:
                 cells[name] |= dict.fromkeys(devices, cell)
-    for (name, device), sharers in shared.items():
-        cells[name][device] = _shared(sharers, cluster)
+    for (name, device), holders in shared.items():
+        cells[name][device] = _shared(holders, cluster)
     nodes = sorted(cluster.nodes, key=lambda n: (n["pool"], re.sub(r"\d+", lambda d: d[0].zfill(20), n["name"])))
     return [Tile(node, node["name"].partition(".")[0], _row(node, cells[node["name"]])) for node in nodes]
 
@@ -106,11 +106,11 @@ def _held(holder: Holder, cluster: ClusterState) -> Markup:
     )
 
 
-def _shared(sharers: list[Holder], cluster: ClusterState) -> Markup:
+def _shared(holders: list[Holder], cluster: ClusterState) -> Markup:
     """Draw the jobs that share a GPU side by side, each about as wide as its fraction."""
     slices = (
         element("div", _held(holder, cluster), class_=f"tenths-{_tenths(holder)}")
-        for holder in sorted(sharers, key=lambda holder: holder.record.job.id)
+        for holder in sorted(holders, key=lambda holder: holder.record.job.id)
     )
     return element("div", *slices, class_="gpu shared-gpu")
 
