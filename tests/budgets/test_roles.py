@@ -37,7 +37,7 @@ def anything(rng, rig):
             Give(path, share, HOUR, rig.clock.time + rng.choice([0, HOUR])),
             Revoke(rng.randint(1, state.last_grant_id)),
             Undo(rng.choice([state.version, rng.randint(1, state.version)])),
-            requests.Approve(rng.randint(1, state.last_request_id)),
+            requests.Approve(rng.randint(1, state._last_request_id)),
         ]
     )
 

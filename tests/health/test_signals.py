@@ -106,7 +106,7 @@ def test_kubernetes_passes_on_conditions_and_unhealthy_gpus():
     nodes, conditions = Nodes(Settings()), [{"type": "KernelDeadlock", "status": "True"}]
     status = {"capacity": {GPU: "8"}, "allocatable": {GPU: "7"}, "conditions": conditions}
     nodes.update({"metadata": {"name": "n0"}, "status": status})
-    seen = nodes.news("n0", (), bool)
+    seen = nodes.observation("n0", (), bool)
     assert (seen.conditions, seen.unhealthy_gpus) == (("KernelDeadlock=True",), 1)
 
 

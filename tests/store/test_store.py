@@ -93,8 +93,15 @@ def test_a_job_that_ended_within_the_window_is_read_with_all_that_the_core_count
     def counted(job, attempts):
         request, demand = job.request, (job.wanted_since, job.ended, job.past_demand)
         asked = request.budget, request.user, request.pool, request.nodes, request.centigpus
-        unused = {"job", "slots", "cause", "displaced_by", "forced", "outcome", "exit_code"}
-        return job.id, job.submitted, job.min_runtime, asked, demand, [values(attempt, unused) for attempt in attempts]
+        unused = {"job", "slots", "cause", "displaced_by", "forced", "outcome", "exit_code", "each"}
+        return (
+            job.id,
+            job.submitted,
+            job.min_runtime,
+            asked,
+            demand,
+            [(values(a, unused), a.centigpus) for a in attempts],
+        )
 
     writes = submission(attempts=[(10, 30), (40, 50)])
     job, attempts = writes.jobs[1].job, writes.jobs[1].attempts

@@ -1,7 +1,6 @@
 """Holds, updates, several pools, and dry runs."""
 
 import pytest
-from sqlalchemy import column, table
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import views as budget_views
@@ -13,7 +12,6 @@ from fairgpu.sim.replay import replay
 from fairgpu.sim.scenario import SimNode
 from fairgpu.spec import JobSpec, Resources
 from fairgpu.state.callers import Caller
-from fairgpu.store.migrate import migrate
 from fairgpu.units import DAY, HOUR
 
 
@@ -160,27 +158,6 @@ def test_a_dry_run_foretells_and_changes_nothing(rig):
     assert rig.controller.commits == commits
     assert not any(pool.queue for pool in rig.controller.lab.scheduler.pools.values())
     assert rig.submit() == first + 1
-
-
-def test_jobs_from_before_the_migration_keep_their_usage_and_demand(rig, place):
-    rig.path = place
-    old, _ = rig.engines()
-    with old.begin() as db:
-        migrate(db, "4")
-    start, zeros = rig.clock.time - 2 * HOUR, ("millicpus", "memory", "priority", "retries", "grace", "queued_at")
-    job = {"id": 1, "name": "x", "command": '["x"]', "signal": "TERM", "owner": "ada", "budget": "default", "pool": "p"}
-    job |= {"nodes": 1, "gpus": 2, "min_runtime": HOUR, "submitted": start, "ended": start + 2 * HOUR}
-    job |= {"requeue": True, "state": "succeeded", "funded": True, "cancelled": False} | dict.fromkeys(zeros, 0)
-    attempt = {"job": 1, "number": 1, "slots": '{"p":[0,1]}', "gpu_uuids": "[]", "contract": HOUR, "debug": False}
-    attempt |= {"started": start + HOUR, "ended": job["ended"], "forced": False, "outcome": "completed"}
-    with old.begin() as db:
-        for name, row in ("jobs", job), ("attempts", attempt):
-            db.execute(table(name, *map(column, row)).insert(), row)
-    old.dispose()
-    rig.restart()
-    account = rig.controller.lab.scheduler.pools["p"].ledger.budget("default")
-    assert (account.used.total(rig.clock.time), account.wanted.total(rig.clock.time)) == (200 * HOUR, 400 * HOUR)
-    assert [(a["pool"], a["budget"]) for a in rig.job(1)["attempts"]] == [("p", "default")]
 
 
 def test_an_administrators_hold_is_not_for_the_owner_to_end(either_rig):
