@@ -43,15 +43,15 @@ class Monitor:
         self._controller, self._settings, self._gpus = controller, settings, gpus
         self._logs = Logs(controller.executor.read_log)
         self._ended: SimpleQueue[tuple[AttemptId, int]] = SimpleQueue()  # Each attempt comes with its number of ranks.
-        self._news, self._stopped = threading.Event(), threading.Event()
-        self._look_now = threading.Event()
+        self._read_logs_now, self._stopped = threading.Event(), threading.Event()
+        self._sample_now = threading.Event()
         self._sampled = controller.clock.now()
         self._save_at, self._expire_at = self._sampled + settings.save_every, 0
         self._round_at = 0
         controller.on_step = self._on_step
         if gpus.users and gpus.has_sources:
             node = gpus.users.node
-            self._look(self._sampled, {node.name: node.managed}, activity.ranks(controller.view.jobs), full=False)
+            self._read_gpus(self._sampled, {node.name: node.managed}, activity.ranks(controller.view.jobs), full=False)
 
     def start(self) -> None:
         threading.Thread(target=self._repeat, args=[self._read_logs], name="progress", daemon=True).start()
@@ -61,8 +61,8 @@ class Monitor:
     def stop(self) -> None:
         """Call this before the controller stops, so that its last step saves what is only in memory."""
         self._stopped.set()
-        self._news.set()
-        self._look_now.set()
+        self._read_logs_now.set()
+        self._sample_now.set()
         self._controller.change(lambda lab: lab.activities.save(), _nothing)
 
     def _on_step(self, scheduler: SchedulerView, events: list[Event], writes: Writes) -> None:
@@ -71,7 +71,7 @@ class Monitor:
             if attempt and change is Change.ENDED:
                 self._ended.put((AttemptId(job.id, attempt.number), job.request.nodes))
             if change in (Change.RUNNING, Change.ENDED):
-                self._news.set()
+                self._read_logs_now.set()
         for kind, job_id, details in writes.notes:
             if kind in (idle.TOLD, idle.STOPPED):
                 text = f"Job {job_id} of {details['user']}: {details['reason']}"
@@ -80,22 +80,22 @@ class Monitor:
             nodes = scheduler.nodes.values()
             self._gpus.nvml.wanted = any(node.attempts or node.state is NodeState.READY for node in nodes)
         if self._gpus.users and any(node.unchecked for node in scheduler.nodes.values()):
-            self._look_now.set()
+            self._sample_now.set()
 
-    def _repeat(self, turn: Callable[[], None]) -> None:
+    def _repeat(self, work: Callable[[], None]) -> None:
         while not self._stopped.is_set():
             try:
-                turn()
+                work()
             except Exception as error:
                 if not isinstance(error, FairgpuError):  # A failed step has been logged already.
                     log.exception("telemetry hit an error and carries on")
                 self._stopped.wait(self._settings.every / SECOND)
 
     def _sample(self) -> None:
-        self._look_now.clear()
+        self._sample_now.clear()
         settings, (began, nodes, ranks) = self._settings, self._controller.read(_layout).result()
         full = began >= self._round_at
-        readings = self._look(began, nodes, ranks, full)
+        readings = self._read_gpus(began, nodes, ranks, full)
         if full:
             span, self._sampled = min(began - self._sampled, settings.every + 2 * settings.timeout), began
             self._round_at = began + settings.every
@@ -104,16 +104,16 @@ class Monitor:
             self._controller.read(_nothing).result()  # This asks for a step, which acts on the sample.
         due = min(self._round_at, began + LOOK_EVERY) if self._gpus.nvml else self._round_at
         if not self._stopped.is_set():
-            self._look_now.wait(max(due - self._controller.clock.now(), 0) / SECOND)
+            self._sample_now.wait(max(due - self._controller.clock.now(), 0) / SECOND)
 
-    def _look(self, began: int, nodes: Nodes, ranks: list[Rank], full: bool) -> dict[AttemptId, list[Reading]]:
+    def _read_gpus(self, began: int, nodes: Nodes, ranks: list[Rank], full: bool) -> dict[AttemptId, list[Reading]]:
         readings, use = self._gpus.read(nodes, ranks, full)
         if use:
             self._controller.outsiders.report(began, use)
         return readings
 
     def _read_logs(self) -> None:
-        self._news.clear()
+        self._read_logs_now.clear()
         began = time.thread_time()
         live = self._controller.read(_ranks_of_attempts).result()
         while not self._ended.empty():
@@ -123,7 +123,7 @@ class Monitor:
             self._record(lambda activities: activities.add_progress(reports))
         self._logs.acknowledge()
         self._stopped.wait(max((time.thread_time() - began) / LOG_SHARE, 0.1))
-        self._news.wait(min(self._settings.every, LOG_PAUSE) / SECOND if live else None)
+        self._read_logs_now.wait(min(self._settings.every, LOG_PAUSE) / SECOND if live else None)
 
     def _record(self, add: Callable[[Activities], None]) -> None:
         def change(lab: Lab) -> None:

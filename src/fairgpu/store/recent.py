@@ -43,10 +43,10 @@ def ended_jobs(db: Direct, since: int) -> list[tuple[Job, list[Attempt]]]:
         job.funded, job.wanted_since, job.ended = bool(funded), wanted_since, ended
         found[id] = job, []
     for row in db.rows(_ATTEMPTS, since=since):
-        id, number, start, contract, debug, running_since, demoted, notice, end, pool, budget = row
+        id, number, start, minimum, debug, running_since, demoted, notice, end, pool, budget = row
         job, past = found[id]
         times = running_since, demoted, notice
-        past.append(Attempt(job, number, {}, start, contract, bool(debug), *times, end=end, pool=pool, budget=budget))
+        past.append(Attempt(job, number, {}, start, minimum, bool(debug), *times, end=end, pool=pool, budget=budget))
     for id, *demand in db.rows(_DEMAND, since=since):
         found[id][0].past_demand += (Demand(*demand),)
     return list(found.values())

@@ -104,7 +104,7 @@ jobs = Table(
     Column("awaits", Json),  # These dependencies in `after` are not met yet.
     Column("letdown", Json),  # This dependency can never be met.
     Column("held", Boolean, nullable=False, server_default=false()),
-    Column("gated", Boolean, nullable=False, server_default=false()),
+    Column("gated", Boolean, nullable=False, server_default=false()),  # The job is not eligible to start.
     Column("delay", BigInteger, nullable=False, server_default="0"),
     Column("fraction", Integer, nullable=False, server_default="0"),  # It is hundredths of one GPU.
     Column("wanted_since", BigInteger),  # The job counts as funded demand from then to `ended`.
@@ -114,7 +114,7 @@ jobs = Table(
     Column("terminal", Boolean, nullable=False, server_default=false()),
     Column("saves", BigInteger),  # These two are 0 for at the notice, a span, or null for never.
     Column("seen_saving", BigInteger),
-    Column("overruns", Integer, nullable=False, server_default="0"),
+    Column("overruns", Integer, nullable=False, server_default="0"),  # This is the job's `unsaved_stops`.
     Column("behind_at", BigInteger, nullable=False, server_default="0"),  # It has been owed GPUs only since then.
     Column("used_lane", Boolean, nullable=False, server_default=false()),
     Column("first_job", BigInteger),  # A resubmitted job uses the folders of this earlier job.
@@ -179,7 +179,7 @@ attempts = Table(
     Column("slots", Json, nullable=False),
     Column("gpu_uuids", Json, nullable=False),
     Column("started", BigInteger, nullable=False),
-    Column("contract", BigInteger, nullable=False),
+    Column("contract", BigInteger, nullable=False),  # This is the minimum runtime, or 0 for spare work.
     Column("debug", Boolean, nullable=False),
     Column("running_since", BigInteger),
     Column("demoted", BigInteger),
@@ -198,7 +198,7 @@ attempts = Table(
     Column("saved", BigInteger),
     Column("save_stamp", BigInteger),  # It identifies that save, so that a repeated report is ignored.
     Column("lost", BigInteger, nullable=False, server_default="0"),  # Each of its GPUs lost this much running time.
-    Column("borrowed", Boolean, nullable=False, server_default=false()),
+    Column("borrowed", Boolean, nullable=False, server_default=false()),  # A stop does not wait for it to save.
     Column("peak_memory", BigInteger),
     CheckConstraint("ended >= started", name="ends_after_start"),
     Index(

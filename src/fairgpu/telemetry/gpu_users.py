@@ -43,7 +43,7 @@ class Use:
     strays: list[Stray] = field(default_factory=list)
     opaque: set[int] = field(default_factory=set)  # An outsider on these GPUs would show only once no job holds them.
     # Other processes add to the signals of these GPUs, which go by `Reading.gpu`.
-    intruded: set[str] = field(default_factory=set)
+    mixed_signals: set[str] = field(default_factory=set)
     # No outsider has memory on these GPUs, so any that is in use was left over by a job.
     explained: set[str] = field(default_factory=set)
 
@@ -87,7 +87,7 @@ class Users:
                 outsiders = [p for p in users if p and p.attempt is None and not p.in_container]
                 found = bool(outsiders)
                 if found or strays:
-                    use.intruded.add(reading.gpu)
+                    use.mixed_signals.add(reading.gpu)
             else:
                 outsiders = [p for p in users if p]
                 activity = reading.signals.get("busy", reading.signals.get("sm_activity", 0))

@@ -24,13 +24,13 @@ class Outsiders:
 
     def __init__(self, crashes: Crashes) -> None:
         self._crashes = crashes
-        self._look: tuple[int, Use] | None = None
+        self._sample: tuple[int, Use] | None = None
         self._orphans: dict[str, tuple[tuple[int, str], ...]] = {}
         self._unseen_until: dict[int, int] = {}  # Each GPU was last held, or out of service, at this time.
 
     def report(self, began: int, use: Use) -> None:
         """Any thread may call this. The sample knows only of the attempts that existed when it began."""
-        self._look = began, use
+        self._sample = began, use
 
     def observe(self, observations: Iterable[Observation]) -> None:
         for seen in observations:
@@ -39,12 +39,12 @@ class Outsiders:
 
     def note_holders(self, scheduler: SchedulerView) -> None:
         """Call this before the step's observations, so that even the briefest attempt is noted."""
-        if self._look and (node := scheduler.nodes.get(self._look[1].node)):
+        if self._sample and (node := scheduler.nodes.get(self._sample[1].node)):
             unseen = _held(node) if node.state is NodeState.READY else node.devices
             self._unseen_until |= dict.fromkeys(unseen, scheduler.now)
 
     def decide(self, jobs: Jobs) -> None:
-        began, use = self._look or (0, Use(""))
+        began, use = self._sample or (0, Use(""))
         for name in {use.node, *self._orphans} & jobs.scheduler.nodes.keys():
             self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
         for stray in use.strays:

@@ -58,7 +58,7 @@ class Gpus:
             use.opaque.update(range(len(self.users.node.gpus)))
         if full:
             self._leftovers.review(readings, holders, use.explained if use else None)
-        return Round(holders.by_attempt(r for r in readings if not (use and r.gpu in use.intruded)), use)
+        return Round(holders.by_attempt(r for r in readings if not (use and r.gpu in use.mixed_signals)), use)
 
 
 log = logging.getLogger("fairgpu")
