@@ -145,10 +145,11 @@ def _rule(line: str, folder: bytes) -> _Rule | None:
 
 
 def _for_pathspec(found: re.Match[str]) -> str:
-    """Inside brackets, spells out the classes and hides any slash, at which pathspec would split the pattern."""
+    """Rewrites what git allows inside brackets and pathspec does not: classes, slashes and backward ranges."""
     if not found[0].startswith("["):
         return found[0]
-    return re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], "\0"), found[0]).replace("/", "\0")
+    text = re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], "\0"), found[0]).replace("/", "\0")
+    return re.sub(r"(?!^)(.)-([^]])", lambda span: span[0] if span[1] <= span[2] else span[1], text)
 
 
 def _without_backtracking(regex: str) -> str:
