@@ -1,16 +1,18 @@
-"""Other people's text, made fit for one line of ours."""
+"""Small helpers for the names, URLs and lists that users give and that messages show."""
 
 import re
 from collections.abc import Sequence
 
+OWN_JOBS = "users"  # the budget that pays for the jobs of a Slurm account that also has sub-accounts
+
 
 def one_line(text: str) -> str:
-    """With a space for each line break or control character."""
+    """Replaces each line break or control character with a space."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 
 def some(names: Sequence[str]) -> str:
-    """`a, b, c, d, e and 12 more`."""
+    """Lists the first few names, as in `a, b, c, d, e and 12 more`."""
     shown = ", ".join(name[:140] for name in names[:5])
     return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown
 
@@ -29,7 +31,7 @@ def printable(text: str) -> str:
 
 def is_plain_url(text: str) -> bool:
     """Whether the text is an HTTP or HTTPS URL in ASCII, with a host and no user name."""
-    from urllib.parse import urlsplit  # Every command imports this module, and urllib is slow to import.
+    from urllib.parse import urlsplit  # Every command imports this module, and few need URLs.
 
     try:
         url = urlsplit(text)
@@ -37,3 +39,9 @@ def is_plain_url(text: str) -> bool:
     except ValueError:
         return False
     return bool(sound and re.fullmatch(r"[!-~]+", text))
+
+
+def valid_name(text: str) -> str:
+    """Turns another scheduler's name into the nearest one that a budget or a pool may have."""
+    name = re.sub(r"[^\w.-]+", "_", text)
+    return (name if re.match(r"\w", name) else f"_{name}")[:63]

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them. Inside fairgpu, time is whole milliseconds, and charges are centigpus."""
+"""Reads and writes durations, sizes and GPU counts. Inside fairgpu they are milliseconds, bytes and centigpus."""
 
 import re
 from math import isclose
@@ -10,8 +10,8 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LONGEST = 3650 * DAY
-WHOLE = 100  # the centigpus in a GPU
-AT_NOTICE = 0  # A job saves at the notice, after each span of so many milliseconds, or never, which is None.
+WHOLE = 100  # one whole GPU, in hundredths of a GPU (centigpus)
+AT_NOTICE = 0  # A job's `saves` is this, or the milliseconds between its saves, or None if it never saves.
 
 _SPELLINGS = {
     1: "ms",
@@ -60,7 +60,7 @@ def format_duration(ms: float) -> str:
 
 
 def exact_duration(ms: int) -> str:
-    """For files: nothing is rounded, and there is one unit, as in `36h` or `1.5s`."""
+    """Writes a duration for a file, in one unit and without rounding, as in `36h` or `1.5s`."""
     for name, unit in (("d", DAY), ("h", HOUR), ("m", MINUTE)):
         if ms and ms % unit == 0:
             return f"{ms // unit}{name}"
@@ -83,7 +83,7 @@ def parse_saves(text: str) -> int | None:
 
 
 def format_saves(saves: int | None) -> str:
-    """In a form that parse_saves reads."""
+    """The inverse of `parse_saves`."""
     return "never" if saves is None else "notice" if saves == AT_NOTICE else exact_duration(saves)
 
 
@@ -109,13 +109,13 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: int) -> str:
-    """`64G`, `1.5T`."""
+    """Writes bytes as in `64G` or `1.5T`."""
     power = min(max((size.bit_length() - 1) // 10, 1), 4)
     return f"{round(size / (1 << 10 * power), 1):g}{'KMGT'[power - 1]}"
 
 
 def to_centigpus(gpus: float, nodes: int = 1) -> int:
-    """What a job asks of each node: whole GPUs, or a fraction of one."""
+    """Checks and converts a job's GPUs per node, which must be a whole number or a fraction of one GPU."""
     if not 0 <= gpus < 1e9:
         raise BadInput(f"{gpus:g} is not a number of GPUs: write one like 8, or a fraction like 0.5")
     if gpus > 1 and gpus % 1:
@@ -133,12 +133,12 @@ def to_centigpus(gpus: float, nodes: int = 1) -> int:
 
 
 def from_centigpus(centigpus: int) -> float:
-    """GPUs. A whole number is an int, so that it is written without a decimal point."""
+    """The number of GPUs. A whole number is an int, so that it is written without a decimal point."""
     return centigpus / WHOLE if centigpus % WHOLE else centigpus // WHOLE
 
 
 def count(number: float, noun: str) -> str:
-    """`1 GPU`, `8 GPUs`."""
+    """Writes a number with its noun, as in `1 GPU` or `8 GPUs`."""
     digits = f"{number:,g}" if abs(number) < 100_000 else f"{number:,.0f}"  # `g` alone would write 1e+06
     return f"{digits} {noun}{'' if number == 1 else 's'}"
 
@@ -148,7 +148,7 @@ def percentage(fraction: float) -> str:
 
 
 def amount(number: float) -> str:
-    """Enough digits that two amounts which differ by a few percent do not read the same."""
+    """Writes enough digits to tell apart two amounts that differ by a few percent."""
     if 0 < number < 0.0001:
         return "<0.0001"
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"

@@ -216,3 +216,4 @@ def test_commands_import_none_of_the_servers_libraries(server):
         loaded = set(re.findall(r"\| +(\w+)", trace))
         assert "click" in loaded
         assert not loaded & {"fastapi", "pydantic", "sqlalchemy", "uvicorn", "ruamel", "rich", "asyncio"}
+        assert not loaded & {"charset_normalizer", "dateutil", "pathspec"}

@@ -58,7 +58,7 @@ def protection(job: Job) -> str:
         return f"protected for {duration(job['min_runtime'])} once it runs"
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
-    if job.get("waited_for"):  # The previous release's server does not send this key.
+    if job["waited_for"]:
         return "protection over, but rivals wait a while for it to save or finish"
     return "protection over: may be preempted"
 

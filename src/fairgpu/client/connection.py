@@ -1,7 +1,8 @@
 """The client's half of HTTP/1.1, on a connected socket.
 
-The standard library's http.client is not used because it reads headers as e-mail. Importing that and its TLS takes a
-quarter of a command's time, and running it half of the client's time for a submission.
+The standard library's http.client would be shorter, but it imports `ssl` and parses headers with `email`. Measured,
+that makes `fairgpu submit` and `fairgpu queue` about 30% slower (20 ms of CPU time), and costs the Python client half
+as much CPU time again for each submission.
 """
 
 import socket
@@ -20,7 +21,7 @@ class NotHttp(Exception):
 class Reply:
     def __init__(self, status: int, headers: dict[str, str], body: bytes) -> None:
         self.status = status
-        self.headers = headers  # by their names in lower case
+        self.headers = headers  # Their names are in lower case.
         self.body = body
 
 
@@ -35,7 +36,7 @@ class Connection:
         self._peer.close()
 
     def exchange(self, method: str, target: str, headers: Mapping[str, str], body: bytes, timeout: float) -> Reply:
-        """Raises NotHttp or OSError, which is a ConnectionError if the server hung up or was reset."""
+        """Sends one request and reads its reply. Raises NotHttp or OSError (ConnectionError if the server hung up)."""
         lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
         if body or method != "GET":
             lines.append(f"Content-Length: {len(body)}")

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 REPLY_TIMEOUT = 60.0  # on top of the time that a long poll asks for
-LIMIT_PATIENCE = 600  # seconds for which a request that is past a limit is sent again
+LIMIT_PATIENCE = 600  # how many seconds to keep retrying a rate-limited request
 
 _ERRORS: dict[int, type[FairgpuError]] = {
     **dict.fromkeys((400, 413, 422, 431), BadInput),
@@ -28,7 +28,7 @@ _ERRORS: dict[int, type[FairgpuError]] = {
 
 
 class Transport:
-    """May be shared by threads and inherited by forks: a connection serves one request at a time."""
+    """A pool of connections to one server. Threads may share it, and a forked process opens its own connections."""
 
     def __init__(self, address: Local | Remote | None = None) -> None:
         self._idle: dict[int, list[Connection]] = {}  # by process id
@@ -57,7 +57,7 @@ class Transport:
         payload = b""
         if body is not None:
             headers["Content-Type"] = "application/json"
-            payload = json.dumps(_stated(body)).encode()
+            payload = json.dumps(_without_none(body)).encode()
         response = self.request(method, path, query or {}, payload, headers)
         with suppress(ValueError, RecursionError):
             reply = json.loads(response.body)
@@ -69,7 +69,7 @@ class Transport:
     def request(
         self, method: str, path: str, query: Mapping[str, Any], body: bytes, headers: Mapping[str, str]
     ) -> Reply:
-        """A successful reply."""
+        """Returns a successful reply, or raises the server's error. A rate-limited request is sent again."""
         target = f"{self.address.prefix}/v1{path}{_query_string(query)}"
         headers = {"Host": self.address.host, "Accept-Encoding": "identity", **self.address.headers, **headers}
         idle = self._idle.setdefault(os.getpid(), [])
@@ -97,7 +97,7 @@ class Transport:
             refusal = self.refusal(reply.status, reply.body)
             if reply.status != 429 or waited >= LIMIT_PATIENCE:
                 raise refusal
-            waited = _wait_as_told(reply.headers.get("retry-after", ""), waited, refusal)  # nothing has changed
+            waited = _wait_as_told(reply.headers.get("retry-after", ""), waited, refusal)
             reused = False
 
     def _connect(self, again: bool) -> Connection:
@@ -133,7 +133,7 @@ class Transport:
 
 
 def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
-    """Returns the seconds waited in all. Once that is long enough to look like a hang, it says why."""
+    """Obeys a Retry-After header and returns the total seconds waited. After three seconds it tells the user why."""
     seconds = min(max(int(retry_after[:9]), 1), 60) if retry_after.isdecimal() else 1
     if waited < 3 <= waited + seconds:
         import logging
@@ -143,22 +143,22 @@ def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
     return waited + seconds
 
 
-def _stated(values: Mapping[str, Any]) -> dict[str, Any]:
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
 def _query_string(query: Mapping[str, Any]) -> str:
-    if not (stated := _stated(query)):
+    if not (given := _without_none(query)):
         return ""
-    from urllib.parse import urlencode  # which a submission can do without
+    from urllib.parse import urlencode  # This is imported late because a submission does not need it.
 
-    return "?" + urlencode(stated, errors="replace")
+    return "?" + urlencode(given, errors="replace")
 
 
 def patiently(call: Callable[[], T], deadline: float | None = None, tell: Callable[[bool], None] | None = None) -> T:
     """Repeat a call until the server answers, or `time.monotonic()` passes the deadline.
 
-    `tell` hears False when the server goes away and True when it is back.
+    `tell` is called with False when the server goes away, and with True when it is back.
     """
     failures = 0
     while True:

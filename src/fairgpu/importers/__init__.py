@@ -1,8 +1,15 @@
-"""Turns another scheduler's history into a scenario. Start reading at importing.py, and then records.py.
+"""Turns another scheduler's history into a scenario, for `fairgpu import`.
 
-formats.py recognises each file and hands it to a reader: sacct.py, sacct_json.py, job_csv.py, slurm_accounts.py,
-slurm_nodes.py or hadoop.py. From their records, jobs.py, cluster.py and budgets.py each make one part of the scenario,
-and assemble.py joins the parts.
+importing.py      the steps of an import: start here
+records.py        what every reader returns: runs, accounts and nodes
+formats.py        recognises each file, and calls its reader: sacct.py, sacct_json.py, job_csv.py, slurm_accounts.py,
+                  slurm_nodes.py or hadoop.py
+printed_table.py  splits the tables that Slurm's commands print
+job_rows.py       reads runs, with their times, from the rows of any table of jobs
+join_runs.py      joins the runs of each job
+cluster.py        makes the scenario's nodes
+budgets.py        makes the scenario's budgets
+assemble.py       puts jobs, nodes and budgets together
 """
 
 from fairgpu.importers.importing import Imported, import_files

@@ -9,7 +9,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.importers.budgets import Budgets
 from fairgpu.importers.cluster import Cluster
-from fairgpu.importers.jobs import Job
+from fairgpu.importers.join_runs import Job
 from fairgpu.importers.records import TOO_LARGE, Account, Run
 from fairgpu.sim.habits import MIXED, Chooser, chooser
 from fairgpu.sim.scenario import Scenario, SimJob
@@ -128,7 +128,7 @@ def _explain_saves(runs: list[Run], saves: str) -> str:
 
 
 def _period(jobs: list[Job], assumed: list[str]) -> tuple[int, int]:
-    """An export holds the few long jobs that reach into its period or out of it. Those thin ends are not measured."""
+    """The period to measure. It leaves out an export's first and last days, which hold only a few long jobs."""
     first, last = jobs[0], jobs[-1]
     if last.submit - first.submit > LONGEST - 2 * DAY:
         apart = f"more than {format_duration(LONGEST)} before job {last.id!r}: check their dates"

@@ -6,21 +6,20 @@ from collections import Counter, defaultdict
 from fairgpu.core.budgets import MAX_BUDGETS, MAX_DEPTH, Budget, BudgetTree
 from fairgpu.errors import BadInput
 from fairgpu.importers.records import Account
-from fairgpu.names import OWN_JOBS, valid_name
-from fairgpu.text import some
+from fairgpu.text import OWN_JOBS, some, valid_name
 from fairgpu.units import count
 
 MAX_MEMBERS = 10_000  # in all; more would not fit in a scenario file
 
 
 class Budgets:
-    """`largest` gives the GPUs of the largest job under each name that jobs use for their account."""
+    """The imported tree. `largest` maps each account name that jobs use to the GPUs of its largest job."""
 
     def __init__(self, accounts: list[Account], largest: dict[str, int], gpus: int | None, assumed: list[str]) -> None:
         self._accounts = {account.key: account for account in accounts}
         self._gpus, self._assumed = gpus, assumed
         self._keys = self._find_accounts(list(largest))  # by the name that jobs use
-        self._lift_transparent()
+        self._flatten_fairshare_parent()
         self._give_own_jobs_a_leaf()
         self._largest: Counter[str] = Counter()  # by key, for the accounts with jobs in or below them
         for name, key in self._keys.items():
@@ -69,7 +68,7 @@ class Budgets:
             self._assumed.append(f"Not in the tree, so added at its top with share {smallest:g}: {some(added)}.")
         return keys
 
-    def _lift_transparent(self) -> None:
+    def _flatten_fairshare_parent(self) -> None:
         """Under an account with `fairshare=parent`, Slurm ranks as if the account were not there."""
         lifted = {key: account for key, account in self._accounts.items() if account.share is None}
         if not lifted:
@@ -148,7 +147,7 @@ class Budgets:
                     max_gpus=most,
                     members=tuple(members),
                     min_gpus=account.min_gpus if most is None else min(account.min_gpus, most),
-                    preempt_after=0 if account.key in parents else account.preempt_after,  # it would bind the children
+                    preempt_after=0 if account.key in parents else account.preempt_after,  # Children would inherit it.
                 )
             )
         if exceeded:

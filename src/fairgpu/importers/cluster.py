@@ -1,4 +1,4 @@
-"""The nodes of the scenario, and the place of each job on them."""
+"""Makes the scenario's nodes, and chooses each job's pool and shape."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -7,11 +7,10 @@ from itertools import accumulate
 from math import ceil
 
 from fairgpu.errors import BadInput
-from fairgpu.importers.jobs import Job
+from fairgpu.importers.join_runs import Job
 from fairgpu.importers.records import GpuNode, Run
-from fairgpu.names import valid_name
 from fairgpu.sim.scenario import MAX_GPUS_PER_NODE, MAX_NODES, SimNode
-from fairgpu.text import some
+from fairgpu.text import some, valid_name
 from fairgpu.units import count
 
 UNTYPED = "gpu"
@@ -75,7 +74,7 @@ def listed_cluster(nodes: Iterable[GpuNode], assumed: list[str]) -> Cluster:
 
 
 def guessed_cluster(jobs: list[Job], nodes: int | None, size: int | None, assumed: list[str]) -> Cluster:
-    """As large as the user says, or else as the jobs show it to have been."""
+    """A cluster of the size that the user gives, or else just large enough for the peak use of GPUs."""
     by_pool: dict[str, list[Run]] = defaultdict(list)
     pool_of = cache(lambda gpu_type: UNTYPED if nodes else valid_name(gpu_type or UNTYPED))
     for job in jobs:

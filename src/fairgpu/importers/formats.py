@@ -1,4 +1,4 @@
-"""Recognises a file by what it holds, and hands it to its reader."""
+"""Recognises a file's format from its contents, and calls the reader for that format."""
 
 import re
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from fairgpu.importers.sacct_json import read_sacct_json
 from fairgpu.tables.table import Table, column_name
 
 MAX_BYTES = 1 << 30
-HEAD = 1 << 16  # the characters in which a format must show itself
+HEAD = 1 << 16  # A format is recognised from this many characters at the start of the file.
 
 
 def _names(*fields: Mapping[str, list[str]]) -> set[str]:

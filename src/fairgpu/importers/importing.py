@@ -10,7 +10,7 @@ from fairgpu.importers.assemble import assemble, budgets_alone
 from fairgpu.importers.cluster import guessed_cluster, listed_cluster
 from fairgpu.importers.formats import read_source
 from fairgpu.importers.job_csv import FIELDS
-from fairgpu.importers.jobs import join_runs
+from fairgpu.importers.join_runs import join_runs
 from fairgpu.importers.records import LOCAL, ZONED, Account, Contents, Run, Source
 from fairgpu.importers.sacct import ADVICE
 from fairgpu.importers.slurm_accounts import FLAT
@@ -81,7 +81,7 @@ def _one_tree(read: dict[Source, Contents], assumed: list[str]) -> list[Account]
 
 
 def _one_clock(runs: list[Run]) -> str:
-    """Says how times are read, unless the files disagree."""
+    """Returns a note on how times were read. Refuses files that write times in different ways."""
     first, *others = {run.source.clock: run.source for run in runs}.values()
     if others:
         clocks = f"{first.path} has {first.clock}, but {others[0].path} has {others[0].clock}"

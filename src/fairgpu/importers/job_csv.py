@@ -5,9 +5,8 @@ from itertools import islice
 
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import JobRows, Row, find_columns
-from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source, for_cell
+from fairgpu.importers.records import NO_GPUS, Contents, Skip, Source, Tres, for_cell
 from fairgpu.importers.sacct import ADVICE
-from fairgpu.importers.tres import Tres
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import Table
 from fairgpu.text import some
@@ -56,7 +55,7 @@ def read_job_csv(source: Source, table: Table, chosen: Mapping[str, str]) -> Con
 
 
 def _teams(table: Table) -> int | None:
-    """Headings that often mean something else: in some traces, `queue` is the time that a job waited."""
+    """Finds a `queue` or `cluster` column that names teams. In some traces, `queue` is instead a job's wait."""
     if (queue := table.column("queue")) is not None:
         cells = [cells[queue] for _, cells in islice(table.rows(), 100) if queue < len(cells)]
         if any(cell[:1].isalpha() for cell in cells) and not any(map(number_readings, cells)):

@@ -1,21 +1,39 @@
-"""Runs from the rows of a table. A format adds the names of its columns and its way of counting GPUs."""
+"""Reads runs from the rows of a table of jobs. Each format supplies its column names and its way of counting GPUs."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import TypeVar
 
 from fairgpu.errors import BadInput, did_you_mean
-from fairgpu.importers.records import NEVER_STARTED, UNREADABLE, Run, Skip, Source, for_cell, label
-from fairgpu.importers.times import MISSING, Times, time_held
-from fairgpu.importers.tres import Tres
+from fairgpu.importers.records import (
+    BACKWARDS,
+    INSTANT,
+    LOCAL,
+    NEVER_STARTED,
+    SECONDS,
+    UNREADABLE,
+    ZONED,
+    Run,
+    Skip,
+    Source,
+    Tres,
+    for_cell,
+    label,
+)
 from fairgpu.sim.jobs_file import MAX_JOBS
 from fairgpu.tables.table import Ambiguous, Table, column_name
-from fairgpu.units import MINUTE, format_saves, parse_saves
+from fairgpu.units import DAY, HOUR, LONGEST, MINUTE, SECOND, format_duration, format_saves, parse_duration, parse_saves
 
 MAX_COUNT = 10_000_000
-HOPELESS = 1000  # unreadable rows, before any other
+GIVE_UP_AFTER = 1000  # Reading stops if this many rows at the start of a file are all unreadable.
+MISSING = frozenset(["", "unknown", "none", "null", "nan", "nat", "n/a", "na", "-", "invalid"])
+FIRST_UNIX_TIME, LAST_UNIX_TIME = 10**9, 4 * 10**9  # in 2001 and 2096
+
+_EPOCH, _MS = datetime(1970, 1, 1), timedelta(milliseconds=1)
+_UNITS = {"ms|millis|milliseconds": 1, "mins?|minutes": MINUTE, "h|hrs?|hours": HOUR, "days": DAY}
 
 T = TypeVar("T")
 Row = dict[str, str]  # by field
@@ -24,7 +42,7 @@ _NO_LIMIT = re.compile(r"unlimited|infinite|partition_?l\w*\+?|-1|[0-9]{9,}", re
 
 
 def collect(source: Source, rows: Iterable[tuple[int, T]], read: Callable[[int, T], Run]) -> list[Run]:
-    """Skips the rows that hold no run. If most cannot be read, the file is misunderstood, and is refused."""
+    """Reads every row, skipping those without a run. If most rows are unreadable, the whole file is refused."""
     runs, total, unreadable = [], 0, 0
     for total, (line, row) in enumerate(rows, 1):
         try:
@@ -36,7 +54,7 @@ def collect(source: Source, rows: Iterable[tuple[int, T]], read: Callable[[int, 
         except BadInput as error:
             source.skip(line, UNREADABLE, str(error))
             unreadable += 1
-            if unreadable == total == HOPELESS:
+            if unreadable == total == GIVE_UP_AFTER:
                 break
         if len(runs) > MAX_JOBS:
             raise BadInput(f"{source.path} has more than the limit of {MAX_JOBS:,} runs: export a shorter period")
@@ -102,10 +120,10 @@ class JobRows(ABC):
     def _run(self, line: int, cells: list[str]) -> Run:
         row = self.row(cells)
         gpus, gpu_type, nodes = self.resources(row)
-        submit = self._time(row, "submit", self.times.moment)
-        start = self._time(row, "start", self.times.moment)
-        end = self._time(row, "end", self.times.moment)
-        elapsed = self._time(row, "duration", self.times.length)
+        submit = self._time(row, "submit", self.times.timestamp)
+        start = self._time(row, "start", self.times.timestamp)
+        end = self._time(row, "end", self.times.timestamp)
+        elapsed = self._time(row, "duration", self.times.duration)
         if start is None and "start" in row:
             raise Skip(NEVER_STARTED)
         if submit is not None and start is not None and end is not None:
@@ -115,7 +133,7 @@ class JobRows(ABC):
             start = end - duration
         if (submit := start if submit is None else submit) is None:
             raise BadInput("the row has no time of submission or start")
-        limit = self._time(row, "min_runtime", self.times.length)
+        limit = self._time(row, "min_runtime", self.times.duration)
         return Run(
             self.source,
             line,
@@ -150,13 +168,92 @@ class JobRows(ABC):
     def _read_limit(self, cell: str) -> int | None:
         if not cell or _NO_LIMIT.fullmatch(cell):
             return None
-        return self._time({"limit": cell}, "limit", self.times.length) or None
+        return self._time({"limit": cell}, "limit", self.times.duration) or None
 
     def _read_saves(self, cell: str) -> str:
         def read(cell: str, column: int) -> int | None:
-            return (cell[0].isdigit() and self.times.length(cell, column)) or parse_saves(cell)
+            return (cell[0].isdigit() and self.times.duration(cell, column)) or parse_saves(cell)
 
         return "" if cell.lower() in MISSING else format_saves(self._time({"saves": cell}, "saves", read))
 
     def _heading(self, field: str) -> str:
         return self.table.headings[self.columns[field]][:40]
+
+
+class Times:
+    """Reads the timestamps and durations of one table, in milliseconds. Its timestamps must all be of one kind."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._units = [_unit(heading) for heading in table.headings]
+        self.clock = ""  # the kind of the first timestamp: SECONDS, LOCAL or ZONED
+
+    def timestamp(self, cell: str, column: int) -> int | None:
+        if cell.lower() in MISSING or (cell == "0" and self.clock == ZONED):
+            return None
+        clock, moment = self._read_timestamp(cell, column)
+        self.clock = self.clock or clock
+        if clock != self.clock:
+            raise Ambiguous(f"{cell[:40]!r} differs from the times above it, {self.clock}: write them all one way")
+        return moment
+
+    def _read_timestamp(self, cell: str, column: int) -> tuple[str, int]:
+        if len(cell) == 19 and cell[4] == cell[7] == "-" and cell[13] == cell[16] == ":":
+            try:  # Nearly every date is written this way, so it skips the slower checks.
+                return LOCAL, (datetime.fromisoformat(cell) - _EPOCH) // _MS
+            except ValueError:
+                pass
+        elif len(cell) == 10 and cell.isdecimal() and FIRST_UNIX_TIME <= int(cell) < LAST_UNIX_TIME:
+            return ZONED, int(cell) * SECOND
+        if not cell.isdigit() and (date := self._table.date(cell, column)):
+            if date.tzinfo:
+                return ZONED, (date - _EPOCH.replace(tzinfo=UTC)) // _MS
+            return LOCAL, (date - _EPOCH) // _MS
+        if re.fullmatch(r"[45][0-9]{4}[.,][0-9]{4,}|[0-9][.,][0-9]{1,5}[eE]\+?(09|12)", cell):
+            raise Ambiguous(f"{cell!r} looks like a spreadsheet's number for a date: use the file as it was exported")
+        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self._table.number(cell, column)
+        for unit in (SECOND, 1):
+            if number and FIRST_UNIX_TIME <= number * unit / SECOND < LAST_UNIX_TIME:
+                return ZONED, round(number * unit)
+        if number is None and re.fullmatch(r"([0-9]+[dhms])+", cell):
+            return SECONDS, parse_duration(cell)
+        if number is None or not 0 <= number * self._units[column] <= LONGEST:
+            raise BadInput(f"{cell[:40]!r} is not a time: write it like 2026-12-31 09:30:00, or in Unix seconds")
+        return SECONDS, round(number * self._units[column])
+
+    def duration(self, cell: str, column: int) -> int | None:
+        if cell.lower() in MISSING:
+            return None
+        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self._table.number(cell, column)
+        if number is None:
+            return parse_duration(cell)
+        if not 0 <= number * self._units[column] <= LONGEST:
+            raise BadInput(f"{cell!r} is not a time from 0 to {format_duration(LONGEST)}")
+        return round(number * self._units[column])
+
+
+def _unit(heading: str) -> int:
+    """The unit of a column's bare numbers, which is seconds unless the heading ends with another unit."""
+    if heading.lower() == "timelimitraw":
+        return MINUTE
+    word = "".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", heading)[-1:]).lower()
+    return next((unit for names, unit in _UNITS.items() if re.fullmatch(names, word)), SECOND)
+
+
+def time_held(start: int | None, end: int | None, elapsed: int | None) -> int | None:
+    """How long a run held its GPUs, or None if it still runs and the row does not say for how long.
+
+    The elapsed time is preferred, because it is right across a change of the clocks.
+    """
+    if start is not None and end is not None:
+        clocks_went_back = elapsed is not None and 0 < elapsed == end - start + HOUR
+        if end < start and not clocks_went_back:
+            raise Skip(BACKWARDS)
+        elapsed = end - start if elapsed is None else elapsed
+    if start is None and elapsed is None:
+        raise BadInput("the row does not say how long the job ran")
+    if elapsed == 0:
+        raise Skip(INSTANT)
+    if elapsed is not None and not 0 < elapsed <= LONGEST:
+        raise BadInput(f"a run must last from 0 to {format_duration(LONGEST)}: check its times")
+    return elapsed

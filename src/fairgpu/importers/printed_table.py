@@ -38,7 +38,7 @@ class PrintedTable(Table):
         return max(candidates, key=lambda header: len(expected.intersection(map(column_name, header[2]))))
 
     def name_columns(self, delimiter: str, headings: list[str]) -> None:
-        """For a table that has no header."""
+        """Supplies the headings of a table that has no header."""
         self.header_line, self._delimiter, self.headings = 0, delimiter, headings
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -49,7 +49,7 @@ class PrintedTable(Table):
                 yield number, cells
 
     def _is_header(self, cells: list[str]) -> bool:
-        """Joining files repeats it."""
+        """Whether a row repeats the header, as happens when files are concatenated."""
         if len(cells) < 2 or cells[0].strip() != self.headings[0]:
             return False
         return [cell.strip() for cell in cells[: len(self.headings)]] == self.headings
@@ -79,7 +79,7 @@ class PrintedTable(Table):
         return super().fit(cells)
 
     def mend(self, cells: list[str], free_text: list[int], plausible: Callable[[list[str]], bool]) -> list[str]:
-        """Like `fit`, where a column of free text may hold the delimiter and no cell may be missing."""
+        """Like `fit`, but rejoins free text, such as a job's name, that contains the delimiter. Refuses a short row."""
         width = len(self.headings)
         if len(cells) == width:
             return cells

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from fairgpu.errors import BadInput
 from fairgpu.sim.jobs_file import MAX_TEXT
@@ -35,11 +36,11 @@ class Skipped:
 
 @dataclass(slots=True, eq=False)
 class Source:
-    """An input file, and what became of it."""
+    """An input file, with the assumptions made and the rows skipped in reading it."""
 
     path: Path
     format: str = ""
-    clock: str = ""  # how it gives times
+    clock: str = ""  # SECONDS, LOCAL or ZONED: how the file writes times
     assumed: list[str] = field(default_factory=list)
     skipped: dict[str, Skipped] = field(default_factory=dict)  # by reason
 
@@ -59,7 +60,7 @@ class Source:
 
 @dataclass(slots=True)
 class Run:
-    """One spell of a job on its GPUs."""
+    """One period for which a job held its GPUs. A requeued job has several."""
 
     source: Source
     line: int
@@ -73,7 +74,7 @@ class Run:
     nodes: int = 0  # 0 if unknown
     gpu_type: str = ""
     partition: str = ""
-    limit: int | None = None  # the longest that its owner asked to run undisturbed
+    limit: int | None = None  # the job's time limit
     tag: str = ""
     running: bool = False
     saves: str = ""  # It is in the form that `parse_saves` reads, or empty if the row does not say.
@@ -93,13 +94,13 @@ class Account:
 
     key: str  # what jobs call it, in lower case
     name: str
-    parent: str = ""  # its key, or "" at the top
+    parent: str = ""  # the parent's key, or "" at the top
     share: float | None = 1  # None if its users and children compete directly in its parent
     users: dict[str, float] = field(default_factory=dict)  # with their shares
     purpose: str = ""
     min_gpus: int = 0
     max_gpus: int | None = None
-    max_part: float | None = None  # of the cluster's GPUs
+    max_part: float | None = None  # a limit, as a fraction of the cluster's GPUs
     preempt_after: int = 0
 
 
@@ -119,7 +120,7 @@ class Contents:
 
 
 def for_cell(text: str) -> str:
-    """One line that jobs.csv accepts, with room for a suffix."""
+    """Shortens text to one line that jobs.csv accepts, with room for a suffix."""
     if not text.isprintable():
         text = one_line(text)
     return text[: MAX_TEXT - 20].strip()
@@ -127,5 +128,29 @@ def for_cell(text: str) -> str:
 
 @lru_cache(maxsize=100_000)
 def label(text: str) -> str:
-    """A user, account or other label that many runs repeat. They share one copy."""
+    """Like `for_cell`, but cached, so that the many runs of one user or account share one string."""
     return for_cell(text)
+
+
+class Tres(NamedTuple):
+    """What fairgpu uses of a Slurm TRES list, such as `cpu=2,gres/gpu:h100=6,gres/gpu=6,node=2`."""
+
+    gpus: int | None  # on all nodes together; None if not mentioned
+    gpu_type: str
+    nodes: int
+
+
+@lru_cache(maxsize=100_000)
+def parse_tres(text: str) -> Tres:
+    counts = {}
+    for entry in filter(None, text.lower().replace(" ", "").split(",")):
+        name, equals, number = entry.partition("=")
+        wanted = name in ("node", "gres/gpu") or name.startswith("gres/gpu:")
+        if not equals or (wanted and not (number.isdecimal() and len(number) < 8)):
+            raise BadInput(f"{entry[:60]!r} is not a resource with a count, as in gres/gpu=2")
+        if wanted:
+            counts[name] = int(number)
+    # An entry with a type counts the same GPUs as the entry without one.
+    typed = {name.partition(":")[2]: number for name, number in counts.items() if ":" in name}
+    gpus = counts.get("gres/gpu", sum(typed.values()) if typed else None)
+    return Tres(gpus, max(typed, key=typed.__getitem__, default=""), counts.get("node", 0))

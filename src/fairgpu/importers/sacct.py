@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import JobRows, Row, find_columns
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source
-from fairgpu.importers.tres import Tres, parse_tres
+from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source, Tres, parse_tres
 from fairgpu.tables.table import column_name
 from fairgpu.text import some
 
@@ -30,7 +29,8 @@ FIELDS = {
 }
 FREE_TEXT = ("jobname", "constraints", "comment", "admincomment", "systemcomment", "submitline", "workdir", "extra")
 
-# What the cells of a column look like, in the order in which a table without a header is expected to have them.
+# What the cells of a column look like, in the order that is assumed of a table without a header.
+# A `?` marks a column that may be absent.
 _NAME, _TRES = r"[\w.@$-]*", r"([\w/:.-]+=[\w.]+,?)*"
 _MOMENT, _CLOCK = r"[0-9]{4}-[0-9T:-]{14}|[0-9]{10}|Unknown|None", r"([0-9]+-)?[0-9]+(:[0-9]{2}){1,2}"
 _ID = r"[0-9]+([_+.][\w.%,:+\[\]-]+)?"
@@ -93,7 +93,7 @@ def read_sacct(source: Source, table: PrintedTable, chosen: Mapping[str, str]) -
 
 
 def name_columns(source: Source, table: PrintedTable, delimiter: str, lines: list[str]) -> None:
-    """Gives a table without a header the one order of columns that its rows can have."""
+    """Names the columns of a table without a header, if its cells fit only one order of columns."""
     rows = [line.split(delimiter) for line in lines]
     if not any(row[-1] for row in rows):  # every row ends with a delimiter
         rows = [row[:-1] for row in rows]

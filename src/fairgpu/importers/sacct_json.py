@@ -7,11 +7,20 @@ from functools import partial
 from typing import Any
 
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import collect
-from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, ZONED, Contents, Run, Skip, Source, for_cell, label
+from fairgpu.importers.job_rows import collect, time_held
+from fairgpu.importers.records import (
+    NEVER_STARTED,
+    NO_GPUS,
+    ZONED,
+    Contents,
+    Run,
+    Skip,
+    Source,
+    for_cell,
+    label,
+    parse_tres,
+)
 from fairgpu.importers.sacct import ADVICE, require_gpus
-from fairgpu.importers.times import time_held
-from fairgpu.importers.tres import parse_tres
 from fairgpu.units import MINUTE, SECOND
 
 NO_VALUE = 0xFFFFFFFE  # and above it, Slurm's "infinite"
@@ -30,7 +39,7 @@ def read_sacct_json(source: Source, text: str) -> Contents:
 
 
 def _jobs(source: Source, text: str) -> Iterator[tuple[int, Any]]:
-    """One at a time, which takes a fraction of the memory and gives each its line. Exports may be joined."""
+    """Decodes one job at a time, which saves memory and gives each its line number. Exports may be concatenated."""
     decoder, at, line, counted = json.JSONDecoder(), 0, 1, 0
     while opening := _JOBS.search(text, at):
         at = opening.end()

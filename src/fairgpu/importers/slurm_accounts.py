@@ -8,8 +8,7 @@ from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import Account, Contents, Source, for_cell
-from fairgpu.importers.tres import parse_tres
+from fairgpu.importers.records import Account, Contents, Source, for_cell, parse_tres
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import column_name
 from fairgpu.text import some
@@ -91,7 +90,7 @@ def _require_one(source: Source, clusters: set[str]) -> None:
 
 
 def _parents_by_indent(indents: dict[str, int]) -> dict[str, str]:
-    """Empty unless the indents show a tree. They may be absent, or only align the names to the right."""
+    """Each account's parent, or nothing if the names are not indented or are only aligned to the right."""
     depths = list(indents.values())
     if not any(depth > depths[0] for depth in depths) or len({len(n) + d for n, d in indents.items()}) == 1:
         return {}
@@ -127,7 +126,7 @@ def _accounts(source: Source, associations: Iterable[_Association]) -> list[Acco
             _apply(source, each, account)
         except BadInput as error:
             raise source.error(each.line, str(error)) from None
-    if ROOT in accounts:  # it stays only if people besides the administrator can run jobs in it
+    if ROOT in accounts:  # The root account is kept only if users other than root can run jobs in it.
         root = accounts[ROOT]
         root.share, root.max_gpus = sum(share for user, share in root.users.items() if user != ROOT), None
         if not root.users.keys() - {ROOT}:

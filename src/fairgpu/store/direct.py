@@ -1,7 +1,8 @@
 """Transactions on the driver's own cursor, for the statements that every step runs.
 
-SQLAlchemy still writes the SQL, converts the values and keeps the connections. But its machinery around each execution
-costs several times what SQLite takes to do the work.
+SQLAlchemy still writes the SQL, converts the values and pools the connections. Only its `execute` is bypassed: measured
+on SQLite, that adds a fifth to the server's CPU time for each submission (2.2 ms against 1.8), and this time limits how
+fast a sweep can be submitted.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,7 @@ class Direct:
         self._cursor, self._dialect = cursor, dialect
 
     def execute(self, statement: Executable, rows: Sequence[Values]) -> DBAPICursor:
-        """Run the statement once for each row. All rows must have the same keys, and results are the driver's own."""
+        """Runs the statement once for each row. All rows have the same keys. Result values are not converted."""
         compiled = _compiled(statement, tuple(rows[0]), self._dialect)
         if len(rows) == 1:
             self._cursor.execute(compiled.sql, compiled.parameters(rows[0]))
@@ -45,7 +46,7 @@ def direct(engine: Engine) -> Iterator[Direct]:
         connection = engine.raw_connection()
         try:
             cursor = connection.cursor()
-            if dialect.name == "sqlite":  # sqlite.py turns off the driver's own transactions.
+            if dialect.name == "sqlite":  # The SQLite driver is set up not to begin transactions by itself.
                 cursor.execute("BEGIN")
             yield Direct(cursor, dialect)
             cursor.close()

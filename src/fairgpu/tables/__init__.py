@@ -1,1 +1,1 @@
-"""Tables as spreadsheets save and open them: table.py reads one, and cells.py reads and writes what is in it."""
+"""CSV files as spreadsheets save them. table.py finds the header and rows, and cells.py reads and writes cells."""

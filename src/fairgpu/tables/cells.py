@@ -1,7 +1,7 @@
 """Numbers, dates and text as spreadsheets around the world write them.
 
-`1,234` and `01/02/2026` each have two readings. These functions give every reading that is
-possible, keyed by the convention that it assumes, and the table chooses among them.
+`1,234` and `01/02/2026` each have two readings. These functions return every possible reading, keyed by its
+convention, and `Table` chooses among them by looking at the rest of the column.
 """
 
 import re
@@ -17,7 +17,7 @@ _SPACERS = "'\N{RIGHT SINGLE QUOTATION MARK} \N{NO-BREAK SPACE}\N{NARROW NO-BREA
 
 
 def _number_format(mark: str, group: str) -> tuple[re.Pattern[str], dict[int, int | None]]:
-    """What a number looks like, and the translation that makes it one that `float` reads."""
+    """The pattern of a number with these decimal and thousands marks, and a table that turns it into Python's form."""
     whole = rf"[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}{_SPACERS}][0-9]{{3}})+|(?=[{mark}][0-9])"
     pattern = rf"[+-]?(?:{whole})(?:[{mark}][0-9]*)?(?:[eE][+-]?[0-9]+)?"
     return re.compile(pattern), str.maketrans(mark, ".", group + _SPACERS)
@@ -37,7 +37,7 @@ _FORMULA = re.compile(r"['\s]*[=+@-]")
 
 
 def csv_row(values: Iterable[object]) -> str:
-    """Without its line ending. None is an empty cell, and booleans are written as in JSON."""
+    """One CSV row, without its line ending. None is an empty cell, and booleans are written as in JSON."""
     return ",".join(map(_cell, values))
 
 
@@ -57,7 +57,7 @@ def text_cell(text: str) -> str:
 
 
 def unescaped(cell: str) -> str:
-    """Without the apostrophe that `text_cell` puts before a formula."""
+    """Removes the apostrophe that `text_cell` puts before a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 

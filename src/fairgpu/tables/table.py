@@ -73,7 +73,7 @@ class Table:
         return found[0] if found else None
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with its line, however many cells it has."""
+        """Each row with its line number, even if it has too few or too many cells."""
         lines = islice(self._lines(), self.header_line, None)
         reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         line, escapes = self.header_line + 1, "'" in self._text
@@ -89,7 +89,7 @@ class Table:
             raise BadInput(f"{self.path}, line {line}: {problem}") from None
 
     def fit(self, cells: list[str]) -> list[str]:
-        """A row with one cell per column."""
+        """Pads or trims a row to one cell per column, and refuses it if that would lose a value."""
         width = len(self.headings)
         if len(cells) == width:
             return cells
@@ -107,7 +107,7 @@ class Table:
 
     def number(self, cell: str, column: int) -> float | None:
         """The number in a cell, or None if it holds something else."""
-        # Where commas part the cells, the decimal mark is a point unless the column shows otherwise.
+        # Where commas separate the cells, the decimal mark is a point unless the column shows otherwise.
         usual = POINT if self._delimiter == "," else None
         return self._choose(cell, column, number_readings, usual, "write numbers like 1234 or 1.2340")
 
@@ -118,7 +118,7 @@ class Table:
     def _choose(
         self, cell: str, column: int, read: Callable[[str], dict[str, T]], usual: str | None, remedy: str
     ) -> T | None:
-        """A cell with two readings follows the cells in its column that have only one."""
+        """Reads an ambiguous cell by the convention that the unambiguous cells of its column show."""
         readings = read(cell)
         if len(set(readings.values())) < 2:
             return next(iter(readings.values()), None)
@@ -139,7 +139,7 @@ class Table:
 
     @property
     def only_counting(self) -> bool:
-        """Whether further complaints are counted but not shown, so that their wording need cost nothing."""
+        """Whether further complaints will only be counted, so that a caller can skip composing them."""
         return self._bad_rows >= PROBLEMS_SHOWN
 
     def check(self) -> None:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from fairgpu.cli.params import array
 from fairgpu.cli.text import duration
 from fairgpu.errors import BadInput, NotFound, did_you_mean
-from fairgpu.names import OWN_JOBS, valid_name
 from fairgpu.slurm import values
 from fairgpu.slurm.directives import Directive, Header, settle, spell_out
 from fairgpu.slurm.notation import KILL_WAIT
 from fairgpu.slurm.resources import Shape, Size
+from fairgpu.text import OWN_JOBS, valid_name
 from fairgpu.wire import Node
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Adds up the runs of each job."""
+"""Groups runs into jobs. A requeued job has several runs, overlapping exports repeat runs, and ids get reused."""
 
 from dataclasses import dataclass
 from operator import attrgetter
@@ -19,12 +19,12 @@ class Job:
 
     @property
     def submit(self) -> int:
-        """Of the first run: Slurm gives a later one the time at which it was requeued."""
+        """The first run's submit time. Slurm gives each later run the time of its requeue instead."""
         return self.runs[0].submit
 
     @property
     def work(self) -> int:
-        """In GPU-milliseconds."""
+        """The GPU time of all runs, in GPU-milliseconds."""
         return sum(run.gpus * (run.duration or 0) for run in self.runs)
 
 
