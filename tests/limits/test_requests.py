@@ -141,7 +141,7 @@ def test_a_full_queue_is_one_users_alone(capped):
 @pytest.fixture(scope="module")
 def strict(capped):
     files = "resource.setrlimit(resource.RLIMIT_NOFILE, (120, 120))"
-    files += "; from fairgpu.executors.local import launching; launching._SOFT_FILES = launching._HARD_FILES = 120"
+    files += "; from fairgpu.executors.local import launcher_client as c; c._SOFT_FILES = c._HARD_FILES = 120"
     return capped(f"connections.REQUEST_TIMEOUT = 2; connections.MAX_ARRIVING = 1 << 20; {files}")
 
 

@@ -7,6 +7,7 @@ watch.py       waits for a job to end, and reads its log
 arguments.py   converts durations, ids and names to the forms that the API takes
 sockets.py     opens WebSockets, and forwards ports through them
 transport.py   sends requests, retries them, and turns error replies into exceptions
+connection.py  speaks HTTP on one socket
 address.py     finds the server, and connects to it
 """
 
