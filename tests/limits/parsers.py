@@ -22,8 +22,8 @@ from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.importers import import_files
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario
+from fairgpu.slurm import array_indices
 from fairgpu.snapshots import archive, ignore
-from fairgpu.state import array_indices
 from fairgpu.telemetry import progress
 from fairgpu.telemetry.dcgm import parse as parse_dcgm
 from fairgpu.units import LONGEST, parse_duration, parse_size

@@ -23,8 +23,8 @@ from fairgpu.health import maintenance
 from fairgpu.importers import formats
 from fairgpu.server import http_server
 from fairgpu.sim import jobs_file, scenario
+from fairgpu.slurm import array_indices
 from fairgpu.snapshots import archive, ignore, store
-from fairgpu.state import array_indices
 from fairgpu.tables import table
 from fairgpu.wire import MAX_SCRIPT
 

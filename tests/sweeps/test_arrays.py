@@ -6,8 +6,8 @@ from sqlalchemy import func, select
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs import job_views
 from fairgpu.errors import BadInput, Forbidden, NotFound, Unavailable
+from fairgpu.slurm import array_indices
 from fairgpu.spec import JobSpec
-from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
 from fairgpu.store import schema
 from fairgpu.units import HOUR

@@ -59,7 +59,7 @@ def local_time(text: str) -> datetime:
 
 
 def array(text: str) -> str:
-    from fairgpu.state import array_indices
+    from fairgpu.slurm import array_indices
 
     array_indices.parse(text)
     return text

@@ -14,6 +14,7 @@ from fairgpu import slurm
 from fairgpu.errors import BadInput, NotFound
 from fairgpu.executors.base import Launch
 from fairgpu.slurm import notation
+from fairgpu.slurm.in_job.allocation import Job
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.wire import Sbatch
 
@@ -101,16 +102,18 @@ def _pattern_fields(launch: Launch, rank: int) -> dict[str, str]:
     return notation.job_fields(launch.id.job, launch.array, launch.name, launch.user, node, rank)
 
 
-def _runner_job(launch: Launch, given: Sbatch, rank: int, script_folder: str, in_pod: bool) -> dict[str, object]:
-    """What slurm/in_job/runner.py must know of the job."""
+def _runner_job(launch: Launch, given: Sbatch, rank: int, script_folder: str, in_pod: bool) -> Job:
     fields = _pattern_fields(launch, rank)
     # Unlike in Slurm, a later attempt overwrites an earlier one's output only if the script says so.
     is_later = launch.earlier_attempts + launch.id.number > 1 or len(launch.slots) > 1
-    files = {"output": launch.payload.output, "error": given.get("error"), "input": given.get("input")}
-    written = [notation.pattern_letters(pattern) for name, pattern in files.items() if pattern and name != "input"]
+    patterns = launch.payload.output, given.get("error"), given.get("input")
+    output, error, input = (pattern and notation.fill_as_slurm(pattern, fields) for pattern in patterns)
+    written = [notation.pattern_letters(pattern) for pattern in patterns[:2] if pattern]
     own = [{"j"}, {"J"}, {"A", "a"} if launch.array else {"A"}]
     return {
-        **{name: pattern and notation.fill_as_slurm(pattern, fields) for name, pattern in files.items()},
+        "output": output,
+        "error": error,
+        "input": input,
         "own_files": len(launch.slots) == 1 and all(any(mark <= letters for mark in own) for letters in written),
         "append": given["open_mode"] == "append" if "open_mode" in given else is_later,
         "origin": None if in_pod else launch.payload.cwd,  # Output goes there even with a snapshot.

@@ -8,7 +8,7 @@ import time
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from fairgpu.slurm import notation
+from fairgpu.slurm import array_indices, notation
 
 if TYPE_CHECKING:
     from fairgpu.executors.base import Launch
@@ -33,11 +33,8 @@ def array_variables(launch: Launch) -> dict[str, int]:
 
 @lru_cache(maxsize=8)
 def _array_shape(text: str) -> dict[str, int]:
-    ranges = re.findall(r"([0-9]+)(?:-([0-9]+))?(?::([0-9]+))?", text.partition("%")[0])
-    indices = {
-        each for first, last, step in ranges for each in range(int(first), int(last or first) + 1, int(step or 1))
-    }
-    step = next((int(step) for _, _, step in ranges if step), 1)
+    indices = array_indices.parse(text)[0]
+    step = int(found[1]) if (found := re.search(":([0-9]+)", text)) else 1
     shape = {"COUNT": len(indices), "MIN": min(indices), "MAX": max(indices), "STEP": step}
     return {f"SLURM_ARRAY_TASK_{name}": value for name, value in shape.items()}
 

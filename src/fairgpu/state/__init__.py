@@ -4,7 +4,6 @@ jobs.py           the unfinished jobs and arrays, and the lookup of ended ones
 nodes.py          the nodes
 callers.py        who sent a request
 clock.py          the server's time
-array_indices.py  the notation for an array's tasks
 
 Each state is loaded from the database, and adds its changes to the writes of the step under way. Its base class, such
 as JobsView, has only the methods that read.

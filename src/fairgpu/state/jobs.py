@@ -12,8 +12,9 @@ from fairgpu.core.model import Attempt, Change, Event, FailedDependency, Job, St
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
+from fairgpu.slurm import array_indices
 from fairgpu.spec import Payload
-from fairgpu.state import ReadOnly, array_indices
+from fairgpu.state import ReadOnly
 from fairgpu.state.nodes import NodesView
 from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import JobRecord, Writes, unsaved_demand

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Dependency, Job, Need
 from fairgpu.errors import BadInput, NotFound
-from fairgpu.state import array_indices
+from fairgpu.slurm import array_indices
 from fairgpu.state.jobs import JobsView, judge_dependencies
 
 MAX_IN_ALL = 50_000  # This limits a submission's tasks times its dependencies.

@@ -12,7 +12,7 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
-from fairgpu.state import array_indices
+from fairgpu.slurm import array_indices
 from fairgpu.state.clock import iso
 from fairgpu.state.jobs import JobsView, gc_paused
 from fairgpu.store.records import JobRecord

@@ -7,8 +7,8 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
+from fairgpu.slurm import array_indices
 from fairgpu.spec import JobSpec, Origin
-from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
 from fairgpu.state.jobs import JobsView
 from fairgpu.store.reading import Reader

@@ -13,8 +13,8 @@ from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
+from fairgpu.slurm import array_indices
 from fairgpu.spec import UNSET, JobSpec, Origin, Request
-from fairgpu.state import array_indices
 from fairgpu.state.callers import Caller
 from fairgpu.state.jobs import Jobs, JobsView
 from fairgpu.store import payloads

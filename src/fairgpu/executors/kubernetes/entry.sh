@@ -46,22 +46,22 @@ inspect() {
 
 # Signals each child of this script once, and whatever the shells among them run.
 # The children of any other program are left to it, since a trainer needs its data loaders in order to save.
-tell() {
-    deaf=" 1 " found= before=
-    until [ "$before" = "$deaf" ]; do
-        before=$deaf
+signal_job() {
+    parents=" 1 " found= before=
+    until [ "$before" = "$parents" ]; do
+        before=$parents
         for pid in /proc/[0-9]*; do
             pid=${pid#/proc/}
             case " $told $found " in *" $pid "*) continue ;; esac
             inspect "$pid" || continue
-            case $deaf in *" $parent "*) ;; *) continue ;; esac
+            case $parents in *" $parent "*) ;; *) continue ;; esac
             case $name in awk | cat | cut | gawk | grep | gzip | logger | mawk | sed | tee | tr | ts)
                 [ -p "/proc/$pid/fd/0" ] && continue ;;
             esac
             found="$found $pid"
-            case $name in bash | zsh | fish | ksh | mksh | csh | tcsh) deaf="$deaf$pid " ;; esac
+            case $name in bash | zsh | fish | ksh | mksh | csh | tcsh) parents="$parents$pid " ;; esac
             for shell in /bin/sh /bin/bash /bin/dash /bin/zsh; do
-                [ "/proc/$pid/exe" -ef $shell ] && deaf="$deaf$pid "
+                [ "/proc/$pid/exe" -ef $shell ] && parents="$parents$pid "
             done
         done
     done
@@ -109,7 +109,7 @@ supervise() {
             answer killed
             kill -9 -1
         else
-            tell
+            signal_job
         fi
         nap 0.1
     done
@@ -167,7 +167,7 @@ FAIRGPU_PROTECTED_UNTIL=$(now=$(date +%s) && echo $((now + $5)) || echo "$FAIRGP
 # `fairgpu exec` starts from this.
 (umask 077; export PWD; export -p >/fairgpu/run/draft-env && PATH=$PATH:/usr/bin:/bin mv /fairgpu/run/draft-env /fairgpu/run/env)
 
-# The command stays in the foreground: in the background a shell would make it deaf to INT and QUIT.
+# The command stays in the foreground: in the background a shell would make it ignore INT and QUIT.
 trap : INT
 supervise "$2" "$3" "$4" >/dev/null &
 shift 5

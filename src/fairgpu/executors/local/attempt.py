@@ -336,5 +336,5 @@ def tidy(folder: Path) -> None:
 
 
 def _when(stamp: str) -> tuple[int, float]:
-    """An attempt lives within one boot, so the time since then orders its saves."""
+    """Date a save by the time since boot, which only grows during an attempt."""
     return int(float(stamp.split()[1]) * 1000), records.age(stamp)

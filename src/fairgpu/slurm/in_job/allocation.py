@@ -16,12 +16,47 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypedDict
 
 from .processes import send, with_variables
 
 FOLDER = "FAIRGPU_SLURM"
 Record = dict[str, Any]
+
+
+class Job(TypedDict):
+    """What the executor tells the runner. Times are in seconds."""
+
+    folder: str
+    script: str  # This is the path of the script's copy.
+    submitted: str  # This is the path of the original.
+    input: str | None
+    output: str | None
+    error: str | None
+    origin: str | None  # `output` and `error` are relative to this folder, or else to the checkpoint folder.
+    append: bool
+    own_files: bool  # No other job writes to `output` or `error`.
+    fields: dict[str, str]  # These fill the patterns in srun's file names.
+    python: str | None  # This is the server's Python, which a pod lacks.
+    login: bool  # The script starts from the variables of a login shell.
+    login_path: bool  # It takes its PATH from there too.
+    memory: int  # This is in megabytes.
+    whole_gpus: bool
+    signal: str
+    warning: int | None
+    warn_script: bool
+    timeout: float | None
+    grace: float
+    requeue: bool
+
+
+class StartedJob(Job):
+    """The job's record, with what the runner adds."""
+
+    gpus: list[str]
+    variables: dict[str, str]
+    cwd: str
+    stdout: list[int]  # These are the device and inode of the script's output.
 
 
 class UsageError(Exception):
@@ -36,7 +71,7 @@ class UnsupportedError(UsageError):
     """Slurm would do this and fairgpu cannot, so the job must not end as a success."""
 
 
-def write_record(path: str, record: Record) -> None:
+def write_record(path: str, record: object) -> None:
     with open(f"{path}.draft", "w") as file:
         json.dump(record, file)
     os.replace(f"{path}.draft", path)
@@ -60,7 +95,7 @@ class Allocation:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         with open(f"{folder}/job") as file:
-            self.job: Record = json.load(file)
+            self.job: StartedJob = json.load(file)
         self.variables: dict[str, str] = self.job["variables"]
         self.id = self.variables["SLURM_JOB_ID"]
         array, index = (self.variables.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
@@ -72,7 +107,7 @@ class Allocation:
     def is_output(self, fd: int) -> bool:
         """Whether `fd` is the script's own output, which a person reads, rather than a pipe or file for a program."""
         status = os.fstat(fd)
-        return bool(self.job["stdout"] == [status.st_dev, status.st_ino])
+        return self.job["stdout"] == [status.st_dev, status.st_ino]
 
     def tell_runner(self, line: str) -> None:
         _post(f"{self.folder}/requests", os.fsencode(" ".join(line.split())[:500] + "\n"))

@@ -257,4 +257,4 @@ def sbatch(words: list[str]) -> Action:
 
 def _python(allocation: Allocation, module: str, *words: str) -> list[str]:
     """Run a module with the server's Python, unaffected by the job's variables and working folder."""
-    return [allocation.job["python"], "-E", "-P", "-m", module, *words]
+    return [str(allocation.job["python"]), "-E", "-P", "-m", module, *words]

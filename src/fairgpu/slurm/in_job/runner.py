@@ -26,7 +26,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import install, processes, streams
-from .allocation import Allocation, Record, listen, stop_reason, write_record
+from .allocation import Allocation, Job, StartedJob, listen, stop_reason, write_record
 from .processes import LEFTOVER_GRACE, NEVER, ProcessTree
 from .streams import say
 
@@ -51,7 +51,7 @@ def main() -> NoReturn:
 
 
 class Runner:
-    def __init__(self, job: Record, command: list[str]) -> None:
+    def __init__(self, job: Job, command: list[str]) -> None:
         self._job, self._command = job, command
         self._signal: int = signal.Signals[f"SIG{job['signal']}"]
         self._processes = ProcessTree("slurmstepd", [self._signal, signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
@@ -69,11 +69,19 @@ class Runner:
 
     def run(self) -> int:
         self._prepare()
+        env = self._env
         requests = listen(f"{self._job['folder']}/requests")
         files = [os.open(self._job["input"] or os.devnull, os.O_RDONLY), self._open(self._job["output"])]
         files.append(files[1] if self._job["error"] in (None, self._job["output"]) else self._open(self._job["error"]))
         output = os.fstat(files[1])
-        write_record(f"{self._job['folder']}/job", {**self._job, "stdout": [output.st_dev, output.st_ino]})
+        started: StartedJob = {
+            **self._job,
+            "gpus": list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(","))),
+            "variables": {name: value for name, value in env.items() if name.startswith("SLURM")},
+            "cwd": os.getcwd(),
+            "stdout": [output.st_dev, output.st_ino],
+        }
+        write_record(f"{self._job['folder']}/job", started)
         self._allocation = Allocation(self._job["folder"])
         self._script = self._processes.start(files, self._become_the_script)
         for file in set(files) - {1}:
@@ -107,11 +115,9 @@ class Runner:
             if self._warning is not None:
                 self._warn_at = time.monotonic() + max(limit - self._warning, min(limit / 2, _TIME_FOR_TRAPS))
         install.install(job["folder"], env)
-        job["gpus"] = list(filter(None, env.get("CUDA_VISIBLE_DEVICES", "").split(",")))
-        job["variables"] = {name: value for name, value in env.items() if name.startswith("SLURM")}
-        job["cwd"] = os.getcwd()
         for name in ("output", "error"):
-            job[name] = job[name] and os.path.join(job["origin"] or env["FAIRGPU_CHECKPOINT_DIR"], job[name])
+            if path := job[name]:
+                job[name] = os.path.join(job["origin"] or env["FAIRGPU_CHECKPOINT_DIR"], path)
 
     def _open(self, path: str | None) -> int:
         """Return the descriptor that the script writes to, and arrange that both `path` and the log get the output.

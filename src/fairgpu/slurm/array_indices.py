@@ -39,7 +39,7 @@ def _range(part: str) -> range:
 
 def shorten(indices: Iterable[int]) -> str:
     """The reverse of `parse`: 1, 3, 4 and 5 become `1,3-5`."""
-    runs: list[list[int]] = []  # Each run has its first and its last index.
+    runs: list[list[int]] = []  # Each run has its first and last index.
     for index in sorted(indices):
         if runs and runs[-1][1] == index - 1:
             runs[-1][1] = index
