@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-chaos test-mutants test-torch test-vm test-gpu lint record-surface record-format
+.PHONY: demo docs test test-chaos test-mutants test-torch test-vm test-gpu lint record-surface record-format
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
@@ -27,6 +27,9 @@ test-vm: .venv/.installed-dev
 # It installs nothing, since a machine with a GPU often has no internet.
 test-gpu:
 	PYTHONPATH=src $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/check_gpu.py
+
+docs: .venv/.installed-dev
+	$(BIN)/python -m tests.support.reference
 
 record-surface: .venv/.installed-dev
 	$(BIN)/python -m tests.compatibility.surface

@@ -1,4 +1,4 @@
-"""A real Slurm and fairgpu, back to back, by one method. docs/results.md describes it.
+"""A real Slurm and fairgpu, back to back, by one method. benchmarks/README.md describes it.
 
     python3 benchmarks/slurm.py [PHASE...] [--only slurm|fairgpu] [--size 0.1] [--venv DIR]
 

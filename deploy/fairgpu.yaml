@@ -1,6 +1,6 @@
 # The servers' configuration: see docs/configuration.md.
 # With no `budgets`, there is one open budget called `default`.
-# sign_in: {url: https://gpus.example.org}    # where browsers find the dashboard: see docs/dashboard.md
+# sign_in: {url: https://gpus.example.org}    # where browsers find the dashboard: see docs/operating.md
 kubernetes:
   namespace: fairgpu-jobs
   pod_template: pod.yaml

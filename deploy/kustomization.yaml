@@ -1,4 +1,4 @@
-# kubectl apply -k deploy. docs/deploying.md says what to edit first.
+# kubectl apply -k deploy. docs/kubernetes.md says what to edit first.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [rbac.yaml, storage.yaml, server.yaml]

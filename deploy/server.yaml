@@ -1,4 +1,4 @@
-# A leader and a standby. They need the secrets fairgpu-database and fairgpu-tls: see docs/deploying.md.
+# A leader and a standby. They need the secrets fairgpu-database and fairgpu-tls: see docs/kubernetes.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: fairgpu, namespace: fairgpu}

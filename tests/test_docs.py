@@ -1,14 +1,14 @@
-"""The manual's links lead somewhere, and its reference pages leave nothing out."""
+"""The manual is short, its links lead somewhere, and its reference leaves nothing out."""
 
 import re
 from pathlib import Path
 
-import click
-
-from fairgpu.cli.root import fairgpu
+from tests.compatibility.surface import files
+from tests.support.reference import PARTS, regenerated
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").rglob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", ROOT / "tests/README.md", *MANUAL]
 
 
 def prose(page):
@@ -37,11 +37,9 @@ def quoted(name):
     return re.findall(r"`([^`]+)`", prose(ROOT / "docs" / name))
 
 
-def commands(group=fairgpu, above=()):
-    context = click.Context(group)
-    for word in group.list_commands(context):
-        command, words = group.get_command(context, word), (*above, word)
-        yield from commands(command, words) if isinstance(command, click.Group) else [" ".join(words)]
+def test_the_manual_is_at_most_20_pages_and_28000_words():
+    assert len(MANUAL) <= 20
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= 28_000
 
 
 def test_every_link_and_anchor_resolves():
@@ -50,12 +48,12 @@ def test_every_link_and_anchor_resolves():
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} - set(links(PAGES[0])) == set()
+    assert {f"docs/{page.name}" for page in MANUAL} - set(links(PAGES[0])) == set()
 
 
 def test_every_page_that_the_code_names_exists():
-    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("deploy/**/*.*")]
-    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    sources = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/**/*.py"), *ROOT.glob("deploy/**/*.*")]
+    named = {name for file in sources for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
     assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
@@ -66,20 +64,15 @@ def test_every_source_file_that_the_pages_name_exists():
     assert named and [path for path in sorted(named) if not any((start / path).exists() for start in starts)] == []
 
 
-def test_every_command_is_listed():
-    listed = quoted("commands.md")
-    assert [name for name in commands() if not any(f"{usage} ".startswith(f"{name} ") for usage in listed)] == []
-
-
-def test_every_option_of_a_job_is_listed():
-    submit = fairgpu.get_command(click.Context(fairgpu), "submit")
-    flags = {option.opts[0] for option in submit.params if isinstance(option, click.Option)} - {"--json"}
-    assert flags - {usage.split()[0] for usage in quoted("jobs.md")} == set()
+def test_the_generated_reference_is_up_to_date():
+    texts = {page.name: page.read_text() for page in MANUAL}
+    assert sorted(re.findall(r"<!-- generated: (\S+) -->", "".join(texts.values()))) == sorted(PARTS)
+    assert [name for name, text in texts.items() if text != regenerated(text)] == [], "run `make docs`"
 
 
 def test_every_key_of_the_configuration_is_listed():
-    released = (ROOT / "tests/compatibility/released/files.txt").read_text()
-    keys = {path.split(".")[-1] for path in re.findall(r"^configuration (\S+)$", released, re.M)}
+    facts = "\n".join(files.facts())
+    keys = {path.split(".")[-1] for path in re.findall(r"^configuration (\S+)$", facts, re.M)}
     assert keys and keys - {name.split(".")[-1] for name in quoted("configuration.md")} == set()
 
 

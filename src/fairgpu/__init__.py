@@ -1,7 +1,7 @@
 """A GPU scheduler that divides GPU time through budgets.
 
 The names in `__all__` are public, and so are the callbacks in `fairgpu.lightning` and `fairgpu.huggingface`.
-Every other submodule is internal: see docs/compatibility.md.
+Every other submodule is internal: see docs/api.md.
 """
 
 import sys

@@ -1,4 +1,4 @@
-"""The guarantees, through seeded faults. docs/guarantees.md says how to run more seeds, and to replay one."""
+"""The guarantees, through seeded faults. tests/README.md says how to run more seeds, and to replay one."""
 
 import fcntl
 import json

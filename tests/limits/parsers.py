@@ -84,7 +84,7 @@ retention: {finished: 30d}
 """
 
 
-@parser(ALIASES, *_examples("configuration", "health", "telemetry", "dashboard", "kubernetes"))
+@parser(ALIASES, *_examples("configuration", "nodes", "operating", "kubernetes"))
 def config(data):
     assert load_config(saved("fairgpu.yaml", data)).policy.window > 0
 

@@ -1,4 +1,4 @@
-"""The numbers in docs/limits.md are the code's."""
+"""The numbers under Limits in docs/configuration.md are the code's."""
 
 import re
 from itertools import count
@@ -28,7 +28,7 @@ from fairgpu.snapshots import archive, ignore, store
 from fairgpu.tables import table
 from fairgpu.wire import MAX_SCRIPT
 
-PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text().partition("\n## Limits\n")[2]
 SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
@@ -91,5 +91,5 @@ def test_every_row():
     assert {name: numbers(cell) for name, cell in rows} == CODE
 
 
-def test_the_clients_sleep_time():
-    assert f"for {LIMIT_PATIENCE // 60} minutes" in PAGE
+def test_the_clients_patience():
+    assert f"for {LIMIT_PATIENCE // 60} minutes" in " ".join(PAGE.split())

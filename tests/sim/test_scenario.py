@@ -228,6 +228,6 @@ def test_a_slip_of_the_hand_never_loses_a_job(load, at, typed):
 
 
 def test_the_example_in_the_manual(load):
-    page = (Path(__file__).parents[2] / "docs/scenarios.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reports.md").read_text()
     scenario, jobs = re.findall(r"```(?:yaml|csv)\n(.*?)```", page, re.DOTALL)
     assert len(load(jobs, scenario).jobs) == 3

@@ -19,7 +19,7 @@ from fairgpu.units import format_size
 
 OLDEST_SQLITE = (3, 25, 0)  # Window functions need this version.
 FULL, NEARLY_FULL = 256 << 20, 5 << 30
-_RESTORE = "Stop the server, and restore a backup as docs/database.md describes."
+_RESTORE = "Stop the server, and restore a backup as docs/operating.md describes."
 
 
 def folder(setup: Installation) -> Verdicts:

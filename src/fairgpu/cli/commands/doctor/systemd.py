@@ -26,7 +26,7 @@ def unit(setup: Installation) -> Verdicts:
         if setup.multi_user:
             yield warning(
                 "The server is not a systemd service, so nothing will start it after a crash or a reboot.",
-                "Install deploy/systemd/fairgpu.service, as docs/shared-server.md describes.",
+                "Install deploy/systemd/fairgpu.service, as docs/operating.md describes.",
             )
         return
     name = settings["Id"]
@@ -53,7 +53,7 @@ def scopes(setup: Installation) -> Verdicts:
     if offer.unconfined:
         message += f"Not confined: {', '.join(offer.unconfined)}, because {offer.why_not_all}."
     if offer.unconfined and setup.multi_user:
-        yield warning(message, "Give the machine what docs/shared-server.md lists under Confinement.")
+        yield warning(message, "Give the machine what docs/operating.md lists under Confinement.")
     yield ok(message.strip())
 
 
