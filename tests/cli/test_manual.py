@@ -54,9 +54,10 @@ def follow(tmp_path_factory):
 def test_the_tutorial_for_researchers(follow):
     output, client = follow("researchers.md")
     training = next(job for job in client.jobs() if "train.py" in job["command"])
-    first, second = (b"".join(client.logs(training["id"], attempt=number)).split() for number in (1, 2))
+    logs = (b"".join(client.logs(training["id"], attempt=number)) for number in (1, 2))
+    first, second = (re.findall(rb"step (\d+)", log) for log in logs)
     assert training["attempts"][0]["outcome"] == "preempted"
-    assert int(second[1]) == int(first[-1]) + 1
+    assert int(second[0]) == int(first[-1]) + 1
     assert {"0,1", "hello", "my turn", "all four succeeded"} <= set(output.splitlines())
 
 

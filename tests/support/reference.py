@@ -47,10 +47,11 @@ def job_option_table():
 def client_methods():
     for name, method in inspect.getmembers(Client, inspect.isfunction):
         if not name.startswith("_"):
-            _, *given = inspect.signature(method).parameters.values()
+            signature = inspect.signature(method)
+            _, *given = signature.parameters.values()
             bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
-            arguments = "(command, **options)" if name == "submit" else str(bare).replace("=None", "=...")
-            yield f"- `{name}{arguments}`"
+            returns = signature.return_annotation
+            yield f"- `{name}{'(command, **options)' if name == 'submit' else bare} -> {returns}`"
 
 
 def metric_table():
