@@ -36,10 +36,12 @@ def follow(tmp_path_factory):
         with (folder.parent / f"{page}.out").open("w+") as output:
             command = ["bash", "-exc", f"{script}\nwait"]
             shell = subprocess.Popen(command, cwd=folder, env=env, stdout=output, stderr=output, start_new_session=True)
-            with suppress(subprocess.TimeoutExpired):
-                shell.wait(180)
-            with suppress(ProcessLookupError):
-                os.killpg(shell.pid, signal.SIGKILL)
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    shell.wait(120)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)
             status, text = shell.wait(), Path(output.name).read_text()
         (server.home,) = homes.glob("tmp.*")
         server.env["FAIRGPU_HOME"] = str(server.home)
