@@ -11,8 +11,7 @@ import click
 
 from fairgpu import Client
 from fairgpu.cli.root import fairgpu
-from fairgpu.controller.gauges import GAUGES
-from fairgpu.controller.vitals import Vitals
+from fairgpu.controller.metrics import GAUGES
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -55,11 +54,11 @@ def client_methods():
 
 
 def metric_table():
-    vitals = Vitals()
-    vitals.expect_losses([("pool", "budget", "funded")])  # A metric shows its labels only once it has a sample.
+    counted = StepMetrics()
+    counted.expect_losses([("pool", "budget", "funded")])  # A metric shows its labels only once it has a sample.
     yield from ("| Metric | Labels | Meaning |", "|---|---|---|")
     yield from (f"| `fairgpu_{name}` | {labels} | {meaning} |" for name, (labels, meaning) in GAUGES.items())
-    for family in vitals.registry.collect():
+    for family in counted.registry.collect():
         labels = " ".join(label for label in family.samples[0].labels if label != "le")
         yield f"| `{family.name}{'_total' * (family.type == 'counter')}` | {labels} | {family.documentation} |"
 
