@@ -11,7 +11,7 @@ import click
 
 from fairgpu import Client
 from fairgpu.cli.root import fairgpu
-from fairgpu.controller.metrics import GAUGES
+from fairgpu.controller.metrics import GAUGES, StepMetrics
 
 DOCS = Path(__file__).parents[2] / "docs"
 
