@@ -78,12 +78,6 @@ def output_path(launch: Launch, rank: int) -> str | None:
     return notation.fill_pattern(launch.payload.output, _pattern_fields(launch, rank))
 
 
-def fill_output(
-    pattern: str, job: int, task: tuple[int, int] | None, name: str, user: str, node: str, rank: int
-) -> str:
-    return notation.fill_pattern(pattern, notation.job_fields(job, task, name, user, node, rank))
-
-
 def slurm_options(launch: Launch) -> Sbatch | None:
     """The job's sbatch options, or None if it is not for Slurm. Unread #SBATCH lines still make it one for Slurm."""
     if launch.payload.terminal:

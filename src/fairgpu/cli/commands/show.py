@@ -77,13 +77,13 @@ def _tasks(tasks: Tasks) -> str:
 
 def _output(job: Job, pattern: str) -> str:
     """Name rank 0's output file in the last attempt. Parts that are unknown, or differ by task, stay as written."""
-    from fairgpu.executors.job_setup import fill_output
+    from fairgpu.slurm.notation import fill_pattern, job_fields
 
     if job["tasks"]:
         return pattern
     array = None if job["array_id"] is None else (job["array_id"], job["array_index"] or 0)
     node = job["attempts"][-1]["slots"][0]["node"] if job["attempts"] else "%N"
-    return fill_output(pattern, job["id"], array, job["name"], job["user"], node, rank=0)
+    return fill_pattern(pattern, job_fields(job["id"], array, job["name"], job["user"], node, rank=0))
 
 
 def _fields(job: Job) -> list[tuple[str, str | None]]:

@@ -15,6 +15,7 @@ import pwd
 import signal
 import socket
 import sys
+from contextlib import suppress
 from types import ModuleType
 
 NOBODY = 65534
@@ -46,7 +47,7 @@ def account(name: str, server_uid: int) -> pwd.struct_passwd:
 
 def _first_user_uid() -> int:
     try:
-        with open("/etc/login.defs", "rb") as file:  # noqa: PTH123
+        with open("/etc/login.defs", "rb") as file:
             return next(int(words[1]) for words in map(bytes.split, file) if words[:1] == [b"UID_MIN"])
     except (OSError, ValueError, IndexError, StopIteration):
         return 1000
@@ -54,7 +55,7 @@ def _first_user_uid() -> int:
 
 def _give_up_root(user: pwd.struct_passwd, server_uid: int) -> None:
     """Take the ids that supervision/owner.py explains. The working folder is `users`, in which only root can write."""
-    os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)  # noqa: PTH103
+    os.makedirs(str(user.pw_uid), 0o700, exist_ok=True)
     os.chown(str(user.pw_uid), user.pw_uid, user.pw_gid, follow_symlinks=False)
     if SYS_KEYCTL:  # Without a new keyring, every job would hold the keys of whoever started the server.
         ctypes.CDLL(None).syscall(*map(ctypes.c_long, (SYS_KEYCTL, KEYCTL_JOIN_SESSION_KEYRING, 0)))
@@ -111,7 +112,5 @@ if __name__ == "__main__":
     import supervision.inside_scope  # type: ignore[import-not-found]
     import supervision.lifecycle  # type: ignore[import-not-found]
 
-    try:  # noqa: SIM105
+    with suppress(ConnectionError):
         serve(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]) if sys.argv[2:] else None, supervision)
-    except ConnectionError:
-        pass

@@ -9,13 +9,13 @@ import hashlib
 import os
 import re
 import socket
-import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.local.state_folder import state_id
+from fairgpu.executors.local.terminal_relay import peer_uid
 
 
 class Orphan(NamedTuple):
@@ -68,10 +68,8 @@ class LivenessSockets:
 def _connect(name: str) -> socket.socket | None:
     """Anyone can bind any name, so only a socket of the server's own account counts."""
     connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    if connection.connect_ex(f"\0{name}") == 0:
-        _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-        if uid == os.geteuid():
-            return connection
+    if connection.connect_ex(f"\0{name}") == 0 and peer_uid(connection) == os.geteuid():
+        return connection
     connection.close()
     return None
 

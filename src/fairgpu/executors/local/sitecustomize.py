@@ -5,8 +5,6 @@ script may activate, so this file is put on the job's PYTHONPATH. It lies in WOR
 folder. It runs in any Python 3, and imports nothing that has not been loaded already.
 """
 
-# ruff: noqa: PTH110, PTH117, PTH118, PTH120, PTH123
-
 import os
 import sys
 

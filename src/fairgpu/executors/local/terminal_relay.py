@@ -134,7 +134,7 @@ def _become(command: list[str], terminal: int) -> None:
     os.login_tty(terminal)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these two.
         signal.signal(number, signal.SIG_DFL)
-    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123  # Python has added a locale to os.environ.
+    with open("/proc/self/environ", "rb") as file:  # Python has added a locale to os.environ.
         env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry)
     os.execve(command[0], command, env)
 

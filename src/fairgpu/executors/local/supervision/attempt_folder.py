@@ -4,8 +4,6 @@ If the folder is deleted it is made again, so that the job can still be stopped 
 in the claim records when the attempt was last alive, so that after a power cut it is charged only until then.
 """
 
-# ruff: noqa: PTH101, PTH116, PTH120, PTH123
-
 import _thread
 import fcntl
 import os
@@ -51,7 +49,7 @@ class Folder:
     def _enter(self) -> None:
         for folder in (os.path.dirname(self._path), self._path):
             with suppress(FileExistsError):
-                os.mkdir(folder, 0o700)  # noqa: PTH102
+                os.mkdir(folder, 0o700)
             if owner.is_not_the_server():
                 os.chmod(folder, 0o711)  # The job must see its notice.
         if not os.path.samestat(os.stat(self._path), os.fstat(self._lock)):

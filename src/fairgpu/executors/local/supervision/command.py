@@ -1,7 +1,5 @@
 """Start the job's command, or say why it cannot start."""
 
-# ruff: noqa: PTH103, PTH112, PTH113, PTH118, PTH120, PTH123
-
 import errno
 import fcntl
 import os

@@ -51,6 +51,6 @@ class _Leftovers:
                 return True
         if self._output and self._output in (process.link("fd/1"), process.link("fd/2")):
             return True
-        with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as environ:  # noqa: PTH123
+        with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as environ:
             return self._variable in environ.read().split(b"\0")
         return False

@@ -89,7 +89,7 @@ def _listen() -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
     os.fchmod(listener.fileno(), 0o600)
     with suppress(FileNotFoundError):  # An earlier supervisor may have failed before the job started.
-        os.unlink(records.EXEC)  # noqa: PTH108
+        os.unlink(records.EXEC)
     listener.bind(records.EXEC)
     listener.listen(MAX_SESSIONS)
     return listener
@@ -98,7 +98,7 @@ def _listen() -> socket.socket:
 def _script_environment(main: int) -> dict[bytes, bytes]:
     """The variables of a Slurm job's script, to which its runner has added some. Empty for any other job."""
     for child in processes.children(main):
-        with suppress(OSError), open(f"/proc/{child}/environ", "rb") as file:  # noqa: PTH123
+        with suppress(OSError), open(f"/proc/{child}/environ", "rb") as file:
             env = dict(entry.split(b"=", 1) for entry in file.read().split(b"\0") if b"=" in entry[1:])
             if env.get(b"SLURM_TASK_PID") == b"%d" % child:
                 return env

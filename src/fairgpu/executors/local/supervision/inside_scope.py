@@ -2,8 +2,6 @@
 reports running out of memory. Without a scope, it only measures the job's peak memory.
 """
 
-# ruff: noqa: PTH123
-
 import mmap
 import os
 import resource

@@ -9,8 +9,6 @@ descendant is gone. Only then does it write the exit record. Its stdin and stdou
 and UPDATES of records.py, and its working folder is the attempt's.
 """
 
-# ruff: noqa: PTH104, PTH108, PTH110, PTH115, PTH123
-
 import os
 import select
 import signal
@@ -192,7 +190,7 @@ class Supervisor:
 
     def _give_notice(self, reason: bytes) -> None:
         draft = f"{records.NOTICE}.draft"
-        try:
+        with suppress(OSError):
             try:
                 with open(records.create(draft), "wb") as file:
                     if owner.is_not_the_server():
@@ -200,8 +198,6 @@ class Supervisor:
                     file.write(reason)
             finally:
                 os.rename(draft, records.NOTICE)  # On a full disk, an empty notice is still a notice.
-        except OSError:
-            pass
         now = time.monotonic()
         self._shutdown_until = now
         self._act_at = now + self._job.pause

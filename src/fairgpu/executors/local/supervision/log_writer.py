@@ -1,9 +1,8 @@
 """Write a bounded log, in the format that fairgpu.executors.logs reads. It keeps the first segment and the newest."""
 
-# ruff: noqa: PTH108, SIM105
-
 import os
 import time
+from contextlib import suppress
 
 from . import records
 
@@ -57,10 +56,8 @@ class Log:
                 data = data[written:]
         except OSError:
             self._offset += len(data)
-            try:
+            with suppress(OSError):
                 self._segment = self._next_segment()  # Even an empty segment shows readers the gap.
-            except OSError:
-                pass
 
     def start_anew(self) -> None:
         """Start a new segment, after the log's files were deleted with the attempt's folder."""

@@ -1,8 +1,7 @@
 """The process table, and which of a job's processes get a stop signal."""
 
-# ruff: noqa: PTH110, PTH115, PTH119, PTH123, PTH208, SIM105
-
 import os
+from contextlib import suppress
 
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
@@ -33,10 +32,8 @@ class Process:
             return ""
 
     def send(self, signal: int) -> None:
-        try:
+        with suppress(ProcessLookupError, PermissionError):
             os.kill(self.pid, signal)
-        except (ProcessLookupError, PermissionError):
-            pass
 
     def handles(self, signal: int) -> bool:
         return bool(self._handled >> (signal - 1) & 1)

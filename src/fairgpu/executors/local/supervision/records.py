@@ -4,8 +4,6 @@ A record is lines of `key=value`. An upgraded server reads the records of superv
 before it, so keys may be added but never changed.
 """
 
-# ruff: noqa: PTH104, PTH123
-
 import os
 import time
 

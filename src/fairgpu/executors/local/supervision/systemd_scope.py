@@ -3,8 +3,6 @@
 The job is forked later, so it is never outside the scope.
 """
 
-# ruff: noqa: PTH103, PTH123
-
 import ctypes
 import os
 import re

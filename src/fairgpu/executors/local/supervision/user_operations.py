@@ -3,8 +3,6 @@
 The last line of the output is `done`, or else says what went wrong.
 """
 
-# ruff: noqa: PTH113, PTH118
-
 import os
 import signal
 from collections.abc import Callable

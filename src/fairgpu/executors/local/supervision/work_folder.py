@@ -9,8 +9,6 @@
 All of this runs with the rights of the job's owner, and under a lock on the folder.
 """
 
-# ruff: noqa: PTH103, PTH104, PTH106, PTH108, PTH110, PTH116, PTH118, PTH120, PTH123
-
 from __future__ import annotations
 
 import fcntl
