@@ -2,8 +2,11 @@
 
 import pytest
 
+from fairgpu.budgets import changes
+from fairgpu.budgets.proposals import Apply
 from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.why import why
+from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.errors import Conflict
 from fairgpu.executors.base import JobGone, JobSeen
 from fairgpu.spec import JobSpec, Payload, Resources
@@ -71,3 +74,29 @@ def test_a_report_survives_a_failed_commit(rig, fails):
     rig.store.fails = None
     rig.wait(2 * SECOND)
     assert jobs(rig) == [("slurm:7", "running")]
+
+
+def test_a_refusal_is_not_passed_on_if_its_step_fails(rig):
+    reasons, tree = [], BudgetTree([Budget("other", 1)])
+    rig.store.fails = "before"
+    rig.controller.change(lambda lab: changes.change(lab.budgets, rig.admin, Apply(tree), ""), lambda *_: None)
+    hear(rig, seen("slurm:7", refuse=reasons.append))
+    rig.store.fails = None
+    rig.wait(2 * SECOND)
+    assert (jobs(rig), reasons) == ([("slurm:7", "running")], [])
+
+
+def test_a_reference_that_is_not_text_does_not_stop_the_scheduler(rig):
+    odd = seen("slurm:\udcff\0")
+    hear(rig, odd, odd)
+    assert jobs(rig) == [(odd.reference, "running")]
+
+
+def test_a_job_that_succeeded_and_went_in_a_failed_step_has_still_succeeded(rig):
+    hear(rig, seen("slurm:7"))
+    rig.store.fails = "before"
+    rig.executor.end((1, 1))
+    hear(rig, JobGone("ada", "slurm:7"))
+    rig.store.fails = None
+    rig.wait(2 * SECOND)
+    assert jobs(rig) == [("slurm:7", "succeeded")]

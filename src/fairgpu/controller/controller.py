@@ -215,7 +215,7 @@ class Controller:
                 task.future.set_exception(refusal)
         lab.windows.expire()
         self._inventory.apply(lab.nodes, lab.repairs)
-        reported.observe(lab.jobs, lab.tokens, self._reported)
+        refused = reported.observe(lab.jobs, lab.tokens, self._reported)
         self.outsiders.decide(lab.jobs)
         self.health.decide(lab.repairs)
         if repairs := list(lab.repairs.changed.values()):
@@ -234,6 +234,8 @@ class Controller:
         self._reported = []
         self._reply(tasks)
 
+        for seen, reason in refused:
+            seen.refuse(reason)
         attempts.instruct(lab.jobs, self.executor, events, writes)
         self.health.act(lab.repairs, writes)
         self._announce()

@@ -12,11 +12,16 @@ from fairgpu.state.jobs import Jobs
 from fairgpu.text import printable
 
 
-def observe(jobs: Jobs, tokens: Tokens, observations: Iterable[OfJob]) -> None:
-    """Repeating an observation changes nothing, even after a restart."""
+def observe(jobs: Jobs, tokens: Tokens, observations: Iterable[OfJob]) -> list[tuple[JobSeen, str]]:
+    """Apply the reports, and return each job that was refused, with the reason. A repeated report changes nothing.
+
+    Pass the refusals on only after the commit, since they may rest on a change that is never committed.
+    """
+    refused = []
     for seen in observations:
         # The idempotency key queues a job only once. A user's own key cannot collide, since it cannot contain a tab.
-        key, owner = f"reported\t{seen.reference}", Caller(seen.user, admin=False)
+        # The reference is escaped, or one that the database cannot store would fail every step from now on.
+        key, owner = f"reported\t{seen.reference!a}", Caller(seen.user, admin=False)
         match seen:
             case JobSeen():
                 spec = seen.spec.updated(
@@ -25,6 +30,7 @@ def observe(jobs: Jobs, tokens: Tokens, observations: Iterable[OfJob]) -> None:
                 try:
                     submit(jobs, tokens, owner, spec, key)
                 except (BadInput, Conflict, Forbidden, NotFound) as refusal:
-                    seen.refuse(str(refusal))
+                    refused.append((seen, str(refusal)))
             case JobGone() if (id := job_with_key(jobs, seen.user, key)) and id in jobs:
                 cancel(jobs, owner, id)
+    return refused
