@@ -24,6 +24,7 @@ from urllib.parse import urlsplit
 from fairgpu import Client, web
 from fairgpu.api.app import create_app
 from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.proposals import Apply
 from fairgpu.client.address import Remote
 from fairgpu.client.transport import Transport
 from fairgpu.config import parse_config
@@ -107,7 +108,7 @@ class Cluster:
         self._random, self._size, self._clock = random.Random(1), size, Clock()
         self._executor = StandIn(size)
         self.controller = Controller(Store(*sqlite.engines(home / "db")), self._executor, CONFIG.policy, self._clock)
-        self.do(lambda lab: budgets.apply(lab.budgets, ADMIN, CONFIG.budgets, ""))
+        self.do(lambda lab: budgets.change(lab.budgets, ADMIN, Apply(CONFIG.budgets), ""))
         while self._clock.behind:
             self._clock.behind -= STEP
             self.do(self._live_on)

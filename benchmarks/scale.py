@@ -50,7 +50,7 @@ def build(home: Path, institute: Institute, days: int) -> None:
     """Make the database, and time the passes that bring it up to the present."""
     file, start = home / "fairgpu.db", time.time_ns() // 1_000_000 - passes.WARM_UP
     Store(*sqlite.engines(file)).close()
-    with sqlite.plain(file, "rw").connect() as db:
+    with sqlite.engine(file, "rw").connect() as db:
         db.connection.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
         history.write(db, institute, days, until=start)
         db.commit()

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from fairgpu.config import Config, budgets_to_data, load_config, parse_config
+from fairgpu.budgets.settings import budgets_to_data
+from fairgpu.config import Config, load_config, parse_config
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput

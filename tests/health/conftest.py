@@ -6,8 +6,8 @@ from fairgpu.config import parse_config
 from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
 from fairgpu.executors.base import NodeSeen
+from fairgpu.health.repairs import repairs_since
 from fairgpu.health.step import Health
-from fairgpu.health.tables import repairs_since
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store import sqlite

@@ -6,7 +6,7 @@ from fairgpu.cli.commands.node import _status
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeGone, Paused
 from fairgpu.health.faults import Fault
-from fairgpu.health.tables import repairs_since
+from fairgpu.health.repairs import repairs_since
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 

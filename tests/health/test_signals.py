@@ -7,7 +7,7 @@ from fairgpu.executors.base import AttemptId, Ended
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.settings import GPU, Settings
 from fairgpu.health.faults import Failures, Fault, Xids
-from fairgpu.health.tables import repairs_since
+from fairgpu.health.repairs import repairs_since
 from fairgpu.spec import Resources
 from fairgpu.units import HOUR, MINUTE, SECOND
 

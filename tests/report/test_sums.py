@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import closing
+from dataclasses import asdict
 from math import ceil
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.figures.score import score
 from fairgpu.health.repair_rules import Repair
-from fairgpu.health.tables import repair_statements
+from fairgpu.health.repairs import TABLE as REPAIRS
 from fairgpu.reports import report
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.generator import generate
@@ -236,7 +237,12 @@ def test_a_story_worked_out_by_hand(books):
     activity = ActivityWrites({}, [Charge("p", "old", ZERO, ZERO + HOUR, sums)])
     repairs = [Repair(n, **sick, **end) for n, end in enumerate(ends)]
     writes = Writes()
-    writes.add([*repair_statements(repairs), *statements(activity)])
+    writes.add(
+        [
+            (REPAIRS.insert(), [asdict(repair) | {"step": repair.step.value} for repair in repairs]),
+            *statements(activity),
+        ]
+    )
     books.store.commit(writes, ClockMark(ZERO))
 
     found = books.report(ZERO - 30 * DAY, ZERO + 8 * HOUR)

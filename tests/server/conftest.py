@@ -4,6 +4,7 @@ import pytest
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.proposals import Apply
 from fairgpu.config import parse_config
 from fairgpu.controller import jobs, nodes
 from fairgpu.controller.controller import Controller
@@ -91,7 +92,7 @@ class Rig:
         self.executor = FakeExecutor(self.clock)
         self.restart()
         tree = parse_config("budgets: {a: {share: 1}, b: {share: 1}}", "test").budgets
-        self.do(lambda lab: budgets.apply(lab.budgets, self.admin, tree, ""))
+        self.do(lambda lab: budgets.change(lab.budgets, self.admin, Apply(tree), ""))
 
     def restart(self):
         if self.store:

@@ -3,6 +3,7 @@
 import pytest
 
 from fairgpu.budgets import changes as budgets
+from fairgpu.budgets.proposals import Apply
 from fairgpu.config import parse_config
 from fairgpu.core.node import Node
 from fairgpu.errors import FairgpuError, NotFound, Unavailable
@@ -126,7 +127,7 @@ def test_a_controller_that_cannot_reload_gives_up_and_hangs_no_request(rig):
 
 def test_a_timer_centuries_away_does_not_kill_the_thread(rig):
     tree = parse_config("budgets: {a: {share: 1, max_gpu_hours: 999999999999}}", "test").budgets
-    rig.do(lambda lab: budgets.apply(lab.budgets, rig.admin, tree, ""))
+    rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Apply(tree), ""))
     rig.submit()
     rig.wait(2 * HOUR)
     rig.controller.start()

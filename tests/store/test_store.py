@@ -27,8 +27,8 @@ from fairgpu.store.records import (
     Site,
     Submission,
     TokenRecord,
-    TreeVersion,
     Writes,
+    tree_to_json,
     unsaved_demand,
 )
 from fairgpu.store.store import ClockMark, Deposed, Store
@@ -36,6 +36,11 @@ from tests.support.waiting import eventually
 
 MARK = ClockMark(100, "boot", 7)
 PAYLOAD = Payload(("echo", "\udcff"), cwd="/caf\udce9", env={"SECRET": "hunter2"}, signal="INT")
+
+
+def add_tree(writes, tree):
+    row = {"at": MARK.time, "author": "ada", "reason": "reason", "budgets": tree_to_json(tree)}
+    writes.add([(schema.budget_trees.insert(), [row])])
 
 
 @pytest.fixture
@@ -122,7 +127,7 @@ def test_everything_is_read_back_as_it_was_written(store, place):
     job.attempts, job.failures, job.cancelled = 2, 1, True
     job.reservation = Reservation(job, [node], due=50, cleared=True, debug=True)
     tree = BudgetTree([Budget("a", 1.5, {"pool": 2}, "why", ("bo",), ("cy",), 1, 2, 3, 4.5), Budget("a/b", 0)])
-    writes.trees.append(TreeVersion("ada", "reason", tree))
+    add_tree(writes, tree)
     writes.nodes.append(NodeRecord("z", "pool", ("GPU-1",), 1500, 2**40, NodeState.DRAINING, "fans"))
     writes.tokens[1] = TokenRecord(1, "digest", "ada", "laptop", 5, 500)
     store.commit(writes, MARK)
@@ -281,7 +286,7 @@ def history(id):
     writes = submission(id, key=f"k{id}", attempts=[(10, 30), (40, None)])
     writes.notes.append(Note("job submitted", id, {"user": "Zoë"}))
     writes.nodes.append(NodeRecord("z", "pool", ("GPU-1",), 1500, 2**40, NodeState.READY, "fans 🔥"))
-    writes.trees.append(TreeVersion("ada", "reason", BudgetTree([Budget("a", id)])))
+    add_tree(writes, BudgetTree([Budget("a", id)]))
     return writes
 
 

@@ -3,6 +3,7 @@
 from fairgpu import reports
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.proposals import Apply
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.config import parse_config
 from fairgpu.state.callers import Caller
@@ -33,7 +34,7 @@ class Office(Rig):
     def __init__(self, path):
         super().__init__(path)
         self.began = self.clock.time
-        self.do(lambda lab: budgets.apply(lab.budgets, self.admin, TREE, "the plan"))
+        self.do(lambda lab: budgets.change(lab.budgets, self.admin, Apply(TREE), "the plan"))
 
     def change(self, proposal, by="root", reason="test", **terms):
         return self.do(lambda lab: budgets.change(lab.budgets, user(by), proposal, reason, **terms))

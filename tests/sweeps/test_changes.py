@@ -4,6 +4,7 @@ import pytest
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.proposals import Apply
 from fairgpu.config import parse_config
 from fairgpu.controller import jobs, metrics
 from fairgpu.controller.jobs.dry_run import dry_run
@@ -17,7 +18,7 @@ from fairgpu.units import DAY, HOUR
 
 def set_budgets(rig, text):
     tree = parse_config(f"budgets: {text}", "test").budgets
-    rig.do(lambda lab: budgets.apply(lab.budgets, rig.admin, tree, ""))
+    rig.do(lambda lab: budgets.change(lab.budgets, rig.admin, Apply(tree), ""))
 
 
 def test_a_hold_gives_up_the_reservation(rig):

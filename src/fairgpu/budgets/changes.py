@@ -6,7 +6,7 @@ from fairgpu import wire
 from fairgpu.budgets import roles, wording
 from fairgpu.budgets import views as budget_views
 from fairgpu.budgets.plan import Plan, Proposal, with_grants
-from fairgpu.budgets.proposals import Apply, revoked
+from fairgpu.budgets.proposals import revoked
 from fairgpu.budgets.records import Version
 from fairgpu.budgets.state import Budgets, BudgetsView
 from fairgpu.core.admission import check_tree
@@ -55,10 +55,6 @@ def change(
         version=budgets.version,
         grant=plan.grant and budget_views.of_grant(plan.grant),
     )
-
-
-def apply(budgets: Budgets, caller: Caller, tree: BudgetTree, reason: str) -> wire.BudgetChanges:
-    return change(budgets, caller, Apply(tree), reason)
 
 
 def install(budgets: Budgets, author: str, tree: BudgetTree, reason: str) -> None:

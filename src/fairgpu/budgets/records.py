@@ -1,9 +1,8 @@
-"""The records of the budgeting process: versions of the tree, grants and requests."""
+"""The records of the budgeting process: versions of the tree, grants and requests. Their fields are columns."""
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from fairgpu.core.budgets import Budget, BudgetTree, Move
+from fairgpu.core.budgets import Budget, Move
 
 
 class Grant(NamedTuple):
@@ -65,11 +64,3 @@ class Version(NamedTuple):
     moved: Move | None
     granted: int | None  # This is the id of the grant that it made.
     undoes: int | None
-
-
-@dataclass(slots=True)
-class BudgetWrites:
-    # Each version comes with its standing tree.
-    versions: list[tuple[Version, BudgetTree]] = field(default_factory=list)
-    grants: dict[int, Grant] = field(default_factory=dict)
-    requests: dict[int, ShareRequest] = field(default_factory=dict)

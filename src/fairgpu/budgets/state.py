@@ -6,21 +6,25 @@ from typing import Final, Literal
 from sqlalchemy import select
 
 from fairgpu.budgets import tables
-from fairgpu.budgets.records import BudgetWrites, Grant, ShareRequest, Version
+from fairgpu.budgets.records import Grant, ShareRequest, Version
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import Conflict, NotFound
 from fairgpu.store.reading import Reader
-from fairgpu.store.records import TreeVersion, Writes, read_tree
-from fairgpu.store.sql import Statements, last_id
+from fairgpu.store.records import Writes, read_tree, tree_to_json
+from fairgpu.store.schema import budget_trees
+from fairgpu.store.sql import Statements, last_id, replacing
 
 
 class BudgetsView:
     """The tree in force, `scheduler.tree`, is the standing tree with the active grants laid over it."""
 
     def __init__(self, store: Reader, scheduler: SchedulerView) -> None:
-        self.scheduler, self.log, self._unsaved = scheduler, tables.BudgetLog(store), BudgetWrites()
+        self.scheduler, self.log = scheduler, tables.BudgetLog(store)
+        # The database lacks these until the commit. Each version comes with its standing tree.
+        self._unsaved: list[tuple[Version, BudgetTree]] = []
+        self._decided: dict[int, ShareRequest] = {}
         changes, grants, requests = tables.changes, tables.grants, tables.requests
         with store.reading() as db:
             newest = db.execute(select(changes).order_by(changes.c.version.desc()).limit(1)).first()
@@ -48,14 +52,14 @@ class BudgetsView:
 
     def versions_since(self, version: int) -> list[Version]:
         """That version and all later ones, including those of the step under way."""
-        return [*self.log.since(version), *(each for each, _ in self._unsaved.versions if each.version >= version)]
+        return [*self.log.since(version), *(each for each, _ in self._unsaved if each.version >= version)]
 
     def pending(self, id: int) -> ShareRequest:
         if id in self.requests:
             return self.requests[id]
         if not 1 <= id <= self._last_request_id:
             raise NotFound(f"there is no request {id}. `fairgpu budget requests` lists them")
-        request = self._unsaved.requests.get(id) or self.log.requests(1, id)[0]
+        request = self._decided.get(id) or self.log.requests(1, id)[0]
         raise Conflict(
             f"request {id} has been {request.state} by {request.decided_by} already: make a new one if need be"
         )
@@ -82,19 +86,22 @@ class Budgets(BudgetsView):
             self.scheduler.set_budgets(in_force)
             self._standing = standing
         self._version, self.is_default = version.version, False
-        self._unsaved.versions.append((version, standing))
-        self.writes.trees.append(TreeVersion(version.author, version.reason, in_force, version.at, version.moved))
+        self._unsaved.append((version, standing))
+        row = {name: getattr(version, name) for name in ("at", "author", "reason", "moved")}
+        self.writes.add([(budget_trees.insert(), [row | {"budgets": tree_to_json(in_force)}])])
 
     def save_grant(self, grant: Grant) -> None:
         self._last_grant_id = max(self._last_grant_id, grant.id)
-        self._grants[grant.id] = self._unsaved.grants[grant.id] = grant
+        self._grants[grant.id] = grant
+        self.writes.add(replacing(tables.grants, [grant._asdict()]))
         if not grant.live:
             del self._grants[grant.id]
 
     def add_request(self, path: str, share: float, duration: int | None, author: str, reason: str) -> ShareRequest:
         self._last_request_id += 1
         request = ShareRequest(self._last_request_id, path, share, duration, author, reason, self.scheduler.now)
-        self._requests[request.id] = self._unsaved.requests[request.id] = request
+        self._requests[request.id] = request
+        self.writes.add(replacing(tables.requests, [request._asdict()]))
         self.writes.note("share requested", request=request.id, by=author, budget=path, share=share, reason=reason)
         return request
 
@@ -103,10 +110,11 @@ class Budgets(BudgetsView):
     ) -> ShareRequest:
         decided = request._replace(state=state, decided=self.scheduler.now, decided_by=by, answer=answer or None)
         del self._requests[request.id]
-        self._unsaved.requests[request.id] = decided
+        self._decided[request.id] = decided
+        self.writes.add(replacing(tables.requests, [decided._asdict()]))
         self.writes.note(f"request {state}", request=request.id, by=by, reason=decided.answer)
         return decided
 
     def take_statements(self) -> Statements:
-        unsaved, self._unsaved = self._unsaved, BudgetWrites()
-        return tables.statements(unsaved)
+        unsaved, self._unsaved, self._decided = self._unsaved, [], {}
+        return (statement for version, standing in unsaved for statement in tables.saving(version, standing))

@@ -1,73 +1,21 @@
-"""The tables of budget changes, grants and requests. Any change here needs a migration."""
+"""The tables of budget changes, grants and requests."""
 
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Double,
-    Row,
-    Table,
-    Text,
-    func,
-    literal,
-    select,
-)
+from sqlalchemy import Row, Table, Text, func, literal, select
 
-from fairgpu.budgets.records import BudgetWrites, Edit, Grant, ShareRequest, Version
+from fairgpu.budgets.records import Edit, Grant, ShareRequest, Version
 from fairgpu.core.budgets import BudgetTree, Move, within
 from fairgpu.store.reading import Reader
-from fairgpu.store.records import Columns, read_budget, tree_to_json
-from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand, surcharges
-from fairgpu.store.sql import Statements, replacing, within_branch
+from fairgpu.store.records import read_budget, tree_to_json
+from fairgpu.store.schema import Json, attempts, jobs, past_demand, surcharges, table_of
+from fairgpu.store.sql import Statements, within_branch
 from fairgpu.telemetry.tables import budget_activity
 
-# records.py explains the columns.
-changes = Table(
-    "budget_changes",
-    metadata,
-    Column("version", BigInteger, primary_key=True, autoincrement=False),
-    Column("at", BigInteger, nullable=False),
-    Column("author", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("sentences", Json, nullable=False),
-    Column("paths", Json, nullable=False),
-    Column("edits", Json, nullable=False),
-    Column("moved", Json),
-    Column("granted", BigInteger),
-    Column("undoes", BigInteger),
-    Column("standing", Json, nullable=False),
-)
-
-grants = Table(
-    "grants",
-    metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),
-    Column("path", Text, nullable=False),
-    Column("share", Double, nullable=False),
-    Column("starts", BigInteger, nullable=False),
-    Column("ends", BigInteger, nullable=False),
-    Column("author", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("state", Text, nullable=False),
-)
-
-requests = Table(
-    "share_requests",
-    metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),
-    Column("path", Text, nullable=False),
-    Column("share", Double, nullable=False),
-    Column("duration", BigInteger),
-    Column("author", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("made", BigInteger, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("decided", BigInteger),
-    Column("decided_by", Text),
-    Column("answer", Text),
-)
+changes = table_of("budget_changes", Version, standing=Json)
+grants = table_of("grants", Grant)
+requests = table_of("share_requests", ShareRequest)
 
 _VERSIONS = select(*(changes.c[name] for name in Version._fields))
 _OF_JOBS = (jobs.c.budget, attempts.c.budget, past_demand.c.budget)
@@ -115,21 +63,14 @@ class BudgetLog:
             return list(db.execute(query if id is None else query.where(table.c.id == id)))
 
 
-def statements(writes: BudgetWrites) -> Statements:
+def saving(version: Version, standing: BudgetTree) -> Statements:
     """These must come last in a commit, so that a move also renames what the same step wrote."""
-    if writes.versions:
-        yield changes.insert(), [_version_row(version, standing) for version, standing in writes.versions]
-    yield from replacing(grants, [grant._asdict() for grant in writes.grants.values()])
-    yield from replacing(requests, [request._asdict() for request in writes.requests.values()])
-    for old, new in (version.moved for version, _ in writes.versions if version.moved):
-        for column in _FOLLOW_A_MOVE:
-            renamed = literal(new, Text) + func.substr(column, len(old) + 1, type_=Text)
-            yield column.table.update().where(within_branch(column, old)).values({column: renamed}), [{}]
-
-
-def _version_row(version: Version, standing: BudgetTree) -> Columns:
     edits = [[path, *(budget and asdict(budget) for budget in both)] for path, *both in version.edits]
-    return version._asdict() | {"edits": edits, "standing": tree_to_json(standing)}
+    yield changes.insert(), [version._asdict() | {"edits": edits, "standing": tree_to_json(standing)}]
+    if move := version.moved:
+        for column in _FOLLOW_A_MOVE:
+            renamed = literal(move.new, Text) + func.substr(column, len(move.old) + 1, type_=Text)
+            yield column.table.update().where(within_branch(column, move.old)).values({column: renamed}), [{}]
 
 
 def _read_version(row: Row[Any]) -> Version:

@@ -10,7 +10,7 @@ from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import Budget, parent_of
 from fairgpu.core.view import SchedulerView
-from fairgpu.state.clock import iso
+from fairgpu.state.clock import iso, iso_or_none
 from fairgpu.units import HOUR, SECOND, WHOLE, from_centigpus
 
 Sums = Counter[tuple[str, str, bool]]  # These are centigpus, by budget, pool and whether they are funded.
@@ -125,7 +125,7 @@ def of_request(request: ShareRequest) -> wire.ShareRequest:
         reason=request.reason,
         created=iso(request.made),
         state=request.state,
-        decided=None if request.decided is None else iso(request.decided),
+        decided=iso_or_none(request.decided),
         decided_by=request.decided_by,
         answer=request.answer,
     )

@@ -6,7 +6,7 @@ A new section needs a reader in SECTIONS and a field of Config. yaml_values.py p
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from fairgpu.budgets.settings import budgets_to_data, read_budgets
+from fairgpu.budgets.settings import read_budgets
 from fairgpu.config.kubernetes import read_kubernetes
 from fairgpu.config.sign_in import SignIn, read_sign_in
 from fairgpu.config.webhooks import Webhooks, read_webhooks
@@ -19,9 +19,6 @@ from fairgpu.health.settings import read_health
 from fairgpu.telemetry.settings import Telemetry, read_telemetry
 from fairgpu.units import HOUR
 from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document
-
-__all__ = ["Config", "budgets_to_data", "load_config", "parse_config"]
-
 
 _POLICY: dict[str, Reader] = {field.name: Value.duration for field in fields(Policy)} | {
     "window": Value.positive_duration,

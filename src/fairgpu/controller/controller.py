@@ -75,10 +75,8 @@ class Controller:
         self, store: Store, executor: Executor, policy: Policy, clock: Clock, health: Health | None = None
     ) -> None:
         self.store, self.executor, self.policy, self.clock = store, executor, policy, clock
-        # The controller calls these with the jobs that may have changed, with each committed step, and as its thread
-        # ends.
-        self.on_change: Callable[[Container[int]], None] = lambda _: None
-        self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None
+        self.on_change: Callable[[Container[int]], None] = lambda _: None  # It is given the jobs that may have changed.
+        self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None  # It follows each commit.
         self.on_exit: Callable[[], None] = lambda: None
         self.failure: FairgpuError | None = None  # This is why the thread gave up.
         self.lab, self.commits = load(store, policy, clock.now())

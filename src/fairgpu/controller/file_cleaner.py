@@ -7,7 +7,6 @@ import logging
 import threading
 import time
 from collections import defaultdict
-from itertools import starmap
 from pathlib import PurePath
 
 from sqlalchemy import Connection, Text, func, select, type_coerce
@@ -25,8 +24,8 @@ from fairgpu.store.store import Store
 
 log = logging.getLogger("fairgpu")
 
-EVERY = 60.0  # This and the next are seconds.
-TRIM_EVERY = 1.0
+EVERY = 60.0  # So many seconds pass between two cleanings.
+TRIM_EVERY = 1.0  # So many seconds pass between two looks for copies to trim.
 BATCH = 200
 RETRY_ROUNDS = 60
 
@@ -70,7 +69,7 @@ class Cleaner:
 
     def _prune(self, until: int) -> None:
         with self._store.reading() as db:
-            old = [*self._kept, *starmap(Finished, ended_between(db, self._seen_until, until))]
+            old = [*self._kept, *ended_between(db, self._seen_until, until)]
             needed = depended_on(db)  # The next stage of a pipeline reads what the last one wrote.
             needed |= continued(db, until, needed)
         self._rounds += 1
@@ -174,8 +173,8 @@ def continued(db: Connection, until: int, needed: set[int]) -> set[int]:
     return {first for id, ended, first in rows if ended is None or ended > until or id in needed}
 
 
-def ended_between(db: Connection, since: int, until: int) -> list[tuple[int, str, int]]:
+def ended_between(db: Connection, since: int, until: int) -> list[Finished]:
     """The id, user and number of attempts of each job that ran, and ended in that time."""
     query = select(jobs.c.id, jobs.c.owner, func.count()).join_from(jobs, attempts, jobs.c.id == attempts.c.job)
     query = query.where(jobs.c.ended > since, jobs.c.ended <= until).group_by(jobs.c.id, jobs.c.owner)
-    return [(id, user, count) for id, user, count in db.execute(query.order_by(jobs.c.id))]
+    return [Finished(*row) for row in db.execute(query.order_by(jobs.c.id))]

@@ -8,7 +8,7 @@ from fairgpu.controller.attempts import sentence
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
-from fairgpu.health.repairs import Repairs, state_for
+from fairgpu.health.repairs import Repairs
 from fairgpu.spec import Resources
 from fairgpu.state.nodes import Nodes
 from fairgpu.store.records import NodeRecord
@@ -90,10 +90,12 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
 
 def _out_of_service_if_needed(repairs: Repairs, record: NodeRecord) -> NodeRecord:
     """Drain or cordon the node if a repair or a maintenance window calls for that."""
-    if repairs.windows.under_way(record.name):
-        record = replace(record, state=NodeState.DRAINING)
-    if (repair := repairs.get(record.name)) and (state := state_for(repair)):
-        record = replace(record, state=record.state if record.state is NodeState.DRAINING else state)
+    repair = repairs.get(record.name)
+    if repairs.windows.under_way(record.name) or (repair and repair.drained is not None):
+        return replace(record, state=NodeState.DRAINING)
+    # Broken GPUs get no new work, even while `max_out` delays the drain.
+    if repair and repair.fatal and record.state is not NodeState.DRAINING:
+        return replace(record, state=NodeState.CORDONED)
     return record
 
 

@@ -62,7 +62,7 @@ class Lab(LabView):
         self.activities.end_step(events, save_all=self.budgets.moved)  # Memory is loaded again after a move.
         self.jobs.end_step(events)
         # Budgets come last, so that a move also renames the rows that this step writes.
-        for feature in (self.repairs, self.windows, self.activities, self.budgets):
+        for feature in (self.repairs, self.activities, self.budgets):
             self.writes.add(feature.take_statements())
         return events, self.writes.take()
 

@@ -6,5 +6,5 @@ step.py          health's part of the controller's step
 requeueing.py    what becomes of the jobs on a broken node
 commands.py      runs the administrator's commands, under watchdog.py
 maintenance.py   maintenance windows
-settings.py      the `health` section of the configuration, and tables.py the tables
+settings.py      the `health` section of the configuration
 """

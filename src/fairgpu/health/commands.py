@@ -76,9 +76,7 @@ def _problem(printed: bytes, cut_short: str | None) -> str | None:
 
 def find_programs(settings: Settings) -> None:
     """A mistyped command should stop the server from starting, and not drain a node."""
-    for part in (*settings.checks, settings.repair):
-        if part is None:
-            continue
+    for part in filter(None, (*settings.checks, settings.repair)):
         word = part.command[0]
         is_path = "/" in word
         if not shutil.which(str(settings.folder / word) if is_path else word):

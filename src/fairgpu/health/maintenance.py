@@ -1,24 +1,39 @@
 """Maintenance windows. The core keeps minimum runtimes out of them, and their nodes are drained while they last."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from sqlalchemy import select
 
 from fairgpu import wire
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
-from fairgpu.health import tables
-from fairgpu.health.tables import Window
 from fairgpu.state import ReadOnly
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
 from fairgpu.state.nodes import NodesView
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Writes
-from fairgpu.store.sql import Statements, last_id, replacing
+from fairgpu.store.schema import table_of
+from fairgpu.store.sql import last_id, replacing
 from fairgpu.units import LONGEST, MINUTE, format_duration
 
 MAX_WINDOWS = 1000
+
+
+class Window(NamedTuple):
+    id: int
+    nodes: tuple[str, ...]  # Empty means all nodes, including those that join later.
+    starts: int
+    ends: int  # Cancelling a window sets this to the present, which may be before it starts.
+    reason: str
+    author: str
+
+    def covers(self, node: str) -> bool:
+        return not self.nodes or node in self.nodes
+
+
+TABLE = table_of("windows", Window)
 
 
 class WindowsView(ReadOnly[int, Window]):
@@ -46,12 +61,10 @@ class Windows(WindowsView):
     def __init__(self, store: Reader, scheduler: SchedulerView, writes: Writes, nodes: NodesView) -> None:
         super().__init__()
         self.scheduler, self._writes, self._nodes = scheduler, writes, nodes
-        self._changed: dict[int, Window] = {}
-        table = tables.windows
         with store.reading() as db:
-            rows = db.execute(select(table).where(table.c.ends > scheduler.now).order_by(table.c.id))
+            rows = db.execute(select(TABLE).where(TABLE.c.ends > scheduler.now).order_by(TABLE.c.id))
             self._items = {row.id: Window(*row)._replace(nodes=tuple(row.nodes)) for row in rows}
-            self._last_id = last_id(db, table)
+            self._last_id = last_id(db, TABLE)
 
     def add(self, caller: Caller, nodes: Sequence[str], starts: int, duration: int, reason: str) -> Window:
         caller.must_be_admin("plan maintenance")
@@ -67,8 +80,8 @@ class Windows(WindowsView):
         starts = max(starts, now)
         window = Window(self._last_id + 1, tuple(sorted(set(nodes))), starts, starts + duration, reason, caller.name)
         self._check_protected_jobs(window)
-        self._last_id = window.id
-        self._items[window.id] = self._changed[window.id] = window
+        self._items[window.id], self._last_id = window, window.id
+        self._writes.add(replacing(TABLE, [window._asdict()]))
         self._writes.note(
             "maintenance planned", window=window.id, by=caller.name, start=iso(starts), end=iso(window.ends)
         )
@@ -95,17 +108,13 @@ class Windows(WindowsView):
         if window_id not in self._items:
             raise NotFound(f"there is no maintenance window {window_id}. `fairgpu node maintenance list` shows them")
         window = self._items.pop(window_id)
-        self._changed[window_id] = window._replace(ends=self.scheduler.now)
+        self._writes.add(replacing(TABLE, [window._replace(ends=self.scheduler.now)._asdict()]))
         self._writes.note("maintenance cancelled", window=window_id, by=caller.name)
         return window
 
     def expire(self) -> None:
         for window in [window for window in self._items.values() if window.ends <= self.scheduler.now]:
             del self._items[window.id]
-
-    def take_statements(self) -> Statements:
-        changed, self._changed = self._changed, {}
-        return replacing(tables.windows, [window._asdict() for window in changed.values()])
 
 
 def view(window: Window) -> wire.Maintenance:

@@ -39,6 +39,8 @@ class Step(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Repair:
+    """One time that a node fell sick. These fields are the columns of the table `repairs`."""
+
     id: int
     node: str
     pool: str

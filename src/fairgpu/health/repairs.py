@@ -1,26 +1,29 @@
-"""The open repairs, and how the API shows them. repair_rules.py decides how each moves on."""
+"""The open repairs, their table, and how the API shows them. repair_rules.py decides how each moves on."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import cast
+
+from sqlalchemy import Connection, Integer, Text, select
 
 from fairgpu import wire
 from fairgpu.core.model import NodeState
 from fairgpu.core.view import SchedulerView
-from fairgpu.health import tables
 from fairgpu.health.faults import Fault
 from fairgpu.health.maintenance import WindowsView
 from fairgpu.health.repair_rules import Repair, Step
 from fairgpu.health.settings import Settings
 from fairgpu.state import ReadOnly
-from fairgpu.state.clock import iso
+from fairgpu.state.clock import iso, iso_or_none
 from fairgpu.state.nodes import NodesView
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Writes
-from fairgpu.store.sql import Statements, last_id
+from fairgpu.store.schema import table_of
+from fairgpu.store.sql import Statements, last_id, replacing
 from fairgpu.text import printable
 from fairgpu.units import DAY
 
 LASTING = ("check", "node", "stuck")  # These sources can also tell when the node is well again.
+TABLE = table_of("repairs", Repair, gpus=Integer, tries=Integer, step=Text)
 
 
 class Repairs(ReadOnly[str, Repair]):
@@ -33,14 +36,12 @@ class Repairs(ReadOnly[str, Repair]):
         self.scheduler, self.nodes, self.windows, self._writes = scheduler, nodes, windows, writes
         self.changed: dict[int, Repair] = {}  # The step under way has changed these.
         with store.reading() as db:
-            recent, self._last_id = tables.repairs_between(db, scheduler.now - DAY), last_id(db, tables.repairs)
+            recent, self._last_id = repairs_between(db, scheduler.now - DAY), last_id(db, TABLE)
         self._items = {repair.node: repair for repair in recent if repair.ended is None}
         self._repaired = [repair for repair in recent if repair.step is Step.REPAIRED]
 
     def open_for(self, fault: Fault, gpus: int) -> None:
-        """Open a repair for the fault. A node has one repair at a time, which takes its cause from the most severe
-        fault.
-        """
+        """Open a repair. A node has only one at a time, which takes its cause from the most severe fault."""
         if fault.node not in self.nodes or self.windows.under_way(fault.node):
             return
         known, cause = self._items.get(fault.node), printable(fault.message[:1000])
@@ -81,7 +82,7 @@ class Repairs(ReadOnly[str, Repair]):
 
     def take_statements(self) -> Statements:
         changed, self.changed = self.changed, {}
-        return tables.repair_statements(changed.values())
+        return replacing(TABLE, [asdict(repair) | {"step": repair.step.value} for repair in changed.values()])
 
 
 def _severity(signal: Fault | Repair) -> tuple[bool, bool]:
@@ -89,17 +90,23 @@ def _severity(signal: Fault | Repair) -> tuple[bool, bool]:
     return signal.fatal, signal.source not in LASTING
 
 
-def state_for(repair: Repair) -> NodeState | None:
-    """The state that a repair needs its node in. Broken GPUs get no new work even while `max_out` delays the drain."""
-    if repair.drained is not None:
-        return NodeState.DRAINING
-    return NodeState.CORDONED if repair.fatal else None
+def repairs_between(db: Connection, since: int, until: int | None = None, node: str | None = None) -> list[Repair]:
+    """The repairs that were open at some time in the period, oldest first."""
+    query = select(TABLE).where(TABLE.c.ended.is_(None) | (TABLE.c.ended > since)).order_by(TABLE.c.id)
+    if until is not None:
+        query = query.where(TABLE.c.found < until)
+    if node is not None:
+        query = query.where(TABLE.c.node == node)
+    return [replace(Repair(**row._asdict()), step=Step(row.step)) for row in db.execute(query)]
+
+
+def repairs_since(store: Reader, since: int, node: str | None = None) -> list[Repair]:
+    """The repairs that are open, or ended after that time. Any thread may call this."""
+    with store.reading() as db:
+        return repairs_between(db, since, node=node)
 
 
 def view(repair: Repair) -> wire.Repair:
-    def when(time: int | None) -> str | None:
-        return None if time is None else iso(time)
-
     return wire.Repair(
         id=repair.id,
         node=repair.node,
@@ -108,10 +115,10 @@ def view(repair: Repair) -> wire.Repair:
         cause=repair.cause,
         fatal=repair.fatal,
         found=iso(repair.found),
-        drained=when(repair.drained),
-        emptied=when(repair.emptied),
-        ended=when(repair.ended),
-        deadline=when(repair.deadline),
+        drained=iso_or_none(repair.drained),
+        emptied=iso_or_none(repair.emptied),
+        ended=iso_or_none(repair.ended),
+        deadline=iso_or_none(repair.deadline),
         tries=repair.tries,
         problem=repair.problem,
         needed_person=repair.needed_person,

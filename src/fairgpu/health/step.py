@@ -107,14 +107,13 @@ class Health:
         self._report_stuck_gangs(repairs.scheduler.now)
 
     def wake_at(self, repairs: Repairs) -> int | None:
-        times = (*(r.deadline for r in repairs.values()), *self._symptoms.deadlines())
-        return min(
-            (t for t in (*times, *repairs.windows.edges().values()) if t and t > repairs.scheduler.now), default=None
-        )
+        times = *(r.deadline for r in repairs.values()), *self._symptoms.deadlines(), *repairs.windows.edges().values()
+        return min((time for time in times if time and time > repairs.scheduler.now), default=None)
 
     def _facts(self, repairs: Repairs, repair: Repair) -> Facts:
         node, waiting = repairs.scheduler.nodes.get(repair.node), repair.step is Step.WAITING
-        absent = self._absent(repairs, repair.node)
+        # A node that holds only jobs which will not die counts as empty, since a repair may end them.
+        stuck = set(self._symptoms.stuck(repairs.scheduler.now))
         well = {
             "check": self._checker.passes(repair.node),
             "node": self._symptoms.symptom(repairs, repair.node) is None,
@@ -124,14 +123,12 @@ class Health:
             now=repairs.scheduler.now,
             runner=self._runner,
             exists=node is not None,
-            empty=node is not None
-            # A node that holds only jobs which will not die counts as empty, since a repair may end them.
-            and set(self._symptoms.stuck(repairs.scheduler.now)).issuperset(node.attempts),
+            empty=node is not None and stuck.issuperset(node.attempts),
             attended=repairs.scheduler.paused is not None or repairs.is_attended(repair.node),
             may_leave=waiting and repairs.may_leave(repair.node, self.settings),
             cleared=well.get(repair.source, False),
             repairs_today=repairs.count_today(repair.node),
-            absent=absent,
+            absent=self._absent(repairs, repair.node),
             result=self._awaited.get(_key(repair)),
         )
 

@@ -134,10 +134,8 @@ class History:
         """Each attempt that stayed on a node in a state other than ready, with that state's `id`."""
         states = self._node_states()
         out = select(states).where(states.c.state != NodeState.READY.value, states.c.ends > self.since).cte()
-        if self._is_sqlite:
-            ranks = func.json_each(attempts.c.slots).table_valued("key")
-        else:
-            ranks = func.json_each(cast(attempts.c.slots, JSON)).table_valued("key")
+        slots = attempts.c.slots if self._is_sqlite else cast(attempts.c.slots, JSON)
+        ranks = func.json_each(slots).table_valued("key")
         ended = self._end(attempts.c.ended)
         query = (
             select(out.c.id, attempts.c.started, ended.label("ended"), _EACH.label("centigpus"))

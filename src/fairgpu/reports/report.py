@@ -15,7 +15,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, NotFound, did_you_mean
 from fairgpu.figures.series import Series, Steps
 from fairgpu.figures.tally import owed
-from fairgpu.health.tables import repairs_between
+from fairgpu.health.repairs import repairs_between
 from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.period import Period
 from fairgpu.reports.queries import Cuts, Demand, History, Notices, Use, WaitRun, beginning

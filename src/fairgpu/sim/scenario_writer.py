@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from ruamel.yaml import YAML
 
-from fairgpu.config import budgets_to_data
+from fairgpu.budgets.settings import budgets_to_data
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.sim.jobs_file import REQUIRED

@@ -9,7 +9,7 @@ from fairgpu.store.records import JobRecord
 class Caller(NamedTuple):
     name: str
     admin: bool
-    sees_commands: bool = True  # of other people's jobs
+    sees_commands: bool = True  # This says whether they may see the commands of other people's jobs.
 
     def must_be_admin(self, to: str) -> None:
         if not self.admin:

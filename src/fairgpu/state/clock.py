@@ -33,3 +33,7 @@ def _uptime() -> int:
 def iso(at: int) -> str:
     """Write a time like `2026-12-25T10:00:00.120Z`. `strftime` is several times slower, and listings need thousands."""
     return "%04d-%02d-%02dT%02d:%02d:%02d.%03dZ" % (*time.gmtime(at // 1000)[:6], at % 1000)  # noqa: UP031
+
+
+def iso_or_none(at: int | None) -> str | None:
+    return None if at is None else iso(at)

@@ -114,9 +114,7 @@ class Jobs(JobsView):
     def __init__(self, store: Store, scheduler: Scheduler, writes: Writes, nodes: NodesView, last_id: int) -> None:
         super().__init__(store, scheduler, last_id)
         self.store, self.writes, self._nodes = store, writes, nodes
-        self.keys_in_step: dict[
-            tuple[str, str], int
-        ] = {}  # The database lacks these idempotency keys until the commit.
+        self.keys_in_step: dict[tuple[str, str], int] = {}  # These idempotency keys are not committed yet.
         for array in store.unfinished_arrays():
             self.add_array(array)
         with gc_paused():

@@ -56,11 +56,9 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
     db.execute(jobs.update().where(jobs.c.ended.is_(None)).values(reservation=None))
     live = set(db.scalars(select(attempts.c.job).where(attempts.c.ended.is_(None))))
     for id, row in progress.items():
-        runs_now = row["ended"] is None and row["state"] != State.QUEUED
-        if id in runs or id in live:
-            runs_now = _write_attempts(db, id, runs[id], budgets[id], present if runs_now else (), newest["time"])
-        else:
-            runs_now = False
+        may_run_on = present if row["ended"] is None and row["state"] != State.QUEUED else ()
+        has_attempts = id in runs or id in live
+        runs_now = has_attempts and _write_attempts(db, id, runs[id], budgets[id], may_run_on, newest["time"])
         if row["ended"] is None and not runs_now:
             ending = {"state": State.CANCELLED.value, "ended": newest["time"]}
             row = row | (ending if row["cancelled"] else {"state": State.QUEUED.value})

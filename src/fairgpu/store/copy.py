@@ -20,7 +20,7 @@ _NOT_DATA = ("alembic_version", "lease")
 
 def copy(source: str, target: str) -> dict[str, int]:
     """Copy one moment of the source, in the format that it has, all or nothing. Returns the rows in each table."""
-    with _reading(source) as old:
+    with _opened(_source(source), "source") as old:
         found = stored_format(old)
         if found is None:
             raise BadInput("the source is not a fairgpu database. The source comes first, and then the target")
@@ -48,22 +48,16 @@ def _copy_table(table: Table, old: Connection, new: Connection) -> int:
     return has
 
 
-@contextmanager
-def _reading(source: str) -> Iterator[Connection]:
-    if _is_url(source):
-        engine = _postgres(source)
-    elif Path(source).is_file():
-        engine = sqlite.plain(Path(source), "ro")
-    else:
-        raise BadInput(f"there is no file {source}. Give a SQLite file, or a URL that begins with postgresql://")
-    with _opened(engine, "source") as db:
-        yield db
+def _source(place: str) -> Engine:
+    if not _is_url(place) and not Path(place).is_file():
+        raise BadInput(f"there is no file {place}. Give a SQLite file, or a URL that begins with postgresql://")
+    return _postgres(place) if _is_url(place) else sqlite.engine(Path(place), "ro")
 
 
 @contextmanager
 def _writing(target: str) -> Iterator[Connection]:
     if not _is_url(target):
-        with _new_file(Path(target)) as draft, _opened(sqlite.plain(draft, "rw"), "target") as db:
+        with _new_file(Path(target)) as draft, _opened(sqlite.engine(draft, "rw"), "target") as db:
             yield db
         return
     with _opened(_postgres(target), "target") as db:

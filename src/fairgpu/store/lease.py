@@ -68,6 +68,7 @@ class Lease:
         self.engine = database.engine("fairgpu lease", level="AUTOCOMMIT", silence=LAST_CHANCE)
         self._run(_CREATE)
         self.id: str = self._run(_LOOK)[0].id  # This tells the database from any other, even from its own copies.
+        self._application = f"fairgpu {self.id}"
 
     def acquire(self, give_up: Callable[[], bool], check: Callable[[], None]) -> bool:
         """Wait to be the leader. `check` is called just before, and may raise."""
@@ -112,10 +113,6 @@ class Lease:
             with suppress(Unavailable):
                 self._run(_RELEASE)
         self.engine.dispose()
-
-    @property
-    def _application(self) -> str:
-        return f"fairgpu {self.id}"
 
     def _take(self, gone: str | None) -> bool:
         if not self._extend(_TAKE, gone=gone):

@@ -116,9 +116,8 @@ class Reader:
         if kept is None:
             return None
         env = {name: value for name, value in kept["env"].items() if value is not None}
-        return payloads.from_json(record.payload, kept | {"env": env}), [
-            name for name in kept["env"] if name not in env
-        ]
+        deleted = [name for name in kept["env"] if name not in env]
+        return payloads.from_json(record.payload, kept | {"env": env}), deleted
 
     def job(self, job: int) -> JobRecord | None:
         return next(iter(self._jobs(select(jobs).where(jobs.c.id == job))), None)
@@ -222,13 +221,9 @@ def _share_payloads(db: Connection, found: Mapping[int, JobRecord]) -> None:
     """Give each task the payload of its array's first task, since only that row holds the command."""
     shared: dict[int, Payload] = {}
     for record in found.values():
-        if (first := payload_id(record.job)) != record.job.id:
-            if first not in shared:
-                row = (
-                    found[first].payload if first in found else db.execute(select(jobs).where(jobs.c.id == first)).one()
-                )
-                shared[first] = payloads.listed(row)
-            record.payload = shared[first]
+        if (first := payload_id(record.job)) not in found and first not in shared:
+            shared[first] = payloads.listed(db.execute(select(jobs).where(jobs.c.id == first)).one())
+        record.payload = found[first].payload if first in found else shared[first]
 
 
 def last_site(engine: Engine) -> tuple[Site | None, int]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, Row
 
-from fairgpu.core.budgets import Budget, BudgetTree, Move
+from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.eligibility import Array
 from fairgpu.core.lifecycle import count_end
 from fairgpu.core.model import (
@@ -94,14 +94,6 @@ class TokenRecord(NamedTuple):
     expires: int
 
 
-class TreeVersion(NamedTuple):
-    author: str
-    reason: str
-    tree: BudgetTree
-    at: int | None = None  # The tree took effect at this time, if that was not at the commit.
-    moved: Move | None = None
-
-
 class Site(NamedTuple):
     """Where attempts run. Only a server of the same site can find them again."""
 
@@ -144,7 +136,6 @@ class Writes:
     attempts: dict[Attempt, None] = field(default_factory=dict)
     prepared: list[Attempt] = field(default_factory=list)  # These attempts have new handles.
     nodes: list[NodeRecord] = field(default_factory=list)
-    trees: list[TreeVersion] = field(default_factory=list)
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
     revived: dict[int, Payload] = field(default_factory=dict)  # These ended jobs are queued again, by `payload_id`.
     unsuccessful: dict[int, Payload] = field(default_factory=dict)  # These may be resubmitted, by `payload_id`.
@@ -157,7 +148,7 @@ class Writes:
     delivered: list[int] = field(default_factory=list)  # These messages have arrived, or were given up.
 
     def __bool__(self) -> bool:
-        changes = self.jobs, self.nodes, self.trees, self.tokens, self.surcharges, self.statements, self.notes
+        changes = self.jobs, self.nodes, self.tokens, self.surcharges, self.statements, self.notes
         return any(changes) or bool(self.messages or self.delivered)
 
     def note(self, kind: str, job: int | None = None, **details: Any) -> None:

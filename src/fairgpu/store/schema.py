@@ -1,7 +1,8 @@
 """The tables that no feature owns. Times are Unix milliseconds. Any change here needs a migration."""
 
 import json
-from typing import Any
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from sqlalchemy import (
     BigInteger,
@@ -9,6 +10,7 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Dialect,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -40,6 +42,28 @@ class Json(TypeDecorator[Any]):
 
 Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows by itself only in an INTEGER key.
 metadata = MetaData()
+_TYPES: dict[Any, Any] = {int: BigInteger, float: Double, bool: Boolean, str: Text, Literal: Text}
+
+
+def table_of(name: str, record: type, **types: Any) -> Table:
+    """Declare a table with a column for each field of a record, so that a change to the record needs a migration.
+
+    The first field is the key. A field that is no number, flag or text is stored as JSON. `types` overrides the types
+    of some columns, or adds columns.
+    """
+    hints = get_type_hints(record)
+    columns: list[Column[Any]] = []
+    for field, hint in (hints | {field: Any for field in types if field not in hints}).items():
+        nullable = NoneType in get_args(hint)
+        kind = get_args(hint)[0] if nullable else hint
+        stored = types.get(field) or _TYPES.get(get_origin(kind) or kind, Json)
+        columns.append(Column(field, stored, primary_key=not columns, autoincrement=False, nullable=nullable))
+    return Table(name, metadata, *columns)
+
+
+def _partial_index(name: str, column: str, where: str, unique: bool = False) -> Index:
+    return Index(name, column, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
 
 # This table has one row.
 server = Table(
@@ -122,12 +146,7 @@ jobs = Table(
     Column("reference", Json),  # A job that was born in Slurm or Kubernetes has this name there.
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
-    Index(
-        "jobs_by_first",
-        "first_job",
-        sqlite_where=text("first_job IS NOT NULL"),
-        postgresql_where=text("first_job IS NOT NULL"),
-    ),
+    _partial_index("jobs_by_first", "first_job", "first_job IS NOT NULL"),
 )
 
 # An array takes an id from among the jobs', and its tasks take the next ones.
@@ -201,13 +220,7 @@ attempts = Table(
     Column("borrowed", Boolean, nullable=False, server_default=false()),  # A stop does not wait for it to save.
     Column("peak_memory", BigInteger),
     CheckConstraint("ended >= started", name="ends_after_start"),
-    Index(
-        "one_live_attempt",
-        "job",
-        unique=True,
-        sqlite_where=text("ended IS NULL"),
-        postgresql_where=text("ended IS NULL"),
-    ),
+    _partial_index("one_live_attempt", "job", "ended IS NULL", unique=True),
 )
 
 # Each row is GPU time, other than usage, that counts against a user's fair share. Expired rows are deleted.

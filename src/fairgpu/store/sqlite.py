@@ -3,9 +3,9 @@
 import os
 import sqlite3
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import Connection, Engine, QueuePool, StaticPool, create_engine, event
+from sqlalchemy import Engine, QueuePool, StaticPool, create_engine, event
 
 _MAGIC = b"SQLite format 3\0"
 
@@ -18,29 +18,26 @@ def engines(path: Path) -> tuple[Engine, Engine]:
         wal_of(path).unlink(missing_ok=True)
     os.close(file)
 
-    def connect(*pragmas: str) -> sqlite3.Connection:
-        connection = sqlite3.connect(_uri(path, "rw"), uri=True, check_same_thread=False, isolation_level=None)
+    # secure_delete=FAST would leave most of a large environment on the free pages.
+    durable = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+    writer = engine(path, "rw", *durable, poolclass=StaticPool)
+    return writer, engine(path, "rw", "query_only=ON", poolclass=QueuePool, max_overflow=-1)
+
+
+def engine(path: Path, mode: Literal["ro", "rw"], *pragmas: str, **pooling: Any) -> Engine:
+    """Open a file that exists. With a mode, SQLite makes no new file in the place of one that is missing."""
+
+    def connect() -> sqlite3.Connection:
+        uri = f"{path.absolute().as_uri()}?mode={mode}"
+        connection = sqlite3.connect(uri, uri=True, check_same_thread=False, isolation_level=None)
         for pragma in pragmas:
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
-    # secure_delete=FAST would leave most of a large environment on the free pages.
-    durable = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
-    writer = create_engine("sqlite://", creator=lambda: connect(*durable), poolclass=StaticPool, hide_parameters=True)
-    reader = create_engine("sqlite://", creator=lambda: connect("query_only=ON"), poolclass=QueuePool, max_overflow=-1)
-    for engine in (writer, reader):
-        event.listen(engine, "begin", _begin)
-    return writer, reader
-
-
-def plain(path: Path, mode: Literal["ro", "rw"]) -> Engine:
-    """Open a file that exists, without changing how it is journalled."""
-    uri = _uri(path, mode)
-    engine = create_engine(
-        "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, isolation_level=None), hide_parameters=True
-    )
-    event.listen(engine, "begin", _begin)
-    return engine
+    made = create_engine("sqlite://", creator=connect, hide_parameters=True, **pooling)
+    # Left to itself, the driver keeps reads and schema changes out of transactions.
+    event.listen(made, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    return made
 
 
 def wal_of(path: Path) -> Path:
@@ -50,13 +47,3 @@ def wal_of(path: Path) -> Path:
 def uses_wal(file: int) -> bool:
     """Whether the file's header says that it uses a WAL. A server's database does, and a backup does not."""
     return os.pread(file, 1, 18) == b"\2"
-
-
-def _uri(path: Path, mode: str) -> str:
-    """With a mode, SQLite makes no new file in the place of one that is missing."""
-    return f"{path.absolute().as_uri()}?mode={mode}"
-
-
-def _begin(connection: Connection) -> None:
-    """Left to itself, the driver keeps reads and schema changes out of transactions."""
-    connection.exec_driver_sql("BEGIN")

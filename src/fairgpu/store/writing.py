@@ -10,7 +10,6 @@ from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
     arrays,
     attempts,
-    budget_trees,
     contexts,
     events,
     jobs,
@@ -40,7 +39,6 @@ def statements(writes: Writes, now: int) -> Statements:
     yield _DROP_SURCHARGES, [{"until": writes.forget_until}] if writes.surcharges else []
     yield _INSERT[surcharges], [records.surcharge_row(surcharge) for surcharge in writes.surcharges]
     yield _INSERT[node_states], [records.node_row(node, now) for node in writes.nodes]
-    yield _INSERT[budget_trees], [_tree_row(version, now) for version in writes.trees]
     yield from replacing(tokens, [token._asdict() for token in writes.tokens.values()])
     yield from writes.statements
     yield _DROP_MESSAGE, [{"of": id} for id in writes.delivered]
@@ -98,8 +96,3 @@ def _attempts(writes: Writes) -> Statements:
         for attempt, uuids in writes.started.items()
     ]
     yield _INSERT[attempts], new
-
-
-def _tree_row(version: records.TreeVersion, now: int) -> Columns:
-    author, reason, tree, at, moved = version
-    return {"at": at or now, "author": author, "reason": reason, "budgets": records.tree_to_json(tree), "moved": moved}

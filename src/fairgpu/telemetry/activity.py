@@ -32,8 +32,7 @@ class Activities:
             theirs = readings.get(AttemptId(attempt.job.id, attempt.number), [])
             time = min(span, now - attempt.running_since)
             if theirs and _shares_its_gpu(self._jobs.scheduler, attempt):
-                # The signals of a shared GPU cannot be divided among its jobs. But if the GPU is idle, then so is each
-                # job.
+                # A shared GPU's signals cannot be divided among its jobs, but if it is idle then so is each job.
                 _activity(record, attempt)
             elif sums := added(_sums(reading, time * min(attempt.size, 1)) for reading in theirs):
                 _activity(record, attempt).add(sums)

@@ -53,7 +53,7 @@ class Nvml:
                     session = _Session(stack, self._gpus, self._faults) if self.wanted else None
                     while session and self.wanted:
                         if request:
-                            request.set_result(session.read(self.with_gpm))
+                            request.set_result([device.read(self.with_gpm) for device in session.devices])
                         request = None
                         with suppress(Empty):
                             request = self._requests.get(timeout=0 if session.listen() else TURN / 1000)
@@ -72,20 +72,17 @@ class _Session:
         if self._events is not None:
             stack.callback(_quietly, pynvml.nvmlEventSetFree, self._events)
         self._faults = faults
-        self._devices = [_Device(stack, gpu, self._events, faults) for gpu in gpus]
-
-    def read(self, with_gpm: bool) -> list[Reading]:
-        return [device.read(with_gpm) for device in self._devices]
+        self.devices = [_Device(stack, gpu, self._events, faults) for gpu in gpus]
 
     def listen(self) -> bool:
         """Wait briefly for an XID. Returns False if no GPU can report one."""
-        if not any(device.listening for device in self._devices):
+        if not any(device.listening for device in self.devices):
             return False
         try:
             event = pynvml.nvmlEventSetWait_v2(self._events, TURN)
         except pynvml.NVMLError as error:
             return bool(error.value == pynvml.NVML_ERROR_TIMEOUT)
-        for device in self._devices:  # Devices are matched by handle, since a lost GPU no longer tells its UUID.
+        for device in self.devices:  # Devices are matched by handle, since a lost GPU no longer tells its UUID.
             if event.eventType == pynvml.nvmlEventTypeXidCriticalError and device.has(event.device):
                 self._faults.xid(device.gpu, event.eventData)
         return True

@@ -14,7 +14,7 @@ from fairgpu import reports, wire
 from fairgpu.api.bridge import Bridge, Server
 from fairgpu.charts.svg import element
 from fairgpu.health import repairs
-from fairgpu.health.tables import repairs_since
+from fairgpu.health.repairs import repairs_since
 from fairgpu.text import used_outside
 from fairgpu.units import DAY, WHOLE, count, parse_duration
 from fairgpu.web import pages, state

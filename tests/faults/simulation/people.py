@@ -6,7 +6,7 @@ from itertools import count
 
 from fairgpu.api.bodies import ResubmitBody
 from fairgpu.budgets import changes as budgets
-from fairgpu.budgets.proposals import Give, Rename, Set
+from fairgpu.budgets.proposals import Apply, Give, Rename, Set
 from fairgpu.config import parse_config
 from fairgpu.controller import jobs, nodes
 from fairgpu.controller.jobs import resubmitting
@@ -93,7 +93,7 @@ class People:
     def set_budgets(self):
         limit = self.dice.choice(["", "", "", "max_gpus: 4", "min_gpus: 2"])
         tree = parse_config(BUDGETS.replace("LIMIT", limit), "tree").budgets
-        self.ask(f"apply the budgets {limit}", lambda lab: budgets.apply(lab.budgets, ADMIN, tree, ""))
+        self.ask(f"apply the budgets {limit}", lambda lab: budgets.change(lab.budgets, ADMIN, Apply(tree), ""))
 
     def submit(self):
         dice, cluster = self.dice, self.world.is_cluster

@@ -14,7 +14,8 @@ from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput
 from fairgpu.health import maintenance, repairs
-from fairgpu.health.tables import Window, repairs_since
+from fairgpu.health.maintenance import Window
+from fairgpu.health.repairs import repairs_since
 from fairgpu.units import DAY, LONGEST, SECOND
 
 router = APIRouter(prefix="/v1", tags=["nodes"])

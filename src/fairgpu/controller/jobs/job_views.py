@@ -13,7 +13,7 @@ from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.slurm import array_indices
-from fairgpu.state.clock import iso
+from fairgpu.state.clock import iso, iso_or_none
 from fairgpu.state.jobs import JobsView, gc_paused
 from fairgpu.store.records import JobRecord
 from fairgpu.telemetry import idle
@@ -45,7 +45,7 @@ def _array_view(jobs: JobsView, array: Array) -> wire.Job:
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
     shown = _as_array(view(jobs, sample), array, tally(array, counts), sample.payload.folder)
-    shown.update({"state": cast(wire.State, array.state.value), "ended": _iso(array.ended)})
+    shown.update({"state": cast(wire.State, array.state.value), "ended": iso_or_none(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})
     elif array.ended is not None and array.worst_end and array.ends[State.CANCELLED] < array.size:
@@ -173,7 +173,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         held_by=record.held_by,
         held_for_overruns=job.held_for_overruns and job.ended is None,
         submitted=iso(job.submitted),
-        ended=_iso(job.ended),
+        ended=iso_or_none(job.ended),
         exit_code=last.exit_code if last and job.ended is not None and job.ended == last.end else None,
         protection_left=None,
         waited_for=False,
@@ -190,14 +190,14 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
     return wire.Attempt(
         number=attempt.number,
         start=iso(attempt.start),
-        end=_iso(attempt.end),
+        end=iso_or_none(attempt.end),
         outcome=cast(wire.Outcome, attempt.outcome.value),
         budget=attempt.budget,
         pool=attempt.pool,
         funded=attempt.min_runtime > 0,
         protected_until=iso(attempt.protected_until) if attempt.min_runtime else None,
-        notice=_iso(attempt.notice),
-        saved=_iso(attempt.saved),
+        notice=iso_or_none(attempt.notice),
+        saved=iso_or_none(attempt.saved),
         lost=attempt.lost / SECOND,
         displaced_by=attempt.displaced_by,
         displaced_by_label=attempt.displaced_by_label,
@@ -216,7 +216,3 @@ def saves_view(saves: int | None) -> wire.Saves:
 def _fill_id(folder: str | None, id: int) -> str | None:
     """Only the last `%j` is the job's id, since the same text may come earlier in the path."""
     return folder and str(id).join(folder.rsplit("%j", 1))
-
-
-def _iso(time: int | None) -> str | None:
-    return None if time is None else iso(time)
