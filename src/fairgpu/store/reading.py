@@ -7,19 +7,7 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    Engine,
-    Select,
-    Text,
-    bindparam,
-    case,
-    func,
-    or_,
-    select,
-    type_coerce,
-)
+from sqlalchemy import ColumnElement, Connection, Engine, Select, Text, bindparam, case, func, or_, select, type_coerce
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Array

@@ -6,14 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Connection,
-    Engine,
-    Row,
-    bindparam,
-    func,
-    select,
-)
+from sqlalchemy import Connection, Engine, Row, bindparam, func, select
 
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.store.catch_up import catch_up
@@ -22,11 +15,7 @@ from fairgpu.store.journal import Journal
 from fairgpu.store.migrate import migrate
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Site, Writes
-from fairgpu.store.schema import (
-    jobs,
-    server,
-    tokens,
-)
+from fairgpu.store.schema import jobs, server, tokens
 from fairgpu.store.sql import last_id, transaction
 from fairgpu.store.writing import statements
 

@@ -1,8 +1,6 @@
 """Turns what a step changed into the statements of its commit."""
 
-from sqlalchemy import (
-    bindparam,
-)
+from sqlalchemy import bindparam
 
 from fairgpu.core.model import Attempt
 from fairgpu.store import payloads, records, schema

@@ -4,20 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    Double,
-    Table,
-    Text,
-    bindparam,
-    case,
-    cast,
-    func,
-    select,
-    text,
-)
+from sqlalchemy import BigInteger, Column, Connection, Double, Table, Text, bindparam, case, cast, func, select, text
 
 from fairgpu.store.activity import Activity, Sum, Sums, added
 from fairgpu.store.records import Columns
