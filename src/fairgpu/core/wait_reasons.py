@@ -4,8 +4,8 @@ To add a reason, add a member here, and return it from `Search.by_fair_share` in
 on the nodes and the job's shape, return it from `FeasibleNodes.obstacle` instead. The queue, `fairgpu why`, dry runs
 and the web pages then show the sentence. tests/core/test_reasons.py fails if the planner never gives a reason.
 
-A job that the planner does not see, because it is held, has a dependency or has a reservation, is explained by
-explaining/reasons.py.
+A rule that forbids a start belongs in eligibility.py instead, since the debug lane and reservations bypass that search.
+Jobs that are ineligible or have a reservation are explained by explaining/reasons.py.
 """
 
 from enum import Enum, auto

@@ -19,7 +19,7 @@ _PARAMETERS: list[click.Parameter] = [
 
 @click.command(cls=TakesJobOptions, params=_PARAMETERS)
 def resubmit(id: int | str, as_json: bool, **options: Any) -> None:
-    """Queue an ended job again, with its checkpoint folder.
+    """Queue an unsuccessful job again, with its checkpoint folder.
 
     It prints the id of the new job, which runs the same command in the same folder. An option that you leave out
     stays as it was, whatever default is shown below. The environment, the values of --env, --webhook and --after are

@@ -45,7 +45,7 @@ def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
     ahead: list[Job] = []
     place = 0
     if job.state is State.QUEUED and job.ineligible:
-        details += _gates(lab.jobs, job)
+        details += _why_ineligible(lab.jobs, job)
     elif job.state is State.QUEUED:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
@@ -79,7 +79,7 @@ def _sequel(record: JobRecord) -> list[str]:
     return [f"`fairgpu resubmit {job.label}` queues it again, with its checkpoint folder.{more}"]
 
 
-def _gates(jobs: JobsView, job: Job) -> Iterator[str]:
+def _why_ineligible(jobs: JobsView, job: Job) -> Iterator[str]:
     for dependency in job.awaits[:SHOWN]:
         other = view(jobs, target := jobs.find(dependency.on))
         label = target.label if isinstance(target, Array) else target.job.label

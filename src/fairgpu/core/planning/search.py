@@ -46,7 +46,7 @@ class Search:
         )
 
     def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
-        """What the job gets when its turn comes in the fair-share order. Every reason to wait is returned from here."""
+        """What the job gets when its turn comes in the fair-share order. Every `Wait` is returned from here."""
         feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
         wait = feasible.obstacle
         if wait is Wait.NO_NODES:
