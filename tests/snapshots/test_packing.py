@@ -64,6 +64,11 @@ def test_rules_hold_outside_a_repository_however_they_were_saved(tmp_path, encod
     assert listed(tmp_path) == {"s/keep.pt"}
 
 
+def test_only_an_escaped_space_counts_at_the_end_of_a_rule(tmp_path):
+    write(tmp_path, {".gitignore": ".gitignore\na\\  \nb\\\\ \n", "a ": "", "a": "", "b\\": ""})
+    assert listed(tmp_path) == {"a"}
+
+
 def test_rules_that_git_cannot_read_are_refused(tmp_path):
     write(tmp_path, {".gitignore": "secret".encode("utf-16")})
     with pytest.raises(BadInput, match=r"\.gitignore is not text that git can read: save it as UTF-8"):

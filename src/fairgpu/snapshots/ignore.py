@@ -8,6 +8,7 @@ import subprocess
 import warnings
 from codecs import BOM_UTF8
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput
@@ -63,13 +64,13 @@ class Rules(NamedTuple):
 
 def inherited(folder: bytes) -> Rules:
     """The rules from the folders above this one. There are none outside a repository, or if they ignore this folder."""
-    above: list[bytes] = []
-    while not _is_repository(above[-1] if above else folder):
-        if not (parent := (above[-1] if above else folder).rpartition(b"/")[0]):
+    lineage = [folder]
+    while not _is_repository(lineage[0]):
+        if not (parent := lineage[0].rpartition(b"/")[0]):
             return Rules()
-        above.append(parent)
+        lineage.insert(0, parent)
     rules = Rules()
-    for outer, inner in reversed(list(zip(above, [folder, *above], strict=False))):
+    for outer, inner in pairwise(lineage):
         rules = rules.inside(outer)
         if rules.ignores(inner, True):
             rules = Rules()
@@ -126,7 +127,9 @@ def _rule(line: str, folder: bytes) -> _Rule | None:
     """None for a blank line, a comment, or a pattern that is malformed and so matches nothing in git."""
     from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
-    glob = line if line.endswith("\\ ") else line.rstrip(" ")
+    glob = line.rstrip(" ")
+    if glob != line and (len(glob) - len(glob.rstrip("\\"))) % 2:  # A backslash keeps the space that follows it.
+        glob += " "
     if not glob or glob.startswith("#") or len(glob) > MAX_RULE:
         return None
     ignores, folders_only = not glob.startswith("!"), glob.endswith("/")

@@ -26,10 +26,12 @@ def _number_format(mark: str, group: str) -> tuple[re.Pattern[str], dict[int, in
 _NUMBERS = {POINT: _number_format(".", ","), COMMA: _number_format(",", ".")}
 
 _ISO = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9:.Z+-]{2,24}")
-# dateutil finds a date in almost anything, such as `1,234` or `1h30m`, so it gets only cells with a date's three parts.
+# dateutil finds a date in almost anything, such as `1,234` or `1h30m`, and lets a later word override an earlier one.
+# So it gets only cells that have a date's three parts and at most one time.
 _DATE = re.compile(
-    r"(?P<date>(?:[A-Z]{3,},? +)?(?P<a>[0-9A-Z]+)(?P<mark>[-/. ]) *(?P<b>[0-9A-Z]+)[-/., ]+(?P<c>[0-9]{1,4}))"
-    r"(?:(?:T|,? +(?:AT +)?)(?P<time>[0-9]{1,2}[:.][0-9]{2}(?![0-9]).*))?"
+    r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
+    r"(?P<date>(?P<a>[0-9A-Z]+)(?P<mark>[-/. ]) *(?P<b>[0-9A-Z]+)[-/., ]+(?P<c>[0-9]{1,4}))"
+    r"(?:(?:T|,? (?:AT )?)(?P<time>[0-9]{1,2}(?:[:.][0-9]{2}){1,2}(?:[.,][0-9]+)?[ A-Z.]*(?:[+-][0-9:]+)?))?"
 )
 
 _ORDINARY = re.compile(r"\w[\w.+@:/-]*|")
@@ -92,7 +94,9 @@ def _days(text: str, a: str, mark: str, b: str, c: str) -> dict[str, date]:
         return {}
     if year_first or not numeric:
         day, again = (parse(text, default=default).date() for default in (datetime(4, 1, 1), datetime(8, 3, 3)))
-        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), day) if day == again else {}  # They differ if a part is missing.
+        # The two differ if a part is missing. And dateutil would take an impossible day, as in 32 Jan 05, for the year.
+        is_right = day == again and day.year % 100 == int(a if year_first else c) % 100
+        return dict.fromkeys((DAY_FIRST, MONTH_FIRST), day) if is_right else {}
     # dateutil tries other orders when the one that it was asked for is impossible, so its answers are checked.
     day_first, month_first = parse(text, dayfirst=True).date(), parse(text, dayfirst=False).date()
     readings = {DAY_FIRST: day_first} if (day_first.day, day_first.month) == (int(a), int(b)) else {}
