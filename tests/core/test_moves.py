@@ -90,3 +90,19 @@ def test_the_books_count_what_an_attempt_was_allocated_and_not_what_was_requeste
     c.scheduler.ended(job.attempt, 0)
     assert all(node.free == node.room == node.capacity for node in nodes)
     assert (c.used("a"), c.used("b"), ledger.budget("b").all_centigpus) == (0, 6 * HOUR, 0)
+
+
+@pytest.mark.parametrize("state", [State.STARTING, State.RUNNING, State.STOPPING])
+@pytest.mark.parametrize("times", [{}, {"running_since": 0}, {"notice": 0, "cause": Outcome.DRAINED}])
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_job_that_a_journal_with_gaps_left_at_odds_with_its_attempt_still_ends(state, times, cancelled):
+    c = Cluster(1)
+    job = replace(queued(), state=state, attempts=1, cancelled=cancelled)
+    attempt = job.attempt = Attempt(job, 1, {"n0": (0,)}, 0, HOUR, each=Resources(1), **times)
+    c.scheduler.restore(job, [])
+    assert job.state.name == attempt.phase.name
+    assert not (cancelled and attempt.staying)
+    c.scheduler.running(attempt)
+    c.scheduler.cancel(job)
+    c.scheduler.ended(attempt, 143)
+    assert job.state is State.CANCELLED

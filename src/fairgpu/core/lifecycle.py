@@ -71,6 +71,11 @@ def start(job: Job, slots: dict[str, tuple[int, ...]], at: int, debug: bool = Fa
     return job.attempt
 
 
+def restore(attempt: Attempt) -> None:
+    """Make a loaded job agree with its live attempt. They can differ after a restore from a journal that has gaps."""
+    attempt.job.state = State[attempt.phase.name]
+
+
 def run(attempt: Attempt, at: int) -> None:
     _move_attempt(attempt, Phase.RUNNING)
     attempt.running_since = at

@@ -295,9 +295,12 @@ class Scheduler:
         for name in request.pools:
             self.pool(name)
         if attempt := job.attempt:
+            lifecycle.restore(attempt)
             pool.hold(attempt)
             if attempt.notice is not None:
                 pool.mark_leaving(attempt, attempt.notice)
+            elif job.cancelled:
+                self._stop(attempt, Outcome.CANCELLED)
             self._set_timers(attempt)
             self._timers.set(attempt, self.now)
         else:
@@ -440,9 +443,7 @@ class Scheduler:
         """Decide again which jobs are funded, after a restart, a new tree, or a budget crossing its max_gpu_hours."""
         if not pool.ledger.review_caps(self.now) and self._reviewed_tree is self.tree:
             return
-        for job in [
-            job for job in self.jobs.values() if job.request.pool == pool.name or pool.name in job.request.pools
-        ]:
+        for job in [job for job in self.jobs.values() if pool.name in (job.request.pools or [job.request.pool])]:
             if not job.attempt:
                 self.waiting.review(job, self.now)
             elif job.funded != self.pools[job.request.pool].ledger.can_fund(job.request):

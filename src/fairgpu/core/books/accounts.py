@@ -175,6 +175,10 @@ class Meter:
                 meter._settle(at)
             meter = meter._above
 
+    def add_span(self, start: int, end: int, gpus: int) -> None:
+        self.change(start, gpus)
+        self.change(end, -gpus)
+
     def total(self, now: int) -> int:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
         if self._recent and self._recent[0][0] <= now - self.window:

@@ -94,8 +94,7 @@ class Ledger:
         budget, payer = self.budget(charge.budget), self.open_account(charge, charge.funded)
         meters = [payer.unsaved if charge.kind is Charge.UNSAVED else payer.blocked]
         for meter in [*meters, budget.debugged] if charge.kind is Charge.LANE else meters:
-            meter.change(charge.start, charge.centigpus)
-            meter.change(charge.end, -charge.centigpus)
+            meter.add_span(charge.start, charge.end, charge.centigpus)
 
     def want(self, budget: str, at: int, centigpus: int) -> None:
         self.budget(budget).wanted.change(at, centigpus)
@@ -110,17 +109,13 @@ class Ledger:
             self.charge(attempt, attempt.funded, attempt.end, -centigpus)
         if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
             left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
-            debugged = self.budget(attempt.budget).debugged
-            debugged.change(attempt.start, centigpus)
-            debugged.change(left_lane, -centigpus)
+            self.budget(attempt.budget).debugged.add_span(attempt.start, left_lane, centigpus)
         self.charge_grace(attempt)
 
     def charge_grace(self, attempt: Attempt) -> None:
         """A job can keep working through its grace period, so that time counts as time in the debug lane too."""
         if attempt.debug and attempt.notice is not None and attempt.end is not None and attempt.end > attempt.notice:
-            debugged = self.budget(attempt.budget).debugged
-            debugged.change(attempt.notice, attempt.centigpus)
-            debugged.change(attempt.end, -attempt.centigpus)
+            self.budget(attempt.budget).debugged.add_span(attempt.notice, attempt.end, attempt.centigpus)
 
     def demote(self, attempt: Attempt, at: int) -> None:
         self.charge(attempt, True, at, -attempt.centigpus)

@@ -10,6 +10,8 @@ also drift with time alone, so a periodic *review* examines every job. search.py
 """
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from itertools import chain
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account, Footprint, Line
@@ -53,15 +55,10 @@ class FairPlanner:
         let_go = self.headroom.choose(pool.nodes.values() if self._reviewing else pool.opened, now)
         pool.opened.update(dict.fromkeys(let_go))
         self._search = Search(pool, self.headroom, now)
-        for stage in (
-            self._serve_lane(),
-            self._keep_reservations(),
-            self._serve(pool.ledger.funded),
-            self._serve(pool.ledger.spare),
-        ):
-            for decision in stage:
-                yield decision
-                self._search_anew()
+        funded, spare = self._serve(pool.ledger.funded), self._serve(pool.ledger.spare)
+        for decision in chain(self._serve_lane(), self._keep_reservations(), funded, spare):
+            yield decision
+            self._search_anew()
         self._search_anew()
         pool.planned()
 
@@ -92,12 +89,7 @@ class FairPlanner:
             other = held.job.request
             if other.priority < mine.priority and not held.cleared and _kind(other) == _kind(mine):
                 yield Reserve(held.job, None)
-                yield Reserve(
-                    job,
-                    Reservation(
-                        job, held.nodes, held.due, deadline=held.deadline, waits_for_saves=held.waits_for_saves
-                    ),
-                )
+                yield Reserve(job, replace(held, job=job))
                 return
 
     def _move(self, reservation: Reservation) -> Iterator[Decision]:

@@ -108,12 +108,9 @@ def _ready(attempt: Attempt, policy: Policy, now: int) -> int:
     if not _waits_for(attempt, policy, now):
         return at
     guess = unsaved.next_save(attempt, at, now) or max(at, now + policy.lookahead + 1)
-    timeout = attempt.job.request.timeout
-    return (
-        guess
-        if timeout is None
-        else max(min(guess, attempt.preemptible_at(now) - attempt.min_runtime + timeout), now + 1)
-    )
+    if (timeout := attempt.job.request.timeout) is None:
+        return guess
+    return max(min(guess, attempt.preemptible_at(now) - attempt.min_runtime + timeout), now + 1)
 
 
 def _leaving(

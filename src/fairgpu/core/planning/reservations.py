@@ -110,11 +110,8 @@ class Reservations:
         if found is None and guess is not held and (guess.due < held.due or held.due <= now < held.deadline):
             found = guess
         if found and found.deadline >= held.deadline:
-            found.due, found.deadline, found.waits_for_saves = (
-                min(found.due, held.deadline),
-                held.deadline,
-                held.waits_for_saves,
-            )
+            found.due = min(found.due, held.deadline)
+            found.deadline, found.waits_for_saves = held.deadline, held.waits_for_saves
         return found
 
     def at_their_last_save(self, held: Reservation) -> list[Attempt]:
