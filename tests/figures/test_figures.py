@@ -12,7 +12,7 @@ from fairgpu.figures.series import gpu_time_by_step
 from fairgpu.figures.stops import Cost, Stops, stops
 from fairgpu.figures.tally import spread
 from fairgpu.figures.teams import MAX_TEAMS
-from fairgpu.figures.timeline import MAX_STEPS, timeline
+from fairgpu.figures.timeline import MAX_STEPS, Timeline
 from fairgpu.units import DAY, HOUR, LONGEST, MINUTE
 from tests.support.small_scenarios import job, play
 
@@ -59,21 +59,21 @@ def test_a_stop_is_charged_with_the_restart_that_follows(history):
 
 
 def test_the_timeline_keeps_funded_and_spare_work_apart(history):
-    chart = timeline(history)
+    chart = Timeline(history)
     assert chart.step == 5 * MINUTE
     assert chart.teams == {"b": [0] * 18 + [8] * 24 + [0] * 78}
     assert chart.spare == [8 - gpus for gpus in chart.teams["b"]]
 
 
 def test_a_short_last_step_is_a_mean_like_the_others():
-    chart = timeline(play(job("1", 0, DAY), until=10 * HOUR + MINUTE))
+    chart = Timeline(play(job("1", 0, DAY), until=10 * HOUR + MINUTE))
     assert set(chart.teams["a"]) == set(chart.available) == {8}
 
 
 def test_teams_are_where_the_tree_first_branches_and_the_smallest_are_merged():
     budgets = [Budget("lab", 1), *(Budget(f"lab/t{i}", 1) for i in range(10))]
     jobs = [job(str(i), 0, (i + 1) * HOUR, budget=f"lab/t{i}", gpus=1) for i in range(10)]
-    chart = timeline(play(*jobs, budgets=budgets, pools={"n": 3}))
+    chart = Timeline(play(*jobs, budgets=budgets, pools={"n": 3}))
     assert list(chart.teams) == [f"lab/t{i}" for i in range(10 - MAX_TEAMS, 10)]
     assert chart.other_teams[0] == 10 - MAX_TEAMS
 
@@ -95,12 +95,12 @@ def test_a_period_in_which_nothing_happened(change):
     assert (figures["occupancy"], figures["delivered"], figures["availability"], figures["wait"]) == (0, 1, 1, {})
     assert waits_by_size(history) == {}
     assert stops(history) == Stops(Cost(), {}, {})
-    assert not any(timeline(history).spare)
+    assert not any(Timeline(history).spare)
 
 
 @pytest.mark.parametrize("until", [1, MINUTE, 76 * DAY, LONGEST])
 def test_any_period_has_few_enough_steps_to_draw(until):
-    assert 1 <= len(timeline(play(until=until)).available) <= MAX_STEPS
+    assert 1 <= len(Timeline(play(until=until)).available) <= MAX_STEPS
 
 
 @settings(derandomize=True, deadline=None)

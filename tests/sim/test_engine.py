@@ -11,7 +11,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.figures.history import Outage
 from fairgpu.figures.score import score
 from fairgpu.figures.stops import stops
-from fairgpu.figures.timeline import timeline
+from fairgpu.figures.timeline import Timeline
 from fairgpu.sim.engine import Simulation
 from fairgpu.sim.scenario import Fault
 from fairgpu.sim.violations import violations
@@ -160,7 +160,7 @@ def test_a_troubled_cluster_breaks_no_rule_and_its_figures_add_up(seed):
         stop_time=pick([0, STOP, 20 * MINUTE]),
         measure_from=pick([0, 5 * HOUR]),
     )
-    figures, chart = score(history), timeline(history)
+    figures, chart = score(history), Timeline(history)
     available = figures["availability"] * 40 * (DAY - history.since) / HOUR
     assert stops(history).total.lost == pytest.approx((figures["occupancy"] - figures["goodput"]) * available)
     assert stops(history).total.discarded == pytest.approx(figures["lost"] * available)

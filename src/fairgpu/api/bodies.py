@@ -5,6 +5,7 @@ spec.py, so that `JobOptions.over` can copy each to the field of the same name.
 """
 
 import signal
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -20,10 +21,13 @@ MAX_KEYS = 10_000  # This limits every JSON object in a body.
 MAX_WORD = 128 << 10  # Linux starts no program with an argument or a variable of so many bytes.
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("must be one line, with no control characters")
-    return text
+def _must(holds: Callable[[str], bool], problem: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not holds(text):
+            raise ValueError(problem)
+        return text
+
+    return AfterValidator(check)
 
 
 def _can_pass(text: str) -> bool:
@@ -32,12 +36,6 @@ def _can_pass(text: str) -> bool:
         return b"\0" not in text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         return False
-
-
-def _for_exec(text: str) -> str:
-    if not _can_pass(text):
-        raise ValueError("must be text or bytes, with no NUL")
-    return text
 
 
 def _size(text: str) -> int:
@@ -67,12 +65,6 @@ def _signal(text: str) -> str:
     return name
 
 
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError("must be an absolute path")
-    return path
-
-
 def _variables(env: dict[str, str]) -> dict[str, str]:
     """The variables are checked as one string, for speed, since every submission brings dozens."""
     names = "".join(env)
@@ -96,13 +88,15 @@ def _sbatch(options: Sbatch) -> Sbatch:
     return options
 
 
+_PRINTABLE = _must(str.isprintable, "must be one line, with no control characters")
+_ABSOLUTE = _must(lambda path: path.startswith("/"), "must be an absolute path")
 # Pydantic keeps every fault that it finds, and a million take gigabytes.
 List = Annotated[list[T], Field(fail_fast=True)]
-Name = Annotated[str, Field(min_length=1, max_length=128), AfterValidator(_printable)]
-Sentence = Annotated[str, Field(max_length=1000), AfterValidator(_printable)]
-Word = Annotated[str, AfterValidator(_for_exec)]
+Name = Annotated[str, Field(min_length=1, max_length=128), _PRINTABLE]
+Sentence = Annotated[str, Field(max_length=1000), _PRINTABLE]
+Word = Annotated[str, _must(_can_pass, "must be text or bytes, with no NUL")]
 Variables = Annotated[dict[str, str], AfterValidator(_variables)]
-Folder = Annotated[Word, AfterValidator(_absolute), Field(json_schema_extra={"pattern": "^/"})]
+Folder = Annotated[Word, _ABSOLUTE, Field(json_schema_extra={"pattern": "^/"})]
 Seconds = Annotated[float, Field(ge=0, le=LONGEST / SECOND)]
 Saves = Literal["notice", "never"] | Annotated[Seconds, Field(ge=0.001)]
 Priority = Annotated[int, Field(ge=-(10**9), le=10**9)]

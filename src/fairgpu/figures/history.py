@@ -1,7 +1,7 @@
 """A schedule as it happened: every job, attempt and outage. Times are in milliseconds."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,9 +56,18 @@ class JobRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class NodeRecord:
+class SimNode:
+    name: str
     pool: str
     gpus: int
+
+
+def pool_sizes(nodes: Iterable[SimNode]) -> Counter[str]:
+    """The GPUs installed in each pool."""
+    gpus: Counter[str] = Counter()
+    for node in nodes:
+        gpus[node.pool] += node.gpus
+    return gpus
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,21 +87,13 @@ class History:
     since: int
     until: int
     budgets: BudgetTree
-    nodes: Mapping[str, NodeRecord]
+    nodes: Mapping[str, SimNode]
     jobs: Sequence[JobRecord]
     outages: Sequence[Outage]
 
     @property
-    def gpus(self) -> int:
-        return sum(node.gpus for node in self.nodes.values())
-
-    @property
     def pools(self) -> Counter[str]:
-        """The GPUs installed in each pool."""
-        gpus: Counter[str] = Counter()
-        for node in self.nodes.values():
-            gpus[node.pool] += node.gpus
-        return gpus
+        return pool_sizes(self.nodes.values())
 
     def measured(self, start: int, end: int) -> int:
         """How much of a span lies in the period."""

@@ -19,7 +19,7 @@ class Score(Headlines):
 
 def score(history: History) -> Score:
     tally = Tally(
-        installed=history.gpus * (history.until - history.since),
+        installed=history.pools.total() * (history.until - history.since),
         out_of_service=sum(gpus * history.measured(start, end) for start, end, gpus in out_of_service(history)),
         longest_drain=max((outage.empty - outage.start for outage in history.outages), default=0),
     )

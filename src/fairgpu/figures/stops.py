@@ -46,16 +46,13 @@ def stops(history: History) -> Stops:
                 continue
             stopped = attempt.stopped
             restart = history.measured(following.start, min(following.work_from, following.stopped)) if following else 0
-            for cost in (total, by_cause[_cause(attempt, jobs)], by_class[_class(job, attempt)]):
+            job_class = _pick(CLASSES, job.funded and attempt.funded_to >= attempt.end, job.nodes)
+            for cost in (total, by_cause[_cause(attempt, jobs)], by_class[job_class]):
                 cost.stops += stopped >= history.since
                 cost.stopping += job.size * history.measured(stopped, attempt.end) / HOUR
                 cost.restarting += job.size * restart / HOUR
                 cost.discarded += job.size * history.measured(attempt.work_to, stopped) / HOUR
     return Stops(total, _seen(by_cause), _seen(by_class))
-
-
-def _class(job: JobRecord, attempt: AttemptRecord) -> str:
-    return _pick(CLASSES, job.funded and attempt.funded_to >= attempt.end, job.nodes)
 
 
 def _pick(names: tuple[str, str, str], funded: bool, nodes: int) -> str:

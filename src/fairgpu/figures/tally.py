@@ -1,7 +1,7 @@
 """Turns sums into figures. The simulator adds up its history in memory, and a server has its database do it."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 from typing import TypedDict
@@ -55,6 +55,7 @@ class Tally:
         """`budgets` must be the ones that jobs were charged to, without their parents."""
         total = sum(budget["owed"] for budget in budgets)
         lost = sum(budget["lost_funded"] + budget["lost_spare"] for budget in budgets) * HOUR
+        waits = {**self.waits, "all": [run for runs in self.waits.values() for run in runs]}
         return Headlines(
             availability=self.available / self.installed if self.installed else 1.0,
             occupancy=self.held / self.available if self.available else 0.0,
@@ -63,7 +64,7 @@ class Tally:
             delivered=delivered(budgets),
             delivered_worst=min([1.0, *(b["received"] / b["owed"] for b in budgets if b["owed"] > NEGLIGIBLE * total)]),
             preemptions=self.preemptions,
-            wait=_spreads(self.waits),
+            wait={tag: spread(*runs) for tag, runs in sorted(waits.items()) if runs},
             longest_drain=self.longest_drain / SECOND,
         )
 
@@ -94,8 +95,3 @@ def spread(*runs: Sequence[int]) -> Waits:
         return bisect_left(range(longest + 1), ceil(part * count), key=how_many_within) / SECOND
 
     return Waits(p50=percentile(0.5), p90=percentile(0.9), max=longest / SECOND)
-
-
-def _spreads(waits: Mapping[str, list[Sequence[int]]]) -> dict[str, Waits]:
-    groups = {**waits, "all": [run for runs in waits.values() for run in runs]}
-    return {tag: spread(*runs) for tag, runs in sorted(groups.items()) if runs}

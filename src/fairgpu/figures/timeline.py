@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from math import ceil
 
 from fairgpu.figures.history import History, Span
@@ -15,44 +14,27 @@ MAX_STEPS = 150
 _STEPS = (SECOND, 10 * SECOND, *(n * MINUTE for n in (1, 5, 15, 30)), *(n * HOUR for n in (1, 2, 4, 6, 12)))
 
 
-@dataclass(frozen=True, slots=True)
 class Timeline:
     """Each list has the mean number of GPUs in each step. The last step may be shorter."""
 
-    since: int
-    until: int
-    step: int
-    teams: dict[str, list[float]]  # Only funded work counts towards a team.
-    other_teams: list[float]
-    spare: list[float]
-    available: list[float]
+    def __init__(self, history: History) -> None:
+        self.since, self.until = history.since, history.until
+        least = (self.until - self.since) / MAX_STEPS
+        self.step = next((step for step in _STEPS if step >= least), ceil(least / DAY) * DAY)
+        teams, installed = _teams(history), history.pools.total()
+        funded: defaultdict[str | None, list[Span]] = defaultdict(list)  # Only funded work counts towards a team.
+        spare = []
+        for job in history.jobs:
+            for attempt in job.attempts:
+                funded[teams.get(job.budget)].append(Span(attempt.start, attempt.funded_to, job.size))
+                spare.append(Span(attempt.funded_to, attempt.end, job.size))
+        self.teams = {team: self._means(funded[team]) for team in dict.fromkeys(teams.values())}
+        self.other_teams, self.spare = self._means(funded[None]), self._means(spare)
+        self.available = [installed - gpus for gpus in self._means(out_of_service(history))]
 
-
-def timeline(history: History) -> Timeline:
-    since, until = history.since, history.until
-    least = (until - since) / MAX_STEPS
-    step = next((step for step in _STEPS if step >= least), ceil(least / DAY) * DAY)
-
-    def means(spans: Iterable[Span]) -> list[float]:
-        totals = gpu_time_by_step(spans, since, until, step)
-        return [total / min(step, until - since - i * step) for i, total in enumerate(totals)]
-
-    teams = _teams(history)
-    funded: defaultdict[str | None, list[Span]] = defaultdict(list)
-    spare = []
-    for job in history.jobs:
-        for attempt in job.attempts:
-            funded[teams.get(job.budget)].append(Span(attempt.start, attempt.funded_to, job.size))
-            spare.append(Span(attempt.funded_to, attempt.end, job.size))
-    return Timeline(
-        since,
-        until,
-        step,
-        teams={team: means(funded[team]) for team in dict.fromkeys(teams.values())},
-        other_teams=means(funded[None]),
-        spare=means(spare),
-        available=[history.gpus - gpus for gpus in means(out_of_service(history))],
-    )
+    def _means(self, spans: Iterable[Span]) -> list[float]:
+        totals = gpu_time_by_step(spans, self.since, self.until, self.step)
+        return [total / min(self.step, self.until - self.since - i * self.step) for i, total in enumerate(totals)]
 
 
 def _teams(history: History) -> dict[str, str]:

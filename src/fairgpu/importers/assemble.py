@@ -1,7 +1,6 @@
 """Makes one scenario of what the files hold, and says what it had to assume."""
 
 from collections import Counter
-from dataclasses import dataclass
 from math import ceil
 from operator import attrgetter
 
@@ -21,38 +20,29 @@ STOP_TIME, RESTART_TIME = 10 * SECOND, 2 * MINUTE
 NOBODY = "default"
 
 
-@dataclass(slots=True)
-class _Placed:
-    job: Job
-    pool: str
-    nodes: int
-    gpus: int
-
-
 def budgets_alone(accounts: list[Account], cluster: Cluster, sized: bool, assumed: list[str]) -> Scenario:
     budgets = Budgets(accounts, {}, cluster.gpus if sized else None, assumed)
     return Scenario("", cluster.nodes(), budgets.tree, POLICY, (), (), 30 * DAY, 0, STOP_TIME, RESTART_TIME)
 
 
 def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, saves: str, assumed: list[str]) -> Scenario:
-    placed = sorted(_place(jobs, cluster, assumed), key=attrgetter("job.submit"))
+    placed = sorted(_place(jobs, cluster, assumed), key=attrgetter("submit"))
     largest: Counter[str] = Counter()
-    for each in placed:
-        name = _account(each.job.last)
-        largest[name] = max(largest[name], each.nodes * each.gpus)
+    for job in placed:
+        name = _account(job.last)
+        largest[name] = max(largest[name], job.nodes * job.gpus)
     budgets = Budgets(accounts, largest, cluster.gpus, assumed)
-    _explain([each.job.last for each in placed], assumed)
-    zero = placed[0].job.submit
-    measure_from, until = _period([each.job for each in placed], assumed)
-    assumed.append(_explain_saves([each.job.last for each in placed], saves))
+    _explain([job.last for job in placed], assumed)
+    measure_from, until = _period(placed, assumed)
+    assumed.append(_explain_saves([job.last for job in placed], saves))
     choose = chooser(saves)
-    sim_jobs = tuple(_sim_job(each, zero, budgets, choose) for each in placed)
+    sim_jobs = tuple(_sim_job(job, placed[0].submit, budgets, choose) for job in placed)
     return Scenario(
         "", cluster.nodes(), budgets.tree, POLICY, sim_jobs, (), until, measure_from, STOP_TIME, RESTART_TIME
     )
 
 
-def _place(jobs: list[Job], cluster: Cluster, assumed: list[str]) -> list[_Placed]:
+def _place(jobs: list[Job], cluster: Cluster, assumed: list[str]) -> list[Job]:
     placed, respread, rounded = [], 0, 0
     for job in jobs:
         run = job.last
@@ -60,9 +50,10 @@ def _place(jobs: list[Job], cluster: Cluster, assumed: list[str]) -> list[_Place
             for run in job.runs:
                 run.source.skip(run.line, TOO_LARGE, f"it has {count(run.gpus, 'GPU')}")
             continue
-        placed.append(each := _Placed(job, *place))
-        rounded += each.nodes * each.gpus != run.gpus
-        respread += each.nodes != (run.nodes or 1)
+        job.pool, job.nodes, job.gpus = place
+        placed.append(job)
+        rounded += job.nodes * job.gpus != run.gpus
+        respread += job.nodes != (run.nodes or 1)
     if not placed:
         raise BadInput(f"no job fits on {cluster}: give a larger cluster")
     if respread:
@@ -79,15 +70,15 @@ def _account(run: Run) -> str:
     return run.account or run.user or NOBODY
 
 
-def _sim_job(placed: _Placed, zero: int, budgets: Budgets, choose: Chooser) -> SimJob:
-    job, run, nodes, gpus = placed.job, placed.job.last, placed.nodes, placed.gpus
+def _sim_job(job: Job, zero: int, budgets: Budgets, choose: Chooser) -> SimJob:
+    run, nodes, gpus = job.last, job.nodes, job.gpus
     account = _account(run)
     duration = min(round(job.work / (nodes * gpus)), LONGEST)
     min_runtime = USUAL_MIN_RUNTIME if run.limit is None else min(run.limit, POLICY.max_min_runtime)
     budget, user, tag = budgets.path(account), run.user or account, run.tag or _tag(nodes, min_runtime)
     saves = parse_saves(run.saves) if run.saves else choose(nodes * gpus, duration)
     return SimJob(
-        job.id, job.submit - zero, budget, user, placed.pool, nodes, gpus, duration, min_runtime, tag, saves=saves
+        job.id, job.submit - zero, budget, user, job.pool, nodes, gpus, duration, min_runtime, tag, saves=saves
     )
 
 

@@ -114,7 +114,8 @@ class Budgets:
     def _choose_paths(self) -> dict[str, str]:
         paths, taken, renamed = {"": ""}, set(), []
         # Parents come first, and then the names that can stay as they are.
-        for account in sorted(self._accounts.values(), key=lambda a: (len(self._lineage(a.key)), _needs_renaming(a))):
+        order = {key: (len(self._lineage(key)), valid_name(a.name) != a.name) for key, a in self._accounts.items()}
+        for account in sorted(self._accounts.values(), key=lambda account: order[account.key]):
             name, number = valid_name(account.name), 1
             while (account.parent, name.lower()) in taken:
                 number += 1
@@ -157,7 +158,3 @@ class Budgets:
         if not list_members:
             self._assumed.append(f"Members are not listed, because there are more than {MAX_MEMBERS:,}.")
         return budgets
-
-
-def _needs_renaming(account: Account) -> bool:
-    return valid_name(account.name) != account.name

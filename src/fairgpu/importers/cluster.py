@@ -82,7 +82,8 @@ def guessed_cluster(jobs: list[Job], nodes: int | None, size: int | None, assume
             by_pool[pool_of(run.gpu_type)].append(run)
     pools = {}
     for pool, runs in (by_pool or {UNTYPED: []}).items():
-        gpus = size or _node_size(runs)
+        largest = max((ceil(run.gpus / run.nodes) for run in runs if run.nodes), default=USUAL_NODE)
+        gpus = size or min(largest, MAX_GPUS_PER_NODE)
         pools[pool] = Counter({gpus: nodes or _nodes_needed(runs, gpus)})
     cluster = Cluster(pools)
     if nodes:
@@ -94,10 +95,6 @@ def guessed_cluster(jobs: list[Job], nodes: int | None, size: int | None, assume
         how = f"enough for the most GPUs that were in use at once{starts}. This is a guess: {_REMEDY}"
     assumed.append(f"Cluster: {cluster}, {how}.")
     return cluster
-
-
-def _node_size(runs: list[Run]) -> int:
-    return min(max((ceil(run.gpus / run.nodes) for run in runs if run.nodes), default=USUAL_NODE), MAX_GPUS_PER_NODE)
 
 
 def _nodes_needed(runs: list[Run], size: int) -> int:

@@ -82,7 +82,7 @@ def find_columns(table: Table, names: Mapping[str, Sequence[str]], chosen: Mappi
 class JobRows(ABC):
     def __init__(self, source: Source, table: Table, columns: dict[str, int]) -> None:
         self.source, self.table, self.columns = source, table, columns
-        self.times = Times(table)
+        self._units = [_unit(heading) for heading in table.headings]
         self._limit = lru_cache(maxsize=1000)(self._read_limit)
         self._saves = lru_cache(maxsize=1000)(self._read_saves)
 
@@ -100,7 +100,6 @@ class JobRows(ABC):
 
     def runs(self) -> list[Run]:
         runs = collect(self.source, self.table.rows(), self._run)
-        self.source.clock = self.times.clock
         if "submit" not in self.columns:
             self.source.assume(
                 "It has no times of submission, so each job is submitted when it really started. "
@@ -120,10 +119,10 @@ class JobRows(ABC):
     def _run(self, line: int, cells: list[str]) -> Run:
         row = self.row(cells)
         gpus, gpu_type, nodes = self.resources(row)
-        submit = self._time(row, "submit", self.times.timestamp)
-        start = self._time(row, "start", self.times.timestamp)
-        end = self._time(row, "end", self.times.timestamp)
-        elapsed = self._time(row, "duration", self.times.duration)
+        submit = self._time(row, "submit", self._timestamp)
+        start = self._time(row, "start", self._timestamp)
+        end = self._time(row, "end", self._timestamp)
+        elapsed = self._time(row, "duration", self._duration)
         if start is None and "start" in row:
             raise Skip(NEVER_STARTED)
         if submit is not None and start is not None and end is not None:
@@ -133,7 +132,7 @@ class JobRows(ABC):
             start = end - duration
         if (submit := start if submit is None else submit) is None:
             raise BadInput("the row has no time of submission or start")
-        limit = self._time(row, "min_runtime", self.times.duration)
+        limit = self._time(row, "min_runtime", self._duration)
         return Run(
             self.source,
             line,
@@ -160,41 +159,35 @@ class JobRows(ABC):
         return elapsed
 
     def _time(self, row: Row, field: str, read: Callable[[str, int], int | None]) -> int | None:
+        cell = row.get(field, "")
         try:
-            return read(row[field], self.columns[field]) if field in row else None
+            return None if cell.lower() in MISSING else read(cell, self.columns[field])
         except BadInput as error:
             raise type(error)(f"in column {self._heading(field)}, {error}") from None
 
     def _read_limit(self, cell: str) -> int | None:
-        if not cell or _NO_LIMIT.fullmatch(cell):
+        if _NO_LIMIT.fullmatch(cell):
             return None
-        return self._time({"limit": cell}, "limit", self.times.duration) or None
+        return self._time({"limit": cell}, "limit", self._duration) or None
 
     def _read_saves(self, cell: str) -> str:
         def read(cell: str, column: int) -> int | None:
-            return (cell[0].isdigit() and self.times.duration(cell, column)) or parse_saves(cell)
+            return (cell[0].isdigit() and self._duration(cell, column)) or parse_saves(cell)
 
         return "" if cell.lower() in MISSING else format_saves(self._time({"saves": cell}, "saves", read))
 
     def _heading(self, field: str) -> str:
         return self.table.headings[self.columns[field]][:40]
 
-
-class Times:
-    """Reads the timestamps and durations of one table, in milliseconds. Its timestamps must all be of one kind."""
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._units = [_unit(heading) for heading in table.headings]
-        self.clock = ""  # the kind of the first timestamp: SECONDS, LOCAL or ZONED
-
-    def timestamp(self, cell: str, column: int) -> int | None:
-        if cell.lower() in MISSING or (cell == "0" and self.clock == ZONED):
+    def _timestamp(self, cell: str, column: int) -> int | None:
+        """A table's timestamps must all be of the same kind as its first."""
+        usual = self.source.clock
+        if cell == "0" and usual == ZONED:
             return None
         clock, moment = self._read_timestamp(cell, column)
-        self.clock = self.clock or clock
-        if clock != self.clock:
-            raise Ambiguous(f"{cell[:40]!r} differs from the times above it, {self.clock}: write them all one way")
+        if usual and clock != usual:
+            raise Ambiguous(f"{cell[:40]!r} differs from the times above it, {usual}: write them all one way")
+        self.source.clock = clock
         return moment
 
     def _read_timestamp(self, cell: str, column: int) -> tuple[str, int]:
@@ -205,13 +198,13 @@ class Times:
                 pass
         elif len(cell) == 10 and cell.isdecimal() and FIRST_UNIX_TIME <= int(cell) < LAST_UNIX_TIME:
             return ZONED, int(cell) * SECOND
-        if not cell.isdigit() and (date := self._table.date(cell, column)):
+        if not cell.isdigit() and (date := self.table.date(cell, column)):
             if date.tzinfo:
                 return ZONED, (date - _EPOCH.replace(tzinfo=UTC)) // _MS
             return LOCAL, (date - _EPOCH) // _MS
         if re.fullmatch(r"[45][0-9]{4}[.,][0-9]{4,}|[0-9][.,][0-9]{1,5}[eE]\+?(09|12)", cell):
             raise Ambiguous(f"{cell!r} looks like a spreadsheet's number for a date: use the file as it was exported")
-        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self._table.number(cell, column)
+        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self.table.number(cell, column)
         for unit in (SECOND, 1):
             if number and FIRST_UNIX_TIME <= number * unit / SECOND < LAST_UNIX_TIME:
                 return ZONED, round(number * unit)
@@ -221,10 +214,8 @@ class Times:
             raise BadInput(f"{cell[:40]!r} is not a time: write it like 2026-12-31 09:30:00, or in Unix seconds")
         return SECONDS, round(number * self._units[column])
 
-    def duration(self, cell: str, column: int) -> int | None:
-        if cell.lower() in MISSING:
-            return None
-        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self._table.number(cell, column)
+    def _duration(self, cell: str, column: int) -> int | None:
+        number = int(cell) if cell.isdecimal() and len(cell) < 20 else self.table.number(cell, column)
         if number is None:
             return parse_duration(cell)
         if not 0 <= number * self._units[column] <= LONGEST:

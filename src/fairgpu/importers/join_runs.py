@@ -10,7 +10,10 @@ from fairgpu.units import HOUR, count
 @dataclass(slots=True)
 class Job:
     id: str
-    runs: list[Run]  # by time
+    runs: list[Run]  # The earliest is first.
+    pool: str = ""  # These three are filled in once the cluster is known.
+    nodes: int = 0
+    gpus: int = 0
 
     @property
     def last(self) -> Run:

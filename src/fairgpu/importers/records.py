@@ -126,10 +126,7 @@ def for_cell(text: str) -> str:
     return text[: MAX_TEXT - 20].strip()
 
 
-@lru_cache(maxsize=100_000)
-def label(text: str) -> str:
-    """Like `for_cell`, but cached, so that the many runs of one user or account share one string."""
-    return for_cell(text)
+label = lru_cache(maxsize=100_000)(for_cell)  # The many runs of one user or account then share one string.
 
 
 class Tres(NamedTuple):

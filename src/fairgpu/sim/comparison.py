@@ -1,9 +1,10 @@
 """Results side by side, in the words and numbers that the terminal and the report share."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from heapq import nsmallest
 from typing import Literal, NamedTuple
 
+from fairgpu.figures.history import pool_sizes
 from fairgpu.figures.tally import SHORT, is_wasteful
 from fairgpu.figures.teams import overall_claims
 from fairgpu.sim.habits import describe_habits
@@ -25,8 +26,8 @@ class Figure(NamedTuple):
     name: str
     meaning: str
     read: Callable[[Result], float | None]
-    show: Callable[[float], str]
-    better: Callable[[list[float]], float]  # This is `max` or `min`.
+    show: Callable[[float], str] = amount
+    better: Callable[[list[float]], float] = min
 
 
 class Row(NamedTuple):
@@ -42,16 +43,8 @@ def _wait(tag: str, part: Literal["p50", "p90"]) -> Callable[[Result], float | N
     return lambda result: result.score["wait"][tag][part] if tag in result.score["wait"] else None
 
 
-def _served(tag: str) -> Callable[[Result], float | None]:
-    return lambda result: result.score["served"].get(tag)
-
-
 def _fraction(key: _Fraction, name: str, meaning: str) -> Figure:
     return Figure(name, meaning, lambda result: result.score[key], percentage, min if key == "lost" else max)
-
-
-def _count(read: Callable[[Result], int], name: str, meaning: str) -> Figure:
-    return Figure(name, meaning, read, amount, min)
 
 
 HEADLINES = (
@@ -64,18 +57,18 @@ HEADLINES = (
         "Delivered, for the budget that fared worst. Those owed next to nothing are left out.",
     ),
     _fraction("occupancy", "Occupancy", "Of the GPU time available, the part that jobs held, busy or idle."),
-    Figure("Median wait", "Half of the jobs first started within this time.", _wait("all", "p50"), duration, min),
-    Figure("90% wait", "Nine jobs in ten first started within this time.", _wait("all", "p90"), duration, min),
-    _count(
-        lambda result: result.score["preemptions"],
+    Figure("Median wait", "Half of the jobs first started within this time.", _wait("all", "p50"), duration),
+    Figure("90% wait", "Nine jobs in ten first started within this time.", _wait("all", "p90"), duration),
+    Figure(
         "Preemptions",
         "How often a job was told to stop, for another job or a drain.",
+        lambda result: result.score["preemptions"],
     ),
     _fraction("availability", "Availability", "Of the GPU time installed, the part that was in service."),
-    _count(
-        lambda result: result.violations,
+    Figure(
         "Violations",
         "Broken rules, such as a stop inside a minimum runtime, found by a separate check.",
+        lambda result: result.violations,
     ),
 )
 
@@ -87,14 +80,17 @@ def headlines(results: Sequence[Result]) -> list[Row]:
 def by_tag(results: Sequence[Result]) -> list[Row]:
     """Waits and progress for the most common tags."""
     tags = list(results[0].tags)[:MAX_TAGS]
-    waits = [Figure(f"90% wait, {tag}", "", _wait(tag, "p90"), duration, min) for tag in tags]
-    served = [Figure(f"Served, {tag}", "", _served(tag), percentage, max) for tag in tags]
-    return [_row(figure, results) for figure in waits + served]
+
+    def served(tag: str) -> Figure:
+        return Figure(f"Served, {tag}", "", lambda result: result.score["served"].get(tag), percentage, max)
+
+    waits = [Figure(f"90% wait, {tag}", "", _wait(tag, "p90"), duration) for tag in tags]
+    return [_row(figure, results) for figure in (*waits, *map(served, tags))]
 
 
 def by_size(results: Sequence[Result], part: Literal["p50", "p90"]) -> list[Row]:
     def figure(size: str) -> Figure:
-        return Figure(size, "", lambda result: result.waits[size].wait[part], duration, min)
+        return Figure(size, "", lambda result: result.waits[size].wait[part], duration)
 
     return [_row(figure(size), results) for size in results[0].waits]
 
@@ -144,17 +140,12 @@ class BudgetRow(NamedTuple):
 
 def budgets(scenario: Scenario, results: Sequence[Result], limit: int) -> tuple[list[BudgetRow], list[BudgetRow]]:
     """At most `limit` budgets that matter most, and the rest, each in the order of the tree."""
-    pools: Counter[str] = Counter()
-    for node in scenario.nodes:
-        pools[node.pool] += node.gpus
-    claims = overall_claims(scenario.budgets, pools)
+    claims = overall_claims(scenario.budgets, pool_sizes(scenario.nodes))
     rows = [
         BudgetRow(leaf.path, claims[leaf.path], [Account(**result.score["budgets"][leaf.path]) for result in results])
         for leaf in scenario.budgets.leaves()
     ]
-    worst_off = sorted(rows, key=lambda row: min(a.received - a.lost_funded - a.owed for a in row.accounts))[
-        : limit // 2
-    ]
+    worst_off = nsmallest(limit // 2, rows, key=lambda r: min(a.received - a.lost_funded - a.owed for a in r.accounts))
     short = [row.path for row in worst_off if any(a.short or a.wasteful for a in row.accounts)]
     largest = [row.path for row in sorted(rows, key=lambda row: -max(a.extent for a in row.accounts))]
     chosen = set(list(dict.fromkeys(short + largest))[:limit])
@@ -165,8 +156,8 @@ def describe(scenario: Scenario) -> Iterator[str]:
     """What was simulated, in sentences."""
     late = sum(job.submit >= scenario.until for job in scenario.jobs)
     offered = sum(job.nodes * job.gpus * job.duration for job in scenario.jobs if job.submit < scenario.until)
-    gpus = sum(node.gpus for node in scenario.nodes)
-    pools = len({node.pool for node in scenario.nodes})
+    sizes = pool_sizes(scenario.nodes)
+    gpus, pools = sizes.total(), len(sizes)
     yield (
         f"{count(len(scenario.jobs) - late, 'job')} from {count(len(scenario.budgets.leaves()), 'budget')}, "
         f"on {count(gpus, 'GPU')}{f' in {pools} pools' if pools > 1 else ''}, "

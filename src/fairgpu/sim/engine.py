@@ -13,7 +13,7 @@ from fairgpu.core.node import Node
 from fairgpu.core.planning.decisions import Planner
 from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.scheduler import Scheduler
-from fairgpu.figures.history import AttemptRecord, History, JobRecord, NodeRecord, Outage
+from fairgpu.figures.history import AttemptRecord, History, JobRecord, Outage
 from fairgpu.sim.scenario import Fault, Scenario, SimJob
 from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, to_centigpus
@@ -55,16 +55,11 @@ class Simulation:
                 on_step(self)
 
     def _next_time(self) -> int:
-        times = [self.scenario.until]
-        if (wake_at := self.scheduler.wake_at()) is not None:
-            times.append(wake_at)
-        if arrival := self._next_arrival():
-            times.append(arrival.submit)
-        if self._agenda:
-            times.append(self._agenda[0][0])
-        if self._faults_to_come:
-            times.append(self._faults_to_come[0].at)
-        return min(times)
+        arrival = self._next_arrival()
+        action = self._agenda[0][0] if self._agenda else None
+        fault = self._faults_to_come[0].at if self._faults_to_come else None
+        times = self.scenario.until, self.scheduler.wake_at(), arrival.submit if arrival else None, action, fault
+        return min([time for time in times if time is not None])
 
     def _catch_up(self) -> None:
         while self._agenda and self._agenda[0][0] <= self.scheduler.now:
@@ -199,5 +194,5 @@ class Simulation:
             if job.attempt:
                 self._record(job.attempt, saved=True)
         draining = [Outage(f.node, f.at, until, until) for f, emptied in self._faults.items() if emptied is None]
-        nodes = {node.name: NodeRecord(node.pool, node.gpus) for node in scenario.nodes}
+        nodes = {node.name: node for node in scenario.nodes}
         return History(scenario.measure_from, until, scenario.budgets, nodes, self.jobs, self._outages + draining)

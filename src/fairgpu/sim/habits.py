@@ -14,6 +14,7 @@ SHORT_JOB = 15 * MINUTE  # Nobody adds checkpoints to a job that is this short.
 HABITS = (AT_NOTICE, 30 * MINUTE, HOUR, 4 * HOUR, None)
 # These weigh the habits of jobs with at least so many GPUs. The larger a job is, the more care its owner takes.
 WEIGHTS = {64: (5, 2, 3, 0, 0), 8: (5, 3, 4, 3, 5), 0: (2, 3, 3, 2, 10)}
+_WORDING = {None: "never saves", AT_NOTICE: "saves when told to stop"}
 
 Chooser = Callable[[float, int], int | None]  # A chooser takes a job's GPUs and duration, and says when it saves.
 
@@ -47,10 +48,6 @@ def describe_habits(scenario: Scenario) -> str:
     """Jobs are weighed by their work, since most jobs in a history are short and have little to lose."""
     work: Counter[str] = Counter()
     for job in scenario.jobs:
-        work[_wording(job.saves)] += round(job.nodes * job.gpus * job.duration) or 1
+        work[_WORDING.get(job.saves, "saves periodically")] += round(job.nodes * job.gpus * job.duration) or 1
     parts = ", ".join(f"{amount / work.total():.0%} {habit}" for habit, amount in work.most_common())
     return f"Of the work, {parts}."
-
-
-def _wording(saves: int | None) -> str:
-    return "never saves" if saves is None else "saves when told to stop" if saves == AT_NOTICE else "saves periodically"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairgpu.figures.history import History
 from fairgpu.figures.score import Score, SizeGroup, score, waits_by_size
 from fairgpu.figures.stops import Stops, stops
-from fairgpu.figures.timeline import Timeline, timeline
+from fairgpu.figures.timeline import Timeline
 from fairgpu.sim.scenario import Scenario
 from fairgpu.sim.violations import violations
 
@@ -42,7 +42,7 @@ def assess(policy: str, scenario: Scenario, history: History) -> Result:
         score(history),
         len(broken),
         broken[:VIOLATIONS_KEPT],
-        timeline(history),
+        Timeline(history),
         waits_by_size(history),
         stops(history),
         dict(tags.most_common()),

@@ -11,6 +11,7 @@ from fairgpu.config import read_policy
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
+from fairgpu.figures.history import SimNode
 from fairgpu.files import read_text
 from fairgpu.sim.jobs_file import SimJob, load_jobs
 from fairgpu.units import AT_NOTICE
@@ -20,13 +21,6 @@ __all__ = ["Fault", "Scenario", "SimJob", "SimNode", "load_scenario"]
 
 MAX_NODES = 20_000
 MAX_GPUS_PER_NODE = 1024
-
-
-@dataclass(frozen=True, slots=True)
-class SimNode:
-    name: str
-    pool: str
-    gpus: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 import io
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TextIO
@@ -22,6 +22,9 @@ from fairgpu.units import AT_NOTICE, exact_duration, exact_seconds, format_saves
 from fairgpu.yaml_values import MAX_BYTES
 
 SCENARIO_FILE, JOBS_FILE = "scenario.yaml", "jobs.csv"
+_CELLS: dict[str, Callable[[Any], str]] = {"saves": format_saves}
+_CELLS |= dict.fromkeys(["id", "user", "tag"], text_cell)
+_CELLS |= dict.fromkeys(["submit", "duration", "min_runtime"], exact_seconds)
 
 
 def write_scenario(scenario: Scenario, folder: Path, notes: Sequence[str] = ()) -> None:
@@ -62,25 +65,24 @@ def _yaml(data: dict[str, Any]) -> str:
 def _sections(scenario: Scenario) -> dict[str, Any]:
     groups = _groups(scenario.nodes)
     names = dict(zip((node.name for node in scenario.nodes), _node_names(groups), strict=True))
-    policy = {field.name: getattr(scenario.policy, field.name) for field in fields(Policy)}
-    times = ("until", "measure_from", "stop_time", "restart_time")
+    policy = [key for key, ms in asdict(scenario.policy).items() if ms != getattr(Policy(), key)]
+    times = [key for key in ("until", "measure_from", "stop_time", "restart_time") if getattr(scenario, key)]
     sections = {
         "nodes": groups,
         "budgets": budgets_to_data(scenario.budgets),
-        "policy": {key: exact_duration(ms) for key, ms in policy.items() if ms != getattr(Policy(), key)},
+        "policy": _durations(scenario.policy, *policy),
         "jobs": JOBS_FILE,
         "faults": [
-            {
-                "node": names[f.node],
-                "at": exact_duration(f.at),
-                "kind": f.kind,
-                "repair_time": exact_duration(f.repair_time),
-            }
+            {"node": names[f.node], **_durations(f, "at"), "kind": f.kind, **_durations(f, "repair_time")}
             for f in scenario.faults
         ],
-        "simulation": {key: exact_duration(ms) for key in times if (ms := getattr(scenario, key))},
+        "simulation": _durations(scenario, *times),
     }
     return {key: section for key, section in sections.items() if section}
+
+
+def _durations(source: object, *names: str) -> dict[str, str]:
+    return {name: exact_duration(getattr(source, name)) for name in names}
 
 
 def _groups(nodes: Sequence[SimNode]) -> list[dict[str, Any]]:
@@ -107,21 +109,14 @@ def _node_names(groups: list[dict[str, Any]]) -> list[str]:
 
 
 def _write_jobs(scenario: Scenario, file: TextIO) -> None:
+    """An optional column is left out if it would hold only its default."""
     used = {
         "tag": any(job.tag for job in scenario.jobs),
         "pool": len({node.pool for node in scenario.nodes}) > 1,
         "priority": any(job.priority for job in scenario.jobs),
         "saves": any(job.saves != AT_NOTICE for job in scenario.jobs),
     }
-    optional = [name for name in used if used[name]]
-    file.write(",".join([*REQUIRED, *optional]) + "\n")
+    columns = [*REQUIRED, *(name for name in used if used[name])]
+    file.write(",".join(columns) + "\n")
     for job in scenario.jobs:
-        extra = {
-            "tag": text_cell(job.tag),
-            "pool": job.pool,
-            "priority": str(job.priority),
-            "saves": format_saves(job.saves),
-        }
-        who = [text_cell(job.id), exact_seconds(job.submit), job.budget, text_cell(job.user)]
-        what = [str(job.nodes), str(job.gpus), exact_seconds(job.duration), exact_seconds(job.min_runtime)]
-        file.write(",".join([*who, *what, *(extra[name] for name in optional)]) + "\n")
+        file.write(",".join([_CELLS.get(name, str)(getattr(job, name)) for name in columns]) + "\n")

@@ -97,11 +97,11 @@ class _Check:
 
     def _is_funded(self, job: SimJob, at: int) -> bool:
         """Whether the job's budget had a share, and had not spent its max_gpu_hours."""
-        since = at - self.scenario.policy.window
+        since = max(0, at - self.scenario.policy.window)
         return self.claim(job.budget, job.pool) > 0 and all(
-            self.spending(budget.path, job.pool).between(since, at) < round(budget.max_gpu_hours * HOUR) * WHOLE
+            (spent := self.spending(budget.path, job.pool)).until(at) - spent.until(since) < round(cap * HOUR) * WHOLE
             for budget in self.scenario.budgets.lineage(job.budget)
-            if budget.max_gpu_hours is not None
+            if (cap := budget.max_gpu_hours) is not None
         )
 
 
@@ -121,10 +121,7 @@ class _Spending:
             before, total, gpus = self._steps[-1]
             self._steps.append((at, total + gpus * (at - before), gpus + change))
 
-    def between(self, start: int, end: int) -> int:
-        return self._until(end) - self._until(max(0, start))
-
-    def _until(self, at: int) -> int:
+    def until(self, at: int) -> int:
         before, total, gpus = self._steps[bisect_right(self._steps, at, key=lambda step: step[0]) - 1]
         return total + gpus * (at - before)
 

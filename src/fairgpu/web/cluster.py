@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from fairgpu import reports, wire
 from fairgpu.api.bridge import Bridge, Server
-from fairgpu.charts.svg import element
+from fairgpu.charts import element
 from fairgpu.health import repairs
 from fairgpu.health.repairs import repairs_since
 from fairgpu.text import used_outside

@@ -10,7 +10,7 @@ from jinja2 import pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from fairgpu.charts.svg import element
+from fairgpu.charts import element
 from fairgpu.figures.tally import is_wasteful
 from fairgpu.text import used_outside
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, count, describe_saves, format_duration, format_size

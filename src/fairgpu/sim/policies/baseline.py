@@ -12,7 +12,7 @@ from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.planning.placement import Allowed, Placement, find_free, find_victims, restart_cost
 from fairgpu.core.planning.reservation_timing import can_start
 from fairgpu.spec import Request, Resources
-from fairgpu.units import MINUTE, WHOLE
+from fairgpu.units import MINUTE
 
 REVIEW_EVERY = 5 * MINUTE
 
@@ -60,16 +60,12 @@ class Baseline(ABC):
             elif can_start(reservation):
                 yield Start(reservation.job, reservation.nodes)
         for job, placement in self.placements():
-            yield from self._take(job, placement)
+            yield from (Stop(victim, job) for victim in placement.victims)
+            reservation = Reservation(job, placement.nodes, now, cleared=True)
+            yield Reserve(job, reservation)
+            if can_start(reservation):
+                yield Start(job, placement.nodes)
         pool.planned()
-
-    def _take(self, job: Job, placement: Placement) -> Iterator[Decision]:
-        for victim in placement.victims:
-            yield Stop(victim, job)
-        reservation = Reservation(job, placement.nodes, self.now, cleared=True)
-        yield Reserve(job, reservation)
-        if can_start(reservation):
-            yield Start(job, placement.nodes)
 
     def may_place_more(self, by_preempting: bool) -> bool:
         """Whether a pass could place more than the last one did. This saves most passes."""
@@ -89,11 +85,8 @@ class Baseline(ABC):
         return None
 
     def over_max_gpus(self, request: Request) -> bool:
-        return any(
-            account.all_centigpus + request.centigpus > account.budget.max_gpus * WHOLE
-            for account in self.pool.ledger.budget(request.budget).lineage
-            if account.budget and account.budget.max_gpus is not None
-        )
+        limits = self.pool.ledger.budget(request.budget).max_gpus
+        return any(account.all_centigpus + request.centigpus > most for account, most in limits)
 
 
 def in_turn(lines: Iterable[Line], key: Callable[[Job], tuple[int, ...]] = Job.order) -> Iterator[Job]:

@@ -41,16 +41,12 @@ class Association(Generic[User]):
     user: User | None = None
 
 
-def priority_order(siblings: Sequence[Association[User]]) -> list[list[User]]:
+def priority_order(*families: Sequence[Association[User]]) -> list[list[User]]:
     """Users, best first. The users in one inner list are tied.
 
     Ties follow Slurm's documentation. The children of tied accounts are merged before they are sorted, and a user who
     is tied with an account is tied with that account's best user.
     """
-    return _priority_order([siblings])
-
-
-def _priority_order(families: Sequence[Sequence[Association[User]]]) -> list[list[User]]:
     scored = [pair for siblings in families for pair in zip(level_fairshares(siblings), siblings, strict=True)]
     scored.sort(key=itemgetter(0), reverse=True)
     order: list[list[User]] = []
@@ -58,7 +54,7 @@ def _priority_order(families: Sequence[Sequence[Association[User]]]) -> list[lis
         tied = [association for _, association in pairs]
         users = [a.user for a in tied if a.user is not None]
         accounts = [a.children for a in tied if a.children]
-        below = _priority_order(accounts) if accounts else []
+        below = priority_order(*accounts) if accounts else []
         if below:
             below[0] = users + below[0]
         elif users:

@@ -10,26 +10,24 @@ down_revision = None
 def upgrade() -> None:
     op.create_table(
         "budget_trees",
-        sa.Column("version", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("version", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("author", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("budgets", sa.Text(), nullable=False),
         sa.Column("moved", sa.Text()),
-        sa.PrimaryKeyConstraint("version"),
     )
     op.create_table(
         "events",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("job", sa.BigInteger()),
         sa.Column("details", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "jobs",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("idempotency_key", sa.Text()),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("command", sa.Text(), nullable=False),
@@ -70,13 +68,12 @@ def upgrade() -> None:
         sa.Column("output", sa.Text()),
         sa.Column("held_by", sa.Text()),
         sa.Column("terminal", sa.Boolean(), nullable=False, server_default=sa.false()),
-        sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     )
     op.create_index("jobs_by_end", "jobs", ["ended"])
     op.create_table(
         "node_states",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("pool", sa.Text(), nullable=False),
@@ -86,11 +83,10 @@ def upgrade() -> None:
         sa.Column("state", sa.Text()),
         sa.Column("drain", sa.Text()),
         sa.Column("fault", sa.Text()),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "server",
-        sa.Column("installation", sa.Text(), nullable=False),
+        sa.Column("installation", sa.Text(), primary_key=True),
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("commits", sa.BigInteger(), nullable=False),
         sa.Column("job_ids_above", sa.BigInteger(), nullable=False),
@@ -98,23 +94,20 @@ def upgrade() -> None:
         sa.Column("boot_id", sa.Text(), nullable=False),
         sa.Column("boot_time", sa.BigInteger(), nullable=False),
         sa.Column("site", sa.Text()),
-        sa.PrimaryKeyConstraint("installation"),
     )
     op.create_table(
         "tokens",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
-        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
+        sa.Column("digest", sa.Text(), nullable=False, unique=True),
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("created", sa.BigInteger(), nullable=False),
         sa.Column("expires", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
-        sa.UniqueConstraint("digest"),
     )
     op.create_table(
         "attempts",
-        sa.Column("job", sa.BigInteger(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("job", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True),
         sa.Column("slots", sa.Text(), nullable=False),
         sa.Column("gpu_uuids", sa.Text(), nullable=False),
         sa.Column("started", sa.BigInteger(), nullable=False),
@@ -135,27 +128,17 @@ def upgrade() -> None:
         sa.Column("budget", sa.Text()),
         sa.Column("displaced_by_label", sa.Text()),
         sa.CheckConstraint("ended >= started", name="ends_after_start"),
-        sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
-        sa.PrimaryKeyConstraint("job", "number"),
     )
-    op.create_index(
-        "one_live_attempt",
-        "attempts",
-        ["job"],
-        unique=True,
-        sqlite_where=sa.text("ended IS NULL"),
-        postgresql_where=sa.text("ended IS NULL"),
-    )
+    live = sa.text("ended IS NULL")
+    op.create_index("one_live_attempt", "attempts", ["job"], unique=True, sqlite_where=live, postgresql_where=live)
     op.create_table(
         "contexts",
-        sa.Column("job", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("job", sa.BigInteger(), sa.ForeignKey("jobs.id"), autoincrement=False, primary_key=True),
         sa.Column("context", sa.Text(), nullable=False),
-        sa.ForeignKeyConstraint(["job"], ["jobs.id"]),
-        sa.PrimaryKeyConstraint("job"),
     )
     op.create_table(
         "repairs",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("node", sa.Text(), nullable=False),
         sa.Column("pool", sa.Text(), nullable=False),
         sa.Column("gpus", sa.Integer(), nullable=False),
@@ -173,43 +156,39 @@ def upgrade() -> None:
         sa.Column("needed_person", sa.Boolean(), nullable=False),
         sa.Column("told", sa.Boolean(), nullable=False),
         sa.Column("ended", sa.BigInteger()),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "windows",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("nodes", sa.Text(), nullable=False),
         sa.Column("starts", sa.BigInteger(), nullable=False),
         sa.Column("ends", sa.BigInteger(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("author", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "attempt_activity",
-        sa.Column("job", sa.BigInteger(), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("job", sa.BigInteger(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True),
         sa.Column("saved", sa.BigInteger(), nullable=False),
         sa.Column("sums", sa.Text(), nullable=False),
         sa.Column("idleness", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("job", "number"),
     )
     op.create_index("activity_by_age", "attempt_activity", ["saved"])
     op.create_table(
         "budget_activity",
-        sa.Column("hour", sa.BigInteger(), nullable=False),
-        sa.Column("pool", sa.Text(), nullable=False),
-        sa.Column("budget", sa.Text(), nullable=False),
-        sa.Column("measure", sa.Text(), nullable=False),
+        sa.Column("hour", sa.BigInteger(), primary_key=True),
+        sa.Column("pool", sa.Text(), primary_key=True),
+        sa.Column("budget", sa.Text(), primary_key=True),
+        sa.Column("measure", sa.Text(), primary_key=True),
         sa.Column("since", sa.BigInteger(), nullable=False),
         sa.Column("until", sa.BigInteger(), nullable=False),
         sa.Column("total", sa.Double(), nullable=False),
         sa.Column("gpu_time", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("hour", "pool", "budget", "measure"),
     )
     op.create_table(
         "budget_changes",
-        sa.Column("version", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("version", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("at", sa.BigInteger(), nullable=False),
         sa.Column("author", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
@@ -220,11 +199,10 @@ def upgrade() -> None:
         sa.Column("granted", sa.BigInteger()),
         sa.Column("undoes", sa.BigInteger()),
         sa.Column("standing", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("version"),
     )
     op.create_table(
         "grants",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("path", sa.Text(), nullable=False),
         sa.Column("share", sa.Double(), nullable=False),
         sa.Column("starts", sa.BigInteger(), nullable=False),
@@ -232,11 +210,10 @@ def upgrade() -> None:
         sa.Column("author", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "share_requests",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("path", sa.Text(), nullable=False),
         sa.Column("share", sa.Double(), nullable=False),
         sa.Column("duration", sa.BigInteger()),
@@ -247,25 +224,22 @@ def upgrade() -> None:
         sa.Column("decided", sa.BigInteger()),
         sa.Column("decided_by", sa.Text()),
         sa.Column("answer", sa.Text()),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "arrays",
-        sa.Column("id", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("id", sa.BigInteger(), autoincrement=False, primary_key=True),
         sa.Column("indices", sa.Text(), nullable=False),
         sa.Column("size", sa.Integer(), nullable=False),
         sa.Column("at_once", sa.Integer()),
         sa.Column("ends", sa.Text(), nullable=False),
         sa.Column("ended", sa.BigInteger()),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "past_demand",
-        sa.Column("job", sa.BigInteger(), sa.ForeignKey("jobs.id"), nullable=False),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("job", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True),
         sa.Column("pool", sa.Text(), nullable=False),
         sa.Column("budget", sa.Text(), nullable=False),
         sa.Column("started", sa.BigInteger(), nullable=False),
         sa.Column("ended", sa.BigInteger(), nullable=False),
-        sa.PrimaryKeyConstraint("job", "number"),
     )
