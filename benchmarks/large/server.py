@@ -25,9 +25,6 @@ class Nowhere:
     def site(self, home) -> Site:
         return Site("benchmark", "the benchmark")
 
-    def manage(self, option, configured) -> None:
-        pass
-
     def journal(self, home, installation):
         return home / "journal"
 

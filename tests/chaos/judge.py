@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from fairgpu.client.transport import patiently
+from fairgpu.client.transport import until_answered
 from tests.support.waiting import eventually
 
 ENDED_BEFORE_ITS_FIRST_LINE = 143
@@ -52,7 +52,7 @@ def judge(load, restart, orphaned=()):
 
 
 def _books(client):
-    jobs, budgets = patiently(lambda: (client.jobs(limit=100_000), client.budgets()), time.monotonic() + 120)
+    jobs, budgets = until_answered(lambda: (client.jobs(limit=100_000), client.budgets()), time.monotonic() + 120)
     return jobs, {budget["path"]: budget["pools"][0]["used_gpu_hours"] for budget in budgets}
 
 

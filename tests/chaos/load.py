@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairgpu import Unavailable
-from fairgpu.client.transport import patiently
+from fairgpu.client.transport import until_answered
 
 CONFIG = """
 budgets: {a: {share: 2}, b: {share: 1}, c: {share: 1}}
@@ -71,10 +71,10 @@ class Load:
         (self.folder / f"end-{id}").touch()
 
     def wait(self, id):
-        return patiently(lambda: self.client.wait(id, timeout=120), time.monotonic() + 120)
+        return until_answered(lambda: self.client.wait(id, timeout=120), time.monotonic() + 120)
 
     def live(self):
-        return patiently(lambda: self.client.jobs(live=True), time.monotonic() + 120)
+        return until_answered(lambda: self.client.jobs(live=True), time.monotonic() + 120)
 
     @contextmanager
     def running(self, seed):

@@ -53,7 +53,7 @@ def test_a_sound_server_passes_and_a_missing_one_does_not(server, tmp_path):
     assert {statuses[check] for check in ("server", "version", "clock", "config", "folder", "database")} == {"ok"}
     done = server.cli("doctor", env={**server.env, "FAIRGPU_HOME": str(tmp_path / "none")})
     assert (done.returncode, done.stderr) == (1, "")
-    assert "To mend: Start one with `fairgpu serve`" in done.stdout
+    assert "To fix: Start one with `fairgpu serve`" in done.stdout
     assert not (tmp_path / "none").exists()
 
 

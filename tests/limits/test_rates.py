@@ -109,5 +109,5 @@ def test_the_client_says_why_it_waits_and_gives_up_in_the_end(server, monkeypatc
     monkeypatch.setattr(transport.time, "sleep", (slept := []).append)
     with pytest.raises(Unavailable, match="flo has passed the limit"):
         Client(server.url, "as-flo").info()
-    assert sum(slept) == transport.LIMIT_PATIENCE
+    assert sum(slept) == transport.RATE_LIMIT_WAIT
     assert len(caplog.messages) == 1 and "is waiting: flo has passed the limit" in caplog.messages[0]

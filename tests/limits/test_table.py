@@ -12,7 +12,7 @@ from fairgpu.api import app, bodies, connections, rate_limits
 from fairgpu.api.routes import jobs
 from fairgpu.budgets import proposals, requests
 from fairgpu.cli.commands import queue
-from fairgpu.client.transport import LIMIT_PATIENCE
+from fairgpu.client.transport import RATE_LIMIT_WAIT
 from fairgpu.controller import tokens
 from fairgpu.controller.jobs import dependencies, submitting
 from fairgpu.core import budgets
@@ -49,7 +49,7 @@ CODE = {
     "Keys in an object or an environment": [bodies.MAX_KEYS],
     "Headers": [connections.MAX_HEADERS, connections.MAX_HEAD],
     "Time to send a request": [connections.REQUEST_TIMEOUT],
-    "Long poll": [schema(jobs.Patience)["maximum"]],
+    "Long poll": [schema(jobs.LongPoll)["maximum"]],
     "Jobs in a listing": [queue.MOST],
     "WebSocket message": [http_server.MAX_MESSAGE],
     "Unfinished jobs, for each user": [submitting.MAX_JOBS_PER_USER],
@@ -92,4 +92,4 @@ def test_every_row():
 
 
 def test_the_clients_patience():
-    assert f"for {LIMIT_PATIENCE // 60} minutes" in " ".join(PAGE.split())
+    assert f"for {RATE_LIMIT_WAIT // 60} minutes" in " ".join(PAGE.split())

@@ -43,7 +43,7 @@ def test_a_port_is_forwarded_only_to_its_owner_and_only_if_it_is_theirs(lab):
     job = lab.submit("echo hunter2 > page; exec /opt/fairgpu/bin/python -m http.server -b 127.0.0.1 0")
     port = lab.printed(job, r"port (\d+)")[1]
     for other in (lab.bo, lab.cy):
-        with pytest.raises(Forbidden, match="only they may reach into it"):
+        with pytest.raises(Forbidden, match="only they may connect to it"):
             open_socket(other._transport, f"/jobs/{job}/ports/{port}")
     with terminal(lab, "ada", "forward", job, port) as forward:
         url = forward.expect(r"(http://(?:localhost|127.0.0.1):\d+)\D")[1]

@@ -35,7 +35,7 @@ def test_two_unmodified_jobs_both_finish_at_the_first_try(lab):
     server, client, submit = lab("5m")
     first = submit("a", "until [ -e go ]; do sleep 0.05; done")
     eventually(lambda: client.job(first)["at_risk"] > 1.5)
-    assert "rivals wait a while for it to save or finish" in server.cli("queue").stdout
+    assert "preemption is delayed until it saves or finishes" in server.cli("queue").stdout
     second = submit("b", "sleep 1")
     eventually(lambda: any(f"It waits for job {first}" in line for line in client.why(second)["details"]))
     (server.folder / "go").touch()

@@ -28,7 +28,7 @@ def refresh(page):
 def test_empty_pages_say_what_to_do(visit):
     page = visit("bo")
     expect(page.locator("#map")).to_contain_text("fairgpu run")
-    for name, words in [("Queue", "Nothing is running or waiting"), ("Nodes", "No node has fallen sick")]:
+    for name, words in [("Queue", "Nothing is running or waiting"), ("Nodes", "No node has needed repair")]:
         page.get_by_role("link", name=name, exact=True).click()
         expect(page.get_by_role("main")).to_contain_text(words)
     assert page.goto("/jobs/999").status == 404

@@ -51,11 +51,10 @@ def status_of(error: FairgpuError) -> int:
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
-    if isinstance(error, TooMany):
-        return reply(Error(error=str(error)), 429, {"Retry-After": str(error.wait)})
     if isinstance(error, FairgpuError):
         status = status_of(error)
-        return reply(Error(error=str(error)), status, _HEADERS.get(status))
+        headers = {"Retry-After": str(error.wait)} if isinstance(error, TooMany) else _HEADERS.get(status)
+        return reply(Error(error=str(error)), status, headers)
     if isinstance(error, HTTPException) and isinstance(error.__cause__, RecursionError | ValueError):
         return reply(Error(error="the request body must be JSON in UTF-8, without deep nesting or huge numbers"), 400)
     if isinstance(error, HTTPException):
@@ -63,8 +62,7 @@ async def _error_reply(request: Request, error: Exception) -> Response:
             error.detail = f"there is no route {request.method} {request.scope['path'][:100]!r}: see /openapi.json"
         return reply(Error(error=error.detail), error.status_code, dict(error.headers or {}))
     if isinstance(error, RequestValidationError):
-        faults = [describe(fault) for fault in error.errors()[:5]]
-        return reply(Error(error="; ".join(faults)), 422)
+        return reply(Error(error="; ".join(map(describe, error.errors()[:5]))), 422)
     return reply(Error(error="the server hit a bug: its log has the details"), 500)
 
 

@@ -44,9 +44,7 @@ _admin_name = cache(user_name)  # A lookup reads files, and root and the server'
 
 
 def cookie_name(request: Request) -> str:
-    """The name includes the port, because browsers share cookies among a host's ports and one person may have tunnels
-    to several servers.
-    """
+    """The name includes the port: browsers share cookies among a host's ports, which may lead to several servers."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"fairgpu-{port}" if port.isdecimal() else "fairgpu"
 
@@ -161,9 +159,7 @@ def _proxy_user(request: Request) -> str | None:
 
 
 class _Identified(HTTPBearer):
-    """A FastAPI dependency with no dependencies of its own, since resolving each costs more than identifying the
-    caller.
-    """
+    """A FastAPI dependency with none of its own, since resolving one costs more than identifying the caller."""
 
     def __init__(self, find: Callable[[Request, HTTPAuthorizationCredentials | None], Awaitable[Caller]]) -> None:
         super().__init__(scheme_name="HTTPBearer", auto_error=False)

@@ -25,7 +25,9 @@ def main() -> None:
     if sys.stdout is None:  # The command was started with `>&-`.
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     try:
-        status = _run()
+        from fairgpu.cli.root import invoke  # Importing here means that an early Ctrl-C shows no traceback.
+
+        status = invoke(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
@@ -41,12 +43,6 @@ def main() -> None:
         except OSError:  # Otherwise Python would flush again at exit, and print an error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
-
-
-def _run() -> int:
-    from fairgpu.cli.root import invoke  # Importing here means that an early Ctrl-C shows no traceback.
-
-    return invoke(sys.argv[1:])
 
 
 def _report(error: Exception) -> int:

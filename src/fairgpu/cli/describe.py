@@ -59,7 +59,7 @@ def protection(job: Job) -> str:
     if job["protection_left"]:
         return f"protected for {duration(job['protection_left'])} more"
     if job["waited_for"]:
-        return "protection over, but rivals wait a while for it to save or finish"
+        return "protection over, but preemption is delayed until it saves or finishes"
     return "protection over: may be preempted"
 
 

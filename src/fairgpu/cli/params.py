@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -9,9 +10,9 @@ import click
 
 from fairgpu.cli.text import plain
 from fairgpu.client import Client
-from fairgpu.client.arguments import as_saves
+from fairgpu.client.arguments import as_saves, as_seconds
 from fairgpu.errors import BadInput, FairgpuError
-from fairgpu.units import SECOND, from_centigpus, parse_duration, parse_size, to_centigpus
+from fairgpu.units import from_centigpus, parse_size, to_centigpus
 
 Completer = Callable[[click.Context, click.Parameter, str], list[Any]]
 
@@ -42,11 +43,9 @@ def _job(text: str) -> int | str:
 
 
 def _amount(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise BadInput(f"{text[:40]!r} is not a plain number of 0 or more, like 2 or 0.5")
 
 
@@ -80,9 +79,16 @@ AMOUNT = parsed("n", _amount)
 GPUS = parsed("n", lambda text: from_centigpus(to_centigpus(_amount(text))))
 SAVES = parsed("when", as_saves)
 SIZE = parsed("size", parse_size)
-DURATION = parsed("duration", lambda text: parse_duration(text) / SECOND)
+DURATION = parsed("duration", as_seconds)
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+def _record_json(ctx: click.Context, param: click.Parameter, given: bool) -> None:
+    ctx.meta["as_json"] = given
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, expose_value=False, callback=_record_json, help="Print JSON."
+)
 
 
 def _completer(choices: Callable[[Client], Iterable[tuple[object, str]]]) -> Completer:

@@ -3,8 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -20,12 +19,12 @@ def program_files() -> list[Path]:
 
 def hidden_by(paths: Iterable[Path]) -> Path | None:
     """The first folder or file that keeps other accounts from reaching one of these."""
-    return next((step for step, found in _steps(paths) if not found.st_mode & stat.S_IXOTH), None)
+    return next((step for step in _steps(paths) if not step.stat().st_mode & stat.S_IXOTH), None)
 
 
 def writable_by_others(paths: Iterable[Path]) -> Path | None:
     """The first folder or file through which someone other than root could change one of these."""
-    return next((step for step, _ in _steps(paths) if is_loose(step)), None)
+    return next(filter(is_loose, _steps(paths)), None)
 
 
 def is_loose(path: Path) -> bool:
@@ -40,13 +39,8 @@ def unreadable(files: Iterable[Path]) -> Path | None:
     return next((file for file in files if not file.stat().st_mode & stat.S_IROTH), None)
 
 
-def _steps(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
-    """Yield each path's folders from the top down, both as written and with links resolved."""
-    seen = set()
-    for path in paths:
-        for way in (path.absolute(), path.resolve()):
-            for step in (*reversed(way.parents), way):
-                if step not in seen:
-                    seen.add(step)
-                    with suppress(OSError):
-                        yield step, step.stat()
+def _steps(paths: Iterable[Path]) -> list[Path]:
+    """List each path's folders that we can see, from the top down, both as written and with links resolved."""
+    ways = (way for path in paths for way in (path.absolute(), path.resolve()))
+    steps = dict.fromkeys(step for way in ways for step in (*reversed(way.parents), way))
+    return list(filter(os.path.exists, steps))

@@ -7,20 +7,17 @@ from unicodedata import combining, east_asian_width
 
 import click
 
-from fairgpu.cli.text import COLOURS, plain, print_json, say, terminal_width, wrap
+from fairgpu.cli.text import COLOURS, exit_if_json, plain, say, terminal_width, wrap
 
 GAP = "  "
 NARROWEST_PROSE = 30
 T = TypeVar("T")
 
 
-def print_list(
-    items: list[T], as_json: bool, headers: Sequence[str], row: Callable[[T], Sequence[object]], empty: str
-) -> None:
+def print_list(items: list[T], headers: Sequence[str], row: Callable[[T], Sequence[object]], empty: str) -> None:
     """Print a list as JSON, as a table, or as the sentence `empty` if the table would have no rows."""
-    if as_json:
-        print_json(items)
-    elif items:
+    exit_if_json(items)
+    if items:
         print_table(headers, [row(item) for item in items])
     else:
         say(empty)

@@ -51,11 +51,16 @@ def print_json(reply: object) -> None:
     click.echo(json.dumps(reply, indent=None if is_long else 2))
 
 
-def print_reply(reply: object, as_json: bool, sentence: str) -> None:
-    if as_json:
+def wants_json() -> bool:
+    """Whether the command was given --json, which `params.json_option` records."""
+    return bool(click.get_current_context().meta.get("as_json"))
+
+
+def exit_if_json(reply: object) -> None:
+    """With --json, print the reply and end the command, so that the code which follows only has to print text."""
+    if wants_json():
         print_json(reply)
-    else:
-        say(sentence)
+        click.get_current_context().exit()
 
 
 def print_fields(fields: Sequence[tuple[str, str | None]]) -> None:

@@ -64,7 +64,7 @@ class Local:
         except OSError as error:
             connection.close()
             raise self._explain(error) from None
-        if not self._may_trust(uid := peer(connection)[1]):
+        if not self._may_trust(uid := pid_and_uid(connection)[1]):
             connection.close()
             raise Forbidden(
                 f"nothing was sent to {self.name}: uid {uid} listens there, and anyone could have put it there. "
@@ -98,24 +98,19 @@ class Local:
             )
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
             if self.home == SYSTEM_HOME:
-                return Unreachable(
-                    f"no server is running in {self.home}.\n"
-                    "An administrator can start this machine's with `systemctl start fairgpu`."
+                remedy = "An administrator can start this machine's with `systemctl start fairgpu`."
+            elif self.home == default_home() and os.path.lexists(f"{SYSTEM_HOME}/{SOCKET}"):
+                remedy = f"Start yours with `fairgpu serve`, or set FAIRGPU_HOME={SYSTEM_HOME} to use this machine's."
+            else:
+                remedy = (
+                    "Start one with `fairgpu serve` (add `--fake-gpus 8` on a machine without GPUs),\n"
+                    "or point FAIRGPU_HOME or FAIRGPU_URL at one that is running."
                 )
-            if self.home == default_home() and os.path.lexists(f"{SYSTEM_HOME}/{SOCKET}"):
-                return Unreachable(
-                    f"no server is running in {self.home}.\n"
-                    f"Start yours with `fairgpu serve`, or set FAIRGPU_HOME={SYSTEM_HOME} to use this machine's."
-                )
-            return Unreachable(
-                f"no server is running in {self.home}.\n"
-                "Start one with `fairgpu serve` (add `--fake-gpus 8` on a machine without GPUs),\n"
-                "or point FAIRGPU_HOME or FAIRGPU_URL at one that is running."
-            )
+            return Unreachable(f"no server is running in {self.home}.\n{remedy}")
         return Unreachable(f"cannot connect to {self.name}: {error.strerror or error}. Check FAIRGPU_HOME.")
 
 
-def peer(connection: socket.socket) -> tuple[int, int]:
+def pid_and_uid(connection: socket.socket) -> tuple[int, int]:
     """The pid and uid at the other end of a Unix socket."""
     found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int.from_bytes(found[:4], sys.byteorder), int.from_bytes(found[4:8], sys.byteorder)

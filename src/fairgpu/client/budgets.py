@@ -147,9 +147,7 @@ class Budgets:
         return cast("Preview", self._transport.call("GET", f"/previews/{id:d}", has="progress"))
 
     def _list(self, route: str, has: str, **query: object) -> object:
-        return self._transport.call(
-            "GET", route, has=has, many=True, query={k: None if v is False else v for k, v in query.items()}
-        )
+        return self._transport.call("GET", route, has=has, many=True, query=query)
 
     def _change(
         self, method: str, route: str, reason: str | None, dry_run: bool, version: int | None, /, **body: object

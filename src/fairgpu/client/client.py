@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from fairgpu.client.address import Local, Unreachable, locate
-from fairgpu.client.arguments import as_saves, as_seconds, as_segment, as_time, job_path
+from fairgpu.client.address import Local, locate
+from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
-from fairgpu.client.submitting import absolute, job_body, local_file, own_environment, send_once
-from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.submitting import absolute, job_body, local_file, own_environment, through_restart
+from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks, only_data, read_output, until_ended
-from fairgpu.errors import BadInput, Unavailable
+from fairgpu.errors import BadInput
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -61,15 +60,7 @@ class Client(Budgets):
     @cached_property
     def _server(self) -> Info:
         """A submission asks for this first, so this too waits for a server that is restarting."""
-        try:
-            return self.info()
-        except Unreachable:
-            raise
-        except Unavailable:
-            try:
-                return patiently(self.info, time.monotonic() + RESUBMIT_FOR)
-            except Unavailable as error:
-                raise Unavailable(f"{error}\nThe job was not queued.") from None
+        return through_restart(self.info, RESUBMIT_FOR, queues_job=False)
 
     def submit(
         self,
@@ -114,7 +105,7 @@ class Client(Budgets):
         are sent. With `snapshot`, `cwd` is the folder to copy.
         With `dry_run` nothing is queued, and the reply has the id 0.
         """
-        options = {name: value for name, value in locals().items() if name not in _NOT_SENT_AS_GIVEN}
+        options = {name: value for name, value in locals().copy().items() if name not in _NOT_SENT_AS_GIVEN}
         if isinstance(command, str | bytes):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
@@ -157,7 +148,7 @@ class Client(Budgets):
             body["inherited_env"] = own_environment()
         key = {"Idempotency-Key": os.urandom(16).hex()}
         post = partial(self._call, "POST", path, has="attempts", body=body, headers=key)
-        return cast("Job", send_once(post, RESUBMIT_FOR))
+        return cast("Job", through_restart(post, RESUBMIT_FOR, queues_job=True))
 
     def jobs(
         self,
@@ -172,8 +163,7 @@ class Client(Budgets):
 
         With `fold`, the queued tasks of an array make one entry.
         """
-        query = {"live": "true" if live else None, "user": user, "budget": budget, "limit": limit}
-        query["fold"] = "true" if fold else None
+        query = {"live": live, "user": user, "budget": budget, "limit": limit, "fold": fold}
         return cast("list[Job]", self._call("GET", "/jobs", has="attempts", many=True, query=query))
 
     def job(self, id: int | str) -> Job:
@@ -219,12 +209,7 @@ class Client(Budgets):
         saves: float | str | None = None,
     ) -> Job:
         """Change a queued job, or the queued tasks of an array."""
-        body = {
-            "priority": priority,
-            "budget": budget,
-            "min_runtime": as_seconds(min_runtime),
-            "saves": as_saves(saves),
-        }
+        body = job_body({"priority": priority, "budget": budget, "min_runtime": min_runtime, "saves": saves})
         return cast("Job", self._call("PATCH", job_path(id), has="attempts", body=body))
 
     def why(self, id: int | str) -> Why:

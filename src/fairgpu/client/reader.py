@@ -15,7 +15,7 @@ MOST_AHEAD = 1 << 30
 
 def with_backpressure(transport: Transport, id: int, steps: Iterator[Step]) -> Generator[Step, None, None]:
     """Yield the same steps. Until they end or are closed, a slow consumer blocks the job, as a full pipe would."""
-    reached = told = (1, 0)
+    reached = renewed_at = (1, 0)
     over, path = threading.Event(), f"/jobs/{id:d}/logs/reader"
 
     def renew(method: str = "PUT") -> None:
@@ -30,8 +30,8 @@ def with_backpressure(transport: Transport, id: int, steps: Iterator[Step]) -> G
     try:
         for step in steps:
             reached = step.attempt, step.offset
-            if step.attempt != told[0] or step.offset >= told[1] + RENEW_AFTER:
-                told = reached
+            if step.attempt != renewed_at[0] or step.offset >= renewed_at[1] + RENEW_AFTER:
+                renewed_at = reached
                 renew()
             yield step
     except GeneratorExit:
@@ -69,7 +69,7 @@ class ReadAhead:
         try:
             for step in self._steps:
                 size = self._file.write(step.data)
-                if self._kept and _goes_on(*self._kept[-1]):
+                if self._kept and _can_extend(*self._kept[-1]):
                     size += self._kept.pop()[0]
                 self._kept.append((size, step._replace(data=b"")))
                 if self._wanted or self._file.tell() > MOST_AHEAD:
@@ -78,6 +78,6 @@ class ReadAhead:
             self._error = error
 
 
-def _goes_on(size: int, step: Step) -> bool:
+def _can_extend(size: int, step: Step) -> bool:
     """Whether the next step may be merged into this one, which keeps the list short."""
     return size < 1 << 20 and not step.last and not step.gap

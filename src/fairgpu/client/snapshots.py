@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from fairgpu.client.address import Local
-from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.transport import Transport, until_answered
 from fairgpu.errors import NotFound
 from fairgpu.snapshots.pack import check_frozen, check_program, pack
 
 
 def upload(
-    transport: Transport, folder: str, program: str, patience: float, dry_run: bool, words: Sequence[str] = ()
+    transport: Transport, folder: str, program: str, retry_for: float, dry_run: bool, words: Sequence[str] = ()
 ) -> str:
     """Return the snapshot's digest, after checking that the command's `program` and `words` will work from it."""
     address = transport.address
@@ -25,5 +25,5 @@ def upload(
         transport.call("GET", path, has="digest")
     except NotFound:
         put = partial(transport.request, "PUT", path, {}, packed.compressed(), {"Content-Type": "application/gzip"})
-        patiently(put, time.monotonic() + patience)
+        until_answered(put, time.monotonic() + retry_for)
     return packed.digest

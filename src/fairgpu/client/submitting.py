@@ -6,14 +6,15 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from fairgpu.client.address import Unreachable
 from fairgpu.client.arguments import as_saves, as_seconds
-from fairgpu.client.transport import patiently
+from fairgpu.client.transport import until_answered
 from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
 from fairgpu.units import parse_size
 
+T = TypeVar("T")
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 
 
@@ -49,27 +50,30 @@ def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
     return given | {name: convert[name](given[name]) for name in convert if name in given}
 
 
-def send_once(post: Callable[[], object], patience: float) -> object:
-    """Retry, which the idempotency key makes safe. On giving up, say whether the job may have been queued anyway."""
+def through_restart(call: Callable[[], T], retry_for: float, *, queues_job: bool) -> T:
+    """Make one of a submission's calls, and retry if the server goes away, which the idempotency key makes safe.
+
+    On giving up, say whether the job may have been queued anyway.
+    """
     failures: list[Unavailable] = []
 
-    def remembering() -> object:
+    def remembering() -> T:
         try:
-            return post()
+            return call()
         except Unavailable as error:
             failures.append(error)
             raise
 
     try:
         return remembering()
-    except Unreachable:
+    except Unreachable:  # No server is running, so there is no restart to wait for.
         raise
     except Unavailable:
         pass
     try:
-        return patiently(remembering, time.monotonic() + patience)
+        return until_answered(remembering, time.monotonic() + retry_for)
     except Unavailable as error:
-        if all(isinstance(each, Unreachable) or NOTHING_CHANGED in str(each) for each in failures):
+        if not queues_job or all(isinstance(each, Unreachable) or NOTHING_CHANGED in str(each) for each in failures):
             raise Unavailable(f"{error}\nThe job was not queued.") from None
         raise Unavailable(
             f"{error}\nThe server did not confirm the job, which may have been queued. "

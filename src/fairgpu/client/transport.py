@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 REPLY_TIMEOUT = 60.0  # on top of the time that a long poll asks for
-LIMIT_PATIENCE = 600  # how many seconds to keep retrying a rate-limited request
+RATE_LIMIT_WAIT = 600  # A rate-limited request is retried for this many seconds.
 
 _ERRORS: dict[int, type[FairgpuError]] = {
     **dict.fromkeys((400, 413, 422, 431), BadInput),
@@ -57,14 +57,14 @@ class Transport:
         payload = b""
         if body is not None:
             headers["Content-Type"] = "application/json"
-            payload = json.dumps(_without_none(body)).encode()
+            payload = json.dumps({key: value for key, value in body.items() if value is not None}).encode()
         response = self.request(method, path, query or {}, payload, headers)
         with suppress(ValueError, RecursionError):
             reply = json.loads(response.body)
             items = reply if many else [reply]
             if isinstance(items, list) and all(isinstance(item, dict) and has in item for item in items):
                 return reply
-        raise self.stranger(f"HTTP {response.status}")
+        raise self.not_fairgpu(f"HTTP {response.status}")
 
     def request(
         self, method: str, path: str, query: Mapping[str, Any], body: bytes, headers: Mapping[str, str]
@@ -95,7 +95,7 @@ class Transport:
             if reply.status < 300:
                 return reply
             refusal = self.refusal(reply.status, reply.body)
-            if reply.status != 429 or waited >= LIMIT_PATIENCE:
+            if reply.status != 429 or waited >= RATE_LIMIT_WAIT:
                 raise refusal
             waited = _wait_as_told(reply.headers.get("retry-after", ""), waited, refusal)
             reused = False
@@ -108,14 +108,14 @@ class Transport:
                 raise Unavailable(str(error)) from None
             raise
 
-    def stranger(self, answer: str) -> FairgpuError:
+    def not_fairgpu(self, answer: str) -> FairgpuError:
         return FairgpuError(
             f"{self.address.name} does not answer like a fairgpu server ({answer}). Check FAIRGPU_URL or FAIRGPU_HOME."
         )
 
     def _broken(self, error: OSError | NotHttp) -> FairgpuError:
         if isinstance(error, NotHttp):
-            return self.stranger("not HTTP")
+            return self.not_fairgpu("not HTTP")
         hint = " If it serves TLS, use https://." if self.address.name.startswith("http://") else ""
         return Unavailable(
             f"the server at {self.address.name} did not answer ({error}). See its log, and try again.{hint}"
@@ -129,7 +129,7 @@ class Transport:
             return Unavailable(f"the server behind {self.address.name} did not answer (HTTP {status}). Try again.")
         if status == 500:
             return FairgpuError(f"the server at {self.address.name} failed (HTTP 500). Its log says why.")
-        return self.stranger(f"HTTP {status}")
+        return self.not_fairgpu(f"HTTP {status}")
 
 
 def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
@@ -143,19 +143,17 @@ def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
     return waited + seconds
 
 
-def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
 def _query_string(query: Mapping[str, Any]) -> str:
-    if not (given := _without_none(query)):
+    if not (given := {key: value for key, value in query.items() if value is not None and value is not False}):
         return ""
     from urllib.parse import urlencode  # This is imported late because a submission does not need it.
 
     return "?" + urlencode(given, errors="replace")
 
 
-def patiently(call: Callable[[], T], deadline: float | None = None, tell: Callable[[bool], None] | None = None) -> T:
+def until_answered(
+    call: Callable[[], T], deadline: float | None = None, tell: Callable[[bool], None] | None = None
+) -> T:
     """Repeat a call until the server answers, or `time.monotonic()` passes the deadline.
 
     `tell` is called with False when the server goes away, and with True when it is back.

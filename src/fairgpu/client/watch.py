@@ -6,10 +6,10 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from fairgpu.client.arguments import job_path
-from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.transport import Transport, until_answered
 from fairgpu.errors import NotFound
 from fairgpu.units import count
 
@@ -33,8 +33,7 @@ class Step(NamedTuple):
 
 
 def get_job(transport: Transport, id: int | str, wait: float | None = None) -> Job:
-    job: Job = transport.call("GET", job_path(id), has="attempts", query={"wait": wait})
-    return job
+    return cast("Job", transport.call("GET", job_path(id), has="attempts", query={"wait": wait}))
 
 
 def get_tasks(transport: Transport, id: int | str, limit: int | None = None) -> list[Job]:
@@ -55,7 +54,7 @@ def until_ended(
         left = LONG_POLL if deadline is None else deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError(f"job {job['id']} is still {job['state']} after {timeout:g} seconds")
-        job = patiently(partial(get_job, transport, job["id"], round(min(left, LONG_POLL), 3)), deadline, tell)
+        job = until_answered(partial(get_job, transport, job["id"], round(min(left, LONG_POLL), 3)), deadline, tell)
     return job
 
 
@@ -81,12 +80,12 @@ def read_output(
     stop_at: int | None = None
     while True:
         read = partial(_read, transport, job["id"], number, rank, offset, REFRESH if follow else None)
-        data, offset, end, complete, gap = patiently(read, tell=tell) if follow else read()
+        data, offset, end, complete, gap = until_answered(read, tell=tell) if follow else read()
         stop_at = end if stop_at is None else stop_at
         finished = complete or (not follow and (not (data or gap) or offset >= stop_at))
         if not data or finished or number > len(job["attempts"]) or time.monotonic() > refreshed + REFRESH:
             refresh = partial(get_job, transport, job["id"])
-            job, refreshed = patiently(refresh, tell=tell) if follow else refresh(), time.monotonic()
+            job, refreshed = until_answered(refresh, tell=tell) if follow else refresh(), time.monotonic()
         yield Step(job, number, data, finished, offset, gap)
         if finished:
             if attempt is not None or (number >= len(job["attempts"]) and (job["ended"] or not follow)):
@@ -111,7 +110,7 @@ def _read(
     reply = transport.request("GET", f"/jobs/{id:d}/logs", query, b"", {})
     next_offset, end = (reply.headers.get(name, "") for name in ("x-next-offset", "x-end-offset"))
     if not all(offset.isdecimal() and len(offset) < 20 for offset in (next_offset, end)):
-        raise transport.stranger(f"HTTP {reply.status}")
+        raise transport.not_fairgpu(f"HTTP {reply.status}")
     data, gap = reply.body, None
     if reply.headers.get("x-gap") == "true" and (note := re.search(_GAP, data)):
         data = data.replace(note[0], b"")

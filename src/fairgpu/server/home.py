@@ -19,10 +19,7 @@ from fairgpu.store.store import Store
 
 @contextmanager
 def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]:
-    """Lock the folder.
-
-    Only servers of the same PostgreSQL database may share it, and the first one records which database that is.
-    """
+    """Lock the folder. Only servers of one PostgreSQL database may share it, and the first records which that is."""
     if not multi_user and os.path.lexists(home / USERS):  # Its users' queued jobs would run as this server's account.
         raise BadInput(f"{home} belongs to a multi-user server: add --multi-user, or set another FAIRGPU_HOME")
     try:
@@ -89,9 +86,7 @@ def _bind(listener: socket.socket, home: Path) -> bool:
 
 
 class Guard:
-    """Keeps a server from acknowledging writes to files that were deleted or replaced, which no later server would
-    find.
-    """
+    """Keeps a server from acknowledging writes to deleted or replaced files, which no later server would find."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack

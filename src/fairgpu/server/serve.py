@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from fairgpu import web
 from fairgpu.api import identity
 from fairgpu.api.app import create_app
+from fairgpu.api.bridge import as_is
 from fairgpu.api.identity import user_name
 from fairgpu.api.routes.status import standby_app
 from fairgpu.budgets import changes as budgets
@@ -71,14 +72,12 @@ def serve(options: Options) -> None:
 class _Server:
     def __init__(self, options: Options) -> None:
         self._options, self._home, self._port = options, options.home, options.port
-        self._settings = load_config(options.config) if options.config else Config()
-        find_programs(self._settings.health)
-        self._place = sites.choose(options.fake_gpus, options.kubeconfig, self._settings.kubernetes, options.launcher)
-        self._place.manage(options.gpus, self._settings.gpus)
+        self._settings = settings = load_config(options.config) if options.config else Config()
+        find_programs(settings.health)
+        self._place = sites.choose(options.fake_gpus, options.kubeconfig, options.launcher, options.gpus, settings)
         self._multi_user = options.launcher is not None
         if self._multi_user:
-            identity.check_proxy(self._settings.sign_in)
-        sites.check_telemetry(self._settings, self._place)
+            identity.check_proxy(settings.sign_in)
         self._file = options.home / "fairgpu.db"
         if not options.database and (kind := mounts.network_kind(self._file)):
             raise BadInput(
@@ -153,7 +152,7 @@ class _Server:
     def _follow(self, lease: "Lease") -> Controller | None:
         """Stand by until this server holds the lease. Return None if it is told to stop first."""
 
-        def veto() -> None:
+        def check_site() -> None:
             if not self._options.abandon:
                 sites.check_site(self._site, *last_site(lease.engine))
 
@@ -164,7 +163,7 @@ class _Server:
         if self._file.exists():
             log.warning("this file is not in use: `fairgpu db copy` moves it", extra={"fields": {"file": self._file}})
         with self._standing_by():
-            if not lease.acquire(self._must_stop, veto):
+            if not lease.acquire(self._must_stop, check_site):
                 return None
             store = self._stack.enter_context(closing(Store(*lease.engines(), must_lead)))
             return self._lead(store, lease.time)
@@ -203,9 +202,7 @@ class _Server:
         controller.on_exit, controller.retention = self._stop, self._settings.retention
         controller.webhooks.allowed, controller.webhooks.owner = self._settings.webhooks, user_name(os.geteuid())
         self._stack.callback(controller.webhooks.close)
-        seeded = controller.change(
-            lambda lab: _seed(lab.budgets, self._settings.budgets, self._options.config), lambda *_: None
-        )
+        seeded = controller.change(lambda lab: _seed(lab.budgets, self._settings.budgets, self._options.config), as_is)
         monitor = sites.telemetry_monitor(controller, self._settings, self._place, self._options.fake_gpus is not None)
         controller.start()
         self._stack.callback(controller.stop)

@@ -32,14 +32,13 @@ from fairgpu.telemetry.gpu_users import Users
 from fairgpu.telemetry.sampling import Gpus
 from fairgpu.units import count
 
+log = logging.getLogger("fairgpu")
+
 
 class Machine:
-    def __init__(self, fake_gpus: int | None, launcher: Launcher | None) -> None:
+    def __init__(self, fake_gpus: int | None, launcher: Launcher | None, gpus: str | None, config: Config) -> None:
         self._fake_gpus, self._launcher = fake_gpus, launcher or Launcher()
-        self.node = this_machine(fake_gpus)
-
-    def manage(self, option: str | None, configured: str | None) -> None:
-        self.node = managing(self.node, option, configured)
+        self.node = managing(this_machine(fake_gpus), gpus, config.gpus)
 
     def site(self, home: Path) -> Site:
         return Site(f"local {state_folder.identity(home)}", f"the state folder {home} on {self.node.name}")
@@ -60,15 +59,17 @@ class Machine:
 
 
 class Cluster:
-    def __init__(self, kubeconfig: Path | None, settings: Settings) -> None:
+    def __init__(self, kubeconfig: Path | None, gpus: str | None, config: Config) -> None:
         kubernetes.check_installed()
         if kubeconfig and not os.access(kubeconfig, os.R_OK):
             raise BadInput(f"cannot read {kubeconfig}: give --kubeconfig a file that this user may read")
-        self._kubeconfig, self._settings = kubeconfig, settings
-
-    def manage(self, option: str | None, configured: str | None) -> None:
-        if option is not None or configured is not None:
+        if gpus is not None or config.gpus is not None:
             raise BadInput("--gpus and `gpus:` are for this machine, not for a cluster: leave them out")
+        if (exporter := config.telemetry.dcgm_exporter) and "{node}" not in exporter:
+            raise BadInput(
+                "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
+            )
+        self._kubeconfig, self._settings = kubeconfig, config.kubernetes or Settings()
 
     def site(self, home: Path) -> Site:
         return Site(f"kubernetes {self._settings.namespace}", f"the Kubernetes namespace {self._settings.namespace}")
@@ -86,31 +87,27 @@ class Cluster:
 
 
 def choose(
-    fake_gpus: int | None, kubeconfig: Path | None, settings: Settings | None, launcher: Launcher | None
+    fake_gpus: int | None, kubeconfig: Path | None, launcher: Launcher | None, gpus: str | None, config: Config
 ) -> Machine | Cluster:
+    settings = config.kubernetes
     if launcher and settings:
         raise BadInput("--multi-user is for this machine: remove the `kubernetes:` section from the configuration")
     if fake_gpus is not None:
         if kubeconfig:
             raise BadInput("--fake-gpus is for this machine and --kubeconfig for a cluster: give one or the other")
-        return Machine(fake_gpus, launcher)
+        return Machine(fake_gpus, launcher, gpus, config)
     if kubeconfig or (settings and os.environ.get("KUBERNETES_SERVICE_HOST")):
-        return Cluster(kubeconfig, settings or Settings())
+        return Cluster(kubeconfig, gpus, config)
     if settings:
         raise BadInput(
             "the configuration has a `kubernetes:` section, but this server is not in a pod: add --kubeconfig FILE, "
             "or remove the section to schedule this machine"
         )
-    return Machine(None, launcher)
-
-
-log = logging.getLogger("fairgpu")
+    return Machine(None, launcher, gpus, config)
 
 
 def check_site(ours: Site, theirs: Site | None, live: int) -> None:
-    """Refuse to take over attempts that run at another site, since they would be started again and their GPUs given
-    away.
-    """
+    """Refuse to take over attempts at another site, which would be started again and have their GPUs given away."""
     if theirs and live and theirs.key != ours.key:
         raise FairgpuError(
             f"the database has {count(live, 'job')} running in {theirs.name}, which a server in {ours.name} cannot "
@@ -148,11 +145,3 @@ def telemetry_monitor(controller: Controller, config: Config, place: Machine | C
     users = Users(place.node, place.home, settings.outsider_memory) if isinstance(place, Machine) else None
     gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
     return Monitor(controller, settings, gpus)
-
-
-def check_telemetry(config: Config, place: Machine | Cluster) -> None:
-    exporter = config.telemetry.dcgm_exporter
-    if isinstance(place, Cluster) and exporter and "{node}" not in exporter:
-        raise BadInput(
-            "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
-        )

@@ -9,15 +9,15 @@ To add a page, write a module with `router = pages.router()` and a template that
 
 from fastapi import FastAPI
 
-from fairgpu.web import budgets, cluster, job, pages, queue
+from fairgpu.web import cluster, job, pages, queue
+from fairgpu.web.budgets import forms, tree
 from fairgpu.web.cache import Cache
-from fairgpu.web.pages import Headers
 
-ROUTERS = [pages.public, cluster.router, queue.router, job.router, *budgets.ROUTERS]
+ROUTERS = [pages.public, cluster.router, queue.router, job.router, tree.router, forms.router]
 
 
 def install(app: FastAPI) -> None:
     app.state.cache = Cache()
     for router in ROUTERS:
         app.include_router(router)
-    app.add_middleware(Headers)
+    app.add_middleware(pages.Headers)

@@ -39,11 +39,11 @@ class Cache:
         if key not in self._entries:
             entry = self._entries[key] = _Entry(asyncio.create_task(_for_all(work)))
 
-            def date(task: asyncio.Task[T]) -> None:
+            def set_expiry(task: asyncio.Task[T]) -> None:
                 now, failed = monotonic(), task.cancelled() or task.exception() is not None
                 entry.stale_at = now if failed else now + min(max(FRESH_FOR, FRESH_FOR_COSTS * (now - began)), longest)
 
-            entry.task.add_done_callback(date)
+            entry.task.add_done_callback(set_expiry)
         return cast("asyncio.Task[T]", self._entries[key].task)
 
     async def figures(

@@ -11,7 +11,7 @@ from fastapi import Request, Response
 from markupsafe import Markup
 
 from fairgpu import reports, wire
-from fairgpu.api.bridge import Bridge, Server
+from fairgpu.api.bridge import Server
 from fairgpu.charts import element
 from fairgpu.health import repairs
 from fairgpu.health.repairs import repairs_since
@@ -31,22 +31,17 @@ async def show_overview(
     request: Request, server: Server, viewer: pages.Viewer, period: Literal["24h", "7d", "30d"] = "7d"
 ) -> Response:
     cluster = await state.current(request, server)
-    report = await _figures(request, server, period)
-    return pages.page(request, "overview.html", cluster=cluster, tiles=tiles(cluster), report=report, period=period)
-
-
-async def _figures(request: Request, server: Bridge, period: str) -> wire.Report | None:
-    """A long history takes a while to add up. Until then, return the previous figures, or None."""
     controller = server.controller
 
     def add_up() -> wire.Report:
         now = controller.clock.now()
         return reports.report(controller.store, controller.policy, now - parse_duration(period), now, None, None, None)
 
-    report: wire.Report | None = await request.app.state.cache.figures(
+    # A long history takes a while to add up. Until then, the page shows the previous figures, or none.
+    report = await request.app.state.cache.figures(
         ("overview", period), lambda: _one_at_a_time.submit(add_up), wait_for_first=MAX_WAIT, wait_for_newer=0
     )
-    return report
+    return pages.page(request, "overview.html", cluster=cluster, tiles=tiles(cluster), report=report, period=period)
 
 
 @router.get("/nodes")

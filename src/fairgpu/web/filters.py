@@ -72,10 +72,8 @@ def sentence(text: str, capital: bool = True) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (amount, clock, count, hours, moment, percent, relative, roughly, sentence)},
-    "gpus": gpus,
-    "used_outside": used_outside,
-    "is_wasteful": is_wasteful,
+    **{each.__name__: each for each in (amount, count, gpus, hours, is_wasteful, percent)},
+    **{each.__name__: each for each in (clock, moment, relative, roughly, sentence, used_outside)},
     "duration": lambda seconds: format_duration(seconds * SECOND),
     "saves": lambda saves: describe_saves(saves if isinstance(saves, str) else saves * SECOND),
     "size": lambda size: format_size(round(size)),

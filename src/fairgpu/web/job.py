@@ -13,7 +13,7 @@ from fairgpu.api.routes.jobs import Id
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import LabView
-from fairgpu.executors.base import AttemptId, Executor
+from fairgpu.executors.base import AttemptId
 from fairgpu.web import pages
 from fairgpu.web.cache import cached
 from fairgpu.web.filters import moment
@@ -39,14 +39,10 @@ async def show_job(
     owned, attempts, log = viewer.admin or viewer.name == job["user"], len(job["attempts"]), None
     if owned and attempts:
         which, rank = AttemptId(id, min(attempt or attempts, attempts)), min(rank, job["nodes"] - 1)
-        offset = await asyncio.to_thread(_near_the_end, server.controller.executor, which, rank)
-        log = {"attempt": which.number, "rank": rank, "offset": offset}
+        end = (await asyncio.to_thread(server.controller.executor.read_log, which, rank, 0, 0)).end
+        log = {"attempt": which.number, "rank": rank, "offset": max(end - TAIL, 0)}
     spans = timeline(job, server.controller.clock.now())
     return pages.page(request, "job.html", job=seen_by(viewer, job), why=reasons, owned=owned, log=log, spans=spans)
-
-
-def _near_the_end(executor: Executor, attempt: AttemptId, rank: int) -> int:
-    return max(executor.read_log(attempt, rank, 0, 0).end - TAIL, 0)
 
 
 SHORTEST = 0.004  # Each span gets at least this part of the width, so that a brief one can be seen.

@@ -15,8 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from fairgpu import charts
 from fairgpu._version import __version__
 from fairgpu.api import errors, identity
-from fairgpu.api.bridge import Server
-from fairgpu.api.errors import status_of
+from fairgpu.api.bridge import Server, as_is
 from fairgpu.api.identity import Bearer, SignedOut, cookie_name, identify, on_socket, session_of
 from fairgpu.api.rate_limits import TooMany
 from fairgpu.errors import FairgpuError
@@ -82,12 +81,11 @@ class _PageRoute(APIRoute):
                 return await handle(request)
             except SignedOut:
                 return page(request, "signed_out.html", 401)
-            except TooMany as error:
-                refusal = page(request, "error.html", 429, message=str(error))
-                refusal.headers["Retry-After"] = str(error.wait)
-                return refusal
             except FairgpuError as error:
-                return page(request, "error.html", status_of(error), message=str(error))
+                refusal = page(request, "error.html", errors.status_of(error), message=str(error))
+                if isinstance(error, TooMany):
+                    refusal.headers["Retry-After"] = str(error.wait)
+                return refusal
             except RequestValidationError as error:
                 return page(request, "error.html", 400, message=f"in the address, {errors.describe(error.errors()[0])}")
 
@@ -139,7 +137,7 @@ async def sign_in(request: Request, server: Server, code: str = "") -> Response:
     identity.check_host(request)
     now = server.controller.clock.now()
     link = request.app.state.links.spend(code, now)
-    cookie, expires = await server.change(lambda lab: lab.tokens.begin_session(link.user, link.parent), lambda _, s: s)
+    cookie, expires = await server.change(lambda lab: lab.tokens.begin_session(link.user, link.parent), as_is)
     response = RedirectResponse("/", 303)
     secure = identity.own_origin(request).startswith("https:")
     response.set_cookie(cookie_name(request), cookie, (expires - now) // SECOND, secure=secure, httponly=True)

@@ -48,9 +48,13 @@ async def show_queue(
     def narrowed(records: list[JobRecord]) -> list[JobRecord]:
         return list(filter(wanted, records)) if words or user or budget or pool else records
 
+    async def read_ended() -> list[JobRecord]:
+        newest = server.controller.store.newest_jobs
+        return await asyncio.to_thread(newest, ENDED_SHOWN, user or None, budget or None, ended=True)
+
     waiting = narrowed(cluster.queued + cluster.ineligible)
     running = narrowed(sorted((holder.record for holder in cluster.holders), key=lambda record: -record.job.id))
-    ended = narrowed(await _ended(request, server, user, budget)) if show == "ended" else []
+    ended = narrowed(await cached(request, ("ended", user, budget), read_ended)) if show == "ended" else []
     found = {"all": waiting + running, "waiting": waiting, "running": running, "ended": ended}[show]
     last_page = max(ceil(len(found) / PAGE), 1)
     page = min(page, last_page)  # The queue may have shrunk since the link was made.
@@ -88,10 +92,3 @@ async def _live_views(request: Request, server: Bridge, records: list[JobRecord]
         return job_views.views(lab.jobs, (record.job for record in records if record.job.id in lab.jobs))
 
     return await cached(request, ("jobs", *(record.job.id for record in records)), lambda: server.read(views))
-
-
-async def _ended(request: Request, server: Bridge, user: str, budget: str) -> list[JobRecord]:
-    def read() -> list[JobRecord]:
-        return server.controller.store.newest_jobs(ENDED_SHOWN, user or None, budget or None, ended=True)
-
-    return await cached(request, ("ended", user, budget), lambda: asyncio.to_thread(read))

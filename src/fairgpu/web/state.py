@@ -44,7 +44,6 @@ class Team(NamedTuple):
 class ClusterState:
     """The job records are not copies, so read only their fields that never change: id, name and request."""
 
-    now: int
     tree: BudgetTree
     paused: str | None
     nodes: list[wire.Node]
@@ -117,7 +116,6 @@ def _take(lab: LabView) -> ClusterState:
     scheduler, now = lab.scheduler, lab.scheduler.now
     attempts = {attempt for node in scheduler.nodes.values() for attempt in node.attempts}
     return ClusterState(
-        now=now,
         tree=scheduler.tree,
         paused=scheduler.paused,
         nodes=[nodes.view(lab, name) for name in lab.nodes],

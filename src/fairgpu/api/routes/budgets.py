@@ -22,7 +22,6 @@ from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.budgets.undo import Undo
 from fairgpu.config import SECTIONS
-from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
 from fairgpu.state.callers import Caller
@@ -48,9 +47,7 @@ People = Annotated[List[Name], Field(max_length=10_000)]
 class ChangeBody(Body):
     reason: Sentence = ""
     dry_run: bool = False
-    version: Annotated[int, Field(ge=0, description="If the tree is at another version, the reply is 409")] | None = (
-        None
-    )
+    version: int | None = Field(default=None, ge=0, description="If the tree is at another version, the reply is 409")
 
 
 class ExplainedBody(ChangeBody):
@@ -122,14 +119,15 @@ class DeclineBody(Body):
 def read_sections(text: str, filename: str) -> dict[str, Any]:
     """Parse a configuration file. A large one takes seconds, so the caller's rate limit is checked first."""
     rate_limits.check()
-    return parse_document(text, filename).fields(SECTIONS)
+    sections = parse_document(text, filename).fields(SECTIONS)
+    if sections.get("budgets") is None:
+        raise BadInput(f"{filename} has no `budgets:` section: add one")
+    return sections
 
 
 async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: ChangeBody) -> wire.BudgetChanges:
-    def change(lab: Lab) -> wire.BudgetChanges:
-        return budgets.change(lab.budgets, caller, proposal, body.reason, body.dry_run, body.version)
-
-    return await server.change(change, as_is)
+    terms = body.reason, body.dry_run, body.version
+    return await server.change(lambda lab: budgets.change(lab.budgets, caller, proposal, *terms), as_is)
 
 
 @router.get("/budgets", response_model=list[wire.Budget])
@@ -142,9 +140,7 @@ async def list_budgets(server: Server, caller: Who, archived: bool = False) -> R
 async def apply_budgets(server: Server, caller: Who, body: TreeBody) -> Response:
     """Make the standing tree match the `budgets` of a configuration file."""
     sections = await asyncio.to_thread(read_sections, body.text, body.filename)
-    if (tree := sections.get("budgets")) is None:
-        raise BadInput(f"{body.filename} has no `budgets:` section to apply")
-    result = await _change(server, caller, Apply(tree, body.filename), body)
+    result = await _change(server, caller, Apply(sections["budgets"], body.filename), body)
     if sections.get("policy") not in (None, server.controller.policy):
         result["warnings"].append(
             "The file's policy is not the one in force, and is read only when the server starts: "

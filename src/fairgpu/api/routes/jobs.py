@@ -30,7 +30,7 @@ from fairgpu.store.records import JobRecord
 BATCH = 500  # jobs
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
-Patience = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
+LongPoll = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
 
 
 async def _resolve(server: Server, id: Annotated[str, Path(pattern=LABEL, description="Or ARRAY_INDEX")]) -> int:
@@ -42,10 +42,6 @@ Id = Annotated[int, Depends(_resolve)]
 
 def _view(lab: LabView, id: int) -> wire.Job:
     return job_views.view(lab.jobs, lab.jobs.find(id))
-
-
-def _views(lab: LabView, targets: dict[int, JobRecord | Array]) -> dict[int, wire.Job]:
-    return {id: job_views.view(lab.jobs, target) for id, target in targets.items()}
 
 
 @router.post("", response_model=wire.Job, status_code=201)
@@ -181,7 +177,7 @@ async def list_tasks(
 
 
 @router.get("/{id}", response_model=wire.Job)
-async def show_job(server: Server, caller: Who, id: Id, wait: Patience = 0) -> Response:
+async def show_job(server: Server, caller: Who, id: Id, wait: LongPoll = 0) -> Response:
     """With `wait`, returns as soon as the job has ended, or the scheduler begins to hold it."""
     deadline, was_held = monotonic() + wait, True
     with server.watching(id) as changed:
@@ -210,31 +206,34 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
     for record in ended.values():
         caller.must_own(record, "cancel it")
     rest = [id for id in ids if id not in ended]
-    shown = await server.change(lambda lab: jobs.cancel(lab.jobs, caller, *rest), _views)
+    shown = await server.change(
+        lambda lab: jobs.cancel(lab.jobs, caller, *rest),
+        lambda lab, targets: {id: job_views.view(lab.jobs, target) for id, target in targets.items()},
+    )
     shown |= {id: job_views.stored_view(record, controller.policy) for id, record in ended.items()}
     return reply([shown[id] for id in ids])
 
 
 @router.post("/{id}/hold", response_model=wire.Job)
 async def hold_job(server: Server, caller: Who, id: Id) -> Response:
-    """It starts no attempt until it is released. One that runs is left to."""
+    """It starts no attempt until it is released. A running attempt is not stopped."""
     return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, True), _view))
 
 
 @router.post("/{id}/release", response_model=wire.Job)
 async def release_job(request: Request, server: Server, caller: Who, id: Id) -> Response:
-    await _may_set_going(request, caller, id)
+    await _check_may_start(request, caller, id)
     return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, False), _view))
 
 
 @router.patch("/{id}", response_model=wire.Job)
 async def update_job(request: Request, server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
-    await _may_set_going(request, caller, id)
+    await _check_may_start(request, caller, id)
     return reply(await server.change(lambda lab: jobs.update(lab.jobs, caller, id, **dict(body)), _view))
 
 
-async def _may_set_going(request: Request, caller: Caller, id: int) -> None:
+async def _check_may_start(request: Request, caller: Caller, id: int) -> None:
     """Releasing or updating a job can make it run, so a server that runs only its owner's code checks here too."""
     if only_owner_submits(request) and not on_socket(request):
         user = await request.app.state.bridge.read(lambda lab: lab.jobs.sample(lab.jobs.find(id)).job.request.user)

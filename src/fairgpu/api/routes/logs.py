@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who
-from fairgpu.api.routes.jobs import Id, Patience
+from fairgpu.api.routes.jobs import Id, LongPoll
 from fairgpu.controller.lab import LabView
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.executors.base import AttemptId, LogChunk
@@ -45,7 +45,7 @@ async def read_logs(
     attempt: Attempt,
     rank: Annotated[int, Query(ge=0)] = 0,
     offset: Offset = 0,
-    wait: Patience = 0,
+    wait: LongPoll = 0,
 ) -> Response:
     """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
 

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address
-from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -21,13 +20,6 @@ _FORWARDED = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-real
 router = APIRouter(include_in_schema=False)
 
 
-async def _is_allowed(request: Request, bearer: Bearer) -> None:
-    """Local callers need no token. The Host header is checked too, to catch a page that points its name at loopback."""
-    addresses = (request.client and request.client.host, request.url.hostname)
-    if bearer or not all(map(_is_loopback, addresses)) or _FORWARDED & set(request.headers):
-        await identify(request, bearer)
-
-
 def _is_loopback(host: str | None) -> bool:
     with suppress(ValueError):
         return host == "localhost" or ip_address(host or "").is_loopback
@@ -35,7 +27,11 @@ def _is_loopback(host: str | None) -> bool:
 
 
 @router.get("/metrics")
-async def show_metrics(server: Server, _: Annotated[None, Depends(_is_allowed)]) -> Response:
+async def show_metrics(request: Request, server: Server, bearer: Bearer) -> Response:
+    """Local callers need no token. The Host header is checked too, to catch a page that points its name at loopback."""
+    addresses = (request.client and request.client.host, request.url.hostname)
+    if bearer or not all(map(_is_loopback, addresses)) or _FORWARDED & set(request.headers):
+        await identify(request, bearer)
     try:
         values = await asyncio.wait_for(server.read(metrics.read_gauges), MAX_WAIT)
     except (Unavailable, TimeoutError):

@@ -1,6 +1,7 @@
 """The routes /v1/nodes, /v1/repairs and /v1/maintenance."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -8,7 +9,7 @@ from pydantic import AwareDatetime, Field
 
 from fairgpu import wire
 from fairgpu.api.bodies import Body, DrainBody, List, Name, Seconds, Sentence
-from fairgpu.api.bridge import Server, as_is, reply
+from fairgpu.api.bridge import Bridge, Server, as_is, reply
 from fairgpu.api.identity import Who
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
@@ -37,21 +38,16 @@ async def list_nodes(server: Server, caller: Who) -> Response:
 @router.post("/nodes/{name}/drain", response_model=wire.Node)
 async def drain_node(server: Server, caller: Who, name: str, body: DrainBody = DrainBody()) -> Response:  # noqa: B008
     """The node takes no new work, and each of its jobs is stopped when its protection ends."""
-    return reply(
-        await server.change(
-            lambda lab: nodes.drain(lab.nodes, caller, name, body.reason, body.force),
-            lambda lab, _: nodes.view(lab, name),
-        )
-    )
+    return await _change(server, name, lambda lab: nodes.drain(lab.nodes, caller, name, body.reason, body.force))
 
 
 @router.post("/nodes/{name}/resume", response_model=wire.Node)
 async def resume_node(server: Server, caller: Who, name: str) -> Response:
-    return reply(
-        await server.change(
-            lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name), lambda lab, _: nodes.view(lab, name)
-        )
-    )
+    return await _change(server, name, lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name))
+
+
+async def _change(server: Bridge, name: str, change: Callable[[Lab], object]) -> Response:
+    return reply(await server.change(change, lambda lab, _: nodes.view(lab, name)))
 
 
 @router.get("/repairs", response_model=list[wire.Repair])

@@ -13,9 +13,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Annotated, Self
+from typing import Self
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import Field, model_validator
 
 from fairgpu import wire
@@ -23,6 +23,7 @@ from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.api.routes.budgets import Length, Share, read_sections
+from fairgpu.api.routes.reports import sim_nodes
 from fairgpu.budgets import wording
 from fairgpu.budgets.plan import Proposal
 from fairgpu.budgets.proposals import Apply, Give, Set
@@ -36,12 +37,9 @@ from fairgpu.sim.scenario import SimNode
 from fairgpu.sim.what_if import Question
 from fairgpu.units import DAY, SECOND, format_duration
 
+log = logging.getLogger("fairgpu")
 router = APIRouter(prefix="/v1", tags=["budgets"])
 LONGEST_PERIOD = 90 * DAY
-
-
-log = logging.getLogger("fairgpu")
-
 AT_ONCE = 2
 TIME_LIMIT = 600.0  # seconds
 KEPT = 50
@@ -172,42 +170,30 @@ class PreviewBody(Body):
             if self.duration:
                 return Give(self.path, self.share, round(self.duration * SECOND))
             return Set(self.path, {"share": self.share}, self.pool)
-        tree = read_sections(self.text or "", self.filename).get("budgets")
-        if tree is None:
-            raise BadInput(f"{self.filename} has no `budgets:` section to preview")
-        return Apply(tree, self.filename)
-
-
-async def _previews(request: Request) -> Previews:
-    previews: Previews = request.app.state.previews
-    return previews
-
-
-Runs = Annotated[Previews, Depends(_previews)]
+        return Apply(read_sections(self.text or "", self.filename)["budgets"], self.filename)
 
 
 @router.post("/previews", response_model=wire.Preview, status_code=202)
-async def start_preview(server: Server, runs: Runs, caller: Who, body: PreviewBody) -> Response:
+async def start_preview(request: Request, server: Server, caller: Who, body: PreviewBody) -> Response:
     """Replay recent jobs under today's budgets and under a change to them. Nothing is altered."""
     proposal, controller = await asyncio.to_thread(body.to_proposal), server.controller
     period = round(body.since * SECOND) if body.since else controller.policy.window
 
     def look(lab: LabView) -> tuple[list[str], partial[Question]]:
         plan, old = proposal.plan(lab.budgets), lab.scheduler.tree
-        nodes = [SimNode(node.name, node.pool, node.capacity.gpus) for _, node in sorted(lab.nodes.items())]
         # A new budget's warnings would say that it has been created.
         warnings = [] if body.path and body.path not in old else plan.warnings
         warnings += plan.weakened_minimums(lab.budgets)
-        ask = partial(_question, controller, nodes, old, plan.tree(lab.budgets), period, warnings)
+        ask = partial(_question, controller, sim_nodes(lab), old, plan.tree(lab.budgets), period, warnings)
         return wording.sentences(lab.budgets, plan), ask
 
-    return reply(runs.start(caller.name, *await server.read(look)), 202)
+    return reply(request.app.state.previews.start(caller.name, *await server.read(look)), 202)
 
 
 @router.get("/previews/{id}", response_model=wire.Preview)
-async def show_preview(runs: Runs, caller: Who, id: int) -> Response:
+async def show_preview(request: Request, caller: Who, id: int) -> Response:
     """Poll until its `state` is no longer "running"."""
-    return reply(runs.view(id))
+    return reply(request.app.state.previews.view(id))
 
 
 def _question(

@@ -72,13 +72,13 @@ Since = Annotated[float, Query(gt=0, le=LONGEST / SECOND, description="How many 
 @router.get("/export", response_model=wire.Export)
 async def export_history(server: Server, caller: Who, since: Since = 30 * DAY / SECOND) -> Response:
     """The jobs submitted in the period, as the files of a scenario. They hold no commands, names or environments."""
-    nodes, tree = await server.read(_cluster)
+    nodes, tree = await server.read(lambda lab: (sim_nodes(lab), lab.scheduler.tree))
+    nodes.sort(key=lambda node: node.pool)
     return reply(await asyncio.to_thread(_export, server.controller, nodes, tree, round(since * SECOND)))
 
 
-def _cluster(lab: LabView) -> tuple[list[SimNode], BudgetTree]:
-    nodes = sorted(lab.nodes.values(), key=lambda node: (node.pool, node.name))
-    return [SimNode(node.name, node.pool, node.capacity.gpus) for node in nodes], lab.scheduler.tree
+def sim_nodes(lab: LabView) -> list[SimNode]:
+    return [SimNode(name, node.pool, node.capacity.gpus) for name, node in sorted(lab.nodes.items())]
 
 
 def _export(controller: Controller, nodes: list[SimNode], tree: BudgetTree, period: int) -> wire.Export:

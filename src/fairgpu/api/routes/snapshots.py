@@ -16,10 +16,9 @@ from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.snapshots.archive import MAX_BYTES, MAX_TAR
 from fairgpu.units import format_size
 
-PREFIX = "/v1/snapshots"
 IDLE_TIMEOUT = 60  # An upload is abandoned after this many seconds without data.
 
-router = APIRouter(prefix=PREFIX, tags=["snapshots"])
+router = APIRouter(prefix="/v1/snapshots", tags=["snapshots"])
 Digest = Annotated[str, Path(pattern="^[0-9a-f]{64}$", description="The SHA-256 of the tar, before compression")]
 # Checking can take seconds, so it must not use the threads that read logs.
 _CHECKERS = ThreadPoolExecutor(2, "snapshot")

@@ -10,16 +10,7 @@ from fairgpu import wire
 from fairgpu.api import identity
 from fairgpu.api.bodies import TokenBody
 from fairgpu.api.bridge import Server, as_is, reply
-from fairgpu.api.identity import (
-    Bearer,
-    SignedOut,
-    Who,
-    cookie_name,
-    is_root_or_server,
-    may_run_code,
-    on_socket,
-    session_of,
-)
+from fairgpu.api.identity import Bearer, SignedOut, Who, is_root_or_server, on_socket, session_of
 from fairgpu.controller import tokens
 from fairgpu.errors import BadInput, Forbidden
 from fairgpu.state.clock import iso
@@ -39,7 +30,7 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
             raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
     # Otherwise an administrator could make a token in the owner's name.
     if is_root_or_server(request, body.user or caller.name):
-        may_run_code(request, caller)
+        identity.may_run_code(request, caller)
     lifetime = round(body.lifetime * SECOND)
     token = await server.change(lambda lab: lab.tokens.create(caller, body.user, body.name, lifetime), as_is)
     return reply(token, 201)
@@ -108,7 +99,7 @@ async def create_link(request: Request, server: Server, caller: Who, bearer: Bea
 async def sign_out(request: Request, server: Server, caller: Who) -> Response:
     """End the calling browser's session."""
     if cookie := session_of(request):
-        await server.change(lambda lab: lab.tokens.end_session(cookie), lambda *_: None)
+        await server.change(lambda lab: lab.tokens.end_session(cookie), as_is)
     response = Response(status_code=204)
-    response.delete_cookie(cookie_name(request))
+    response.delete_cookie(identity.cookie_name(request))
     return response

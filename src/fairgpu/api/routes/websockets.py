@@ -84,12 +84,12 @@ def _running_attempt(job: wire.Job) -> AttemptId:
 async def _own_job(client: WebSocket, id: int) -> wire.Job:
     # Any web page can open a WebSocket with the user's credentials, but browsers always send an Origin header.
     if "origin" in client.headers:
-        raise Forbidden("a browser may not reach into a job: use `fairgpu attach`, `exec` or `forward`")
+        raise Forbidden("a browser may not connect to a job: use `fairgpu attach`, `exec` or `forward`")
     caller = await _caller(client)
     server: Bridge = client.app.state.bridge
     job = await server.read(lambda lab: job_views.view(lab.jobs, lab.jobs.record(id)))
     if job["user"] != caller.name:
-        raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it, not even an administrator")
+        raise Forbidden(f"job {id} belongs to {job['user']}: only they may connect to it, not even an administrator")
     return job
 
 

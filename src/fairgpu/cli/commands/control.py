@@ -9,7 +9,7 @@ import click
 
 from fairgpu.cli import describe
 from fairgpu.cli.params import DURATION, JOB, SAVES, job_ids, json_option, leaf_budget, live_job
-from fairgpu.cli.text import duration, print_json, say
+from fairgpu.cli.text import duration, exit_if_json, print_json, say, wants_json
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @click.command()
 @job_ids
 @json_option
-def cancel(ids: tuple[int | str, ...], as_json: bool) -> None:
+def cancel(ids: tuple[int | str, ...]) -> None:
     """Cancel jobs. A running job gets its signal and grace period.
 
     If an id is unknown or not yours to cancel, nothing is cancelled.
@@ -32,7 +32,7 @@ def cancel(ids: tuple[int | str, ...], as_json: bool) -> None:
       fairgpu cancel 10_3   # one task of array 10
     """
     jobs = Transport().call("POST", "/jobs/cancel", has="attempts", many=True, body={"ids": ids})
-    _print_each(jobs, as_json, _cancelled)
+    _print_each(jobs, _cancelled)
 
 
 def _cancelled(job: Job) -> str:
@@ -48,7 +48,7 @@ def _cancelled(job: Job) -> str:
 @click.command()
 @job_ids
 @json_option
-def hold(ids: tuple[int | str, ...], as_json: bool) -> None:
+def hold(ids: tuple[int | str, ...]) -> None:
     """Keep jobs from starting until they are released.
 
     A held job gives up its reservation. A running job keeps running, and is held if it is requeued.
@@ -59,7 +59,7 @@ def hold(ids: tuple[int | str, ...], as_json: bool) -> None:
       fairgpu hold 7_3 7_4
     """
     client = Client()
-    _print_each(map(client.hold, _resolve(client, ids)), as_json, _held)
+    _print_each(map(client.hold, _resolve(client, ids)), _held)
 
 
 def _held(job: Job) -> str:
@@ -70,7 +70,7 @@ def _held(job: Job) -> str:
 @click.command()
 @job_ids
 @json_option
-def release(ids: tuple[int | str, ...], as_json: bool) -> None:
+def release(ids: tuple[int | str, ...]) -> None:
     """Let held jobs start.
 
     \b
@@ -79,7 +79,7 @@ def release(ids: tuple[int | str, ...], as_json: bool) -> None:
     """
     client = Client()
     jobs = map(client.release, _resolve(client, ids))
-    _print_each(jobs, as_json, lambda job: describe.ending(job) if job["ended"] else describe.now(job))
+    _print_each(jobs, lambda job: describe.ending(job) if job["ended"] else describe.now(job))
 
 
 def _resolve(client: Client, ids: Iterable[int | str]) -> list[int]:
@@ -87,8 +87,8 @@ def _resolve(client: Client, ids: Iterable[int | str]) -> list[int]:
     return [client.job(id)["id"] for id in ids]
 
 
-def _print_each(jobs: Iterable[Job], as_json: bool, sentence: Callable[[Job], str]) -> None:
-    if as_json:
+def _print_each(jobs: Iterable[Job], sentence: Callable[[Job], str]) -> None:
+    if wants_json():
         print_json(list(jobs))
     else:
         for job in jobs:
@@ -102,7 +102,7 @@ def _print_each(jobs: Iterable[Job], as_json: bool, sentence: Callable[[Job], st
 @click.option("--min-runtime", type=DURATION, help="How long each attempt is safe from preemption. 0 makes it spare.")
 @click.option("--saves", type=SAVES, help="When it checkpoints: notice, an interval like 1h, or never.")
 @json_option
-def update(id: int | str, as_json: bool, **changes: Any) -> None:
+def update(id: int | str, **changes: Any) -> None:
     """Change a queued job, or an array's queued tasks.
 
     Past attempts stay charged to the budget that paid for them.
@@ -113,9 +113,7 @@ def update(id: int | str, as_json: bool, **changes: Any) -> None:
       fairgpu update 7 --budget vision --min-runtime 30m
     """
     job = Client().update(id, **changes)
-    if as_json:
-        print_json(job)
-        return
+    exit_if_json(job)
     funded = f"is charged to {job['budget']} and protected for {duration(job['min_runtime'])}"
     terms = funded if job["funded"] else "is SPARE and NOT PROTECTED"
     say(f"{describe.title(job)} {terms}, with priority {job['priority']}.")

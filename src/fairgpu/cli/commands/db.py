@@ -3,7 +3,7 @@
 import click
 
 from fairgpu.cli.params import json_option
-from fairgpu.cli.text import print_reply
+from fairgpu.cli.text import exit_if_json, say
 from fairgpu.units import count
 
 
@@ -21,7 +21,7 @@ def db() -> None:
 @click.argument("source", type=click.Path(readable=False))
 @click.argument("target", type=click.Path(readable=False))
 @json_option
-def copy(source: str, target: str, as_json: bool) -> None:
+def copy(source: str, target: str) -> None:
     """Copy a database into a new one.
 
     Each is a SQLite file or a postgresql:// URL, whose password may be in PGPASSWORD. The source may be in use: the
@@ -35,5 +35,5 @@ def copy(source: str, target: str, as_json: bool) -> None:
     from fairgpu.store.copy import copy
 
     rows = copy(source, target)
-    jobs, total = count(rows["jobs"], "job"), count(sum(rows.values()), "row")
-    print_reply(rows, as_json, f"Copied {jobs} and all that goes with them: {total}.")
+    exit_if_json(rows)
+    say(f"Copied {count(rows['jobs'], 'job')} and all that goes with them: {count(sum(rows.values()), 'row')}.")

@@ -15,9 +15,9 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.following import Commentary, tell_outage
 from fairgpu.cli.params import JOB, json_option, live_job
-from fairgpu.cli.text import print_json, say, tell
+from fairgpu.cli.text import print_json, say, tell, wants_json
 from fairgpu.client import Client
-from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.transport import Transport, until_answered
 from fairgpu.client.watch import REFRESH, get_job
 from fairgpu.errors import BadInput, FairgpuError, Forbidden
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.argument("port", type=click.IntRange(1, 65535))
 @click.argument("local_port", type=click.IntRange(0, 65535), required=False)
 @json_option
-def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> None:
+def forward(id: int | str, port: int, local_port: int | None) -> None:
     """Forward a port to a job, as for Jupyter or TensorBoard.
 
     It listens on 127.0.0.1 and passes each connection to PORT in your job. LOCAL_PORT defaults to PORT, or else to any
@@ -49,14 +49,14 @@ def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> 
     if job["tasks"]:
         raise BadInput(f"{id} is an array: name one of its tasks, as `fairgpu show {id}` lists them")
     if job["user"] != client.info()["user"]:
-        raise Forbidden(f"job {id} belongs to {job['user']}: only they may reach into it")
+        raise Forbidden(f"job {id} belongs to {job['user']}: only they may connect to it")
     if job["ended"]:
         raise FairgpuError(f"job {id} has ended ({job['state']}), so nothing listens there")
     # If the job runs on this machine, listening on PORT would keep the job's own program from using it.
     shares_ports = any(node["name"] == socket.gethostname() for node in client.nodes())
     listener = _listen(local_port, None if shares_ports else port)
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    if as_json:
+    if wants_json():
         print_json({"id": job["id"], "port": port, "url": url})
     else:
         say(url)
@@ -68,10 +68,10 @@ def forward(id: int | str, port: int, local_port: int | None, as_json: bool) -> 
         tell(describe.ending(_follow(transport, job)))
 
 
-def _listen(asked: int | None, liked: int | None) -> socket.socket:
-    if asked is None and liked:
+def _listen(asked: int | None, preferred: int | None) -> socket.socket:
+    if asked is None and preferred:
         with suppress(OSError):
-            return socket.create_server(("127.0.0.1", liked))
+            return socket.create_server(("127.0.0.1", preferred))
     try:
         return socket.create_server(("127.0.0.1", asked or 0))
     except OSError as error:
@@ -88,5 +88,5 @@ def _follow(transport: Transport, job: Job) -> Job:
         if over:
             number += 1
         else:
-            job = patiently(partial(get_job, transport, job["id"], REFRESH), tell=tell_outage)
+            job = until_answered(partial(get_job, transport, job["id"], REFRESH), tell=tell_outage)
     return job

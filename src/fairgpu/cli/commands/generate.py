@@ -9,7 +9,7 @@ import click
 
 from fairgpu.cli.params import HABITS, json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import paragraph, print_json, say
+from fairgpu.cli.text import exit_if_json, paragraph, say
 from fairgpu.errors import BadInput
 from fairgpu.units import HOUR, count
 
@@ -24,7 +24,7 @@ from fairgpu.units import HOUR, count
 )
 @click.option("--saves", type=HABITS, default="mixed", help="When jobs save: notice, a duration, never, or mixed.")
 @json_option
-def generate(out: Path, seed: int, gpus: int, days: int, load: float, saves: str, as_json: bool) -> None:
+def generate(out: Path, seed: int, gpus: int, days: int, load: float, saves: str) -> None:
     """Make up a scenario, if you have no history to replay.
 
     It has budgets, users, daily cycles, bursts, failing nodes, people who sit on idle GPUs, and people who mark every
@@ -52,10 +52,8 @@ def generate(out: Path, seed: int, gpus: int, days: int, load: float, saves: str
     work: Counter[str] = Counter()
     for job in scenario.jobs:
         work[job.tag] += round(job.nodes * job.gpus * job.duration)
-    if as_json:
-        tags = {tag: {"jobs": n, "gpu_hours": work[tag] / HOUR} for tag, n in jobs.most_common()}
-        print_json({"scenario": str(out / SCENARIO_FILE), "jobs": jobs.total(), "tags": tags})
-        return
+    tags = {tag: {"jobs": n, "gpu_hours": work[tag] / HOUR} for tag, n in jobs.most_common()}
+    exit_if_json({"scenario": str(out / SCENARIO_FILE), "jobs": jobs.total(), "tags": tags})
     budgets = count(len(scenario.budgets.leaves()), "budget")
     say(f"Wrote {count(jobs.total(), 'job')} from {budgets}, for {count(gpus, 'GPU')} over {count(days, 'day')}.")
     paragraph(describe_habits(scenario))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgpu.cli.params import DURATION, HABITS, json_option
-from fairgpu.cli.text import paragraph, print_json, say
+from fairgpu.cli.text import exit_if_json, paragraph, say
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 from fairgpu.units import HOUR, SECOND, count
@@ -57,15 +57,7 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     help="When jobs checkpoint, if no column says: notice, a duration, never, or mixed.",
 )
 @json_option
-def import_(
-    files: tuple[Path, ...],
-    out: Path,
-    nodes: int | None,
-    gpus_per_node: int | None,
-    columns: dict[str, str],
-    saves: str,
-    as_json: bool,
-) -> None:
+def import_(files: tuple[Path, ...], out: Path, columns: dict[str, str], saves: str, **size: int | None) -> None:
     """Turn another scheduler's history into a scenario.
 
     Each FILE is recognised by its content: jobs from sacct or in a CSV, accounts from sacctmgr,
@@ -86,7 +78,7 @@ def import_(
 
     _protect(files, out / SCENARIO_FILE, out / JOBS_FILE)
     gc.disable()  # A history is millions of objects and no garbage, so collecting only slows the import.
-    imported = import_files(files, columns, nodes, gpus_per_node, saves)
+    imported = import_files(files, columns, size["nodes"], size["gpus_per_node"], saves)
     report = _report(imported)
     report["scenario"] = str(out / SCENARIO_FILE)
     if imported.scenario.jobs:
@@ -99,10 +91,8 @@ def import_(
         report["assumed"].insert(0, f"{NO_JOBS} Import again with a CSV of jobs, or with the output of: {COMMAND}")
     skipped = ["", "It skipped:", *map(_skipped, report["skipped"])] if report["skipped"] else []
     write_scenario(imported.scenario, out, [HEADING, *report["assumed"], *skipped])
-    if as_json:
-        print_json(report)
-    else:
-        _show(report)
+    exit_if_json(report)
+    _show(report)
 
 
 def _protect(inputs: tuple[Path, ...], scenario: Path, jobs: Path) -> None:
@@ -163,7 +153,7 @@ FILES = ("jobs.csv", "scenario.yaml")
 @click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="Folder for the scenario.")
 @click.option("--since", type=DURATION, default="30d", show_default=True, help="How far back to go.")
 @json_option
-def export(out: Path, since: float, as_json: bool) -> None:
+def export(out: Path, since: float) -> None:
     """Write the server's history as a scenario.
 
     Edit its budgets or policy and simulate it, to see what a change would have done.
@@ -180,9 +170,7 @@ def export(out: Path, since: float, as_json: bool) -> None:
     with writing_to(out):
         for name in FILES:
             (out / name).write_text(exported["files"][name], encoding="utf-8")
-    if as_json:
-        print_json({"scenario": str(out / "scenario.yaml"), "notes": exported["notes"]})
-        return
+    exit_if_json({"scenario": str(out / "scenario.yaml"), "notes": exported["notes"]})
     for note in exported["notes"]:
         say(note)
     say(f"Next: {shlex.join(['fairgpu', 'simulate', str(out), '--out', str(out / 'results')])}")

@@ -1,7 +1,5 @@
 """`fairgpu logs` and `fairgpu wait`, which follow jobs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 
@@ -10,7 +8,7 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.following import Holds, Printer, tell_outage
 from fairgpu.cli.params import JOB, job_ids, json_option, recent_job
-from fairgpu.cli.text import clock, print_json, say, tell
+from fairgpu.cli.text import clock, print_json, say, tell, wants_json
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import Step, get_job, only_data, read_output, until_ended
 
@@ -21,7 +19,7 @@ from fairgpu.client.watch import Step, get_job, only_data, read_output, until_en
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="Only this attempt.")
 @click.option("--rank", type=click.IntRange(0), metavar="N", help="This node's output (default 0).")
 @json_option
-def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_json: bool) -> None:
+def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None) -> None:
     """Print a job's output, attempt by attempt.
 
     The job's stdout and stderr both go to stdout. Headings between attempts or an array's tasks go to stderr, as
@@ -45,11 +43,12 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None, as_
     rank = rank or 0
     steps = read_output(transport, job, attempt, rank, follow, tell_outage)
     by_attempt = groupby(_begun(steps), lambda step: (step.job["array_index"], step.attempt))
-    if as_json:
+    if wants_json():
+        texts = ((key, b"".join(only_data(group)).decode(errors="replace")) for key, group in by_attempt)
         print_json(
             [
-                {"attempt": number, "rank": rank, "text": _text(group)} | ({"index": index} if job["tasks"] else {})
-                for (index, number), group in by_attempt
+                {"attempt": number, "rank": rank, "text": text} | ({"index": index} if job["tasks"] else {})
+                for (index, number), text in texts
             ]
         )
         return
@@ -73,14 +72,10 @@ def _begun(steps: Iterable[Step]) -> Iterator[Step]:
             holds.watch(step.job)
 
 
-def _text(steps: Iterator[Step]) -> str:
-    return b"".join(only_data(steps)).decode(errors="replace")
-
-
 @click.command()
 @job_ids
 @json_option
-def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
+def wait(ids: tuple[int | str, ...]) -> None:
     """Wait for jobs to end. Exit with 0 only if all succeeded.
 
     It survives restarts of the server. Ctrl-C stops waiting and leaves the jobs alone.
@@ -93,8 +88,8 @@ def wait(ids: tuple[int | str, ...], as_json: bool) -> None:
     jobs = [get_job(transport, id) for id in dict.fromkeys(ids)]  # Refuse a wrong id now, not hours later.
     for index, job in enumerate(jobs):
         jobs[index] = job = until_ended(transport, job, tell=tell_outage, watch=Holds().watch)
-        if not as_json:
+        if not wants_json():
             say(describe.ending(job))
-    if as_json:
+    if wants_json():
         print_json(jobs)
     click.get_current_context().exit(0 if all(job["state"] == "succeeded" for job in jobs) else 1)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgpu.cli.params import DURATION, ID, any_node, json_option, local_time, parsed
-from fairgpu.cli.table import print_list, print_table
-from fairgpu.cli.text import between, clock, duration, print_json, print_reply, say
+from fairgpu.cli.table import print_list
+from fairgpu.cli.text import between, clock, duration, exit_if_json, say
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 from fairgpu.text import name_gpus, used_outside
@@ -35,7 +34,7 @@ def node() -> None:
 
 @node.command("list")
 @json_option
-def list_(as_json: bool) -> None:
+def list_() -> None:
     """Show each node's state, free GPUs and jobs.
 
     \b
@@ -44,15 +43,11 @@ def list_(as_json: bool) -> None:
     """
     client = Client()
     nodes = client.nodes()
-    if as_json:
-        print_json(nodes)
-    elif nodes:
-        print_table(["NODE", "POOL", "STATE", ">GPUS", ">FREE", ">CPUS", ">MEMORY", "STATUS"], [_row(n) for n in nodes])
-        if client.info()["fake_gpus"]:
-            say()
-            say("These GPUs are not real: the server runs with --fake-gpus.", "yellow")
-    else:
-        say("The server knows no nodes. Its log says why.")
+    headers = ["NODE", "POOL", "STATE", ">GPUS", ">FREE", ">CPUS", ">MEMORY", "STATUS"]
+    print_list(nodes, headers, _row, "The server knows no nodes. Its log says why.")
+    if nodes and client.info()["fake_gpus"]:
+        say()
+        say("These GPUs are not real: the server runs with --fake-gpus.", "yellow")
 
 
 def _row(node: Node) -> list[object]:
@@ -61,12 +56,12 @@ def _row(node: Node) -> list[object]:
 
 
 def _status(node: Node) -> str:
-    taken, indices = node["taken_gpus"] - len(node["set_aside"]), node["gpu_indices"]
+    taken, indices, jobs = node["taken_gpus"] - len(node["set_aside"]), node["gpu_indices"], node["jobs"]
     parts = [
         node["reason"],
-        _progress(node["repair"], busy=bool(node["jobs"])) if node["repair"] else None,
+        _progress(node["repair"], busy=bool(jobs)) if node["repair"] else None,
         _window(node["maintenance"]) if node["maintenance"] else None,
-        _jobs(node["jobs"]) if node["jobs"] else None,
+        f"{'jobs' if len(jobs) > 1 else 'job'} {', '.join(map(str, jobs))}" if jobs else None,
         *(used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]),
         f"{count(taken, 'GPU')} held outside fairgpu" if taken else None,
         f"manages only {name_gpus(indices)}" if indices != list(range(len(indices))) else None,
@@ -74,10 +69,6 @@ def _status(node: Node) -> str:
         f"reserved for job {node['reserved_for']}" if node["reserved_for"] is not None else None,
     ]
     return "; ".join(filter(None, parts))
-
-
-def _jobs(ids: list[int]) -> str:
-    return ("jobs " if len(ids) > 1 else "job ") + ", ".join(map(str, ids))
 
 
 def _progress(repair: Repair, busy: bool) -> str | None:
@@ -101,7 +92,7 @@ def _window(window: Maintenance) -> str:
 @click.option("--reason", help="Why, for the owners of its jobs and for the record.")
 @click.option("--force", is_flag=True, help="Stop protected jobs now. They still get their grace.")
 @json_option
-def drain(name: str, reason: str | None, force: bool, as_json: bool) -> None:
+def drain(name: str, reason: str | None, force: bool) -> None:
     """Empty a node, without cutting any minimum runtime short.
 
     It takes no new work, and each job on it is stopped and requeued when its protection ends.
@@ -111,27 +102,27 @@ def drain(name: str, reason: str | None, force: bool, as_json: bool) -> None:
       fairgpu node drain h100-3 --reason "Driver upgrade"
       fairgpu node drain h100-3 --force --reason "Smoke"
     """
-    _print_node(Client().drain(name, reason=reason, force=force), as_json)
+    _print_node(Client().drain(name, reason=reason, force=force))
 
 
 @node.command()
 @click.argument("name", shell_complete=any_node)
 @json_option
-def resume(name: str, as_json: bool) -> None:
+def resume(name: str) -> None:
     """Put a drained or broken node back into service.
 
     \b
     Examples:
       fairgpu node resume h100-3
     """
-    _print_node(Client().resume(name), as_json)
+    _print_node(Client().resume(name))
 
 
 @node.command()
 @click.argument("name", required=False, shell_complete=any_node)
 @click.option("--since", type=DURATION, help="How far back to look.  [default: 30d]")
 @json_option
-def history(name: str | None, since: float | None, as_json: bool) -> None:
+def history(name: str | None, since: float | None) -> None:
     """Show the repairs of one node, or of all.
 
     \b
@@ -140,7 +131,7 @@ def history(name: str | None, since: float | None, as_json: bool) -> None:
       fairgpu node history h100-3 --since 1w
     """
     headers = ["NODE", "FOUND", "STATE", ">OUT FOR", ">TRIES", "CAUSE"]
-    print_list(Client().repairs(name, since=since), as_json, headers, _repair_row, "No repairs in that time.")
+    print_list(Client().repairs(name, since=since), headers, _repair_row, "No repairs in that time.")
 
 
 def _repair_row(repair: Repair) -> list[object]:
@@ -166,17 +157,10 @@ def maintenance() -> None:
     "--at", "start", type=parsed("time", local_time), help="When it opens, in local time unless a zone follows."
 )
 @click.option("--in", "delay", type=DURATION, help="How long from now it opens.")
-@click.option("--for", "length", type=DURATION, required=True, help="How long it lasts.")
+@click.option("--for", "duration", type=DURATION, required=True, help="How long it lasts.")
 @click.option("--reason", help="Why, for users and for the record.")
 @json_option
-def add(
-    nodes: tuple[str, ...],
-    start: datetime | None,
-    delay: float | None,
-    length: float,
-    reason: str | None,
-    as_json: bool,
-) -> None:
+def add(nodes: tuple[str, ...], **window: Any) -> None:
     """Plan a window for some nodes, or for all.
 
     No job starts if its minimum runtime would overlap the window. Afterwards the nodes return to service by themselves.
@@ -186,17 +170,16 @@ def add(
       fairgpu node maintenance add --at "2027-03-01 08:00" --for 4h
       fairgpu node maintenance add h100-3 h100-4 --in 9h --for 1h
     """
-    if (start is None) == (delay is None):
+    if (window["start"] is None) == (window["delay"] is None):
         raise BadInput("say when the window opens with either --at or --in")
-    if not length:
+    if not window["duration"]:
         raise BadInput("--for must be longer than 0")
-    window = Client().add_maintenance(nodes, duration=length, start=start, delay=delay, reason=reason)
-    _print_window(window, "is planned", as_json)
+    _print_window(Client().add_maintenance(nodes, **window), "is planned")
 
 
 @maintenance.command("list")
 @json_option
-def list_windows(as_json: bool) -> None:
+def list_windows() -> None:
     """Show the windows that are open or to come.
 
     \b
@@ -204,7 +187,7 @@ def list_windows(as_json: bool) -> None:
       fairgpu node maintenance list
     """
     headers = [">ID", "FROM", "TO", "BY", "NODES", "REASON"]
-    print_list(Client().maintenance(), as_json, headers, _window_row, "No maintenance is planned.")
+    print_list(Client().maintenance(), headers, _window_row, "No maintenance is planned.")
 
 
 def _window_row(window: Maintenance) -> list[object]:
@@ -215,24 +198,26 @@ def _window_row(window: Maintenance) -> list[object]:
 @maintenance.command()
 @click.argument("id", type=ID)
 @json_option
-def cancel(id: int, as_json: bool) -> None:
+def cancel(id: int) -> None:
     """Cancel a window, or end it early.
 
     \b
     Examples:
       fairgpu node maintenance cancel 1
     """
-    _print_window(Client().cancel_maintenance(id), "is cancelled", as_json)
+    _print_window(Client().cancel_maintenance(id), "is cancelled")
 
 
 def _nodes(window: Maintenance) -> str:
     return ", ".join(window["nodes"]) or "all nodes"
 
 
-def _print_window(window: Maintenance, state: str, as_json: bool) -> None:
-    print_reply(window, as_json, f"Window {window['id']} {state} for {_nodes(window)}: {_window(window)}.")
+def _print_window(window: Maintenance, state: str) -> None:
+    exit_if_json(window)
+    say(f"Window {window['id']} {state} for {_nodes(window)}: {_window(window)}.")
 
 
-def _print_node(node: Node, as_json: bool) -> None:
+def _print_node(node: Node) -> None:
+    exit_if_json(node)
     status = _status(node)
-    print_reply(node, as_json, f"Node {node['name']} is {node['state']}" + (f": {status}" if status else "."))
+    say(f"Node {node['name']} is {node['state']}" + (f": {status}" if status else "."))

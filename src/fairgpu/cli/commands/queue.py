@@ -11,7 +11,7 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.params import any_budget, json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import between, duration, print_json, say, tell, terminal_width
+from fairgpu.cli.text import between, duration, print_json, say, tell, terminal_width, wants_json
 from fairgpu.client import Client
 from fairgpu.errors import NotFound, did_you_mean
 from fairgpu.units import count
@@ -33,7 +33,7 @@ LONGEST_INDICES = 12
 @click.option("--budget", metavar="PATH", shell_complete=any_budget, help="Only this budget's jobs.")
 @click.option("--limit", type=click.IntRange(1, MOST), metavar="N", help=f"At most N jobs ({RECENT} with --all).")
 @json_option
-def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limit: int | None, as_json: bool) -> None:
+def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limit: int | None) -> None:
     """List running jobs, then waiting ones in order.
 
     TIME is how long a job has run in its latest attempt or, if it is queued, has waited. A job that starts "by" a
@@ -49,13 +49,13 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     if mine and user:
         raise click.UsageError("--mine and --user each name a user: give only one of them.")
     gc.disable()  # A long queue is many objects and no garbage.
-    all_live = MOST if as_json else ROWS
+    all_live = MOST if wants_json() else ROWS
     client, most = Client(), limit or (RECENT if finished else all_live)
     user = client.info()["user"] if mine else user
-    jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not as_json)
+    jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not wants_json())
     if budget and not jobs and budget not in (paths := [each["path"] for each in client.budgets()]):
         raise NotFound(f"there is no budget {budget!r}. {did_you_mean(budget, paths)}")
-    if as_json:
+    if wants_json():
         print_json(jobs)
     elif jobs:
         narrow = terminal_width() is not None

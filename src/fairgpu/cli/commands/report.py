@@ -11,7 +11,7 @@ import click
 from fairgpu.cli.describe import SIGNAL_LABELS
 from fairgpu.cli.params import any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import duration, paragraph, print_fields, print_json, say
+from fairgpu.cli.text import duration, exit_if_json, paragraph, print_fields, say, wants_json
 from fairgpu.client import Client
 from fairgpu.figures.tally import SHORT, is_wasteful
 from fairgpu.units import amount, percentage
@@ -32,7 +32,7 @@ SIGNALS = ("busy", "sm_activity", "tensor_activity")
 @click.option("--by", type=click.Choice(["day", "week"]), help="Add the figures of each day or week.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each budget and period.")
 @json_option
-def report(as_csv: bool, as_json: bool, **options: Any) -> None:
+def report(as_csv: bool, **options: Any) -> None:
     """Show whether each budget got its share, and what the GPUs did.
 
     \b
@@ -41,12 +41,11 @@ def report(as_csv: bool, as_json: bool, **options: Any) -> None:
       fairgpu report --budget vision --by week
       fairgpu report --since 2026-11-01 --until 2026-12-01 --csv > november.csv
     """
-    if as_csv and as_json:
+    if as_csv and wants_json():
         raise click.UsageError("give either --csv or --json.")
     figures = Client().report(**options)
-    if as_json:
-        print_json(figures)
-    elif as_csv:
+    exit_if_json(figures)
+    if as_csv:
         write_csv(figures, sys.stdout)
     else:
         _print_cluster(figures)

@@ -18,7 +18,7 @@ _PARAMETERS: list[click.Parameter] = [
 
 
 @click.command(cls=TakesJobOptions, params=_PARAMETERS)
-def resubmit(id: int | str, as_json: bool, **options: Any) -> None:
+def resubmit(id: int | str, **options: Any) -> None:
     """Queue an unsuccessful job again, with its checkpoint folder.
 
     It prints the id of the new job, which runs the same command in the same folder. An option that you leave out
@@ -38,4 +38,4 @@ def resubmit(id: int | str, as_json: bool, **options: Any) -> None:
     folders = "Each task gets the checkpoint folder that it had" if job["tasks"] else f"It {goes_on}"
     tell(f"{folders}. The old environment, --webhook and --after are not kept.")
     tell_terms(job, given)
-    tell_id(job, as_json)
+    tell_id(job)

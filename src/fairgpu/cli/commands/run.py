@@ -17,7 +17,7 @@ from fairgpu.cli.job_files import with_files
 from fairgpu.cli.text import complain, duration, tell
 from fairgpu.client import Client
 from fairgpu.client.reader import ReadAhead, with_backpressure
-from fairgpu.client.transport import Transport, patiently
+from fairgpu.client.transport import Transport, until_answered
 from fairgpu.client.watch import Step, read_output
 from fairgpu.errors import FairgpuError
 
@@ -87,7 +87,7 @@ def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None
         "yellow",
     )
     try:
-        patiently(lambda: client.cancel(job["id"]))
+        until_answered(lambda: client.cancel(job["id"]))
     except FairgpuError as error:
         complain(str(error))
 

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,19 +27,14 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.option("--behind-tls-proxy", is_flag=True, help="Allow a --host beyond loopback without TLS.")
 @click.option("--abandon", is_flag=True, help="Count jobs that ran on another machine or cluster as lost.")
 def serve(
-    config: Path | None,
-    gpus: str | None,
-    fake_gpus: int | None,
     multi_user: bool,
-    share_account: bool,
-    kubeconfig: Path | None,
     database: str | None,
     port: int | None,
     host: str | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     behind_tls_proxy: bool,
-    abandon: bool,
+    **options: Any,
 ) -> None:
     """Run the scheduler in the foreground.
 
@@ -59,7 +55,7 @@ def serve(
         raise BadInput("--host, --tls-cert and --behind-tls-proxy are about the port: add --port")
     if tls_key and not tls_cert:
         raise BadInput("--tls-key needs --tls-cert")
-    if share_account and (multi_user or kubeconfig):
+    if options["share_account"] and (multi_user or options["kubeconfig"]):
         raise BadInput(
             "--share-account is for a server whose jobs run as you: leave it out with --multi-user or --kubeconfig"
         )
@@ -70,7 +66,7 @@ def serve(
 
     home, launcher = Path(default_home()), None
     if multi_user:
-        if kubeconfig:
+        if options["kubeconfig"]:
             raise BadInput("--multi-user is for this machine and --kubeconfig for a cluster: give one or the other")
         from fairgpu.cli.as_root import start_launcher_and_give_up_root
 
@@ -81,4 +77,4 @@ def serve(
     from fairgpu.server.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
-    serve(Options(home, config, fake_gpus, kubeconfig, database, tcp, abandon, launcher, share_account, gpus))
+    serve(Options(home=home, database=database, port=tcp, launcher=launcher, **options))

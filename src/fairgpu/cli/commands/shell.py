@@ -1,7 +1,5 @@
 """`fairgpu shell`, which submits a job with a terminal and attaches to it."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

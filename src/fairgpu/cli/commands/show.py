@@ -10,7 +10,7 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.params import JOB, json_option, recent_job
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, duration, paragraph, print_fields, print_json, say
+from fairgpu.cli.text import clock, duration, exit_if_json, paragraph, print_fields, say
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks
@@ -26,7 +26,7 @@ TASKS_SHOWN = 20
 @click.command()
 @click.argument("id", type=JOB, shell_complete=recent_job)
 @json_option
-def show(id: int | str, as_json: bool) -> None:
+def show(id: int | str) -> None:
     """Show one job and each of its attempts, or an array and its tasks.
 
     \b
@@ -36,38 +36,23 @@ def show(id: int | str, as_json: bool) -> None:
     """
     transport = Transport()
     job = get_job(transport, id)
-    if as_json:
-        print_json(job)
-        return
+    exit_if_json(job)
     print_fields(_fields(job))
     if job["tasks"]:
-        _print_tasks(get_tasks(transport, id, TASKS_SHOWN), job["tasks"]["total"])
+        shown = get_tasks(transport, id, TASKS_SHOWN)
+        say()
+        print_table(["TASK", "STATE", "STATUS"], [[describe.label(t), t["state"], describe.status(t)] for t in shown])
+        if (more := job["tasks"]["total"] - len(shown)) > 0:
+            say(f"... and {more:,} more.")
     if job["attempts"]:
         say()
-        print_table(
-            ["ATTEMPT", "START", ">TIME", "OUTCOME", "WHERE"],
-            [
-                [
-                    attempt["number"],
-                    clock(attempt["start"]),
-                    duration(describe.run_time(attempt)),
-                    attempt["outcome"],
-                    "; ".join(filter(None, [describe.place(attempt), describe.remark(attempt), _payer(job, attempt)])),
-                ]
-                for attempt in job["attempts"]
-            ],
-        )
+        print_table(["ATTEMPT", "START", ">TIME", "OUTCOME", "WHERE"], [_row(job, each) for each in job["attempts"]])
 
 
-def _payer(job: Job, attempt: Attempt) -> str | None:
-    return f"charged to {attempt['budget']}" if attempt["funded"] and attempt["budget"] != job["budget"] else None
-
-
-def _print_tasks(shown: list[Job], total: int) -> None:
-    say()
-    print_table(["TASK", "STATE", "STATUS"], [[describe.label(t), t["state"], describe.status(t)] for t in shown])
-    if total > len(shown):
-        say(f"... and {total - len(shown):,} more.")
+def _row(job: Job, attempt: Attempt) -> list[object]:
+    payer = f"charged to {attempt['budget']}" if attempt["funded"] and attempt["budget"] != job["budget"] else None
+    where = "; ".join(filter(None, [describe.place(attempt), describe.remark(attempt), payer]))
+    return [attempt["number"], clock(attempt["start"]), duration(describe.run_time(attempt)), attempt["outcome"], where]
 
 
 def _tasks(tasks: Tasks) -> str:
@@ -130,7 +115,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
 @click.command()
 @click.argument("id", type=JOB, shell_complete=recent_job)
 @json_option
-def why(id: int | str, as_json: bool) -> None:
+def why(id: int | str) -> None:
     """Explain why a job waits or was stopped, and what would help.
 
     \b
@@ -138,9 +123,7 @@ def why(id: int | str, as_json: bool) -> None:
       fairgpu why 7
     """
     story = Client().why(id)
-    if as_json:
-        print_json(story)
-        return
+    exit_if_json(story)
     paragraph(f"Job {id} ({story['state']}): {story['reason']}")
     for detail in story["details"]:
         paragraph(detail, lead="  ")

@@ -7,7 +7,7 @@ import click
 
 from fairgpu.cli.params import DURATION, ID, any_token, json_option
 from fairgpu.cli.table import print_list
-from fairgpu.cli.text import clock, print_json, print_reply, say, tell
+from fairgpu.cli.text import clock, exit_if_json, print_json, say, tell, wants_json
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport
 
@@ -29,7 +29,7 @@ def token() -> None:
 @click.option("--name", help="A label, such as where it will be kept.")
 @click.option("--lifetime", type=DURATION, help="How long until it expires.")
 @json_option
-def create(user: str | None, name: str | None, lifetime: float | None, as_json: bool) -> None:
+def create(user: str | None, name: str | None, lifetime: float | None) -> None:
     """Print a new token. It is shown only this once.
 
     \b
@@ -39,7 +39,7 @@ def create(user: str | None, name: str | None, lifetime: float | None, as_json: 
     """
     client = Client()
     new = client.create_token(user=user, name=name, lifetime=lifetime)
-    if as_json:
+    if wants_json():
         print_json(new)
     else:
         say(new["token"])
@@ -50,7 +50,7 @@ def create(user: str | None, name: str | None, lifetime: float | None, as_json: 
 
 @token.command("list")
 @json_option
-def list_(as_json: bool) -> None:
+def list_() -> None:
     """Show tokens, without their secrets.
 
     \b
@@ -59,7 +59,6 @@ def list_(as_json: bool) -> None:
     """
     print_list(
         Client().tokens(),
-        as_json,
         ["ID", "USER", "CREATED", "EXPIRES", "NAME"],
         lambda each: [each["id"], each["user"], clock(each["created"]), clock(each["expires"]), each["name"]],
         "There are no tokens. Make one with `fairgpu token create`.",
@@ -69,7 +68,7 @@ def list_(as_json: bool) -> None:
 @token.command()
 @click.argument("id", type=ID, shell_complete=any_token)
 @json_option
-def revoke(id: int, as_json: bool) -> None:
+def revoke(id: int) -> None:
     """Revoke a token at once.
 
     \b
@@ -77,13 +76,14 @@ def revoke(id: int, as_json: bool) -> None:
       fairgpu token revoke 3
     """
     revoked = Client().revoke_token(id)
-    print_reply(revoked, as_json, f"Token {id} of {revoked['user']} is revoked.")
+    exit_if_json(revoked)
+    say(f"Token {id} of {revoked['user']} is revoked.")
 
 
 @click.command()
 @click.option("--no-browser", is_flag=True, help="Only print the link.")
 @json_option
-def open(no_browser: bool, as_json: bool) -> None:
+def open(no_browser: bool) -> None:
     """Sign in to the dashboard, with a link that works once.
 
     \b
@@ -92,9 +92,7 @@ def open(no_browser: bool, as_json: bool) -> None:
       fairgpu open --no-browser
     """
     link = Transport().call("POST", "/sign-in", has="url")
-    if as_json:
-        print_json(link)
-        return
+    exit_if_json(link)
     say(link["url"])
     tell(f"This link signs one browser in as {link['user']}, within 5 minutes.")
     if not no_browser and _has_desktop() and link["url"].startswith(("http://", "https://")):

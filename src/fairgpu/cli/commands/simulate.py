@@ -12,7 +12,7 @@ import click
 
 from fairgpu.cli.params import json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import paragraph, print_json, say, tell
+from fairgpu.cli.text import paragraph, print_json, say, tell, wants_json
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.units import amount, count, percentage
 
@@ -35,7 +35,7 @@ BUDGETS_SHOWN = 20
     help="fairgpu (the default), published, fair-tree, hadoop, priority, or all. Repeat it to compare.",
 )
 @json_option
-def simulate(path: Path, out: Path, names: tuple[str, ...], as_json: bool) -> None:
+def simulate(path: Path, out: Path, names: tuple[str, ...]) -> None:
     """Replay a scenario, and see what each budget would get.
 
     SCENARIO is a YAML file, or a folder that holds scenario.yaml. The results are report.html, summary.json and
@@ -53,7 +53,7 @@ def simulate(path: Path, out: Path, names: tuple[str, ...], as_json: bool) -> No
     scenario = load_scenario(path, lambda warning: tell(warning, "yellow"))
     with _progress(policies, scenario.until) as on_progress:
         results = simulate_into(out, scenario, policies, on_progress)
-    if as_json:
+    if wants_json():
         print_json(summary(results))
     else:
         _print_figures(scenario, results)

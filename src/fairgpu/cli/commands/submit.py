@@ -11,7 +11,7 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.job_files import is_job_file, with_files
 from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SAVES, SIZE, any_pool, json_option, leaf_budget
-from fairgpu.cli.text import duration, print_json, say, tell
+from fairgpu.cli.text import duration, exit_if_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, NotFound
 from fairgpu.units import count
@@ -151,12 +151,11 @@ def tell_terms(job: Job, options: Mapping[str, Any]) -> None:
         tell(f"{describe.dry_run_result(job)} Nothing was submitted.", "cyan")
 
 
-def tell_id(job: Job, as_json: bool) -> None:
+def tell_id(job: Job) -> None:
     if job["id"] and job["state"] in ("queued", "cancelled"):
         tell(describe.now(job), "red" if job["ended"] else "cyan")
-    if as_json:
-        print_json(job)
-    elif job["id"]:
+    exit_if_json(job)
+    if job["id"]:
         say(str(job["id"]))
 
 
@@ -216,7 +215,7 @@ def _tell_protection(job: Job, asked_grace: float | None) -> None:
 
 @job_command
 @json_option
-def submit(as_json: bool, **options: Any) -> None:
+def submit(**options: Any) -> None:
     """Queue a job and print its id.
 
     It runs in this folder, with this environment. By URL or on a cluster, only what --cwd and --env name is sent. For
@@ -235,4 +234,4 @@ def submit(as_json: bool, **options: Any) -> None:
       id=$(fairgpu submit --budget vision make eval) && fairgpu wait $id
     """
     client = Client()
-    tell_id(send(client, **with_files(client, options)), as_json)
+    tell_id(send(client, **with_files(client, options)))

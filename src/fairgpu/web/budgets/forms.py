@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from fastapi import Path, Request, Response
 
+from fairgpu import wire
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
-from fairgpu.api.routes.previews import Runs
 from fairgpu.budgets import roles
 from fairgpu.budgets import views as budget_views
 from fairgpu.budgets.tables import BudgetLog
@@ -39,9 +39,9 @@ async def show_request(request: Request, server: Server, viewer: pages.Viewer, i
 
 
 @router.get("/budgets/previews/{id}")
-async def show_effects(request: Request, runs: Runs, viewer: pages.Viewer, id: Id) -> Response:
+async def show_effects(request: Request, viewer: pages.Viewer, id: Id) -> Response:
     """Return a fragment of HTML, which the page's script puts under the form."""
-    result = runs.view(id)["result"]
+    result: wire.Comparison | None = request.app.state.previews.view(id)["result"]
     if result is None:
         raise NotFound(f"preview {id} has no result")
     effects = [effect for effect in result["budgets"] if effect["notable"]]
@@ -88,24 +88,25 @@ class Rights:
     tree: BudgetTree
     viewer: Caller
 
-    def divide(self, path: str) -> bool:
+    def manages(self, path: str) -> bool:
         """Whether the viewer may edit the budget's purpose and people, and add budgets below it."""
         return roles.manages(self.tree, self.viewer, path)
 
     def fund(self, *paths: str) -> bool:
         """Whether the viewer may set these budgets' shares, and decide their requests."""
-        return all(self.divide(parent_of(path)) for path in paths)
+        return all(self.manages(parent_of(path)) for path in paths)
 
     def ask(self, path: str) -> bool:
+        """Whether the viewer may request a share: they can submit to the budget, but cannot set its share."""
         may = self.tree.names(path, self.viewer.name) or self.tree.is_open(path)
         return may and not self.fund(path)
 
     def actions(self, path: str) -> dict[str, str]:
         """The forms that are open to the viewer, with their labels."""
         allowed = {
-            ("edit", "Edit"): path and self.divide(path),
+            ("edit", "Edit"): path and self.manages(path),
             ("grant", "Grant for a time"): path and self.fund(path),
             ("request", "Ask for more"): path and self.ask(path),
-            ("add", "Divide" if path else "Add a budget"): self.divide(path),
+            ("add", "Divide" if path else "Add a budget"): self.manages(path),
         }
         return dict(action for action, may in allowed.items() if may)

@@ -83,14 +83,12 @@ Chosen = Annotated[Choice, Depends()]
 @router.get("/budgets")
 async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, choice: Chosen) -> Response:
     state = await server.read(_state)
-    pools, pool = _pools(state, choice)
-    reading = await current(request, parse_duration(choice.since), pool)
-    rows = _rows(state, choice, pool, reading)
+    pools, pool, reading, rows = await _table(request, state, choice)
     log = BudgetLog(server.controller.store)
     limit = LONG_HISTORY if choice.all else RECENT
     history = await asyncio.to_thread(log.history, choice.budget or None, limit + 1)
     decided = [r for r in await asyncio.to_thread(log.requests, LONG_HISTORY) if r.decided and choice.covers(r.path)]
-    shown = _shown(rows, choice)
+    shown = _matching(rows, choice.q) if choice.q or choice.all else _upper_levels(rows)
     return pages.page(
         request,
         "budgets/tree.html",
@@ -116,11 +114,9 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
 
 @router.get("/budgets.csv")
 async def download_budgets(request: Request, server: Server, viewer: pages.Viewer, choice: Chosen) -> Response:
-    state = await server.read(_state)
-    _, pool = _pools(state, choice)
+    _, pool, _, rows = await _table(request, await server.read(_state), choice)
     table: list[list[object]] = [["budget", "purpose", "pool", *_FIGURES]]
-    reading = await current(request, parse_duration(choice.since), pool)
-    for budget, now, past in _rows(state, choice, pool, reading):
+    for budget, now, past in rows:
         figures: dict[str, object] = {**(past or {}), **(now or {})}  # Today's claim replaces the period's mean.
         table.append([budget["path"], budget["purpose"], pool, *map(figures.get, _FIGURES)])
     text = "".join(csv_row(row) + "\r\n" for row in table)
@@ -136,27 +132,21 @@ def _state(lab: LabView) -> State:
     )
 
 
-def _pools(state: State, choice: Choice) -> tuple[list[str], str | None]:
+async def _table(request: Request, state: State, choice: Choice) -> tuple[list[str], str | None, Reading, list[Row]]:
+    """Return all the pools, the chosen one, its past use, and a row for each budget of the chosen branch."""
     pools = [usage["pool"] for usage in state.budgets[0]["pools"]]
     if choice.pool and choice.pool not in pools:
         raise NotFound(f"there is no pool {choice.pool[:100]!r}. {did_you_mean(choice.pool, pools)}")
-    return pools, choice.pool or next(iter(pools), None)
-
-
-def _rows(state: State, choice: Choice, pool: str | None, reading: Reading) -> list[Row]:
     if choice.budget:
         state.tree[choice.budget]  # This raises NotFound for an unknown budget.
-    return [
+    pool = choice.pool or next(iter(pools), None)
+    reading = await current(request, parse_duration(choice.since), pool)
+    rows = [
         Row(budget, next((u for u in budget["pools"] if u["pool"] == pool), None), reading.figures.get(budget["path"]))
         for budget in state.budgets
         if choice.covers(budget["path"])
     ]
-
-
-def _shown(rows: list[Row], choice: Choice) -> list[Row]:
-    if choice.q:
-        return _matching(rows, choice.q)
-    return rows if choice.all else _upper_levels(rows)
+    return pools, pool, reading, rows
 
 
 def _matching(rows: list[Row], words: str) -> list[Row]:

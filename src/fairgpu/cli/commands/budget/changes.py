@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from fairgpu.cli.params import ID, any_budget, json_option
-from fairgpu.cli.text import clock, paragraph, print_json, say, tell
+from fairgpu.cli.text import clock, exit_if_json, paragraph, say, tell
 from fairgpu.client import Client
 from fairgpu.files import read_text
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 LARGEST_FILE = 1 << 20
+CHANGES_SHOWN = 10
 F = TypeVar("F", bound=Callable[..., None])
 
 
@@ -28,7 +29,7 @@ def _reason(ctx: click.Context, param: click.Parameter, reason: str | None) -> s
 
 
 def change_options(*, needs_reason: bool = True) -> Callable[[F], F]:
-    """Add the options `reason`, `dry_run` and `version`, which the client's methods take, and `as_json`."""
+    """Add the options `reason`, `dry_run` and `version`, which the client's methods take, and --json."""
     options = [
         click.option("--reason", callback=_reason if needs_reason else None, help="Why, for the record."),
         click.option("--dry-run", is_flag=True, is_eager=True, help="Show what would change, and change nothing."),
@@ -50,10 +51,8 @@ def read_file(file: str) -> str:
     return read_text(Path(file), LARGEST_FILE)
 
 
-def print_changes(result: BudgetChanges, as_json: bool) -> None:
-    if as_json:
-        print_json(result)
-        return
+def print_changes(result: BudgetChanges) -> None:
+    exit_if_json(result)
     for change in result["changes"]:
         paragraph(change, lead="  ")
     if result["claims"]:
@@ -71,14 +70,11 @@ def print_changes(result: BudgetChanges, as_json: bool) -> None:
         tell(warning, "yellow")
 
 
-CHANGES_SHOWN = 10
-
-
 @click.command()
 @click.argument("path", required=False, shell_complete=any_budget)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=100, metavar="N", help="How many. Default: 100.")
 @json_option
-def history(path: str | None, limit: int, as_json: bool) -> None:
+def history(path: str | None, limit: int) -> None:
     """Show who changed what and why, newest first.
 
     \b
@@ -87,9 +83,7 @@ def history(path: str | None, limit: int, as_json: bool) -> None:
       fairgpu budget history language --limit 5
     """
     versions = Client().budget_history(path, limit=limit)
-    if as_json:
-        print_json(versions)
-        return
+    exit_if_json(versions)
     for each in versions:
         say(f"Version {each['version']}, {clock(each['at'])}, by {each['author']}", bold=True)
         paragraph(each["reason"] or "none given", lead="  Reason: ")
@@ -106,7 +100,7 @@ def history(path: str | None, limit: int, as_json: bool) -> None:
 @click.command()
 @click.argument("change", metavar="VERSION", type=ID)
 @change_options(needs_reason=False)
-def undo(change: int, as_json: bool, **terms: Any) -> None:
+def undo(change: int, **terms: Any) -> None:
     """Revert one change, as a new change.
 
     It is refused if later changes touch the same fields: undo those first.
@@ -116,4 +110,4 @@ def undo(change: int, as_json: bool, **terms: Any) -> None:
       fairgpu budget undo 12 --dry-run
       fairgpu budget undo 12 --reason "Wrong team"
     """
-    print_changes(Client().undo_budget_change(change, **terms), as_json)
+    print_changes(Client().undo_budget_change(change, **terms))

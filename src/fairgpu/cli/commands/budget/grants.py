@@ -11,7 +11,7 @@ import click
 from fairgpu.cli.commands.budget.changes import change_options, print_changes
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, json_option, local_time, parsed
 from fairgpu.cli.table import print_list
-from fairgpu.cli.text import clock, duration, print_json, print_reply, say, tell
+from fairgpu.cli.text import clock, duration, exit_if_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 
@@ -33,7 +33,7 @@ def _end(text: str) -> datetime:
 @click.option("--from", "start", type=parsed("date", local_time), help="When it starts, in local time. Default: now.")
 @click.option("--until", "end", type=parsed("date", _end), help="When it ends. A date alone includes that day.")
 @change_options()
-def grant(path: str, as_json: bool, **terms: Any) -> None:
+def grant(path: str, **terms: Any) -> None:
     """Set a temporary share, after which the usual one returns.
 
     \b
@@ -45,13 +45,13 @@ def grant(path: str, as_json: bool, **terms: Any) -> None:
         raise BadInput("say how long the grant lasts with either --for or --until")
     if terms["duration"] == 0:
         raise BadInput("--for must be longer than 0")
-    print_changes(Client().grant(path, **terms), as_json)
+    print_changes(Client().grant(path, **terms))
 
 
 @click.command()
 @click.option("--all", "past", is_flag=True, help="Include grants that have ended.")
 @json_option
-def grants(past: bool, as_json: bool) -> None:
+def grants(past: bool) -> None:
     """List the grants that are active or planned.
 
     \b
@@ -61,7 +61,7 @@ def grants(past: bool, as_json: bool) -> None:
     """
     headers = ["ID", "BUDGET", ">SHARE", "STATE", "FROM", "UNTIL", "BY", "REASON"]
     empty = "There have been no grants." if past else "No grant is active or planned."
-    print_list(Client().grants(live=not past), as_json, headers, _grant_row, empty)
+    print_list(Client().grants(live=not past), headers, _grant_row, empty)
 
 
 def _grant_row(given: Grant) -> list[object]:
@@ -72,14 +72,14 @@ def _grant_row(given: Grant) -> list[object]:
 @click.command()
 @click.argument("id", type=ID)
 @change_options()
-def revoke(id: int, as_json: bool, **terms: Any) -> None:
+def revoke(id: int, **terms: Any) -> None:
     """End a grant now.
 
     \b
     Examples:
       fairgpu budget revoke 3 --reason "The paper is in"
     """
-    print_changes(Client().revoke_grant(id, **terms), as_json)
+    print_changes(Client().revoke_grant(id, **terms))
 
 
 @click.command()
@@ -88,7 +88,7 @@ def revoke(id: int, as_json: bool, **terms: Any) -> None:
 @click.option("--for", "length", type=DURATION, help="For how long, from its approval. Default: permanently.")
 @click.option("--reason", required=True, help="What it would make possible.")
 @json_option
-def request(path: str, share: float, length: float | None, reason: str, as_json: bool) -> None:
+def request(path: str, share: float, length: float | None, reason: str) -> None:
     """Ask for a share, and print the request's id.
 
     \b
@@ -98,9 +98,7 @@ def request(path: str, share: float, length: float | None, reason: str, as_json:
     if length == 0:
         raise BadInput("--for must be longer than 0")
     made = Client().request_share(path, share=share, duration=length, reason=reason)
-    if as_json:
-        print_json(made)
-        return
+    exit_if_json(made)
     say(str(made["id"]))
     tell(f"A manager above {path}, or an administrator, can now run `fairgpu budget approve {made['id']}`.")
 
@@ -108,7 +106,7 @@ def request(path: str, share: float, length: float | None, reason: str, as_json:
 @click.command()
 @click.option("--all", "past", is_flag=True, help="Include requests that were decided.")
 @json_option
-def requests(past: bool, as_json: bool) -> None:
+def requests(past: bool) -> None:
     """List the requests that await a decision.
 
     \b
@@ -118,7 +116,7 @@ def requests(past: bool, as_json: bool) -> None:
     """
     headers = ["ID", "BUDGET", ">SHARE", "FOR", "USER", "ASKED", "STATE", "REASON"]
     empty = "There have been no requests." if past else "No request awaits a decision. --all shows the decided ones."
-    print_list(Client().requests(pending=not past), as_json, headers, _request_row, empty)
+    print_list(Client().requests(pending=not past), headers, _request_row, empty)
 
 
 def _request_row(asked: ShareRequest) -> list[object]:
@@ -132,7 +130,7 @@ def _request_row(asked: ShareRequest) -> list[object]:
 @click.command()
 @click.argument("id", type=ID)
 @change_options(needs_reason=False)
-def approve(id: int, as_json: bool, **terms: Any) -> None:
+def approve(id: int, **terms: Any) -> None:
     """Approve a request for a share.
 
     \b
@@ -140,14 +138,14 @@ def approve(id: int, as_json: bool, **terms: Any) -> None:
       fairgpu budget approve 3 --dry-run
       fairgpu budget approve 3
     """
-    print_changes(Client().approve_request(id, **terms), as_json)
+    print_changes(Client().approve_request(id, **terms))
 
 
 @click.command()
 @click.argument("id", type=ID)
 @click.option("--reason", required=True, help="Why, for the person who asked.")
 @json_option
-def decline(id: int, reason: str, as_json: bool) -> None:
+def decline(id: int, reason: str) -> None:
     """Refuse a request, or withdraw your own.
 
     \b
@@ -155,4 +153,5 @@ def decline(id: int, reason: str, as_json: bool) -> None:
       fairgpu budget decline 3 --reason "Ask again after the launch"
     """
     decided = Client().decline_request(id, reason=reason)
-    print_reply(decided, as_json, f"Request {id} is {decided['state']}.")
+    exit_if_json(decided)
+    say(f"Request {id} is {decided['state']}.")

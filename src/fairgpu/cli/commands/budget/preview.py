@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from fairgpu.cli.commands.budget.changes import read_file
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import duration, paragraph, print_json, say
+from fairgpu.cli.text import duration, exit_if_json, paragraph, say
 from fairgpu.client import Client
 from fairgpu.errors import FairgpuError
 from fairgpu.units import count
@@ -28,15 +28,7 @@ if TYPE_CHECKING:
 @click.option("--request", type=ID, help="A request, as if it were approved.")
 @click.option("--since", type=DURATION, help="How far back to replay. By default, one window.")
 @json_option
-def preview(
-    path: str | None,
-    share: float | None,
-    pool: str | None,
-    file: str | None,
-    request: int | None,
-    since: float | None,
-    as_json: bool,
-) -> None:
+def preview(path: str | None, file: str | None, **terms: Any) -> None:
     """Replay recent jobs to see who a change would help and hurt.
 
     It changes nothing.
@@ -47,19 +39,17 @@ def preview(
       fairgpu budget preview --file budgets.yaml --since 14d
       fairgpu budget preview --request 3
     """
-    if sum(given is not None for given in (path, file, request)) != 1 or (path is None) != (share is None):
+    changes = [given for given in (path, file, terms["request"]) if given is not None]
+    if len(changes) != 1 or (path is None) != (terms["share"] is None):
         raise click.UsageError("give one change: PATH with --share, or --file, or --request.")
-    if pool is not None and path is None:
+    if terms["pool"] is not None and path is None:
         raise click.UsageError("--pool says where a share applies: give PATH and --share too.")
     client = Client()
     text = None if file is None else read_file(file)
-    run = client.start_preview(path, share=share, pool=pool, text=text, filename=file, request=request, since=since)
-    run = _follow(client, run)
+    run = _follow(client, client.start_preview(path, text=text, filename=file, **terms))
     if run["result"] is None:
         raise FairgpuError(run["error"] or "the replay failed")
-    if as_json:
-        print_json(run)
-        return
+    exit_if_json(run)
     for change in run["changes"]:
         paragraph(change, lead="  ")
     say()

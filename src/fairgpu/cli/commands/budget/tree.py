@@ -10,7 +10,7 @@ import click
 from fairgpu.cli.commands.budget.changes import change_options, print_changes, read_file
 from fairgpu.cli.params import AMOUNT, DURATION, any_budget, any_pool, json_option, parsed
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import clock, duration, paragraph, print_json, say
+from fairgpu.cli.text import clock, duration, exit_if_json, paragraph, say
 from fairgpu.client import Client
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _or_none(name: str, parse: Callable[[str], object]) -> Callable[[str], objec
 @click.command("list")
 @click.option("--archived", is_flag=True, help="Include archived budgets.")
 @json_option
-def list_(archived: bool, as_json: bool) -> None:
+def list_(archived: bool) -> None:
     """Show each budget's share, claim and usage.
 
     \b
@@ -38,9 +38,7 @@ def list_(archived: bool, as_json: bool) -> None:
     """
     client = Client()
     budgets = client.budgets(archived=archived)
-    if as_json:
-        print_json(budgets)
-        return
+    exit_if_json(budgets)
     pools: dict[str, list[list[object]]] = {}
     for each in budgets:
         for usage in each["pools"]:
@@ -95,7 +93,7 @@ def _notes(budget: Budget) -> str:
 @click.option("--preempt-after", type=_or_none("duration", DURATION), help="How long it waits before it preempts.")
 @click.option("--max-gpu-hours", type=_or_none("n", AMOUNT), help="Past this in one window, its jobs run as spare.")
 @change_options()
-def set_(path: str, reason: str, dry_run: bool, version: int | None, as_json: bool, **settings: Any) -> None:
+def set_(path: str, reason: str, dry_run: bool, version: int | None, **settings: Any) -> None:
     """Change one budget, or create it by giving it a share.
 
     The four limits apply in each pool, and the value `none` removes one.
@@ -113,13 +111,13 @@ def set_(path: str, reason: str, dry_run: bool, version: int | None, as_json: bo
     given = {key: value for key in LIMITS if (value := settings.pop(key)) is not None}
     limits = {key: None if value == LIFTED else value for key, value in given.items()}
     result = Client().set_budget(path, reason=reason, dry_run=dry_run, version=version, limits=limits, **settings)
-    print_changes(result, as_json)
+    print_changes(result)
 
 
 @click.command()
 @click.argument("file", type=click.Path(readable=False))
 @change_options(needs_reason=False)
-def apply(file: str, reason: str | None, dry_run: bool, version: int | None, as_json: bool) -> None:
+def apply(file: str, reason: str | None, dry_run: bool, version: int | None) -> None:
     """Make the budgets match a file, and show the difference.
 
     Budgets that the file leaves out are removed. Its other settings take effect only through `fairgpu serve --config`.
@@ -133,14 +131,14 @@ def apply(file: str, reason: str | None, dry_run: bool, version: int | None, as_
     result = client.apply_budgets(text, filename=file, dry_run=True, version=version)
     if result["changes"] and not dry_run:
         result = client.apply_budgets(text, filename=file, reason=reason, version=result["version"])
-    print_changes(result, as_json)
+    print_changes(result)
 
 
 @click.command()
 @click.argument("old", shell_complete=any_budget)
 @click.argument("new")
 @change_options()
-def move(old: str, new: str, as_json: bool, **terms: Any) -> None:
+def move(old: str, new: str, **terms: Any) -> None:
     """Rename or move a branch, with its jobs, usage and history.
 
     \b
@@ -148,13 +146,13 @@ def move(old: str, new: str, as_json: bool, **terms: Any) -> None:
       fairgpu budget move vision perception --reason "New name"
       fairgpu budget move speech language/speech --reason Merger --dry-run
     """
-    print_changes(Client().move_budget(old, new, **terms), as_json)
+    print_changes(Client().move_budget(old, new, **terms))
 
 
 @click.command()
 @click.argument("path", shell_complete=any_budget)
 @change_options()
-def archive(path: str, as_json: bool, **terms: Any) -> None:
+def archive(path: str, **terms: Any) -> None:
     """Close a branch. It has no claim and takes no jobs, but stays in reports.
 
     Its jobs must have ended. To restore it, give it a share with `budget set`.
@@ -163,4 +161,4 @@ def archive(path: str, as_json: bool, **terms: Any) -> None:
     Examples:
       fairgpu budget archive vision/video --reason Shipped
     """
-    print_changes(Client().archive_budget(path, **terms), as_json)
+    print_changes(Client().archive_budget(path, **terms))

@@ -59,9 +59,10 @@ def _squatter(stage: Stage) -> Job:
     _tell_wait(stage, training)
 
     attempt = _until_displaced(stage, squatter, training)
-    if _seconds(stage, attempt["protected_until"], attempt["notice"]) < 0:
+    protected_until, notice = attempt["protected_until"], attempt["notice"]
+    if not (protected_until and notice) or between(protected_until, notice) < 0:
         raise stage.failure("the squatter to be left alone while it was protected")
-    held = _seconds(stage, attempt["start"], attempt["notice"])
+    held = between(attempt["start"], notice)
     stage.narrate(f"The protection has ended. The squatter gets its notice after {held:.1f}s, and is preempted.")
     training = _until_running(stage, training)
     stage.narrate(f"Job {training['id']} has the GPUs, and is {describe.status(training)}.")
@@ -158,12 +159,6 @@ def _quote(stage: Stage, job: Job, attempt: int, words: str) -> str:
     line = printed(stage.until_job(job, f"job {job['id']} to print {words!r}", printed))
     stage.narrate(f'Job {job["id"]}, attempt {attempt}, prints "{line}"')
     return line.split()[-1]
-
-
-def _seconds(stage: Stage, start: str | None, end: str | None) -> float:
-    if not (start and end):
-        raise stage.failure("a preempted attempt to record its protection and its notice")
-    return between(start, end)
 
 
 WIDTH = 36

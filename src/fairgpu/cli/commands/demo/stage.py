@@ -95,8 +95,7 @@ class Stage:
 
     def clear(self) -> None:
         """Cancel every job, the queued ones first, and wait until they are gone."""
-        jobs = self.client.jobs(live=True)
-        for job in reversed(jobs):
+        for job in reversed(self.client.jobs(live=True)):
             self.client.cancel(job["id"])
         self.until("the cancelled jobs to end", lambda: not self.client.jobs(live=True))
 

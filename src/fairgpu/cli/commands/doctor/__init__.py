@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from fairgpu.cli.params import json_option
-from fairgpu.cli.text import paragraph, print_json, say
+from fairgpu.cli.text import paragraph, print_json, say, wants_json
 from fairgpu.units import count
 
 FILE = click.Path(path_type=Path, readable=False)
@@ -16,7 +16,7 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.option("--config", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
 @json_option
-def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None, as_json: bool) -> None:
+def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None) -> None:
     """Check an installation, and say how to fix it.
 
     It needs no server, changes nothing, and exits with 1 if it finds a problem. Run as root or as the server's user, it
@@ -32,13 +32,13 @@ def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None, as_js
 
     findings = examine(Installation(multi_user, config, kubeconfig))
     problems, warnings = (sum(found.status == status for found in findings) for status in ("problem", "warning"))
-    if as_json:
+    if wants_json():
         print_json([found._asdict() for found in findings])
     else:
         for found in findings:
             paragraph(found.message, lead=f"{found.status:9}{found.check:12}")
             if found.remedy:
-                paragraph(found.remedy, lead="To mend: ".rjust(21 + 9))
+                paragraph(found.remedy, lead="To fix: ".rjust(21 + 8))
         summary = f"{count(problems, 'problem')}, {count(warnings, 'warning')}."
         say()
         say(summary, "red" if problems else "yellow" if warnings else "green")

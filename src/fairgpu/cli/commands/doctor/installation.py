@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from fairgpu import wire
 from fairgpu.client import Client
-from fairgpu.client.address import SYSTEM_HOME, Local, locate, peer
+from fairgpu.client.address import SYSTEM_HOME, Local, locate, pid_and_uid
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.local.launcher_client import USERS
 
@@ -43,7 +43,7 @@ class Installation:
         if isinstance(address, Local):
             self.home = Path(address.home)
             with address.connect(10) as connection:
-                self.pid, self.uid = peer(connection)
+                self.pid, self.uid = pid_and_uid(connection)
         client = Client(home=self.home)
         self.asked_at = time.time()
         self.info, self.client = client.info(), client
