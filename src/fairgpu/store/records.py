@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
-from operator import attrgetter
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -34,6 +33,7 @@ from fairgpu.store.activity import Activity
 
 Columns = dict[str, Any]
 SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
+_request = lru_cache(maxsize=4096)(Request)  # Similar jobs share one request, to save memory and time.
 
 
 @dataclass(slots=True)
@@ -169,59 +169,54 @@ class Writes:
         return {id + 1 if id in self.arrays else id: submission for id, submission in self.submissions.items()}
 
 
-class _Copied:
-    """Fields that go to columns and come back unconverted. A keyword names the column of a field that differs."""
-
-    def __init__(self, names: str, **renamed: str) -> None:
-        self._fields, self._columns = [*names.split(), *renamed], [*names.split(), *renamed.values()]
-        self._from_object, self._from_row = attrgetter(*self._fields), attrgetter(*self._columns)
-
-    def columns(self, source: object) -> Columns:
-        return dict(zip(self._columns, self._from_object(source), strict=True))
-
-    def fields(self, row: Row[Any]) -> dict[str, Any]:
-        return dict(zip(self._fields, self._from_row(row), strict=True))
-
-
-# Constants are written once, and progress is written at every change.
-_REQUEST_CONSTANTS = _Copied("nodes timeout requeue retries grace", user="owner")
-_REQUEST_PROGRESS = _Copied("budget pool min_runtime priority saves")
-_JOB_CONSTANTS = _Copied("id submitted", array="array_id", index="array_index")
-_JOB_PROGRESS = _Copied(
-    "queued_at funded cancelled ended held delay wanted_since seen_saving used_lane behind_at",
-    ineligible="gated",
-    unsaved_stops="overruns",
-)
-_ATTEMPT_CONSTANTS = _Copied("number debug pool budget", start="started", min_runtime="contract")
-_ATTEMPT_PROGRESS = _Copied(
-    "running_since demoted notice displaced_by displaced_by_label forced exit_code saved lost",
-    end="ended",
-    may_lose_work="borrowed",
-)
-
-
 def job_constants(record: JobRecord) -> Columns:
     request = record.job.request
-    return _JOB_CONSTANTS.columns(record.job) | {
+    return {
+        "id": record.job.id,
         "name": record.name,
         **payloads.to_columns(record.payload),
         "command": record.payload.command if payloads.payload_id(record.job) == record.job.id else (),
         "first_job": record.first_job,
         "earlier_attempts": record.earlier_attempts,
-        **_REQUEST_CONSTANTS.columns(request),
+        "owner": request.user,
         "pools": request.pools or None,
+        "nodes": request.nodes,
         **request.each._asdict(),
+        "timeout": request.timeout,
+        "requeue": request.requeue,
+        "retries": request.retries,
+        "grace": request.grace,
+        "submitted": record.job.submitted,
+        "array_id": record.job.array,
+        "array_index": record.job.index,
         "after": record.after or None,
     }
 
 
 def job_progress(job: Job) -> Columns:
-    return _JOB_PROGRESS.columns(job) | {
-        **_REQUEST_PROGRESS.columns(job.request),
+    request = job.request
+    return {
+        "budget": request.budget,
+        "pool": request.pool,
+        "min_runtime": request.min_runtime,
+        "priority": request.priority,
+        "saves": request.saves,
+        "seen_saving": job.seen_saving,
+        "overruns": job.unsaved_stops,
+        "used_lane": job.used_lane,
+        "behind_at": job.behind_at,
+        "held": job.held,
         "awaits": job.awaits or None,
         "letdown": job.failed_dependency,
+        "gated": job.ineligible,
+        "delay": job.delay,
+        "wanted_since": job.wanted_since,
+        "queued_at": job.queued_at,
         "state": job.state.value,
+        "funded": job.funded,
+        "cancelled": job.cancelled,
         "reservation": job.reservation and _reservation_to_json(job.reservation),
+        "ended": job.ended,
     }
 
 
@@ -230,17 +225,19 @@ def _reservation_to_json(held: Reservation) -> Columns:
     return {"nodes": [node.name for node in held.nodes], "patient": held.waits_for_saves, **facts}
 
 
-@lru_cache(maxsize=4096)
-def _request(*, budget: str, user: str, pool: str, **others: Any) -> Request:
-    """Similar jobs share one request, or at least its strings, to save memory."""
-    return Request(intern(budget), intern(user), intern(pool), **others)
-
-
 def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     """Without `nodes`, the job's reservation is left out."""
-    each, pools = Resources(row.gpus, row.millicpus, row.memory, row.fraction), tuple(row.pools or ())
-    request = _request(each=each, pools=pools, **_REQUEST_CONSTANTS.fields(row), **_REQUEST_PROGRESS.fields(row))
-    job = Job(request=request, state=State(row.state), **_JOB_CONSTANTS.fields(row), **_JOB_PROGRESS.fields(row))
+    each = Resources(row.gpus, row.millicpus, row.memory, row.fraction)
+    request = _request(
+        intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
+        row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()), row.saves,
+    )  # fmt: skip
+    job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
+    job.cancelled, job.ended = row.cancelled, row.ended
+    job.array, job.index, job.held, job.ineligible = row.array_id, row.array_index, row.held, row.gated
+    job.delay, job.wanted_since = row.delay, row.wanted_since
+    job.seen_saving, job.unsaved_stops, job.used_lane = row.seen_saving, row.overruns, row.used_lane
+    job.behind_at = row.behind_at
     if row.awaits:
         job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits)
     if row.letdown:
@@ -277,19 +274,46 @@ def read_array(row: Row[Any]) -> Array:
 
 
 def attempt_constants(attempt: Attempt) -> Columns:
-    return _ATTEMPT_CONSTANTS.columns(attempt) | {"job": attempt.job.id, "slots": attempt.slots}
+    return {
+        "job": attempt.job.id,
+        "number": attempt.number,
+        "slots": attempt.slots,
+        "started": attempt.start,
+        "contract": attempt.min_runtime,
+        "debug": attempt.debug,
+        "pool": attempt.pool,
+        "budget": attempt.budget,
+    }
 
 
 def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
-    outcomes = {"cause": attempt.cause and attempt.cause.value, "outcome": attempt.outcome.value}
-    return _ATTEMPT_PROGRESS.columns(attempt) | outcomes | asdict(record.details[attempt.number])
+    return {
+        "running_since": attempt.running_since,
+        "demoted": attempt.demoted,
+        "notice": attempt.notice,
+        "cause": attempt.cause and attempt.cause.value,
+        "displaced_by": attempt.displaced_by,
+        "displaced_by_label": attempt.displaced_by_label,
+        "forced": attempt.forced,
+        "ended": attempt.end,
+        "outcome": attempt.outcome.value,
+        "exit_code": attempt.exit_code,
+        "saved": attempt.saved,
+        "lost": attempt.lost,
+        "borrowed": attempt.may_lose_work,
+        **asdict(record.details[attempt.number]),
+    }
 
 
 def read_attempt(row: Row[Any], record: JobRecord) -> None:
     """Add an attempt to its job. They must come in order."""
     job, slots = record.job, {node: tuple(devices) for node, devices in row.slots.items()}
-    copied = _ATTEMPT_CONSTANTS.fields(row) | _ATTEMPT_PROGRESS.fields(row)
-    attempt = Attempt(job, slots=slots, cause=row.cause and Outcome(row.cause), outcome=Outcome(row.outcome), **copied)
+    attempt = Attempt(
+        job, row.number, slots, row.started, row.contract, row.debug, row.running_since, row.demoted,
+        row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
+        row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
+        displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, may_lose_work=row.borrowed,
+    )  # fmt: skip
     record.attempts.append(attempt)
     handles = None if row.handles is None else tuple(row.handles)
     record.details[row.number] = AttemptDetails(row.message, handles, row.save_stamp, row.peak_memory)

@@ -93,7 +93,7 @@ BUGS = {
     # 5. Restarts
     "ask-nothing-after-a-restart": Bug("controller/controller.py", "attempts.resync(self.lab.jobs, executor)", "pass"),
     "ask-nothing-after-a-failed-step": Bug("controller/controller.py", "self._resync_at = now + RETRY_AFTER", "pass"),
-    "lose-an-exit-status": Bug("store/records.py", "forced exit_code saved", "forced saved"),
+    "lose-an-exit-status": Bug("store/records.py", '"exit_code": attempt.exit_code', '"exit_code": None'),
     # 6. Usage
     "miscount-usage-at-restore": Bug("core/scheduler.py", "self.pool(ended.pool).ledger.enter(ended)", "pass"),
     "charge-for-downtime": Bug("controller/attempts.py", "seen.noticed, _ago(seen),", "seen.noticed, 0,"),
@@ -126,7 +126,7 @@ BUGS = {
     ),
     "count-an-old-line-as-a-save": Bug("controller/attempts.py", "0 if seen.age < LIVE else _ago(seen)", "0"),
     "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > last_stamp", "seen.stamp >= last_stamp"),
-    "forget-a-habit-at-restart": Bug("store/records.py", "wanted_since seen_saving", "wanted_since"),
+    "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
     "forget-surcharges-at-restart": Bug("state/jobs.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
     "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done, seen.requeue)", "_ago(seen))"),
 }
