@@ -1,4 +1,4 @@
-"""The life of a job: the table that opens scheduler.py, row by row, and what surrounds it."""
+"""The life of a job: the table that opens lifecycle.py, row by row, and what surrounds it."""
 
 import pytest
 

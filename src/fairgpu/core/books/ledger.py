@@ -62,7 +62,7 @@ class Ledger:
     # Who can pay
 
     def can_fund(self, request: Request) -> bool:
-        return request.min_runtime > 0 and request.budget not in self._broke
+        return request.min_runtime > 0 and request.budget not in self._cannot_pay
 
     def is_under_served(self, budget: Account, now: int) -> bool:
         return budget.used.total(now) < budget.claim * self.funded.used.total(now)
@@ -83,7 +83,7 @@ class Ledger:
 
     def _find_who_can_pay(self) -> None:
         budgets = self._budgets.items()
-        self._broke = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
+        self._cannot_pay = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
 
     # Usage and demand over time
 

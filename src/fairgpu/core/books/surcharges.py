@@ -26,7 +26,7 @@ class Surcharges:
         self._pools, self._policy = pools, policy
         self._new: list[Surcharge] = []
         self._sampled: int | None = None
-        self._careful_until: dict[Attempt, int] = {}  # Each attempt would have saved at a notice until this time.
+        self._safe_until: dict[Attempt, int] = {}  # Each attempt would have saved at a notice until this time.
 
     def take(self) -> list[Surcharge]:
         """The surcharges made since the last call."""
@@ -74,7 +74,7 @@ class Surcharges:
 
     def ended(self, attempt: Attempt, end: int) -> None:
         self.unsaved_until(attempt, end)
-        self._careful_until.pop(attempt, None)
+        self._safe_until.pop(attempt, None)
         if end - attempt.start >= self._policy.preemption_margin:
             attempt.job.debt = 0  # The room was not made in vain.
         self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
@@ -83,9 +83,9 @@ class Surcharges:
 
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
         """Charge a stretch of unsaved work that ends now, because the attempt saves, changes its habit or ends."""
-        policy, since = self._policy, max(attempt.unsaved_since(at), self._careful_until.get(attempt, 0))
+        policy, since = self._policy, max(attempt.unsaved_since(at), self._safe_until.get(attempt, 0))
         if attempt.job.saves == AT_NOTICE:
-            self._careful_until[attempt] = at
+            self._safe_until[attempt] = at
         elif attempt.funded and policy.unsaved_limit and at - since > policy.max_min_runtime:
             self._charge(attempt, since, at, attempt.centigpus, Charge.UNSAVED)
 

@@ -84,13 +84,11 @@ def find_victims(
     if request.nodes == 1:
         return Placement([chosen[0][2]], chosen[0][3])
     victims = list(dict.fromkeys(victim for option in chosen for victim in option[3]))
-    cheapest = _spare_the_needless(request, [option[2] for option in options], victims, cost)
+    cheapest = _prune_victims(request, [option[2] for option in options], victims, cost)
     if zone_count(cheapest.nodes) > 1:
         as_cheap = {node: victims for price, _, node, victims in options if price <= chosen[-1][0]}
         for group in in_fewer_zones(cheapest.nodes, as_cheap):
-            other = _spare_the_needless(
-                request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])), cost
-            )
+            other = _prune_victims(request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])), cost)
             if sum(map(cost, other.victims)) <= sum(map(cost, cheapest.victims)):
                 return other
     return cheapest
@@ -150,7 +148,7 @@ def _by_device(node: Node, attempts: list[Attempt], cost: Cost) -> list[Attempt]
     return [attempt for group in sorted(together.values(), key=lambda g: sum(map(cost, g))) for attempt in group]
 
 
-def _spare_the_needless(request: Request, nodes: list[Node], victims: list[Attempt], cost: Cost) -> Placement:
+def _prune_victims(request: Request, nodes: list[Node], victims: list[Attempt], cost: Cost) -> Placement:
     """Stopping a gang frees nodes beyond those it was chosen for, which can make other victims needless."""
     by_name = {node.name: node for node in nodes}
     going: defaultdict[str, list[Attempt]] = defaultdict(list)

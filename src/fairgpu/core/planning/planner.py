@@ -148,7 +148,7 @@ class FairPlanner:
         needs = None if self._reviewing or len(fresh) == len(self.pool.queue.lines) else self._needs_worth_a_look(root)
         if not (needs is None or needs or fresh):
             return None
-        for user in root.users_in_order(self._now, None if needs is None else self._has_news(needs), done):
+        for user in root.users_in_order(self._now, None if needs is None else self._is_worth_a_look(needs), done):
             for line in user.lines_in_order():
                 if line not in passed and (needs is None or line.need in needs or line in fresh):
                     if user.parent and user.parent.preempt_after:
@@ -188,7 +188,7 @@ class FairPlanner:
             and not unsaved.is_cheap(attempt, pool.policy, self._now)
         )
 
-    def _has_news(self, needs: set[Footprint]) -> Callable[[Account], bool]:
+    def _is_worth_a_look(self, needs: set[Footprint]) -> Callable[[Account], bool]:
         """Tells whether any line under an account is fresh, or has one of those needs."""
         fresh = {account for user in {line.account for line in self.pool.queue.fresh} for account in user.lineage}
         return lambda account: account in fresh or not needs.isdisjoint(account.needs)

@@ -57,7 +57,7 @@ class Reservations:
         return reservation
 
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
-        if (within_limits := self._within_limits_at(job, self._behind_it)) is None or within_limits >= before:
+        if (within_limits := self._within_limits_at(job, self._outranked)) is None or within_limits >= before:
             return None
         closed, soonest = self._closed_to(job), self._soonest[job.request.each]
         hopeful = [node for node in nodes if soonest.get(node, 0) < before and node not in closed]
@@ -165,7 +165,7 @@ class Reservations:
         going = limits.victims(pool, job, sorted(candidates(job), key=lambda attempt: attempt.preemptible_at(now)))
         return None if going is None else max([now, *(attempt.preemptible_at(now) for attempt in going)])
 
-    def _behind_it(self, job: Job) -> list[Attempt]:
+    def _outranked(self, job: Job) -> list[Attempt]:
         """The attempts that the job can count on stopping once their minimum runtimes are over."""
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
