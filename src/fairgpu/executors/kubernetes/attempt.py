@@ -249,16 +249,12 @@ class Attempt:
         starts = [pod.started for pod in pods if pod.started and not (pod.exit and "unstarted" in pod.exit.lines)]
         if not self._started_at and len(starts) == len(self.ranks):
             self._started_at = self._when(max(starts))
-            if self._failure and not any(
-                NOTICE in pod.annotations for pod in pods
-            ):  # The failure was based on an outdated view.
-                self._failure = self._stop = None
+            if self._failure and not any(NOTICE in pod.annotations for pod in pods):
+                self._failure = self._stop = None  # The failure was based on an outdated view.
             self._report_progress()
 
     def _when(self, stamp: float) -> float:
-        """The monotonic time of an event. The node's clock is trusted only for what happened while no server was
-        watching.
-        """
+        """The monotonic time of an event. The node's clock is trusted only for what no server was there to see."""
         return time.monotonic() - (max(time.time() - stamp, 0) if self._adopted else 0)
 
     def _report_progress(self) -> None:

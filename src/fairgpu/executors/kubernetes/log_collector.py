@@ -20,7 +20,7 @@ from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import CONTAINER
 from fairgpu.executors.local.supervision import log_writer, records
 from fairgpu.executors.local.supervision.saves import Scanner
-from fairgpu.executors.logs import GAP, replace_file
+from fairgpu.executors.logs import GAP, read_log, replace_file
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class LogWriter:
                 if match:
                     stamp, at = match[0][:-1], match.end()
                     if self._position is None and anchor and stamp >= anchor[0]:
-                        self._position = anchor[1] if stamp == anchor[0] else self._size()
+                        self._position = anchor[1] if stamp == anchor[0] else read_log(self._folder, 0, 0).end
                         kept += b"" if stamp == anchor[0] else GAP
                     if self._position is not None:
                         self._keeping, self._stamp = True, stamp.decode()
@@ -106,9 +106,6 @@ class LogWriter:
         if new := piece[max(self._scanned - position, 0) :]:
             self.scanner.feed(new, self._stamp)
             self._scanned = position + len(piece)
-
-    def _size(self) -> int:
-        return max((int(path.suffix[1:]) + path.stat().st_size for path in self._folder.glob("log.*")), default=0)
 
     def _trim(self, newest: int) -> None:
         kept_from = newest - (log_writer.SEGMENTS - 2) * self._segment

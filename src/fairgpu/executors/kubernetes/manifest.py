@@ -56,11 +56,17 @@ def tolerations(settings: Settings) -> list[Json]:
     return [*(settings.template_spec.get("tolerations") or []), *_TOLERATIONS]
 
 
-def forbid_escalation(container: Json) -> None:
-    """Forbid gaining privileges, unless the template allows it."""
+def spec_for(container: Json, template_spec: Json, settings: Settings) -> Json:
+    """A pod that runs this container once, with no token. It cannot gain privileges, unless the template allows it."""
     security = container["securityContext"] = container.get("securityContext") or {}
     if not security.get("privileged"):
         security.setdefault("allowPrivilegeEscalation", False)
+    return template_spec | {
+        "containers": [container],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "tolerations": tolerations(settings),
+    }
 
 
 def pod_manifest(launch: Launch, rank: int, installation: str, settings: Settings) -> Json:
@@ -68,10 +74,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     metadata, spec = template.get("metadata", {}), template.get("spec", {})
     container = (spec.get("containers") or [{}])[0]
     gpus = len(list(launch.slots.values())[rank])
-    _add_volumes(spec, container, f"{installation}/{launch.folders}", settings)
-    _add_script(metadata, spec, container, launch)
-    if launch.payload.snapshot:
-        _add_work_folder(spec, container, f"{installation}/{WORK}/{launch.folders}", settings)
+    _add_volumes(spec, container, launch, installation, settings)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     container |= {
@@ -84,16 +87,10 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     if launch.payload.terminal:
         place: Place = "pod" if settings.keeps_checkpoints else "bare-pod"
         container |= {"stdin": True, "tty": True, "args": [_literal(word) for word in shell_command(launch, place)]}
-    forbid_escalation(container)
-    spec |= {
-        "containers": [container],
-        "schedulerName": "fairgpu",
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": math.ceil(launch.grace) + 1,  # entry.sh then kills before the kubelet does.
-        "automountServiceAccountToken": False,
-        "tolerations": tolerations(settings),
-    }
+    spec = spec_for(container, spec, settings) | {"schedulerName": "fairgpu"}
+    spec["terminationGracePeriodSeconds"] = math.ceil(launch.grace) + 1  # entry.sh then kills before the kubelet does.
     spec.setdefault("enableServiceLinks", False)
+    script = {} if launch.payload.script is None else {SCRIPT: launch.payload.script}
     labels = {INSTALLATION: installation, JOB: str(launch.id.job), ATTEMPT: str(launch.id.number), RANK: str(rank)}
     return {
         "apiVersion": "v1",
@@ -101,7 +98,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "metadata": {
             "name": pod_name(installation, launch.id, rank),
             "labels": (metadata.get("labels") or {}) | labels,
-            "annotations": (metadata.get("annotations") or {}) | {"fairgpu/user": launch.user},
+            "annotations": (metadata.get("annotations") or {}) | script | {"fairgpu/user": launch.user},
             "finalizers": [FINALIZER],
         },
         "spec": spec,
@@ -114,7 +111,7 @@ def _entry_arguments(launch: Launch) -> list[str]:
     return [held, launch.payload.signal, pause, grace_in_hundredths, str(int(launch.min_runtime))]
 
 
-def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Settings) -> None:
+def _add_volumes(spec: Json, container: Json, launch: Launch, installation: str, settings: Settings) -> None:
     volumes = spec["volumes"] = spec.get("volumes") or []
     mounts = container["volumeMounts"] = container.get("volumeMounts") or []
 
@@ -122,35 +119,26 @@ def _add_volumes(spec: Json, container: Json, job_folder: str, settings: Setting
         volumes.append({"name": name, **source})
         mounts.append({"name": name, "mountPath": path})
 
-    items = [
-        {"path": key.partition("/")[2], "fieldRef": {"fieldPath": f"metadata.annotations['{key}']"}}
-        for key in (NOTICE, MASTER)
-    ]
+    def add_job_folder(name: str, path: str, folder: str) -> None:
+        if settings.keeps_checkpoints:
+            mounts.append({"name": CHECKPOINTS, "mountPath": path, "subPath": f"{installation}/{folder}"})
+        else:
+            add(name, path, {"emptyDir": {}})
+
+    def file(name: str, annotation: str) -> Json:
+        return {"path": name, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+
+    items = [file("notice", NOTICE), file("master", MASTER)]
     add("fairgpu-orders", "/fairgpu/orders", {"downwardAPI": {"items": items}})
     add("fairgpu-run", "/fairgpu/run", {"emptyDir": {}})
     if not any(mount.get("mountPath") == "/dev/shm" for mount in mounts):
         add("fairgpu-shm", "/dev/shm", {"emptyDir": {"medium": "Memory"}})  # It may grow as large as the pod's memory.
-    if settings.keeps_checkpoints:
-        mounts.append({"name": CHECKPOINTS, "mountPath": CHECKPOINT_MOUNT, "subPath": job_folder})
-    else:
-        add(CHECKPOINTS, CHECKPOINT_MOUNT, {"emptyDir": {}})
-
-
-def _add_script(metadata: Json, spec: Json, container: Json, launch: Launch) -> None:
+    add_job_folder(CHECKPOINTS, CHECKPOINT_MOUNT, str(launch.folders))
     if launch.payload.script is not None:
-        metadata["annotations"] = (metadata.get("annotations") or {}) | {SCRIPT: launch.payload.script}
-        source = {"fieldPath": f"metadata.annotations['{SCRIPT}']"}
-        file = {"path": job_setup.script_name(launch), "fieldRef": source, "mode": 0o555}
-        spec["volumes"].append({"name": "fairgpu-script", "downwardAPI": {"items": [file]}})
-        container["volumeMounts"].append({"name": "fairgpu-script", "mountPath": SCRIPT_MOUNT})
-
-
-def _add_work_folder(spec: Json, container: Json, folder: str, settings: Settings) -> None:
-    mount = {"name": CHECKPOINTS, "mountPath": WORK_MOUNT, "subPath": folder}
-    if not settings.keeps_checkpoints:
-        spec["volumes"].append({"name": "fairgpu-work", "emptyDir": {}})
-        mount = {"name": "fairgpu-work", "mountPath": WORK_MOUNT}
-    container["volumeMounts"].append(mount)
+        script = file(job_setup.script_name(launch), SCRIPT) | {"mode": 0o555}
+        add("fairgpu-script", SCRIPT_MOUNT, {"downwardAPI": {"items": [script]}})
+    if launch.payload.snapshot:
+        add_job_folder("fairgpu-work", WORK_MOUNT, f"{WORK}/{launch.folders}")
 
 
 def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
@@ -160,7 +148,7 @@ def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
     if gpus:
         limits[GPU] = str(gpus)
     if launch.cpus:
-        requests["cpu"] = f"{round(launch.cpus * 1000)}m"
+        requests["cpu"] = f"{launch.request.each.millicpus}m"
     if launch.memory:
         limits["memory"] = str(launch.memory)
 

@@ -62,9 +62,7 @@ class Nodes:
             node.ready, node.cordoned, node.leaving = False, True, True
 
     def outage(self) -> str | None:
-        """Why to pause, if many nodes are NotReady at once. The fault is then likely in the network, and their jobs
-        fine.
-        """
+        """Why to pause, if many nodes are NotReady at once. The network is then likely at fault, and no job is."""
         expected = [node for node in self._nodes.values() if not node.cordoned]
         silent = sum(not node.ready and not self._is_lost(node) for node in expected)
         if silent < 2 or silent * 3 <= len(expected):

@@ -6,7 +6,7 @@ import random
 
 from fairgpu.executors.job_setup import WORK
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.manifest import forbid_escalation, tolerations
+from fairgpu.executors.kubernetes.manifest import spec_for
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, Json, Settings
 
 PATIENCE = 3600  # The deletion may take this many seconds.
@@ -62,16 +62,11 @@ def _manifest(installation: str, settings: Settings, node: str, jobs: list[int])
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
-    forbid_escalation(container)
-    spec |= {
-        "containers": [container],
+    spec = spec_for(container, spec, settings) | {
         "initContainers": [],
         "volumes": [volume for volume in spec["volumes"] if volume.get("name") == CHECKPOINTS],
         "nodeName": node,
-        "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 1,
-        "automountServiceAccountToken": False,
-        "tolerations": tolerations(settings),
     }
     metadata = template.get("metadata", {}) | {"name": f"fairgpu-{installation}-prune"}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

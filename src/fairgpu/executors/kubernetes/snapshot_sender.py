@@ -8,12 +8,12 @@ import asyncio
 import os
 from typing import IO
 
-from fairgpu.errors import NotFound
+from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import Launch
 from fairgpu.executors.job_setup import FILES, LOST_SNAPSHOT, open_snapshot, unpack_command
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.manifest import WORK_MOUNT
-from fairgpu.executors.kubernetes.websocket import execute
+from fairgpu.executors.kubernetes.websocket import PodCommand, exec_query
 from fairgpu.snapshots.store import SnapshotStore
 
 AT_ONCE = 8  # Only this many are sent at once, so that an array does not flood the API server.
@@ -50,6 +50,8 @@ class SnapshotSender:
                     failure = await self._stream(archive, pod)
         except NotFound:
             return f"{LOST_SNAPSHOT} A standby needs a kubernetes.log_dir that both servers see."
+        except (ConnectionError, Unavailable) as error:
+            raise ApiError(0, str(error)) from None
         except OSError as error:
             raise ApiError(0, f"its snapshot cannot be read ({error.strerror})") from None
         except ApiError as error:
@@ -59,10 +61,17 @@ class SnapshotSender:
         return failure and f"Its snapshot cannot be unpacked, which needs room, and tar, gzip and head: {failure}"
 
     async def _stream(self, archive: IO[bytes], pod: str) -> str | None:
+        """Return the end of the unpacker's stderr if it failed."""
         size = os.fstat(archive.fileno()).st_size
-        command = ["/bin/sh", "-c", _RECEIVE, str(size), *unpack_command(WORK_MOUNT)]
-        async with execute(self._api, pod, command) as remote:
-            if await remote.read():
-                while chunk := await asyncio.to_thread(archive.read, CHUNK):
-                    await remote.write(chunk)
-            return await remote.failure()
+        query = exec_query(_RECEIVE, [str(size), *unpack_command(WORK_MOUNT)], ("stdin", "stdout", "stderr"))
+        async with await self._api.socket(pod, f"exec?{query}") as socket:
+            unpacker, errors = PodCommand(socket), b""
+            while output := await unpacker.read():
+                if output.stream == 2:
+                    errors = (errors + output.data)[-500:]
+                else:  # The pod has no copy yet, and asks for one.
+                    while chunk := await asyncio.to_thread(archive.read, CHUNK):
+                        await unpacker.write(chunk)
+        if status := unpacker.status():
+            return " ".join(errors.decode(errors="replace").split()) or f"it exited with status {status}"
+        return None
