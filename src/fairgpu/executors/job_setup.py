@@ -41,9 +41,7 @@ def stop_signal(launch: Launch) -> int:
 
 
 def command_line(launch: Launch, script_folder: str, rank: int = 0, *, in_pod: bool = False) -> list[str]:
-    """What the executor starts. A job for Slurm starts under a runner, which the server's or the image's
-    Python runs.
-    """
+    """What the executor starts. A job for Slurm starts under a runner, on the server's or the image's Python."""
     command = _own_command(launch, script_folder)
     if (given := slurm_options(launch)) is None:
         return command

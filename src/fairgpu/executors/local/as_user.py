@@ -11,7 +11,7 @@ from typing import IO
 from fairgpu.executors.base import Finished
 from fairgpu.executors.local import state_folder
 from fairgpu.executors.local.launcher import NoAccount
-from fairgpu.executors.local.launcher_client import Launcher, spawn_helper
+from fairgpu.executors.local.launcher_client import Launcher
 from fairgpu.executors.local.supervision.requests import UserOperation
 from fairgpu.executors.local.supervision.user_operations import CHECK_SECONDS
 
@@ -28,9 +28,8 @@ class AsUser:
     async def look(self, user: str, folder: str, program: str, search_path: str) -> tuple[str, str]:
         """Whether the "folder" or the "program" would keep a job from starting, and why. Both are empty if unknown."""
         with suppress(OSError, NoAccount):
-            what, _, why = (await self._run(user, ["check", folder, program, search_path], CHECK_SECONDS)).partition(
-                ": "
-            )
+            answer = await self._run(user, ["check", folder, program, search_path], CHECK_SECONDS)
+            what, _, why = answer.partition(": ")
             return what, why
         return "", ""
 
@@ -52,16 +51,14 @@ class AsUser:
             raise OSError(answer or "the deletion was killed")
 
     async def _run(self, user: str, operation: list[str], patience: float, *files: int) -> str:
-        """Return the last line of the operation's output. No thread waits for it, so a hung file system blocks nobody
-        else.
-        """
+        """Return the operation's last line. No thread waits for it, so a hung file system blocks nobody else."""
         request = UserOperation(operation[0], [os.fsencode(word) for word in operation[1:]])
         started: Future[IO[bytes]] = Future()
 
         def start() -> None:
             if started.set_running_or_notify_cancel():
                 try:
-                    pipe = spawn_helper(self._launcher, user, request, *files)
+                    pipe = self._launcher.spawn_helper(user, request, *files)
                     started.set_result(os.fdopen(pipe, "rb", buffering=0))
                 except (OSError, NoAccount) as error:
                     started.set_exception(error)

@@ -16,8 +16,8 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from fairgpu.errors import NotFound
 from fairgpu.executors import logs
 from fairgpu.executors.base import Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.job_setup import LOST_SNAPSHOT, open_snapshot, stop_signal
-from fairgpu.executors.local import launcher_client, state_folder
+from fairgpu.executors.local import state_folder
 from fairgpu.executors.local.confinement import Allocation
 from fairgpu.executors.local.disk import Disk
 from fairgpu.executors.local.launcher import NoAccount, UnknownAccount
@@ -234,32 +234,18 @@ class Attempt:
             self._follow_supervisor()
 
     def _start_supervisor(self, lock: int) -> int:
-        launch = self._launch
-        own_folder = self._launcher.own_folder(self._context.home, launch.user)
+        launch, home = self._launch, self._context.home
+        own_folder = self._launcher.own_folder(home, launch.user)
         self._context.missing_accounts.found(launch.user)
-        with (
-            socket.socket(socket.AF_UNIX) as lease,
-            socket.socket(socket.AF_UNIX) as liveness,
-            self._archive() as archive,
-        ):
-            home = self._context.home
+        with socket.socket(socket.AF_UNIX) as lease, socket.socket(socket.AF_UNIX) as liveness, ExitStack() as files:
+            held = [lock, lease.fileno(), liveness.fileno()]
+            if launch.payload.snapshot:  # It goes as an open file, since the owner may not enter the server's folders.
+                held.append(files.enter_context(open_snapshot(state_folder.snapshots_in(home), launch)).fileno())
             request = run_request(launch, home, state_id(home), own_folder, lease_port(lease, launch.id.job))
             self._context.liveness.listen(liveness, launch)
             gpus = tuple(gpu for gpus in launch.slots.values() for gpu in gpus)
             allocation = Allocation(*launch.id, gpus, launch.fraction, launch.cpus, launch.memory, launch.grace)
-            held = lock, lease.fileno(), liveness.fileno(), *archive
-            return launcher_client.spawn(
-                self._launcher, launch.user, request, self._folder, *held, allocation=allocation
-            )
-
-    @contextmanager
-    def _archive(self) -> Iterator[list[int]]:
-        """The snapshot goes as an open file, since the job's owner may not enter the server's folders."""
-        if self._launch.payload.snapshot:
-            with open_snapshot(state_folder.snapshots_in(self._context.home), self._launch) as file:
-                yield [file.fileno()]
-        else:
-            yield []
+            return self._launcher.spawn(launch.user, request, self._folder, *held, allocation=allocation)
 
     def _follow_supervisor(self) -> None:
         self._supervised = True
@@ -292,7 +278,7 @@ class Attempt:
             message = "The attempt's folder was deleted, and its exit status with it."
         just_died = self._supervised and not self._next_clean_up
         request = CleanUp(os.fsencode(self._folder / records.NOTICE), claim, just_died, message)
-        self.updates = launcher_client.spawn(self._launcher, self._launch.user, request, self._folder, lock)
+        self.updates = self._launcher.spawn(self._launch.user, request, self._folder, lock)
         self._next_clean_up = time.monotonic() + LAST_RETRY
         self._follow_supervisor()
 

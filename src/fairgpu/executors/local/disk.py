@@ -21,9 +21,7 @@ _FAULTS = {errno.ENOSPC: "is full", errno.EDQUOT: "is over its quota", errno.ERO
 
 class Disk:
     def __init__(self, home: Path, others: Sequence[Path], report: Callable[[Observation], None]) -> None:
-        """`others` are further folders to check for free space. They may be on other disks, and closed to
-        the server.
-        """
+        """`others` are checked for free space too. They may be on other disks, and closed to the server."""
         self._home, self._others, self._report = home, others, report
         self._trouble: str | None = None
         self.state_folder = PathGuard(home / ID, f"the state folder {home}")

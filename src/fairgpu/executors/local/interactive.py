@@ -11,7 +11,7 @@ import sys
 import termios
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from io import FileIO
 from pathlib import Path
@@ -31,15 +31,8 @@ def on_terminal(launch: Launch, folder: Path) -> Launch:
     """Wrap the command of a job that wants a terminal in terminal_relay.py and shell.sh."""
     if not launch.payload.terminal:
         return launch
-    relay = (
-        sys.executable,
-        "-I",
-        "-S",
-        terminal_relay.__file__,
-        _socket_name(folder),
-        str(os.geteuid()),
-        str(SCROLLBACK),
-    )
+    arguments = _socket_name(folder), str(os.geteuid()), str(SCROLLBACK)
+    relay = sys.executable, "-I", "-S", terminal_relay.__file__, *arguments
     interpreter = "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"  # dash drops functions like `module`.
     command = (*relay, *shell_command(launch, "machine", interpreter))
     return replace(launch, payload=replace(launch.payload, command=command))
@@ -63,9 +56,10 @@ class _Connection:
         self._peer.shutdown(socket.SHUT_WR)
 
 
-class _Terminal:
+class _Terminal(_Connection):
     def __init__(self, relay: socket.socket) -> None:
-        self._relay, self._turn = _Connection(relay), asyncio.Lock()
+        super().__init__(relay)
+        self._turn = asyncio.Lock()
 
     async def read_scrollback(self, offset: int) -> None:
         await self._send(terminal_relay.OFFSET + terminal_relay.NUMBER.pack(offset))
@@ -76,9 +70,6 @@ class _Terminal:
             data += more
         self.scrollback = Scrollback(start, data)
 
-    async def read(self) -> bytes:
-        return await self._relay.read()
-
     async def write(self, data: bytes) -> None:
         for start in range(0, len(data), terminal_relay.PACKET):
             await self._send(terminal_relay.KEYS + data[start : start + terminal_relay.PACKET])
@@ -88,7 +79,7 @@ class _Terminal:
 
     async def _send(self, packet: bytes) -> None:
         async with self._turn:
-            await self._relay.write(packet)
+            await super().write(packet)
 
 
 class _ExecSession:
@@ -152,8 +143,28 @@ class LocalInteractive:
         with await asyncio.to_thread(self._connect, attempt, user, port) as peer:
             yield _Connection(peer)
 
-    def exec(self, attempt: AttemptId, request: ExecRequest) -> AbstractAsyncContextManager[_ExecSession]:
-        return _exec(self._folder_of(attempt), request)
+    @asynccontextmanager
+    async def exec(self, attempt: AttemptId, request: ExecRequest) -> AsyncIterator[_ExecSession]:
+        with ExitStack() as stack:
+            session = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            try:
+                fds = await asyncio.to_thread(_send_request, session, self._folder_of(attempt), request)
+            except FileNotFoundError:
+                raise Unavailable(TOO_OLD) from None
+            except ConnectionRefusedError:
+                raise Unavailable("the job is ending") from None
+            except ConnectionError:
+                fds = []
+            except OSError as error:
+                raise Unavailable(f"the job's supervisor does not answer ({error})") from None
+            if not fds:
+                raise Unavailable(
+                    f"the job can take no more processes or open files, or has {MAX_SESSIONS} such commands"
+                )
+            for fd in fds:
+                os.set_blocking(fd, False)
+            session.setblocking(False)
+            yield _ExecSession(session, [stack.enter_context(FileIO(fd, "r+")) for fd in fds])
 
     def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
         return Scrollback(*read_tail(self._folder_of(attempt), offset, SCROLLBACK))
@@ -203,28 +214,6 @@ def _uid(user: str) -> int | None:
         return pwd.getpwnam(user).pw_uid
     except KeyError:
         return None
-
-
-@asynccontextmanager
-async def _exec(folder: Path, request: ExecRequest) -> AsyncIterator[_ExecSession]:
-    with ExitStack() as stack:
-        session = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        try:
-            fds = await asyncio.to_thread(_send_request, session, folder, request)
-        except FileNotFoundError:
-            raise Unavailable(TOO_OLD) from None
-        except ConnectionRefusedError:
-            raise Unavailable("the job is ending") from None
-        except ConnectionError:
-            fds = []
-        except OSError as error:
-            raise Unavailable(f"the job's supervisor does not answer ({error})") from None
-        if not fds:
-            raise Unavailable(f"the job can take no more processes or open files, or has {MAX_SESSIONS} such commands")
-        for fd in fds:
-            os.set_blocking(fd, False)
-        session.setblocking(False)
-        yield _ExecSession(session, [stack.enter_context(FileIO(fd, "r+")) for fd in fds])
 
 
 def _send_request(session: socket.socket, folder: Path, request: ExecRequest) -> list[int]:

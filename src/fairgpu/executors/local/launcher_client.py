@@ -63,6 +63,26 @@ class Launcher:
         """Where this user's jobs keep their checkpoints. Only a job's own process may touch what is in it."""
         return home
 
+    def spawn(self, user: str, request: Request, folder: Path, *held: int, allocation: Allocation | None = None) -> int:
+        """Start a supervisor, and return the FIFO of its updates. The first of `held` is the folder's lock."""
+        with ExitStack() as ours:
+            stops, updates = (_open_fifo(folder / name, ours) for name in (records.STOP, records.UPDATES))
+            self.send(user, (stops, updates, _in_memory(request, ours), *held), allocation)
+            return os.open(folder / records.UPDATES, os.O_RDONLY | os.O_NONBLOCK)
+
+    def spawn_helper(self, user: str, request: Request, *held: int) -> int:
+        """Start a process for a request that belongs to no attempt, and return a pipe with its output."""
+        output, theirs = os.pipe()
+        with ExitStack() as ours:
+            ours.callback(os.close, theirs)
+            try:
+                no_stops, no_folder = _open(os.devnull, os.O_RDONLY, ours), _open("/", os.O_RDONLY, ours)
+                self.send(user, (no_stops, theirs, _in_memory(request, ours), no_folder, *held))
+            except OSError:
+                os.close(output)
+                raise
+        return output
+
     def send(self, user: str, files: Sequence[int], allocation: Allocation | None = None) -> None:
         """Have a supervisor forked with these files. After an OSError, it may or may not exist."""
         limits = self._confinement.limits(allocation).encode() if self._confinement and allocation else b""
@@ -131,30 +151,6 @@ class RootLauncher(Launcher):
 
     def own_folder(self, home: Path, user: str) -> Path:
         return home / USERS / str(launcher.account(user, self._server_uid).pw_uid)
-
-
-def spawn(
-    launcher: Launcher, user: str, request: Request, folder: Path, *held: int, allocation: Allocation | None = None
-) -> int:
-    """Start an attempt's supervisor, and return the FIFO of its updates. The first of `held` is the folder's lock."""
-    with ExitStack() as ours:
-        stops, updates = (_open_fifo(folder / name, ours) for name in (records.STOP, records.UPDATES))
-        launcher.send(user, (stops, updates, _in_memory(request, ours), *held), allocation)
-        return os.open(folder / records.UPDATES, os.O_RDONLY | os.O_NONBLOCK)
-
-
-def spawn_helper(launcher: Launcher, user: str, request: Request, *held: int) -> int:
-    """Start a process for a request that belongs to no attempt, and return a pipe with its output."""
-    output, theirs = os.pipe()
-    with ExitStack() as ours:
-        ours.callback(os.close, theirs)
-        try:
-            no_stops, no_folder = _open(os.devnull, os.O_RDONLY, ours), _open("/", os.O_RDONLY, ours)
-            launcher.send(user, (no_stops, theirs, _in_memory(request, ours), no_folder, *held))
-        except OSError:
-            os.close(output)
-            raise
-    return output
 
 
 def _in_memory(request: Request, stack: ExitStack) -> int:

@@ -17,9 +17,7 @@ CHECK_EVERY, HEARTBEAT_EVERY = 1.0, 10.0  # These are seconds.
 
 class Folder:
     def __init__(self, lock: int, path: bytes, id_file: bytes, state_id: bytes) -> None:
-        """`id_file` must still hold `state_id`. Otherwise another state folder has taken our path, and is
-        left alone.
-        """
+        """If `id_file` no longer holds `state_id`, another state folder has taken our path, and is left alone."""
         self._lock, self._path, self._id_file, self._state_id = lock, path, id_file, state_id
 
     def restore(self, claim: int) -> bool:

@@ -65,9 +65,7 @@ class ExecServer:
 
     def _run_session(self, server: socket.socket, main: int) -> None:
         signals = shutdown.Signals()
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, signal.valid_signals()
-        )  # The job's stop signal is not for the session.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # The stop signal is only for the job.
         words, added, size = marshal.loads(server.recv(MAX_REQUEST))
         ours, theirs = _open_terminal(size) if size else _open_pipes()
         env = _script_environment(main) or self._job.env

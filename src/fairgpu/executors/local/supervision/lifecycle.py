@@ -166,9 +166,8 @@ class Supervisor:
             self._terminated = True
             if self._signals.job_got_sigterm and self._job.stop_signal == signal.SIGTERM:
                 with owner.rights():
-                    self._signalled |= {
-                        each.identity for each in processes.descendants(processes.scan(), [os.getpid()])
-                    }
+                    signalled = processes.descendants(processes.scan(), [os.getpid()])
+                self._signalled |= {each.identity for each in signalled}
             self._give_notice(b"the job's supervisor was told to terminate\n")
 
     def _record_output(self, output: bytes) -> None:
@@ -178,12 +177,10 @@ class Supervisor:
     def _report_saves(self) -> None:
         if self._scanner.record != self._reported_saves:
             self._report_at = time.monotonic() + REPORT_EVERY
-            try:
+            with suppress(OSError):  # A full disk gets another try. With a full FIFO, the next server reads the record.
                 records.write_saves(self._scanner.record)
                 self._reported_saves = self._scanner.record
                 os.write(UPDATES, b"\n")
-            except OSError:  # A full disk gets another try. If the FIFO is full, the next server reads the record.
-                pass
 
     def _ending(self) -> bool:
         return self._kill_at != NEVER
@@ -248,9 +245,7 @@ class Supervisor:
             message = records.KILLED_AFTER_GRACE.format(self._grace)
         if message:
             self._log.write(f"fairgpu: {message}\n".encode())
-            if (
-                message == start_error and owner.is_not_the_server()
-            ):  # It quotes the command, which others must not see.
+            if message == start_error and owner.is_not_the_server():  # Others must not see the command that it quotes.
                 message = "The command could not be started: the job's log says why."
         elif self._status < 0 and not self._noticed:
             message = f"Ended by signal {-self._status} ({signal.strsignal(-self._status)})."

@@ -94,7 +94,7 @@ def stamp_of_boot() -> str:
 
 
 def last_alive(folder: str | os.PathLike[str]) -> str | None:
-    """The stamp of the supervisor's last heartbeat. Supervisors of the first release wrote none."""
+    """The stamp of the supervisor's last heartbeat. The previous release's supervisors write none."""
     return read(f"{os.fspath(folder)}/{CLAIM}").get("alive", "").strip() or None
 
 

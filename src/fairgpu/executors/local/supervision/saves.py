@@ -18,6 +18,13 @@ _LINE = re.compile(rb"fairgpu: (saved|done|requeue|saves=notice|saves=never)[\r\
 # The mark starts its line, or follows a progress bar or a rank's prefix. After a space or a quote it is only mentioned,
 # as when `set -x` shows a command.
 _BEFORE = re.compile(rb"""([\r\n]|\] +|[^\s'"`=/_-])\Z""")
+_MEANINGS = {
+    b"done": {"done": "yes"},
+    b"requeue": {"requeue": "yes"},
+    b"saves=never": {"saves": "never"},
+    # A program that gets ready to save has work to do, even if an earlier one in the same script was done.
+    b"saves=notice": {"saves": "notice", "done": ""},
+}
 _KEPT = 256
 
 
@@ -31,16 +38,5 @@ class Scanner:
         text = self._tail + data
         for line in _LINE.finditer(text):
             if line.end() > len(self._tail) and _BEFORE.search(text, max(line.start() - _KEPT, 0), line.start()):
-                self.record = self.record | _meaning(line[1], stamp)
+                self.record = self.record | _MEANINGS.get(line[1], {"saved": stamp})
         self._tail = text[-_KEPT:]
-
-
-def _meaning(word: bytes, stamp: str) -> Record:
-    if word == b"saved":
-        return {"saved": stamp}
-    if word == b"done":
-        return {"done": "yes"}
-    if word == b"requeue":
-        return {"requeue": "yes"}
-    # A program that gets ready to save has work to do, even if an earlier one in the same script was done.
-    return {"saves": "notice", "done": ""} if word == b"saves=notice" else {"saves": "never"}

@@ -43,14 +43,10 @@ class Signals:
 
 
 class Handler:
-    """Finds out whether the main process handles SIGTERM. It must look while that runs, as Python drops handlers at
-    exit.
-    """
+    """Finds out whether the main process handles SIGTERM. It looks early, since Python drops handlers at exit."""
 
     def __init__(self, main: int, is_for_slurm: bool) -> None:
-        """A Slurm job's main process is fairgpu's runner, which always handles it, so its script is looked
-        at instead.
-        """
+        """A Slurm job's main process is fairgpu's runner, which always does, so its script is looked at instead."""
         self._main, self._is_for_slurm, self._began = main, is_for_slurm, time.monotonic()
         self._seen = False
         self.due = self._began
