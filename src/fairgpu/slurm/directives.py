@@ -169,9 +169,11 @@ def _why_unread(line: str, first_command: int) -> str | None:
     return "as in Slurm, #SBATCH must be in capitals and begin its line"
 
 
-def _directives(text: str, filename: str, line: int) -> list[Directive]:
+def _directives(text: str, filename: str, line: int) -> Iterator[Directive]:
     try:
-        return [Directive(name, value, filename, line) for name, value in _options(_words(text))]
+        words = _words(text)
+        while words:
+            yield from (Directive(name, value, filename, line) for name, value in _option(words.pop(0), words))
     except BadInput as error:
         raise BadInput(f"{filename}, line {line}: {error}") from None
 
@@ -191,11 +193,6 @@ def _words(text: str) -> list[str]:
         else:
             words[-1] += escaped + plain + re.sub(r"\\(.)", r"\1", double + single)
     return [word for word in words if word]
-
-
-def _options(words: list[str]) -> Iterator[tuple[str, str]]:
-    while words:
-        yield from _option(words.pop(0), words)
 
 
 def _option(word: str, rest: list[str]) -> Iterator[tuple[str, str]]:

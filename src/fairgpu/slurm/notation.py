@@ -108,9 +108,8 @@ def fill_pattern(pattern: str, fields: dict[str, str]) -> str:
         if letter not in fields:
             return "%" if letter == "%" else field[0]
         value = fields[letter].replace("/", "_")
-        return (
-            value.zfill(min(int(width or 0), _WIDEST_FIELD)) if letter not in "xuN" and value[:1].isdigit() else value
-        )
+        is_number = letter not in "xuN" and value[:1].isdigit()
+        return value.zfill(min(int(width or 0), _WIDEST_FIELD)) if is_number else value
 
     return FIELD.sub(one, pattern)
 

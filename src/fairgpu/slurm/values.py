@@ -30,8 +30,7 @@ def whole(text: str, least: int = 1) -> int:
 
 def node_range(text: str) -> tuple[int, int]:
     least, dash, most = text.partition("-")
-    if not dash:
-        return whole(text), whole(text)
+    most = most if dash else least
     if whole(least) > whole(most):
         raise BadInput(f"{text!r} runs backwards: put the smaller number first")
     return whole(least), whole(most)

@@ -91,16 +91,14 @@ class SnapshotStore:
         """Open a file for an upload of `size` bytes. It is deleted at the end, unless it was passed to `keep`."""
         path = self.path(user, f"draft.{secrets.token_hex(8)}")
         with self._room(user, max(size, LEAST)):
+            for folder in (self._folder, path.parent):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = path.open("x+b")
             try:
-                for folder in (self._folder, path.parent):
-                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                file = path.open("x+b")
-                try:
-                    yield file
-                finally:
-                    with suppress(OSError):  # `keep` has already flushed what matters.
-                        file.close()
+                yield file
             finally:
+                with suppress(OSError):  # `keep` has already flushed what matters.
+                    file.close()
                 with suppress(OSError):
                     path.unlink()
 

@@ -18,6 +18,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -68,9 +69,9 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         return options | _over(given, read)
     if command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
         _report_missing(command[0])
-    elif command[0].endswith(".py") and (start := _start_of(command[0])) and not start.startswith(b"#!"):
+    elif command[0].endswith(".py") and (start := start_of(command[0])) and not start.startswith(b"#!"):
         raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
-    elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in _start_of(command[1]):
+    elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
     if _may_expect_slurm(command):
         from fairgpu.cli.job_files.script import read_command
@@ -100,7 +101,7 @@ def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
 
 def _is_script(word: str) -> bool:
     """Whether to send the file's text: it has #SBATCH lines, or is a script that could not be executed as it is."""
-    start = _start_of(word)
+    start = start_of(word)
     if not start:
         return word.endswith(_SUFFIXES) and os.path.isfile(word)
     if start.startswith(b"\x7fELF"):
@@ -126,7 +127,7 @@ def is_for_a_shell(start: str) -> bool:
 def _may_expect_slurm(command: Sequence[str]) -> bool:
     if any(word.endswith(_SUFFIXES) or word.rpartition("/")[2] in SHELLS for word in command):
         return True
-    return bool(re.search(OF_SLURM, " ".join(command))) or is_for_a_shell(_start_of(command[0])[:200].decode("latin-1"))
+    return bool(re.search(OF_SLURM, " ".join(command))) or is_for_a_shell(start_of(command[0], 200).decode("latin-1"))
 
 
 def _report_missing(script: str) -> None:
@@ -139,13 +140,12 @@ def _report_missing(script: str) -> None:
         tell(f"There is no file {script} here. The job will fail unless it finds one where it runs.", "yellow")
 
 
-def _start_of(path: str) -> bytes:
-    try:
-        if os.path.isfile(path):  # Reading a pipe would consume the job's input.
+def start_of(path: str | os.PathLike[str], size: int = 1 << 16) -> bytes:
+    """The first bytes of a plain file, and otherwise none, since reading a pipe would consume the job's input."""
+    with suppress(OSError):
+        if os.path.isfile(path):
             with open(path, "rb") as file:
-                return file.read(1 << 16)
-    except OSError:
-        pass
+                return file.read(size)
     return b""
 
 

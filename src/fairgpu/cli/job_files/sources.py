@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
-from fairgpu.cli.job_files import OF_SLURM, SHELLS, is_for_a_shell
+from fairgpu.cli.job_files import OF_SLURM, SHELLS, is_for_a_shell, start_of
 from fairgpu.cli.job_files.shell_syntax import Command, commands
 from fairgpu.wire import MAX_SCRIPT
 
@@ -89,12 +89,8 @@ def paths(word: str, *folders: Path) -> list[Path]:
 
 
 def text_of(path: Path) -> str:
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                data = file.read(MAX_SCRIPT)
-            return "" if b"\0" in data else data.decode("utf-8-sig", "replace")
-    return ""
+    data = start_of(path, MAX_SCRIPT)
+    return "" if b"\0" in data else data.decode("utf-8-sig", "replace")
 
 
 _COMPUTED = re.compile(r"[$*?{]")
@@ -177,7 +173,5 @@ def _names_slurm(files: list[Path], modules: list[str], folder: Path) -> bool:
 
 
 def _within(package: Path) -> Iterator[Path]:
-    try:
+    with suppress(OSError):
         yield from package.rglob("*")
-    except OSError:
-        return

@@ -17,7 +17,6 @@ from fairgpu.slurm.directives import Directive, Header, settle, spell_out
 from fairgpu.slurm.notation import KILL_WAIT
 from fairgpu.slurm.resources import Shape, Size
 from fairgpu.text import OWN_JOBS, valid_name
-from fairgpu.wire import Node
 
 if TYPE_CHECKING:
     from fairgpu.client import Client
@@ -190,9 +189,7 @@ class Translation:
         return {"pool": ",".join(chosen) or None}
 
     def _disk(self) -> dict[str, Any]:
-        """Slurm reserves no disk for --tmp and only picks a node that has enough, so checking the size is
-        all it takes.
-        """
+        """Slurm reserves no disk for --tmp, and only picks a node that has enough, so checking the size will do."""
         if line := self._header.take("tmp"):
             disk = os.statvfs("/tmp")
             if not self._client.is_beside_server() or line.read(values.memory) > disk.f_blocks * disk.f_frsize:

@@ -53,9 +53,8 @@ def why_unsupported(words: list[str], tasks: int) -> str | None:
             given, _ = parse_srun([word for word in words[1:] if not re.match("--?[$`]", word)])
             if re.fullmatch(r"\$\{?SLURM_(NTASKS|NPROCS)\}?", given.get("ntasks", "")):
                 del given["ntasks"]
-            if re.fullmatch(r"pmi\w*", given.get("mpi", "")) and re.fullmatch(
-                r"[2-9]|[0-9]{2,}", given.get("ntasks", str(tasks))
-            ):
+            has_several = re.fullmatch(r"[2-9]|[0-9]{2,}", given.get("ntasks", str(tasks)))
+            if has_several and re.fullmatch(r"pmi\w*", given.get("mpi", "")):
                 return NO_MPI
         elif not re.search("[$`]", "".join(words[1:2])):
             _parse(words)

@@ -99,7 +99,8 @@ class Srun:
         inputs: list[int] = []
         for rank in range(self._step.tasks):
             files = [self._input(rank, inputs), self._output(rank, "output", 1)]
-            is_joined = "error" not in self._options and ("output" in self._options or _same_file(1, 2))
+            # If stdout and stderr are one file, one pipe serves both and keeps their order.
+            is_joined = "error" not in self._options and ("output" in self._options or os.path.sameopenfile(1, 2))
             files.append(files[1] if is_joined else self._output(rank, "error", 2))
             self._tasks.append(self._processes.start(files, partial(self._become_a_task, rank, record["gpus"])))
             for file in set(files):
@@ -212,8 +213,3 @@ class Srun:
         else:
             self._last_signal = number
             self._processes.signal(number, again=True)
-
-
-def _same_file(first: int, second: int) -> bool:
-    """If stdout and stderr are one file, one pipe serves both and keeps their order."""
-    return os.path.samestat(os.fstat(first), os.fstat(second))
