@@ -109,7 +109,7 @@ class Payload:
     output: str | None = None  # This pattern names a file that gets a copy of the log.
     terminal: bool = False  # The job runs on a terminal, to which its owner may attach.
     slurm: Sbatch | None = None  # The job was written for Slurm, and runs as sbatch would run it.
-    indices: str | None = None  # Tasks divide their work by the first array's indices, even if few are resubmitted.
+    indices: str | None = None  # These are the original array's indices, which resubmitted tasks must still see.
 
 
 class Origin(NamedTuple):

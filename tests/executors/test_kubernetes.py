@@ -121,7 +121,7 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
 
 
 def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):
-    monkeypatch.setattr(outcome, "PULL_PATIENCE", 1)
+    monkeypatch.setattr(outcome, "PULL_TIMEOUT", 1)
     pods = make_pods(secrets=("absent",))
     no_image = pods.start(image="localhost/missing:1", slots=BOTH)
     no_secret = pods.start(secrets=("absent",))
@@ -191,7 +191,7 @@ def test_a_pod_that_someone_else_ends_is_lost_but_gets_its_notice(pods, kubernet
 
 
 def test_stops_work_in_debians_shell_and_against_a_job_that_kills_its_supervisor(make_pods, monkeypatch):
-    monkeypatch.setattr(stop, "PATIENCE", 2)
+    monkeypatch.setattr(stop, "KILL_DELAY", 2)
     folders = [path for path in ("/bin", "/usr", "/lib", "/lib64") if Path(path).exists()]
     volumes = [{"name": path[1:], "hostPath": {"path": path}} for path in folders]
     mounts = [{"name": path[1:], "mountPath": path, "readOnly": True} for path in folders]

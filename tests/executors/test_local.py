@@ -313,7 +313,7 @@ def test_a_killed_launcher_costs_no_job_and_is_replaced(local):
 @pytest.mark.parametrize("remedy", [signal.SIGCONT, signal.SIGKILL])
 def test_a_frozen_launcher_holds_up_only_starts(local, monkeypatch, remedy, restart):
     running, pid = job_and_launcher(local)
-    monkeypatch.setattr(launcher_client, "PATIENCE", 0.2)
+    monkeypatch.setattr(launcher_client, "TIMEOUT", 0.2)
     os.kill(pid, signal.SIGSTOP)
     try:
         ordered, waiting, cancelled = (local.start("echo once") for _ in range(3))

@@ -142,7 +142,7 @@ class Job:
     used_lane: bool = False  # Funded work was preempted for the job in the debug lane, which it may not use again.
     displaced: bool = False  # The job's last attempt was preempted.
     lost: int = 0  # Preemptions have thrown away this much of the job's running time.
-    behind_at: int = 0  # The `behind_at` of the job's line in the queue is copied here so that it survives a restart.
+    behind_at: int = 0  # The job was last seen not to be owed GPUs at this time. Its line in the queue keeps this.
     debt: int = 0  # Others lost this much GPU time to make room for the job. This is not stored.
 
     @property

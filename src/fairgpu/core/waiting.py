@@ -1,4 +1,4 @@
-"""Where a job without GPUs waits: among the ineligible, in its pool's queue, or with a reservation.
+"""Where a queued job waits: among the ineligible, in its pool's queue, or with a reservation.
 
 A job counts as *demand* while it is funded and eligible, in the pool and the budget that it has at the time.
 

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from fairgpu.client import Client
 
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
-_CONTRACT = ("min_runtime", "spare", "debug")  # Each of these sets the minimum runtime.
+_MIN_RUNTIME_OPTIONS = ("min_runtime", "spare", "debug")  # Each of these sets the minimum runtime.
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
 _FORMATS: dict[str, Callable[[Any], str]] = {
@@ -87,15 +87,15 @@ def _read_job_file(file: str, command: click.Command) -> dict[str, Any]:
 
     keys = [each for each in command.params if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
     read = read_job(Path(file), keys)
-    read = {name: value for name, value in read.items() if not (name in _CONTRACT and value is False)}
-    if len(both := [name for name in read if name in _CONTRACT]) > 1:
+    read = {name: value for name, value in read.items() if not (name in _MIN_RUNTIME_OPTIONS and value is False)}
+    if len(both := [name for name in read if name in _MIN_RUNTIME_OPTIONS]) > 1:
         raise BadInput(f"{file}: {' and '.join(both)} each set the minimum runtime: keep only one of them")
     return read
 
 
 def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
-    if upper.keys() & set(_CONTRACT):
-        lower = {name: value for name, value in lower.items() if name not in _CONTRACT}
+    if upper.keys() & set(_MIN_RUNTIME_OPTIONS):
+        lower = {name: value for name, value in lower.items() if name not in _MIN_RUNTIME_OPTIONS}
     return lower | upper | {"env": (*lower.get("env", ()), *upper.get("env", ()))}
 
 

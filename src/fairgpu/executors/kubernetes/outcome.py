@@ -13,7 +13,7 @@ from fairgpu.executors.local.supervision.records import KILLED_AFTER_GRACE, NEVE
 from fairgpu.units import format_size
 
 CANNOT_START = 125  # As with `docker run`, the container never started, and trying again would not help.
-PULL_PATIENCE = 30  # The kubelet tries a pull three times in this many seconds.
+PULL_TIMEOUT = 30  # The kubelet tries a pull three times in this many seconds.
 
 _EVENTS = ("noticed", "killed", "exited", "unstarted")  # entry.sh writes these to the termination log.
 _BAD_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
@@ -45,7 +45,7 @@ def cannot_start(pod: Pod, stuck_for: float) -> Outcome | None:
     reason, message = pod.waiting
     if reason == _BAD_CONFIG and "timed out" not in message:
         return Outcome(CANNOT_START, f"Its container cannot be set up: {message}")
-    if reason in _BAD_IMAGE or (reason in _PULLING and stuck_for >= PULL_PATIENCE):
+    if reason in _BAD_IMAGE or (reason in _PULLING and stuck_for >= PULL_TIMEOUT):
         return Outcome(CANNOT_START, f"Its image cannot be pulled; check --image. {reason}: {message}")
     return None
 

@@ -9,7 +9,7 @@ from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import spec_for
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, Json, Settings
 
-PATIENCE = 3600  # The deletion may take this many seconds.
+TIMEOUT = 3600  # The deletion may take this many seconds.
 _REMOVE = """cd /fairgpu/jobs || exit
 find "$@" -type d ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
 rm -rf "$@"
@@ -25,7 +25,7 @@ async def remove_folders(
     pod = _manifest(installation, settings, random.choice(nodes), jobs)
     name = pod["metadata"]["name"]
     try:
-        async with asyncio.timeout(settings.start_timeout + PATIENCE):
+        async with asyncio.timeout(settings.start_timeout + TIMEOUT):
             await _clear(api, name)  # An earlier server may have left such a pod.
             await api.create(pod)
             while (seen := await api.get(name)) and seen["status"]["phase"] not in ("Succeeded", "Failed"):

@@ -8,7 +8,7 @@ from fairgpu.executors.kubernetes.manifest import ABORTED, DEADLINE, NOTICE, REM
 from fairgpu.executors.kubernetes.outcome import is_stuck
 from fairgpu.executors.kubernetes.rank import SETTLE, Rank
 
-PATIENCE = 10.0  # This many seconds after the grace, the kubelet is told to kill the pod.
+KILL_DELAY = 10.0  # This many seconds after the grace, the kubelet is told to kill the pod.
 FIRST_REMINDER = 3.0  # A busy kubelet can miss a notice, and would look again only after a minute.
 
 
@@ -23,7 +23,7 @@ class Stop:
 
     @property
     def overdue(self) -> bool:
-        return time.monotonic() > self._since + self._launch.grace + PATIENCE
+        return time.monotonic() > self._since + self._launch.grace + KILL_DELAY
 
     async def advance(self, reason: str | None) -> None:
         """Take the next step. `reason` is the controller's, or None if a rank failed or could not start."""

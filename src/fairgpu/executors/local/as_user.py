@@ -15,7 +15,7 @@ from fairgpu.executors.local.launcher_client import Launcher
 from fairgpu.executors.local.supervision.requests import UserOperation
 from fairgpu.executors.local.supervision.user_operations import CHECK_SECONDS
 
-PATIENCE = 600.0  # A user can suspend their own process, and must not hold up everyone else's for ever.
+TIMEOUT = 600.0  # A user can suspend their own process, and must not hold up everyone else's for ever.
 
 
 class AsUser:
@@ -47,7 +47,7 @@ class AsUser:
         self._must_do(user, ["trim", str(work), attempt], archive.fileno())
 
     def _must_do(self, user: str, operation: list[str], *files: int) -> None:
-        if (answer := asyncio.run(self._run(user, operation, PATIENCE, *files))) != "done":
+        if (answer := asyncio.run(self._run(user, operation, TIMEOUT, *files))) != "done":
             raise OSError(answer or "the deletion was killed")
 
     async def _run(self, user: str, operation: list[str], patience: float, *files: int) -> str:

@@ -132,7 +132,7 @@ def keep_shared_memory() -> None:
             LOGIND_SETTINGS.parent.chmod(0o755)
             LOGIND_SETTINGS.chmod(0o644)
             reload = ["systemctl", "kill", "--kill-who=main", "--signal=HUP", "systemd-logind.service"]
-            subprocess.run(reload, env={"PATH": "/usr/bin:/bin"}, capture_output=True, timeout=systemd_scope.PATIENCE)
+            subprocess.run(reload, env={"PATH": "/usr/bin:/bin"}, capture_output=True, timeout=systemd_scope.TIMEOUT)
 
 
 def _controllers(cgroup: Path) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from fairgpu.executors.local.supervision import records
 from fairgpu.executors.local.supervision.exec_server import MAX_SESSIONS
 from fairgpu.executors.logs import hold_log, read_tail
 
-PATIENCE, EXEC_PATIENCE = 10.0, 30.0
+TIMEOUT, EXEC_TIMEOUT = 10.0, 30.0
 
 
 def on_terminal(launch: Launch, folder: Path) -> Launch:
@@ -131,7 +131,7 @@ class LocalInteractive:
         with await asyncio.to_thread(self._find_relay, attempt, user) as relay:
             opened = _Terminal(relay)
             try:
-                await asyncio.wait_for(opened.read_scrollback(offset), PATIENCE)
+                await asyncio.wait_for(opened.read_scrollback(offset), TIMEOUT)
             except OSError:
                 raise Unavailable(
                     f"its terminal does not answer, or {terminal_relay.MAX_VIEWERS} are attached"
@@ -198,7 +198,7 @@ class LocalInteractive:
         if not on_port.issubset(own):  # The kernel would pick either listener.
             raise Unavailable(f"a program outside job {attempt.job} listens on port {port} too: use another")
         try:
-            peer = socket.create_connection((min(on_port, key=lambda each: each.host.version).address, port), PATIENCE)
+            peer = socket.create_connection((min(on_port, key=lambda each: each.host.version).address, port), TIMEOUT)
         except OSError as error:
             raise Unavailable(f"port {port} of job {attempt.job} does not answer ({error})") from None
         if not on_port.issuperset(listener for listener in ports.all_listeners() if listener.port == port):
@@ -217,7 +217,7 @@ def _uid(user: str) -> int | None:
 
 
 def _send_request(session: socket.socket, folder: Path, request: ExecRequest) -> list[int]:
-    session.settimeout(EXEC_PATIENCE)
+    session.settimeout(EXEC_TIMEOUT)
     place = os.open(folder, os.O_PATH)
     try:
         session.connect(f"/proc/self/fd/{place}/{records.EXEC}")  # Its own path may be too long for a socket's.

@@ -13,13 +13,13 @@ from pathlib import Path
 from fairgpu.executors.local import confinement, launcher
 from fairgpu.executors.local.confinement import Allocation
 from fairgpu.executors.local.supervision import records
-from fairgpu.executors.local.supervision.requests import Request, encode
+from fairgpu.executors.local.supervision.requests import SupervisorRequest, encode
 
 log = logging.getLogger("fairgpu")
 
 PROGRAM = Path(launcher.__file__)
 USERS = "users"  # On a multi-user server, this holds a private folder for each user, named by uid.
-PATIENCE = 5.0  # A frozen launcher may hold up the executor's thread once, for this many seconds.
+TIMEOUT = 5.0  # A frozen launcher may hold up the executor's thread once, for this many seconds.
 _SOFT_FILES, _HARD_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)  # The server raises its own limit later.
 
 
@@ -63,14 +63,16 @@ class Launcher:
         """Where this user's jobs keep their checkpoints. Only a job's own process may touch what is in it."""
         return home
 
-    def spawn(self, user: str, request: Request, folder: Path, *held: int, allocation: Allocation | None = None) -> int:
+    def spawn(
+        self, user: str, request: SupervisorRequest, folder: Path, *held: int, allocation: Allocation | None = None
+    ) -> int:
         """Start a supervisor, and return the FIFO of its updates. The first of `held` is the folder's lock."""
         with ExitStack() as ours:
             stops, updates = (_open_fifo(folder / name, ours) for name in (records.STOP, records.UPDATES))
             self.send(user, (stops, updates, _in_memory(request, ours), *held), allocation)
             return os.open(folder / records.UPDATES, os.O_RDONLY | os.O_NONBLOCK)
 
-    def spawn_helper(self, user: str, request: Request, *held: int) -> int:
+    def spawn_helper(self, user: str, request: SupervisorRequest, *held: int) -> int:
         """Start a process for a request that belongs to no attempt, and return a pipe with its output."""
         output, theirs = os.pipe()
         with ExitStack() as ours:
@@ -91,7 +93,7 @@ class Launcher:
             if self._unanswered:
                 self._await_answer(0)
             socket.send_fds(self._socket, [limits + b"\0" + os.fsencode(user)], files)
-            self._await_answer(PATIENCE)
+            self._await_answer(TIMEOUT)
         except ConnectionError:
             self.close()
             raise
@@ -100,7 +102,7 @@ class Launcher:
         if self._process:
             self._socket.close()
             with suppress(subprocess.TimeoutExpired):  # A frozen launcher exits when it wakes.
-                self._process.wait(PATIENCE)
+                self._process.wait(TIMEOUT)
             self._process, self._unanswered = None, False
 
     def _await_answer(self, seconds: float) -> None:
@@ -153,7 +155,7 @@ class RootLauncher(Launcher):
         return home / USERS / str(launcher.account(user, self._server_uid).pw_uid)
 
 
-def _in_memory(request: Request, stack: ExitStack) -> int:
+def _in_memory(request: SupervisorRequest, stack: ExitStack) -> int:
     """A request may hold the submitter's environment, so it is never written to a disk."""
     file = stack.enter_context(os.fdopen(os.memfd_create("request"), "wb"))
     file.write(encode(request))

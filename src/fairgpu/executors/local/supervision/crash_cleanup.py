@@ -10,14 +10,12 @@ from .processes import Process
 from .requests import CleanUp
 
 
-def kill_all(request: CleanUp) -> bool:
-    """Kill them all, and return whether the attempt was alive until now."""
-    leftovers, pause, lasted = _Leftovers(request), 0.005, request.just_died
+def kill_all(request: CleanUp) -> None:
+    leftovers, pause = _Leftovers(request), 0.005
     with owner.rights():
         while leftovers.kill():
             time.sleep(pause)
-            pause, lasted = min(2 * pause, 2.0), True
-    return lasted
+            pause = min(2 * pause, 2.0)
 
 
 class _Leftovers:

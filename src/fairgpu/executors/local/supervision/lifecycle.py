@@ -39,9 +39,9 @@ def main(request_file: int, folder: int, *held: int) -> None:
     if isinstance(request, requests.UserOperation):
         user_operations.run(request, *held)
     if isinstance(request, requests.CleanUp):
-        until_now = crash_cleanup.kill_all(request)
-        at = (None if until_now else records.last_alive(".")) or records.stamp()
-        record = records.exit_record(None, os.path.exists(records.NOTICE), request.message, at)
+        # The job may have run on after its supervisor's last sign of life, so it is charged until now.
+        crash_cleanup.kill_all(request)
+        record = records.exit_record(None, os.path.exists(records.NOTICE), request.message, records.stamp())
     else:
         owner.prctl(processes.PR_SET_CHILD_SUBREAPER, 1)
         job = request._replace(env=inside_scope.environment(request.env))

@@ -41,15 +41,15 @@ class UserOperation(NamedTuple):
     arguments: list[bytes]
 
 
-Request = RunJob | CleanUp | UserOperation
+SupervisorRequest = RunJob | CleanUp | UserOperation
 _KINDS = (RunJob, CleanUp, UserOperation)
 
 
-def encode(request: Request) -> bytes:
+def encode(request: SupervisorRequest) -> bytes:
     return marshal.dumps((_KINDS.index(type(request)), *request))
 
 
-def decode(data: bytes) -> Request:
+def decode(data: bytes) -> SupervisorRequest:
     kind, *fields = marshal.loads(data)
-    request: Request = _KINDS[kind](*fields)
+    request: SupervisorRequest = _KINDS[kind](*fields)
     return request

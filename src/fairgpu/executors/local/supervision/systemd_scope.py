@@ -13,7 +13,7 @@ import time
 from typing import NamedTuple
 
 FAILED = "systemd did not confine the job"  # The server retries a start whose error contains this.
-PATIENCE = 30
+TIMEOUT = 30
 # systemd signals every process of a scope that it stops. Programs ignore this one, but the supervisor takes it as the
 # request to give the job its notice.
 STOP_SIGNAL = signal.SIGURG
@@ -53,7 +53,7 @@ def enter(limits: Limits) -> bool:
     error = _start(name, settings)
     if "OOMPolicy" in error:  # An older systemd lacks the setting, and never stops a scope for such a kill.
         error = _start(name, [setting for setting in settings if setting[0] != "OOMPolicy"])
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not error and not cgroup().endswith(f"/{name}"):
         time.sleep(0.002)
         error = "its scope has not started" if time.monotonic() > deadline else ""
@@ -144,7 +144,7 @@ def _mount_units() -> set[str]:
 def _start(name: str, settings: list[tuple[object, ...]]) -> str:
     """Ask systemd for the scope, and return its error message, if any."""
     uid = os.geteuid()
-    command = ["busctl", "--user" if uid else "--system", f"--timeout={PATIENCE}", "call", "--"]
+    command = ["busctl", "--user" if uid else "--system", f"--timeout={TIMEOUT}", "call", "--"]
     command += ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]
     command += ["StartTransientUnit", "ssa(sv)a(sa(sv))", name, "fail", str(len(settings))]
     command += [*(str(word) for setting in settings for word in setting), "0"]
