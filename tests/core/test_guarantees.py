@@ -278,6 +278,9 @@ class Lab(RuleBasedStateMachine):
         while left := [job for job in self.scheduler.jobs.values() if job.attempt or self.fits(job.request)]:
             assert self.cluster.now < deadline, f"never finished: {[job.request for job in left]}"
             self.obey()
+            for job in left:
+                if job.held_for_overruns:  # Its owner must release it, which the scheduler never does by itself.
+                    self.scheduler.hold(job, False)
             self.scheduler.advance(self.cluster.now + 20 * MINUTE)
             for entry in list(self.live.values()):
                 self.end(entry, 0)

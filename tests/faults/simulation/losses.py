@@ -34,6 +34,7 @@ def judge_preemption(world, row, process, before, stored):
         "it has ended": process.end is not None,
         "it has just saved": at_risk <= POLICY.small_loss + slack,
         "it borrowed its GPUs": row["borrowed"] and row["number"] == 1 and _is_short(stored.jobs[row["job"]]),
+        "it held CPUs and no GPU, and kept GPUs from others": row["borrowed"] and _is_blocking(row, job),
         "the lane destroys little": in_lane and at_risk * centigpus <= POLICY.preemption_margin * WHOLE,
         "patience ran out": min(stored.time - job["queued_at"], _unheard_of(row, stored)) >= patience,
         "a promise fell due": any(_is_due(other, job, stored.time) for other in before.jobs.values()),
@@ -53,6 +54,10 @@ def judge_hold(world, job, stops):
 
 def _is_short(job):
     return 0 < job["min_runtime"] <= POLICY.debug_runtime
+
+
+def _is_blocking(row, waiting):
+    return row["gpus"] + row["fraction"] == 0 and waiting["gpus"] + waiting["fraction"] > 0
 
 
 def _unheard_of(row, stored):
