@@ -5,6 +5,10 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
+from fairgpu.errors import BadInput
+
 BUDGETS = "budgets: {language: {share: 1, budgets: {pretraining: {share: 1}}}, vision: {share: 1}}"
 SCRIPT = """\
 #!/bin/sh
@@ -130,3 +134,15 @@ def test_a_plain_command_loads_no_reader(tmp_path):
     assert not [
         name for name in ("ruamel", "fairgpu.slurm", "fairgpu.config", "fairgpu.cli.job_files.script") if name in loaded
     ]
+
+
+def test_the_python_client_refuses_directives_and_leaves_no_slurm_variable_empty(server, tmp_path):
+    client, script = server.client(), tmp_path / "job"
+    script.write_text("#!/bin/sh\necho id=$SLURM_JOB_ID\n")
+    script.chmod(0o755)
+    for command in (["./job"], ["sh", "job"], ["sh", "-c", "srun echo id=$SLURM_JOB_ID"]):
+        job = client.wait(client.submit(command, cwd=tmp_path)["id"], 60)["id"]
+        assert b"".join(client.logs(job)) == b"id=%d\n" % job
+    script.write_text("#!/bin/sh\n#SBATCH --gpus=2\ntrue\n")
+    with pytest.raises(BadInput, match="#SBATCH lines"):
+        client.submit(["./job"], cwd=tmp_path)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from fairgpu.client.address import Local, locate
 from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
-from fairgpu.client.submitting import absolute, job_body, local_file, own_environment, through_restart
+from fairgpu.client.submitting import absolute, expects_slurm, job_body, local_file, own_environment, through_restart
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks, only_data, read_output, until_ended
 from fairgpu.errors import BadInput
@@ -110,6 +110,8 @@ class Client(Budgets):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
         body = job_body(options | {"command": words})
+        if script is None and slurm is None and expects_slurm(words, cwd):
+            body["slurm"] = {"open_mode": "append"} if output else {}
         if self.is_beside_server():
             body["cwd"] = folder = absolute(cwd)
             if not (after or snapshot or os.path.isdir(folder)):  # noqa: PTH112

@@ -3,6 +3,7 @@
 # ruff: noqa: PTH100, PTH113, PTH123
 
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from fairgpu.errors import NOTHING_CHANGED, BadInput, Unavailable
 from fairgpu.units import parse_size
 
 T = TypeVar("T")
+OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 
 
@@ -29,6 +31,28 @@ def local_file(words: Sequence[str]) -> str | None:
     """Return the first word that is a relative path to a local file, which a job elsewhere would not find."""
     paths = (word.partition("=")[2] if word.startswith("-") else word for word in words)
     return next((path for path in paths if not path.startswith("/") and os.path.isfile(path)), None)
+
+
+def start_of(path: str | os.PathLike[str], size: int = 1 << 16) -> bytes:
+    """The first bytes of a plain file, and otherwise none, since reading a pipe would consume the job's input."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(size)
+    return b""
+
+
+def expects_slurm(words: Sequence[str], folder: str | os.PathLike[str] | None) -> bool:
+    """Whether the command, or a shell script that it begins with, names Slurm's variables or commands.
+
+    Only the command line translates #SBATCH lines, so a program that has them is refused.
+    """
+    starts = [start_of(os.path.join(folder or ".", word)).decode("latin-1") for word in words[:2]]  # noqa: PTH118
+    if starts and starts[0].startswith("#!") and "\n#SBATCH" in starts[0]:
+        raise BadInput(f"{words[0]} has #SBATCH lines, which the Python client does not read: use `fairgpu submit`")
+    scripts = (s for word, s in zip(words, starts, strict=False) if word.endswith(".sh") or re.match(r"#!.*sh\b", s))
+    # Every array has its own variables, with or without the rest of Slurm's.
+    return any(re.search(OF_SLURM, text.replace("SLURM_ARRAY_", "")) for text in (*words, *scripts))
 
 
 def job_body(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,20 +11,20 @@ sbatch.py        is the sbatch that a job can call
 Every submission passes through here, so the readers are imported only when there is a file to read.
 """
 
-# ruff: noqa: PTH110, PTH113, PTH123
+# ruff: noqa: PTH110, PTH113
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from fairgpu.cli.text import duration, tell
+from fairgpu.client.submitting import OF_SLURM, start_of
 from fairgpu.errors import BadInput
 from fairgpu.units import format_size
 
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _MIN_RUNTIME_OPTIONS = ("min_runtime", "spare", "debug")  # Each of these sets the minimum runtime.
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
-OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "min_runtime": duration,
     "timeout": duration,
@@ -138,15 +137,6 @@ def _report_missing(script: str) -> None:
         raise BadInput(f"there is no file {script}: check the path")
     if not shutil.which(script):
         tell(f"There is no file {script} here. The job will fail unless it finds one where it runs.", "yellow")
-
-
-def start_of(path: str | os.PathLike[str], size: int = 1 << 16) -> bytes:
-    """The first bytes of a plain file, and otherwise none, since reading a pipe would consume the job's input."""
-    with suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read(size)
-    return b""
 
 
 def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:

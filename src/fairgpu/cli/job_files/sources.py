@@ -14,8 +14,9 @@ from functools import cached_property
 from itertools import islice, pairwise
 from pathlib import Path
 
-from fairgpu.cli.job_files import OF_SLURM, SHELLS, is_for_a_shell, start_of
+from fairgpu.cli.job_files import SHELLS, is_for_a_shell
 from fairgpu.cli.job_files.shell_syntax import Command, commands
+from fairgpu.client.submitting import OF_SLURM, start_of
 from fairgpu.wire import MAX_SCRIPT
 
 MOST_FILES = 50
