@@ -162,14 +162,14 @@ def test_several_nodes_are_accepted_where_each_is_meant_to_run_the_script():
         ("set -eo pipefail; sacct | tail -1", 3, "what sacct reports"),
         ("exec > >(tee log)\nsqueue --me", 4, "only its own job"),
         ("squeue --me | tail -1", 3, "only its own job"),
-        ('echo "SLURM_TMPDIR=$SLURM_TMPDIR"\nrm -r $SLURM_TMPDIR/*', 4, "is not set here"),
-        ('# export SLURM_TMPDIR=/tmp; [ -n "$SLURM_TMPDIR" ]\nrm -r $SLURM_TMPDIR/*', 4, "is not set here"),
-        ("export SLURM_TMPDIR=$SLURM_TMPDIR", 3, "is not set here"),
-        ("rm -r -v $SLURM_TMPDIR/*", 3, "is not set here"),
-        ("[ -n $SLURM_TMPDIR ] && rm -r $SLURM_TMPDIR/*", 3, "is not set here"),
-        ('[ -d "$SLURM_TMPDIR/data" ] || cp -r data $SLURM_TMPDIR/', 3, "is not set here"),
+        ('echo "SLURM_JOBTMP=$SLURM_JOBTMP"\nrm -r $SLURM_JOBTMP/*', 4, "is not set here"),
+        ('# export SLURM_JOBTMP=/tmp; [ -n "$SLURM_JOBTMP" ]\nrm -r $SLURM_JOBTMP/*', 4, "is not set here"),
+        ("export SLURM_JOBTMP=$SLURM_JOBTMP", 3, "is not set here"),
+        ("rm -r -v $SLURM_JOBTMP/*", 3, "is not set here"),
+        ("[ -n $SLURM_JOBTMP ] && rm -r $SLURM_JOBTMP/*", 3, "is not set here"),
+        ('[ -d "$SLURM_JOBTMP/data" ] || cp -r data $SLURM_JOBTMP/', 3, "is not set here"),
         ("mkdir $SLURM_NTASKS_PER_CORE", 3, "is not set here"),
-        ("true\nrm -r $SLURM_TMPDIR/*", 4, "--env SLURM_TMPDIR=VALUE"),
+        ("true\nrm -r $SLURM_JOBTMP/*", 4, "--env SLURM_JOBTMP=VALUE"),
     ],
 )
 def test_a_command_that_would_give_another_result_is_refused(body, line, message):
@@ -184,10 +184,11 @@ def test_a_command_that_would_give_another_result_is_refused(body, line, message
         "cat > next.sh <<-'END'\nsalloc\n\tEND",
         "case $1 in\nsalloc) true ;;\nesac",
         'sbcast() { cp "$@"; }\nsbcast a b',
-        "SLURM_TMPDIR=$(mktemp -d); rm -r $SLURM_TMPDIR ${SLURM_SCRATCH:-work}",
-        'if [ -n "$SLURM_TMPDIR" ]; then cd $SLURM_TMPDIR; fi',
-        'if [ -d "$SLURM_TMPDIR" ] || [[ -n $SLURM_SCRATCH ]]; then cd $SLURM_TMPDIR; fi',
-        ": ${SLURM_TMPDIR:=/tmp}; export SLURM_SCRATCH=${SLURM_SCRATCH:-work}; ls $SLURM_TMPDIR $SLURM_SCRATCH",
+        "SLURM_JOBTMP=$(mktemp -d); rm -r $SLURM_JOBTMP ${SLURM_SCRATCH:-work}",
+        'if [ -n "$SLURM_JOBTMP" ]; then cd $SLURM_JOBTMP; fi',
+        'if [ -d "$SLURM_JOBTMP" ] || [[ -n $SLURM_SCRATCH ]]; then cd $SLURM_JOBTMP; fi',
+        ": ${SLURM_JOBTMP:=/tmp}; export SLURM_SCRATCH=${SLURM_SCRATCH:-work}; ls $SLURM_JOBTMP $SLURM_SCRATCH",
+        "rm -r $SLURM_TMPDIR/*",
         "command -v salloc >/dev/null",
         "squeue -u $USER; scontrol update JobId=$SLURM_JOB_ID Comment=$URL",
         "srun --cpu_bind=v --accel-bind=gn python train.py",
@@ -213,7 +214,7 @@ def test_a_word_too_long_for_a_path_is_not_looked_for():
 
 
 def test_a_sites_variable_may_be_given():
-    assert script("-G1", "--env", "SLURM_TMPDIR=/work", body="ls $SLURM_TMPDIR")["env"] == ("SLURM_TMPDIR=/work",)
+    assert script("-G1", "--env", "SLURM_JOBTMP=/work", body="ls $SLURM_JOBTMP")["env"] == ("SLURM_JOBTMP=/work",)
 
 
 def test_without_directives_the_flag_for_output_still_appends():

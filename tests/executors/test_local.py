@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairgpu.executors.base import Ended, Stalled
+from fairgpu.executors.base import Ended, Running, Stalled
 from fairgpu.executors.local import attempt, launcher, launcher_client, ports
 from fairgpu.executors.local.attempt import MAX_TRIES
 from fairgpu.executors.local.supervision import log_writer, records
@@ -351,6 +351,8 @@ def test_an_attempt_waits_while_its_account_cannot_be_looked_up(local, directory
     assert local.stopped(cancelled).message == records.NEVER_STARTED
     directory.add("in-ldap")
     assert (local.ended(launch).exit_code, local.log(launch)) == (0, "once\n")
+    assert local.reports(Running, launch)[0].just_launched
+    assert (local.ended(launch).launched, local.ended(cancelled).launched) == (True, False)
 
 
 def test_the_wait_for_an_account_counts_for_each_user_and_each_outage(monkeypatch):

@@ -73,6 +73,27 @@ def test_a_report_fails_only_where_a_program_would_read_it(harness, output):
     assert "no report" in lines(harness, launch)
 
 
+def test_each_attempt_has_an_empty_private_tmpdir(harness):
+    text = "set -eu; cd $SLURM_TMPDIR; ls -A; stat -c %a . | tail -c 4; srun sh -c 'touch $SLURM_TMPDIR/made'; ls"
+    for number in (1, 2):
+        launch = sbatch(harness, text, id=AttemptId(1, number))
+        assert (harness.ended(launch).exit_code, lines(harness, launch)) == (0, ["700", "made"])
+
+
+@pytest.mark.parametrize("end", ["true", "chmod 500 data", "kill -9 $PPID"])
+def test_the_tmpdir_is_deleted_however_the_script_ends(local, end):
+    launch = sbatch(local, f"set -eu; cd $SLURM_TMPDIR; mkdir data; touch data/file; pwd; {end}")
+    local.ended(launch)
+    folder = Path(lines(local, launch)[0])
+    assert folder.is_absolute() and not folder.exists()
+
+
+@pytest.mark.parametrize("how", ["env", "inherited_env"])
+def test_a_tmpdir_that_the_user_gives_is_used_and_kept(local, work, how):
+    launch = sbatch(local, 'set -u; echo kept > "$SLURM_TMPDIR/file"', **{how: {"SLURM_TMPDIR": str(work)}})
+    assert (local.ended(launch).exit_code, (work / "file").read_text()) == (0, "kept\n")
+
+
 def test_every_array_has_slurms_variables_for_arrays_and_no_others(harness):
     seen = harness.output("env | grep ^SLURM | sort", array=(7, 4), indices="2-6:2%1")
     values = {"JOB_ID": 7, "TASK_COUNT": 3, "TASK_ID": 4, "TASK_MAX": 6, "TASK_MIN": 2, "TASK_STEP": 2}

@@ -259,3 +259,24 @@ def test_nodes_that_vanish_during_a_pause_cost_no_job_and_no_reservation(rig, wo
     assert (rig.job(running)["state"], rig.node("n1")["reserved_for"]) == ("running", reserved)
     rig.hear(*([node("n0"), node("n1")] if returns else []), Paused(None))
     assert rig.job(running)["state"] == ("running" if returns else "stopping")
+
+
+@pytest.mark.parametrize("min_runtime", [0, HOUR], ids=["spare", "funded"])
+@pytest.mark.parametrize(
+    ("news", "seconds"),
+    [(Running(FIRST, 10, just_launched=True), 10), (Ended(FIRST, 126, launched=False), 0), (Running(FIRST, 10), 50)],
+    ids=["launched late", "never launched", "pulled its image"],
+)
+def test_the_wait_for_a_launch_is_not_charged(rig, min_runtime, news, seconds):
+    def charged():
+        scheduler = rig.controller.lab.scheduler
+        ledger = scheduler.pools["default"].ledger
+        return sum(account.used.total(scheduler.now) for account in (ledger.funded, ledger.spare)) / 100 / SECOND
+
+    rig.submit(1, min_runtime=min_runtime)
+    rig.clock.time += 50 * SECOND
+    rig.hear(news)
+    assert charged() == seconds
+    rig.restart()
+    rig.settle()
+    assert charged() == seconds

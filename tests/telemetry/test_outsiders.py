@@ -3,7 +3,9 @@
 import getpass
 import subprocess
 import sys
+import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -98,6 +100,22 @@ def test_an_outsider_is_named_is_not_credited_and_leaves_the_node_well(server, l
     outsider.kill()
     outsider.wait()
     assert gpus_of(server, large) == [0, 2, 3] and aside(server) == {}
+
+
+def test_reports_leave_out_a_gpu_for_as_long_as_it_is_set_aside(server, listed, outsider):
+    def available_since(since):
+        eventually(lambda: time.time() > since + 0.2)
+        start, end = (datetime.fromtimestamp(at, UTC).isoformat() for at in (since, since + 0.1))
+        return server.client().report(since=start, until=end)["available_gpu_hours"] * 3600 / 0.1
+
+    (listed / f"0.{outsider.pid}").write_text("500")
+    server.start()
+    eventually(lambda: aside(server))
+    during = time.time() + 0.1
+    assert available_since(during) == pytest.approx(3, abs=0.3)
+    (listed / f"0.{outsider.pid}").unlink()
+    eventually(lambda: not aside(server))
+    assert [available_since(since) for since in (during, time.time() + 0.1)] == pytest.approx([3, 4], abs=0.3)
 
 
 def test_memory_that_a_job_left_behind_still_makes_the_node_sick(server, listed):

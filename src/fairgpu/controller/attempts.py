@@ -23,6 +23,7 @@ from fairgpu.text import printable
 from fairgpu.units import SECOND
 
 LIVE = 0.5  # A save that is reported within so many seconds counts as now, so that a stop can follow it at no loss.
+SLOW_LAUNCH = 2 * SECOND  # A launch that takes longer was held up by the server, so the wait is not charged.
 FOREIGN_GPU_GRACE = 5  # A job that uses another job's GPU gets at most so many seconds of grace.
 
 
@@ -41,6 +42,8 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             record.stalled = sentence(seen.message)
         case Running() if attempt.staying:
             record.stalled = None
+            if seen.just_launched and (at := jobs.scheduler.now - _ago(seen)) > attempt.start + SLOW_LAUNCH:
+                jobs.scheduler.postpone(attempt, at)
             jobs.scheduler.running(attempt, _ago(seen))
         case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
             details.save_stamp = seen.stamp
@@ -50,6 +53,8 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             jobs.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():
             record.stalled = None
+            if not seen.launched:
+                seen = replace(seen, age=(jobs.scheduler.now - attempt.start) / SECOND)
             if seen.noticed and attempt.staying and seen.exit_code is not None:
                 seen = _stopped_unasked(jobs, attempt, seen)
             jobs.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)

@@ -214,7 +214,7 @@ class Controller:
         lab.windows.expire()
         self._inventory.apply(lab.nodes, lab.repairs)
         refused = reported.observe(lab.jobs, lab.tokens, self._reported)
-        self.outsiders.decide(lab.jobs)
+        self.outsiders.decide(lab.jobs, lab.nodes)
         self.health.decide(lab.repairs)
         if repairs := list(lab.repairs.changed.values()):
             self._inventory.apply(lab.nodes, lab.repairs)

@@ -67,6 +67,8 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
     retired = seen.unmanaged.intersection(device for attempt in attempts for device in attempt.slots[name])
     uuids = replace(seen, unmanaged=seen.unmanaged - retired).managed if seen.unmanaged else seen.gpus
     record = NodeRecord(name, seen.pool, uuids, round(seen.cpus * 1000), seen.memory, NodeState.READY, drain)
+    if known and known.set_aside:
+        record = replace(record, set_aside=scheduler.nodes[name].outsiders_gpus)
     # During a pause a move to another pool waits too, since a reservation on the node could not be moved.
     shifted = known is not None and (_has_shifted(scheduler, known, seen) or (paused and known.pool != seen.pool))
     if known and shifted:

@@ -60,6 +60,12 @@ class Node:
         return [index for index in indices if index not in self.unmanaged] if self.unmanaged else indices
 
     @property
+    def outsiders_gpus(self) -> int:
+        """How many devices outsiders use and no attempt holds."""
+        held = (device for attempt in self.attempts for device in attempt.slots[self.name])
+        return len(self.outsiders.keys() - held) if self.outsiders else 0
+
+    @property
     def obtainable_gpus(self) -> int:
         """The GPUs that a job could have by preempting everything that is not protected by a minimum runtime."""
         return self.room.gpus + self.preemptible_gpus + self.preemptible_shared

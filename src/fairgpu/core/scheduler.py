@@ -195,6 +195,11 @@ class Scheduler:
 
     # Reports from executors. `ago` is how long before now the thing happened.
 
+    def postpone(self, attempt: Attempt, start: int) -> None:
+        """Move the start of an attempt that the server was late to launch. Call `running` next."""
+        if attempt.phase is Phase.STARTING:
+            self.pools[attempt.pool].postpone(attempt, start)
+
     def running(self, attempt: Attempt, ago: int = 0) -> None:
         if attempt.phase is Phase.STARTING:
             lifecycle.run(attempt, max(attempt.start, self.now - ago))

@@ -104,6 +104,7 @@ class Running:
 
     id: AttemptId
     age: float = 0.0
+    just_launched: bool = False  # Nothing had been done for the attempt before then, such as pulling its image.
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +136,7 @@ class Ended:
     done: bool = False  # Every rank that a notice reached said that all its work was finished.
     requeue: bool = False  # The job asked to be queued again.
     peak_memory: int | None = None
+    launched: bool = True  # An attempt that was never launched ends as of its start, so it costs nothing.
 
 
 @dataclass(frozen=True, slots=True)

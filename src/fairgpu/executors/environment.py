@@ -69,5 +69,6 @@ def _inherited(launch: Launch) -> dict[str, str]:
     if env.get("FAIRGPU_GPU_FRACTION", "1") not in ("1", "1.0"):
         dropped += {"XLA_PYTHON_CLIENT_MEM_FRACTION"}.difference(launch.payload.env)
     if "SLURM_JOB_ID" in env or job_setup.slurm_options(launch) is not None:
-        dropped += [name for name in env if name.startswith(variables.PREFIXES) and name not in launch.payload.env]
+        given = {*launch.payload.env, *(() if "SLURM_JOB_ID" in env else ["SLURM_TMPDIR"])}
+        dropped += [name for name in env if name.startswith(variables.PREFIXES) and name not in given]
     return {name: value for name, value in env.items() if not name.startswith(tuple(dropped))}

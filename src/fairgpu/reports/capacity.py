@@ -23,7 +23,7 @@ class Capacity:
             began = (draining_since.get(node.name) or node.at) if node.state == NodeState.DRAINING else None
             draining_since[node.name] = began
             if node.state is not None and node.ends > history.since and history.pool in (None, node.pool):
-                span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)))
+                span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)) - node.set_aside)
                 _extend(self.installed[node.pool], span)
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began

@@ -260,7 +260,8 @@ class History:
     def _node_states(self) -> Subquery:
         n = node_states.c
         ends = func.coalesce(func.lead(n.at).over(partition_by=n.name, order_by=n.id), self.until).label("ends")
-        return select(n.id, n.name, n.pool, n.gpu_uuids, n.state, n.at, ends).where(n.at < self.until).subquery()
+        states = select(*n["id", "name", "pool", "gpu_uuids", "set_aside", "state", "at"], ends)
+        return states.where(n.at < self.until).subquery()
 
     def _class(self, job: Any) -> ColumnElement[str]:
         """The class of a job, named as `fairgpu export` tags it."""

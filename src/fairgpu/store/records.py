@@ -75,6 +75,7 @@ class NodeRecord:
     state: NodeState | None  # None means that the node was removed.
     drain: str | None  # A person gave this reason for draining the node.
     fault: str | None = None  # This is any other reason why it is out of service.
+    set_aside: int = 0  # Outsiders use this many of its GPUs, not counting any that a job holds too.
 
     @property
     def capacity(self) -> Resources:
@@ -278,7 +279,6 @@ def attempt_constants(attempt: Attempt) -> Columns:
         "job": attempt.job.id,
         "number": attempt.number,
         "slots": attempt.slots,
-        "started": attempt.start,
         "contract": attempt.min_runtime,
         "debug": attempt.debug,
         "pool": attempt.pool,
@@ -288,6 +288,7 @@ def attempt_constants(attempt: Attempt) -> Columns:
 
 def attempt_progress(attempt: Attempt, record: JobRecord) -> Columns:
     return {
+        "started": attempt.start,
         "running_since": attempt.running_since,
         "demoted": attempt.demoted,
         "notice": attempt.notice,
@@ -332,7 +333,8 @@ def node_row(node: NodeRecord, now: int) -> Columns:
 
 def read_node(row: Row[Any]) -> NodeRecord:
     state = row.state and NodeState(row.state)
-    return NodeRecord(row.name, row.pool, tuple(row.gpu_uuids), row.millicpus, row.memory, state, row.drain, row.fault)
+    uuids = tuple(row.gpu_uuids)
+    return NodeRecord(row.name, row.pool, uuids, row.millicpus, row.memory, state, row.drain, row.fault, row.set_aside)
 
 
 def tree_to_json(tree: BudgetTree) -> list[Columns]:

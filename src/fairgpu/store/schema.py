@@ -253,6 +253,7 @@ node_states = Table(
     Column("state", Text),  # This is null once the node is removed.
     Column("drain", Text),  # A person gave this reason for draining the node.
     Column("fault", Text),  # This is any other reason why it is out of service.
+    Column("set_aside", Integer, nullable=False, server_default="0"),  # Only outsiders use this many of its GPUs.
 )
 
 tokens = Table(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.core.node import Node
@@ -10,6 +11,7 @@ from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeSeen, Observation
 from fairgpu.health.requeueing import Crashes
 from fairgpu.state.jobs import Jobs
+from fairgpu.state.nodes import Nodes
 from fairgpu.telemetry.gpu_users import Stray, Use
 from fairgpu.text import name_gpus, printable
 from fairgpu.units import SECOND
@@ -43,10 +45,13 @@ class Outsiders:
             unseen = _held(node) if node.state is NodeState.READY else node.devices
             self._unseen_until |= dict.fromkeys(unseen, scheduler.now)
 
-    def decide(self, jobs: Jobs) -> None:
+    def decide(self, jobs: Jobs, nodes: Nodes) -> None:
         began, use = self._sample or (0, Use(""))
         for name in {use.node, *self._orphans} & jobs.scheduler.nodes.keys():
             self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
+            nodes.update(
+                replace(nodes[name], set_aside=jobs.scheduler.nodes[name].outsiders_gpus)
+            )  # Reports read this.
         for stray in use.strays:
             self._stop(jobs, use.node, stray, began)
 

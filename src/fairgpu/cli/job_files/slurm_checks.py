@@ -29,8 +29,8 @@ _MISSING = {
     "JOB_DEPENDENCY": "dependency",
     **dict.fromkeys(("TOPOLOGY_ADDR", "TOPOLOGY_ADDR_PATTERN", "SHARDS_ON_NODE")),
 }
-# Sites add folders of their own, and `rm -r $SLURM_TMPDIR/*` must never run with one unset.
-_OF_A_SITE = re.compile(r"\bSLURM_(\w{0,30}(?:TMP|TEMP|SCRATCH)\w{0,30})")
+# Sites add folders of their own, and `rm -r $SLURM_SCRATCH/*` must never run with one unset.
+_OF_A_SITE = re.compile(r"\bSLURM_(?!TMPDIR\b)(\w{0,30}(?:TMP|TEMP|SCRATCH)\w{0,30})")
 # These tests tell whether a variable is unset. `[ -n $NAME ]` does not: without its quotes it is always true.
 _TESTED = re.compile(
     r"""(?: (?:\[|\btest|&&|\|\||!|-[ao]) [ ]+ (?:-[nzdew][ ]+"\$\{? | -z[ ]+\$\{? | -v[ ]+)
@@ -96,7 +96,7 @@ def _commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
 
 
 def _set_by(command: Command) -> Iterator[str]:
-    """The SLURM_ variables that a command assigns. `echo SLURM_TMPDIR=$SLURM_TMPDIR` assigns none."""
+    """The SLURM_ variables that a command assigns. `echo SLURM_SCRATCH=$SLURM_SCRATCH` assigns none."""
     for word in command.words:
         if "SLURM_" in word:
             yield from re.findall(r"\$\{SLURM_(\w+):?=", word)

@@ -143,6 +143,14 @@ class Pool:
                 self._count_debug(attempt, attempt.start, 1)
         self._count_staying(attempt, 1)
 
+    def postpone(self, attempt: Attempt, start: int) -> None:
+        """Charge an attempt that is still starting from a later time."""
+        for at, sign in ((attempt.start, -1), (start, 1)):
+            self.ledger.charge(attempt, attempt.funded, at, sign * attempt.centigpus)
+            if attempt.debug and attempt in self.protected:
+                self._count_debug(attempt, at, sign)
+        attempt.start = start
+
     def protect(self, attempt: Attempt) -> None:
         """Move the end of the attempt's protection, which counts from when it began to run."""
         self._count_staying(attempt, -1)

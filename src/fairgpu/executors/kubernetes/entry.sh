@@ -143,6 +143,7 @@ if [ -n "$FAIRGPU_ENTRY_SLURM" ]; then
         fail 126 "A script for Slurm needs python3, 3.9 or later, on the image's PATH. Choose another --image."
     unset FAIRGPU_ENTRY_SLURM
     export FAIRGPU_SLURM=/fairgpu/run/slurm PATH="/fairgpu/run/slurm/bin:$PATH"
+    export SLURM_TMPDIR="${SLURM_TMPDIR:-/fairgpu/run/slurm/tmp}"
     [ "$SLURM_SUBMIT_DIR" != . ] || SLURM_SUBMIT_DIR=$PWD
     # Ranks meet at the first host of the list, and a node's name does not lead to its pod.
     if [ "$SLURM_NNODES" = 1 ]; then

@@ -296,7 +296,7 @@ class Attempt:
         # An attempt that is already over is reported as running too, so that time with no server up is charged.
         if not self._reported_running and (started := records.read(self._folder / records.CLAIM).get("started")):
             self._reported_running = self._has_run = True
-            self._context.report(Running(self._launch.id, records.age(started)))
+            self._context.report(Running(self._launch.id, records.age(started), just_launched=True))
         saves = records.read(self._folder / records.SAVES) if self._has_run else {}
         if saves != self._reported_saves or self._exit:
             self._reported_saves = saves
@@ -307,7 +307,8 @@ class Attempt:
             noticed, message = bool(end["noticed"]), end["message"] or None
             age, done = records.age(end["at"]), bool(saves.get("done"))
             peak = int(end["peak_memory"]) if end.get("peak_memory") else None
-            self._context.report(Ended(self._launch.id, code, noticed, message, age, done, "requeue" in saves, peak))
+            requeue, launched = "requeue" in saves, self._has_run or bool(records.read(self._folder / records.CLAIM))
+            self._context.report(Ended(self._launch.id, code, noticed, message, age, done, requeue, peak, launched))
 
     def _retry_later(self) -> None:
         self.due = time.monotonic() + self._retry

@@ -45,7 +45,7 @@ def archive() -> bytes:
 
 def install(folder: str, env: dict[str, str]) -> None:
     """Make the folder, and change `env` so that the commands are found."""
-    for name in (os.path.dirname(folder), folder, f"{folder}/bin", f"{folder}/steps"):
+    for name in (os.path.dirname(folder), folder, f"{folder}/bin", f"{folder}/steps", f"{folder}/tmp"):
         os.makedirs(name, 0o700, exist_ok=True)
     program = _write_program(folder)
     for name in NAMES:
@@ -61,14 +61,20 @@ def install(folder: str, env: dict[str, str]) -> None:
 
 def variables(folder: str, env: dict[str, str]) -> dict[str, str]:
     path = [each for each in env.get("PATH", f"/usr/local/bin:{os.defpath}").split(":") if each != f"{folder}/bin"]
-    return {FOLDER: folder, "PATH": ":".join([f"{folder}/bin", *path]), "SLURM_CONF": f"{folder}/slurm.conf"}
+    return {
+        FOLDER: folder,
+        "PATH": ":".join([f"{folder}/bin", *path]),
+        "SLURM_CONF": f"{folder}/slurm.conf",
+        "SLURM_TMPDIR": env.get("SLURM_TMPDIR") or f"{folder}/tmp",  # Slurm does not set it, but many sites do.
+    }
 
 
 def without_commands(env: dict[str, str]) -> dict[str, str]:
     """Undo what `install` did to an environment, for a job that is submitted from inside another."""
     if not (folder := env.get(FOLDER)):
         return env
-    env = {name: value for name, value in env.items() if name != FOLDER and value != f"{folder}/bash_env"}
+    ours = f"{folder}/bash_env", f"{folder}/tmp"
+    env = {name: value for name, value in env.items() if name != FOLDER and value not in ours}
     if USERS_BASH_ENV in env:
         env.setdefault("BASH_ENV", env.pop(USERS_BASH_ENV))
     if "PATH" in env:

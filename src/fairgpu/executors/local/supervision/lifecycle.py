@@ -106,6 +106,8 @@ class Supervisor:
         self._record_output(_read(output))
         self._scanner.feed(b"\n", ended)  # The last line need not be finished.
         self._report_saves()
+        if slurm := self._job.env.get(b"FAIRGPU_SLURM"):  # A runner that was killed leaves SLURM_TMPDIR behind.
+            user_operations.remove_if_left(slurm + b"/tmp")
         return self._outcome(_read(errors).decode(errors="replace"), ended)
 
     def _watch(self, output: int, claim: int) -> None:

@@ -6,6 +6,7 @@ The last line of the output is `done`, or else says what went wrong.
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NoReturn
 
 from . import owner, work_folder
@@ -25,6 +26,19 @@ def run(operation: UserOperation, *files: int) -> NoReturn:
     problem = _OPERATIONS[operation.name](*operation.arguments, *files)
     os.write(1, f"{problem or 'done'}\n".encode(errors="replace"))
     os._exit(0)
+
+
+def remove_if_left(path: bytes) -> None:
+    """Delete a folder of the job's from its supervisor, and wait for that."""
+    with suppress(OSError):
+        with owner.rights():
+            os.lstat(path)
+        if not (child := os.fork()):
+            try:
+                run(UserOperation("remove", [path]))
+            finally:
+                os._exit(1)
+        os.waitpid(child, 0)
 
 
 def _remove(*paths: bytes) -> None:
