@@ -135,7 +135,7 @@ def test_an_attempt_that_left_no_trace_is_lost_and_not_started_again(server):
 
 
 @pytest.mark.parametrize("reboot", [True, False], ids=["reboot", "supervisor killed"])
-def test_an_attempt_that_dies_unseen_is_charged_until_it_was_last_alive(server, reboot):
+def test_an_attempt_that_dies_unseen_is_charged_while_it_could_have_run(server, reboot):
     job = running(server, waiter(server, requeue=False))
     server.kill()
     claim = server.home / "attempts/1.1/claim"
@@ -150,7 +150,8 @@ def test_an_attempt_that_dies_unseen_is_charged_until_it_was_last_alive(server, 
     (attempt,) = server.start().client().wait(job, timeout=60)["attempts"]
     restart = datetime.fromisoformat(server.log.split()[0].removeprefix("time=")).timestamp()
     assert attempt["outcome"] == "lost"
-    assert datetime.fromisoformat(attempt["end"]).timestamp() < (died + restart) / 2
+    # A job can outlive its supervisor, but not its machine.
+    assert (datetime.fromisoformat(attempt["end"]).timestamp() < (died + restart) / 2) == reboot
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,8 @@ class Outsiders:
     def decide(self, jobs: Jobs, nodes: Nodes) -> None:
         began, use = self._sample or (0, Use(""))
         for name in {use.node, *self._orphans} & jobs.scheduler.nodes.keys():
-            self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
-            nodes.update(
-                replace(nodes[name], set_aside=jobs.scheduler.nodes[name].outsiders_gpus)
-            )  # Reports read this.
+            self._set_aside(jobs.scheduler, node := jobs.scheduler.nodes[name], began, use)
+            nodes.update(replace(nodes[name], set_aside=node.outsiders_gpus))  # Reports read this.
         for stray in use.strays:
             self._stop(jobs, use.node, stray, began)
 
