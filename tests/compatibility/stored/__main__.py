@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,7 +54,7 @@ def run_the_day(folder, draft):
         finally:
             day.let_all_end()
     dump = re.sub(r'("local [0-9a-f]{16} )[^"]*', rf"\g<1>{MACHINE}", dump.replace(str(server.home), HOME))
-    assert str(folder.parent) not in dump
+    assert str(folder.parent) not in dump and sys.prefix not in dump
     (draft / "database.sql").write_text(re.sub(r" +\n", "\n", dump))
     (draft / "fairgpu.yaml").write_text(CONFIG)
     return jobs

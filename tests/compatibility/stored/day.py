@@ -25,6 +25,7 @@ health:
   repair: {command: [sh, -c, 'test -e $FAIRGPU_NODE.sick && rm $FAIRGPU_NODE.sick'], tries: 1}
 """
 PRETRAINING, EVALUATION = "language/pretraining", "language/evaluation"
+LOGIN = {"inherited_env": {"PATH": "/usr/bin:/bin"}}  # Without one, the server would store its own.
 # A job starts in its checkpoint folder.
 TRAIN = "if [ -e step ]; then echo resumed; else echo 1 >step; until [ -e end ]; do sleep 0.1; done; exit 3; fi"
 
@@ -44,7 +45,7 @@ class Day:
 
     def submit(self, name, shell="true", until=None, user="ada", budget=PRETRAINING, **options):
         """Over HTTP, since the client would add this machine's folder and environment."""
-        body = {"name": name, "command": ["sh", "-c", shell], "budget": budget, "pool": "h100", **options}
+        body = {"name": name, "command": ["sh", "-c", shell], "budget": budget, "pool": "h100", **LOGIN, **options}
         status, job = self.server.http("POST", "/v1/jobs", body, self.tokens[user], {"Idempotency-Key": name})
         assert status == 201, job
         self.ids[name] = job["id"]
@@ -113,7 +114,7 @@ class Day:
         (code := self.server.folder / "code").mkdir()
         (code / "note.txt").write_text("frozen\n")
         self.submit("snapshot", "cat note.txt", snapshot=upload(self.ada._transport, str(code), "", 10, False))
-        again = {"name": "resubmitted", "pool": "h100", "min_runtime": 60, "saves": "notice"}
+        again = {"name": "resubmitted", "pool": "h100", "min_runtime": 60, "saves": "notice", **LOGIN}
         path = f"/v1/jobs/{self.ids['preempted']}/resubmit"
         assert self.server.http("POST", path, again, self.tokens["ada"])[0] == 201
         self.ada.cancel(self.submit("announced", hold=True, webhook="http://127.0.0.1:1/"))
