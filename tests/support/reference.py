@@ -57,7 +57,7 @@ def metric_table():
     counted = StepMetrics()
     counted.expect_losses([("pool", "budget", "funded")])  # A metric shows its labels only once it has a sample.
     yield from ("| Metric | Labels | Meaning |", "|---|---|---|")
-    yield from (f"| `fairgpu_{name}` | {labels} | {meaning} |" for name, (labels, meaning) in GAUGES.items())
+    yield from sorted(f"| `fairgpu_{name}` | {labels} | {meaning} |" for name, (labels, meaning) in GAUGES.items())
     for family in counted.registry.collect():
         labels = " ".join(label for label in family.samples[0].labels if label != "le")
         yield f"| `{family.name}{'_total' * (family.type == 'counter')}` | {labels} | {family.documentation} |"
