@@ -108,8 +108,8 @@ class Cluster:
         (gang,) = self._submit([Request(FLAGSHIP, FLAGSHIP, POOL, 64, Resources(8, 64_000, 768 * GIB), 8 * HOUR)])
         real, passes = search.find_victims, []
 
-        def watched(pool, request, candidates, allowed):
-            found = real(pool, request, candidates := list(candidates), allowed)
+        def watched(pool, request, candidates, *rest):
+            found = real(pool, request, candidates := list(candidates), *rest)
             if request is gang.request:
                 searches.append((len(candidates), found))
             return found
