@@ -53,8 +53,26 @@ class Resources(NamedTuple):
         return self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2] and (self[3] >= need[3] or self[0] > 0)
 
 
+class Extent:
+    """How large a request or an attempt is, in terms that let the two be compared."""
+
+    __slots__ = ()
+    each: Resources
+    centigpus: int
+
+    @property
+    def size(self) -> float:
+        """The total number of GPUs, as it is shown to people."""
+        return from_centigpus(self.centigpus)
+
+    @property
+    def bulk(self) -> tuple[int, int, int]:
+        """This key orders jobs by how hard they are to fit."""
+        return self.centigpus, self.each.millicpus, self.each.memory
+
+
 @dataclass(frozen=True, slots=True)
-class Request:
+class Request(Extent):
     """Who pays for a job, what it needs and how it may be stopped. The core never knows how long it will take."""
 
     budget: str
@@ -74,16 +92,6 @@ class Request:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "centigpus", self.nodes * self.each.centigpus)
-
-    @property
-    def size(self) -> float:
-        """The total number of GPUs, as it is shown to people."""
-        return from_centigpus(self.centigpus)
-
-    @property
-    def bulk(self) -> tuple[int, int, int]:
-        """This key orders jobs by how hard they are to fit."""
-        return self.centigpus, self.each.millicpus, self.each.memory
 
     @property
     def is_large_gang(self) -> bool:

@@ -17,7 +17,7 @@ from fairgpu.executors.base import (
     SavesAtNotice,
     Stalled,
 )
-from fairgpu.state.jobs import Jobs, JobsView
+from fairgpu.state.jobs import Jobs
 from fairgpu.store.records import Writes
 from fairgpu.text import printable
 from fairgpu.units import SECOND
@@ -29,7 +29,7 @@ FOREIGN_GPU_GRACE = 5  # A job that uses another job's GPU gets at most so many 
 
 def observe(jobs: Jobs, seen: OfAttempt) -> None:
     """Late and repeated observations are ignored."""
-    if (attempt := _live(jobs, seen.id)) is None:
+    if (attempt := jobs.live_attempt(*seen.id)) is None:
         return
     record = jobs[seen.id.job]
     details = record.details[attempt.number]
@@ -75,11 +75,6 @@ def _stopped_unasked(jobs: Jobs, attempt: Attempt, seen: Ended) -> Ended:
     return replace(seen, message="It was stopped by hand, or by a server whose decision a restored database lacks.")
 
 
-def _live(jobs: JobsView, id: AttemptId) -> Attempt | None:
-    attempt = record.job.attempt if (record := jobs.get(id.job)) else None
-    return attempt if attempt and attempt.number == id.number else None
-
-
 def sentence(text: str | None) -> str | None:
     """Make an executor's message safe to store and to show."""
     return text and printable(text[:1000])
@@ -103,7 +98,7 @@ def instruct(jobs: Jobs, executor: Executor, events: Iterable[Event], writes: Wr
 def resync(jobs: Jobs, executor: Executor, maybe_ended: Iterable[AttemptId] = ()) -> None:
     """Repeat the call for every live attempt, so that the executor reports each again. Forget the ended ones."""
     for id in sorted(maybe_ended):
-        if not _live(jobs, id):
+        if not jobs.live_attempt(*id):
             executor.forget(id)
     for record in jobs.values():
         if record.job.attempt:

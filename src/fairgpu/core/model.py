@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairgpu.spec import Request, Resources
-from fairgpu.units import AT_NOTICE, from_centigpus
+from fairgpu.spec import Extent, Request, Resources
+from fairgpu.units import AT_NOTICE
 
 if TYPE_CHECKING:
     from fairgpu.core.node import Node
@@ -180,7 +180,7 @@ _STAYING = (Phase.STARTING, Phase.RUNNING)
 
 
 @dataclass(eq=False, slots=True)
-class Attempt:
+class Attempt(Extent):
     """One run of a job.
 
     The attempt owns its allocation: `slots`, `each`, `pool` and `budget`. They default to what the job requested, and
@@ -231,16 +231,6 @@ class Attempt:
     def staying(self) -> bool:
         """Whether the attempt holds its GPUs and has not been told to stop."""
         return self.phase in _STAYING
-
-    @property
-    def size(self) -> float:
-        """The number of GPUs that the attempt holds."""
-        return from_centigpus(self.centigpus)
-
-    @property
-    def bulk(self) -> tuple[int, int, int]:
-        """Compares with `Request.bulk`."""
-        return self.centigpus, self.each.millicpus, self.each.memory
 
     @property
     def funded(self) -> bool:

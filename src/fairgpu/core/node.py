@@ -60,10 +60,13 @@ class Node:
         return [index for index in indices if index not in self.unmanaged] if self.unmanaged else indices
 
     @property
+    def held_devices(self) -> set[int]:
+        return {device for attempt in self.attempts for device in attempt.slots[self.name]}
+
+    @property
     def outsiders_gpus(self) -> int:
         """How many devices outsiders use and no attempt holds."""
-        held = (device for attempt in self.attempts for device in attempt.slots[self.name])
-        return len(self.outsiders.keys() - held) if self.outsiders else 0
+        return len(self.outsiders.keys() - self.held_devices) if self.outsiders else 0
 
     @property
     def obtainable_gpus(self) -> int:
@@ -108,7 +111,7 @@ class Node:
         return free.covers(each)
 
     def free_devices(self) -> list[int]:
-        held = {device for attempt in self.attempts for device in attempt.slots[self.name]}
+        held = self.held_devices
         held.update(self.aside, self.unchecked)
         return [device for device in self.devices if device not in held]
 

@@ -85,6 +85,11 @@ def slurm_options(launch: Launch) -> Sbatch | None:
     return launch.payload.slurm
 
 
+def exports_all(given: Sbatch) -> bool:
+    """Whether --export lets the job inherit its submitter's environment."""
+    return "ALL" in given.get("export", "ALL").upper().split(",")
+
+
 def slurm_folder(script_folder: str) -> str:
     return f"{script_folder}/.slurm"
 
@@ -114,7 +119,7 @@ def _runner_job(launch: Launch, given: Sbatch, rank: int, script_folder: str, in
         "script": f"{script_folder}/{script_name(launch)}",
         "submitted": str(PurePosixPath(given.get("submit_dir") or launch.payload.cwd or "", launch.payload.command[0])),
         "python": None if in_pod else sys.executable,
-        "login": not in_pod and "ALL" not in given.get("export", "ALL").upper().split(","),
+        "login": not in_pod and not exports_all(given),
         "login_path": "PATH" not in launch.env,
         "memory": launch.memory >> 20,
         "whole_gpus": launch.fraction == 1,

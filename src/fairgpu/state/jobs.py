@@ -38,6 +38,11 @@ class JobsView(ReadOnly[int, JobRecord]):
     def last_id(self) -> int:
         return self._last_id
 
+    def live_attempt(self, job: int, number: int) -> Attempt | None:
+        """The job's attempt of that number, unless it has ended."""
+        attempt = record.job.attempt if (record := self.get(job)) else None
+        return attempt if attempt and attempt.number == number else None
+
     def find(self, id: int) -> JobRecord | Array:
         found = self._items.get(id) or self.arrays.get(id) or self._store.job(id) or self._store.array(id)
         if found is None:

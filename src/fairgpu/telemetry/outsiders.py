@@ -42,7 +42,7 @@ class Outsiders:
     def note_holders(self, scheduler: SchedulerView) -> None:
         """Call this before the step's observations, so that even the briefest attempt is noted."""
         if self._sample and (node := scheduler.nodes.get(self._sample[1].node)):
-            unseen = _held(node) if node.state is NodeState.READY else node.devices
+            unseen = node.held_devices if node.state is NodeState.READY else node.devices
             self._unseen_until |= dict.fromkeys(unseen, scheduler.now)
 
     def decide(self, jobs: Jobs, nodes: Nodes) -> None:
@@ -54,7 +54,7 @@ class Outsiders:
             self._stop(jobs, use.node, stray, began)
 
     def _set_aside(self, scheduler: Scheduler, node: Node, began: int, use: Use) -> None:
-        held, now = _held(node), scheduler.now
+        held, now = node.held_devices, scheduler.now
         # The sample may have mistaken a job that started meanwhile for an outsider.
         new = {gpu for attempt in node.attempts if attempt.start >= began for gpu in attempt.slots[node.name]}
         outsiders = {gpu: users for gpu, users in use.outsiders.items() if gpu not in new}
@@ -70,19 +70,14 @@ class Outsiders:
         scheduler.set_outsiders(node, outsiders, frozenset(unchecked if node.state is NodeState.READY else ()))
 
     def _stop(self, jobs: Jobs, node: str, stray: Stray, began: int) -> None:
-        record = jobs.get(stray.attempt.job)
-        if not (record and (attempt := record.job.attempt) and attempt.number == stray.attempt.number):
+        if (attempt := jobs.live_attempt(*stray.attempt)) is None:
             return
-        cause = f"job {record.job.label} used its GPU {stray.gpu}"
+        cause = f"job {attempt.job.label} used its GPU {stray.gpu}"
         self._crashes.requeue_failed(jobs, node, (stray.gpu,), cause, since=began - round(stray.age * SECOND))
         if attempt.staying:
             own = name_gpus(gpus) if (gpus := attempt.slots.get(node)) else "no GPU"
-            record.details[attempt.number].message = (
+            jobs[attempt.job.id].details[attempt.number].message = (
                 f"It was stopped because its process {stray.pid} used GPU {stray.gpu}, and it was given {own}. "
                 "Leave CUDA_VISIBLE_DEVICES as the job gets it, and ask for as many --gpus as it uses."
             )
             jobs.scheduler.force(attempt, Outcome.FAILED)
-
-
-def _held(node: Node) -> set[int]:
-    return {gpu for attempt in node.attempts for gpu in attempt.slots[node.name]}

@@ -53,15 +53,15 @@ BUGS = {
     # 2. GPUs
     "free-a-gpu-at-the-notice": Bug(
         "core/node.py",
-        "held = {device for attempt in self.attempts for",
-        "held = {device for attempt in self.attempts if attempt.notice is None for",
+        "return {device for attempt in self.attempts for",
+        "return {device for attempt in self.attempts if attempt.notice is None for",
     ),
     "take-silence-for-an-end": before(
         "controller/attempts.py",
         "            record.stalled = sentence(seen.message)",
         "jobs.scheduler.ended(attempt, None)",
     ),
-    "apply-old-news-to-a-new-attempt": Bug("controller/attempts.py", " and attempt.number == id.number", ""),
+    "apply-old-news-to-a-new-attempt": Bug("state/jobs.py", " and attempt.number == number", ""),
     "overfill-a-shared-gpu": Bug("core/node.py", "is None else (device,)", "is None else (0,)"),
     # 3. Starts
     "instruct-before-commit": before(

@@ -13,6 +13,7 @@ from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
+from fairgpu.executors.job_setup import exports_all
 from fairgpu.slurm import array_indices
 from fairgpu.spec import UNSET, JobSpec, Origin, Request
 from fairgpu.state.callers import Caller
@@ -30,7 +31,7 @@ DEFAULT_GRACE = 30 * SECOND
 def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
     """Refuse a job that the executor could never run, and drop the variables that the job will not inherit."""
     inherited, slurm = spec.payload.inherited_env if executor.inherits_env else {}, spec.payload.slurm
-    if slurm and "ALL" not in slurm.get("export", "ALL").upper().split(","):  # Slurm still passes the umask.
+    if slurm and not exports_all(slurm):  # Slurm still passes the umask.
         inherited = {name: value for name, value in inherited.items() if name == "FAIRGPU_UMASK"}
     spec = spec.updated(user=user, inherited_env=inherited)
     executor.check(spec)
