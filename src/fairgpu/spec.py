@@ -53,6 +53,15 @@ class Resources(NamedTuple):
         return self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2] and (self[3] >= need[3] or self[0] > 0)
 
 
+class Held(NamedTuple):
+    """What an attempt really holds on one node. Slurm chooses this itself, and it may differ from node to node."""
+
+    gpus: tuple[int, ...] = ()  # These are indices.
+    millicpus: int = 0
+    memory: int = 0
+    fraction: int = 0  # If the attempt shares its one GPU, it has so many centigpus of it.
+
+
 class Extent:
     """How large a request or an attempt is, in terms that let the two be compared."""
 
@@ -88,6 +97,8 @@ class Request(Extent):
     grace: int = 0  # This is the time from the notice to the kill.
     pools: tuple[str, ...] = ()  # If several pools will do, these are all of them, and `pool` is the current one.
     saves: int | None = None  # The owner says that the job saves AT_NOTICE, or this often. None means never.
+    within: frozenset[str] | None = None  # The job may run only on these nodes. None means any node of its pools.
+    including: frozenset[str] = frozenset()  # The job's nodes must include these.
     centigpus: int = field(init=False)  # This is the total over all nodes.
 
     def __post_init__(self) -> None:

@@ -15,7 +15,8 @@ from tests.support.waiting import eventually
 
 HOME = "/var/lib/fairgpu"
 USERS = ("ada", "bo", "cy")
-SETUP = """
+# It gives a mount namespace the users and an installation of fairgpu that they can read.
+ACCOUNTS = """
 set -e
 umask 022
 mount -t tmpfs -o mode=755 tmpfs "$scratch"
@@ -38,6 +39,8 @@ for name in ada bo cy; do
     echo "$name:x:$uid:" >> /etc/group
     install -d -m 700 -o $uid -g $uid /home/$name
 done
+"""
+SETUP = f"""{ACCOUNTS}
 echo ready
 exec "$python" -c 'import signal, sys; signal.signal(signal.SIGCHLD, signal.SIG_IGN); sys.stdin.read()'
 """
@@ -51,6 +54,19 @@ def _public_python():
     return lacking("no Python of this version can be read by other accounts: apt install python3")
 
 
+def accounts_env(scratch, first_uid):
+    """The variables that ACCOUNTS needs."""
+    scratch.mkdir()
+    return {
+        "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+        "scratch": scratch,
+        "python": _public_python(),
+        "packages": sysconfig.get_path("purelib"),
+        "source": Path(fairgpu.__file__).parents[1],
+        "uid": str(first_uid),
+    }
+
+
 class Machine:
     """Skips the test without root, except in CI, where that is a failure. Pids are those of the namespace."""
 
@@ -58,17 +74,9 @@ class Machine:
         if os.geteuid() or subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"]).returncode:
             lacking("real accounts need root, and the right to make namespaces")
         self._log, self.server = folder / "server.log", None
-        (folder / "scratch").mkdir()
         first = random.randrange(40_000, 60_000)
         self.uids = {name: first + number for number, name in enumerate(USERS, 1)}
-        env = {
-            "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
-            "scratch": folder / "scratch",
-            "python": _public_python(),
-            "packages": sysconfig.get_path("purelib"),
-            "source": Path(fairgpu.__file__).parents[1],
-            "uid": str(first),
-        }
+        env = accounts_env(folder / "scratch", first)
         command = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", SETUP]
         self._holder = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout.readline() == b"ready\n"

@@ -5,12 +5,14 @@ every call is safe to repeat. An executor that cannot tell what became of an att
 `Ended` is a statement that every process is gone and the GPUs may be reused.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.model import Outcome, State
 from fairgpu.snapshots.store import SnapshotStore
-from fairgpu.spec import JobSpec, Payload, Request
+from fairgpu.spec import Held, JobSpec, Payload, Request
 from fairgpu.units import SECOND
 
 if TYPE_CHECKING:
@@ -105,6 +107,15 @@ class Running:
     id: AttemptId
     age: float = 0.0
     just_launched: bool = False  # Nothing had been done for the attempt before then, such as pulling its image.
+    held: Mapping[str, Held] | None = None  # If the engine chose the resources itself, these replace the plan's.
+
+
+@dataclass(frozen=True, slots=True)
+class Declined:
+    """The engine would not start the attempt, and never will. It costs nothing, and its job is tried again later."""
+
+    id: AttemptId
+    message: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +148,9 @@ class Ended:
     requeue: bool = False  # The job asked to be queued again.
     peak_memory: int | None = None
     launched: bool = True  # An attempt that was never launched ends as of its start, so it costs nothing.
+    # The engine decides the life of a job that it reported, so it gives both of these.
+    outcome: Outcome | None = None  # This is how it saw the attempt end. After a notice, our own cause counts instead.
+    fate: State | None = None  # The job is QUEUED again, or has this final state.
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,29 +192,68 @@ class Paused:
     reason: str | None
 
 
+class RunEnd(NamedTuple):
+    age: float
+    outcome: Outcome
+    exit_code: int | None
+
+
+class Run(NamedTuple):
+    """One run of a reported job, as its engine recorded it, whoever started it."""
+
+    handles: tuple[str, ...]  # They tell the job's runs apart. A run that we started has those of its `Prepared`.
+    held: Mapping[str, Held]
+    age: float  # It began so many seconds ago.
+    end: RunEnd | None = None
+
+
+class Number(NamedTuple):
+    """The id by which people know a job in its engine. It becomes the job's id here too."""
+
+    id: int  # For a task, this is its array's.
+    index: int | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class JobSeen:
-    """A job that was submitted to Slurm or Kubernetes waits for us to schedule it. It may be reported repeatedly.
+    """All that is known of a job that was submitted to Slurm or Kubernetes. Report it again whenever that changes.
 
-    The controller queues it once, and then starts and stops it like any other, with `reference` in its payload.
+    The controller starts and stops the job like any other, with `reference` in its payload. It adopts as attempts the
+    runs that it does not know, and calls `start` for one that is live. Between `start` and `forget` the attempt's own
+    observations count instead of `runs` and `ended`, so report the job again after `forget`.
     """
 
     user: str
-    reference: str  # This is its name there. Never use one again for another job, even after this one has ended.
-    spec: JobSpec  # It has no command and is no array. Report each task as a job.
-    refuse: Callable[[str], None]  # It is told why the job was not queued, and must not block. You may report it again.
+    reference: str  # This is its name there.
+    spec: JobSpec  # It has no command and is no array. Its budget is the account that the job names, if any.
+    number: Number | None = None
+    age: float = 0.0  # It was submitted so many seconds ago.
+    eligible_age: float | None = None  # It has been free to start for so long. None means since its submission.
+    requeued: bool = False  # It has run before. Otherwise it is not an ended job that had the same number.
+    watched: bool = False  # The engine alone decides when it starts and stops. We only keep its accounts.
+    barred: str | None = None  # This sentence says why it may not start now, such as a dependency.
+    at_once: int | None = None  # At most so many tasks of its array may run together.
+    runs: tuple[Run, ...] = ()  # They are in order, and only the last may be live.
+    ended: tuple[State, float] | None = None  # It reached this final state so many seconds ago.
 
 
 @dataclass(frozen=True, slots=True)
 class JobGone:
-    """A job that was reported no longer exists, so the controller cancels it. A live attempt still needs `Ended`."""
+    """A reported job has vanished with no record of its end. A live attempt still needs `Ended`."""
 
     user: str
     reference: str
 
 
-OfJob = JobSeen | JobGone
-OfAttempt = Prepared | Stalled | Running | Saved | SavesAtNotice | Ended
+@dataclass(frozen=True, slots=True)
+class AccountsSeen:
+    """The engine's own tree of accounts, from which the budgets follow. Report it before the jobs that name them."""
+
+    tree: BudgetTree
+
+
+OfJob = JobSeen | JobGone | AccountsSeen
+OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | Ended
 OfCluster = NodeSeen | NodeGone | Paused
 Observation = OfJob | OfAttempt | OfCluster
 
@@ -223,9 +276,37 @@ class Finished(NamedTuple):
         return [AttemptId(self.id, number) for number in range(1, self.attempts + 1)]
 
 
+class Engine(Protocol):
+    """The system to which people submit the jobs that an executor reports.
+
+    It remains the truth about those jobs. So people's commands are passed on to it, and their effects come back as
+    observations. A command blocks, may come from any thread, and raises FairgpuError if it is refused.
+    """
+
+    def expect(self, jobs: Mapping[str, str]) -> None:
+        """Report every job again, and also the fate of these unfinished ones, given with their users. Never blocks."""
+
+    def explain(self, reasons: Mapping[str, str]) -> None:
+        """Show people why these jobs wait, where they would look. Never blocks."""
+
+    def set_drained(self, node: str, reason: str | None) -> None:
+        """Have the engine show our drain of a node, or its end. Never blocks."""
+
+    def cancel(self, references: Collection[str]) -> None: ...
+
+    def hold(self, references: Collection[str], held: bool, by_owner: bool) -> None: ...
+
+    def update(self, references: Collection[str], changes: Mapping[str, int | str | None]) -> None:
+        """Change the fields of the jobs' requests that are named."""
+
+
 class Executor(Protocol):
     snapshots: SnapshotStore  # The executor finds `Payload.snapshot` here, and so does a standby's.
     inherits_env: bool  # If it is false, `Payload.inherited_env` is dropped before it is stored.
+
+    @property
+    def engine(self) -> Engine | None:
+        """An executor that reports jobs has one."""
 
     @property
     def interactive(self) -> "Interactive":

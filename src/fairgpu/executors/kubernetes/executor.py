@@ -28,6 +28,7 @@ class KubernetesExecutor:
         self._installation = installation
         self._settings = settings
         self._logs = logs
+        self.engine = None
         self.interactive = PodInteractive(endpoint, installation, settings, logs)
         self.snapshots = SnapshotStore(logs.snapshots)
         self._guard = threading.Lock()  # This keeps a call from going to a loop that was closed.

@@ -39,6 +39,7 @@ class LocalExecutor:
         self._launcher = launcher or Launcher()
         self._home = home.resolve()
         self._node = node
+        self.engine = None
         self.interactive = LocalInteractive(self._folder)
         self.as_user = AsUser(self._launcher, self._home, self._call)
         self.snapshots = state_folder.snapshots_in(self._home)

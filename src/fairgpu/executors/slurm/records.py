@@ -1,0 +1,116 @@
+"""What Slurm says of its jobs, nodes and partitions. Times are Unix seconds, and lengths of time are seconds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+TWIN_SUFFIX = "-fairgpu"
+
+
+class Gres(NamedTuple):
+    """An amount of a generic resource, such as gpu:h100:2."""
+
+    name: str
+    type: str | None
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmJob:
+    """One job, one task of an array, or one part of a heterogeneous job."""
+
+    id: str  # This is how people type it: 18, 18_3 or 20+1.
+    user: str
+    state: str  # This is Slurm's own word, such as PENDING or COMPLETING.
+    name: str = ""
+    account: str = ""
+    qos: str = ""
+    partitions: tuple[str, ...] = ()
+    reason: str = ""
+    dependency: str = ""
+    comment: str = ""
+    admin_comment: str = ""
+    priority: int = 1  # A job that is held has 0.
+    nice: int = 0
+    submitted: int = 0  # A requeue resets it.
+    eligible: int | None = None
+    started: int | None = None
+    ended: int | None = None
+    time_limit: int | None = None
+    time_min: int | None = None
+    min_nodes: int = 1
+    max_nodes: int | None = None
+    tasks: int = 1
+    tasks_per_node: int | None = None
+    cpus: int = 1  # This is the total over all nodes.
+    cpus_per_task: int = 1
+    cpus_per_node: int = 1
+    cpus_per_gpu: int | None = None
+    # Memory is in bytes, and at most one of these is set. 0 for each node means all of it.
+    memory_per_node: int | None = None
+    memory_per_cpu: int | None = None
+    memory_per_gpu: int | None = None
+    gres_per_node: tuple[Gres, ...] = ()
+    gres_per_job: tuple[Gres, ...] = ()
+    gres_per_task: tuple[Gres, ...] = ()
+    gres_per_socket: tuple[Gres, ...] = ()
+    exclusive: bool = False
+    features: str = ""
+    required_nodes: tuple[str, ...] = ()
+    excluded_nodes: tuple[str, ...] = ()
+    reservation: str = ""
+    at_once: int | None = None  # This is the limit after the % of its array.
+    nodes: tuple[str, ...] = ()  # It runs on these, or last did.
+    restarts: int = 0
+    requeue: bool = True
+    batch: bool = True  # The jobs of srun and salloc are not, and cannot be requeued.
+    wait_status: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SlurmNode:
+    name: str
+    states: frozenset[str]  # These are Slurm's own words, such as IDLE, DRAIN or NOT_RESPONDING.
+    cpus: int
+    memory: int
+    threads_per_core: int = 1
+    gres: tuple[Gres, ...] = ()
+    features: frozenset[str] = frozenset()
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Partition:
+    name: str
+    state: str  # This is UP, DOWN, DRAIN or INACTIVE.
+    nodes: frozenset[str]
+    settings: Mapping[str, str] = field(default_factory=dict)  # These are all that `scontrol show partition` prints.
+
+
+class Booking(NamedTuple):
+    """One of Slurm's own advance reservations."""
+
+    name: str
+    nodes: frozenset[str]
+    starts: int
+    ends: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    """Slurm as it was last read."""
+
+    jobs: Mapping[str, SlurmJob]
+    nodes: Mapping[str, SlurmNode]
+    partitions: Mapping[str, Partition]
+    bookings: tuple[Booking, ...] = ()
+    config: Mapping[str, str] = field(default_factory=dict)  # This is what `scontrol show config` prints.
+
+
+def twin_of(partition: str) -> str:
+    """The jobs of a governed partition wait in it, and are moved to its twin to run."""
+    return partition + TWIN_SUFFIX
+
+
+def home_of(partition: str) -> str:
+    return partition.removesuffix(TWIN_SUFFIX)
