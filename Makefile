@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test test-chaos test-mutants test-torch test-vm test-gpu lint record-surface record-format
+.PHONY: demo docs test test-chaos test-mutants test-slurm test-torch test-vm test-gpu lint record-surface record-format
 
 demo: .venv/.installed
 	@$(BIN)/fairgpu demo
@@ -15,6 +15,11 @@ test-chaos: .venv/.installed-dev
 
 test-mutants: .venv/.installed-dev
 	$(BIN)/python -m tests.faults.planted
+
+# CI has Slurm 22.05. This repeats its tests on Debian 13's 24.11, with a database and without.
+test-slurm: .venv/.installed-dev
+	FAIRGPU_TEST_SLURM=24.11 $(BIN)/pytest -q -n 3 tests/slurm
+	FAIRGPU_TEST_SLURM=24.11 FAIRGPU_TEST_SLURMDBD=no $(BIN)/pytest -q -n 3 tests/slurm
 
 # PyTorch is large, so it gets an environment of its own, and CI leaves this out.
 TORCH ?= .venv/torch

@@ -12,12 +12,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 from tests.support.machine import ACCOUNTS, USERS, accounts_env
 from tests.support.needs import lacking
 from tests.support.waiting import eventually
 
 LOCAL_SLURM = Path(__file__).with_name("local-slurm")
 FIRST_UID = 47_000
+NEWER = os.environ.get("FAIRGPU_TEST_SLURM") == "24.11"
+HAS_DATABASE = os.environ.get("FAIRGPU_TEST_SLURMDBD") != "no"
+needs_database = pytest.mark.skipif(not HAS_DATABASE, reason="this Slurm has no accounts, QOS or sacct")
+COMMANDS = "sacct sacctmgr salloc sbatch scancel scontrol sinfo squeue srun sshare".split()
 # Ada works in vision, Bo in language, and Cy in both.
 ASSOCIATIONS = """
 add account vision fairshare=3
@@ -44,7 +50,8 @@ class SlurmCluster:
             env = os.environ | {"BEFORE_BOOT": before, "EXTRA_CONF": conf}
             subprocess.run([LOCAL_SLURM, "up", self.conf.parent], env=env, check=True)
             self._pid = int((self.conf.parent / "init.pid").read_text())
-            self.out("root", "xargs -L1 sacctmgr -i", input=ASSOCIATIONS)
+            if HAS_DATABASE:
+                self.out("root", "xargs -L1 sacctmgr -i", input=ASSOCIATIONS)
             eventually(lambda: self.run("cy", "sbatch --test-only --wrap true").returncode == 0)
         except BaseException:
             self.close()
@@ -122,7 +129,19 @@ class SlurmCluster:
         with Path("/proc/thread-self/ns/net").open() as ours, Path(f"/proc/{self._pid}/ns/net").open() as theirs:
             join(theirs)
             try:
-                with mock.patch.dict(os.environ, SLURM_CONF=str(self.conf)):
+                with mock.patch.dict(os.environ, SLURM_CONF=str(self.conf), PATH=self._path_to_commands()):
                     yield
             finally:
                 join(ours)
+
+    def _path_to_commands(self):
+        """The newer Slurm's commands exist only inside the cluster, so scripts lead there."""
+        if not NEWER:
+            return os.environ["PATH"]
+        folder = self.folder / "bin"
+        if not folder.exists():
+            folder.mkdir()
+            for name in COMMANDS:
+                (folder / name).write_text(f'#!/bin/sh\nexec nsenter -t {self._pid} -m -w. /usr/bin/{name} "$@"\n')
+                (folder / name).chmod(0o755)
+        return f"{folder}:{os.environ['PATH']}"
