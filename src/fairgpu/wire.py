@@ -472,6 +472,14 @@ class Info(TypedDict):
     max_grace: float
 
 
+class Slurm(TypedDict):
+    """What the server does in Slurm."""
+
+    cluster: str | None  # None means that it follows no Slurm cluster.
+    account: str  # It runs Slurm's commands as this user.
+    governed: list[str]  # It was told to govern these partitions, and only watches the others.
+
+
 class Token(TypedDict):
     """A bearer token's record. The secret itself is not stored."""
 

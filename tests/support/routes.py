@@ -81,6 +81,9 @@ ROUTES = {
     "GET /v1/maintenance": (USERS, 200),
     "POST /v1/maintenance": (ADMIN, 201, {"delay": 10**8, "duration": 60}),
     "DELETE /v1/maintenance/{id}": (ADMIN, 200),
+    "GET /v1/slurm": (USERS, 200),
+    "PUT /v1/slurm/governed/{partition}": (ADMIN, 400),  # tests/slurm has this one for real
+    "DELETE /v1/slurm/governed/{partition}": (ADMIN, 200),
     "POST /v1/sign-in": (USERS, 201),
     "DELETE /v1/sign-in": (USERS, 204),
     "POST /v1/tokens": (OWNER, 201, {"user": "member"}),

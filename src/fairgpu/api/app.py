@@ -21,6 +21,7 @@ from fairgpu.api.routes import (
     nodes,
     previews,
     reports,
+    slurm,
     snapshots,
     status,
     tokens,
@@ -32,7 +33,7 @@ from fairgpu.controller.controller import Controller
 
 MAX_BODY = 2 << 20
 # Routes are tried in order, so the busiest come first.
-_ROUTES = (jobs, logs, tokens, websockets, snapshots, status, nodes, budgets, previews, reports, metrics)
+_ROUTES = (jobs, logs, tokens, websockets, snapshots, status, nodes, budgets, previews, reports, metrics, slurm)
 
 
 def create_app(

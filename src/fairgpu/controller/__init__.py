@@ -4,6 +4,7 @@ controller.py         the thread and its step
 lab.py                the states that it holds in memory, and the read-only view of them
 attempts.py           instructions to the executor, and observations from it
 inventory.py          each node's state, from what the executor sees
+governed.py           the partitions of Slurm that the server was told to govern
 jobs/                 commands on jobs, and jobs as the API shows them; nodes.py and tokens.py do the same for theirs
 webhooks/             calls to webhooks
 metrics.py            what Prometheus reads

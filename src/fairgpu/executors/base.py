@@ -286,6 +286,9 @@ class Engine(Protocol):
     def expect(self, jobs: Mapping[str, str]) -> None:
         """Report every job again, and also the fate of these unfinished ones, given with their users. Never blocks."""
 
+    def govern(self, partitions: Collection[str]) -> None:
+        """Decide for the jobs of these partitions, and only watch the rest. It may precede `open`. Never blocks."""
+
     def explain(self, reasons: Mapping[str, str]) -> None:
         """Show people why these jobs wait, where they would look. Never blocks."""
 

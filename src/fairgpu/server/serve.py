@@ -25,6 +25,7 @@ from fairgpu.budgets.settings import weak_minimums
 from fairgpu.budgets.state import Budgets
 from fairgpu.budgets.wording import differences
 from fairgpu.config import Config, load_config
+from fairgpu.controller import governed
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.file_cleaner import Cleaner
 from fairgpu.core.budgets import BudgetTree
@@ -193,6 +194,7 @@ class _Server:
         if moved and live:
             sites.abandon(store, policy, clock)
         store.move_to(self._site)
+        governed.instruct(store, executor)
 
         health = Health(self._settings.health, self._home.absolute() / "repairs", store.must_lead)
         self._stack.callback(health.close)

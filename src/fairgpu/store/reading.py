@@ -56,6 +56,10 @@ class Reader:
     def last_site(self) -> tuple[Site | None, int]:
         return last_site(self._reader)
 
+    def governed(self) -> list[str]:
+        with self.reading() as db:
+            return db.scalar(select(server.c.governed)) or []
+
     def budgets(self) -> BudgetTree | None:
         with self.reading() as db:
             newest = db.scalar(select(budget_trees.c.budgets).order_by(budget_trees.c.version.desc()).limit(1))

@@ -77,6 +77,7 @@ server = Table(
     Column("boot_id", Text, nullable=False),
     Column("boot_time", BigInteger, nullable=False),  # That boot was at this time, by the server's clock.
     Column("site", Json),  # The live attempts run here.
+    Column("governed", Json),  # The server was told to govern these partitions of Slurm.
 )
 
 # Each row is a tree that has been in force, with its grants laid over it.

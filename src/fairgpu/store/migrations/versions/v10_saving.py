@@ -27,6 +27,7 @@ def upgrade() -> None:
     op.add_column("attempts", sa.Column("lost", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("attempts", sa.Column("borrowed", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("attempts", sa.Column("peak_memory", sa.BigInteger()))
+    op.add_column("server", sa.Column("governed", sa.Text()))
     op.add_column("node_states", sa.Column("set_aside", sa.Integer(), nullable=False, server_default="0"))
 
     op.create_table(
