@@ -235,6 +235,8 @@ class JobSeen:
     at_once: int | None = None  # At most so many tasks of its array may run together.
     runs: tuple[Run, ...] = ()  # They are in order, and only the last may be live.
     ended: tuple[State, float] | None = None  # It reached this final state so many seconds ago.
+    reason: str | None = None  # This sentence is the engine's own reason why a watched job waits.
+    account_checked: bool = False  # The engine has made sure that the user may charge the account.
 
 
 @dataclass(frozen=True, slots=True)
@@ -252,7 +254,14 @@ class AccountsSeen:
     tree: BudgetTree
 
 
-OfJob = JobSeen | JobGone | AccountsSeen
+@dataclass(frozen=True, slots=True)
+class HistorySeen:
+    """Every job that ended more than `age` seconds ago has been reported, as far back as the executor ever looks."""
+
+    age: float = 0.0
+
+
+OfJob = JobSeen | JobGone | AccountsSeen | HistorySeen
 OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | Ended
 OfCluster = NodeSeen | NodeGone | Paused
 Observation = OfJob | OfAttempt | OfCluster
@@ -276,15 +285,33 @@ class Finished(NamedTuple):
         return [AttemptId(self.id, number) for number in range(1, self.attempts + 1)]
 
 
+class Spelling(NamedTuple):
+    """How people say things to an engine, for messages. The keys that are missing are said as to fairgpu."""
+
+    name: str = "its own scheduler"
+    commands: Mapping[str, str] = {}  # The keys are cancel, hold, release and update, and {} stands for the reference.
+    options: Mapping[str, str] = {}  # The keys are fairgpu's options, such as --budget, and {} stands for the value.
+
+    def option(self, flag: str, value: object = "") -> str:
+        return self.options.get(flag, f"{flag} {{}}").format(value).strip()
+
+
 class Engine(Protocol):
     """The system to which people submit the jobs that an executor reports.
 
     It remains the truth about those jobs. So people's commands are passed on to it, and their effects come back as
-    observations. A command blocks, may come from any thread, and raises FairgpuError if it is refused.
+    observations. A command blocks, may come from any thread, and raises FairgpuError if it is refused. The number of
+    an array, as a reference, stands for all its tasks.
     """
 
-    def expect(self, jobs: Mapping[str, str]) -> None:
-        """Report every job again, and also the fate of these unfinished ones, given with their users. Never blocks."""
+    @property
+    def spelling(self) -> Spelling: ...
+
+    def expect(self, jobs: Mapping[str, str], history_age: float | None) -> None:
+        """Report every job again, and also the fate of these unfinished ones, given with their users. Never blocks.
+
+        Jobs that ended more than `history_age` seconds ago are stored, by the last `HistorySeen` that was committed.
+        """
 
     def govern(self, partitions: Collection[str]) -> None:
         """Decide for the jobs of these partitions, and only watch the rest. It may precede `open`. Never blocks."""
@@ -293,11 +320,15 @@ class Engine(Protocol):
         """Show people why these jobs wait, where they would look. Never blocks."""
 
     def set_drained(self, node: str, reason: str | None) -> None:
-        """Have the engine show our drain of a node, or its end. Never blocks."""
+        """Have the engine show our drain of a node, or its end. Anyone else's drain must stay. Never blocks."""
+
+    def submit(self, spec: JobSpec, key: str | None) -> int | None:
+        """Submit a job there as its user, once for each key, and return its number. None leaves it to the server."""
 
     def cancel(self, references: Collection[str]) -> None: ...
 
-    def hold(self, references: Collection[str], held: bool, by_owner: bool) -> None: ...
+    def hold(self, references: Collection[str], held: bool, by_owner: bool) -> None:
+        """An owner may release only a hold that the owner placed."""
 
     def update(self, references: Collection[str], changes: Mapping[str, int | str | None]) -> None:
         """Change the fields of the jobs' requests that are named."""
@@ -320,6 +351,9 @@ class Executor(Protocol):
 
     def check(self, spec: JobSpec) -> None:
         """Raise BadInput if a job with these options could never run here. Called from any thread; never blocks."""
+
+    async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        """Complete a checked submission, or raise BadInput. One from afar may name paths that do not exist here."""
 
     def start(self, launch: Launch) -> None:
         """Start the attempt unless it was ever started before, and report its state. Never blocks for long."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from contextlib import nullcontext
 from functools import partial
 from time import monotonic
 from typing import Annotated
@@ -10,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
-from fairgpu.api import arrivals, rate_limits
+from fairgpu.api import rate_limits
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
@@ -22,7 +23,6 @@ from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
-from fairgpu.executors.local import LocalExecutor
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 from fairgpu.store.records import JobRecord
@@ -83,16 +83,13 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
     server: Bridge = request.app.state.bridge  # This is quicker than a dependency, and the route is the busiest.
     server.controller.webhooks.check(caller.name, spec.payload.webhook)
     spec = jobs.fit_to(server.controller.executor, caller.name, spec)
-    if isinstance(executor := server.controller.executor, LocalExecutor):
-        if not spec.payload.inherited_env:
-            account = caller.name if request.app.state.multi_user else None
-            spec = spec.updated(inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
-        try:
-            if not on_socket(request):
-                await arrivals.must_be_startable(executor.as_user, caller.name, spec)
-        except BadInput:
-            if key is None or await server.read(lambda lab: lab.jobs.with_key(caller.name, key)) is None:
-                raise
+    try:
+        from_afar = not on_socket(request)
+        async with rate_limits.turn("look") if from_afar else nullcontext():
+            spec = await server.controller.executor.receive(spec, from_afar)
+    except BadInput:
+        if key is None or await server.read(lambda lab: lab.jobs.with_key(caller.name, key)) is None:
+            raise
     if spec.payload.snapshot:
         spec = spec.updated(folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
     if is_dry:

@@ -53,6 +53,9 @@ class KubernetesExecutor:
     def check(self, spec: JobSpec) -> None:
         check_spec(spec, self._settings)
 
+    async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        return spec
+
     def start(self, launch: Launch) -> None:
         self._call(lambda: self._cluster.request(launch, self._logs.of(launch.id), None))
 

@@ -13,6 +13,7 @@ How a supervisor starts:
 
 This machine:
     machine.py          finds its GPUs
+    arrivals.py         completes and checks a job that was submitted from another computer
     ports.py            leases a port to each attempt, and finds the ports on which a job listens
     confinement.py      what its systemd can confine, and the limits for each attempt
     state_folder.py     where things lie in the state folder, and what its database does not know

@@ -1,5 +1,6 @@
 """The local executor. Calls are queued for one thread, which owns every attempt and sleeps until one changes."""
 
+import asyncio
 import logging
 import os
 import queue
@@ -16,7 +17,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, NodeSeen, Observation
 from fairgpu.executors.interactive import check_terminal
 from fairgpu.executors.job_setup import FILES, check_output
-from fairgpu.executors.local import state_folder
+from fairgpu.executors.local import arrivals, state_folder
 from fairgpu.executors.local.as_user import AsUser
 from fairgpu.executors.local.attempt import Attempt, Context, tidy
 from fairgpu.executors.local.disk import CHECK_EVERY, Disk
@@ -74,6 +75,14 @@ class LocalExecutor:
             raise BadInput(
                 "this server keeps no secrets, since a job runs with your own environment: leave out --secret"
             )
+
+    async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        if not spec.payload.inherited_env:
+            account = spec.request.user if self._launcher.multi_user else None
+            spec = spec.updated(inherited_env=await asyncio.to_thread(arrivals.login_environment, account))
+        if from_afar:
+            await arrivals.must_be_startable(self.as_user, spec.request.user, spec)
+        return spec
 
     def start(self, launch: Launch) -> None:
         self._call(partial(self._request, launch, None))

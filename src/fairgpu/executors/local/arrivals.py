@@ -6,7 +6,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from fairgpu.api import rate_limits
 from fairgpu.errors import BadInput
 from fairgpu.executors.local.as_user import AsUser
 from fairgpu.spec import JobSpec, Payload
@@ -40,8 +39,7 @@ async def must_be_startable(as_user: AsUser, user: str, spec: JobSpec) -> None:
     places = [program] if "/" in program else search_path.split(":")
     if (payload.snapshot or (spec.origins and not folder)) and not all(place.startswith("/") for place in places):
         program = ""  # The program may be among the job's own files.
-    async with rate_limits.turn("look"):
-        what, why = await as_user.look(user, folder, program, search_path)
+    what, why = await as_user.look(user, folder, program, search_path)
     if what == "folder":
         raise BadInput(
             f"the job could not enter {folder[:300]!r} on the server ({why}): name a folder that is there with --cwd"
