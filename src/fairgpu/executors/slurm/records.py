@@ -5,6 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 TWIN_SUFFIX = "-fairgpu"
+# A job in one of these states has ended, and its nodes are free.
+FINAL = frozenset(
+    {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"}
+    | {"REVOKED"}
+)
+# A job in one of these states is running. When the run ends, the job is COMPLETING until its nodes are free.
+LIVE = frozenset({"RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"})
 
 
 class Gres(NamedTuple):
@@ -65,6 +72,31 @@ class SlurmJob:
     requeue: bool = True
     batch: bool = True  # The jobs of srun and salloc are not, and cannot be requeued.
     wait_status: int = 0
+    licenses: str = ""
+    threads_per_core: int | None = None
+    tasks_per_core: int | None = None
+    sockets_per_node: int | None = None
+    tres: str = ""  # These totals, such as cpu=2,mem=4G,gres/gpu=1, are what it was given, or else what it asks for.
+    problem: str = ""  # If the job's row could not be read, this says why, and most other fields are defaults.
+
+    @property
+    def reference(self) -> str:
+        """The parts of a heterogeneous job are one job to fairgpu, under the leader's id."""
+        return self.id.partition("+")[0]
+
+    @property
+    def exit_code(self) -> int:
+        """Signal N gives 128 + N."""
+        return exit_code(self.wait_status >> 8 & 255, self.wait_status & 127)
+
+
+class Allocation(NamedTuple):
+    """What a run was given on one node."""
+
+    gpus: tuple[int, ...]  # These are indices. Slurm forgets them when the run ends, and then they count from 0.
+    cpus: int
+    memory: int
+    shares: tuple[Gres, ...] = ()  # These are shards or MPS percentages of a GPU.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +109,7 @@ class SlurmNode:
     gres: tuple[Gres, ...] = ()
     features: frozenset[str] = frozenset()
     reason: str = ""
+    sockets: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,3 +147,12 @@ def twin_of(partition: str) -> str:
 
 def home_of(partition: str) -> str:
     return partition.removesuffix(TWIN_SUFFIX)
+
+
+def handles_of(restarts: int) -> tuple[str, ...]:
+    """A run is known by the number of times that its job had been requeued before it."""
+    return (str(restarts),)
+
+
+def exit_code(status: int, signal: int) -> int:
+    return 128 + signal if signal else status

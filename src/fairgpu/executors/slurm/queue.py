@@ -1,0 +1,214 @@
+"""Reads jobs from Slurm's controller.
+
+Slurm escapes nothing in people's text, which may imitate any field or row. So fields and rows are told apart by a
+secret, which reaches the commands through their environment or input, where other users cannot see it.
+"""
+
+import re
+import secrets
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from fairgpu.executors.slurm import fields
+from fairgpu.executors.slurm.commands import Refused, job_id, run
+from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob
+
+SECRET = secrets.token_hex(6)
+NEXT_FIELD, NEXT_ROW = f"|{SECRET}|", f"|{SECRET}$\n"
+COLUMNS = (
+    *("JobArrayID", "UserName", "State", "Name", "Account", "QOS", "Partition", "Reason", "Dependency", "Comment"),
+    *("admin_comment", "PriorityLong", "Nice", "SubmitTime", "EligibleTime", "StartTime", "EndTime", "TimeLimit"),
+    *("MinTime", "NumNodes", "MaxNodes", "NumTasks", "NTPerNode", "NTPerCore", "NumCPUs", "cpus-per-task", "MinCpus"),
+    *("Threads", "Sockets", "cpus-per-tres", "MinMemory", "mem-per-tres", "tres-per-node", "tres-per-job"),
+    *("tres-per-task", "tres-per-socket", "tres-alloc", "OverSubscribe", "Feature", "ReqNodes", "Reservation"),
+    *("Licenses", "NodeList", "RestartCnt", "Requeue", "BatchFlag", "exit_code"),
+)
+_FORMAT = f":{NEXT_FIELD},".join(COLUMNS) + f":{NEXT_ROW.rstrip()}"
+_MOST_IDS = 500  # Asking for more costs no less than asking for all.
+_DETAILS_LAST = 15  # An array's limit may be changed, so it is read again after so many seconds.
+
+
+def read_jobs(ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
+    """Read every job, or those with these ids. An id also stands for its array's tasks, or its job's other parts.
+
+    Asking for one id is cheap, and asking for two costs the controller as much as asking for all.
+    """
+    return Queue().read(ids)
+
+
+def read_job(id: str) -> SlurmJob | None:
+    """Read one job or task, or the leader of a heterogeneous job. None means that the controller does not know it."""
+    jobs = read_jobs([id])
+    return jobs.get(id) or jobs.get(f"{id}+0")
+
+
+class Queue:
+    """Reads jobs again and again. A job whose row has not changed is the same object, and is not parsed again."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[str, SlurmJob] = {}  # The keys are rows.
+        self._completed: dict[str, tuple[SlurmJob, object, SlurmJob]] = {}
+        self._details: dict[str, tuple[float, int | None, bool]] = {}
+
+    def read(self, ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
+        if ids is not None and not ids:
+            return {}
+        wanted = {job_id(id).partition("+")[0] for id in ids or ()}
+        selection = [f"--jobs={','.join(wanted)}"] if 0 < len(wanted) <= _MOST_IDS else []
+        rows = _squeue("--states=all", *selection, env={"SQUEUE_FORMAT2": _FORMAT}).split(NEXT_ROW)[:-1]
+        parsed = {row: self._parsed.get(row) or parse_row(row) for row in rows}
+        jobs = {job.id: job for job in parsed.values()}
+        if ids is None:
+            self._parsed = parsed
+            self._completed = {id: each for id, each in self._completed.items() if id in jobs}
+            arrays = {id.partition("_")[0] for id in jobs}
+            self._details = {id: each for id, each in self._details.items() if id in arrays}
+        else:
+            self._parsed |= parsed
+            if not selection:
+                jobs = {id: job for id, job in jobs.items() if wanted & {job.reference, id.partition("_")[0]}}
+        if pending := [job for job in jobs.values() if job.state == "PENDING"]:
+            jobs |= self._complete(pending, selection)
+        return jobs
+
+    def _complete(self, pending: list[SlurmJob], selection: list[str]) -> dict[str, SlurmJob]:
+        """Add what the long format lacks: the excluded nodes, an array's limit, and whether memory is for each CPU."""
+        lines = _squeue("--states=PENDING", "--format=%i %x", *selection).splitlines()
+        excluded = {id: nodes for id, _, nodes in (line.partition(" ") for line in lines) if nodes}
+        self._read_details(pending)
+        jobs = {}
+        for job in pending:
+            details = self._details.get(job.id.partition("_")[0])
+            extras = nodes, at_once, per_cpu = excluded.get(job.id, ""), *(details[1:] if details else (None, False))
+            if not any(extras):
+                continue
+            known = self._completed.get(job.id)
+            if not known or known[0] is not job or known[1] != extras:
+                known = self._completed[job.id] = job, extras, _with(job, nodes, at_once, per_cpu)
+            jobs[job.id] = known[2]
+        return jobs
+
+    def _read_details(self, pending: list[SlurmJob]) -> None:
+        now, asked = time.monotonic(), {}
+        for job in pending:
+            array, is_task, _ = job.id.partition("_")
+            if is_task or (job.memory_per_node and (job.exclusive or job.cpus_per_gpu) and job.cpus <= job.min_nodes):
+                known = self._details.get(array)
+                if not known or (is_task and now - known[0] > _DETAILS_LAST):
+                    asked[array] = job
+        for array, (head, body) in zip(asked, show(list(asked.values())), strict=True):
+            if body:
+                limit = fields.number(fields.settings(head).get("ArrayTaskThrottle", ""))
+                self._details[array] = now, limit, bool(re.match(r"(?s)(?:(?! MinMemory).)* MinMemoryCPU=", body))
+
+
+def show(jobs: Sequence[SlurmJob]) -> list[tuple[str, str]]:
+    """Return what `scontrol show job` says of each job before its name, and after it. Both are empty if it is gone."""
+    if not jobs:
+        return []
+    script = "".join(f"show job {job_id(job.id)}\nshow hostnames {SECRET}\n" for job in jobs)
+    try:
+        output = run("scontrol", "--all", "--details", input=script)
+    except Refused as error:  # One of the jobs is gone.
+        if (output := error.output).count(f"{SECRET}\n") < len(jobs):
+            raise
+    records = re.split(f"(?m)^{SECRET}\n", output)
+    return [split_at_name(record, job.name) for job, record in zip(jobs, records, strict=False)]
+
+
+def split_at_name(record: str, name: str) -> tuple[str, str]:
+    head, _, rest = record.partition(" JobName=")
+    return (head, rest[len(name) :]) if rest.startswith(f"{name}\n") else ("", "")
+
+
+def parse_row(row: str) -> SlurmJob:
+    cells = row.split(NEXT_FIELD)
+    try:
+        return _job(dict(zip(COLUMNS, cells, strict=True)))
+    except (ValueError, OverflowError) as error:  # One odd job must not hide the others, nor seem to be gone.
+        return SlurmJob(cells[0], cells[1], cells[2], cells[3], submitted=int(time.time()), problem=str(error)[:200])
+
+
+def _job(row: Mapping[str, str]) -> SlurmJob:
+    text, number, gres = fields.text, fields.number, fields.gres
+    state, nodes, cpus = row["State"], fields.amount(row["NumNodes"]), fields.amount(row["NumCPUs"])
+    has_ended = state in FINAL or state == "COMPLETING"
+    per_gpu = _for_each_gpu(row["mem-per-tres"])
+    # squeue does not say whether this is for each node or each CPU, but the total does, unless those are as many.
+    memory, totals = fields.amount(row["MinMemory"], fields.MEGABYTE), fields.totals(row["tres-alloc"])
+    total = totals.get("mem", 0)
+    per_cpu = abs(total - memory * totals.get("cpu", cpus)) < abs(total - memory * totals.get("node", nodes))
+    return SlurmJob(
+        id=row["JobArrayID"],
+        user=row["UserName"],
+        state=state,
+        name=row["Name"],
+        account=text(row["Account"]),
+        qos=text(row["QOS"]),
+        partitions=tuple(row["Partition"].split(",")),
+        reason="" if row["Reason"] == "None" else row["Reason"],
+        dependency=text(row["Dependency"]),
+        comment=text(row["Comment"]),
+        admin_comment=text(row["admin_comment"]),
+        priority=int(row["PriorityLong"]),
+        nice=int(row["Nice"]),
+        submitted=int(row["SubmitTime"]),
+        eligible=number(row["EligibleTime"]),
+        started=number(row["StartTime"]) if has_ended or state in LIVE else None,  # Otherwise it is a forecast.
+        ended=number(row["EndTime"]) if has_ended else None,
+        time_limit=fields.length(row["TimeLimit"]),
+        time_min=fields.length(row["MinTime"]),
+        min_nodes=nodes,
+        max_nodes=number(row["MaxNodes"]),
+        tasks=number(row["NumTasks"]) or 1,
+        tasks_per_node=number(row["NTPerNode"]),
+        tasks_per_core=number(row["NTPerCore"]),
+        threads_per_core=number(row["Threads"]),
+        sockets_per_node=number(row["Sockets"]),
+        cpus=cpus,
+        cpus_per_task=number(row["cpus-per-task"]) or 1,
+        cpus_per_node=fields.amount(row["MinCpus"]) or 1,
+        cpus_per_gpu=_for_each_gpu(row["cpus-per-tres"]),
+        memory_per_node=None if per_gpu or per_cpu else memory,
+        memory_per_cpu=memory if per_cpu and not per_gpu else None,
+        memory_per_gpu=per_gpu and per_gpu * fields.MEGABYTE,
+        gres_per_node=gres(row["tres-per-node"]),
+        gres_per_job=gres(row["tres-per-job"]),
+        gres_per_task=gres(row["tres-per-task"]),
+        gres_per_socket=gres(row["tres-per-socket"]),
+        exclusive=row["OverSubscribe"] in ("NO", "USER", "MCS", "TOPO"),
+        features=text(row["Feature"]),
+        required_nodes=fields.hosts(row["ReqNodes"]),
+        reservation=text(row["Reservation"]),
+        licenses=text(row["Licenses"]),
+        nodes=fields.hosts(row["NodeList"]),
+        restarts=int(row["RestartCnt"]),
+        requeue=row["Requeue"] != "0",
+        batch=row["BatchFlag"] != "0",
+        wait_status=max(int(row["exit_code"]), 0),
+        tres=row["tres-alloc"],
+    )
+
+
+def _for_each_gpu(value: str) -> int | None:
+    return next((each.count for each in fields.gres(value) if each.name == "gpu"), None) or None
+
+
+def _with(job: SlurmJob, excluded: str, at_once: int | None, per_cpu: bool) -> SlurmJob:
+    if per_cpu and job.memory_per_node:
+        job = replace(job, memory_per_node=None, memory_per_cpu=job.memory_per_node)
+    try:
+        return replace(job, excluded_nodes=fields.hosts(excluded), at_once=at_once)
+    except ValueError as error:
+        return replace(job, problem=str(error)[:200])
+
+
+def _squeue(*options: str, env: Mapping[str, str] = {}) -> str:
+    """Without --array, squeue would merge an array's pending tasks into one row even where they differ."""
+    try:
+        return run("squeue", "--all", "--local", "--array", "--noheader", "--noconvert", *options, env=env)
+    except Refused as error:
+        if "Invalid job id" in str(error):
+            return ""
+        raise
