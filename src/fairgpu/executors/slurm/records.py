@@ -87,7 +87,8 @@ class SlurmJob:
     @property
     def exit_code(self) -> int:
         """Signal N gives 128 + N."""
-        return exit_code(self.wait_status >> 8 & 255, self.wait_status & 127)
+        signal = 9 if self.state == "OUT_OF_MEMORY" else self.wait_status & 127  # For that, Slurm makes one up.
+        return 128 + signal if signal else self.wait_status >> 8 & 255
 
 
 class Allocation(NamedTuple):
@@ -152,7 +153,3 @@ def home_of(partition: str) -> str:
 def handles_of(restarts: int) -> tuple[str, ...]:
     """A run is known by the number of times that its job had been requeued before it."""
     return (str(restarts),)
-
-
-def exit_code(status: int, signal: int) -> int:
-    return 128 + signal if signal else status
