@@ -8,7 +8,6 @@ printed_table.py  splits the tables that Slurm's commands print
 job_rows.py       reads runs, with their times, from the rows of any table of jobs
 join_runs.py      joins the runs of each job
 cluster.py        makes the scenario's nodes
-budgets.py        makes the scenario's budgets
 assemble.py       puts jobs, nodes and budgets together
 """
 

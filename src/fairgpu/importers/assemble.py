@@ -6,12 +6,12 @@ from operator import attrgetter
 
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
-from fairgpu.importers.budgets import Budgets
 from fairgpu.importers.cluster import Cluster
 from fairgpu.importers.join_runs import Job
-from fairgpu.importers.records import TOO_LARGE, Account, Run
+from fairgpu.importers.records import TOO_LARGE, Run
 from fairgpu.sim.habits import MIXED, Chooser, chooser
 from fairgpu.sim.scenario import Scenario, SimJob
+from fairgpu.slurm.account_tree import Account, Budgets
 from fairgpu.units import DAY, HOUR, LONGEST, MINUTE, SECOND, count, format_duration, parse_saves
 
 POLICY = Policy()

@@ -8,7 +8,8 @@ from xml.parsers import expat
 from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.core.budgets import MAX_SHARE
 from fairgpu.errors import BadInput
-from fairgpu.importers.records import Account, Contents, Source, for_cell
+from fairgpu.importers.records import Contents, Source, for_cell
+from fairgpu.slurm.account_tree import Account
 from fairgpu.text import some
 from fairgpu.units import LONGEST, SECOND
 

@@ -11,11 +11,12 @@ from fairgpu.importers.cluster import guessed_cluster, listed_cluster
 from fairgpu.importers.formats import read_source
 from fairgpu.importers.job_csv import FIELDS
 from fairgpu.importers.join_runs import join_runs
-from fairgpu.importers.records import LOCAL, ZONED, Account, Contents, Run, Source
+from fairgpu.importers.records import LOCAL, ZONED, Contents, Run, Source
 from fairgpu.importers.sacct import ADVICE
 from fairgpu.importers.slurm_accounts import FLAT
 from fairgpu.sim.jobs_file import MAX_JOBS
 from fairgpu.sim.scenario import Scenario
+from fairgpu.slurm.account_tree import Account
 from fairgpu.units import SECOND
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fairgpu.errors import BadInput
 from fairgpu.sim.jobs_file import MAX_TEXT
+from fairgpu.slurm.account_tree import Account
 from fairgpu.text import one_line
 
 LINES_KEPT = 10
@@ -86,22 +87,6 @@ class Run:
     @property
     def ends(self) -> int:
         return self.begins + (self.duration or 0)
-
-
-@dataclass(slots=True)
-class Account:
-    """A Slurm account or a Hadoop queue."""
-
-    key: str  # what jobs call it, in lower case
-    name: str
-    parent: str = ""  # the parent's key, or "" at the top
-    share: float | None = 1  # None if its users and children compete directly in its parent
-    users: dict[str, float] = field(default_factory=dict)  # with their shares
-    purpose: str = ""
-    min_gpus: int = 0
-    max_gpus: int | None = None
-    max_part: float | None = None  # a limit, as a fraction of the cluster's GPUs
-    preempt_after: int = 0
 
 
 @dataclass(slots=True)

@@ -8,12 +8,12 @@ from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import Account, Contents, Source, for_cell, parse_tres
+from fairgpu.importers.records import Contents, Source, for_cell, parse_tres
+from fairgpu.slurm.account_tree import ROOT, Account
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import column_name
 from fairgpu.text import some
 
-ROOT = "root"
 USE_PARENT = 2147483647  # how a dump writes `fairshare=parent`
 FLAT = "a flat list of Slurm accounts"
 FIELDS = {

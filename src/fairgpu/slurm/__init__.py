@@ -5,6 +5,7 @@ array_indices.py  the indices of --array
 directives.py     finds the options of sbatch in #SBATCH lines, variables and arguments
 values.py         parses the values of those options
 resources.py      works out from them the nodes and tasks, and the GPUs, CPUs and memory of each node
+account_tree.py   turns a tree of accounts into budgets
 variables.py      the SLURM_ variables that a job gets
 in_job/           the job's main process, and its srun, scontrol, squeue and scancel
 

@@ -225,6 +225,12 @@ def _as_row(said: Mapping[str, str], name: str) -> dict[str, str]:
     return {
         **{key: said[key] for key in ("Account", "Partition", "NodeList", "ExitCode")},
         **{key: moment(f"{key}Time") for key in ("Submit", "Eligible", "Start", "End")},
-        **{"JobID": id, "User": said["UserId"].rpartition("(")[0], "State": said["JobState"], "JobName": name},
-        **{"Comment": "", "Timelimit": said["TimeLimit"], "AllocTRES": tres, "ReqTRES": tres},
+        "JobID": id,
+        "User": said["UserId"].rpartition("(")[0],
+        "State": said["JobState"],
+        "JobName": name,
+        "Comment": "",
+        "Timelimit": said["TimeLimit"],
+        "AllocTRES": tres,
+        "ReqTRES": tres,
     }

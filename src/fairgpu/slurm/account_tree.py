@@ -2,18 +2,36 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 
 from fairgpu.core.budgets import MAX_BUDGETS, MAX_DEPTH, Budget, BudgetTree
 from fairgpu.errors import BadInput
-from fairgpu.importers.records import Account
 from fairgpu.text import OWN_JOBS, some, valid_name
 from fairgpu.units import count
 
+ROOT = "root"  # Slurm has this account above all others.
 MAX_MEMBERS = 10_000  # in all; more would not fit in a scenario file
 
 
+@dataclass(slots=True)
+class Account:
+    """A Slurm account or a Hadoop queue."""
+
+    key: str  # what jobs call it, in lower case
+    name: str
+    parent: str = ""  # the parent's key, or "" at the top
+    share: float | None = 1  # None if its users and children compete directly in its parent
+    users: dict[str, float] = field(default_factory=dict)  # with their shares
+    purpose: str = ""
+    min_gpus: int = 0
+    max_gpus: int | None = None
+    max_part: float | None = None  # a limit, as a fraction of the cluster's GPUs
+    preempt_after: int = 0
+    managers: tuple[str, ...] = ()
+
+
 class Budgets:
-    """The imported tree. `largest` maps each account name that jobs use to the GPUs of its largest job."""
+    """The tree. `largest` maps each account name that jobs use to the GPUs of its largest job."""
 
     def __init__(self, accounts: list[Account], largest: dict[str, int], gpus: int | None, assumed: list[str]) -> None:
         self._accounts = {account.key: account for account in accounts}
@@ -147,6 +165,7 @@ class Budgets:
                     purpose=account.purpose,
                     max_gpus=most,
                     members=tuple(members),
+                    managers=account.managers,
                     min_gpus=account.min_gpus if most is None else min(account.min_gpus, most),
                     preempt_after=0 if account.key in parents else account.preempt_after,  # Children would inherit it.
                 )
