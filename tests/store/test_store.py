@@ -110,7 +110,7 @@ def test_a_job_that_ended_within_the_window_is_read_with_all_that_the_core_count
 
     writes = submission(attempts=[(10, 30), (40, 50)])
     job, attempts = writes.jobs[1].job, writes.jobs[1].attempts
-    job.wanted_since, job.ended, job.past_demand = 5, 50, (Demand("old", "c", 1, 2), Demand("pool", "d", 3, 4))
+    job.wanted_since, job.ended, job.past_demand = 5, 50, (Demand("old", "c", 1, 2, 50), Demand("pool", "d", 3, 4, 800))
     attempts[0].pool, attempts[0].budget, writes.demand = "old", "c", unsaved_demand(writes.jobs[1])
     store.commit(writes, MARK)
     store.commit(submission(2), MARK)
@@ -124,7 +124,7 @@ def test_everything_is_read_back_as_it_was_written(store, place):
     record = writes.jobs[1]
     record.details[1].message = "it broke"
     job = record.job
-    job.attempts, job.failures, job.cancelled = 2, 1, True
+    job.attempts, job.failures, job.cancelled, job.last_end = 2, 1, True, 30
     job.reservation = Reservation(job, [node], due=50, cleared=True, debug=True)
     tree = BudgetTree([Budget("a", 1.5, {"pool": 2}, "why", ("bo",), ("cy",), 1, 2, 3, 4.5), Budget("a/b", 0)])
     add_tree(writes, tree)

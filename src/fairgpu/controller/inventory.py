@@ -104,6 +104,7 @@ def _out_of_service_if_needed(repairs: Repairs, record: NodeRecord) -> NodeRecor
 def _has_shifted(scheduler: SchedulerView, known: NodeRecord, seen: NodeSeen) -> bool:
     """Whether a running attempt's pool or GPUs have changed. When a GPU drops out, those after it are renumbered."""
     return any(
-        seen.pool != known.pool or any(seen.gpus[d : d + 1] != (known.gpu_uuids[d],) for d in attempt.slots[seen.name])
+        seen.pool != known.pool
+        or any(seen.gpus[d : d + 1] != (uuid,) for d in attempt.slots[seen.name] for uuid in known.gpu_uuids[d : d + 1])
         for attempt in scheduler.nodes[seen.name].attempts
     )

@@ -51,6 +51,8 @@ def could_fit(nodes: int, each: Resources, pool: Pool) -> bool:
 def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:
     checked = set()
     for job in jobs:
+        if job.watched or job.barred is not None or (job.reported and job.attempt):
+            continue  # These need not have been admitted.
         if (case := (job.request.budget, job.request.centigpus)) in checked:
             continue
         checked.add(case)

@@ -1,4 +1,4 @@
-"""What keeps a queued job out of its pool's queue: a hold, a dependency, or its array's limit on running tasks.
+"""What keeps a queued job out of its pool's queue: a hold, a bar, a dependency, or its array's limit on running tasks.
 
 Such a job is *ineligible*. No planner sees it, so it has no reservation, and it does not count as demand. A task that
 has been admitted under its array's limit keeps its place through requeues, until it finishes or is held.
@@ -88,18 +88,18 @@ class Eligibility:
         """Note that a task has taken GPUs, or has given them up."""
         if array := self.arrays.get(job.array):
             if job.attempt:
-                array.holding[job] = None
+                array.holding[job] = array.admitted[job] = None
             else:
                 array.holding.pop(job, None)
 
     def bars(self, job: Job) -> bool:
         """Whether the job must stay out of the queue. A task that lacks only a turn is kept for `admit`."""
-        array = self.arrays.get(job.array)
+        array, forbidden = self.arrays.get(job.array), job.held or bool(job.awaits) or job.barred is not None
         if array is None or array.at_once is None:
-            return job.held or bool(job.awaits)
-        if job.held or job.awaits:
+            return forbidden
+        if forbidden or len(array.admitted) > array.at_once:
             array.admitted.pop(job, None)
-        elif job not in array.admitted:
+        if not forbidden and job not in array.admitted:
             insort(array.next_up, job, key=Job.order)
         self._loosened[array] = None
         return job not in array.admitted
@@ -111,11 +111,22 @@ class Eligibility:
             if array.next_up[place : place + 1] == [job]:
                 del array.next_up[place]
 
+    def set_limit(self, array: Array, at_once: int | None) -> None:
+        array.at_once, self._loosened[array] = at_once, None
+        array.admitted = {job: None for job in array.tasks.values() if not job.ineligible}
+
+    def surplus(self, id: int | None) -> list[Job]:
+        """The queued tasks that must give up their turns, since the limit fell or the engine started others."""
+        array = self.arrays.get(id)
+        if array is None or array.at_once is None or (excess := len(array.admitted) - array.at_once) <= 0:
+            return []
+        return sorted((job for job in array.admitted if not job.attempt), key=Job.order, reverse=True)[:excess]
+
     def admit(self) -> Iterator[Job]:
         """The tasks whose turn has come."""
         while self._loosened:
             array = self._loosened.popitem()[0]
-            while array.next_up and len(array.admitted) < (array.at_once or array.size):
+            while array.next_up and (array.at_once is None or len(array.admitted) < array.at_once):
                 job = array.next_up.pop(0)
                 array.admitted[job] = None
                 yield job

@@ -17,11 +17,23 @@
 5. A queued job can finish only by being cancelled.
 6. A finished job stays finished, with one exception. If a failure turns out to have been the node's, the job returns to
    the queue, and so do the jobs that were cancelled because they depended on it.
+7. An attempt that is declined before it runs is erased, and its job is queued again unless it was cancelled.
 
-`MOVES` lists every move that these rules allow. Any other move raises `IllegalMove`, and changes nothing.
+A *reported* job belongs to an engine such as Slurm, whose word replaces rules 4 to 6:
+
+8. When an attempt ends, the job takes the state that the engine gives. Without one it is queued, unless it was
+   cancelled. A queued job can finish in any way, and any finished job can return to the queue.
+9. A run that the engine began by itself is adopted as an attempt. One that has ended already changes no state, and
+   takes the next number, so the numbers of a reported job's attempts need not follow their times.
+
+`MOVES` lists every move that rules 1 to 7 allow, and rule 8 adds `ENGINE_MOVES`. Any other move raises `IllegalMove`,
+and changes nothing.
 """
 
+from collections.abc import Mapping
+
 from fairgpu.core.model import Attempt, Job, Outcome, Phase, State
+from fairgpu.spec import Held
 from fairgpu.units import AT_NOTICE
 
 MAX_LOSSES = 10
@@ -42,6 +54,8 @@ MOVES: dict[Phase | State, tuple[Phase | State, ...]] = {
     State.CANCELLED: (State.QUEUED,),
     State.PREEMPTED: (),
 }
+FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PREEMPTED)
+ENGINE_MOVES = {state: (State.QUEUED,) if state in FINAL else FINAL for state in State}
 
 
 class IllegalMove(Exception):
@@ -49,7 +63,7 @@ class IllegalMove(Exception):
 
 
 def move_job(job: Job, state: State) -> None:
-    if state not in MOVES[job.state]:
+    if state not in MOVES[job.state] and not (job.reported and state in ENGINE_MOVES[job.state]):
         raise IllegalMove(f"job {job.label} cannot go from {job.state} to {state}")
     job.state = state
 
@@ -69,6 +83,32 @@ def start(job: Job, slots: dict[str, tuple[int, ...]], at: int, debug: bool = Fa
     job.attempts += 1
     job.attempt = Attempt(job, job.attempts, slots, at, job.min_runtime, debug)
     return job.attempt
+
+
+def adopt(job: Job, held: Mapping[str, Held], at: int, min_runtime: int, live: bool) -> Attempt:
+    """The caller must next call `run` if the attempt is live, and `end` if it is not."""
+    attempt = Attempt(job, job.attempts + 1, {}, at, min_runtime, running_since=None if live else at)
+    if live:
+        move_job(job, State.STARTING)
+        job.attempt = attempt
+    job.attempts += 1
+    attempt.allot(held)
+    return attempt
+
+
+def decline(attempt: Attempt) -> bool:
+    """Returns whether the attempt was erased. It stays, with no length, if a later number was adopted meanwhile.
+
+    The caller must then move the job.
+    """
+    job = attempt.job
+    _move_attempt(attempt, Phase.ENDED)
+    job.attempt, attempt.end, attempt.outcome = None, attempt.start, Outcome.REQUEUED
+    if erased := attempt.number == job.attempts:
+        job.attempts -= 1
+    else:
+        count_end(attempt)
+    return erased
 
 
 def restore(attempt: Attempt) -> None:
@@ -97,8 +137,11 @@ def end(attempt: Attempt, at: int, outcome: Outcome, exit_code: int | None) -> N
 def count_end(attempt: Attempt) -> None:
     """Add an ended attempt to its job's counts. These are not stored, so the store calls this as it loads a job."""
     job, outcome = attempt.job, attempt.outcome
-    job.attempt, job.displaced = None, outcome is Outcome.PREEMPTED
-    job.lost += attempt.lost if job.displaced else 0
+    if job.attempt is attempt:
+        job.attempt = None
+    if (end := attempt.end or 0) >= job.last_end:
+        job.last_end, job.displaced = end, outcome is Outcome.PREEMPTED
+    job.lost += attempt.lost if outcome is Outcome.PREEMPTED else 0
     job.failures += outcome is Outcome.FAILED
     job.losses += outcome is Outcome.LOST
 
@@ -124,8 +167,16 @@ def outcome_of(attempt: Attempt, exit_code: int | None, noticed: bool, done: boo
     return {None: Outcome.LOST, 0: Outcome.COMPLETED}.get(exit_code, Outcome.FAILED)
 
 
-def state_after(attempt: Attempt) -> State:
+def reported_outcome(attempt: Attempt, said: Outcome, fate: State | None, noticed: bool, done: bool) -> Outcome:
+    """The engine cannot know why we stopped an attempt. A job that requeues itself at our notice was preempted too."""
+    finished_anyway = done and fate is State.SUCCEEDED
+    return attempt.cause if attempt.cause and (noticed or fate is State.QUEUED) and not finished_anyway else said
+
+
+def state_after(attempt: Attempt, fate: State | None = None) -> State:
     job, outcome, request = attempt.job, attempt.outcome, attempt.job.request
+    if job.reported:
+        return fate or (State.CANCELLED if job.cancelled else State.QUEUED)
     if outcome is Outcome.COMPLETED:
         return State.SUCCEEDED
     if job.cancelled:

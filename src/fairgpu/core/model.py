@@ -6,17 +6,19 @@ A fractional job asks for part of one device, which it may share with other frac
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
-from fairgpu.spec import Extent, Request, Resources
-from fairgpu.units import AT_NOTICE
+from fairgpu.spec import Extent, Held, Request, Resources
+from fairgpu.units import AT_NOTICE, LONGEST, MINUTE, WHOLE
 
 if TYPE_CHECKING:
     from fairgpu.core.node import Node
 
 MAX_UNSAVED_STOPS = 2
+OVERTIME = 2 * MINUTE  # An engine takes up to this long to end a job that has reached its time limit.
 
 
 class State(StrEnum):
@@ -90,6 +92,15 @@ class Demand(NamedTuple):
     budget: str
     start: int
     end: int
+    centigpus: int
+
+
+class Refusal(NamedTuple):
+    """The engine declined to start the job's last attempt."""
+
+    message: str
+    pause: int  # The job stays out of the queue for this long, which grows with each refusal in a row.
+    until: int | None  # The pause ends at this time. None means that it is over.
 
 
 class Charge(StrEnum):
@@ -144,6 +155,16 @@ class Job:
     lost: int = 0  # Preemptions have thrown away this much of the job's running time.
     behind_at: int = 0  # The job was last seen not to be owed GPUs at this time. Its line in the queue keeps this.
     debt: int = 0  # Others lost this much GPU time to make room for the job. This is not stored.
+    last_end: int = 0  # The latest of the job's attempts to end did so at this time.
+    reported: bool = False  # The job belongs to an engine such as Slurm, which alone says when and how it finishes.
+    watched: bool = False  # The engine also decides when the job starts and stops. Only its accounts are kept here.
+    barred: str | None = None  # This sentence says why the job may start no attempt.
+    refusal: Refusal | None = None  # This is kept until an attempt runs.
+
+    @property
+    def unplanned(self) -> bool:
+        """Whether the job stays out of its pool's queue even while it is eligible, and so counts as demand."""
+        return self.watched or (self.refusal is not None and self.refusal.until is not None)
 
     @property
     def label(self) -> str:
@@ -170,9 +191,13 @@ class Job:
         """The minimum runtime that the next attempt would get, which is 0 unless the job is funded."""
         return self.request.min_runtime if self.funded else 0
 
-    def order(self) -> tuple[int, int, int]:
+    def order(self) -> tuple[int, int, int, int]:
         """Sorts one owner's jobs. Spare work that keeps losing its progress lets the owner's other jobs go first."""
-        return -self.request.priority, 0 if self.request.min_runtime else self.lost, self.id
+        lost = 0 if self.request.min_runtime else self.lost
+        if self.array is None:
+            return -self.request.priority, lost, self.id, 0
+        # The id of a reported task says nothing about its turn.
+        return -self.request.priority, lost, self.array, self.index or 0 if self.reported else self.id
 
 
 _AS_REQUESTED = Resources(-1)
@@ -183,8 +208,8 @@ _STAYING = (Phase.STARTING, Phase.RUNNING)
 class Attempt(Extent):
     """One run of a job.
 
-    The attempt owns its allocation: `slots`, `each`, `pool` and `budget`. They default to what the job requested, and
-    they stay as they are if the request changes. So ask the attempt what it holds, and never the job's request.
+    The attempt owns its allocation: `slots`, the amount `on` each node, `pool` and `budget`. They default to what the
+    job requested, and stay as they are if the request changes. So ask the attempt what it holds, and never the request.
     """
 
     job: Job  # The attempt runs this job.
@@ -203,13 +228,18 @@ class Attempt(Extent):
     outcome: Outcome = Outcome.RUNNING  # The outcome stays RUNNING until the attempt has ended.
     exit_code: int | None = None  # The exit status is None until the end, and also if the attempt was lost.
     idle: bool = False  # Telemetry has seen all the attempt's GPUs do nothing for a while. This is not stored.
-    pool: str = ""  # The attempt's nodes belong to this pool.
+    pool: str = ""  # The attempt is charged in this pool. Only an engine can give it other pools' nodes too.
     budget: str = ""  # The attempt is charged to this budget.
-    each: Resources = _AS_REQUESTED  # The attempt holds this much on each of its nodes.
+    each: Resources = _AS_REQUESTED  # The attempt holds this much on each node, or on its largest if they differ.
     displaced_by_label: str | None = None  # The attempt was preempted for the job with this label.
     saved: int | None = None  # The attempt last reported a save at this time.
     lost: int = 0  # The attempt's end threw away this much running time on each of its GPUs.
     may_lose_work: bool = False  # Nobody waits for the attempt to save: it started out of turn, or blocks many GPUs.
+    uneven: dict[str, Resources] | None = None  # If the amounts differ from node to node, these are all of them.
+    governed_since: int = 0  # The attempt was adopted, or ceased to be watched, at this time.
+    # No planner may stop the attempt: its job is watched, or it has nodes outside its pool. Its pool keeps this.
+    exempt: bool = False
+    made_room: bool = False  # Nodes were reserved, or work was stopped, for the attempt. This is not stored.
     user: str = field(init=False)  # The attempt is charged to this user within its budget.
     centigpus: int = field(init=False)  # The attempt holds this many centigpus on all its nodes together.
     phase: Phase = field(init=False)  # Only lifecycle.py changes the phase. On loading, it follows from the times.
@@ -218,14 +248,35 @@ class Attempt(Extent):
         request = self.job.request
         self.pool, self.budget, self.user = self.pool or request.pool, self.budget or request.budget, request.user
         self.each = request.each if self.each is _AS_REQUESTED else self.each
-        # Attempts that are loaded only to rebuild the ledger come without their slots.
-        self.centigpus = (len(self.slots) or request.nodes) * self.each.centigpus
+        self._add_up()
         if self.end is not None:
             self.phase = Phase.ENDED
         elif self.notice is not None:
             self.phase = Phase.STOPPING
         else:
             self.phase = Phase.STARTING if self.running_since is None else Phase.RUNNING
+
+    def on(self, node: str) -> Resources:
+        return self.each if self.uneven is None else self.uneven[node]
+
+    def allot(self, held: Mapping[str, Held]) -> None:
+        """Replace the allocation with what an engine gave. The attempt must be out of the books meanwhile."""
+        self.slots = {node: there.gpus for node, there in held.items()}
+        amounts = {node: amount_of(there) for node, there in held.items()}
+        self.each = max(amounts.values(), key=lambda each: (each.centigpus, each), default=Resources())
+        self.uneven = amounts if len(set(amounts.values())) > 1 else None
+        self._add_up()
+
+    def has(self, held: Mapping[str, Held]) -> bool:
+        return list(held) == list(self.slots) and all(
+            (there.gpus, amount_of(there)) == (self.slots[node], self.on(node)) for node, there in held.items()
+        )
+
+    def _add_up(self) -> None:
+        if self.uneven:
+            self.centigpus = sum(each.centigpus for each in self.uneven.values())
+        else:  # Attempts that are loaded only to rebuild the ledger come without their slots.
+            self.centigpus = (len(self.slots) or self.job.request.nodes) * self.each.centigpus
 
     @property
     def staying(self) -> bool:
@@ -247,7 +298,14 @@ class Attempt(Extent):
         return (self.start if self.running_since is None else self.running_since) + self.min_runtime
 
     def preemptible_at(self, now: int) -> int:
-        """The soonest that the minimum runtime can end, allowing for how long the attempt has been starting."""
+        """The soonest that the minimum runtime can end, allowing for how long the attempt has been starting.
+
+        An exempt attempt makes way only at its time limit. If it has none, or outlives it, the answer is LONGEST away.
+        """
+        if self.exempt:
+            limit = self.job.request.timeout
+            end = now if limit is None else (self.running_since or self.start) + limit + OVERTIME
+            return end if now < end else now + LONGEST
         return (now if self.running_since is None else self.running_since) + self.min_runtime
 
     @property
@@ -278,6 +336,11 @@ class Attempt(Extent):
         return 0 if self.job.saves == AT_NOTICE else max(now - self.unsaved_since(now), 0)
 
 
+def amount_of(held: Held) -> Resources:
+    centigpus = min(held.fraction, WHOLE) if held.fraction and len(held.gpus) == 1 else len(held.gpus) * WHOLE
+    return Resources.of(centigpus, held.millicpus, held.memory)
+
+
 @dataclass(eq=False, slots=True)
 class Reservation:
     """Nodes that are set aside for a queued job."""
@@ -303,6 +366,9 @@ class Change(StrEnum):
     UNRESERVED = auto()
     OWED = auto()  # The job began to wait for other jobs' unsaved work.
     START = auto()  # The attempt is to be launched.
+    ADOPTED = auto()  # The attempt was begun by the job's engine. If it has ended already, no other event follows.
+    ALLOCATED = auto()  # What the attempt holds has changed, or the terms on which it holds it.
+    DECLINED = auto()  # The attempt never ran, and is erased. The job's next attempt has the same number.
     RUNNING = auto()
     SAVED = auto()  # The attempt saved, or showed how it saves.
     FUNDING = auto()  # The job became funded, or became spare work.

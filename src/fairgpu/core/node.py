@@ -5,6 +5,9 @@ such a device is the sum of their fractions.
 
 A device that is *set aside* is not part of the node's capacity. An attempt that holds one keeps it, but leaves no room
 behind when it ends.
+
+An engine that chooses for itself may give an attempt more than is free, or a device that another attempt holds. Each
+attempt still counts in full, so the room errs on the small side, and may be negative.
 """
 
 from __future__ import annotations
@@ -37,8 +40,8 @@ class Node:
     staying_aside: set[Attempt] = field(default_factory=set)  # These staying attempts hold a device that is set aside.
     taken: Resources = Resources()  # Work outside fairgpu holds this much of the node.  # noqa: RUF009
     capacity: Resources = field(init=False)  # The capacity is what is installed, less what is taken or set aside.
-    # These attempts hold part of the node, even if stopping.
-    attempts: dict[Attempt, None] = field(default_factory=dict)
+    # These attempts hold so much of the node, even if stopping.
+    attempts: dict[Attempt, Resources] = field(default_factory=dict)
     free: Resources = field(init=False)  # No attempt holds this part of the capacity.
     # The room is what is free or being vacated, less what is promised to cleared reservations.
     room: Resources = field(init=False)
@@ -48,6 +51,7 @@ class Node:
     # Each device that fractional jobs take from the room has its load here.
     shared: list[int] = field(default_factory=list)
     preemptible_shared: int = 0  # This many of the shared devices are held only by preemptible attempts.
+    contested: frozenset[int] = frozenset()  # One attempt holds each of these devices whole, and another a fraction.
     reservation: Reservation | None = None  # This reservation waits for the node, and has not been cleared yet.
     cleared_for: list[Reservation] = field(default_factory=list)  # Room on the node is held for these reservations.
 
@@ -86,7 +90,7 @@ class Node:
         """The room there would be if these attempts were told to stop."""
         gpus, millicpus, memory, gap = self.room
         for attempt in going:
-            each = attempt.each
+            each = self.attempts[attempt]
             gpus, millicpus, memory = gpus + each.gpus, millicpus + each.millicpus, memory + each.memory
         if self.shared:
             left = self._packed_without(going)
@@ -121,8 +125,12 @@ class Node:
         return tuple(self.free_devices()[: each.gpus]) if device is None else (device,)
 
     def enter(self, attempt: Attempt) -> None:
+        before = self._held_aside(self.attempts)
         self.free = self.free.minus(self._held_alone(attempt))
-        self.attempts[attempt] = None
+        self.attempts[attempt] = attempt.on(self.name)
+        if self.aside:
+            self.free = self.free.plus(Resources(self._held_aside(self.attempts) - before))
+        self._find_contested()
 
     def leave(self, attempt: Attempt) -> None:
         before = self._held_aside(self.attempts)
@@ -130,6 +138,8 @@ class Node:
         self.free = self.free.plus(self._held_alone(attempt))
         if before:
             self.free = self.free.minus(Resources(before - self._held_aside(self.attempts)))
+        if self.contested:
+            self._find_contested()
 
     # A device that is both set aside and held must be subtracted from the room, and from what is free, only once.
 
@@ -140,9 +150,9 @@ class Node:
         self.free = self.free.plus(Resources(self._held_aside(self.attempts) - held))
         self.room = self.room.plus(Resources(self._held_aside(self.staying_aside) - staying))
 
-    def mark_leaving_aside(self, attempt: Attempt) -> None:
+    def count_aside(self, attempt: Attempt, staying: bool) -> None:
         before = self._held_aside(self.staying_aside)
-        self.staying_aside.remove(attempt)
+        (self.staying_aside.add if staying else self.staying_aside.remove)(attempt)
         self.room = self.room.minus(Resources(before - self._held_aside(self.staying_aside)))
 
     def _held_aside(self, attempts: Iterable[Attempt]) -> int:
@@ -160,10 +170,16 @@ class Node:
 
     def _held_alone(self, attempt: Attempt) -> Resources:
         """What the attempt alone holds. A shared device counts only for the first to arrive and the last to leave."""
-        each, devices = attempt.each, attempt.slots[self.name]
-        if each.fraction and all(other.slots[self.name] != devices for other in self.attempts):
+        each, devices = attempt.on(self.name), attempt.slots[self.name]
+        if each.fraction and not any(it.fraction and a.slots[self.name] == devices for a, it in self.attempts.items()):
             return each._replace(gpus=1)
         return each
+
+    def _find_contested(self) -> None:
+        shared = [attempt.slots[self.name][0] for attempt, each in self.attempts.items() if each.fraction]
+        if shared or self.contested:
+            whole = frozenset(d for a, each in self.attempts.items() if each.gpus for d in a.slots[self.name])
+            self.contested = whole.intersection(shared)
 
     def _device_to_share(self, fraction: int, ours: Reservation | None) -> int | None:
         """The fullest device that has the fraction free, or else an empty one. Other reservations must still fit."""
@@ -181,13 +197,13 @@ class Node:
         return _pack(self._loads(a for a in self.fractional if a not in going).values(), _fractions(self.cleared_for))
 
     def _loads(self, attempts: Iterable[Attempt]) -> dict[int, int]:
-        """The load of these attempts on each device. A device that has vanished or is set aside counts as full."""
+        """The load of these attempts on each device. One that has vanished, is set aside or is contested is full."""
         loads: dict[int, int] = {}
         for attempt in attempts:
-            if fraction := attempt.each.fraction:
+            if fraction := self.attempts[attempt].fraction:
                 (device,) = attempt.slots[self.name]
-                usable = device in self.devices and device not in self.aside
-                loads[device] = loads.get(device, 0) + fraction if usable else WHOLE
+                usable = device in self.devices and device not in self.aside and device not in self.contested
+                loads[device] = min(loads.get(device, 0) + fraction, WHOLE) if usable else WHOLE
         return loads
 
 

@@ -5,7 +5,9 @@ decisions of each pool's planner.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from math import inf
 
@@ -14,11 +16,12 @@ from fairgpu.core.admission import check_request, check_tree
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.books.surcharges import Surcharges, out_of_proportion
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.eligibility import Eligibility
+from fairgpu.core.eligibility import Array, Eligibility
 from fairgpu.core.model import (
     MAX_UNSAVED_STOPS,
     Attempt,
     Change,
+    Demand,
     Event,
     Job,
     NodeState,
@@ -32,8 +35,8 @@ from fairgpu.core.planning.decisions import Decision, Planner, Reserve, Start, S
 from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.timers import Timers
-from fairgpu.core.waiting import Waiting, keeps_reservation
-from fairgpu.spec import Request, Resources
+from fairgpu.core.waiting import Waiting, end_pause, keeps_reservation
+from fairgpu.spec import Held, Request, Resources
 from fairgpu.units import AT_NOTICE
 
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
@@ -64,7 +67,7 @@ class Scheduler:
 
     def pool(self, name: str) -> Pool:
         if name not in self.pools:
-            self.pools[name] = Pool(name, self.policy, self.tree)
+            self.pools[name] = Pool(name, self.policy, self.tree, self.pools)
             self.planners[name] = self._new_planner(self.pools[name])
         return self.pools[name]
 
@@ -78,24 +81,34 @@ class Scheduler:
         check_request(request, self.policy, self.tree, self.pools)
 
     def accept(self, job: Job) -> Job:
-        """Take a new job whose request has been checked."""
-        self._join(job, Change.SUBMITTED)
+        """Take a new job. Its request must have been checked, unless the job is barred or watched.
+
+        A reported job may have been submitted in the past. Its `queued_at` then says since when it has been eligible.
+        """
+        eligible = min(max(job.queued_at, job.submitted), self.now) if job.reported else self.now
+        if job.reported:
+            job.delay, job.queued_at, job.revised = eligible - job.submitted, self.now, self.now
+        self._join(job, Change.SUBMITTED, eligible)
         return job
 
     def hold(self, job: Job, held: bool) -> None:
         """Hold or release a job. A running job carries on, and the hold takes effect if the job is requeued."""
         if job.held != held and job.ended is None:
-            job.held, job.unsaved_stops = held, 0 if job.held_for_overruns else job.unsaved_stops
-            self._emit(Change.REVISED, job)
-            if not job.attempt:
-                self._surcharges.withdrawn(job, self.now)
-                self.waiting.remove(job)
-                self.waiting.add(job, self.now)
+            with self._requeueing(job):
+                job.held, job.unsaved_stops = held, 0 if job.held_for_overruns else job.unsaved_stops
 
     def update(self, job: Job, request: Request) -> None:
-        """Give a queued job a checked request of the same size."""
-        if request != job.request:
-            job.revised = self.now
+        """Give a queued job a checked request. A reported job may also be running, and keeps what it holds."""
+        if job.reported and job.request.pool in request.pools:
+            request = replace(request, pool=job.request.pool)
+        if request == job.request:
+            return
+        self._open_pools(request)
+        job.revised = self.now
+        if job.attempt:
+            with self._recounting(job.attempt):
+                self.waiting.update(job, request, self.now)
+        else:
             if not (job.reservation and keeps_reservation(job.request, request)):
                 self._surcharges.withdrawn(job, self.now)
             self.waiting.update(job, request, self.now)
@@ -132,8 +145,10 @@ class Scheduler:
             self.remove_node(node)
             node = None
         if node is None:
-            node = self.nodes[name] = Node(name, pool, installed, state, unmanaged=unmanaged)
-            self.pool(pool).add_node(node, self.now)
+            early = {a: None for each in self.pools.values() for a in each.exempt if name in a.slots}
+            with self._recounting(*early):
+                node = self.nodes[name] = Node(name, pool, installed, state, unmanaged=unmanaged)
+                self.pool(pool).add_node(node, self.now)
         elif (installed, state, unmanaged) != (node.installed, node.state, node.unmanaged):
             node.unmanaged = unmanaged
             self.pools[node.pool].update_node(node, installed, node.taken, state, self.now)
@@ -190,8 +205,9 @@ class Scheduler:
             self.force(attempt, cause)
 
     def force(self, attempt: Attempt, cause: Outcome) -> None:
-        attempt.forced |= attempt.staying
-        self._stop(attempt, cause)
+        if not attempt.job.watched:
+            attempt.forced |= attempt.staying
+            self._stop(attempt, cause)
 
     # Reports from executors. `ago` is how long before now the thing happened.
 
@@ -203,7 +219,7 @@ class Scheduler:
     def running(self, attempt: Attempt, ago: int = 0) -> None:
         if attempt.phase is Phase.STARTING:
             lifecycle.run(attempt, max(attempt.start, self.now - ago))
-            pool = self.pools[attempt.pool]
+            pool, attempt.job.refusal = self.pools[attempt.pool], None
             if attempt in pool.protected:
                 pool.protect(attempt)
             self._set_timers(attempt)
@@ -237,16 +253,23 @@ class Scheduler:
         ago: int = 0,
         done: bool = False,
         requeue: bool = False,
+        outcome: Outcome | None = None,
+        fate: State | None = None,
     ) -> None:
         """Record that every process of the attempt is gone. Without an exit status, the attempt was lost.
 
         `noticed` is false if the program ended before its notice arrived. `done` means that the program said that all
-        its work was finished, and `requeue` means that it asked to be queued again.
+        its work was finished, and `requeue` means that it asked to be queued again. The engine of a reported job gives
+        the `outcome` that it saw, and the job's `fate`, which is QUEUED or a final state.
         """
         job, pool = attempt.job, self.pools[attempt.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)
         was_staying = attempt.staying
-        lifecycle.end(attempt, end, lifecycle.outcome_of(attempt, exit_code, noticed, done, requeue), exit_code)
+        if outcome is None:
+            outcome = lifecycle.outcome_of(attempt, exit_code, noticed, done, requeue)
+        else:
+            outcome = lifecycle.reported_outcome(attempt, outcome, fate, noticed, done)
+        lifecycle.end(attempt, end, outcome, exit_code)
         if was_staying:
             pool.mark_leaving(attempt, end)
         pool.release(attempt, end)
@@ -254,9 +277,9 @@ class Scheduler:
         self.eligibility.track(job)
         self._surcharges.ended(attempt, end)
         self._emit(Change.ENDED, job, attempt)
-        if (state := lifecycle.state_after(attempt)) is State.QUEUED:
+        if (state := lifecycle.state_after(attempt, fate)) is State.QUEUED:
             lifecycle.move_job(job, state)
-            job.queued_at = self.now
+            job.queued_at, job.cancelled = self.now, False
             self._hold_if_hopeless(attempt)
             self.waiting.add(job, self.now)
         else:
@@ -264,7 +287,8 @@ class Scheduler:
 
     def reclassify_as_lost(self, attempt: Attempt) -> None:
         """Blame a failed attempt on its node. If that failure ended the job, the job returns to the queue."""
-        job, ended = attempt.job, attempt.job.ended
+        job = attempt.job
+        ended = None if job.reported else job.ended  # Only its engine revives a reported job.
         if ended is not None:
             self.check(job.request)
         lifecycle.reclassify_as_lost(attempt)
@@ -272,17 +296,119 @@ class Scheduler:
         if ended is not None and attempt.number == job.attempts and lifecycle.state_after(attempt) is State.QUEUED:
             self.revive(job)
 
-    def revive(self, job: Job) -> None:
+    def revive(self, job: Job, ago: int = 0) -> None:
         """Return a finished job to the queue. For a task, first put its array back in `eligibility.arrays`."""
-        final_state = job.state
+        final_state, request, since, ended = job.state, job.request, job.wanted_since, job.ended
+        if ended is None:
+            raise lifecycle.IllegalMove(f"job {job.label} has not finished")
         lifecycle.move_job(job, State.QUEUED)
-        if job.wanted_since is not None and job.ended is not None:
-            self.pools[job.request.pool].ledger.want(job.request.budget, job.ended, job.request.centigpus)
+        if job.reported:  # The job wanted nothing meanwhile, whereas one that is blamed on its node did.
+            if since is not None:
+                job.past_demand += (Demand(request.pool, request.budget, since, ended, request.centigpus),)
+            job.wanted_since, job.cancelled, job.refusal = None, False, None
+        elif since is not None:
+            self.pools[request.pool].ledger.want(request.budget, ended, request.centigpus)
         if array := self.eligibility.arrays.get(job.array):
             array.ends[final_state] -= 1
             array.ended = None
         job.queued_at, job.ended = self.now, None
-        self._join(job, Change.REVISED)
+        self._join(job, Change.REVISED, self.now - ago)
+
+    # Reports from the engine to which a job belongs
+
+    def set_watched(self, job: Job, watched: bool) -> None:
+        """A running job that ceases to be watched has the minimum runtime that it would have had from its start."""
+        if job.watched == watched or job.ended is not None:
+            return
+        if attempt := job.attempt:
+            with self._recounting(attempt):
+                job.watched, attempt.governed_since = watched, self.now
+        else:
+            job.debt = 0
+            with self._requeueing(job):
+                job.watched, job.queued_at = watched, self.now
+
+    def bar(self, job: Job, reason: str | None) -> None:
+        """Like a hold, but with its own reason. None lifts the bar."""
+        if job.barred == reason or job.ended is not None:
+            return
+        with self._requeueing(job):
+            job.barred = reason
+
+    def set_at_once(self, array: Array, at_once: int | None) -> None:
+        if array.at_once != at_once:
+            self.eligibility.set_limit(array, at_once)
+            self._take_back_turns(array.id)
+            if task := next(iter(array.tasks.values()), None):
+                self._emit(Change.REVISED, task)  # An array is stored with its tasks.
+
+    def adopt(
+        self,
+        job: Job,
+        held: Mapping[str, Held],
+        ago: int = 0,
+        ended_ago: int | None = None,
+        outcome: Outcome = Outcome.COMPLETED,
+        exit_code: int | None = None,
+    ) -> Attempt:
+        """Enter a run of an unfinished job that began without us. One that has ended leaves the job's state alone."""
+        start, other = self.now - ago, job.attempt
+        end = None if ended_ago is None else max(self.now - ended_ago, start)
+        if job.ended is not None or (other and end is None):
+            raise lifecycle.IllegalMove(f"job {job.label} is {job.state}, and cannot adopt that run")
+        if not other:
+            self.waiting.remove(job)
+        pool = self._pool_of(held, job.request.pool)
+        self.waiting.note_run(job, pool.name, start, end, self.now)
+        min_runtime = job.request.min_runtime if pool.ledger.can_fund(job.request) else 0
+        attempt = lifecycle.adopt(job, held, start, min_runtime, live=end is None)
+        attempt.pool, attempt.governed_since = pool.name, self.now
+        self._emit(Change.ADOPTED, job, attempt)
+        if end is None:
+            self._hold(attempt)
+            self.eligibility.track(job)
+            self._take_back_turns(job.array)
+            self.running(attempt, ago)
+        else:
+            lifecycle.end(attempt, end, outcome, exit_code)
+            pool.ledger.enter(attempt)
+            if not other:
+                self.waiting.add(job, self.now)
+        return attempt
+
+    def allocate(self, attempt: Attempt, held: Mapping[str, Held]) -> None:
+        """Replace what the attempt holds with what the engine really gave it, and charge for that from its start."""
+        if attempt.phase is not Phase.ENDED and not attempt.has(held):
+            with self._recounting(attempt):
+                attempt.allot(held)
+
+    def decline(self, attempt: Attempt, message: str) -> None:
+        """The engine would not start the attempt. It costs nothing, and the job is tried again after a pause."""
+        if attempt.phase is Phase.ENDED or attempt.running_since is not None:
+            return
+        job = attempt.job
+        self.pools[attempt.pool].withdraw(attempt)
+        self._surcharges.declined(attempt)
+        self._emit(Change.DECLINED if lifecycle.decline(attempt) else Change.ENDED, job, attempt)
+        self.eligibility.track(job)
+        if job.cancelled:
+            self._finish(job, State.CANCELLED, self.now)
+        else:
+            lifecycle.move_job(job, State.QUEUED)
+            self.waiting.pause(job, message, attempt.made_room, self.now)
+            self.waiting.add(job, self.now)
+
+    def conclude(self, job: Job, state: State, ago: int = 0) -> None:
+        """Record that a reported job, which has no live attempt, reached this final state."""
+        if job.ended is not None:
+            return
+        if job.attempt or not job.reported or state not in lifecycle.FINAL:
+            raise lifecycle.IllegalMove(f"job {job.label} cannot be concluded as {state} while it is {job.state}")
+        self._surcharges.withdrawn(job, self.now)
+        self.waiting.remove(job)
+        at = max(self.now - ago, job.submitted)
+        job.delay = min(job.delay, at - job.submitted)
+        self._finish(job, state, at)
 
     # After a restart
 
@@ -297,17 +423,12 @@ class Scheduler:
             return
         self.jobs[job.id] = job
         self.eligibility.restore(job)
-        for name in request.pools:
-            self.pool(name)
+        self._open_pools(request)
         if attempt := job.attempt:
             lifecycle.restore(attempt)
-            pool.hold(attempt)
-            if attempt.notice is not None:
-                pool.mark_leaving(attempt, attempt.notice)
-            elif job.cancelled:
+            self._hold(attempt)
+            if job.cancelled:
                 self._stop(attempt, Outcome.CANCELLED)
-            self._set_timers(attempt)
-            self._timers.set(attempt, self.now)
         else:
             self.waiting.restore(job)
 
@@ -315,12 +436,12 @@ class Scheduler:
         self.pool(surcharge.pool).ledger.surcharge(surcharge)
 
     def _restore_demand(self, job: Job) -> None:
-        request = job.request
-        latest = [] if job.wanted_since is None else [(request.pool, request.budget, job.wanted_since, job.ended)]
-        for pool, budget, start, end in (*job.past_demand, *latest):
-            self.pool(pool).ledger.want(budget, start, request.centigpus)
+        request, since = job.request, job.wanted_since
+        latest = [] if since is None else [(request.pool, request.budget, since, job.ended, request.centigpus)]
+        for pool, budget, start, end, centigpus in (*job.past_demand, *latest):
+            self.pool(pool).ledger.want(budget, start, centigpus)
             if end is not None:
-                self.pool(pool).ledger.want(budget, end, -request.centigpus)
+                self.pool(pool).ledger.want(budget, end, -centigpus)
 
     # Deciding
 
@@ -333,6 +454,7 @@ class Scheduler:
         self._reviewed_tree = self.tree
         for job in self.eligibility.admit():
             self.waiting.add(job, self.now)
+        self.waiting.resume(self.now)
         for attempt in self._timers.due(self.now):
             self._check(attempt)
         if self.paused is None:
@@ -383,6 +505,7 @@ class Scheduler:
     def wake_at(self) -> int | None:
         """When to plan again if nothing else happens."""
         times = [self._timers.next(), *(planner.wake_at() for planner in self.planners.values() if self.paused is None)]
+        times.append(self.waiting.next_resume())
         for pool in self.pools.values():
             if (left := pool.ledger.time_to_a_cap(self.now)) is not None:
                 times.append(self.now + max(left, self.policy.review_every // 10))
@@ -391,11 +514,12 @@ class Scheduler:
     def _carry_out(self, pool: Pool, decision: Decision) -> None:
         match decision:
             case Start(job, nodes, debug):
+                made_room = job.reservation is not None
                 job = self._bring(job, pool)
                 out_of_turn = self._starts_out_of_turn(job, pool, nodes, debug)
                 slots = {node.name: node.devices_for(job.request.each) for node in nodes}
                 attempt = lifecycle.start(job, slots, self.now, debug)
-                attempt.may_lose_work = out_of_turn
+                attempt.may_lose_work, attempt.made_room = out_of_turn, made_room
                 pool.hold(attempt)
                 self.eligibility.track(job)
                 self._watch_maintenance(attempt)
@@ -429,14 +553,16 @@ class Scheduler:
 
     def _check(self, attempt: Attempt) -> None:
         """Act on whatever has become due: the timeout, the end of the minimum runtime, a drain or maintenance."""
-        if not attempt.staying:
+        if not attempt.staying or attempt.job.watched:
             return
         request = attempt.job.request
         pool, since = self.pools[attempt.pool], attempt.running_since
-        if since is not None and request.timeout is not None and self.now >= since + request.timeout:
+        timeout = None if attempt.job.reported else request.timeout  # An engine enforces its own time limits.
+        if since is not None and timeout is not None and self.now >= since + timeout:
             self._stop(attempt, Outcome.TIMEOUT)
         elif not attempt.funded or (since is not None and self.now >= attempt.protected_until):
-            pool.unprotect(attempt, self.now)
+            if not attempt.exempt:
+                pool.unprotect(attempt, self.now)
             emptied = any(node.state in _EMPTIED for node in pool.nodes_of(attempt))
             if self.paused is None and (emptied or self._must_go_at(attempt) <= self.now):
                 self._stop(attempt, Outcome.DRAINED)
@@ -456,10 +582,58 @@ class Scheduler:
 
     # Steps
 
-    def _join(self, job: Job, change: Change) -> None:
+    @contextmanager
+    def _requeueing(self, job: Job) -> Iterator[None]:
+        """Change what decides where a job waits. If the job is running, that takes effect when it is requeued."""
+        if not job.attempt:
+            self._surcharges.withdrawn(job, self.now)
+            self.waiting.remove(job)
+            end_pause(job)
+        yield
+        self._emit(Change.REVISED, job)
+        if not job.attempt:
+            self.waiting.add(job, self.now)
+
+    @contextmanager
+    def _recounting(self, *attempts: Attempt) -> Iterator[None]:
+        """Take live attempts out of the books while something changes, and then enter them as a restart would."""
+        for attempt in attempts:
+            self.pools[attempt.pool].withdraw(attempt)
+        yield
+        for attempt in attempts:
+            attempt.pool = self._pool_of(attempt.slots, attempt.pool).name
+            self._hold(attempt)
+            self._emit(Change.ALLOCATED, attempt.job, attempt)
+
+    def _hold(self, attempt: Attempt) -> None:
+        """Enter a live attempt that may have a past. The next plan acts on whatever has become due."""
+        pool = self.pool(attempt.pool)
+        pool.hold(attempt)
+        if attempt.notice is not None:
+            pool.mark_leaving(attempt, attempt.notice)
+        self._set_timers(attempt)
+        self._watch_maintenance(attempt)
+        self._timers.set(attempt, self.now)
+
+    def _pool_of(self, names: Iterable[str], preferred: str) -> Pool:
+        """The pool in which a run on these nodes is charged."""
+        pools = [self.nodes[name].pool for name in names if name in self.nodes]
+        return self.pools[preferred if preferred in pools or not pools else pools[0]]
+
+    def _open_pools(self, request: Request) -> None:
+        for name in request.pool, *request.pools:
+            self.pool(name)
+
+    def _take_back_turns(self, array: int | None) -> None:
+        for task in self.eligibility.surplus(array):
+            self.waiting.remove(task)
+            self.waiting.add(task, self.now)
+
+    def _join(self, job: Job, change: Change, eligible: int) -> None:
+        self._open_pools(job.request)
         self.jobs[job.id] = job
         self.eligibility.add(job)
-        self.waiting.add(job, self.now)
+        self.waiting.add(job, eligible)
         self._emit(change, job)
         if job.failed_dependency:
             self._finish(job, State.CANCELLED, self.now)
@@ -480,7 +654,7 @@ class Scheduler:
     def _hold_if_hopeless(self, attempt: Attempt) -> None:
         """A job that neither saves nor finishes within the limit would start from nothing for ever."""
         job = attempt.job
-        if job.displaced and 0 < self.policy.unsaved_limit <= attempt.lost:
+        if job.displaced and not job.watched and 0 < self.policy.unsaved_limit <= attempt.lost:
             job.unsaved_stops += 1
             if job.unsaved_stops >= MAX_UNSAVED_STOPS:
                 job.held = True
@@ -501,9 +675,10 @@ class Scheduler:
 
     def _close(self, job: Job, state: State, at: int) -> None:
         lifecycle.move_job(job, state)
-        job.ended = at
-        if job.wanted_since is not None:
-            self.pools[job.request.pool].ledger.want(job.request.budget, at, -job.request.centigpus)
+        job.ended = at = max(at, job.last_end)
+        if (since := job.wanted_since) is not None:
+            self.pools[job.request.pool].ledger.want(job.request.budget, max(at, since), -job.request.centigpus)
+            job.wanted_since = since if since <= at else None
         del self.jobs[job.id]
         self._emit(Change.FINISHED, job)
 
@@ -519,7 +694,7 @@ class Scheduler:
 
     def _must_go_at(self, attempt: Attempt) -> float:
         """When the attempt needs its notice in order to be gone before maintenance."""
-        opens = (node.maintenance for name in attempt.slots if (node := self.nodes[name]).maintenance is not None)
+        opens = (n.maintenance for n in self.pools[attempt.pool].nodes_of(attempt) if n.maintenance is not None)
         return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
 
     def _emit(self, change: Change, job: Job, attempt: Attempt | None = None) -> None:

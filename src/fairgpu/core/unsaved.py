@@ -16,12 +16,12 @@ def save_delay(job: Job, policy: Policy) -> int:
     if saves == AT_NOTICE or not job.funded:
         return 0
     longest = policy.unsaved_limit if saves is None else min(saves, policy.unsaved_limit)
-    return longest if timeout is None else min(longest, timeout - job.min_runtime)
+    return longest if timeout is None else min(longest, max(timeout - job.min_runtime, 0))
 
 
 def is_waited_for(attempt: Attempt, policy: Policy) -> bool:
     """Whether funded work may have to wait for the attempt to save."""
-    return attempt.funded and not _is_always_cheap(attempt, policy)
+    return attempt.funded and not attempt.exempt and not _is_always_cheap(attempt, policy)
 
 
 def _is_always_cheap(attempt: Attempt, policy: Policy) -> bool:
@@ -39,6 +39,7 @@ def is_cheap(attempt: Attempt, policy: Policy, now: int) -> bool:
 
 def limit(attempt: Attempt, waiting_since: int, policy: Policy, now: int) -> int:
     """When a job that has been owed GPUs since then will have waited long enough for this attempt's unsaved work."""
+    waiting_since = max(waiting_since, attempt.governed_since)
     return max(waiting_since, attempt.unsaved_since(now)) + policy.unsaved_limit
 
 

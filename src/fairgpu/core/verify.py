@@ -1,9 +1,12 @@
-"""Checks every plan before it is committed. The verifier counts for itself, so as not to share the planner's bugs."""
+"""Checks every plan before it is committed. The verifier counts for itself, so as not to share the planner's bugs.
+
+What an engine did by itself is counted, but never refused.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from fairgpu.core.model import Attempt, Change, Event, NodeState, Outcome
+from fairgpu.core.model import Attempt, Change, Event, Job, NodeState, Outcome
 from fairgpu.core.node import Node
 from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
@@ -17,7 +20,9 @@ class Verifier:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = nodes
         self._loads: Counter[tuple[str, int]] = Counter()  # This counts the centigpus held on each device of each node.
-        self._live: set[int] = set()
+        self._live: Counter[int] = Counter()  # This counts each job's live attempts.
+        # An allocation may change, so each is kept as it was counted.
+        self._counted: dict[Attempt, list[tuple[str, tuple[int, ...], Resources]]] = {}
         self._held: defaultdict[str, Resources] = defaultdict(Resources)
         for attempt in {attempt: None for node in nodes.values() for attempt in node.attempts}:
             self._hold(attempt)
@@ -25,31 +30,42 @@ class Verifier:
     def check(self, events: Iterable[Event]) -> None:
         for change, _, attempt in events:
             if attempt and change is Change.START:
+                _check_allowed(attempt.job)
                 self._check_whole(attempt)
                 self._hold(attempt)
+                self._check_alone(attempt)
                 self._check_nodes(attempt)
             elif attempt and change is Change.STOP:
                 _check_min_runtime(attempt)
-            elif attempt and change is Change.ENDED:
+            elif attempt and change in (Change.ENDED, Change.DECLINED):
                 self._release(attempt)
+            elif attempt and change in (Change.ADOPTED, Change.ALLOCATED):
+                self._release(attempt)
+                if attempt.end is None:
+                    self._hold(attempt)
 
     def _hold(self, attempt: Attempt) -> None:
-        job = attempt.job
-        if job.id in self._live:
-            raise BrokenGuarantee(f"job {job.id} would run twice")
-        self._live.add(job.id)
+        self._live[attempt.job.id] += 1
+        self._counted[attempt] = [(name, devices, attempt.on(name)) for name, devices in attempt.slots.items()]
         self._count(attempt, 1)
+
+    def _check_alone(self, attempt: Attempt) -> None:
+        job = attempt.job
+        if self._live[job.id] > 1:
+            raise BrokenGuarantee(f"job {job.id} would run twice")
         for gpu in _gpus(attempt):
             if self._loads[gpu] > WHOLE:
                 raise BrokenGuarantee(f"job {job.id} would share GPU {gpu}, which has no room for it")
 
     def _release(self, attempt: Attempt) -> None:
-        self._live.remove(attempt.job.id)
-        self._count(attempt, -1)
+        if attempt in self._counted:
+            self._count(attempt, -1)
+            del self._counted[attempt]
+            if left := self._live.pop(attempt.job.id) - 1:
+                self._live[attempt.job.id] = left
 
     def _count(self, attempt: Attempt, sign: int) -> None:
-        each = attempt.each
-        for name, devices in attempt.slots.items():
+        for name, devices, each in self._counted[attempt]:
             gpus = 0  # This is the change in the number of devices in use.
             for device in devices:
                 before = self._loads[name, device]
@@ -77,7 +93,14 @@ class Verifier:
             raise BrokenGuarantee(f"job {attempt.job.id} would not start whole")
 
 
+def _check_allowed(job: Job) -> None:
+    if job.watched or job.barred is not None:
+        raise BrokenGuarantee(f"job {job.id} would start although it is {'watched' if job.watched else 'barred'}")
+
+
 def _check_min_runtime(attempt: Attempt) -> None:
+    if attempt.cause in (Outcome.PREEMPTED, Outcome.DRAINED) and attempt.job.watched and not attempt.forced:
+        raise BrokenGuarantee(f"job {attempt.job.id} would be stopped although it is watched")
     if attempt.cause in (Outcome.PREEMPTED, Outcome.DRAINED) and attempt.min_runtime and not attempt.forced:
         since, notice = attempt.running_since, attempt.notice
         if since is None or notice is None or notice < since + attempt.min_runtime:

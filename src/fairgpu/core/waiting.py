@@ -1,6 +1,7 @@
 """Where a queued job waits: among the ineligible, in its pool's queue, or with a reservation.
 
 A job counts as *demand* while it is funded and eligible, in the pool and the budget that it has at the time.
+An eligible job is *unplanned*, and so in no queue, if it is watched or is pausing after its engine declined a start.
 
 A job that accepts several pools waits in one, and has a *proxy* in the queue of each of the others. A proxy takes its
 place in the fair-share order like any job, but is not demand. Whatever a planner gives to a proxy goes to the real job,
@@ -13,9 +14,13 @@ from dataclasses import replace
 
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.eligibility import Eligibility
-from fairgpu.core.model import Change, Demand, Event, Job, Reservation
+from fairgpu.core.model import Change, Demand, Event, Job, Refusal, Reservation
 from fairgpu.core.planning import limits
 from fairgpu.spec import Request
+from fairgpu.units import MINUTE, SECOND
+
+FIRST_PAUSE = 2 * SECOND
+LONGEST_PAUSE = 5 * MINUTE
 
 
 def keeps_reservation(old: Request, new: Request) -> bool:
@@ -27,6 +32,7 @@ class Waiting:
     def __init__(self, pools: Mapping[str, Pool], eligibility: Eligibility, emit: Callable[[Event], None]) -> None:
         self.proxies = Proxies(pools)
         self._pools, self._eligibility, self._emit = pools, eligibility, emit
+        self._pausing: dict[Job, int] = {}  # Each of these jobs returns to the queue at this time.
 
     def add(self, job: Job, now: int) -> None:
         if job.request.pools and job.request.pool not in (pools := usable(job.request, self._pools)):
@@ -44,6 +50,10 @@ class Waiting:
         """Put the job where its own fields say that it is."""
         if job.ineligible:
             return
+        if job.unplanned:
+            if job.refusal and job.refusal.until is not None:
+                self._pausing[job] = job.refusal.until
+            return
         if job.reservation:
             self._pool(job).reserve(job.reservation)
         else:
@@ -59,6 +69,8 @@ class Waiting:
         self.proxies.remove(job)
         if job.ineligible:
             self._eligibility.withdraw(job)
+        elif job.unplanned:
+            self._pausing.pop(job, None)
         elif job.reservation:
             self._pool(job).unreserve(job.reservation)
             self._emit(Event(Change.UNRESERVED, job))
@@ -72,12 +84,48 @@ class Waiting:
             self._revise(job, replace(job.request, pool=pool.name), now)
             self._set_demand(job, job.funded, now)
 
+    def note_run(self, job: Job, pool: str, start: int, end: int | None, now: int) -> None:
+        """Count a run that the engine began as demand, whatever the job was waiting for. Call `remove` first."""
+        job.submitted = min(job.submitted, start)
+        waited = start - job.submitted
+        job.delay = waited if job.ineligible and not job.attempts else min(job.delay, waited)
+        if pool != job.request.pool and pool in job.request.pools and not job.attempt:
+            self._revise(job, replace(job.request, pool=pool), start)
+        funded = self._pools[pool].ledger.can_fund(job.request)
+        if end is None:
+            job.ineligible, job.refusal = False, None
+            self.fund(job, funded, start)
+        elif not job.attempt:
+            self._set_demand(job, job.funded and not job.ineligible, start)
+        if funded:
+            self._fill_demand(job, start, now if end is None else end)
+
+    def pause(self, job: Job, message: str, made_room: bool, now: int) -> None:
+        """Call `add` next. The pause grows faster and further if others had to make room for the declined start."""
+        growth, longest = (8, self._pool(job).policy.day) if made_room else (2, LONGEST_PAUSE)
+        pause = max(min(job.refusal.pause * growth if job.refusal else 0, longest), FIRST_PAUSE)
+        job.refusal = Refusal(message, pause, now + pause)
+
+    def next_resume(self) -> int | None:
+        return min(self._pausing.values(), default=None)
+
+    def resume(self, now: int) -> None:
+        for job in [job for job, until in self._pausing.items() if until <= now]:
+            self.remove(job)
+            end_pause(job)
+            self._emit(Event(Change.REVISED, job))
+            self.add(job, now)
+
     def update(self, job: Job, request: Request, now: int) -> None:
-        if job.reservation and keeps_reservation(job.request, request):
+        if job.attempt:
+            self._revise(job, request, now)
+            self._set_demand(job, job.funded, now)
+        elif job.reservation and keeps_reservation(job.request, request):
             self._revise(job, request, now)
             self.proxies.renew(job)
         else:
             self.remove(job)
+            end_pause(job)
             self._revise(job, request, now)
             self.add(job, now)
 
@@ -91,7 +139,7 @@ class Waiting:
         ):
             self.remove(job)
             self.add(job, now)
-        elif request.pools and not job.ineligible:
+        elif request.pools and not (job.ineligible or job.unplanned):
             self.proxies.renew(job)
 
     def fund(self, job: Job, funded: bool, now: int) -> None:
@@ -101,7 +149,8 @@ class Waiting:
             self._emit(Event(Change.FUNDING, job, job.attempt))
 
     def _revise(self, job: Job, request: Request, now: int) -> None:
-        if (request.pool, request.budget) != (job.request.pool, job.request.budget):
+        old = job.request
+        if (request.pool, request.budget, request.centigpus) != (old.pool, old.budget, old.centigpus):
             self._set_demand(job, False, now)
         job.request = request
         self._emit(Event(Change.REVISED, job))
@@ -110,13 +159,30 @@ class Waiting:
         """Begin or end a period of demand. A job's last period stays in `wanted_since`, and ends when the job does."""
         request, since = job.request, job.wanted_since
         if wanted != (since is not None):
+            if job.reported:  # News may be late, and periods must not overlap.
+                now = max(now, since or now, *(period.end for period in job.past_demand))
             self._pool(job).ledger.want(request.budget, now, request.centigpus if wanted else -request.centigpus)
             job.wanted_since = now if wanted else None
             if since is not None and since < now:
-                job.past_demand += (Demand(request.pool, request.budget, since, now),)
+                job.past_demand += (Demand(request.pool, request.budget, since, now, request.centigpus),)
+
+    def _fill_demand(self, job: Job, start: int, end: int) -> None:
+        """Add as demand those parts of a span that are not demand yet."""
+        request = job.request
+        end = end if job.wanted_since is None else min(end, job.wanted_since)
+        for opens, closes in sorted([*((period.start, period.end) for period in job.past_demand), (end, end)]):
+            if start < (until := min(opens, end)):
+                job.past_demand += (Demand(request.pool, request.budget, start, until, request.centigpus),)
+                self._pool(job).ledger.budget(request.budget).wanted.add_span(start, until, request.centigpus)
+            start = max(start, closes)
 
     def _pool(self, job: Job) -> Pool:
         return self._pools[job.request.pool]
+
+
+def end_pause(job: Job) -> None:
+    """The job must be out of `Waiting` meanwhile."""
+    job.refusal = job.refusal and job.refusal._replace(until=None)
 
 
 def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:

@@ -21,6 +21,7 @@ from sqlalchemy import (
     cast,
     func,
     select,
+    text,
     true,
     union_all,
 )
@@ -28,11 +29,11 @@ from sqlalchemy.dialects.postgresql import JSON
 
 from fairgpu.budgets.tables import changes
 from fairgpu.core.budgets import DEFAULT_TREE, BudgetTree, Move, parent_of
-from fairgpu.core.model import NodeState, Outcome
-from fairgpu.store.records import read_tree
+from fairgpu.core.model import NodeState, Outcome, amount_of
+from fairgpu.store.records import read_held, read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
 from fairgpu.store.sql import within_branch
-from fairgpu.units import WHOLE
+from fairgpu.units import MINUTE, WHOLE
 
 # A row has the pool, the budget, the hour, the change in centigpus, and that change times its offset in the hour.
 Demand = tuple[str, str, int, int, int]
@@ -42,6 +43,8 @@ Notices = tuple[int, str, str, int, int]
 Time = ColumnElement[int] | int
 _EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
 _SIZE = jobs.c.nodes * _EACH  # This is in centigpus, so that the database adds up whole numbers.
+_HELD = func.coalesce(attempts.c.centigpus, _SIZE)
+_SETTLING = 5 * MINUTE  # A new server has read its engine's accounts within this long.
 _PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
 _INSIDE_MIN_RUNTIME = (
     _PREEMPTED
@@ -60,6 +63,15 @@ class Use(NamedTuple):
     running: float
     lost: float  # A stop threw away the progress of this part of the running time.
     lost_funded: float
+
+
+class Stay(NamedTuple):
+    """An attempt held these centigpus on a node that was in the state with this id."""
+
+    id: int
+    started: int
+    ended: int
+    centigpus: int
 
 
 class Cuts(NamedTuple):
@@ -100,7 +112,11 @@ class TreeInForce(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """The time from `since` to `until`, for one pool and one branch of budgets if they are given."""
+    """The time from `since` to `until`, for one pool and one branch of budgets if they are given.
+
+    Jobs that were adopted from an engine's records may be older than the server. Its first nodes and its first budgets
+    stand in for those of that time.
+    """
 
     db: Connection
     since: int
@@ -114,42 +130,61 @@ class History:
         moved = select(changes.c.at, changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version)
         moves = [(row.at, Move(*row.moved)) for row in self.db.execute(moved)]
         version, at = budget_trees.c.version, budget_trees.c.at
-        first = self.db.scalar(select(func.max(version)).where(at <= self.since))
+        born = _first_node(self.db)
+        known_at = born + _SETTLING if born is not None and self.since < born else self.since
+        first = self.db.scalar(select(func.max(version)).where(at <= known_at))
         if first is None:
             yield TreeInForce(self.since, DEFAULT_TREE, [move for _, move in moves])
-        query = select(budget_trees).where(version >= (first or 0), at < self.until).order_by(version)
+        query = (
+            select(budget_trees)
+            .where(version >= (first or 0), (at < self.until) | (version == first))
+            .order_by(version)
+        )
         for row in self.db.execute(query):
             later = [move for when, move in moves if when > row.at]
-            yield TreeInForce(max(row.at, self.since), read_tree(row.budgets), later)
+            yield TreeInForce(
+                self.since if row.version == first else max(row.at, self.since), read_tree(row.budgets), later
+            )
 
     def pools(self) -> list[str]:
-        return sorted(self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct()))
+        pools = self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct())
+        return sorted({*pools, *(node.pool for node in self.first_nodes())})
+
+    def first_nodes(self) -> Sequence[Row[Any]]:
+        """The nodes that the server began with, if the period begins before that."""
+        if (born := _first_node(self.db)) is None or born <= self.since:
+            return ()
+        firsts = select(func.min(node_states.c.id)).where(node_states.c.at == born).group_by(node_states.c.name)
+        return self.db.execute(select(node_states).where(node_states.c.id.in_(firsts.correlate(None)))).all()
 
     def nodes(self) -> Iterator[Row[Any]]:
         """Every state of every node up to `until`, from `at` to `ends`, node by node in order."""
         states = self._node_states()
         return iter(self.db.execute(select(states).order_by(states.c.name, states.c.id)))
 
-    def held_out_of_service(self) -> Iterator[Row[Any]]:
-        """Each attempt that stayed on a node in a state other than ready, with that state's `id`."""
+    def held_out_of_service(self) -> Iterator[Stay]:
+        """Each attempt that stayed on a node in a state other than ready."""
         states = self._node_states()
         out = select(states).where(states.c.state != NodeState.READY.value, states.c.ends > self.since).cte()
         slots = attempts.c.slots if self._is_sqlite else cast(attempts.c.slots, JSON)
         ranks = func.json_each(slots).table_valued("key")
         ended = self._end(attempts.c.ended)
         query = (
-            select(out.c.id, attempts.c.started, ended.label("ended"), _EACH.label("centigpus"))
+            select(out.c.id, attempts.c.started, ended.label("ended"), _EACH.label("each"))
+            .add_columns(out.c.name, attempts.c.slots, attempts.c.amounts)
             .select_from(attempts.join(ranks, true()).join(out, out.c.name == ranks.c.key).join(jobs))
             .where(attempts.c.started < out.c.ends, ended > out.c.at, ended > self.since)
         )
-        return iter(self.db.execute(query))
+        for row in self.db.execute(query):
+            centigpus = row.each if row.amounts is None else amount_of(read_held(row)[row.name]).centigpus
+            yield Stay(row.id, row.started, row.ended, centigpus)
 
     def demand(self, hours: Cuts) -> Iterator[Demand]:
         """The changes in the GPUs that funded jobs wanted, for a Series."""
         present = select(
             jobs.c.pool, jobs.c.budget, jobs.c.wanted_since.label("started"), jobs.c.ended, _SIZE.label("size")
         )
-        earlier = select(*past_demand.c["pool", "budget", "started", "ended"], _SIZE).join_from(past_demand, jobs)
+        earlier = select(*past_demand.c["pool", "budget", "started", "ended", "centigpus"])
         wanted = union_all(present, earlier).subquery().c
         within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
         start, end, size = _latest(wanted.started, self.since), self._end(wanted.ended), wanted.size
@@ -172,7 +207,7 @@ class History:
         start, end = _latest(a.started, self.since), self._end(a.ended)
         facts = (
             a.budget,
-            _SIZE.label("size"),
+            _HELD.label("size"),
             case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
             a.running_since,
             a.notice,
@@ -186,7 +221,7 @@ class History:
 
         parts = [self._once(pieces(start))]
         if periods.origin + periods.length < self.until:
-            later = pieces(periods.end_of(start)).where(_SIZE > 0).cte(recursive=True)
+            later = pieces(periods.end_of(start)).where(_HELD > 0).cte(recursive=True)
             opens = later.c.opens + periods.length
             parts.append(
                 select(later.union_all(select(opens, *list(later.c)[1:]).where(opens < later.c.end))).subquery()
@@ -211,7 +246,10 @@ class History:
 
         Time that a job spent held, or behind a dependency or its array's limit, does not count as waiting for GPUs.
         """
-        wait = self._end(func.coalesce(attempts.c.started, jobs.c.ended)) - jobs.c.submitted - jobs.c.delay
+        runs = attempts.alias()  # A reported job's attempts may have been adopted out of order.
+        earliest = select(func.min(runs.c.started)).where(runs.c.job == jobs.c.id).scalar_subquery()
+        first_start = case((jobs.c.reported, earliest), else_=attempts.c.started)
+        wait = self._end(func.coalesce(first_start, jobs.c.ended)) - jobs.c.submitted - jobs.c.delay
         each = (
             self._chosen(
                 self._jobs(hours.of(jobs.c.submitted).label("hour"), self._class(jobs), wait.label("wait")), jobs.c
@@ -291,7 +329,13 @@ class History:
 
 
 def beginning(db: Connection) -> int | None:
-    """When the first node joined. No job is older."""
+    """When the first node joined, or an adopted job was submitted if that was earlier."""
+    oldest = db.scalar(select(func.min(jobs.c.submitted)).where(text("reported")))  # The index has this very text.
+    born = _first_node(db)
+    return born if born is None or oldest is None else min(born, oldest)
+
+
+def _first_node(db: Connection) -> int | None:
     first: int | None = db.scalar(select(node_states.c.at).order_by(node_states.c.id).limit(1))
     return first
 

@@ -129,7 +129,7 @@ class Jobs(JobsView):
         history = self.store.usage_since(since)
         for record in self.store.unfinished_jobs(self.scheduler.nodes):
             self.add(record)
-            history.append((record.job, record.attempts[:-1] if record.job.attempt else record.attempts))
+            history.append((record.job, [attempt for attempt in record.attempts if attempt.end is not None]))
         for job, past in sorted(history, key=lambda entry: entry[0].id):
             self.scheduler.restore(job, past)
         for surcharge in self.store.surcharges_since(self.scheduler.now - self.scheduler.policy.memory):
@@ -184,9 +184,21 @@ class Jobs(JobsView):
                 self.writes.note("nodes reserved", job.id, nodes=[node.name for node in job.reservation.nodes])
             case Change.START if attempt:
                 record.attempts.append(attempt)
-                uuids = [self._nodes[n].gpu_uuids[d] for n, devices in attempt.slots.items() for d in devices]
-                self.writes.started[attempt] = uuids
+                self.writes.started[attempt] = self._uuids(attempt)
                 self.writes.note("attempt started", job.id, attempt=attempt.number, nodes=list(attempt.slots))
+            case Change.ADOPTED if attempt:
+                record.attempts.append(attempt)
+                self.writes.started[attempt] = self._uuids(attempt)
+                self.writes.note("attempt adopted", job.id, attempt=attempt.number, nodes=list(attempt.slots))
+            case Change.ALLOCATED if attempt:
+                self.writes.erased.append((job.id, attempt.number))
+                self.writes.started[attempt] = self._uuids(attempt)
+            case Change.DECLINED if attempt:
+                record.attempts.remove(attempt)
+                del self.writes.attempts[attempt]
+                self.writes.started.pop(attempt, None)
+                self.writes.erased.append((job.id, attempt.number))
+                self.writes.note("start declined", job.id, cause=job.refusal and job.refusal.message)
             case Change.STOP if attempt:
                 self.writes.note(
                     "notice sent", job.id, attempt=attempt.number, cause=attempt.cause, for_job=attempt.displaced_by
@@ -204,6 +216,11 @@ class Jobs(JobsView):
                     self.writes.note("job finished", job.id, state=job.state)
                 if job.state is not State.SUCCEEDED and (id := payload_id(job)) not in self.writes.unsuccessful:
                     self.writes.unsuccessful[id] = self.payload(record, self.writes)
+
+    def _uuids(self, attempt: Attempt) -> list[str]:
+        """An adopted attempt may name nodes or GPUs that are gone."""
+        known = {name: node.gpu_uuids for name in attempt.slots if (node := self._nodes.get(name))}
+        return [uuids[d] for name, uuids in known.items() for d in attempt.slots[name] if d < len(uuids)]
 
 
 def judge_dependencies(known: JobsView, jobs: Sequence[Job]) -> None:

@@ -27,6 +27,7 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
     runs: defaultdict[int, dict[int, Columns]] = defaultdict(dict)
     expiries: dict[str, int] = {}
     budgets: dict[int, str] = {}
+    erased: set[tuple[int, int]] = set()  # Whatever is older about these attempts is void.
     for line in newest_first:
         if newest is None:
             newest = line
@@ -36,8 +37,9 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
             for id in budgets.keys() & range(first, last + 1):
                 progress.setdefault(id, row)
         for row in line.get("attempts", ()):
-            if row["job"] in budgets:
+            if row["job"] in budgets and (row["job"], row["number"]) not in erased:
                 runs[row["job"]][row["number"]] = row | runs[row["job"]].get(row["number"], {})
+        erased.update((job, number) for job, number in line.get("erased", ()) if job in budgets)
         nodes += reversed(line.get("nodes", ()))
         for digest, expires in line.get("tokens", {}).items():
             expiries.setdefault(digest, expires)
@@ -54,6 +56,8 @@ def catch_up(db: Connection, newest_first: Iterable[Columns]) -> int | None:
     states = {node.name: node.state for node in history}
     present = {name for name, state in states.items() if state}
     db.execute(jobs.update().where(jobs.c.ended.is_(None)).values(reservation=None))
+    for job, number in erased:
+        db.execute(attempts.delete().where(attempts.c.job == job, attempts.c.number == number))
     live = set(db.scalars(select(attempts.c.job).where(attempts.c.ended.is_(None))))
     for id, row in progress.items():
         may_run_on = present if row["ended"] is None and row["state"] != State.QUEUED else ()
@@ -74,25 +78,29 @@ def _write_attempts(
 ) -> bool:
     """Write a job's attempts, and return whether the last is live.
 
-    Only the last can be live, and only on these `nodes`. Any other attempt without an end is recorded as lost.
+    Only the last to start can be live, and only on these `nodes`. Any other attempt without an end is recorded as lost.
     """
     known = {row["number"]: dict(row) for row in db.execute(select(attempts).where(attempts.c.job == job)).mappings()}
     numbers = sorted(known.keys() | news.keys())
+    last = max(numbers, key=lambda number: ((known.get(number, {}) | news.get(number, {}))["started"], number))
+    live = False
     for number in numbers:
         old = known.get(number, {"gpu_uuids": [], "budget": budget})
         row = old | news.get(number, {}) | {"budget": old["budget"]}
-        if row["ended"] is None and not (number == numbers[-1] and all(node in nodes for node in row["slots"])):
+        if row["ended"] is None and not (number == last and all(node in nodes for node in row["slots"])):
             row |= {"ended": news.get(number + 1, {}).get("started", time), "outcome": Outcome.LOST.value}
         if number in known:
             db.execute(attempts.update().where(attempts.c.job == job, attempts.c.number == number), row)
         else:
             db.execute(attempts.insert(), row)
-    return row["ended"] is None
+        live |= row["ended"] is None
+    return live
 
 
 def _end_the_displaced(db: Connection) -> None:
     """End each attempt whose GPU has gone to a later one. It may have succeeded, so its job is held for a person."""
     live = select(attempts, jobs.c.fraction, jobs.c.cancelled).join(jobs, jobs.c.id == attempts.c.job)
+    live = live.where(~jobs.c.reported)  # The engine will say what became of its own jobs.
     loads: Counter[tuple[str, int]] = Counter()
     taken_at: dict[tuple[str, int], int] = {}
     for row in db.execute(live.where(attempts.c.ended.is_(None)).order_by(attempts.c.started.desc())).all():

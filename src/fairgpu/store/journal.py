@@ -29,7 +29,7 @@ class Journal:
 
     def prepare(self, writes: Writes, time: int, commit: int) -> None:
         """Call this before the commit. A step with only saves or readings adds no line, to keep the file small."""
-        worth_a_line = writes.notes or writes.nodes or writes.tokens
+        worth_a_line = writes.notes or writes.nodes or writes.tokens or writes.erased
         self._pending = {"time": time, "commit": commit, **_changes(writes, time)} if worth_a_line else None
 
     def settle(self, commits: int) -> None:
@@ -85,6 +85,7 @@ def _changes(writes: Writes, time: int) -> Columns:
         "last_job": max(writes.jobs) if writes.submissions else 0,
         "jobs": jobs,
         "attempts": attempts,
+        "erased": writes.erased,
         "nodes": [records.node_row(node, time) for node in writes.nodes],
         "tokens": {token.digest: token.expires for token in writes.tokens.values()},
     }

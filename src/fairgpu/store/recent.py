@@ -19,12 +19,12 @@ _JOBS = _IDS.add_columns(
 )
 _ATTEMPTS = (
     select(*attempts.c["job", "number", "started", "contract", "debug", "running_since", "demoted", "notice", "ended"])
-    .add_columns(attempts.c.pool, attempts.c.budget)
+    .add_columns(attempts.c.pool, attempts.c.budget, attempts.c.centigpus)
     .where(attempts.c.job.in_(_IDS))
     .order_by(attempts.c.job, attempts.c.number)
 )
 _DEMAND = (
-    select(*past_demand.c["job", "pool", "budget", "started", "ended"])
+    select(*past_demand.c["job", "pool", "budget", "started", "ended", "centigpus"])
     .where(past_demand.c.job.in_(_IDS))
     .order_by(past_demand.c.number)
 )
@@ -43,10 +43,12 @@ def ended_jobs(db: Direct, since: int) -> list[tuple[Job, list[Attempt]]]:
         job.funded, job.wanted_since, job.ended = bool(funded), wanted_since, ended
         found[id] = job, []
     for row in db.rows(_ATTEMPTS, since=since):
-        id, number, start, minimum, debug, running_since, demoted, notice, end, pool, budget = row
+        id, number, start, minimum, debug, running_since, demoted, notice, end, pool, budget, centigpus = row
         job, past = found[id]
         times = running_since, demoted, notice
         past.append(Attempt(job, number, {}, start, minimum, bool(debug), *times, end=end, pool=pool, budget=budget))
+        if centigpus is not None:
+            past[-1].centigpus = centigpus
     for id, *demand in db.rows(_DEMAND, since=since):
         found[id][0].past_demand += (Demand(*demand),)
     return list(found.values())

@@ -22,17 +22,19 @@ from fairgpu.core.model import (
     NodeState,
     Outcome,
     Phase,
+    Refusal,
     Reservation,
     State,
     Surcharge,
 )
 from fairgpu.core.node import Node
-from fairgpu.spec import Payload, Request, Resources
+from fairgpu.spec import Held, Payload, Request, Resources
 from fairgpu.store import payloads
 from fairgpu.store.activity import Activity
 
 Columns = dict[str, Any]
 SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
+DEMAND_COLUMNS = ("pool", "budget", "started", "ended", "centigpus")
 _request = lru_cache(maxsize=4096)(Request)  # Similar jobs share one request, to save memory and time.
 
 
@@ -135,6 +137,8 @@ class Writes:
     demand: list[Columns] = field(default_factory=list)
     started: dict[Attempt, list[str]] = field(default_factory=dict)  # The values are their GPUs' UUIDs.
     attempts: dict[Attempt, None] = field(default_factory=dict)
+    # The rows with these jobs and numbers are deleted first. An attempt that is also in `started` gets a new one.
+    erased: list[tuple[int, int]] = field(default_factory=list)
     prepared: list[Attempt] = field(default_factory=list)  # These attempts have new handles.
     nodes: list[NodeRecord] = field(default_factory=list)
     tokens: dict[int, TokenRecord] = field(default_factory=dict)
@@ -180,14 +184,7 @@ def job_constants(record: JobRecord) -> Columns:
         "first_job": record.first_job,
         "earlier_attempts": record.earlier_attempts,
         "owner": request.user,
-        "pools": request.pools or None,
-        "nodes": request.nodes,
-        **request.each._asdict(),
-        "timeout": request.timeout,
-        "requeue": request.requeue,
-        "retries": request.retries,
-        "grace": request.grace,
-        "submitted": record.job.submitted,
+        "reported": record.job.reported,
         "array_id": record.job.array,
         "array_index": record.job.index,
         "after": record.after or None,
@@ -201,6 +198,17 @@ def job_progress(job: Job) -> Columns:
         "pool": request.pool,
         "min_runtime": request.min_runtime,
         "priority": request.priority,
+        "pools": request.pools or None,
+        "nodes": request.nodes,
+        **request.each._asdict(),
+        "timeout": request.timeout,
+        "requeue": request.requeue,
+        "retries": request.retries,
+        "grace": request.grace,
+        "submitted": job.submitted,
+        "watched": job.watched,
+        "barred": job.barred,
+        "refusal": job.refusal,
         "saves": request.saves,
         "seen_saving": job.seen_saving,
         "overruns": job.unsaved_stops,
@@ -238,7 +246,8 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     job.array, job.index, job.held, job.ineligible = row.array_id, row.array_index, row.held, row.gated
     job.delay, job.wanted_since = row.delay, row.wanted_since
     job.seen_saving, job.unsaved_stops, job.used_lane = row.seen_saving, row.overruns, row.used_lane
-    job.behind_at = row.behind_at
+    job.behind_at, job.reported, job.watched, job.barred = row.behind_at, row.reported, row.watched, row.barred
+    job.refusal = row.refusal and Refusal(*row.refusal)
     if row.awaits:
         job.awaits = tuple(Dependency(Need(need), on) for need, on in row.awaits)
     if row.letdown:
@@ -256,8 +265,8 @@ def unsaved_demand(record: JobRecord) -> list[Columns]:
     job, saved = record.job, record.demand_saved
     record.demand_saved = len(job.past_demand)
     return [
-        {"job": job.id, "number": number, "pool": pool, "budget": budget, "started": start, "ended": end}
-        for number, (pool, budget, start, end) in enumerate(job.past_demand[saved:], saved + 1)
+        {"job": job.id, "number": number, **dict(zip(DEMAND_COLUMNS, demand, strict=True))}
+        for number, demand in enumerate(job.past_demand[saved:], saved + 1)
     ]
 
 
@@ -275,7 +284,16 @@ def read_array(row: Row[Any]) -> Array:
 
 
 def attempt_constants(attempt: Attempt) -> Columns:
+    """If the engine changes any of these, the row is replaced."""
+    job, request = attempt.job, attempt.job.request
+    as_asked = not (job.reported or attempt.uneven) and (len(attempt.slots), attempt.each) == (
+        request.nodes,
+        request.each,
+    )
     return {
+        "centigpus": None if as_asked else attempt.centigpus,
+        "amounts": None if as_asked else {node: attempt.on(node)[1:] for node in attempt.slots},
+        "governed_since": attempt.governed_since,
         "job": attempt.job.id,
         "number": attempt.number,
         "slots": attempt.slots,
@@ -314,13 +332,23 @@ def read_attempt(row: Row[Any], record: JobRecord) -> None:
         row.notice, row.cause and Outcome(row.cause), row.displaced_by, row.forced,
         row.ended, Outcome(row.outcome), row.exit_code, pool=row.pool, budget=row.budget,
         displaced_by_label=row.displaced_by_label, saved=row.saved, lost=row.lost, may_lose_work=row.borrowed,
+        governed_since=row.governed_since,
     )  # fmt: skip
+    if row.amounts is not None:
+        attempt.allot(read_held(row))
     record.attempts.append(attempt)
     handles = None if row.handles is None else tuple(row.handles)
     record.details[row.number] = AttemptDetails(row.message, handles, row.save_stamp, row.peak_memory)
-    job.attempts, job.attempt = row.number, attempt
+    job.attempts = row.number
     if attempt.phase is Phase.ENDED:
         count_end(attempt)
+    else:
+        job.attempt = attempt
+
+
+def read_held(row: Row[Any]) -> dict[str, Held]:
+    """What an attempt holds, if its row has `amounts`."""
+    return {node: Held(tuple(devices), *row.amounts[node]) for node, devices in row.slots.items()}
 
 
 def surcharge_row(surcharge: Surcharge) -> Columns:

@@ -145,6 +145,11 @@ jobs = Table(
     Column("first_job", BigInteger),  # A resubmitted job uses the folders of this earlier job.
     Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in those folders.
     Column("reference", Json),  # A job that was born in Slurm or Kubernetes has this name there.
+    Column("reported", Boolean, nullable=False, server_default=false()),
+    Column("watched", Boolean, nullable=False, server_default=false()),
+    Column("barred", Json),
+    Column("refusal", Json),  # The engine declined the job's last attempt.
+    _partial_index("reported_jobs_by_age", "submitted", "reported"),
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
     _partial_index("jobs_by_first", "first_job", "first_job IS NOT NULL"),
@@ -172,6 +177,7 @@ past_demand = Table(
     Column("budget", Text, nullable=False),
     Column("started", BigInteger, nullable=False),
     Column("ended", BigInteger, nullable=False),
+    Column("centigpus", BigInteger, nullable=False, server_default="0"),
 )
 
 # Each row holds most of an unfinished job's payload, including its secret environment. See payloads.py.
@@ -220,6 +226,10 @@ attempts = Table(
     Column("lost", BigInteger, nullable=False, server_default="0"),  # Each of its GPUs lost this much running time.
     Column("borrowed", Boolean, nullable=False, server_default=false()),  # A stop does not wait for it to save.
     Column("peak_memory", BigInteger),
+    # These two are null if the attempt holds what its job asks for, and the job is not a reported one.
+    Column("centigpus", BigInteger),
+    Column("amounts", Json),  # These are the millicpus, the memory and the fraction of a GPU, by node.
+    Column("governed_since", BigInteger, nullable=False, server_default="0"),
     CheckConstraint("ended >= started", name="ends_after_start"),
     _partial_index("one_live_attempt", "job", "ended IS NULL", unique=True),
 )

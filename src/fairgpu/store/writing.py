@@ -22,6 +22,7 @@ from fairgpu.store.sql import Statements, replacing
 
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
+_DROP_ATTEMPT = attempts.delete().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
 _DROP_SURCHARGES = surcharges.delete().where(surcharges.c.ended <= bindparam("until"))
 _DROP_MESSAGE = messages.delete().where(messages.c.id == bindparam("of"))
@@ -87,6 +88,7 @@ def _attempts(writes: Writes) -> Statements:
     def progress(attempt: Attempt) -> Columns:
         return records.attempt_progress(attempt, writes.jobs[attempt.job.id])
 
+    yield _DROP_ATTEMPT, [{"of": job, "nth": number} for job, number in writes.erased]
     changed = [attempt for attempt in writes.attempts if attempt not in writes.started]
     yield _UPDATE_ATTEMPT, [progress(attempt) | {"of": attempt.job.id, "nth": attempt.number} for attempt in changed]
     new = [

@@ -99,8 +99,8 @@ def ranks(jobs: JobsView) -> list[Rank]:
 
 
 def _shares_its_gpu(scheduler: SchedulerView, attempt: Attempt) -> bool:
-    name = next(iter(attempt.slots))
-    others = scheduler.nodes[name].attempts if attempt.each.fraction else ()
+    node = scheduler.nodes.get(next(iter(attempt.slots)))
+    others = node.attempts if node and attempt.each.fraction else ()
     return any(other is not attempt and other.slots == attempt.slots for other in others)
 
 

@@ -6,7 +6,7 @@ from fairgpu.controller.lab import load
 from tests.faults.simulation.world import require
 from tests.support.recount import check_indexes
 
-_NOT_STORED = {"revised", "idle", "debt"}
+_NOT_STORED = {"revised", "idle", "debt", "made_room"}
 _LINKS = {"job", "attempt", "reservation", "proxy_for", "nodes"}
 
 

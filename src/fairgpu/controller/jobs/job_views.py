@@ -32,7 +32,7 @@ def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None 
     shown["idle"] = bool(job.attempt and job.attempt.idle)
     shown["expected_start"] = expected_start(jobs, job, forecasts)
     shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
-    if (attempt := job.attempt) and attempt.staying and attempt.funded:
+    if (attempt := job.attempt) and attempt.staying and attempt.funded and not attempt.exempt:
         left = attempt.preemptible_at(scheduler.now) - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
         shown["waited_for"] = unsaved.is_waited_for(attempt, scheduler.policy)
@@ -80,7 +80,7 @@ def _as_array(task: wire.Job, array: Array, tasks: wire.Tasks, folder: str | Non
 
 
 def ineligible(jobs: JobsView) -> Iterator[Job]:
-    return (job for job in jobs.scheduler.jobs.values() if job.ineligible)
+    return (job for job in jobs.scheduler.jobs.values() if job.ineligible or (job.unplanned and not job.attempt))
 
 
 def live_jobs(jobs: JobsView, user: str | None, budget: str | None, limit: int, fold: bool = False) -> list[Job]:

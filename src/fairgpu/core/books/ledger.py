@@ -131,6 +131,8 @@ class Ledger:
                 account.staying[attempt] = None
             else:
                 del account.staying[attempt]
+            if attempt.exempt:
+                continue  # It cannot be stopped, but was promised nothing.
             if protected_until is not None:
                 account.protected_centigpus += centigpus
                 account.protected_until += centigpus * protected_until

@@ -1,7 +1,7 @@
 """The state of one pool. Nothing is decided here: each method records one fact in its room, queue and ledger."""
 
 from bisect import insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import inf
 
 from fairgpu.core import unsaved
@@ -17,7 +17,8 @@ from fairgpu.spec import Resources
 
 
 class Pool:
-    def __init__(self, name: str, policy: Policy, tree: BudgetTree) -> None:
+    def __init__(self, name: str, policy: Policy, tree: BudgetTree, pools: Mapping[str, "Pool"]) -> None:
+        self._pools = pools  # An engine may give one attempt the nodes of several pools.
         self.name = name  # Nodes and requests refer to the pool by this name.
         self.policy = policy  # All pools have the same policy.
         self.tree = tree  # All pools have the same budgets, although a budget's share may differ between pools.
@@ -28,6 +29,7 @@ class Pool:
         self.queue = Queue(self.ledger, policy)  # Eligible jobs wait in the queue unless they have a reservation.
         self.reservations: dict[Reservation, None] = {}  # These reservations are on the pool's nodes.
         self.protected: dict[Attempt, int] = {}  # Each attempt within its minimum runtime is mapped to the end of it.
+        self.exempt: dict[Attempt, None] = {}  # No planner may stop these attempts. They count as protected too.
         self.save_delays: dict[Attempt, int] = {}  # The ledger has counted each staying attempt with this save delay.
         self.closing: dict[Node, None] = {}  # These nodes have a maintenance window.
         self.opened: dict[Node, None] = {}  # These nodes may have more room than they had at the last plan.
@@ -48,6 +50,8 @@ class Pool:
         self.queue.fresh.clear()
 
     def nodes_of(self, attempt: Attempt) -> list[Node]:
+        if attempt.exempt:  # Some of its nodes may be in other pools, or unknown.
+            return [pool.nodes[name] for name in attempt.slots for pool in self._pools.values() if name in pool.nodes]
         return [self.nodes[name] for name in attempt.slots]
 
     def queue_order(self, now: int, user: str | None = None) -> Iterator[Job]:
@@ -131,17 +135,33 @@ class Pool:
     # An attempt goes through `hold`, perhaps `unprotect`, then `mark_leaving`, and at last `release`.
 
     def hold(self, attempt: Attempt) -> None:
-        nodes = self.nodes_of(attempt)
-        for node in nodes:
+        attempt.exempt = attempt.job.watched or not attempt.slots.keys() <= self.nodes.keys()
+        attempt.debug &= not attempt.exempt
+        for node in self.nodes_of(attempt):
             node.enter(attempt)
-        self._add_room(nodes, attempt.each, -1)
+            self._count_room(node, attempt, -1)
         self.ledger.enter(attempt)
         self._count_against_limits(attempt, 1)
-        if attempt.funded:
+        if attempt.exempt:
+            for pool in self._hosts(attempt):
+                pool.exempt[attempt], pool.protected[attempt] = None, attempt.protected_until
+        elif attempt.funded:
             self.protected[attempt] = attempt.protected_until
             if attempt.debug:
                 self._count_debug(attempt, attempt.start, 1)
         self._count_staying(attempt, 1)
+
+    def withdraw(self, attempt: Attempt) -> None:
+        """Take a live attempt out of the books and refund all its charges, as if it had never been held."""
+        start, centigpus = attempt.start, attempt.centigpus
+        if attempt.notice is None:
+            self.mark_leaving(attempt, start)
+        elif attempt.debug:
+            left_lane = min(attempt.notice, attempt.protected_until)
+            self.ledger.budget(attempt.budget).debugged.add_span(start, left_lane, -centigpus)
+        self.release(attempt, start if attempt.demoted is None else attempt.demoted)
+        if attempt.demoted is not None:
+            self.ledger.open_account(attempt, True).used.add_span(start, attempt.demoted, -centigpus)
 
     def postpone(self, attempt: Attempt, start: int) -> None:
         """Charge an attempt that is still starting from a later time."""
@@ -191,19 +211,23 @@ class Pool:
             self._count_debug(attempt, at, -1)
         self.unprotect(attempt, at)
         self._count_staying(attempt, -1)
-        self._add_room(self.nodes_of(attempt), attempt.each, 1)
         for node in self.nodes_of(attempt):
-            if attempt in node.staying_aside:
-                self.room.remove(node)
-                node.mark_leaving_aside(attempt)
-                self.room.add(node)
+            self._count_room(node, attempt, 1)
         self._open(self.nodes_of(attempt))
 
     def release(self, attempt: Attempt, at: int) -> None:
         """Free the GPUs of an attempt that was marked as leaving, and is now known to be gone."""
         nodes = self.nodes_of(attempt)
         for node in nodes:
+            contested = node.contested
             node.leave(attempt)
+            if contested:  # A shared device may have a gap again.
+                self._pools[node.pool].room.remove(node)
+                self._pools[node.pool].room.add(node)
+        for pool in self._hosts(attempt) if attempt.exempt else ():
+            del pool.exempt[attempt]
+            pool.protected.pop(attempt, None)
+        attempt.exempt = False
         self.ledger.charge(attempt, attempt.funded, at, -attempt.centigpus)
         self._count_against_limits(attempt, -1)
         self._open(nodes)
@@ -223,7 +247,7 @@ class Pool:
             self.ledger.count_debugging(request, sign)
 
     def _count_staying(self, attempt: Attempt, sign: int) -> None:
-        each, until = attempt.each, self.protected.get(attempt)
+        until = self.protected.get(attempt)
         self.ledger.count_staying(attempt, until, sign)
         save_delay = (
             self.save_delays.setdefault(attempt, self._save_delay(attempt))
@@ -231,18 +255,32 @@ class Pool:
             else self.save_delays.pop(attempt)
         )
         self.ledger.count_save_delay(attempt, save_delay, sign)
-        for node in self.nodes_of(attempt) if until is None or each.fraction else ():
-            self.room.remove(node)
+        preemptible = until is None and not attempt.exempt
+        for node in self.nodes_of(attempt) if preemptible or attempt.each.fraction or attempt.uneven else ():
+            each, room = node.attempts[attempt], self._pools[node.pool].room
+            room.remove(node)
             if not each.fraction:
-                node.preemptible_gpus += sign * each.gpus
+                node.preemptible_gpus += sign * each.gpus * preemptible
             elif sign > 0:
-                node.fractional[attempt] = until is None
+                node.fractional[attempt] = preemptible
             else:
                 del node.fractional[attempt]
-            self.room.add(node)
+            room.add(node)
+
+    def _count_room(self, node: Node, attempt: Attempt, sign: int) -> None:
+        each, room = node.attempts[attempt], self._pools[node.pool].room
+        room.remove(node)
+        node.room = node.room.plus(each) if sign > 0 else node.room.minus(each)
+        if node.aside and not node.aside.isdisjoint(attempt.slots[node.name]):
+            node.count_aside(attempt, staying=sign < 0)
+        room.add(node)
+
+    def _hosts(self, attempt: Attempt) -> set["Pool"]:
+        return {self, *(self._pools[node.pool] for node in self.nodes_of(attempt))}
 
     def _save_delay(self, attempt: Attempt) -> int:
-        return unsaved.save_delay(attempt.job, self.policy) if attempt.funded and not attempt.may_lose_work else 0
+        waited_for = attempt.funded and not (attempt.may_lose_work or attempt.exempt)
+        return unsaved.save_delay(attempt.job, self.policy) if waited_for else 0
 
     def _count_against_limits(self, holder: Holder, sign: int) -> None:
         self.ledger.count_against_limits(holder, sign)
@@ -260,4 +298,5 @@ class Pool:
             self.room.add(node)
 
     def _open(self, nodes: list[Node]) -> None:
-        self.opened.update(dict.fromkeys(nodes))
+        for node in nodes:
+            self._pools[node.pool].opened[node] = None

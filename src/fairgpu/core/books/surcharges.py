@@ -7,6 +7,8 @@
 - The job went without saving for longer than any minimum runtime. The window alone would soon forget so large a piece
   of usage, and would grant another.
 - The job is spare work that was stopped unsaved, and so wasted a turn that other spare work could have used.
+
+A watched job pays none of these, since the rules that they serve do not apply to it.
 """
 
 from collections import Counter, defaultdict
@@ -54,7 +56,7 @@ class Surcharges:
             for held in pool.reservations:
                 each = held.job.request.each.centigpus
                 for node in () if held.cleared else held.nodes:
-                    funded_there = sum(a.each.centigpus for a in node.attempts if a.funded)
+                    funded_there = sum(there.centigpus for a, there in node.attempts.items() if a.funded)
                     idle = min(max(node.capacity.gpus * WHOLE - funded_there, 0), each)
                     held.job.debt += idle * (now - max(since, held.job.queued_at))
         return blocking
@@ -72,6 +74,10 @@ class Surcharges:
             job.debt += job.request.centigpus * min(job.min_runtime, self._policy.preemption_margin)
         self._collect(job, 0, bool(held and held.debug), now)
 
+    def declined(self, attempt: Attempt) -> None:
+        self._safe_until.pop(attempt, None)
+        attempt.job.debt = 0
+
     def ended(self, attempt: Attempt, end: int) -> None:
         self.unsaved_until(attempt, end)
         self._safe_until.pop(attempt, None)
@@ -84,6 +90,7 @@ class Surcharges:
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
         """Charge a stretch of unsaved work that ends now, because the attempt saves, changes its habit or ends."""
         policy, since = self._policy, max(attempt.unsaved_since(at), self._safe_until.get(attempt, 0))
+        since = max(since, attempt.governed_since)
         if attempt.job.saves == AT_NOTICE:
             self._safe_until[attempt] = at
         elif attempt.funded and policy.unsaved_limit and at - since > policy.max_min_runtime:
@@ -95,7 +102,9 @@ class Surcharges:
         self._add(Surcharge(request.pool, request.budget, request.user, True, now - span, now, unpaid // span, kind))
 
     def _charge(self, attempt: Attempt, start: int, end: int, centigpus: int, kind: Charge) -> None:
-        self._add(Surcharge(attempt.pool, attempt.budget, attempt.user, attempt.funded, start, end, centigpus, kind))
+        if not attempt.job.watched:
+            payer = attempt.pool, attempt.budget, attempt.user, attempt.funded
+            self._add(Surcharge(*payer, start, end, centigpus, kind))
 
     def _add(self, surcharge: Surcharge) -> None:
         if surcharge.centigpus > 0 and surcharge.start < surcharge.end:
@@ -124,7 +133,7 @@ def blockers(pool: Pool) -> Counter[Attempt]:
                     *_gaps(node, holders, waiting),
                     *_idled(node, holders, waiting, room),
                 ):
-                    if centigpus and not users <= {pool.ledger.payer(attempt, funded)}:
+                    if centigpus > 0 and not attempt.exempt and not users <= {pool.ledger.payer(attempt, funded)}:
                         found[attempt] += centigpus
     return found
 
@@ -145,13 +154,13 @@ def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tupl
     """The fractional jobs on a GPU pay for the gap that they leave, in proportion to their fractions."""
     by_device: defaultdict[tuple[int, ...], list[Attempt]] = defaultdict(list)
     for attempt in holders:
-        if attempt.each.fraction:
+        if node.attempts[attempt].fraction:
             by_device[attempt.slots[node.name]].append(attempt)
     for fractional in by_device.values():
-        load = sum(attempt.centigpus for attempt in fractional)
+        load = sum(node.attempts[attempt].fraction for attempt in fractional)
         too_large = (each for each in waiting if each.centigpus > WHOLE - load and node.capacity.covers(each))
         users = {user for each in too_large for user in waiting[each]}
-        yield from ((attempt, (WHOLE - load) * attempt.centigpus // load, users) for attempt in fractional)
+        yield from ((a, (WHOLE - load) * node.attempts[a].fraction // load, users) for a in fractional)
 
 
 def _idled(
@@ -160,7 +169,7 @@ def _idled(
     """Attempts with more than their part of the CPUs or memory pay for the GPUs that this leaves unusable."""
     short = (each for each in waiting if room.covers(Resources.of(each.centigpus)) and not room.covers(each))
     if room.gpus > 0 and (users := {user for each in short if node.capacity.covers(each) for user in waiting[each]}):
-        excess = {attempt: _excess(node.capacity, attempt.each) for attempt in holders}
+        excess = {attempt: _excess(node.capacity, node.attempts[attempt]) for attempt in holders}
         total = max(sum(excess.values()), room.gpus * WHOLE)
         yield from ((attempt, over * room.gpus * WHOLE // total, users) for attempt, over in excess.items())
 

@@ -26,7 +26,7 @@ def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
     window, total = format_duration(pool.policy.window), pool.ledger.funded.used.total(now)
     if not job.funded:
         return
-    for budget in reversed(pool.tree.lineage(job.request.budget) if total else ()):
+    for budget in reversed(pool.tree.lineage(job.request.budget) if total and job.request.budget in pool.tree else ()):
         used = pool.ledger.budget(budget.path).used.total(now)
         yield (
             f"{budget.path} has a claim to {pool.tree.claim(budget.path, pool.name):.0%} of the pool, and had "
@@ -60,7 +60,9 @@ def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
     if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
         gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
         yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
-    if protected_attempts := [attempt for attempt in pool.protected if attempt.centigpus or not job.request.centigpus]:
+    if exempt := sum(attempt.centigpus for attempt in pool.exempt):
+        yield f"Jobs that fairgpu only watches, and cannot stop, hold {count(from_centigpus(exempt), 'GPU')}."
+    if protected_attempts := [a for a in pool.protected if not a.exempt and (a.centigpus or not job.request.centigpus)]:
         first = min(protected_attempts, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
         yield f"The next protection to end is that of {_name(first)}, in {left}."
@@ -99,11 +101,11 @@ def _cpus_and_memory(pool: Pool, job: Job, now: int) -> Iterator[str]:
         staying = [attempt for attempt in node.attempts if attempt.staying]
         if shown < SHOWN and node.state is NodeState.READY and has_gpus and staying and not node.room.covers(each):
             short_of_cpus, shown = node.room.millicpus < each.millicpus, shown + 1
-            largest = max(staying, key=lambda a: a.each.millicpus if short_of_cpus else a.each.memory)
+            largest = max(staying, key=lambda a: a.on(node.name).millicpus if short_of_cpus else a.on(node.name).memory)
             until = pool.protected.get(largest, now)
             yield (
                 f"Node {node.name} has too {'few CPUs' if short_of_cpus else 'little memory'} for it: {_name(largest)} "
-                f"holds {describe(largest.each)}"
+                f"holds {describe(largest.on(node.name))}"
                 + (f", and is protected for {format_duration(until - now)}" if until > now else "")
                 + f". Less {'--cpus' if short_of_cpus else '--memory'} may help."
             )

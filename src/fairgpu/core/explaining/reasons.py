@@ -13,6 +13,7 @@ from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request, Resources
 from fairgpu.units import count, format_duration
 
+WATCHED = "fairgpu only watches it, and the cluster's own scheduler decides when it runs"
 _NEEDS = {Need.OK: "succeed", Need.ANY: "end", Need.FAILED: "fail"}
 _ENDS = {
     State.SUCCEEDED: "succeeded, so that this branch does not run",
@@ -26,6 +27,11 @@ def waiting(scheduler: SchedulerView, job: Job) -> str:
     """Why a queued job has not started."""
     if job.ineligible:
         return ineligible(scheduler, job)
+    if job.watched:
+        return WATCHED
+    if job.refusal and job.refusal.until is not None:
+        left = format_duration(max(job.refusal.until - scheduler.now, 0))
+        return f"{job.refusal.message}; it will be tried again in {left}"
     if scheduler.paused is not None:
         return paused(scheduler)
     if held := job.reservation:
@@ -64,6 +70,8 @@ def paused(scheduler: SchedulerView) -> str:
 
 
 def ineligible(scheduler: SchedulerView, job: Job) -> str:
+    if job.barred is not None:
+        return job.barred
     if job.held_for_overruns:
         return held_for_overruns(job)
     if job.held:
@@ -95,7 +103,9 @@ def failed_dependency(dependency: FailedDependency) -> str:
 
 
 def stop_cause(attempt: Attempt) -> str:
-    match attempt.cause:
+    match attempt.cause or attempt.outcome:  # An engine may have stopped the attempt by itself.
+        case Outcome.PREEMPTED if attempt.cause is None:
+            return "preempted by the cluster's own scheduler"
         case Outcome.PREEMPTED:
             return f"preempted for job {attempt.displaced_by_label}"
         case Outcome.DRAINED:

@@ -92,7 +92,7 @@ class Headroom:
         options = []
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
             if node.state is NodeState.READY and not node.reservation and (at := self._has_room_at(node, now)) < inf:
-                funded = sum(a.each.centigpus for a in node.attempts if a.funded and a.staying and not a.debug)
+                funded = sum(e.centigpus for a, e in node.attempts.items() if a.funded and a.staying and not a.debug)
                 options.append((at, -funded, node))
         options.sort(key=lambda option: option[:2])
         before, self.nodes = self.nodes, [option[2] for option in options[: self._wanted]]
@@ -144,15 +144,15 @@ class Headroom:
             if r.job.min_runtime > short
         ]
         shared: dict[tuple[int, ...], int] = {}  # A shared device is barred until its last minimum runtime ends.
-        for attempt in node.attempts:
-            if attempt.staying and not may_displace(attempt):
-                found.append((inf, attempt.each.gpus))
+        for attempt, each in node.attempts.items():
+            if attempt.staying and (attempt.exempt or not may_displace(attempt)):
+                found.append((inf, each.gpus))
             elif self._avoids_unsaved and pool.save_delays.get(attempt, 0) > pool.policy.max_min_runtime:
-                found.append((attempt.protected_until + pool.save_delays[attempt], attempt.each.gpus))
+                found.append((attempt.protected_until + pool.save_delays[attempt], each.gpus))
             elif attempt.min_runtime > short and attempt in pool.protected:
                 if attempt in node.fractional:
                     device = attempt.slots[node.name]
                     shared[device] = max(shared.get(device, 0), pool.protected[attempt])
                 else:
-                    found.append((pool.protected[attempt], attempt.each.gpus))
+                    found.append((pool.protected[attempt], each.gpus))
         return found + [(until, 1) for until in shared.values()] if shared else found

@@ -39,7 +39,8 @@ def victims(
 def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
     """Whether a limit is now so low that protected work would keep the job out when its reservation is due."""
     due, staying = max(reservation.due, now), (*pool.ledger.funded.staying, *pool.ledger.spare.staying)
-    return victims(pool, reservation.job, (a for a in staying if a.start + a.min_runtime <= due)) is None
+    going = (a for a in staying if (a.preemptible_at(now) if a.exempt else a.start + a.min_runtime) <= due)
+    return victims(pool, reservation.job, going) is None
 
 
 def must_wait(pool: Pool, job: Job) -> bool:

@@ -94,7 +94,11 @@ class FairPlanner:
 
     def _move(self, reservation: Reservation) -> Iterator[Decision]:
         pool, job = self.pool, reservation.job
-        if not timing.is_intact(reservation, self._now):
+        if pool.exempt and limits.rule_out(pool, reservation, self._now):
+            yield Reserve(job, None)
+        elif not timing.is_intact(reservation, self._now) or (
+            pool.exempt and timing.is_blocked(reservation, self._now)
+        ):
             yield Reserve(job, None if reservation.cleared else self._search.reservations.replacement(job))
         elif reservation.cleared:
             return
@@ -118,7 +122,7 @@ class FairPlanner:
         pool, queue = self.pool, self.pool.queue
         if not (self._reviewing or pool.opened) and queue.debug_lines.keys().isdisjoint(queue.fresh.keys()):
             return
-        for line in sorted(queue.debug_lines, key=lambda line: line.jobs[0].id):
+        for line in sorted(queue.debug_lines, key=lambda line: line.order[2:]):
             while line.jobs and (self._reviewing or pool.opened or line in queue.fresh):
                 if (placement := self._search.by_lane(line.jobs[0])) is None:
                     break
@@ -181,8 +185,8 @@ class FairPlanner:
         """The node's GPUs that are past their minimum runtime, but whose work has to be saved first."""
         pool = self.pool
         return sum(
-            attempt.each.gpus
-            for attempt in node.attempts
+            each.gpus
+            for attempt, each in node.attempts.items()
             if pool.save_delays.get(attempt)
             and attempt not in pool.protected
             and not unsaved.is_cheap(attempt, pool.policy, self._now)

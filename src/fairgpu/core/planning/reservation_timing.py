@@ -10,6 +10,7 @@ from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Cost, in_fewer_zones, zone_count
 from fairgpu.core.policy import Policy
 from fairgpu.spec import Resources
+from fairgpu.units import LONGEST
 
 MayClear = Callable[[Attempt], bool]
 MayClearOn = Callable[[Node], MayClear | None]
@@ -123,7 +124,7 @@ def _leaving(
 ) -> Leaving | None:
     if node.room.covers(each):
         return Leaving([], now)
-    ending, gpus = [], node.room.gpus
+    ending, gpus, before = [], node.room.gpus, min(before, now + LONGEST)
     for attempt in node.attempts:
         if attempt.staying and attempt.preemptible_at(now) < before:
             ending.append(attempt)
@@ -144,6 +145,19 @@ def can_start(reservation: Reservation) -> bool:
     """Whether the victims have gone. On a shared node, the reservation that was cleared first is served first."""
     each = reservation.job.request.each
     return all(node.has_free(each, reservation) for node in reservation.nodes)
+
+
+def is_blocked(reservation: Reservation, now: int) -> bool:
+    """Whether attempts that cannot be stopped will still be in the way at the deadline."""
+    deadline = max(reservation.deadline, now)
+    for node in () if reservation.cleared else reservation.nodes:
+        if lasting := [a for a in node.attempts if a.exempt and a.staying and a.preemptible_at(now) > deadline]:
+            room = node.room_without([a for a in node.attempts if a.staying and a not in lasting])
+            for passing in (other.job.request.each for other in node.cleared_for):
+                room = room.plus(passing._replace(gpus=passing.devices))
+            if not room.covers(reservation.job.request.each):
+                return True
+    return False
 
 
 def is_intact(reservation: Reservation, now: int) -> bool:

@@ -157,12 +157,19 @@ class Reservations:
         unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
         return [node for node in unreserved if node.state is NodeState.READY]
 
+    @cached_property
+    def _lasting(self) -> set[Attempt]:
+        """The attempts that cannot be stopped, and may outlast any minimum runtime. No reservation waits for them."""
+        horizon = self._now + self._pool.policy.max_min_runtime
+        return {attempt for attempt in self._pool.exempt if attempt.preemptible_at(self._now) > horizon}
+
     def _within_limits_at(self, job: Job, candidates: Callable[[Job], list[Attempt]]) -> int | None:
         """When enough of the candidates will be preemptible for the job to fit under `max_gpus`."""
         pool, now = self._pool, self._now
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return now
-        going = limits.victims(pool, job, sorted(candidates(job), key=lambda attempt: attempt.preemptible_at(now)))
+        near = (attempt for attempt in candidates(job) if attempt not in self._lasting)
+        going = limits.victims(pool, job, sorted(near, key=lambda attempt: attempt.preemptible_at(now)))
         return None if going is None else max([now, *(attempt.preemptible_at(now) for attempt in going)])
 
     def _outranked(self, job: Job) -> list[Attempt]:
@@ -234,12 +241,13 @@ class Reservations:
 
     def _unshielded(self, job: Job) -> MayClear:
         """Tests that no `min_gpus` protects an attempt. That protection lapses if the job could fit nowhere else."""
+        lasting = self._lasting
         if not (shielded := {attempt for attempt in self._minimums.covering if self._minimums.shield(attempt, job)}):
-            return lambda _: True
+            return lambda attempt: attempt not in lasting
         rooms = (
-            node.room_without([a for a in node.attempts if a.staying and a not in shielded])
+            node.room_without([a for a in node.attempts if a.staying and a not in shielded and a not in lasting])
             for node in self._pool.nodes.values()
             if node.state is NodeState.READY
         )
         fits_elsewhere = sum(room.covers(job.request.each) for room in rooms) >= job.request.nodes
-        return lambda attempt: not (fits_elsewhere and attempt in shielded)
+        return lambda attempt: attempt not in lasting and not (fits_elsewhere and attempt in shielded)

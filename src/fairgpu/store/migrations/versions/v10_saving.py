@@ -21,6 +21,7 @@ def upgrade() -> None:
     op.execute("UPDATE jobs SET saves = 0 WHERE terminal")
     op.add_column("jobs", sa.Column("reference", sa.Text()))
     _copy_indices_into_payloads()
+    _add_what_engines_decide()
 
     op.add_column("attempts", sa.Column("saved", sa.BigInteger()))
     op.add_column("attempts", sa.Column("save_stamp", sa.BigInteger()))
@@ -56,6 +57,20 @@ def upgrade() -> None:
         sa.Column("id", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
         sa.Column("context", sa.Text(), nullable=False),
     )
+
+
+def _add_what_engines_decide() -> None:
+    for name in ("reported", "watched"):
+        op.add_column("jobs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
+    for name in ("barred", "refusal"):
+        op.add_column("jobs", sa.Column(name, sa.Text()))
+    reported = sa.text("reported")
+    op.create_index("reported_jobs_by_age", "jobs", ["submitted"], sqlite_where=reported, postgresql_where=reported)
+    op.add_column("attempts", sa.Column("centigpus", sa.BigInteger()))
+    op.add_column("attempts", sa.Column("amounts", sa.Text()))
+    op.add_column("attempts", sa.Column("governed_since", sa.BigInteger(), nullable=False, server_default="0"))
+    op.add_column("past_demand", sa.Column("centigpus", sa.BigInteger(), nullable=False, server_default="0"))
+    op.execute("UPDATE past_demand SET centigpus = (SELECT nodes * (gpus * 100 + fraction) FROM jobs WHERE id = job)")
 
 
 def _copy_indices_into_payloads() -> None:
