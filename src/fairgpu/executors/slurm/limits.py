@@ -62,9 +62,8 @@ class Limits:
             limits, home = known[key]
             if job.state in LIVE:
                 used.update(_counted(job, limits))
-            elif home and job.state == "PENDING":
-                if limits := [each for each in limits if not each.per_job or _amount(job, each.resource) > each.most]:
-                    waiting.append((job, limits))
+            elif home and job.state == "PENDING" and (binding := [each for each in limits if _binds(each, job)]):
+                waiting.append((job, binding))
         found = {}
         tasks = Counter(job.id.partition("_")[0] for job in cluster.jobs.values() if job.at_once and job.state in LIVE)
         for job, limits in _in_turn(waiting):
@@ -159,6 +158,10 @@ def _amount(job: SlurmJob, resource: str) -> int:
         types = {gres.type for gres in (*job.gres_per_node, *job.gres_per_job, *job.gres_per_task)}
         return total_gpus(job) if types == {resource.partition(":")[2]} else 0
     return _licences(job).get(resource.removesuffix(" licence"), 0)
+
+
+def _binds(limit: _Limit, job: SlurmJob) -> bool:
+    return not limit.per_job or _amount(job, limit.resource) > limit.most
 
 
 def _counted(job: SlurmJob, limits: list[_Limit]) -> dict[tuple[str, str], int]:

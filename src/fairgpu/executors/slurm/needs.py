@@ -11,8 +11,6 @@ from fairgpu.executors.slurm.records import Gres, SlurmJob
 from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
-MEGABYTE = 1 << 20
-
 
 class Need(NamedTuple):
     centigpus: int
@@ -71,7 +69,7 @@ class Needs:
         self._cpus_per_gpu = job.cpus_per_gpu or defaults.get("DefCpuPerGPU", 0)
         if job.cpus_per_task > 1 and self._cpus_per_gpu == defaults.get("DefCpuPerGPU"):
             self._cpus_per_gpu = 0
-        usual = {name: defaults.get(f"DefMemPer{name}", 0) * MEGABYTE for name in ("CPU", "Node", "GPU")}
+        usual = {name: defaults.get(f"DefMemPer{name}", 0) * fields.MEGABYTE for name in ("CPU", "Node", "GPU")}
         self._memory_per_gpu = job.memory_per_gpu or usual["GPU"]
         asked = job.memory_per_cpu or job.memory_per_node
         # With one CPU on each node, squeue does not tell memory for each CPU from memory for each node.

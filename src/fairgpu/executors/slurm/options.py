@@ -50,9 +50,9 @@ def _parse_from(comment: str, start: re.Match[str]) -> Options:
         name, value, end = word["name"].lower().replace("_", "-"), word["value"], word.end()
         meant = next(iter(get_close_matches(name, _NAMES, n=1, cutoff=0.75)), None)
         is_option = bool(word["dashes"]) or "=" in word["all"]
-        if meant in _PARSERS and value is None and (following := _VALUE.match(comment, end)):
-            if is_option or following[1][0].isdigit() or _close_saves(following[1]):
-                value, end, is_option = following[1], following.end(), True
+        following = _VALUE.match(comment, end) if meant in _PARSERS and value is None else None
+        if following and (is_option or following[1][0].isdigit() or _close_saves(following[1])):
+            value, end, is_option = following[1], following.end(), True
         after = _WORD.match(comment, end)
         is_last = not after or after["name"].lower().replace("_", "-") in _NAMES
         if not (is_option or name in _FLAGS or (meant and is_last)):

@@ -5,7 +5,7 @@ from math import ceil
 
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.executors.slurm import options
-from fairgpu.executors.slurm.needs import MEGABYTE
+from fairgpu.executors.slurm.fields import MEGABYTE
 from fairgpu.executors.slurm.nodes import SHARED, Pools
 from fairgpu.executors.slurm.records import home_of
 from fairgpu.slurm.notation import compress_hosts
