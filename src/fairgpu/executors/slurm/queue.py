@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import Refused, job_id, run
-from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, LIVE, Gres, SlurmJob
 
 SECRET = secrets.token_hex(6)
 NEXT_FIELD, NEXT_ROW = f"|{SECRET}|", f"|{SECRET}$\n"
@@ -25,6 +25,7 @@ COLUMNS = (
     *("Licenses", "NodeList", "RestartCnt", "Requeue", "BatchFlag", "exit_code"),
 )
 _FORMAT = f":{NEXT_FIELD},".join(COLUMNS) + f":{NEXT_ROW.rstrip()}"
+_NOT_SET = "4294967294"
 _MOST_IDS = 500  # Asking for more costs no less than asking for all.
 _DETAILS_LAST = 15  # An array's limit may be changed, so it is read again after so many seconds.
 
@@ -161,7 +162,7 @@ def _job(row: Mapping[str, str]) -> SlurmJob:
         time_min=fields.length(row["MinTime"]),
         min_nodes=nodes,
         max_nodes=number(row["MaxNodes"]),
-        tasks=number(row["NumTasks"]) or 1,
+        tasks=1 if row["NumTasks"] == _NOT_SET else number(row["NumTasks"]) or 1,
         tasks_per_node=number(row["NTPerNode"]),
         tasks_per_core=number(row["NTPerCore"]),
         threads_per_core=number(row["Threads"]),
@@ -170,11 +171,11 @@ def _job(row: Mapping[str, str]) -> SlurmJob:
         cpus_per_task=number(row["cpus-per-task"]) or 1,
         cpus_per_node=fields.amount(row["MinCpus"]) or 1,
         cpus_per_gpu=_for_each_gpu(row["cpus-per-tres"]),
-        memory_per_node=None if per_gpu or per_cpu else memory,
-        memory_per_cpu=memory if per_cpu and not per_gpu else None,
+        memory_per_node=None if per_cpu else memory,
+        memory_per_cpu=memory if per_cpu else None,
         memory_per_gpu=per_gpu and per_gpu * fields.MEGABYTE,
         gres_per_node=gres(row["tres-per-node"]),
-        gres_per_job=gres(row["tres-per-job"]),
+        gres_per_job=gres(row["tres-per-job"]) or _implied_gpus(row, totals),
         gres_per_task=gres(row["tres-per-task"]),
         gres_per_socket=gres(row["tres-per-socket"]),
         exclusive=row["OverSubscribe"] in ("NO", "USER", "MCS", "TOPO"),
@@ -189,6 +190,12 @@ def _job(row: Mapping[str, str]) -> SlurmJob:
         wait_status=max(int(row["exit_code"]), 0),
         tres=row["tres-alloc"],
     )
+
+
+def _implied_gpus(row: Mapping[str, str], totals: Mapping[str, int]) -> tuple[Gres, ...]:
+    """The GPUs that follow from --ntasks and --ntasks-per-gpu show only in the totals."""
+    is_said = any(fields.gres(row[f"tres-per-{each}"]) for each in ("node", "task", "socket"))
+    return (Gres("gpu", None, totals["gres/gpu"]),) if totals.get("gres/gpu") and not is_said else ()
 
 
 def _for_each_gpu(value: str) -> int | None:

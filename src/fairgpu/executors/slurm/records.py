@@ -53,7 +53,7 @@ class SlurmJob:
     cpus_per_task: int = 1
     cpus_per_node: int = 1
     cpus_per_gpu: int | None = None
-    # Memory is in bytes, and at most one of these is set. 0 for each node means all of it.
+    # Memory is in bytes, and 0 for each node means all of it. Slurm shows its defaults beside what was asked for.
     memory_per_node: int | None = None
     memory_per_cpu: int | None = None
     memory_per_gpu: int | None = None
