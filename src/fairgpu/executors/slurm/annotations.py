@@ -1,7 +1,7 @@
 """What fairgpu writes on a Slurm job, and how to read the job as its owner submitted it.
 
-The reason for waiting follows the owner's own text in Comment. A job that is moved to a twin also has its partitions and
-its nodes overwritten, so the owner's are kept at the end of AdminComment, which outlives us and which they cannot write.
+The reason for waiting follows the owner's own text in Comment. A job that is moved to a twin also has its partitions
+and its nodes overwritten, so the owner's are kept in AdminComment, which outlives us and which they cannot write.
 """
 
 import re
@@ -39,6 +39,11 @@ def with_reason(comment: str, reason: str) -> str:
     room = LONGEST_COMMENT - len(f"{own} [fairgpu: ]".encode())
     reason = printable(reason).replace("[", "(").replace("]", ")").encode()[: max(room, 0)].decode(errors="ignore")
     return f"{own}{' ' if own else ''}[fairgpu: {reason}]" if reason else own
+
+
+def is_legible(comment: str) -> bool:
+    """A comment that was not valid UTF-8 cannot be written back as it was."""
+    return "\N{REPLACEMENT CHARACTER}" not in comment
 
 
 def was_moved(job: SlurmJob) -> bool:
@@ -88,6 +93,8 @@ def to_home(job: SlurmJob) -> Changes:
 
 def _changes(job: SlurmJob, wanted: SlurmJob) -> Changes:
     before, after = _settings(job), _settings(wanted)
+    if not is_legible(job.comment):
+        del after["Comment"]
     return {name: value for name, value in after.items() if value != before[name]}
 
 
