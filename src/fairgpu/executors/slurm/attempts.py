@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from fairgpu.executors.base import AttemptId, Declined, Ended, Launch, Observation, Stalled
+from fairgpu.executors.base import AttemptId, Declined, Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.slurm.gate import is_gated
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.records import Cluster, SlurmJob, home_of
+from fairgpu.spec import Held
 
 Parts = Sequence[SlurmJob]  # A heterogeneous job has several, with its leader first. Any other job has one.
 
@@ -38,7 +39,10 @@ class Attempt:
     refusal: str | None = None  # It will be declined for this reason, once its job is back home.
     is_ours: bool = False  # We let it through the gate.
     # These belong to its run.
+    running: tuple[int, Mapping[str, Held]] | None = None  # It started then, and was given this.
     announced: bool = False
+    told: bool = False  # Its stop has been begun.
+    sought_since: float | None = None  # The record of its end has been missing since then.
     unsettled_since: float | None = None
     look_at: float | None = None
 
@@ -79,6 +83,14 @@ class Shared:
         if message != attempt.stalled:
             attempt.stalled = message
             self.report(Stalled(attempt.id, message))
+
+    def age(self, moment: int) -> float:
+        return max(self.now() - moment, 0)
+
+    def announce(self, attempt: Attempt) -> None:
+        if attempt.running:
+            (started, held), attempt.announced, attempt.stalled = attempt.running, True, None
+            self.report(Running(attempt.id, self.age(started), just_launched=True, held=held))
 
     def finish(self, attempt: Attempt, end: Ended | Declined) -> None:
         attempt.end, attempt.stage = end, Stage.OVER

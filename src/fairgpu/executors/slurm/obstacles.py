@@ -3,6 +3,7 @@
 import re
 
 from fairgpu.executors.slurm.attempts import Parts
+from fairgpu.executors.slurm.reasons import is_requeue_delay
 from fairgpu.executors.slurm.records import Cluster, Gres, SlurmJob, home_of
 from fairgpu.slurm.notation import parse_time
 from fairgpu.spec import Request
@@ -50,10 +51,7 @@ def patience(parts: Parts, cluster: Cluster) -> float:
 
 def in_requeue_delay(job: SlurmJob, cluster: Cluster, now: float) -> bool:
     """Whether the job waits for the time that Slurm sets at a requeue, and not for one that somebody chose."""
-    if not job.restarts or job.eligible is None or job.eligible <= now:
-        return False
-    delay = _setting(cluster, "requeue_delay", _setting(cluster, "cred_expire", 120))
-    return 0 <= job.eligible - job.submitted - delay <= 2
+    return (job.eligible or 0) > now and is_requeue_delay(job, cluster.config)
 
 
 def has_grown(planned: SlurmJob, job: SlurmJob, request: Request, cluster: Cluster) -> bool:
@@ -93,5 +91,5 @@ def _memory(job: SlurmJob) -> float:
 
 
 def _setting(cluster: Cluster, name: str, default: int) -> int:
-    text = ",".join(cluster.config.get(each, "") for each in ("SchedulerParameters", "AuthInfo"))
+    text = cluster.config.get("SchedulerParameters", "")
     return int(found[1]) if (found := re.search(rf"\b{name}=([0-9]+)", text)) else default

@@ -67,9 +67,9 @@ def in_words(job: SlurmJob) -> str:
 def is_requeue_delay(job: SlurmJob, config: Mapping[str, str]) -> bool:
     """Whether the job's begin time is only the pause after a requeue, which is lifted when it starts."""
     settings = f"{config.get('SchedulerParameters', '')},{config.get('AuthInfo', '')}"
-    found = re.search(r"(?:requeue_delay|cred_expire|ttl)=([0-9]+)", settings)
+    delays = [_REQUEUE_DELAY, *map(int, re.findall(r"(?:requeue_delay|cred_expire|ttl)=([0-9]+)", settings))]
     pause = (job.eligible or 0) - job.submitted
-    return bool(job.restarts) and 0 < pause <= max(int(found[1]) if found else 0, _REQUEUE_DELAY) + 2
+    return bool(job.restarts) and any(0 <= pause - delay <= 2 for delay in delays)
 
 
 def format_moment(at: int) -> str:

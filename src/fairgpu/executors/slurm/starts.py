@@ -68,7 +68,7 @@ class Starts:
         self._search()
         waiting = shared.at(Stage.WAITING)
         if not (waiting or self._misplaced or any(map(self._is_unsettled, self._gates.values()))):
-            return None
+            return RETRY if self._paused else None
         reading = self._read(waiting)
         now = time.monotonic()
         elapsed, self._stepped = min(now - self._stepped, 0.5), now  # A controller that hangs uses up no patience.
@@ -78,7 +78,11 @@ class Starts:
             for name, gate in self._gates.items()
         ]
         self._check_rights()
-        return soonest(waits)
+        return 0 if self._misplaced else soonest(waits)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(gate.unread for gate in self._gates.values()) or bool(self._misplaced)
 
     def close(self) -> None:
         for gate in self._gates.values():
@@ -89,7 +93,9 @@ class Starts:
         if gate.unread or gate.runs is not None or gate.partition not in self._shared.governed:
             return True
         if not is_gated(partitions, gate.partition):
-            return gate.allowed is False
+            return bool(gate.state)
+        if gate.allowed is False:
+            return time.monotonic() > gate.set_at + RETRY or not gate.state
         return partitions[gate.twin].state != "INACTIVE" or not gate.allowed
 
     def _search(self) -> None:
