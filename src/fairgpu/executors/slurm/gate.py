@@ -29,7 +29,9 @@ _CLOSER = (
 def is_gated(partitions: Mapping[str, Partition], name: str) -> bool:
     """Whether Slurm starts nothing in this partition by itself."""
     home, twin = partitions.get(name), partitions.get(twin_of(name))
-    return bool(home and twin and home.state == "DOWN" and twin.state != "UP" and twin.settings.get("Alternate") == name)
+    return bool(
+        home and twin and home.state == "DOWN" and twin.state != "UP" and twin.settings.get("Alternate") == name
+    )
 
 
 class Gate:

@@ -83,7 +83,10 @@ def _gres(job: SlurmJob) -> list[int]:
     def count(gres: tuple[Gres, ...]) -> int:
         return sum(each.count for each in gres)
 
-    return [*map(count, (job.gres_per_node, job.gres_per_job, job.gres_per_socket)), count(job.gres_per_task) * job.tasks]
+    return [
+        *map(count, (job.gres_per_node, job.gres_per_job, job.gres_per_socket)),
+        count(job.gres_per_task) * job.tasks,
+    ]
 
 
 def _memory(job: SlurmJob) -> float:

@@ -173,7 +173,9 @@ class Starts:
             return 0
         staying = [attempt for attempt in waiting if self._may_start(attempt, gate, reading)]
         undoing = self._undoings(gate, {attempt.reference for attempt in staying}, reading)
-        moves = {attempt: self._move(attempt, gate, reading) for attempt in staying if self._has_rested(attempt, reading)}
+        moves = {
+            attempt: self._move(attempt, gate, reading) for attempt in staying if self._has_rested(attempt, reading)
+        }
         due = [attempt for attempt, move in moves.items() if not move and self._is_due(attempt, reading)]
         moves = {attempt: move for attempt, move in moves.items() if move}
         is_open = gate.state == "DRAIN"
@@ -316,7 +318,9 @@ class Starts:
     def _is_moving(self, job: SlurmJob, gate: Gate) -> bool:
         """Whether another gate is at work on the job."""
         attempt = self._shared.attempts.get(job.reference)
-        return bool(attempt and attempt.moves and attempt.stage is Stage.WAITING and attempt.partition != gate.partition)
+        return bool(
+            attempt and attempt.moves and attempt.stage is Stage.WAITING and attempt.partition != gate.partition
+        )
 
     def _undoing(self, job: SlurmJob, partitions: Mapping[str, Partition]) -> dict[str, str]:
         homes = self._gates.keys() & map(home_of, job.partitions)
