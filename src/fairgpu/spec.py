@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairgpu.units import WHOLE, from_centigpus
@@ -80,6 +81,12 @@ class Extent:
         return self.centigpus, self.each.millicpus, self.each.memory
 
 
+@lru_cache(maxsize=1024)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """Thousands of jobs may name the same thousand nodes. One copy saves memory, and compares at once."""
+    return names
+
+
 @dataclass(frozen=True, slots=True)
 class Request(Extent):
     """Who pays for a job, what it needs and how it may be stopped. The core never knows how long it will take."""
@@ -100,9 +107,19 @@ class Request(Extent):
     within: frozenset[str] | None = None  # The job may run only on these nodes. None means any node of its pools.
     including: frozenset[str] = frozenset()  # The job's nodes must include these.
     centigpus: int = field(init=False)  # This is the total over all nodes.
+    # The job may use these nodes. They are those of `within`, unless `including` leaves no choice.
+    allowed: frozenset[str] | None = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "centigpus", self.nodes * self.each.centigpus)
+        if self.within:
+            object.__setattr__(self, "within", _shared(self.within))
+        no_choice = self.including and len(self.including) >= self.nodes
+        object.__setattr__(self, "allowed", self.including if no_choice else self.within)
+
+    @property
+    def has_constraints(self) -> bool:
+        return self.within is not None or bool(self.including)
 
     @property
     def is_large_gang(self) -> bool:

@@ -5,7 +5,7 @@ seconds and memory is bytes. Later releases may add keys. TypedDict comes from t
 that one before Python 3.12.
 """
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -94,6 +94,8 @@ class Job(TypedDict):
     budget: str
     pool: str
     pools: list[str]
+    within: NotRequired[str]  # The job may use only the nodes of this host list, such as gpu[01-08].
+    including: NotRequired[str]  # The job must have the nodes of this host list.
     funded: bool
     nodes: int
     gpus: Gpus

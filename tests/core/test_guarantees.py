@@ -86,6 +86,11 @@ class Entry:
         return (True, self.start, spare_from), (False, spare_from, end)
 
 
+def suffice(request, nodes):
+    names = {node.name for node in nodes if request.within is None or node.name in request.within}
+    return len(names) >= request.nodes and request.including <= names
+
+
 def lineage(path):
     return [path, *lineage(path.rpartition("/")[0])] if path else []
 
@@ -289,7 +294,7 @@ class Lab(RuleBasedStateMachine):
 
     def fits(self, request):
         nodes = [node for node in self.scheduler.nodes.values() if node.pool == request.pool]
-        return sum(node.capacity.covers(request.each) for node in nodes) >= request.nodes
+        return suffice(request, [node for node in nodes if node.capacity.covers(request.each)])
 
     # The checks
 
@@ -319,6 +324,7 @@ class Lab(RuleBasedStateMachine):
         assert (job.id, attempt.number) not in self.entries, "an attempt starts at most once"
         assert job.id not in self.live and job.id not in self.cancelled
         assert [len(set(devices)) for devices in attempt.slots.values()] == [request.each.devices] * request.nodes
+        assert suffice(request, [self.scheduler.nodes[name] for name in attempt.slots])
         assert attempt.min_runtime == (request.min_runtime if self.can_pay(request) else 0)
         entry = Entry(job.id, request, dict(attempt.slots), self.cluster.now, attempt.min_runtime)
         self.entries[job.id, attempt.number] = self.live[job.id] = entry
@@ -384,8 +390,8 @@ class Lab(RuleBasedStateMachine):
             nodes = [node for node in pool.nodes.values() if node.state is NodeState.READY and node not in reserved]
             for job, line in pool.queue.line_of.items():
                 limited = any(self.budgets[path]["max_gpus"] for path in lineage(job.request.budget))
-                if not limited and line.wait is not Wait.HEADROOM:
-                    assert sum(self.gap(node).covers(job.request.each) for node in nodes) < job.request.nodes
+                if not limited and line.wait not in (Wait.HEADROOM, Wait.CPUS_KEPT):
+                    assert not suffice(job.request, [node for node in nodes if self.gap(node).covers(job.request.each)])
 
     def gap(self, node):
         usable = set(range(node.installed.gpus)) - node.outsiders.keys()
@@ -450,6 +456,17 @@ class LabWithOutsiders(Lab):
         self.step(plan)
 
 
+class LabWithConstraints(Lab):
+    @rule(
+        request=requests,
+        within=st.none() | st.frozensets(node_names, min_size=1),
+        including=st.frozensets(node_names, max_size=2),
+        plan=plans,
+    )
+    def submit_for_some_nodes(self, request, within, including, plan):
+        self.submit([replace(request, within=within), replace(request, within=within, including=including)], plan)
+
+
 EXAMPLES = os.environ.get("FAIRGPU_TEST_EXAMPLES")
 TestGuarantees = Lab.TestCase
 TestGuarantees.settings = settings(
@@ -461,5 +478,7 @@ TestGuarantees.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+TestWithConstraints = LabWithConstraints.TestCase
+TestWithConstraints.settings = settings(TestGuarantees.settings, max_examples=int(EXAMPLES or 40))
 TestWithOutsiders = LabWithOutsiders.TestCase
 TestWithOutsiders.settings = settings(TestGuarantees.settings, max_examples=int(EXAMPLES or 40))

@@ -135,13 +135,13 @@ def test_one_lasting_newcomer_stops_one_of_an_owners_periodic_savers():
     assert len(simulate(1, [*mine, job("x", "a", 1, HOUR, at=5 * HOUR - MINUTE)], DAY).stopped()) == 1
 
 
-@pytest.mark.parametrize("gpus", [0, 0.01])
-def test_a_debug_job_that_takes_every_cpu_uses_up_the_lane(gpus):
+@pytest.mark.parametrize(("gpus", "meter"), [(0, "blocked"), (0.01, "debugged")])
+def test_a_short_job_that_takes_every_cpu_pays_for_it_and_uses_up_the_lane_if_it_came_that_way(gpus, meter):
     c = Cluster(1, {"a": 99, "b": 1})
-    c.submit("b", gpus, SHORT, cpus=64)
+    assert c.jobs[c.submit("b", gpus, SHORT, cpus=64)].attempt.debug == bool(gpus)
     c.submit("a", 4, HOUR, cpus=8)
     c.wait(SHORT - 1)
-    assert c.scheduler.pools["h100"].ledger.budget("b").debugged.total(c.now) > 7 * WHOLE * 10 * MINUTE
+    assert getattr(c.scheduler.pools["h100"].ledger.budget("b"), meter).total(c.now) > 7 * WHOLE * 10 * MINUTE
 
 
 def test_every_unused_budget_waits_for_the_limit_at_most():

@@ -32,6 +32,8 @@ def start(id, slots, gpus=2, nodes=1, **more):
         ([start(9, {"n0": (2, 3)}, cpus=25)], "overfill"),
         ([start(9, {"n0": (2, 3)}, memory=513)], "overfill"),
         ([start(9, {"n2": (0, 1)})], "out of service"),
+        ([start(9, {"n1": (0, 1)}, within=frozenset(["n0"]))], "may not use"),
+        ([start(9, {"n1": (0, 1)}, including=frozenset(["n0"]))], "must have"),
     ],
 )
 def test_bad_starts(events, message):

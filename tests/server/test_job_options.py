@@ -12,7 +12,20 @@ from fairgpu.controller.jobs import resubmitting
 from fairgpu.spec import JobSpec, Payload, Request
 from fairgpu.units import HOUR
 
-SET_BY_THE_SERVER = {"request", "payload", "origins", "user", "pools", "centigpus", "reference", "folder", "indices"}
+SET_BY_THE_SERVER = {
+    "within",
+    "including",
+    "allowed",
+    "request",
+    "payload",
+    "origins",
+    "user",
+    "pools",
+    "centigpus",
+    "reference",
+    "folder",
+    "indices",
+}
 # Give a new option a value here that is not its default.
 EXAMPLE = {
     "command": ["train", "caf\udce9"],

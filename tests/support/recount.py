@@ -158,7 +158,12 @@ def _check_accounts(pool, jobs, now):
         assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.preemptible_centigpus
         assert set(account.waiting) == waiting[account]
         assert set(account.lines.values()) == lines[account]
-        assert account.needs == Counter(line.need for line in pool.queue.lines if account in line.account.lineage)
+        assert account.millicpus == sum(
+            len(a.slots) * (a.each.millicpus or 1000) for a in account.staying if not a.centigpus
+        )
+        below = [line for line in pool.queue.lines if account in line.account.lineage]
+        assert account.gpu_lines == sum(line.jobs[0].request.centigpus > 0 for line in below)
+        assert account.needs == Counter(line.need for line in below)
         for line in account.lines.values():
             queued = [job for job, its in pool.queue.line_of.items() if its is line]
             assert line.jobs == sorted(

@@ -6,6 +6,7 @@ Start with model.py, lifecycle.py and scheduler.py.
     lifecycle.py     the legal moves of a job and of an attempt
     wait_reasons.py  the reasons for which a queued job waits, with their sentences
     node.py          the room on one node, and how fractional jobs share its GPUs
+    constraints.py   the nodes that a job may use, and those that it must
     budgets.py       the tree of budgets
     policy.py        the settings
     unsaved.py       when work that has not been saved may be stopped

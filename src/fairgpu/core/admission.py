@@ -1,14 +1,15 @@
 """Refuses jobs that could never run, and budget trees under which an existing job could not run."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.constraints import allowed_among, count_covering
 from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.spec import Request, Resources
+from fairgpu.text import some
 from fairgpu.units import WHOLE, count, format_duration, format_size
 
 
@@ -25,27 +26,53 @@ def check_request(request: Request, policy: Policy, tree: BudgetTree, pools: Map
             f"the minimum runtime, {format_duration(request.min_runtime)}, is longer than the timeout, "
             f"{format_duration(request.timeout)}: lower the one or raise the other"
         )
-    for name in request.pools or [request.pool]:
-        _check_pool(replace(request, pool=name) if request.pools else request, pools)
+    for name in (names := request.pools or (request.pool,)):
+        if name not in pools:
+            raise BadInput(f"there is no pool {name!r}. {did_you_mean(name, list(pools))}")
+    _check_fit(request, [pools[name] for name in names])
 
 
-def _check_pool(request: Request, pools: Mapping[str, Pool]) -> None:
-    if request.pool not in pools:
-        raise BadInput(f"there is no pool {request.pool!r}. {did_you_mean(request.pool, list(pools))}")
-    if not could_fit(request.nodes, request.each, pools[request.pool]):
-        nodes = pools[request.pool].nodes.values()
-        largest = max((node.installed for node in nodes), default=Resources())
-        raise BadInput(
-            f"this job can never fit: it needs {count(request.nodes, 'node')} with {describe(request.each)}, but pool "
-            f"{request.pool!r} has {count(len(nodes), 'node')} with at most {describe(largest)}. Ask for less"
+def _check_fit(request: Request, pools: list[Pool]) -> None:
+    """A job must fit in each of its pools, unless it names nodes, which may well rule some pools out."""
+    required, too_small = request.including, [pool for pool in pools if not could_fit(request, pool)]
+    if len(required) > request.nodes:
+        raise _never(f"it must have {some(sorted(required))}, but asks for {count(request.nodes, 'node')}. Name fewer")
+    if request.within is not None and (barred := required - request.within):
+        raise _never(f"it must have {some(sorted(barred))}, which its other constraints rule out. Drop one of them")
+    if not too_small or (request.has_constraints and len(too_small) < len(pools)):
+        return
+    # The pool that has most of what the job names is the one that its owner had in mind.
+    pool = max(too_small, key=lambda pool: len(pool.nodes.keys() & (required or request.allowed or ())))
+    if absent := required - pool.nodes.keys():
+        raise _never(f"it must have {some(sorted(absent))}, which pool {pool.name!r} lacks. Name nodes of one pool")
+    if small := [pool.nodes[name] for name in sorted(required) if not pool.nodes[name].installed.covers(request.each)]:
+        has = f"{small[0].name}, which it must have, has {describe(small[0].installed)}"
+        raise _never(f"it needs {describe(request.each)} on each node, but {has}. Ask for less, or name another node")
+    nodes = allowed_among(request, list(pool.nodes.values()))
+    largest = describe(max((node.installed for node in nodes), default=Resources()))
+    needs = f"it needs {count(request.nodes, 'node')} with {describe(request.each)}"
+    if len(nodes) == len(pool.nodes):
+        raise _never(
+            f"{needs}, but pool {pool.name!r} has {count(len(nodes), 'node')} with at most {largest}. Ask for less"
         )
+    left = f"{count(len(nodes), 'node')} with at most {largest}" if nodes else "no node"
+    raise _never(f"{needs}, but its constraints leave {left} in pool {pool.name!r}. Ask for less, or allow more nodes")
 
 
-def could_fit(nodes: int, each: Resources, pool: Pool) -> bool:
-    """Whether the pool could hold such a job if it were empty of everyone's work and every node were in service."""
-    return (
-        pool.room.suitable_nodes(each) >= nodes or sum(n.installed.covers(each) for n in pool.nodes.values()) >= nodes
-    )
+def _never(why: str) -> BadInput:
+    return BadInput(f"this job can never fit: {why}")
+
+
+def could_fit(request: Request, pool: Pool) -> bool:
+    """Whether the pool could hold the job if it were empty of everyone's work and every node were in service."""
+    each, required = request.each, request.including
+    if pool.suitable_nodes(request) >= request.nodes:
+        return True
+    if required and count_covering(pool.scopes.of(required).installed, each) < len(required):
+        return False
+    if request.allowed is None:
+        return sum(node.installed.covers(each) for node in pool.nodes.values()) >= request.nodes
+    return count_covering(pool.scopes.of(request.allowed).installed, each) >= request.nodes
 
 
 def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:

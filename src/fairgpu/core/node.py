@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 
-from fairgpu.core.model import Attempt, NodeState, Reservation
+from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
@@ -104,15 +104,26 @@ class Node:
         free = self.free.minus(Resources(len(self.unchecked))) if self.unchecked else self.free
         ahead = self.cleared_for[: self.cleared_for.index(ours)] if ours else self.cleared_for
         for reservation in ahead:
-            free = free.minus(reservation.job.request.each)
+            free = free.minus(self._claim(reservation.job))
         if ahead and self.shared:
             loads = self._loads(self.fractional).values()
             free = free.minus(Resources(len(_pack(loads, _fractions(ahead))) - len(loads)))
+        if free is not self.free:  # A job does not wait for a kind of resource of which it asks for none.
+            asked = each.centigpus, each.millicpus, each.memory
+            free = Resources(*((free if asked[kind] else self.free)[kind] for kind in range(3)))
         if each.fraction:
             if (device := self._device_to_share(each.fraction, ours)) is None:
                 return False
             each = Resources(0 if device in self._loads(self.attempts) else 1, each.millicpus, each.memory)
         return free.covers(each)
+
+    def _claim(self, job: Job) -> Resources:
+        """What a cleared reservation claims of what is free. Its victims' CPUs and memory will come with their GPUs."""
+        gpus, millicpus, memory, _ = job.request.each
+        for attempt, each in self.attempts.items() if millicpus or memory else ():
+            if attempt.displaced_by == job.id:
+                millicpus, memory = millicpus - each.millicpus, memory - each.memory
+        return Resources(gpus, max(millicpus, 0), max(memory, 0))
 
     def free_devices(self) -> list[int]:
         held = self.held_devices

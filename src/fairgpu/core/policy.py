@@ -21,8 +21,8 @@ class Policy:
         return min(asked, self.max_grace if funded else self.max_spare_grace)
 
     def is_debug(self, job: Job) -> bool:
-        """Whether the job is short and small enough for the debug lane."""
-        return job.request.nodes == 1 and 0 < job.min_runtime <= self.debug_runtime
+        """Whether the job is short and small enough for the debug lane, whose caps can limit only jobs with GPUs."""
+        return job.request.nodes == 1 and 0 < job.min_runtime <= self.debug_runtime and job.request.centigpus > 0
 
     def may_use_lane(self, job: Job) -> bool:
         """A debug job may use the lane only once, for its first attempt."""

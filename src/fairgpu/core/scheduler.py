@@ -149,6 +149,7 @@ class Scheduler:
             with self._recounting(*early):
                 node = self.nodes[name] = Node(name, pool, installed, state, unmanaged=unmanaged)
                 self.pool(pool).add_node(node, self.now)
+            self._reviewed_tree = None  # A job that names this node may now have another pool to wait in.
         elif (installed, state, unmanaged) != (node.installed, node.state, node.unmanaged):
             node.unmanaged = unmanaged
             self.pools[node.pool].update_node(node, installed, node.taken, state, self.now)
@@ -198,6 +199,7 @@ class Scheduler:
         self.set_node(node.name, node.pool, node.installed, NodeState.DOWN)
         self.pools[node.pool].remove_node(node, self.now)
         del self.nodes[node.name]
+        self._reviewed_tree = None
 
     def evict(self, node: Node, cause: Outcome) -> None:
         """Stop everything on a node regardless of minimum runtimes, because it is dead or an administrator insists."""
@@ -526,7 +528,7 @@ class Scheduler:
                 self._emit(Change.START, job, attempt)
             case Stop(attempt, for_job, debug):
                 job = for_job.proxy_for or for_job
-                self._surcharges.stopped(attempt, job, self.now)
+                self._surcharges.stopped(attempt, job, debug, self.now)
                 job.used_lane |= debug and attempt.funded
                 self._stop(attempt, Outcome.PREEMPTED, for_job)
             case Reserve(job, reservation):

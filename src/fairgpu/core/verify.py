@@ -32,6 +32,7 @@ class Verifier:
             if attempt and change is Change.START:
                 _check_allowed(attempt.job)
                 self._check_whole(attempt)
+                _check_constraints(attempt)
                 self._hold(attempt)
                 self._check_alone(attempt)
                 self._check_nodes(attempt)
@@ -96,6 +97,14 @@ class Verifier:
 def _check_allowed(job: Job) -> None:
     if job.watched or job.barred is not None:
         raise BrokenGuarantee(f"job {job.id} would start although it is {'watched' if job.watched else 'barred'}")
+
+
+def _check_constraints(attempt: Attempt) -> None:
+    request = attempt.job.request
+    if request.within is not None and not request.within.issuperset(attempt.slots):
+        raise BrokenGuarantee(f"job {attempt.job.id} would start on a node that it may not use")
+    if not request.including.issubset(attempt.slots):
+        raise BrokenGuarantee(f"job {attempt.job.id} would start without a node that it must have")
 
 
 def _check_min_runtime(attempt: Attempt) -> None:

@@ -28,6 +28,7 @@ class Wait(Enum):
     DISPLACED = Outlook.OWED, "it was just preempted, and does not at once preempt others in turn"
     BURST = Outlook.BEHIND, "jobs that do not save already fill its budget's claim, so it waits for free GPUs"
     HEADROOM = Outlook.OWED, "the remaining room is kept for debug jobs"
+    CPUS_KEPT = Outlook.BEHIND, "the CPUs and memory that come free are kept for a job that has waited long"
     MAX_GPUS = Outlook.UNKNOWN, "its budget is at its max_gpus"
     PREEMPT_AFTER = Outlook.BEHIND, "its budget's preempt_after has not passed"
     MAINTENANCE = Outlook.UNKNOWN, "it would run into a maintenance window: see `fairgpu node maintenance list`"

@@ -12,6 +12,7 @@ the job, its proxies are removed.
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from fairgpu.core.admission import could_fit
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.eligibility import Eligibility
 from fairgpu.core.model import Change, Demand, Event, Job, Refusal, Reservation
@@ -188,6 +189,8 @@ def end_pause(job: Job) -> None:
 def usable(request: Request, pools: Mapping[str, Pool]) -> list[str]:
     """The pools in which the job would be funded, or else all that it accepts. It never turns spare to start sooner."""
     accepted = list(request.pools or [request.pool])
+    if request.has_constraints:
+        accepted = [name for name in accepted if could_fit(request, pools[name])] or accepted
     return [name for name in accepted if pools[name].ledger.can_fund(request)] or accepted
 
 

@@ -5,7 +5,7 @@ A restart reads hundreds of thousands of these rows, and reading them whole woul
 
 from functools import cache
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, case, select
 
 from fairgpu.core.model import Attempt, Demand, Job
 from fairgpu.spec import Request, Resources
@@ -16,6 +16,7 @@ _IDS = select(jobs.c.id).where(jobs.c.ended > bindparam("since"))
 _JOBS = _IDS.add_columns(
     *jobs.c["submitted", "funded", "wanted_since", "ended"],
     *jobs.c["budget", "owner", "pool", "nodes", "gpus", "fraction", "min_runtime"],
+    case((jobs.c.gpus + jobs.c.fraction == 0, jobs.c.millicpus), else_=0),
 )
 _ATTEMPTS = (
     select(*attempts.c["job", "number", "started", "contract", "debug", "running_since", "demoted", "notice", "ended"])
@@ -34,8 +35,10 @@ def ended_jobs(db: Direct, since: int) -> list[tuple[Job, list[Attempt]]]:
     """Return the jobs with their attempts, in no particular order."""
 
     @cache
-    def request(budget: str, user: str, pool: str, nodes: int, gpus: int, fraction: int, min_runtime: int) -> Request:
-        return Request(budget, user, pool, nodes, Resources(gpus, fraction=fraction), min_runtime)
+    def request(
+        budget: str, user: str, pool: str, nodes: int, gpus: int, fraction: int, min_runtime: int, millicpus: int
+    ) -> Request:
+        return Request(budget, user, pool, nodes, Resources(gpus, millicpus, 0, fraction), min_runtime)
 
     found: dict[int, tuple[Job, list[Attempt]]] = {}
     for id, submitted, funded, wanted_since, ended, *asked in db.rows(_JOBS, since=since):

@@ -210,6 +210,8 @@ def job_progress(job: Job) -> Columns:
         "barred": job.barred,
         "refusal": job.refusal,
         "saves": request.saves,
+        "within_nodes": request.within,
+        "including_nodes": request.including or None,
         "seen_saving": job.seen_saving,
         "overruns": job.unsaved_stops,
         "used_lane": job.used_lane,
@@ -240,6 +242,7 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
     request = _request(
         intern(row.budget), intern(row.owner), intern(row.pool), row.nodes, each, row.min_runtime,
         row.priority, row.timeout, row.requeue, row.retries, row.grace, tuple(row.pools or ()), row.saves,
+        row.within_nodes, row.including_nodes or frozenset(),
     )  # fmt: skip
     job = Job(row.id, request, row.submitted, row.queued_at, State(row.state), row.funded)
     job.cancelled, job.ended = row.cancelled, row.ended

@@ -1,6 +1,9 @@
 """The tables that no feature owns. Times are Unix milliseconds. Any change here needs a migration."""
 
 import json
+import zlib
+from base64 import b64decode, b64encode
+from functools import lru_cache
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -23,6 +26,8 @@ from sqlalchemy import (
     text,
 )
 
+from fairgpu.slurm.notation import compress_hosts, expand_hosts
+
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 _decode = json.JSONDecoder().raw_decode  # This is twice as fast as `loads` for values as short as most of ours.
 
@@ -38,6 +43,29 @@ class Json(TypeDecorator[Any]):
 
     def process_result_value(self, value: Any, dialect: Dialect) -> Any:
         return None if value is None else _decode(value)[0]
+
+
+class NodeNames(TypeDecorator[frozenset[str]]):
+    """A host list such as gpu[01-64], deflated and in base 64, since many jobs may each name a thousand nodes."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: frozenset[str] | None, dialect: Dialect) -> str | None:
+        return None if value is None else _pack_names(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> frozenset[str] | None:
+        return None if value is None else _unpack_names(value)
+
+
+@lru_cache(maxsize=1024)
+def _pack_names(names: frozenset[str]) -> str:
+    return b64encode(zlib.compress(compress_hosts(sorted(names), sort=True).encode())).decode()
+
+
+@lru_cache(maxsize=1024)
+def _unpack_names(packed: str) -> frozenset[str]:
+    return frozenset(expand_hosts(zlib.decompress(b64decode(packed)).decode()))
 
 
 Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows by itself only in an INTEGER key.
@@ -142,6 +170,8 @@ jobs = Table(
     Column("overruns", Integer, nullable=False, server_default="0"),  # This is the job's `unsaved_stops`.
     Column("behind_at", BigInteger, nullable=False, server_default="0"),  # It has been owed GPUs only since then.
     Column("used_lane", Boolean, nullable=False, server_default=false()),
+    Column("within_nodes", NodeNames),  # The job may use only these, if there is a value.
+    Column("including_nodes", NodeNames),
     Column("first_job", BigInteger),  # A resubmitted job uses the folders of this earlier job.
     Column("earlier_attempts", Integer, nullable=False, server_default="0"),  # So many ran in those folders.
     Column("reference", Json),  # A job that was born in Slurm or Kubernetes has this name there.

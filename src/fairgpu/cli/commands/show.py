@@ -97,6 +97,8 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Size", f"{', '.join(resources)} in pool {job['pool']}"),
         ("Peak memory", format_size(max(peaks)) if peaks else None),
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
+        ("Nodes allowed", job["within"] or "none" if "within" in job else None),
+        ("Nodes required", job.get("including")),
         ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
         ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
         ("Saves", describe.save_policy(job)),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import LabView
+from fairgpu.core.constraints import allowed_among
 from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.model import Job, NodeState
 from fairgpu.core.planning import debug_lane
@@ -28,7 +29,8 @@ def advice(lab: LabView, job: Job) -> Iterator[str]:
         whole = "" if job.array is None else f", and `fairgpu release {job.array}` its whole array"
         yield f"`fairgpu release {job.label}` lets it go{whole}."
     elif line and line.wait is Wait.NO_NODES:
-        away = [nodes.view(lab, node.name) for node in pool.nodes.values() if node.state is not NodeState.READY]
+        allowed = allowed_among(asked, list(pool.nodes.values()))
+        away = [nodes.view(lab, node.name) for node in allowed if node.state is not NodeState.READY]
         for node in away[:SHOWN]:
             yield f"Node {node['name']} is {node['state']}" + (f": {node['reason']}." if node["reason"] else ".")
         yield "`fairgpu node list` shows what is out of service. If it will not return, cancel and ask for less."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import cast
 
@@ -13,6 +14,7 @@ from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.slurm import array_indices
+from fairgpu.slurm.notation import compress_hosts
 from fairgpu.state.clock import iso, iso_or_none
 from fairgpu.state.jobs import JobsView, gc_paused
 from fairgpu.store.records import JobRecord
@@ -137,7 +139,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
     """The part of a job's view that the database alone can tell, which for an ended job is all of it."""
     job, request = record.job, record.job.request
     last = record.attempts[-1] if record.attempts else None
-    return wire.Job(
+    shown = wire.Job(
         id=job.id,
         name=record.name,
         state=cast(wire.State, job.state.value),
@@ -184,6 +186,16 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         activity=activity_view(record.activity.values()) if record.activity else None,
         attempts=[_attempt_view(record, attempt) for attempt in record.attempts],
     )
+    if request.within is not None:
+        shown["within"] = _host_list(request.within)
+    if request.including:
+        shown["including"] = _host_list(request.including)
+    return shown
+
+
+@lru_cache(maxsize=1024)
+def _host_list(names: frozenset[str]) -> str:
+    return compress_hosts(sorted(names), sort=True)
 
 
 def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:

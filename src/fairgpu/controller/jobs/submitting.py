@@ -140,7 +140,7 @@ def _pool(jobs: JobsView, asked: Request) -> str:
     pools = [pool for _, pool in sorted(jobs.scheduler.pools.items()) if pool.nodes]
     if not pools:
         raise BadInput("there are no nodes to run on. `fairgpu node list` shows them once they appear")
-    return next((pool for pool in pools if could_fit(asked.nodes, asked.each, pool)), pools[0]).name
+    return next((pool for pool in pools if could_fit(asked, pool)), pools[0]).name
 
 
 def _min_runtime(policy: Policy, asked: Request, debug: bool) -> int:

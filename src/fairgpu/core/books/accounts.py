@@ -25,6 +25,7 @@ class Line:
     shape: Hashable
     account: Account
     need: Footprint  # No job of the line can start without at least this.
+    for_gpus: bool
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.FAIR_SHARE
     may_preempt_at: int | None = None  # The budget's preempt_after will have passed at this time.
@@ -74,10 +75,14 @@ class Account:
         self.preemptible_centigpus = 0
         self.save_delay = 0  # Unsaved work is assumed to hold its GPUs for this much more GPU time.
         self.unsaving_centigpus = 0  # These are held by jobs that save seldom or never.
+        # These two count only jobs without GPUs: the CPUs that they hold, and the CPU time of those that have ended.
+        self.millicpus = 0
+        self.cpu_time: Meter = Meter(policy.window, parent.cpu_time if parent else None)
 
         self.lines: dict[Hashable, Line] = {}  # Only a user's account has lines.
         self.waiting: dict[Account, None] = {}  # These children have queued jobs.
         self.needs: Counter[Footprint] = Counter()  # This counts the footprints of the lines here and below.
+        self.gpu_lines = 0  # This many of those lines wait for GPUs.
         self._policy = policy
         self._lookahead = policy.lookahead
 
@@ -109,10 +114,17 @@ class Account:
             return -1 / (1 + ratio)
         return ratio
 
-    def open_line(self, shape: Hashable, need: Footprint) -> Line:
-        line = self.lines[shape] = Line(shape, self, need)
+    def cpu_score(self, now: int) -> float:
+        """Siblings of which none waits for GPUs go in order of this score instead."""
+        return (
+            (self.cpu_time.total(now) + self.millicpus * self._lookahead) / self.share if self.share else float("inf")
+        )
+
+    def open_line(self, shape: Hashable, need: Footprint, for_gpus: bool) -> Line:
+        line = self.lines[shape] = Line(shape, self, need, for_gpus)
         for account in self.lineage:
             account.needs[need] += 1
+            account.gpu_lines += for_gpus
             if account.parent:
                 account.parent.waiting[account] = None
         return line
@@ -121,6 +133,7 @@ class Account:
         del self.lines[line.shape]
         for account in self.lineage:
             account.needs[line.need] -= 1
+            account.gpu_lines -= line.for_gpus
             if not account.needs[line.need]:
                 del account.needs[line.need]
             if account.parent and not account.needs:
@@ -138,7 +151,8 @@ class Account:
             yield self
         children = [child for child in self.waiting if child not in done and (among is None or among(child))]
         if len(children) > 1:
-            children.sort(key=lambda child: child.score(now))
+            score = Account.score if self.gpu_lines else Account.cpu_score
+            children.sort(key=lambda child: score(child, now))
         for child in children:
             yield from child.users_in_order(now, among, done)
         done.add(self)

@@ -107,10 +107,15 @@ class Ledger:
             self.demote(attempt, attempt.demoted)
         if attempt.end is not None:
             self.charge(attempt, attempt.funded, attempt.end, -centigpus)
+            self.charge_cpus(attempt, attempt.end)
         if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
             left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
             self.budget(attempt.budget).debugged.add_span(attempt.start, left_lane, centigpus)
         self.charge_grace(attempt)
+
+    def charge_cpus(self, attempt: Attempt, end: int) -> None:
+        if not attempt.centigpus:
+            self.open_account(attempt, attempt.funded).cpu_time.add_span(attempt.start, end, _millicpus(attempt))
 
     def charge_grace(self, attempt: Attempt) -> None:
         """A job can keep working through its grace period, so that time counts as time in the debug lane too."""
@@ -125,8 +130,10 @@ class Ledger:
 
     def count_staying(self, attempt: Attempt, protected_until: int | None, sign: int) -> None:
         centigpus = sign * attempt.centigpus
+        millicpus = 0 if centigpus else sign * _millicpus(attempt)
         for account in self.open_account(attempt, attempt.funded).lineage:
             account.centigpus += centigpus
+            account.millicpus += millicpus
             if sign > 0:
                 account.staying[attempt] = None
             else:
@@ -162,3 +169,8 @@ class Ledger:
     def count_debugging(self, holder: Holder, sign: int) -> None:
         self.debugging[holder.user] += sign * holder.centigpus
         self.all_debugging += sign * holder.centigpus
+
+
+def _millicpus(attempt: Attempt) -> int:
+    """A job that asks only for memory counts as one CPU on each node."""
+    return (len(attempt.slots) or attempt.job.request.nodes) * (attempt.each.millicpus or 1000)

@@ -10,10 +10,11 @@ from fairgpu.core.books.ledger import Holder, Ledger
 from fairgpu.core.books.queue import Queue
 from fairgpu.core.books.room import Room
 from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.constraints import Scopes, count_covering
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
-from fairgpu.spec import Resources
+from fairgpu.spec import Request, Resources
 
 
 class Pool:
@@ -25,6 +26,7 @@ class Pool:
         self.nodes: dict[str, Node] = {}  # Every node of the pool is here, whether or not it is in service.
         self.capacity = Meter(policy.window)  # The meter counts the GPUs that are installed.
         self.room = Room()  # The nodes in service are indexed here by the room on them.
+        self.scopes = Scopes(self.nodes)  # It knows the nodes that each constraint leaves.
         self.ledger = Ledger(name, policy, tree)  # The ledger has what each budget and user holds and has used.
         self.queue = Queue(self.ledger, policy)  # Eligible jobs wait in the queue unless they have a reservation.
         self.reservations: dict[Reservation, None] = {}  # These reservations are on the pool's nodes.
@@ -68,20 +70,32 @@ class Pool:
 
     # Nodes
 
+    def suitable_nodes(self, request: Request) -> int:
+        """How many nodes in service the job may use and would fit on. None count while one that it needs does not."""
+        each, allowed = request.each, request.allowed
+        if request.including and count_covering(self.scopes.of(request.including).in_service, each) < len(
+            request.including
+        ):
+            return 0
+        return count_covering(self.room.shapes if allowed is None else self.scopes.of(allowed).in_service, each)
+
     def add_node(self, node: Node, at: int) -> None:
         self.nodes[node.name] = node
+        self.scopes.forget()
         self.capacity.change(at, node.installed.gpus)
         self.room.add(node)
         self.opened[node] = None
 
     def remove_node(self, node: Node, at: int) -> None:
         del self.nodes[node.name]
+        self.scopes.forget()
         self.capacity.change(at, -node.installed.gpus)
         self.room.remove(node)
         self.opened.pop(node, None)
         self.closing.pop(node, None)
 
     def update_node(self, node: Node, installed: Resources, taken: Resources, state: NodeState, at: int) -> None:
+        self.scopes.forget()
         if installed.gpus != node.installed.gpus:
             self.capacity.change(at, installed.gpus - node.installed.gpus)
         self.room.remove(node)
@@ -229,6 +243,7 @@ class Pool:
             pool.protected.pop(attempt, None)
         attempt.exempt = False
         self.ledger.charge(attempt, attempt.funded, at, -attempt.centigpus)
+        self.ledger.charge_cpus(attempt, at)
         self._count_against_limits(attempt, -1)
         self._open(nodes)
 

@@ -2,14 +2,24 @@
 
 from collections.abc import Hashable, Iterator
 from heapq import merge
+from typing import NamedTuple
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Line
 from fairgpu.core.books.ledger import Ledger
 from fairgpu.core.model import Job
+from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Resources
+
+
+class Kept(NamedTuple):
+    """Nodes whose CPUs and memory are kept for a line of jobs without GPUs. See planning/cpu_jobs.py."""
+
+    line: Line
+    nodes: list[Node]
+    due: int  # There should be room on them by this time.
 
 
 class Queue:
@@ -17,6 +27,9 @@ class Queue:
         self.line_of: dict[Job, Line] = {}
         self.lines: dict[Line, None] = {}
         self.debug_lines: dict[Line, None] = {}
+        self.cpu_lines: dict[Line, None] = {}  # The jobs of these lines have no GPUs.
+        self.constrained_lines: dict[Line, None] = {}  # The jobs of these lines name nodes.
+        self.kept: Kept | None = None  # It lasts until a job leaves that line, and is not stored.
         self.fresh: dict[Line, None] = {}  # The next plan must examine these lines, even if no room has opened.
         self.largest_request = Resources()  # This is the most of each resource that any job has asked of one node.
         self.newly_owed: list[Job] = []  # The `behind_at` of these jobs has changed, and has yet to be stored.
@@ -29,13 +42,18 @@ class Queue:
         """Everything that the planner's verdict depends on. One owner's jobs of one shape wait in one line."""
         request, policy = job.request, self._policy
         timing = job.min_runtime, unsaved.save_delay(job, policy), job.displaced, policy.may_use_lane(job)
-        return request.budget, request.nodes, request.each, timing, job.proxy_for and (job.reserved_elsewhere,)
+        place = request.allowed, request.including, job.proxy_for and (job.reserved_elsewhere,)
+        return request.budget, request.nodes, request.each, timing, place, request.centigpus or request.timeout
 
     def add(self, job: Job) -> None:
         request, account, shape = job.request, self._ledger.open_account(job.request, job.funded), self.shape_of(job)
         if (line := account.lines.get(shape)) is None:
-            line = account.open_line(shape, need=(request.each.gpus, job.min_runtime))
+            line = account.open_line(shape, (request.each.gpus, job.min_runtime), for_gpus=request.centigpus > 0)
             self.lines[line] = None
+            if not line.for_gpus:
+                self.cpu_lines[line] = None
+            if request.has_constraints:
+                self.constrained_lines[line] = None
             if not self.largest_request.covers(request.each):
                 self.largest_request = Resources(*map(max, self.largest_request, request.each))
             if self._policy.may_use_lane(job):
@@ -55,6 +73,14 @@ class Queue:
             del self.lines[line]
             self.fresh.pop(line, None)
             self.debug_lines.pop(line, None)
+            self.cpu_lines.pop(line, None)
+            self.constrained_lines.pop(line, None)
+        if self.kept and self.kept.line is line:
+            self.keep(None)
+
+    def keep(self, kept: Kept | None) -> None:
+        self.kept = kept
+        self.fresh.update(self.cpu_lines)
 
     def pass_over(self, line: Line, verdict: Wait, now: int) -> None:
         line.wait, first = verdict, line.jobs[0]

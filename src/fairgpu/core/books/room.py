@@ -18,9 +18,6 @@ class Room:
         self.idle_centigpus = 0  # This is the same room, with the gaps on shared devices added.
         self.shared_gpus = 0
 
-    def suitable_nodes(self, each: Resources) -> int:
-        return sum(count for capacity, count in self.shapes.items() if capacity.covers(each))
-
     def node_size(self) -> int:
         return max((capacity.gpus for capacity in self.shapes), default=0)
 

@@ -4,6 +4,8 @@
   and a job with more than its part of a node's CPUs or memory can leave other GPUs there unusable.
 - Work was stopped, or nodes stood idle, to make room for the job. It owes that GPU time, and works the debt off by
   running. So a job that is withdrawn, or exits at once, pays what is left.
+- The job insisted on certain nodes, and work was stopped there although it would have fitted on others. Running does
+  not work this off.
 - The job went without saving for longer than any minimum runtime. The window alone would soon forget so large a piece
   of usage, and would grant another.
 - The job is spare work that was stopped unsaved, and so wasted a turn that other spare work could have used.
@@ -13,13 +15,15 @@ A watched job pays none of these, since the rules that they serve do not apply t
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import Names, allowed_among, are_enough
 from fairgpu.core.model import Attempt, Charge, Job, NodeState, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
-from fairgpu.spec import Resources
+from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, WHOLE
 
 
@@ -61,11 +65,15 @@ class Surcharges:
                     held.job.debt += idle * (now - max(since, held.job.queued_at))
         return blocking
 
-    def stopped(self, victim: Attempt, job: Job, now: int) -> None:
+    def stopped(self, victim: Attempt, job: Job, debug: bool, now: int) -> None:
         """The job owes another user's restart and lost work, but no more of that work than the preemption margin."""
         if victim.funded and victim.user != job.request.user:
             lost = min(victim.at_risk(now), self._policy.preemption_margin)
-            job.debt += victim.centigpus * (self._policy.small_loss + lost)
+            harm = victim.centigpus * (self._policy.small_loss + lost)
+            if _spurns_free_nodes(self._pools[victim.pool], job.request):
+                self._bill(job.request, victim.pool, harm, debug, now)
+            else:
+                job.debt += harm
 
     def withdrawn(self, job: Job, now: int) -> None:
         """Collect the debt of a job that leaves the queue. If work is being stopped for it, it pays for a short run."""
@@ -97,9 +105,12 @@ class Surcharges:
             self._charge(attempt, since, at, attempt.centigpus, Charge.UNSAVED)
 
     def _collect(self, job: Job, used: int, debug: bool, now: int) -> None:
-        request, span, kind = job.request, self._policy.review_every, Charge.LANE if debug else Charge.BLOCKED
         unpaid, job.debt = job.debt - used, 0
-        self._add(Surcharge(request.pool, request.budget, request.user, True, now - span, now, unpaid // span, kind))
+        self._bill(job.request, job.request.pool, unpaid, debug, now)
+
+    def _bill(self, request: Request, pool: str, gpu_time: int, debug: bool, now: int) -> None:
+        span, kind = self._policy.review_every, Charge.LANE if debug else Charge.BLOCKED
+        self._add(Surcharge(pool, request.budget, request.user, True, now - span, now, gpu_time // span, kind))
 
     def _charge(self, attempt: Attempt, start: int, end: int, centigpus: int, kind: Charge) -> None:
         if not attempt.job.watched:
@@ -112,7 +123,30 @@ class Surcharges:
             self._new.append(surcharge)
 
 
-Waiters = dict[Resources, set[Account]]  # Each amount of one node is mapped to the users who wait for it.
+def _spurns_free_nodes(pool: Pool, request: Request) -> bool:
+    """Whether only its constraints keep the job from starting without stopping funded work."""
+    if not pool.scopes.narrow(request):
+        return False
+    free = [
+        node
+        for node in pool.room.obtainable(request.each.gpus)
+        if not node.reservation
+        and node.room_without([a for a in node.attempts if a in pool.ledger.spare.preemptible]).covers(request.each)
+    ]
+    return len(free) >= request.nodes and not are_enough(request, allowed_among(request, free))
+
+
+class Want(NamedTuple):
+    """What a waiting job asks of one node."""
+
+    each: Resources
+    allowed: Names
+
+    def suits(self, node: Node) -> bool:
+        return node.capacity.covers(self.each) and (self.allowed is None or node.name in self.allowed)
+
+
+Waiters = dict[Want, set[Account]]  # The values are the users who wait.
 
 
 def blockers(pool: Pool) -> Counter[Attempt]:
@@ -123,7 +157,9 @@ def blockers(pool: Pool) -> Counter[Attempt]:
     waiters: dict[bool, Waiters] = {True: defaultdict(set), False: defaultdict(set)}
     for job in (*(line.jobs[0] for line in pool.queue.lines), *(held.job for held in pool.reservations)):
         if job.request.centigpus:
-            waiters[job.funded][job.request.each].add(pool.ledger.payer(job.request, job.funded))
+            waiters[job.funded][Want(job.request.each, job.request.allowed)].add(
+                pool.ledger.payer(job.request, job.funded)
+            )
     for node in pool.nodes.values():
         for funded, waiting in waiters.items() if node.state is NodeState.READY else ():
             staying = [attempt for attempt in node.attempts if attempt.staying]
@@ -158,8 +194,8 @@ def _gaps(node: Node, holders: list[Attempt], waiting: Waiters) -> Iterator[tupl
             by_device[attempt.slots[node.name]].append(attempt)
     for fractional in by_device.values():
         load = sum(node.attempts[attempt].fraction for attempt in fractional)
-        too_large = (each for each in waiting if each.centigpus > WHOLE - load and node.capacity.covers(each))
-        users = {user for each in too_large for user in waiting[each]}
+        too_large = (want for want in waiting if want.each.centigpus > WHOLE - load and want.suits(node))
+        users = {user for want in too_large for user in waiting[want]}
         yield from ((a, (WHOLE - load) * node.attempts[a].fraction // load, users) for a in fractional)
 
 
@@ -167,8 +203,8 @@ def _idled(
     node: Node, holders: list[Attempt], waiting: Waiters, room: Resources
 ) -> Iterator[tuple[Attempt, int, set[Account]]]:
     """Attempts with more than their part of the CPUs or memory pay for the GPUs that this leaves unusable."""
-    short = (each for each in waiting if room.covers(Resources.of(each.centigpus)) and not room.covers(each))
-    if room.gpus > 0 and (users := {user for each in short if node.capacity.covers(each) for user in waiting[each]}):
+    short = (want for want in waiting if room.covers(Resources.of(want.each.centigpus)) and not room.covers(want.each))
+    if room.gpus > 0 and (users := {user for want in short if want.suits(node) for user in waiting[want]}):
         excess = {attempt: _excess(node.capacity, node.attempts[attempt]) for attempt in holders}
         total = max(sum(excess.values()), room.gpus * WHOLE)
         yield from ((attempt, over * room.gpus * WHOLE // total, users) for attempt, over in excess.items())

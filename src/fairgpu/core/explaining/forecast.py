@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account, Line
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Job, NodeState, Reservation
+from fairgpu.core.node import Node
 from fairgpu.core.planning.reservation_timing import clear_at, ready_at
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request, Resources
@@ -26,7 +28,8 @@ class Forecast:
 
     def __init__(self, pool: Pool, now: int) -> None:
         self._pool, self._now = pool, now
-        self._ready: dict[Resources, list[int]] = {}
+        self._ready: dict[Resources, dict[Node, int]] = {}  # The nodes are in order of their times.
+        self._rooms: dict[object, int | None] = {}
         self._busy_shares: dict[Account, float] = {}
 
     def start(self, job: Job) -> Expected | None:
@@ -47,7 +50,7 @@ class Forecast:
         ahead = line.place_of(job) if line else 0
         first = line.jobs[0] if line and ahead else job
         gpu_time = (ahead + 1) * job.request.size * (job.min_runtime // 4 or self._pool.policy.preemption_margin)
-        gpus = max(self._part(account) * self._pool.capacity.level, 0.1)
+        gpus = max(min(self._part(account) * self._pool.capacity.level, self._gpus_allowed(job.request)), 0.1)
         return Expected(room_at + max(self._now - first.queued_at, round(gpu_time / gpus)), firm=False)
 
     def _promise(self, reservation: Reservation) -> int:
@@ -64,12 +67,26 @@ class Forecast:
         return max([self._now, *ends])
 
     def _room_at(self, request: Request) -> int | None:
-        if request.each not in self._ready:
+        if (shape := (request.nodes, request.each, request.allowed, request.including)) not in self._rooms:
+            ready = self._ready_times(request.each)
+            nodes = allowed_among(request, list(ready))
+            chosen = sorted(nodes, key=lambda node: node.name not in request.including)[: request.nodes]
+            self._rooms[shape] = max(ready[node] for node in chosen) if are_enough(request, chosen) else None
+        return self._rooms[shape]
+
+    def _ready_times(self, each: Resources) -> dict[Node, int]:
+        if each not in self._ready:
             nodes = (node for node in self._pool.nodes.values() if node.state is NodeState.READY)
-            times = (ready_at(node, request.each, self._pool.policy, self._now) for node in nodes)
-            self._ready[request.each] = sorted(time for time in times if time is not None)
-        ready = self._ready[request.each]
-        return ready[request.nodes - 1] if len(ready) >= request.nodes else None
+            times = {
+                node: at for node in nodes if (at := ready_at(node, each, self._pool.policy, self._now)) is not None
+            }
+            self._ready[each] = dict(sorted(times.items(), key=lambda item: item[1]))
+        return self._ready[each]
+
+    def _gpus_allowed(self, request: Request) -> int:
+        if request.allowed is None:
+            return self._pool.capacity.level
+        return sum(shape.gpus * count for shape, count in self._pool.scopes.of(request.allowed).installed.items())
 
     def _part(self, account: Account) -> float:
         """The account's fraction of the pool, if only it and the accounts that hold or want GPUs shared the pool."""

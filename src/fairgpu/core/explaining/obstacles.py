@@ -1,15 +1,17 @@
 """What stands between a queued job and its GPUs, in sentences for `fairgpu why`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from fairgpu.core import unsaved
 from fairgpu.core.admission import describe
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import allowed_among
 from fairgpu.core.model import Attempt, Job, NodeState
+from fairgpu.core.node import Node
 from fairgpu.core.planning.fair_share import FairShare
 from fairgpu.core.planning.victims import Minimums
 from fairgpu.spec import Resources
-from fairgpu.text import used_outside
+from fairgpu.text import some, used_outside
 from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_centigpus
 
 SHOWN = 3
@@ -18,7 +20,7 @@ SHOWN = 3
 def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
     """What decides the job's place in the fair-share order."""
     reserved = job.request.size if job.reservation else 0
-    if job.funded and (own := pool.ledger.payer(job.request, True).gpus - reserved):
+    if job.funded and job.request.centigpus and (own := pool.ledger.payer(job.request, True).gpus - reserved):
         yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
     if not job.funded and job.request.min_runtime:
         spent = any(account.spent for account in pool.ledger.budget(job.request.budget).lineage)
@@ -49,31 +51,55 @@ def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
 
 
 def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    """Who has the GPUs, and what keeps the job from having them."""
-    free = from_centigpus(sum(n.free_centigpus for n in pool.nodes.values() if n.state is NodeState.READY))
-    protected = from_centigpus(sum(attempt.centigpus for attempt in pool.protected))
-    yield f"Of {count(pool.capacity.level, 'GPU')} in pool {pool.name}, {free} are free and {protected} are protected."
-    for node in pool.nodes.values():
-        yield from (f"{used_outside(gpu, users)}." for gpu, users in sorted(node.outsiders.items()))
-    if pool.room.shared_gpus:
-        yield f"Jobs with a fraction share {count(pool.room.shared_gpus, 'GPU')}, of which only the gaps are free."
-    if idlers := [attempt for node in pool.nodes.values() for attempt in node.attempts if attempt.idle]:
-        gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
-        yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
-    if exempt := sum(attempt.centigpus for attempt in pool.exempt):
+    """Who has what the job needs on the nodes that it may use, and what keeps the job from having it."""
+    nodes, where = allowed_among(job.request, list(pool.nodes.values())), f"in pool {pool.name}"
+    if len(nodes) < len(pool.nodes):
+        where = f"on the {count(len(nodes), 'node')} that it may use {where}"
+        yield f"Its constraints leave it {some([node.name for node in nodes]) or 'no node'}."
+    here = {attempt: None for node in nodes for attempt in node.attempts}
+    for node in pool.nodes.values() if len(job.request.including) < job.request.nodes else ():
+        if node.name in job.request.including and not node.room.covers(job.request.each):
+            yield f"It must have node {node.name}, where there is no room for it."
+    yield from _gpus(pool, nodes, where) if job.request.centigpus else _cpus(pool, job, nodes, where)
+    if exempt := sum(attempt.centigpus for attempt in pool.exempt if attempt in here):
         yield f"Jobs that fairgpu only watches, and cannot stop, hold {count(from_centigpus(exempt), 'GPU')}."
-    if protected_attempts := [a for a in pool.protected if not a.exempt and (a.centigpus or not job.request.centigpus)]:
-        first = min(protected_attempts, key=pool.protected.__getitem__)
+    ending = (attempt for attempt in pool.protected if attempt in here and not attempt.exempt)
+    if protected := [attempt for attempt in ending if attempt.centigpus or not job.request.centigpus]:
+        first = min(protected, key=pool.protected.__getitem__)
         left = format_duration(first.protected_until - now)
         yield f"The next protection to end is that of {_name(first)}, in {left}."
     minimums = Minimums(pool.ledger)
-    if shielded := sum(attempt.centigpus for attempt in minimums.covering if minimums.shield(attempt, job)):
+    if shielded := sum(a.centigpus for a in minimums.covering if a in here and minimums.shield(a, job)):
         yield f"Work within a budget's min_gpus keeps {count(from_centigpus(shielded), 'GPU')}."
-    yield from _unsaved(pool, job, now)
-    yield from _cpus_and_memory(pool, job, now)
+    yield from _unsaved(pool, job, here, now)
+    yield from _cpus_and_memory(pool, job, nodes, now)
 
 
-def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
+def _cpus(pool: Pool, job: Job, nodes: list[Node], where: str) -> Iterator[str]:
+    free = sum(max(node.free.millicpus, 0) for node in nodes if node.state is NodeState.READY)
+    cpus = count(sum(node.installed.millicpus for node in nodes) / 1000, "CPU")
+    yield f"Of {cpus} {where}, {amount(free / 1000)} are free. Jobs without GPUs never destroy each other's work."
+    if kept := pool.queue.kept:
+        owner = "it" if (first := kept.line.jobs[0]) is job else f"job {first.label} ({first.request.user})"
+        yield f"What comes free on {some([node.name for node in kept.nodes])} is kept for {owner}."
+
+
+def _gpus(pool: Pool, nodes: list[Node], where: str) -> Iterator[str]:
+    in_service = [node for node in nodes if node.state is NodeState.READY]
+    free = from_centigpus(sum(node.free_centigpus for node in in_service))
+    protected = from_centigpus(sum(e.centigpus for n in nodes for a, e in n.attempts.items() if a in pool.protected))
+    gpus = count(sum(node.installed.gpus for node in nodes), "GPU")
+    yield f"Of {gpus} {where}, {free} are free and {protected} are protected."
+    for node in nodes:
+        yield from (f"{used_outside(gpu, users)}." for gpu, users in sorted(node.outsiders.items()))
+    if shared := sum(len(node.shared) for node in in_service):
+        yield f"Jobs with a fraction share {count(shared, 'GPU')}, of which only the gaps are free."
+    if idlers := [attempt for node in nodes for attempt in node.attempts if attempt.idle]:
+        gpus = count(sum(attempt.size for attempt in set(idlers)), "GPU")
+        yield f"Idle jobs hold {gpus}. They are the first to be preempted once their protection ends."
+
+
+def _unsaved(pool: Pool, job: Job, here: Container[Attempt], now: int) -> Iterator[str]:
     policy, held = pool.policy, job.reservation
     candidates: Iterable[Attempt]
     if held:
@@ -82,7 +108,9 @@ def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
         candidates = (
             attempt for branch in FairShare(pool.ledger, now).behind(job).branches for attempt in branch.preemptible
         )
-    waited_for = [a for a in candidates if a not in pool.protected and not unsaved.is_cheap(a, policy, now)]
+    waited_for = [
+        a for a in candidates if a in here and a not in pool.protected and not unsaved.is_cheap(a, policy, now)
+    ]
     for attempt in sorted(waited_for, key=lambda attempt: attempt.at_risk(now))[:SHOWN]:
         at = unsaved.next_save(attempt, now, now)
         limit = held.deadline if held else unsaved.limit(attempt, pool.queue.owed_since(job), policy, now)
@@ -93,10 +121,10 @@ def _unsaved(pool: Pool, job: Job, now: int) -> Iterator[str]:
         )
 
 
-def _cpus_and_memory(pool: Pool, job: Job, now: int) -> Iterator[str]:
+def _cpus_and_memory(pool: Pool, job: Job, nodes: list[Node], now: int) -> Iterator[str]:
     """Names the largest holder on each node that has enough GPUs for the job, but too few CPUs or too little memory."""
     each, shown = job.request.each, 0
-    for node in pool.nodes.values():
+    for node in nodes:
         has_gpus = node.room.covers(Resources.of(each.centigpus)) and node.capacity.covers(each)
         staying = [attempt for attempt in node.attempts if attempt.staying]
         if shown < SHOWN and node.state is NodeState.READY and has_gpus and staying and not node.room.covers(each):

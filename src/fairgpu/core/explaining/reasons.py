@@ -11,6 +11,7 @@ from fairgpu.core.planning.reservation_timing import clear_at
 from fairgpu.core.view import SchedulerView
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request, Resources
+from fairgpu.text import some
 from fairgpu.units import count, format_duration
 
 WATCHED = "fairgpu only watches it, and the cluster's own scheduler decides when it runs"
@@ -53,16 +54,40 @@ def waiting(scheduler: SchedulerView, job: Job) -> str:
 
 
 def wait_sentence(pool: Pool, request: Request, verdict: Wait) -> str:
-    """The sentence for one of the planner's reasons. If CPUs or memory are short and GPUs are not, it says so."""
-    each = request.each
+    """The sentence for one of the planner's reasons. For a job that has few nodes to choose from, it says which."""
+    sentence = _shortage(pool, request, verdict) or verdict.sentence
+    return f"{sentence} ({nodes})" if (nodes := _confinement(pool, request)) else sentence
+
+
+def _confinement(pool: Pool, request: Request) -> str | None:
+    if request.including:
+        return f"it must have {some(sorted(request.including))}"
+    if (names := pool.scopes.names(request.allowed)) is None:
+        return None
+    if 0 < len(names) <= 3:
+        return f"it may use only {some(sorted(names))}"
+    return f"it may use {len(names):,} of the pool's {count(len(pool.nodes), 'node')}"
+
+
+def _shortage(pool: Pool, request: Request, verdict: Wait) -> str | None:
+    """Says so if CPUs or memory are short and GPUs are not."""
+    each, names = request.each, request.allowed
     if verdict in (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.SPARE) and (each.millicpus or each.memory):
-        near = (node.room for gpus, nodes in pool.room.by_gpus.items() if gpus >= each.gpus for node in nodes)
+        near = (
+            node.room
+            for gpus, nodes in pool.room.by_gpus.items()
+            if gpus >= each.gpus
+            for node in nodes
+            if names is None or node.name in names
+        )
         rooms = list(islice((room for room in near if room.covers(Resources.of(each.centigpus))), request.nodes))
         if len(rooms) == request.nodes and not all(room.covers(each) for room in rooms):
             has_cpus = all(room.millicpus >= each.millicpus for room in rooms)
             short = "too little memory is free" if has_cpus else "too few CPUs are free"
             return f"{short} on the nodes that have GPUs for it" if each.centigpus else short
-    return verdict.sentence
+        if not each.centigpus:
+            return "too few CPUs or too little memory are free"
+    return None
 
 
 def paused(scheduler: SchedulerView) -> str:

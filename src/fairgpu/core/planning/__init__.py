@@ -11,5 +11,6 @@ reservation_rationing.py  which jobs may make a reservation
 reservation_timing.py     when nodes will come free
 reservations.py           making, moving and clearing a reservation
 debug_lane.py             the debug lane's caps, and the headroom that is kept for it
+cpu_jobs.py               what jobs without GPUs may take, stop and keep
 limits.py                 a budget's max_gpus
 """

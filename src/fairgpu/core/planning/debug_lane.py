@@ -5,12 +5,14 @@ follows recent demand. Which nodes are kept changes as minimum runtimes end, so 
 preemptible funded work where there is any, and with spare work otherwise.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping
 from math import ceil, inf
+from typing import NamedTuple
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import Names, allowed_among
 from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
@@ -56,6 +58,12 @@ HEADROOM_FRACTION = 1 / 8  # The headroom is at most this part of the pool.
 SHORTFALL = 0.01  # Waiting budgets are short if they lack this part of all usage.
 
 
+class Sample(NamedTuple):
+    submitted: int
+    gpus: int  # The lane needed this many GPUs with that job.
+    allowed: Names
+
+
 class Headroom:
     def __init__(self, pool: Pool) -> None:
         self.nodes: list[Node] = []
@@ -63,23 +71,23 @@ class Headroom:
         self._wanted = 0  # This many nodes should be kept.
         self._gpus = 0  # This many GPUs are kept on each of them.
         self._avoids_unsaved = False
-        # Each sample is the time of a submission, and the GPUs that the lane needed with that job.
-        self._demand: deque[tuple[int, int]] = deque(maxlen=SAMPLES)
+        self._demand: deque[Sample] = deque(maxlen=SAMPLES)
+        self._useful: set[str] | None = None  # Most debug jobs may use these nodes. None means all.
 
     def note(self, job: Job) -> None:
         """Count a submission."""
         if self._pool.policy.is_debug(job):
-            self._demand.append(
-                (job.submitted, ceil((self._pool.ledger.all_debugging + job.request.centigpus) / WHOLE))
-            )
+            gpus = ceil((self._pool.ledger.all_debugging + job.request.centigpus) / WHOLE)
+            self._demand.append(Sample(job.submitted, gpus, job.request.allowed))
 
     def resize(self, now: int) -> None:
         pool, demand, gpus = self._pool, self._demand, 0
-        if len(demand) >= MIN_PER_DAY and demand[-MIN_PER_DAY][0] > now - pool.policy.day:
-            gpus = sorted(gpus for _, gpus in demand)[int(QUANTILE * (len(demand) - 1))]
+        if len(demand) >= MIN_PER_DAY and demand[-MIN_PER_DAY].submitted > now - pool.policy.day:
+            gpus = sorted(sample.gpus for sample in demand)[int(QUANTILE * (len(demand) - 1))]
         most = min(width(pool), self._most()) if len(pool.nodes) > 1 else 0
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
+        self._useful = self._suiting_most()
         # Work that never saves is kept out of the headroom only while no waiting budget is short of its claim.
         total = pool.ledger.funded.used.total(now)
         waiting = dict.fromkeys(line.account.parent for line in pool.queue.lines if line.jobs[0].funded)
@@ -87,10 +95,21 @@ class Headroom:
         short = sum(max(shortfall, 0) for shortfall in shortfalls) > SHORTFALL * total
         self._avoids_unsaved = self._gpus >= min(gpus, pool.room.node_size()) and not short
 
+    def _suiting_most(self) -> set[str] | None:
+        samples = Counter(sample.allowed for sample in self._demand)
+        if (lacking := len(self._demand) / 2 - samples.pop(None, 0)) <= 0:
+            return None
+        votes: Counter[str] = Counter()
+        for names, number in samples.items():
+            votes.update(dict.fromkeys(names or (), number))
+        return {name for name, number in votes.items() if number >= lacking}
+
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
         options = []
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
+            if self._useful is not None and node.name not in self._useful:
+                continue
             if node.state is NodeState.READY and not node.reservation and (at := self._has_room_at(node, now)) < inf:
                 funded = sum(e.centigpus for a, e in node.attempts.items() if a.funded and a.staying and not a.debug)
                 options.append((at, -funded, node))
@@ -116,10 +135,11 @@ class Headroom:
         size = job.request.size if job.request.nodes > 2 else each.devices
         if not self.nodes or not 0 < size <= self._most() or job.min_runtime + save_delay <= pool.policy.debug_runtime:
             return set()
-        if pool.room.suitable_nodes(each) - sum(node.capacity.covers(each) for node in self.nodes) < job.request.nodes:
+        kept = [node for node in allowed_among(job.request, self.nodes) if node.capacity.covers(each)]
+        if pool.suitable_nodes(job.request) - len(kept) < job.request.nodes:
             return set()
         devices = each.devices
-        return {node for node, gpus in left().items() if gpus < devices}
+        return {node for node, gpus in left().items() if gpus < devices and node.name not in job.request.including}
 
     def _most(self) -> int:
         return int(HEADROOM_FRACTION * self._pool.capacity.level)

@@ -6,15 +6,19 @@ from itertools import islice
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
+from fairgpu.core.planning import cpu_jobs
 from fairgpu.core.planning.placement import Allowed, find_free
 from fairgpu.core.wait_reasons import Wait
 
 
 class FeasibleNodes:
     def __init__(self, pool: Pool, job: Job, save_delay: int, lane: bool, closed: Collection[Node], now: int) -> None:
-        """`job` represents all jobs of its size, minimum runtime and reservation. `closed` is the lane's headroom.
+        """`job` represents all jobs of its size, constraints, minimum runtime and reservation.
+
+        The `closed` nodes are the lane's headroom, or for a job without GPUs, those that are kept for another.
 
         On a reserved node, the job's `save_delay` must also be over before the reservation is due. A job in the debug
         `lane` has until the reservation's deadline.
@@ -27,21 +31,28 @@ class FeasibleNodes:
     def obstacle(self) -> Wait | None:
         """Why the job would wait even if it were first in the fair-share order. Most queued jobs get no further."""
         pool, request, end = self._pool, self._job.request, self._now + self._job.min_runtime
-        nodes, suitable = pool.room.obtainable(request.each.gpus), pool.room.suitable_nodes(request.each)
+        nodes, suitable = self._obtainable(), pool.suitable_nodes(request)
         if request.each.fraction:
             nodes = [node for node in nodes if node.obtainable_gpus or self._has_an_obtainable_gap(node)]
         closing = [node for node in pool.closing if not node.open_until(end) and node.capacity.covers(request.each)]
-        if closing and suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes:
+        if (closing := allowed_among(request, closing)) and (
+            suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes
+            or any(node.name in request.including for node in closing)
+        ):
             return Wait.MAINTENANCE
         if suitable < request.nodes:
             return Wait.NO_NODES
-        if len(nodes) < request.nodes:
+        if not are_enough(request, nodes):
             return Wait.PROTECTED
-        if len(list(islice(filter(self._allowed(end), nodes), request.nodes))) == request.nodes:
+        if are_enough(
+            request, list(islice(filter(self._allowed(end), nodes), None if request.including else request.nodes))
+        ):
             return None
         if pool.closing and not all(node.open_until(end) for node in nodes):
             return Wait.MAINTENANCE
-        return Wait.RESERVED_FOR_OTHERS if any(node.reservation for node in nodes) else Wait.HEADROOM
+        if any(node.reservation for node in nodes):
+            return Wait.RESERVED_FOR_OTHERS
+        return Wait.HEADROOM if request.centigpus else Wait.CPUS_KEPT
 
     @cached_property
     def free(self) -> list[Node] | None:
@@ -52,16 +63,15 @@ class FeasibleNodes:
 
     @cached_property
     def clearable(self) -> set[Node]:
-        """Nodes with enough obtainable GPUs, on which the job could begin after the victims' grace."""
+        """Nodes with enough obtainable GPUs, on which the job could begin after the victims' grace, if enough."""
         pool, job = self._pool, self._job
         allowed = self._allowed(self._now + pool.policy.max_grace + job.min_runtime)
-        return set(filter(allowed, pool.room.obtainable(job.request.each.gpus)))
+        nodes = set(filter(allowed, self._obtainable()))
+        return nodes if are_enough(job.request, nodes) else set()
 
     @cached_property
     def in_the_way(self) -> set[Attempt]:
         """The preemptible attempts on the clearable nodes. Stopping any other attempt would be of no use."""
-        if len(self.clearable) < self._job.request.nodes:
-            return set()
         return {attempt for node in self.clearable for attempt in node.attempts if attempt not in self._pool.protected}
 
     @cached_property
@@ -70,14 +80,21 @@ class FeasibleNodes:
         accounts = {account for payer in payers for account in payer.lineage if account.parent}
         return {account: [a for a in account.preemptible if a in self.in_the_way] for account in accounts}
 
+    def _obtainable(self) -> list[Node]:
+        request = self._job.request
+        return allowed_among(request, self._pool.room.obtainable(request.each.gpus))
+
     def _allowed(self, end: int) -> Allowed:
         """Tests whether a node may take a minimum runtime that ends at that time."""
-        ours, closed = self._job.reservation, self.closed
+        ours, closed, request = self._job.reservation, self.closed, self._job.request
 
         def allowed(node: Node) -> bool:
             held = node.reservation
             in_time = (
-                held is None or held is ours or end + self._save_delay <= (held.deadline if self._lane else held.due)
+                held is None
+                or held is ours
+                or end + self._save_delay <= (held.deadline if self._lane else held.due)
+                or (not request.centigpus and cpu_jobs.fits_beside(node, held, request.each))
             )
             return in_time and node.state is NodeState.READY and node.open_until(end) and node not in closed
 

@@ -12,6 +12,11 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, Reservation
 
 
+def of(pool: Pool, job: Job) -> list[tuple[Account, int]]:
+    """The job's limits, in centigpus. A job without GPUs adds nothing, even to a budget over its limit."""
+    return pool.ledger.budget(job.request.budget).max_gpus if job.request.centigpus else []
+
+
 def victims(
     pool: Pool, job: Job, candidates: Iterable[Attempt], leaving: Iterable[Attempt] = ()
 ) -> list[Attempt] | None:
@@ -21,7 +26,7 @@ def victims(
     reservation came due before theirs.
     """
     going = list(leaving)
-    if limits := pool.ledger.budget(job.request.budget).max_gpus:
+    if limits := of(pool, job):
         candidates, ours = list(candidates), job.reservation
         reserved = [r.job.request for r in pool.reservations if r is not ours and (ours is None or r.due < ours.due)]
         for account, limit in limits:
@@ -48,7 +53,7 @@ def must_wait(pool: Pool, job: Job) -> bool:
     reserved = [reservation.job.request for reservation in pool.reservations]
     return any(
         account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit
-        for account, limit in pool.ledger.budget(job.request.budget).max_gpus
+        for account, limit in of(pool, job)
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import are_enough, has_required
 from fairgpu.core.model import Attempt
 from fairgpu.core.node import Node
 from fairgpu.spec import Request, Resources
@@ -26,19 +27,29 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
 
     A gang takes a looser fit if that puts it in fewer zones.
     """
-    each, nodes = request.each, []
+    each, required, allowed = request.each, request.including, _constrained(request, allowed)
     if each.fraction:
         return _find_gap(pool, each, allowed)
+    nodes = [pool.nodes[name] for name in sorted(required) if name in pool.nodes] if required else []
+    if required and sum(node.has_free(each) and allowed(node) for node in nodes) < len(required):
+        return None
+    if len(nodes) == request.nodes:
+        return nodes
     if pool.room.idle_centigpus >= request.centigpus:
         for gpus in sorted(pool.room.by_gpus):
             if gpus >= each.gpus:
                 for node in pool.room.by_gpus[gpus]:
-                    if node.has_free(each) and allowed(node):
+                    if node.has_free(each) and allowed(node) and node.name not in required:
                         nodes.append(node)
                         if len(nodes) == request.nodes and zone_count(nodes) == 1:
                             return nodes
     chosen = nodes[: request.nodes]
-    return next(in_fewer_zones(chosen, nodes), chosen) if len(chosen) == request.nodes else None
+    return next(in_fewer_zones(request, chosen, nodes), chosen) if len(chosen) == request.nodes else None
+
+
+def _constrained(request: Request, allowed: Allowed) -> Allowed:
+    names = request.allowed
+    return allowed if names is None else lambda node: node.name in names and allowed(node)
 
 
 def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | None:
@@ -56,7 +67,7 @@ def find_victims(
     pool: Pool, request: Request, candidates: Iterable[Attempt], allowed: Allowed, cost: Cost
 ) -> Placement | None:
     """The cheapest way to fit the whole job by stopping some candidates, with no victim that could be left running."""
-    each = request.each
+    each, allowed = request.each, _constrained(request, allowed)
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
     for attempt in candidates:
         for name in attempt.slots:
@@ -77,17 +88,20 @@ def find_victims(
                 options.append(
                     (price, victims[-1].job.id if request.nodes > 1 else node.obtainable_gpus, node, victims)
                 )
-    if len(options) < request.nodes:
-        return None
     options.sort(key=lambda option: option[:2])
+    if request.including:
+        options.sort(key=lambda option: option[2].name not in request.including)
     chosen = options[: request.nodes]
+    if not are_enough(request, [option[2] for option in chosen]):
+        return None
     if request.nodes == 1:
         return Placement([chosen[0][2]], chosen[0][3])
     victims = list(dict.fromkeys(victim for option in chosen for victim in option[3]))
     cheapest = _prune_victims(request, [option[2] for option in options], victims, cost)
     if zone_count(cheapest.nodes) > 1:
-        as_cheap = {node: victims for price, _, node, victims in options if price <= chosen[-1][0]}
-        for group in in_fewer_zones(cheapest.nodes, as_cheap):
+        dearest = max(option[0] for option in chosen)
+        as_cheap = {node: victims for price, _, node, victims in options if price <= dearest}
+        for group in in_fewer_zones(request, cheapest.nodes, as_cheap):
             other = _prune_victims(request, group, list(dict.fromkeys(v for n in group for v in as_cheap[n])), cost)
             if sum(map(cost, other.victims)) <= sum(map(cost, cheapest.victims)):
                 return other
@@ -164,7 +178,7 @@ def _prune_victims(request: Request, nodes: list[Node], victims: list[Attempt], 
     for victim in sorted(victims, key=cost, reverse=True):
         others = {name: [a for a in going[name] if a is not victim] for name in victim.slots if name in fitting}
         lost = {name for name in others if not fits(name, others[name])}
-        if len(fitting) - len(lost) >= request.nodes:
+        if len(fitting) - len(lost) >= request.nodes and request.including.isdisjoint(lost):
             fitting -= lost
             going.update(others)
         else:
@@ -177,16 +191,17 @@ def zone_count(nodes: Iterable[Node]) -> int:
     return len({node.zone for node in nodes})
 
 
-def in_fewer_zones(chosen: list[Node], candidates: Iterable[Node]) -> Iterator[list[Node]]:
+def in_fewer_zones(request: Request, chosen: list[Node], candidates: Iterable[Node]) -> Iterator[list[Node]]:
     """Ways to take as many nodes as were chosen from fewer zones. Within a zone the first candidates are taken.
 
     The smallest zone that is large enough comes first, so that large zones stay whole. Last come the largest together.
+    The nodes that the job must have come first among the candidates.
     """
     by_zone: defaultdict[str, list[Node]] = defaultdict(list)
     for node in candidates:
         by_zone[node.zone].append(node)
     wanted, unzoned = len(chosen), by_zone.pop("", [])
-    yield from (zone[:wanted] for zone in sorted(by_zone.values(), key=len) if len(zone) >= wanted)
+    yield from (zone[:wanted] for zone in sorted(by_zone.values(), key=len) if are_enough(request, zone))
     largest = [node for zone in (*sorted(by_zone.values(), key=len, reverse=True), unzoned) for node in zone][:wanted]
-    if zone_count(largest) < zone_count(chosen):
+    if zone_count(largest) < zone_count(chosen) and has_required(request, largest):
         yield largest

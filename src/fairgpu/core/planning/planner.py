@@ -18,7 +18,7 @@ from fairgpu.core.books.accounts import Account, Footprint, Line
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Change, Event, Job, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.planning import limits
+from fairgpu.core.planning import cpu_jobs, limits
 from fairgpu.core.planning import reservation_timing as timing
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
@@ -52,6 +52,8 @@ class FairPlanner:
         if self._reviewing:
             self._review_at = now + pool.policy.review_every
             self.headroom.resize(now)
+            if kept := pool.queue.kept:
+                pool.queue.keep(cpu_jobs.keep(pool, kept.line, now))
         let_go = self.headroom.choose(pool.nodes.values() if self._reviewing else pool.opened, now)
         pool.opened.update(dict.fromkeys(let_go))
         self._search = Search(pool, self.headroom, now)
@@ -154,7 +156,7 @@ class FairPlanner:
             return None
         for user in root.users_in_order(self._now, None if needs is None else self._is_worth_a_look(needs), done):
             for line in user.lines_in_order():
-                if line not in passed and (needs is None or line.need in needs or line in fresh):
+                if line not in passed and (needs is None or line in fresh or self._has_an_opening(line, needs)):
                     if user.parent and user.parent.preempt_after:
                         self._time_preempt_after(line, user.parent.preempt_after)
                     verdict = self._search.by_fair_share(line.jobs[0], user)
@@ -162,7 +164,19 @@ class FairPlanner:
                         return line, verdict
                     self.pool.queue.pass_over(line, verdict, self._now)
                     passed.add(line)
+                    if self._reviewing and not line.for_gpus:
+                        self._keep_cpus(line)
         return None
+
+    def _has_an_opening(self, line: Line, needs: set[Footprint]) -> bool:
+        if line.need not in needs:
+            return False
+        allowed = line.jobs[0].request.allowed
+        return allowed is None or any(node.name in allowed for node in self.pool.opened)
+
+    def _keep_cpus(self, line: Line) -> None:
+        if self.pool.queue.kept is None and (kept := cpu_jobs.keep(self.pool, line, self._now)):
+            self.pool.queue.keep(kept)
 
     def _needs_worth_a_look(self, root: Account) -> set[Footprint]:
         """The footprints of queued jobs that would fit on a node where room has opened."""
@@ -171,7 +185,9 @@ class FairPlanner:
         for node in pool.opened:
             gpus = node.obtainable_gpus - self._unsaved_gpus(node) if root is pool.ledger.funded else node.room.gpus
             longest = node.reservation.due - self._now if node.reservation else policy.max_min_runtime
-            if node in self.headroom.nodes:
+            if pool.queue.cpu_lines:
+                offers.add((0, policy.max_min_runtime))  # A reserved job may not need all the CPUs.
+            if node in self.headroom.nodes and not pool.queue.constrained_lines:  # Those may have nowhere else to go.
                 offers.add((gpus, policy.debug_runtime))
                 gpus = self.headroom.usable(node, gpus)
             offers.add((gpus, longest))
@@ -231,4 +247,4 @@ class FairPlanner:
 
 
 def _kind(request: Request) -> tuple[object, ...]:
-    return request.user, request.budget, request.nodes, request.each
+    return request.user, request.budget, request.nodes, request.each, request.allowed, request.including

@@ -5,6 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from fairgpu.core import unsaved
+from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Cost, in_fewer_zones, zone_count
@@ -34,31 +35,31 @@ def earliest(
 
     It counts only on stopping attempts that `may_clear_on` allows. The caller sets its deadline.
     """
-    options, held = [], job.reservation
-    for node in nodes if now < before else ():
+    options, held, request = [], job.reservation, job.request
+    for node in allowed_among(request, list(nodes)) if now < before else ():
         ours = held is not None and node.reservation is held
         if (ours or not (node.reservation or node.cleared_for)) and node.state is NodeState.READY:
-            found = must_leave(node, job.request.each, policy, now, before, may_clear_on(node))
+            found = must_leave(node, request.each, policy, now, before, may_clear_on(node))
             if found is not None and node.open_until((ready := found.gone_at) + job.min_runtime):
                 options.append((ready, not ours, -node.room.gpus, node, found.attempts))
-                before = ready + 1 if job.request.nodes == 1 else before
-    options.sort(key=lambda option: option[:3])
+                before = ready + 1 if request.nodes == 1 else before
+    options.sort(key=lambda option: (option[3].name not in request.including, *option[:3]))
     # A gang waits for its last node, and by then another of its nodes may be too close to maintenance.
-    while len(options) >= job.request.nodes:
-        due = options[job.request.nodes - 1][0]
+    while are_enough(request, chosen := [option[3] for option in options[: request.nodes]]):
+        due = max(option[0] for option in options[: request.nodes])
         if len(kept := [option for option in options if option[3].open_until(due + job.min_runtime)]) == len(options):
             break
         options = kept
     else:
         return None
-    chosen = [option[3] for option in options[: job.request.nodes]]
     if zone_count(chosen) > 1:
         in_time = {node: leaving for ready, _, _, node, leaving in options if ready <= due}
 
         def price(group: list[Node]) -> float:
             return sum(map(cost, {attempt for node in group for attempt in in_time[node]}))
 
-        chosen = next((group for group in in_fewer_zones(chosen, in_time) if price(group) <= price(chosen)), chosen)
+        groups = in_fewer_zones(request, chosen, in_time)
+        chosen = next((group for group in groups if price(group) <= price(chosen)), chosen)
     return Reservation(job, chosen, due)
 
 

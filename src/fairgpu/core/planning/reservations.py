@@ -8,6 +8,7 @@ from math import inf
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning import limits
@@ -44,9 +45,10 @@ class Reservations:
             return None
         each = job.request.each
         nodes = self._reservable.get(each, self._unreserved)
-        if len(nodes) < job.request.nodes or not self._rationing.is_far_enough_ahead(job, account):
+        allowed = allowed_among(job.request, nodes)
+        if not are_enough(job.request, allowed) or not self._rationing.is_far_enough_ahead(job, account):
             return None
-        reservation = self.earliest(job, nodes)
+        reservation = self.earliest(job, allowed)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
         if reservation and reservation.due < reservation.deadline and not self._rationing.may_wait_for_saves(job):
@@ -177,7 +179,7 @@ class Reservations:
         ledger = self._pool.ledger
         account = ledger.payer(job.request, True)
         behind = self._fair_share.behind(job).branches
-        funded = (*(attempt for branch in behind for attempt in branch.staying), *overtakers(job, account))
+        funded = (*(attempt for branch in behind for attempt in branch.staying), *overtakers(self._pool, job, account))
         prompt = (
             a for a in funded if not (unsaved.is_waited_for(a, self._pool.policy) or self._minimums.shield(a, job))
         )
@@ -224,11 +226,17 @@ class Reservations:
         """Besides work that is behind the job, smaller jobs make way, because they can fit elsewhere and it cannot."""
         pool, bulk = self._pool, job.request.bulk
         behind = self._fair_share.behind(job).branches.keys()
-        unshielded = self._unshielded(job)
+        unshielded, narrow = self._unshielded(job), pool.scopes.narrow(job.request)
+
+        def makes_way(attempt: Attempt) -> bool:
+            """Naming a node must not be a way to restart a service that no other job of this size could stop."""
+            is_service = attempt.bulk >= bulk and attempt in self._minimums.covering
+            return not is_service and self._rationing.may_push_aside(job, attempt)
+
         return lambda attempt: (
             unshielded(attempt)
             and (
-                attempt.bulk < bulk
+                (makes_way(attempt) if narrow else attempt.bulk < bulk)
                 or not attempt.funded
                 or not behind.isdisjoint(pool.ledger.payer(attempt, True).lineage)
             )
@@ -244,10 +252,12 @@ class Reservations:
         lasting = self._lasting
         if not (shielded := {attempt for attempt in self._minimums.covering if self._minimums.shield(attempt, job)}):
             return lambda attempt: attempt not in lasting
-        rooms = (
-            node.room_without([a for a in node.attempts if a.staying and a not in shielded and a not in lasting])
-            for node in self._pool.nodes.values()
+        each, fixed = job.request.each, shielded | lasting
+        elsewhere = [
+            node
+            for node in allowed_among(job.request, list(self._pool.nodes.values()))
             if node.state is NodeState.READY
-        )
-        fits_elsewhere = sum(room.covers(job.request.each) for room in rooms) >= job.request.nodes
+            and node.room_without([a for a in node.attempts if a.staying and a not in fixed]).covers(each)
+        ]
+        fits_elsewhere = are_enough(job.request, elsewhere)
         return lambda attempt: attempt not in lasting and not (fits_elsewhere and attempt in shielded)

@@ -16,7 +16,7 @@ from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Attempt, Job, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.planning import debug_lane, limits
+from fairgpu.core.planning import cpu_jobs, debug_lane, limits
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.fair_share import NOBODY, Behind, FairShare
 from fairgpu.core.planning.feasible_nodes import FeasibleNodes
@@ -57,11 +57,11 @@ class Search:
             behind = NOBODY if must_wait or bursting else self.fair_share.behind(job)
             if placement := self._displacing(job, account, behind, feasible):
                 return placement
-            wait = Wait.BURST if bursting else self._why_not(job, behind)
-            if budget.max_gpus:
+            wait = Wait.BURST if bursting and job.request.centigpus else self._why_not(job, behind, feasible)
+            if limits.of(self._pool, job):
                 waited_for = (a for branch in behind.branches for a in branch.preemptible if wait is Wait.UNSAVED)
                 wait = Wait.MAX_GPUS if limits.victims(self._pool, job, waited_for) is None else wait
-        if must_wait:
+        if must_wait and job.request.centigpus:
             return Wait.PREEMPT_AFTER
         if not job.funded:
             return Wait.SPARE if wait in _LACK_OF_A_GAP else wait
@@ -73,8 +73,7 @@ class Search:
         """Where the job can go through the debug lane, ahead of the fair-share order."""
         if debug_lane.refusal(self._pool, job, self._now):
             return None
-        # The lane's caps count GPUs, so they would not limit what a job without GPUs could preempt.
-        candidates = self.victims.of_the_lane if job.request.centigpus else []
+        candidates = self.victims.of_the_lane
         return self.free(job, lane=True) or self._by_stopping(job, self._feasible(job, lane=True), candidates)
 
     def free(self, job: Job, lane: bool = False) -> Placement | None:
@@ -88,9 +87,12 @@ class Search:
         save_delay = 0 if policy.may_backfill(job) else unsaved.save_delay(job, policy)
         if not lane and self.victims.minimums.would_cover(job):
             save_delay = LONGEST  # Work within a budget's min_gpus never makes way.
-        shape = (job.request.nodes, job.request.each, job.min_runtime, save_delay, lane, job.reservation)
+        request = job.request
+        kept = None if request.centigpus else cpu_jobs.closed_to(self._pool, job, self._now)
+        place = request.allowed, request.including, job.reservation, kept
+        shape = (request.nodes, request.each, job.min_runtime, save_delay, lane, place)
         if (feasible := self._shapes.get(shape)) is None:
-            closed = self._headroom.closed_to(job, save_delay, lambda: self._left_in_headroom)
+            closed = kept or self._headroom.closed_to(job, save_delay, lambda: self._left_in_headroom)
             feasible = self._shapes[shape] = FeasibleNodes(self._pool, job, save_delay, lane, closed, self._now)
         return feasible
 
@@ -103,12 +105,17 @@ class Search:
         spare = self._ledger.spare.preemptible_centigpus if job.funded else 0
         return self._pool.room.idle_centigpus + spare + behind.preemptible_centigpus
 
-    def _why_not(self, job: Job, behind: Behind) -> Wait:
+    def _why_not(self, job: Job, behind: Behind, feasible: FeasibleNodes) -> Wait:
         """Why the job got nothing, although enough GPUs are free or past their minimum runtime."""
+        if not job.request.centigpus and any(node.has_free(job.request.each) for node in feasible.closed):
+            return Wait.CPUS_KEPT
         if behind.branches and self._obtainable(job, behind) >= job.request.centigpus:
             if self.victims.was_just_displaced(job):
                 return Wait.DISPLACED
-            if any(map(self.victims.any_unsaved, behind.branches)):
+            near = feasible.in_the_way_by_account if self._pool.scopes.narrow(job.request) else None
+            if any(
+                self.victims.any_unsaved(b.preemptible if near is None else near.get(b, ())) for b in behind.branches
+            ):
                 return Wait.UNSAVED
         return Wait.FAIR_SHARE
 
@@ -118,14 +125,14 @@ class Search:
         return line is None or line.may_preempt_at is None or self._now < line.may_preempt_at
 
     def _displacing(self, job: Job, account: Account, behind: Behind, feasible: FeasibleNodes) -> Placement | None:
+        if feasible.free and (placement := self.free(job)):
+            return placement
         size, priority = job.request.centigpus, job.request.priority
         # If a preempted job could preempt its owner's next job, one stop would set off a chain.
         own = [] if job.displaced else [a for a in account.preemptible if a.job.request.priority < priority]
         if self._obtainable(job, behind) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
-        if feasible.free and (placement := self.free(job)):
-            return placement
-        limited = self._ledger.budget(job.request.budget).max_gpus  # Under max_gpus, a victim on any node can help.
+        limited = limits.of(self._pool, job)  # Under max_gpus, a victim on any node can help.
         candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_by_account)
         if not (candidates or own or limited) and () in feasible.too_few:
             return None
@@ -139,7 +146,7 @@ class Search:
     def _by_stopping(self, job: Job, feasible: FeasibleNodes, candidates: list[Attempt]) -> Placement | None:
         """Make room by stopping some of the candidates. A funded job tries spare work and idle work first."""
         pool = self._pool
-        if self._ledger.budget(job.request.budget).max_gpus:
+        if limits.of(pool, job):
             by_cost = sorted([*self._first_choice(job, candidates), *candidates], key=self.victims.cost)
             if (for_limit := limits.victims(pool, job, by_cost)) is None:
                 return None
@@ -163,8 +170,8 @@ class Search:
         """Find a placement, adding one tier of candidates at a time until there are enough victims."""
         candidates: dict[Attempt, None] = {}
         allowed = feasible.clearable.__contains__
-        for number, tier in enumerate(tiers if len(feasible.clearable) >= job.request.nodes else ()):
-            candidates.update(dict.fromkeys(tier))
+        for number, tier in enumerate(tiers if feasible.clearable else ()):
+            candidates.update(dict.fromkeys(tier if job.request.centigpus else filter(cpu_jobs.may_stop, tier)))
             if (tier or not number) and (
                 found := find_victims(self._pool, job.request, candidates, allowed, self.victims.cost)
             ):

@@ -1,5 +1,6 @@
 """Which of the preemptible attempts a job may stop at one moment. Unsaved work and `min_gpus` protect some of them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from math import inf
 
@@ -85,8 +86,8 @@ class Victims:
             and not self.minimums.would_cover(job)
         )
 
-    def any_unsaved(self, account: Account) -> bool:
-        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in account.preemptible)
+    def any_unsaved(self, attempts: Iterable[Attempt]) -> bool:
+        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in attempts)
 
 
 class Minimums:

@@ -16,6 +16,8 @@ def upgrade() -> None:
         op.add_column("jobs", sa.Column(name, sa.Integer(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("behind_at", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("used_lane", sa.Boolean(), nullable=False, server_default=sa.false()))
+    for name in ("within_nodes", "including_nodes"):
+        op.add_column("jobs", sa.Column(name, sa.Text()))
     resubmitted = sa.text("first_job IS NOT NULL")
     op.create_index("jobs_by_first", "jobs", ["first_job"], sqlite_where=resubmitted, postgresql_where=resubmitted)
     op.execute("UPDATE jobs SET saves = 0 WHERE terminal")
