@@ -11,7 +11,7 @@ def test_constraints_and_their_reservation_survive_a_restart(rig):
     within = frozenset(f"gpu{number:02}" for number in range(1, 1001))
     rig.submit(including=frozenset(["gpu02"]), min_runtime=4 * HOUR)
     rig.submit(budget="b", nodes=2, within=within, including=frozenset(["gpu01"]))
-    rig.submit()
+    rig.submit(hold=True)
     promised = rig.job(2)["expected_start"]
     rig.restart()
     assert promised["firm"] and rig.job(2)["expected_start"] == promised

@@ -107,14 +107,14 @@ class Ledger:
             self.demote(attempt, attempt.demoted)
         if attempt.end is not None:
             self.charge(attempt, attempt.funded, attempt.end, -centigpus)
-            self.charge_cpus(attempt, attempt.end)
+            self.charge_cpus(attempt)
         if attempt.debug and (over := attempt.demoted or attempt.end) is not None:
             left_lane = min(over if attempt.notice is None else attempt.notice, attempt.protected_until)
             self.budget(attempt.budget).debugged.add_span(attempt.start, left_lane, centigpus)
         self.charge_grace(attempt)
 
-    def charge_cpus(self, attempt: Attempt, end: int) -> None:
-        if not attempt.centigpus:
+    def charge_cpus(self, attempt: Attempt) -> None:
+        if not attempt.centigpus and (end := attempt.end) is not None:
             self.open_account(attempt, attempt.funded).cpu_time.add_span(attempt.start, end, _millicpus(attempt))
 
     def charge_grace(self, attempt: Attempt) -> None:

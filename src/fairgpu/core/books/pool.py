@@ -243,7 +243,7 @@ class Pool:
             pool.protected.pop(attempt, None)
         attempt.exempt = False
         self.ledger.charge(attempt, attempt.funded, at, -attempt.centigpus)
-        self.ledger.charge_cpus(attempt, at)
+        self.ledger.charge_cpus(attempt)
         self._count_against_limits(attempt, -1)
         self._open(nodes)
 
