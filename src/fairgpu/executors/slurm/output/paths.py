@@ -1,0 +1,59 @@
+"""Asks Slurm to which files a batch job writes."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fairgpu.executors.slurm import fields
+from fairgpu.executors.slurm.commands import PATIENCE, Refused, job_id, run
+from fairgpu.executors.slurm.queue import SECRET
+
+
+class Paths(NamedTuple):
+    files: tuple[str, ...] = ()  # Its output comes first, and then its errors if they go elsewhere.
+    fresh: bool = False  # The files are named for the job, and this is its first run, so all in them is this run's.
+
+
+def read_paths(references: Sequence[str], patience: float = PATIENCE) -> list[Paths]:
+    """A job that is gone, or that writes to a terminal, has no files."""
+    if not references:
+        return []
+    script = "".join(f"show job {job_id(each)}\nshow hostnames {SECRET}\n" for each in references)
+    try:
+        output = run("scontrol", "--all", input=script, patience=patience)
+    except Refused as error:  # One of the jobs is gone.
+        if (output := error.output).count(f"{SECRET}\n") < len(references):
+            raise
+    return [_paths(record) for record in re.split(f"(?m)^{SECRET}\n", output)[: len(references)]]
+
+
+def _paths(record: str) -> Paths:
+    """People's text can imitate these lines, but it can only make us read another file with their own rights."""
+    found = re.search(r"(?m)^ +StdErr=(.*)\n +StdIn=.*\n +StdOut=(.+)$", record)
+    if not found:
+        return Paths()
+    head, _, rest = record.partition(" JobName=")
+    said = fields.settings(head)
+    for key in ("UserId", "Restarts", "BatchHost"):
+        said[key] = value[1] if (value := re.search(rf"\s{key}=([^\s(]*)", rest)) else ""
+    id, array = said["JobId"], said.get("ArrayJobId", said["JobId"])
+    meanings = {"j": id, "J": id, "A": array, "a": said.get("ArrayTaskId", "4294967294"), "n": "0", "t": "0"}
+    meanings |= {"s": "batch", "u": said["UserId"], "x": rest.partition("\n")[0], "%": "%"}
+    if "%N" in found[0] and said["BatchHost"]:
+        node = fields.settings(run("scontrol", "show", "node", said["BatchHost"]))
+        meanings["N"] = node.get("NodeHostName", said["BatchHost"]).partition(".")[0]
+    files = tuple(dict.fromkeys(expand(pattern, meanings) for pattern in (found[2], found[1]) if pattern))
+    named = all(re.search(rf"(?<![0-9])0*({id}|{array})(?![0-9])", file) for file in files)
+    return Paths(files, named and said["Restarts"] == "0")
+
+
+def expand(pattern: str, meanings: dict[str, str]) -> str:
+    """Replace the symbols that scontrol leaves. A width pads a number with zeros, and a backslash turns symbols off."""
+    if "\\" in pattern:
+        return pattern.replace("\\", "")
+
+    def meaning(symbol: re.Match[str]) -> str:
+        value = meanings.get(symbol[2], symbol[0])
+        return value.zfill(min(int(symbol[1] or 0), 10)) if symbol[2] in "jJAant" else value
+
+    return re.sub(r"%([0-9]{0,9})(.)", meaning, pattern)

@@ -1,0 +1,56 @@
+"""The commands that a stop sends to one job, and its questions about the job's processes."""
+
+import re
+from contextlib import suppress
+
+from fairgpu.executors.slurm.commands import Refused, job_id, run
+
+STEPS, SHELL, EVERYTHING = (), ("--batch",), ("--full",)
+# Sending KILL to a job would cancel it. This signal, SIGSTKFLT, is as fatal, because no program expects it.
+_FATAL = "16"
+
+
+class Control:
+    def __init__(self, reference: str) -> None:
+        self._id = job_id(reference)
+
+    def signal(self, name: str, to: tuple[str, ...]) -> None:
+        """Raise Refused if the job has ended."""
+        run("scancel", f"--signal={name}", *to, self._id)
+
+    def tell(self, text: str) -> None:
+        """Print a line on the terminal of srun or salloc."""
+        with suppress(Refused):
+            run("scontrol", "notify", self._id, text)
+
+    def kill(self) -> None:
+        """Kill the job's programs. A paused batch shell dies only when the job's end resumes it."""
+        for step in self.steps():
+            with suppress(Refused):
+                run("scancel", "--signal=KILL", step)
+        with suppress(Refused):
+            self.signal(_FATAL, EVERYTHING)
+
+    def requeue(self, running: bool) -> None:
+        """With `running`, Slurm leaves the job alone if it has just ended, or its owner has cancelled it."""
+        run("scontrol", "requeue", *(["Incomplete"] if running else []), self._id)
+
+    def cancel(self) -> None:
+        run("scancel", self._id)
+
+    def raw_ids(self) -> list[str]:
+        """A task has a plain number too, and so has each part of a heterogeneous job."""
+        return run("squeue", "--all", "--noheader", "--states=all", f"--jobs={self._id}", "--Format=JobID").split()
+
+    def steps(self) -> list[str]:
+        """List the steps that srun has started. Slurm lists those of a task's whole array."""
+        array = self._id.partition("_")[0]
+        ids = run("squeue", "--all", "--noheader", "--steps", f"--jobs={array}", "--format=%i").split()
+        return [id for id in ids if re.fullmatch(rf"{self._id}(\+[0-9]+)?\.[0-9]+(\+[0-9]+)?", id)]
+
+    def processes(self, raw_id: str) -> int | None:
+        """Count the batch shell and the programs under it. Nodes tell only root, SlurmUser and the job's owner."""
+        with suppress(Refused):
+            row = run("sstat", "--noheader", "--parsable2", "--pidformat", "--format=Pids", f"--jobs={raw_id}.batch")
+            return len(re.findall("[0-9]+", row.rpartition("|")[2])) or None
+        return None
