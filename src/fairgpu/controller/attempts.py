@@ -11,6 +11,7 @@ from fairgpu.executors.base import (
     Executor,
     Launch,
     OfAttempt,
+    NeedsGrace,
     Prepared,
     Running,
     Saved,
@@ -49,6 +50,10 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             details.save_stamp = seen.stamp
             jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
             jobs.scheduler.saved(attempt, 0 if seen.age < LIVE else _ago(seen))
+        case NeedsGrace():
+            request, most = record.job.request, jobs.scheduler.policy.max_grace
+            if (grace := min(int(seen.seconds * SECOND), most)) > request.grace and attempt.notice is None:
+                jobs.scheduler.update(record.job, replace(request, grace=grace))
         case SavesAtNotice():
             jobs.scheduler.saves_at_notice(attempt, seen.does)
         case Ended():

@@ -136,6 +136,14 @@ class SavesAtNotice:
 
 
 @dataclass(frozen=True, slots=True)
+class NeedsGrace:
+    """A reported job turns out to have asked for this many seconds of grace. It is not stored, so repeat it."""
+
+    id: AttemptId
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     """The attempt's last process exited `age` seconds ago."""
 
@@ -262,7 +270,7 @@ class HistorySeen:
 
 
 OfJob = JobSeen | JobGone | AccountsSeen | HistorySeen
-OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | Ended
+OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | NeedsGrace | Ended
 OfCluster = NodeSeen | NodeGone | Paused
 Observation = OfJob | OfAttempt | OfCluster
 

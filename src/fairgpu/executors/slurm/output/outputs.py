@@ -120,7 +120,7 @@ class Outputs:
                     self._tell(attempt, output)
 
     def _ask(self, files: list[tuple[Output, str]]) -> tuple[list[tuple[Output, str]], list[user_files.Answer | None]]:
-        """Return the files with their answers. A user's are read in order, so the first with none is the one that hung."""
+        """Return the files with their answers. A user's are read in order, so the first with none has hung."""
         now = time.monotonic()
         resting = {key: until for key, until in self._resting.copy().items() if until > now}
         asleep = [(output, file) for output, file in files if (output.user, file) in resting]

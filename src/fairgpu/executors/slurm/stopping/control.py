@@ -48,9 +48,10 @@ class Control:
         ids = run("squeue", "--all", "--noheader", "--steps", f"--jobs={array}", "--format=%i").split()
         return [id for id in ids if re.fullmatch(rf"{self._id}(\+[0-9]+)?\.[0-9]+(\+[0-9]+)?", id)]
 
-    def processes(self, raw_id: str) -> int | None:
+    def processes(self) -> int | None:
         """Count the batch shell and the programs under it. Nodes tell only root, SlurmUser and the job's owner."""
-        with suppress(Refused):
+        with suppress(Refused, IndexError):
+            raw_id = self.raw_ids()[0]
             row = run("sstat", "--noheader", "--parsable2", "--pidformat", "--format=Pids", f"--jobs={raw_id}.batch")
             return len(re.findall("[0-9]+", row.rpartition("|")[2])) or None
         return None

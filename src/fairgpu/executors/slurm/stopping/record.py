@@ -27,6 +27,7 @@ class Progress:
     noticed: bool = False  # It is set before the notice is sent, since the job may then exit at once.
     deadline: float | None = None  # It is set once the notice was sent, in Unix seconds.
     paused_for: str = ""  # The batch shell is paused until its "steps" or its "programs" have left.
+    saves: bool = False  # The job is known to save at the notice.
     ending: bool = False  # Slurm was asked to end the run.
     exit_code: int | None = None  # The run exited by itself after the notice.
     done: bool = False

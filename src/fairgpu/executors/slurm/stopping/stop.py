@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,10 @@ class Stop:
         self._output: Output | None = None
         self._guard_again_at = 0.0
         self._refusals = 0
+
+    @cached_property
+    def _config(self) -> dict[str, str]:
+        return read_config()
 
     def carry_out(self) -> None:
         while not self._progress.over and self._folder.exists():
@@ -76,17 +81,17 @@ class Stop:
             self._give_notice(job)
         elif time.time() >= progress.deadline:
             self._end(job, kill=not progress.ending)
-        elif progress.paused_for and self._programs_have_left():
+        elif progress.paused_for and self._programs_have_left(job):
             self._after_programs(job)
         else:
             self._keep_guarding()
 
     def _give_notice(self, job: SlurmJob) -> None:
-        submission, config = read_submission(job), read_config()
+        submission, config = read_submission(job), self._config
         if not submission.whole and time.time() < (job.started or 0) + ACCOUNTING_LAG:
             return
         if self._progress.requeue is None:
-            # Where no job is requeued by default, the flag is not the owner's choice, and cancelling would lose the job.
+            # Where no job is requeued by default, the flag is not the owner's choice, so do not cancel for it.
             by_default = config.get("JobRequeue") == "0" and not submission.forbids_requeue
             self._note(requeue=job.batch and (job.requeue or by_default))
         if job.batch and not job.requeue:  # Even a job that is to be cancelled needs this, if it exits with 0.
@@ -100,6 +105,7 @@ class Stop:
         saves = self._order.saves_at_notice or said.get("saves") == "notice"
         speaks = saves or bool(said) or "fairgpu: done" in submission.script
         kill_wait = int(config.get("KillWait", "30").split()[0])
+        self._note(saves=saves)
         signals, pause_for = self._choose(job, submission, saves, speaks, kill_wait)
         if job.batch and not signals:
             self._end(job)
@@ -109,7 +115,7 @@ class Stop:
     def _choose(
         self, job: SlurmJob, submission: Submission, saves: bool, speaks: bool, kill_wait: int
     ) -> tuple[list[tuple[str, tuple[str, ...]]], str]:
-        """Return the signals to send, and what to pause the shell for. With none, a requeue's own TERM is the notice."""
+        """Return the signals to send, and what to pause the shell for. With none, a requeue's TERM is the notice."""
         asked, has_steps, bare = submission.signal, bool(self._control.steps()), submission.is_bare_shell
         if asked and asked.to_shell and job.batch:
             return [(asked.name, SHELL)], ""
@@ -120,7 +126,7 @@ class Stop:
         if bare and has_steps:  # TERM would make srun itself kill its tasks.
             return [("TERM", STEPS)], "steps"
         if bare:
-            can_wait = saves or self._control.processes(self._control.raw_ids()[0])
+            can_wait = saves or self._control.processes()
             return [("TERM", EVERYTHING)] if can_wait else [], "programs"
         if abs(self._order.grace - kill_wait) < 1 and not speaks:
             return [], ""
@@ -160,10 +166,16 @@ class Stop:
         while (job := self._look()) and job.state != "STOPPED" and time.monotonic() < give_up_at:
             time.sleep(POLL / 10)
 
-    def _programs_have_left(self) -> bool:
-        if self._progress.paused_for == "steps":
+    def _programs_have_left(self, job: SlurmJob) -> bool:
+        progress = self._progress
+        if progress.paused_for == "steps":
             return not self._control.steps()
-        return self._control.processes(self._control.raw_ids()[0]) == 1
+        count = self._control.processes()
+        if count != 2 or "cgroup" not in self._config.get("ProctrackType", ""):
+            return count == 1
+        # Under cgroup v2 the second is Slurm's own. Under v1 it is a program, which may not be cut short if it saves.
+        noticed_at = (progress.deadline or 0) - self._order.grace
+        return not progress.saves or int(self._said(job).get("saved", 0)) / 1000 >= noticed_at
 
     def _after_programs(self, job: SlurmJob) -> None:
         if self._progress.paused_for == "steps":
