@@ -54,10 +54,12 @@ class Cluster:
     def plan(self):
         events = self.scheduler.plan()
         self._verifier.check(events)
-        for _, job, attempt in events:
+        for change, job, attempt in events:
             held = job.reservation and replace(job.reservation, nodes=[node.name for node in job.reservation.nodes])
             self._stored_jobs[job.id] = replace(job, attempt=None, reservation=held)
-            if attempt:
+            if change is Change.DECLINED:
+                del self._stored_attempts[job.id][attempt.number]
+            elif attempt:
                 self._stored_attempts.setdefault(job.id, {})[attempt.number] = replace(attempt)
         return events
 

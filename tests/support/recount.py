@@ -13,11 +13,15 @@ def check_indexes(scheduler):
     for name, pool in scheduler.pools.items():
         everyone = [each for job in scheduler.jobs.values() for each in (job, *scheduler.waiting.proxies.of(job))]
         jobs = [job for job in everyone if job.request.pool == name and not job.ineligible]
+        live = [job.attempt for job in scheduler.jobs.values() if job.attempt]
         assert pool.nodes == {node.name: node for node in scheduler.nodes.values() if node.pool == name}
-        _check_pool(pool, jobs, scheduler.now)
+        assert all(
+            a.exempt == (a.job.watched or not a.slots.keys() <= scheduler.pools[a.pool].nodes.keys()) for a in live
+        )
+        _check_pool(pool, jobs, live, scheduler.now)
         for node in pool.nodes.values():
-            _check_node(node, jobs, scheduler.now)
-        _check_accounts(pool, jobs, scheduler.now)
+            _check_node(node, jobs, live, scheduler.now)
+        _check_accounts(pool, jobs, live, scheduler.now)
 
 
 def accounts(root):
@@ -28,7 +32,8 @@ def accounts(root):
 
 def _is_protected(attempt, now):
     since = attempt.running_since
-    return attempt.notice is None and attempt.funded and (since is None or now < since + attempt.min_runtime)
+    promised = attempt.funded and (since is None or now < since + attempt.min_runtime)
+    return attempt.notice is None and (promised or attempt.exempt)
 
 
 def _is_preemptible(attempt, now):
@@ -37,26 +42,34 @@ def _is_preemptible(attempt, now):
 
 def _save_delay(job, policy):
     attempt, held = job.attempt, job.reservation
-    counts = (attempt.notice is None and not attempt.may_lose_work) if attempt else (held and not held.debug)
+    counts = (
+        (attempt.notice is None and not (attempt.may_lose_work or attempt.exempt))
+        if attempt
+        else (held and not held.debug)
+    )
     return unsaved.save_delay(job, policy) if counts else 0
 
 
-def _total(jobs):
-    return Resources(*map(sum, zip(*(job.request.each for job in jobs), strict=True)))
+def _total(jobs, node):
+    amounts = (job.attempt.on(node.name) if job.attempt else job.request.each for job in jobs)
+    return Resources(*map(sum, zip(*amounts, strict=True)))
 
 
-def _check_pool(pool, jobs, now):
+def _check_pool(pool, jobs, live, now):
     assert all((job.attempt is None) == (job.state is State.QUEUED) for job in jobs)
     assert not any(job.attempt and job.reservation for job in jobs)
-    assert set(pool.queue.line_of) == {job for job in jobs if not job.attempt and not job.reservation}
+    assert set(pool.queue.line_of) == {job for job in jobs if not (job.attempt or job.reservation or job.unplanned)}
     assert set(pool.reservations) == {job.reservation for job in jobs if job.reservation}
     assert all(pool.nodes.get(node.name) is node for r in pool.reservations for node in r.nodes)
-    protected = [job.attempt for job in jobs if job.attempt and _is_protected(job.attempt, now)]
-    assert pool.protected == {attempt: attempt.protected_until for attempt in protected}
+    here = [attempt for attempt in live if attempt.pool == pool.name or attempt.slots.keys() & pool.nodes.keys()]
+    assert set(pool.exempt) == {attempt for attempt in here if attempt.exempt}
+    protected = [attempt for attempt in here if _is_protected(attempt, now) and not attempt.exempt]
+    assert {a: at for a, at in pool.protected.items() if not a.exempt} == {a: a.protected_until for a in protected}
+    assert all(attempt in pool.protected for attempt in pool.exempt if attempt.staying)
 
     debugging = Counter()
     for holder in (*protected, *pool.reservations):
-        debugging[holder.job.request.user] += holder.debug * holder.job.request.centigpus
+        debugging[holder.job.request.user] += holder.debug * (holder.job.attempt or holder.job.request).centigpus
     assert pool.ledger.debugging == debugging
     assert pool.ledger.all_debugging == debugging.total()
     assert set(pool.queue.debug_lines) == {
@@ -83,11 +96,11 @@ def _check_pool(pool, jobs, now):
     assert pool.capacity.level == sum(node.installed.gpus for node in pool.nodes.values())
 
 
-def _check_node(node, jobs, now):
-    here = [job for job in jobs if job.attempt and node.name in job.attempt.slots]
+def _check_node(node, jobs, live, now):
+    here = [attempt.job for attempt in live if node.name in attempt.slots]
     reserved = [job.reservation for job in jobs if job.reservation and node in job.reservation.nodes]
     staying = [job for job in here if job.attempt.notice is None] + [r.job for r in reserved if r.cleared]
-    assert set(node.attempts) == {job.attempt for job in here}
+    assert node.attempts == {job.attempt: job.attempt.on(node.name) for job in here}
     aside = Resources(len(node.outsiders))
     assert list(node.capacity) == [max(amount, 0) for amount in node.installed.minus(node.taken).minus(aside)]
     # A device that is both held and set aside is missing from the capacity already.
@@ -95,33 +108,46 @@ def _check_node(node, jobs, now):
         Resources(len(node.outsiders.keys() & {d for job in some if job.attempt for d in job.attempt.slots[node.name]}))
         for some in (here, staying)
     )
-    fractional = [job.attempt for job in here if job.request.each.fraction]
+    fractional = [job.attempt for job in here if job.attempt.on(node.name).fraction]
     assert node.fractional == {
         attempt: _is_preemptible(attempt, now) for attempt in fractional if attempt.notice is None
     }
     held, kept = ({attempt.slots[node.name] for attempt in attempts} for attempts in (fractional, node.fractional))
     coming = [r.job.request.each.fraction for r in node.cleared_for if r.job.request.each.fraction]
     assert len(kept) <= len(node.shared) <= len(kept) + len(coming)
-    if all(device < node.installed.gpus and device not in node.outsiders for (device,) in kept):
-        assert sum(node.shared) == _total(staying).fraction
+    whole = {device for job in here if job.attempt not in fractional for device in job.attempt.slots[node.name]}
+    assert node.contested == whole & {device for (device,) in held}
+    usable = {(device,) for device in node.devices if device not in node.outsiders and device not in whole}
+    loads = (sum(a.on(node.name).fraction for a in node.fractional if a.slots[node.name] == gpu) for gpu in kept)
+    if kept <= usable and max(loads, default=0) <= WHOLE:
+        assert sum(node.shared) == _total(staying, node).fraction
     if not coming:
         assert node.preemptible_shared == len(kept - {a.slots[node.name] for a in fractional if _is_protected(a, now)})
-    assert node.free == node.capacity.plus(held_aside).minus(_total(here)).minus(Resources(len(held)))
-    assert node.room[:3] == node.capacity.plus(kept_aside).minus(_total(staying)).minus(Resources(len(node.shared)))[:3]
+    assert node.free == node.capacity.plus(held_aside).minus(_total(here, node)).minus(Resources(len(held)))
+    assert (
+        node.room[:3]
+        == node.capacity.plus(kept_aside).minus(_total(staying, node)).minus(Resources(len(node.shared)))[:3]
+    )
     assert node.room.fraction == max((WHOLE - load for load in node.shared), default=0) >= 0
-    assert node.preemptible_gpus == sum(job.request.each.gpus for job in here if _is_preemptible(job.attempt, now))
+    assert node.preemptible_gpus == sum(
+        job.attempt.on(node.name).gpus for job in here if _is_preemptible(job.attempt, now)
+    )
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
     assert [r for r in reserved if not r.cleared] == ([node.reservation] if node.reservation else [])
 
 
-def _check_accounts(pool, jobs, now):
+def _check_accounts(pool, jobs, live, now):
     sums, preemptible, waiting, lines = defaultdict(Counter), defaultdict(set), defaultdict(set), defaultdict(set)
     for job in jobs:
-        attempt, size = job.attempt, job.request.centigpus
+        for account in pool.ledger.budget(job.request.budget).lineage if job.funded and not job.proxy_for else ():
+            sums[account].update(wanted=job.request.centigpus)
+    queued = [job for job in jobs if not (job.attempt or job.unplanned)]
+    for job in (*queued, *(attempt.job for attempt in live if attempt.pool == pool.name)):
+        attempt, holder = job.attempt, job.attempt or job.request
         assert not attempt or attempt.funded == job.funded
-        payer, wanted = pool.ledger.payer(job.request, job.funded), job.funded and not job.proxy_for
-        for account in pool.ledger.budget(job.request.budget).lineage:
-            sums[account].update(all_centigpus=size * bool(attempt or job.reservation), wanted=size * wanted)
+        payer, size = pool.ledger.payer(holder, job.funded), holder.centigpus
+        for account in pool.ledger.budget(holder.budget).lineage:
+            sums[account].update(all_centigpus=size * bool(attempt or job.reservation))
         save_delay = _save_delay(job, pool.policy)
         for account in payer.lineage:
             sums[account].update(
@@ -133,6 +159,8 @@ def _check_accounts(pool, jobs, now):
             elif not attempt:
                 waiting[account.parent].add(account)
                 lines[payer].add(pool.queue.line_of[job])
+            elif attempt.exempt and attempt.staying:
+                sums[account].update(used=size, centigpus=size)
             elif _is_protected(attempt, now):
                 until = attempt.protected_until
                 sums[account].update(used=size, centigpus=size, protected_centigpus=size, protected_until=size * until)
@@ -155,7 +183,8 @@ def _check_accounts(pool, jobs, now):
             assert getattr(account, name) == sums[account][name], name
         assert (account.used.level, account.wanted.level) == (sums[account]["used"], sums[account]["wanted"])
         assert set(account.preemptible) == preemptible[account]
-        assert sum(a.centigpus for a in account.staying) == account.protected_centigpus + account.preemptible_centigpus
+        planned = sum(attempt.centigpus for attempt in account.staying if not attempt.exempt)
+        assert planned == account.protected_centigpus + account.preemptible_centigpus
         assert set(account.waiting) == waiting[account]
         assert set(account.lines.values()) == lines[account]
         assert account.millicpus == sum(
@@ -166,6 +195,9 @@ def _check_accounts(pool, jobs, now):
         assert account.needs == Counter(line.need for line in below)
         for line in account.lines.values():
             queued = [job for job, its in pool.queue.line_of.items() if its is line]
-            assert line.jobs == sorted(
-                queued, key=lambda job: (-job.request.priority, not job.request.min_runtime and job.lost, job.id)
-            )
+            assert line.jobs == sorted(queued, key=_turn)
+
+
+def _turn(job):
+    born = (job.array, job.index) if job.reported and job.array else (job.id, 0)
+    return -job.request.priority, not job.request.min_runtime and job.lost, born
