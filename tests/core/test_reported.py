@@ -99,10 +99,10 @@ def test_a_watched_job_is_counted_but_never_started_stopped_or_promised_away():
 
 def test_a_reservation_counts_on_a_watched_time_limit_only_while_that_holds():
     c = cluster()
-    job = watch(c, request("a", 4, HOUR, timeout=2 * HOUR), n0=4)
+    job = watch(c, request("a", 4, HOUR, timeout=22 * HOUR), ago=20 * HOUR, n0=4)
     ours = c.jobs[c.submit("b", 8, HOUR)]
     assert ours.reservation.due == c.now + 2 * HOUR + OVERTIME
-    c.scheduler.update(job, replace(job.request, timeout=3 * HOUR))
+    c.scheduler.update(job, replace(job.request, timeout=23 * HOUR))
     c.settle()
     assert ours.reservation.due == c.now + 3 * HOUR + OVERTIME
     c.wait(4 * HOUR)
@@ -132,7 +132,7 @@ def test_a_barred_job_that_could_never_run_breaks_nothing_and_starts_once_it_is_
     c.scheduler.set_budgets(tree({**HALVES, "c": 1}))
     c.wait(HOUR)
     assert reasons.waiting(c.scheduler, job) == "its account has no budget"
-    assert list(obstacles.fair_share_facts(c.scheduler.pools["h100"], odd, c.now))
+    assert not list(obstacles.fair_share_facts(c.scheduler.pools["h100"], odd, c.now))
     c.scheduler.update(job, request("c", 2, HOUR, user="nobody"))
     c.scheduler.bar(job, None)
     c.settle()
@@ -157,8 +157,8 @@ def test_what_the_engine_really_gave_is_charged_and_is_what_a_stop_frees():
     c.plan()
     c.scheduler.allocate(job.attempt, on(n0=8, n1=2))
     c.scheduler.running(job.attempt)
-    c.wait(2 * HOUR)
-    assert c.used("a") == 20 * HOUR
+    c.wait(10 * HOUR)
+    assert c.used("a") == 100 * HOUR
     assert c.jobs[c.submit("b", 6, HOUR)].attempt.slots == {"n1": (2, 3, 4, 5, 6, 7)}
     c.submit("b", 8, HOUR)
     assert job.state is State.STOPPING

@@ -678,9 +678,7 @@ class Scheduler:
     def _close(self, job: Job, state: State, at: int) -> None:
         lifecycle.move_job(job, state)
         job.ended = at = max(at, job.last_end)
-        if (since := job.wanted_since) is not None:
-            self.pools[job.request.pool].ledger.want(job.request.budget, max(at, since), -job.request.centigpus)
-            job.wanted_since = since if since <= at else None
+        self.waiting.end_demand(job, at)
         del self.jobs[job.id]
         self._emit(Change.FINISHED, job)
 

@@ -149,6 +149,16 @@ class Waiting:
             job.funded = funded
             self._emit(Event(Change.FUNDING, job, job.attempt))
 
+    def end_demand(self, job: Job, at: int) -> None:
+        """The job finished at that time. If the news is late, any demand that was counted after it is taken back."""
+        if (since := job.wanted_since) is not None:
+            self._pool(job).ledger.want(job.request.budget, max(at, since), -job.request.centigpus)
+            job.wanted_since = since if since <= at else None
+        if late := [period for period in job.past_demand if period.end > at]:
+            for pool, budget, start, end, centigpus in late:
+                self._pools[pool].ledger.budget(budget).wanted.add_span(max(start, at), end, -centigpus)
+            job.past_demand = tuple(p._replace(start=min(p.start, at), end=min(p.end, at)) for p in job.past_demand)
+
     def _revise(self, job: Job, request: Request, now: int) -> None:
         old = job.request
         if (request.pool, request.budget, request.centigpus) != (old.pool, old.budget, old.centigpus):

@@ -206,7 +206,7 @@ def _read_demand(db: Connection, ids: Select[Any], found: Mapping[int, JobRecord
     for row in db.execute(select(past_demand).where(past_demand.c.job.in_(ids)).order_by(past_demand.c.number)):
         record = found[row.job]
         record.job.past_demand += (Demand(row.pool, row.budget, row.started, row.ended, row.centigpus),)
-        record.demand_saved = row.number
+        record.demand_saved = record.job.past_demand
 
 
 def _share_payloads(db: Connection, found: Mapping[int, JobRecord]) -> None:

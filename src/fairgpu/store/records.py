@@ -15,6 +15,7 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.lifecycle import count_end
 from fairgpu.core.model import (
     Attempt,
+    Demand,
     Dependency,
     FailedDependency,
     Job,
@@ -64,7 +65,7 @@ class JobRecord:
     details: defaultdict[int, AttemptDetails] = field(default_factory=lambda: defaultdict(AttemptDetails))
     activity: dict[int, Activity] = field(default_factory=dict)  # Telemetry fills this in, by attempt number.
     stalled: str | None = None  # It says why the attempt is slow to start or to stop, and is not stored.
-    demand_saved: int = 0  # The store has this many entries of the job's `past_demand`.
+    demand_saved: tuple[Demand, ...] = ()  # The store has this as the job's `past_demand`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -264,12 +265,13 @@ def read_job(row: Row[Any], nodes: Mapping[str, Node] | None) -> JobRecord:
 
 
 def unsaved_demand(record: JobRecord) -> list[Columns]:
-    """Return the rows of the job's past demand that were not returned before."""
+    """Return the rows of the job's past demand that are new or have changed since the last call."""
     job, saved = record.job, record.demand_saved
-    record.demand_saved = len(job.past_demand)
+    record.demand_saved = job.past_demand
     return [
         {"job": job.id, "number": number, **dict(zip(DEMAND_COLUMNS, demand, strict=True))}
-        for number, demand in enumerate(job.past_demand[saved:], saved + 1)
+        for number, demand in enumerate(job.past_demand, 1)
+        if saved[number - 1 : number] != (demand,)
     ]
 
 

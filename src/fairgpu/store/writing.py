@@ -23,6 +23,9 @@ from fairgpu.store.sql import Statements, replacing
 _UPDATE_JOB = jobs.update().where(jobs.c.id == bindparam("of"))
 _UPDATE_ATTEMPT = attempts.update().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
 _DROP_ATTEMPT = attempts.delete().where(attempts.c.job == bindparam("of"), attempts.c.number == bindparam("nth"))
+_DROP_DEMAND = past_demand.delete().where(
+    past_demand.c.job == bindparam("of"), past_demand.c.number == bindparam("nth")
+)
 _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
 _DROP_SURCHARGES = surcharges.delete().where(surcharges.c.ended <= bindparam("until"))
 _DROP_MESSAGE = messages.delete().where(messages.c.id == bindparam("of"))
@@ -57,6 +60,7 @@ def _jobs(writes: Writes) -> Statements:
             changed.append(progress | {"of": id})
     yield _INSERT[jobs], new
     yield _UPDATE_JOB, changed
+    yield _DROP_DEMAND, [{"of": row["job"], "nth": row["number"]} for row in writes.demand]  # Late news corrects some.
     yield _INSERT[past_demand], writes.demand
 
 

@@ -76,8 +76,8 @@ def tiles(cluster: ClusterState) -> list[Tile]:
     shared: defaultdict[tuple[str, int], list[Holder]] = defaultdict(list)
     for holder in cluster.holders:
         cell = _held(holder, cluster)
-        for name, devices in holder.slots.items():
-            if holder.record.job.request.each.fraction:
+        for name, devices in holder.attempt.slots.items():
+            if holder.attempt.on(name).fraction:
                 shared[name, devices[0]].append(holder)
             else:
                 cells[name] |= dict.fromkeys(devices, cell)
@@ -96,7 +96,7 @@ def _held(holder: Holder, cluster: ClusterState) -> Markup:
         href=f"/jobs/{record.job.id}",
         class_=f"gpu {holder.hold}-gpu {cluster.paint(request.budget)}",
         title=f"Job {record.job.id}: {record.name}\n{request.user}, {request.budget}\n"
-        f"{count(request.size, 'GPU')}, {_HOLDS[holder.hold]}",
+        f"{count(holder.attempt.size, 'GPU')}, {_HOLDS[holder.hold]}",
         tabindex=-1,
     )
 
@@ -111,7 +111,7 @@ def _shared(holders: list[Holder], cluster: ClusterState) -> Markup:
 
 
 def _tenths(holder: Holder) -> int:
-    return min(max((holder.record.job.request.centigpus + 5) * 10 // WHOLE, 1), 9)
+    return min(max((holder.attempt.centigpus + 5) * 10 // WHOLE, 1), 9)
 
 
 def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:

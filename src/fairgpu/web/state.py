@@ -1,6 +1,7 @@
 """A copy of the nodes and the queue at one moment. To spare the controller's thread, all counting is done later."""
 
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -26,7 +27,7 @@ _budget_and_size = attrgetter("job.request.budget", "job.request.centigpus")
 
 class Holder(NamedTuple):
     record: JobRecord
-    slots: dict[str, tuple[int, ...]]
+    attempt: Attempt  # This is a copy, since an engine may change what the attempt holds.
     hold: Hold
 
 
@@ -76,7 +77,7 @@ class ClusterState:
         paints = {path: f"series-{n}" for n, path in enumerate(p for p in claims if p in largest[:MAX_TEAMS])}
         held: dict[str, Counter[Hold]] = {}
         for holder in self.holders:
-            budget, size = _budget_and_size(holder.record)
+            budget, size = holder.attempt.budget, holder.attempt.centigpus
             held.setdefault(budget.partition("/")[0], Counter())[holder.hold] += size
         queued: Counter[str] = Counter()
         for (budget, size), jobs in Counter(map(_budget_and_size, self.queued)).items():
@@ -119,7 +120,7 @@ def _take(lab: LabView) -> ClusterState:
         tree=scheduler.tree,
         paused=scheduler.paused,
         nodes=[nodes.view(lab, name) for name in lab.nodes],
-        holders=[Holder(lab.jobs[attempt.job.id], attempt.slots, _hold(attempt, now)) for attempt in attempts],
+        holders=[Holder(lab.jobs[attempt.job.id], copy(attempt), _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
         ineligible=[lab.jobs[job.id] for job in job_views.ineligible(lab.jobs)],
     )
