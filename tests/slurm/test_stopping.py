@@ -97,6 +97,17 @@ def serve(cluster, code):
     return json.loads(cluster.out("root", "python -", input=SERVER + code) or "null")
 
 
+def restart(cluster, *ids):
+    """Lift the delay after a requeue, and wait for the jobs' end. Slurm refuses a start within a second of a run."""
+    eventually(lambda: all(int(cluster.out("root", "date +%s")) > since(cluster, id) + 2 for id in ids))
+    update = "".join(f"scontrol update JobId={id} StartTime=now;" for id in ids)
+    eventually(lambda: cluster.run("root", update) and all(cluster.field(id, "State") == "COMPLETED" for id in ids))
+
+
+def since(cluster, id):
+    return int(cluster.out("root", f"SLURM_TIME_FORMAT=%s squeue -h -j {id} -O SubmitTime"))
+
+
 @pytest.fixture(scope="module")
 def cluster():
     cluster = SlurmCluster(CONF)
@@ -221,8 +232,7 @@ def test_dependants_wait_for_the_real_end(cluster, run):
     assert states(*after, "afternotok") == ["PENDING"] * 5
     assert cluster.field(run.waiting["late"], "Dependency") == f"afterok:{saves}(unfulfilled)"
     assert cluster.field(run.waiting["saves"], "Dependency") == "singleton(unfulfilled)"
-    for name in ("saves", "task", "function", "object"):
-        eventually(lambda: cluster.run("root", f"scontrol update JobId={run.ids[name]} StartTime=now").returncode == 0)  # noqa: B023
+    restart(cluster, run.ids["saves"], run.ids["task"])
     eventually(lambda: states(*after, "on_done", "afternotok") == ["COMPLETED"] * 5 + ["CANCELLED"])
     assert "saved" in run.output("saves")
     if HAS_DATABASE:
@@ -231,13 +241,7 @@ def test_dependants_wait_for_the_real_end(cluster, run):
 
 def test_submitit_resumes_from_its_checkpoint_or_else_starts_again(cluster, run):
     ids = [run.ids["function"], run.ids["object"]]
-    for id in ids:
-        eventually(
-            lambda: (
-                cluster.run("root", f"scontrol update JobId={id} StartTime=now")
-                and cluster.field(id, "State") == "COMPLETED"
-            )
-        )  # noqa: B023
+    restart(cluster, *ids)
     script = f"import submitit; print(*(submitit.SlurmJob('submitit', id).result() for id in {ids}))"
     assert cluster.out("ada", "python -", input=script).split()[-2:] == ["function", "resumed"]
 
@@ -265,6 +269,7 @@ def test_a_file_is_read_only_with_its_users_rights(cluster):
     cluster.out("ada", "ln -s /home/bo/secret link; mkfifo pipe; echo mine >mine")
     code = """
 from fairgpu.executors.slurm.output.user_files import ask
-print(json.dumps(ask([("ada", {"path": f"/home/ada/{name}", "offset": 0, "limit": 0}) for name in ("link", "pipe", "mine")])))
+paths = [f"/home/ada/{name}" for name in ("link", "pipe", "mine")]
+print(json.dumps(ask([("ada", {"path": path, "offset": 0, "limit": 0}) for path in paths])))
 """
     assert serve(cluster, code) == [{}, {}, {"size": 5, "data": ""}]

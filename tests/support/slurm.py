@@ -23,7 +23,19 @@ FIRST_UID = 47_000
 NEWER = os.environ.get("FAIRGPU_TEST_SLURM") == "24.11"
 HAS_DATABASE = os.environ.get("FAIRGPU_TEST_SLURMDBD") != "no"
 needs_database = pytest.mark.skipif(not HAS_DATABASE, reason="this Slurm has no accounts, QOS or sacct")
-COMMANDS = ["sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun", "sshare", "sstat"]
+COMMANDS = [
+    "sacct",
+    "sacctmgr",
+    "salloc",
+    "sbatch",
+    "scancel",
+    "scontrol",
+    "sinfo",
+    "squeue",
+    "srun",
+    "sshare",
+    "sstat",
+]
 # Ada works in vision, Bo in language, and Cy in both.
 ASSOCIATIONS = """
 add account vision fairshare=3

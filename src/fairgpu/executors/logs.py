@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairgpu.executors.base import AttemptId, LogChunk, Saved, SavesAtNotice
-from fairgpu.executors.local.supervision import records
 
 PRUNED = "pruned"  # This file in the folder of a job's first attempt marks the job as pruned.
 _PRUNED_LOG = b"[fairgpu: this log was deleted, with the job's checkpoints, under the server's `retention`]\n"
@@ -38,13 +37,6 @@ def read_log(folder: Path, offset: int, limit: int) -> LogChunk:
 def has_gap(chunk: LogChunk, offset: int) -> bool:
     """Whether what was read from `offset` stands for output that is lost."""
     return chunk.data == _dropped(chunk.next_offset - offset) or GAP in chunk.data
-
-
-def hold_log(folder: Path, offset: int | None) -> None:
-    """Ask the log's writer to keep the output from `offset` on for another while. None withdraws the request."""
-    lease = b"" if offset is None else records.encode({"offset": str(offset), "at": records.stamp()})
-    with suppress(OSError):  # If output is dropped as a result, the reader sees a gap.
-        replace_file(folder / records.READER, lease)
 
 
 def replace_file(path: Path, content: bytes) -> None:

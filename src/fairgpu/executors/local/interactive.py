@@ -22,7 +22,7 @@ from fairgpu.executors.interactive import SCROLLBACK, TOO_OLD, ExecRequest, Outp
 from fairgpu.executors.local import ports, terminal_relay
 from fairgpu.executors.local.supervision import records
 from fairgpu.executors.local.supervision.exec_server import MAX_SESSIONS
-from fairgpu.executors.logs import hold_log, read_tail
+from fairgpu.executors.logs import read_tail, replace_file
 
 TIMEOUT, EXEC_TIMEOUT = 10.0, 30.0
 
@@ -246,3 +246,10 @@ async def _until_ready(files: Sequence[FileIO | socket.socket], *, to_write: boo
     finally:
         for fd in fds:
             forget(fd)
+
+
+def hold_log(folder: Path, offset: int | None) -> None:
+    """Ask the log's writer to keep the output from `offset` on for another while. None withdraws the request."""
+    lease = b"" if offset is None else records.encode({"offset": str(offset), "at": records.stamp()})
+    with suppress(OSError):  # If output is dropped as a result, the reader sees a gap.
+        replace_file(folder / records.READER, lease)
