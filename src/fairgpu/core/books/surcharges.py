@@ -125,7 +125,8 @@ class Surcharges:
 
 def _spurns_free_nodes(pool: Pool, request: Request) -> bool:
     """Whether only its constraints keep the job from starting without stopping funded work."""
-    if not pool.scopes.narrow(request):
+    unfunded = pool.room.idle_centigpus + pool.ledger.spare.preemptible_centigpus
+    if unfunded < request.centigpus or not pool.scopes.narrow(request):
         return False
     free = [
         node

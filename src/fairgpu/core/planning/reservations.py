@@ -53,7 +53,7 @@ class Reservations:
             return self.clearing(reservation, self._may_clear(job))
         if reservation and reservation.due < reservation.deadline and not self._rationing.may_wait_for_saves(job):
             return None
-        if reservation is None and each not in self._reservable:
+        if reservation is None and each not in self._reservable and len(allowed) == len(nodes):
             soonest = self._learn_soonest(each, nodes)
             self._reservable[each] = [node for node in nodes if soonest[node] < inf]
         return reservation
