@@ -44,7 +44,7 @@ def change(
     claims = list(wording.claims(budgets.scheduler.tree, tree, plan.moved, pools))
     if not dry_run:
         if sentences:
-            _record(budgets, plan, caller.name, reason, budgets.scheduler.now)
+            record(budgets, plan, caller.name, reason, budgets.scheduler.now)
         if plan.approves:
             budgets.decide(plan.approves, "approved", caller.name, "" if reason == plan.reason else reason)
     return wire.BudgetChanges(
@@ -58,9 +58,11 @@ def change(
 
 
 def install(budgets: Budgets, author: str, tree: BudgetTree, reason: str) -> None:
-    """Record a first tree, even if it is the same as the default one."""
+    """Record the lab's own first tree, even if it is the default one. It follows no engine's accounts."""
     check_tree(tree, budgets.scheduler.jobs.values())
-    _record(budgets, Plan(tree), author, reason, budgets.scheduler.now)
+    record(budgets, Plan(tree), author, reason, budgets.scheduler.now)
+    if budgets.accounts is not None:
+        budgets.save_accounts(None)
 
 
 def follow_grants(budgets: Budgets) -> None:
@@ -68,7 +70,7 @@ def follow_grants(budgets: Budgets) -> None:
     while due := [grant for grant in budgets.grants.values() if grant.due <= budgets.scheduler.now]:
         grant = min(due, key=lambda grant: (grant.due, grant.id))
         moved_on = grant._replace(state="active" if grant.state == "planned" else "lapsed")
-        _record(budgets, Plan(budgets.standing, grant=moved_on), SERVER, grant.reason, grant.due)
+        record(budgets, Plan(budgets.standing, grant=moved_on), SERVER, grant.reason, grant.due)
 
 
 def _check_version(budgets: BudgetsView, based_on: int | None) -> None:
@@ -87,7 +89,7 @@ def _check_jobs(budgets: BudgetsView, plan: Plan, tree: BudgetTree) -> None:
     check_tree(tree, jobs)
 
 
-def _record(budgets: Budgets, plan: Plan, author: str, reason: str, at: int) -> None:
+def record(budgets: Budgets, plan: Plan, author: str, reason: str, at: int) -> None:
     edits, sentences = plan.edits(budgets), wording.sentences(budgets, plan)
     paths = [*(edit.path for edit in edits), *(plan.moved or ()), *([plan.grant.path] if plan.grant else [])]
     granted = plan.grant.id if plan.grant and plan.grant.id not in budgets.grants else None

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Final, Literal
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from fairgpu.budgets import tables
 from fairgpu.budgets.records import Grant, ShareRequest, Version
-from fairgpu.core.budgets import BudgetTree
+from fairgpu.core.budgets import BudgetTree, Move
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import Conflict, NotFound
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Writes, read_tree, tree_to_json
-from fairgpu.store.schema import budget_trees
+from fairgpu.store.schema import budget_trees, server
 from fairgpu.store.sql import Statements, last_id, replacing
 
 
@@ -33,6 +33,10 @@ class BudgetsView:
             pending = db.execute(select(requests).where(requests.c.state == "pending"))
             self._requests = {row.id: ShareRequest(*row) for row in pending}
             self._last_grant_id, self._last_request_id = last_id(db, grants), last_id(db, requests)
+            moved = db.scalars(select(changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version))
+            self.moves: Final = tuple(Move(*move) for move in moved)  # These are all that were ever made, in order.
+            accounts = db.scalar(select(server.c.accounts))
+        self._accounts: BudgetTree | None = accounts and read_tree(accounts)
         self._standing = read_tree(newest.standing) if newest else scheduler.tree
         self._version: int = newest.version if newest else 0
         self.grants: Final[Mapping[int, Grant]] = self._grants
@@ -41,6 +45,16 @@ class BudgetsView:
     @property
     def standing(self) -> BudgetTree:
         return self._standing
+
+    @property
+    def accounts(self) -> BudgetTree | None:
+        """The engine's accounts as they were last reported, if the budgets follow them."""
+        return self._accounts
+
+    @property
+    def is_only_followed(self) -> bool:
+        """Whether nobody but an engine has ever set the budgets."""
+        return self._accounts is not None and len({version.author for version in self.versions_since(1)}) == 1
 
     @property
     def version(self) -> int:
@@ -89,6 +103,15 @@ class Budgets(BudgetsView):
         self._unsaved.append((version, standing))
         row = {name: getattr(version, name) for name in ("at", "author", "reason", "moved")}
         self.writes.add([(budget_trees.insert(), [row | {"budgets": tree_to_json(in_force)}])])
+
+    def save_accounts(self, accounts: BudgetTree | None) -> None:
+        self._accounts = accounts
+        self.writes.add([(server.update(), [{"accounts": accounts and tree_to_json(accounts)}])])
+
+    def backdate(self, to: int) -> None:
+        """Have reports take the first tree to have been in force since then."""
+        first = select(func.min(budget_trees.c.version)).correlate(None).scalar_subquery()
+        self.writes.add([(budget_trees.update().where(budget_trees.c.version == first, budget_trees.c.at > to), [{"at": to}])])
 
     def save_grant(self, grant: Grant) -> None:
         self._last_grant_id = max(self._last_grant_id, grant.id)

@@ -230,13 +230,13 @@ def _lease(url: str) -> "Lease":
 
 
 def _seed(state: Budgets, tree: BudgetTree | None, file: Path | None) -> None:
-    """Install the file's budgets if the database has none. After that, the database's budgets are the ones in force."""
+    """Install the file's budgets if people have set none. After that, the database's budgets are the ones in force."""
     if tree is None:
         return
     for warning in weak_minimums(tree):
         log.warning("a min_gpus in the file is weaker than it seems", extra={"fields": {"cause": warning}})
     remedy = f"fairgpu budget apply {file}"
-    if state.is_default:
+    if state.is_default or state.is_only_followed:
         try:
             budgets.install(state, "fairgpu", tree, "the configuration file")
         except BadInput as error:

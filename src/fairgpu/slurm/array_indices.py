@@ -39,10 +39,16 @@ def _range(part: str) -> range:
 
 def shorten(indices: Iterable[int]) -> str:
     """The reverse of `parse`: 1, 3, 4 and 5 become `1,3-5`."""
+    return extend("", indices)
+
+
+def extend(shortened: str, indices: Iterable[int]) -> str:
+    """Add new indices to a result of `shorten`."""
+    known = [(each[0], each[-1]) for each in map(_range, filter(None, shortened.split(",")))]
     runs: list[list[int]] = []  # Each run has its first and last index.
-    for index in sorted(indices):
-        if runs and runs[-1][1] == index - 1:
-            runs[-1][1] = index
+    for first, last in sorted([*known, *((index, index) for index in indices)]):
+        if runs and runs[-1][1] == first - 1:
+            runs[-1][1] = last
         else:
-            runs.append([index, index])
+            runs.append([first, last])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

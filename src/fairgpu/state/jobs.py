@@ -12,12 +12,12 @@ from fairgpu.core.model import Attempt, Change, Event, FailedDependency, Job, St
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
-from fairgpu.slurm import array_indices
 from fairgpu.spec import Payload
 from fairgpu.state import ReadOnly
 from fairgpu.state.nodes import NodesView
 from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import JobRecord, Writes, unsaved_demand
+from fairgpu.store.schema import FAR_IDS
 from fairgpu.store.store import Store
 
 HELD = "job held for not saving"
@@ -31,6 +31,8 @@ class JobsView(ReadOnly[int, JobRecord]):
         self._store, self._last_id, self.scheduler = store, last_id, scheduler
         self._arrays: dict[int, Array] = {}
         self._per_user = Counter[str]()
+        self._reported: dict[tuple[str, str], JobRecord] = {}
+        self.reported: Final[Mapping[tuple[str, str], JobRecord]] = self._reported  # The keys are users and references.
         self.arrays: Final[Mapping[int, Array]] = self._arrays
         self.per_user: Final[Mapping[str, int]] = self._per_user
 
@@ -70,14 +72,17 @@ class JobsView(ReadOnly[int, JobRecord]):
         """Resolve many labels, reading each array only once."""
         ids = {label: int(label) for label in labels if "_" not in label}
         for id, tasks in groupby(sorted(set(labels) - ids.keys()), lambda label: int(label.partition("_")[0])):
-            array = self.array(id) or self.find(id)
+            array, known = self.array(id) or self.find(id), None
             for label in tasks:
                 index = label.partition("_")[2]
                 if not isinstance(array, Array):
                     raise NotFound(f"job {id} is not an array, so there is no {label}. Leave out the _{index}")
-                if not (place := array_indices.places(array.indices).get(int(index))):
+                known = known or {job.index: job.id for job in array.tasks.values()}
+                if int(index) not in known:
+                    known |= self._store.task_ids(id)
+                if int(index) not in known:
                     raise NotFound(f"array {id} has no task {index}. Its tasks are {array.indices[:100]}")
-                ids[label] = id + place
+                ids[label] = known[int(index)]
         return [ids[label] for label in labels]
 
     def unfinished(self, target: JobRecord | Array) -> list[Job]:
@@ -120,6 +125,7 @@ class Jobs(JobsView):
         super().__init__(store, scheduler, last_id)
         self.store, self.writes, self._nodes = store, writes, nodes
         self.keys_in_step: dict[tuple[str, str], int] = {}  # These idempotency keys are not committed yet.
+        self._last_far_id = store.last_far_id()
         for array in store.unfinished_arrays():
             self.add_array(array)
         with gc_paused():
@@ -138,14 +144,25 @@ class Jobs(JobsView):
     def add(self, record: JobRecord) -> None:
         """Keep a job in memory. The caller hands it to the scheduler."""
         if (id := record.job.id) not in self._items:
-            self._items[id], self._last_id = record, max(self._last_id, id)
+            self._items[id] = record
             self._per_user[record.job.request.user] += 1
+            if id < FAR_IDS or not record.job.reported:
+                self._last_id = max(self._last_id, id)
+            if record.payload.reference is not None:
+                self._reported[record.job.request.user, record.payload.reference] = record
+
+    def take_far_ids(self, count: int = 1) -> int:
+        """Return the first of so many new ids in a row, which Slurm cannot reach."""
+        self._last_far_id += count
+        return self._last_far_id - count + 1
 
     def add_array(self, array: Array) -> None:
         self._arrays[array.id] = self.scheduler.eligibility.arrays[array.id] = array
 
     def payload(self, record: JobRecord, writes: Writes) -> Payload:
         """Return the job's whole payload, whether or not these writes have been committed yet."""
+        if record.job.reported:
+            return record.payload
         if submission := writes.submissions.get(record.job.array or record.job.id):
             return submission.payload
         return writes.revived.get(payload_id(record.job)) or self.store.payload(record)
@@ -164,6 +181,8 @@ class Jobs(JobsView):
             if record.job.ended is not None:
                 del self._items[id]
                 self._per_user[record.job.request.user] -= 1
+                if self._reported.get(key := (record.job.request.user, record.payload.reference or "")) is record:
+                    del self._reported[key]
         for array in writes.arrays.values():
             if array.ended is not None:
                 del self._arrays[array.id]
@@ -214,7 +233,8 @@ class Jobs(JobsView):
             case Change.FINISHED:
                 if job.array is None or job.attempts:
                     self.writes.note("job finished", job.id, state=job.state)
-                if job.state is not State.SUCCEEDED and (id := payload_id(job)) not in self.writes.unsuccessful:
+                may_resubmit = job.state is not State.SUCCEEDED and not job.reported
+                if may_resubmit and (id := payload_id(job)) not in self.writes.unsuccessful:
                     self.writes.unsuccessful[id] = self.payload(record, self.writes)
 
     def _uuids(self, attempt: Attempt) -> list[str]:

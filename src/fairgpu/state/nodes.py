@@ -1,10 +1,15 @@
 """The nodes, as the database records them. controller/inventory.py decides each one's state."""
 
+from dataclasses import replace
+
+from fairgpu.core.model import NodeState
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.errors import NotFound, did_you_mean
 from fairgpu.state import ReadOnly
 from fairgpu.store.reading import Reader
-from fairgpu.store.records import NodeRecord, Writes
+from fairgpu.store.records import NodeRecord, Writes, node_row
+from fairgpu.store.schema import node_states
+from fairgpu.units import MINUTE
 
 
 class NodesView(ReadOnly[str, NodeRecord]):
@@ -20,6 +25,8 @@ class Nodes(NodesView):
         super().__init__()
         self.scheduler, self.writes = scheduler, writes
         self.past_drains: dict[str, str] = {}  # A node that was removed while drained is drained again if it returns.
+        self.since: int | None = None  # The first node joined at this time.
+        self._founders: dict[str, tuple[int, NodeRecord]] = {}  # These nodes joined with it, each at its own time.
         for at, node in store.node_history():
             scheduler.advance(at)
             self._apply(node)
@@ -29,7 +36,24 @@ class Nodes(NodesView):
             self._apply(node)
             self.writes.nodes.append(node)
 
+    def backdate(self, to: int) -> bool:
+        """Take the first nodes to have been in service since then, as a job shows. Returns whether that is news."""
+        if self.since is None or self.since <= to:
+            return False
+        self.since, rows = to, []
+        for name, (at, node) in self._founders.items():
+            self.scheduler.pool(node.pool).capacity.add_span(to, at, node.capacity.gpus)
+            self._founders[name] = to, node
+            rows.append(node_row(replace(node, state=NodeState.READY, drain=None, fault=None, set_aside=0), to))
+        # Negative ids put these rows before all the others.
+        rows = [row | {"id": id} for id, row in enumerate(rows, -len(rows))]
+        self.writes.add([(node_states.delete().where(node_states.c.id < 0), [{}]), (node_states.insert(), rows)])
+        return True
+
     def _apply(self, node: NodeRecord) -> None:
+        self.since = self.scheduler.now if self.since is None else self.since
+        if self.scheduler.now <= self.since + MINUTE:
+            self._founders.setdefault(node.name, (self.scheduler.now, node))
         if node.state is None:
             self.scheduler.remove_node(self.scheduler.nodes[node.name])
             del self._items[node.name]

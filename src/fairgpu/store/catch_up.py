@@ -119,7 +119,7 @@ def _end_the_displaced(db: Connection) -> None:
 def _close_arrays(db: Connection) -> None:
     for id, size in db.execute(select(arrays.c.id, arrays.c.size).where(arrays.c.ended.is_(None))).all():
         ended = select(jobs.c.state, func.count(), func.max(jobs.c.ended)).group_by(jobs.c.state)
-        rows = db.execute(ended.where(jobs.c.id.between(id + 1, id + size), jobs.c.ended.is_not(None))).all()
+        rows = db.execute(ended.where(jobs.c.array_id == id, jobs.c.ended.is_not(None))).all()
         ends = {state: tasks for state, tasks, _ in rows}
         at = max(at for *_, at in rows) if sum(ends.values()) == size else None
         db.execute(arrays.update().where(arrays.c.id == id).values(ends=ends, ended=at))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from fairgpu.store import records
 from fairgpu.store.records import Columns, Writes
+from fairgpu.store.schema import FAR_IDS
 
 log = logging.getLogger("fairgpu")
 
@@ -69,7 +70,7 @@ class Journal:
 
 def _changes(writes: Writes, time: int) -> Columns:
     """New jobs are left out, since a backup has either this commit or none of them."""
-    old = {id: record for id, record in writes.jobs.items() if (record.job.array or id) not in writes.submissions}
+    old = {id: record for id, record in writes.jobs.items() if not writes.is_new(record.job)}
     jobs = []
     for (_, progress), run in groupby(enumerate(sorted(old)), lambda at: (at[1] - at[0], _progress(old[at[1]]))):
         ids = [id for _, id in run]
@@ -82,7 +83,7 @@ def _changes(writes: Writes, time: int) -> Columns:
         if attempt.job.id in old
     ]
     changes = {
-        "last_job": max(writes.jobs) if writes.submissions else 0,
+        "last_job": max((id for id in writes.jobs.keys() - old.keys() if id < FAR_IDS), default=0),
         "jobs": jobs,
         "attempts": attempts,
         "erased": writes.erased,

@@ -3,6 +3,7 @@
 The few fields that listings show have columns in `jobs`, and stay in memory. All the others are one JSON object in
 `contexts`, which is read only to launch the job. When the job ends, that object is deleted. If the job did not succeed,
 a copy without its secrets goes to `past_contexts`, for `resubmit`. An array stores all this once, with its first task.
+A reported job has only the columns, even if it is a task.
 """
 
 from collections.abc import Mapping
@@ -25,7 +26,7 @@ _beside_command = attrgetter(*_COLUMNS[1:])  # The command is the first field.
 
 def payload_id(job: Job) -> int:
     """Return the id under which the job's payload is stored: its own, or that of its array's first task."""
-    return job.id if job.array is None else job.array + 1
+    return job.id if job.array is None or job.reported else job.array + 1
 
 
 def listed(source: Any) -> Payload:

@@ -21,6 +21,7 @@ from fairgpu.store.migrate import stored_format
 from fairgpu.store.payloads import payload_id
 from fairgpu.store.records import JobRecord, Message, NodeRecord, Site, TokenRecord
 from fairgpu.store.schema import (
+    FAR_IDS,
     arrays,
     attempt_activity,
     attempts,
@@ -39,6 +40,7 @@ from fairgpu.store.sql import last_id, transaction, within_branch
 
 _CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
 _ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
+_TASK_IDS = select(jobs.c.array_index, jobs.c.id).where(jobs.c.array_id == bindparam("of"))
 _NODE_STATES = select(node_states).order_by(node_states.c.id)
 _STATE_ORDER = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
 
@@ -128,9 +130,32 @@ class Reader:
         """Return the tasks by index. A limit keeps first those that ended badly or run, and then the queued ones."""
         places = {state: place for place, state in enumerate(_STATE_ORDER)}
         rank = case(places, value=jobs.c.state, else_=len(places))
-        query = select(jobs).where(jobs.c.id.between(array.id + 1, array.id + array.size))
+        query = select(jobs).where(jobs.c.array_id == array.id)
         found = self._jobs(query if limit is None else query.order_by(rank, jobs.c.id).limit(limit))
-        return sorted(found, key=lambda record: record.job.id)
+        return sorted(found, key=lambda record: record.job.index or 0)
+
+    def task_ids(self, array: int) -> dict[int | None, int]:
+        """The id of each task, by its index."""
+        with direct(self._reader) as db:
+            return {index: id for index, id in db.rows(_TASK_IDS, of=array)}
+
+    def reported(self, references: Sequence[str]) -> list[JobRecord]:
+        """Every job that has had one of these references."""
+        return self._jobs(select(jobs).where(jobs.c.reference.in_(references))) if references else []
+
+    def taken(self, ids: Sequence[int]) -> set[int]:
+        """Those of the ids that a job or an array has."""
+        with self.reading() as db:
+            return {id for t in (jobs, arrays) for id in db.scalars(select(t.c.id).where(t.c.id.in_(ids)))}
+
+    def last_far_id(self) -> int:
+        with self.reading() as db:
+            return max(last_id(db, jobs), last_id(db, arrays), FAR_IDS)
+
+    def history_until(self) -> int | None:
+        with self.reading() as db:
+            until: int | None = db.scalar(select(server.c.history_until))
+        return until
 
     def _arrays(self, which: ColumnElement[bool]) -> list[Array]:
         with self.reading() as db:
@@ -157,7 +182,7 @@ class Reader:
         """Every job that had not ended by then, oldest first. Only the unfinished ones come with their activity."""
         unfinished = select(jobs.c.id).where(jobs.c.ended.is_(None))
         found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), None, unfinished)
-        return sorted(found, key=lambda record: record.job.id)
+        return sorted(found, key=lambda record: (record.job.submitted, record.job.id))
 
     def newest_jobs(
         self, limit: int, user: str | None, budget: str | None, ended: bool = False, fold: bool = False
@@ -172,7 +197,7 @@ class Reader:
             filters.append(jobs.c.owner == user)
         if budget is not None:
             filters.append(within_branch(jobs.c.budget, budget))
-        return self._jobs(select(jobs).where(*filters).order_by(jobs.c.id.desc()).limit(limit))
+        return self._jobs(select(jobs).where(*filters).order_by(jobs.c.submitted.desc(), jobs.c.id.desc()).limit(limit))
 
     def _jobs(
         self, query: Select[Any], nodes: Mapping[str, Node] | None = None, with_activity: Select[Any] | None = None

@@ -66,6 +66,7 @@ class JobRecord:
     activity: dict[int, Activity] = field(default_factory=dict)  # Telemetry fills this in, by attempt number.
     stalled: str | None = None  # It says why the attempt is slow to start or to stop, and is not stored.
     demand_saved: tuple[Demand, ...] = ()  # The store has this as the job's `past_demand`.
+    engine_reason: str | None = None  # It says why the engine has not started a watched job, and is not stored.
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +134,10 @@ class Writes:
     """All that one controller step changes."""
 
     submissions: dict[int, Submission] = field(default_factory=dict)  # The keys are new jobs and arrays.
+    reported: set[int] = field(default_factory=set)  # These jobs and arrays are new too, and an executor reported them.
+    revised: set[int] = field(default_factory=set)  # Even the constants of these jobs and arrays have changed.
+    moved_jobs: dict[int, int] = field(default_factory=dict)  # These two map the old ids of ended ones to new ids.
+    moved_arrays: dict[int, int] = field(default_factory=dict)
     jobs: dict[int, JobRecord] = field(default_factory=dict)
     arrays: dict[int, Array] = field(default_factory=dict)  # The changed jobs belong to these.
     demand: list[Columns] = field(default_factory=list)
@@ -169,6 +174,9 @@ class Writes:
         taken = copy(self)
         Writes.__init__(self)
         return taken
+
+    def is_new(self, job: Job) -> bool:
+        return job.id in self.reported or (job.array or job.id) in self.submissions
 
     def submissions_by_payload(self) -> dict[int, Submission]:
         """The keys are those of `payload_id`, which for an array is its first task."""

@@ -68,6 +68,8 @@ def _unpack_names(packed: str) -> frozenset[str]:
     return frozenset(expand_hosts(zlib.decompress(b64decode(packed)).decode()))
 
 
+# The tasks of Slurm's arrays, and jobs whose numbers it has used again, have ids above any of its own.
+FAR_IDS = 10**10
 Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers rows by itself only in an INTEGER key.
 metadata = MetaData()
 _TYPES: dict[Any, Any] = {int: BigInteger, float: Double, bool: Boolean, str: Text, Literal: Text}
@@ -105,6 +107,8 @@ server = Table(
     Column("boot_id", Text, nullable=False),
     Column("boot_time", BigInteger, nullable=False),  # That boot was at this time, by the server's clock.
     Column("site", Json),  # The live attempts run here.
+    Column("accounts", Json),  # The budgets follow an engine's accounts, which were last reported as this tree.
+    Column("history_until", BigInteger),  # Every job that ended in the engine before this time is stored.
     Column("governed", Json),  # The server was told to govern these partitions of Slurm.
 )
 
@@ -182,10 +186,13 @@ jobs = Table(
     _partial_index("reported_jobs_by_age", "submitted", "reported"),
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
+    Index("jobs_by_submission", "submitted", "id"),
+    _partial_index("jobs_by_array", "array_id", "array_id IS NOT NULL"),
+    _partial_index("jobs_by_reference", "reference", "reference IS NOT NULL"),
     _partial_index("jobs_by_first", "first_job", "first_job IS NOT NULL"),
 )
 
-# An array takes an id from among the jobs', and its tasks take the next ones.
+# An array takes an id from among the jobs', and its tasks take the next ones, or far ones if they are reported.
 arrays = Table(
     "arrays",
     metadata,
@@ -262,6 +269,7 @@ attempts = Table(
     Column("governed_since", BigInteger, nullable=False, server_default="0"),
     CheckConstraint("ended >= started", name="ends_after_start"),
     _partial_index("one_live_attempt", "job", "ended IS NULL", unique=True),
+    _partial_index("attempts_by_displacer", "displaced_by", "displaced_by IS NOT NULL"),
 )
 
 # Each row is GPU time, other than usage, that counts against a user's fair share. Expired rows are deleted.

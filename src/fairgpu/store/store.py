@@ -15,7 +15,7 @@ from fairgpu.store.journal import Journal
 from fairgpu.store.migrate import migrate
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Site, Writes
-from fairgpu.store.schema import jobs, server, tokens
+from fairgpu.store.schema import FAR_IDS, jobs, server, tokens
 from fairgpu.store.sql import last_id, transaction
 from fairgpu.store.writing import statements
 
@@ -124,7 +124,9 @@ class Store(Reader):
     def counters(self) -> Counters:
         with transaction(self._reader) as db:
             row = self._own_row(db)  # Without this check, a successor's commit might pass for ours.
-            last_job, last_token = last_id(db, jobs), last_id(db, tokens)
+            numbered_here = (jobs.c.id < FAR_IDS) | (row.job_ids_above >= FAR_IDS)
+            last_job = db.scalar(select(func.max(jobs.c.id)).where(numbered_here)) or 0
+            last_token = last_id(db, tokens)
         return Counters(row.commits, max(last_job, row.job_ids_above), last_token)
 
     def job_with_key(self, owner: str, key: str) -> int | None:

@@ -3,7 +3,7 @@
 from sqlalchemy import bindparam
 
 from fairgpu.core.model import Attempt
-from fairgpu.store import payloads, records, schema
+from fairgpu.store import payloads, records, renumbering, schema
 from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import (
     arrays,
@@ -34,6 +34,7 @@ _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
 
 def statements(writes: Writes, now: int) -> Statements:
+    yield from renumbering.statements(writes)
     yield from _jobs(writes)
     yield from _arrays(writes)
     yield from _payloads(writes)
@@ -50,37 +51,43 @@ def statements(writes: Writes, now: int) -> Statements:
 
 def _jobs(writes: Writes) -> Statements:
     submissions = writes.submissions_by_payload()
-    new, changed = [], []
+    new, changed, revised = [], [], []
     for id, record in writes.jobs.items():
         progress = records.job_progress(record.job) | {"held_by": record.held_by}
-        if (record.job.array or id) in writes.submissions:
+        if writes.is_new(record.job):
             key = submissions[id].idempotency_key if id in submissions else None
             new.append(records.job_constants(record) | progress | {"idempotency_key": key})
+        elif id in writes.revised:
+            revised.append(records.job_constants(record) | progress | {"of": id})
         else:
             changed.append(progress | {"of": id})
     yield _INSERT[jobs], new
     yield _UPDATE_JOB, changed
     yield _DROP_DEMAND, [{"of": row["job"], "nth": row["number"]} for row in writes.demand]  # Late news corrects some.
+    yield _UPDATE_JOB, revised
     yield _INSERT[past_demand], writes.demand
 
 
 def _arrays(writes: Writes) -> Statements:
-    new, changed = [], []
+    new, changed, revised = [], [], []
     for id, array in writes.arrays.items():
-        if id in writes.submissions:
+        if id in writes.submissions or id in writes.reported:
             new.append(records.array_constants(array) | records.array_progress(array))
+        elif id in writes.revised:
+            revised.append(records.array_constants(array) | records.array_progress(array) | {"of": id})
         else:
             changed.append(records.array_progress(array) | {"of": id})
     yield _INSERT[arrays], new
     yield _UPDATE_ARRAY, changed
+    yield _UPDATE_ARRAY, revised
 
 
 def _payloads(writes: Writes) -> Statements:
     """A payload is deleted when its job ends, or when all of its array has ended."""
     needed = {id: new.payload for id, new in writes.submissions_by_payload().items()} | writes.revived
     yield _INSERT[contexts], [{"job": id, "context": payloads.to_json(payload)} for id, payload in needed.items()]
-    over = [id for id, record in writes.jobs.items() if record.job.ended is not None and record.job.array is None]
-    over += [array.id + 1 for array in writes.arrays.values() if array.ended is not None]
+    submitted = (record.job for record in writes.jobs.values() if not record.job.reported)
+    over = {payloads.payload_id(job) for job in submitted if writes.arrays.get(job.array or 0, job).ended is not None}
     yield _DROP_CONTEXT, [{"of": id} for id in over]
     kept = {id: payloads.without_secrets(payloads.to_json(payload)) for id, payload in writes.unsuccessful.items()}
     yield from replacing(past_contexts, [{"id": id, "context": context} for id, context in kept.items()])

@@ -13,6 +13,7 @@ from fairgpu.cli.params import array
 from fairgpu.cli.text import duration
 from fairgpu.errors import BadInput, NotFound, did_you_mean
 from fairgpu.slurm import values
+from fairgpu.slurm.accounts import find_budget
 from fairgpu.slurm.directives import Directive, Header, settle, spell_out
 from fairgpu.slurm.notation import KILL_WAIT
 from fairgpu.slurm.resources import Shape, Size
@@ -208,20 +209,15 @@ def _pattern(text: str) -> str:
 
 
 def _find_budget(header: Header, account: Directive, is_leaf: Mapping[str, bool]) -> str | None:
-    """Match an account to a budget's path or its last part, spelled as `fairgpu import` would spell it."""
-    wanted = "/".join(valid_name(part) for part in account.value.lower().strip("/").split("/"))
-    found = [path for path in is_leaf if path.lower() == wanted]
-    found = found or [path for path in is_leaf if path.lower().endswith(f"/{wanted}")]
-    if len(found) > 1:
-        raise account.error(f"{account.value[:60]!r} could be {', '.join(found[:12])}: give the whole path")
-    if found:
-        return own if (own := f"{found[0]}/{OWN_JOBS}") in is_leaf else found[0]
-    leaves = [path for path, leaf in is_leaf.items() if leaf]
-    if len(leaves) > 1:
-        hint = did_you_mean(account.value, leaves)
-        raise account.error(f"there is no budget {account.value[:60]!r}. {hint} A --budget before the script wins")
-    header.ignore(account, "no budget has that name, and there is only one")
-    return None
+    try:
+        budget = find_budget(account.value, is_leaf)
+    except NotFound as error:
+        raise account.error(f"{error} A --budget before the script wins") from None
+    except BadInput as error:
+        raise account.error(str(error)) from None
+    if budget is None:
+        header.ignore(account, "no budget has that name, and there is only one")
+    return budget
 
 
 def _find_pools(

@@ -22,6 +22,16 @@ def upgrade() -> None:
     op.create_index("jobs_by_first", "jobs", ["first_job"], sqlite_where=resubmitted, postgresql_where=resubmitted)
     op.execute("UPDATE jobs SET saves = 0 WHERE terminal")
     op.add_column("jobs", sa.Column("reference", sa.Text()))
+    op.create_index("jobs_by_submission", "jobs", ["submitted", "id"])
+    for name, table, column in (
+        ("jobs_by_array", "jobs", "array_id"),
+        ("jobs_by_reference", "jobs", "reference"),
+        ("attempts_by_displacer", "attempts", "displaced_by"),
+    ):
+        given = sa.text(f"{column} IS NOT NULL")
+        op.create_index(name, table, [column], sqlite_where=given, postgresql_where=given)
+    op.add_column("server", sa.Column("accounts", sa.Text()))
+    op.add_column("server", sa.Column("history_until", sa.BigInteger()))
     _copy_indices_into_payloads()
     _add_what_engines_decide()
 
