@@ -1,0 +1,103 @@
+"""Passes people's commands on to the engine that runs a reported job, and waits briefly for it to report the effect."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
+
+from fairgpu.api import rate_limits
+from fairgpu.api.bridge import Bridge, as_is
+from fairgpu.controller import jobs
+from fairgpu.controller.lab import Lab, LabView
+from fairgpu.controller.reported import commands
+from fairgpu.core.model import Job
+from fairgpu.errors import NotFound
+from fairgpu.executors.base import Engine
+from fairgpu.state.callers import Caller
+
+PATIENCE = 3.0  # seconds
+POLL = 0.1
+
+
+async def known(server: Bridge, label: str) -> int:
+    """Return a job's id. People ask about a job as soon as they have submitted it, which may be before we hear of it."""
+
+    def look(lab: LabView) -> int:
+        lab.jobs.find(id := lab.jobs.resolve(label))
+        return id
+
+    deadline = monotonic() + PATIENCE
+    while True:
+        try:
+            return await server.read(look)
+        except NotFound:
+            if server.closing or monotonic() >= deadline:
+                raise
+        await asyncio.sleep(POLL)
+
+
+async def of(server: Bridge, id: int) -> Engine | None:
+    """The engine that decides about this job, if one does."""
+    engine = server.controller.executor.engine
+    return engine if engine and await server.read(lambda lab: commands.is_reported(lab.jobs, id)) else None
+
+
+async def cancel(server: Bridge, caller: Caller, ids: Sequence[int]) -> set[int]:
+    """Cancel the reported jobs among these, and return their ids. If any job is not the caller's, none is cancelled."""
+
+    def check(lab: LabView) -> dict[int, commands.Order]:
+        for id in ids:
+            caller.must_own(lab.jobs.sample(lab.jobs.find(id)), "cancel it")
+        return {id: commands.cancel(lab.jobs, caller, id) for id in ids if commands.is_reported(lab.jobs, id)}
+
+    if (engine := server.controller.executor.engine) is None:
+        return set()
+    orders = await server.read(check)
+    if sent := {id: order for id, order in orders.items() if order.references}:
+        await asyncio.to_thread(engine.cancel, [each for order in sent.values() for each in order.references])
+        await _note(server, "job cancelled", list(sent), by=caller.name)
+        await _until(server, [id for order in sent.values() for id in order.jobs], lambda _: False)
+    return set(orders)
+
+
+async def hold(server: Bridge, engine: Engine, caller: Caller, id: int, held: bool) -> None:
+    def release_ours(lab: Lab) -> None:
+        for job in lab.jobs.unfinished(lab.jobs.find(id)):
+            if job.held_for_overruns:
+                jobs.hold(lab.jobs, caller, job.id, False)
+
+    order = await server.read(lambda lab: commands.hold(lab.jobs, caller, id, held))
+    if order.references:
+        await asyncio.to_thread(engine.hold, order.references, held, order.by_owner)
+        await _note(server, "job held" if held else "job released", [id], by=caller.name)
+    if not held:
+        await server.change(release_ours, as_is)
+    await _until(server, order.jobs, lambda job: job.held == held)
+
+
+async def update(server: Bridge, engine: Engine, caller: Caller, id: int, options: Mapping[str, int | str | None]) -> None:
+    def check(lab: LabView) -> tuple[commands.Order, dict[int, object]]:
+        order = commands.update(lab.jobs, caller, id, options)
+        return order, {each: lab.jobs[each].job.request for each in order.jobs}
+
+    order, before = await server.read(check)
+    await asyncio.to_thread(engine.update, order.references, order.changes)
+    await _note(server, "job updated", [id], by=caller.name, **options)
+    await _until(server, order.jobs, lambda job: job.request != before[job.id])
+
+
+async def _note(server: Bridge, kind: str, ids: Sequence[int], **details: object) -> None:
+    def note(lab: Lab) -> None:
+        for id in ids:
+            lab.writes.note(kind, id, **details)
+
+    rate_limits.never_refuse()
+    await server.change(note, as_is, is_small=True)
+
+
+async def _until(server: Bridge, ids: Sequence[int], is_done: Callable[[Job], bool]) -> None:
+    """Wait until each job has changed as wanted, or has ended."""
+    deadline = monotonic() + PATIENCE
+    while ids and not server.closing and monotonic() < deadline:
+        await asyncio.sleep(POLL)
+        if await server.read(lambda lab: all(id not in lab.jobs or is_done(lab.jobs[id].job) for id in ids)):
+            return

@@ -1,0 +1,72 @@
+"""Words the reason and the expected start of each job that waits for us, for its engine to show.
+
+Each change costs the engine a call, so the text has no countdown, and an estimate stands until it is clearly wrong.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from fairgpu.controller.jobs import reasons
+from fairgpu.controller.jobs.job_views import Forecasts, best_start
+from fairgpu.core.model import Job, State
+from fairgpu.state.jobs import JobsView
+from fairgpu.store.records import JobRecord
+from fairgpu.units import MINUTE, SECOND, count
+
+EVERY = SECOND
+AT_ONCE = 100  # Each round looks at so many jobs that have changed, and so many others.
+TOLERANCE = 5 * MINUTE
+
+
+class Comments:
+    def __init__(self) -> None:
+        self.wake_at: int | None = None
+        self._told: dict[int, tuple[str, int | None]] = {}  # The values are the text and the start that it names.
+        self._changed: dict[int, None] = {}
+        self._rest: deque[int] = deque()  # These jobs have yet to be looked at in this pass.
+        self._next = 0
+
+    def update(self, jobs: JobsView, changed: Iterable[JobRecord]) -> dict[str, str]:
+        """Returns the texts that are new, by reference."""
+        for record in changed:
+            if _waits_for_us(record.job):
+                self._changed[record.job.id] = None
+            else:
+                self._changed.pop(record.job.id, None)
+                self._told.pop(record.job.id, None)
+        now, news, forecasts = jobs.scheduler.now, {}, Forecasts()
+        if now >= self._next:
+            self._next = now + EVERY
+            if not self._rest:
+                self._rest.extend(id for id in self._told)
+            due = [id for id, _ in zip(self._changed, range(5 * AT_ONCE), strict=False)]
+            for id in due + [self._rest.popleft() for _ in range(min(AT_ONCE, len(self._rest)))]:
+                self._changed.pop(id, None)
+                if id in jobs and _waits_for_us(jobs[id].job) and (text := self._revise(jobs, jobs[id], forecasts)):
+                    news[jobs[id].payload.reference or ""] = text
+        self.wake_at = self._next if self._told or self._changed else None
+        return news
+
+    def _revise(self, jobs: JobsView, record: JobRecord, forecasts: Forecasts) -> str | None:
+        job, now = record.job, jobs.scheduler.now
+        told, start = self._told.get(job.id, ("", None))
+        if job.reservation and jobs.scheduler.paused is None:
+            text = f"reserved {count(len(job.reservation.nodes), 'node')}"
+        else:
+            text = reasons.reason(jobs.scheduler, record) or "waiting"
+        if (best := best_start(jobs, job, forecasts)) is None:
+            start = None
+        else:
+            is_far_off = start is None or abs(best.at - start) > max(TOLERANCE, (best.at - now) // 4)
+            if start is None or is_far_off or start < (best.at if best.firm else now):
+                step = MINUTE if best.firm else TOLERANCE
+                start = -(-best.at // step) * step
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(start // SECOND))
+            text += f"; starts by {when}" if best.firm else f"; expected to start about {when}"
+        self._told[job.id] = text, start
+        return None if text == told else text
+
+
+def _waits_for_us(job: Job) -> bool:
+    return job.reported and job.state is State.QUEUED and not job.watched
