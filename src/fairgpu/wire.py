@@ -110,6 +110,7 @@ class Job(TypedDict):
     retries: int
     command: list[str]
     reference: str | None  # A job that was born in Slurm or Kubernetes has its name there, and no command.
+    watched: bool  # Slurm alone decides when the job starts and stops.
     image: str | None
     folder: str | None  # The job's copy of its snapshot is here. An array's path has %j for a task's id.
     first_job: int | None  # A resubmitted job uses the checkpoint folder of this job.

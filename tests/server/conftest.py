@@ -32,6 +32,8 @@ class FakeClock:
 class FakeExecutor:
     """Like a real one, it remembers its attempts across restarts and answers every call with how they are."""
 
+    engine = None
+
     def __init__(self, clock):
         self.clock = clock
         self.nodes = [NodeSeen("host", "default", tuple("ABCD"), 8, 1 << 30)]
@@ -94,10 +96,13 @@ class Rig:
         tree = parse_config("budgets: {a: {share: 1}, b: {share: 1}}", "test").budgets
         self.do(lambda lab: budgets.change(lab.budgets, self.admin, Apply(tree), ""))
 
+    def engines(self):
+        return sqlite.engines(self.path)
+
     def restart(self):
         if self.store:
             self.store.close()
-        self.store = FlakyStore(*sqlite.engines(self.path))
+        self.store = FlakyStore(*self.engines())
         self.controller = Controller(self.store, self.executor, self.policy, self.clock)
         self.settle()
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
+from typing import Any
 
 from fairgpu.api import rate_limits
 from fairgpu.api.bridge import Bridge, as_is
@@ -10,7 +11,7 @@ from fairgpu.controller import jobs
 from fairgpu.controller.lab import Lab, LabView
 from fairgpu.controller.reported import commands
 from fairgpu.core.model import Job
-from fairgpu.errors import NotFound
+from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import Engine
 from fairgpu.state.callers import Caller
 
@@ -19,7 +20,7 @@ POLL = 0.1
 
 
 async def known(server: Bridge, label: str) -> int:
-    """Return a job's id. People ask about a job as soon as they have submitted it, which may be before we hear of it."""
+    """Return a job's id. People may ask about a job that they have just submitted, before we hear of it."""
 
     def look(lab: LabView) -> int:
         lab.jobs.find(id := lab.jobs.resolve(label))
@@ -33,6 +34,13 @@ async def known(server: Bridge, label: str) -> int:
             if server.closing or monotonic() >= deadline:
                 raise
         await asyncio.sleep(POLL)
+
+
+async def submitted(server: Bridge, number: int) -> int:
+    try:
+        return await known(server, str(number))
+    except NotFound:
+        raise Unavailable(f"job {number} was submitted, but is slow to appear here: see `fairgpu queue`") from None
 
 
 async def of(server: Bridge, id: int) -> Engine | None:
@@ -74,7 +82,9 @@ async def hold(server: Bridge, engine: Engine, caller: Caller, id: int, held: bo
     await _until(server, order.jobs, lambda job: job.held == held)
 
 
-async def update(server: Bridge, engine: Engine, caller: Caller, id: int, options: Mapping[str, int | str | None]) -> None:
+async def update(
+    server: Bridge, engine: Engine, caller: Caller, id: int, options: Mapping[str, int | str | None]
+) -> None:
     def check(lab: LabView) -> tuple[commands.Order, dict[int, object]]:
         order = commands.update(lab.jobs, caller, id, options)
         return order, {each: lab.jobs[each].job.request for each in order.jobs}
@@ -85,7 +95,7 @@ async def update(server: Bridge, engine: Engine, caller: Caller, id: int, option
     await _until(server, order.jobs, lambda job: job.request != before[job.id])
 
 
-async def _note(server: Bridge, kind: str, ids: Sequence[int], **details: object) -> None:
+async def _note(server: Bridge, kind: str, ids: Sequence[int], **details: Any) -> None:
     def note(lab: Lab) -> None:
         for id in ids:
             lab.writes.note(kind, id, **details)

@@ -41,7 +41,9 @@ def _merged(standing: BudgetTree, old: dict[str, Budget], new: dict[str, Budget]
         elif path not in standing and (not account.parent or not ours.get(account.parent, _GONE).archived):
             ours[path] = account
     for path in sorted(old.keys() - new.keys(), reverse=True):
-        has_parts = any(not other.archived and other.path != path and within(other.path, path) for other in ours.values())
+        has_parts = any(
+            not other.archived and other.path != path and within(other.path, path) for other in ours.values()
+        )
         if path in ours and not has_parts:
             ours[path] = replace(ours[path], archived=True)
     return BudgetTree(ours.values())

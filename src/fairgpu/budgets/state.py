@@ -111,7 +111,9 @@ class Budgets(BudgetsView):
     def backdate(self, to: int) -> None:
         """Have reports take the first tree to have been in force since then."""
         first = select(func.min(budget_trees.c.version)).correlate(None).scalar_subquery()
-        self.writes.add([(budget_trees.update().where(budget_trees.c.version == first, budget_trees.c.at > to), [{"at": to}])])
+        self.writes.add(
+            [(budget_trees.update().where(budget_trees.c.version == first, budget_trees.c.at > to), [{"at": to}])]
+        )
 
     def save_grant(self, grant: Grant) -> None:
         self._last_grant_id = max(self._last_grant_id, grant.id)

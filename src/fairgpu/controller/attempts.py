@@ -7,6 +7,7 @@ from fairgpu.core.explaining.reasons import stop_cause
 from fairgpu.core.model import Attempt, Change, Event, Outcome, Phase
 from fairgpu.executors.base import (
     AttemptId,
+    Declined,
     Ended,
     Executor,
     Launch,
@@ -43,9 +44,16 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             record.stalled = sentence(seen.message)
         case Running() if attempt.staying:
             record.stalled = None
-            if seen.just_launched and (at := jobs.scheduler.now - _ago(seen)) > attempt.start + SLOW_LAUNCH:
+            if seen.held and attempt.phase is Phase.STARTING:  # The engine's own account of the run counts.
+                jobs.scheduler.allocate(attempt, seen.held)
+                jobs.scheduler.postpone(attempt, max(jobs.scheduler.now - _ago(seen), attempt.start))
+            elif seen.just_launched and (at := jobs.scheduler.now - _ago(seen)) > attempt.start + SLOW_LAUNCH:
                 jobs.scheduler.postpone(attempt, at)
             jobs.scheduler.running(attempt, _ago(seen))
+        case Declined() if attempt.running_since is None:
+            record.stalled = None
+            del record.details[attempt.number]
+            jobs.scheduler.decline(attempt, sentence(seen.message) or "")
         case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
             details.save_stamp = seen.stamp
             jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
@@ -60,9 +68,13 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             record.stalled = None
             if not seen.launched:
                 seen = replace(seen, age=(jobs.scheduler.now - attempt.start) / SECOND)
-            if seen.noticed and attempt.staying and seen.exit_code is not None:
+                if attempt.job.reported:  # The run that these stood for is still to come.
+                    details.handles = None
+            if seen.noticed and attempt.staying and seen.exit_code is not None and not attempt.job.reported:
                 seen = _stopped_unasked(jobs, attempt, seen)
-            jobs.scheduler.ended(attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue)
+            jobs.scheduler.ended(
+                attempt, seen.exit_code, seen.noticed, _ago(seen), seen.done, seen.requeue, seen.outcome, seen.fate
+            )
             if seen.peak_memory is not None:
                 details.peak_memory = seen.peak_memory
             if (message := sentence(seen.message)) and not attempt.used_foreign_gpu:
@@ -91,9 +103,9 @@ def _ago(seen: Running | Saved | Ended) -> int:
 
 def instruct(jobs: Jobs, executor: Executor, events: Iterable[Event], writes: Writes) -> None:
     for change, job, attempt in events:
-        if attempt and change is Change.ENDED:
+        if attempt and change in (Change.ENDED, Change.DECLINED):
             executor.forget(AttemptId(job.id, attempt.number))
-        elif attempt and attempt.phase is not Phase.ENDED and change in (Change.START, Change.STOP):
+        elif attempt and attempt is job.attempt and change in (Change.START, Change.ADOPTED, Change.STOP):
             _reconcile(jobs, executor, attempt, writes)
     for attempt in writes.prepared:
         if attempt.staying:

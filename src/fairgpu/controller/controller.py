@@ -24,15 +24,16 @@ from typing import Any, NamedTuple, TypeVar
 from fairgpu.budgets.changes import follow_grants
 from fairgpu.controller import attempts
 from fairgpu.controller.inventory import Inventory
-from fairgpu.controller.jobs import reported
 from fairgpu.controller.lab import Lab, LabView, load
 from fairgpu.controller.metrics import StepMetrics
+from fairgpu.controller.reported.backlog import Heard
+from fairgpu.controller.reported.step import Reported
 from fairgpu.controller.webhooks.outbox import Outbox
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
-from fairgpu.executors.base import AttemptId, Ended, Executor, Observation, OfAttempt, OfCluster, OfJob
+from fairgpu.executors.base import AttemptId, Declined, Ended, Executor, Observation, OfAttempt, OfCluster, OfJob
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.settings import Settings
 from fairgpu.health.step import Health
@@ -47,6 +48,7 @@ R = TypeVar("R")
 log = logging.getLogger("fairgpu")
 
 MAX_BATCH = 1000
+MAX_HISTORY = 5000  # An executor is slowed down while more reports than this wait.
 RETRY_AFTER = SECOND
 STARTUP_DELAY = SECOND // 4
 LONGEST_SLEEP = MINUTE  # A timer may be too far off to wait for, and waiting pauses while the machine is suspended.
@@ -80,10 +82,9 @@ class Controller:
         self.on_exit: Callable[[], None] = lambda: None
         self.failure: FairgpuError | None = None  # This is why the thread gave up.
         self.lab, self.commits = load(store, policy, clock.now())
-        self._inbox: SimpleQueue[Task | Observation | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Task | Heard | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
-        # Jobs that the executor reported are kept until a step commits, since a resync does not repeat them.
-        self._reported: list[OfJob] = []
+        self._reported = executor.engine and Reported(executor.engine, self.lab)
         self.step_metrics = StepMetrics()
         self.health = health or Health(Settings(), Path(), store.must_lead)
         self.outsiders = Outsiders(self.health.crashes)
@@ -100,8 +101,10 @@ class Controller:
         self.health.wake = lambda: self.read(lambda _: None)
         self.webhooks = Outbox(self.health.settings.webhook, store.last_message_id(), self.health.wake)
         self.health.notify = self.webhooks.notify
-        executor.open(self._inbox.put)
+        executor.open(self._hear if self._reported else self._inbox.put)
         attempts.resync(self.lab.jobs, executor)
+        if self._reported:
+            self._reported.expect()
 
     # Other threads call these.
 
@@ -129,6 +132,19 @@ class Controller:
         """Finish the step under way. Jobs keep running."""
         self._inbox.put(None)
         self._thread.join()
+
+    def _hear(self, seen: Observation) -> None:
+        """A report of a job may wait for many steps, so note the time from which its ages count."""
+        if not (self._reported and isinstance(seen, OfJob)):
+            self._inbox.put(seen)
+            return
+        self._inbox.put(heard := self._reported.hear(seen, self.clock.now()))
+        if (
+            heard.is_history
+            and self._inbox.qsize() + len(self._reported.backlog) > MAX_HISTORY
+            and self._thread.is_alive()
+        ):
+            time.sleep(0.001)  # This bounds the memory, and unlike blocking it cannot deadlock.
 
     def _post(self, task: Task) -> Future[Any]:
         self._inbox.put(task)
@@ -165,14 +181,15 @@ class Controller:
 
     def _sleep_time(self) -> float:
         lab = self.lab
-        timers = filter(None, (lab.scheduler.wake_at(), self.health.wake_at(lab.repairs), lab.budgets.wake_at()))
-        wake_at = self._resync_at or min(timers, default=None)
+        timers = [lab.scheduler.wake_at(), self.health.wake_at(lab.repairs), lab.budgets.wake_at()]
+        timers.append(self._reported.wake_at() if self._reported else None)
+        wake_at = self._resync_at or min(filter(None, timers), default=None)
         sleep = LONGEST_SLEEP if wake_at is None else wake_at - self.clock.now()
         return min(max(sleep, 0), LONGEST_SLEEP) / SECOND
 
     def step(self, timeout: float = 0) -> bool:
         """Wait up to `timeout` seconds for something to do, and do it. Returns False when told to stop."""
-        inputs: list[Task | Observation | None] = []
+        inputs: list[Task | Heard | Observation | None] = []
         try:
             inputs.append(self._inbox.get(timeout=timeout))
             # Only a task ends a batch, so that a listing of nodes is never split.
@@ -181,17 +198,20 @@ class Controller:
         except Empty:
             pass
         tasks = [task for task in inputs if isinstance(task, Task) and task.future.set_running_or_notify_cancel()]
+        if self._reported:
+            self._reported.backlog.add(item for item in inputs if isinstance(item, Heard))
         try:
             with self.step_metrics.step():
-                self._advance(tasks, [item for item in inputs if item and not isinstance(item, Task)])
+                self._advance(tasks, [item for item in inputs if item and not isinstance(item, Task | Heard)])
         except Exception as error:
-            self._maybe_ended.update(item.id for item in inputs if isinstance(item, Ended))
+            self._maybe_ended.update(item.id for item in inputs if isinstance(item, Ended | Declined))
+            if self._reported:
+                self._reported.failed(error)
             self._recover(error, tasks)
         return None not in inputs
 
     def _advance(self, tasks: list[Task], observations: list[Observation]) -> None:
         self._inventory.observe(o for o in observations if isinstance(o, OfCluster))
-        self._reported += [o for o in observations if isinstance(o, OfJob)]
         self.health.observe(observations)
         self.outsiders.observe(observations)
         self.store.must_lead()
@@ -213,7 +233,8 @@ class Controller:
                 task.future.set_exception(refusal)
         lab.windows.expire()
         self._inventory.apply(lab.nodes, lab.repairs)
-        refused = reported.observe(lab.jobs, lab.tokens, self._reported)
+        if self._reported:
+            self._reported.decide(o.id.job for o in observations if isinstance(o, Ended | Declined))
         self.outsiders.decide(lab.jobs, lab.nodes)
         self.health.decide(lab.repairs)
         if repairs := list(lab.repairs.changed.values()):
@@ -229,14 +250,15 @@ class Controller:
             if self._last_error:
                 self._last_error = None
                 log.info("steps succeed again")
-        self._reported = []
+        if self._reported:
+            self._reported.committed()
         self._reply(tasks)
 
-        for seen, reason in refused:
-            seen.refuse(reason)
         attempts.instruct(lab.jobs, self.executor, events, writes)
         self.health.act(lab.repairs, writes)
         self._announce()
+        if self._reported:
+            self._reported.act(writes, (repair.node for repair in repairs))
         self.on_step(lab.scheduler, events, writes)
         if writes.jobs:
             self.on_change(writes.jobs.keys() | {id for id, array in writes.arrays.items() if array.ended})
@@ -302,4 +324,6 @@ class Controller:
         self._in_doubt = False
         if self._unannounced and self._unannounced.commit > self.commits:
             self._unannounced = None
-        self.on_change(range(self.lab.jobs.last_id + 1))
+        if self._reported:
+            self._reported.loaded(self.lab)
+        self.on_change(range(2**63))

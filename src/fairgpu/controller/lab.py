@@ -64,6 +64,8 @@ class Lab(LabView):
         # Budgets come last, so that a move also renames the rows that this step writes.
         for feature in (self.repairs, self.activities, self.budgets):
             self.writes.add(feature.take_statements())
+        if past := self.writes.past:
+            events = [event for event in events if event.job.id not in past]
         return events, self.writes.take()
 
 

@@ -78,8 +78,8 @@ def could_fit(request: Request, pool: Pool) -> bool:
 def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:
     checked = set()
     for job in jobs:
-        if job.watched or job.barred is not None or (job.reported and job.attempt):
-            continue  # These need not have been admitted.
+        if job.reported:
+            continue  # Its engine may drop its account at any time. The job is then barred before the next plan.
         if (case := (job.request.budget, job.request.centigpus)) in checked:
             continue
         checked.add(case)

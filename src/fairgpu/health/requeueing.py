@@ -43,9 +43,10 @@ class Crashes:
                 for node in attempt.slots:
                     self.failures.completed(node, now)
             elif attempt.outcome is Outcome.FAILED and not attempt.used_foreign_gpu:
-                self._recent.append(_crash(jobs, attempt, writes))
+                if not job.reported:  # Only its engine may queue it again.
+                    self._recent.append(_crash(jobs, attempt, writes))
                 node, *others = attempt.slots
-                command = hash(writes.jobs[job.id].payload.command)
+                command = hash(writes.jobs[job.id].payload.command or writes.jobs[job.id].name)
                 if not others and (fault := self.failures.failed(node, now, job.request.user, command)):
                     yield fault
 

@@ -12,6 +12,7 @@ from fairgpu.core.model import Attempt, Change, Event, FailedDependency, Job, St
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
+from fairgpu.executors.base import Spelling
 from fairgpu.spec import Payload
 from fairgpu.state import ReadOnly
 from fairgpu.state.nodes import NodesView
@@ -31,6 +32,7 @@ class JobsView(ReadOnly[int, JobRecord]):
         self._store, self._last_id, self.scheduler = store, last_id, scheduler
         self._arrays: dict[int, Array] = {}
         self._per_user = Counter[str]()
+        self.spelling = Spelling()  # The engine of the reported jobs supplies this.
         self._reported: dict[tuple[str, str], JobRecord] = {}
         self.reported: Final[Mapping[tuple[str, str], JobRecord]] = self._reported  # The keys are users and references.
         self.arrays: Final[Mapping[int, Array]] = self._arrays
@@ -50,6 +52,9 @@ class JobsView(ReadOnly[int, JobRecord]):
         if found is None:
             raise NotFound(f"there is no job {id}. `fairgpu queue` lists the jobs")
         return found
+
+    def label(self, id: int) -> str:
+        return found.label if isinstance(found := self.find(id), Array) else found.job.label
 
     def record(self, job_id: int) -> JobRecord:
         if isinstance(found := self.find(job_id), Array):
@@ -149,7 +154,9 @@ class Jobs(JobsView):
             if id < FAR_IDS or not record.job.reported:
                 self._last_id = max(self._last_id, id)
             if record.payload.reference is not None:
-                self._reported[record.job.request.user, record.payload.reference] = record
+                key = record.job.request.user, record.payload.reference
+                if key not in self._reported or self._reported[key].job.ended is not None:
+                    self._reported[key] = record
 
     def take_far_ids(self, count: int = 1) -> int:
         """Return the first of so many new ids in a row, which Slurm cannot reach."""
@@ -172,6 +179,8 @@ class Jobs(JobsView):
         writes, self.keys_in_step = self.writes, {}
         for event in events:
             self._write(event)
+        if writes.past:
+            writes.notes = [note for note in writes.notes if note.job not in writes.past]
         writes.surcharges = self.scheduler.take_surcharges()
         writes.forget_until = self.scheduler.now - self.scheduler.policy.memory
         for id, record in writes.jobs.items():

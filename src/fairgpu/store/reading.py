@@ -137,7 +137,7 @@ class Reader:
     def task_ids(self, array: int) -> dict[int | None, int]:
         """The id of each task, by its index."""
         with direct(self._reader) as db:
-            return {index: id for index, id in db.rows(_TASK_IDS, of=array)}
+            return {row[0]: row[1] for row in db.rows(_TASK_IDS, of=array)}
 
     def reported(self, references: Sequence[str]) -> list[JobRecord]:
         """Every job that has had one of these references."""

@@ -135,6 +135,7 @@ class Writes:
 
     submissions: dict[int, Submission] = field(default_factory=dict)  # The keys are new jobs and arrays.
     reported: set[int] = field(default_factory=set)  # These jobs and arrays are new too, and an executor reported them.
+    past: set[int] = field(default_factory=set)  # These reported jobs had long ended, so nobody is told of them.
     revised: set[int] = field(default_factory=set)  # Even the constants of these jobs and arrays have changed.
     moved_jobs: dict[int, int] = field(default_factory=dict)  # These two map the old ids of ended ones to new ids.
     moved_arrays: dict[int, int] = field(default_factory=dict)

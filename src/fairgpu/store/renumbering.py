@@ -15,7 +15,9 @@ _MOVE_JOB = [
     *(column.table.update().where(column == _OLD).values({column: _NEW}) for column in _OF_A_JOB),
     jobs.delete().where(jobs.c.id == _OLD),
 ]
-_MOVE_ARRAY = [column.table.update().where(column == _OLD).values({column: _NEW}) for column in (arrays.c.id, jobs.c.array_id)]
+_MOVE_ARRAY = [
+    column.table.update().where(column == _OLD).values({column: _NEW}) for column in (arrays.c.id, jobs.c.array_id)
+]
 
 
 def statements(writes: Writes) -> Statements:

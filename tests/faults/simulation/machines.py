@@ -243,6 +243,8 @@ class Machines:
 class Executor:
     """One server's. Like the real ones, it reports only on attempts that this server has asked about."""
 
+    engine = None
+
     def __init__(self, machines, server, guarantees):
         self.machines, self.server, self.guarantees, self.world = machines, server, guarantees, machines.world
         self.paused = False

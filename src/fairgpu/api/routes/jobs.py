@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
-from fairgpu.api import rate_limits
+from fairgpu.api import engine, rate_limits
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
@@ -34,6 +34,8 @@ LongPoll = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the 
 
 
 async def _resolve(server: Server, id: Annotated[str, Path(pattern=LABEL, description="Or ARRAY_INDEX")]) -> int:
+    if server.controller.executor.engine:
+        return await engine.known(server, id)
     return await server.read(lambda lab: lab.jobs.resolve(id)) if "_" in id else int(id)
 
 
@@ -97,6 +99,9 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
         return reply(await server.read(lambda lab: dry_run(lab.jobs, caller, spec)))
     if spec.payload.snapshot and not spec.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, spec.payload.snapshot)
+    if (theirs := server.controller.executor.engine) and (number := await asyncio.to_thread(theirs.submit, spec, key)):
+        rate_limits.never_refuse()
+        return reply(await server.read(partial(_view, id=await engine.submitted(server, number))), 201)
     is_small = spec.array is None and not spec.after and not spec.origins
     return reply(
         await server.change(lambda lab: jobs.submit(lab.jobs, lab.tokens, caller, spec, key), _view, is_small), 201
@@ -189,6 +194,8 @@ async def show_job(server: Server, caller: Who, id: Id, wait: LongPoll = 0) -> R
 @router.post("/{id}/cancel", response_model=wire.Job)
 async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
     """A running job gets its notice and grace. A job that has ended is left as it is."""
+    if await engine.cancel(server, caller, [id]):
+        return reply(await server.read(partial(_view, id=id)))
     return reply(await server.change(lambda lab: jobs.cancel(lab.jobs, caller, id), lambda lab, _: _view(lab, id)))
 
 
@@ -196,16 +203,22 @@ async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
 async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response:
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
     controller = server.controller
+    if controller.executor.engine and body.ids:
+        await engine.known(server, str(body.ids[-1]))
     ids = await server.read(lambda lab: list(dict.fromkeys(lab.jobs.resolve_all([str(id) for id in body.ids]))))
     # Ended jobs are read off the controller's thread, or a long list of them would hold up scheduling.
-    old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id <= lab.jobs.last_id])
+    old = await server.read(lambda lab: [id for id in ids if id not in lab.jobs and id not in lab.jobs.arrays])
     ended = await asyncio.to_thread(lambda: {id: record for id in old if (record := controller.store.job(id))})
     for record in ended.values():
         caller.must_own(record, "cancel it")
-    rest = [id for id in ids if id not in ended]
+    passed_on = await engine.cancel(server, caller, [id for id in ids if id not in ended])
+    rest = [id for id in ids if id not in ended and id not in passed_on]
     shown = await server.change(
         lambda lab: jobs.cancel(lab.jobs, caller, *rest),
-        lambda lab, targets: {id: job_views.view(lab.jobs, target) for id, target in targets.items()},
+        lambda lab, targets: (
+            {id: job_views.view(lab.jobs, target) for id, target in targets.items()}
+            | {id: _view(lab, id) for id in passed_on}
+        ),
     )
     shown |= {id: job_views.stored_view(record, controller.policy) for id, record in ended.items()}
     return reply([shown[id] for id in ids])
@@ -214,19 +227,29 @@ async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response
 @router.post("/{id}/hold", response_model=wire.Job)
 async def hold_job(server: Server, caller: Who, id: Id) -> Response:
     """It starts no attempt until it is released. A running attempt is not stopped."""
-    return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, True), _view))
+    return await _hold(server, caller, id, True)
 
 
 @router.post("/{id}/release", response_model=wire.Job)
 async def release_job(request: Request, server: Server, caller: Who, id: Id) -> Response:
     await _check_may_start(request, caller, id)
-    return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, False), _view))
+    return await _hold(server, caller, id, False)
+
+
+async def _hold(server: Bridge, caller: Caller, id: int, held: bool) -> Response:
+    if theirs := await engine.of(server, id):
+        await engine.hold(server, theirs, caller, id, held)
+        return reply(await server.read(partial(_view, id=id)))
+    return reply(await server.change(lambda lab: jobs.hold(lab.jobs, caller, id, held), _view))
 
 
 @router.patch("/{id}", response_model=wire.Job)
 async def update_job(request: Request, server: Server, caller: Who, id: Id, body: UpdateBody) -> Response:
     """Change a queued job, or an array's queued tasks. Past attempts stay charged as they were."""
     await _check_may_start(request, caller, id)
+    if theirs := await engine.of(server, id):
+        await engine.update(server, theirs, caller, id, dict(body))
+        return reply(await server.read(partial(_view, id=id)))
     return reply(await server.change(lambda lab: jobs.update(lab.jobs, caller, id, **dict(body)), _view))
 
 

@@ -17,7 +17,7 @@ from fairgpu.slurm.accounts import find_budget
 from fairgpu.slurm.directives import Directive, Header, settle, spell_out
 from fairgpu.slurm.notation import KILL_WAIT
 from fairgpu.slurm.resources import Shape, Size
-from fairgpu.text import OWN_JOBS, valid_name
+from fairgpu.text import valid_name
 
 if TYPE_CHECKING:
     from fairgpu.client import Client

@@ -4,7 +4,6 @@ submitting.py    checks a submission, and queues it
 dependencies.py  works out what its --after options wait for
 dry_run.py       tells what would become of a submission
 resubmitting.py  finds what an ended job asked for, and whose folders its successor gets
-reported.py      queues the jobs that an executor reports, which were born in Slurm or Kubernetes
 changing.py      cancels, holds, releases and updates
 job_views.py     a job as the API shows it, with reasons.py for the line that says why it waits or was stopped
 why.py           the long answer of `fairgpu why`, which ends with advice.py

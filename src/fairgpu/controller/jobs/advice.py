@@ -10,6 +10,8 @@ from fairgpu.core.model import Job, NodeState
 from fairgpu.core.planning import debug_lane
 from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.wait_reasons import Wait
+from fairgpu.executors.base import Spelling
+from fairgpu.slurm.accounts import account_of
 from fairgpu.spec import Request
 from fairgpu.units import AT_NOTICE, format_duration
 
@@ -20,12 +22,16 @@ def advice(lab: LabView, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
     line = pool.queue.line_of.get(job)
+    spelling = lab.jobs.spelling if job.reported else Spelling()
     if job.held_for_overruns:
         yield (
             f"If it can save and resume, `fairgpu update {job.label} --saves notice`, or a span such as 1h, says so. "
             "Released as it is, it may lose all its work again."
         )
-    if job.held:
+    if job.held and not job.held_for_overruns and (release := spelling.commands.get("release")):
+        if not job.barred:
+            yield f"`{release.format(lab.jobs[job.id].payload.reference)}` lets it go."
+    elif job.held:
         whole = "" if job.array is None else f", and `fairgpu release {job.array}` its whole array"
         yield f"`fairgpu release {job.label}` lets it go{whole}."
     elif line and line.wait is Wait.NO_NODES:
@@ -40,18 +46,20 @@ def advice(lab: LabView, job: Job) -> Iterator[str]:
             hasty = other.min_runtime < asked.min_runtime and other.min_runtime <= scheduler.policy.debug_runtime
             risky = hasty and job.saves != AT_NOTICE and scheduler.policy.unsaved_limit
             risk = " A stop might then not wait for it to save." if risky else ""
-            yield f"With {_option(asked, other)} it could start now.{risk}"
+            yield f"With {_option(asked, other, spelling, job.reported)} it could start now.{risk}"
         if line in pool.queue.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):
             yield f"It cannot use the debug lane for now: {refusal}."
 
 
-def _option(asked: Request, other: Request) -> str:
+def _option(asked: Request, other: Request, spelling: Spelling, by_account: bool) -> str:
+    spell = spelling.option
     if other.min_runtime != asked.min_runtime:
-        return f"--min-runtime {format_duration(other.min_runtime)}" if other.min_runtime else "--spare"
+        return spell("--min-runtime", format_duration(other.min_runtime)) if other.min_runtime else spell("--spare")
     if other.budget != asked.budget:
-        return f"--budget {other.budget}"
+        return spell("--budget", account_of(other.budget) if by_account else other.budget)
     if other.saves != asked.saves:
-        return "--saves notice, if that is true of it,"
+        return f"{spell('--saves', 'notice')}, if that is true of it,"
     if other.priority != asked.priority:
-        return f"--priority {other.priority}"
-    return f"--nodes {other.nodes} --gpus {other.each.gpus}" if asked.nodes > 1 else f"--gpus {other.each.gpus}"
+        return spell("--priority", other.priority)
+    gpus = spell("--gpus", other.each.gpus)
+    return f"{spell('--nodes', other.nodes)} {gpus}" if asked.nodes > 1 else gpus

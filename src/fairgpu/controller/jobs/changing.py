@@ -1,11 +1,14 @@
 """Changing a job, or all of an array, after it was submitted."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from fairgpu.controller.jobs.submitting import choose_budget
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
+from fairgpu.spec import Request
 from fairgpu.state.callers import Caller
 from fairgpu.state.jobs import Jobs, JobsView
 from fairgpu.store.records import JobRecord
@@ -46,44 +49,50 @@ def hold(jobs: Jobs, caller: Caller, id: int, held: bool) -> int:
     return id
 
 
-def update(
-    jobs: Jobs,
-    caller: Caller,
-    id: int,
-    priority: int | None = None,
-    budget: str | None = None,
-    min_runtime: int | None = None,
-    saves: str | None = None,
-) -> int:
+def update(jobs: Jobs, caller: Caller, id: int, **options: Any) -> int:
     """Change the options of a queued job. For an array, change all the tasks that are queued now, or none."""
-    unfinished = _owned(jobs, caller, id, "update it")
-    if priority is None and budget is None and min_runtime is None and saves is None:
+    given = {name: value for name, value in options.items() if value is not None}
+    batch = updatable(jobs, id, _owned(jobs, caller, id, "update it"), given)
+    revised = {old: revise(jobs, caller, old, **given) for old in {job.request for job in batch}}
+    jobs.writes.note("job updated", id, by=caller.name, **given)
+    for job in batch:
+        jobs.scheduler.update(job, revised[job.request])
+    return id
+
+
+def updatable(jobs: JobsView, id: int, unfinished: list[Job], options: Collection[str]) -> list[Job]:
+    if not options:
         raise BadInput("say what to change: --priority, --budget, --min-runtime or --saves")
     if not (batch := [job for job in unfinished if not job.attempt]):
         state = "holds its GPUs already" if unfinished else "has ended"
         raise Conflict(
-            f"job {id} {state}, and only what is queued can be updated. Submit it again with the new options"
+            f"job {jobs.label(id)} {state}, and only what is queued can be updated. Submit it again with new options"
         )
-    if saves is not None and jobs[batch[0].id].payload.terminal:
+    if "saves" in options and jobs[batch[0].id].payload.terminal:
         raise BadInput(f"job {id} runs on a terminal, and so counts as saving at the notice: leave out --saves")
-    revised = {}
-    for old in {job.request for job in batch}:
-        new = revised[old] = replace(
-            old,
-            priority=old.priority if priority is None else priority,
-            budget=old.budget if budget is None else budget,
-            min_runtime=old.min_runtime if min_runtime is None else min_runtime,
-            saves=old.saves if saves is None else parse_saves(saves),
-        )
-        if budget is not None or min_runtime is not None:
-            choose_budget(jobs.scheduler.tree, caller, new.budget)
-            jobs.scheduler.check(new)
-    jobs.writes.note(
-        "job updated", id, by=caller.name, priority=priority, budget=budget, min_runtime=min_runtime, saves=saves
+    return batch
+
+
+def revise(
+    jobs: JobsView,
+    caller: Caller,
+    old: Request,
+    priority: int | None = None,
+    budget: str | None = None,
+    min_runtime: int | None = None,
+    saves: str | None = None,
+) -> Request:
+    new = replace(
+        old,
+        priority=old.priority if priority is None else priority,
+        budget=old.budget if budget is None else budget,
+        min_runtime=old.min_runtime if min_runtime is None else min_runtime,
+        saves=old.saves if saves is None else parse_saves(saves),
     )
-    for job in batch:
-        jobs.scheduler.update(job, revised[job.request])
-    return id
+    if budget is not None or min_runtime is not None:
+        choose_budget(jobs.scheduler.tree, caller, new.budget)
+        jobs.scheduler.check(new)
+    return new
 
 
 def _owned(jobs: JobsView, caller: Caller, id: int, to: str) -> list[Job]:

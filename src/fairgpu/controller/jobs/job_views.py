@@ -10,7 +10,7 @@ from fairgpu import wire
 from fairgpu.controller.jobs import reasons
 from fairgpu.core import unsaved
 from fairgpu.core.eligibility import Array
-from fairgpu.core.explaining.forecast import Forecast
+from fairgpu.core.explaining.forecast import Expected, Forecast
 from fairgpu.core.model import Attempt, Job, State
 from fairgpu.core.policy import Policy
 from fairgpu.slurm import array_indices
@@ -122,6 +122,11 @@ def views(jobs: JobsView, batch: Iterable[Job], fold: bool = False) -> list[wire
 
 
 def expected_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None) -> wire.ExpectedStart | None:
+    best = best_start(jobs, job, forecasts)
+    return wire.ExpectedStart(at=iso(best.at), firm=best.firm) if best else None
+
+
+def best_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None) -> Expected | None:
     """The start that a reservation promises, or else the earliest estimate from any of the job's pools."""
     scheduler, forecasts = jobs.scheduler, {} if forecasts is None else forecasts
     if job.state is not State.QUEUED or scheduler.paused is not None:
@@ -131,8 +136,7 @@ def expected_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None)
         if (pool := each.request.pool) not in forecasts:
             forecasts[pool] = Forecast(scheduler.pools[pool], scheduler.now)
         found.append(forecasts[pool].start(each))
-    best = min(filter(None, found), key=lambda expected: (not expected.firm, expected.at), default=None)
-    return wire.ExpectedStart(at=iso(best.at), firm=best.firm) if best else None
+    return min(filter(None, found), key=lambda expected: (not expected.firm, expected.at), default=None)
 
 
 def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
@@ -162,6 +166,7 @@ def stored_view(record: JobRecord, policy: Policy) -> wire.Job:
         retries=request.retries,
         command=list(record.payload.command),
         reference=record.payload.reference,
+        watched=job.watched,
         image=record.payload.image,
         folder=_fill_id(record.payload.folder, record.first_job or job.id),
         first_job=record.first_job,

@@ -40,7 +40,7 @@ def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
 
 def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str | None) -> int:
     """Queue a job or an array and return its id. A repeated idempotency key returns the earlier id instead."""
-    if key and (earlier := job_with_key(jobs, caller.name, key)):
+    if key and (earlier := jobs.keys_in_step.get((caller.name, key)) or jobs.with_key(caller.name, key)):
         return earlier
     array, records = draft(jobs, caller, spec)
     id, request, payload = jobs.last_id + 1, records[0].job.request, spec.payload
@@ -61,10 +61,6 @@ def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str |
     return id
 
 
-def job_with_key(jobs: Jobs, user: str, key: str) -> int | None:
-    return jobs.keys_in_step.get((user, key)) or jobs.with_key(user, key)
-
-
 def _needs_token(spec: JobSpec) -> bool:
     """A workspace, which is a shell without GPUs, needs a token if it was told the server's URL and given none."""
     is_workspace = spec.payload.terminal and not spec.request.centigpus and spec.array is None
@@ -73,7 +69,8 @@ def _needs_token(spec: JobSpec) -> bool:
 
 def draft(jobs: JobsView, caller: Caller, spec: JobSpec) -> tuple[Array | None, list[JobRecord]]:
     """Check a submission and return the jobs that it would make, without changing anything."""
-    request, id, now = _request(jobs, caller, spec), jobs.last_id + 1, jobs.scheduler.now
+    budget = choose_budget(jobs.scheduler.tree, caller, spec.request.budget or None)
+    request, id, now = fill_in(jobs, spec, caller.name, budget), jobs.last_id + 1, jobs.scheduler.now
     jobs.scheduler.check(request)
     array, batch = None, [Job(id, request, now, now, held=spec.hold)]
     if spec.array is not None:
@@ -102,15 +99,14 @@ def _hand_over(jobs: JobsView, records: list[JobRecord], origins: Mapping[int | 
             record.first_job, record.earlier_attempts = origin
 
 
-def _request(jobs: JobsView, caller: Caller, spec: JobSpec) -> Request:
+def fill_in(jobs: JobsView, spec: JobSpec, user: str, budget: str) -> Request:
     """Make the choices that the submission leaves to the server."""
     asked, policy = spec.request, jobs.scheduler.policy
-    budget = choose_budget(jobs.scheduler.tree, caller, asked.budget or None)
     pools = tuple(dict.fromkeys(name.strip() for name in (asked.pool or _pool(jobs, asked)).split(",")))
     return replace(
         asked,
         budget=budget,
-        user=caller.name,
+        user=user,
         pool=pools[0],
         pools=pools if len(pools) > 1 else (),
         min_runtime=_min_runtime(policy, asked, spec.debug),
@@ -119,7 +115,7 @@ def _request(jobs: JobsView, caller: Caller, spec: JobSpec) -> Request:
     )
 
 
-def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
+def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None, option: str = "--budget") -> str:
     if asked is not None and (tree.names(asked, caller.name) or tree.is_open(asked) or caller.admin):
         return asked
     leaves = [leaf.path for leaf in tree.leaves()]
@@ -131,7 +127,7 @@ def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None) -> str:
     if asked is not None:
         raise Forbidden(f"{caller.name} is not a member of {asked!r}: ask its manager, or use {choices}")
     if len(usable) > 1:
-        raise BadInput(f"say who pays with --budget: {choices}")
+        raise BadInput(f"say who pays with {option}: {choices}")
     return usable[0]
 
 

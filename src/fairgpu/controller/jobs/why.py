@@ -41,12 +41,14 @@ def _of_array(lab: LabView, array: Array) -> wire.Why:
 def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
     scheduler, job = lab.scheduler, record.job
     details = [_past(lab.jobs, record, attempt) for attempt in record.attempts[-SHOWN:] if attempt.phase is Phase.ENDED]
-    details += _saving(record, scheduler.now)
+    details += [] if job.watched else _saving(record, scheduler.now)
     ahead: list[Job] = []
     place = 0
-    if job.state is State.QUEUED and job.ineligible:
+    if job.watched and job.ended is None:
+        details.append(f"fairgpu only watches this job: {lab.jobs.spelling.name} decides when it starts and stops.")
+    elif job.state is State.QUEUED and job.ineligible:
         details += _why_ineligible(lab.jobs, job)
-    elif job.state is State.QUEUED:
+    elif job.state is State.QUEUED and not job.unplanned:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
         ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
@@ -96,6 +98,8 @@ def _going_well(job: Job, scheduler: SchedulerView) -> str:
     policy, now = scheduler.policy, scheduler.now
     if job.attempt is None:
         return "it completed"
+    if job.watched:
+        return "it is running"
     if not job.attempt.centigpus:
         return (
             "it has no GPUs, so it stays unless other work needs its CPUs or memory, "
@@ -133,7 +137,9 @@ def _past(jobs: JobsView, record: JobRecord, attempt: Attempt) -> str:
     lost = f" That destroyed {format_duration(attempt.lost)} of work." if attempt.lost else ""
     if attempt.displaced_by is None:
         return f"{sentence}.{lost}"
-    other = jobs.record(attempt.displaced_by).job.request
+    if (found := jobs.records([attempt.displaced_by]).get(attempt.displaced_by)) is None:  # It has a new id.
+        return f"{sentence}.{lost}"
+    other = found.job.request
     if attempt.outcome is Outcome.COMPLETED:
         return f"{sentence} in its grace, after a notice to make room for job {attempt.displaced_by_label}."
     if not attempt.min_runtime:

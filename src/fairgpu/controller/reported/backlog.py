@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fairgpu.executors.base import HistorySeen, JobSeen, OfJob
@@ -35,9 +36,10 @@ class Backlog:
     def __len__(self) -> int:
         return len(self._news) + len(self._history)
 
-    def add(self, heard: Heard) -> None:
-        if not self._poisoned or _gist(heard.seen) not in self._poisoned:
-            (self._history if heard.is_history else self._news).append(heard)
+    def add(self, reports: Iterable[Heard]) -> None:
+        for heard in reports:
+            if not self._poisoned or _gist(heard.seen) not in self._poisoned:
+                (self._history if heard.is_history else self._news).append(heard)
 
     def take(self) -> list[Heard]:
         for queue in self._news, self._history:
@@ -56,7 +58,9 @@ class Backlog:
         if by_bug and taken:
             self._limit = max(len(taken) // 2, 1)
             if culprit := culprit or (taken[0] if len(taken) == 1 else None):
-                log.error("a report is ignored, since it fails", extra={"fields": {"report": repr(culprit.seen)[:2000]}})
+                log.error(
+                    "a report is ignored, since it fails", extra={"fields": {"report": repr(culprit.seen)[:2000]}}
+                )
                 self._poisoned.add(_gist(culprit.seen))
                 taken = [heard for heard in taken if heard is not culprit]
         self._return(taken)

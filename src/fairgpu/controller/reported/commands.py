@@ -1,10 +1,9 @@
 """Checks people's commands on reported jobs, and says what to ask of the engine. Nothing changes here."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fairgpu.controller.jobs.changing import cannot_update, revise
-from fairgpu.core.eligibility import Array
+from fairgpu.controller.jobs.changing import revise, updatable
 from fairgpu.core.model import Job
 from fairgpu.errors import Conflict
 from fairgpu.slurm.accounts import account_of
@@ -41,11 +40,11 @@ def hold(jobs: JobsView, caller: Caller, id: int, held: bool) -> Order:
     return Order(_references(jobs, id, batch), [job.id for job in batch if not job.attempt], by_owner)
 
 
-def update(jobs: JobsView, caller: Caller, id: int, options: Mapping[str, int | str | None]) -> Order:
+def update(jobs: JobsView, caller: Caller, id: int, options: Mapping[str, Any]) -> Order:
     unfinished = _governed(jobs, caller, id, "update")
     given = {name: value for name, value in options.items() if value is not None}
-    batch = cannot_update(jobs, id, unfinished, given)
-    request = revise(jobs, caller, batch[0].request, **given)  # type: ignore[arg-type]
+    batch = updatable(jobs, id, unfinished, given)
+    request = revise(jobs, caller, batch[0].request, **given)
     changes = {name: account_of(request.budget) if name == "budget" else getattr(request, name) for name in given}
     ids = [job.id for job in batch if any(getattr(job.request, name) != getattr(request, name) for name in given)]
     return Order([jobs[job.id].payload.reference or "" for job in batch], ids, changes=changes)
@@ -65,6 +64,6 @@ def _governed(jobs: JobsView, caller: Caller, id: int, verb: str) -> list[Job]:
 
 def _references(jobs: JobsView, id: int, batch: list[Job]) -> list[str]:
     """A whole array goes by its number, which also reaches any tasks that have not been reported yet."""
-    if batch and isinstance(array := jobs.arrays.get(id), Array) and len(batch) == len(array.tasks):
+    if (array := jobs.arrays.get(id)) and len(batch) == len(array.tasks):
         return [str(id)]
     return [jobs[job.id].payload.reference or "" for job in batch]

@@ -6,6 +6,7 @@ Each change costs the engine a call, so the text has no countdown, and an estima
 import time
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 
 from fairgpu.controller.jobs import reasons
 from fairgpu.controller.jobs.job_views import Forecasts, best_start
@@ -15,7 +16,7 @@ from fairgpu.store.records import JobRecord
 from fairgpu.units import MINUTE, SECOND, count
 
 EVERY = SECOND
-AT_ONCE = 100  # Each round looks at so many jobs that have changed, and so many others.
+CHANGED, OTHERS = 500, 100  # Each round looks at so many jobs that have changed, and so many others.
 TOLERANCE = 5 * MINUTE
 
 
@@ -39,11 +40,13 @@ class Comments:
         if now >= self._next:
             self._next = now + EVERY
             if not self._rest:
-                self._rest.extend(id for id in self._told)
-            due = [id for id, _ in zip(self._changed, range(5 * AT_ONCE), strict=False)]
-            for id in due + [self._rest.popleft() for _ in range(min(AT_ONCE, len(self._rest)))]:
+                self._rest.extend(self._told)
+            due = list(islice(self._changed, CHANGED))
+            for id in due + [self._rest.popleft() for _ in range(min(OTHERS, len(self._rest)))]:
                 self._changed.pop(id, None)
-                if id in jobs and _waits_for_us(jobs[id].job) and (text := self._revise(jobs, jobs[id], forecasts)):
+                if id not in jobs or not _waits_for_us(jobs[id].job):
+                    self._told.pop(id, None)
+                elif text := self._revise(jobs, jobs[id], forecasts):
                     news[jobs[id].payload.reference or ""] = text
         self.wake_at = self._next if self._told or self._changed else None
         return news

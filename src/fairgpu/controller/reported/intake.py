@@ -151,13 +151,18 @@ class Intake:
         known = {details.handles for details in record.details.values()}
         runs = [] if job.attempt else [run for run in _closed(seen) if run.handles not in known]
         final = seen.ended and (seen.ended[0], heard.time(seen.ended[1]))
-        is_current = self._jobs.reported.get(key, record) is record or job.ended is None and final is None
+        namesake = self._jobs.reported.get(key, record)
+        is_current = namesake is record or namesake.job.ended is not None
         if job.ended is not None:
             if final is None and not self._is_back(record, heard, seen, runs):
                 final = job.state, job.ended
             elif final and job.state is State.PREEMPTED and final[1] <= job.ended + SLACK:
                 final = job.state, job.ended  # The engine knows only that we cancelled it.
-            if final and not runs and not (seen.requeued and final[0] is not job.state and final[1] > job.ended + SLACK):
+            if (
+                final
+                and not runs
+                and not (seen.requeued and final[0] is not job.state and final[1] > job.ended + SLACK)
+            ):
                 if is_current:
                     self._latest.pop(key, None)
                 return
@@ -179,7 +184,7 @@ class Intake:
         if seen.runs and seen.runs[-1].end is None:
             return bool(new_runs) and new_runs[-1].end is None
         has_run = any(attempt.running_since is not None for attempt in record.attempts)
-        return heard.at > (record.job.ended or 0) and (seen.requeued or not has_run)
+        return heard.at >= (record.job.ended or 0) and (seen.requeued or not has_run)
 
     def _revive(self, record: JobRecord, at: int, seen: JobSeen) -> None:
         job = record.job
@@ -187,7 +192,6 @@ class Intake:
         if job.array is not None and (array := self._jobs.array(job.array)):
             self._jobs.add_array(array)
         job.held, job.barred = self._hindrances(seen)
-        job.request = self.terms.of(seen)[0] if self.terms.fault(job.request) and not job.barred else job.request
         self._scheduler.revive(job, max(self._scheduler.now - at, 0))
 
     def _revise(self, record: JobRecord, seen: JobSeen, was_held: bool = False) -> None:

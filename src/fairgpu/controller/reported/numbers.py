@@ -99,7 +99,8 @@ class Numbers:
         if is_older or (not job.reported and jobs.unfinished(holder)):
             return Place(jobs.take_far_ids())
         self._vacate(holder, job)
-        return None if self.vacating.add(id) is None else None
+        self.vacating.add(id)
+        return None
 
     def _new_array(self, id: int) -> Array:
         self._jobs.writes.reported.add(id)
@@ -133,11 +134,11 @@ class Numbers:
             self._jobs.writes.revised.add(array.id)
 
 
-def give_up(jobs: Jobs, record: JobRecord, ago: int = 0) -> None:
+def give_up(jobs: Jobs, record: JobRecord) -> None:
     """End a job of which its engine no longer knows. Its last attempt is all that shows how it went."""
     job = record.job
     if job.attempt:
         jobs.scheduler.ended(job.attempt, None, outcome=Outcome.LOST, fate=State.FAILED)
     elif job.ended is None:
         last = record.attempts[-1].outcome if record.attempts else Outcome.CANCELLED
-        jobs.scheduler.conclude(job, _FATES.get(last, State.CANCELLED), min(ago, jobs.scheduler.now - job.queued_at))
+        jobs.scheduler.conclude(job, _FATES.get(last, State.CANCELLED))

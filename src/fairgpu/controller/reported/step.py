@@ -7,8 +7,10 @@ from fairgpu.controller.reported.backlog import LONG_AGO, Backlog, Heard
 from fairgpu.controller.reported.comments import Comments
 from fairgpu.controller.reported.intake import Intake
 from fairgpu.core.model import NodeState
+from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Engine, HistorySeen, JobSeen, OfJob
 from fairgpu.store.records import Writes
+from fairgpu.store.store import Deposed
 from fairgpu.units import SECOND
 
 
@@ -51,7 +53,9 @@ class Reported:
     def committed(self) -> None:
         self.backlog.committed(self._put_off)
 
-    def failed(self, by_bug: bool) -> None:
+    def failed(self, error: Exception) -> None:
+        is_bad_row = any(kind.__name__ in ("IntegrityError", "DataError") for kind in type(error.__cause__).__mro__)
+        by_bug = is_bad_row or not isinstance(error, Unavailable | Deposed)
         self.backlog.failed(by_bug, self._intake.under_way)
         self._intake.under_way = None
 

@@ -1,4 +1,4 @@
-"""Works out a reported job's request. Nobody can be refused, so limits are applied, and any other fault bars the job."""
+"""Works out a reported job's request. Nobody can be refused, so caps are applied, and other faults bar the job."""
 
 from dataclasses import replace
 from functools import reduce
@@ -33,7 +33,9 @@ class Terms:
     def of(self, seen: JobSeen) -> tuple[Request, str | None]:
         """The job's request, and a sentence if that could not be granted."""
         spec = seen.spec
-        if (key := (seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked)) not in self._known:
+        if (
+            key := (seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked)
+        ) not in self._known:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             if (payer := (seen.user, spec.request.budget, seen.account_checked)) not in self._budgets:
@@ -78,7 +80,9 @@ class Terms:
         try:
             path = self._find(account)
         except BadInput as error:
-            return as_path(account[:200]), f"{str(error).rstrip('.?')}. Ask a manager for a budget, or use {option}"
+            return as_path(
+                account[:200]
+            ), f"its account has no budget: ask a manager for one, or use {option} ({error})"
         if not self._is_leaf[path]:
             return f"{path}/{OWN_JOBS}", f"budget {path!r} is divided: name one of its parts with {option}"
         if is_checked or tree.names(path, user) or tree.is_open(path):
