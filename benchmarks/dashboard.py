@@ -77,6 +77,7 @@ class Clock:
 
 class StandIn:
     inherits_env = False
+    engine = None
 
     def __init__(self, size: int) -> None:
         self._size = size

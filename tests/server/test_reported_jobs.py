@@ -151,7 +151,7 @@ def test_a_number_that_is_used_again_goes_to_the_newest_job_and_history_stays_wh
         past(7, 3000, 2000, "bo"),
     ]
     rig.hear(*reports[::order])
-    assert (rig.show(7)["user"], rig.usage()["a"]["used"]) == ("bo", pytest.approx(4000 / 3600))
+    assert (rig.show(7)["user"], rig.usage()["a"]["used_gpu_hours"]) == ("bo", pytest.approx(4000 / 3600))
     rig.slurm.sbatch("7", 9)
     rig.settle()
     rig.slurm.sbatch("7", 9, "cy")
@@ -186,7 +186,7 @@ def test_history_goes_in_quietly_behind_the_news_with_the_capacity_and_budgets_t
         rig.settle()
     assert [record.message for record in caplog.records] == ["job submitted"]
     usage = rig.usage()
-    assert usage["a"]["used"] == pytest.approx(6)
+    assert usage["a"]["used_gpu_hours"] == pytest.approx(6)
     with rig.store.reading() as db:
         assert (since := beginning(db)) == rig.clock.time - 3 * DAY + 100 * SECOND
         assert [list(each.claims("default")) for each in History(db, since, since + 1, None, None, 0).trees()] == [
