@@ -63,6 +63,7 @@ class Options:
     launcher: Launcher | None  # Only a multi-user server has one.
     share_account: bool = False  # Other people's tokens may run jobs as the server's user.
     gpus: str | None = None  # These are the GPUs to manage.
+    slurm: bool = False
 
 
 def serve(options: Options) -> None:
@@ -75,7 +76,9 @@ class _Server:
         self._options, self._home, self._port = options, options.home, options.port
         self._settings = settings = load_config(options.config) if options.config else Config()
         find_programs(settings.health)
-        self._place = sites.choose(options.fake_gpus, options.kubeconfig, options.launcher, options.gpus, settings)
+        self._place = sites.choose(
+            options.fake_gpus, options.kubeconfig, options.launcher, options.gpus, settings, options.slurm
+        )
         self._multi_user = options.launcher is not None
         if self._multi_user:
             identity.check_proxy(settings.sign_in)

@@ -1,4 +1,4 @@
-"""Where a server runs its jobs: on this machine or on a cluster.
+"""Where a server runs its jobs: on this machine, on Kubernetes or through Slurm.
 
 Choosing a site has no side effects, so a standby can do it; only the leader connects. This file also chooses the site's
 source of GPU telemetry, and takes over a database whose last server ran at another site.
@@ -25,6 +25,8 @@ from fairgpu.executors.local import LocalExecutor, state_folder, this_machine
 from fairgpu.executors.local.launcher_client import Launcher
 from fairgpu.executors.local.liveness import LivenessSockets
 from fairgpu.executors.local.machine import managing
+from fairgpu.executors.slurm.executor import SlurmExecutor
+from fairgpu.executors.slurm.reading import read_cluster_name
 from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
@@ -63,12 +65,7 @@ class Cluster:
         kubernetes.check_installed()
         if kubeconfig and not os.access(kubeconfig, os.R_OK):
             raise BadInput(f"cannot read {kubeconfig}: give --kubeconfig a file that this user may read")
-        if gpus is not None or config.gpus is not None:
-            raise BadInput("--gpus and `gpus:` are for this machine, not for a cluster: leave them out")
-        if (exporter := config.telemetry.dcgm_exporter) and "{node}" not in exporter:
-            raise BadInput(
-                "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
-            )
+        _check_for_cluster(gpus, config)
         self._kubeconfig, self._settings = kubeconfig, config.kubernetes or Settings()
 
     def site(self, home: Path) -> Site:
@@ -86,9 +83,45 @@ class Cluster:
         return kubernetes.connect(home, store.installation, self._kubeconfig, self._settings)
 
 
+class Slurm:
+    def __init__(self, gpus: str | None, config: Config) -> None:
+        if config.kubernetes:
+            raise BadInput("--slurm cannot be used with a `kubernetes:` section: remove that from the configuration")
+        _check_for_cluster(gpus, config)
+        self._name = read_cluster_name()
+
+    def site(self, home: Path) -> Site:
+        return Site(f"slurm {self._name}", f"the Slurm cluster {self._name}")
+
+    def journal(self, home: Path, installation: str) -> Path:
+        return home / f"journal.{installation}"
+
+    def connect(self, home: Path, store: Store, moved: bool) -> Executor:
+        return SlurmExecutor(home)
+
+
+Place = Machine | Cluster | Slurm
+
+
+def _check_for_cluster(gpus: str | None, config: Config) -> None:
+    if gpus is not None or config.gpus is not None:
+        raise BadInput("--gpus and `gpus:` are for this machine, not for a cluster: leave them out")
+    if (exporter := config.telemetry.dcgm_exporter) and "{node}" not in exporter:
+        raise BadInput(
+            "telemetry.dcgm_exporter would ask one exporter about every node: put {node} where the node's name goes"
+        )
+
+
 def choose(
-    fake_gpus: int | None, kubeconfig: Path | None, launcher: Launcher | None, gpus: str | None, config: Config
-) -> Machine | Cluster:
+    fake_gpus: int | None,
+    kubeconfig: Path | None,
+    launcher: Launcher | None,
+    gpus: str | None,
+    config: Config,
+    slurm: bool = False,
+) -> Place:
+    if slurm:
+        return Slurm(gpus, config)
     settings = config.kubernetes
     if launcher and settings:
         raise BadInput("--multi-user is for this machine: remove the `kubernetes:` section from the configuration")
@@ -135,7 +168,7 @@ def keep_old_name(node: NodeSeen, store: Store) -> NodeSeen:
     return replace(node, name=old.name)
 
 
-def telemetry_monitor(controller: Controller, config: Config, place: Machine | Cluster, fake_gpus: bool) -> Monitor:
+def telemetry_monitor(controller: Controller, config: Config, place: Place, fake_gpus: bool) -> Monitor:
     settings, health, installation = config.telemetry, controller.health, controller.store.installation
     namespace = (config.kubernetes or Settings()).namespace
 

@@ -19,6 +19,7 @@ FILE = click.Path(path_type=Path, readable=False)
 @click.option("--multi-user", is_flag=True, help="Run each job as its submitter. Start it as root.")
 @click.option("--share-account", is_flag=True, help="Let other people's tokens run jobs as you, with your files.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Schedule this Kubernetes cluster, not this machine.")
+@click.option("--slurm", is_flag=True, help="Follow the Slurm cluster that this machine reaches, and change nothing.")
 @click.option("--database", metavar="URL", help="Use PostgreSQL. Set FAIRGPU_DATABASE instead to hide the password.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="PORT", help="Also serve on TCP, to token holders.")
 @click.option("--host", metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")
@@ -49,12 +50,21 @@ def serve(
       fairgpu serve --gpus 2,3
       fairgpu serve --fake-gpus 8
       sudo fairgpu serve --multi-user
+      fairgpu serve --slurm
       fairgpu serve --kubeconfig k8s.yaml --database postgresql://db/fairgpu
     """
     if port is None and (host is not None or tls_cert or behind_tls_proxy):
         raise BadInput("--host, --tls-cert and --behind-tls-proxy are about the port: add --port")
     if tls_key and not tls_cert:
         raise BadInput("--tls-key needs --tls-cert")
+    not_for_slurm = {
+        "--multi-user": multi_user,
+        "--share-account": options["share_account"],
+        "--fake-gpus": options["fake_gpus"] is not None,
+        "--kubeconfig": options["kubeconfig"],
+    }
+    if options["slurm"] and (flag := next((flag for flag, given in not_for_slurm.items() if given), None)):
+        raise BadInput(f"with --slurm, Slurm runs the jobs, each as its owner: leave out {flag}")
     if options["share_account"] and (multi_user or options["kubeconfig"]):
         raise BadInput(
             "--share-account is for a server whose jobs run as you: leave it out with --multi-user or --kubeconfig"

@@ -1,11 +1,37 @@
 """Reads Slurm's nodes, partitions, reservations and configuration."""
 
+import os
 import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
 
+from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import run
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import Booking, Cluster, Partition, SlurmNode
+
+COMMANDS = ("scontrol", "squeue", "sdiag", "scancel", "sacct", "sacctmgr")
+# Slurm looks for its configuration in these places, by how it was built. The last is a copy from the controller.
+_FOLDERS = ("/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf")
+
+
+def read_cluster_name() -> str:
+    """Prefer slurm.conf, so that a server can start while the controller is down."""
+    if missing := [name for name in COMMANDS if not shutil.which(name)]:
+        raise BadInput(
+            f"Slurm's {missing[0]} is not on the PATH: run this on a machine of the cluster, such as a login node"
+        )
+    named = os.environ.get("SLURM_CONF")
+    for file in [named] if named else [f"{folder}/slurm.conf" for folder in _FOLDERS]:
+        with suppress(OSError):
+            if names := re.findall(r'(?mi)^[^#\n]*\bClusterName\s*=\s*"?([^\s#"]+)', Path(file).read_text("latin-1")):
+                return str(names[-1]).lower()
+    try:
+        return read_config()["ClusterName"].lower()
+    except FairgpuError as error:
+        raise Unavailable(f"cannot find a Slurm cluster ({error}): set SLURM_CONF, or make `sinfo` work here") from None
 
 
 def read_cluster() -> Cluster:

@@ -1,0 +1,147 @@
+"""The Slurm executor. It joins the watcher, which reads, to the governor, which acts."""
+
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from fairgpu.errors import BadInput, Unavailable
+from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Observation, Paused
+from fairgpu.executors.interactive import ExecRequest, Scrollback
+from fairgpu.executors.slurm import control
+from fairgpu.executors.slurm.commands import job_id
+from fairgpu.executors.slurm.governor import Governor
+from fairgpu.executors.slurm.spelling import SLURM
+from fairgpu.executors.slurm.watcher import Watcher
+from fairgpu.snapshots.store import SnapshotStore
+from fairgpu.spec import JobSpec
+
+_USE_SBATCH = "this server follows Slurm: submit the job with sbatch, srun or salloc"
+
+
+class SlurmExecutor:
+    """It is its own `Engine` too."""
+
+    inherits_env = True
+    spelling = SLURM
+
+    def __init__(self, home: Path) -> None:
+        self.engine, self.interactive = self, _NoTerminals()
+        self.snapshots = SnapshotStore(home / "snapshots")
+        self._report: Callable[[Observation], None] = lambda _: None
+        self._pausing = threading.Lock()
+        self._pauses: dict[str, str | None] = {"watcher": None, "governor": None}  # Either half may pause the server.
+        self._watcher = Watcher(
+            lambda seen: self._report(seen),
+            lambda reason: self._pause("watcher", reason),
+            lambda cluster: self._governor.update(cluster),
+        )
+        self._governor = Governor(self._from_governor, self._watcher.refresh, self._watcher.now)
+
+    def open(self, report: Callable[[Observation], None]) -> None:
+        self._report = report
+        self._watcher.open()
+
+    def close(self) -> None:
+        self._watcher.close()
+        self._governor.close()
+
+    def _from_governor(self, seen: Observation) -> None:
+        if isinstance(seen, Paused):
+            self._pause("governor", seen.reason)
+        else:
+            self._report(seen)
+
+    def _pause(self, half: str, reason: str | None) -> None:
+        with self._pausing:
+            if reason != self._pauses[half]:
+                self._pauses[half] = reason
+                self._report(Paused(next(filter(None, self._pauses.values()), None)))
+
+    def start(self, launch: Launch) -> None:
+        self._watcher.follow(launch)
+        self._governor.start(launch)
+
+    def stop(self, launch: Launch, reason: str) -> None:
+        self._watcher.follow(launch)
+        self._governor.stop(launch, reason)
+
+    def forget(self, attempt: AttemptId) -> None:
+        self._governor.forget(attempt)
+        self._watcher.forget(attempt)
+
+    def check(self, spec: JobSpec) -> None:
+        if not spec.payload.reference:
+            raise BadInput(_USE_SBATCH)
+
+    async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        return spec
+
+    def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
+        return LogChunk(b"", offset)  # Slurm writes a job's output to its owner's files.
+
+    def work_folder(self, user: str, job: str) -> None:
+        return None
+
+    def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        return {}
+
+    def is_pruned(self, job: int) -> bool:
+        return False
+
+    # The rest is the engine.
+
+    def expect(self, jobs: Mapping[str, str], history_age: float | None) -> None:
+        self._watcher.expect(jobs, history_age)
+
+    def govern(self, partitions: Collection[str]) -> None:
+        self._governor.govern(partitions)
+        self._watcher.govern(partitions)
+
+    def explain(self, reasons: Mapping[str, str]) -> None:
+        self._governor.explain(reasons)
+
+    def set_drained(self, node: str, reason: str | None) -> None:
+        self._watcher.set_drained(node, reason)
+
+    def submit(self, spec: JobSpec, key: str | None) -> NoReturn:
+        raise BadInput(_USE_SBATCH)
+
+    def cancel(self, references: Collection[str]) -> None:
+        with self._changing(references):
+            control.cancel(references)
+
+    def hold(self, references: Collection[str], held: bool, by_owner: bool) -> None:
+        with self._changing(references):
+            control.hold(references, held, by_owner)
+
+    def update(self, references: Collection[str], changes: Mapping[str, int | str | None]) -> None:
+        with self._changing(references):
+            control.update(references, changes)
+
+    @contextmanager
+    def _changing(self, references: Collection[str]) -> Iterator[None]:
+        """Read the jobs again afterwards, since even a command that fails may change some."""
+        checked = [job_id(reference) for reference in references]
+        try:
+            yield
+        finally:
+            self._watcher.refresh(*checked)
+
+
+class _NoTerminals:
+    def terminal(self, attempt: AttemptId, user: str, offset: int) -> NoReturn:
+        raise Unavailable("Slurm runs this job, so fairgpu has no terminal for it: use `sattach`")
+
+    def port(self, attempt: AttemptId, user: str, port: int) -> NoReturn:
+        raise Unavailable("Slurm runs this job, so fairgpu cannot reach its ports: use `ssh -L` to its node")
+
+    def exec(self, attempt: AttemptId, request: ExecRequest) -> NoReturn:
+        raise Unavailable("Slurm runs this job, so fairgpu cannot enter it: use `srun --overlap --jobid=ID`")
+
+    def scrollback(self, attempt: AttemptId, offset: int) -> Scrollback:
+        return Scrollback(offset, b"")
+
+    def hold_log(self, attempt: AttemptId, offset: int | None) -> None:
+        """Slurm drops no output."""

@@ -1,0 +1,130 @@
+"""Keeps a copy of the cluster fresh, at a bounded cost to this machine and to Slurm's controller.
+
+The whole queue is read when a hint says that it changed, for as long as that is affordable. When it is not, only the
+newest and the running jobs are read, since starts wait for those.
+"""
+
+import resource
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
+from typing import NamedTuple
+
+from fairgpu.executors.slurm import reading
+from fairgpu.executors.slurm.hints import EVERYTHING, NOTHING, OF_JOBS, Hints, News
+from fairgpu.executors.slurm.queue import Queue
+from fairgpu.executors.slurm.records import FINAL, Cluster
+
+_BURST = 0.5  # So many seconds of CPU time may be saved up.
+_COSTLY = 0.1  # A reading of the whole queue that takes this long would delay a start.
+_FEW = 8  # Up to so many jobs are cheaper to read one by one from a long queue.
+_SETTINGS_EVERY = 30
+_LONGEST_WAIT = 60
+
+
+class Pace(NamedTuple):
+    tick: float  # Hints are read this often.
+    share: float  # Whole readings may take this part of a core, and so may partial ones.
+    at_rest: float  # Time alone changes some things, so the queue is read this often with no hint, if that is cheap.
+
+
+GOVERNING, WATCHING = Pace(0.25, 0.03, 1), Pace(1, 0.01, 5)
+
+
+class _Allowance:
+    """Limits the CPU time of one kind of work, with the commands that it runs."""
+
+    def __init__(self) -> None:
+        self.cost, self.done_at = 0.0, -inf
+        self._left, self._counted_at = _BURST, time.monotonic()
+
+    def allows(self, share: float) -> bool:
+        now = time.monotonic()
+        self._left, self._counted_at = min(self._left + (now - self._counted_at) * share, _BURST), now
+        return self._left > 0
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        began, used = time.monotonic(), _cpu_time()
+        yield
+        self.done_at = time.monotonic()
+        self.cost = min(_cpu_time() - used, self.done_at - began)  # Other threads' commands are counted too.
+        self._left = max(self._left - self.cost, -self.cost)
+
+
+def _cpu_time() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.thread_time() + children.ru_utime + children.ru_stime
+
+
+class Poller:
+    def __init__(self) -> None:
+        self.cluster, self.hints = Cluster({}, {}, {}), Hints()
+        self.whole_at = -inf  # The whole queue was last read at this time, on Slurm's clock.
+        self._queue, self._whole, self._partial = Queue(), _Allowance(), _Allowance()
+        self._unread = EVERYTHING
+        self._is_stale = True  # Only a whole reading would show all that has happened.
+        self._settings_at, self._next_id = -inf, 0
+
+    def doubt(self, news: News = EVERYTHING) -> None:
+        self._unread |= news
+
+    def poll(self, pace: Pace, asked: Collection[str], followed: Collection[str]) -> News:
+        """Bring `cluster` up to date, and always the jobs that were `asked` for. Return the latest hints."""
+        self._unread |= (news := self.hints.read())
+        unread, now = self._unread, time.monotonic()
+        self._is_stale |= bool(unread & OF_JOBS or asked)
+        self._read_layout(unread if now - self._settings_at < _SETTINGS_EVERY else EVERYTHING)
+        self._unread &= OF_JOBS
+
+        rest = min(max(pace.at_rest, 2 * self._whole.cost / pace.share), _LONGEST_WAIT)
+        is_due = now - self._whole.done_at > rest or (self._whole.allows(pace.share) and self._is_stale)
+        is_urgent = bool(asked) or bool(unread & (News.SUBMISSIONS | News.RUNS) and self._partial.allows(pace.share))
+        may_wait = self._whole.cost > _COSTLY and now - self._whole.done_at < 2 * rest
+        if unread == EVERYTHING or (is_due and not (is_urgent and may_wait)):
+            self._read_whole()
+        elif is_urgent:
+            self._read_part(unread, {*asked}, followed)
+        return news
+
+    def _read_layout(self, unread: News) -> None:
+        if News.SETTINGS in unread:
+            self._read_config()
+            self.cluster, self._settings_at = replace(self.cluster, bookings=reading.read_bookings()), time.monotonic()
+        if unread & (News.PARTITIONS | News.NODES):
+            self.cluster = replace(self.cluster, partitions=reading.read_partitions())
+        if News.NODES in unread:
+            self.cluster = replace(self.cluster, nodes=reading.read_nodes())
+
+    def _read_config(self) -> None:
+        self.cluster = replace(self.cluster, config=reading.read_config())
+
+    def _read_whole(self) -> None:
+        began, next_id = self.hints.now(), self._known_next_id()
+        with self._whole.spending():
+            self.cluster = replace(self.cluster, jobs=self._queue.read(), nodes=reading.read_nodes())
+        self.whole_at, self._next_id, self._unread, self._is_stale = began, next_id, NOTHING, False
+
+    def _read_part(self, unread: News, ids: set[str], followed: Collection[str]) -> None:
+        jobs = self.cluster.jobs
+        with self._partial.spending():
+            if News.SUBMISSIONS in unread:
+                self._read_config()
+                newest = range(self._next_id, self._known_next_id())[-200:]
+                ids.update(str(id) for id in newest if str(id) not in jobs)
+            if News.RUNS in unread:
+                ids.update(followed)
+                ids.update(job.reference for job in jobs.values() if job.state != "PENDING" and job.state not in FINAL)
+            fresh = {}
+            for some in [[id] for id in ids] if len(ids) <= _FEW else [list(ids)]:
+                fresh |= self._queue.read(some)
+        gone = [id for id in jobs.keys() - fresh.keys() if id in ids or id.replace("+", "_").partition("_")[0] in ids]
+        fresh = {**jobs, **fresh}
+        for id in gone:
+            del fresh[id]
+        self.cluster, self._next_id, self._unread = replace(self.cluster, jobs=fresh), self._known_next_id(), NOTHING
+
+    def _known_next_id(self) -> int:
+        return int(self.cluster.config.get("NEXT_JOB_ID", 1))
