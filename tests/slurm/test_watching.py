@@ -92,7 +92,7 @@ def test_every_kind_of_job_is_reported_and_no_text_forges_another(slurm, tmp_pat
         tasks = [reports.job(f"{array}_{index}") for index in (1, 5, 9)]
         assert [(task.at_once, task.spec.hold) for task in tasks] == [(2, False), (2, True), (2, False)]
         assert read_job(f"{array}_9").excluded_nodes == ("node2",)
-        assert reports.job(parts).spec.request.size == 3
+        assert [read_job(f"{parts}+{part}").gres_per_node[0].count for part in (0, 1)] == [1, 2]
         references = {odd, hidden, parts, *(task.reference for task in tasks)}
         assert {seen.reference for seen in reports.of(JobSeen)} == references
 
@@ -110,7 +110,6 @@ def test_runs_that_were_never_seen_have_the_times_of_sacct(slurm, tmp_path, monk
     eventually(lambda: slurm.field(requeued, "State") == "RUNNING")
     slurm.out("ada", f"scontrol requeue {requeued}")
     eventually(lambda: "FAILED" in slurm.out("root", f"sacct -nX -j {expected} -o state"))
-    # Slurm purges ended jobs only once a minute, but it stops listing them in the whole queue after MinJobAge.
     eventually(lambda: not {expected, unseen} & set(slurm.out("root", "squeue -h -a -t all -o %i").split()), timeout=90)
 
     with watching(slurm, tmp_path, {expected: "bo", "4000": "ada"}) as (_, reports):

@@ -1,13 +1,14 @@
 """Passes people's commands on to Slurm. The server may be root there, so it must do no more than they could."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 from fairgpu.errors import BadInput, Forbidden
-from fairgpu.executors.slurm import options, updates
+from fairgpu.executors.slurm import updates
 from fairgpu.executors.slurm.annotations import own_comment
 from fairgpu.executors.slurm.commands import Refused, job_id, run
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL, SlurmJob
+from fairgpu.executors.slurm.sbatch_options import for_update
 from fairgpu.text import some
 
 # Only Slurm's operators may make a job less nice than 0, since that also puts it ahead of other people's jobs there.
@@ -41,41 +42,20 @@ def hold(references: Collection[str], held: bool, by_owner: bool) -> None:
 def update(references: Collection[str], changes: Changes) -> None:
     if isinstance(priority := changes.get("priority"), int) and priority > HIGHEST_PRIORITY:
         raise BadInput(f"a Slurm job's priority can be at most {HIGHEST_PRIORITY}: lower your other jobs' instead")
-    _until_applied(references, lambda job: _settings(job, changes))
-
-
-def _until_applied(references: Collection[str], lacking: Callable[[SlurmJob], dict[str, str]]) -> None:
     complaint = ""
     for tries in range(_TRIES + 1):
-        if not (left := [job for job in _unfinished(references) if lacking(job)]):
+        if not (left := [job for job in _unfinished(references) if _lacking(job, changes)]):
             return
         if tries < _TRIES:
-            complaint = updates.send({"JobId": job.id, **lacking(job)} for job in left)
+            complaint = updates.send({"JobId": job.id, **_lacking(job, changes)} for job in left)
     raise _refusal("change", left, complaint)
 
 
-def _settings(job: SlurmJob, changes: Changes) -> dict[str, str]:
-    """Return what must still be set. A minimum runtime goes in the comment, since TimeMin lets Slurm cut the limit."""
-    settings, comment = {}, own_comment(job.comment)
-    values = dict(given := options.parse(comment).values)
-    for name, value in changes.items():
-        match name, value:
-            case "budget", str(account):
-                if account.lower() != job.account.lower():
-                    settings["Account"] = account
-            case "priority", int(priority):
-                if -priority != job.nice:
-                    settings["Nice"] = str(-priority)
-            case "min_runtime", int(length):
-                values = {key: each for key, each in values.items() if key not in options.CONTRACTS}
-                values |= {"min-runtime": length} if length else {"spare": None}
-            case "saves", int() | None as saves:
-                values["saves"] = saves
-            case _:
-                raise BadInput(f"fairgpu cannot change the {name} of a Slurm job: use `scontrol update JobId={job.id}`")
-    if values != given:
-        settings["Comment"] = options.write(values, comment)
-    return settings
+def _lacking(job: SlurmJob, changes: Changes) -> dict[str, str]:
+    comment = own_comment(job.comment)
+    has = {"Account": job.account, "Nice": str(job.nice), "Comment": comment}
+    wanted = for_update(comment, changes)
+    return {name: value for name, value in wanted.items() if value.lower() != has[name].lower()}
 
 
 def _is_held_by_admin(job: SlurmJob) -> bool:

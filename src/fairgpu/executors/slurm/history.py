@@ -22,7 +22,7 @@ from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.allocations import from_totals
 from fairgpu.executors.slurm.commands import job_id, run
 from fairgpu.executors.slurm.outcomes import PastRun, fate_of, run_of
-from fairgpu.executors.slurm.records import FINAL, Gres, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, NAMELESS, Gres, SlurmJob
 from fairgpu.slurm import array_indices
 
 COLUMNS = (
@@ -147,7 +147,7 @@ def assemble(rows: Iterable[SlurmJob], references: set[str], known: Mapping[str,
 
 
 def _with_request(row: SlurmJob, job: SlurmJob | None) -> SlurmJob:
-    if job is None or job.user != row.user or "gres/gpu" in row.tres:
+    if job is None or job.user not in (row.user, NAMELESS) or "gres/gpu" in row.tres:
         return row
     return replace(
         row,

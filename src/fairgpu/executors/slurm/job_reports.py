@@ -17,7 +17,7 @@ from fairgpu.executors.slurm.background import in_background
 from fairgpu.executors.slurm.history import Past
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.outcomes import PastRun, fate_of, run_of
-from fairgpu.executors.slurm.records import FINAL, LIVE, Cluster, SlurmJob, handles_of, home_of
+from fairgpu.executors.slurm.records import FINAL, LIVE, NAMELESS, Cluster, SlurmJob, handles_of, home_of
 
 log = logging.getLogger("fairgpu")
 
@@ -236,7 +236,7 @@ class JobReports:
         for reference in asked:
             job, past = self._jobs[reference], found.get(reference)
             job.tries += not (database_lags and most > 1)
-            past = past if past and past.parts[0].user == job.user else None
+            past = past if past and job.user in (past.parts[0].user, NAMELESS) else None
             if reference in followed or self._learn(context, reference, past, is_last=job.tries >= most):
                 job.tries = 0
                 del self._questions[reference]

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import Refused, job_id, run
-from fairgpu.executors.slurm.records import FINAL, LIVE, Gres, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, LIVE, NAMELESS, Gres, SlurmJob
 
 SECRET = secrets.token_hex(6)
 NEXT_FIELD, NEXT_ROW = f"|{SECRET}|", f"|{SECRET}$\n"
@@ -22,12 +22,13 @@ COLUMNS = (
     *("MinTime", "NumNodes", "MaxNodes", "NumTasks", "NTPerNode", "NTPerCore", "NumCPUs", "cpus-per-task", "MinCpus"),
     *("Threads", "Sockets", "cpus-per-tres", "MinMemory", "mem-per-tres", "tres-per-node", "tres-per-job"),
     *("tres-per-task", "tres-per-socket", "tres-alloc", "OverSubscribe", "Feature", "ReqNodes", "Reservation"),
-    *("Licenses", "NodeList", "RestartCnt", "Requeue", "BatchFlag", "exit_code"),
+    *("Licenses", "NodeList", "RestartCnt", "Requeue", "BatchFlag", "exit_code", "UserID"),
 )
 _FORMAT = f":{NEXT_FIELD},".join(COLUMNS) + f":{NEXT_ROW.rstrip()}"
 _NOT_SET = "4294967294"
 _MOST_IDS = 500  # Asking for more costs no less than asking for all.
 _DETAILS_LAST = 15  # An array's limit may be changed, so it is read again after so many seconds.
+_names: dict[str, str] = {}  # The keys are uids.
 
 
 def read_jobs(ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
@@ -142,7 +143,7 @@ def _job(row: Mapping[str, str]) -> SlurmJob:
     per_cpu = abs(total - memory * totals.get("cpu", cpus)) < abs(total - memory * totals.get("node", nodes))
     return SlurmJob(
         id=row["JobArrayID"],
-        user=row["UserName"],
+        user=_user(row["UserID"], row["UserName"]),
         state=state,
         name=row["Name"],
         account=text(row["Account"]),
@@ -196,6 +197,13 @@ def _implied_gpus(row: Mapping[str, str], totals: Mapping[str, int]) -> tuple[Gr
     """The GPUs that follow from --ntasks and --ntasks-per-gpu show only in the totals."""
     is_said = any(fields.gres(row[f"tres-per-{each}"]) for each in ("node", "task", "socket"))
     return (Gres("gpu", None, totals["gres/gpu"]),) if totals.get("gres/gpu") and not is_said else ()
+
+
+def _user(uid: str, name: str) -> str:
+    """A job must not change hands while the directory of users is down."""
+    if name not in (NAMELESS, uid):
+        _names[uid] = name
+    return _names.get(uid, NAMELESS)
 
 
 def _for_each_gpu(value: str) -> int | None:

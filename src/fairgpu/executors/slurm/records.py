@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 TWIN_SUFFIX = "-fairgpu"
+NAMELESS = "nobody"  # squeue calls a user this if it cannot find their name.
 # A job in one of these states has ended, and its nodes are free.
 FINAL = frozenset(
     {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"}
