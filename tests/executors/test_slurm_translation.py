@@ -118,7 +118,7 @@ def test_cpus_are_whole_cores_and_memory_counts_only_if_slurm_counts_it():
     threaded = node("n", threads_per_core=2)
     asked = {"cpus": 3, "cpus_per_task": 3, "memory_per_cpu": GIGABYTE}
     assert request(cluster_of(threaded), **asked).each == Resources(0, 4000, 4 * GIGABYTE)
-    assert request(cluster_of(threaded), threads_per_core=1, **asked).each.millicpus == 6000
+    assert request(cluster_of(threaded), threads_per_core=1, **asked).each == Resources(0, 6000, 3 * GIGABYTE)
     uncounted = cluster_of(threaded, selection="CR_CORE")
     assert request(uncounted, memory_per_node=0).each == Resources(0, 2000, 0)
     assert Pools(uncounted).held("n", (), 2, GIGABYTE) == Held((), 2000, 0)

@@ -1,6 +1,7 @@
 """What fairgpu makes of a request must be enough for a real Slurm."""
 
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -76,8 +77,11 @@ def submit(slurm, requests, user="bo"):
 
 
 def translate(slurm, ids):
+    # This process does not know the cluster's Unix accounts.
+    users = dict(map(str.split, slurm.out("root", "squeue -h -a -t all -o '%i %u'").splitlines()))
     with slurm.entered():
         cluster = read_cluster()
+        cluster = replace(cluster, jobs={id: replace(job, user=users[id]) for id, job in cluster.jobs.items()})
         limited = limits.read().reached(cluster)
     pools = Pools(cluster)
     return [job_seen([cluster.jobs[id]], cluster, pools, time.time(), False, limited.get(id)) for id in ids]
@@ -153,12 +157,8 @@ def test_accounts_become_budgets_and_their_limits_bar_jobs(slurm):
     modify qos low set maxtresperuser=gres/gpu=3
     """
     slurm.out("root", "xargs -L1 sacctmgr -i", input=changes)
-
-    def read():
-        with slurm.entered():
-            return accounts.read(), limits.read()
-
-    tree, _ = read()
+    with slurm.entered():
+        tree = accounts.read()
     found = {each.path: (each.share, each.members, each.managers, each.max_gpus) for each in tree}
     assert found.pop("vision/video")[:2] == (2, ())
     assert found == {
@@ -168,6 +168,7 @@ def test_accounts_become_budgets_and_their_limits_bar_jobs(slurm):
         "vision/users": (2, ("ada", "cy"), (), None),
     }
     ids = submit(slurm, ["-p gated"] * 3, "ada") + submit(slurm, ["-p gated -q low --gpus=2"] * 2)
-    eventually(lambda: [bool(job.barred) for job in translate(slurm, ids)] == [False, False, True, False, True])
-    assert "limits bo in QOS low to 3 GPUs" in translate(slurm, ids)[-1].barred
+    said = [job.barred and job.barred.partition(",")[0] for job in translate(slurm, ids)]
+    ada, bo = "Slurm limits ada in account vision to 2 running jobs", "Slurm limits bo in QOS low to 3 GPUs"
+    assert said == [None, None, ada, None, bo]
     slurm.cancel_all()

@@ -81,10 +81,10 @@ class Limits:
         flags = self._qos.get(job.qos, {}).get("flags", "")
         names = [settings.get("QoS", ""), job.qos][:: -1 if "OverPartQOS" in flags else 1]
         overridden: set[tuple[str, str]] = set()
-        for row in filter(None, map(self._qos.get, dict.fromkeys(names))):
-            qos = f"QOS {row['name']}"
+        for name in filter(self._qos.__contains__, dict.fromkeys(names)):
+            qos = f"QOS {name}"
             scopes = {"grp": qos, "pu": f"{job.user} in {qos}", "pa": f"account {job.account} in {qos}"}
-            for field, resource, most in _set_in(row):
+            for field, resource, most in _set_in(self._qos[name]):
                 if (kind := (field.replace("maxjobspu", "maxjobs"), resource)) not in overridden:
                     overridden.add(kind)
                     whose = scopes.get(field[:3]) or scopes.get(field[-2:])

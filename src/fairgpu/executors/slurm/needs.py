@@ -99,7 +99,9 @@ class Needs:
         elif total and not job.tasks % total and not job.tasks_per_node:  # This may be --ntasks-per-gpu.
             tasks = max(tasks, gpus * job.tasks // total)
         cpus = self._cpus(node, tasks, gpus)
-        memory = gpus * self._memory_per_gpu or max(job.memory_per_node or 0, cpus * self._memory_per_cpu)
+        threads = node.threads_per_core
+        paid = cpus * min(job.threads_per_core or threads, threads) // threads  # Threads that it shuns get no memory.
+        memory = gpus * self._memory_per_gpu or max(job.memory_per_node or 0, paid * self._memory_per_cpu)
         if types := {each.type for each in asked if each.name == "gpu"} - {None}:
             # A pool does not tell a node's types apart, so room is certain only if the other types are counted too.
             gpus += node.has("gpu") - sum(node.has("gpu", type) for type in types)
