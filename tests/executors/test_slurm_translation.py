@@ -297,4 +297,4 @@ def test_a_job_that_waits_for_something_else_takes_no_room_under_a_limit():
         job(id="5", account="x"),
     ]
     limits = Limits([association("x", "ada", maxjobs="2")], [{"name": "free", "maxjobspu": "9"}], {})
-    assert set(limits.reached(replace(LAB, jobs={each.id: each for each in jobs}))) == {"5"}
+    assert set(limits.reached(replace(LAB, jobs={each.id: each for each in reversed(jobs)}))) == {"5"}

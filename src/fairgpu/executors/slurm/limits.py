@@ -36,7 +36,7 @@ class _Limit(NamedTuple):
             )
         amount = count(self.most, _NOUNS.get(self.resource) or self.resource.replace("gres/gpu:", "GPU of type "))
         if self.per_job:
-            return f"it asks for more than the {amount} that {self.whose} allows a job: ask for less"
+            return f"Slurm limits {self.whose} to {amount}, and this job alone asks for more: ask for less"
         return f"Slurm limits {self.whose} to {amount}, and other jobs have that or are ahead of it"
 
 
@@ -69,6 +69,7 @@ class Limits:
         for job, limits in _in_turn(waiting):
             array = job.id.partition("_")[0]
             if over := [each for each in limits if _amount(job, each.resource) > _room(each, used)]:
+                over = [each._replace(per_job=_amount(job, each.resource) > each.most) for each in over]
                 found[job.id] = str(max(over, key=lambda limit: limit.per_job))
             elif _is_ready(job) and not (job.at_once and tasks[array] >= job.at_once):
                 used.update(_counted(job, limits))
@@ -179,11 +180,15 @@ def _is_ready(job: SlurmJob) -> bool:
     return not (is_barred or options.parse(as_submitted(job).comment).problem)
 
 
+def _number(job: SlurmJob) -> list[int]:
+    return [int(digits) for digits in re.findall("[0-9]+", job.id)]
+
+
 def _in_turn(waiting: list[tuple[SlurmJob, list[_Limit]]]) -> list[tuple[SlurmJob, list[_Limit]]]:
     """Each user's first job comes before anyone's second."""
     turns: Counter[str] = Counter()
     places = {}
-    for job, _ in sorted(waiting, key=lambda entry: (entry[0].nice, entry[0].submitted)):
+    for job, _ in sorted(waiting, key=lambda entry: (entry[0].nice, _number(entry[0]))):
         turns[job.user] += 1
-        places[job.id] = turns[job.user], job.submitted
+        places[job.id] = turns[job.user], _number(job)
     return sorted(waiting, key=lambda entry: places[entry[0].id])

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from fairgpu.executors.slurm.records import SlurmJob
+from fairgpu.executors.slurm.stopping.dependants import as_written
 
 WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 
@@ -87,7 +88,7 @@ def _limit(reason: str) -> str | None:
 def _dependency(job: SlurmJob) -> str:
     """Slurm lists only the dependencies that are not met, as in `afterok:7(failed),afterany:8_*(unfulfilled)`."""
     waits, failed = [], []
-    for kind, id, state in re.findall(r"([a-z]+)(?::([^,?(]+))?(?:\((\w+)\))?", job.dependency):
+    for kind, id, state in re.findall(r"([a-z]+)(?::([^,?(]+))?(?:\((\w+)\))?", as_written(job.dependency)):
         what = f"job {id.removesuffix('_*')} {_CONDITIONS.get(kind, 'to end')}"
         (failed if state == "failed" else waits).append(what if id else "its owner's other jobs of that name to end")
     any_will_do = "?" in job.dependency
