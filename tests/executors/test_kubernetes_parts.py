@@ -13,7 +13,8 @@ from fairgpu.executors.kubernetes.log_collector import LogWriter
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.outcome import outcome_of_rank
 from fairgpu.executors.kubernetes.pods import read_pod
-from fairgpu.executors.logs import GAP, hold_log, read_log
+from fairgpu.executors.local.interactive import hold_log
+from fairgpu.executors.logs import GAP, read_log
 from tests.support.launches import make_launch
 
 LAUNCH = make_launch(memory=1 << 30)

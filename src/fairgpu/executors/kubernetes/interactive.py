@@ -15,7 +15,8 @@ from fairgpu.executors.kubernetes.api import ApiError, Endpoint
 from fairgpu.executors.kubernetes.manifest import CONTAINER, pod_name
 from fairgpu.executors.kubernetes.settings import LogFolders, Settings
 from fairgpu.executors.kubernetes.websocket import PORT_DATA, PORT_ERROR, PodCommand, PodPort, PodTerminal, exec_query
-from fairgpu.executors.logs import hold_log, read_log
+from fairgpu.executors.local.interactive import hold_log
+from fairgpu.executors.logs import read_log
 
 # Its arguments are a mark, TERM and the command. entry.sh writes the file just before it starts the job.
 _EXEC = f"""for _ in 1 2 3 4 5; do [ -e /fairgpu/run/env ] || (PATH=$PATH:/usr/bin:/bin; sleep 1); done

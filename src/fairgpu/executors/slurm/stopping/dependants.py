@@ -18,6 +18,7 @@ from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL
 
 _KINDS = ("afterok", "afterany", "afternotok", "aftercorr", "singleton")  # Each is one bit of the minutes.
+_EITHER = 1 << len(_KINDS)  # This bit says that any one of the job's conditions is enough.
 _MINUTES = 1_000_000
 _TRIES = 6  # Slurm refuses some updates at random.
 
@@ -59,9 +60,9 @@ def restore_all() -> None:
 
 def as_written(dependency: str) -> str:
     """Return a job's dependency as it is when no stop is under way."""
-    if not re.search(r"\+10000[0-9]{2}\b", dependency):
+    if not any(map(_bits, re.split("[,?]", dependency))):
         return dependency
-    return _written(_conditions(dependency), "?" if "?" in dependency else ",", {})
+    return _written(_conditions(dependency), _joint(dependency), {})
 
 
 def rewritten(
@@ -72,12 +73,12 @@ def rewritten(
     left: dict[str, list[str]] | None = None,
 ) -> str | None:
     """Return the dependency that a job should have now, or None if it has it. `namesake` holds up its singleton."""
-    joint = "?" if "?" in dependency else ","
+    joint = _joint(dependency)
     conditions = _conditions(dependency)
     if not conditions or (joint == "," and "(failed)" in dependency):
         return None
-    if len(conditions) == 1 and conditions[0].kind == "afternotok":
-        joint = "?"
+    if len(conditions) == 1:
+        joint = "?" if conditions[0].kind == "afternotok" and left else ","
     spread = "afterok" if joint == "," else "afternotok"  # All the tasks must succeed, or any of them must fail.
     conditions = [
         Condition(kind, each)
@@ -108,15 +109,24 @@ def _changes(guards: Sequence[Guard], left: dict[str, list[str]]) -> Iterator[up
         yield {"JobId": f"{array}_[{','.join(indices)}]" if indices[0] else array, "Dependency": wanted}
 
 
+def _bits(condition: str) -> int:
+    """Return what one of our own conditions stands for, or 0 for any other."""
+    found = re.match(r"after:[^+]+\+([0-9]+)", condition)
+    return bits if found and 0 < (bits := int(found[1]) - _MINUTES) < 2 * _EITHER else 0
+
+
+def _joint(dependency: str) -> str:
+    return "?" if "?" in dependency or _bits(dependency) & _EITHER else ","
+
+
 def _conditions(dependency: str) -> list[Condition]:
     conditions = []
     for text in re.split("[,?]", dependency):
         if text.endswith("(failed)"):
             continue
         kind, _, target = text.partition("(")[0].partition(":")
-        job, _, minutes = target.partition("+")
-        bits = int(minutes) - _MINUTES if kind == "after" and minutes.isdecimal() else 0
-        if 0 < bits < 1 << len(_KINDS):
+        if bits := _bits(text):
+            job = target.partition("+")[0]
             kinds = [each for bit, each in enumerate(_KINDS) if bits >> bit & 1]
             conditions += [Condition(each, "" if each == "singleton" else job) for each in kinds]
         else:
@@ -126,7 +136,7 @@ def _conditions(dependency: str) -> list[Condition]:
 
 def _written(conditions: Collection[Condition], joint: str, guarded: dict[Condition, str]) -> str:
     """Slurm keeps one `after` for each job, so the conditions on one job share it."""
-    bits: dict[str, int] = defaultdict(int)
+    bits: dict[str, int] = defaultdict(lambda: _EITHER if joint == "?" else 0)
     for condition in conditions:
         if condition in guarded:
             bits[guarded[condition]] |= 1 << _KINDS.index(condition.kind)

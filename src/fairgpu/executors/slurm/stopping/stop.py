@@ -138,10 +138,7 @@ class Stop:
         if pause_for:
             self._pause()
         elif job.batch:
-            guard = dependants.Guard(job.reference, self._control.raw_ids(), job.user, job.name)
-            self._note(guarded=True)
-            store(guard, self._folder / GUARD)
-            self._keep_guarding(at_once=True)
+            self._guard(job)
         if not self._look():
             return
         earlier = self._progress.noticed
@@ -181,9 +178,13 @@ class Stop:
         if self._progress.paused_for == "steps":
             time.sleep(POLL)  # srun may still be writing their last output.
             if self._said(job).get("done"):
+                self._guard(job)
                 self._control.signal("CONT", SHELL)
                 self._note(paused_for="")
                 return
+            # Slurm resumes the shell just before its own TERM, which would let the script's next command begin.
+            self._control.signal("TERM", SHELL)
+            time.sleep(POLL)
         self._end(job)
 
     def _end(self, job: SlurmJob, kill: bool = False) -> None:
@@ -192,6 +193,7 @@ class Stop:
             self._pause()
             if self._look():
                 self._control.kill()
+                time.sleep(POLL)  # Signals reach the nodes a moment later.
         if not (now := self._look()):
             return
         self._note(ending=True)
@@ -232,6 +234,11 @@ class Stop:
                 if self._refusals < RESTORE_TRIES:
                     raise
         self._note(over=True, problem=None)
+
+    def _guard(self, job: SlurmJob) -> None:
+        self._note(guarded=True)
+        store(dependants.Guard(job.reference, self._control.raw_ids(), job.user, job.name), self._folder / GUARD)
+        self._keep_guarding(at_once=True)
 
     def _keep_guarding(self, at_once: bool = False) -> None:
         """Dependants may be submitted during the grace. The longer the queue, the less often it is read."""
