@@ -20,6 +20,7 @@ test-mutants: .venv/.installed-dev
 test-slurm: .venv/.installed-dev
 	FAIRGPU_TEST_SLURM=24.11 $(BIN)/pytest -q -n 3 tests/slurm
 	FAIRGPU_TEST_SLURM=24.11 FAIRGPU_TEST_SLURMDBD=no $(BIN)/pytest -q -n 3 tests/slurm
+	FAIRGPU_TEST_SLURM=24.11 FAIRGPU_TEST_SLURMDBD=no $(BIN)/pytest -q tests/slurm/check_bare_servers.py
 
 # PyTorch is large, so it gets an environment of its own, and CI leaves this out.
 TORCH ?= .venv/torch

@@ -8,6 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No server is scheduling. Running jobs carry on, but none can start. See the servers' logs.
+          description: On Slurm, `fairgpu slurm release --all` hands the queue back to Slurm, with no job lost.
 
       - alert: FairgpuStepsFailing
         expr: increase(fairgpu_step_failures_total[5m]) > 3

@@ -2,6 +2,7 @@
 
 client.py      has the Client class, with its budget methods in budgets.py. Read it first
 submitting.py  builds a submission and sends it exactly once; snapshots.py uploads its code
+slurm.py       tells the server which partitions of Slurm to govern
 reader.py      reads all of a job's output for `fairgpu run`, blocking the job if need be
 watch.py       waits for a job to end, and reads its log
 arguments.py   converts durations, ids and names to the forms that the API takes

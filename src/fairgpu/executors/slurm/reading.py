@@ -92,4 +92,4 @@ def parse_bookings(text: str) -> tuple[Booking, ...]:
 
 
 def parse_config(text: str) -> dict[str, str]:
-    return dict(reversed(re.findall(r"(?m)^(\w+) += (.*)$", text)))
+    return dict(reversed(re.findall(r"(?m)^([\w\[\]]+) += (.*)$", text)))

@@ -13,10 +13,11 @@ FILE = click.Path(path_type=Path, readable=False)
 
 @click.command()
 @click.option("--multi-user", is_flag=True, help="Check for `serve --multi-user`, before its first start.")
+@click.option("--slurm", is_flag=True, help="Check for `serve --slurm`, before its first start.")
 @click.option("--config", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
 @click.option("--kubeconfig", type=FILE, metavar="FILE", help="Default: the file that the running server uses.")
 @json_option
-def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None) -> None:
+def doctor(multi_user: bool, slurm: bool, config: Path | None, kubeconfig: Path | None) -> None:
     """Check an installation, and say how to fix it.
 
     It needs no server, changes nothing, and exits with 1 if it finds a problem. Run as root or as the server's user, it
@@ -30,7 +31,7 @@ def doctor(multi_user: bool, config: Path | None, kubeconfig: Path | None) -> No
     from fairgpu.cli.commands.doctor.checks import examine
     from fairgpu.cli.commands.doctor.installation import Installation
 
-    findings = examine(Installation(multi_user, config, kubeconfig))
+    findings = examine(Installation(multi_user, config, kubeconfig, slurm))
     problems, warnings = (sum(found.status == status for found in findings) for status in ("problem", "warning"))
     if wants_json():
         print_json([found._asdict() for found in findings])

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fairgpu.cli.commands.doctor import hardware, privileges, server, storage, systemd
+from fairgpu.cli.commands.doctor import hardware, privileges, server, slurm, storage, systemd
 from fairgpu.cli.commands.doctor.installation import Installation, Status, Verdict, from_error, skipped
 from fairgpu.errors import FairgpuError
 
@@ -16,6 +16,15 @@ CHECKS = {
     "nodes": server.nodes,
     "config": server.config,
     "kubernetes": hardware.kubernetes,
+    "slurm": slurm.reachable,
+    "rights": slurm.rights,
+    "accounting": slurm.accounting,
+    "partitions": slurm.gates,
+    "slurm.conf": slurm.conf,
+    "bypass": slurm.ways_round,
+    "requeue": slurm.requeue,
+    "latency": slurm.latency,
+    "devices": slurm.devices,
     "gpus": hardware.gpus,
     "folder": storage.folder,
     "disk": storage.disk,

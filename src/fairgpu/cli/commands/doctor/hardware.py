@@ -14,7 +14,7 @@ def gpus(setup: Installation) -> Verdicts:
     if setup.info and setup.info["fake_gpus"]:
         yield warning("The server's GPUs are fake.", "For real work, start it without --fake-gpus.")
         return
-    if not setup.home or setup.on_kubernetes:
+    if not setup.runs_jobs_here:
         return
     try:
         found = machine.installed_gpus()

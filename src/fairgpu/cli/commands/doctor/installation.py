@@ -4,23 +4,29 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from fairgpu import wire
 from fairgpu.client import Client
+from fairgpu.client import slurm as slurm_calls
 from fairgpu.client.address import SYSTEM_HOME, Local, locate, pid_and_uid
+from fairgpu.client.transport import Transport
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.local.launcher_client import USERS
+from fairgpu.executors.slurm.reading import read_cluster
+from fairgpu.executors.slurm.records import Cluster
 
 
 class Installation:
     """The server that this user's commands would reach, and how it was started."""
 
-    def __init__(self, multi_user: bool, config: Path | None, kubeconfig: Path | None) -> None:
+    def __init__(self, multi_user: bool, config: Path | None, kubeconfig: Path | None, slurm: bool = False) -> None:
         self.home: Path | None = None  # This is None if the server is on another machine.
         self.client: Client | None = None  # This and `info` are None unless the server answered.
         self.info: wire.Info | None = None
+        self.governing: wire.Slurm | None = None
         self.error: FairgpuError | None = None
         self.pid = 0  # This is the server's pid, if it is known.
         self.uid = -1
@@ -36,6 +42,16 @@ class Installation:
         self.on_kubernetes = bool(self.kubeconfig or self._file_option("--kubeconfig") or in_a_pod)
         marked = self.home is not None and os.path.lexists(self.home / USERS)
         self.multi_user = multi_user or (self.info["multi_user"] if self.info else marked)
+        followed = self.governing and self.governing["cluster"]
+        self.on_slurm = bool(slurm or followed or (not self.info and not self.multi_user and _has_slurm()))
+        self.runs_jobs_here = bool(self.home) and not self.on_kubernetes and not self.on_slurm
+
+    @cached_property
+    def slurm(self) -> Cluster | FairgpuError | None:
+        try:
+            return read_cluster() if self.on_slurm else None
+        except FairgpuError as error:
+            return error
 
     def _ask(self, chosen: Local | None) -> None:
         address = chosen or locate(None, None, None)
@@ -48,6 +64,8 @@ class Installation:
         self.asked_at = time.time()
         self.info, self.client = client.info(), client
         self.answered_at = time.time()
+        with suppress(FairgpuError):  # The check of versions tells of a server that is too old for this.
+            self.governing = slurm_calls.status(Transport(address))
 
     def option(self, name: str) -> str | None:
         words = [part for word in self.arguments for part in word.split("=", 1)]
@@ -60,6 +78,11 @@ class Installation:
         with suppress(OSError):
             folder = folder.readlink()
         return folder / value
+
+
+def _has_slurm() -> bool:
+    places = os.environ.get("SLURM_CONF", ""), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"
+    return any(map(os.path.exists, places))
 
 
 def command_line(pid: int) -> list[str]:

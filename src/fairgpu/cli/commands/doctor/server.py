@@ -51,7 +51,7 @@ def account(setup: Installation) -> Verdicts:
     if not setup.info or not setup.home:
         return
     if not setup.multi_user:
-        if setup.home.stat().st_uid == 0 and not setup.on_kubernetes:
+        if setup.home.stat().st_uid == 0 and setup.runs_jobs_here:
             yield warning(
                 "The server runs as root, and so does every job.",
                 "Start it as an ordinary user, or with --multi-user.",

@@ -17,21 +17,26 @@ NEEDED = [
     ("SendSIGKILL", "yes", "systemd may refuse to start the server while jobs run"),
     ("PrivateTmp", "no", "jobs do not see /tmp, and lose their own at a restart"),
 ]
+NEEDED_FOR_SLURM = [
+    ("KillMode", "process", "a restart interrupts the preemptions that have begun"),
+    ("Restart", "always", "governed partitions may be left with no server"),
+]
 
 
 def unit(setup: Installation) -> Verdicts:
     if not setup.home:
         return
     if not (settings := _find(setup)):
-        if setup.multi_user:
+        if setup.multi_user or (setup.governing and setup.governing["governed"]):
+            file = "fairgpu-slurm.service" if setup.on_slurm else UNIT
             yield warning(
                 "The server is not a systemd service, so nothing will start it after a crash or a reboot.",
-                "Install deploy/systemd/fairgpu.service, as docs/operating.md describes.",
+                f"Install deploy/systemd/{file}, as docs/operating.md describes.",
             )
         return
     name = settings["Id"]
     edit = f"`systemctl {'--user ' * (settings['manager'] == '--user')}edit {name}`"
-    for key, needed, harm in NEEDED:
+    for key, needed, harm in NEEDED_FOR_SLURM if setup.on_slurm else NEEDED:
         if settings.get(key, needed) != needed:
             yield problem(f"{name} has {key}={settings[key]}, so {harm}.", f"Set {key}={needed} with {edit}.")
     if setup.multi_user and settings.get("StateDirectory"):
@@ -43,7 +48,7 @@ def unit(setup: Installation) -> Verdicts:
 
 
 def scopes(setup: Installation) -> Verdicts:
-    if not setup.home or setup.on_kubernetes:
+    if not setup.runs_jobs_here:
         return
     offer = confinement.offer(0 if setup.multi_user else _server_uid(setup), setup.pid or os.getpid())
     fake = setup.option("--fake-gpus") or bool(setup.info and setup.info["fake_gpus"])
@@ -58,7 +63,7 @@ def scopes(setup: Installation) -> Verdicts:
 
 
 def logout(setup: Installation) -> Verdicts:
-    if not setup.home or setup.on_kubernetes or not confinement.has_systemd(os.geteuid()):
+    if not setup.runs_jobs_here or not confinement.has_systemd(os.geteuid()):
         return
     if setup.multi_user:
         logind = ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"]

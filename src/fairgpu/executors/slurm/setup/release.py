@@ -1,0 +1,134 @@
+"""Hands a partition back to Slurm. It needs no server, and each step is safe to repeat if an earlier try broke off."""
+
+import time
+from dataclasses import dataclass, field
+
+from fairgpu.errors import FairgpuError
+from fairgpu.executors.slurm import annotations, commands, updates
+from fairgpu.executors.slurm.queue import read_jobs
+from fairgpu.executors.slurm.reading import read_config, read_partitions
+from fairgpu.executors.slurm.records import FINAL, TWIN_SUFFIX, Cluster, SlurmJob, home_of, twin_of
+from fairgpu.executors.slurm.setup import associations, conf_edits, conf_file, controller
+from fairgpu.executors.slurm.stopping import dependants
+from fairgpu.slurm.notation import compress_hosts
+from fairgpu.units import count
+
+_TRIES = 8
+_REQUEUED_WITHIN = 3  # A job that exits at a stop notice has ended, until its stop requeues it within so many seconds.
+
+
+@dataclass
+class Release:
+    """What was done, what an administrator should know, and what could not be done."""
+
+    partition: str
+    done: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    diff: list[str] = field(default_factory=list)
+
+
+def release(cluster: Cluster, name: str) -> Release:
+    """Raise only if the partition cannot be opened. Whatever fails after that is among the problems."""
+    result, twin = Release(name), twin_of(name)
+    if twin in cluster.partitions and cluster.partitions[twin].state != "UP":
+        # A server that still runs takes the open partition as its sign to stop, so that comes first.
+        controller.set_states({name: "UP", twin: "UP"})
+        result.done.append(f"{name} is UP, and Slurm starts its jobs again.")
+    elif (state := cluster.partitions[name].state) != "UP":
+        result.notes.append(
+            f"{name} is {state}, but has no gate. `scontrol update PartitionName={name} State=UP` opens it."
+        )
+    for step in (_restore_jobs, _remove_twin, _restore_file):
+        try:
+            step(cluster, result)
+        except FairgpuError as error:
+            result.problems.append(str(error))
+    drained = [node.name for node in cluster.nodes.values() if node.reason.startswith("fairgpu: ")]
+    if nodes := compress_hosts(sorted(cluster.partitions[name].nodes.intersection(drained)), sort=True):
+        result.notes.append(
+            f"Still drained, since a person or a fault asked for it: {nodes}. `sinfo -R` says why, and "
+            f"`scontrol update NodeName={nodes} State=RESUME` ends that."
+        )
+    return result
+
+
+def _restore_jobs(cluster: Cluster, result: Release) -> None:
+    restored: set[str] = set()
+    for _ in range(_TRIES):
+        if not (pending := [changes for job in read_jobs().values() if (changes := _to_home(job, result.partition))]):
+            break
+        complaints = updates.send(pending)
+        restored.update(changes["JobId"] for changes in pending)
+        time.sleep(0.3)  # A server may be finishing its last round.
+    else:
+        ids = ", ".join(changes["JobId"] for changes in pending[:10])
+        result.problems.append(f"Slurm would not undo our changes to the jobs {ids}: {complaints[:300]}")
+    if restored:
+        result.done.append(f"The owner's partition, nodes and comment are back on {count(len(restored), 'job')}.")
+    dependants.restore_all()
+
+
+def _to_home(job: SlurmJob, name: str) -> dict[str, str]:
+    if job.state in FINAL or job.state == "COMPLETING" or name not in map(home_of, job.partitions):
+        return {}
+    changes = annotations.to_home(job)
+    if "\ufffd" in job.comment:  # We could not read the owner's text, so writing it back would damage it.
+        changes.pop("Comment", None)
+    return changes and {"JobId": job.id, **changes}
+
+
+def _remove_twin(cluster: Cluster, result: Release) -> None:
+    name, twin = result.partition, twin_of(result.partition)
+    if twin in cluster.partitions:
+        jobs = [job for job in read_jobs().values() if twin in job.partitions]
+        if all(job.state in FINAL for job in jobs):
+            last = max((job.ended or 0 for job in jobs if job.state != "CANCELLED"), default=0)
+            time.sleep(min(max(last + _REQUEUED_WITHIN - time.time(), 0), _REQUEUED_WITHIN))
+        if not all(job.state in FINAL for job in jobs) or not controller.delete_if_empty(twin):
+            updates.send([{"PartitionName": twin, "Alternate": ""}])  # No server takes it for a gate without this.
+            result.notes.append(
+                f"{twin} stays as an ordinary partition, since jobs still run in it. Once they have ended, "
+                f"`fairgpu slurm release {name}` removes it."
+            )
+            return
+        result.done.append(f"{twin} is removed.")
+    for command in associations.to_remove(cluster.config, name):
+        commands.run(*command)
+
+
+def _restore_file(cluster: Cluster, result: Release) -> None:
+    name, twin = result.partition, twin_of(result.partition)
+    old, partitions, jobs = controller.read_conf(cluster.config), read_partitions(), read_jobs()
+    new = conf_edits.without_gate(old, name, keep_twin=twin in partitions)
+    if not any(each.endswith(TWIN_SUFFIX) for each in new.partitions):
+        plain = conf_edits.without_appending(new)
+        if not any(job.restarts and job.state not in FINAL for job in jobs.values()):
+            new = plain
+        elif plain.changed_from(new):
+            result.notes.append(
+                "JobFileAppend=1 stays, so that requeued jobs keep their output. Once they have ended, "
+                f"`fairgpu slurm release {name}` removes it."
+            )
+    if not (paths := new.changed_from(old)):
+        return
+    result.diff, files = new.diff_from(old), ", ".join(map(str, paths))
+    if not controller.is_here(cluster.config) or not all(map(conf_file.can_replace, paths)):
+        raise FairgpuError(
+            f"{files} was not changed, so Slurm's next restart undoes the release. Make the changes that are shown, "
+            f"or run this again as root on {controller.hosts(cluster.config)[0]}"
+        )
+    with controller.locked(old):
+        conf_file.save(new, old)
+        result.done.append(f"{files} is changed as shown.")
+        if any(map(old.is_managed, paths)):
+            result.notes.append("A tool writes that file, so make the same changes in its source.")
+        now = Cluster(jobs, cluster.nodes, partitions, config=cluster.config)
+        harm = controller.harm_of_reconfiguring(now, new, ("", ""))
+        if harm or not controller.is_loaded(cluster.config):
+            cause = harm or "the file has other edits that it has not read"
+            result.notes.append(f"Slurm was not reconfigured, since {cause}. The release holds all the same.")
+        else:
+            controller.reconfigure()
+            if not controller.is_loaded(read_config()):
+                result.notes.append("The controller's slurm.conf differs from this one, so change it too.")
