@@ -1,13 +1,15 @@
 """Hands a partition back to Slurm. It needs no server, and each step is safe to repeat if an earlier try broke off."""
 
+import re
 import time
 from dataclasses import dataclass, field
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.slurm import annotations, commands, updates
+from fairgpu.executors.slurm.nodes import OUR_DRAIN
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_config, read_partitions
-from fairgpu.executors.slurm.records import FINAL, TWIN_SUFFIX, Cluster, SlurmJob, home_of, twin_of
+from fairgpu.executors.slurm.records import FINAL, LIVE, TWIN_SUFFIX, Cluster, SlurmJob, home_of, twin_of
 from fairgpu.executors.slurm.setup import associations, conf_edits, conf_file, controller
 from fairgpu.executors.slurm.stopping import dependants
 from fairgpu.slurm.notation import compress_hosts
@@ -39,16 +41,16 @@ def release(cluster: Cluster, name: str) -> Release:
         result.notes.append(
             f"{name} is {state}, but has no gate. `scontrol update PartitionName={name} State=UP` opens it."
         )
-    for step in (_restore_jobs, _remove_twin, _restore_file):
+    for step in (_restore_jobs, _restore_dependants, _remove_twin, _restore_file):
         try:
             step(cluster, result)
         except FairgpuError as error:
             result.problems.append(str(error))
-    drained = [node.name for node in cluster.nodes.values() if node.reason.startswith("fairgpu: ")]
+    drained = [node.name for node in cluster.nodes.values() if node.reason.startswith(OUR_DRAIN)]
     if nodes := compress_hosts(sorted(cluster.partitions[name].nodes.intersection(drained)), sort=True):
         result.notes.append(
             f"Still drained, since a person or a fault asked for it: {nodes}. `sinfo -R` says why, and "
-            f"`scontrol update NodeName={nodes} State=RESUME` ends that."
+            f"`scontrol update NodeName={nodes} State=UNDRAIN` ends that."
         )
     return result
 
@@ -66,7 +68,22 @@ def _restore_jobs(cluster: Cluster, result: Release) -> None:
         result.problems.append(f"Slurm would not undo our changes to the jobs {ids}: {complaints[:300]}")
     if restored:
         result.done.append(f"The owner's partition, nodes and comment are back on {count(len(restored), 'job')}.")
-    dependants.restore_all()
+
+
+def _restore_dependants(cluster: Cluster, result: Release) -> None:
+    """A stop that is under way goes on by itself, and needs its changes to dependencies until it is over."""
+    jobs = read_jobs().values()
+    changed = [job.dependency for job in jobs if dependants.as_written(job.dependency) != job.dependency]
+    awaited = set(re.findall(r"after:([0-9]+)", " ".join(changed)))
+    if going := [
+        job.id for job in jobs if job.state in {*LIVE, "COMPLETING"} and re.split("[_+]", job.id)[0] in awaited
+    ]:
+        result.notes.append(
+            f"A preemption that has begun goes on by itself, among the jobs {', '.join(going[:10])}. If a dependant "
+            f"still waits for `after:` when it is over, run `fairgpu slurm release {result.partition}` again."
+        )
+    elif changed:
+        dependants.restore_all()
 
 
 def _to_home(job: SlurmJob, name: str) -> dict[str, str]:
