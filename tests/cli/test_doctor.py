@@ -104,7 +104,7 @@ def test_postgresql_is_checked_without_a_server(postgres, doctor, monkeypatch, t
 
 def test_gpus_without_persistence(driver):  # noqa: F811
     driver([(0, 1), (0, 2)])
-    it = SimpleNamespace(info=None, home=Path(), on_kubernetes=False, multi_user=False)
+    it = SimpleNamespace(info=None, runs_jobs_here=True, multi_user=False)
     assert "off on 2 GPUs" in next(hardware.gpus(it)).message
 
 

@@ -41,7 +41,7 @@ class Plan:
             f"Running now: {count(running, 'job')}. Running jobs carry on, and past their minimum runtime they can be "
             "preempted like any other.",
             f"Waiting now: {count(waiting, 'job')}. Waiting jobs keep their holds, and start in fairgpu's order.",
-            f"While the server is down, running jobs carry on and people can submit, but no job starts here.",
+            "While the server is down, running jobs carry on and people can submit, but no job starts here.",
             f"Slurm kills the jobs in {self.twin} if that line is ever lost from slurm.conf, so put it in every "
             "template of the file too.",
         ]
