@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from fairgpu.executors.base import AttemptId, Declined, Ended, Launch, Observation, Running, Stalled
 from fairgpu.executors.slurm.gate import is_gated
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.records import Cluster, SlurmJob, home_of
+from fairgpu.executors.slurm.stopping.stops import Status
 from fairgpu.spec import Held
 
 Parts = Sequence[SlurmJob]  # A heterogeneous job has several, with its leader first. Any other job has one.
@@ -41,7 +42,8 @@ class Attempt:
     # These belong to its run.
     running: tuple[int, Mapping[str, Held]] | None = None  # It started then, and was given this.
     announced: bool = False
-    told: bool = False  # Its stop has been begun.
+    stop: Status | None = None
+    ended_at: int | None = None
     sought_since: float | None = None  # The record of its end has been missing since then.
     unsettled_since: float | None = None
     look_at: float | None = None
@@ -94,7 +96,9 @@ class Shared:
 
     def finish(self, attempt: Attempt, end: Ended | Declined) -> None:
         attempt.end, attempt.stage = end, Stage.OVER
-        self.report(end)
+        self.report(
+            replace(end, age=self.age(attempt.ended_at)) if isinstance(end, Ended) and attempt.ended_at else end
+        )
 
 
 def parts_of(jobs: Mapping[str, SlurmJob], reference: str) -> Parts:

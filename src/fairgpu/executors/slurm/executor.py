@@ -37,7 +37,7 @@ class SlurmExecutor:
             lambda reason: self._pause("watcher", reason),
             lambda cluster: self._governor.update(cluster),
         )
-        self._governor = Governor(self._from_governor, self._watcher.refresh, self._watcher.now)
+        self._governor = Governor(home, self._from_governor, self._watcher.refresh, self._watcher.now)
 
     def open(self, report: Callable[[Observation], None]) -> None:
         self._report = report
@@ -79,12 +79,13 @@ class SlurmExecutor:
         return spec
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
-        return LogChunk(b"", offset)  # Slurm writes a job's output to its owner's files.
+        return LogChunk(b"", offset) if rank else self._governor.outputs.read_log(attempt, offset, limit)
 
     def work_folder(self, user: str, job: str) -> None:
         return None
 
     def prune(self, jobs: Sequence[Finished]) -> dict[Finished, str]:
+        self._governor.outputs.prune(attempt for job in jobs for attempt in job.attempt_ids)
         return {}
 
     def is_pruned(self, job: int) -> bool:

@@ -8,15 +8,19 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId, Launch, Observation, Stalled
 from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, parts_of, soonest
 from fairgpu.executors.slurm.comments import Comments
 from fairgpu.executors.slurm.gate import is_gated as _is_gated
+from fairgpu.executors.slurm.output.outputs import Outputs
 from fairgpu.executors.slurm.records import Cluster
 from fairgpu.executors.slurm.runs import Runs
 from fairgpu.executors.slurm.starts import Starts
+from fairgpu.executors.slurm.stopping.graces import Graces
+from fairgpu.executors.slurm.stopping.stops import Stops
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +35,16 @@ def is_gated(cluster: Cluster, partition: str) -> bool:
 class Governor:
     def __init__(
         self,
+        folder: Path,
         report: Callable[[Observation], None],
         read_again: Callable[..., None],
         now: Callable[[], float] = time.time,
     ) -> None:
         """`read_again` takes references and must not block, and `now` is Slurm's clock."""
         self._shared = Shared(report, read_again, now)
-        self._starts, self._comments = Starts(self._shared), Comments(self._shared)
-        self._runs = Runs(self._shared, None)
+        self.outputs, self._graces, self._stops = Outputs(folder, report), Graces(report), Stops(folder)
+        self._starts, self._comments = Starts(self._shared, self.outputs.mark), Comments(self._shared)
+        self._runs = Runs(self._shared, self._stops, self.outputs, self._graces)
         self._references: dict[AttemptId, str] = {}
         self._starting = _Worker("slurm-starts", self._start_jobs)
         self._following = _Worker("slurm-runs", self._runs.step)
@@ -61,15 +67,11 @@ class Governor:
     def stop(self, launch: Launch, reason: str) -> None:
         self._request(launch, reason)
 
-    def forget(self, attempt: AttemptId) -> str | None:
-        """Return the job's reference, so that it can be reported again."""
+    def forget(self, attempt: AttemptId) -> None:
         reference = self._references.pop(attempt, None)
         if reference and (known := self._shared.attempts.get(reference)) and known.id == attempt:
             del self._shared.attempts[reference]
-        return reference
-
-    def follows(self, reference: str) -> bool:
-        return reference in self._shared.attempts
+        self._stops.forget(attempt)
 
     def explain(self, reasons: Mapping[str, str]) -> None:
         self._comments.explain(reasons)
@@ -78,7 +80,8 @@ class Governor:
     def close(self) -> None:
         for worker in self._starting, self._following:
             worker.close()
-        self._starts.close()
+        for part in self._starts, self.outputs, self._graces:
+            part.close()
 
     def _request(self, launch: Launch, stop_reason: str | None) -> None:
         shared, reference = self._shared, launch.payload.reference
@@ -91,10 +94,10 @@ class Governor:
         elif attempt.end:
             if attempt.running and not launch.has_run:
                 shared.announce(attempt)
-            shared.report(attempt.end)
+            shared.finish(attempt, attempt.end)
         elif attempt.stalled:
             shared.report(Stalled(attempt.id, attempt.stalled))
-        attempt.launch, attempt.stop_reason, attempt.told = launch, stop_reason, False
+        attempt.launch, attempt.stop_reason = launch, stop_reason
         attempt.announced, attempt.asked = launch.has_run, True
         (self._starting if attempt.stage is Stage.WAITING else self._following).wake()
 

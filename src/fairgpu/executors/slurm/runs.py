@@ -7,36 +7,46 @@ from collections.abc import Mapping
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Declined, Ended
-from fairgpu.executors.slurm.allocations import read_allocations
+from fairgpu.executors.slurm.allocations import from_totals, read_allocations
 from fairgpu.executors.slurm.attempts import Attempt, Parts, Shared, Stage, parts_of, soonest
 from fairgpu.executors.slurm.history import Past, has_database, read_past
 from fairgpu.executors.slurm.outcomes import PastRun, fate_of, run_of
+from fairgpu.executors.slurm.output.outputs import Outputs
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob
+from fairgpu.executors.slurm.stopping.graces import Graces
+from fairgpu.executors.slurm.stopping.stops import Status, Stops
 from fairgpu.text import some
 
 log = logging.getLogger(__name__)
 
 SLOW_END = 2  # An end that takes more seconds than this is explained.
+STOP_POLL = 1  # A stop is looked at this often, which also resumes it if its process has died.
 RECORD_LAG = 4  # The database may need so many seconds to learn of a requeue.
 LONGEST_OUTAGE = 120  # Resources that are known to be free wait at most so many seconds for the database to answer.
 
 
 class Runs:
-    def __init__(self, shared: Shared, stopper) -> None:
-        self._shared, self._stopper = shared, stopper
+    def __init__(self, shared: Shared, stops: Stops, outputs: Outputs, graces: Graces) -> None:
+        self._shared, self._stops, self._outputs, self._graces = shared, stops, outputs, graces
+        self._ends: dict[Attempt, Ended] = {}
 
     def step(self) -> float | None:
         """Return the seconds until the next step, or None if that can wait for news."""
         attempts = self._shared.at(Stage.LEFT)
         if due := [attempt for attempt in attempts if self._is_due(attempt)]:
-            self._look(due)
+            try:
+                self._look(due)
+            finally:
+                self._report_ends()
         now = time.monotonic()
         return soonest(each.look_at and max(each.look_at - now, 0) for each in attempts if each.stage is Stage.LEFT)
 
     def _is_due(self, attempt: Attempt) -> bool:
-        if attempt.asked or attempt.look_at is not None:
-            return attempt.asked or (attempt.look_at or 0) <= time.monotonic()
+        if attempt.asked or (attempt.look_at is not None and attempt.look_at <= time.monotonic()):
+            return True
+        if attempt.unsettled_since is not None:
+            return False
         # The last reading of all jobs may be older than our own, so it only tells which ones to read again.
         return not _is_live(attempt, parts_of(self._shared.cluster.jobs, attempt.reference))
 
@@ -45,34 +55,46 @@ class Runs:
         for attempt in attempts:  # Each will be looked at again, even if Slurm does not answer.
             attempt.asked, attempt.unsettled_since = False, attempt.unsettled_since or now
             attempt.look_at = now + min(0.05 + (now - attempt.unsettled_since) / 10, 1)
+        # A stop is read first, since it may requeue a job that has ended just before it says that it is over.
+        stops = {attempt: self._stops.status(attempt.id) for attempt in attempts if attempt.stop_reason is not None}
         jobs = read_jobs({attempt.reference for attempt in attempts})
         found = {attempt: parts_of(jobs, attempt.reference) for attempt in attempts}
         current = {attempt: parts for attempt, parts in found.items() if _is_current(attempt, parts)}
-        allocations = read_allocations([part for parts in current.values() for part in parts])
+        new = (parts for attempt, parts in current.items() if not attempt.announced)
+        allocations = read_allocations([part for parts in new for part in parts])
         forgotten = []
         for attempt, parts in found.items():
-            if _is_ending(attempt, parts):
+            stop = attempt.stop = stops.get(attempt)
+            run = run_of(parts, (allocations.get(part.id) or from_totals(part) for part in parts)) if parts else None
+            if _is_live(attempt, parts):
+                self._follow(attempt, parts, run)
+            elif _is_ending(attempt, parts):
                 self._explain_end(attempt, parts)
+            elif stop and not stop.over and _unsettled_for(attempt) < LONGEST_OUTAGE:
+                self._shared.stall(attempt, stop.problem)
             elif attempt in current:
-                self._follow(attempt, parts, run_of(parts, (allocations[part.id] for part in parts)))
+                self._end(attempt, run, fate_of(parts[0]))
             else:
                 forgotten.append(attempt)
         if forgotten:
             self._look_up(forgotten, jobs)
 
     def _follow(self, attempt: Attempt, parts: Parts, run: PastRun | None) -> None:
-        if not _is_live(attempt, parts):
-            self._end(attempt, run, fate_of(parts[0]))
-            return
-        if attempt.stop_reason is not None and not attempt.told and self._shared.governs(parts[0]):
-            self._stopper.stop(attempt, parts)
-            attempt.told = True
+        if attempt.stop_reason is not None and not attempt.stop and self._shared.governs(parts[0]):
+            self._stops.begin(attempt.launch, parts[0].restarts, attempt.stop_reason)
         if any(part.state == "CONFIGURING" for part in parts):
             is_slow = _unsettled_for(attempt) > SLOW_END
             self._shared.stall(attempt, "Slurm is still preparing its nodes." if is_slow else None)
         elif run:
             self._announce(attempt, run)
-            attempt.look_at = attempt.unsettled_since = None
+            self._outputs.follow(attempt.launch)
+            self._shared.stall(attempt, attempt.stop.problem if attempt.stop else None)
+            attempt.unsettled_since = None
+            if attempt.stop_reason is None:
+                self._graces.follow(attempt.launch)
+                attempt.look_at = None
+            else:
+                attempt.look_at = time.monotonic() + STOP_POLL
 
     def _explain_end(self, attempt: Attempt, parts: Parts) -> None:
         if _unsettled_for(attempt) > SLOW_END:
@@ -126,9 +148,17 @@ class Runs:
             self._shared.finish(attempt, Declined(id, "It left Slurm's queue unstarted.") if is_declined else never_ran)
             return
         self._announce(attempt, run)
-        noticed = False
-        end = Ended(id, run.exit_code, noticed, age=self._shared.age(run.ended), outcome=run.outcome, fate=fate)
-        self._shared.finish(attempt, end)
+        stop = attempt.stop or Status()
+        exit_code = run.exit_code if stop.exit_code is None else stop.exit_code
+        attempt.ended_at = run.ended
+        self._ends[attempt] = Ended(id, exit_code, stop.noticed, done=stop.done, outcome=run.outcome, fate=fate)
+
+    def _report_ends(self) -> None:
+        ends, self._ends = self._ends, {}
+        if ends:
+            self._outputs.finish(*(attempt.id for attempt in ends))
+        for attempt, end in ends.items():
+            self._shared.finish(attempt, end)
 
 
 def _is_current(attempt: Attempt, parts: Parts) -> bool:

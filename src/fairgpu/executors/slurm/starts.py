@@ -8,12 +8,12 @@ or a reconfiguration left behind.
 import logging
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from fairgpu.core.model import State
-from fairgpu.executors.base import Declined, Ended, Paused, Prepared
+from fairgpu.executors.base import Declined, Ended, Launch, Paused, Prepared
 from fairgpu.executors.slurm import commands, obstacles, shapes
 from fairgpu.executors.slurm.annotations import as_submitted, to_home, to_twin, was_moved
 from fairgpu.executors.slurm.attempts import Attempt, Parts, Shared, Stage, parts_of, soonest
@@ -50,8 +50,8 @@ class Reading(NamedTuple):
 
 
 class Starts:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
+    def __init__(self, shared: Shared, before_move: Callable[[Sequence[Launch]], None]) -> None:
+        self._shared, self._before_move = shared, before_move
         self._gates: dict[str, Gate] = {}
         self._misplaced: set[str] = set()  # These jobs may have something of ours to undo.
         self._searched: object = None
@@ -100,16 +100,20 @@ class Starts:
 
     def _search(self) -> None:
         """The last reading of all jobs may be out of date, so it only tells which ones to read again."""
-        shared, cluster = self._shared, self._shared.cluster
+        cluster = self._shared.cluster
         if cluster.jobs is self._searched or not self._gates:
             return
         self._searched, now = cluster.jobs, time.monotonic()
         self._left_until = {id: until for id, until in self._left_until.items() if id in cluster.jobs}
         twins = {gate.twin for gate in self._gates.values()}
         for job in cluster.jobs.values():
-            if job.state == "PENDING" and (job.restarts or job.admin_comment or not twins.isdisjoint(job.partitions)):
-                if self._left_until.get(job.id, 0) <= now and self._undoing(job, shared.cluster.partitions):
-                    self._misplaced.add(job.id)
+            if (
+                job.state == "PENDING"
+                and (job.restarts or job.admin_comment or not twins.isdisjoint(job.partitions))
+                and self._left_until.get(job.id, 0) <= now
+                and self._undoing(job, cluster.partitions)
+            ):
+                self._misplaced.add(job.id)
 
     def _read(self, waiting: Collection[Attempt]) -> Reading:
         partitions = read_partitions()
@@ -208,6 +212,8 @@ class Starts:
         self._tries.update(ids)
         self._misplaced.update(ids)
         send(undoing)
+        if first := [attempt.launch for attempt in moves if not attempt.moves]:
+            self._before_move(first)
         if moves:
             complaint = gate.admit([update for move in moves.values() for update in move])
             for attempt in moves:

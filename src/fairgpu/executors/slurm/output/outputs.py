@@ -53,13 +53,15 @@ class Outputs:
                 self._live[launch.id] = Output.load(record_path(self._folder, launch.id)) or _new(launch)
             self._tell(launch.id, self._live[launch.id])
 
-    def finish(self, attempt: AttemptId) -> None:
-        """Report the attempt's last saves, and note where its output ends. It blocks for a moment."""
+    def finish(self, *attempts: AttemptId) -> None:
+        """Report the attempts' last saves, and note where their output ends. It blocks for a moment."""
         with self._lock:
-            output = self._live.pop(attempt, None)
+            live = {attempt: self._live.pop(attempt, None) for attempt in attempts}
         with _tolerating():
-            if (output := output or Output.load(record_path(self._folder, attempt))) and not output.ended:
-                self._search({attempt: output}, user_files.PATIENCE, last=True)
+            found = {id: output or Output.load(record_path(self._folder, id)) for id, output in live.items()}
+            outputs = {attempt: output for attempt, output in found.items() if output and not output.ended}
+            self._search(outputs, user_files.PATIENCE, last=True)
+            for attempt, output in outputs.items():
                 self._tell(attempt, output)
 
     def read_log(self, attempt: AttemptId, offset: int, limit: int) -> LogChunk:
