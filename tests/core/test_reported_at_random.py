@@ -4,6 +4,7 @@ To search harder: FAIRGPU_TEST_EXAMPLES=500 pytest tests/core/test_reported_at_r
 """
 
 import os
+import sqlite3
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -225,3 +226,23 @@ def test_the_books_equal_the_attempts_before_and_after_restarts(tmp_path, seed):
         early = report(store, POLICY, 0, BORN - HOUR, "big", None, None)
         assert early["available_gpu_hours"] > 0
         assert early["budgets"]["b"]["claim"] == pytest.approx(BUDGETS.claim("b", "big"))
+
+
+def test_a_restored_backup_learns_which_starts_were_declined_and_what_the_others_were_given(tmp_path):
+    with closing(Store(*sqlite.engines(tmp_path / "db"))) as store:
+        store.keep_journal(tmp_path / "journal")
+        w = World(store, Random(0))
+        w.request = lambda: Request("b", "ann", "big", 1, Resources(1), HOUR)
+        while sum(bool(job.attempt) for job in w.scheduler.jobs.values()) < 2:
+            w.submit()
+            w.step()
+        with closing(sqlite3.connect(tmp_path / "db")) as db:
+            db.execute("VACUUM INTO ?", [str(tmp_path / "backup")])
+        declined, moved = (job for job in w.scheduler.jobs.values() if job.attempt)
+        w.scheduler.decline(declined.attempt, "no")
+        w.scheduler.allocate(moved.attempt, {"n2": Held((1, 3))})
+        w.step()
+    with closing(Store(*sqlite.engines(tmp_path / "backup"))) as store:
+        store.keep_journal(tmp_path / "journal")
+        assert store.job(declined.id).attempts == []
+        assert [(a.slots, a.size, a.end) for a in store.job(moved.id).attempts] == [({"n2": (1, 3)}, 2, None)]
