@@ -149,7 +149,7 @@ def run(cluster):
         cluster,
         f"""
 import time
-for _ in range(200):
+for _ in range(100):
     found = [stops.status(AttemptId(number, 1)) for number in range({len(ids)})]
     if all(status.over for status in found):
         break

@@ -188,7 +188,7 @@ def _job(row: Mapping[str, str]) -> SlurmJob:
         restarts=int(row["RestartCnt"]),
         requeue=row["Requeue"] != "0",
         batch=row["BatchFlag"] != "0",
-        wait_status=max(int(row["exit_code"]), 0),
+        wait_status=_wait_status(row["exit_code"]),
         tres=row["tres-alloc"],
     )
 
@@ -204,6 +204,12 @@ def _user(uid: str, name: str) -> str:
     if name not in (NAMELESS, uid):
         _names[uid] = name
     return _names.get(uid, NAMELESS)
+
+
+def _wait_status(value: str) -> int:
+    """Slurm 22.05 prints the wait status itself, and 24.11 the exit status and the signal, as in 3:0."""
+    status, is_pair, signal = value.partition(":")
+    return int(status) << 8 | int(signal) if is_pair else max(int(status), 0)
 
 
 def _for_each_gpu(value: str) -> int | None:

@@ -16,7 +16,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fairgpu.errors import FairgpuError
+from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.executors.slurm import updates
 from fairgpu.executors.slurm.commands import Refused
 from fairgpu.executors.slurm.output import user_files
@@ -64,13 +64,18 @@ class Stop:
             store(progress, self._folder / PROGRESS)
             self._progress = progress
 
+    def _read(self) -> SlurmJob | None:
+        if (job := read_job(self._order.reference)) and job.problem:  # Nobody knows which run this is.
+            raise Unavailable(f"Slurm's record of the job cannot be read ({job.problem})")
+        return job
+
     def _look(self) -> SlurmJob | None:
         """Return the job if the run that is meant is still going."""
-        job = read_job(self._order.reference)
+        job = self._read()
         return job if job and job.restarts == self._order.restarts and job.state in LIVE else None
 
     def _step(self) -> None:
-        job, progress = read_job(self._order.reference), self._progress
+        job, progress = self._read(), self._progress
         if not job or job.restarts != self._order.restarts or job.state == "PENDING":
             self._after_requeue(job)
         elif job.state in FINAL:
