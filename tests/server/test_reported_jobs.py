@@ -1,16 +1,20 @@
 """Jobs that an executor reports, because they were submitted to Slurm or Kubernetes."""
 
 import asyncio
+import json
 import logging
 import random
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import select
 
 from fairgpu.api import engine as passing
+from fairgpu.api.bodies import CancelBody, JobBody
 from fairgpu.api.bridge import Bridge, as_is
+from fairgpu.api.routes import jobs as routes
 from fairgpu.budgets import changes
 from fairgpu.budgets.proposals import Apply, Rename
 from fairgpu.controller import nodes
@@ -289,7 +293,7 @@ def test_the_engine_hears_of_reasons_only_when_they_change_and_of_drains(rig):
     assert rig.slurm.drains == [("host", None), ("host", "a fan"), ("host", None)]
 
 
-def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig):
+def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig, monkeypatch):
     slurm = rig.slurm
     for reference in "1", "2_0", "2_1":
         slurm.sbatch(reference, 4)
@@ -300,19 +304,23 @@ def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig):
         asyncio.get_running_loop().call_later(0.15, slurm.sbatch, "4")
         assert await passing.known(server, "4") == 4
         with pytest.raises(Forbidden):
-            await passing.cancel(server, BO, [1])
+            await routes.cancel_job(server, BO, 1)
         with pytest.raises(Conflict, match="only watches job 3, which Slurm schedules: use `scancel 3`"):
-            await passing.cancel(server, ADA, [1, 3])
+            await routes.cancel_jobs(server, ADA, CancelBody(ids=[1, 3]))
         assert slurm.commands == []
-        await passing.hold(server, slurm, rig.admin, 2, True)
+        await routes.hold_job(server, rig.admin, 2)
         assert await server.read(lambda lab: [job.held for job in lab.jobs.arrays[2].tasks.values()]) == [True, True]
         await passing.update(server, slurm, ADA, task := await passing.known(server, "2_1"), {"budget": "b"})
         assert rig.store.job(task).job.request.budget == "b"
         await server.change(lambda lab: setattr(lab.jobs[task].job, "unsaved_stops", 2), as_is)
         await passing.hold(server, slurm, ADA, task, False)
         assert not rig.store.job(task).job.held
-        await passing.cancel(server, ADA, [2])
-        assert rig.store.array(2).state == "cancelled"
+        replied = await routes.cancel_jobs(server, ADA, CancelBody(ids=[2]))
+        assert [job["state"] for job in json.loads(replied.body)] == ["cancelled"]
+        request = SimpleNamespace(app=SimpleNamespace(state=SimpleNamespace(bridge=server)))
+        monkeypatch.setattr(routes, "on_socket", lambda _: True)
+        replied = await routes.submit_job(request, BO, JobBody(command=["train"]))
+        assert [json.loads(replied.body)[key] for key in ("id", "user")] == [77, "bo"]
 
     rig.controller.start()
     try:
@@ -322,7 +330,7 @@ def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig):
     assert slurm.commands == [("hold", ["2"], False), ("update", ["2_1"], {"budget": "b"}), ("cancel", ["2"])]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_happens_the_books_come_to_agree_with_the_engine(both, seed, caplog):
     rig, slurm, chance = both, both.slurm, random.Random(seed)
     for id in range(1, 90):

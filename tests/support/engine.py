@@ -45,6 +45,7 @@ class Engine:
     def __init__(self, clock):
         self.clock, self.engine, self.calls = clock, self, 0
         self.nodes = [base.NodeSeen("host", "default", tuple("ABCD"), 8, 1 << 30)]
+        self.inherits_env = False
         self.jobs, self.followed, self.noticed = {}, {}, set()
         self.comments, self.drains, self.expected, self.commands = [], [], [], []
 

@@ -45,8 +45,10 @@ async def submitted(server: Bridge, number: int) -> int:
 
 async def of(server: Bridge, id: int) -> Engine | None:
     """The engine that decides about this job, if one does."""
-    engine = server.controller.executor.engine
-    return engine if engine and await server.read(lambda lab: commands.is_reported(lab.jobs, id)) else None
+    if (engine := server.controller.executor.engine) is None:
+        return None
+    is_reported = await server.read(lambda lab: commands.is_reported(lab.jobs, id))
+    return engine if is_reported else None
 
 
 async def cancel(server: Bridge, caller: Caller, ids: Sequence[int]) -> set[int]:

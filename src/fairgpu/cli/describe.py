@@ -50,6 +50,8 @@ def status(job: Job) -> str:
 
 
 def protection(job: Job) -> str:
+    if job.get("watched"):
+        return "only watched: fairgpu does not stop it"
     if not job["gpus"]:
         return "stopped only for its CPUs or memory"
     if not job["funded"]:

@@ -215,7 +215,8 @@ class Run(NamedTuple):
     end: RunEnd | None = None
 
 
-class Number(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Number:
     """The id by which people know a job in its engine. It becomes the job's id here too."""
 
     id: int  # For a task, this is its array's.

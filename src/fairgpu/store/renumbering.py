@@ -6,7 +6,7 @@ from fairgpu.store.records import Writes
 from fairgpu.store.schema import arrays, attempt_activity, attempts, jobs, past_contexts, past_demand
 from fairgpu.store.sql import Statements
 
-_OLD, _NEW = bindparam("was"), cast(bindparam("becomes"), BigInteger)
+_OLD, _NEW = bindparam("was", type_=BigInteger), cast(bindparam("becomes"), BigInteger)
 _KEPT = [column for column in jobs.c if column.name not in ("id", "idempotency_key")]
 _OF_A_JOB = attempts.c.job, attempts.c.displaced_by, past_demand.c.job, attempt_activity.c.job, past_contexts.c.id
 # Other tables refer to the job's row, so it is copied before they change, and deleted after.

@@ -30,7 +30,7 @@ def review(
     if not attempt.idle or not attempt.staying:
         return None
     limit, protected = settings.stop_idle_after, attempt.protected_until > now
-    activity.stop_after = limit
+    activity.stop_after = limit = None if attempt.job.reported else limit  # Only people cancel an engine's jobs.
     if limit is not None and activity.idle_for >= limit and not protected and scheduler.paused is None:
         # The job is cancelled, since a requeued one would only take the GPUs again, with a new minimum runtime.
         activity.stopped = True
@@ -52,6 +52,8 @@ def reason(record: JobRecord) -> str | None:
         return f"stopped, and not requeued, because its GPUs were {_idleness(activity)}"
     if not attempt.idle or not attempt.staying:
         return None
+    if record.job.watched:
+        return f"its GPUs have been {_idleness(activity)}"
     fate = "it is first in line to be preempted"
     if activity.stop_after is not None:
         fate += f", and is stopped at {format_duration(activity.stop_after)} idle"

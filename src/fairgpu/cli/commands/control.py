@@ -36,6 +36,8 @@ def cancel(ids: tuple[int | str, ...]) -> None:
 
 
 def _cancelled(job: Job) -> str:
+    if not job["ended"] and job.get("reference"):
+        return f"{describe.title(job)} is being cancelled."
     if not job["ended"]:
         return f"{describe.title(job)} is stopping: it has up to {duration(job['grace'])} of grace."
     if job["tasks"]:

@@ -12,7 +12,7 @@ from fairgpu.controller.reported.numbers import SLACK, Life, Numbers, Place, giv
 from fairgpu.controller.reported.terms import Terms
 from fairgpu.core.model import Job, Outcome, State
 from fairgpu.errors import BadInput
-from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, Run, RunEnd
+from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, Number, Run, RunEnd
 from fairgpu.spec import Payload
 from fairgpu.store import payloads
 from fairgpu.store.records import JobRecord
@@ -46,8 +46,8 @@ class Intake:
                 self._follow(seen)
         self.under_way = None
         self._review()
-        for record in ended:
-            self._catch_up(record)
+        for each in ended:
+            self._catch_up(each)
         sound = [heard for heard in reports if not isinstance(heard.seen, JobSeen) or _is_sound(heard.seen)]
         numbers, put_off = Numbers(self._jobs, (h.seen for h in sound if isinstance(h.seen, JobSeen))), list[Heard]()
         for heard in sound:
@@ -105,7 +105,7 @@ class Intake:
             self._latest.pop(key, None)
             give_up(self._jobs, record)
         elif key in self._latest:
-            self._update(record, *self._latest[key])
+            self._update(record, *self._latest[key], is_old=True)
 
     def _see(self, heard: Heard, seen: JobSeen, numbers: Numbers) -> bool:
         """Returns False if the report must wait for the next step."""
@@ -146,7 +146,8 @@ class Intake:
         fault = None if seen.watched or seen.ended else self.terms.of(seen)[1]
         return seen.spec.hold, sentence(seen.barred or fault)
 
-    def _update(self, record: JobRecord, heard: Heard, seen: JobSeen) -> None:
+    def _update(self, record: JobRecord, heard: Heard, seen: JobSeen, is_old: bool = False) -> None:
+        """An old report was heard before the end of the job's last attempt."""
         job, key, now = record.job, (seen.user, seen.reference), self._scheduler.now
         known = {details.handles for details in record.details.values()}
         runs = [] if job.attempt else [run for run in _closed(seen) if run.handles not in known]
@@ -154,7 +155,7 @@ class Intake:
         namesake = self._jobs.reported.get(key, record)
         is_current = namesake is record or namesake.job.ended is not None
         if job.ended is not None:
-            if final is None and not self._is_back(record, heard, seen, runs):
+            if final is None and ((is_old and not runs) or not self._is_back(record, heard, seen, runs)):
                 final = job.state, job.ended
             elif final and job.state is State.PREEMPTED and final[1] <= job.ended + SLACK:
                 final = job.state, job.ended  # The engine knows only that we cancelled it.
@@ -261,18 +262,19 @@ def _payload(seen: JobSeen) -> Payload:
 
 def _is_sound(seen: JobSeen) -> bool:
     """Whether the database can hold the report. If it could not, every step would fail."""
-    request, (id, index) = seen.spec.request, seen.number or (1, None)
+    request, number = seen.spec.request, seen.number or Number(1)
     ends = [run.end for run in seen.runs if run.end]
-    ages = [seen.age, seen.eligible_age or 0, *(each.age for each in (*seen.runs, *ends)), (seen.ended or (0, 0))[1]]
-    small = [request.nodes - 1, request.each.gpus, request.retries, index or 0, seen.at_once or 0]
+    ages = [seen.age, seen.eligible_age or 0, seen.ended[1] if seen.ended else 0]
+    ages += [run.age for run in seen.runs] + [end.age for end in ends]
+    small = [request.nodes - 1, request.each.gpus, request.retries, number.index or 0, seen.at_once or 0]
     large = [request.each.millicpus, request.each.memory, request.timeout or 0, request.saves or 0]
     sound = (
         seen.user.isprintable()
         and len(ascii(seen.reference)) <= 1000
-        and 0 < id < FAR_IDS
+        and 0 < number.id < FAR_IDS
         and all(abs(age) < 2e9 for age in ages)
-        and all(0 <= number < 10**9 for number in [*small, *(abs(end.exit_code or 0) for end in ends)])
-        and all(0 <= number < 2**62 for number in large)
+        and all(0 <= each < 10**9 for each in [*small, *(abs(end.exit_code or 0) for end in ends)])
+        and all(0 <= each < 2**62 for each in large)
         and (seen.ended is None or seen.ended[0] in _FINAL)
     )
     if not sound:

@@ -6,6 +6,7 @@ moves to a far id with all its history. A task has a far id from the start, and 
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairgpu.controller.reported.backlog import Heard
@@ -34,7 +35,8 @@ class Life(NamedTuple):
         return cls(heard.time(oldest), heard.time(seen.ended[1]) if seen.ended else None)
 
 
-class Place(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Place:
     id: int
     array: Array | None = None
     index: int | None = None
@@ -84,7 +86,7 @@ class Numbers:
             for record in namesakes if life.ended is None else ():
                 give_up(jobs, record)
             return Place(jobs.last_id + 1)
-        id, index = seen.number
+        id, index = seen.number.id, seen.number.index
         if id not in jobs and id not in jobs.arrays and id not in self._taken:
             return Place(id) if index is None else self._task(self._new_array(id), index)
         holder = jobs.find(id)

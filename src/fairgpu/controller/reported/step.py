@@ -9,7 +9,7 @@ from fairgpu.controller.reported.intake import Intake
 from fairgpu.core.model import NodeState
 from fairgpu.errors import Unavailable
 from fairgpu.executors.base import Engine, HistorySeen, JobSeen, OfJob
-from fairgpu.store.records import Writes
+from fairgpu.store.records import JobRecord, Writes
 from fairgpu.store.store import Deposed
 from fairgpu.units import SECOND
 
@@ -63,7 +63,8 @@ class Reported:
         lab = self._intake.lab
         if not self._is_expecting:
             self.expect()
-        changed, names = writes.jobs.values(), [*(node.name for node in writes.nodes), *repaired]
+        changed: Iterable[JobRecord] = writes.jobs.values()
+        names = [*(node.name for node in writes.nodes), *repaired]
         if self._drains is None:
             self._drains, changed, names = {}, lab.jobs.values(), list(lab.nodes)
         for name in names:
