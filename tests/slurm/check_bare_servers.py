@@ -45,8 +45,16 @@ eval "${start/\$\$gres/\$gres Port=1800$n}"
 
 
 class BareServers(SlurmCluster):
+    """It borrows a test cluster's namespaces and users, and leaves that cluster's own daemons idle."""
+
+    _prelude = ""
+
+    def __init__(self):
+        super().__init__()
+        self._prelude = "unset SLURM_CONF; "
+
     def command(self, user, script):
-        return super().command(user, f"unset SLURM_CONF; {script}")
+        return super().command(user, self._prelude + script)
 
 
 def test_five_bare_servers_become_a_governed_cluster():

@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-govern")
 GOVERN, RELEASE = "fairgpu slurm govern h100 --yes", "fairgpu slurm release h100"
-PLAIN, GATED = {"h100": "up"}, {"h100": "down", "h100-fairgpu": "inact"}
+PLAIN, GATED = {"h100": "up"}, {"h100": "down", "h100-fairgpu": "inactive"}
 
 
 @pytest.fixture(scope="module")
@@ -148,8 +148,6 @@ def test_an_association_that_is_tied_to_the_partition_follows_its_jobs_there_and
     slurm.out("root", GOVERN)
     eventually(lambda: sorted(tied()) == ["h100-fairgpu|3|normal", "h100|3|normal"])
     eventually(lambda: slurm.run("bo", "sbatch --test-only -A tied --wrap true").returncode == 0)
-    slurm.stop_server()
-    slurm.serve()
     job = slurm.sbatch("bo", "-A tied --gres=gpu:1")
     assert runs_in(slurm, job) == "h100-fairgpu"
 

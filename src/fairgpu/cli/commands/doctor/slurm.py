@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, from_error, ok, problem, skipped, warning
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.slurm.gate import is_gated
+from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.records import TWIN_SUFFIX, Cluster, twin_of
 from fairgpu.executors.slurm.setup import advice, associations, conf_edits, controller
 from fairgpu.executors.slurm.setup.advice import Advice, is_set
@@ -62,7 +63,7 @@ def rights(setup: Installation, cluster: Cluster) -> Verdicts:
 @_of_cluster
 def accounting(setup: Installation, cluster: Cluster) -> Verdicts:
     config = cluster.config
-    if not controller.has_database(config):
+    if not has_database(config):
         if config["JobCompType"] != "jobcomp/filetxt":
             yield warning(
                 "Slurm keeps no record of ended jobs, so fairgpu cannot learn how one ended while it was down.",

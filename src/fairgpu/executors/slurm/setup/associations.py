@@ -1,8 +1,9 @@
 """An association may be tied to a partition. A job that is moved to the twin then needs one like it there."""
 
 from fairgpu.executors.slurm.commands import run
+from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.records import twin_of
-from fairgpu.executors.slurm.setup.controller import Config, has_database
+from fairgpu.executors.slurm.setup.controller import Config
 
 _LIMITS = (
     *("Fairshare", "Priority", "QOS", "DefaultQOS", "GrpJobs", "GrpJobsAccrue", "GrpSubmitJobs", "GrpTRES"),

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fairgpu.errors import BadInput, FairgpuError, NotFound, Unavailable, did_you_mean
 from fairgpu.executors.slurm import commands, updates
+from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.reading import read_partitions
 from fairgpu.executors.slurm.records import TWIN_SUFFIX, Cluster, Partition, home_of
 from fairgpu.executors.slurm.setup.conf_file import Conf
@@ -25,10 +26,6 @@ def check_name(name: str, partitions: Partitions) -> None:
     if name not in partitions:
         known = [each for each in partitions if not each.endswith(TWIN_SUFFIX)]
         raise NotFound(f"Slurm has no partition {name[:80]!r}. {did_you_mean(name, known)}")
-
-
-def has_database(config: Config) -> bool:
-    return "slurmdbd" in config.get("AccountingStorageType", "")
 
 
 def slurm_user(config: Config) -> str:
