@@ -20,7 +20,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.xdist_group("slurm-watching")
 
 CONF = """
-MinJobAge=2
+MinJobAge=4
 PartitionName=secret Nodes=node2 Hidden=YES
 PartitionName=shut Nodes=node1 State=DOWN
 PartitionName=shut-fairgpu Nodes=node1 State=INACTIVE Alternate=shut
@@ -34,7 +34,8 @@ def cluster():
 
 
 @pytest.fixture
-def slurm(cluster):
+def slurm(cluster, monkeypatch):
+    monkeypatch.setattr(job_reports, "_TRIES", 3)
     yield cluster
     cluster.cancel_all()
 
@@ -102,8 +103,7 @@ def test_every_kind_of_job_is_reported_and_no_text_forges_another(slurm, tmp_pat
 
 
 @needs_database
-def test_runs_that_were_never_seen_have_the_times_of_sacct(slurm, tmp_path, monkeypatch):
-    monkeypatch.setattr(job_reports, "_TRIES", 2)
+def test_runs_that_were_never_seen_have_the_times_of_sacct(slurm, tmp_path):
     expected = slurm.sbatch("bo", "--gres=gpu:1", "sleep 1; exit 3")
     unseen = slurm.sbatch("ada", "--gres=gpu:3", "kill -9 $$")
     requeued = slurm.sbatch("ada", "-N2 --gres=gpu:1")

@@ -69,6 +69,11 @@ class _Job:
     withheld_until: float | None = None
     tries: int = 0
 
+    def cancel_if_waiting_task(self, now: float) -> None:
+        """A task that is cancelled before Slurm has split it from its array leaves no trace."""
+        if self.parts and self.parts[0].state == "PENDING" and "_" in self.parts[0].id:
+            self.parts, self.ended = [replace(self.parts[0], state="CANCELLED")], (State.CANCELLED, int(now))
+
 
 class JobReports:
     """Only the watcher's thread may call this, but any may ask whether it has a job."""
@@ -204,13 +209,10 @@ class JobReports:
         """Deal with a job that the controller no longer lists."""
         if is_followed or not (job := self._jobs.get(reference)):
             return
-        leader = job.parts[0] if job.parts else None
         kept_for = int(context.cluster.config.get("MinJobAge", "0").split()[0])
-        # A task that is cancelled before it is split from its array leaves no trace. Had it run, it would be listed.
-        was_cancelled = not kept_for or context.now() - self._listed_at < kept_for
         is_new = reference not in self._questions
-        if leader and leader.state == "PENDING" and "_" in reference and is_new and was_cancelled:
-            job.parts, job.ended = [replace(leader, state="CANCELLED")], (State.CANCELLED, int(context.now()))
+        if is_new and (not kept_for or context.now() - self._listed_at < kept_for):  # Had it run, it would be listed.
+            job.cancel_if_waiting_task(context.now())
         if job.ended and is_new:
             self._tell(context, job, {restarts: run for restarts, run in job.runs.items() if run.ended})
             del self._jobs[reference]
@@ -265,6 +267,8 @@ class JobReports:
             )
         elif not is_last:
             return False
+        elif not past and history.has_database(context.cluster.config):  # Had it run, it would be recorded.
+            job.cancel_if_waiting_task(context.now())
         if job.ended:
             self._tell(context, job, {restarts: run for restarts, run in job.runs.items() if run.ended})
         else:
