@@ -273,3 +273,10 @@ paths = [f"/home/ada/{name}" for name in ("link", "pipe", "mine")]
 print(json.dumps(ask([("ada", {"path": path, "offset": 0, "limit": 0}) for path in paths])))
 """
     assert serve(cluster, code) == [{}, {}, {"size": 5, "data": ""}]
+
+
+def test_the_server_learns_a_running_jobs_grace_and_shows_its_output(cluster):
+    cluster.serve()
+    id = cluster.sbatch("cy", "--gres=gpu:1 --signal=USR1@100", "echo hello; sleep 600")
+    eventually(lambda: '"grace":130' in cluster.run("root", f"fairgpu show {id} --json").stdout.replace(" ", ""))
+    eventually(lambda: cluster.run("root", f"fairgpu logs {id}").stdout == "hello\n", timeout=15)
