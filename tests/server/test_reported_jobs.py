@@ -330,7 +330,9 @@ def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig, mon
     assert slurm.commands == [("hold", ["2"], False), ("update", ["2_1"], {"budget": "b"}), ("cancel", ["2"])]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    ("empty_database", "seed"), [("postgres", 0), *(("sqlite", n) for n in (1, 2, 3))], indirect=["empty_database"]
+)
 def test_whatever_happens_the_books_come_to_agree_with_the_engine(both, seed, caplog):
     rig, slurm, chance = both, both.slurm, random.Random(seed)
     for id in range(1, 90):

@@ -128,5 +128,5 @@ BUGS = {
     "count-a-line-twice": Bug("controller/attempts.py", "seen.stamp > last_stamp", "seen.stamp >= last_stamp"),
     "forget-a-habit-at-restart": Bug("store/records.py", "= row.seen_saving,", "= None,"),
     "forget-surcharges-at-restart": Bug("state/jobs.py", "self.scheduler.restore_surcharge(surcharge)", "pass"),
-    "run-a-finished-job-again": Bug("controller/attempts.py", "_ago(seen), seen.done, seen.requeue)", "_ago(seen))"),
+    "run-a-finished-job-again": Bug("controller/attempts.py", "seen.done, seen.requeue,", "False, False,"),
 }
