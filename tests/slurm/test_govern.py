@@ -1,6 +1,7 @@
 """`fairgpu slurm govern`, `release` and `doctor` on a real Slurm. Each test ends with plain Slurm and a server."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -117,11 +118,11 @@ def test_lines_that_a_tool_writes_are_printed_then_accepted_and_missed_when_lost
     assert states(slurm) == GATED
     assert "nothing changed" in slurm.out("root", f"{RELEASE} --if-down-for 1h") and states(slurm) == GATED
 
-    conf_file.save(old, new)
+    slurm.conf.write_text(re.sub(r"(?m)^(# fairgpu: .*|.*-fairgpu .*|JobFileAppend=1)\n", "", new.texts[slurm.conf]))
     found = doctor(slurm)["slurm.conf"]
     assert found["status"] == "problem" and conf_edits.twin_line(old, "h100") in found["remedy"]
     slurm.out("root", RELEASE)
-    assert states(slurm) == PLAIN and slurm.conf.read_text() == managed
+    assert states(slurm) == PLAIN and slurm.conf.read_text().replace(" State=UP", "") == managed
 
 
 def test_a_failure_puts_everything_back(slurm):
@@ -134,6 +135,22 @@ def test_a_failure_puts_everything_back(slurm):
     failing.chmod(0o755)
     shown = refused(slurm, f"PATH={failing.parent}:$PATH {GOVERN}")
     assert "out of luck" in shown and "as they were" in shown
+
+
+def test_a_preemption_that_has_begun_is_finished_after_a_release(slurm):
+    slurm.out("root", GOVERN)
+    script = "trap 'touch noticed; until [ -e go ]; do sleep 0.1; done; exit 0' USR1; touch ready; sleep 600 & wait"
+    job = slurm.sbatch("cy", "--gres=gpu:1 -w node2 -t 60 --signal=B:USR1@60", script)
+    dependant = slurm.sbatch("cy", f"--dependency=afterok:{job}")
+    eventually(slurm.path("/home/cy/ready").exists)
+    eventually(lambda: slurm.json("root", f"show {job}")["state"] == "running")
+    slurm.out("root", "fairgpu node drain node2 --force")
+    eventually(slurm.path("/home/cy/noticed").exists)
+    assert "goes on by itself" in slurm.out("root", RELEASE)
+    slurm.out("root", "fairgpu node resume node2; scontrol update NodeName=node2 State=UNDRAIN; touch /home/cy/go")
+
+    eventually(lambda: slurm.field(dependant, "Dependency") == f"afterok:{job}(unfulfilled)")
+    assert slurm.field(job, "RestartCnt") == "1" and slurm.field(dependant, "State") == "PENDING"
 
 
 @needs_database

@@ -45,12 +45,8 @@ def without_gate(conf: Conf, name: str, keep_twin: bool) -> Conf:
     """Open the partition. A twin that must stay for its jobs becomes an ordinary partition."""
     if not (twin := conf.partitions.get(twin_of(name))):
         return conf
-    if twin.state != "UP" and (home := conf.partitions.get(name)) and home.state == "DOWN":
-        had = _had(conf, twin.line) or ""
-        if had == "no State" and home.inherited.get("state", "UP").upper() == "UP":
-            conf = _unset(conf, home.line, "State")
-        else:
-            conf = _set(conf, home.line, "State", had[6:] if had.upper() == "STATE=UP" else "UP")
+    if twin.state != "UP":
+        conf = opened(conf, name, _had(conf, twin.line) or "")
 
     def line() -> Line:
         return conf.partitions[twin_of(name)].line
@@ -60,6 +56,15 @@ def without_gate(conf: Conf, name: str, keep_twin: bool) -> Conf:
     conf = _unset(conf, line(), "Alternate")
     conf = _set(conf, line(), "State", "UP")
     return _commented(conf, line(), f"{_OURS}`fairgpu slurm release {name}` removes this once it is empty.", _LOSS)
+
+
+def opened(conf: Conf, name: str, had: str = "") -> Conf:
+    """Undo a partition's State=DOWN, in the spelling that it had before if that meant UP."""
+    if not (home := conf.partitions.get(name)) or home.state != "DOWN":
+        return conf
+    if had == "no State" and home.inherited.get("state", "UP").upper() == "UP":
+        return _unset(conf, home.line, "State")
+    return _set(conf, home.line, "State", had.partition("=")[2] if had.upper() == "STATE=UP" else "UP")
 
 
 def with_appending(conf: Conf, name: str) -> Conf:

@@ -118,7 +118,14 @@ def _restore_file(cluster: Cluster, result: Release) -> None:
     name, twin = result.partition, twin_of(result.partition)
     old, partitions, jobs = controller.read_conf(cluster.config), read_partitions(), read_jobs()
     new = conf_edits.without_gate(old, name, keep_twin=twin in partitions)
-    if not any(each.endswith(TWIN_SUFFIX) for each in new.partitions):
+    if twin in cluster.partitions and twin not in old.partitions:  # Someone has removed the twin's line.
+        new = conf_edits.opened(new, name)
+        if twin in partitions:
+            result.problems.append(
+                f"{old.main} has no line for {twin}, so a reconfigure or a restart would kill its jobs. Until they "
+                f"end, add `PartitionName={twin} Nodes={partitions[twin].settings['Nodes']}`"
+            )
+    if not any(each.endswith(TWIN_SUFFIX) for each in (*new.partitions, *partitions)):
         plain = conf_edits.without_appending(new)
         if not any(job.restarts and job.state not in FINAL for job in jobs.values()):
             new = plain
