@@ -140,7 +140,7 @@ def test_a_failure_puts_everything_back(slurm):
 def test_a_preemption_that_has_begun_is_finished_after_a_release(slurm):
     slurm.out("root", GOVERN)
     script = "trap 'touch noticed; until [ -e go ]; do sleep 0.1; done; exit 0' USR1; touch ready; sleep 600 & wait"
-    job = slurm.sbatch("cy", "--gres=gpu:1 -w node2 -t 60 --signal=B:USR1@60", script)
+    job = slurm.sbatch("cy", "--gres=gpu:1 -w node2 -t 60", f"#SBATCH --signal=B:USR1@60\n{script}")
     dependant = slurm.sbatch("cy", f"--dependency=afterok:{job}")
     eventually(slurm.path("/home/cy/ready").exists)
     eventually(lambda: slurm.json("root", f"show {job}")["state"] == "running")
