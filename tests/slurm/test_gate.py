@@ -1,5 +1,6 @@
 """The Governor alone, on a real Slurm. Every job is submitted, and every guard tried, as an ordinary user."""
 
+import shlex
 import subprocess
 import sys
 import time
@@ -149,6 +150,14 @@ def test_reasons_follow_the_owners_comments_and_leave_at_the_start(slurm, driver
     assert (read_job(job).comment, read_job(watched).comment) == (text, "")
 
 
+def test_a_comment_does_not_split_an_array_whose_task_is_about_to_start(slurm, driver):
+    array, driver.commits = slurm.sbatch("ada", "--array=0-9"), False
+    driver.wait(Prepared, driver.start(f"{array}_0", "node1"))
+    driver.explain({f"{array}_{index}": "It waits." for index in range(1, 10)})
+    eventually(lambda: read_job(f"{array}_9").comment)
+    assert slurm.out("root", f"squeue -h -j {array} -o %i") == f"{array}_[0-9]"
+
+
 def test_a_job_that_requeues_itself_comes_home_as_it_was_and_runs_again(slurm, driver):
     script = 'echo run; [ -n "$SLURM_RESTART_COUNT" ] || { sleep 1; scontrol requeue $SLURM_JOB_ID; sleep 60; }'
     job = slurm.sbatch("ada", "-p h100,other -x node1 --gres=gpu:1 -o again.out", script)
@@ -185,11 +194,15 @@ def test_a_heterogeneous_job_starts_whole(slurm, driver):
     assert {node: len(each.gpus) for node, each in held.items()} == {"node2": 1, "node1": 2}
 
 
-def test_a_start_that_slurm_refuses_is_undone_and_declined(slurm, driver):
+def test_a_start_that_slurm_refuses_holds_up_no_other_and_is_undone(slurm, driver, monkeypatch):
     hog, squeezed = slurm.sbatch("bo", "--gres=gpu:4"), slurm.sbatch("ada", "--gres=gpu:1 -w node1")
     later, held = slurm.sbatch("ada", "--begin=now+100"), slurm.sbatch("ada", "--hold")
     driver.wait(Running, driver.start(hog, "node1"))
-    ids = [driver.start(job, "node1") for job in (squeezed, later, held)]
+    with monkeypatch.context() as patch:
+        patch.setattr(obstacles, "patience", lambda *_: 600)
+        ids = [driver.start(job, "node1") for job in (squeezed, later, held)]
+        eventually(lambda: read_job(squeezed).reason == "Resources")
+        driver.wait(Running, driver.start(slurm.sbatch("bo", ""), "node2"))
     messages = [driver.wait(Declined, id).message for id in ids]
     assert "(Resources)" in messages[0]
     assert "--begin" in messages[1]
@@ -329,7 +342,7 @@ def test_a_server_without_the_rights_pauses(slurm, drivers, monkeypatch):
     run = commands.run
 
     def as_ada(*words, **options):
-        return run("setpriv", f"--reuid={slurm.out('ada', 'id -u')}", *words, **options)
+        return run(*slurm.command("ada", shlex.join(words)), **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(commands, "run", as_ada)

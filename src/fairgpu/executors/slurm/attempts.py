@@ -96,9 +96,9 @@ class Shared:
 
     def finish(self, attempt: Attempt, end: Ended | Declined) -> None:
         attempt.end, attempt.stage = end, Stage.OVER
-        self.report(
-            replace(end, age=self.age(attempt.ended_at)) if isinstance(end, Ended) and attempt.ended_at else end
-        )
+        if isinstance(end, Ended) and attempt.ended_at:
+            end = replace(end, age=self.age(attempt.ended_at))
+        self.report(end)
 
 
 def parts_of(jobs: Mapping[str, SlurmJob], reference: str) -> Parts:

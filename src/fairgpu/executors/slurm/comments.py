@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from fairgpu.executors.slurm import commands
-from fairgpu.executors.slurm.annotations import is_legible, with_reason
+from fairgpu.executors.slurm.annotations import is_legible, was_moved, with_reason
 from fairgpu.executors.slurm.attempts import Shared, parts_of
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL, SlurmJob
@@ -68,8 +68,8 @@ class Comments:
                 self._told.discard(reference)
             elif parts[0].state == "PENDING" and reference not in self._shared.attempts:
                 job, settled = parts[0], self._settled.get(reference)
-                if "_" in reference and not job.restarts:
-                    reason = of_array.setdefault(reference.partition("_")[0], reason)
+                if array := _array_of(job):
+                    reason = of_array.setdefault(array, reason)
                 if settled == (job.comment, reason) or not self._may_write(job):
                     continue
                 if with_reason(job.comment, reason) == job.comment:
@@ -80,23 +80,24 @@ class Comments:
         return sorted(stale, key=lambda each: turns.get(each[0].reference, -1))
 
     def _may_write(self, job: SlurmJob) -> bool:
-        return job.state == "PENDING" and is_legible(job.comment) and self._shared.governs(job)
+        is_home = job.state == "PENDING" and not was_moved(job)
+        return is_home and is_legible(job.comment) and self._shared.governs(job)
 
     def _write(self, wanted: list[tuple[SlurmJob, str]], interrupted: Callable[[], bool]) -> None:
         groups: dict[tuple[str, str, str], list[SlurmJob]] = defaultdict(list)
         for job, reason in wanted:
-            array, is_task, _ = job.id.partition("_")
-            group = groups[job.comment, reason, array if is_task else ""]
-            if is_task or len(group) < JOBS:
+            group = groups[job.comment, reason, _array_of(job)]
+            if _array_of(job) or len(group) < JOBS:
                 group.append(job)
         chosen = list(islice(groups.items(), TEXTS))
         fresh = read_jobs({job.reference.partition("_")[0] for _, group in chosen for job in group})
         for (comment, reason, array), group in chosen:
             if interrupted():
                 return
-            current = filter(None, (fresh.get(job.id) for job in group))
-            jobs = [job for job in current if job.comment == comment and self._may_write(job)]
-            if jobs := [job for job in jobs if job.reference not in self._shared.attempts]:
+            ids = {job.id for job in group}
+            # Leaving out even one task that shares the array's record would split it.
+            current = (job for job in fresh.values() if job.id in ids or (array and _array_of(job) == array))
+            if jobs := [job for job in current if job.comment == comment and self._may_write(job)]:
                 send([{"JobId": _ids(jobs, array), "Comment": with_reason(comment, reason)}])
             for job in group:  # They go to the back of the line, and are settled once a reading shows the reason.
                 self._settled.pop(job.reference, None)
@@ -111,6 +112,12 @@ class Comments:
         with suppress(commands.Refused):
             text = f"fairgpu schedules this partition, which is why Slurm calls it down. {printable(reason)}"
             commands.run("scontrol", "notify", job.reference, text)
+
+
+def _array_of(job: SlurmJob) -> str:
+    """A task that has run has a record of its own, so it counts as a plain job."""
+    array, is_task, _ = job.id.partition("_")
+    return array if is_task and not job.restarts else ""
 
 
 def _ids(jobs: list[SlurmJob], array: str) -> str:

@@ -185,7 +185,8 @@ class Starts:
         is_open = gate.state == "DRAIN"
         # A job that was moved before, and is not as we left it, must not start as it is.
         is_unsafe = undoing or any(_is_in(gate, attempt, reading) for attempt in moves)
-        if is_unsafe or (moves and not (due and (not is_open or now < gate.set_at + LEAST_OPEN))):
+        is_owed = bool(due) and now < gate.set_at + LEAST_OPEN if is_open else not all(each.is_ours for each in due)
+        if is_unsafe or (moves and not is_owed):
             if is_open:  # A change could reach a job that has just started, and would then shrink it.
                 gate.close()
             else:
