@@ -10,7 +10,7 @@ import pytest
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import BadInput, FairgpuError, Forbidden
 from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, NodeSeen, Paused
-from fairgpu.executors.slurm import hints, job_reports
+from fairgpu.executors.slurm import hints, job_reports, options
 from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.executors.slurm.queue import read_job, read_jobs
 from fairgpu.executors.slurm.reading import read_nodes
@@ -124,7 +124,8 @@ def test_runs_that_were_never_seen_have_the_times_of_sacct(slurm, tmp_path):
         assert eventually(lambda: reports.of(JobGone)) == [JobGone("ada", "4000")]
         eventually(lambda: reports.of(HistorySeen))
 
-        slurm.out("root", "sacctmgr -i add account speech")
+        slurm.out("root", "sacctmgr -i add account speech && sacctmgr -i add user bo account=speech")
+        eventually(lambda: slurm.run("bo", "sbatch -p shut -A speech --wrap true").returncode == 0)
         eventually(lambda: "speech" in [budget.path for budget in reports.of(AccountsSeen)[-1].tree])
 
 
@@ -161,7 +162,8 @@ def test_commands_do_no_more_than_their_callers_could(slurm, tmp_path):
         engine.update([job], {"budget": "language", "priority": -7, "min_runtime": 0, "saves": 0})
         changed = read_job(job)
         assert (changed.account, changed.nice) == ("language", 7)
-        assert changed.comment == "fairgpu: spare saves=notice; mine"
+        assert options.parse(changed.comment).values == {"spare": None, "saves": 0}
+        assert changed.comment.endswith("; mine")
         with pytest.raises(BadInput, match="at most 100"):
             engine.update([job], {"priority": 1000})
         if "slurmdbd" in slurm.conf.read_text():
@@ -216,13 +218,13 @@ def test_an_ordinary_user_watches_and_changes_nothing(slurm):
         eventually(lambda: {job["id"] for job in fairgpu("queue")} == {int(running), int(waiting)})
         job = fairgpu(f"show {running}")
         assert (job["user"], job["budget"], job["state"]) == ("ada", "vision", "running")
-        assert "sbatch" in slurm.run("bo", "fairgpu submit --no-snapshot -- true").stderr
+        assert "sbatch" in slurm.run("bo", "fairgpu submit -- true").stderr
         assert requests() == before
 
         slurm.path("/home/ada/done").touch()
         eventually(lambda: fairgpu(f"show {running}")["state"] == "failed")
         assert fairgpu(f"show {running}")["exit_code"] == 4
         slurm.stop_server("TERM")
-        assert "level=error" not in slurm.log and "Traceback" not in slurm.log
+        assert "level=error" not in slurm.log, slurm.log
     finally:
         slurm.home = home

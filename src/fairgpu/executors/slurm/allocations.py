@@ -25,7 +25,8 @@ def parse_allocation(job: SlurmJob, record: str) -> dict[str, Allocation] | None
 
     Return None if that is not about the run that squeue showed.
     """
-    block, said, found = _BLOCK.search(record), fields.settings(record), {}
+    block, said = _BLOCK.search(record), fields.settings(record)
+    found: dict[str, Allocation] = {}
     if not block or said.get("Restarts") != str(job.restarts) or said.get("JobState") not in LIVE:
         return None
     with suppress(ValueError, KeyError):

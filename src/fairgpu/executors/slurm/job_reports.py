@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
@@ -136,7 +136,7 @@ class JobReports:
         self._ask(context.cluster.config)
 
     def _note_runs(self, queued: Mapping[str, Sequence[SlurmJob]], followed: Container[str]) -> None:
-        started = []
+        started: list[SlurmJob] = []
         for reference, parts in queued.items():
             leader, job = parts[0], self._jobs.get(reference)
             if not job or job.user != leader.user or (job.parts and leader.restarts < job.parts[0].restarts):
@@ -292,5 +292,5 @@ def _terms(context: Context, job: SlurmJob) -> object:
     return context.is_watched(job), own_comment(job.comment), job.nice, job.name, job.time_limit
 
 
-def _in_order(reference: str) -> Collection[tuple[int, str]]:
+def _in_order(reference: str) -> list[tuple[int, str]]:
     return [(len(number), number) for number in reference.split("_")]

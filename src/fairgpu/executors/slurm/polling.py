@@ -15,11 +15,12 @@ from typing import NamedTuple
 from fairgpu.executors.slurm import reading
 from fairgpu.executors.slurm.hints import EVERYTHING, NOTHING, OF_JOBS, Hints, News
 from fairgpu.executors.slurm.queue import Queue
-from fairgpu.executors.slurm.records import FINAL, Cluster
+from fairgpu.executors.slurm.records import FINAL, Cluster, SlurmJob
 
 _BURST = 0.5  # So many seconds of CPU time may be saved up.
 _COSTLY = 0.1  # A reading of the whole queue that takes this long would delay a start.
 _FEW = 8  # Up to so many jobs are cheaper to read one by one from a long queue.
+_NEWEST = 200
 _SETTINGS_EVERY = 30
 _LONGEST_WAIT = 60
 
@@ -30,7 +31,7 @@ class Pace(NamedTuple):
     at_rest: float  # Time alone changes some things, so the queue is read this often with no hint, if that is cheap.
 
 
-GOVERNING, WATCHING = Pace(0.25, 0.03, 1), Pace(1, 0.01, 5)
+GOVERNING, WATCHING = Pace(0.25, 0.025, 1), Pace(1, 0.01, 5)
 
 
 class _Allowance:
@@ -43,7 +44,7 @@ class _Allowance:
     def allows(self, share: float) -> bool:
         now = time.monotonic()
         self._left, self._counted_at = min(self._left + (now - self._counted_at) * share, _BURST), now
-        return self._left > 0
+        return self._left >= min(self.cost, _BURST)
 
     @contextmanager
     def spending(self) -> Iterator[None]:
@@ -75,14 +76,15 @@ class Poller:
         """Bring `cluster` up to date, and always the jobs that were `asked` for. Return the latest hints."""
         self._unread |= (news := self.hints.read())
         unread, now = self._unread, time.monotonic()
-        self._is_stale |= bool(unread & OF_JOBS or asked)
+        is_costly = self._whole.cost > _COSTLY
+        self._is_stale |= bool(unread & (News.RUNS | News.EDITS if is_costly else OF_JOBS) or asked)
         self._read_layout(unread if now - self._settings_at < _SETTINGS_EVERY else EVERYTHING)
         self._unread &= OF_JOBS
 
         rest = min(max(pace.at_rest, 2 * self._whole.cost / pace.share), _LONGEST_WAIT)
         is_due = now - self._whole.done_at > rest or (self._whole.allows(pace.share) and self._is_stale)
         is_urgent = bool(asked) or bool(unread & (News.SUBMISSIONS | News.RUNS) and self._partial.allows(pace.share))
-        may_wait = self._whole.cost > _COSTLY and now - self._whole.done_at < 2 * rest
+        may_wait = is_costly and now - self._whole.done_at < 2 * rest
         if unread == EVERYTHING or (is_due and not (is_urgent and may_wait)):
             self._read_whole()
         elif is_urgent:
@@ -112,19 +114,22 @@ class Poller:
         with self._partial.spending():
             if News.SUBMISSIONS in unread:
                 self._read_config()
-                newest = range(self._next_id, self._known_next_id())[-200:]
-                ids.update(str(id) for id in newest if str(id) not in jobs)
+                newest = range(self._next_id, self._known_next_id())
+                ids.update(str(id) for id in newest[-_NEWEST:] if str(id) not in jobs)
+                self._is_stale |= not 0 < len(newest) <= _NEWEST
             if News.RUNS in unread:
                 ids.update(followed)
                 ids.update(job.reference for job in jobs.values() if job.state != "PENDING" and job.state not in FINAL)
-            fresh = {}
+            fresh: dict[str, SlurmJob] = {}
             for some in [[id] for id in ids] if len(ids) <= _FEW else [list(ids)]:
                 fresh |= self._queue.read(some)
         gone = [id for id in jobs.keys() - fresh.keys() if id in ids or id.replace("+", "_").partition("_")[0] in ids]
         fresh = {**jobs, **fresh}
         for id in gone:
             del fresh[id]
-        self.cluster, self._next_id, self._unread = replace(self.cluster, jobs=fresh), self._known_next_id(), NOTHING
+        self.cluster, self._unread = replace(self.cluster, jobs=fresh), NOTHING
+        if News.SUBMISSIONS in unread:
+            self._next_id = self._known_next_id()
 
     def _known_next_id(self) -> int:
         return int(self.cluster.config.get("NEXT_JOB_ID", 1))

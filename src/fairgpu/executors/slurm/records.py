@@ -20,7 +20,7 @@ class Gres(NamedTuple):
 
     name: str
     type: str | None
-    count: int
+    count: int  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,7 +27,8 @@ from fairgpu.executors.slurm.records import Cluster
 log = logging.getLogger("fairgpu")
 
 _FIRST_ANSWER = 5  # The server waits so many seconds for the first reading, and then starts paused.
-_ACCOUNTS_EVERY = 120
+_ACCOUNTS_EVERY = 60
+_COMMIT_DELAY = 3  # The database may tell the controller of a change some seconds before it shows it to others.
 _WAIT_FOR_ACCOUNTS = 2  # Jobs are reported after the accounts that they name, unless the database takes longer.
 _BOOKINGS_EVERY = 30  # Whether a job would end before a reservation begins depends on the time.
 _SHORTEST_REST = 0.02
@@ -59,7 +60,7 @@ class Watcher:
         self._accounts: Future[tuple[BudgetTree | None, limits.Limits]] | None = None
         self._account_names: set[str] = set()
         self._accounts_due = self._bookings_due = 0.0
-        self._has_read_accounts = False
+        self._has_read_accounts = self._accounts_changed = False
         self._warned: set[str] = set()
         self._thread = threading.Thread(target=self._run, name="slurm", daemon=True)
 
@@ -185,9 +186,11 @@ class Watcher:
         names = {job.account for job in cluster.jobs.values()} if is_fresh and has_database(cluster.config) else set()
         unknown = names - self._account_names
         if unknown or News.ACCOUNTS in news:
-            self._accounts_due, self._account_names = 0, self._account_names | unknown
+            self._accounts_due, self._accounts_changed = 0, True
+            self._account_names |= unknown
         if not self._accounts and time.monotonic() >= self._accounts_due:
-            self._accounts_due = time.monotonic() + _ACCOUNTS_EVERY
+            self._accounts_due = time.monotonic() + (_COMMIT_DELAY if self._accounts_changed else _ACCOUNTS_EVERY)
+            self._accounts_changed = False
             self._accounts = in_background(lambda: (accounts.read(), limits.read()), lambda: None)
             if unknown or not self._context:
                 wait([self._accounts], _WAIT_FOR_ACCOUNTS)
