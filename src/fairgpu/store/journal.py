@@ -38,9 +38,10 @@ class Journal:
         line, self._pending = self._pending, None
         if line is None or line["commit"] != commits:
             return
+        text = json.dumps(line, separators=(",", ":"), default=sorted)  # A job may have sets of nodes.
         try:
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The previous line may be torn.
+                file.write(b"\n" + text.encode())  # The previous line may be torn.
                 file.flush()
                 if "tokens" in line or any(job["cancelled"] or job["held"] for *_, job in line.get("jobs", ())):
                     os.fdatasync(file)  # Nothing else records what people have forbidden.
