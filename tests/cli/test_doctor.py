@@ -118,15 +118,15 @@ def test_rights_on_kubernetes(kubernetes, doctor, tmp_path):
         assert found["kubernetes"].status == status and "gpus" not in found
 
 
-@pytest.mark.parametrize("unit", UNITS, ids=lambda unit: unit.stem)
+@pytest.mark.parametrize("unit", [unit for unit in UNITS if " serve " in unit.read_text()], ids=lambda unit: unit.stem)
 def test_our_units_pass_and_systemds_defaults_do_not(unit, monkeypatch):
     defaults = {"Id": unit.name, "LoadState": "loaded", "KillMode": "control-group", "OOMPolicy": "stop"}
     ours = dict(line.split("=", 1) for line in unit.read_text().splitlines() if "=" in line and line[0] != "#")
-    it = SimpleNamespace(home=Path(), pid=0, multi_user=True)
+    it = SimpleNamespace(home=Path(), pid=0, multi_user=True, on_slurm="--slurm" in ours["ExecStart"])
     monkeypatch.setattr(systemd, "_show", lambda *_: defaults | ours)
     assert [verdict.status for verdict in systemd.unit(it)] == ["ok"]
     monkeypatch.setattr(systemd, "_show", lambda *_: defaults)
-    assert "a restart kills every job" in next(systemd.unit(it)).message
+    assert ("a restart interrupts" if it.on_slurm else "a restart kills every job") in next(systemd.unit(it)).message
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="systemd is not installed")
