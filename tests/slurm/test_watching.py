@@ -14,7 +14,7 @@ from fairgpu.executors.slurm import hints, job_reports, options
 from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.executors.slurm.queue import read_job, read_jobs
 from fairgpu.executors.slurm.reading import read_nodes
-from tests.support.slurm import SlurmCluster, needs_database
+from tests.support.slurm import HAS_DATABASE, SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-watching")
@@ -159,14 +159,16 @@ def test_commands_do_no_more_than_their_callers_could(slurm, tmp_path):
         engine.hold([array], False, by_owner=True)
         assert all(each.priority for each in read_jobs([job, array]).values())
 
-        engine.update([job], {"budget": "language", "priority": -7, "min_runtime": 0, "saves": 0})
+        engine.update([job], {"priority": -7, "min_runtime": 0, "saves": 0})
         changed = read_job(job)
-        assert (changed.account, changed.nice) == ("language", 7)
+        assert changed.nice == 7
         assert options.parse(changed.comment).values == {"spare": None, "saves": 0}
         assert changed.comment.endswith("; mine")
         with pytest.raises(BadInput, match="at most 100"):
             engine.update([job], {"priority": 1000})
-        if "slurmdbd" in slurm.conf.read_text():
+        if HAS_DATABASE:  # Otherwise Slurm has no account to move a job to.
+            engine.update([job], {"budget": "language"})
+            assert read_job(job).account == "language"
             with pytest.raises(FairgpuError, match="Invalid account"):
                 engine.update([job], {"budget": "nobody's"})
 
