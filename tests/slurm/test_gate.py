@@ -201,6 +201,7 @@ def test_a_start_that_slurm_refuses_holds_up_no_other_and_is_undone(slurm, drive
     with monkeypatch.context() as patch:
         patch.setattr(obstacles, "patience", lambda *_: 600)
         ids = [driver.start(job, "node1") for job in (squeezed, later, held)]
+        driver.wait(Declined, ids[1])
         eventually(lambda: read_job(squeezed).reason == "Resources")
         driver.wait(Running, driver.start(slurm.sbatch("bo", ""), "node2"))
     messages = [driver.wait(Declined, id).message for id in ids]
@@ -327,6 +328,16 @@ def test_an_attempt_that_ran_while_the_server_was_down_is_not_started_again(slur
     assert len(running.held["node1"].gpus) == 2
     assert round(running.age - end.age) == run.ended - run.started
     assert eventually(lambda: is_home(job)).restarts == 1
+
+
+@needs_database
+def test_an_attempt_that_slurm_has_forgotten_gets_its_true_end(slurm, driver, monkeypatch):
+    job = slurm.sbatch("ada", "--gres=gpu:2", "exit 7")
+    monkeypatch.setattr("fairgpu.executors.slurm.runs.read_jobs", lambda _: {})
+    id = driver.start(job, "node1")
+    end = driver.wait(Ended, id)
+    assert (end.exit_code, end.outcome, end.fate) == (7, Outcome.FAILED, State.FAILED)
+    assert len(driver.find(Running, id).held["node1"].gpus) == 2
 
 
 def test_a_round_in_flight_does_not_undo_a_release(slurm, driver, monkeypatch):

@@ -20,10 +20,13 @@ from fairgpu.executors.slurm.updates import Update, send
 
 _DENIED = re.compile("Invalid user id|permission denied", re.IGNORECASE)
 # Its input ends when the server does, however that dies.
-_CLOSER = (
-    'read -r _; scontrol --all show partition "$1" | grep -q State=DRAIN'
-    ' && scontrol update PartitionName="$1" State=INACTIVE'
-)
+_CLOSER = """
+has_state() { scontrol --all show partition "$1" | grep -q "State=$2"; }
+read -r _
+has_state "$2" DRAIN || exit
+scontrol update PartitionName="$2" State=INACTIVE
+has_state "$1" UP && scontrol update PartitionName="$2" State=UP
+"""
 
 
 def is_gated(partitions: Mapping[str, Partition], name: str) -> bool:
@@ -60,7 +63,7 @@ class Gate:
     def open(self) -> None:
         if self._closer is None or self._closer.poll() is not None:
             self._closer = subprocess.Popen(
-                ["sh", "-c", _CLOSER, "fairgpu-gate", self.twin],
+                ["sh", "-c", _CLOSER, "fairgpu-gate", self.partition, self.twin],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -177,6 +177,10 @@ class Starts:
             return 0
         staying = [attempt for attempt in waiting if self._may_start(attempt, gate, reading)]
         undoing = self._undoings(gate, {attempt.reference for attempt in staying}, reading)
+        busy = {update["JobId"].partition("+")[0] for update in undoing} | {each.reference for each in staying}
+        for attempt in waiting:
+            if attempt.reference not in busy:
+                self._give_up(attempt, attempt.refusal or "")
         moves = {
             attempt: self._move(attempt, gate, reading) for attempt in staying if self._has_rested(attempt, reading)
         }
@@ -203,9 +207,6 @@ class Starts:
         if is_open:
             gate.close()
             return 0
-        for attempt in waiting:
-            if attempt not in staying:
-                self._give_up(attempt, attempt.refusal or "")
         return 3 * POLL if staying else None
 
     def _change(self, gate: Gate, undoing: list[Update], moves: Mapping[Attempt, list[Update]]) -> None:
