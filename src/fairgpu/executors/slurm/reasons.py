@@ -87,7 +87,8 @@ def _limit(reason: str) -> str | None:
 
 def _dependency(job: SlurmJob) -> str:
     """Slurm lists only the dependencies that are not met, as in `afterok:7(failed),afterany:8_*(unfulfilled)`."""
-    waits, failed = [], []
+    waits: list[str] = []
+    failed: list[str] = []
     for kind, id, state in re.findall(r"([a-z]+)(?::([^,?(]+))?(?:\((\w+)\))?", as_written(job.dependency)):
         what = f"job {id.removesuffix('_*')} {_CONDITIONS.get(kind, 'to end')}"
         (failed if state == "failed" else waits).append(what if id else "its owner's other jobs of that name to end")
