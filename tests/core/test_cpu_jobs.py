@@ -1,4 +1,4 @@
-"""Jobs without GPUs run whenever CPUs and memory are free, and never destroy each other's work."""
+"""Jobs without GPUs run whenever CPUs and memory are free, and never destroy each other's funded work."""
 
 from collections import Counter
 
@@ -63,9 +63,29 @@ def test_neither_a_queue_for_gpus_nor_its_budgets_limits_hold_it_up(budget):
 def test_it_stops_another_only_if_that_loses_nothing(min_runtime, options, stopped):
     c = without_gpus()
     holder = c.submit("a", 0, min_runtime, cpus=8, **options)
-    c.submit("a", 0, HOUR, cpus=8, priority=1)
+    c.submit("a", 0, min_runtime, cpus=8, priority=1)
     c.wait(4 * DAY)
     assert (c.state(holder) is State.STOPPING) == stopped
+
+
+@pytest.mark.parametrize("options", [{"saves": AT_NOTICE}, {"saves": None}, {"requeue": False}])
+def test_spare_work_yields_to_it_at_once(options):
+    c = without_gpus()
+    holder = c.submit("b", 0, 0, cpus=8, **options)
+    c.wait(HOUR)
+    c.submit("a", 0, HOUR, cpus=1)
+    assert c.state(holder) is State.STOPPING
+
+
+def test_spare_work_neither_keeps_a_large_job_from_its_turn_nor_stays_off_what_is_kept():
+    c = without_gpus()
+    c.submit("b", 0, 0, cpus=1, saves=None)
+    c.wait(9 * HOUR)
+    c.submit("b", 0, 3 * HOUR, cpus=1, timeout=3 * HOUR, saves=None)
+    c.submit("a", 0, HOUR, cpus=8)
+    c.wait(2 * HOUR)
+    assert c.reason(c.submit("b", 0, HOUR, cpus=1)) is Wait.CPUS_KEPT
+    assert c.state(c.submit("b", 0, 0, cpus=1, saves=None)) is State.RUNNING
 
 
 @pytest.mark.parametrize("cpus", [1, 8])

@@ -78,7 +78,8 @@ def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:
 def _cpus(pool: Pool, job: Job, nodes: list[Node], where: str) -> Iterator[str]:
     free = sum(max(node.free.millicpus, 0) for node in nodes if node.state is NodeState.READY)
     cpus = count(sum(node.installed.millicpus for node in nodes) / 1000, "CPU")
-    yield f"Of {cpus} {where}, {amount(free / 1000)} are free. Jobs without GPUs never destroy each other's work."
+    yield f"Of {cpus} {where}, {amount(free / 1000)} are free."
+    yield "A job without GPUs never destroys the funded work of another."
     if kept := pool.queue.kept:
         owner = "it" if (first := kept.line.jobs[0]) is job else f"job {first.label} ({first.request.user})"
         yield f"What comes free on {some([node.name for node in kept.nodes])} is kept for {owner}."

@@ -1,4 +1,4 @@
-"""Jobs without GPUs. They take CPUs and memory that are free, and never destroy each other's work.
+"""Jobs without GPUs. They take CPUs and memory that are free or spare, and never destroy each other's funded work.
 
 So they make no reservations, which would be kept by force. But small jobs would then take each CPU as it came free, and
 a large one would never start. Instead, one line at a time *keeps* the nodes on which timeouts will soonest make room.
@@ -18,9 +18,11 @@ from fairgpu.spec import Resources
 from fairgpu.units import AT_NOTICE, WHOLE
 
 
-def may_stop(attempt: Attempt) -> bool:
+def may_stop(job: Job, attempt: Attempt) -> bool:
     """Whether a job without GPUs may count the attempt among its possible victims."""
-    return bool(attempt.centigpus) or (attempt.job.saves == AT_NOTICE and attempt.job.request.requeue)
+    if attempt.centigpus or (job.funded and not attempt.funded):
+        return True
+    return attempt.job.saves == AT_NOTICE and attempt.job.request.requeue
 
 
 def fits_beside(node: Node, held: Reservation, each: Resources) -> bool:
@@ -63,9 +65,11 @@ def keep(pool: Pool, line: Line, now: int) -> Kept | None:
 
 
 def closed_to(pool: Pool, job: Job, now: int) -> frozenset[Node]:
-    """The kept nodes on which the job would delay the one that they are kept for."""
+    """The kept nodes on which the job would delay the one that they are kept for. Spare work would make way."""
     kept, timeout = pool.queue.kept, job.request.timeout
-    if kept is None or pool.queue.line_of.get(job) is kept.line or (timeout and now + timeout <= kept.due):
+    if kept is None or not job.funded:
+        return frozenset()
+    if pool.queue.line_of.get(job) is kept.line or (timeout and now + timeout <= kept.due):
         return frozenset()
 
     def left_over(node: Node) -> Resources:
@@ -84,10 +88,15 @@ def _room_at(node: Node, each: Resources, policy: Policy, now: int) -> int | Non
 
 
 def _ends(node: Node, policy: Policy, now: int) -> dict[Attempt, int]:
-    """When the node's jobs without GPUs should end. One with no timeout gets the longest minimum runtime to do so."""
+    """When the node's spare work and its jobs without GPUs should be gone.
+
+    A funded job with no timeout gets the longest minimum runtime to end in.
+    """
     ends = {}
     for attempt in node.attempts:
-        if attempt.staying and not attempt.centigpus:
+        if attempt.staying and not (attempt.funded or attempt.exempt):
+            ends[attempt] = now
+        elif attempt.staying and not attempt.centigpus:
             timeout, since = attempt.job.request.timeout, attempt.running_since
             end = (now if since is None else since) + (timeout or policy.max_min_runtime)
             if timeout or end > now:

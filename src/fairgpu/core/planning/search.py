@@ -171,7 +171,9 @@ class Search:
         candidates: dict[Attempt, None] = {}
         allowed = feasible.clearable.__contains__
         for number, tier in enumerate(tiers if feasible.clearable else ()):
-            candidates.update(dict.fromkeys(tier if job.request.centigpus else filter(cpu_jobs.may_stop, tier)))
+            candidates.update(
+                dict.fromkeys(tier if job.request.centigpus else (a for a in tier if cpu_jobs.may_stop(job, a)))
+            )
             if (tier or not number) and (
                 found := find_victims(self._pool, job.request, candidates, allowed, self.victims.cost)
             ):
