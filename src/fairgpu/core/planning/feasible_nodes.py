@@ -50,7 +50,7 @@ class FeasibleNodes:
             return None
         if pool.closing and not all(node.open_until(end) for node in nodes):
             return Wait.MAINTENANCE
-        if any(node.reservation for node in nodes):
+        if not are_enough(request, [node for node in nodes if not node.reservation]):
             return Wait.RESERVED_FOR_OTHERS
         return Wait.HEADROOM if request.centigpus else Wait.CPUS_KEPT
 
