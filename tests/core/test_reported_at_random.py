@@ -232,7 +232,7 @@ def test_a_restored_backup_learns_which_starts_were_declined_and_what_the_others
     with closing(Store(*sqlite.engines(tmp_path / "db"))) as store:
         store.keep_journal(tmp_path / "journal")
         w = World(store, Random(0))
-        w.request = lambda: Request("b", "ann", "big", 1, Resources(1), HOUR)
+        w.request = lambda: Request("b", "ann", "big", 1, Resources(1), HOUR, within=frozenset(POOLS))
         while sum(bool(job.attempt) for job in w.scheduler.jobs.values()) < 2:
             w.submit()
             w.step()
@@ -244,5 +244,5 @@ def test_a_restored_backup_learns_which_starts_were_declined_and_what_the_others
         w.step()
     with closing(Store(*sqlite.engines(tmp_path / "backup"))) as store:
         store.keep_journal(tmp_path / "journal")
-        assert store.job(declined.id).attempts == []
+        assert (store.job(declined.id).attempts, store.job(declined.id).job.request.within) == ([], POOLS.keys())
         assert [(a.slots, a.size, a.end) for a in store.job(moved.id).attempts] == [({"n2": (1, 3)}, 2, None)]

@@ -19,7 +19,8 @@ from fairgpu.store.schema import FAR_IDS
 
 log = logging.getLogger("fairgpu")
 
-_LEFT_OUT = ("budget", "reservation")  # These columns may name budgets or nodes that the backup does not have.
+# These columns may name budgets or nodes that the backup does not have. An engine repeats a job's constraints.
+_LEFT_OUT = ("budget", "reservation", "within_nodes", "including_nodes")
 
 
 class Journal:
@@ -30,7 +31,7 @@ class Journal:
 
     def prepare(self, writes: Writes, time: int, commit: int) -> None:
         """Call this before the commit. A step with only saves or readings adds no line, to keep the file small."""
-        worth_a_line = writes.notes or writes.nodes or writes.tokens or writes.erased
+        worth_a_line = writes.notes or writes.nodes or writes.tokens or writes.started or writes.erased
         self._pending = {"time": time, "commit": commit, **_changes(writes, time)} if worth_a_line else None
 
     def settle(self, commits: int) -> None:
@@ -38,10 +39,9 @@ class Journal:
         line, self._pending = self._pending, None
         if line is None or line["commit"] != commits:
             return
-        text = json.dumps(line, separators=(",", ":"), default=sorted)  # A job may have sets of nodes.
         try:
             with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                file.write(b"\n" + text.encode())  # The previous line may be torn.
+                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The previous line may be torn.
                 file.flush()
                 if "tokens" in line or any(job["cancelled"] or job["held"] for *_, job in line.get("jobs", ())):
                     os.fdatasync(file)  # Nothing else records what people have forbidden.
