@@ -182,8 +182,8 @@ def test_history_goes_in_quietly_behind_the_news_with_the_capacity_and_budgets_t
     rig = both
     history = [past(id, 3 * 86400 - 100 * id, 3 * 86400 - 100 * id - 36) for id in range(1, 601)]
     with caplog.at_level(logging.INFO, "fairgpu"):
-        for report in *history, HistorySeen(5):
-            rig.slurm.report(report)
+        for seen in *history, HistorySeen(5):
+            rig.slurm.report(seen)
         rig.slurm.sbatch("900", options={"hold": True})
         rig.controller.step()
         assert rig.store.job(900) and not rig.store.job(600) and rig.store.history_until() is None
@@ -291,6 +291,19 @@ def test_the_engine_hears_of_reasons_only_when_they_change_and_of_drains(rig):
     rig.do(lambda lab: nodes.drain(lab.nodes, rig.admin, "host", "a fan", False))
     rig.do(lambda lab: nodes.resume(lab.nodes, lab.repairs, rig.admin, "host"))
     assert rig.slurm.drains == [("host", None), ("host", "a fan"), ("host", None)]
+
+
+def test_a_start_that_is_declined_again_and_again_is_noted_and_explained_once(rig, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(rig.slurm, "free", list)
+        rig.slurm.sbatch("1")
+        for _ in range(40):
+            rig.wait(SECOND)
+    assert rig.slurm.comments == [("1", "it is not pending; it will be tried again")]
+    rig.wait(MINUTE)
+    with rig.store.reading() as db:
+        kinds = db.scalars(select(schema.events.c.kind).where(schema.events.c.job == 1).order_by(schema.events.c.id))
+        assert list(kinds) == ["job submitted", "start declined", "attempt started"]
 
 
 def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig, monkeypatch):

@@ -54,7 +54,10 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
         case Declined() if attempt.running_since is None:
             record.stalled = None
             del record.details[attempt.number]
-            jobs.scheduler.decline(attempt, sentence(seen.message) or "")
+            message, last = sentence(seen.message) or "", record.job.refusal
+            if last is None or last.message != message:
+                jobs.writes.note("start declined", record.job.id, cause=message)
+            jobs.scheduler.decline(attempt, message)
         case Saved() if attempt.running_since is not None and _is_new(seen, details.save_stamp):
             details.save_stamp = seen.stamp
             jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
@@ -78,8 +81,8 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             )
             if seen.peak_memory is not None:
                 details.peak_memory = seen.peak_memory
-            if (message := sentence(seen.message)) and not attempt.used_foreign_gpu:
-                details.message = message
+            if seen.message and not attempt.used_foreign_gpu:
+                details.message = sentence(seen.message)
 
 
 def _is_new(seen: Saved, last_stamp: int | None) -> bool:

@@ -213,7 +213,10 @@ class Jobs(JobsView):
             case Change.START if attempt:
                 record.attempts.append(attempt)
                 self.writes.started[attempt] = self._uuids(attempt)
-                self.writes.note("attempt started", job.id, attempt=attempt.number, nodes=list(attempt.slots))
+                if not job.reported:
+                    self._note_start(attempt)
+            case Change.RUNNING if attempt and job.reported and not attempt.governed_since:
+                self._note_start(attempt)  # Until now, its engine might have declined it again and again.
             case Change.ADOPTED if attempt:
                 record.attempts.append(attempt)
                 self.writes.started[attempt] = self._uuids(attempt)
@@ -226,7 +229,6 @@ class Jobs(JobsView):
                 del self.writes.attempts[attempt]
                 self.writes.started.pop(attempt, None)
                 self.writes.erased.append((job.id, attempt.number))
-                self.writes.note("start declined", job.id, cause=job.refusal and job.refusal.message)
             case Change.STOP if attempt:
                 self.writes.note(
                     "notice sent", job.id, attempt=attempt.number, cause=attempt.cause, for_job=attempt.displaced_by
@@ -245,6 +247,9 @@ class Jobs(JobsView):
                 may_resubmit = job.state is not State.SUCCEEDED and not job.reported
                 if may_resubmit and (id := payload_id(job)) not in self.writes.unsuccessful:
                     self.writes.unsuccessful[id] = self.payload(record, self.writes)
+
+    def _note_start(self, attempt: Attempt) -> None:
+        self.writes.note("attempt started", attempt.job.id, attempt=attempt.number, nodes=list(attempt.slots))
 
     def _uuids(self, attempt: Attempt) -> list[str]:
         """An adopted attempt may name nodes or GPUs that are gone."""

@@ -56,6 +56,8 @@ class Comments:
         told, start = self._told.get(job.id, ("", None))
         if job.reservation and jobs.scheduler.paused is None:
             text = f"reserved {count(len(job.reservation.nodes), 'node')}"
+        elif job.refusal and not job.ineligible and job.unplanned:
+            text = f"{job.refusal.message.rstrip('.')}; it will be tried again"
         else:
             text = reasons.reason(jobs.scheduler, record) or "waiting"
         if (best := best_start(jobs, job, forecasts)) is None:

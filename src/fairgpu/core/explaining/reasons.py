@@ -32,7 +32,7 @@ def waiting(scheduler: SchedulerView, job: Job) -> str:
         return WATCHED
     if job.refusal and job.refusal.until is not None:
         left = format_duration(max(job.refusal.until - scheduler.now, 0))
-        return f"{job.refusal.message}; it will be tried again in {left}"
+        return f"{job.refusal.message.rstrip('.')}; it will be tried again in {left}"
     if scheduler.paused is not None:
         return paused(scheduler)
     if held := job.reservation:
