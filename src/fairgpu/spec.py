@@ -87,6 +87,11 @@ def _shared(names: frozenset[str]) -> frozenset[str]:
     return names
 
 
+def usable_nodes(nodes: int, within: frozenset[str] | None, including: frozenset[str] | None) -> frozenset[str] | None:
+    """A job may use the nodes of `within`, unless those that it must include leave it no choice."""
+    return including if including and len(including) >= nodes else within
+
+
 @dataclass(frozen=True, slots=True)
 class Request(Extent):
     """Who pays for a job, what it needs and how it may be stopped. The core never knows how long it will take."""
@@ -107,15 +112,13 @@ class Request(Extent):
     within: frozenset[str] | None = None  # The job may run only on these nodes. None means any node of its pools.
     including: frozenset[str] = frozenset()  # The job's nodes must include these.
     centigpus: int = field(init=False)  # This is the total over all nodes.
-    # The job may use these nodes. They are those of `within`, unless `including` leaves no choice.
-    allowed: frozenset[str] | None = field(init=False, repr=False, compare=False)
+    allowed: frozenset[str] | None = field(init=False, repr=False, compare=False)  # See `usable_nodes`.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "centigpus", self.nodes * self.each.centigpus)
         if self.within:
             object.__setattr__(self, "within", _shared(self.within))
-        no_choice = self.including and len(self.including) >= self.nodes
-        object.__setattr__(self, "allowed", self.including if no_choice else self.within)
+        object.__setattr__(self, "allowed", usable_nodes(self.nodes, self.within, self.including))
 
     @property
     def has_constraints(self) -> bool:

@@ -26,6 +26,7 @@ from fairgpu.core.model import Outcome, State
 from fairgpu.errors import Conflict, Forbidden, NotFound
 from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, NodeSeen, Number, Run, RunEnd
 from fairgpu.reports.queries import History, beginning
+from fairgpu.reports.report import report
 from fairgpu.server.serve import _seed
 from fairgpu.spec import Held, JobSpec, Resources
 from fairgpu.state.callers import Caller
@@ -304,6 +305,20 @@ def test_a_start_that_is_declined_again_and_again_is_noted_and_explained_once(ri
     with rig.store.reading() as db:
         kinds = db.scalars(select(schema.events.c.kind).where(schema.events.c.job == 1).order_by(schema.events.c.id))
         assert list(kinds) == ["job submitted", "start declined", "attempt started"]
+
+
+def test_a_backlog_for_one_node_is_owed_no_more_than_that_node(both):
+    rig = both
+    rig.hear(NodeSeen("large", "default", tuple(f"L{index}" for index in range(28)), 8, 1 << 30))
+    pinned = {"a": {"within": frozenset(["host", "gone"])}, "b": {"including": frozenset(["host"])}}
+    for id, budget in enumerate("ab" * 20, 1):
+        rig.slurm.sbatch(str(id), watched=True, options={"budget": budget, **pinned[budget]})
+    rig.slurm.sbatch("99", 3, watched=True)
+    rig.settle()
+    rig.wait(5 * HOUR)
+    until = rig.clock.time - rig.clock.time % HOUR
+    budgets = report(rig.store, rig.policy, until - 2 * HOUR, until, None, None, None)["budgets"]
+    assert [budgets[path]["owed"] for path in "ab"] == pytest.approx([2 * (4 + 3), 2 * 4])
 
 
 def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig, monkeypatch):

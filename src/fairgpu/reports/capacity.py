@@ -1,8 +1,10 @@
 """How many GPUs each pool had over a period, how many were out of service, and each budget's claim to them."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from math import inf
 
+from fairgpu.core.constraints import Names
 from fairgpu.core.model import NodeState
 from fairgpu.figures.history import Span
 from fairgpu.figures.series import Series, Steps
@@ -15,6 +17,7 @@ class Capacity:
         self.installed: defaultdict[str, list[Span]] = defaultdict(list)  # The keys are pools.
         self.out_of_service: list[Span] = []  # Negative spans subtract the GPUs that jobs still held there.
         self.drains: list[tuple[int, int]] = []  # Each pair is when a drain began, and when a job left the node.
+        self._largest: defaultdict[str, Counter[str]] = defaultdict(Counter)  # It has each pool's nodes' most GPUs.
 
         for node in history.first_nodes():
             if history.pool in (None, node.pool):
@@ -29,6 +32,8 @@ class Capacity:
             if node.state is not None and node.ends > history.since and history.pool in (None, node.pool):
                 span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)) - node.set_aside)
                 _extend(self.installed[node.pool], span)
+                largest = self._largest[node.pool]
+                largest[node.name] = max(largest[node.name], int(span.gpus))
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began
                     self.out_of_service.append(span)
@@ -41,6 +46,17 @@ class Capacity:
                 )
                 if began is not None:
                     self.drains.append((began, end))
+
+    def usable(self, pool: str, demand: Mapping[Names, Iterable[tuple[int, int, int]]], hours: Steps) -> list[float]:
+        """Add up changes in demand, by the hour. Jobs that are confined to some nodes can want no more than those."""
+        totals = [0.0] * len(hours)
+        for names, changes in demand.items():
+            series = Series(hours)
+            for change in changes:
+                series.change(*change)
+            most = inf if names is None else sum(self._largest[pool][name] for name in names) * hours.length
+            totals = [total + min(wanted, most) for total, wanted in zip(totals, series.totals(), strict=True)]
+        return totals
 
     def claims(self, pool: str, trees: list[TreeInForce], hours: Steps) -> Iterator[tuple[str, list[float]]]:
         """For each budget, its claim to the pool in each hour, in GPU-milliseconds."""

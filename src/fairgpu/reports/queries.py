@@ -29,14 +29,17 @@ from sqlalchemy.dialects.postgresql import JSON
 
 from fairgpu.budgets.tables import changes
 from fairgpu.core.budgets import DEFAULT_TREE, BudgetTree, Move, parent_of
+from fairgpu.core.constraints import Names
 from fairgpu.core.model import NodeState, Outcome, amount_of
+from fairgpu.spec import usable_nodes
 from fairgpu.store.records import read_held, read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
 from fairgpu.store.sql import within_branch
 from fairgpu.units import MINUTE, WHOLE
 
-# A row has the pool, the budget, the hour, the change in centigpus, and that change times its offset in the hour.
-Demand = tuple[str, str, int, int, int]
+# A row has the pool, the budget, the nodes that the jobs may use, the hour, the change in centigpus, and that change
+# times its offset in the hour.
+Demand = tuple[str, str, Names, int, int, int]
 WaitRun = tuple[int, str, Sequence[int]]  # A row has the hour, the class of job and the sorted waits.
 # A row has the period, the cause, the class of job, the notices, and how many came inside a minimum runtime.
 Notices = tuple[int, str, str, int, int]
@@ -184,8 +187,10 @@ class History:
         present = select(
             jobs.c.pool, jobs.c.budget, jobs.c.wanted_since.label("started"), jobs.c.ended, _SIZE.label("size")
         )
-        earlier = select(*past_demand.c["pool", "budget", "started", "ended", "centigpus"])
-        wanted = union_all(present, earlier).subquery().c
+        earlier = select(*past_demand.c["pool", "budget", "started", "ended", "centigpus"]).join_from(past_demand, jobs)
+        limits = jobs.c["within_nodes", "including_nodes", "nodes"]
+        wanted = union_all(present.add_columns(*limits), earlier.add_columns(*limits)).subquery().c
+        place = wanted.within_nodes, wanted.including_nodes, case((wanted.including_nodes.is_not(None), wanted.nodes))
         within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
         start, end, size = _latest(wanted.started, self.since), self._end(wanted.ended), wanted.size
         into_first, into_last = ((time - hours.origin) % hours.length for time in (start, end))
@@ -197,9 +202,9 @@ class History:
         )
         ends = hours.of(end), -size, -size * into_last
         for (hour, *sums), which in (starts, true()), (ends, runs_on):
-            edges = self._chosen(select(hour, wanted.pool, wanted.budget, *sums).where(within, which), wanted)
-            for index, pool, budget, centigpus, moment in self._grouped(edges, keys=3):
-                yield pool, budget, index, int(centigpus), int(moment)
+            edges = self._chosen(select(hour, wanted.pool, wanted.budget, *place, *sums).where(within, which), wanted)
+            for index, pool, budget, allowed, required, nodes, centigpus, moment in self._grouped(edges, keys=6):
+                yield pool, budget, usable_nodes(nodes, allowed, required), index, int(centigpus), int(moment)
 
     def use(self, periods: Cuts) -> Iterator[Use]:
         """Add up GPU time by period and budget. Attempts that outlast their first period need a second query."""

@@ -11,6 +11,7 @@ from typing import Literal, TypeVar
 
 from fairgpu import wire
 from fairgpu.core.budgets import within
+from fairgpu.core.constraints import Names
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, NotFound, did_you_mean
 from fairgpu.figures.series import Series, Steps
@@ -113,13 +114,13 @@ class _Report:
 
     def _add_claims(self, capacity: Capacity, changes: list[Demand]) -> None:
         hours, steps = self._hours, self._steps
-        demand: defaultdict[tuple[str, str], Series] = defaultdict(lambda: Series(hours))
-        for pool, budget, hour, centigpus, moment in _releasing_gil(changes, every=200):
-            demand[pool, budget].change(hour, centigpus, moment)
+        demand: defaultdict[tuple[str, str], dict[Names, list[tuple[int, int, int]]]] = defaultdict(dict)
+        for pool, budget, names, hour, centigpus, moment in _releasing_gil(changes, every=200):
+            demand[pool, budget].setdefault(names, []).append((hour, centigpus, moment))
         parts = [slice(hours.index(a), hours.index(b - 1) + 1) for a, b in map(steps.bounds, range(len(steps)))]
         for pool in list(capacity.installed):
             for path, claim in _releasing_gil(capacity.claims(pool, self._trees, hours)):
-                wanted = demand[pool, path].totals() if (pool, path) in demand else None
+                wanted = capacity.usable(pool, demand[pool, path], hours) if (pool, path) in demand else None
                 for index, part in enumerate(parts):
                     for period in self._both(index):
                         period.claims[path] += sum(claim[part])
