@@ -113,6 +113,8 @@ class World:
             self.runs[job.id, attempt.number] = Run(
                 size(held), now - ago, None if ended_ago is None else now - ended_ago
             )
+            if self.lab.nodes.backdate(job.submitted):
+                self.lab.budgets.backdate(job.submitted)
 
     def answer(self):
         for job in self.jobs(lambda job: job.attempt and job.attempt.running_since is None):

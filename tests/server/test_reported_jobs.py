@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -201,6 +202,21 @@ def test_history_goes_in_quietly_behind_the_news_with_the_capacity_and_budgets_t
     commits = rig.controller.commits
     rig.hear(*history)
     assert (rig.controller.commits, rig.usage(), rig.slurm.expected[-1][1]) == (commits, usage, 5)
+
+
+def test_reports_reach_back_only_to_jobs_that_ran_and_know_accounts_that_came_late(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(EngineRig, "hear", lambda *_: None)
+        rig = EngineRig(sqlite.engines(tmp_path / "fairgpu.db"))
+    with closing(rig.store):
+        began = rig.clock.time - 9000 * SECOND
+        rig.slurm.sbatch("1", age=365 * 86400, options={"hold": True})
+        rig.hear(past(2, 9000, 8000))
+        rig.wait(HOUR)
+        rig.hear(AccountsSeen(tree(a=3, b=1)))
+        figures = report(rig.store, rig.policy, 0, rig.clock.time, None, None, None)
+        assert figures["available_gpu_hours"] == pytest.approx(4 * (rig.clock.time - began) / HOUR, abs=0.01)
+        assert figures["budgets"]["a"]["claim"] == pytest.approx(0.75)
 
 
 def test_budgets_take_only_what_changed_in_the_accounts(both):

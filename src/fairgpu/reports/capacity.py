@@ -19,10 +19,6 @@ class Capacity:
         self.drains: list[tuple[int, int]] = []  # Each pair is when a drain began, and when a job left the node.
         self._largest: defaultdict[str, Counter[str]] = defaultdict(Counter)  # It has each pool's nodes' most GPUs.
 
-        for node in history.first_nodes():
-            if history.pool in (None, node.pool):
-                self.installed[node.pool].append(Span(history.since, node.at, sum(map(bool, node.gpu_uuids))))
-
         # This has each state of a node that was out of service, with the time when its drain began.
         outages: dict[int, tuple[Span, int | None]] = {}
         draining_since: dict[str, int | None] = {}

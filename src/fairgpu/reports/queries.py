@@ -21,7 +21,6 @@ from sqlalchemy import (
     cast,
     func,
     select,
-    text,
     true,
     union_all,
 )
@@ -35,7 +34,7 @@ from fairgpu.spec import usable_nodes
 from fairgpu.store.records import read_held, read_tree
 from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
 from fairgpu.store.sql import within_branch
-from fairgpu.units import MINUTE, WHOLE
+from fairgpu.units import WHOLE
 
 # A row has the pool, the budget, the nodes that the jobs may use, the hour, the change in centigpus, and that change
 # times its offset in the hour.
@@ -47,7 +46,6 @@ Time = ColumnElement[int] | int
 _EACH = jobs.c.gpus * WHOLE + jobs.c.fraction
 _SIZE = jobs.c.nodes * _EACH  # This is in centigpus, so that the database adds up whole numbers.
 _HELD = func.coalesce(attempts.c.centigpus, _SIZE)
-_SETTLING = 5 * MINUTE  # A new server has read its engine's accounts within this long.
 _PREEMPTED = attempts.c.cause.in_([Outcome.PREEMPTED.value, Outcome.DRAINED.value])
 _INSIDE_MIN_RUNTIME = (
     _PREEMPTED
@@ -115,11 +113,7 @@ class TreeInForce(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """The time from `since` to `until`, for one pool and one branch of budgets if they are given.
-
-    Jobs that were adopted from an engine's records may be older than the server. Its first nodes and its first budgets
-    stand in for those of that time.
-    """
+    """The time from `since` to `until`, for one pool and one branch of budgets if they are given."""
 
     db: Connection
     since: int
@@ -133,32 +127,16 @@ class History:
         moved = select(changes.c.at, changes.c.moved).where(changes.c.moved.is_not(None)).order_by(changes.c.version)
         moves = [(row.at, Move(*row.moved)) for row in self.db.execute(moved)]
         version, at = budget_trees.c.version, budget_trees.c.at
-        born = _first_node(self.db)
-        known_at = born + _SETTLING if born is not None and self.since < born else self.since
-        first = self.db.scalar(select(func.max(version)).where(at <= known_at))
+        first = self.db.scalar(select(func.max(version)).where(at <= self.since))
         if first is None:
             yield TreeInForce(self.since, DEFAULT_TREE, [move for _, move in moves])
-        query = (
-            select(budget_trees)
-            .where(version >= (first or 0), (at < self.until) | (version == first))
-            .order_by(version)
-        )
+        query = select(budget_trees).where(version >= (first or 0), at < self.until).order_by(version)
         for row in self.db.execute(query):
             later = [move for when, move in moves if when > row.at]
-            yield TreeInForce(
-                self.since if row.version == first else max(row.at, self.since), read_tree(row.budgets), later
-            )
+            yield TreeInForce(max(row.at, self.since), read_tree(row.budgets), later)
 
     def pools(self) -> list[str]:
-        pools = self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct())
-        return sorted({*pools, *(node.pool for node in self.first_nodes())})
-
-    def first_nodes(self) -> Sequence[Row[Any]]:
-        """The nodes that the server began with, if the period begins before that."""
-        if (born := _first_node(self.db)) is None or born <= self.since:
-            return ()
-        firsts = select(func.min(node_states.c.id)).where(node_states.c.at == born).group_by(node_states.c.name)
-        return self.db.execute(select(node_states).where(node_states.c.id.in_(firsts.correlate(None)))).all()
+        return sorted(self.db.scalars(select(node_states.c.pool).where(node_states.c.at < self.until).distinct()))
 
     def nodes(self) -> Iterator[Row[Any]]:
         """Every state of every node up to `until`, from `at` to `ends`, node by node in order."""
@@ -334,13 +312,7 @@ class History:
 
 
 def beginning(db: Connection) -> int | None:
-    """When the first node joined, or an adopted job was submitted if that was earlier."""
-    oldest = db.scalar(select(func.min(jobs.c.submitted)).where(text("reported")))  # The index has this very text.
-    born = _first_node(db)
-    return born if born is None or oldest is None else min(born, oldest)
-
-
-def _first_node(db: Connection) -> int | None:
+    """When the first node joined. No job that has run is older, since adopting one backdates the first nodes."""
     first: int | None = db.scalar(select(node_states.c.at).order_by(node_states.c.id).limit(1))
     return first
 

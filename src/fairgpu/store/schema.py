@@ -183,7 +183,6 @@ jobs = Table(
     Column("watched", Boolean, nullable=False, server_default=false()),
     Column("barred", Json),
     Column("refusal", Json),  # The engine declined the job's last attempt.
-    _partial_index("reported_jobs_by_age", "submitted", "reported"),
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
     Index("jobs_by_end", "ended"),
     Index("jobs_by_submission", "submitted", "id"),

@@ -10,6 +10,7 @@ from fairgpu.controller.lab import Lab
 from fairgpu.controller.reported.backlog import LONG_AGO, Heard
 from fairgpu.controller.reported.numbers import SLACK, Life, Numbers, Place, give_up
 from fairgpu.controller.reported.terms import Terms
+from fairgpu.core.lifecycle import FINAL
 from fairgpu.core.model import Job, Outcome, State
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, Number, Run, RunEnd
@@ -23,7 +24,6 @@ from fairgpu.units import SECOND
 log = logging.getLogger("fairgpu")
 
 Key = tuple[str, str]  # It is a user and a reference.
-_FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PREEMPTED)
 _MARK_HISTORY = server.update()
 
 
@@ -69,8 +69,12 @@ class Intake:
         return put_off
 
     def _follow(self, seen: AccountsSeen) -> None:
+        budgets, since = self.lab.budgets, self.lab.nodes.since
         try:
-            follow_accounts(self.lab.budgets, seen.tree, self._jobs.spelling.name)
+            is_first = budgets.is_default
+            follow_accounts(budgets, seen.tree, self._jobs.spelling.name)
+            if is_first and since is not None:  # The accounts may be heard of after the jobs that they paid for.
+                budgets.backdate(since)
         except BadInput as error:
             log.warning("the budgets cannot follow the accounts", extra={"fields": {"cause": error}})
 
@@ -275,7 +279,7 @@ def _is_sound(seen: JobSeen) -> bool:
         and all(abs(age) < 2e9 for age in ages)
         and all(0 <= each < 10**9 for each in [*small, *(abs(end.exit_code or 0) for end in ends)])
         and all(0 <= each < 2**62 for each in large)
-        and (seen.ended is None or seen.ended[0] in _FINAL)
+        and (seen.ended is None or seen.ended[0] in FINAL)
     )
     if not sound:
         log.warning("a report is ignored, since it makes no sense", extra={"fields": {"report": repr(seen)[:2000]}})

@@ -76,8 +76,6 @@ def _add_what_engines_decide() -> None:
         op.add_column("jobs", sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false()))
     for name in ("barred", "refusal"):
         op.add_column("jobs", sa.Column(name, sa.Text()))
-    reported = sa.text("reported")
-    op.create_index("reported_jobs_by_age", "jobs", ["submitted"], sqlite_where=reported, postgresql_where=reported)
     op.add_column("attempts", sa.Column("centigpus", sa.BigInteger()))
     op.add_column("attempts", sa.Column("amounts", sa.Text()))
     op.add_column("attempts", sa.Column("governed_since", sa.BigInteger(), nullable=False, server_default="0"))
