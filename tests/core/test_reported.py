@@ -10,7 +10,7 @@ from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.lifecycle import FINAL, MAX_LOSSES, IllegalMove
 from fairgpu.core.model import OVERTIME, Attempt, Change, Event, Job, NodeState, Outcome, State
 from fairgpu.core.verify import BrokenGuarantee, Verifier
-from fairgpu.spec import Held
+from fairgpu.spec import Held, Resources
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, WHOLE
 from tests.support.core import Cluster, request
 from tests.support.recount import check_indexes
@@ -149,6 +149,21 @@ def test_past_runs_are_charged_in_any_order_and_on_any_nodes():
     c.restart()
     assert (c.state(job.id), c.used("a"), wanted(c, "a")) == (State.RUNNING, 22 * HOUR, 2 * 4 * HOUR)
     assert job.submitted == c.now - 9 * HOUR
+
+
+def test_a_run_on_several_pools_is_charged_where_its_gpus_are():
+    c = cluster()
+    c.set_node("head", capacity=Resources(0, 8000, 512), pool="cpu")
+    watch(c, request("a", 0, HOUR, pool="cpu"), ago=HOUR, head=0, n0=8)
+    assert (c.used("a"), c.used("a", "cpu")) == (8 * HOUR, 0)
+
+
+def test_short_watched_jobs_keep_no_room_for_the_debug_lane():
+    c = cluster(8)
+    for _ in range(5):
+        report(c, request("a", 8, 10 * MINUTE), watched=True)
+    c.wait(HOUR)
+    assert all(c.state(c.submit("b", 8, 4 * HOUR)) is State.RUNNING for _ in range(8))
 
 
 def test_what_the_engine_really_gave_is_charged_and_is_what_a_stop_frees():

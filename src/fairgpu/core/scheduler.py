@@ -4,8 +4,8 @@ The scheduler applies the moves of lifecycle.py, keeps each pool's books in step
 decisions of each pool's planner.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -360,7 +360,7 @@ class Scheduler:
             raise lifecycle.IllegalMove(f"job {job.label} is {job.state}, and cannot adopt that run")
         if not other:
             self.waiting.remove(job)
-        pool = self._pool_of(held, job.request.pool)
+        pool = self._pool_of({name: there.gpus for name, there in held.items()}, job.request.pool)
         self.waiting.note_run(job, pool.name, start, end, self.now)
         min_runtime = job.request.min_runtime if pool.ledger.can_fund(job.request) else 0
         attempt = lifecycle.adopt(job, held, start, min_runtime, live=end is None)
@@ -617,10 +617,13 @@ class Scheduler:
         self._watch_maintenance(attempt)
         self._timers.set(attempt, self.now)
 
-    def _pool_of(self, names: Iterable[str], preferred: str) -> Pool:
-        """The pool in which a run on these nodes is charged."""
-        pools = [self.nodes[name].pool for name in names if name in self.nodes]
-        return self.pools[preferred if preferred in pools or not pools else pools[0]]
+    def _pool_of(self, slots: Mapping[str, Sized], preferred: str) -> Pool:
+        """A run is charged in one pool, which is the one that gave it most GPUs."""
+        gpus: Counter[str] = Counter()
+        for name, devices in slots.items():
+            if name in self.nodes:
+                gpus[self.nodes[name].pool] += len(devices)
+        return self.pools[max(gpus, key=lambda pool: (gpus[pool], pool == preferred), default=preferred)]
 
     def _open_pools(self, request: Request) -> None:
         for name in request.pool, *request.pools:

@@ -14,7 +14,7 @@ from fairgpu.store.schema import attempts, jobs, past_demand
 
 _IDS = select(jobs.c.id).where(jobs.c.ended > bindparam("since"))
 _JOBS = _IDS.add_columns(
-    *jobs.c["submitted", "funded", "wanted_since", "ended"],
+    *jobs.c["submitted", "funded", "wanted_since", "ended", "watched"],
     *jobs.c["budget", "owner", "pool", "nodes", "gpus", "fraction", "min_runtime"],
     case((jobs.c.gpus + jobs.c.fraction == 0, jobs.c.millicpus), else_=0),
 )
@@ -41,8 +41,8 @@ def ended_jobs(db: Direct, since: int) -> list[tuple[Job, list[Attempt]]]:
         return Request(budget, user, pool, nodes, Resources(gpus, millicpus, 0, fraction), min_runtime)
 
     found: dict[int, tuple[Job, list[Attempt]]] = {}
-    for id, submitted, funded, wanted_since, ended, *asked in db.rows(_JOBS, since=since):
-        job = Job(id, request(*asked), submitted, submitted)
+    for id, submitted, funded, wanted_since, ended, watched, *asked in db.rows(_JOBS, since=since):
+        job = Job(id, request(*asked), submitted, submitted, watched=bool(watched))
         job.funded, job.wanted_since, job.ended = bool(funded), wanted_since, ended
         found[id] = job, []
     for row in db.rows(_ATTEMPTS, since=since):

@@ -75,8 +75,8 @@ class Headroom:
         self._useful: set[str] | None = None  # Most debug jobs may use these nodes. None means all.
 
     def note(self, job: Job) -> None:
-        """Count a submission."""
-        if self._pool.policy.is_debug(job):
+        """Count a submission. A watched job never comes through the lane."""
+        if self._pool.policy.is_debug(job) and not job.watched:
             gpus = ceil((self._pool.ledger.all_debugging + job.request.centigpus) / WHOLE)
             self._demand.append(Sample(job.submitted, gpus, job.request.allowed))
 
