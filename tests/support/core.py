@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fairgpu.core.model import Change, NodeState
 from fairgpu.core.policy import Policy
-from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.reported import EngineScheduler
 from fairgpu.core.verify import Verifier
 from fairgpu.spec import Request, Resources
 from fairgpu.units import AT_NOTICE, WHOLE, to_centigpus
@@ -20,7 +20,7 @@ class Cluster:
     """Jobs are known by their ids, because a restart replaces every object."""
 
     def __init__(self, nodes=1, budgets=HALVES, policy=None):
-        self.scheduler = Scheduler(policy or Policy(), tree(budgets))
+        self.scheduler = EngineScheduler(policy or Policy(), tree(budgets))
         self._verifier = Verifier(self.scheduler.nodes)
         # Like the store, these learn of a job's changes through events alone.
         self._stored_jobs, self._stored_attempts, self._stored_nodes = {}, {}, []
@@ -65,7 +65,7 @@ class Cluster:
 
     def restart(self, downtime=0):
         """Rebuild the scheduler from what the last plan stored."""
-        now, scheduler = self.now + downtime, Scheduler(self.scheduler.policy, self.scheduler.tree)
+        now, scheduler = self.now + downtime, EngineScheduler(self.scheduler.policy, self.scheduler.tree)
         for at, name, fields in self._stored_nodes:
             scheduler.advance(at)
             if fields:

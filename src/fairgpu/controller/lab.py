@@ -12,7 +12,7 @@ from fairgpu.controller.webhooks.job_events import JobEvents
 from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.model import Event
 from fairgpu.core.policy import Policy
-from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.reported import EngineScheduler
 from fairgpu.core.verify import Verifier
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import FairgpuError
@@ -43,7 +43,7 @@ class LabView:
 class Lab(LabView):
     """What a command is given. Each part records its changes, and `plan` gathers them for the commit."""
 
-    scheduler: Scheduler
+    scheduler: EngineScheduler
     jobs: Jobs
     nodes: Nodes
     tokens: Tokens
@@ -85,7 +85,7 @@ def load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
 
 def _load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
     tree, writes = store.budgets(), Writes()
-    scheduler = Scheduler(policy, tree or DEFAULT_TREE)
+    scheduler = EngineScheduler(policy, tree or DEFAULT_TREE)
     budgets = Budgets(store, scheduler, writes, is_default=tree is None)
     commits, last_job_id, last_token_id = store.counters()
     nodes = Nodes(store, scheduler, writes)

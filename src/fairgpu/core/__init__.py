@@ -12,6 +12,7 @@ Start with model.py, lifecycle.py and scheduler.py.
     unsaved.py       when work that has not been saved may be stopped
 
     scheduler.py     the way in: facts and the time go in, and events come out
+    reported.py      the further facts that come from an engine such as Slurm
     view.py          the part of the scheduler that readers may use
     admission.py     the requests that are refused at once
     eligibility.py   holds, dependencies and arrays

@@ -142,7 +142,7 @@ class Job:
     held: bool = False  # A held job starts no attempt until it is released.
     awaits: tuple[Dependency, ...] = ()  # These dependencies have not been met yet.
     failed_dependency: FailedDependency | None = None  # The job is cancelled because this dependency cannot be met.
-    ineligible: bool = False  # A hold, a dependency or its array's limit keeps the job out of the queue.
+    ineligible: bool = False  # A hold, a bar, a dependency or its array's limit keeps the job out of the queue.
     delay: int = 0  # The job was ineligible for this long between its submission and its first attempt.
     wanted_since: int | None = None  # The job counts as its budget's demand from this time until it ends.
     past_demand: tuple[Demand, ...] = ()  # The job also counted as demand in these earlier periods.
@@ -197,7 +197,7 @@ class Job:
         if self.array is None:
             return -self.request.priority, lost, self.id, 0
         # The id of a reported task says nothing about its turn.
-        return -self.request.priority, lost, self.array, self.index or 0 if self.reported else self.id
+        return -self.request.priority, lost, self.array, (self.index or 0) if self.reported else self.id
 
 
 _AS_REQUESTED = Resources(-1)

@@ -9,7 +9,7 @@ from typing import Final
 
 from fairgpu.core.eligibility import Array, judge
 from fairgpu.core.model import Attempt, Change, Event, FailedDependency, Job, State
-from fairgpu.core.scheduler import Scheduler
+from fairgpu.core.reported import EngineScheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
 from fairgpu.executors.base import Spelling
@@ -124,9 +124,11 @@ class JobsView(ReadOnly[int, JobRecord]):
 
 
 class Jobs(JobsView):
-    scheduler: Scheduler
+    scheduler: EngineScheduler
 
-    def __init__(self, store: Store, scheduler: Scheduler, writes: Writes, nodes: NodesView, last_id: int) -> None:
+    def __init__(
+        self, store: Store, scheduler: EngineScheduler, writes: Writes, nodes: NodesView, last_id: int
+    ) -> None:
         super().__init__(store, scheduler, last_id)
         self.store, self.writes, self._nodes = store, writes, nodes
         self.keys_in_step: dict[tuple[str, str], int] = {}  # These idempotency keys are not committed yet.

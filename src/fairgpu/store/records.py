@@ -300,10 +300,8 @@ def read_array(row: Row[Any]) -> Array:
 def attempt_constants(attempt: Attempt) -> Columns:
     """If the engine changes any of these, the row is replaced."""
     job, request = attempt.job, attempt.job.request
-    as_asked = not (job.reported or attempt.uneven) and (len(attempt.slots), attempt.each) == (
-        request.nodes,
-        request.each,
-    )
+    has_its_size = len(attempt.slots) == request.nodes and attempt.each == request.each and not attempt.uneven
+    as_asked = has_its_size and not job.reported  # A reported job's request may change afterwards.
     return {
         "centigpus": None if as_asked else attempt.centigpus,
         "amounts": None if as_asked else {node: attempt.on(node)[1:] for node in attempt.slots},

@@ -63,8 +63,8 @@ def _jobs(writes: Writes) -> Statements:
             changed.append(progress | {"of": id})
     yield _INSERT[jobs], new
     yield _UPDATE_JOB, changed
-    yield _DROP_DEMAND, [{"of": row["job"], "nth": row["number"]} for row in writes.demand]  # Late news corrects some.
     yield _UPDATE_JOB, revised
+    yield _DROP_DEMAND, [{"of": row["job"], "nth": row["number"]} for row in writes.demand]  # Late news corrects some.
     yield _INSERT[past_demand], writes.demand
 
 

@@ -9,7 +9,7 @@ from fairgpu.store.records import JobRecord
 _BY_THE_ENGINE = {
     Outcome.REQUEUED: "it was requeued",
     Outcome.TIMEOUT: "reached its time limit",
-    Outcome.PREEMPTED: "preempted outside fairgpu",
+    Outcome.PREEMPTED: "preempted by the cluster's own scheduler",
 }
 
 

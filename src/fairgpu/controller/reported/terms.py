@@ -33,9 +33,8 @@ class Terms:
     def of(self, seen: JobSeen) -> tuple[Request, str | None]:
         """The job's request, and a sentence if that could not be granted."""
         spec = seen.spec
-        if (
-            key := (seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked)
-        ) not in self._known:
+        key = seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked
+        if key not in self._known:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
             if (payer := (seen.user, spec.request.budget, seen.account_checked)) not in self._budgets:
@@ -80,9 +79,8 @@ class Terms:
         try:
             path = self._find(account)
         except BadInput as error:
-            return as_path(
-                account[:200]
-            ), f"its account has no budget: ask a manager for one, or use {option} ({error})"
+            fault = f"its account has no budget: ask a manager for one, or use {option} ({error})"
+            return as_path(account[:200]), fault
         if not self._is_leaf[path]:
             return f"{path}/{OWN_JOBS}", f"budget {path!r} is divided: name one of its parts with {option}"
         if is_checked or tree.names(path, user) or tree.is_open(path):

@@ -72,10 +72,8 @@ class Pool:
 
     def suitable_nodes(self, request: Request) -> int:
         """How many nodes in service the job may use and would fit on. None count while one that it needs does not."""
-        each, allowed = request.each, request.allowed
-        if request.including and count_covering(self.scopes.of(request.including).in_service, each) < len(
-            request.including
-        ):
+        each, allowed, required = request.each, request.allowed, request.including
+        if required and count_covering(self.scopes.of(required).in_service, each) < len(required):
             return 0
         return count_covering(self.room.shapes if allowed is None else self.scopes.of(allowed).in_service, each)
 

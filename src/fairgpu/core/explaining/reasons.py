@@ -128,9 +128,7 @@ def failed_dependency(dependency: FailedDependency) -> str:
 
 
 def stop_cause(attempt: Attempt) -> str:
-    match attempt.cause or attempt.outcome:  # An engine may have stopped the attempt by itself.
-        case Outcome.PREEMPTED if attempt.cause is None:
-            return "preempted by the cluster's own scheduler"
+    match attempt.cause:
         case Outcome.PREEMPTED:
             return f"preempted for job {attempt.displaced_by_label}"
         case Outcome.DRAINED:
