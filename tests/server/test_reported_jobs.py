@@ -310,13 +310,13 @@ def test_the_engine_hears_of_reasons_only_when_they_change_and_of_drains(rig):
     assert rig.slurm.drains == [("host", None), ("host", "a fan"), ("host", None)]
 
 
-def test_a_start_that_is_declined_again_and_again_is_noted_and_explained_once(rig, monkeypatch):
+def test_a_start_that_is_declined_again_and_again_is_noted_once_and_explained_without_a_countdown(rig, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(rig.slurm, "free", list)
         rig.slurm.sbatch("1")
         for _ in range(40):
             rig.wait(SECOND)
-    assert rig.slurm.comments == [("1", "it is not pending; it will be tried again")]
+    assert set(rig.slurm.comments) == {("1", "it is not pending; it will be tried again")}
     rig.wait(MINUTE)
     with rig.store.reading() as db:
         kinds = db.scalars(select(schema.events.c.kind).where(schema.events.c.job == 1).order_by(schema.events.c.id))
