@@ -30,6 +30,7 @@ from fairgpu.api.routes import (
 from fairgpu.api.routes.previews import Previews
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
+from fairgpu.executors.slurm.executor import SlurmExecutor
 
 MAX_BODY = 2 << 20
 # Routes are tried in order, so the busiest come first.
@@ -64,6 +65,8 @@ def create_app(
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.rate_limits = multi_user, RateLimits()
     app.state.share_account = share_account
+    app.state.slurm = controller.executor if isinstance(controller.executor, SlurmExecutor) else None
+    app.state.unix_users = multi_user or app.state.slurm is not None  # Jobs run as the people who submit them.
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, tokens.Links()
     for routes in _ROUTES:
         app.include_router(routes.router)

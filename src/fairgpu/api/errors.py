@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
 from fairgpu.api.bridge import reply
-from fairgpu.api.identity import SignedOut
+from fairgpu.api.identity import SignedOut, TryMunge
 from fairgpu.api.rate_limits import TooMany
 from fairgpu.api.routes.status import RETRY
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
@@ -54,6 +54,8 @@ async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, FairgpuError):
         status = status_of(error)
         headers = {"Retry-After": str(error.wait)} if isinstance(error, TooMany) else _HEADERS.get(status)
+        if isinstance(error, TryMunge):
+            headers = {"WWW-Authenticate": error.challenge}
         return reply(Error(error=str(error)), status, headers)
     if isinstance(error, HTTPException) and isinstance(error.__cause__, RecursionError | ValueError):
         return reply(Error(error="the request body must be JSON in UTF-8, without deep nesting or huge numbers"), 400)

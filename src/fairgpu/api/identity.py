@@ -1,7 +1,8 @@
 """Finds out who is calling, and whether they may run code.
 
 On the Unix socket the kernel names the caller. On TCP a bearer token, a trusted proxy's header or a browser's cookie
-does; a connection from loopback proves nothing. On a multi-user server, every user must also be a Unix account.
+does, and on Slurm a MUNGE credential too; a connection from loopback proves nothing. On a multi-user server, every user
+must also be a Unix account.
 """
 
 import os
@@ -12,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from ipaddress import ip_address
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
@@ -22,8 +23,10 @@ from fairgpu import wire
 from fairgpu.api.connections import UNIX_PEER, address_of
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
-from fairgpu.errors import BadInput, Forbidden
+from fairgpu.errors import BadInput, Forbidden, Unavailable
 from fairgpu.executors.local.launcher import NoAccount, account
+from fairgpu.executors.slurm.status import Status
+from fairgpu.slurm import munge
 from fairgpu.state.callers import Caller
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -31,6 +34,22 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_
 
 class SignedOut(Forbidden):
     """The request has no valid credentials. The reply has status 401."""
+
+
+class TryMunge(SignedOut):
+    """The request has no credentials, and the reply invites the client to make one with MUNGE."""
+
+    def __init__(self, socket: str) -> None:
+        super().__init__(_TOKEN_NEEDED)
+        self.challenge = f'Bearer, MUNGE socket="{quote(socket)}"'
+
+
+_TOKEN_NEEDED = "a token is needed: run `fairgpu token create` on the server and set FAIRGPU_TOKEN"
+
+
+def slurm_status(request: Request) -> Status | None:
+    """Return None unless the server follows Slurm."""
+    return request.app.state.slurm.status if request.app.state.slurm else None
 
 
 def user_name(uid: int) -> str:
@@ -56,13 +75,17 @@ def on_socket(request: Request) -> bool:
 async def identify(request: Request, bearer: Bearer) -> Caller:
     """Return the caller, and count the request against their rate limits."""
     try:
-        if request.app.state.multi_user:  # Accounts may be in LDAP or the like, which can be slow.
+        if request.app.state.unix_users:  # Accounts may be in LDAP or the like, which can be slow.
             caller = await run_in_threadpool(_caller, request, bearer)
         else:
             caller = _caller(request, bearer)
+    except TryMunge:  # Every command from a login node begins so.
+        raise
     except Forbidden:
         request.app.state.rate_limits.count_failure(address_of(request.client))
         raise
+    if not caller.admin:
+        check_private_data(request)
     request.app.state.rate_limits.admit(caller.name, request.scope)
     if request.scope["scheme"] in ("ws", "wss"):  # Every WebSocket leads into a job, and so into its Unix account.
         may_run_code(request, caller)
@@ -72,33 +95,93 @@ async def identify(request: Request, bearer: Bearer) -> Caller:
 def _caller(request: Request, bearer: Bearer) -> Caller:
     controller: Controller = request.app.state.controller
     controller.store.must_lead()  # A deposed leader might still accept a revoked token.
-    multi_user = request.app.state.multi_user
+    unix_users, slurm = request.app.state.unix_users, slurm_status(request)
     if bearer:
         name = controller.view.tokens.owner_of(bearer.credentials, controller.clock.now())
         if name is None:
             raise SignedOut("that token is unknown, expired or revoked: get another with `fairgpu token create`")
-        if multi_user:
+        if request.app.state.multi_user:
             check_job_account(name, "this token is of no use")
-    elif request.client and on_socket(request):
-        uid = request.client.port
+    elif (uid := _unix_user(request, slurm)) is not None:
         if uid in (0, os.geteuid()):
             return Caller(_admin_name(uid), admin=True)
         name = user_name(uid)
-        if not multi_user:
+        if not unix_users:
             raise SignedOut(f"this socket is private to {user_name(os.geteuid())}: ask them for a token")
         check_unique_name(uid, name)
     elif name := _proxy_user(request) or _session_user(request, controller):
         check_host(request)
         check_origin(request)
+    elif slurm and slurm.munge_socket is not None:
+        raise TryMunge(slurm.munge_socket)
     else:
-        raise SignedOut("a token is needed: run `fairgpu token create` on the server and set FAIRGPU_TOKEN")
+        raise SignedOut(_TOKEN_NEEDED)
     admin = is_root_or_server(request, name) or name in request.app.state.sign_in.admins
-    return Caller(name, admin, sees_commands=admin or not multi_user)
+    return Caller(name, admin, sees_commands=admin or not unix_users)
+
+
+def _unix_user(request: Request, slurm: Status | None) -> int | None:
+    """Return the uid that the kernel or MUNGE vouches for."""
+    if request.client and on_socket(request):
+        return request.client.port
+    scheme, _, credential = request.headers.get("authorization", "").partition(" ")
+    if scheme != "MUNGE" or not slurm or slurm.munge_socket is None:
+        return None
+    try:
+        uid, address = munge.decode(credential, slurm.munge_socket)
+    except Forbidden as error:
+        raise SignedOut(f"{error}, so {_TOKEN_NEEDED}") from None
+    if not _is_own_address(request, address):
+        raise SignedOut(
+            f"this server is not known as {address[:100]!r}, so it refuses MUNGE's word: use a token, or have an "
+            "administrator give that address as `url` in the configuration's `sign_in` section"
+        )
+    request.state.via_munge = True
+    return uid
+
+
+def _is_own_address(request: Request, address: str) -> bool:
+    """Otherwise anyone who runs a server could pass on the credentials that it is sent."""
+    settings: SignIn = request.app.state.sign_in
+    if settings.url and address == urlsplit(settings.url).netloc:
+        return True
+    with suppress(ValueError, OSError):
+        named, (ours, port) = urlsplit(f"//{address}"), request.scope["server"]
+        if (named.port or (443 if request.scope["scheme"] in ("https", "wss") else 80)) != port:
+            return False
+        if named.hostname in (socket.gethostname().lower(), *settings.hosts):
+            return True
+        found = {ip_address(each[4][0]) for each in socket.getaddrinfo(named.hostname or "", None)}
+        return (getattr(ip_address(ours), "ipv4_mapped", None) or ip_address(ours)) in found
+    return False
+
+
+def is_program(request: Request, bearer: Bearer) -> bool:
+    """Whether the caller was identified by something that a browser does not send by itself."""
+    return bool(bearer) or on_socket(request) or getattr(request.state, "via_munge", False)
+
+
+def check_private_data(request: Request) -> None:
+    """Refuse an ordinary user if Slurm hides from them what nearly every page and command would show."""
+    if not (slurm := slurm_status(request)) or request.app.state.sign_in.ignore_private_data:
+        return
+    if slurm.private is None:
+        raise Unavailable("Slurm or its database has yet to say what it hides from users: try again in a moment")
+    if slurm.private:
+        raise Forbidden(
+            f"Slurm's PrivateData hides other people's {', '.join(sorted(slurm.private))}, so only administrators may "
+            "use this server. One can open it to all with `ignore_private_data: true` in the `sign_in` section"
+        )
+
+
+def reads_all_logs(request: Request, caller: Caller) -> bool:
+    """A Slurm job's output is its owner's own file, so being an administrator here is no right to it."""
+    return is_root_or_server(request, caller.name) if request.app.state.slurm else caller.admin
 
 
 def only_owner_submits(request: Request) -> bool:
     state = request.app.state
-    return bool(state.controller.executor.inherits_env and not (state.multi_user or state.share_account))
+    return bool(state.controller.executor.inherits_env and not (state.unix_users or state.share_account))
 
 
 def may_run_code(request: Request, caller: Caller) -> None:
@@ -117,8 +200,8 @@ def may_run_code(request: Request, caller: Caller) -> None:
 
 
 def is_root_or_server(request: Request, name: str) -> bool:
-    """The name `root` stands for the Unix superuser only on a multi-user server."""
-    return name == _admin_name(os.geteuid()) or (request.app.state.multi_user and name == _admin_name(0))
+    """The name `root` stands for the Unix superuser only where jobs run as their submitters."""
+    return name == _admin_name(os.geteuid()) or (request.app.state.unix_users and name == _admin_name(0))
 
 
 def seen_by(caller: Caller, job: wire.Job) -> wire.Job:
@@ -151,7 +234,7 @@ def _proxy_user(request: Request) -> str | None:
     name = names[0].encode("latin-1").decode(errors="surrogateescape").strip()
     if len(names) > 1 or "," in name or len(name) > 128 or not name.isprintable():
         raise Forbidden(f"{settings.proxy.header} must hold one name: have the proxy replace it, not add to it")
-    if request.app.state.multi_user:
+    if request.app.state.unix_users:
         check_proxy_is_remote(str(peer))
         check_job_account(name, "ask an administrator for an account")
     request.state.via_proxy = True
@@ -206,7 +289,7 @@ def check_unique_name(uid: int, name: str) -> None:
 
 def check_proxy(settings: SignIn) -> None:
     if settings.proxy and any(network.is_loopback for network in settings.proxy.addresses):
-        raise BadInput(f"with --multi-user, sign_in.proxy may not trust loopback, since {_PROXY_RISK}")
+        raise BadInput(f"with --multi-user or --slurm, sign_in.proxy may not trust loopback, since {_PROXY_RISK}")
 
 
 def check_proxy_is_remote(proxy: str) -> None:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     import ssl
 
 SOCKET = "server.sock"
-SYSTEM_HOME = "/var/lib/fairgpu"  # This is a multi-user server's state folder.
+SYSTEM_HOME = "/var/lib/fairgpu"  # This is the state folder of a server for the whole machine.
+URL_FILE = "/etc/fairgpu.url"  # It tells a machine with no server where the cluster's is.
 SERVER_ACCOUNT = "fairgpu"
 
 
@@ -28,6 +29,12 @@ def default_home() -> str:
     """The state folder. It is a string because importing pathlib would slow every command."""
     state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
     return os.path.abspath(os.path.expanduser(os.environ.get("FAIRGPU_HOME") or f"{state}/fairgpu"))  # noqa: PTH100, PTH111
+
+
+def home_on_slurm() -> str:
+    """A Slurm server is for everyone, so it takes the machine's state folder if it may."""
+    is_ours = os.geteuid() == 0 or (os.path.lexists(SYSTEM_HOME) and os.lstat(SYSTEM_HOME).st_uid == os.geteuid())
+    return SYSTEM_HOME if is_ours and not os.environ.get("FAIRGPU_HOME") else default_home()
 
 
 def find_home() -> str:
@@ -50,6 +57,12 @@ class Local:
         self.host = "localhost"
         self.prefix = ""
         self.headers: dict[str, str] = {}
+
+    def credentials(self) -> dict[str, str]:
+        return self.headers
+
+    def take_up(self, challenge: str) -> bool:
+        return False
 
     def connect(self, timeout: float) -> socket.socket:
         connection = socket.socket(socket.AF_UNIX)
@@ -117,7 +130,7 @@ def pid_and_uid(connection: socket.socket) -> tuple[int, int]:
 
 
 class Remote:
-    """A server on TCP. It learns who we are from a bearer token."""
+    """A server on TCP. It learns who we are from a bearer token, or else from MUNGE if it offers that."""
 
     def __init__(self, url: str, token: str) -> None:
         from urllib.parse import urlsplit
@@ -141,6 +154,31 @@ class Remote:
         self.host = parts.netloc
         self.prefix = parts.path.rstrip("/").removesuffix("/v1")
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._munge_socket: str | None = None
+
+    def credentials(self) -> dict[str, str]:
+        """The headers for one request."""
+        if self._munge_socket is None:
+            return self.headers
+        from fairgpu.slurm import munge
+
+        try:
+            return {"Authorization": f"MUNGE {munge.encode(self.host.lower(), self._munge_socket)}"}
+        except Forbidden as error:
+            remedy = "run `fairgpu token create` on the server and set FAIRGPU_TOKEN"
+            raise Forbidden(f"{error}, so a token is needed: {remedy}") from None
+
+    def take_up(self, challenge: str) -> bool:
+        """Use MUNGE from now on, if the server offers it. Return whether the request is worth sending again."""
+        from urllib.parse import unquote
+
+        _, offered, socket = challenge.partition('MUNGE socket="')
+        if not offered or self.headers:
+            return False
+        if not self._tls and self._host not in ("localhost", "127.0.0.1", "::1"):
+            raise Forbidden(f"your credential would cross the network in the clear to {self.name}: use https://")
+        self._munge_socket = unquote(socket.partition('"')[0])
+        return True
 
     def connect(self, timeout: float) -> socket.socket:
         try:
@@ -182,10 +220,20 @@ def _is_one_word(text: str) -> bool:
     return text.isascii() and text.isprintable() and " " not in text
 
 
+def _url_of_the_site() -> str:
+    if os.environ.get("FAIRGPU_HOME") or not os.path.lexists(URL_FILE) or os.path.lexists(f"{find_home()}/{SOCKET}"):
+        return ""
+    try:
+        with open(URL_FILE, encoding="ascii", errors="replace") as file:  # noqa: PTH123
+            return file.readline().strip()
+    except OSError as error:
+        raise BadInput(f"cannot read {URL_FILE}: {error.strerror}. Set FAIRGPU_URL instead") from None
+
+
 def locate(url: str | None, token: str | None, home: str | os.PathLike[str] | None) -> Local | Remote:
     """Arguments come before the environment, and in each a URL comes before a state folder."""
     if home is not None and not url:
         return Local(os.fspath(home))
-    if url := (url or os.environ.get("FAIRGPU_URL", "")).strip():
+    if url := (url or os.environ.get("FAIRGPU_URL", "")).strip() or _url_of_the_site():
         return Remote(url, (os.environ.get("FAIRGPU_TOKEN", "") if token is None else token).strip())
     return Local(find_home())

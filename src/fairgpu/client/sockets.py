@@ -27,7 +27,7 @@ def open_socket(transport: Transport, path: str, max_queue: int | None = 16) -> 
         return connect(
             f"ws://{address.host}{address.prefix}/v1{path}",
             sock=peer,
-            additional_headers=address.headers,
+            additional_headers=address.credentials(),
             compression=None,
             max_queue=max_queue,
             open_timeout=REPLY_TIMEOUT,

@@ -71,16 +71,17 @@ class Transport:
     ) -> Reply:
         """Returns a successful reply, or raises the server's error. A rate-limited request is sent again."""
         target = f"{self.address.prefix}/v1{path}{_query_string(query)}"
-        headers = {"Host": self.address.host, "Accept-Encoding": "identity", **self.address.headers, **headers}
+        headers = {"Host": self.address.host, "Accept-Encoding": "identity", **headers}
         idle = self._idle.setdefault(os.getpid(), [])
-        reused, waited = False, 0
+        reused, waited, was_challenged = False, 0, False
         while True:
+            sent = self.address.credentials() | headers
             try:
                 connection, reused = idle.pop(), True
             except IndexError:
                 connection, reused = self._connect(again=reused), False
             try:
-                reply = connection.exchange(method, target, headers, body, REPLY_TIMEOUT + (query.get("wait") or 0))
+                reply = connection.exchange(method, target, sent, body, REPLY_TIMEOUT + (query.get("wait") or 0))
             except BaseException as error:
                 connection.close()
                 if reused and isinstance(error, ConnectionError):
@@ -94,6 +95,10 @@ class Transport:
                 connection.close()
             if reply.status < 300:
                 return reply
+            if reply.status == 401 and not was_challenged:
+                was_challenged = True
+                if self.address.take_up(reply.headers.get("www-authenticate", "")):
+                    continue
             refusal = self.refusal(reply.status, reply.body)
             if reply.status != 429 or waited >= RATE_LIMIT_WAIT:
                 raise refusal

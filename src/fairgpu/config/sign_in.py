@@ -21,6 +21,7 @@ class SignIn:
     hosts: tuple[str, ...] = ()  # These are the server's other names.
     admins: tuple[str, ...] = ()
     proxy: Proxy | None = None
+    ignore_private_data: bool = False  # All users are admitted, although Slurm hides each other's jobs from them.
 
 
 def read_sign_in(section: Value) -> SignIn:
@@ -29,6 +30,7 @@ def read_sign_in(section: Value) -> SignIn:
         "hosts": lambda value: tuple(_word(each, _HOST, "a host's name, without a port") for each in value.items()),
         "admins": lambda value: tuple(each.text() for each in value.items()),
         "proxy": _proxy,
+        "ignore_private_data": lambda value: _word(value, "true|false", "true or false") == "true",
     }
     return SignIn(**section.fields(readers))
 

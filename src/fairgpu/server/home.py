@@ -43,16 +43,28 @@ def locked(home: Path, database: str | None, multi_user: bool) -> Iterator[None]
 
 def _open_to_users(home: Path) -> None:
     """Let users reach the socket, their own folders and their notice files, after closing everything else."""
-    for entry in home.iterdir():
-        if entry.name not in (SOCKET, USERS, "attempts") and not entry.is_symlink():
-            with suppress(FileNotFoundError):
-                if (mode := entry.stat().st_mode) & 0o077:
-                    entry.chmod(mode & 0o700)
+    _close_entries(home, but=(SOCKET, USERS, "attempts"))
     home.chmod(0o711)
 
 
+def share_socket(home: Path) -> None:
+    """Let users pass through the folder, and keep all that this process puts there from them."""
+    os.umask(0o077)
+    if not (mode := home.stat().st_mode) & 0o001:  # What is in it may have relied on that.
+        _close_entries(home, but=(SOCKET,))
+        home.chmod(mode | 0o011)
+
+
+def _close_entries(home: Path, but: tuple[str, ...]) -> None:
+    for entry in home.iterdir():
+        if entry.name not in but and not entry.is_symlink():
+            with suppress(FileNotFoundError):
+                if (mode := entry.stat().st_mode) & 0o077:
+                    entry.chmod(mode & 0o700)
+
+
 @contextmanager
-def unix_socket(home: Path, *, leader: bool, multi_user: bool) -> Iterator[socket.socket | None]:
+def unix_socket(home: Path, *, leader: bool, shared: bool) -> Iterator[socket.socket | None]:
     """Listen on the folder's socket. A leader takes it from any other server; a standby gets it only if it is free."""
     path = home / SOCKET
     with socket.socket(socket.AF_UNIX) as listener:
@@ -61,7 +73,7 @@ def unix_socket(home: Path, *, leader: bool, multi_user: bool) -> Iterator[socke
                 yield None
                 return
             path.unlink(missing_ok=True)
-        path.chmod(0o666 if multi_user else 0o600)
+        path.chmod(0o666 if shared else 0o600)
         ours = path.stat()
         try:
             listener.listen(2048)

@@ -80,7 +80,8 @@ class _Server:
             options.fake_gpus, options.kubeconfig, options.launcher, options.gpus, settings, options.slurm
         )
         self._multi_user = options.launcher is not None
-        if self._multi_user:
+        self._shared = self._multi_user or options.slurm  # Every Unix user may connect.
+        if self._shared:
             identity.check_proxy(settings.sign_in)
         self._file = options.home / "fairgpu.db"
         if not options.database and (kind := mounts.network_kind(self._file)):
@@ -99,6 +100,8 @@ class _Server:
             url = self._options.database
             lease = stack.enter_context(closing(_lease(url))) if url else None
             stack.enter_context(state_folder.locked(self._home, lease.id if lease else None, self._multi_user))
+            if self._options.slurm:
+                state_folder.share_socket(self._home)
             self._site = self._place.site(self._home)
             if isinstance(self._place, sites.Machine):
                 self._guard.watch(self._home / ID, f"the state folder {self._home}")
@@ -114,7 +117,7 @@ class _Server:
             if controller is None:
                 self._check_launcher()
                 return
-            unix = stack.enter_context(state_folder.unix_socket(self._home, leader=True, multi_user=self._multi_user))
+            unix = stack.enter_context(state_folder.unix_socket(self._home, leader=True, shared=self._shared))
             fake = self._options.fake_gpus is not None
             if fake:
                 log.warning("the GPUs are fake: jobs really run, but no device is behind CUDA_VISIBLE_DEVICES")
@@ -175,7 +178,7 @@ class _Server:
     @contextmanager
     def _standing_by(self) -> Iterator[None]:
         done = threading.Event()
-        with state_folder.unix_socket(self._home, leader=False, multi_user=self._multi_user) as unix:
+        with state_folder.unix_socket(self._home, leader=False, shared=self._shared) as unix:
             thread = threading.Thread(target=HttpServer(standby_app(), unix, self._port, done.is_set).run, name="http")
             thread.start()
             try:

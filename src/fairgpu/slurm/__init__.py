@@ -7,6 +7,7 @@ values.py         parses the values of those options
 resources.py      works out from them the nodes and tasks, and the GPUs, CPUs and memory of each node
 account_tree.py   turns a tree of accounts into budgets
 variables.py      the SLURM_ variables that a job gets
+munge.py          the credentials by which a cluster's machines vouch for their users
 in_job/           the job's main process, and its srun, scontrol, squeue and scancel
 
 Each job gets a copy of this file, notation.py and in_job/, so they follow the rules in in_job/__init__.py.

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from fairgpu import charts, wire
 from fairgpu.api.bridge import Server
-from fairgpu.api.identity import seen_by
+from fairgpu.api.identity import reads_all_logs, seen_by
 from fairgpu.api.routes.jobs import Id
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.jobs.why import why
@@ -37,12 +37,14 @@ async def show_job(
 
     job, reasons = await cached(request, ("job", id), lambda: server.read(story))
     owned, attempts, log = viewer.admin or viewer.name == job["user"], len(job["attempts"]), None
-    if owned and attempts:
+    may_read = viewer.name == job["user"] or reads_all_logs(request, viewer)
+    if may_read and attempts:
         which, rank = AttemptId(id, min(attempt or attempts, attempts)), min(rank, job["nodes"] - 1)
         end = (await asyncio.to_thread(server.controller.executor.read_log, which, rank, 0, 0)).end
         log = {"attempt": which.number, "rank": rank, "offset": max(end - TAIL, 0)}
     spans = timeline(job, server.controller.clock.now())
-    return pages.page(request, "job.html", job=seen_by(viewer, job), why=reasons, owned=owned, log=log, spans=spans)
+    shown = seen_by(viewer, job)
+    return pages.page(request, "job.html", job=shown, why=reasons, owned=owned, may_read=may_read, log=log, spans=spans)
 
 
 SHORTEST = 0.004  # Each span gets at least this part of the width, so that a brief one can be seen.

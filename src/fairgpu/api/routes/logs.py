@@ -4,10 +4,10 @@ import asyncio
 from time import monotonic
 from typing import Annotated, NamedTuple
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from fairgpu.api.bridge import Bridge, Server, happens
-from fairgpu.api.identity import Who
+from fairgpu.api.identity import Who, reads_all_logs
 from fairgpu.api.routes.jobs import Id, LongPoll
 from fairgpu.controller.lab import LabView
 from fairgpu.errors import BadInput, Forbidden
@@ -39,6 +39,7 @@ class _Progress(NamedTuple):
 
 @router.get("/{id}/logs", response_class=Response, responses={200: _LOG})
 async def read_logs(
+    request: Request,
     server: Server,
     caller: Who,
     id: Id,
@@ -55,6 +56,8 @@ async def read_logs(
     def progress(lab: LabView) -> _Progress:
         record = lab.jobs.record(id)
         caller.must_own(record, "read its logs")
+        if (owner := record.job.request.user) != caller.name and not reads_all_logs(request, caller):
+            raise Forbidden(f"the output of job {record.job.label} is {owner}'s own file: only they may read it")
         if rank >= record.job.request.nodes:
             raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
         if attempt > len(record.attempts):

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from fairgpu.api.bridge import Server
-from fairgpu.api.identity import Bearer, identify
+from fairgpu.api.identity import Bearer, identify, slurm_status
 from fairgpu.controller import metrics
 from fairgpu.errors import Unavailable
 
@@ -30,7 +30,9 @@ def _is_loopback(host: str | None) -> bool:
 async def show_metrics(request: Request, server: Server, bearer: Bearer) -> Response:
     """Local callers need no token. The Host header is checked too, to catch a page that points its name at loopback."""
     addresses = (request.client and request.client.host, request.url.hostname)
-    if bearer or not all(map(_is_loopback, addresses)) or _FORWARDED & set(request.headers):
+    slurm = slurm_status(request)
+    may_be_private = slurm and slurm.private != frozenset() and not request.app.state.sign_in.ignore_private_data
+    if bearer or may_be_private or not all(map(_is_loopback, addresses)) or _FORWARDED & set(request.headers):
         await identify(request, bearer)
     try:
         values = await asyncio.wait_for(server.read(metrics.read_gauges), MAX_WAIT)

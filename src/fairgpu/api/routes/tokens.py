@@ -26,8 +26,9 @@ async def create_token(request: Request, server: Server, caller: Who, body: Toke
     if request.app.state.multi_user:
         remedy = "a token must name the account that its jobs will run as"
         await run_in_threadpool(identity.check_job_account, body.user or caller.name, remedy)
-        if body.user not in (None, caller.name) and not is_root_or_server(request, caller.name):
-            raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
+    is_for_another = body.user not in (None, caller.name)
+    if request.app.state.unix_users and is_for_another and not is_root_or_server(request, caller.name):
+        raise Forbidden("a token runs jobs as its account, so only root may create one for someone else")
     # Otherwise an administrator could make a token in the owner's name.
     if is_root_or_server(request, body.user or caller.name):
         identity.may_run_code(request, caller)
@@ -81,7 +82,7 @@ class Links:
 async def create_link(request: Request, server: Server, caller: Who, bearer: Bearer) -> Response:
     """A link that signs one browser in as the caller."""
     state, now = request.app.state, server.controller.clock.now()
-    if not bearer and not on_socket(request):
+    if not identity.is_program(request, bearer):
         raise Forbidden("a browser cannot sign another in: run `fairgpu open`")
     if state.port_url is None:
         raise BadInput("this server has no port, so no dashboard: restart it with --port 8080. Running jobs carry on")

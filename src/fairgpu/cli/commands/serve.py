@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fairgpu.client.address import SYSTEM_HOME, default_home
+from fairgpu.client.address import SYSTEM_HOME, default_home, home_on_slurm
 from fairgpu.errors import BadInput
 
 FILE = click.Path(path_type=Path, readable=False)
@@ -75,6 +75,8 @@ def serve(
         raise BadInput("--database or FAIRGPU_DATABASE is empty: give a URL, or leave it out to use SQLite")
 
     home, launcher = Path(default_home()), None
+    if options["slurm"]:
+        home = Path(home_on_slurm())
     if multi_user:
         if options["kubeconfig"]:
             raise BadInput("--multi-user is for this machine and --kubeconfig for a cluster: give one or the other")

@@ -11,7 +11,7 @@ Talking to Slurm:
     queue.py           reads jobs, allocations.py what they were given, and reading.py the rest of the cluster
     history.py         reads what the controller has forgotten, and outcomes.py says how a run ended
     accounts.py        reads the accounts, and limits.py the limits on them
-    blind_spots.py     says what cannot be seen
+    blind_spots.py     says what cannot be seen, and status.py what is governed and what is private
 
 Watching:
     polling.py         keeps a copy of the cluster fresh, guided by hints.py

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fairgpu.executors.slurm.history import has_database
+from fairgpu.executors.slurm.status import private_data
 
 
 def blind_spots(config: Mapping[str, str]) -> Iterator[str]:
     """Yield a sentence for each, with its remedy."""
-    private = set(config.get("PrivateData", "").lower().split(","))
-    hidden = sorted(private & {"accounts", "jobs", "nodes", "partitions", "reservations", "usage", "users"})
+    hidden = sorted(private_data(config.get("PrivateData", "")))
     slurm_user = re.search(r"\((\d+)\)", config.get("SlurmUser", ""))
     if hidden and os.geteuid() not in (0, slurm_user and int(slurm_user[1])):
         yield (

@@ -13,6 +13,7 @@ from fairgpu.executors.slurm import control
 from fairgpu.executors.slurm.commands import job_id
 from fairgpu.executors.slurm.governor import Governor
 from fairgpu.executors.slurm.spelling import SLURM
+from fairgpu.executors.slurm.status import Status
 from fairgpu.executors.slurm.watcher import Watcher
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.spec import JobSpec
@@ -46,6 +47,10 @@ class SlurmExecutor:
     def close(self) -> None:
         self._watcher.close()
         self._governor.close()
+
+    @property
+    def status(self) -> Status:
+        return self._watcher.status
 
     def _from_governor(self, seen: Observation) -> None:
         if isinstance(seen, Paused):

@@ -26,6 +26,7 @@ class PastJobs:
         self._latest: tuple[Context, float, bool] | None = None
         self._restart: list[float | None] = []
         self._done_until = 0.0
+        self.progress = 0.0  # This part of the first pass is done.
         self._wake, self._closed = threading.Event(), threading.Event()
         self._trouble: str | None = None
         self._thread = threading.Thread(target=self._run, name="slurm history", daemon=True)
@@ -66,6 +67,7 @@ class PastJobs:
         while self._restart:
             self._done_until = max(self._restart.pop(0) or 0, until - FIRST_LOOK)
         start, ends = self._done_until - _OVERLAP, self._jobs.ends
+        first = start
         while start < until:
             if self._restart or self._closed.is_set():
                 return
@@ -80,6 +82,7 @@ class PastJobs:
                 if past.ended and reference not in self._jobs and not self._closed.is_set():
                     self._report(context.describe(past))
                     ends[reference] = past.ended[1]
+            self.progress = max(self.progress, (end - first) / (until + 1 - first))
             self._closed.wait(took)
             start = end
         if not (database_lags or self._restart or self._closed.is_set()):

@@ -22,7 +22,8 @@ from fairgpu.executors.slurm.job_reports import Context, JobReports
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.past_jobs import PastJobs
 from fairgpu.executors.slurm.polling import GOVERNING, WATCHING, Poller
-from fairgpu.executors.slurm.records import Cluster
+from fairgpu.executors.slurm.records import Cluster, home_of
+from fairgpu.executors.slurm.status import Status, munge_socket, private_data, read_private_data
 
 log = logging.getLogger("fairgpu")
 
@@ -58,6 +59,7 @@ class Watcher:
         self._tree: BudgetTree | None = None
         self._limits: limits.Limits | None = None
         self._accounts: Future[tuple[BudgetTree | None, limits.Limits]] | None = None
+        self._private_in_database: frozenset[str] | None = None
         self._account_names: set[str] = set()
         self._accounts_due = self._bookings_due = 0.0
         self._has_read_accounts = self._accounts_changed = False
@@ -75,6 +77,21 @@ class Watcher:
         self._past.close()
         if self._thread.is_alive():
             self._thread.join(1)  # A command that hangs must not hold up the server's exit.
+
+    @property
+    def status(self) -> Status:
+        if not (context := self._context):
+            return Status()
+        config, partitions = context.cluster.config, context.cluster.partitions
+        in_database = self._private_in_database if has_database(config) else frozenset()
+        return Status(
+            governed=tuple(sorted(context.governed)),
+            watched=tuple(sorted(name for name in partitions if home_of(name) not in context.governed)),
+            governed_nodes=frozenset().union(*(partitions[name].nodes for name in context.governed)),
+            history=self._past.progress if has_database(config) else None,
+            private=None if in_database is None else in_database | private_data(config.get("PrivateData", "")),
+            munge_socket=munge_socket(config),
+        )
 
     def govern(self, partitions: Collection[str]) -> None:
         self._told = frozenset(partitions)
@@ -191,7 +208,7 @@ class Watcher:
         if not self._accounts and time.monotonic() >= self._accounts_due:
             self._accounts_due = time.monotonic() + (_COMMIT_DELAY if self._accounts_changed else _ACCOUNTS_EVERY)
             self._accounts_changed = False
-            self._accounts = in_background(lambda: (accounts.read(), limits.read()), lambda: None)
+            self._accounts = in_background(partial(self._read_accounts, cluster), lambda: None)
             if unknown or not self._context:
                 wait([self._accounts], _WAIT_FOR_ACCOUNTS)
         if not self._accounts or not self._accounts.done():
@@ -210,6 +227,11 @@ class Watcher:
             self._report(AccountsSeen(tree))
         self._tree, self._has_read_accounts = tree, True
         return True
+
+    def _read_accounts(self, cluster: Cluster) -> tuple[BudgetTree | None, limits.Limits]:
+        if has_database(cluster.config):
+            self._private_in_database = read_private_data()
+        return accounts.read(), limits.read()
 
     def _is_new(self, warning: str) -> bool:
         is_new = warning not in self._warned

@@ -35,14 +35,14 @@ def folder(setup: Installation) -> Verdicts:
     if not home.exists():
         yield ok(f"{home} does not exist yet. The server will make it.")
         return
-    yield from _shared_modes(home) if setup.multi_user else _private_modes(home)
+    yield from _shared_modes(home) if setup.multi_user else _private_modes(home, setup.on_slurm)
     yield ok(f"{home} and its socket have the right owners and modes.")
 
 
-def _private_modes(home: Path) -> Verdicts:
-    if home.stat().st_mode & 0o007:
-        yield warning(f"{home} is open to other accounts.", f"Run `chmod 700 {home}`.")
-    for path in (home / SOCKET, home / "fairgpu.db"):
+def _private_modes(home: Path, shares_socket: bool) -> Verdicts:
+    if home.stat().st_mode & (0o006 if shares_socket else 0o007):
+        yield warning(f"{home} is open to other accounts.", f"Run `chmod {711 if shares_socket else 700} {home}`.")
+    for path in [home / "fairgpu.db"] if shares_socket else [home / SOCKET, home / "fairgpu.db"]:
         if path.exists() and path.stat().st_mode & 0o007:
             yield problem(f"{path} is open to other accounts.", f"Run `chmod 600 {path}`.")
 
