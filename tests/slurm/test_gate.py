@@ -113,6 +113,20 @@ def test_only_the_chosen_jobs_start_and_on_the_chosen_nodes(slurm, driver):
     assert waiting == {direct, both, f"{array}_0", f"{array}_1", f"{array}_3"}
 
 
+def test_what_slurm_adds_at_a_start_is_not_taken_for_the_owners_edit(slurm, driver):
+    plain, implied = (slurm.sbatch("ada", f"--exclusive {more}", "sleep 1") for more in ("", "-n2 --ntasks-per-gpu=1"))
+    for id in driver.start(plain, "node1"), driver.start(implied, "node2"):
+        assert driver.wait(Ended, id).fate is State.SUCCEEDED
+
+
+def test_a_job_that_is_requeued_and_held_comes_home(slurm, driver):
+    job = slurm.sbatch("ada", "-x node2")
+    driver.wait(Running, driver.start(job, "node1"))
+    slurm.out("ada", f"scontrol requeuehold State=SpecialExit {job}")
+    home = eventually(lambda: is_home(job))
+    assert (home.priority, home.required_nodes, home.excluded_nodes) == (0, (), ("node2",))
+
+
 def test_nothing_is_moved_until_the_handles_are_committed(slurm, driver):
     job, driver.commits = slurm.sbatch("ada", ""), False
     id = driver.start(job, "node1")

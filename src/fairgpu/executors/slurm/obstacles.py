@@ -3,6 +3,7 @@
 import re
 
 from fairgpu.executors.slurm.attempts import Parts
+from fairgpu.executors.slurm.needs import total_gpus
 from fairgpu.executors.slurm.reasons import is_requeue_delay
 from fairgpu.executors.slurm.records import Cluster, Gres, SlurmJob, home_of
 from fairgpu.slurm.notation import parse_time
@@ -61,10 +62,12 @@ def has_grown(planned: SlurmJob, job: SlurmJob, request: Request, cluster: Clust
     """
     if (job.account, job.qos) != (planned.account, planned.qos) or _is_longer(planned, job, cluster):
         return True
-    if any(after > before for before, after in zip(_gres(planned), _gres(job), strict=True)):
-        return True
-    return job.state == "PENDING" and (
-        job.exclusive > planned.exclusive
+    has_more = any(after > before for before, after in zip(_gres(planned), _gres(job), strict=True))
+    if job.state != "PENDING":  # An exclusive job now shows all that its nodes have.
+        return has_more and not job.exclusive and total_gpus(job) > request.nodes * request.each.gpus
+    return (
+        has_more
+        or job.exclusive > planned.exclusive
         or job.cpus > max(planned.cpus, request.nodes * request.each.millicpus / 1000)
         or job.cpus_per_task > planned.cpus_per_task
         or _memory(job) > _memory(planned)

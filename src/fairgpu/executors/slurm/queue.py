@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from fairgpu.executors.slurm import fields
-from fairgpu.executors.slurm.commands import Refused, job_id, run
+from fairgpu.executors.slurm.commands import PATIENCE, Refused, job_id, run
 from fairgpu.executors.slurm.records import FINAL, LIVE, NAMELESS, Gres, SlurmJob
 
 SECRET = secrets.token_hex(6)
@@ -26,6 +26,8 @@ COLUMNS = (
 )
 _FORMAT = f":{NEXT_FIELD},".join(COLUMNS) + f":{NEXT_ROW.rstrip()}"
 _NOT_SET = "4294967294"
+# squeue shows these in place of PENDING, for a job that was requeued or held in certain ways.
+_ALSO_PENDING = frozenset({"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
 _MOST_IDS = 500  # Asking for more costs no less than asking for all.
 _DETAILS_LAST = 15  # An array's limit may be changed, so it is read again after so many seconds.
 _names: dict[str, str] = {}  # The keys are uids.
@@ -76,7 +78,7 @@ class Queue:
 
     def _complete(self, pending: list[SlurmJob], selection: list[str]) -> dict[str, SlurmJob]:
         """Add what the long format lacks: the excluded nodes, an array's limit, and whether memory is for each CPU."""
-        lines = _squeue("--states=PENDING", "--format=%i %x", *selection).splitlines()
+        lines = _squeue("--states=all", "--format=%i %x", *selection).splitlines()
         excluded = {id: nodes for id, _, nodes in (line.partition(" ") for line in lines) if nodes}
         self._read_details(pending)
         jobs = {}
@@ -107,16 +109,21 @@ class Queue:
 
 def show(jobs: Sequence[SlurmJob]) -> list[tuple[str, str]]:
     """Return what `scontrol show job` says of each job before its name, and after it. Both are empty if it is gone."""
-    if not jobs:
+    records = read_records([job.id for job in jobs])
+    return [split_at_name(record, job.name) for job, record in zip(jobs, records, strict=True)]
+
+
+def read_records(ids: Sequence[str], patience: float = PATIENCE) -> list[str]:
+    """Return what `scontrol show job` says of each job, in one command."""
+    if not ids:
         return []
-    script = "".join(f"show job {job_id(job.id)}\nshow hostnames {SECRET}\n" for job in jobs)
+    script = "".join(f"show job {job_id(id)}\nshow hostnames {SECRET}\n" for id in ids)
     try:
-        output = run("scontrol", "--all", "--details", input=script)
+        output = run("scontrol", "--all", "--details", input=script, patience=patience)
     except Refused as error:  # One of the jobs is gone.
-        if (output := error.output).count(f"{SECRET}\n") < len(jobs):
+        if (output := error.output).count(f"{SECRET}\n") < len(ids):
             raise
-    records = re.split(f"(?m)^{SECRET}\n", output)
-    return [split_at_name(record, job.name) for job, record in zip(jobs, records, strict=False)]
+    return re.split(f"(?m)^{SECRET}\n", output)[: len(ids)]
 
 
 def split_at_name(record: str, name: str) -> tuple[str, str]:
@@ -134,7 +141,8 @@ def parse_row(row: str) -> SlurmJob:
 
 def _job(row: Mapping[str, str]) -> SlurmJob:
     text, number, gres = fields.text, fields.number, fields.gres
-    state, nodes, cpus = row["State"], fields.amount(row["NumNodes"]), fields.amount(row["NumCPUs"])
+    state = "PENDING" if row["State"] in _ALSO_PENDING else row["State"]
+    nodes, cpus = fields.amount(row["NumNodes"]), fields.amount(row["NumCPUs"])
     has_ended = state in FINAL or state == "COMPLETING"
     per_gpu = _for_each_gpu(row["mem-per-tres"])
     # squeue does not say whether this is for each node or each CPU, but the total does, unless those are as many.

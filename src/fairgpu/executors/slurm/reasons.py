@@ -11,8 +11,6 @@ from datetime import datetime
 from fairgpu.executors.slurm.records import SlurmJob
 from fairgpu.executors.slurm.stopping.dependants import as_written
 
-WAITING = frozenset({"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"})
-
 _REQUEUE_DELAY = 120  # By default Slurm keeps a requeued job back for so many seconds.
 _CONDITIONS = {
     "after": "to start",

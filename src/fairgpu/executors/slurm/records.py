@@ -154,3 +154,7 @@ def home_of(partition: str) -> str:
 def handles_of(restarts: int) -> tuple[str, ...]:
     """A run is known by the number of times that its job had been requeued before it."""
     return (str(restarts),)
+
+
+def requeues_by_default(config: Mapping[str, str]) -> bool:
+    return config.get("JobRequeue", "1").lower() not in ("0", "no")

@@ -21,6 +21,7 @@ from fairgpu.executors.slurm.gate import Gate, is_gated
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_partitions
 from fairgpu.executors.slurm.records import LIVE, Partition, SlurmJob, handles_of, home_of
+from fairgpu.executors.slurm.stopping.control import Control
 from fairgpu.executors.slurm.translation import job_seen
 from fairgpu.executors.slurm.updates import Update, send
 from fairgpu.text import some
@@ -57,6 +58,7 @@ class Starts:
         self._searched: object = None
         self._tries: Counter[str] = Counter()
         self._left_until: dict[str, float] = {}
+        self._requeued: set[str] = set()  # These jobs seemed to have been changed as they started.
         self._stepped = 0.0
         self._paused: str | None = None
 
@@ -105,6 +107,7 @@ class Starts:
             return
         self._searched, now = cluster.jobs, time.monotonic()
         self._left_until = {id: until for id, until in self._left_until.items() if id in cluster.jobs}
+        self._requeued &= cluster.jobs.keys()
         twins = {gate.twin for gate in self._gates.values()}
         for job in cluster.jobs.values():
             if (
@@ -137,7 +140,10 @@ class Starts:
         is_pending = bool(parts) and all(part.state == "PENDING" for part in parts)
         restarts, asked, attempt.asked = attempt.restarts, attempt.asked, False
         if restarts is not None and not (is_pending and parts[0].restarts == restarts):
-            if attempt.is_ours and parts and parts[0].state in LIVE and self._has_changed(attempt, parts):
+            # Slurm itself may change a job at every start, so no job is requeued for that twice.
+            is_checked = attempt.is_ours and parts and parts[0].state in LIVE and parts[0].id not in self._requeued
+            if is_checked and self._has_changed(attempt, parts):
+                self._requeued.add(parts[0].id)
                 self._requeue(parts[0], "it was changed after its start was planned")
             shared.stall(attempt, None)
             attempt.asked, attempt.stage = True, Stage.LEFT
@@ -360,7 +366,7 @@ class Starts:
         log.warning("Job %s of %s is %s: %s", job.id, job.user, "requeued" if is_free else "left to run", why)
         if is_free:
             with suppress(commands.Refused):
-                commands.run("scontrol", "requeue", job.reference)
+                Control(job.reference).requeue(running=True)
         self._shared.read_again(job.reference)
 
     def _give_up(self, attempt: Attempt, why: str) -> None:

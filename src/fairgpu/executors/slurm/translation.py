@@ -9,7 +9,7 @@ from fairgpu.executors.base import JobSeen, Number
 from fairgpu.executors.slurm import options, reasons
 from fairgpu.executors.slurm.annotations import as_submitted
 from fairgpu.executors.slurm.nodes import Pools
-from fairgpu.executors.slurm.records import Cluster, SlurmJob
+from fairgpu.executors.slurm.records import Cluster, SlurmJob, requeues_by_default
 from fairgpu.executors.slurm.shapes import Shape, shape
 from fairgpu.spec import UNSET, JobSpec, Payload, Request
 from fairgpu.units import LONGEST, SECOND
@@ -31,7 +31,7 @@ def job_seen(
     """
     parts = [as_submitted(part) for part in parts]
     job, reference = parts[0], parts[0].reference
-    given, is_waiting = options.parse(job.comment), job.state in reasons.WAITING
+    given, is_waiting = options.parse(job.comment), job.state == "PENDING"
     found, barred = shape(parts, pools, watched), None
     if is_waiting:
         barred = next(filter(None, (reasons.barred(part, cluster.config, now, watched) for part in parts)), None)
@@ -50,7 +50,7 @@ def job_seen(
         priority=max(-_MOST_PRIORITY, min(-job.nice, _MOST_PRIORITY)),
         timeout=timeout,
         # Where the site's default is not to requeue, the owner has chosen nothing.
-        requeue=job.batch and (job.requeue or cluster.config.get("JobRequeue") in ("0", "No", "no")),
+        requeue=job.batch and (job.requeue or not requeues_by_default(cluster.config)),
         grace=UNSET if (grace := given.values.get("grace")) is None else grace,
         saves=given.values.get("saves") if job.batch else None,
         within=found.within,

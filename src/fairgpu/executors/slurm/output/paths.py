@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from fairgpu.executors.slurm import fields
-from fairgpu.executors.slurm.commands import PATIENCE, Refused, job_id, run
-from fairgpu.executors.slurm.queue import SECRET
+from fairgpu.executors.slurm.commands import PATIENCE, Refused, run
+from fairgpu.executors.slurm.queue import read_records
 
 
 class Paths(NamedTuple):
@@ -16,15 +17,7 @@ class Paths(NamedTuple):
 
 def read_paths(references: Sequence[str], patience: float = PATIENCE) -> list[Paths]:
     """A job that is gone, or that writes to a terminal, has no files."""
-    if not references:
-        return []
-    script = "".join(f"show job {job_id(each)}\nshow hostnames {SECRET}\n" for each in references)
-    try:
-        output = run("scontrol", "--all", input=script, patience=patience)
-    except Refused as error:  # One of the jobs is gone.
-        if (output := error.output).count(f"{SECRET}\n") < len(references):
-            raise
-    return [_paths(record) for record in re.split(f"(?m)^{SECRET}\n", output)[: len(references)]]
+    return [_paths(record) for record in read_records(references, patience)]
 
 
 def _paths(record: str) -> Paths:
@@ -39,12 +32,19 @@ def _paths(record: str) -> Paths:
     id, array = said["JobId"], said.get("ArrayJobId", said["JobId"])
     meanings = {"j": id, "J": id, "A": array, "a": said.get("ArrayTaskId", "4294967294"), "n": "0", "t": "0"}
     meanings |= {"s": "batch", "u": said["UserId"], "x": rest.partition("\n")[0], "%": "%"}
-    if "%N" in found[0] and said["BatchHost"]:
-        node = fields.settings(run("scontrol", "show", "node", said["BatchHost"]))
-        meanings["N"] = node.get("NodeHostName", said["BatchHost"]).partition(".")[0]
+    if "%N" in found[0]:
+        meanings["N"] = _host_name(said["BatchHost"]).partition(".")[0]
     files = tuple(dict.fromkeys(expand(pattern, meanings) for pattern in (found[2], found[1]) if pattern))
     named = all(re.search(rf"(?<![0-9])0*({id}|{array})(?![0-9])", file) for file in files)
     return Paths(files, named and said["Restarts"] == "0")
+
+
+def _host_name(node: str) -> str:
+    """A job's name can imitate its node's, so this may be any text."""
+    if re.fullmatch(r"\w[\w.-]*", node, re.ASCII):
+        with suppress(Refused):
+            return fields.settings(run("scontrol", "show", "node", node)).get("NodeHostName", node)
+    return node
 
 
 def expand(pattern: str, meanings: dict[str, str]) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
+from signal import Signals
 
 from fairgpu.executors.slurm.commands import Refused, job_id, run
 
 STEPS, SHELL, EVERYTHING = (), ("--batch",), ("--full",)
 # Sending KILL to a job would cancel it. This signal, SIGSTKFLT, is as fatal, because no program expects it.
-_FATAL = "16"
+_FATAL = 16
 
 
 class Control:
@@ -15,8 +16,8 @@ class Control:
         self._id = job_id(reference)
 
     def signal(self, name: str, to: tuple[str, ...]) -> None:
-        """Raise Refused if the job has ended."""
-        run("scancel", f"--signal={name}", *to, self._id)
+        """Raise Refused if the job has ended. scancel knows only some signals by name, and all by number."""
+        run("scancel", f"--signal={Signals[f'SIG{name}'].value}", *to, self._id)
 
     def tell(self, text: str) -> None:
         """Print a line on the terminal of srun or salloc."""
@@ -29,7 +30,7 @@ class Control:
             with suppress(Refused):
                 run("scancel", "--signal=KILL", step)
         with suppress(Refused):
-            self.signal(_FATAL, EVERYTHING)
+            run("scancel", f"--signal={_FATAL}", *EVERYTHING, self._id)
 
     def requeue(self, running: bool) -> None:
         """With `running`, Slurm leaves the job alone if it has just ended, or its owner has cancelled it."""
