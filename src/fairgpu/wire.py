@@ -344,6 +344,23 @@ class BudgetFigures(TypedDict):
     lost_spare: float
 
 
+class UserShare(TypedDict):
+    """What a user was owed and got, in GPU-hours. The keys mean the same as for a budget."""
+
+    owed: float
+    received: float
+    spare: float
+    delivered: float | None
+    lost_funded: float
+    lost_spare: float
+
+
+class UserFigures(UserShare):
+    """A user in all their budgets together, and in each."""
+
+    budgets: dict[str, UserShare]
+
+
 class RepairCounts(TypedDict):
     """How many times an unhealthy node left service, by outcome."""
 
@@ -379,11 +396,84 @@ class Figures(TypedDict):
 
 
 class Report(Figures):
-    """`periods` has each day or week, if those were asked for."""
+    """`periods` has each day or week, and `users` each user, if those were asked for."""
 
     pool: str | None
     budget: str | None
     periods: list[Figures]
+    users: dict[str, UserFigures]
+
+
+class IdleHolder(TypedDict):
+    """A job that held GPUs and seems not to have used them. Unless that was `measured`, the evidence is a hint."""
+
+    id: int
+    label: str
+    name: str
+    user: str
+    budget: str
+    gpus: Gpus
+    running: bool
+    gpu_hours: float  # Its attempt held so many.
+    measured: bool
+    evidence: str
+
+
+class Idle(TypedDict):
+    """Running jobs come first, and then those that held the most. `notes` say what could not be seen."""
+
+    since: str
+    holders: list[IdleHolder]
+    notes: list[str]
+
+
+class Team(TypedDict):
+    """How a top-level budget fared in one schedule."""
+
+    owed: float
+    received: float
+    delivered: float | None
+    lost_gpu_hours: float
+    wait: Waits | None
+
+
+class Schedule(TypedDict):
+    """What really happened, or one replay of it. `finish` is the time from a job's submission to its end."""
+
+    name: Literal["real", "fair-tree", "fairgpu", "saving"]
+    title: str
+    delivered: float
+    delivered_worst: float
+    occupancy: float
+    goodput: float
+    lost_gpu_hours: float
+    preemptions: int
+    jobs_that_lost_work: int
+    wait: dict[str, Waits]
+    finish: Waits | None
+    teams: dict[str, Team]
+
+
+class Hindsight(TypedDict):
+    """`unsaving` is the part of the work whose jobs are not known to save."""
+
+    since: str
+    until: str
+    jobs: int
+    unsaving: float
+    summary: list[str]
+    schedules: list[Schedule]
+    warnings: list[str]
+    assumptions: list[str]
+
+
+class WhatIf(TypedDict):
+    """While a replay is running, `result` may be that of an earlier one."""
+
+    state: Literal["running", "done", "failed"]
+    progress: float
+    result: Hindsight | None
+    error: str | None
 
 
 NodeState = Literal[
@@ -452,7 +542,9 @@ class Node(TypedDict):
     taken_cpus: float
     taken_memory: int
     jobs: list[int]
+    job_labels: list[str]  # These are the same jobs as people name them, like 7 or 7_3.
     reserved_for: int | None
+    reserved_for_label: str | None
     empty_by: str | None
     repair: Repair | None
     maintenance: Maintenance | None
@@ -481,6 +573,9 @@ class Slurm(TypedDict):
     cluster: str | None  # None means that it follows no Slurm cluster.
     account: str  # It runs Slurm's commands as this user.
     governed: list[str]  # It was told to govern these partitions, and only watches the others.
+    watched: list[str]
+    loading: bool  # Slurm's history is not all stored yet, so reports are incomplete.
+    summary: list[str]  # These sentences say the same for people.
 
 
 class Token(TypedDict):

@@ -15,6 +15,7 @@ from fairgpu.api.connections import is_upload
 from fairgpu.api.rate_limits import PerUserThreads, RateLimits
 from fairgpu.api.routes import (
     budgets,
+    idle,
     jobs,
     logs,
     metrics,
@@ -26,15 +27,32 @@ from fairgpu.api.routes import (
     status,
     tokens,
     websockets,
+    what_if,
 )
 from fairgpu.api.routes.previews import Previews
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 from fairgpu.executors.slurm.executor import SlurmExecutor
+from fairgpu.telemetry.settings import Telemetry
 
 MAX_BODY = 2 << 20
 # Routes are tried in order, so the busiest come first.
-_ROUTES = (jobs, logs, tokens, websockets, snapshots, status, nodes, budgets, previews, reports, metrics, slurm)
+_ROUTES = (
+    jobs,
+    logs,
+    tokens,
+    websockets,
+    snapshots,
+    status,
+    nodes,
+    budgets,
+    previews,
+    reports,
+    metrics,
+    slurm,
+    idle,
+    what_if,
+)
 
 
 def create_app(
@@ -49,7 +67,9 @@ def create_app(
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         asyncio.get_running_loop().set_default_executor(PerUserThreads())
         app.state.bridge, app.state.previews = Bridge(controller), Previews()
+        app.state.what_ifs = what_if.WhatIfs()
         yield
+        await app.state.what_ifs.close()
         await app.state.previews.close()
 
     app = FastAPI(
@@ -64,7 +84,7 @@ def create_app(
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.rate_limits = multi_user, RateLimits()
-    app.state.share_account = share_account
+    app.state.share_account, app.state.telemetry = share_account, Telemetry()
     app.state.slurm = controller.executor if isinstance(controller.executor, SlurmExecutor) else None
     app.state.unix_users = multi_user or app.state.slurm is not None  # Jobs run as the people who submit them.
     app.state.sign_in, app.state.port_url, app.state.links = settings, port_url, tokens.Links()

@@ -61,6 +61,9 @@ def _queued(scheduler: SchedulerView) -> Sums:
         for jobs in chain((line.jobs for line in pool.queue.lines), ([held.job] for held in pool.reservations)):
             if not (job := jobs[0]).proxy_for:
                 sums[job.request.budget, pool.name, job.funded] += len(jobs) * job.request.centigpus
+    for job in scheduler.jobs.values():
+        if job.unplanned and not (job.attempt or job.ineligible):
+            sums[job.request.budget, job.request.pool, job.funded] += job.request.centigpus
     return sums
 
 

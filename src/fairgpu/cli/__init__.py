@@ -4,6 +4,7 @@ commands/     has the commands, one topic to a module. The other files are what 
 params.py     has the types of options, and tab completion
 text.py       prints lines, JSON and times; table.py prints columns
 describe.py   puts a job into words
+standing.py   says what a Slurm server governs and watches
 following.py  prints a job's output and events for the commands that stay with it
 job_files/    reads scripts with #SBATCH lines, and YAML job files
 terminal/     joins the user's terminal to a job's

@@ -14,7 +14,7 @@ from fairgpu.errors import did_you_mean
 
 SECTIONS = {
     "Jobs": "run submit shell attach exec forward queue show logs wait cancel hold release update resubmit why open",
-    "Administration": "serve doctor slurm budget report node token db export",
+    "Administration": "serve doctor slurm budget report idle what-if node token db export",
     "Without a server": "demo simulate import generate",
 }
 # These modules in commands/ hold several commands. Every other command has a module of its own name.
@@ -34,8 +34,10 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         known = self.list_commands(ctx)
         if cmd_name in known:
-            module = next((module for module, names in SHARED_MODULES.items() if cmd_name in names), cmd_name)
-            name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+            module = next(
+                (module for module, names in SHARED_MODULES.items() if cmd_name in names), cmd_name.replace("-", "_")
+            )
+            name = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name.replace("-", "_")
             command: click.Command = getattr(import_module(f"fairgpu.cli.commands.{module}"), name)
             return command
         if not ctx.resilient_parsing:

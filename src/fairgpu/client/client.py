@@ -233,7 +233,7 @@ class Client(Budgets):
     ) -> Report:
         """The figures of the last 30 days, or of a period whose ends are durations ago or ISO 8601 dates.
 
-        `by` is "day" or "week".
+        `by` is "day", "week" or "user".
         """
         query = {"since": as_time(since), "until": as_time(until), "pool": pool, "budget": budget, "by": by}
         return cast("Report", self._call("GET", "/report", has="delivered", query=query))

@@ -47,6 +47,7 @@ def view(lab: LabView, name: str) -> wire.Node:
     ends = [max(now, attempt.preemptible_at(now) if attempt.staying else now) for attempt in node.attempts]
     reasons = [None if paused is None else f"scheduling is paused: {paused}", record.fault, record.drain]
     repair, window = lab.repairs.get(name), lab.windows.upcoming(name)
+    jobs = sorted((attempt.job for attempt in node.attempts), key=lambda job: job.id)
     return wire.Node(
         name=name,
         pool=node.pool,
@@ -62,8 +63,10 @@ def view(lab: LabView, name: str) -> wire.Node:
         memory=node.installed.memory,
         taken_cpus=(node.installed.millicpus - node.capacity.millicpus) / 1000,
         taken_memory=node.installed.memory - node.capacity.memory,
-        jobs=sorted(attempt.job.id for attempt in node.attempts),
+        jobs=[job.id for job in jobs],
+        job_labels=[job.label for job in jobs],
         reserved_for=held_for.job.id if held_for else None,
+        reserved_for_label=held_for.job.label if held_for else None,
         empty_by=iso(max(ends)) if draining and ends else None,
         repair=repair_view(repair) if repair else None,
         maintenance=maintenance.view(window) if window else None,

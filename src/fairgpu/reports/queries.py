@@ -121,6 +121,7 @@ class History:
     pool: str | None
     budget: str | None
     debug_runtime: int
+    by_user: bool = False  # In demand and use, a space and the user's name follow the budget's path.
 
     def trees(self) -> Iterator[TreeInForce]:
         """The tree that was in force at the start, and each that followed."""
@@ -167,6 +168,9 @@ class History:
         )
         earlier = select(*past_demand.c["pool", "budget", "started", "ended", "centigpus"]).join_from(past_demand, jobs)
         limits = jobs.c["within_nodes", "including_nodes", "nodes"]
+        if self.by_user:
+            present = present.add_columns(jobs.c.owner)
+            earlier = earlier.add_columns(jobs.c.owner)
         wanted = union_all(present.add_columns(*limits), earlier.add_columns(*limits)).subquery().c
         place = wanted.within_nodes, wanted.including_nodes, case((wanted.including_nodes.is_not(None), wanted.nodes))
         within = (wanted.started < self.until) & (wanted.ended.is_(None) | (wanted.ended >= self.since))
@@ -180,7 +184,8 @@ class History:
         )
         ends = hours.of(end), -size, -size * into_last
         for (hour, *sums), which in (starts, true()), (ends, runs_on):
-            edges = self._chosen(select(hour, wanted.pool, wanted.budget, *place, *sums).where(within, which), wanted)
+            keys = hour, wanted.pool, self._payer(wanted, wanted), *place
+            edges = self._chosen(select(*keys, *sums).where(within, which), wanted)
             for index, pool, budget, allowed, required, nodes, centigpus, moment in self._grouped(edges, keys=6):
                 yield pool, budget, usable_nodes(nodes, allowed, required), index, int(centigpus), int(moment)
 
@@ -189,7 +194,7 @@ class History:
         a = attempts.c
         start, end = _latest(a.started, self.since), self._end(a.ended)
         facts = (
-            a.budget,
+            self._payer(a, jobs.c).label("budget"),
             _HELD.label("size"),
             case((a.contract > 0, a.demoted), else_=a.started).label("funded_to"),
             a.running_since,
@@ -262,6 +267,10 @@ class History:
         """The job and the time of the first notices that came inside a minimum runtime."""
         query = self._notices(attempts.c.job, attempts.c.notice).where(_INSIDE_MIN_RUNTIME)
         return iter(self.db.execute(query.order_by(attempts.c.notice).limit(limit)))
+
+    def _payer(self, charged: Any, job: Any) -> ColumnElement[str]:
+        payer: ColumnElement[str] = charged.budget + " " + job.owner if self.by_user else charged.budget
+        return payer
 
     def _jobs(self, *columns: ColumnElement[Any]) -> Select[Any]:
         alive = (jobs.c.submitted < self.until) & (jobs.c.ended.is_(None) | (jobs.c.ended >= self.since))

@@ -20,6 +20,7 @@ from fairgpu.health.repairs import repairs_between
 from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.period import Period
 from fairgpu.reports.queries import Cuts, Demand, History, Notices, Use, WaitRun, beginning
+from fairgpu.reports.users import by_user
 from fairgpu.state.clock import iso
 from fairgpu.store.activity import added
 from fairgpu.store.store import Store
@@ -27,7 +28,7 @@ from fairgpu.telemetry.tables import by_budget
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 T = TypeVar("T")
-By = Literal["day", "week"]
+By = Literal["day", "week", "user"]
 LENGTHS = {"day": DAY, "week": 7 * DAY}
 A_MONDAY = 4 * DAY
 MAX_CORES = 3
@@ -46,9 +47,10 @@ def report(
             raise BadInput(f"the history begins at {iso(first)}, after that period: give a later --until")
         built = _Report(History(db, max(since, first), until, pool, budget, policy.debug_runtime), by, policy.window)
         built.read(store)
+        users = built.users() if by == "user" else {}
     shown = built.budgets()
     periods = [period.figures(shown) for period in _releasing_gil(built.periods)]
-    return wire.Report(**built.whole.figures(shown), pool=pool, budget=budget, periods=periods)
+    return wire.Report(**built.whole.figures(shown), pool=pool, budget=budget, periods=periods, users=users)
 
 
 class _Report:
@@ -56,7 +58,7 @@ class _Report:
         self._history, self._trees = history, list(history.trees())
         self._check_names()
         hours = Steps.aligned(history.since, history.until, _hour(window, history.until - history.since), 0)
-        if by:
+        if by in LENGTHS:
             steps = Steps.aligned(history.since, history.until, LENGTHS[by], A_MONDAY)
         else:  # One step covers the whole period.
             steps = Steps(history.since, history.until, len(hours) * hours.length, hours.origin)
@@ -64,7 +66,7 @@ class _Report:
         if len(steps) > MAX_PERIODS:
             raise BadInput(f"that makes {len(steps):,} {by}s, and the limit is {MAX_PERIODS}: give a shorter --since")
         self.whole = Period(history.since, history.until)
-        self.periods = [Period(*steps.bounds(index)) for index in range(len(steps)) if by]
+        self.periods = [Period(*steps.bounds(index)) for index in range(len(steps)) if by in LENGTHS]
 
     def read(self, store: Store) -> None:
         """The long queries run side by side. They need no common snapshot, since nothing after `until` counts."""
@@ -80,12 +82,16 @@ class _Report:
             demand = threads.submit(ask, lambda history: list(history.demand(hours)))
             capacity = threads.submit(ask, Capacity)
             notices = threads.submit(ask, lambda history: list(history.preemptions(steps)))
-        self._add_nodes(capacity.result())
-        self._add_claims(capacity.result(), demand.result())
+        self._capacity = capacity.result()
+        self._add_nodes(self._capacity)
+        self._add_claims(self._capacity, demand.result())
         self._add_use(use.result())
         self._add_waits(waits.result())
         self._add_preemptions(notices.result())
         self._add_hardware()
+
+    def users(self) -> dict[str, wire.UserFigures]:
+        return by_user(self._history, self._capacity, self._trees, self._hours)
 
     def budgets(self) -> dict[str, bool]:
         """The budgets to show, parents first, each with whether it had been removed by the end."""

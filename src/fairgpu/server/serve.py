@@ -40,6 +40,7 @@ from fairgpu.server.home import Guard
 from fairgpu.server.http_server import HttpServer
 from fairgpu.server.logs import log_to_stderr
 from fairgpu.server.port import Port
+from fairgpu.server.welcome import welcome
 from fairgpu.state.clock import Clock
 from fairgpu.state.jobs import gc_paused
 from fairgpu.store.reading import last_site
@@ -127,7 +128,10 @@ class _Server:
             app = create_app(
                 controller, fake, self._settings.sign_in, address, self._multi_user, self._options.share_account
             )
+            app.state.telemetry = self._settings.telemetry
             web.install(app)
+            if app.state.slurm:
+                welcome(app.state.slurm.status, self._home, self._port is not None)
             HttpServer(app, unix, self._port, lambda: self._must_stop() or bool(lease and lease.lost)).run()
             self._check_launcher()
         if controller.failure:

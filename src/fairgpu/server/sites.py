@@ -27,6 +27,7 @@ from fairgpu.executors.local.liveness import LivenessSockets
 from fairgpu.executors.local.machine import managing
 from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.executors.slurm.reading import read_cluster_name
+from fairgpu.health.faults import Fault, ReportFault
 from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
@@ -176,5 +177,23 @@ def telemetry_monitor(controller: Controller, config: Config, place: Place, fake
         return namespace, pod_name(installation, attempt, rank)
 
     users = Users(place.node, place.home, settings.outsider_memory) if isinstance(place, Machine) else None
+    if isinstance(slurm := controller.executor, SlurmExecutor):
+        return Monitor(
+            controller,
+            settings,
+            Gpus(settings, _if_governed(slurm, health.report_fault), config.health.xids, None, False),
+        )
     gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
     return Monitor(controller, settings, gpus)
+
+
+def _if_governed(slurm: SlurmExecutor, report: ReportFault) -> ReportFault:
+    """Watching changes nothing, so a fault of a watched node must open no repair."""
+
+    def consider(fault: Fault) -> None:
+        if fault.node in slurm.status.governed_nodes:
+            report(fault)
+        else:
+            log.warning("a watched node has a fault", extra={"fields": {"node": fault.node, "cause": fault.message}})
+
+    return consider

@@ -10,6 +10,7 @@ from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt, Job, Outcome
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
+from fairgpu.figures.history import AttemptRecord, History, JobRecord
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
 from fairgpu.units import AT_NOTICE, count, format_duration, from_centigpus
 
@@ -92,6 +93,49 @@ def demand(
         )
         notes.insert(0, f"Jobs that are still queued or running ({unfinished:,}) {assumption}.")
     return Scenario("what-if", nodes, trees[0], policy, tuple(jobs), (), until, stop_time=_stop_time(history)), notes
+
+
+def as_it_was(
+    history: list[Past], nodes: Iterable[SimNode], tree: BudgetTree, policy: Policy, since: int, now: int
+) -> tuple[Scenario, History, list[str]]:
+    """The work that was done, both as a scenario and as it really ran, with notes. One window warms the replay up."""
+    nodes = tuple(node for node in nodes if node.gpus)
+    zero = max(since - policy.window, min((job.submitted for job, _ in history), default=now))
+    until = max(now - zero, 1)
+    skipped: Counter[str] = Counter()
+    pairs = []
+    for job, attempts in _by_payer([(job, sorted(runs, key=lambda run: run.start)) for job, runs in history]):
+        if cause := _cause_to_skip(job, nodes, tree, has_duration=bool(attempts)):
+            skipped[cause] += (job.ended or now) > since
+        elif worked := _worked(attempts, zero, now):
+            wish = _without_frequent_saves(_sim_job(job, attempts, worked, policy, zero), policy)
+            funded = wish.min_runtime > 0 and tree.claim(wish.budget, wish.pool) > 0
+            real = JobRecord(
+                *(wish.id, wish.budget, wish.user, wish.pool, wish.tag, wish.nodes, wish.gpus, funded),
+                *(wish.submit, wish.duration, None if job.ended is None else job.ended - zero),
+                [_real_attempt(attempt, funded, zero, now) for attempt in attempts],
+            )
+            pairs.append((wish, real))
+    if not any((real.end is None or real.end > since - zero) for _, real in pairs):
+        raise BadInput(
+            " ".join(["no job has run on a GPU in that period.", *_left_out(+skipped), "Try a longer --since"])
+        )
+    pairs.sort(key=lambda pair: pair[0].submit)
+    wishes, measure_from = tuple(wish for wish, _ in pairs), max(since - zero, 0)
+    stop_time = _stop_time(history) or policy.max_spare_grace
+    scenario = Scenario("what-if", nodes, tree, policy, wishes, (), until, measure_from, stop_time, policy.small_loss)
+    past = History(measure_from, until, tree, {node.name: node for node in nodes}, [real for _, real in pairs], ())
+    return scenario, past, _left_out(+skipped)
+
+
+def _real_attempt(attempt: Attempt, funded: bool, zero: int, now: int) -> AttemptRecord:
+    start, end = max(attempt.start - zero, 0), max((attempt.end or now) - zero, 0)
+    was_stopped = attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED)  # An engine's own stops have no notice.
+    stopped = end if attempt.notice is None else max(attempt.notice - zero, 0)
+    return AttemptRecord(
+        *(attempt.number, tuple(attempt.slots), start, end, attempt.outcome, stopped if was_stopped else None, None),
+        *(start, max((stopped if was_stopped else end) - attempt.lost, start), end if funded else start),
+    )
 
 
 def _by_payer(history: list[Past]) -> Iterator[Past]:

@@ -20,6 +20,7 @@ from fairgpu.figures.score import wait, work_lost
 from fairgpu.figures.tally import is_wasteful, spread
 from fairgpu.figures.teams import overall_claims
 from fairgpu.sim.engine import Simulation
+from fairgpu.sim.hindsight import Past, look_back
 from fairgpu.sim.scenario import Scenario
 from fairgpu.text import some
 from fairgpu.units import HOUR, SECOND, count, format_duration
@@ -163,7 +164,9 @@ def main() -> None:
             shown = int(100 * done)
             print(shown / 100, flush=True)
 
-    print(json.dumps(compare(pickle.load(sys.stdin.buffer), on_progress)), flush=True)
+    asked = pickle.load(sys.stdin.buffer)
+    answer = look_back(asked, on_progress) if isinstance(asked, Past) else compare(asked, on_progress)
+    print(json.dumps(answer), flush=True)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,9 @@ class Holders:
             return uuids.index(reading.uuid)
         if reading.index is None or reading.index >= len(uuids) or not uuids[reading.index]:
             return None
-        return reading.index if reading.uuid is None or uuids[reading.index].startswith("FAKE-") else None
+        ours = uuids[reading.index]
+        is_made_up = ours.startswith("FAKE-") or ours == f"{reading.node}:{reading.index}"  # Slurm tells no UUIDs.
+        return reading.index if reading.uuid is None or is_made_up else None
 
     def by_attempt(self, readings: Iterable[Reading]) -> dict[AttemptId, list[Reading]]:
         """Each attempt's readings, and no more of them than it has GPUs."""

@@ -26,9 +26,9 @@ class Round(NamedTuple):
 
 class Gpus:
     def __init__(
-        self, settings: Telemetry, report: ReportFault, xids: Xids, place: Users | PodOf, use_nvml: bool
+        self, settings: Telemetry, report: ReportFault, xids: Xids, place: Users | PodOf | None, use_nvml: bool
     ) -> None:
-        """On one machine the `place` tells who uses its GPUs. On a cluster it names each rank's pod."""
+        """On one machine the `place` tells who uses its GPUs. On Kubernetes it names each rank's pod."""
         self.has_sources = use_nvml or settings.dcgm_exporter is not None
         self.users = place if isinstance(place, Users) else None
         self._pod_of = None if isinstance(place, Users) else place
@@ -45,7 +45,8 @@ class Gpus:
         if url := self._settings.dcgm_exporter:
             self._exporters = {
                 node: self._exporters.get(node) or Exporter(url, node, self._settings.timeout, self._faults)
-                for node in nodes
+                for node, gpus in nodes.items()
+                if gpus
             }
         exporters: list[Source] = [*self._exporters.values()]
         if self.nvml:

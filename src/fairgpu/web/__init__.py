@@ -1,6 +1,6 @@
 """The dashboard. Its pages only read, and their buttons call the /v1 API.
 
-cluster.py, queue.py, job.py and budgets/ are the pages. pages.py has what they share, and filters.py the templates'
+cluster.py, queue.py, job.py, what_if.py and budgets/ are the pages. pages.py has what they share, and filters.py their
 filters. state.py copies the cluster's state for them, and cache.py shares costly results among viewers.
 
 To add a page, write a module with `router = pages.router()` and a template that extends base.html. Then name it in
@@ -9,11 +9,11 @@ To add a page, write a module with `router = pages.router()` and a template that
 
 from fastapi import FastAPI
 
-from fairgpu.web import cluster, job, pages, queue
+from fairgpu.web import cluster, job, pages, queue, what_if
 from fairgpu.web.budgets import forms, tree
 from fairgpu.web.cache import Cache
 
-ROUTERS = [pages.public, cluster.router, queue.router, job.router, tree.router, forms.router]
+ROUTERS = [pages.public, cluster.router, queue.router, job.router, tree.router, forms.router, what_if.router]
 
 
 def install(app: FastAPI) -> None:

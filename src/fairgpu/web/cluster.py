@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from fairgpu import reports, wire
 from fairgpu.api.bridge import Server
+from fairgpu.api.routes.idle import look_for_idle
 from fairgpu.charts import element
 from fairgpu.health import repairs
 from fairgpu.health.repairs import repairs_since
@@ -41,7 +42,14 @@ async def show_overview(
     report = await request.app.state.cache.figures(
         ("overview", period), lambda: _one_at_a_time.submit(add_up), wait_for_first=MAX_WAIT, wait_for_newer=0
     )
-    return pages.page(request, "overview.html", cluster=cluster, tiles=tiles(cluster), report=report, period=period)
+    idle = await request.app.state.cache.figures(
+        ("idle", period),
+        lambda: look_for_idle(request, parse_duration(period)),
+        wait_for_first=MAX_WAIT,
+        wait_for_newer=0,
+    )
+    figures = {"report": report, "idle": idle, "period": period}
+    return pages.page(request, "overview.html", 200, cluster=cluster, tiles=tiles(cluster), **figures)
 
 
 @router.get("/nodes")
@@ -60,7 +68,12 @@ async def show_nodes(request: Request, server: Server, viewer: pages.Viewer) -> 
     return pages.page(request, "nodes.html", 200, cluster=cluster, windows=windows, repairs=history, **groups)
 
 
-_HOLDS = {"protected": "funded and protected", "unprotected": "funded, no longer protected", "spare": "spare work"}
+_HOLDS = {
+    "protected": "funded and protected",
+    "unprotected": "funded, no longer protected",
+    "watched": "only watched",
+    "spare": "spare work",
+}
 
 
 class Tile(NamedTuple):
@@ -93,9 +106,9 @@ def _held(holder: Holder, cluster: ClusterState) -> Markup:
     return element(
         "a",
         element("span", element("b", record.name), request.user),
-        href=f"/jobs/{record.job.id}",
+        href=f"/jobs/{record.job.label if record.job.reported else record.job.id}",
         class_=f"gpu {holder.hold}-gpu {cluster.paint(request.budget)}",
-        title=f"Job {record.job.id}: {record.name}\n{request.user}, {request.budget}\n"
+        title=f"Job {record.job.label}: {record.name}\n{request.user}, {request.budget}\n"
         f"{count(holder.attempt.size, 'GPU')}, {_HOLDS[holder.hold]}",
         tabindex=-1,
     )

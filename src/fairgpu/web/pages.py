@@ -60,10 +60,11 @@ def router() -> APIRouter:
 
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
-    """Besides `values`, a template sees `request`, `viewer` (a Caller), `now` (milliseconds) and `charts`."""
+    """Besides `values`, a template sees `request`, `viewer` (a Caller), `slurm`, `now` (milliseconds) and `charts`."""
     html = _templates.get_template(template).render(
         request=request,
         viewer=getattr(request.state, "viewer", None),
+        slurm=identity.slurm_status(request),
         has_session=session_of(request) is not None,
         now=request.app.state.controller.clock.now(),
         **values,

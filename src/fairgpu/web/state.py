@@ -21,7 +21,7 @@ from fairgpu.store.records import JobRecord
 from fairgpu.units import from_centigpus
 from fairgpu.web.cache import cached
 
-Hold = Literal["protected", "unprotected", "spare"]
+Hold = Literal["protected", "unprotected", "watched", "spare"]
 _budget_and_size = attrgetter("job.request.budget", "job.request.centigpus")
 
 
@@ -49,12 +49,20 @@ class ClusterState:
     paused: str | None
     nodes: list[wire.Node]
     holders: list[Holder]
+    watched: list[JobRecord]  # These are among the ineligible, but their engine may start them.
     queues: list[list[JobRecord]]  # There is one for each pool, in the order of service.
-    ineligible: list[JobRecord]  # These are held, or wait for a dependency or for their array's limit.
+    ineligible: list[
+        JobRecord
+    ]  # These are held, or wait for a dependency or for their array's limit, or are only watched.
 
     @cached_property
     def queued(self) -> list[JobRecord]:
         return [record for queue in self.queues for record in queue]
+
+    @cached_property
+    def wanting(self) -> list[JobRecord]:
+        """The jobs that wait only for GPUs, whether in our queue or in their engine's."""
+        return self.queued + self.watched
 
     @cached_property
     def places(self) -> dict[int, int]:
@@ -80,7 +88,7 @@ class ClusterState:
             budget, size = holder.attempt.budget, holder.attempt.centigpus
             held.setdefault(budget.partition("/")[0], Counter())[holder.hold] += size
         queued: Counter[str] = Counter()
-        for (budget, size), jobs in Counter(map(_budget_and_size, self.queued)).items():
+        for (budget, size), jobs in Counter(map(_budget_and_size, self.wanting)).items():
             queued[budget.partition("/")[0]] += size * jobs
         return {
             path: Team(
@@ -116,17 +124,21 @@ async def current(request: Request, server: Bridge) -> ClusterState:
 def _take(lab: LabView) -> ClusterState:
     scheduler, now = lab.scheduler, lab.scheduler.now
     attempts = {attempt for node in scheduler.nodes.values() for attempt in node.attempts}
+    ineligible = [lab.jobs[job.id] for job in job_views.ineligible(lab.jobs)]
     return ClusterState(
         tree=scheduler.tree,
         paused=scheduler.paused,
         nodes=[nodes.view(lab, name) for name in lab.nodes],
         holders=[Holder(lab.jobs[attempt.job.id], copy(attempt), _hold(attempt, now)) for attempt in attempts],
         queues=[[lab.jobs[job.id] for job in pool.queue_order(now)] for pool in scheduler.pools.values()],
-        ineligible=[lab.jobs[job.id] for job in job_views.ineligible(lab.jobs)],
+        watched=[record for record in ineligible if record.job.watched and not record.job.ineligible],
+        ineligible=ineligible,
     )
 
 
 def _hold(attempt: Attempt, now: int) -> Hold:
     if not attempt.funded:
         return "spare"
+    if attempt.job.watched:
+        return "watched"
     return "protected" if attempt.staying and attempt.preemptible_at(now) > now else "unprotected"

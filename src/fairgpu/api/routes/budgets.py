@@ -24,6 +24,7 @@ from fairgpu.budgets.undo import Undo
 from fairgpu.config import SECTIONS
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
+from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND, format_duration
 from fairgpu.yaml_values import parse_document
@@ -127,7 +128,10 @@ def read_sections(text: str, filename: str) -> dict[str, Any]:
 
 async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: ChangeBody) -> wire.BudgetChanges:
     terms = body.reason, body.dry_run, body.version
-    return await server.change(lambda lab: budgets.change(lab.budgets, caller, proposal, *terms), as_is)
+    result = await server.change(lambda lab: budgets.change(lab.budgets, caller, proposal, *terms), as_is)
+    if isinstance(slurm := server.controller.executor, SlurmExecutor) and not slurm.status.governed:
+        result["warnings"].append("No partition is governed, so budgets change only reports and what-ifs, and no job.")
+    return result
 
 
 @router.get("/budgets", response_model=list[wire.Budget])

@@ -13,10 +13,13 @@ from fairgpu.api.bridge import Bridge, Server, as_is, reply
 from fairgpu.api.identity import Who
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import Lab
-from fairgpu.errors import BadInput
+from fairgpu.errors import BadInput, Conflict
+from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.health import maintenance, repairs
 from fairgpu.health.maintenance import Window
 from fairgpu.health.repairs import repairs_since
+from fairgpu.state.callers import Caller
+from fairgpu.text import some
 from fairgpu.units import DAY, LONGEST, SECOND
 
 router = APIRouter(prefix="/v1", tags=["nodes"])
@@ -38,12 +41,22 @@ async def list_nodes(server: Server, caller: Who) -> Response:
 @router.post("/nodes/{name}/drain", response_model=wire.Node)
 async def drain_node(server: Server, caller: Who, name: str, body: DrainBody = DrainBody()) -> Response:  # noqa: B008
     """The node takes no new work, and each of its jobs is stopped when its protection ends."""
+    _check_governed(server, caller, [name], f"scontrol update NodeName={name[:100]} State=DRAIN Reason=WHY")
     return await _change(server, name, lambda lab: nodes.drain(lab.nodes, caller, name, body.reason, body.force))
 
 
 @router.post("/nodes/{name}/resume", response_model=wire.Node)
 async def resume_node(server: Server, caller: Who, name: str) -> Response:
     return await _change(server, name, lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name))
+
+
+def _check_governed(server: Bridge, caller: Caller, names: list[str], instead: str) -> None:
+    """Refuse to take out of service nodes that Slurm would go on using. No names stand for all nodes."""
+    if caller.admin and isinstance(slurm := server.controller.executor, SlurmExecutor):
+        governed, known = slurm.status.governed_nodes, server.controller.view.nodes
+        watched = [name for name in names if name in known and name not in governed]
+        if watched or not (names or governed):
+            raise Conflict(f"fairgpu only watches {some(watched) or 'every node'}: use `{instead}`")
 
 
 async def _change(server: Bridge, name: str, change: Callable[[Lab], object]) -> Response:
@@ -78,6 +91,7 @@ async def add_maintenance(server: Server, caller: Who, body: MaintenanceBody) ->
     """The nodes are empty when the window opens, and return to service when it closes."""
     if (body.start is None) == (body.delay is None):
         raise BadInput("give either `start` or `delay`")
+    _check_governed(server, caller, body.nodes, "scontrol create reservation Flags=MAINT ...")
 
     def add(lab: Lab) -> Window:
         start = body.start.timestamp() * SECOND if body.start else lab.scheduler.now + (body.delay or 0) * SECOND

@@ -32,6 +32,7 @@ from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, FairgpuError, NotFound, Unavailable
+from fairgpu.sim.hindsight import Past
 from fairgpu.sim.replay import demand
 from fairgpu.sim.scenario import SimNode
 from fairgpu.sim.what_if import Question
@@ -62,7 +63,7 @@ class Previews:
         self._ids = count(1)
         self._reading = asyncio.Lock()
 
-    def start(self, user: str, changes: list[str], ask: Callable[[], Question]) -> wire.Preview:
+    def start(self, user: str, changes: list[str], ask: Callable[[], Question | Past]) -> wire.Preview:
         """A user's new preview replaces their running one, so that nobody takes every place."""
         running = [run for run in self._runs.values() if run.view["state"] == "running"]
         if sum(run.user != user for run in running) >= AT_ONCE:
@@ -88,7 +89,7 @@ class Previews:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _run(self, view: wire.Preview, ask: Callable[[], Question]) -> None:
+    async def _run(self, view: wire.Preview, ask: Callable[[], Question | Past]) -> None:
         try:
             async with asyncio.timeout(self._time_limit):
                 await _answer(await self._read(ask), view)
@@ -100,7 +101,7 @@ class Previews:
             log.exception("a preview failed")
             _fail(view, "the replay hit a bug: the server's log has the details")
 
-    async def _read(self, ask: Callable[[], Question]) -> bytes:
+    async def _read(self, ask: Callable[[], Question | Past]) -> bytes:
         """Read one history at a time. A thread cannot be cancelled, so a replaced preview still waits for its read."""
         async with self._reading:
             reading = asyncio.ensure_future(asyncio.to_thread(lambda: pickle.dumps(ask())))

@@ -10,6 +10,7 @@ import click
 
 from fairgpu.cli.describe import SIGNAL_LABELS
 from fairgpu.cli.params import any_budget, any_pool, json_option
+from fairgpu.cli.standing import tell_standing
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, exit_if_json, paragraph, print_fields, say, wants_json
 from fairgpu.client import Client
@@ -17,7 +18,7 @@ from fairgpu.figures.tally import SHORT, is_wasteful
 from fairgpu.units import amount, percentage
 
 if TYPE_CHECKING:
-    from fairgpu.wire import Activity, BudgetFigures, Figures, Report
+    from fairgpu.wire import Activity, BudgetFigures, Figures, Report, UserShare
 
 
 UNKNOWN = "unknown"
@@ -29,8 +30,8 @@ SIGNALS = ("busy", "sm_activity", "tensor_activity")
 @click.option("--until", metavar="WHEN", help="The end, in the same form (default now).")
 @click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Only this pool.")
 @click.option("--budget", metavar="PATH", shell_complete=any_budget, help="Only this budget and those below it.")
-@click.option("--by", type=click.Choice(["day", "week"]), help="Add the figures of each day or week.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each budget and period.")
+@click.option("--by", type=click.Choice(["day", "week", "user"]), help="Add the figures of each day, week or user.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with a row for each budget and period or user.")
 @json_option
 def report(as_csv: bool, **options: Any) -> None:
     """Show whether each budget got its share, and what the GPUs did.
@@ -39,17 +40,22 @@ def report(as_csv: bool, **options: Any) -> None:
     Examples:
       fairgpu report
       fairgpu report --budget vision --by week
+      fairgpu report --by user --csv
       fairgpu report --since 2026-11-01 --until 2026-12-01 --csv > november.csv
     """
     if as_csv and wants_json():
         raise click.UsageError("give either --csv or --json.")
     figures = Client().report(**options)
+    tell_standing(only_if_loading=as_csv or wants_json())
     exit_if_json(figures)
-    if as_csv:
+    if as_csv and options["by"] == "user":
+        _write_users_csv(figures, sys.stdout)
+    elif as_csv:
         write_csv(figures, sys.stdout)
     else:
         _print_cluster(figures)
         _print_budgets(figures)
+        _print_users(figures)
         _print_hardware(figures)
         _print_waits(figures)
         _print_periods(figures)
@@ -117,6 +123,27 @@ def _print_budgets(report: Report) -> None:
         "SPARE is free work, on top of what it RECEIVED. LOST is the part of each whose progress a stop threw away: "
         "jobs that save, and say so with --saves, lose less."
     )
+
+
+def _print_users(report: Report) -> None:
+    rows = [
+        [user, path, *map(amount, (b["owed"], b["received"], b["lost_funded"], b["spare"])), *_user_verdict(b)]
+        for user, figures in report.get("users", {}).items()
+        for path, b in figures["budgets"].items()
+    ]
+    if rows:
+        say()
+        print_table(["USER", "BUDGET", ">OWED", ">RECEIVED", ">LOST", ">SPARE", ">DELIVERED", "GOT THEIR SHARE"], rows)
+        paragraph(
+            "Each hour, the users of a budget share its claim equally, and none is owed more than they asked for."
+        )
+
+
+def _user_verdict(share: UserShare) -> list[str]:
+    if (delivered := share["delivered"]) is None:
+        return ["-", "nothing was owed"]
+    short = f"no: {amount(share['owed'] * (1 - delivered))} short"
+    return [percentage(delivered), "yes" if delivered >= SHORT else short]
 
 
 def _verdict(budget: BudgetFigures) -> list[str]:
@@ -202,9 +229,21 @@ def write_csv(report: Report, file: TextIO) -> None:
     file.writelines(csv_row(map(row.get, columns)) + "\n" for row in rows)
 
 
+def _write_users_csv(report: Report, file: TextIO) -> None:
+    from fairgpu.tables.cells import csv_row
+
+    columns = ("owed", "received", "spare", "delivered", "lost_funded", "lost_spare")
+    file.write(csv_row(["since", "until", "user", "budget", *columns]) + "\n")
+    for user, figures in report["users"].items():
+        for path, share in figures["budgets"].items():
+            file.write(csv_row([report["since"], report["until"], user, path, *map(share.get, columns)]) + "\n")
+
+
 def _rows(period: Figures) -> Iterator[Row]:
     """Yield a row for the whole cluster, with no budget, and then one for each budget."""
-    yield dict(_flat({key: value for key, value in period.items() if key not in ("budgets", "pool", "budget")}))
+    yield dict(
+        _flat({key: value for key, value in period.items() if key not in ("budgets", "pool", "budget", "users")})
+    )
     for path, budget in period["budgets"].items():
         yield {"since": period["since"], "until": period["until"], "budget": path, **dict(_flat(budget))}
 

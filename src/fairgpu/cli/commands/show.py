@@ -71,6 +71,14 @@ def _output(job: Job, pattern: str) -> str:
     return fill_pattern(pattern, job_fields(job["id"], array, job["name"], job["user"], node, rank=0))
 
 
+def _contract(job: Job) -> list[tuple[str, str | None]]:
+    return [
+        ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
+        ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
+        ("Saves", describe.save_policy(job)),
+    ]
+
+
 def _fields(job: Job) -> list[tuple[str, str | None]]:
     resources = [describe.size(job)]
     if job["cpus"]:
@@ -87,7 +95,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("After", ", ".join(job["after"])),
         ("Exit status", None if job["exit_code"] is None else str(job["exit_code"])),
         ("Command", shlex.join(job["command"])),
-        ("Known as", job["reference"]),
+        ("Known as", None if job["reference"] == describe.label(job) else job["reference"]),
         ("Image", job["image"]),
         ("Folder", job["folder"]),
         ("Checkpoints", f"those of job {job['first_job']}" if job["first_job"] else None),
@@ -99,9 +107,7 @@ def _fields(job: Job) -> list[tuple[str, str | None]]:
         ("Pools accepted", ", ".join(job["pools"]) if len(job["pools"]) > 1 else None),
         ("Nodes allowed", job["within"] or "none" if "within" in job else None),
         ("Nodes required", job.get("including")),
-        ("Minimum runtime", duration(job["min_runtime"]) if job["funded"] else "none"),
-        ("If preempted", f"{duration(job['grace'])} of grace, then {'requeued' if job['requeue'] else 'ended'}"),
-        ("Saves", describe.save_policy(job)),
+        *([] if job.get("watched") else _contract(job)),
         ("Last save", next((clock(each["saved"]) for each in reversed(job["attempts"]) if each["saved"]), None)),
         ("Work at risk", None if job["at_risk"] is None else duration(job["at_risk"])),
         ("Work lost", duration(job["lost"]) if job["lost"] else None),

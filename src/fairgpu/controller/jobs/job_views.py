@@ -33,7 +33,7 @@ def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None 
     shown["reason"] = idle.reason(target) or reasons.reason(scheduler, target)
     shown["idle"] = bool(job.attempt and job.attempt.idle)
     shown["expected_start"] = expected_start(jobs, job, forecasts)
-    shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt else None
+    shown["at_risk"] = job.attempt.at_risk(scheduler.now) / SECOND if job.attempt and not job.watched else None
     if (attempt := job.attempt) and attempt.staying and attempt.funded and not attempt.exempt:
         left = attempt.preemptible_at(scheduler.now) - scheduler.now
         shown["protection_left"] = max(left, 0) / SECOND
@@ -212,7 +212,7 @@ def _attempt_view(record: JobRecord, attempt: Attempt) -> wire.Attempt:
         budget=attempt.budget,
         pool=attempt.pool,
         funded=attempt.min_runtime > 0,
-        protected_until=iso(attempt.protected_until) if attempt.min_runtime else None,
+        protected_until=iso(attempt.protected_until) if attempt.min_runtime and not record.job.watched else None,
         notice=iso_or_none(attempt.notice),
         saved=iso_or_none(attempt.saved),
         lost=attempt.lost / SECOND,

@@ -18,6 +18,7 @@ Watching:
     job_reports.py     reports the jobs in the queue, and past_jobs.py those that ended unseen
     background.py      asks the database without waiting for it
     translation.py     turns a job into a request, with options.py, reasons.py, shapes.py, needs.py and features.py
+    idleness.py        finds jobs that seem not to use their GPUs
     nodes.py           turns nodes into pools
 
 Governing:

@@ -12,6 +12,7 @@ from fairgpu.executors.interactive import ExecRequest, Scrollback
 from fairgpu.executors.slurm import control
 from fairgpu.executors.slurm.commands import job_id
 from fairgpu.executors.slurm.governor import Governor
+from fairgpu.executors.slurm.idleness import Idleness, Verdict
 from fairgpu.executors.slurm.spelling import SLURM
 from fairgpu.executors.slurm.status import Status
 from fairgpu.executors.slurm.watcher import Watcher
@@ -31,6 +32,7 @@ class SlurmExecutor:
         self.engine, self.interactive = self, _NoTerminals()
         self.snapshots = SnapshotStore(home / "snapshots")
         self._report: Callable[[Observation], None] = lambda _: None
+        self.idleness = Idleness()
         self._pausing = threading.Lock()
         self._pauses: dict[str, str | None] = {"watcher": None, "governor": None}  # Either half may pause the server.
         self._watcher = Watcher(
@@ -51,6 +53,10 @@ class SlurmExecutor:
     @property
     def status(self) -> Status:
         return self._watcher.status
+
+    def find_idle(self, jobs: Mapping[str, bool]) -> dict[str, Verdict]:
+        """Each job is given with whether it is running. This blocks."""
+        return self.idleness.judge(cluster, jobs) if (cluster := self._watcher.cluster) else {}
 
     def _from_governor(self, seen: Observation) -> None:
         if isinstance(seen, Paused):

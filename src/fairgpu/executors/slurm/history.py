@@ -69,11 +69,18 @@ def ended_between(start: float, end: float) -> dict[str, int]:
     return found
 
 
-def _sacct(columns: Sequence[str], *options: str) -> list[dict[str, str]]:
+def with_steps(references: Collection[str], columns: Sequence[str]) -> list[dict[str, str]]:
+    """Return the rows of these jobs, and of their steps."""
+    ids = sorted(map(job_id, references))
+    chunks = (",".join(ids[first : first + AT_ONCE]) for first in range(0, len(ids), AT_ONCE))
+    return [row for chunk in chunks for row in _sacct(columns, f"--jobs={chunk}", steps=True)]
+
+
+def _sacct(columns: Sequence[str], *options: str, steps: bool = False) -> list[dict[str, str]]:
     """Other users can see the delimiter among our arguments, so each query has a new one."""
     delimiter = f"|{secrets.token_hex(6)}|"
     layout = "--noheader", "--noconvert", "--parsable", f"--delimiter={delimiter}", f"--format={','.join(columns)}"
-    which = "--allusers", "--local", "--allocations", "--duplicates"
+    which = "--allusers", "--local", "--duplicates", *([] if steps else ["--allocations"])
     return split_rows(
         run("sacct", *which, *layout, *options, patience=_PATIENCE, env={"TZ": "UTC"}), delimiter, columns
     )

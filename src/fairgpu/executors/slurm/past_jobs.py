@@ -82,9 +82,12 @@ class PastJobs:
                 if past.ended and reference not in self._jobs and not self._closed.is_set():
                     self._report(context.describe(past))
                     ends[reference] = past.ended[1]
-            self.progress = max(self.progress, (end - first) / (until + 1 - first))
+            self.progress = max(self.progress, (start - first) / (until - first))
             self._closed.wait(took)
             start = end
+        if self.progress < 1:
+            self.progress = 1
+            log.info("Slurm's history is loaded")
         if not (database_lags or self._restart or self._closed.is_set()):
             self._done_until = until
             self._report(HistorySeen(max(context.now() - until, 0)))

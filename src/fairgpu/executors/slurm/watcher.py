@@ -63,6 +63,7 @@ class Watcher:
         self._account_names: set[str] = set()
         self._accounts_due = self._bookings_due = 0.0
         self._has_read_accounts = self._accounts_changed = False
+        self._blind_spots: tuple[str, ...] = ()
         self._warned: set[str] = set()
         self._thread = threading.Thread(target=self._run, name="slurm", daemon=True)
 
@@ -79,6 +80,10 @@ class Watcher:
             self._thread.join(1)  # A command that hangs must not hold up the server's exit.
 
     @property
+    def cluster(self) -> Cluster | None:
+        return self._context.cluster if self._context else None
+
+    @property
     def status(self) -> Status:
         if not (context := self._context):
             return Status()
@@ -87,7 +92,8 @@ class Watcher:
         return Status(
             governed=tuple(sorted(context.governed)),
             watched=tuple(sorted(name for name in partitions if home_of(name) not in context.governed)),
-            governed_nodes=frozenset().union(*(partitions[name].nodes for name in context.governed)),
+            governed_nodes=frozenset().union(*(partitions[name].nodes for name in self._told & partitions.keys())),
+            blind_spots=self._blind_spots,
             history=self._past.progress if has_database(config) else None,
             private=None if in_database is None else in_database | private_data(config.get("PrivateData", "")),
             munge_socket=munge_socket(config),
@@ -189,7 +195,8 @@ class Watcher:
             for change in self._node_changes({name: pools.seen(node) for name, node in cluster.nodes.items()}):
                 self._report(change)
         if not last or last.cluster.config is not cluster.config:
-            for spot in filter(self._is_new, blind_spots(cluster.config)):
+            self._blind_spots = tuple(blind_spots(cluster.config))
+            for spot in filter(self._is_new, self._blind_spots):
                 log.warning(spot)
         return Context(cluster, pools, governed, limited, self.now)
 

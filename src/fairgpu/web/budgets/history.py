@@ -27,6 +27,7 @@ _reader = ThreadPoolExecutor(1, "budgets")
 @dataclass(frozen=True, slots=True)
 class Reading:
     figures: dict[str, wire.BudgetFigures]
+    users: dict[str, wire.UserFigures]
     steps: Steps
     # The rest are GPU-milliseconds in each step, by the budget that was charged.
     funded: dict[str, list[float]]
@@ -59,8 +60,8 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
             funded[budget][index] += paid
             spare[budget][index] += held - paid
         installed = Series(steps, (span for spans in Capacity(past).installed.values() for span in spans)).totals()
-    figures = reports.report(controller.store, policy, since, now, pool, None, None)["budgets"]
-    return Reading(figures, steps, dict(funded), dict(spare), installed)
+    figures = reports.report(controller.store, policy, since, now, pool, None, "user")
+    return Reading(figures["budgets"], figures["users"], steps, dict(funded), dict(spare), installed)
 
 
 MAX_TICKS = 5

@@ -100,6 +100,7 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
         branch=rows[0] if choice.budget else None,
         rows=shown if choice.all else shown[:ROWS],
         total=len(shown if choice.q else rows),
+        users=_users(reading, choice),
         period=reading.steps.until - reading.steps.since,
         chart=gpus_over_time(reading, state.tree, choice.budget),
         grants=[budget_views.of_grant(grant) for grant in state.grants if choice.covers(grant.path)],
@@ -147,6 +148,13 @@ async def _table(request: Request, state: State, choice: Choice) -> tuple[list[s
         if choice.covers(budget["path"])
     ]
     return pools, pool, reading, rows
+
+
+def _users(reading: Reading, choice: Choice) -> list[tuple[str, str, wire.UserShare]]:
+    """Each user of the branch, in each of their budgets there. Those who fell furthest short come first."""
+    rows = [(user, *each) for user, figures in reading.users.items() for each in figures["budgets"].items()]
+    shown = (row for row in rows if choice.covers(row[1]))
+    return sorted(shown, key=lambda row: min(row[2]["received"] - row[2]["owed"], 0))
 
 
 def _matching(rows: list[Row], words: str) -> list[Row]:
