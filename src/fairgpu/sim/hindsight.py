@@ -65,7 +65,7 @@ def look_back(past: Past, on_progress: Callable[[float], None] = lambda _: None)
         assumptions=[
             f"The last {period} ({count(jobs, 'job')}) replayed on today's nodes and budgets{warm_up}.",
             f"'{TITLES['fair-tree']}' replays them under Fair Tree and backfill. Where it differs from what really "
-            "happened, the cause is what no replay knows: CPUs, memory, constraints, partitions, limits and outages.",
+            "happened, the cause is what no replay knows: settings, limits, CPUs, memory, constraints and outages.",
             f"'{TITLES['fairgpu']}' takes jobs as they are: one that has neither said nor shown that it saves loses "
             f"all its work at a stop. '{TITLES['saving']}' is the best case, in which every job saves when told to.",
             f"A stop takes {format_duration(scenario.stop_time)}, and a restart "
