@@ -153,3 +153,11 @@ def test_the_tasks_of_an_array_in_format_9_still_know_all_its_indices(tmp_path):
         assert arrays and [store.payload(store.tasks(each)[-1]).indices for each in arrays] == [
             each.indices for each in arrays
         ]
+
+
+def test_todays_format_is_kept_with_what_an_engine_reports(tmp_path):
+    with closing(Store(*sqlite.engines(restored(formats()[-1], tmp_path).home / "fairgpu.db"))) as store:
+        watched, barred, declined = (store.job(id).job for id in (101, 102, 103))
+        assert store.governed() == ["old"] and store.history_until() and store.task_ids(100)[3] > schema.FAR_IDS
+    assert watched.watched and watched.attempt.uneven and watched.attempt.governed_since and barred.barred
+    assert declined.refusal and declined.request.within > declined.request.including > set()

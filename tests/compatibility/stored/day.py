@@ -3,6 +3,8 @@
 Each unfinished job succeeds when it next starts, so that the test can run them all.
 """
 
+import signal
+
 from fairgpu import Client
 from fairgpu.client.snapshots import upload
 from tests.support.waiting import eventually
@@ -42,6 +44,7 @@ class Day:
         self.tend_nodes()
         self.fill_the_gpus()
         self.fill_the_queue()
+        self.hear_from_an_engine()
 
     def submit(self, name, shell="true", until=None, user="ada", budget=PRETRAINING, **options):
         """Over HTTP, since the client would add this machine's folder and environment."""
@@ -119,6 +122,11 @@ class Day:
         assert self.server.http("POST", path, again, self.tokens["ada"])[0] == 201
         self.ada.cancel(self.submit("announced", hold=True, webhook="http://127.0.0.1:1/"))
 
+    def hear_from_an_engine(self):
+        """stand_in.py has the jobs."""
+        self.server.process.send_signal(signal.SIGUSR2)
+        eventually(lambda: self.admin.job(103)["held"] and self.admin.job(100)["ended"])
+
     def end_a_job_unseen(self):
         """Once the database is copied, so that only the attempt's folder knows."""
         (self.server.home / f"checkpoints/{self.ids['ends unseen']}/end").touch()
@@ -127,3 +135,5 @@ class Day:
     def let_all_end(self):
         for folder in self.server.home.glob("checkpoints/*"):
             (folder / "end").touch()
+        self.server.process.send_signal(signal.SIGUSR2)
+        eventually(lambda: not any(job["reference"] for job in self.admin.jobs(live=True)))
