@@ -103,7 +103,7 @@ class People:
         options = {
             "nodes": dice.choice([2, 3]) if gang else 1,
             "pool": dice.choice(["p", "p", "q", "p,q", "q,p"]) if cluster and not gang else "p",
-            "min_runtime": dice.choice([0, 0, 10, 20, 40, 60]) * SECOND,
+            "min_runtime": dice.choice([0, 0, 10, 10, 20, 40, 60]) * SECOND,
             "grace": dice.choice([0, 2, 8]) * SECOND,
             "priority": dice.choice([0, 0, 0, 0, 1, 2]),
             "retries": dice.choice([0, 0, 1]),
