@@ -17,6 +17,9 @@ WRAP = "#!/bin/sh\n# This script was created by sbatch --wrap.\n\ntimeout --sign
         ("#!/bin/sh\n#SBATCH --signal=USR1\n", "sbatch -J fit.sh --sig R:12 ./fit.sh", ("USR2", 60, False)),
         ("#!/bin/sh\n##SBATCH --signal=USR1\nfit\n#SBATCH --signal=USR1", "sbatch fit.sh --signal=HUP", None),
         ("#!/bin/sh\n#SBATCH --signal=KILL@5", "", None),
+        ("#!/bin/sh\ntrap 'save\nexit' SIGUSR2 # soon\nfit", "", ("USR2", 60, True)),
+        ("#!/bin/sh\ntrap status USR1\ntrap save INT TERM", "", None),
+        ("#!/bin/sh\ntrap '' USR1", "", None),
         (WRAP, "sbatch --wrap timeout --signal=INT 5 fit", None),
         (WRAP, "sbatch --wrap=timeout --signal=INT 5 fit --signal=HUP@3", ("HUP", 3, False)),
     ],
@@ -36,6 +39,20 @@ def test_only_a_signal_that_slurm_was_asked_for_counts(script, line, signal):
 )
 def test_a_shell_is_paused_only_if_it_has_nothing_to_save(script, bare):
     assert parse(script, "", "").is_bare_shell == bare
+
+
+@pytest.mark.parametrize(
+    ("commands", "does"),
+    [
+        ("trap 'sbatch \"$0\" --resume; exit' USR1", True),
+        ("again() { sbatch -J fit ~/fit.sh; }", True),
+        ("ME=$(realpath ${BASH_SOURCE[0]})\nsbatch ${ME}", True),
+        ("cd $(dirname $0); sbatch evaluate.sh; echo $0", False),
+        ("# Run sbatch fit.sh", False),
+    ],
+)
+def test_a_script_submits_itself_only_if_it_names_itself(commands, does):
+    assert parse(f"#!/bin/bash\n{commands}", "", "/home/ada/fit.sh").submits_itself == does
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,16 @@ CASES = {
     "itself": ("#SBATCH --signal=USR1@5\nsrun python train.py SIGUSR1 requeue", "", 600),
     "cancelled": (f"{ON_USR1}trap 'scancel $SLURM_JOB_ID; sleep 600' USR1; {WAIT}", "", 600),
     "no_requeue": (f"#SBATCH --no-requeue\n{ON_USR1}trap 'echo saved; exit 0' USR1; {WAIT}", "", 600),
+    "odd_signal": (f"#SBATCH --signal=B:28\ntrap 'echo saved; exit 0' WINCH; {WAIT}", "-w node2", 600),
+    "unseen": (f"trap 'echo saved; exit 0' SIGUSR1; {WAIT}", "-w node2", 600),
+    "chain": (f"{ON_USR1}trap 'sbatch -H -J next $0; exit 0' USR1; {WAIT}", "-w node2", 600),
+    "chain_stays": (f"trap 'sbatch -H -J next $0' TERM; {WAIT}; sleep 600", "-w node2", 2),
+    "chain_unused": (f"{ON_USR1}trap 'exit 0' USR1; {WAIT}; sbatch $0", "-w node2", 600),
+    "x": (
+        f"{ON_USR1}trap 'exit 0' USR1; touch ready.x; sleep 600 & wait",
+        "-J 'x BatchHost=none' -o %N.x -w node2",
+        600,
+    ),
     "finished": (READY, "", 600),
     "other_run": (WAIT, "", 1),
     "parts": (f"#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n1\n{READY}; sleep 600", "", 5),
@@ -182,13 +192,15 @@ def test_a_job_is_requeued_once_without_ever_ending(run, name):
     assert run.statuses[name]["exit_code"] is None
 
 
-@pytest.mark.parametrize("name", ["under_shell", "step", "traps_term", "saves", "itself", "no_requeue"])
+@pytest.mark.parametrize(
+    "name", ["under_shell", "step", "traps_term", "saves", "itself", "no_requeue", "odd_signal", "unseen"]
+)
 def test_a_job_has_time_to_save_and_its_script_goes_no_further(run, name):
     assert "saved" in run.output(name)
     assert "went on" not in run.output(name)
 
 
-@pytest.mark.parametrize(("name", "status"), [("saves", 0), ("task", 3)])
+@pytest.mark.parametrize(("name", "status"), [("saves", 0), ("task", 3), ("chain_unused", 0), ("x", 0)])
 def test_a_job_that_exits_at_its_signal_is_requeued(run, name, status):
     assert run.state(name) == REQUEUED
     assert run.statuses[name]["exit_code"] == status
@@ -204,6 +216,11 @@ def test_a_signal_on_the_command_line_is_sent(run):
 def test_a_job_that_says_done_succeeds(run, name):
     assert run.state(name) == {("COMPLETED", "0")}
     assert run.statuses[name]["done"]
+
+
+def test_a_job_that_submits_its_successor_at_the_notice_is_not_requeued_as_well(cluster, run):
+    assert (run.state("chain"), run.state("chain_stays")) == ({("COMPLETED", "0")}, {("CANCELLED", "0")})
+    assert cluster.out("ada", "squeue -h -n next -o %T").split() == ["PENDING"] * 2
 
 
 def test_an_end_that_the_stop_did_not_cause_stands(run):

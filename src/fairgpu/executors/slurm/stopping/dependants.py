@@ -16,6 +16,7 @@ from fairgpu.executors.slurm import updates
 from fairgpu.executors.slurm.commands import Refused, run
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL
+from fairgpu.slurm.array_indices import shorten
 
 _KINDS = ("afterok", "afterany", "afternotok", "aftercorr", "singleton")  # Each is one bit of the minutes.
 _EITHER = 1 << len(_KINDS)  # This bit says that any one of the job's conditions is enough.
@@ -106,7 +107,7 @@ def _changes(guards: Sequence[Guard], left: dict[str, list[str]]) -> Iterator[up
             array, _, index = id.partition("_")
             tasks[array, wanted].append(index)
     for (array, wanted), indices in tasks.items():
-        yield {"JobId": f"{array}_[{','.join(indices)}]" if indices[0] else array, "Dependency": wanted}
+        yield {"JobId": f"{array}_[{shorten(map(int, indices))}]" if indices[0] else array, "Dependency": wanted}
 
 
 def _bits(condition: str) -> int:

@@ -26,6 +26,7 @@ class Progress:
     guarded: bool = False  # The conditions of its dependants may need to be restored.
     noticed: bool = False  # It is set before the notice is sent, since the job may then exit at once.
     deadline: float | None = None  # It is set once the notice was sent, in Unix seconds.
+    successor_after: float | None = None  # The script submits itself, and may do so at the notice, sent at this time.
     paused_for: str = ""  # The batch shell is paused until its "steps" or its "programs" have left.
     saves: bool = False  # The job is known to save at the notice.
     ending: bool = False  # Slurm was asked to end the run.

@@ -24,11 +24,11 @@ from fairgpu.executors.slurm.output.output import Output
 from fairgpu.executors.slurm.output.paths import read_paths
 from fairgpu.executors.slurm.queue import read_job, read_jobs
 from fairgpu.executors.slurm.reading import read_config
-from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob, requeues_by_default
 from fairgpu.executors.slurm.stopping import dependants, submitit
 from fairgpu.executors.slurm.stopping.control import EVERYTHING, SHELL, STEPS, Control
 from fairgpu.executors.slurm.stopping.record import ORDER, PROGRESS, Order, Progress, load, store
-from fairgpu.executors.slurm.stopping.submission import ACCOUNTING_LAG, Submission, read_submission
+from fairgpu.executors.slurm.stopping.submission import ACCOUNTING_LAG, Submission, has_successor, read_submission
 
 POLL = 0.2
 PAUSE_WITHIN = 2  # A node that has not paused the shell after so many seconds is not waited for.
@@ -97,7 +97,7 @@ class Stop:
             return
         if self._progress.requeue is None:
             # Where no job is requeued by default, the flag is not the owner's choice, so do not cancel for it.
-            by_default = config.get("JobRequeue") == "0" and not submission.forbids_requeue
+            by_default = not requeues_by_default(config) and not submission.forbids_requeue
             self._note(requeue=job.batch and (job.requeue or by_default))
         if job.batch and not job.requeue:  # Even a job that is to be cancelled needs this, if it exits with 0.
             parts = read_jobs([job.reference]).values()
@@ -115,6 +115,8 @@ class Stop:
         if job.batch and not signals:
             self._end(job)
         else:
+            if submission.submits_itself and not pause_for:
+                self._note(successor_after=self._progress.successor_after or time.time())
             self._send(job, signals, pause_for)
 
     def _choose(
@@ -133,7 +135,7 @@ class Stop:
         if bare:
             can_wait = saves or self._control.processes()
             return [("TERM", EVERYTHING)] if can_wait else [], "programs"
-        if abs(self._order.grace - kill_wait) < 1 and not speaks:
+        if abs(self._order.grace - kill_wait) < 1 and not speaks and not submission.submits_itself:
             return [], ""
         if has_steps:
             return [("TERM", STEPS), *([("TERM", SHELL)] if "exec srun" not in submission.script else [])], ""
@@ -202,7 +204,7 @@ class Stop:
         if not (now := self._look()):
             return
         self._note(ending=True)
-        if self._progress.requeue and now.requeue:
+        if self._progress.requeue and now.requeue and not self._has_successor(now):
             self._control.requeue(running=True)
         else:
             self._control.cancel()
@@ -215,11 +217,17 @@ class Stop:
             succeeded = job.state == "COMPLETED"
             if succeeded and self._said(job).get("done"):
                 self._note(done=True)
-            elif job.batch and job.requeue and (progress.requeue or succeeded):
+            elif job.batch and job.requeue and (progress.requeue or succeeded) and not self._has_successor(job):
                 self._note(exit_code=job.exit_code)
                 self._control.requeue(running=False)
                 return
         self._finish()
+
+    def _has_successor(self, job: SlurmJob) -> bool:
+        since = self._progress.successor_after
+        with suppress(Refused):  # If nobody can tell, running twice is better than not at all.
+            return since is not None and has_successor(job, since)
+        return False
 
     def _after_requeue(self, job: SlurmJob | None) -> None:
         progress = self._progress

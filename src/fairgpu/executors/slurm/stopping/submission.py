@@ -14,6 +14,9 @@ from fairgpu.executors.slurm.records import SlurmJob
 from fairgpu.slurm import values
 
 ACCOUNTING_LAG = 7  # A job's command line reaches the database within about so many seconds.
+_LONGEST_LINE = 4096  # Splitting a line takes time that grows with the square of its length.
+_TRAP = re.compile(r"""\btrap[ \t]+(?:'[^']+'|"[^"]+"|[\w./]\S*)((?:[ \t]+\w+)+)""")
+_ITSELF = r"\$\{?0\b|BASH_SOURCE"
 _WRAPPED = "# This script was created by sbatch --wrap.\n\n"
 
 
@@ -27,6 +30,7 @@ class Submission(NamedTuple):
     script: str = ""
     options: tuple[str, ...] = ()  # The last of each kind counts.
     whole: bool = True  # Otherwise the database does not have the command line yet.
+    file_name: str = ""
 
     @property
     def signal(self) -> WarningSignal | None:
@@ -35,7 +39,26 @@ class Submission(NamedTuple):
             with suppress(BadInput):
                 signal = WarningSignal(*values.warning(text))
                 return None if signal.name in ("KILL", "STOP") else signal  # Nothing can be saved at those.
-        return None
+        return None if given else self._awaited_signal
+
+    @property
+    def _awaited_signal(self) -> WarningSignal | None:
+        """Some ways to give --signal cannot be seen. A script that has a handler for only one signal means that one."""
+        words = " ".join(_TRAP.findall("\n".join(self._commands))).upper().split()
+        trapped = {word.removeprefix("SIG") for word in words} & {"USR1", "USR2", "TERM", "15"}
+        return WarningSignal(*values.warning(f"B:{trapped.pop()}")) if trapped in ({"USR1"}, {"USR2"}) else None
+
+    @property
+    def submits_itself(self) -> bool:
+        """Whether the script gives its own file to sbatch, by name or through a variable."""
+        itself = "|".join(filter(None, (_ITSELF, re.escape(self.file_name))))
+        lines = [line[:_LONGEST_LINE] for line in self._commands]
+        aliases = {name for line in lines if re.search(itself, line) for name in re.findall(r"\b(\w+)=", line)}
+        return any(
+            re.search(itself, arguments) or aliases.intersection(re.findall(r"\$\{?(\w+)", arguments))
+            for line in lines
+            for arguments in re.findall(r"\bsbatch\s([^;&|]*)", line)
+        )
 
     @property
     def forbids_requeue(self) -> bool:
@@ -61,27 +84,51 @@ class Submission(NamedTuple):
 
 def read_submission(job: SlurmJob) -> Submission:
     id = job_id(job.reference)
-    script = run("scontrol", "write", "batch_script", id, "-") if job.batch else ""
+    script = _script_of(id) if job.batch else ""
     try:
         line = run(
             "sacct", "--noheader", "--parsable2", "--allocations", f"--jobs={id}", "--format=SubmitLine", patience=3
         )
     except (Refused, Unavailable):  # A cluster need not have a database, and a stop must not wait for one.
-        return parse(script, "", "")
+        line = None
     command = re.search(r"(?m)^ +Command=(/?[^\s(]+)", run("scontrol", "--all", "show", "job", id))
     program = command[1] if command else "" if job.batch else job.name
-    return parse(script, line.strip(), program)._replace(whole=bool(line.strip()))
+    return parse(script, line or "", program)._replace(whole=line is None or bool(line.strip()))
+
+
+def has_successor(job: SlurmJob, since: float) -> bool:
+    """Whether a script that submits itself has done so since that time. A requeue would then run its work twice."""
+    rows = run(
+        *("squeue", "--all", "--local", "--noheader", "--states=all", f"--user={job.user}"),
+        "--Format=ArrayJobID:|,RestartCnt:|,SubmitTime:|,State:",
+    )
+    newer = {
+        id
+        for id, restarts, submitted, state in (row.split("|") for row in rows.split())
+        if restarts == "0" and int(submitted) >= int(since) and state != "CANCELLED"
+    }
+    script = _script_of(job.reference)
+    for id in newer - {job.reference.partition("_")[0]}:
+        with suppress(Refused):  # The jobs of srun and salloc have no script.
+            if _script_of(id) == script:
+                return True
+    return False
+
+
+def _script_of(id: str) -> str:
+    return run("scontrol", "write", "batch_script", job_id(id), "-")
 
 
 def parse(script: str, command_line: str, program: str) -> Submission:
-    return Submission(script, (*_in_script(script), *_on_command_line(command_line, script, program)))
+    options = *_in_script(script), *_on_command_line(command_line, script, program)
+    return Submission(script, options, file_name=PurePath(program).name)
 
 
 def _in_script(script: str) -> Iterator[str]:
     for line in script.split("\n"):
         if line.startswith("#SBATCH"):
             with suppress(ValueError):
-                yield from shlex.split(line.removeprefix("#SBATCH"), comments=True)
+                yield from shlex.split(line[:_LONGEST_LINE].removeprefix("#SBATCH"), comments=True)
         elif line.strip() and not line.lstrip().startswith("#"):
             return
 

@@ -17,7 +17,7 @@ _NO_TIMEOUTS_LEFT = re.compile(rb"_timeout_countdown\x94?K\x00")
 
 
 def would_give_up(job: SlurmJob, script: str) -> bool:
-    command = re.search(r"(?m) -m submitit\.core\._submit (.+)$", script)
+    command = re.search(r"(?m) -m submitit\.core\._submit (.{1,4096})$", script)
     if not command or not job.time_limit:
         return False
     if time.time() - (job.started or 0) < min(0.8 * job.time_limit, job.time_limit - 600) - 5:
