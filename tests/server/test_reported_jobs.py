@@ -21,7 +21,7 @@ from fairgpu.budgets.proposals import Apply, Rename
 from fairgpu.controller import nodes
 from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.why import why
-from fairgpu.controller.reported import intake
+from fairgpu.controller.reported import commands, intake
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import Conflict, Forbidden, NotFound
@@ -229,6 +229,7 @@ def test_budgets_take_only_what_changed_in_the_accounts(both):
     assert shares(rig) == {"a": 5, "bee": 1, "ours": 1}
     rig.hear(AccountsSeen(tree(a=1, b=2, c=3)))
     assert (shares(rig), rig.show(1)["budget"]) == ({"a": 5, "bee": 2, "ours": 1, "c": 3}, "bee")
+    assert commands.update(rig.controller.lab, rig.admin, 1, {"budget": "bee"}).changes == {"budget": "b"}
     rig.slurm.sbatch("2", 4)
     rig.slurm.sbatch("3", 4)
     rig.settle()

@@ -88,7 +88,7 @@ async def update(
     server: Bridge, engine: Engine, caller: Caller, id: int, options: Mapping[str, int | str | None]
 ) -> None:
     def check(lab: LabView) -> tuple[commands.Order, dict[int, object]]:
-        order = commands.update(lab.jobs, caller, id, options)
+        order = commands.update(lab, caller, id, options)
         return order, {each: lab.jobs[each].job.request for each in order.jobs}
 
     order, before = await server.read(check)

@@ -10,7 +10,7 @@ from typing import Any
 
 from fairgpu.budgets.changes import record
 from fairgpu.budgets.plan import Plan, edits_between
-from fairgpu.budgets.state import Budgets
+from fairgpu.budgets.state import Budgets, BudgetsView
 from fairgpu.core.budgets import Budget, BudgetTree, within
 
 
@@ -26,9 +26,20 @@ def follow_accounts(budgets: Budgets, accounts: BudgetTree, engine: str) -> None
     budgets.save_accounts(accounts)
 
 
+def path_in_accounts(budgets: BudgetsView, path: str) -> str:
+    """The path that a budget has among the engine's accounts, which do not follow a rename here."""
+    if budgets.accounts is None or path in budgets.accounts:
+        return path
+    return next((account.path for account in budgets.accounts if _moved(budgets, account.path) == path), path)
+
+
+def _moved(budgets: BudgetsView, path: str) -> str:
+    return reduce(lambda at, move: move.of(at), budgets.moves, path)
+
+
 def _renamed(budgets: Budgets, accounts: BudgetTree) -> dict[str, Budget]:
     """The accounts by the paths that they have here, where people may have moved them."""
-    paths = (reduce(lambda path, move: move.of(path), budgets.moves, account.path) for account in accounts)
+    paths = (_moved(budgets, account.path) for account in accounts)
     return {path: replace(account, path=path) for path, account in zip(paths, accounts, strict=True)}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fairgpu.budgets.following import path_in_accounts
 from fairgpu.controller import nodes
 from fairgpu.controller.lab import LabView
 from fairgpu.core.constraints import allowed_among
@@ -46,17 +47,18 @@ def advice(lab: LabView, job: Job) -> Iterator[str]:
             hasty = other.min_runtime < asked.min_runtime and other.min_runtime <= scheduler.policy.debug_runtime
             risky = hasty and job.saves != AT_NOTICE and scheduler.policy.unsaved_limit
             risk = " A stop might then not wait for it to save." if risky else ""
-            yield f"With {_option(asked, other, spelling, job.reported)} it could start now.{risk}"
+            payer = account_of(path_in_accounts(lab.budgets, other.budget)) if job.reported else other.budget
+            yield f"With {_option(asked, other, spelling, payer)} it could start now.{risk}"
         if line in pool.queue.debug_lines and (refusal := debug_lane.refusal(pool, job, scheduler.now)):
             yield f"It cannot use the debug lane for now: {refusal}."
 
 
-def _option(asked: Request, other: Request, spelling: Spelling, by_account: bool) -> str:
+def _option(asked: Request, other: Request, spelling: Spelling, payer: str) -> str:
     spell = spelling.option
     if other.min_runtime != asked.min_runtime:
         return spell("--min-runtime", format_duration(other.min_runtime)) if other.min_runtime else spell("--spare")
     if other.budget != asked.budget:
-        return spell("--budget", account_of(other.budget) if by_account else other.budget)
+        return spell("--budget", payer)
     if other.saves != asked.saves:
         return f"{spell('--saves', 'notice')}, if that is true of it,"
     if other.priority != asked.priority:

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from fairgpu.budgets.following import path_in_accounts
 from fairgpu.controller.jobs.changing import revise, updatable
+from fairgpu.controller.lab import LabView
 from fairgpu.core.model import Job
 from fairgpu.errors import Conflict
 from fairgpu.slurm.accounts import account_of
@@ -40,12 +42,14 @@ def hold(jobs: JobsView, caller: Caller, id: int, held: bool) -> Order:
     return Order(_references(jobs, id, batch), [job.id for job in batch if not job.attempt], by_owner)
 
 
-def update(jobs: JobsView, caller: Caller, id: int, options: Mapping[str, Any]) -> Order:
+def update(lab: LabView, caller: Caller, id: int, options: Mapping[str, Any]) -> Order:
+    jobs = lab.jobs
     unfinished = _governed(jobs, caller, id, "update")
     given = {name: value for name, value in options.items() if value is not None}
     batch = updatable(jobs, id, unfinished, given)
     request = revise(jobs, caller, batch[0].request, **given)
-    changes = {name: account_of(request.budget) if name == "budget" else getattr(request, name) for name in given}
+    account = account_of(path_in_accounts(lab.budgets, request.budget))
+    changes = {name: account if name == "budget" else getattr(request, name) for name in given}
     ids = [job.id for job in batch if any(getattr(job.request, name) != getattr(request, name) for name in given)]
     return Order([jobs[job.id].payload.reference or "" for job in batch], ids, changes=changes)
 
