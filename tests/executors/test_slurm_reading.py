@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import pytest
@@ -144,9 +145,9 @@ def test_hints_say_what_changed_and_give_the_controllers_clock(monkeypatch):
     assert hints.now() == 1100
 
 
-def test_a_long_queue_is_read_in_part_for_a_new_job_or_an_end(monkeypatch):
-    jobs, asked, news = {"1": SlurmJob("1", "ada", "RUNNING"), "2": SlurmJob("2", "ada", "PENDING")}, [], [NOTHING]
-    cpu = [0]
+def test_a_long_queue_is_read_in_part_for_a_new_job_or_an_end_and_whole_after_a_cancel(monkeypatch):
+    waiting = SlurmJob("2", "ada", "PENDING", dependency="afterany:1(unfulfilled)")
+    jobs, asked, news, cpu = {"1": SlurmJob("1", "ada", "RUNNING"), "2": waiting}, [], [NOTHING], [0]
 
     def read(_, ids=None):
         asked.append(ids)
@@ -163,10 +164,21 @@ def test_a_long_queue_is_read_in_part_for_a_new_job_or_an_end(monkeypatch):
         poller.poll(polling.GOVERNING, (), ())
     assert asked == [None]
 
-    jobs |= {"1": SlurmJob("1", "ada", "FAILED"), "3": SlurmJob("3", "bo", "PENDING")}
+    jobs |= {"1": SlurmJob("1", "ada", "FAILED", ended=int(time.time())), "3": SlurmJob("3", "bo", "PENDING")}
     news[0] = News.SUBMISSIONS | News.RUNS
     poller.poll(polling.GOVERNING, (), ())
     assert (sorted(asked[1:]), poller.cluster.jobs) == ([["1"], ["3"]], jobs)
+
+    jobs["2"], news[0] = replace(waiting, dependency=""), NOTHING
+    for _ in range(2):
+        cpu[0] += 2
+        poller.poll(polling.GOVERNING, (), ())
+    assert (asked[3:], poller.cluster.jobs) == ([["2"]], jobs)
+
+    news[0] = News.CANCELS | News.EDITS
+    for _ in range(3):
+        poller.poll(polling.GOVERNING, (), ())
+    assert asked[4:] == [None]
 
 
 def test_what_slurm_hides_is_said(monkeypatch):

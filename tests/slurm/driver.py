@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId, Declined, Ended, Launch, Prepared
-from fairgpu.executors.slurm.attempts import parts_of
 from fairgpu.executors.slurm.governor import Governor
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_cluster, read_partitions
+from fairgpu.executors.slurm.records import parts_of
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.translation import job_seen
 from tests.support.waiting import eventually
 
@@ -20,7 +21,8 @@ class Driver:
         self.seen, self.launches, self.commits = [], {}, True
         self._woken, self._closed = threading.Event(), False
         self.cluster = read_cluster()
-        self.governor = Governor(folder, self._observe, lambda *_: self._woken.set())
+        self.refusals = Refusals()
+        self.governor = Governor(folder, self._observe, lambda *_: self._woken.set(), self.refusals)
         self.governor.govern({"h100"})
         self.governor.update(self.cluster)
         self._thread = threading.Thread(target=self._watch)

@@ -227,6 +227,21 @@ def test_a_start_that_slurm_refuses_holds_up_no_other_and_is_undone(slurm, drive
     assert is_home(held).priority == 0
 
 
+@needs_database
+def test_a_limit_that_shows_only_at_a_start_keeps_like_jobs_back(slurm, driver, monkeypatch):
+    array, other = slurm.sbatch("cy", "--array=0-1 --gres=gpu:1"), slurm.sbatch("bo", "--gres=gpu:1")
+    monkeypatch.setattr(obstacles, "patience", lambda parts, _: 0 if "Minutes" in parts[0].reason else 10)
+    limit = "sacctmgr -i modify user cy set GrpTRESMins=gres/gpu={}"
+    slurm.out("root", limit.format(0))
+    try:
+        eventually(lambda: "gres/gpu=0(" in slurm.out("root", "scontrol show assoc_mgr flags=assoc users=cy"))
+        assert "Minutes" in driver.wait(Declined, driver.start(f"{array}_0", "node1")).message
+    finally:
+        slurm.out("root", limit.format(-1))
+    eventually(lambda: other in driver.cluster.jobs)
+    assert driver.refusals.reached(driver.cluster).keys() == {f"{array}_0", f"{array}_1"}
+
+
 @pytest.mark.parametrize("edit", ["Gres=gpu:4", "TimeLimit=60", "ReqNodeList=node2 ExcNodeList=", "MinMemoryNode=9000"])
 def test_a_job_that_is_edited_after_the_plan_does_not_start(slurm, driver, monkeypatch, edit):
     job = slurm.sbatch("ada", "--gres=gpu:1 --time=5 --mem=1G")

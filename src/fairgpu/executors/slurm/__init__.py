@@ -10,7 +10,7 @@ Talking to Slurm:
     commands.py        runs its commands, fields.py parses their values, and updates.py sends changes
     queue.py           reads jobs, allocations.py what they were given, and reading.py the rest of the cluster
     history.py         reads what the controller has forgotten, and outcomes.py says how a run ended
-    accounts.py        reads the accounts, and limits.py the limits on them
+    accounts.py        reads the accounts, limits.py the limits on them, and refusals.py learns the other limits
     blind_spots.py     says what cannot be seen, and status.py what is governed and what is private
 
 Watching:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from fairgpu.core.budgets import MAX_LIMIT, BudgetTree
 from fairgpu.executors.slurm import commands
+from fairgpu.executors.slurm.history import has_database
+from fairgpu.executors.slurm.reading import read_config
 from fairgpu.slurm.account_tree import ROOT, Account, Budgets
 from fairgpu.text import printable
 
@@ -17,8 +19,8 @@ class Database:
     """Slurm's accounting database, if it has one."""
 
     def __init__(self) -> None:
-        config = dict(re.findall(r"^(\w+) *= (.*)$", commands.run("scontrol", "show", "config"), re.MULTILINE))
-        self.exists = "slurmdbd" in config.get("AccountingStorageType", "")
+        config = read_config()
+        self.exists = has_database(config)
         self.enforces_limits = self.exists and "limits" in config.get("AccountingStorageEnforce", "")
         self._cluster = config.get("ClusterName", "")
 
@@ -62,8 +64,7 @@ def tree(associations: Sequence[Row], details: Sequence[Row], enforces_limits: b
     # Slurm lets users hide the rest of the tree from each other, so an account's parent may be missing.
     for account in accounts.values():
         account.parent = account.parent if account.parent in accounts else ""
-    if root := accounts.get(
-        ROOT
-    ):  # The superuser's own jobs run as spare work, and take nothing from any team's claim.
+    # The superuser's own jobs run as spare work, and take nothing from any team's claim.
+    if root := accounts.get(ROOT):
         root.share, root.max_gpus = sum(share for user, share in root.users.items() if user != ROOT), None
     return Budgets(list(accounts.values()), {}, None, []).tree

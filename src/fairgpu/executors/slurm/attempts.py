@@ -1,18 +1,16 @@
 """What the threads that start jobs and follow their runs have in common."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from fairgpu.executors.base import AttemptId, Declined, Ended, Launch, Observation, Running, Stalled
-from fairgpu.executors.slurm.gate import is_gated
 from fairgpu.executors.slurm.nodes import Pools
-from fairgpu.executors.slurm.records import Cluster, SlurmJob, home_of
+from fairgpu.executors.slurm.records import Cluster, Parts, SlurmJob, home_of, is_gated
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.stopping.stops import Status
 from fairgpu.spec import Held
-
-Parts = Sequence[SlurmJob]  # A heterogeneous job has several, with its leader first. Any other job has one.
 
 
 class Stage(Enum):
@@ -44,6 +42,7 @@ class Attempt:
     announced: bool = False
     stop: Status | None = None
     ended_at: int | None = None
+    awaited_since: float | None = None  # Its stop has been at work since then, although its run is over.
     sought_since: float | None = None  # The record of its end has been missing since then.
     unsettled_since: float | None = None
     look_at: float | None = None
@@ -62,6 +61,7 @@ class Attempt:
 class Shared:
     report: Callable[[Observation], None]
     read_again: Callable[..., None]  # It takes references, and has those jobs read and reported soon.
+    refusals: Refusals
     now: Callable[[], float] = time.time  # This is Slurm's clock.
     cluster: Cluster = field(default_factory=lambda: Cluster({}, {}, {}))
     governed: frozenset[str] = frozenset()  # The server was told to govern these partitions.
@@ -99,15 +99,6 @@ class Shared:
         if isinstance(end, Ended) and attempt.ended_at:
             end = replace(end, age=self.age(attempt.ended_at))
         self.report(end)
-
-
-def parts_of(jobs: Mapping[str, SlurmJob], reference: str) -> Parts:
-    if job := jobs.get(reference):
-        return [job]
-    parts: list[SlurmJob] = []
-    while job := jobs.get(f"{reference}+{len(parts)}"):
-        parts.append(job)
-    return parts
 
 
 def soonest(waits: Iterable[float | None]) -> float | None:

@@ -8,9 +8,9 @@ from itertools import islice
 
 from fairgpu.executors.slurm import commands
 from fairgpu.executors.slurm.annotations import is_legible, was_moved, with_reason
-from fairgpu.executors.slurm.attempts import Shared, parts_of
+from fairgpu.executors.slurm.attempts import Shared
 from fairgpu.executors.slurm.queue import read_jobs
-from fairgpu.executors.slurm.records import FINAL, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, SlurmJob, parts_of
 from fairgpu.executors.slurm.updates import send
 from fairgpu.slurm.array_indices import shorten
 from fairgpu.text import printable

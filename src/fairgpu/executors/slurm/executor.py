@@ -13,6 +13,7 @@ from fairgpu.executors.slurm import control
 from fairgpu.executors.slurm.commands import job_id
 from fairgpu.executors.slurm.governor import Governor
 from fairgpu.executors.slurm.idleness import Idleness, Verdict
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.spelling import SLURM
 from fairgpu.executors.slurm.status import Status
 from fairgpu.executors.slurm.watcher import Watcher
@@ -35,12 +36,14 @@ class SlurmExecutor:
         self.idleness = Idleness()
         self._pausing = threading.Lock()
         self._pauses: dict[str, str | None] = {"watcher": None, "governor": None}  # Either half may pause the server.
+        refusals = Refusals()
         self._watcher = Watcher(
             lambda seen: self._report(seen),
             lambda reason: self._pause("watcher", reason),
             lambda cluster: self._governor.update(cluster),
+            refusals,
         )
-        self._governor = Governor(home, self._from_governor, self._watcher.refresh, self._watcher.now)
+        self._governor = Governor(home, self._from_governor, self._watcher.refresh, refusals, self._watcher.now)
 
     def open(self, report: Callable[[Observation], None]) -> None:
         self._report = report

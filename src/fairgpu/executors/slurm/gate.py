@@ -15,7 +15,7 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 
-from fairgpu.executors.slurm.records import Partition, twin_of
+from fairgpu.executors.slurm.records import Partition, is_gated, twin_of
 from fairgpu.executors.slurm.updates import Update, send
 
 _DENIED = re.compile("Invalid user id|permission denied", re.IGNORECASE)
@@ -27,14 +27,6 @@ has_state "$2" DRAIN || exit
 scontrol update PartitionName="$2" State=INACTIVE
 has_state "$1" UP && scontrol update PartitionName="$2" State=UP
 """
-
-
-def is_gated(partitions: Mapping[str, Partition], name: str) -> bool:
-    """Whether Slurm starts nothing in this partition by itself."""
-    home, twin = partitions.get(name), partitions.get(twin_of(name))
-    return bool(
-        home and twin and home.state == "DOWN" and twin.state != "UP" and twin.settings.get("Alternate") == name
-    )
 
 
 class Gate:

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId, Launch, Observation, Stalled
-from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, parts_of, soonest
+from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, soonest
 from fairgpu.executors.slurm.comments import Comments
-from fairgpu.executors.slurm.gate import is_gated as _is_gated
 from fairgpu.executors.slurm.output.outputs import Outputs
-from fairgpu.executors.slurm.records import Cluster
+from fairgpu.executors.slurm.records import Cluster, parts_of
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.runs import Runs
 from fairgpu.executors.slurm.starts import Starts
 from fairgpu.executors.slurm.stopping.graces import Graces
@@ -27,21 +27,17 @@ log = logging.getLogger(__name__)
 RETRY = 1  # A step that failed is taken again after so many seconds.
 
 
-def is_gated(cluster: Cluster, partition: str) -> bool:
-    """Whether Slurm starts nothing in this partition by itself."""
-    return _is_gated(cluster.partitions, partition)
-
-
 class Governor:
     def __init__(
         self,
         folder: Path,
         report: Callable[[Observation], None],
         read_again: Callable[..., None],
+        refusals: Refusals,
         now: Callable[[], float] = time.time,
     ) -> None:
         """`read_again` takes references and must not block, and `now` is Slurm's clock."""
-        self._shared = Shared(report, read_again, now)
+        self._shared = Shared(report, read_again, refusals, now)
         self.outputs, self._graces, self._stops = Outputs(folder, report), Graces(report), Stops(folder)
         self._starts, self._comments = Starts(self._shared, self.outputs.mark), Comments(self._shared)
         self._runs = Runs(self._shared, self._stops, self.outputs, self._graces)

@@ -13,6 +13,7 @@ class News(Flag):
     SUBMISSIONS = auto()
     RUNS = auto()  # A job has started or ended.
     EDITS = auto()
+    CANCELS = auto()
     NODES = auto()
     PARTITIONS = auto()
     SETTINGS = auto()  # These are the configuration and the reservations.
@@ -21,10 +22,11 @@ class News(Flag):
 
 NOTHING = News(0)
 EVERYTHING = ~NOTHING
-OF_JOBS = News.SUBMISSIONS | News.RUNS | News.EDITS
+OF_JOBS = News.SUBMISSIONS | News.RUNS | News.EDITS | News.CANCELS
 _COUNTERS = {
     "Jobs submitted": News.SUBMISSIONS,
     "Jobs (started|completed|canceled|failed)|EPILOG_COMPLETE|_COMPLETE_|KILL_JOB|JOB_REQUEUE|SUSPEND": News.RUNS,
+    "Jobs canceled": News.CANCELS,
     "UPDATE_JOB|TOP_JOB": News.EDITS,
     "(CREATE|UPDATE|DELETE)_NODE|NODE_REGISTRATION|REBOOT": News.NODES,
     "(CREATE|UPDATE|DELETE)_PARTITION": News.PARTITIONS,

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from itertools import count, takewhile
 
 from fairgpu.core.model import State
 from fairgpu.errors import FairgpuError
@@ -17,7 +16,7 @@ from fairgpu.executors.slurm.background import in_background
 from fairgpu.executors.slurm.history import Past
 from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.outcomes import PastRun, fate_of, run_of
-from fairgpu.executors.slurm.records import FINAL, LIVE, NAMELESS, Cluster, SlurmJob, handles_of, home_of
+from fairgpu.executors.slurm.records import FINAL, LIVE, NAMELESS, Cluster, SlurmJob, handles_of, home_of, parts_of
 
 log = logging.getLogger("fairgpu")
 
@@ -121,7 +120,7 @@ class JobReports:
         self.review([reference for reference, at in self._due.items() if at <= now])
         self._take_answer(context, followed, database_lags)
 
-        queued = {reference: _parts(listed, reference) for reference in sorted(self._unreviewed, key=_in_order)}
+        queued = {reference: parts_of(listed, reference) for reference in sorted(self._unreviewed, key=_in_order)}
         self._note_runs({reference: parts for reference, parts in queued.items() if parts}, followed)
         self._unreviewed.clear()
         for reference, parts in queued.items():
@@ -247,7 +246,7 @@ class JobReports:
 
     def _learn(self, context: Context, reference: str, past: Past | None, is_last: bool) -> bool:
         """Take in what the history says of a job. Return False if it must be asked again."""
-        job, parts = self._jobs[reference], _parts(self._listed, reference)
+        job, parts = self._jobs[reference], parts_of(self._listed, reference)
         if past:
             job.submitted = min(job.submitted or past.parts[0].submitted, past.parts[0].submitted)
             for restarts, run in past.runs.items():
@@ -276,12 +275,6 @@ class JobReports:
             log.warning("a job has left Slurm's queue with no record of its end", extra={"fields": {"job": reference}})
         del self._jobs[reference]
         return True
-
-
-def _parts(jobs: Mapping[str, SlurmJob], reference: str) -> list[SlurmJob]:
-    if job := jobs.get(reference):
-        return [job]
-    return [jobs[id] for id in takewhile(jobs.__contains__, (f"{reference}+{offset}" for offset in count()))]
 
 
 def _has_ended(run: PastRun | None) -> bool:

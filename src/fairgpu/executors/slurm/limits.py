@@ -1,7 +1,7 @@
 """Finds the jobs that Slurm's limits on accounts, QOS, partitions and licences would keep back.
 
 A partition that is DOWN hides those reasons. Without this, others would be preempted for a job that Slurm then refuses.
-Limits on time used, such as GrpTRESMins, are not followed, and show only when Slurm declines a start.
+Limits on time used, such as GrpTRESMins, show only when Slurm declines a start, and are left to refusals.py.
 """
 
 import re

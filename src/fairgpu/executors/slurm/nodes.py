@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fairgpu.executors.base import NodeSeen
-from fairgpu.executors.slurm.records import Cluster, Gres, SlurmNode, twin_of
+from fairgpu.executors.slurm.records import Cluster, Gres, SlurmNode, is_gated
 from fairgpu.spec import Held
 from fairgpu.text import valid_name
 from fairgpu.units import WHOLE
@@ -107,8 +107,7 @@ class Pools:
 
 def governed(cluster: Cluster) -> frozenset[str]:
     """The partitions whose jobs wait to be moved to a twin."""
-    partitions = cluster.partitions
-    return frozenset(name for name in partitions if partitions[name].state == "DOWN" and twin_of(name) in partitions)
+    return frozenset(name for name in cluster.partitions if is_gated(cluster.partitions, name))
 
 
 def _layout(cluster: Cluster) -> object:

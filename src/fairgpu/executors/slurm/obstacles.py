@@ -2,10 +2,9 @@
 
 import re
 
-from fairgpu.executors.slurm.attempts import Parts
 from fairgpu.executors.slurm.needs import total_gpus
 from fairgpu.executors.slurm.reasons import is_requeue_delay
-from fairgpu.executors.slurm.records import Cluster, Gres, SlurmJob, home_of
+from fairgpu.executors.slurm.records import Cluster, Gres, Parts, SlurmJob, home_of
 from fairgpu.slurm.notation import parse_time
 from fairgpu.spec import Request
 

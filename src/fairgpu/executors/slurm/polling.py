@@ -1,9 +1,10 @@
 """Keeps a copy of the cluster fresh, at a bounded cost to this machine and to Slurm's controller.
 
 The whole queue is read when a hint says that it changed, for as long as that is affordable. When it is not, only the
-newest and the running jobs are read, since starts wait for those.
+newest and the running jobs, and those that waited for a job that has just ended, are read, since starts wait for those.
 """
 
+import re
 import resource
 import time
 from collections.abc import Collection, Iterator
@@ -23,6 +24,7 @@ _FEW = 8  # Up to so many jobs are cheaper to read one by one from a long queue.
 _NEWEST = 200
 _SETTINGS_EVERY = 30
 _LONGEST_WAIT = 60
+_DEPENDENCY_LAG = 10  # Slurm may take so many seconds to notice that a dependency is met.
 
 
 class Pace(NamedTuple):
@@ -41,10 +43,10 @@ class _Allowance:
         self.cost, self.done_at = 0.0, -inf
         self._left, self._counted_at = _BURST, time.monotonic()
 
-    def allows(self, share: float) -> bool:
+    def allows(self, share: float, on_credit: bool = False) -> bool:
         now = time.monotonic()
         self._left, self._counted_at = min(self._left + (now - self._counted_at) * share, _BURST), now
-        return self._left >= min(self.cost, _BURST)
+        return self._left >= (0 if on_credit else min(self.cost, _BURST))
 
     @contextmanager
     def spending(self) -> Iterator[None]:
@@ -67,7 +69,8 @@ class Poller:
         self._queue, self._whole, self._partial = Queue(), _Allowance(), _Allowance()
         self._unread = EVERYTHING
         self._is_stale = True  # Only a whole reading would show all that has happened.
-        self._settings_at, self._next_id = -inf, 0
+        self._has_cancels = False  # That reading is then urgent, or others might be stopped for a job that is gone.
+        self._settings_at, self._dependants_at, self._next_id = -inf, -inf, 0
 
     def doubt(self, news: News = EVERYTHING) -> None:
         self._unread |= news
@@ -78,11 +81,16 @@ class Poller:
         unread, now = self._unread, time.monotonic()
         is_costly = self._whole.cost > _COSTLY
         self._is_stale |= bool(unread & (News.RUNS | News.EDITS if is_costly else OF_JOBS) or asked)
+        self._has_cancels |= News.CANCELS in unread
         self._read_layout(unread if now - self._settings_at < _SETTINGS_EVERY else EVERYTHING)
         self._unread &= OF_JOBS
 
         rest = min(max(pace.at_rest, 2 * self._whole.cost / pace.share), _LONGEST_WAIT)
-        is_due = now - self._whole.done_at > rest or (self._whole.allows(pace.share) and self._is_stale)
+        is_due = now - self._whole.done_at > rest or (
+            self._whole.allows(pace.share, self._has_cancels) and self._is_stale
+        )
+        if is_costly and not is_due and now > self._dependants_at + pace.at_rest and self._partial.allows(pace.share):
+            asked, self._dependants_at = {*asked, *self._dependants()}, now
         is_urgent = bool(asked) or bool(unread & (News.SUBMISSIONS | News.RUNS) and self._partial.allows(pace.share))
         may_wait = is_costly and now - self._whole.done_at < 2 * rest
         if unread == EVERYTHING or (is_due and not (is_urgent and may_wait)):
@@ -90,6 +98,16 @@ class Poller:
         elif is_urgent:
             self._read_part(unread, {*asked}, followed)
         return news
+
+    def _dependants(self) -> Iterator[str]:
+        """Yield the jobs that still seem to wait for a job, or a whole array, that has just ended."""
+        jobs, since = self.cluster.jobs.values(), self.hints.now() - _DEPENDENCY_LAG
+        if ended := {job.reference for job in jobs if job.state in FINAL and (job.ended or 0) > since}:
+            unfinished = {job.id.partition("_")[0] for job in jobs if job.state not in FINAL}
+            ended |= {id.partition("_")[0] for id in ended} - unfinished
+            for job in jobs:
+                if job.dependency and ended.intersection(re.findall(r":([0-9_]*[0-9])(?:_\*)?\(unf", job.dependency)):
+                    yield job.reference.partition("_")[0]
 
     def _read_layout(self, unread: News) -> None:
         if News.SETTINGS in unread:
@@ -108,6 +126,7 @@ class Poller:
         with self._whole.spending():
             self.cluster = replace(self.cluster, jobs=self._queue.read(), nodes=reading.read_nodes())
         self.whole_at, self._next_id, self._unread, self._is_stale = began, next_id, NOTHING, False
+        self._has_cancels = False
 
     def _read_part(self, unread: News, ids: set[str], followed: Collection[str]) -> None:
         jobs = self.cluster.jobs

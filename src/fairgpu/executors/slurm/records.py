@@ -1,6 +1,6 @@
 """What Slurm says of its jobs, nodes and partitions. Times are Unix seconds, and lengths of time are seconds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -92,6 +92,18 @@ class SlurmJob:
         return 128 + signal if signal else self.wait_status >> 8 & 255
 
 
+Parts = Sequence[SlurmJob]  # A heterogeneous job has several, with its leader first. Any other job has one.
+
+
+def parts_of(jobs: Mapping[str, SlurmJob], reference: str) -> Parts:
+    if job := jobs.get(reference):
+        return [job]
+    parts: list[SlurmJob] = []
+    while job := jobs.get(f"{reference}+{len(parts)}"):
+        parts.append(job)
+    return parts
+
+
 class Allocation(NamedTuple):
     """What a run was given on one node."""
 
@@ -149,6 +161,14 @@ def twin_of(partition: str) -> str:
 
 def home_of(partition: str) -> str:
     return partition.removesuffix(TWIN_SUFFIX)
+
+
+def is_gated(partitions: Mapping[str, Partition], name: str) -> bool:
+    """Whether Slurm starts nothing in this partition by itself."""
+    home, twin = partitions.get(name), partitions.get(twin_of(name))
+    return bool(
+        home and twin and home.state == "DOWN" and twin.state != "UP" and twin.settings.get("Alternate") == name
+    )
 
 
 def handles_of(restarts: int) -> tuple[str, ...]:

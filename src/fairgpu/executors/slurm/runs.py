@@ -8,12 +8,12 @@ from fairgpu.core.model import Outcome, State
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import Declined, Ended
 from fairgpu.executors.slurm.allocations import from_totals, read_allocations
-from fairgpu.executors.slurm.attempts import Attempt, Parts, Shared, Stage, parts_of, soonest
+from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, soonest
 from fairgpu.executors.slurm.history import Past, has_database, read_past
 from fairgpu.executors.slurm.outcomes import PastRun, fate_of, run_of
 from fairgpu.executors.slurm.output.outputs import Outputs
 from fairgpu.executors.slurm.queue import read_jobs
-from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob
+from fairgpu.executors.slurm.records import FINAL, LIVE, Parts, SlurmJob, parts_of
 from fairgpu.executors.slurm.stopping.graces import Graces
 from fairgpu.executors.slurm.stopping.stops import Status, Stops
 from fairgpu.text import some
@@ -70,7 +70,8 @@ class Runs:
                 self._follow(attempt, parts, run)
             elif _is_ending(attempt, parts):
                 self._explain_end(attempt, parts)
-            elif stop and not stop.over and _unsettled_for(attempt) < LONGEST_OUTAGE:
+            elif stop and not stop.over and now < (attempt.awaited_since or now) + LONGEST_OUTAGE:
+                attempt.awaited_since = attempt.awaited_since or now
                 self._shared.stall(attempt, stop.problem)
             elif attempt in current:
                 self._end(attempt, run, fate_of(parts[0]))

@@ -16,11 +16,11 @@ from fairgpu.core.model import State
 from fairgpu.executors.base import Declined, Ended, Launch, Paused, Prepared
 from fairgpu.executors.slurm import commands, obstacles, shapes
 from fairgpu.executors.slurm.annotations import as_submitted, to_home, to_twin, was_moved
-from fairgpu.executors.slurm.attempts import Attempt, Parts, Shared, Stage, parts_of, soonest
-from fairgpu.executors.slurm.gate import Gate, is_gated
+from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, soonest
+from fairgpu.executors.slurm.gate import Gate
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_partitions
-from fairgpu.executors.slurm.records import LIVE, Partition, SlurmJob, handles_of, home_of
+from fairgpu.executors.slurm.records import LIVE, Partition, Parts, SlurmJob, handles_of, home_of, is_gated, parts_of
 from fairgpu.executors.slurm.stopping.control import Control
 from fairgpu.executors.slurm.translation import job_seen
 from fairgpu.executors.slurm.updates import Update, send
@@ -252,6 +252,7 @@ class Starts:
         if attempt.blocked_since is not None and time.monotonic() > attempt.blocked_since + LONGEST_CLEANUP:
             return attempt.stalled
         if attempt.open_for > obstacles.patience(parts, cluster):
+            self._shared.refusals.note(parts[0], cluster)
             return obstacles.refusal(next((part for part in parts if part.reason), parts[0]))
         return None
 

@@ -15,7 +15,6 @@ from fairgpu.executors.slurm import accounts, limits
 from fairgpu.executors.slurm.background import in_background
 from fairgpu.executors.slurm.blind_spots import blind_spots
 from fairgpu.executors.slurm.drains import Drains
-from fairgpu.executors.slurm.governor import is_gated
 from fairgpu.executors.slurm.hints import OF_JOBS, News
 from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.job_reports import Context, JobReports
@@ -23,6 +22,7 @@ from fairgpu.executors.slurm.nodes import Pools
 from fairgpu.executors.slurm.past_jobs import PastJobs
 from fairgpu.executors.slurm.polling import GOVERNING, WATCHING, Poller
 from fairgpu.executors.slurm.records import Cluster, home_of
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.status import Status, munge_socket, private_data, read_private_data
 
 log = logging.getLogger("fairgpu")
@@ -43,8 +43,9 @@ class Watcher:
         report: Callable[[Observation], None],
         pause: Callable[[str | None], None],
         on_reading: Callable[[Cluster], None],
+        refusals: Refusals,
     ) -> None:
-        self.drains = Drains()
+        self.drains, self._refusals = Drains(), refusals
         self._report, self._pause, self._on_reading = report, pause, on_reading
         self._wake, self._closed, self._answered = threading.Event(), threading.Event(), threading.Event()
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()  # The thread makes these before its next reading.
@@ -185,8 +186,8 @@ class Watcher:
     def _new_context(self, cluster: Cluster) -> Context:
         last = self._context
         pools = last.pools if last and last.pools.matches(cluster) else Pools(cluster)
-        governed = frozenset(name for name in self._told if is_gated(cluster, name))
-        limited = self._limits.reached(cluster) if self._limits and governed else {}
+        governed = self._told & pools.governed
+        limited = self._refusals.reached(cluster) | (self._limits.reached(cluster) if self._limits and governed else {})
         if not last or last.pools is not pools or last.governed != governed:
             self._jobs.review_all()
         else:
@@ -212,6 +213,7 @@ class Watcher:
         if unknown or News.ACCOUNTS in news:
             self._accounts_due, self._accounts_changed = 0, True
             self._account_names |= unknown
+            self._refusals.clear()
         if not self._accounts and time.monotonic() >= self._accounts_due:
             self._accounts_due = time.monotonic() + (_COMMIT_DELAY if self._accounts_changed else _ACCOUNTS_EVERY)
             self._accounts_changed = False

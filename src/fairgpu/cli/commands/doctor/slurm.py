@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 
 from fairgpu.cli.commands.doctor.installation import Installation, Verdicts, from_error, ok, problem, skipped, warning
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.slurm.gate import is_gated
 from fairgpu.executors.slurm.history import has_database
-from fairgpu.executors.slurm.records import TWIN_SUFFIX, Cluster, twin_of
+from fairgpu.executors.slurm.records import TWIN_SUFFIX, Cluster, is_gated, twin_of
 from fairgpu.executors.slurm.setup import advice, associations, conf_edits, controller
 from fairgpu.executors.slurm.setup.advice import Advice, is_set
 from fairgpu.units import count

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.slurm import commands, updates
-from fairgpu.executors.slurm.gate import is_gated
 from fairgpu.executors.slurm.reading import read_partitions
-from fairgpu.executors.slurm.records import LIVE, Cluster, twin_of
+from fairgpu.executors.slurm.records import LIVE, Cluster, is_gated, twin_of
 from fairgpu.executors.slurm.setup import advice, associations, conf_edits, conf_file, controller
 from fairgpu.executors.slurm.setup.advice import Advice
 from fairgpu.units import count

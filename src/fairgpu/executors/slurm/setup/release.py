@@ -90,8 +90,6 @@ def _to_home(job: SlurmJob, name: str) -> dict[str, str]:
     if job.state in FINAL or job.state == "COMPLETING" or name not in map(home_of, job.partitions):
         return {}
     changes = annotations.to_home(job)
-    if "\ufffd" in job.comment:  # We could not read the owner's text, so writing it back would damage it.
-        changes.pop("Comment", None)
     return changes and {"JobId": job.id, **changes}
 
 
