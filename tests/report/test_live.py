@@ -126,7 +126,7 @@ def test_a_manager_can_read_the_table_and_a_spreadsheet_the_csv(server):
         ({"budget": "quite"}, "Did you mean 'quiet'"),
         ({"budget": "%"}, "there was no budget"),
         ({"pool": "h100"}, "there was no pool"),
-        ({"by": "month"}, "'day' or 'week'"),
+        ({"by": "month"}, "'day', 'week' or 'user'"),
     ],
 )
 def test_a_bad_request_is_explained(server, options, message):
