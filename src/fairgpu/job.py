@@ -12,6 +12,9 @@
 It tells the scheduler how the job saves, through lines in the job's output. Outside fairgpu it says nothing, nothing
 ever asks for a stop, and signals are left alone. This file needs only the standard library of Python 3.9, so a copy of
 it works in an image that lacks fairgpu.
+
+It also works in a job that was given to sbatch, in a partition that fairgpu governs. There the notice is the signal
+TERM, USR1 or USR2 itself.
 """
 
 # ruff: noqa: PTH110, PTH115, PTH123, PTH208
@@ -42,6 +45,7 @@ class _Process:
         self.watching = False  # The program polls `should_stop`, so the stop signal need not end it.
         self.stopping = False
         self.done = False
+        self.signalled = False  # Under sbatch, the notice has come.
         self.unsaved_since: float | None = None
 
 
@@ -50,13 +54,22 @@ _process = _Process()
 
 def attempt() -> int:
     """Which start of the job this is, from 1. Outside fairgpu, 1."""
+    if _under_sbatch():
+        return int(os.environ.get("SLURM_RESTART_COUNT") or 0) + 1
     return int(os.environ.get("FAIRGPU_ATTEMPT") or 1)
 
 
 def checkpoint_dir(outside: str | os.PathLike[str] = "checkpoints") -> Path:
-    """The folder that every attempt of this job shares. Outside fairgpu, `outside`. It is created if need be."""
+    """The folder that every attempt of this job shares. Outside fairgpu, `outside`. It is created if need be.
+
+    Under sbatch it is a folder in `outside`, such as job-18.
+    """
     from pathlib import Path
 
+    if _under_sbatch():
+        task = os.environ.get("SLURM_ARRAY_TASK_ID")
+        id = f"{os.environ['SLURM_ARRAY_JOB_ID']}_{task}" if task else os.environ["SLURM_JOB_ID"]
+        outside = Path(outside, f"job-{id}")
     folder = Path(os.environ.get("FAIRGPU_CHECKPOINT_DIR") or outside).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -169,11 +182,17 @@ def _sync(path: Path) -> None:
 
 
 def _in_a_job() -> bool:
-    return bool(os.environ.get("FAIRGPU_NOTICE_FILE"))
+    return bool(os.environ.get("FAIRGPU_NOTICE_FILE")) or _under_sbatch()
+
+
+def _under_sbatch() -> bool:
+    """Whether fairgpu started this job in Slurm, where nothing of fairgpu's runs beside it."""
+    is_governed = os.environ.get("SLURM_JOB_PARTITION", "").endswith("-fairgpu")
+    return is_governed and not os.environ.get("FAIRGPU_NOTICE_FILE")
 
 
 def _noticed() -> bool:
-    return os.path.exists(os.environ.get("FAIRGPU_NOTICE_FILE", ""))
+    return _process.signalled or os.path.exists(os.environ.get("FAIRGPU_NOTICE_FILE", ""))
 
 
 def _protected_until() -> float:
@@ -220,7 +239,7 @@ def _open_the_output() -> int:
 
 def _first_process() -> str:
     """The folder in /proc of the furthest ancestor that belongs to this attempt."""
-    mark = b"FAIRGPU_NOTICE_FILE=" + os.fsencode(os.environ["FAIRGPU_NOTICE_FILE"])
+    mark = b"FAIRGPU_NOTICE_FILE=" + os.fsencode(os.environ.get("FAIRGPU_NOTICE_FILE", ""))
     first = process = "/proc/self"
     try:
         while True:
@@ -307,11 +326,20 @@ def _any_rank(mine: bool) -> bool:
 def _stop_signals() -> set[int]:
     """Return the job's stop signal, and SIGTERM, which torchrun sends to the other ranks when one has exited."""
     chosen = getattr(signal, f"SIG{os.environ.get('FAIRGPU_SIGNAL', 'TERM')}", signal.SIGTERM)
-    return {chosen, signal.SIGTERM} - {signal.SIGKILL}
+    # A program that does not poll may leave these two to a library, which would not replace a handler of ours.
+    warnings = {signal.SIGUSR1, signal.SIGUSR2} if _under_sbatch() and _process.watching else set()
+    return {chosen, signal.SIGTERM, *warnings} - {signal.SIGKILL}
 
 
 def _stop_is_handled() -> bool:
-    return (_process.watching or _process.done) and (_process.stopping or _noticed())
+    """Call this at a stop signal. When Slurm itself ends a job, the notice comes just after the signal."""
+    if not (_process.watching or _process.done):
+        return False
+    _process.signalled |= _under_sbatch()
+    deadline = time.monotonic() + float(os.environ.get("FAIRGPU_NOTICE_LAG") or 0)
+    while not (_process.stopping or _noticed()) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return _process.stopping or _noticed()
 
 
 def _default_handler(number: int) -> object:
@@ -323,7 +351,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     # The second case is a later handler that chains to this one.
     if _stop_is_handled() or signal.getsignal(number) is not _on_signal:
         return
-    if _noticed() and _waits_for_its_ranks(frame):
+    if (_noticed() or _under_sbatch()) and _waits_for_its_ranks(frame):
         return
     signal.signal(number, _default_handler(number))
     try:
@@ -349,8 +377,8 @@ def _catch_stop_signals() -> None:
 
 
 def _leave_the_signalled_group() -> None:
-    """torchrun signals each rank's whole process group. That would kill the data loaders, and the rank with them."""
-    if _under_torchrun() and os.getpgrp() != os.getpid():
+    """torchrun and Slurm signal whole process groups. That would kill the data loaders, and the rank with them."""
+    if (_under_torchrun() or _under_sbatch()) and os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
 
 
@@ -368,6 +396,9 @@ def _keep_data_loaders_from_the_signal() -> None:
 
 def _after_fork() -> None:
     global _process
+    for number in _stop_signals() - {signal.SIGTERM} if _under_sbatch() else ():
+        if signal.getsignal(number) is _on_signal:  # srun's signals reach every process of its tasks.
+            signal.signal(number, signal.SIG_IGN)
     _process = _Process(alone=_is_distributed())
     _leave_the_signalled_group()
     for number in _stop_signals():

@@ -170,6 +170,7 @@ class JobSpec:
     after: tuple[str, ...] = ()
     hold: bool = False
     origins: Mapping[int | None, Origin] = field(default_factory=dict)  # A resubmission has these, by array index.
+    given: frozenset[str] = frozenset()  # The submitter chose these options, so they win over a script's own lines.
 
     @classmethod
     def of(cls, command: tuple[str, ...] = (), **options: Any) -> JobSpec:

@@ -559,6 +559,7 @@ class Info(TypedDict):
     fake_gpus: bool
     multi_user: bool
     cluster: bool  # Jobs run in pods, and not on the server's machine.
+    slurm: NotRequired[bool]  # Jobs are passed to Slurm's sbatch.
     only_owner_submits: bool  # Jobs run as the server's user, who has not shared that account.
     in_job: bool  # The caller's token is the one that the server gave to a job's shell.
     time: str

@@ -2,20 +2,26 @@ import itertools
 import os
 import re
 import secrets
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
-from fairgpu.executors.base import AttemptId, Ended, NodeSeen, Prepared, Running
+from fairgpu.executors.base import AttemptId, Ended, JobSeen, NodeSeen, Prepared, Running
 from fairgpu.executors.kubernetes import Settings, connect
 from fairgpu.executors.local import LocalExecutor, this_machine
+from fairgpu.executors.slurm.executor import SlurmExecutor
+from fairgpu.spec import JobSpec, Origin, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
 from tests.support.launches import make_launch
+from tests.support.slurm import SlurmCluster
 from tests.support.waiting import eventually
 
 
 class Harness:
     """Plays the controller: makes launches, commits their handles, and remembers what the executor reported."""
+
+    resolution = 0  # The executor's times may be off by so many seconds.
 
     def __init__(self, make_executor, cwd=None, env=None):
         self._make_executor = make_executor
@@ -40,6 +46,10 @@ class Harness:
         if isinstance(seen, Prepared) and self.commits:
             self.handles.setdefault(seen.id, seen.handles)
             self.repeat(self._launches[seen.id])
+
+    def id_of(self, launch):
+        """The id by which people know the job."""
+        return str(launch.id.job)
 
     def repeat(self, launch):
         self.executor.start(replace(launch, handles=self.handles.get(launch.id)))
@@ -147,7 +157,88 @@ def pods(make_pods, tmp_path):
     return make_pods(pod_template={"spec": {"volumes": [shared]}})
 
 
-@pytest.fixture(params=["local", pytest.param("pods", marks=pytest.mark.xdist_group("kubernetes"))])
+class SlurmHarness(Harness):
+    """Submits each launch as `fairgpu submit` does. A job's later attempt is a requeue, with another script."""
+
+    resolution = 1
+
+    def __init__(self, cluster, home, work):
+        def make():
+            executor = SlurmExecutor(home)
+            executor.govern({"h100"})
+            return executor
+
+        self._cluster, self._work, self._references = cluster, work, {}
+        super().__init__(make, str(work), {"PATH": os.environ["PATH"]})
+
+    def id_of(self, launch):
+        return launch.payload.reference
+
+    def launch(self, script="", *, gpus=(0,), **changes):
+        launch = super().launch(script, gpus=gpus, **changes)
+        id, file = launch.id, self._work.parent / f"script.{launch.id.job}"
+        file.write_text(script if id.job in self._references or id.number == 1 else "")
+        spec = JobSpec(launch.request, launch.payload).updated(
+            user="root",
+            each=Resources(len(gpus)),
+            min_runtime=int(launch.min_runtime * 1000),
+            grace=int(launch.grace * 1000),
+            command=changes.get("command", ("sh", "-c", f". {file}")),
+            inherited_env={**self._env, "HOME": str(self._work.parent)},
+            reference=self._references.get(launch.first_job),
+            origins={None: Origin(launch.first_job, launch.earlier_attempts)} if launch.first_job else {},
+        )
+        is_new = id.job not in self._references
+        if is_new:
+            self.executor.check(spec)
+            self._references[id.job] = str(self.executor.submit(spec, None))
+        reference = self._references[id.job]
+        seen = eventually(lambda: self._report_of(reference) or not is_new)
+        payload = seen.spec.payload if is_new else self._launches[AttemptId(id.job, 1)].payload
+        request = seen.spec.request if is_new else self._launches[AttemptId(id.job, 1)].request
+        launch = self._launches[id] = replace(launch, request=request, payload=payload)
+        if id.number > 1:
+            if is_new:
+                first = self._launches[AttemptId(id.job, 1)] = replace(launch, id=AttemptId(id.job, 1))
+                self.repeat(first)
+                self.ended(first)
+                file.write_text(script)
+            self.executor.forget(AttemptId(id.job, 1))
+            self._cluster.run("root", f"scontrol requeue {reference}")  # A job that was stopped already waits.
+        return launch
+
+    def _report_of(self, reference):
+        return next((seen for seen in self.seen if isinstance(seen, JobSeen) and seen.reference == reference), None)
+
+    def finish(self):
+        self.executor.close()
+        self._cluster.run("root", "scancel --full --signal=KILL --me; scancel --me")
+        self._cluster.cancel_all()
+
+
+@pytest.fixture(scope="module")
+def governed():
+    twin = "PartitionName=h100-fairgpu Nodes=node[1-2] State=INACTIVE Alternate=h100"
+    with closing(SlurmCluster(f"{twin}\nMinJobAge=300")) as cluster:
+        cluster.out("root", "scontrol update PartitionName=h100 State=DOWN")
+        yield cluster
+
+
+@pytest.fixture
+def slurm(governed, home, work):
+    with governed.entered():
+        harness = SlurmHarness(governed, home, work)
+        yield harness
+        harness.finish()
+
+
+@pytest.fixture(
+    params=[
+        "local",
+        pytest.param("pods", marks=pytest.mark.xdist_group("kubernetes")),
+        pytest.param("slurm", marks=pytest.mark.xdist_group("slurm-contract")),
+    ]
+)
 def harness(request):
     """Every executor in turn. To add one, give it a fixture like `local` and name it here."""
     return request.getfixturevalue(request.param)

@@ -32,11 +32,12 @@ def test_arguments_reach_the_command_untouched(harness):
 def test_the_job_environment(harness):
     before = time.time()
     inherited = {"MINE": "a b", "FAIRGPU_JOB_ID": "99", "FAIRGPU_ARRAY_INDEX": "4", "FAIRGPU_CHECKPOINT_DIR": "/x"}
-    output = harness.output("env", id=AttemptId(7, 2), env=inherited, gpus=(1, 3), grace=44.5, min_runtime=600)
-    env = dict(line.split("=", 1) for line in output.splitlines())
+    launch = harness.start("env", id=AttemptId(7, 2), env=inherited, gpus=(1, 3), grace=44.5, min_runtime=600)
+    assert harness.ended(launch).exit_code == 0
+    env = dict(line.split("=", 1) for line in harness.log(launch).splitlines())
     expected = {
         "MINE": "a b",
-        "FAIRGPU_JOB_ID": "7",
+        "FAIRGPU_JOB_ID": harness.id_of(launch),
         "FAIRGPU_ATTEMPT": "2",
         "FAIRGPU_SIGNAL": "TERM",
         "FAIRGPU_ARRAY_INDEX": None,
@@ -156,7 +157,7 @@ def test_a_stop_goes_on_with_no_executor_and_the_status_is_kept(harness):
     end = harness.ended(launch)
     assert "saved" in harness.log(launch)
     assert (end.exit_code, end.noticed) == (5, True)
-    assert harness.running(launch).age > end.age
+    assert harness.running(launch).age + harness.resolution > end.age
 
 
 def test_a_missing_command_fails_that_job_alone(harness):

@@ -181,6 +181,12 @@ class Engine:
         self.sbatch("77", user=spec.request.user)
         return 77
 
+    def submitted(self, user, key):
+        return None
+
+    def webhook(self, reference):
+        return None
+
     def cancel(self, references):
         self.commands.append(("cancel", references))
         for reference in self.named(references):

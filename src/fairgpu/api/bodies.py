@@ -180,6 +180,7 @@ class JobOptions(Body):
         """Apply the options that were given to the defaults, or to the spec of a job that is resubmitted."""
         given = {name: getattr(self, name) for name in self.model_fields_set - {"dry_run"}}
         given |= {name: unset for name, unset in _LEFT_TO_SERVER.items() if name in given and given[name] is None}
+        given["given"] = base.given | {name for name in self.model_fields_set if getattr(self, name) is not None}
         if self.debug:
             given.setdefault("min_runtime", UNSET)
         each = base.request.each

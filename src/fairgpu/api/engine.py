@@ -2,21 +2,27 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from time import monotonic
 from typing import Any
 
 from fairgpu.api import rate_limits
 from fairgpu.api.bridge import Bridge, as_is
 from fairgpu.controller import jobs
+from fairgpu.controller.jobs.submitting import for_engine
 from fairgpu.controller.lab import Lab, LabView
 from fairgpu.controller.reported import commands
+from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import Engine
+from fairgpu.slurm import array_indices
+from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 
 PATIENCE = 3.0  # seconds
 POLL = 0.1
+_RESUBMITTING = asyncio.Lock()  # A checkpoint folder counts as taken only once its new job has been reported.
 
 
 async def known(server: Bridge, label: str) -> int:
@@ -36,11 +42,29 @@ async def known(server: Bridge, label: str) -> int:
         await asyncio.sleep(POLL)
 
 
-async def submitted(server: Bridge, number: int) -> int:
-    try:
-        return await known(server, str(number))
-    except NotFound:
-        raise Unavailable(f"job {number} was submitted, but is slow to appear here: see `fairgpu queue`") from None
+async def submit(server: Bridge, engine: Engine, caller: Caller, spec: JobSpec, key: str | None) -> int | None:
+    """Return the new job's id once it shows here, or None if the engine leaves the job to the server."""
+    async with _RESUBMITTING if spec.origins else nullcontext():
+        if not (number := key and await asyncio.to_thread(engine.submitted, caller.name, key)):
+            spec = await server.read(lambda lab: for_engine(lab.jobs, caller, spec))
+            if not (number := await asyncio.to_thread(engine.submit, spec, key)):
+                return None
+        rate_limits.never_refuse()
+        try:
+            id = await known(server, str(number))
+        except NotFound:
+            raise Unavailable(f"job {number} was submitted, but is slow to appear here: see `fairgpu queue`") from None
+    size = len(array_indices.parse(spec.array)[0]) if spec.array is not None else 1
+
+    def is_whole(lab: LabView) -> bool:
+        job = lab.jobs.sample(found := lab.jobs.find(id)).job
+        has_priority = job.attempts > 0 or job.request.priority >= spec.request.priority or not spec.request.priority
+        return has_priority and (not isinstance(found, Array) or found.size >= size)
+
+    deadline = monotonic() + PATIENCE
+    while not await server.read(is_whole) and monotonic() < deadline:
+        await asyncio.sleep(POLL)
+    return id
 
 
 async def of(server: Bridge, id: int) -> Engine | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from fairgpu.client.address import Local, locate
 from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
-from fairgpu.client.submitting import absolute, expects_slurm, job_body, local_file, own_environment, through_restart
+from fairgpu.client.submitting import absolute, batch_script, expects_slurm, job_body, local_file, own_environment, through_restart
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks, only_data, read_output, until_ended
 from fairgpu.errors import BadInput
@@ -55,7 +55,15 @@ class Client(Budgets):
         """Whether jobs run on this computer, so that this process's folder and environment make sense to them."""
         if isinstance(self._transport.address, Local):
             return not self._server.get("cluster")
+        if self.submits_to_slurm():  # A machine with sbatch is a login node, which shares its folders with the rest.
+            from shutil import which
+
+            return which("sbatch") is not None
         return "FAIRGPU_JOB_ID" in os.environ and self._server.get("in_job", False) and not self._server["cluster"]
+
+    def submits_to_slurm(self) -> bool:
+        """Whether the server passes jobs to Slurm's own sbatch."""
+        return self._server.get("slurm", False)
 
     @cached_property
     def _server(self) -> Info:
@@ -110,6 +118,8 @@ class Client(Budgets):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
         body = job_body(options | {"command": words})
+        if script is None and (text := batch_script(words, cwd)) and self.submits_to_slurm():
+            body["script"] = script = text
         if script is None and slurm is None and expects_slurm(words, cwd):
             body["slurm"] = {"open_mode": "append"} if output else {}
         if self.is_beside_server():

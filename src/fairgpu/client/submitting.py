@@ -42,6 +42,14 @@ def start_of(path: str | os.PathLike[str], size: int = 1 << 16) -> bytes:
     return b""
 
 
+def batch_script(words: Sequence[str], folder: str | os.PathLike[str] | None) -> str | None:
+    """Return the text of the command's program, if that is a script with #SBATCH lines."""
+    path = os.path.join(folder or ".", *words[:1])  # noqa: PTH118
+    if not (start := start_of(path)).startswith(b"#!") or b"\n#SBATCH" not in start:
+        return None
+    return start_of(path, -1).decode(errors="surrogateescape")
+
+
 def expects_slurm(words: Sequence[str], folder: str | os.PathLike[str] | None) -> bool:
     """Whether the command, or a shell script that it begins with, names Slurm's variables or commands.
 

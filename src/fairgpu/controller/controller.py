@@ -242,7 +242,7 @@ class Controller:
 
         events, writes = lab.plan()
         self.health.follow(lab.jobs, events, writes)
-        self.webhooks.add_to(writes, lab.job_events.messages(events, writes))
+        self.webhooks.add_to(writes, lab.job_events.messages(events, writes, self.executor.engine))
         if writes:
             self._unannounced = _Step(events, writes, repairs, self.commits + 1)
             self.store.commit(writes, self.clock.mark(lab.scheduler.now))

@@ -234,7 +234,7 @@ class JobSeen:
 
     user: str
     reference: str  # This is its name there.
-    spec: JobSpec  # It has no command and is no array. Its budget is the account that the job names, if any.
+    spec: JobSpec  # It is no array, and has a command only if we submitted it. Its budget is the job's account.
     number: Number | None = None
     age: float = 0.0  # It was submitted so many seconds ago.
     eligible_age: float | None = None  # It has been free to start for so long. None means since its submission.
@@ -332,7 +332,19 @@ class Engine(Protocol):
         """Have the engine show our drain of a node, or its end. Anyone else's drain must stay. Never blocks."""
 
     def submit(self, spec: JobSpec, key: str | None) -> int | None:
-        """Submit a job there as its user, once for each key, and return its number. None leaves it to the server."""
+        """Submit a job there as its user, once for each key, and return its number. None leaves it to the server.
+
+        The spec's `after` names only unfinished jobs. That of a resubmission has the earlier job's reference.
+        """
+
+    def submitted(self, user: str, key: str) -> int | None:
+        """Return the number of the job that `submit` made for this key. Raise Unavailable if that is not known yet."""
+
+    def recall(self, user: str, reference: str) -> JobSpec | None:
+        """Return what `submit` was given for a job, without its secrets. Its variables have empty values."""
+
+    def webhook(self, reference: str) -> str | None:
+        """Return the webhook that `submit` was given for a job. Never blocks."""
 
     def cancel(self, references: Collection[str]) -> None: ...
 

@@ -10,6 +10,7 @@ from fairgpu.slurm.in_job import install as commands
 
 # A job that submits jobs passes its environment on. These describe the parent and would mislead the child.
 _OF_A_JOB = ("FAIRGPU_JOB", "FAIRGPU_ATTEMPT", "FAIRGPU_ARRAY", "SLURM_ARRAY", "SLURM_SUBMIT_DIR")
+OF_AN_ATTEMPT = ("FAIRGPU_CHECKPOINT_DIR", "FAIRGPU_NOTICE", "FAIRGPU_SIGNAL", "FAIRGPU_PROTECTED_UNTIL")
 _OF_A_TORCHRUN_WORKER = ("TORCHELASTIC_", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "RANK", "WORLD_SIZE")
 
 
@@ -25,7 +26,7 @@ def job_environment(
     script_folder: str | None = None,
 ) -> dict[str, str]:
     """The submitter's variables and fairgpu's, for one rank. The caller adds CUDA_VISIBLE_DEVICES."""
-    defaults, inherited = {"PYTHONUNBUFFERED": "1"}, _inherited(launch)
+    defaults, inherited = {"PYTHONUNBUFFERED": "1"}, inherited_by(launch)
     gpus = list(launch.slots.values())[rank]
     ours: dict[str, object] = {
         "FAIRGPU_JOB_ID": launch.id.job,
@@ -62,7 +63,7 @@ def job_environment(
     return {**defaults, **inherited, **{name: str(value) for name, value in ours.items()}}
 
 
-def _inherited(launch: Launch) -> dict[str, str]:
+def inherited_by(launch: Launch) -> dict[str, str]:
     env, dropped = commands.without_commands(dict(launch.env)), list[str](_OF_A_JOB)
     if "TORCHELASTIC_RUN_ID" in env:
         dropped += _OF_A_TORCHRUN_WORKER

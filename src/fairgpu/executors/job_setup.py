@@ -16,13 +16,14 @@ from fairgpu.executors.base import Launch
 from fairgpu.slurm import notation
 from fairgpu.slurm.in_job.allocation import Job
 from fairgpu.snapshots.store import SnapshotStore
+from fairgpu.spec import Payload
 from fairgpu.wire import Sbatch
 
 WORK = "work"  # A job with a snapshot runs in <WORK>/<job id>/<FILES>.
 FILES = "files"  # unpack.sh uses this name too.
 POD_SLURM_FOLDER, POD_SLURM_CODE = "/fairgpu/run/slurm", "/fairgpu/run/slurm.zip"
 LOST_SNAPSHOT = "Its snapshot is no longer on the server: submit it again."
-
+SIGNALS = files(__package__).joinpath("signals.sh").read_text()
 
 _UNPACK = files(__package__).joinpath("unpack.sh").read_text()
 _DIRECTIVE = re.compile(r"^[ \t]*#SBATCH", re.MULTILINE | re.IGNORECASE)
@@ -42,7 +43,7 @@ def stop_signal(launch: Launch) -> int:
 
 def command_line(launch: Launch, script_folder: str, rank: int = 0, *, in_pod: bool = False) -> list[str]:
     """What the executor starts. A job for Slurm starts under a runner, on the server's or the image's Python."""
-    command = _own_command(launch, script_folder)
+    command = own_command(launch, script_folder)
     if (given := slurm_options(launch)) is None:
         return command
     python, code = ("python3", POD_SLURM_CODE) if in_pod else (sys.executable, str(Path(slurm.__file__).parents[1]))
@@ -50,7 +51,7 @@ def command_line(launch: Launch, script_folder: str, rank: int = 0, *, in_pod: b
     return [python, "-I", "-S", "-c", _START_RUNNER, code, json.dumps(job), *command]
 
 
-def _own_command(launch: Launch, script_folder: str) -> list[str]:
+def own_command(launch: Launch, script_folder: str) -> list[str]:
     """This reads the #! line as the kernel would, so the script may lie on a `noexec` file system."""
     if launch.payload.script is None:
         return list(launch.payload.command)
@@ -80,9 +81,13 @@ def slurm_options(launch: Launch) -> Sbatch | None:
     """The job's sbatch options, or None if it is not for Slurm. Unread #SBATCH lines still make it one for Slurm."""
     if launch.payload.terminal:
         return None
-    if launch.payload.slurm is None and _DIRECTIVE.search(launch.payload.script or ""):
+    if launch.payload.slurm is None and has_directives(launch.payload):
         return {"open_mode": "append"}
     return launch.payload.slurm
+
+
+def has_directives(payload: Payload) -> bool:
+    return bool(_DIRECTIVE.search(payload.script or ""))
 
 
 def exports_all(given: Sbatch) -> bool:

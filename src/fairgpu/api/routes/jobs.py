@@ -99,9 +99,8 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
         return reply(await server.read(lambda lab: dry_run(lab.jobs, caller, spec)))
     if spec.payload.snapshot and not spec.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, spec.payload.snapshot)
-    if (theirs := server.controller.executor.engine) and (number := await asyncio.to_thread(theirs.submit, spec, key)):
-        rate_limits.never_refuse()
-        return reply(await server.read(partial(_view, id=await engine.submitted(server, number))), 201)
+    if (theirs := server.controller.executor.engine) and (id := await engine.submit(server, theirs, caller, spec, key)):
+        return reply(await server.read(partial(_view, id=id)), 201)
     is_small = spec.array is None and not spec.after and not spec.origins
     return reply(
         await server.change(lambda lab: jobs.submit(lab.jobs, lab.tokens, caller, spec, key), _view, is_small), 201

@@ -14,7 +14,7 @@ from fairgpu.cli.params import AMOUNT, ARRAY, DURATION, GPUS, SAVES, SIZE, any_p
 from fairgpu.cli.text import duration, exit_if_json, say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, NotFound
-from fairgpu.units import count
+from fairgpu.units import count, format_size
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
@@ -134,6 +134,8 @@ def send(client: Client, **flags: Any) -> Job:
         options["budget"] = _budget_of_this_job(client)
     job = client.submit(**options)
     tell_terms(job, options)
+    if job["id"] and client.submits_to_slurm() and "#SBATCH" not in (options.get("script") or ""):
+        _tell_slurms_defaults(job, options)
     if not client.is_beside_server() and not job["image"] and not client.info().get("cluster"):
         tell("By URL your environment is not sent: the job gets a login's, and what --env names.")
         if not (options.get("cwd") or options.get("snapshot")):
@@ -177,6 +179,14 @@ def _variable(setting: str) -> tuple[str, str]:
     if not equals and name not in os.environ:
         raise BadInput(f"--env {name}: that variable is not set here. Export it, or write --env {name}=VALUE")
     return name, value if equals else os.environ[name]
+
+
+def _tell_slurms_defaults(job: Job, options: Mapping[str, Any]) -> None:
+    """Elsewhere a job that names none of these has no limit on them."""
+    limits = {"cpus": f"{job['cpus']:g}", "memory": job["memory"] and format_size(job["memory"])}
+    limits["timeout"] = duration(job["timeout"]) if job["timeout"] else ""
+    if words := [f"--{name} {value}" for name, value in limits.items() if value and not options.get(name)]:
+        tell(f"It has Slurm's defaults: {' '.join(words)}.")
 
 
 def _tell_folder(job: Job) -> None:

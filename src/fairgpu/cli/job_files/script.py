@@ -29,7 +29,14 @@ def read_script(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
     """The job options that the file at the start of the command gives."""
     word = flags["command"][0]
     text = script_text(word)
-    return script_options(text, Header(text, word), flags, client)
+    if not (re.search(r"(?im)^[ \t]*#SBATCH", text) and client.submits_to_slurm()):
+        return script_options(text, Header(text, word), flags, client)
+    if not flags.get("dry_run"):
+        return {"script": text}  # The real sbatch reads it.
+    try:
+        return Translation(Header(text, word), flags, client).options | {"signal": None, "script": text}
+    except BadInput as error:
+        raise BadInput(f"only Slurm can judge this script: try `sbatch --test-only`. Here, {error}") from None
 
 
 def script_text(path: str) -> str:
@@ -93,9 +100,10 @@ def _for_slurm(
         tell(remark, "yellow")
     if "slurm" in options or any(source.expects_slurm for source in sources):
         if (nodes := options.get("nodes", 1)) > 1:
-            slurm_checks.check_nodes(sources, nodes, size_line)
+            slurm_checks.check_nodes(sources, nodes, size_line, client.submits_to_slurm())
         variables = [setting.partition("=")[0] for setting in options.get("env", ())]
-        slurm_checks.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
+        if not client.submits_to_slurm():
+            slurm_checks.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
     elif not may_read_variables(sources, folder):
         return {}
     here = {"submit_host": os.uname().nodename} if client.is_beside_server() else {}

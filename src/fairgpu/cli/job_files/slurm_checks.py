@@ -42,7 +42,7 @@ _DIVERTS = re.compile(r"(?m)\bexec +[1&]?>|(?:^|[; \t])(?:\}|done|fi) *(?:[1&]?>
 _DECLARES = ("", "export", "declare", "typeset", "local", "readonly")
 
 
-def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) -> None:
+def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None, on_slurm: bool = False) -> None:
     """Slurm runs a script on its first node only, and fairgpu on each, so refuse one that relies on Slurm's way.
 
     `size_line` is the directive that asked for several nodes, or None if fairgpu's --nodes did.
@@ -50,7 +50,12 @@ def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None) 
     is_joined = False
     for source, command in _commands(sources):
         text = "" if command.program in _ONLY_NAMES else " ".join(command.words)
-        if spreader := _SPREADS.search(text):
+        if (spreader := _SPREADS.search(text)) and on_slurm:
+            raise BadInput(
+                f"{source.place(command.line)}: with --nodes, each node would run {spreader[1]}. To run it once, put "
+                f"it in a script that has `#SBATCH --nodes={nodes}`"
+            )
+        if spreader:
             raise BadInput(
                 f"{source.place(command.line)}: the job has {nodes} nodes, and {spreader[1]} cannot reach from one to "
                 f"another here. {_WHAT_WORKS}"

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from fairgpu.core.eligibility import Array
+from fairgpu.core.eligibility import Array, judge
 from fairgpu.core.model import Dependency, Job, Need
 from fairgpu.errors import BadInput, NotFound
 from fairgpu.slurm import array_indices
 from fairgpu.state.jobs import JobsView, judge_dependencies
 
 MAX_IN_ALL = 50_000  # This limits a submission's tasks times its dependencies.
+_MOST_TASKS = 1000
 _AFTER = re.compile(r"(?:(any|failed|each):)?([0-9]{1,18}(?:_[0-9]{1,9})?)")
 
 
@@ -34,6 +35,26 @@ def attach(jobs: JobsView, batch: Sequence[Job], after: Sequence[str]) -> None:
     judge_dependencies(jobs, batch)
 
 
+def still_open(jobs: JobsView, after: Sequence[str]) -> tuple[str, ...]:
+    """Return the dependencies that are not met yet, for an engine, which forgets how its old jobs ended."""
+    left = []
+    for text in after:
+        form, id = _read(jobs, text)
+        if (target := jobs.targets({id}).get(id)) is None:
+            raise BadInput(f"--after {text}: there is no job {id}. `fairgpu queue` lists the jobs")
+        is_paired = form == "each" and target.ended is None
+        verdict = not is_paired and judge(Need(form) if form in ("any", "failed") else Need.OK, target)
+        if not isinstance(verdict, bool):
+            raise BadInput(f"--after {text} can no longer be met: job {verdict.origin} has ended ({verdict.state})")
+        # Slurm holds it against a whole array that a task exited at a preemption, even if the task then succeeds.
+        if not form and isinstance(target, Array) and len(target.tasks) <= _MOST_TASKS:
+            has_begun = target.ends.total() or any(job.attempts for job in target.tasks.values())
+            left += [job.label for job in target.tasks.values()] if has_begun else [target.label]
+        elif not verdict:
+            left.append(f"{form}:{target.label}" if form else target.label)
+    return tuple(left)
+
+
 def _read(jobs: JobsView, text: str) -> tuple[str | None, int]:
     if not (found := _AFTER.fullmatch(text.strip().lower())):
         raise BadInput(
@@ -54,4 +75,6 @@ def _partners(jobs: JobsView, id: int, batch: Sequence[Job]) -> list[int]:
     places = array_indices.places(array.indices)
     if alone := next((job for job in batch if job.index not in places), None):
         raise BadInput(f"--after each:{id}: array {id} has no task {alone.index}. Its tasks are {array.indices[:100]}")
+    if jobs.sample(array).job.reported:  # Such tasks' ids need not be in a row.
+        return jobs.resolve_all([f"{id}_{job.index}" for job in batch])
     return [id + places[job.index] for job in batch]

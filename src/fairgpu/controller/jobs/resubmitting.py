@@ -24,7 +24,7 @@ def find_ended(jobs: JobsView, caller: Caller, id: int) -> JobRecord | Array:
     whole, owner = target if isinstance(target, Array) else target.job, jobs.sample(target).job.request.user
     if owner != caller.name:
         raise Forbidden(f"job {whole.label} belongs to {owner}: only they may resubmit it")
-    if reference := jobs.sample(target).payload.reference:
+    if (reference := (payload := jobs.sample(target).payload).reference) and not payload.command:
         raise Conflict(f"job {whole.label} was not submitted to fairgpu: it is {reference}. Submit it again as before")
     if whole.ended is None:
         task = ", or name a task that has" if isinstance(target, Array) else ""
@@ -50,7 +50,13 @@ def successor(
     records = [record for record in tasks if record.job.state is not State.SUCCEEDED]
     found = origins(executor, records, now, retention)
     first, request = records[0], records[0].job.request
-    if (kept := store.past_payload(first)) is None:
+    kept, given = store.past_payload(first), frozenset[str]()
+    if executor.engine and (sent := executor.engine.recall(request.user, first.payload.reference or "0")):
+        # The engine has filled in its own defaults, which need not suit the new options.
+        asked = {name: getattr(sent.request, name) for name in ("pool", "nodes", "each", "timeout", "requeue")}
+        request = replace(request, pools=(), within=None, including=frozenset(), **asked)
+        kept, given = (replace(sent.payload, env={}), list(sent.payload.env)), sent.given
+    if kept is None:
         raise Conflict(f"job {first.job.label} ended under a release that did not keep its folder. {_FROM_SCRATCH}")
     payload, deleted = kept
     renewed = ["FAIRGPU_TOKEN"] if payload.terminal else []  # The server gives a workspace a new token by itself.
@@ -61,7 +67,7 @@ def successor(
             f"Give them again: {flags}"
         )
     request = replace(request, pool=",".join(request.pools or [request.pool]))
-    spec = JobSpec(request, payload, first.name, array=_array(store, records), origins=found)
+    spec = JobSpec(request, payload, first.name, array=_array(store, records), origins=found, given=given)
     return spec, len(found) == len(records)
 
 

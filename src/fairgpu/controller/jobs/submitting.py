@@ -13,7 +13,7 @@ from fairgpu.core.model import Job
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
-from fairgpu.executors.job_setup import exports_all
+from fairgpu.executors.job_setup import exports_all, has_directives
 from fairgpu.slurm import array_indices
 from fairgpu.spec import UNSET, JobSpec, Origin, Request
 from fairgpu.state.callers import Caller
@@ -162,3 +162,14 @@ def _name(command: tuple[str, ...]) -> str:
     if len(command) == 1:  # This may be a whole quoted command line, whose arguments must not become public.
         script = script.partition(" ")[0]
     return printable(PurePath(script).name[:64]) or "job"
+
+
+def for_engine(jobs: JobsView, caller: Caller, spec: JobSpec) -> JobSpec:
+    """Check a submission that an engine will take, and make the choices that it cannot. It reads a script itself."""
+    after = dependencies.still_open(jobs, spec.after)
+    if has_directives(spec.payload):
+        _grace(jobs.scheduler.policy, spec.request.grace)
+        return spec.updated(after=after)
+    record = draft(jobs, caller, spec)[1][0]
+    request = record.job.request
+    return spec.updated(after=after, name=record.name, min_runtime=request.min_runtime, grace=request.grace)

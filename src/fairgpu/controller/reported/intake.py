@@ -136,7 +136,10 @@ class Intake:
         if place.array:
             job.array = place.array.id
             self._limit(job, seen)
-        self._jobs.add(record := JobRecord(job, _name(seen), _payload(seen)))
+        record = JobRecord(job, _name(seen), _payload(seen), seen.spec.after)
+        if origin := seen.spec.origins.get(job.index):
+            record.first_job, record.earlier_attempts = origin
+        self._jobs.add(record)
         writes.reported.add(job.id)
         if seen.ended and seen.ended[1] > LONG_AGO:
             writes.past.add(job.id)

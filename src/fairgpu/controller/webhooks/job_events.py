@@ -11,7 +11,8 @@ from typing import NamedTuple
 from fairgpu.controller.jobs import reasons
 from fairgpu.core.eligibility import Array
 from fairgpu.core.explaining.reasons import held_for_overruns
-from fairgpu.core.model import Change, Event, Outcome, State
+from fairgpu.core.model import Change, Event, Job, Outcome, State
+from fairgpu.executors.base import Engine
 from fairgpu.state.jobs import HELD
 from fairgpu.store.payloads import payload_id
 from fairgpu.store.reading import Reader
@@ -33,17 +34,20 @@ class JobEvents:
         self._urls = store.webhooks()  # These are of the unfinished jobs that have one.
         self._told: defaultdict[int, set[str]] = defaultdict(set)  # Each array's webhook has heard of these events.
 
-    def messages(self, events: Iterable[Event], writes: Writes) -> Iterator[Message]:
+    def messages(self, events: Iterable[Event], writes: Writes, engine: Engine | None = None) -> Iterator[Message]:
         """Call this before the commit. The outbox gives each message its id."""
         payloads = {id: submission.payload for id, submission in writes.submissions_by_payload().items()}
         urls = self._urls
         for id, payload in (payloads | writes.revived).items():
             if payload.webhook:
                 urls[id] = payload.webhook
+        for id, record in writes.jobs.items() if engine else ():  # The engine keeps those of the jobs that it took.
+            if engine and record.payload.command and (reference := record.payload.reference) and id not in writes.past:
+                urls.update({_hook_id(record.job): url} if (url := engine.webhook(reference)) else {})
         if not urls:
             return
         for event in events:
-            if url := urls.get(payload_id(event.job)):
+            if url := urls.get(_hook_id(event.job)):
                 record = writes.jobs[event.job.id]
                 report = _report(event, record)
                 if report and event.job.array is not None:
@@ -54,7 +58,7 @@ class JobEvents:
             array = writes.arrays.get(record.job.array or 0)
             if (array or record.job).ended is None:
                 continue
-            url = urls.pop(payload_id(record.job), None)
+            url = urls.pop(_hook_id(record.job), None)
             if url and array:
                 yield self._message(url, record, _end_of(array))
                 self._told.pop(array.id, None)
@@ -75,6 +79,10 @@ class JobEvents:
         fields = {"job": id, "name": record.name, "user": user, "budget": job.request.budget, **report.fields}
         text = f"{kind} {id} ({record.name}) {report.text}."
         return Message(0, report.event, text, fields | {"mrkdwn": False}, url)
+
+
+def _hook_id(job: Job) -> int:
+    return (job.array or job.id) if job.reported else payload_id(job)
 
 
 def _ran_before(array: Array, writes: Writes) -> bool:

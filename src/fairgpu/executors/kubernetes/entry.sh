@@ -2,6 +2,7 @@
 # Arguments: wait for a release (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
 # Optional settings come in variables FAIRGPU_ENTRY_*, which the command does not see.
 # The kernel kills what is left when it exits. Comments and indentation are removed before it is sent.
+# The functions of signals.sh are put before it.
 #
 # The server gives instructions through annotations, which the kubelet keeps as files in /fairgpu/orders.
 # This script answers in the termination log, with one word a line for each event, in order, and perhaps a message.
@@ -32,41 +33,6 @@ wanted_gone() {
 
 has_exited() {
     [ -e /fairgpu/run/exited ]
-}
-
-# Sets `name` and `parent` for a live process.
-inspect() {
-    read -r stat <"/proc/$1/stat" || return
-    name=${stat#*(}
-    name=${name%)*}
-    set -- ${stat##*) }
-    parent=$2
-    [ "$1" != Z ] || [ "${18}" -gt 1 ]
-}
-
-# Signals each child of this script once, and whatever the shells among them run.
-# The children of any other program are left to it, since a trainer needs its data loaders in order to save.
-signal_job() {
-    parents=" 1 " found= before=
-    until [ "$before" = "$parents" ]; do
-        before=$parents
-        for pid in /proc/[0-9]*; do
-            pid=${pid#/proc/}
-            case " $told $found " in *" $pid "*) continue ;; esac
-            inspect "$pid" || continue
-            case $parents in *" $parent "*) ;; *) continue ;; esac
-            case $name in awk | cat | cut | gawk | grep | gzip | logger | mawk | sed | tee | tr | ts)
-                [ -p "/proc/$pid/fd/0" ] && continue ;;
-            esac
-            found="$found $pid"
-            case $name in bash | zsh | fish | ksh | mksh | csh | tcsh) parents="$parents$pid " ;; esac
-            for shell in /bin/sh /bin/bash /bin/dash /bin/zsh; do
-                [ "/proc/$pid/exe" -ef $shell ] && parents="$parents$pid "
-            done
-        done
-    done
-    told="$told $found"
-    [ -z "$found" ] || { kill -s "$signal" $found; kill -s CONT $found; }
 }
 
 # Hundredths of a second since boot.
@@ -109,7 +75,7 @@ supervise() {
             answer killed
             kill -9 -1
         else
-            signal_job
+            signal_job 1
         fi
         nap 0.1
     done

@@ -33,7 +33,7 @@ SCRIPT_MOUNT = "/fairgpu/script"
 WORK_MOUNT = "/fairgpu/work"
 
 # Every pod carries entry.sh, so its comments and indentation are stripped.
-_ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", files(__package__).joinpath("entry.sh").read_text())
+_ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", job_setup.SIGNALS + files(__package__).joinpath("entry.sh").read_text())
 _EVICTED = ": >/fairgpu/run/evicted"
 _TOLERATIONS = [
     {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},

@@ -27,5 +27,6 @@ Governing:
     stopping/          stops a run, and output/ reads what it printed
     comments.py        tells people why they wait, in the formats of annotations.py and the words of spelling.py
     control.py         passes on people's commands, with sbatch_options.py, and drains.py our drains
+    submitting/        sends the jobs of `fairgpu submit` to sbatch
     setup/             what an administrator does to Slurm itself
 """

@@ -1,26 +1,29 @@
 """The Slurm executor. It joins the watcher, which reads, to the governor, which acts."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from fairgpu.errors import BadInput, Unavailable
-from fairgpu.executors.base import AttemptId, Finished, Launch, LogChunk, Observation, Paused
+from fairgpu.errors import Unavailable
+from fairgpu.executors.base import AttemptId, Finished, JobSeen, Launch, LogChunk, Observation, Paused
 from fairgpu.executors.interactive import ExecRequest, Scrollback
 from fairgpu.executors.slurm import control
 from fairgpu.executors.slurm.commands import job_id
 from fairgpu.executors.slurm.governor import Governor
 from fairgpu.executors.slurm.idleness import Idleness, Verdict
 from fairgpu.executors.slurm.refusals import Refusals
+from fairgpu.executors.slurm.records import Cluster
 from fairgpu.executors.slurm.spelling import SLURM
 from fairgpu.executors.slurm.status import Status
+
+from fairgpu.executors.slurm.submitting import as_user
+from fairgpu.executors.slurm.submitting.submitter import Submitter
 from fairgpu.executors.slurm.watcher import Watcher
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.spec import JobSpec
-
-_USE_SBATCH = "this server follows Slurm: submit the job with sbatch, srun or salloc"
 
 
 class SlurmExecutor:
@@ -37,10 +40,11 @@ class SlurmExecutor:
         self._pausing = threading.Lock()
         self._pauses: dict[str, str | None] = {"watcher": None, "governor": None}  # Either half may pause the server.
         refusals = Refusals()
+        self._submitter = Submitter(home / "submissions")
         self._watcher = Watcher(
-            lambda seen: self._report(seen),
+            lambda seen: self._report(self._submitter.completed(seen) if isinstance(seen, JobSeen) else seen),
             lambda reason: self._pause("watcher", reason),
-            lambda cluster: self._governor.update(cluster),
+            self._on_reading,
             refusals,
         )
         self._governor = Governor(home, self._from_governor, self._watcher.refresh, refusals, self._watcher.now)
@@ -60,6 +64,9 @@ class SlurmExecutor:
     def find_idle(self, jobs: Mapping[str, bool]) -> dict[str, Verdict]:
         """Each job is given with whether it is running. This blocks."""
         return self.idleness.judge(cluster, jobs) if (cluster := self._watcher.cluster) else {}
+    def _on_reading(self, cluster: Cluster) -> None:
+        self._submitter.update(cluster)
+        self._governor.update(cluster)
 
     def _from_governor(self, seen: Observation) -> None:
         if isinstance(seen, Paused):
@@ -86,14 +93,14 @@ class SlurmExecutor:
         self._watcher.forget(attempt)
 
     def check(self, spec: JobSpec) -> None:
-        if not spec.payload.reference:
-            raise BadInput(_USE_SBATCH)
+        self._submitter.check(spec)
 
     async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        await asyncio.to_thread(as_user.account, spec.request.user)
         return spec
 
     def read_log(self, attempt: AttemptId, rank: int, offset: int, limit: int) -> LogChunk:
-        return LogChunk(b"", offset) if rank else self._governor.outputs.read_log(attempt, offset, limit)
+        return self._governor.outputs.read_log(attempt, offset, limit, rank)
 
     def work_folder(self, user: str, job: str) -> None:
         return None
@@ -111,6 +118,7 @@ class SlurmExecutor:
         self._watcher.expect(jobs, history_age)
 
     def govern(self, partitions: Collection[str]) -> None:
+        self._submitter.governed = frozenset(partitions)
         self._governor.govern(partitions)
         self._watcher.govern(partitions)
 
@@ -120,8 +128,18 @@ class SlurmExecutor:
     def set_drained(self, node: str, reason: str | None) -> None:
         self._watcher.set_drained(node, reason)
 
-    def submit(self, spec: JobSpec, key: str | None) -> NoReturn:
-        raise BadInput(_USE_SBATCH)
+    def submit(self, spec: JobSpec, key: str | None) -> int:
+        self._watcher.refresh(str(number := self._submitter.submit(spec, key)))
+        return number
+
+    def submitted(self, user: str, key: str) -> int | None:
+        return self._submitter.submitted(user, key)
+
+    def recall(self, user: str, reference: str) -> JobSpec | None:
+        return self._submitter.recall(user, reference)
+
+    def webhook(self, reference: str) -> str | None:
+        return self._submitter.webhook(reference)
 
     def cancel(self, references: Collection[str]) -> None:
         with self._changing(references):
@@ -147,7 +165,7 @@ class SlurmExecutor:
 
 class _NoTerminals:
     def terminal(self, attempt: AttemptId, user: str, offset: int) -> NoReturn:
-        raise Unavailable("Slurm runs this job, so fairgpu has no terminal for it: use `sattach`")
+        raise Unavailable("Slurm runs this job, so fairgpu has no terminal for it: use `srun --overlap --jobid=ID --pty bash`")
 
     def port(self, attempt: AttemptId, user: str, port: int) -> NoReturn:
         raise Unavailable("Slurm runs this job, so fairgpu cannot reach its ports: use `ssh -L` to its node")

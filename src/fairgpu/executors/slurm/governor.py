@@ -58,9 +58,10 @@ class Governor:
             worker.wake()
 
     def start(self, launch: Launch) -> None:
-        self._request(launch, None)
+        self._request(launch, self._stops.reason(launch.id))
 
     def stop(self, launch: Launch, reason: str) -> None:
+        self._stops.ask(launch.id, reason)
         self._request(launch, reason)
 
     def forget(self, attempt: AttemptId) -> None:
@@ -93,7 +94,7 @@ class Governor:
             shared.finish(attempt, attempt.end)
         elif attempt.stalled:
             shared.report(Stalled(attempt.id, attempt.stalled))
-        attempt.launch, attempt.stop_reason = launch, stop_reason
+        attempt.launch, attempt.stop_reason = launch, attempt.stop_reason if stop_reason is None else stop_reason
         attempt.announced, attempt.asked = launch.has_run, True
         (self._starting if attempt.stage is Stage.WAITING else self._following).wake()
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import FairgpuError
@@ -16,10 +17,12 @@ from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL, LIVE, Parts, SlurmJob, parts_of
 from fairgpu.executors.slurm.stopping.graces import Graces
 from fairgpu.executors.slurm.stopping.stops import Status, Stops
+from fairgpu.executors.slurm.stopping.submission import TOO_LATE
 from fairgpu.text import some
 
 log = logging.getLogger(__name__)
 
+_OF_THE_WRAPPER = (124, 126, 127)  # With these statuses, our wrapper may have said why it ended the job.
 SLOW_END = 2  # An end that takes more seconds than this is explained.
 STOP_POLL = 1  # A stop is looked at this often, which also resumes it if its process has died.
 RECORD_LAG = 4  # The database may need so many seconds to learn of a requeue.
@@ -159,6 +162,9 @@ class Runs:
         if ends:
             self._outputs.finish(*(attempt.id for attempt in ends))
         for attempt, end in ends.items():
+            if attempt.launch.payload.command and end.outcome is Outcome.FAILED and end.exit_code in _OF_THE_WRAPPER:
+                remark = self._outputs.last_remark(attempt.id)
+                end = replace(end, outcome=Outcome.TIMEOUT) if remark == TOO_LATE else replace(end, message=remark)
             self._shared.finish(attempt, end)
 
 

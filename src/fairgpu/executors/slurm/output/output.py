@@ -29,6 +29,8 @@ class Output:
     said: dict[str, str] = field(default_factory=dict)  # See supervision/saves.py. A save's stamp is Unix milliseconds.
     shared: bool = False  # Another job wrote to the same file meanwhile, so nobody knows whose a line is.
     ended: bool = False
+    by_rank: bool = False
+    done: dict[str, str] = field(default_factory=dict)  # A job with a log for each rank is done when each says so.
 
     @classmethod
     def load(cls, path: Path) -> "Output | None":
@@ -42,14 +44,14 @@ class Output:
         replace_file(path, json.dumps(vars(self)).encode())
 
     def locate(self, paths: Paths) -> None:
-        self.files = list(paths.files)
+        self.files, self.by_rank = list(paths.files), paths.by_rank
         if paths.fresh:
             self.searched = {file: [0, 0] for file in self.files} | self.searched
 
-    def question(self, file: str) -> tuple[str, Mapping[str, object]]:
+    def question(self, file: str, is_over: bool = False) -> tuple[str, Mapping[str, object]]:
         """A file that was never searched may hold older output, so its search begins at its end."""
         offset, checksum = self.searched.get(file, (None, 0))
-        return self.user, {"path": file, "offset": offset, "checksum": checksum}
+        return self.user, {"path": file, "offset": offset, "checksum": checksum, "is_over": is_over}
 
     def take(self, file: str, answer: Answer) -> None:
         if not answer:
@@ -63,4 +65,7 @@ class Output:
             # Unless it is the last line, a save is dated to the search before, so that no later work counts as safe.
             at = min(max(answer["saved_at"], self.searched_at), time.time())
             said["saved"] = str(max(int(at * 1000), int(self.said.get("saved", 0)) + 1))
+        if self.by_rank and "done" in said:
+            self.done[file] = said["done"]
+            said["done"] = "yes" if all(map(self.done.get, self.files or ())) else ""
         self.said = self.said | said

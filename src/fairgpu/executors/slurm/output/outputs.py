@@ -1,6 +1,7 @@
 """Follows the output of running attempts. All their files are searched together, in one short-lived process."""
 
 import logging
+import re
 import threading
 import time
 from collections import Counter
@@ -43,7 +44,9 @@ class Outputs:
                 if answer is not None:
                     output.take(file, answer)
                     output.starts[file] = answer.get("size", 0)
-            for attempt, output in outputs.items():
+            for (attempt, output), paths in zip(outputs.items(), found, strict=True):
+                if paths.by_rank:  # These do not depend on where the job runs.
+                    output.locate(paths)
                 output.store(record_path(self._folder, attempt))
 
     def follow(self, launch: Launch) -> None:
@@ -64,16 +67,22 @@ class Outputs:
             for attempt, output in outputs.items():
                 self._tell(attempt, output)
 
-    def read_log(self, attempt: AttemptId, offset: int, limit: int) -> LogChunk:
+    def read_log(self, attempt: AttemptId, offset: int, limit: int, rank: int = 0) -> LogChunk:
         output = self._live.get(attempt) or Output.load(record_path(self._folder, attempt))
-        if not output or not output.files:
+        if not output or not output.files or rank >= (len(output.files) if output.by_rank else 1):
             return LogChunk(b"", offset)
-        file = output.files[0]
+        file = output.files[rank]
         start = output.starts.get(file, 0)
         data, size = user_files.read(output.user, file, start + offset, limit)
         end = max((min(size, output.sizes.get(file, size)) if output.ended else size) - start, 0)
         data = data[: max(end - offset, 0)]
         return LogChunk(data, offset + len(data), end)
+
+    def last_remark(self, attempt: AttemptId) -> str | None:
+        """Return the sentence with which our wrapper ended the attempt's log, if it did."""
+        tail = self.read_log(attempt, max(self.read_log(attempt, 0, 0).end - 2000, 0), 2000).data
+        found = re.search(rb"(?m)^fairgpu: ([A-Z].*)\n(srun: .*\n)*\Z", tail)
+        return found[1].decode(errors="replace") if found else None
 
     def prune(self, attempts: Iterable[AttemptId]) -> None:
         """Delete our records. The files themselves are the user's."""
@@ -100,7 +109,7 @@ class Outputs:
         del writers["/dev/null"]
         before = {attempt: (output.said, output.shared) for attempt, output in outputs.items()}
         now = time.time()
-        files, answers = self._ask([(output, file) for output in outputs.values() for file in output.files or ()])
+        files, answers = self._ask([(output, file) for output in outputs.values() for file in output.files or ()], last)
         with self._lock:
             live = {attempt: output for attempt, output in outputs.items() if last or attempt in self._live}
             taken, unanswered = {id(output) for output in live.values()}, set()
@@ -121,13 +130,13 @@ class Outputs:
                 if changed and not last:
                     self._tell(attempt, output)
 
-    def _ask(self, files: list[tuple[Output, str]]) -> tuple[list[tuple[Output, str]], list[user_files.Answer | None]]:
+    def _ask(self, files: list[tuple[Output, str]], is_over: bool = False) -> tuple[list[tuple[Output, str]], list[user_files.Answer | None]]:
         """Return the files with their answers. A user's are read in order, so the first with none has hung."""
         now = time.monotonic()
         resting = {key: until for key, until in self._resting.copy().items() if until > now}
         asleep = [(output, file) for output, file in files if (output.user, file) in resting]
         awake = [(output, file) for output, file in files if (output.user, file) not in resting]
-        answers = user_files.ask([output.question(file) for output, file in awake])
+        answers = user_files.ask([output.question(file, is_over) for output, file in awake])
         hung: dict[str, str] = {}
         for (output, file), answer in zip(awake, answers, strict=True):
             if answer is None:

@@ -9,10 +9,13 @@ from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import PATIENCE, Refused, run
 from fairgpu.executors.slurm.queue import read_records
 
+FIRST_RANK = ".rank0"  # Our own wrapper writes one log for each node, and Slurm knows the first.
+
 
 class Paths(NamedTuple):
     files: tuple[str, ...] = ()  # Its output comes first, and then its errors if they go elsewhere.
     fresh: bool = False  # The files are named for the job, and this is its first run, so all in them is this run's.
+    by_rank: bool = False  # The files are the logs of its nodes instead.
 
 
 def read_paths(references: Sequence[str], patience: float = PATIENCE) -> list[Paths]:
@@ -27,7 +30,7 @@ def _paths(record: str) -> Paths:
         return Paths()
     head, _, rest = record.partition(" JobName=")
     said = fields.settings(head)
-    for key in ("UserId", "Restarts", "BatchHost"):
+    for key in ("UserId", "Restarts", "BatchHost", "NumNodes"):
         said[key] = value[1] if (value := re.search(rf"\s{key}=([^\s(]*)", rest)) else ""
     id, array = said["JobId"], said.get("ArrayJobId", said["JobId"])
     meanings = {"j": id, "J": id, "A": array, "a": said.get("ArrayTaskId", "4294967294"), "n": "0", "t": "0"}
@@ -35,8 +38,11 @@ def _paths(record: str) -> Paths:
     if "%N" in found[0]:
         meanings["N"] = _host_name(said["BatchHost"]).partition(".")[0]
     files = tuple(dict.fromkeys(expand(pattern, meanings) for pattern in (found[2], found[1]) if pattern))
+    if by_rank := len(files) == 1 and files[0].endswith(FIRST_RANK):
+        nodes = re.match("[0-9]{1,4}", said["NumNodes"])
+        files = tuple(f"{files[0][:-1]}{rank}" for rank in range(int(nodes[0]) if nodes else 1))
     named = all(re.search(rf"(?<![0-9])0*({id}|{array})(?![0-9])", file) for file in files)
-    return Paths(files, named and said["Restarts"] == "0")
+    return Paths(files, named and said["Restarts"] == "0", by_rank)
 
 
 def _host_name(node: str) -> str:

@@ -37,21 +37,21 @@ def _answer(question: dict[str, Any], owner: int | None) -> dict[str, Any]:
         if not stat.S_ISREG(found.st_mode) or owner not in (None, found.st_uid):
             raise PermissionError
         if "limit" not in question:
-            return _scan(file, found, question["offset"], question["checksum"])
+            return _scan(file, found, question["offset"], question["checksum"], question.get("is_over", False))
         data = os.pread(file, question["limit"], question["offset"])
         return {"size": found.st_size, "data": base64.b64encode(data).decode()}
     finally:
         os.close(file)
 
 
-def _scan(file: int, found: os.stat_result, offset: int | None, checksum: int) -> dict[str, Any]:
+def _scan(file: int, found: os.stat_result, offset: int | None, checksum: int, is_over: bool) -> dict[str, Any]:
     """Find the lines about saves from `offset` on. None means the file's end."""
     size = found.st_size
     emptied = offset is not None and (offset > size or _checksum(file, offset) != checksum)
     start = size if offset is None else max(0 if emptied else offset, size - MOST_SCANNED)
     data = os.pread(file, size - start, start)
     scanner = Scanner()
-    scanner.feed(data, "yes")
+    scanner.feed(data + b"\n" * is_over, "yes")  # The last line may lack its end.
     unfinished = len(data) - max(data.rfind(b"\n"), data.rfind(b"\r")) - 1
     end = start + len(data) - min(unfinished, MARGIN)
     answer = {"size": size, "offset": end, "checksum": _checksum(file, end), "emptied": emptied, "said": scanner.record}

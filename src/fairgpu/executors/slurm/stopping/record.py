@@ -29,6 +29,8 @@ class Progress:
     successor_after: float | None = None  # The script submits itself, and may do so at the notice, sent at this time.
     paused_for: str = ""  # The batch shell is paused until its "steps" or its "programs" have left.
     saves: bool = False  # The job is known to save at the notice.
+    wrapped: bool = False  # Our own wrapper runs the job, and takes the notice from here.
+    killed: bool = False
     ending: bool = False  # Slurm was asked to end the run.
     exit_code: int | None = None  # The run exited by itself after the notice.
     done: bool = False

@@ -18,6 +18,7 @@ from typing import Any
 
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.executors.slurm import updates
+from fairgpu.executors.slurm.annotations import with_reason
 from fairgpu.executors.slurm.commands import Refused
 from fairgpu.executors.slurm.output import user_files
 from fairgpu.executors.slurm.output.output import Output
@@ -34,6 +35,7 @@ POLL = 0.2
 PAUSE_WITHIN = 2  # A node that has not paused the shell after so many seconds is not waited for.
 RESTORE_TRIES = 20
 GUARD = "guard"
+TO_WRAPPER = "URG"
 _EXITED = ("COMPLETED", "FAILED", "OUT_OF_MEMORY")  # Any other end was a person's or Slurm's decision, and stands.
 
 
@@ -42,7 +44,7 @@ class Stop:
         self._folder, self._order, self._control = folder, order, Control(order.reference)
         self._progress = load(Progress, folder / PROGRESS) or Progress()
         self._output: Output | None = None
-        self._guard_again_at = 0.0
+        self._guard_again_at = self._remind_at = 0.0
         self._refusals = 0
 
     @cached_property
@@ -89,7 +91,15 @@ class Stop:
         elif progress.paused_for and self._programs_have_left(job):
             self._after_programs(job)
         else:
+            self._remind()
             self._keep_guarding()
+
+    def _remind(self) -> None:
+        """A wrapper that had only just begun ignored its signal."""
+        if self._progress.wrapped and (now := time.time()) >= self._remind_at:
+            self._remind_at = now + (now + self._order.grace - (self._progress.deadline or 0)) / 2
+            with suppress(Refused):
+                self._control.signal(TO_WRAPPER, EVERYTHING)
 
     def _give_notice(self, job: SlurmJob) -> None:
         submission, config = read_submission(job), self._config
@@ -105,6 +115,11 @@ class Stop:
             return
         if job.state in ("CONFIGURING", "SUSPENDED"):  # It can do nothing with a grace.
             self._end(job)
+            return
+        if submission.is_wrapper:  # It finds the reason in the comment.
+            self._note(wrapped=True)
+            updates.send([{"JobId": job.id, "Comment": with_reason(job.comment, self._order.reason)}])
+            self._send(job, [(TO_WRAPPER, EVERYTHING)], "")
             return
         said = self._said(job)
         saves = self._order.saves_at_notice or said.get("saves") == "notice"
@@ -199,6 +214,7 @@ class Stop:
         if kill and job.batch:
             self._pause()
             if self._look():
+                self._note(killed=True)
                 self._control.kill()
                 time.sleep(POLL)  # Signals reach the nodes a moment later.
         if not (now := self._look()):
@@ -215,7 +231,7 @@ class Stop:
             self._note(noticed=True)
         elif progress.noticed and job.state in _EXITED:
             succeeded = job.state == "COMPLETED"
-            if succeeded and self._said(job).get("done"):
+            if succeeded and self._said(job, is_over=True).get("done"):
                 self._note(done=True)
             elif job.batch and job.requeue and (progress.requeue or succeeded) and not self._has_successor(job):
                 self._note(exit_code=job.exit_code)
@@ -269,7 +285,7 @@ class Stop:
             guards = [load(dependants.Guard, path) for path in stops.glob(f"*/{GUARD}")]
             dependants.settle([guard for guard in guards if guard], tainted)
 
-    def _said(self, job: SlurmJob) -> dict[str, str]:
+    def _said(self, job: SlurmJob, is_over: bool = False) -> dict[str, str]:
         """Search on from where the server last got to, since it may be down."""
         stored = Output.load(Path(self._order.output))
         output = stored if stored and stored.files is not None else self._output or stored
@@ -277,7 +293,7 @@ class Stop:
         if output.files is None:
             output.locate(read_paths([job.reference])[0])
         files = output.files or []
-        for file, answer in zip(files, user_files.ask([output.question(file) for file in files]), strict=True):
+        for file, answer in zip(files, user_files.ask([output.question(file, is_over) for file in files]), strict=True):
             if answer is not None:
                 output.take(file, answer)
         return {} if output.shared else output.said

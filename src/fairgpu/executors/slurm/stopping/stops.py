@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from fairgpu.executors.slurm.output.output import record_path
 from fairgpu.executors.slurm.stopping.record import LOCK, LOG, ORDER, PROGRESS, Order, Progress, load, store
 from fairgpu.units import AT_NOTICE
 
+KILLED = 137
 RETRY_AFTER = 1  # A process that keeps dying is started at most once in so many seconds.
 
 
@@ -30,6 +32,17 @@ class Stops:
         self._folder = folder.absolute()
         self._unwritten: dict[AttemptId, Order] = {}
         self._started: dict[AttemptId, float] = {}
+
+    def ask(self, attempt: AttemptId, reason: str) -> None:
+        """Record at once that the attempt must end, so that no later server starts it or overlooks its stop."""
+        with suppress(OSError):  # The controller asks again.
+            self._asked(attempt).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._asked(attempt).write_text(reason)
+
+    def reason(self, attempt: AttemptId) -> str | None:
+        with suppress(OSError):
+            return self._asked(attempt).read_text()
+        return None
 
     def begin(self, launch: Launch, restarts: int, reason: str) -> None:
         """Stop the run that has this restart count. If that is repeated, the first call's grace counts."""
@@ -54,7 +67,7 @@ class Stops:
                 self._keep_going(attempt, path)
         except (OSError, subprocess.CalledProcessError) as error:
             return Status(problem=f"Its stop cannot go on: {error}.")
-        return Status(now.noticed, now.done, now.over, now.problem, now.exit_code)
+        return Status(now.noticed, now.done, now.over, now.problem, KILLED if now.killed and now.exit_code is None else now.exit_code)
 
     def forget(self, attempt: AttemptId) -> None:
         """A stop that is still at work keeps its record, since it may have things to undo."""
@@ -62,6 +75,8 @@ class Stops:
         if (status := self.status(attempt)) and status.over:
             shutil.rmtree(self._path(attempt), ignore_errors=True)
         self._started.pop(attempt, None)
+        with suppress(OSError):
+            self._asked(attempt).unlink()
 
     def _keep_going(self, attempt: AttemptId, path: Path) -> None:
         if time.monotonic() < self._started.get(attempt, -RETRY_AFTER) + RETRY_AFTER:
@@ -78,3 +93,6 @@ class Stops:
 
     def _path(self, attempt: AttemptId) -> Path:
         return self._folder / "stops" / f"{attempt.job}.{attempt.number}"
+
+    def _asked(self, attempt: AttemptId) -> Path:
+        return self._folder / "stops" / f"asked.{attempt.job}.{attempt.number}"

@@ -17,6 +17,8 @@ ACCOUNTING_LAG = 7  # A job's command line reaches the database within about so 
 _LONGEST_LINE = 4096  # Splitting a line takes time that grows with the square of its length.
 _TRAP = re.compile(r"""\btrap[ \t]+(?:'[^']+'|"[^"]+"|[\w./]\S*)((?:[ \t]+\w+)+)""")
 _ITSELF = r"\$\{?0\b|BASH_SOURCE"
+WRAPPER_BEGINS = "#!/bin/bash -p\n# fairgpu wrote this script to run a command."  # See submitting/wrapper.sh.
+TOO_LATE = "It was stopped at its time limit."  # The wrapper says this, since it stops the job before Slurm would.
 _WRAPPED = "# This script was created by sbatch --wrap.\n\n"
 
 
@@ -61,6 +63,10 @@ class Submission(NamedTuple):
         )
 
     @property
+    def is_wrapper(self) -> bool:
+        return self.script.startswith(WRAPPER_BEGINS)
+
+    @property
     def forbids_requeue(self) -> bool:
         return [word for word in self.options if word in ("--requeue", "--no-requeue")][-1:] == ["--no-requeue"]
 
@@ -85,6 +91,9 @@ class Submission(NamedTuple):
 def read_submission(job: SlurmJob) -> Submission:
     id = job_id(job.reference)
     script = _script_of(id) if job.batch else ""
+    script = run("scontrol", "write", "batch_script", id, "-") if job.batch else ""
+    if script.startswith(WRAPPER_BEGINS):  # We gave its options, and always say whether it may be requeued.
+        return Submission(script, () if job.requeue else ("--no-requeue",))
     try:
         line = run(
             "sacct", "--noheader", "--parsable2", "--allocations", f"--jobs={id}", "--format=SubmitLine", patience=3
@@ -122,9 +131,10 @@ def _script_of(id: str) -> str:
 def parse(script: str, command_line: str, program: str) -> Submission:
     options = *_in_script(script), *_on_command_line(command_line, script, program)
     return Submission(script, options, file_name=PurePath(program).name)
+    return Submission(script, (*directives(script), *_on_command_line(command_line, script, program)))
 
 
-def _in_script(script: str) -> Iterator[str]:
+def directives(script: str) -> Iterator[str]:
     for line in script.split("\n"):
         if line.startswith("#SBATCH"):
             with suppress(ValueError):
