@@ -219,7 +219,7 @@ class SlurmHarness(Harness):
 @pytest.fixture(scope="module")
 def governed():
     twin = "PartitionName=h100-fairgpu Nodes=node[1-2] State=INACTIVE Alternate=h100"
-    with closing(SlurmCluster(f"{twin}\nMinJobAge=300")) as cluster:
+    with closing(SlurmCluster(f"{twin}\nMinJobAge=300", database=False)) as cluster:
         cluster.out("root", "scontrol update PartitionName=h100 State=DOWN")
         yield cluster
 

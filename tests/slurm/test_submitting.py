@@ -118,7 +118,7 @@ def test_preempted_jobs_save_on_every_node_and_resume(slurm):
     slurm.out("ada", "cat >train.py", input=TRAIN)
     gang = slurm.out("ada", "fairgpu submit --spare --nodes 2 --gpus 2 python train.py")
     plain = slurm.sbatch("ada", "--gres=gpu:1 --comment='fairgpu: spare' -o plain.out", "python train.py")
-    eventually(lambda: slurm.run("ada", "cat plain.out .fairgpu-jobs/%s/*.rank?" % gang).stdout.count("training") == 3)
+    eventually(lambda: slurm.run("ada", f"cat plain.out .fairgpu-jobs/{gang}/*.rank?").stdout.count("training") == 3)
     ranks = "echo $NODE_RANK $PET_NNODES $PET_NPROC_PER_NODE $MASTER_ADDR"
     assert slurm.out("bo", f"fairgpu run --nodes 2 --gpus 4 sh -c '{ranks}'") == "0 2 4 head"
     slurm.out("ada", f"fairgpu wait {gang} {plain}")

@@ -49,7 +49,7 @@ add user cy account=vision,language defaultaccount=vision
 class SlurmCluster:
     """Skips the test without root or Slurm, except in CI, where that is a failure."""
 
-    def __init__(self, conf=""):
+    def __init__(self, conf="", database=HAS_DATABASE):
         if os.geteuid() or not shutil.which("slurmctld", path="/usr/sbin"):
             lacking("a real Slurm needs root, and `tests/support/local-slurm install`")
         self.folder = Path(tempfile.mkdtemp(prefix="fairgpu-slurm-"))  # Other accounts cannot reach pytest's folders.
@@ -60,9 +60,10 @@ class SlurmCluster:
         before = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items()) + ACCOUNTS
         try:
             env = os.environ | {"BEFORE_BOOT": before, "EXTRA_CONF": conf}
+            env["FAIRGPU_TEST_SLURMDBD"] = "yes" if database else "no"
             subprocess.run([LOCAL_SLURM, "up", self.conf.parent], env=env, check=True)
             self._pid = int((self.conf.parent / "init.pid").read_text())
-            if HAS_DATABASE:
+            if database:
                 self.out("root", "xargs -L1 sacctmgr -i", input=ASSOCIATIONS)
             eventually(lambda: self.run("cy", "sbatch --test-only --wrap true").returncode == 0)
         except BaseException:

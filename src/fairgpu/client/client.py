@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from fairgpu.client.address import Local, locate
 from fairgpu.client.arguments import as_seconds, as_segment, as_time, job_path
 from fairgpu.client.budgets import Budgets
-from fairgpu.client.submitting import absolute, batch_script, expects_slurm, job_body, local_file, own_environment, through_restart
+from fairgpu.client.submitting import (
+    absolute,
+    batch_script,
+    expects_slurm,
+    job_body,
+    local_file,
+    own_environment,
+    through_restart,
+)
 from fairgpu.client.transport import Transport
 from fairgpu.client.watch import get_job, get_tasks, only_data, read_output, until_ended
 from fairgpu.errors import BadInput

@@ -165,7 +165,7 @@ class SlurmExecutor:
 
 class _NoTerminals:
     def terminal(self, attempt: AttemptId, user: str, offset: int) -> NoReturn:
-        raise Unavailable("Slurm runs this job, so fairgpu has no terminal for it: use `srun --overlap --jobid=ID --pty bash`")
+        raise Unavailable("a job in Slurm has no terminal here: use `srun --overlap --jobid=ID --pty bash`")
 
     def port(self, attempt: AttemptId, user: str, port: int) -> NoReturn:
         raise Unavailable("Slurm runs this job, so fairgpu cannot reach its ports: use `ssh -L` to its node")

@@ -130,7 +130,9 @@ class Outputs:
                 if changed and not last:
                     self._tell(attempt, output)
 
-    def _ask(self, files: list[tuple[Output, str]], is_over: bool = False) -> tuple[list[tuple[Output, str]], list[user_files.Answer | None]]:
+    def _ask(
+        self, files: list[tuple[Output, str]], is_over: bool = False
+    ) -> tuple[list[tuple[Output, str]], list[user_files.Answer | None]]:
         """Return the files with their answers. A user's are read in order, so the first with none has hung."""
         now = time.monotonic()
         resting = {key: until for key, until in self._resting.copy().items() if until > now}

@@ -67,7 +67,13 @@ class Stops:
                 self._keep_going(attempt, path)
         except (OSError, subprocess.CalledProcessError) as error:
             return Status(problem=f"Its stop cannot go on: {error}.")
-        return Status(now.noticed, now.done, now.over, now.problem, KILLED if now.killed and now.exit_code is None else now.exit_code)
+        return Status(
+            now.noticed,
+            now.done,
+            now.over,
+            now.problem,
+            KILLED if now.killed and now.exit_code is None else now.exit_code,
+        )
 
     def forget(self, attempt: AttemptId) -> None:
         """A stop that is still at work keeps its record, since it may have things to undo."""

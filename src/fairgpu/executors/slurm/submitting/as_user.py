@@ -46,7 +46,7 @@ def write(user: pwd.struct_passwd, path: str, text: str) -> None:
     done = run(user, ["/bin/sh", "-c", _WRITE, "sh", path], {"PATH": _PATH}, 0o077, text)
     if done.status != 0:
         why = done.errors.rpartition(": ")[2] or "the file system does not answer"
-        raise BadInput(f"cannot write the job's script to {path}: {why}. The server and the nodes need your home folder")
+        raise BadInput(f"cannot write {path}: {why}. The server and the nodes must both have your home folder")
 
 
 def holds(user: pwd.struct_passwd, path: str, text: str) -> bool:

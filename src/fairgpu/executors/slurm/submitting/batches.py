@@ -44,7 +44,10 @@ def check(spec: JobSpec) -> None:
 
 def _refusals(spec: JobSpec) -> Iterator[tuple[object, str]]:
     request, payload = spec.request, spec.payload
-    yield payload.terminal, "Slurm gives the terminals here: use `salloc --gres=gpu:1`, or `srun --gres=gpu:1 --pty bash`"
+    yield (
+        payload.terminal,
+        "under Slurm, use `salloc --gres=gpu:1`, or `srun --gres=gpu:1 --pty bash`",
+    )
     yield payload.image or payload.secrets, "--image and --secret are for Kubernetes: under Slurm, leave them out"
     yield payload.snapshot, "--snapshot does not work under Slurm: submit from a copy, such as `git worktree add` makes"
     yield request.priority > HIGHEST_PRIORITY, f"under Slurm, --priority can be at most {HIGHEST_PRIORITY}"

@@ -1,8 +1,8 @@
 """What Slurm does not keep of a submission. Each receipt is a file, named for the user and the idempotency key.
 
-    sent/NAME    is written before sbatch runs, so a retry can tell that the job may exist
-    known/NAME   replaces it once the job has been seen, and known/NUMBER is a link to it
-    hooks/NUMBER holds the job's webhook, which is secret, until the job has left Slurm's queue
+sent/NAME    is written before sbatch runs, so a retry can tell that the job may exist
+known/NAME   replaces it once the job has been seen, and known/NUMBER is a link to it
+hooks/NUMBER holds the job's webhook, which is secret, until the job has left Slurm's queue
 """
 
 import hashlib
