@@ -257,7 +257,9 @@ async def _submitter(request: Request, bearer: Bearer) -> Caller:
     if session_of(request):  # A browser sends its cookie to every port of this host, and so to anyone's job.
         raise Forbidden("a browser's session may not submit jobs: use `fairgpu submit`, or a token")
     may_run_code(request, caller)
-    if request.app.state.multi_user:
+    # An administrator can make a token in any name, which must not let them run code as root.
+    is_vouched_for = bearer or getattr(request.state, "via_proxy", False)
+    if request.app.state.multi_user or (request.app.state.slurm and is_vouched_for):
         await run_in_threadpool(check_job_account, caller.name, "submit from your own account")
     return caller
 

@@ -33,8 +33,8 @@ async def show_info(request: Request, server: Server, caller: Who, bearer: Beare
         max_min_runtime=policy.max_min_runtime / SECOND,
         max_grace=policy.max_grace / SECOND,
     )
-    if (engine := server.controller.executor.engine) and server.controller.executor.inherits_env:
-        info["slurm"] = engine.spelling.name == "Slurm"
+    if request.app.state.slurm:
+        info["slurm"] = True
     return reply(info)
 
 

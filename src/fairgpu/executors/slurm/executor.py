@@ -18,7 +18,6 @@ from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.records import Cluster
 from fairgpu.executors.slurm.spelling import SLURM
 from fairgpu.executors.slurm.status import Status
-
 from fairgpu.executors.slurm.submitting import as_user
 from fairgpu.executors.slurm.submitting.submitter import Submitter
 from fairgpu.executors.slurm.watcher import Watcher
