@@ -142,6 +142,11 @@ def test_a_failed_rank_ends_its_job_with_its_own_status(slurm):
     assert done.returncode == 7, done.stdout + done.stderr
 
 
+def test_a_token_cannot_run_code_as_root(slurm):
+    done = slurm.run("root", "FAIRGPU_TOKEN=$(fairgpu token create) fairgpu submit true")
+    assert done.returncode == 1 and "system account" in done.stderr, done.stderr
+
+
 def test_the_python_client_submits_a_job_with_a_webhook(slurm):
     events = slurm.out("root", f"HOME=/home/root python - 2>/dev/null <<'END'\n{CLIENT}\nEND")
     assert json.loads(events) == ["job started", "job ended"]

@@ -8,6 +8,7 @@ from typing import Any
 
 from fairgpu.api import rate_limits
 from fairgpu.api.bridge import Bridge, as_is
+from fairgpu.budgets.following import path_in_accounts
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs.submitting import for_engine
 from fairgpu.controller.lab import Lab, LabView
@@ -44,9 +45,14 @@ async def known(server: Bridge, label: str) -> int:
 
 async def submit(server: Bridge, engine: Engine, caller: Caller, spec: JobSpec, key: str | None) -> int | None:
     """Return the new job's id once it shows here, or None if the engine leaves the job to the server."""
+
+    def prepare(lab: LabView) -> JobSpec:
+        account = spec.request.budget and path_in_accounts(lab.budgets, spec.request.budget)
+        return for_engine(lab.jobs, caller, spec).updated(budget=account)
+
     async with _RESUBMITTING if spec.origins else nullcontext():
         if not (number := key and await asyncio.to_thread(engine.submitted, caller.name, key)):
-            spec = await server.read(lambda lab: for_engine(lab.jobs, caller, spec))
+            spec = await server.read(prepare)
             if not (number := await asyncio.to_thread(engine.submit, spec, key)):
                 return None
         rate_limits.never_refuse()

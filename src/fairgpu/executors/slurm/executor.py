@@ -14,8 +14,8 @@ from fairgpu.executors.slurm import control
 from fairgpu.executors.slurm.commands import job_id
 from fairgpu.executors.slurm.governor import Governor
 from fairgpu.executors.slurm.idleness import Idleness, Verdict
-from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.records import Cluster
+from fairgpu.executors.slurm.refusals import Refusals
 from fairgpu.executors.slurm.spelling import SLURM
 from fairgpu.executors.slurm.status import Status
 from fairgpu.executors.slurm.submitting import as_user
@@ -63,6 +63,7 @@ class SlurmExecutor:
     def find_idle(self, jobs: Mapping[str, bool]) -> dict[str, Verdict]:
         """Each job is given with whether it is running. This blocks."""
         return self.idleness.judge(cluster, jobs) if (cluster := self._watcher.cluster) else {}
+
     def _on_reading(self, cluster: Cluster) -> None:
         self._submitter.update(cluster)
         self._governor.update(cluster)

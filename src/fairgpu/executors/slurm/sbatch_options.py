@@ -8,9 +8,9 @@ from fairgpu.executors.slurm import options
 from fairgpu.executors.slurm.fields import MEGABYTE
 from fairgpu.executors.slurm.nodes import SHARED, Pools
 from fairgpu.executors.slurm.records import home_of
+from fairgpu.slurm.accounts import account_of
 from fairgpu.slurm.notation import compress_hosts
 from fairgpu.spec import UNSET, JobSpec, Request
-from fairgpu.text import OWN_JOBS
 from fairgpu.units import HOUR, MINUTE, WHOLE, parse_saves
 
 
@@ -52,10 +52,6 @@ def for_update(comment: str, changes: Mapping[str, int | str | None]) -> dict[st
     if changes.keys() & {"saves", "min_runtime"}:
         fields["Comment"] = options.write(values, comment)
     return fields
-
-
-def account_of(budget: str) -> str:
-    return budget.removesuffix(f"/{OWN_JOBS}").rpartition("/")[2]
 
 
 def _own_options(spec: JobSpec) -> Iterator[tuple[str, int | None]]:

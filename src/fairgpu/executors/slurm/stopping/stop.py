@@ -35,7 +35,8 @@ POLL = 0.2
 PAUSE_WITHIN = 2  # A node that has not paused the shell after so many seconds is not waited for.
 RESTORE_TRIES = 20
 GUARD = "guard"
-TO_WRAPPER = "URG"
+# In Slurm 22.05 the first of these does not reach the steps.
+TO_WRAPPER: list[tuple[str, tuple[str, ...]]] = [("URG", EVERYTHING), ("URG", STEPS)]
 _EXITED = ("COMPLETED", "FAILED", "OUT_OF_MEMORY")  # Any other end was a person's or Slurm's decision, and stands.
 
 
@@ -99,7 +100,8 @@ class Stop:
         if self._progress.wrapped and (now := time.time()) >= self._remind_at:
             self._remind_at = now + (now + self._order.grace - (self._progress.deadline or 0)) / 2
             with suppress(Refused):
-                self._control.signal(TO_WRAPPER, EVERYTHING)
+                for name, to in TO_WRAPPER:
+                    self._control.signal(name, to)
 
     def _give_notice(self, job: SlurmJob) -> None:
         submission, config = read_submission(job), self._config
@@ -119,7 +121,7 @@ class Stop:
         if submission.is_wrapper:  # It finds the reason in the comment.
             self._note(wrapped=True)
             updates.send([{"JobId": job.id, "Comment": with_reason(job.comment, self._order.reason)}])
-            self._send(job, [(TO_WRAPPER, EVERYTHING)], "")
+            self._send(job, TO_WRAPPER, "")
             return
         said = self._said(job)
         saves = self._order.saves_at_notice or said.get("saves") == "notice"

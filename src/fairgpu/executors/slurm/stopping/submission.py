@@ -91,7 +91,6 @@ class Submission(NamedTuple):
 def read_submission(job: SlurmJob) -> Submission:
     id = job_id(job.reference)
     script = _script_of(id) if job.batch else ""
-    script = run("scontrol", "write", "batch_script", id, "-") if job.batch else ""
     if script.startswith(WRAPPER_BEGINS):  # We gave its options, and always say whether it may be requeued.
         return Submission(script, () if job.requeue else ("--no-requeue",))
     try:
@@ -129,9 +128,8 @@ def _script_of(id: str) -> str:
 
 
 def parse(script: str, command_line: str, program: str) -> Submission:
-    options = *_in_script(script), *_on_command_line(command_line, script, program)
+    options = *directives(script), *_on_command_line(command_line, script, program)
     return Submission(script, options, file_name=PurePath(program).name)
-    return Submission(script, (*directives(script), *_on_command_line(command_line, script, program)))
 
 
 def directives(script: str) -> Iterator[str]:

@@ -45,11 +45,14 @@ stop() {
     sleep 0.1
     signal=$_fairgpu_signal ours="$BASHPID $_fairgpu_copier" deadline=$((SECONDS + _fairgpu_grace + 1))
     told=$ours
-    # A signal would make srun kill its tasks, so Slurm passes it to them.
-    [[ -z $_fairgpu_keeps_variables || $_fairgpu_nodes != 1 ]] || slurm scancel --signal="$signal" "$_fairgpu_job"
     until [[ $told != "$ours" || -e $_fairgpu_run/exited ]]; do
         signal_job $$ srun
         told=${told%% }
+    done
+    # A signal would make srun kill its tasks, so Slurm passes it to them. It takes KILL to mean a cancellation.
+    for pid in ${told#"$ours"}; do
+        inspect "$pid" && [[ $name == srun && $signal != KILL ]] &&
+            slurm scancel --signal="$(kill -l "$signal")" "$_fairgpu_job" && break
     done
     while any_is_alive ${told#"$ours"}; do
         ((SECONDS < deadline)) || kill -KILL ${told#"$ours"}
