@@ -1,13 +1,15 @@
 """What it costs to follow and govern a real Slurm. benchmarks/README.md describes it.
 
-    .venv/bin/python -m benchmarks.governing [--pending 5000] [--seconds 60]
+    .venv/bin/python -m benchmarks.governing [--starts 40] [--pending 5000] [--seconds 60] [--default-delays]
 
 It needs root and Slurm's packages, as the tests in tests/slurm do.
 """
 
 import argparse
 import os
+import random
 import re
+import statistics
 import time
 from contextlib import closing
 
@@ -16,15 +18,52 @@ from tests.support.waiting import eventually
 
 WAITING_JOB = "sbatch --quiet --gres=gpu:1 --time=60 --output=/dev/null --wrap true"
 SUBMIT_EVERY = 2
+# Each prints the time just before its submission, and then the time of its job's first instruction.
+STARTS = {
+    "sbatch": "rm -f first; date +%s.%N; sbatch --quiet --gres=gpu:1 --time=60 --output=first --wrap 'date +%s.%N'; "
+    "until [ -s first ]; do sleep 0.05; done; cat first",
+    "srun": "date +%s.%N; srun --quiet --gres=gpu:1 --time=60 date +%s.%N",
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--pending", type=int, default=5000)
+    parser.add_argument("--starts", type=int, default=40, help="how many of each kind are timed, or 0 for none")
+    parser.add_argument("--default-delays", action="store_true", help="leave Slurm's SchedulerParameters unset")
+    parser.add_argument("--pending", type=int, default=5000, help="how many jobs wait, or 0 not to measure CPU time")
     parser.add_argument("--seconds", type=float, default=60, help="the length of each measurement")
     options = parser.parse_args()
-    with closing(SlurmCluster()) as slurm:
-        following(slurm, options.pending, options.seconds)
+    conf = "SchedulerParameters=bf_continue" if options.default_delays else ""  # It replaces the tests' own line.
+    if options.starts:
+        with closing(SlurmCluster(conf)) as slurm:
+            starting(slurm, options.starts)
+    if options.pending:
+        with closing(SlurmCluster(conf)) as slurm:
+            following(slurm, options.pending, options.seconds)
+
+
+def starting(slurm: SlurmCluster, count: int) -> None:
+    """Print the time from submission to a job's first instruction on idle GPUs, without fairgpu and then governed."""
+    plain = start_times(slurm, count)
+    slurm.serve()
+    slurm.out("root", "fairgpu slurm govern h100 --yes")
+    governed = start_times(slurm, count)
+    for command in STARTS:
+        before, after = (statistics.median(times[command]) for times in (plain, governed))
+        print(
+            f"{command}: a median start of {before:.2f} s plain and {after:.2f} s governed ({after - before:+.2f} s); "
+            f"the slowest of {count} took {max(plain[command]):.2f} s and {max(governed[command]):.2f} s"
+        )
+
+
+def start_times(slurm: SlurmCluster, count: int) -> dict[str, list[float]]:
+    dice, times = random.Random(0), {command: [] for command in STARTS}
+    for command in [*STARTS] * count:
+        eventually(lambda: not slurm.out("root", "squeue -h -a"))
+        time.sleep(dice.random())  # Slurm schedules on a beat of one second, which submissions must not keep time with.
+        submitted, started = map(float, slurm.out("ada", STARTS[command]).split())
+        times[command].append(started - submitted)
+    return times
 
 
 def following(slurm: SlurmCluster, pending: int, seconds: float) -> None:

@@ -181,6 +181,25 @@ def test_a_long_queue_is_read_in_part_for_a_new_job_or_an_end_and_whole_after_a_
     assert asked[4:] == [None]
 
 
+def test_a_short_queue_is_not_read_less_often_because_other_threads_were_busy(monkeypatch):
+    clock, costs = [0], [0.01, 0.4, 0.01, 0.4, 0.01]
+
+    def read(_, ids=None):
+        clock[0] += costs.pop(0)
+        return {}
+
+    monkeypatch.setattr(queue.Queue, "read", read)
+    monkeypatch.setattr(Hints, "read", lambda _: NOTHING)
+    monkeypatch.setattr(polling, "_cpu_time", lambda: clock[0])
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
+    monkeypatch.setattr(reading, "run", lambda *_: "")
+    poller = polling.Poller()
+    for _ in range(len(costs)):
+        poller.poll(polling.GOVERNING, (), ())
+        clock[0] += 1.5 * polling.GOVERNING.at_rest
+    assert not costs
+
+
 def test_what_slurm_hides_is_said(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     config = {"AccountingStorageType": "accounting_storage/slurmdbd", "PrivateData": "jobs,cloud"}

@@ -49,7 +49,7 @@ add user cy account=vision,language defaultaccount=vision
 class SlurmCluster:
     """Skips the test without root or Slurm, except in CI, where that is a failure."""
 
-    def __init__(self, conf="", database=HAS_DATABASE):
+    def __init__(self, conf="", database=HAS_DATABASE, more_nodes=""):
         if os.geteuid() or not shutil.which("slurmctld", path="/usr/sbin"):
             lacking("a real Slurm needs root, and `tests/support/local-slurm install`")
         self.folder = Path(tempfile.mkdtemp(prefix="fairgpu-slurm-"))  # Other accounts cannot reach pytest's folders.
@@ -59,7 +59,7 @@ class SlurmCluster:
         settings = accounts_env(self.folder / "scratch", FIRST_UID)
         before = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items()) + ACCOUNTS
         try:
-            env = os.environ | {"BEFORE_BOOT": before, "EXTRA_CONF": conf}
+            env = os.environ | {"BEFORE_BOOT": before, "EXTRA_CONF": conf, "MORE_NODES": more_nodes}
             env["FAIRGPU_TEST_SLURMDBD"] = "yes" if database else "no"
             subprocess.run([LOCAL_SLURM, "up", self.conf.parent], env=env, check=True)
             self._pid = int((self.conf.parent / "init.pid").read_text())
@@ -113,8 +113,8 @@ class SlurmCluster:
         self.run("root", "squeue -h -a -o %F | sort -u | xargs -r scancel")
         eventually(lambda: not self.out("root", "squeue -h -a"), timeout=90)
 
-    def serve(self, options="", user="root"):
-        script = f"echo pid=$$; exec fairgpu serve --slurm {options}"
+    def serve(self, options="", user="root", program="fairgpu"):
+        script = f"echo pid=$$; exec {program} serve --slurm {options}"
         with (self.folder / "server.log").open("w") as log:
             self.server = subprocess.Popen(self.command(user, script), stdout=log, stderr=log)
         eventually(lambda: "event=ready" in self.log or self.server.poll() is not None, timeout=60)

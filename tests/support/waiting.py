@@ -4,7 +4,7 @@ import inspect
 import time
 
 
-def eventually(check, timeout=30):
+def eventually(check, timeout=30, longest_pause=0.05):
     """Call `check` until it returns something truthy, and return that."""
     deadline = time.monotonic() + timeout
     pause = 0.002
@@ -12,7 +12,7 @@ def eventually(check, timeout=30):
         if time.monotonic() > deadline:
             raise AssertionError(f"Still {value!r} after {timeout} s: {_source(check)}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.05)
+        pause = min(pause * 1.5, longest_pause)
     return value
 
 

@@ -276,7 +276,10 @@ class Controller:
             self.step_metrics.committed(step.events, step.repairs)
             self.webhooks.committed(step.writes)
             for note in step.writes.notes:
-                log.info(note.kind, extra={"fields": {"job": note.job, **note.details}})
+                # People know a reported job by its engine's id, and have never seen a task's own.
+                record = step.writes.jobs.get(note.job or 0)
+                job = record.job.label if record and record.job.reported and record.job.array else note.job
+                log.info(note.kind, extra={"fields": {"job": job, **note.details}})
 
     def _reply(self, tasks: list[Task]) -> None:
         for task in tasks:

@@ -7,6 +7,7 @@ newest and the running jobs, and those that waited for a job that has just ended
 import re
 import resource
 import time
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -42,6 +43,7 @@ class _Allowance:
     def __init__(self) -> None:
         self.cost, self.done_at = 0.0, -inf
         self._left, self._counted_at = _BURST, time.monotonic()
+        self._recent: deque[float] = deque(maxlen=3)
 
     def allows(self, share: float, on_credit: bool = False) -> bool:
         now = time.monotonic()
@@ -53,7 +55,9 @@ class _Allowance:
         began, used = time.monotonic(), _cpu_time()
         yield
         self.done_at = time.monotonic()
-        self.cost = min(_cpu_time() - used, self.done_at - began)  # Other threads' commands are counted too.
+        # Other threads' commands are counted too, and must not make a short queue pass for a long one.
+        self._recent.append(min(_cpu_time() - used, self.done_at - began))
+        self.cost = min(self._recent)
         self._left = max(self._left - self.cost, -self.cost)
 
 

@@ -79,7 +79,11 @@ if __name__ == "__main__":
     sys.path.append(__file__.rsplit("/", 3)[0] + "/local")  # As a top-level package, it loads nothing else of fairgpu.
     from supervision.saves import Scanner  # type: ignore[import-not-found]
 
-    for user, questions in json.load(sys.stdin).items():
+    try:
+        by_user = json.load(sys.stdin)
+    except ValueError:  # The server died as it asked.
+        sys.exit()
+    for user, questions in by_user.items():
         if not os.fork():
             try:
                 _serve(user, questions)
