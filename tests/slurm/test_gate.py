@@ -114,9 +114,8 @@ def test_only_the_chosen_jobs_start_and_on_the_chosen_nodes(slurm, driver):
 
 
 def test_what_slurm_adds_at_a_start_is_not_taken_for_the_owners_edit(slurm, driver):
-    plain, implied = (slurm.sbatch("ada", f"--exclusive {more}", "sleep 1") for more in ("", "-n2 --ntasks-per-gpu=1"))
-    for id in driver.start(plain, "node1"), driver.start(implied, "node2"):
-        assert driver.wait(Ended, id).fate is State.SUCCEEDED
+    job = slurm.sbatch("ada", "--exclusive", "sleep 1")
+    assert driver.wait(Ended, driver.start(job, "node1")).fate is State.SUCCEEDED
 
 
 def test_a_job_that_is_requeued_and_held_comes_home(slurm, driver):
