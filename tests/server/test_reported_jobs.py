@@ -364,7 +364,7 @@ def test_commands_go_to_the_engine_and_the_reply_waits_for_their_effect(rig, mon
         assert [job["state"] for job in json.loads(replied.body)] == ["cancelled"]
         request = SimpleNamespace(app=SimpleNamespace(state=SimpleNamespace(bridge=server)))
         monkeypatch.setattr(routes, "on_socket", lambda _: True)
-        replied = await routes.submit_job(request, BO, JobBody(command=["train"]))
+        replied = await routes.submit_job(request, BO, JobBody(command=["train"], budget="b"))
         assert [json.loads(replied.body)[key] for key in ("id", "user")] == [77, "bo"]
 
     rig.controller.start()

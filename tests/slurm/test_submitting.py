@@ -1,6 +1,7 @@
 """`fairgpu submit` and its kin on a real Slurm, as ordinary users. The first test finds the cluster only watched."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-submitting")
 
+ADDRESS = "127.0.0.1:8700"
 SWEEP = """#!/bin/bash
 #SBATCH --nodes=2 --gres=gpu:1 --begin=now+1 --comment="my note"
 #SBATCH --output=sweep.out
@@ -59,7 +61,7 @@ print(Transport().call("POST", "/jobs", has="id", body=body, headers=key)["id"])
 @pytest.fixture(scope="module")
 def watched():
     with closing(SlurmCluster("MessageTimeout=3")) as cluster:
-        cluster.serve()
+        cluster.serve(f"--listen {ADDRESS}")
         yield cluster
 
 
@@ -129,9 +131,9 @@ def test_preempted_jobs_save_on_every_node_and_resume(slurm):
 def test_unsuccessful_tasks_are_resubmitted_with_their_checkpoints(slurm):
     slurm.out("ada", "cat >train.py", input=TRAIN)
     script = "[ $FAIRGPU_ARRAY_INDEX = 0 ] || { echo of $SLURM_ARRAY_TASK_COUNT; exec python train.py; }"
-    done = slurm.run("ada", f"fairgpu run --array 0-1 --timeout 3s --name tasks sh -c '{script}'")
+    done = slurm.run("ada", f"fairgpu run --array 0-1 --timeout 3s sh -c '{script}'")
     assert done.returncode and "fairgpu: saved" in done.stdout, done.stdout + done.stderr
-    [task] = [job for job in slurm.json("ada", "queue --all --name tasks") if job["array_index"] == 1]
+    task = slurm.json("ada", f"show {re.search('--- task (.*_1) ---', done.stderr)[1]}")
     assert task["attempts"][0]["outcome"] == "timeout"
     again = slurm.out("ada", f"fairgpu resubmit {task['array_id']} --timeout 1m")
     assert slurm.out("ada", f"fairgpu logs -f {again}") == "of 2\nresumed in attempt 2"
@@ -143,7 +145,7 @@ def test_a_failed_rank_ends_its_job_with_its_own_status(slurm):
 
 
 def test_a_token_cannot_run_code_as_root(slurm):
-    done = slurm.run("root", "FAIRGPU_TOKEN=$(fairgpu token create) fairgpu submit true")
+    done = slurm.run("root", f"FAIRGPU_TOKEN=$(fairgpu token create) FAIRGPU_URL=http://{ADDRESS} fairgpu submit true")
     assert done.returncode == 1 and "system account" in done.stderr, done.stderr
 
 

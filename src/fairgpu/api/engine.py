@@ -51,7 +51,8 @@ async def submit(server: Bridge, engine: Engine, caller: Caller, spec: JobSpec, 
         return for_engine(lab.jobs, caller, spec).updated(budget=account)
 
     async with _RESUBMITTING if spec.origins else nullcontext():
-        if not (number := key and await asyncio.to_thread(engine.submitted, caller.name, key)):
+        number = await asyncio.to_thread(engine.submitted, caller.name, key) if key else None
+        if not number:
             spec = await server.read(prepare)
             if not (number := await asyncio.to_thread(engine.submit, spec, key)):
                 return None

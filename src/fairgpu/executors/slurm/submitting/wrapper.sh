@@ -171,7 +171,7 @@ run_job() {
     else # A rank that has saved must not have Slurm kill the others.
         trap : TERM
         PATH=$_fairgpu_path "$(type -P srun)" --nodes=$_fairgpu_nodes --ntasks=$_fairgpu_nodes --kill-on-bad-exit=0 \
-            --wait=0 --cpu-bind=none --mpi=none --export=ALL /bin/bash -p "$_fairgpu_folder/job.sh" rank 2>&1
+            --quiet --wait=0 --cpu-bind=none --mpi=none --export=ALL /bin/bash -p "$_fairgpu_folder/job.sh" rank 2>&1
     fi
     _fairgpu_status=$?
     read -r _fairgpu_status <"$_fairgpu_failed.$_fairgpu_restarts" || return $_fairgpu_status
