@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-submitting")
 
-ADDRESS = "127.0.0.1:8700"
+URL = "http://127.0.0.1:8700"
 SWEEP = """#!/bin/bash
 #SBATCH --nodes=2 --gres=gpu:1 --begin=now+1 --comment="my note"
 #SBATCH --output=sweep.out
@@ -61,7 +61,7 @@ print(Transport().call("POST", "/jobs", has="id", body=body, headers=key)["id"])
 @pytest.fixture(scope="module")
 def watched():
     with closing(SlurmCluster("MessageTimeout=3")) as cluster:
-        cluster.serve(f"--listen {ADDRESS}")
+        cluster.serve("--port 8700")
         yield cluster
 
 
@@ -145,7 +145,7 @@ def test_a_failed_rank_ends_its_job_with_its_own_status(slurm):
 
 
 def test_a_token_cannot_run_code_as_root(slurm):
-    done = slurm.run("root", f"FAIRGPU_TOKEN=$(fairgpu token create) FAIRGPU_URL=http://{ADDRESS} fairgpu submit true")
+    done = slurm.run("root", f"FAIRGPU_TOKEN=$(fairgpu token create) FAIRGPU_URL={URL} fairgpu submit true")
     assert done.returncode == 1 and "system account" in done.stderr, done.stderr
 
 
