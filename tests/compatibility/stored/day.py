@@ -135,5 +135,9 @@ class Day:
     def let_all_end(self):
         for folder in self.server.home.glob("checkpoints/*"):
             (folder / "end").touch()
-        self.server.process.send_signal(signal.SIGUSR2)
-        eventually(lambda: not any(job["reference"] for job in self.admin.jobs(live=True)))
+        if self._engine_has_jobs():
+            self.server.process.send_signal(signal.SIGUSR2)
+            eventually(lambda: not self._engine_has_jobs())
+
+    def _engine_has_jobs(self):
+        return any(job["reference"] for job in self.admin.jobs(live=True))

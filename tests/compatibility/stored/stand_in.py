@@ -123,14 +123,15 @@ class Engine:
     def ignore(self, *_):
         pass
 
-    govern = explain = set_drained = submit = ignore
+    govern = explain = set_drained = ignore
 
 
 ENGINE = Engine()
 
 
 def start_controller(controller, start=Controller.start):
-    ENGINE.controller = controller
+    """The controller has the engine by now. The routes must not, since the day's other jobs are the server's own."""
+    ENGINE.controller, controller.executor.engine = controller, None
     start(controller)
 
 
