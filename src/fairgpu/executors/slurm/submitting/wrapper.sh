@@ -171,7 +171,8 @@ run_job() {
     else # A rank that has saved must not have Slurm kill the others.
         trap : TERM
         PATH=$_fairgpu_path "$(type -P srun)" --nodes=$_fairgpu_nodes --ntasks=$_fairgpu_nodes --kill-on-bad-exit=0 \
-            --quiet --wait=0 --cpu-bind=none --mpi=none --export=ALL /bin/bash -p "$_fairgpu_folder/job.sh" rank 2>&1
+            --quiet --wait=0 --mpi=none --export=ALL ${SLURM_CPUS_PER_TASK:+-c "$SLURM_CPUS_PER_TASK"} \
+            /bin/bash -p "$_fairgpu_folder/job.sh" rank 2>&1
     fi
     _fairgpu_status=$?
     read -r _fairgpu_status <"$_fairgpu_failed.$_fairgpu_restarts" || return $_fairgpu_status
