@@ -121,7 +121,7 @@ class Runs:
             else:
                 fate = State.QUEUED  # Whatever followed is reported with the job.
             if run and run.ended is not None:
-                self._end(attempt, run, fate)
+                self._end(attempt, _as_it_will_be(run, attempt, parts) if has_database(config) else run, fate)
                 continue
             attempt.sought_since = attempt.sought_since or now
             patience = LONGEST_OUTAGE if pasts is None and not parts else RECORD_LAG * has_database(config)
@@ -166,6 +166,13 @@ class Runs:
                 remark = self._outputs.last_remark(attempt.id)
                 end = replace(end, outcome=Outcome.TIMEOUT) if remark == TOO_LATE else replace(end, message=remark)
             self._shared.finish(attempt, end)
+
+
+def _as_it_will_be(run: PastRun, attempt: Attempt, parts: Parts) -> PastRun:
+    """When a job is requeued after its exit, the database soon moves the run's end to the moment of the requeue."""
+    is_requeued = bool(parts) and parts[0].restarts == (attempt.restarts or 0) + 1
+    is_stale = is_requeued and attempt.stop_reason is not None and run.outcome in (Outcome.COMPLETED, Outcome.FAILED)
+    return run._replace(ended=max(run.ended or 0, parts[0].submitted)) if is_stale else run
 
 
 def _is_current(attempt: Attempt, parts: Parts) -> bool:
