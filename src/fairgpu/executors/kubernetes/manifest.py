@@ -26,6 +26,8 @@ ABORTED = "fairgpu/aborted"  # The executor gave the notice, and not the control
 DEADLINE = "fairgpu/deadline"  # The notice was not obeyed, and the kubelet was told to kill the pod.
 REMINDER = "fairgpu/reminder"  # Any change makes the kubelet write the annotations' files again.
 SCRIPT = "fairgpu/script"  # This has the job's script, which the kubelet writes to a file.
+# Without these annotations, Karpenter and the cluster autoscaler evict a running pod to save a node.
+DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
 MASTER_PORT = 29500
 CHECKPOINT_MOUNT = "/fairgpu/checkpoints"
@@ -98,7 +100,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "metadata": {
             "name": pod_name(installation, launch.id, rank),
             "labels": (metadata.get("labels") or {}) | labels,
-            "annotations": (metadata.get("annotations") or {}) | script | {"fairgpu/user": launch.user},
+            "annotations": DO_NOT_EVICT | (metadata.get("annotations") or {}) | script | {"fairgpu/user": launch.user},
             "finalizers": [FINALIZER],
         },
         "spec": spec,
