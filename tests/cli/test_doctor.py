@@ -57,6 +57,18 @@ def test_a_sound_server_passes_and_a_missing_one_does_not(server, tmp_path):
     assert not (tmp_path / "none").exists()
 
 
+def test_a_check_before_the_first_start_does_not_miss_the_server(tmp_path, monkeypatch):
+    def status():
+        return [found.status for found in asking.reachable(Installation(False, None, None, slurm=True))]
+
+    monkeypatch.delenv("FAIRGPU_URL", raising=False)
+    monkeypatch.setenv("FAIRGPU_HOME", str(tmp_path / "home"))
+    assert status() == ["skipped"]
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home" / "fairgpu.db").touch()
+    assert status() == ["problem"]
+
+
 def test_a_user_elsewhere_hears_of_their_budget_and_not_of_this_machine(server, doctor, monkeypatch):
     monkeypatch.setenv("FAIRGPU_URL", server.url)
     monkeypatch.setenv("FAIRGPU_TOKEN", server.client().create_token(user="ada")["token"])

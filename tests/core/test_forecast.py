@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import NodeState, State
@@ -27,6 +29,17 @@ def test_a_reservation_is_a_promise_that_tightens_once_the_victims_are_known():
     c.scheduler.plan()
     assert c.scheduler.jobs[victim].state is State.STOPPING
     assert expected(c, job) == (4 * HOUR + 20 * SECOND, True)
+
+
+@pytest.mark.parametrize("timeout", [None, 5 * HOUR, 7 * DAY])
+def test_a_wait_for_unsaved_work_is_not_shown_as_days_if_a_timeout_ends_it_sooner(timeout):
+    c = Cluster()
+    c.submit("b", 8, 4 * HOUR, saves=None, timeout=timeout)
+    job = c.submit("a", 8, HOUR)
+    deadline = c.jobs[job].reservation.deadline
+    assert deadline > 2 * DAY
+    promise = deadline + c.scheduler.policy.max_grace, True
+    assert expected(c, job) == ((timeout, False) if timeout == 5 * HOUR else promise)
 
 
 def test_estimates_come_after_the_protection_and_grow_down_the_line():

@@ -132,7 +132,7 @@ def test_a_barred_job_that_could_never_run_breaks_nothing_and_starts_once_it_is_
     c.scheduler.set_budgets(tree({**HALVES, "c": 1}))
     c.wait(HOUR)
     assert reasons.waiting(c.scheduler, job) == "its account has no budget"
-    assert not list(obstacles.fair_share_facts(c.scheduler.pools["h100"], odd, c.now))
+    assert not list(obstacles.fair_share_facts(c.scheduler.pools["h100"], odd, c.now, "{} {}".format))
     c.scheduler.update(job, request("c", 2, HOUR, user="nobody"))
     c.scheduler.bar(job, None)
     c.settle()

@@ -311,6 +311,16 @@ def test_the_engine_hears_of_reasons_only_when_they_change_and_of_drains(rig):
     assert rig.slurm.drains == [("host", None), ("host", "a fan"), ("host", None)]
 
 
+def test_why_advises_the_options_of_the_engine(rig):
+    rig.slurm.sbatch("1", 4)
+    rig.wait(SECOND)
+    rig.slurm.sbatch("2", 4, options={"saves": None})
+    rig.wait(SECOND)
+    details = " ".join(explained(rig, "2")["details"])
+    assert "--nice" in details and '--comment="fairgpu: saves=notice"' in details
+    assert "--priority" not in details and "--saves" not in details
+
+
 def test_a_start_that_is_declined_again_and_again_is_noted_once_and_explained_without_a_countdown(rig, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(rig.slurm, "free", list)

@@ -69,6 +69,14 @@ def test_nothing_changes_unasked_or_where_other_jobs_would_suffer(slurm):
     assert "edits that Slurm has not read" in refused(slurm, GOVERN)
 
 
+def test_what_only_slurm_can_do_is_named(slurm):
+    assert "give 14 for all of it" in refused(slurm, "fairgpu why 14+1", 2)
+    slurm.out("root", "scontrol update NodeName=node2 State=DRAIN Reason=fan")
+    eventually(lambda: "NodeName=node2 State=RESUME" in slurm.out("root", "fairgpu node resume node2"))
+    slurm.out("root", "scontrol update NodeName=node2 State=RESUME")
+    eventually(lambda: slurm.out("root", "sinfo -h -n node2 -o %t") == "idle")
+
+
 def test_the_gate_survives_a_reconfigure_and_opens_with_the_server_down(slurm):
     earlier = slurm.sbatch("bo", "--gres=gpu:4 -w node1 -t 60")
     assert runs_in(slurm, earlier) == "h100"

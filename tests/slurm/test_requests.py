@@ -76,7 +76,7 @@ def submit(slurm, requests, user="bo"):
     return slurm.out(user, " && ".join(lines)).split()
 
 
-def translate(slurm, ids):
+def translate(slurm, ids, watched=False):
     # This process does not know the cluster's Unix accounts.
     users = dict(map(str.split, slurm.out("root", "squeue -h -a -t all -o '%i %u'").splitlines()))
     with slurm.entered():
@@ -84,7 +84,7 @@ def translate(slurm, ids):
         cluster = replace(cluster, jobs={id: replace(job, user=users[id]) for id, job in cluster.jobs.items()})
         limited = limits.read().reached(cluster)
     pools = Pools(cluster)
-    return [job_seen([cluster.jobs[id]], cluster, pools, time.time(), False, limited.get(id)) for id in ids]
+    return [job_seen([cluster.jobs[id]], cluster, pools, time.time(), watched, limited.get(id)) for id in ids]
 
 
 def test_slurm_starts_each_request_when_only_its_shape_is_free(slurm):
@@ -129,6 +129,8 @@ def test_what_a_down_partition_hides_still_bars_a_job(slurm):
     seen = translate(slurm, submit(slurm, (f"-p gated {options}" for options in expected)))
     for part, job in zip(expected.values(), seen, strict=True):
         assert part in job.barred if part else job.barred is None
+    watched = translate(slurm, submit(slurm, ["--hold", "--begin=now+100", f"-d afterok:{running}"]), watched=True)
+    assert all((job.spec.hold or job.barred) and job.reason is None for job in watched)  # Slurm's word would hide ours.
     slurm.out("root", f"scontrol requeue {running}")
     eventually(lambda: slurm.field(running, "State") == "PENDING")
     assert translate(slurm, [running])[0].barred is None

@@ -38,6 +38,9 @@ def _id(text: str) -> int:
 
 def _job(text: str) -> int | str:
     """Parse a job's id, or a task's in the form ARRAY_INDEX."""
+    whole, is_part, _ = text.partition("+")
+    if is_part and whole.isdecimal():
+        raise BadInput(f"{text[:40]!r} is a part of a heterogeneous job: give {whole[:40]} for all of it")
     array, _, index = text.partition("_")
     return text if array.isdecimal() and index.isdecimal() and len(text) < 19 and text.isascii() else _id(text)
 

@@ -116,7 +116,7 @@ class Local:
                 remedy = f"Start yours with `fairgpu serve`, or set FAIRGPU_HOME={SYSTEM_HOME} to use this machine's."
             else:
                 remedy = (
-                    "Start one with `fairgpu serve` (add `--fake-gpus 8` on a machine without GPUs),\n"
+                    "Start one with `fairgpu serve` (add `--slurm` for Slurm, or `--fake-gpus 8` to try it),\n"
                     "or point FAIRGPU_HOME or FAIRGPU_URL at one that is running."
                 )
             return Unreachable(f"no server is running in {self.home}.\n{remedy}")

@@ -115,7 +115,9 @@ def resume(name: str) -> None:
     Examples:
       fairgpu node resume h100-3
     """
-    _print_node(Client().resume(name))
+    _print_node(resumed := Client().resume(name))
+    if resumed["state"] == "cordoned":
+        say(f"Only its cluster can end that: `scontrol update NodeName={name} State=RESUME`, or `kubectl uncordon`.")
 
 
 @node.command()

@@ -19,11 +19,15 @@ from fairgpu.units import AT_NOTICE, format_duration
 SHOWN = 3
 
 
+def spelling_for(lab: LabView, job: Job) -> Spelling:
+    return lab.jobs.spelling if job.reported else Spelling()
+
+
 def advice(lab: LabView, job: Job) -> Iterator[str]:
     scheduler, asked = lab.scheduler, job.request
     pool, planner, tree = scheduler.pools[asked.pool], scheduler.planners[asked.pool], scheduler.tree
     line = pool.queue.line_of.get(job)
-    spelling = lab.jobs.spelling if job.reported else Spelling()
+    spelling = spelling_for(lab, job)
     if job.held_for_overruns:
         yield (
             f"If it can save and resume, `fairgpu update {job.label} --saves notice`, or a span such as 1h, says so. "

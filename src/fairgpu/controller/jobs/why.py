@@ -6,7 +6,7 @@ from typing import cast
 
 from fairgpu import wire
 from fairgpu.controller.jobs import reasons
-from fairgpu.controller.jobs.advice import advice
+from fairgpu.controller.jobs.advice import advice, spelling_for
 from fairgpu.controller.jobs.job_views import expected_start, view
 from fairgpu.controller.lab import LabView
 from fairgpu.core.eligibility import Array
@@ -52,7 +52,8 @@ def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
         pool = scheduler.pools[job.request.pool]
         place = pool.count_ahead(job, scheduler.now)
         ahead = list(islice(pool.queue_order(scheduler.now), min(place, SHOWN)))
-        details += [*obstacles.fair_share_facts(pool, job, scheduler.now), *obstacles.holders(pool, job, scheduler.now)]
+        details += obstacles.fair_share_facts(pool, job, scheduler.now, spelling_for(lab, job).option)
+        details += obstacles.holders(pool, job, scheduler.now)
         for other in scheduler.waiting.proxies.of(job):
             there = scheduler.pools[other.request.pool]
             wait = wait_sentence(there, other.request, there.queue.line_of[other].wait)

@@ -1,9 +1,10 @@
 """When queued jobs should start.
 
-A reservation gives a promise. Anything else is an estimate, since nobody knows how long jobs will run or what will be
-submitted. The estimate is the time until enough minimum runtimes end, plus the longer of two signs of the backlog. One
-is how long the first job in the same line has already waited. The other is how long the owner's part of the pool takes
-to give every job up to this one a quarter of its minimum runtime.
+A reservation gives a promise, which is shown unless timeouts should make room sooner. Anything else is an estimate,
+since nobody knows how long jobs will run or what will be submitted. The estimate is the time until enough minimum
+runtimes end, plus the longer of two signs of the backlog. One is how long the first job in the same line has already
+waited. The other is how long the owner's part of the pool takes to give every job up to this one a quarter of its
+minimum runtime.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Job, NodeState, Reservation
 from fairgpu.core.node import Node
-from fairgpu.core.planning.reservation_timing import clear_at, ready_at
+from fairgpu.core.planning.reservation_timing import clear_at, ready_at, timed_out_at
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request, Resources
 
@@ -35,7 +36,7 @@ class Forecast:
     def start(self, job: Job) -> Expected | None:
         """Returns None if the job holds GPUs already, or waits for something that has no known end."""
         if job.reservation:
-            return Expected(self._promise(job.reservation), firm=True)
+            return self._reserved_start(job.reservation)
         line = self._pool.queue.line_of.get(job)
         return None if line is None else self._estimate(job, line.wait, line.account, line)
 
@@ -52,6 +53,20 @@ class Forecast:
         gpu_time = (ahead + 1) * job.request.size * (job.min_runtime // 4 or self._pool.policy.preemption_margin)
         gpus = max(min(self._part(account) * self._pool.capacity.level, self._gpus_allowed(job.request)), 0.1)
         return Expected(room_at + max(self._now - first.queued_at, round(gpu_time / gpus)), firm=False)
+
+    def _reserved_start(self, reservation: Reservation) -> Expected:
+        """The promise may allow days for unsaved work, which would mislead if timeouts make room long before."""
+        request, promise = reservation.job.request, Expected(self._promise(reservation), firm=True)
+        if reservation.cleared or not reservation.waits_for_saves:
+            return promise
+        times = {
+            node: at
+            for node in allowed_among(request, list(self._pool.nodes.values()))
+            if node.state is NodeState.READY and node.reservation in (None, reservation) and not node.cleared_for
+            if (at := timed_out_at(node, request.each, self._now)) is not None and at < reservation.deadline
+        }
+        chosen = sorted(times, key=lambda node: (node.name not in request.including, times[node]))[: request.nodes]
+        return Expected(max(times[node] for node in chosen), firm=False) if are_enough(request, chosen) else promise
 
     def _promise(self, reservation: Reservation) -> int:
         """Until the nodes are cleared, a job with the longest grace may still start there, so allow for that grace."""

@@ -1,6 +1,6 @@
 """What stands between a queued job and its GPUs, in sentences for `fairgpu why`."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from fairgpu.core import unsaved
 from fairgpu.core.admission import describe
@@ -17,11 +17,14 @@ from fairgpu.units import HOUR, WHOLE, amount, count, format_duration, from_cent
 SHOWN = 3
 
 
-def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
-    """What decides the job's place in the fair-share order."""
+def fair_share_facts(pool: Pool, job: Job, now: int, spell: Callable[[str, str], str]) -> Iterator[str]:
+    """What decides the job's place in the fair-share order. `spell` writes an option as the job's owner would."""
     reserved = job.request.size if job.reservation else 0
     if job.funded and job.request.centigpus and (own := pool.ledger.payer(job.request, True).gpus - reserved):
-        yield f"Its owner holds {count(own, 'GPU')} in this budget. Only a higher --priority displaces one's own jobs."
+        yield (
+            f"Its owner holds or has reserved {count(own, 'GPU')} in this budget. "
+            f"To displace them it would need {spell('--priority', 'set higher')}."
+        )
     if not job.funded and job.request.min_runtime:
         spent = any(account.spent for account in pool.ledger.budget(job.request.budget).lineage)
         yield f"It is spare work because {job.request.budget} has {'spent its max_gpu_hours' if spent else 'no share'}."
@@ -47,7 +50,10 @@ def fair_share_facts(pool: Pool, job: Job, now: int) -> Iterator[str]:
         )
     if unsaved.save_delay(job, pool.policy) > pool.policy.max_min_runtime:
         habit = "is not known to save" if job.saves is None else f"saves only every {format_duration(job.saves)}"
-        yield f"It {habit}, so fewer gaps suit it, and its budget ranks lower while it runs. See --saves."
+        yield (
+            f"It {habit}, so fewer gaps suit it, and its budget ranks lower while it runs. "
+            f"If it saves when told to stop, say {spell('--saves', 'notice')}."
+        )
 
 
 def holders(pool: Pool, job: Job, now: int) -> Iterator[str]:

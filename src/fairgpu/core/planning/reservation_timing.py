@@ -76,6 +76,17 @@ def ready_at(node: Node, each: Resources, policy: Policy, now: int) -> int | Non
     return None if leaving is None else leaving.gone_at
 
 
+def timed_out_at(node: Node, each: Resources, now: int) -> int | None:
+    """When timeouts alone will have made room on the node, or None if they never will."""
+
+    def end(attempt: Attempt) -> int:
+        began = now if attempt.running_since is None else attempt.running_since
+        return began + (attempt.job.request.timeout or 0)
+
+    leaving = _leaving(node, each, now, end, may_clear=lambda attempt: attempt.job.request.timeout is not None)
+    return None if leaving is None else leaving.gone_at
+
+
 def clear_at(reservation: Reservation, now: int) -> int:
     """When the nodes will be cleared. A slow start by an attempt, or lost room, can put this past the deadline."""
     times = (

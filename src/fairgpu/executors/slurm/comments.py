@@ -110,7 +110,7 @@ class Comments:
         """Slurm says only that the partition is down, which sounds like a fault."""
         self._told.add(job.reference)
         with suppress(commands.Refused):
-            text = f"fairgpu schedules this partition, which is why Slurm calls it down. {printable(reason)}"
+            text = f"fairgpu schedules this partition, which is why Slurm calls it down. Waiting: {printable(reason)}"
             commands.run("scontrol", "notify", job.reference, text)
 
 

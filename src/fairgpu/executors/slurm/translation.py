@@ -69,7 +69,7 @@ def job_seen(
         watched=watched,
         barred=barred,
         at_once=job.at_once,
-        reason=reasons.in_words(job) if watched and is_waiting else None,
+        reason=reasons.in_words(job) if watched and is_waiting and not (hold or barred) else None,
         account_checked=bool(_CHECKS.search(cluster.config.get("AccountingStorageEnforce", ""))),
     )
 

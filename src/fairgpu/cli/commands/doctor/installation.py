@@ -34,6 +34,8 @@ class Installation:
             self._ask(Local(SYSTEM_HOME) if multi_user and not os.environ.get("FAIRGPU_HOME") else None)
         except FairgpuError as error:
             self.error = error
+        # The flags ask for a check before the first start, so that a missing server is then no fault.
+        self.is_unstarted = bool((slurm or multi_user) and self.error and self.home and _is_unused(self.home))
         self.arguments = command_line(self.pid)
         self.config = config or self._file_option("--config")
         # A kubeconfig can name a program to run, so another account's choice is not taken over.
@@ -78,6 +80,13 @@ class Installation:
         with suppress(OSError):
             folder = folder.readlink()
         return folder / value
+
+
+def _is_unused(home: Path) -> bool:
+    try:
+        return not any(home.iterdir())
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
 
 
 def _has_slurm() -> bool:

@@ -16,7 +16,9 @@ MAX_SKEW = 5.0
 
 
 def reachable(setup: Installation) -> Verdicts:
-    if setup.error:
+    if setup.is_unstarted:
+        yield skipped(f"None has been started in {setup.home} yet.")
+    elif setup.error:
         yield from_error(setup.error, "Check FAIRGPU_HOME, or FAIRGPU_URL and FAIRGPU_TOKEN, and the server's log.")
     elif setup.info:
         role = "an administrator" if setup.info["admin"] else "a user"

@@ -93,7 +93,7 @@ def gates(setup: Installation, cluster: Cluster) -> Verdicts:
                 f"Start `fairgpu serve --slurm`, or check FAIRGPU_HOME. Or else {way_back}.",
             )
         elif name not in told:
-            message = f"NO JOB CAN START in {name}: its gate is closed, but this server was not told to govern it."
+            message = f"NO JOB CAN START in {name}: it is left to fairgpu, but this server was not told to govern it."
             yield problem(message, f"Run `fairgpu slurm govern {name}`. Or else {way_back}.")
         for command in associations.to_add(cluster.config, name):
             message = f"An association is tied to {name}, so its jobs cannot move to {twin_of(name)}."
@@ -101,7 +101,7 @@ def gates(setup: Installation, cluster: Cluster) -> Verdicts:
     for name in cluster.partitions:
         if name not in gated and (name in told or twin_of(name) in cluster.partitions):
             yield warning(
-                f"{name} was governed, but is now {cluster.partitions[name].state} with no gate, and only watched.",
+                f"{name} was governed, but is now {cluster.partitions[name].state}, and only watched.",
                 f"Run `fairgpu slurm govern {name}` to govern it again, or `fairgpu slurm release {name}` to tidy up.",
             )
     watched = [name for name in cluster.partitions if name not in gated and not name.endswith(TWIN_SUFFIX)]
@@ -125,12 +125,12 @@ def conf(setup: Installation, cluster: Cluster) -> Verdicts:
                 else "is lost and its jobs are killed"
             )
             yield problem(
-                f"{found.main} lacks the right lines for {name}. When Slurm next reads it, the gate may open, "
+                f"{found.main} lacks the right lines for {name}. When Slurm next reads it, governing may end, "
                 f"or {twin_of(name)} {harm}.",
                 f"Run `fairgpu slurm govern {name}`. Or put `State=DOWN` on the line of {name}, and follow it with "
                 f"`{conf_edits.twin_line(found, name)}`.",
             )
-    yield ok(f"{found.main} has each gate, so they survive a reconfigure or a restart.")
+    yield ok(f"{found.main} has the right lines, so governing survives a reconfigure or a restart.")
 
 
 @_of_cluster

@@ -28,10 +28,10 @@ def unit(setup: Installation) -> Verdicts:
         return
     if not (settings := _find(setup)):
         if setup.multi_user or (setup.governing and setup.governing["governed"]):
-            file = "fairgpu-slurm.service" if setup.on_slurm else UNIT
+            file, page = ("fairgpu-slurm.service", "governing") if setup.on_slurm else (UNIT, "operating")
             yield warning(
                 "The server is not a systemd service, so nothing will start it after a crash or a reboot.",
-                f"Install deploy/systemd/{file}, as docs/operating.md describes.",
+                f"Install deploy/systemd/{file}, as docs/{page}.md describes.",
             )
         return
     name = settings["Id"]

@@ -39,7 +39,7 @@ def release(cluster: Cluster, name: str) -> Release:
         result.done.append(f"{name} is UP, and Slurm starts its jobs again.")
     elif (state := cluster.partitions[name].state) != "UP":
         result.notes.append(
-            f"{name} is {state}, but has no gate. `scontrol update PartitionName={name} State=UP` opens it."
+            f"{name} is {state}, but not governed. `scontrol update PartitionName={name} State=UP` opens it."
         )
     for step in (_restore_jobs, _restore_dependants, _remove_twin, _restore_file):
         try:
