@@ -20,7 +20,7 @@ MEGABYTE = 1 << 20
 CONF = """
 Licenses=matlab:1
 PartitionName=gated Nodes=node[1-2] MaxTime=1-0 State=DOWN
-PartitionName=gated-fairgpu Nodes=node[1-2] State=INACTIVE
+PartitionName=gated-fairgpu Nodes=node[1-2] State=INACTIVE Alternate=gated
 PartitionName=defaults Nodes=node[1-2] DefCpuPerGPU=3 DefMemPerGPU=5000
 """
 # Each request has its nodes, and the GPUs, CPUs and megabytes on each. A node has 4, 16 and 64,000.
