@@ -32,6 +32,17 @@ def _selector(value: Value) -> dict[str, str]:
     }
 
 
+def _govern(value: Value) -> dict[str, tuple[str, ...]]:
+    govern = {}
+    for name, entry in value.entries().items():
+        Value(name, entry.filename, entry.line, value.key).matching(_NAMESPACE, "the name of a namespace")
+        if entry.empty or not entry.items():
+            raise entry.expected("a list of the budgets that this namespace may charge, such as [vision]")
+        paths = (item.matching(r"\w[\w.-]*(/\w[\w.-]*)*", "a budget's path") for item in entry.items())
+        govern[name] = tuple(dict.fromkeys(paths))
+    return govern
+
+
 def _path(value: Value) -> Path:
     return (Path(value.filename).parent / value.matching(r"[^~].*", "a path without ~")).absolute()
 
@@ -52,6 +63,7 @@ _KEYS: dict[str, Reader] = {
     "pool_label": _label,
     "topology_label": _label,
     "secrets": lambda value: tuple(item.matching(_OBJECT, "a list of names of secrets") for item in value.items()),
+    "govern": _govern,
     "pod_template": _template,
     "log_dir": _path,
     "start_timeout": lambda value: value.positive_duration() / 1000,

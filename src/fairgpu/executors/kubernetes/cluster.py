@@ -17,6 +17,7 @@ from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.pruning import remove_folders
 from fairgpu.executors.kubernetes.settings import Json, Settings
 from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
+from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.snapshots.store import SnapshotStore
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class Cluster:
             lambda: self._paused is not None,
             SnapshotSender(api, snapshots),
         )
+        self.workloads = Workloads(settings)
         self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._of_attempt: defaultdict[AttemptId, dict[str, Pod]] = defaultdict(dict)
@@ -128,6 +130,9 @@ class Cluster:
     def _apply(self, kind: str, subject: Json, deleted: bool) -> None:
         if kind == "pods":
             pod = self._context.read(subject)
+            self.workloads.see(pod, subject)
+            if deleted:
+                self.workloads.drop(pod.uid)
             self._see_pod(pod, deleted)
             if pod.node:
                 self._review_node(pod.node)
@@ -145,11 +150,13 @@ class Cluster:
         async for subjects, version in self._api.pages(kind):  # noqa: B007
             for subject in subjects:
                 if kind == "pods":
-                    self._see_pod(self._context.read(subject), False)
+                    self.workloads.see(pod := self._context.read(subject), subject)
+                    self._see_pod(pod, False)
                 else:
                     self._nodes.update(subject)
                 present.add(subject["metadata"]["uid" if kind == "pods" else "name"])
         if kind == "pods":
+            self.workloads.keep_only(present)
             for uid in self._pods.keys() - present:
                 self._see_pod(self._pods[uid], True)
         for name in self._nodes.names():

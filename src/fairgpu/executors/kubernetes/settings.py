@@ -21,6 +21,7 @@ class Settings:
     pool_label: str = "nvidia.com/gpu.product"
     topology_label: str = "topology.kubernetes.io/zone"
     secrets: tuple[str, ...] = ()  # Jobs may ask only for these.
+    govern: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Each namespace may charge these budgets.
     pod_template: Json = field(default_factory=dict)  # It has a pod's `metadata` and `spec`.
     log_dir: Path | None = None  # None puts the logs in the state folder.
     start_timeout: float = 900  # Every rank must run within this many seconds.
