@@ -345,13 +345,13 @@ def test_an_outage_and_a_restart_lose_no_status_and_no_line(make_pods, kubernete
 def test_a_watch_that_expired_lists_again_without_a_pause(make_pods, kubernetes, monkeypatch):
     watch, watched = Api.watch, []
 
-    def watch_from_long_ago(api, resource, version):
+    def watch_from_long_ago(api, resource, version, seconds):
         watched.append(resource)
-        return watch(api, resource, "1" if watched.count(resource) == 1 else version)
+        return watch(api, resource, "1" if watched.count(resource) == 1 else version, seconds)
 
     monkeypatch.setattr(Api, "watch", watch_from_long_ago)
     pods = make_pods()
-    eventually(lambda: watched.count("nodes") == 2)
+    eventually(lambda: watched.count("nodes") >= 2)
     kubernetes.add_node("new")
     eventually(lambda: any(seen.name == "new" for seen in pods.seen))
     assert not any(isinstance(seen, Paused) for seen in pods.seen)

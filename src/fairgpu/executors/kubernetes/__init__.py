@@ -9,7 +9,9 @@ Read these first:
 The cluster:
     settings.py         what an administrator chooses, and where logs are kept
     access.py           finds the cluster, and checks fairgpu's permissions at the start
+    credential_plugin.py  runs the program that a kubeconfig names for its credentials
     api.py              the calls to the API server
+    watch.py            follows one kind of object, through errors and overload
     websocket.py        the protocol of `attach`, `exec` and `portforward`
     nodes.py            what each node has free, and when it is lost
     pods.py             what is kept of each pod

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 from pathlib import Path
 
 import httpx2 as httpx
@@ -13,6 +14,7 @@ from ruamel.yaml.error import YAMLError
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
+from fairgpu.executors.kubernetes.credential_plugin import Plugin
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.files import read_text
@@ -28,14 +30,21 @@ _IN_THE_NAMESPACE += [("create", "pods/binding"), ("get", "pods/log")]
 
 def find_cluster(kubeconfig: Path | None) -> Endpoint:
     try:
-        chosen = _load(kubeconfig).get()
+        document = YAML(typ="safe", pure=True).load(read_text(kubeconfig, MAX_KUBECONFIG)) if kubeconfig else None
+        chosen = (KubeConfig.from_dict(document, kubeconfig) if kubeconfig else KubeConfig.from_service_account()).get()
         if not chosen or not chosen.user:
             raise ConfigError("its context names no user")
         url = chosen.cluster.server
         if httpx.URL(url).scheme not in ("http", "https"):
             raise ConfigError(f"its server {url!r} does not start with https://")
-        tls = verify_cluster(chosen.cluster, chosen.user, chosen.abs_file, trust_env=False)
-        return Endpoint(url.rstrip("/"), {"verify": tls, "auth": user_auth(chosen.user), "trust_env": False})
+        make_tls = partial(verify_cluster, chosen.cluster, chosen.user, chosen.abs_file, trust_env=False)
+        options = {"verify": make_tls(), "trust_env": False}
+        if not (document and kubeconfig and chosen.user.exec) or chosen.user.token or chosen.user.token_file:
+            return Endpoint(url.rstrip("/"), options | {"auth": user_auth(chosen.user)})
+        # lightkube runs only old plugins that print a token, and drops the keys that newer ones need.
+        users, clusters = ({each["name"]: each[part] for each in document[f"{part}s"]} for part in ("user", "cluster"))
+        section, cluster = users[chosen.context.user]["exec"], clusters[chosen.context.cluster]
+        return Endpoint(url.rstrip("/"), options, Plugin(section, cluster, kubeconfig.absolute().parent, make_tls))
     except FileNotFoundError:  # The ssl module does not say which file.
         problem = "a certificate or key file that it names is missing"
     except (ConfigError, OSError, ValueError, httpx.InvalidURL) as error:
@@ -47,12 +56,6 @@ def find_cluster(kubeconfig: Path | None) -> Endpoint:
     if kubeconfig is None:
         raise BadInput(f"this is not a pod with a service account ({problem}): pass --kubeconfig FILE")
     raise BadInput(f"cannot use {kubeconfig}: {problem}. Check it with: kubectl --kubeconfig {kubeconfig} get nodes")
-
-
-def _load(kubeconfig: Path | None) -> KubeConfig:
-    if kubeconfig is None:
-        return KubeConfig.from_service_account()
-    return KubeConfig.from_dict(YAML(typ="safe", pure=True).load(read_text(kubeconfig, MAX_KUBECONFIG)), kubeconfig)
 
 
 def check_access(endpoint: Endpoint, installation: str, settings: Settings) -> None:

@@ -147,7 +147,7 @@ class Attempt:
             self._stop = self._stop or Stop(self.launch, self.ranks)
             await self._stop.advance(self._stop_reason)
         elif self._handles:
-            await together(rank.bind() for rank in self.ranks if not rank.bound)
+            await together(rank.bind() for rank in self.ranks if not rank.bound and not self._context.paused())
             await self._release()
             self._note_running()
         if all(rank.over for rank in self.ranks):

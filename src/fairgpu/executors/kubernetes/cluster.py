@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.pruning import remove_folders
 from fairgpu.executors.kubernetes.settings import Json, Settings
 from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
+from fairgpu.executors.kubernetes.watch import Watch
 from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.snapshots.store import SnapshotStore
 
@@ -55,20 +56,21 @@ class Cluster:
         self._attempts: dict[AttemptId, tuple[Attempt, asyncio.Task[None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._removals: dict[str, asyncio.Task[None]] = {}
-        self._watch_errors: dict[str, str] = {}  # Each broken watch has its error here.
+        self._watches: list[Watch] = []
         self._paused: str | None = None
         self._inherited: set[str] = set()  # These are the UIDs of fairgpu's pods that predate this server.
         self._unclaimed: dict[str, int] = {}  # This counts the ticks for which each pod has had no attempt.
         self._attempts_named = False  # The controller has begun to start or stop its attempts.
 
     async def open(self) -> None:
-        versions = {kind: await self._list(kind) for kind in ("pods", "nodes")}
+        await self._mirror("pods", self._pod_changed, self._pods_listed)
+        await self._mirror("nodes", self._node_changed, self._nodes_listed)
         self._inherited = {uid for uid, pod in self._pods.items() if pod.attempt}
         if not self._nodes.names():
             log.warning("No node has nvidia.com/gpu and matches kubernetes.node_selector")
         self._review_pause()
-        for kind, version in versions.items():
-            self._spawn(self._follow(kind, version))
+        for watch in self._watches:
+            self._spawn(watch.follow())
         self._spawn(self._tick())
 
     async def close(self) -> None:
@@ -109,61 +111,41 @@ class Cluster:
 
     # The mirror.
 
-    async def _follow(self, kind: str, version: str | None) -> None:
-        while True:
-            try:
-                version = version or await self._list(kind)
-                self._watch_errors.pop(kind, None)
-                self._review_pause()
-                async with aclosing(self._api.watch(kind, version)) as events:
-                    async for event, subject in events:
-                        self._apply(kind, subject, event == "DELETED")
-            except Exception as error:
-                if not isinstance(error, ApiError):
-                    log.exception("The watch on %s hit an error and starts again", kind)
-                if version is None:  # A broken or expired watch is routine, but a failed list is an outage.
-                    self._watch_errors.setdefault(kind, str(error))
-                    self._review_pause()
-                version = None
-                await asyncio.sleep(TICK / 2)
+    async def _mirror(
+        self, resource: str, see: Callable[[Json, bool], None], listed: Callable[[dict[str, str]], None]
+    ) -> None:
+        """List a kind now, and have `open` follow it. Scheduling pauses whenever its mirror is stale."""
+        self._watches.append(watch := Watch(self._api, resource, see, listed, self._review_pause))
+        await watch.load()
 
-    def _apply(self, kind: str, subject: Json, deleted: bool) -> None:
-        if kind == "pods":
-            pod = self._context.read(subject)
-            self.workloads.see(pod, subject)
-            if deleted:
-                self.workloads.drop(pod.uid)
-            self._see_pod(pod, deleted)
-            if pod.node:
-                self._review_node(pod.node)
-        else:
-            name = subject["metadata"]["name"]
-            if deleted:
-                self._nodes.remove(name)
-            else:
-                self._nodes.update(subject)
-            self._review_node(name)
-            self._review_pause()
+    def _pod_changed(self, subject: Json, deleted: bool) -> None:
+        pod = self._context.read(subject)
+        self.workloads.see(pod, subject)
+        if deleted:
+            self.workloads.drop(pod.uid)
+        self._see_pod(pod, deleted)
+        if pod.node:
+            self._review_node(pod.node)
 
-    async def _list(self, kind: str) -> str:
-        present, version = set(), ""
-        async for subjects, version in self._api.pages(kind):  # noqa: B007
-            for subject in subjects:
-                if kind == "pods":
-                    self.workloads.see(pod := self._context.read(subject), subject)
-                    self._see_pod(pod, False)
-                else:
-                    self._nodes.update(subject)
-                present.add(subject["metadata"]["uid" if kind == "pods" else "name"])
-        if kind == "pods":
-            self.workloads.keep_only(present)
-            for uid in self._pods.keys() - present:
-                self._see_pod(self._pods[uid], True)
+    def _pods_listed(self, present: dict[str, str]) -> None:
+        self.workloads.keep_only(set(present))
+        for uid in self._pods.keys() - present.keys():
+            self._see_pod(self._pods[uid], True)
         for name in self._nodes.names():
-            if kind == "nodes" and name not in present:
-                self._nodes.remove(name)
             self._review_node(name)
-        return version
+
+    def _node_changed(self, subject: Json, deleted: bool) -> None:
+        name = subject["metadata"]["name"]
+        if deleted:
+            self._nodes.remove(name)
+        else:
+            self._nodes.update(subject)
+        self._review_node(name)
+        self._review_pause()
+
+    def _nodes_listed(self, present: dict[str, str]) -> None:
+        for name in set(self._nodes.names()).difference(present.values()):
+            self._node_changed({"metadata": {"name": name}}, True)
 
     def _see_pod(self, pod: Pod, vanished: bool) -> None:
         holding = bool(pod.node) and not pod.over and not vanished
@@ -204,7 +186,7 @@ class Cluster:
         return any(node in attempt.launch.slots and not attempt.end for attempt, _ in self._attempts.values())
 
     def _review_pause(self) -> None:
-        errors = [f"the Kubernetes API server does not answer ({error})" for error in self._watch_errors.values()]
+        errors = [f"the Kubernetes API server does not answer ({it.stale})" for it in self._watches if it.stale]
         reason = errors[0] if errors else self._nodes.outage()
         if reason != self._paused:
             log.warning("%s", f"Paused: {reason}" if reason else "No longer paused")
