@@ -25,7 +25,7 @@ class Cluster:
     def info(self):
         return {"max_min_runtime": 8 * HOUR, "max_grace": 600, "user": "ada"}
 
-    def submits_to_slurm(self):
+    def _submits_to_slurm(self):
         return False
 
     def is_beside_server(self):

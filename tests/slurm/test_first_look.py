@@ -66,6 +66,17 @@ def test_idle_holders_are_found_by_readings_and_hints_and_are_left_alone(slurm):
     assert [bool(_by_cpu(each, 3600)) for each in steps] == [True, False, False]
 
 
+def test_output_that_is_not_followed_is_not_shown_as_empty(slurm):
+    done = slurm.run("bo", f"fairgpu logs {slurm.idle}")
+    assert done.returncode == 1 and f"`scontrol show job {slurm.idle}` names the file" in done.stderr
+
+
+def test_only_root_submits_for_another_user(slurm):
+    script = "from fairgpu.executors.slurm.submitting.as_user import account; print(account('bo')[0]); account('ada')"
+    done = slurm.run("bo", f'python -c "{script}"')
+    assert done.stdout == "bo\n" and "cannot submit a job as ada" in done.stderr
+
+
 def test_the_what_if_sets_the_real_past_beside_replays(slurm):
     result = slurm.json("bo", "what-if")
     real, model, ours, saving = result["schedules"]

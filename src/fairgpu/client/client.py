@@ -63,13 +63,13 @@ class Client(Budgets):
         """Whether jobs run on this computer, so that this process's folder and environment make sense to them."""
         if isinstance(self._transport.address, Local):
             return not self._server.get("cluster")
-        if self.submits_to_slurm():  # A machine with sbatch is a login node, which shares its folders with the rest.
+        if self._submits_to_slurm():  # A machine with sbatch is a login node, which shares its folders with the rest.
             from shutil import which
 
             return which("sbatch") is not None
         return "FAIRGPU_JOB_ID" in os.environ and self._server.get("in_job", False) and not self._server["cluster"]
 
-    def submits_to_slurm(self) -> bool:
+    def _submits_to_slurm(self) -> bool:
         """Whether the server passes jobs to Slurm's own sbatch."""
         return self._server.get("slurm", False)
 
@@ -126,7 +126,7 @@ class Client(Budgets):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
         body = job_body(options | {"command": words})
-        if script is None and (text := batch_script(words, cwd)) and self.submits_to_slurm():
+        if script is None and (text := batch_script(words, cwd)) and self._submits_to_slurm():
             body["script"] = script = text
         if script is None and slurm is None and expects_slurm(words, cwd):
             body["slurm"] = {"open_mode": "append"} if output else {}

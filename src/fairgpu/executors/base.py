@@ -298,7 +298,7 @@ class Spelling(NamedTuple):
     """How people say things to an engine, for messages. The keys that are missing are said as to fairgpu."""
 
     name: str = "its own scheduler"
-    commands: Mapping[str, str] = {}  # The keys are cancel, hold, release and update, and {} stands for the reference.
+    commands: Mapping[str, str] = {}  # The keys are cancel, hold, logs, release and update, and {} is the reference.
     options: Mapping[str, str] = {}  # The keys are fairgpu's options, such as --budget, and {} stands for the value.
 
     def option(self, flag: str, value: object = "") -> str:

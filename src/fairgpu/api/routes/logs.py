@@ -10,10 +10,11 @@ from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who, reads_all_logs
 from fairgpu.api.routes.jobs import Id, LongPoll
 from fairgpu.controller.lab import LabView
-from fairgpu.errors import BadInput, Forbidden
+from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import AttemptId, LogChunk
 from fairgpu.executors.logs import has_gap
 from fairgpu.state.callers import Caller
+from fairgpu.store.records import JobRecord
 from fairgpu.units import count
 
 LOG_CHUNK = 1 << 20
@@ -35,6 +36,7 @@ _LOG = {
 class _Progress(NamedTuple):
     begun: bool
     over: bool
+    unfollowed: str | None = None  # If no output is found, this error says where it is.
 
 
 @router.get("/{id}/logs", response_class=Response, responses={200: _LOG})
@@ -62,7 +64,7 @@ async def read_logs(
             raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
         if attempt > len(record.attempts):
             return _Progress(begun=False, over=record.job.ended is not None)
-        return _Progress(begun=True, over=record.attempts[attempt - 1].end is not None)
+        return _Progress(True, record.attempts[attempt - 1].end is not None, _unfollowed(lab, record))
 
     deadline, pause = monotonic() + wait, 0.01
     with server.watching(id) as changed:
@@ -72,6 +74,8 @@ async def read_logs(
             if state.begun:  # The log is read after the attempt's state, so that its last line is never missed.
                 read = server.controller.executor.read_log
                 data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
+            if state.unfollowed and not end:
+                raise Conflict(state.unfollowed)
             if data or state.over or state != first or server.closing or monotonic() >= deadline:
                 break
             pause = min(2 * pause, 0.25)
@@ -85,6 +89,16 @@ async def read_logs(
         "X-Content-Type-Options": "nosniff",
     }
     return Response(data, headers=headers, media_type="application/octet-stream")
+
+
+def _unfollowed(lab: LabView, record: JobRecord) -> str | None:
+    command = lab.jobs.spelling.commands.get("logs")
+    if not (command and record.job.watched) or record.payload.command:
+        return None
+    return (
+        f"fairgpu only watches job {record.job.label}, and does not read its output. "
+        f"Until soon after its end, `{command.format(record.payload.reference)}` names the file"
+    )
 
 
 @router.put("/{id}/logs/reader", status_code=204, response_class=Response)

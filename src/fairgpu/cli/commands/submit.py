@@ -134,7 +134,7 @@ def send(client: Client, **flags: Any) -> Job:
         options["budget"] = _budget_of_this_job(client)
     job = client.submit(**options)
     tell_terms(job, options)
-    if job["id"] and client.submits_to_slurm() and "#SBATCH" not in (options.get("script") or ""):
+    if job["id"] and client._submits_to_slurm() and "#SBATCH" not in (options.get("script") or ""):
         _tell_slurms_defaults(job, options)
     if not client.is_beside_server() and not job["image"] and not client.info().get("cluster"):
         tell("By URL your environment is not sent: the job gets a login's, and what --env names.")

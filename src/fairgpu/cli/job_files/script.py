@@ -29,7 +29,7 @@ def read_script(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
     """The job options that the file at the start of the command gives."""
     word = flags["command"][0]
     text = script_text(word)
-    if not (re.search(r"(?im)^[ \t]*#SBATCH", text) and client.submits_to_slurm()):
+    if not (re.search(r"(?im)^[ \t]*#SBATCH", text) and client._submits_to_slurm()):
         return script_options(text, Header(text, word), flags, client)
     if not flags.get("dry_run"):
         return {"script": text}  # The real sbatch reads it.
@@ -100,9 +100,9 @@ def _for_slurm(
         tell(remark, "yellow")
     if "slurm" in options or any(source.expects_slurm for source in sources):
         if (nodes := options.get("nodes", 1)) > 1:
-            slurm_checks.check_nodes(sources, nodes, size_line, client.submits_to_slurm())
+            slurm_checks.check_nodes(sources, nodes, size_line, client._submits_to_slurm())
         variables = [setting.partition("=")[0] for setting in options.get("env", ())]
-        if not client.submits_to_slurm():
+        if not client._submits_to_slurm():
             slurm_checks.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
     elif not may_read_variables(sources, folder):
         return {}

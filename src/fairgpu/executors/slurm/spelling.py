@@ -7,6 +7,7 @@ SLURM = Spelling(
     commands={
         "cancel": "scancel {}",
         "hold": "scontrol hold {}",
+        "logs": "scontrol show job {}",
         "release": "scontrol release {}",
         "update": "scontrol update JobId={}",
     },
