@@ -224,6 +224,22 @@ def test_a_job_that_is_always_declined_soon_stops_costing_others_their_work():
     assert victim.attempts <= 8
 
 
+def test_the_tasks_of_an_array_that_is_always_declined_cost_others_no_more_than_one_job_would():
+    c = cluster()
+    victim, until = c.jobs[c.submit("b", 8, 0)], c.now + DAY
+    c.scheduler.eligibility.arrays[2] = Array(2, "0-9", 10)
+    tasks = [report(c, request("a", 8, HOUR), id=3 + index, array=2, index=index) for index in range(10)]
+    while c.now < until:
+        c.plan()
+        if victim.state is State.STOPPING:
+            c.scheduler.ended(victim.attempt, 143)
+        elif started := [task for task in tasks if task.attempt]:
+            c.scheduler.decline(started[0].attempt, "no")
+        else:
+            c.scheduler.advance(min(task.refusal.until for task in tasks))
+    assert victim.attempts <= 8
+
+
 def test_a_request_that_is_resized_was_demand_at_each_size():
     c = cluster()
     job = report(c, request("a", 2, HOUR), ago=HOUR, watched=True)

@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from fairgpu.executors.slurm import accounts, limits, sbatch_options
+from fairgpu.executors.slurm import accounts, annotations, control, limits, sbatch_options, updates
 from fairgpu.executors.slurm.nodes import Pools
+from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_cluster
+from fairgpu.executors.slurm.stopping import dependants
 from fairgpu.executors.slurm.translation import job_seen
 from fairgpu.spec import JobSpec, Resources
 from fairgpu.units import AT_NOTICE, HOUR, MINUTE
@@ -102,6 +104,45 @@ def test_slurm_starts_each_request_when_only_its_shape_is_free(slurm):
             refused[options] = done.stderr
         slurm.cancel_all()
     assert not refused
+
+
+def test_our_updates_leave_each_request_whole(slurm):
+    more = [
+        "-N2 --gpus-per-node=2 --ntasks-per-gpu=2 -c2",
+        "-N2 -n2 --ntasks-per-node=4",
+        "-a0-2 -n4 --ntasks-per-gpu=2",
+    ]
+    (awaited,) = submit(slurm, ["--hold"])
+    requests = [options for options in (*SHAPES, *more) if "defaults" not in options]
+    ids = submit(slurm, (f"-p gated -t 60 -d afterok:{awaited} {options}" for options in requests))
+
+    def asked():
+        return {id: (job.tasks, job.cpus, job.min_nodes, job.tres) for id, job in read_jobs(ids).items()}
+
+    def change(changes_of):
+        left = [updates.of_job(job, changes) for job in read_jobs(ids).values() if (changes := changes_of(job))]
+        updates.send(left)
+        return not left
+
+    slurm.out("root", "scontrol update PartitionName=gated-fairgpu State=DOWN")
+    with slurm.entered():
+        before = asked()
+        steps = {
+            "comment": lambda: updates.send(updates.of_jobs(read_jobs(ids).values(), {"Comment": "it waits"})),
+            "guard": lambda: dependants.settle([dependants.Guard(awaited, [], "bo", "wrap")]),
+            "restore": dependants.restore_all,
+            "update": lambda: control.update(ids, {"priority": -5}),
+            "move": lambda: eventually(lambda: change(lambda job: annotations.to_twin(job, "gated-fairgpu", (), ()))),
+            "home": lambda: eventually(lambda: change(annotations.to_home)),
+            "hold": lambda: control.hold(ids, True, by_owner=True),
+            "release": lambda: control.hold(ids, False, by_owner=True),
+        }
+        for name, step in steps.items():
+            step()
+            assert asked() == before, name
+        assert {job.comment for job in read_jobs(ids).values()} == {"it waits"}
+    slurm.out("root", "scontrol update PartitionName=gated-fairgpu State=INACTIVE")
+    slurm.cancel_all()
 
 
 def test_constraints_allow_the_nodes_that_slurm_allows(slurm):

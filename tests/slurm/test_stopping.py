@@ -263,6 +263,18 @@ def test_submitit_resumes_from_its_checkpoint_or_else_starts_again(cluster, run)
     assert cluster.out("ada", "python -", input=script).split()[-2:] == ["function", "resumed"]
 
 
+def test_a_stop_that_is_forgotten_and_then_dies_is_finished_and_removed(cluster):
+    # Slurm 24.11 would count this job's tasks anew when the stop makes it requeueable.
+    options = "-J forgotten --no-requeue --gpus=2 --ntasks-per-gpu=1"
+    id, folder = cluster.sbatch("ada", options, f"{ON_USR1}trap '' USR1; {WAIT}"), "/home/state/stops/200.1"
+    eventually(cluster.path("/home/ada/ready.forgotten").exists)
+    serve(cluster, f"stops.begin(launch(200, '{id}', 600), 0, 'to make room'); stops.forget(AttemptId(200, 1))")
+    progress = cluster.path(f"{folder}/progress")
+    eventually(lambda: progress.exists() and json.loads(progress.read_text())["deadline"])
+    cluster.out("root", f"kill -KILL $(pgrep -f '[s]topping.stop {folder}$'); scancel {id}")
+    eventually(lambda: serve(cluster, "stops.tidy()") or not cluster.path(folder).exists())
+
+
 def test_only_this_runs_output_counts_and_its_stamps_outlast_the_server(cluster):
     cluster.out("ada", "printf 'fairgpu: saves=never\\nfairgpu: done\\n' >fixed.out")
     id = cluster.sbatch("ada", "-H -o fixed.out -e %N.err", "echo fairgpu: saved; echo fairgpu: saves=notice >&2")

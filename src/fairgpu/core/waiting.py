@@ -15,7 +15,7 @@ from dataclasses import replace
 from fairgpu.core.admission import could_fit
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.eligibility import Eligibility
-from fairgpu.core.model import Change, Demand, Event, Job, Refusal, Reservation
+from fairgpu.core.model import Change, Demand, Event, Job, Refusal, Reservation, State
 from fairgpu.core.planning import limits
 from fairgpu.spec import Request
 from fairgpu.units import MINUTE, SECOND
@@ -106,6 +106,14 @@ class Waiting:
         growth, longest = (8, self._pool(job).policy.day) if made_room else (2, LONGEST_PAUSE)
         pause = max(min(job.refusal.pause * growth if job.refusal else 0, longest), FIRST_PAUSE)
         job.refusal = Refusal(message, pause, now + pause)
+        if made_room and (array := self._eligibility.arrays.get(job.array)):
+            for task in list(array.tasks.values()):  # Otherwise room would be made for each of them in turn.
+                is_waiting = task is not job and task.state is State.QUEUED and not task.ineligible
+                if is_waiting and task.request == job.request and not (task.refusal and task.refusal.pause > pause):
+                    self.remove(task)
+                    task.refusal = job.refusal
+                    self._emit(Event(Change.REVISED, task))
+                    self.add(task, now)
 
     def next_resume(self) -> int | None:
         return min(self._pausing.values(), default=None)

@@ -11,8 +11,7 @@ from fairgpu.executors.slurm.annotations import is_legible, was_moved, with_reas
 from fairgpu.executors.slurm.attempts import Shared
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL, SlurmJob, parts_of
-from fairgpu.executors.slurm.updates import send
-from fairgpu.slurm.array_indices import shorten
+from fairgpu.executors.slurm.updates import of_jobs, send
 from fairgpu.text import printable
 
 SHARE = 0.03  # Writing comments may take this part of the time, beyond a burst.
@@ -98,7 +97,7 @@ class Comments:
             # Leaving out even one task that shares the array's record would split it.
             current = (job for job in fresh.values() if job.id in ids or (array and _array_of(job) == array))
             if jobs := [job for job in current if job.comment == comment and self._may_write(job)]:
-                send([{"JobId": _ids(jobs, array), "Comment": with_reason(comment, reason)}])
+                send(of_jobs(jobs, {"Comment": with_reason(comment, reason)}))
             for job in group:  # They go to the back of the line, and are settled once a reading shows the reason.
                 self._settled.pop(job.reference, None)
                 self._settled[job.reference] = None
@@ -118,9 +117,3 @@ def _array_of(job: SlurmJob) -> str:
     """A task that has run has a record of its own, so it counts as a plain job."""
     array, is_task, _ = job.id.partition("_")
     return array if is_task and not job.restarts else ""
-
-
-def _ids(jobs: list[SlurmJob], array: str) -> str:
-    if array:
-        return f"{array}_[{shorten(int(job.id.partition('_')[2]) for job in jobs)}]"
-    return ",".join(job.reference for job in jobs)

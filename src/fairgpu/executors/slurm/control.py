@@ -35,6 +35,10 @@ def hold(references: Collection[str], held: bool, by_owner: bool) -> None:
         raise Forbidden(f"an administrator has held job {some(kept)}: ask them to release it")
     verb = "release" if not held else "uhold" if by_owner else "hold"
     complaint = _each(["scontrol", verb], [job.id for job in jobs if not is_done(job)])
+    # These commands are updates too, but take no settings, so a task count that they spoil has to be put back.
+    after = read_jobs(references)
+    spoiled = [job for job in jobs if job.id in after and after[job.id].tasks != job.tasks]
+    updates.send({"JobId": job.id, "NumTasks": str(job.tasks), "NumCPUs": str(job.cpus)} for job in spoiled)
     if complaint and (left := [job for job in _unfinished(references) if not is_done(job)]):
         raise _refusal("hold" if held else "release", left, complaint)
 
@@ -47,7 +51,7 @@ def update(references: Collection[str], changes: Changes) -> None:
         if not (left := [job for job in _unfinished(references) if _lacking(job, changes)]):
             return
         if tries < _TRIES:
-            complaint = updates.send({"JobId": job.id, **_lacking(job, changes)} for job in left)
+            complaint = updates.send(updates.of_job(job, _lacking(job, changes)) for job in left)
     raise _refusal("change", left, complaint)
 
 

@@ -36,6 +36,7 @@ class Runs:
 
     def step(self) -> float | None:
         """Return the seconds until the next step, or None if that can wait for news."""
+        self._stops.tidy()
         attempts = self._shared.at(Stage.LEFT)
         if due := [attempt for attempt in attempts if self._is_due(attempt)]:
             try:

@@ -23,7 +23,7 @@ from fairgpu.executors.slurm.reading import read_partitions
 from fairgpu.executors.slurm.records import LIVE, Partition, Parts, SlurmJob, handles_of, home_of, is_gated, parts_of
 from fairgpu.executors.slurm.stopping.control import Control
 from fairgpu.executors.slurm.translation import job_seen
-from fairgpu.executors.slurm.updates import Update, send
+from fairgpu.executors.slurm.updates import Update, of_job, send
 from fairgpu.text import some
 
 log = logging.getLogger(__name__)
@@ -284,7 +284,7 @@ class Starts:
             else:  # Slurm has to add nodes of its own choice.
                 changes = to_twin(part, gate.twin, {*nodes, *own.required_nodes}, ())
             if changes := changes | self._lifting(part):
-                updates.append({"JobId": part.id, **changes})
+                updates.append(of_job(part, changes))
         return updates
 
     def _is_due(self, attempt: Attempt, reading: Reading) -> bool:
@@ -319,11 +319,11 @@ class Starts:
             if not changes:
                 del self._tries[job.id]
             elif tries < TRIES:
-                updates += [{"JobId": job.id, **changes}] if self._left_until.get(job.id, 0) <= now or is_inside else []
+                updates += [of_job(job, changes)] if self._left_until.get(job.id, 0) <= now or is_inside else []
             elif is_inside and gate.state and job.priority:
                 # One job that cannot be moved must not keep the gate closed for everybody.
                 last = {"Partition": gate.partition} if tries < 2 * TRIES else {"Priority": "0"}
-                updates.append({"JobId": job.id, **last})
+                updates.append(of_job(job, last))
             elif self._left_until.get(job.id, 0) <= now:
                 log.warning("Slurm would not restore job %s. Try `scontrol update` with %s", job.id, changes)
                 self._left_until[job.id] = now + 30 * RETRY

@@ -1,15 +1,47 @@
 """Sends updates to Slurm. Its exit status proves nothing either way, so callers read the result back."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from fairgpu.executors.slurm import commands
+from fairgpu.executors.slurm.needs import least_nodes
+from fairgpu.executors.slurm.records import SlurmJob
+from fairgpu.slurm.array_indices import shorten
 
 # scontrol takes the quotes in its input as part of a value, so only such words can be piped.
 _PLAIN = re.compile(r"[\w=:;,.+/\[\]-]*", re.ASCII)
 _LONGEST_LINE = 4000
 
 Update = Mapping[str, str]  # Its first setting is JobId or PartitionName.
+
+
+def of_job(job: SlurmJob, changes: Mapping[str, str]) -> Update:
+    """Return the update that makes only these changes to a job, which has just been read."""
+    return {"JobId": job.id, **changes, **_kept(job)}
+
+
+def of_jobs(jobs: Iterable[SlurmJob], changes: Mapping[str, str]) -> list[Update]:
+    """Make the same changes to many jobs. An array's tasks go together, or Slurm would split the record they share."""
+    groups: dict[object, list[SlurmJob]] = defaultdict(list)
+    for job in jobs:
+        groups[job.id.rpartition("_")[0], *_kept(job).values()].append(job)
+    return [{**of_job(group[0], changes), "JobId": _ids(group)} for group in groups.values()]
+
+
+def _ids(jobs: list[SlurmJob]) -> str:
+    if array := jobs[0].id.rpartition("_")[0]:
+        return f"{array}_[{shorten(int(job.id.partition('_')[2]) for job in jobs)}]"
+    return ",".join(job.id for job in jobs)
+
+
+def _kept(job: SlurmJob) -> dict[str, str]:
+    """Unless an update gives the tasks, Slurm 24.11 makes them the nodes times --ntasks-per-node or --ntasks-per-gpu.
+
+    A job that has no task count shows one task for each node, and must not be given that as a count.
+    """
+    is_counted = job.tasks > least_nodes(job) or (job.tasks_per_node or 1) > 1
+    return {"NumTasks": str(job.tasks)} if is_counted and job.state == "PENDING" and not job.problem else {}
 
 
 def send(updates: Iterable[Update]) -> str:

@@ -86,11 +86,11 @@ def _restore_dependants(cluster: Cluster, result: Release) -> None:
         dependants.restore_all()
 
 
-def _to_home(job: SlurmJob, name: str) -> dict[str, str]:
+def _to_home(job: SlurmJob, name: str) -> updates.Update:
     if job.state in FINAL or job.state == "COMPLETING" or name not in map(home_of, job.partitions):
         return {}
     changes = annotations.to_home(job)
-    return changes and {"JobId": job.id, **changes}
+    return changes and updates.of_job(job, changes)
 
 
 def _remove_twin(cluster: Cluster, result: Release) -> None:
@@ -104,7 +104,8 @@ def _remove_twin(cluster: Cluster, result: Release) -> None:
             updates.send([{"PartitionName": twin, "Alternate": ""}])  # No server takes it for a gate without this.
             result.notes.append(
                 f"{twin} stays as an ordinary partition, since jobs still run in it. Once they have ended, "
-                f"`fairgpu slurm release {name}` removes it."
+                f"`fairgpu slurm release {name}` removes it. A job that is requeued before then waits for the nodes "
+                "that it last had, until you run that."
             )
             return
         result.done.append(f"{twin} is removed.")

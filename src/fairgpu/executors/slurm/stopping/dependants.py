@@ -16,7 +16,6 @@ from fairgpu.executors.slurm import updates
 from fairgpu.executors.slurm.commands import Refused, run
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import FINAL
-from fairgpu.slurm.array_indices import shorten
 
 _KINDS = ("afterok", "afterany", "afternotok", "aftercorr", "singleton")  # Each is one bit of the minutes.
 _EITHER = 1 << len(_KINDS)  # This bit says that any one of the job's conditions is enough.
@@ -101,13 +100,13 @@ def _changes(guards: Sequence[Guard], left: dict[str, list[str]]) -> Iterator[up
     singletons = [id for id, user, text in waiting if user in users and "singleton" in as_written(text)]
     by_name = {(guard.user, guard.name): guard.reference for guard in guards}
     namesakes = {id: by_name.get((job.user, job.name)) for id, job in read_jobs(singletons).items()}
-    tasks = defaultdict(list)
-    for id, _, text in waiting:
-        if wanted := rewritten(id, text, guards, namesakes.get(id), left):
-            array, _, index = id.partition("_")
-            tasks[array, wanted].append(index)
-    for (array, wanted), indices in tasks.items():
-        yield {"JobId": f"{array}_[{shorten(map(int, indices))}]" if indices[0] else array, "Dependency": wanted}
+    wanted = {id: new for id, _, text in waiting if (new := rewritten(id, text, guards, namesakes.get(id), left))}
+    alike = defaultdict(list)
+    for id, job in read_jobs({id.partition("_")[0] for id in wanted}).items():
+        if id in wanted:
+            alike[wanted[id]].append(job)
+    for dependency, jobs in alike.items():
+        yield from updates.of_jobs(jobs, {"Dependency": dependency})
 
 
 def _bits(condition: str) -> int:

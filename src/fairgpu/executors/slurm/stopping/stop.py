@@ -112,15 +112,17 @@ class Stop:
             by_default = not requeues_by_default(config) and not submission.forbids_requeue
             self._note(requeue=job.batch and (job.requeue or by_default))
         if job.batch and not job.requeue:  # Even a job that is to be cancelled needs this, if it exits with 0.
-            parts = read_jobs([job.reference]).values()
-            updates.send({"JobId": part.id, "Requeue": "1"} for part in parts if part.reference == job.reference)
+            parts = [part for part in read_jobs([job.reference]).values() if part.reference == job.reference]
+            updates.send({"JobId": part.id, "Requeue": "1"} for part in parts)
+            # Slurm 24.11 refuses that if it would count the tasks anew, and 22.05 refuses this.
+            updates.send({"JobId": part.id, "Requeue": "1", "NumTasks": str(part.tasks)} for part in parts)
             return
         if job.state in ("CONFIGURING", "SUSPENDED"):  # It can do nothing with a grace.
             self._end(job)
             return
         if submission.is_wrapper:  # It finds the reason in the comment.
             self._note(wrapped=True)
-            updates.send([{"JobId": job.id, "Comment": with_reason(job.comment, self._order.reason)}])
+            updates.send([updates.of_job(job, {"Comment": with_reason(job.comment, self._order.reason)})])
             self._send(job, TO_WRAPPER, "")
             return
         said = self._said(job)

@@ -4,6 +4,7 @@ import fcntl
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from fairgpu.executors.slurm.stopping.record import LOCK, LOG, ORDER, PROGRESS, 
 from fairgpu.units import AT_NOTICE
 
 KILLED = 137
+FORGOTTEN = "forgotten"  # This file in a stop's folder says that no attempt looks after it any more.
 RETRY_AFTER = 1  # A process that keeps dying is started at most once in so many seconds.
 
 
@@ -32,6 +34,7 @@ class Stops:
         self._folder = folder.absolute()
         self._unwritten: dict[AttemptId, Order] = {}
         self._started: dict[AttemptId, float] = {}
+        self._tidying = threading.Lock()
 
     def ask(self, attempt: AttemptId, reason: str) -> None:
         """Record at once that the attempt must end, so that no later server starts it or overlooks its stop."""
@@ -78,11 +81,20 @@ class Stops:
     def forget(self, attempt: AttemptId) -> None:
         """A stop that is still at work keeps its record, since it may have things to undo."""
         self._unwritten.pop(attempt, None)
-        if (status := self.status(attempt)) and status.over:
-            shutil.rmtree(self._path(attempt), ignore_errors=True)
-        self._started.pop(attempt, None)
+        with suppress(OSError):  # Most attempts have no stop.
+            (self._path(attempt) / FORGOTTEN).touch()
+            self.tidy()
         with suppress(OSError):
             self._asked(attempt).unlink()
+
+    def tidy(self) -> None:
+        """Resume the forgotten stops whose processes have died, and remove those that are over."""
+        with self._tidying:
+            for mark in list(self._folder.glob(f"stops/*/{FORGOTTEN}")):
+                attempt = AttemptId(*map(int, mark.parent.name.split(".")))
+                if not (status := self.status(attempt)) or status.over:
+                    shutil.rmtree(mark.parent, ignore_errors=True)
+                    self._started.pop(attempt, None)
 
     def _keep_going(self, attempt: AttemptId, path: Path) -> None:
         if time.monotonic() < self._started.get(attempt, -RETRY_AFTER) + RETRY_AFTER:
