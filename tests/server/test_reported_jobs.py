@@ -72,6 +72,15 @@ def edit_budgets(rig, proposal):
     rig.settle()
 
 
+def test_a_run_is_charged_from_its_engines_second_even_if_the_job_was_heard_of_later(rig, monkeypatch):
+    rig.wait(MINUTE - rig.clock.time % SECOND + 700)
+    second = rig.clock.time - 700
+    monkeypatch.setattr(rig.slurm, "age", lambda _: 0.7)
+    rig.slurm.sbatch("18")
+    rig.settle()
+    assert rig.read(lambda lab: lab.jobs.find(18).job.attempt.start) == second
+
+
 def test_a_job_has_its_engines_id_and_follows_it_through_its_life(both):
     rig, slurm = both, both.slurm
     slurm.sbatch("18", 4, options={"name": "two\nlines", "min_runtime": 9 * DAY, "grace": DAY})

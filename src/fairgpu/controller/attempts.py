@@ -46,7 +46,8 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             record.stalled = None
             if seen.held and attempt.phase is Phase.STARTING:  # The engine's own account of the run counts.
                 jobs.scheduler.allocate(attempt, seen.held)
-                earliest = max(attempt.start - SECOND, attempt.job.queued_at)  # It may count in whole seconds.
+                # It may count in whole seconds, and so put the start before we had heard that the job was waiting.
+                earliest = max(attempt.start - SECOND, attempt.job.submitted, attempt.job.last_end)
                 jobs.scheduler.postpone(attempt, max(jobs.scheduler.now - _ago(seen), min(earliest, attempt.start)))
             elif seen.just_launched and (at := jobs.scheduler.now - _ago(seen)) > attempt.start + SLOW_LAUNCH:
                 jobs.scheduler.postpone(attempt, at)

@@ -217,6 +217,7 @@ class Scheduler:
         """Move the start of an attempt that the server was late to launch. Call `running` next."""
         if attempt.phase is Phase.STARTING:
             self.pools[attempt.pool].postpone(attempt, start)
+            attempt.job.delay = min(attempt.job.delay, start - attempt.job.submitted)
 
     def running(self, attempt: Attempt, ago: int = 0) -> None:
         if attempt.phase is Phase.STARTING:

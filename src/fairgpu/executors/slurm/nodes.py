@@ -21,6 +21,7 @@ _MODEL = re.compile(
     re.IGNORECASE,
 )
 # Slurm lets the jobs of a drained node finish, and administrators rely on that. So all of these only keep new work out.
+# UNKNOWN does not: idle nodes show it for seconds after the controller restarts, and busy ones would be cleared instead.
 _CLOSED = {
     "DRAIN": "drained in Slurm",
     "FAIL": "marked as failing in Slurm",
@@ -28,7 +29,6 @@ _CLOSED = {
     "REBOOT_ISSUED": "Slurm is rebooting it",
     "POWERING_DOWN": "Slurm is powering it down",
     "NOT_RESPONDING": "it does not answer Slurm",
-    "UNKNOWN": "Slurm has not heard from it yet",
 }
 _DEAD = {"DOWN": "down in Slurm", "FUTURE": "not yet in service in Slurm"}  # Slurm keeps no job on such a node.
 _ASLEEP = frozenset({"POWERED_DOWN", "POWERING_UP"})  # Such a node is silent, and Slurm wakes it for a job.
@@ -86,7 +86,7 @@ class Pools:
         if node.reason.startswith(OUR_DRAIN):
             states.discard("DRAIN")
         if states & _ASLEEP:
-            states -= {"NOT_RESPONDING", "UNKNOWN"}
+            states.discard("NOT_RESPONDING")
         cordon, down = (
             next((f"{text}: {node.reason}" if node.reason else text for s, text in table.items() if s in states), None)
             for table in (_CLOSED, _DEAD)
