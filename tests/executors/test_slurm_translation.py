@@ -80,6 +80,8 @@ def test_a_pool_is_a_kind_of_gpu(gres, features, pool):
         ("DOWN DRAIN", "fairgpu: fan", False, True),
         ("ALLOCATED NOT_RESPONDING", "", True, False),
         ("IDLE POWERING_UP NOT_RESPONDING", "", False, False),
+        ("UNKNOWN", "", False, False),
+        ("UNKNOWN NOT_RESPONDING", "", True, False),
         ("IDLE POWERED_DOWN", "", False, False),
         ("IDLE MAINTENANCE RESERVED", "", False, False),
     ],

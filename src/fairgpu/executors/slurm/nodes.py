@@ -21,7 +21,7 @@ _MODEL = re.compile(
     re.IGNORECASE,
 )
 # Slurm lets the jobs of a drained node finish, and administrators rely on that. So all of these only keep new work out.
-# UNKNOWN does not: idle nodes show it for seconds after the controller restarts, and busy ones would be cleared instead.
+# UNKNOWN is not among them: idle nodes show it just after the controller restarts, so jobs would be preempted in vain.
 _CLOSED = {
     "DRAIN": "drained in Slurm",
     "FAIL": "marked as failing in Slurm",
