@@ -21,6 +21,7 @@ from fairgpu.executors.base import (
     Ended,
     NodeGone,
     NodeSeen,
+    NodeSick,
     Paused,
     Prepared,
     Running,
@@ -28,7 +29,7 @@ from fairgpu.executors.base import (
     SavesAtNotice,
     Stalled,
 )
-from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, outcome, stop
+from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, stop
 from fairgpu.executors.kubernetes.api import Api
 from fairgpu.spec import JobSpec, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
@@ -120,10 +121,14 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
         pods.executor.check(JobSpec.of(env=asked))
 
 
-def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):
-    monkeypatch.setattr(outcome, "PULL_TIMEOUT", 1)
+def test_jobs_that_cannot_start_say_why(make_pods, kubernetes):
+    serve = (
+        "echo ready; exec httpd -f -p 127.0.0.1:5000 -h /etc"  # A registry with no images, in the cluster's network.
+    )
+    make_pods(pod_template={"spec": {"hostNetwork": True}}).ready(serve, grace=0)
     pods = make_pods(secrets=("absent",))
-    no_image = pods.start(image="localhost/missing:1", slots=BOTH)
+    no_image = pods.start(image="localhost:5000/missing:1", slots=BOTH)
+    no_registry = pods.start(image="localhost:5001/large:1")
     no_secret = pods.start(secrets=("absent",))
     invalid = pods.start(env={"A=B": "x"})
     no_room = pods.start("echo ran", slots={"node-1": (0,), "node-2": tuple(range(9))})
@@ -131,7 +136,7 @@ def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):
     shell_less = make_pods(pod_template={"spec": empty_bin})
     no_shell = shell_less.start()
     for launch, code, words in [
-        (no_image, 125, "localhost/missing:1"),
+        (no_image, 125, "localhost:5000/missing:1: not found"),
         (no_secret, 125, 'secret "absent" not found'),
         (invalid, 125, "Kubernetes refused its pod"),
         (no_room, None, "Rank 1: Kubernetes rejected its pod on node-2. OutOfnvidia.com/gpu"),
@@ -140,26 +145,11 @@ def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):
         assert (end.exit_code, end.noticed) == (code, False)
         assert words in end.message
         assert not pods.reports(Running, launch)
-    assert "Pull" in pods.reports(Stalled, no_image)[0].message
+    assert "Pull" in eventually(lambda: pods.reports(Stalled, no_registry))[0].message
+    assert not pods.reports(Ended, no_registry)
     assert shell_less.ended(no_shell).exit_code == 125 and "needs /bin/sh" in shell_less.ended(no_shell).message
     assert pods.log(no_room) == ""  # all ranks or none
-
-
-def test_a_full_quota_is_waited_out_until_the_time_limit(make_pods, kubernetes):
-    quota = f"namespaces/{NAMESPACE}/resourcequotas"
-    kubernetes.call("POST", quota, {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
-    try:
-        eventually(lambda: kubernetes.call("GET", f"{quota}/none")["status"])
-        patient, impatient = make_pods(), make_pods(start_timeout=0.5)
-        waits, gives_up = patient.start(slots=on("node-1")), impatient.start()
-        end = impatient.ended(gives_up)
-        assert end.exit_code is None
-        assert "did not start within" in end.message and "exceeded quota" in end.message
-        assert "exceeded quota" in eventually(lambda: patient.reports(Stalled, waits))[0].message
-        patient.commits = False
-    finally:
-        kubernetes.call("DELETE", f"{quota}/none")
-    eventually(lambda: patient.reports(Prepared, waits))
+    assert not any(isinstance(seen, NodeSick) or getattr(seen, "cordon", None) for seen in pods.seen + shell_less.seen)
 
 
 def test_a_pod_that_someone_else_ends_is_lost_but_gets_its_notice(pods, kubernetes, monkeypatch):

@@ -175,6 +175,13 @@ def test_a_template_keeps_its_types_and_outranks_the_user(tmp_path, encoding):
         ("pod_template: pod.yaml", "spec: {nodeSelector: {a: b}}", "use kubernetes.node_selector"),
         ("pod_template: pod.yaml", "spec: {containers: [{name: a}, {name: b}]}", "has one container"),
         ("pod_template: pod.yaml", "spec: {containers: [{resources: {limits: {cpu: 1}}}]}", "cannot set 'cpu'"),
+        ("pod_template: pod.yaml", "spec: {resourceClaims: [{name: a}]}", "only kube-scheduler can allocate"),
+        ("pod_template: pod.yaml", "spec: {containers: [{resources: {claims: [{name: a}]}}]}", "only kube-scheduler"),
+        (
+            "pod_template: pod.yaml",
+            "spec: {containers: [{env: [{name: NVIDIA_VISIBLE_DEVICES, value: all}]}]}",
+            "share GPU 0",
+        ),
         ("pod_template: pod.yaml", "spec: {volumes: [data]}", "must be a mapping"),
         ("pod_template: pod.yaml", "metadata: {labels: [a]}", "must be a mapping"),
         ("pod_template: pod.yaml", "spec: {hostname: !mine x}", "not plain YAML"),

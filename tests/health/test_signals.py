@@ -3,7 +3,7 @@
 import pytest
 
 from fairgpu.controller import jobs
-from fairgpu.executors.base import AttemptId, Ended
+from fairgpu.executors.base import AttemptId, Ended, NodeSick
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.settings import GPU, Settings
 from fairgpu.health.faults import Failures, Fault, Xids
@@ -172,3 +172,14 @@ def test_jobs_own_bugs_blame_no_node(story):
     failures = Failures(3)
     for time, (node, user, *command) in enumerate(map(str.split, story.split(","))):
         assert not (failures.completed(node, time) if user == "ok" else failures.failed(node, time, user, *command))
+
+
+def test_a_node_that_cannot_start_containers_keeps_its_running_jobs_and_gets_no_more(ward):
+    rig = ward(2)
+    running = rig.submit()
+    rig.executor.report(NodeSick("n0", "no driver", certain=True))
+    rig.settle()
+    assert (rig.job(running)["state"], rig.state()) == ("running", "draining")
+    rig.executor.report(NodeSick("n1", "perhaps", certain=False))
+    rig.settle()
+    assert rig.state("n1") == "ready"

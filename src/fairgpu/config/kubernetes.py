@@ -75,7 +75,9 @@ _KEYS: dict[str, Reader] = {
 _PLACED = "fairgpu chooses the node: use kubernetes.node_selector"
 _OWN_PROCESSES = "a job needs a process namespace of its own: remove it"
 _OF_THE_JOB = "it comes from each job: remove it"
+_NO_CLAIMS = "only kube-scheduler can allocate a claim, so no job would start: use a device plugin's resource"
 _NOT_IN_SPEC = {
+    "resourceClaims": _NO_CLAIMS,
     **dict.fromkeys(("affinity", "nodeName", "nodeSelector", "schedulerName", "schedulingGates"), _PLACED),
     **dict.fromkeys(("hostPID", "shareProcessNamespace"), _OWN_PROCESSES),
     **dict.fromkeys(("activeDeadlineSeconds", "resources", "terminationGracePeriodSeconds"), _OF_THE_JOB),
@@ -128,10 +130,15 @@ def _check_spec(spec: Value) -> None:
         raise containers[1].error("a template has one container, the job's: make this one an init container")
     for container in containers:
         _refuse(container, _NOT_IN_CONTAINER)
-        for name in ("env", "envFrom", "volumeMounts"):
+        for name in ("envFrom", "volumeMounts"):
             _list_of_mappings(container, name)
+        for variable in _list_of_mappings(container, "env"):
+            parts = {key: part.content for key, part in variable.entries().items()}
+            if parts == {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}:
+                raise variable.error("this overrides the device plugin, so all jobs would share GPU 0: remove it")
         _require_mappings(container, "securityContext")
         if resources := container.entries().get("resources"):
+            _refuse(resources, {"claims": _NO_CLAIMS})
             for amounts in resources.entries().values():
                 _refuse(amounts, dict.fromkeys(("cpu", "memory", GPU), _OF_THE_JOB))
 

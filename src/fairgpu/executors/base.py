@@ -186,6 +186,15 @@ class NodeSeen:
 
 
 @dataclass(frozen=True, slots=True)
+class NodeSick:
+    """A node cannot start jobs, though those that it runs may be fine. Each report opens a repair."""
+
+    name: str
+    message: str
+    certain: bool  # No job could have caused this, so the node gets no more work even if its drain must wait.
+
+
+@dataclass(frozen=True, slots=True)
 class NodeGone:
     name: str
 
@@ -272,7 +281,7 @@ class HistorySeen:
 
 OfJob = JobSeen | JobGone | AccountsSeen | HistorySeen
 OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | NeedsGrace | Ended
-OfCluster = NodeSeen | NodeGone | Paused
+OfCluster = NodeSeen | NodeSick | NodeGone | Paused
 Observation = OfJob | OfAttempt | OfCluster
 
 

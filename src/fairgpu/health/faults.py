@@ -19,6 +19,7 @@ class Fault:
     fatal: bool = False  # Work on these GPUs cannot go on, so it is stopped at once.
     # These are indices, as in attempts' slots. Empty means all, which is right where the kubelet picks the devices.
     gpus: tuple[int, ...] = ()
+    only_starts: bool = False  # Running work is unharmed, so even a fatal fault only keeps new work away.
 
 
 ReportFault = Callable[[Fault], None]

@@ -7,13 +7,13 @@ import logging
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from fairgpu.core.model import Event, NodeState
-from fairgpu.executors.base import Observation
+from fairgpu.executors.base import NodeSick, Observation
 from fairgpu.health import repair_rules as rules
 from fairgpu.health.checks import Checker
 from fairgpu.health.commands import Command
@@ -60,15 +60,18 @@ class Health:
 
     # The controller calls these in each step, in this order.
 
-    def observe(self, observations: Iterable[Observation]) -> None:
+    def observe(self, observations: Sequence[Observation]) -> None:
         self._symptoms.observe(observations)
+        for seen in observations:
+            if isinstance(seen, NodeSick):
+                self._faults[Fault(seen.name, "start", seen.message, fatal=seen.certain, only_starts=True)] = None
         while self._reported:
             self._faults[self._reported.popleft()] = None
 
     def stop_affected_jobs(self, jobs: Jobs) -> None:
         """Call this before the step's observations, so that a crash in the same step is blamed on the fault."""
         for fault in self._faults:
-            if fault.fatal:
+            if fault.fatal and not fault.only_starts:
                 self.crashes.requeue_affected(jobs, fault)
 
     def decide(self, repairs: Repairs) -> None:

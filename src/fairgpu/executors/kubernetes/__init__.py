@@ -19,6 +19,9 @@ The cluster:
 An attempt, step by step:
     job_checks.py       refuses a job that could never run here
     manifest.py         writes the pod for one rank
+    admission.py        creates it, with the amounts that a quota or a LimitRange demands
+    devices.sh          finds a privileged pod's own GPUs
+    blame.py            tells a node that cannot start containers from a job that cannot be started
     rank.py             what is known of that pod, and the calls that change it
     snapshot_sender.py  sends it the job's snapshot
     log_collector.py    copies its output to a log that outlives it

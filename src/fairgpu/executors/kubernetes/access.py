@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Launch
+from fairgpu.executors.kubernetes.admission import Share, create_pod
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.credential_plugin import Plugin
 from fairgpu.executors.kubernetes.manifest import pod_manifest
@@ -107,7 +108,7 @@ async def _try_a_pod(api: Api, installation: str, settings: Settings) -> None:
     try:
         pod = pod_manifest(launch, 0, installation, settings)
         pod["spec"]["containers"][0]["image"] = settings.image or "trial"
-        await api.create(pod, dryRun="All", fieldValidation="Strict")
+        await create_pod(api, pod, Share(), dryRun="All", fieldValidation="Strict")
     except ApiError as error:
         if error.code in (400, 404, 422):
             raise BadInput(f"Kubernetes would refuse every job ({error}): check namespace and pod_template") from None

@@ -112,9 +112,10 @@ class Api:
         """A `uid` or a `resourceVersion` in its metadata is a precondition."""
         return await self._request("PATCH", f"{self._pods}/{name}", changes)
 
-    async def delete(self, name: str, uid: str) -> Json:
-        """Delete a pod with its own grace, never by force, which would hide a process that still holds GPUs."""
-        return await self._request("DELETE", f"{self._pods}/{name}", {"preconditions": {"uid": uid}})
+    async def delete(self, name: str, uid: str, *, hurry: bool = False) -> Json:
+        """Delete a pod with its own grace or the least, never by force, which would hide a process that holds GPUs."""
+        options = {"preconditions": {"uid": uid}, **({"gracePeriodSeconds": 1} if hurry else {})}
+        return await self._request("DELETE", f"{self._pods}/{name}", options)
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         resource, _, part = resource.partition("/")

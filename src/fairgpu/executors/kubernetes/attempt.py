@@ -9,7 +9,7 @@ this server or the next. A pod that ran is deleted only once its end is committe
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -17,12 +17,12 @@ from pathlib import Path
 
 from fairgpu.errors import BadInput
 from fairgpu.executors import logs
-from fairgpu.executors.base import Ended, Launch, Observation, Prepared, Running, Stalled
-from fairgpu.executors.kubernetes import outcome
+from fairgpu.executors.base import Declined, Ended, Launch, Observation, Prepared, Running, Stalled
+from fairgpu.executors.kubernetes import blame, outcome
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.job_checks import check_image_and_secrets
 from fairgpu.executors.kubernetes.log_collector import LogCollector
-from fairgpu.executors.kubernetes.manifest import MASTER, NOTICE, awaits_release, pod_manifest, pod_name
+from fairgpu.executors.kubernetes.manifest import MASTER, NOTICE, NVIDIA_RUNTIME, awaits_release, pod_manifest, pod_name
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.outcome import Outcome
 from fairgpu.executors.kubernetes.pods import Pod, read_pod
@@ -36,6 +36,7 @@ from fairgpu.units import format_duration
 log = logging.getLogger(__name__)
 
 SLOW = 10.0  # A start that takes more seconds than this is explained to the job's owner.
+DECLINE_AFTER = 3.0  # A pod is refused for this many seconds before its GPUs are given back. A quota lags a little.
 STOPPED = "stopped"  # This file in an attempt's folder says that it was stopped before its pods were committed.
 
 
@@ -48,6 +49,7 @@ class Context:
     report: Callable[[Observation], None]
     paused: Callable[[], bool]
     snapshot_sender: SnapshotSender
+    pods_on: Callable[[str], Iterable[Pod]]
 
     def read(self, pod: Json) -> Pod:
         return read_pod(pod, self.installation, self.settings.namespace)
@@ -60,7 +62,7 @@ class Attempt:
             Rank(number, pod_name(context.installation, launch.id, number), node, context.api, context.read)
             for number, node in enumerate(launch.slots)
         ]
-        self.end: Ended | None = None
+        self.end: Ended | Declined | None = None
         self._folder = folder
         self._context = context
         self._handles = launch.handles
@@ -139,9 +141,13 @@ class Attempt:
     async def _reconcile(self) -> None:
         if not self._handles and not self._prepared and not self._stop_reason and not self._failure:
             await self._prepare()
+            if self.end:
+                return
         await together(rank.confirm() for rank in self.ranks if rank.unconfirmed)
         for rank in self.ranks:
             self._assess(rank)
+            self._judge_node(rank)
+        await together(rank.end_sidecars() for rank in self.ranks if rank.has_only_sidecars)
         self._note_running()
         if self._stop_reason or self._failure or any(rank.has_failed(self.launch) for rank in self.ranks):
             self._stop = self._stop or Stop(self.launch, self.ranks)
@@ -163,13 +169,19 @@ class Attempt:
                 return
             # The settings may have changed since it was submitted.
             check_image_and_secrets(self.launch.payload.image, self.launch.payload.secrets, self._context.settings)
-            await together(rank.create(self._manifest(rank)) for rank in self.ranks if not rank.pod)
+            await together(self._create(rank) for rank in self.ranks if not rank.pod)
         except BadInput as error:
             self._failure = Outcome(outcome.CANNOT_START, f"It cannot start: {error}")
         except ApiError as error:
-            self._failure = outcome.refusal(error) or self._too_slow(str(error))
-            if not self._failure:
+            self._failure = outcome.refusal(error)
+            if self._failure:
+                return
+            # Without an answer, a pod may yet appear. Scheduling is then paused, so nobody else could use the GPUs.
+            is_refused = error.code and time.monotonic() > self._since + DECLINE_AFTER
+            if not is_refused and not self._too_slow(str(error)):
                 raise
+            self.end = Declined(self.launch.id, f"Kubernetes will not create its pod now: {error}")
+            self._report_progress()
         else:
             pods = [rank.pod for rank in self.ranks if rank.pod]
             if any(pod.node for pod in pods):
@@ -178,8 +190,13 @@ class Attempt:
                 self._prepared = Prepared(self.launch.id, tuple(pod.uid for pod in pods))
                 self._context.report(self._prepared)
 
-    def _manifest(self, rank: Rank) -> Json:
-        return pod_manifest(self.launch, rank.number, self._context.installation, self._context.settings)
+    async def _create(self, rank: Rank) -> None:
+        context, gpus = self._context, len(self.launch.slots[rank.node])
+        manifest = pod_manifest(self.launch, rank.number, context.installation, context.settings)
+        # Where jobs need this class, so does the device plugin. The class alone may exist without its runtime.
+        if gpus and any(pod.runtime_class == NVIDIA_RUNTIME and not pod.attempt for pod in context.pods_on(rank.node)):
+            manifest["spec"].setdefault("runtimeClassName", NVIDIA_RUNTIME)
+        await rank.create(manifest, context.nodes.share(rank.node, gpus))
 
     async def _release(self) -> None:
         """Let a gang's commands start, once every rank is there."""
@@ -237,11 +254,22 @@ class Attempt:
                 rank.lost = Outcome(None, f"Someone else removed its pod {rank.name} by force.")
         elif pod.node and (why := self._context.nodes.lost(rank.node)):
             rank.lost = Outcome(None, f"Its node {rank.node} was lost: {why}.")
-        elif not self._started_at and not self._stop and not self._stop_reason:
-            rank.stuck_at = (rank.stuck_at or now) if outcome.is_stuck(pod) else None
-            self._failure = self._failure or outcome.cannot_start(pod, now - (rank.stuck_at or now))
-            if not pod.started:
-                self._failure = self._failure or self._too_slow(rank.why_waiting(self._context.settings.namespace))
+        elif not (self._started_at or self._stop or self._stop_reason or self._failure or pod.started):
+            why = rank.why_waiting(self._context.settings.namespace)
+            self._failure = outcome.cannot_start(pod) or self._too_slow(why)
+            self._judge_node(rank, given_up=self._failure is not None)
+
+    def _judge_node(self, rank: Rank, given_up: bool = False) -> None:
+        if rank.judged or not rank.pod:
+            return
+        suspects, kind = self._context.nodes.suspects, blame.kind_of(self.launch)
+        if rank.pod.started:
+            rank.judged = True
+            suspects.started(rank.node, kind)
+        elif why := outcome.against_node(rank.pod, given_up):
+            rank.judged = True
+            if sick := suspects.failed(rank.node, kind, why):
+                self._context.report(sick)
 
     def _note_running(self) -> None:
         held = awaits_release(self.launch)
@@ -262,7 +290,9 @@ class Attempt:
         if self._started_at:
             self._context.report(Running(self.launch.id, now - self._started_at))
         self._report_saves()
-        if self.end:
+        if isinstance(self.end, Declined):
+            self._context.report(self.end)
+        elif self.end:
             self._context.report(replace(self.end, age=now - self._ended_at))
 
     def _on_saves(self) -> None:
@@ -293,7 +323,7 @@ class Attempt:
             if left and self._stop.overdue:
                 return f"Its pod {left[0].name} on {left[0].node} has not ended, and still holds its GPUs"
         elif waiting := [rank for rank in left if rank.pod and not rank.pod.started]:
-            stuck = [rank for rank in waiting if rank.stuck_at]
+            stuck = [rank for rank in waiting if rank.pod and outcome.is_stuck(rank.pod)]
             if stuck or time.monotonic() > self._since + SLOW:
                 return (stuck or waiting)[0].why_waiting(self._context.settings.namespace)
         return None

@@ -48,6 +48,7 @@ class Cluster:
             self._pass_on,
             lambda: self._paused is not None,
             SnapshotSender(api, snapshots),
+            lambda node: self._on_node.get(node, {}).values(),
         )
         self.workloads = Workloads(settings)
         self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.

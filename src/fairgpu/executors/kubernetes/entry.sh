@@ -2,7 +2,7 @@
 # Arguments: wait for a release (0 or 1), signal, pause (s), grace (1/100 s), minimum runtime (s), then the command.
 # Optional settings come in variables FAIRGPU_ENTRY_*, which the command does not see.
 # The kernel kills what is left when it exits. Comments and indentation are removed before it is sent.
-# The functions of signals.sh are put before it.
+# The functions of signals.sh and devices.sh are put before it.
 #
 # The server gives instructions through annotations, which the kubelet keeps as files in /fairgpu/orders.
 # This script answers in the termination log, with one word a line for each event, in order, and perhaps a message.
@@ -99,6 +99,12 @@ fi
 if wanted_gone; then
     answer unstarted
     exit 143
+fi
+if [ -n "$FAIRGPU_ENTRY_GPUS" ]; then
+    CUDA_VISIBLE_DEVICES=$(own_gpus "$FAIRGPU_ENTRY_GPUS" "") ||
+        fail 125 "This privileged pod sees other jobs' GPUs, and nothing says which are its own. Remove \
+'privileged' from the pod template, or give the device plugin the strategy envvar or volume-mounts, without CDI."
+    unset FAIRGPU_ENTRY_GPUS
 fi
 if [ -n "$FAIRGPU_ENTRY_FOLDER" ]; then
     cd "$FAIRGPU_ENTRY_FOLDER" || fail 126 "Cannot enter the job's folder $FAIRGPU_ENTRY_FOLDER."

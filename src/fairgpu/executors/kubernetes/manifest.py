@@ -24,18 +24,22 @@ INSTALLATION, JOB, ATTEMPT, RANK = "fairgpu/installation", "fairgpu/job", "fairg
 NOTICE, MASTER = "fairgpu/notice", "fairgpu/master"  # entry.sh acts on these two annotations.
 ABORTED = "fairgpu/aborted"  # The executor gave the notice, and not the controller.
 DEADLINE = "fairgpu/deadline"  # The notice was not obeyed, and the kubelet was told to kill the pod.
+FINISHED = "fairgpu/finished"  # The job's container had ended, and the pod was deleted only to end its sidecars.
 REMINDER = "fairgpu/reminder"  # Any change makes the kubelet write the annotations' files again.
 SCRIPT = "fairgpu/script"  # This has the job's script, which the kubelet writes to a file.
 # Without these annotations, Karpenter and the cluster autoscaler evict a running pod to save a node.
 DO_NOT_EVICT = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
+NVIDIA_RUNTIME = "nvidia"  # This RuntimeClass puts the GPUs into a container, where the default runtime does not.
 MASTER_PORT = 29500
 CHECKPOINT_MOUNT = "/fairgpu/checkpoints"
 SCRIPT_MOUNT = "/fairgpu/script"
 WORK_MOUNT = "/fairgpu/work"
 
 # Every pod carries entry.sh, so its comments and indentation are stripped.
-_ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", job_setup.SIGNALS + files(__package__).joinpath("entry.sh").read_text())
+_SCRIPTS = [files(__package__).joinpath(name).read_text() for name in ("devices.sh", "entry.sh")]
+_ENTRY = re.sub(r"(?m)^\s*(#.*\n\s*)*", "", "".join([job_setup.SIGNALS, *_SCRIPTS]))
+_ANNOTATIONS = DO_NOT_EVICT | {"kubectl.kubernetes.io/default-container": CONTAINER}  # A sidecar may come first.
 _EVICTED = ": >/fairgpu/run/evicted"
 _TOLERATIONS = [
     {"key": GPU, "operator": "Exists", "effect": "NoSchedule"},
@@ -100,7 +104,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
         "metadata": {
             "name": pod_name(installation, launch.id, rank),
             "labels": (metadata.get("labels") or {}) | labels,
-            "annotations": DO_NOT_EVICT | (metadata.get("annotations") or {}) | script | {"fairgpu/user": launch.user},
+            "annotations": _ANNOTATIONS | (metadata.get("annotations") or {}) | script | {"fairgpu/user": launch.user},
             "finalizers": [FINALIZER],
         },
         "spec": spec,
@@ -153,6 +157,8 @@ def _add_resources(container: Json, gpus: int, launch: Launch) -> None:
         requests["cpu"] = f"{launch.request.each.millicpus}m"
     if launch.memory:
         limits["memory"] = str(launch.memory)
+    if any(name.startswith("hugepages-") for name in requests | limits) and "memory" not in limits:
+        requests.setdefault("cpu", "0")  # Kubernetes refuses huge pages unless CPUs or memory are named too.
 
 
 def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, settings: Settings) -> None:
@@ -169,6 +175,8 @@ def _add_environment(container: Json, gpus: int, launch: Launch, rank: int, sett
         notice_file="/fairgpu/run/notice",
     )
     env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(gpus)))  # A container's GPUs are numbered from 0.
+    if gpus and (container.get("securityContext") or {}).get("privileged"):
+        env["FAIRGPU_ENTRY_GPUS"] = str(gpus)  # It sees them all, so entry.sh looks for its own.
     if output := job_setup.output_path(launch, rank):
         env["FAIRGPU_ENTRY_OUTPUT"] = str(PurePosixPath(CHECKPOINT_MOUNT, output))
     if job_setup.slurm_options(launch) is not None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from fairgpu.executors.base import NodeGone, NodeSeen
+from fairgpu.executors.kubernetes.admission import Share
+from fairgpu.executors.kubernetes.blame import Suspects
 from fairgpu.executors.kubernetes.manifest import tolerations
 from fairgpu.executors.kubernetes.pods import Pod, quantity
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
@@ -25,6 +27,7 @@ class Nodes:
         self._tolerations = tolerations(settings)
         self._nodes: dict[str, _Node] = {}
         self._reported: dict[str, NodeSeen] = {}
+        self.suspects = Suspects()
 
     def names(self) -> list[str]:
         return list(self._nodes)
@@ -74,6 +77,14 @@ class Nodes:
             if not node.ready and not self._is_lost(node):
                 node.silent = node.silent + seconds if trusted else 0
 
+    def share(self, name: str, gpus: int) -> Share:
+        """A pod without GPUs gets as much as a pod with one."""
+        if not (node := self._nodes.get(name)) or not node.seen.gpus:
+            return Share()
+        gpus, everywhere = gpus or 1, sum(len(each.seen.gpus) for each in self._nodes.values())
+        part = gpus / len(node.seen.gpus)
+        return Share(node.seen.cpus * part, node.seen.memory * part, gpus / everywhere)
+
     def lost(self, name: str) -> str | None:
         node = self._nodes.get(name)
         if not node or not self._is_lost(node):
@@ -95,6 +106,7 @@ class Nodes:
             min(int(memory), node.seen.memory),
         )
         seen = replace(node.seen, taken=taken, down=self.lost(name))
+        seen = replace(seen, cordon=seen.cordon or self.suspects.why_resting(name))
         if self._reported.get(name) == seen:
             return None
         self._reported[name] = seen

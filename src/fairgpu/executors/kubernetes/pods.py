@@ -37,6 +37,10 @@ class Pod:
     exit: Exit | None = None
     waiting: tuple[str, str] = ("", "")  # These are the kubelet's reason and message.
     disruption: str | None = None  # This says why Kubernetes rejected or ended it.
+    waits_for_other: bool = False  # `waiting` is about a container that the template or a webhook added.
+    start_error: str | None = None  # The runtime could not start one of its containers, and said this.
+    lingers: bool = False  # The job's container has ended, but a sidecar keeps the pod and its GPUs.
+    runtime_class: str | None = None  # This is set only while it runs, which shows that its node has that runtime.
 
 
 def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
@@ -49,7 +53,12 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
         for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     }
     state = states.get(manifest.CONTAINER, {}) if attempt else {}
-    waiting: Json = next((each["waiting"] for each in states.values() if "waiting" in each), {})
+    waits = {name: each["waiting"] for name, each in states.items() if "waiting" in each}
+    # A container with a complaint explains the wait best, and among those the job's own.
+    slowest = max(waits, key=lambda name: ("message" in waits[name], name == manifest.CONTAINER), default=None)
+    waiting: Json = waits.get(slowest, {})
+    ends = (each["terminated"] for each in (state, *states.values()) if "terminated" in each)
+    over = status.get("phase") in ("Succeeded", "Failed") or (deleted and not node)
     ended = state.get("terminated")
     if ended and ended.get("reason") == "ContainerStatusUnknown":  # The kubelet never saw it, and is guessing.
         ended = None
@@ -61,13 +70,17 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
         node=node,
         holds=tuple(_request(spec, resource) for resource in _COUNTED),
         deleted=deleted,
-        over=status.get("phase") in ("Succeeded", "Failed") or (deleted and not node),
+        over=over,
         annotations={key: value for key, value in annotations.items() if key.startswith("fairgpu/")},
         address=status.get("podIP"),
         started=_time((state.get("running") or ended or {}).get("startedAt")),
         exit=_exit(ended) if ended else None,
         waiting=(waiting.get("reason", ""), waiting.get("message", "")),
         disruption=_disruption(status),
+        waits_for_other=slowest not in (None, manifest.CONTAINER),
+        start_error=next((each.get("message", "") for each in ends if each.get("reason") == "StartError"), None),
+        lingers=bool(ended) and not over and any("terminated" not in each for each in states.values()),
+        runtime_class=spec.get("runtimeClassName") if status.get("phase") == "Running" else None,
     )
 
 

@@ -5,6 +5,7 @@ import copy
 import random
 
 from fairgpu.executors.job_setup import WORK
+from fairgpu.executors.kubernetes.admission import Share, create_pod
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.manifest import spec_for
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, Json, Settings
@@ -27,17 +28,23 @@ async def remove_folders(
     try:
         async with asyncio.timeout(settings.start_timeout + TIMEOUT):
             await _clear(api, name)  # An earlier server may have left such a pod.
-            await api.create(pod)
-            while (seen := await api.get(name)) and seen["status"]["phase"] not in ("Succeeded", "Failed"):
+            await create_pod(api, pod, Share())
+            while (seen := await api.get(name)) and seen["status"]["phase"] != "Failed" and not _end(seen):
                 await asyncio.sleep(0.5)
             await _clear(api, name)
     except (ApiError, TimeoutError) as error:
         return str(error) or f"the pod {name} did not finish"
-    status = seen["status"] if seen else {}
-    if status.get("phase") == "Succeeded":
+    status, end = (seen["status"], _end(seen)) if seen else ({}, {})
+    if end.get("exitCode") == 0:
         return None
-    ends = [each["state"].get("terminated", {}).get("message", "") for each in status.get("containerStatuses", ())]
-    return f"the pod {name} failed: {' '.join([status.get('message', ''), *ends]).strip()[-500:]}"
+    return f"the pod {name} failed: {' '.join([status.get('message', ''), end.get('message', '')]).strip()[-500:]}"
+
+
+def _end(pod: Json) -> Json:
+    """How our container ended, if it has. An injected sidecar would keep the pod itself running."""
+    states = {each["name"]: each["state"] for each in pod["status"].get("containerStatuses", ())}
+    end: Json = states.get("prune", {}).get("terminated", {})
+    return end
 
 
 async def _clear(api: Api, name: str) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fairgpu.executors.base import Launch
+from fairgpu.executors.kubernetes.admission import Share, create_pod
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.log_collector import LogCollector
-from fairgpu.executors.kubernetes.manifest import NOTICE
+from fairgpu.executors.kubernetes.manifest import FINISHED, NOTICE
 from fairgpu.executors.kubernetes.outcome import Outcome, outcome_of_rank
 from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.settings import Json
@@ -26,7 +27,7 @@ class Rank:
     unconfirmed: bool = True  # The pod may not exist, so the API server must be asked.
     gone_at: float | None = None
     bound: bool = False  # This is set even before the watch shows the binding.
-    stuck_at: float | None = None
+    judged: bool = False  # How its start went has been counted for or against its node.
     lost: Outcome | None = None  # This is set once there is no hope of seeing the pod end.
     collector: LogCollector | None = None
 
@@ -39,6 +40,10 @@ class Rank:
         """Whether the pod may still run, and nothing has told it to stop."""
         return not self.over and not (self.pod and (self.pod.deleted or NOTICE in self.pod.annotations))
 
+    @property
+    def has_only_sidecars(self) -> bool:
+        return bool(self.pod and self.pod.lingers and not (self.pod.deleted or self.lost or self.gone_at))
+
     def has_failed(self, launch: Launch) -> bool:
         """Whether this rank has failed or is stopping, in which case the others must stop too."""
         if self.lost or (self.gone_at and not self.over):
@@ -47,7 +52,8 @@ class Rank:
             return False
         if NOTICE in self.pod.annotations:
             return True
-        return outcome_of_rank(self.pod, launch).exit_code != 0 if self.pod.over else self.pod.deleted
+        has_ended = self.pod.over or FINISHED in self.pod.annotations
+        return outcome_of_rank(self.pod, launch).exit_code != 0 if has_ended else self.pod.deleted
 
     def outcome(self, launch: Launch) -> tuple[Outcome, Pod | None]:
         """The outcome of a rank that is over, and the pod from which it was read, if any."""
@@ -67,9 +73,9 @@ class Rank:
         if not self.pod or (pod.uid == self.pod.uid and int(pod.version) >= int(self.pod.version)):
             self.pod, self.unconfirmed, self.bound = pod, False, self.bound or bool(pod.node)
 
-    async def create(self, manifest: Json) -> None:
+    async def create(self, manifest: Json, share: Share) -> None:
         try:
-            self.see(self.read(await self.api.create(manifest)))
+            self.see(self.read(await create_pod(self.api, manifest, share)))
         except ApiError as error:
             # It exists if an earlier try, or an earlier server, got this far.
             if error.code != 409 or not (existing := await self.api.get(self.name)):
@@ -95,6 +101,14 @@ class Rank:
         condition = {"resourceVersion": self.pod.version} if as_seen else {"uid": self.pod.uid}
         changes = {"metadata": {"annotations": annotations, **condition}, "spec": spec or {}}
         self.see(self.read(await self.api.patch(self.name, changes)))
+
+    async def end_sidecars(self) -> None:
+        """Only a deletion ends them soon. The finalizer keeps the exit status, but the log must be copied first."""
+        assert self.pod
+        if self.collector:
+            await self.collector.finish()
+        await self.annotate({FINISHED: "true"})
+        self.see(self.read(await self.api.delete(self.name, self.pod.uid, hurry=True)))
 
     async def delete(self) -> None:
         assert self.pod

@@ -21,7 +21,7 @@ def doctor(multi_user: bool, slurm: bool, config: Path | None, kubeconfig: Path 
     """Check an installation, and say how to fix it.
 
     It needs no server, changes nothing, and exits with 1 if it finds a problem. Run as root or as the server's user, it
-    checks more.
+    checks more. On Kubernetes it runs a tiny spare job on a free GPU, to prove that jobs can see theirs.
 
     \b
     Examples:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fairgpu.cli.commands.doctor import hardware, privileges, server, slurm, storage, systemd
+from fairgpu.cli.commands.doctor import hardware, privileges, server, slurm, storage, systemd, trial_job
 from fairgpu.cli.commands.doctor.installation import Installation, Status, Verdict, from_error, skipped
 from fairgpu.errors import FairgpuError
 
@@ -16,6 +16,7 @@ CHECKS = {
     "nodes": server.nodes,
     "config": server.config,
     "kubernetes": hardware.kubernetes,
+    "trial job": trial_job.sees_its_gpu,
     "slurm": slurm.reachable,
     "rights": slurm.rights,
     "accounting": slurm.accounting,
