@@ -18,6 +18,7 @@ from tests.support.waiting import eventually
 HOOK = "OCI runtime create failed: error running hook #0: exit status 1, stderr: nvidia-container-cli: "
 NO_DRIVER = f"{HOOK}initialization error: nvml error: driver not loaded: unknown"
 LAUNCH = make_launch()
+RUNTIME_CLASS = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: runc}"
 
 
 def pod_with(status=None, **states):
@@ -161,7 +162,7 @@ def test_sidecars_end_with_their_job_and_the_node_shows_which_runtime_to_use(mak
     pods = make_pods(pod_template={"spec": {"containers": [{"env": env}]}})
     failing = pods.start("echo on $CUDA_VISIBLE_DEVICES; exit 3")
     gang = pods.start("sleep $((NODE_RANK * 3)); echo whole", slots={"node-1": (0,), "node-2": (0,)})
-    stopped = pods.stopped(pods.ready("trap 'echo saved; exit' TERM; echo ready; sleep 600 & wait"))
+    stopped = pods.stopped(pods.ready("trap 'echo saved; exit 0' TERM; echo ready; sleep 600 & wait"))
     assert (stopped.exit_code, stopped.noticed) == (0, True)
     assert (pods.ended(failing).exit_code, pods.log(failing)) == (3, "on 6\n")
     assert (pods.ended(gang).exit_code, pods.log(gang, 1)) == (0, "whole\n")
@@ -173,9 +174,6 @@ def test_sidecars_end_with_their_job_and_the_node_shows_which_runtime_to_use(mak
     pods.repeat(failing)
     assert (pods.ended(failing).exit_code, pods.log(failing)) == (3, "on 6\n")
     kubernetes.kubectl("delete", "runtimeclass", "nvidia")
-
-
-RUNTIME_CLASS = "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia}, handler: runc}"
 
 
 @contextmanager
@@ -206,9 +204,9 @@ def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kube
     hard = {"limits.cpu": "12", "requests.cpu": "12", "limits.memory": "1Ti", "requests.memory": "1Ti"}
     with in_namespace(kubernetes, "resourcequotas", {"hard": hard}):
         pods = make_pods(node_selector={"size": "big"})
-        assert resources(pods) == ["0", "8", "0", "64Gi"]
-        assert resources(pods) == ["0", "1500m", "0", "64Gi"]
-        assert resources(pods, cpus=2, memory=1 << 30) == ["2", "2", "1Gi", "1Gi"]
+        assert resources(pods) == ["0", "8", "0", str(64 << 30)]
+        assert resources(pods) == ["0", "1500m", "0", str(64 << 30)]
+        assert resources(pods, cpus=2, memory=1 << 30) == ["2", "2", str(1 << 30), str(1 << 30)]
         waits = pods.start(cpus=2)
         assert "exceeded quota" in eventually(lambda: pods.reports(Declined, waits))[0].message
     limits = [
@@ -216,4 +214,4 @@ def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kube
         {"type": "Pod", "max": {"memory": "2Gi"}, "min": {"memory": "1Mi"}},
     ]
     with in_namespace(kubernetes, "limitranges", {"limits": limits}):
-        assert resources(pods, cpus=4) == ["4", "4", "1Mi", "2Gi"]
+        assert resources(pods, cpus=4) == ["4", "4", str(1 << 20), str(2 << 30)]

@@ -92,7 +92,7 @@ class Suspects:
         return None
 
     def _of(self, kind: Hashable) -> _Starts:
-        starts = self._kinds[kind] = self._kinds.pop(kind, None) or _Starts()
+        starts = self._kinds[kind] = self._kinds.pop(kind, _Starts())
         if len(self._kinds) > KINDS_KEPT:
             del self._kinds[next(iter(self._kinds))]
         return starts

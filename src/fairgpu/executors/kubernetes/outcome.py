@@ -30,6 +30,7 @@ _WHILE_DOWNLOADING = re.compile(r"failed to (copy|extract)|(reading|writing|copy
 # These refusals are about the cluster and would hit any job, so the job is tried again later.
 _TEMPORARY = re.compile(
     r"exceeded quota|status unknown for quota|cannot create resource|being terminated|service account"
+    r"|RuntimeClass \S+ not found"
 )
 
 
