@@ -63,6 +63,15 @@ class Held(NamedTuple):
     fraction: int = 0  # If the attempt shares its one GPU, it has so many centigpus of it.
 
 
+class Part(NamedTuple):
+    """Pieces of a job that are alike, such as pods. Several of them may share a node."""
+
+    each: Resources
+    number: int
+    most: int  # A node with such a piece takes at most so many of the job's pieces.
+    within: frozenset[str] | None = None
+
+
 class Extent:
     """How large a request or an attempt is, in terms that let the two be compared."""
 
@@ -111,6 +120,9 @@ class Request(Extent):
     saves: int | None = None  # The owner says that the job saves AT_NOTICE, or this often. None means never.
     within: frozenset[str] | None = None  # The job may run only on these nodes. None means any node of its pools.
     including: frozenset[str] = frozenset()  # The job's nodes must include these.
+    # In free room, a job with parts may take just what they need, in place of `each` on `nodes` nodes. They are not
+    # stored, since the engine reports them again.
+    parts: tuple[Part, ...] = ()
     centigpus: int = field(init=False)  # This is the total over all nodes.
     allowed: frozenset[str] | None = field(init=False, repr=False, compare=False)  # See `usable_nodes`.
 
@@ -119,6 +131,11 @@ class Request(Extent):
         if self.within:
             object.__setattr__(self, "within", _shared(self.within))
         object.__setattr__(self, "allowed", usable_nodes(self.nodes, self.within, self.including))
+
+    @property
+    def least_centigpus(self) -> int:
+        """The total with which the job can start."""
+        return sum(part.number * part.each.centigpus for part in self.parts) if self.parts else self.centigpus
 
     @property
     def has_constraints(self) -> bool:

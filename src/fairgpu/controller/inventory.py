@@ -75,6 +75,8 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
         record = replace(known, state=NodeState.DRAINING, fault="its GPUs changed under running jobs")
     elif seen.cordon is not None or drain is not None:
         record = replace(record, state=NodeState.DRAINING if drain else NodeState.CORDONED, fault=sentence(seen.cordon))
+    elif seen.exclusive is not None:
+        record = replace(record, fault=sentence(seen.exclusive))
     record = _out_of_service_if_needed(repairs, record)
     if seen.down is not None:
         record = replace(record, state=NodeState.DOWN, fault=sentence(seen.down))
@@ -82,6 +84,7 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
 
     node, (gpus, cpus, memory) = scheduler.nodes[name], seen.taken
     node.zone = seen.zone
+    scheduler.set_exclusive(node, seen.exclusive is not None)
     scheduler.set_retired(node, retired)
     scheduler.set_maintenance(node, window.starts if (window := repairs.windows.upcoming(name)) else None)
     scheduler.set_taken(node, Resources(gpus, round(cpus * 1000), memory))

@@ -7,6 +7,7 @@ Start with model.py, lifecycle.py and scheduler.py.
     wait_reasons.py  the reasons for which a queued job waits, with their sentences
     node.py          the room on one node, and how fractional jobs share its GPUs
     constraints.py   the nodes that a job may use, and those that it must
+    parts.py         where the parts of a job, such as pods, go on nodes with unequal room
     budgets.py       the tree of budgets
     policy.py        the settings
     unsaved.py       when work that has not been saved may be stopped

@@ -6,11 +6,12 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.constraints import allowed_among, count_covering
 from fairgpu.core.model import Job
+from fairgpu.core.parts import scatter
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, did_you_mean
 from fairgpu.spec import Request, Resources
 from fairgpu.text import some
-from fairgpu.units import WHOLE, count, format_duration, format_size
+from fairgpu.units import WHOLE, count, format_duration, format_size, from_centigpus
 
 
 def check_request(request: Request, policy: Policy, tree: BudgetTree, pools: Mapping[str, Pool]) -> None:
@@ -68,6 +69,10 @@ def could_fit(request: Request, pool: Pool) -> bool:
     each, required = request.each, request.including
     if pool.suitable_nodes(request) >= request.nodes:
         return True
+    if request.parts:
+        nodes = sorted(pool.nodes.values(), key=lambda node: node.installed)
+        if scatter(request.parts, nodes, lambda node, amount: node.installed.covers(amount)):
+            return True
     if required and count_covering(pool.scopes.of(required).installed, each) < len(required):
         return False
     if request.allowed is None:
@@ -93,9 +98,10 @@ def check_tree(tree: BudgetTree, jobs: Iterable[Job]) -> None:
 
 
 def _check_budget(request: Request, tree: BudgetTree) -> None:
+    size = from_centigpus(request.least_centigpus)
     for budget in tree.lineage(request.budget):
-        if budget.max_gpus is not None and request.size > budget.max_gpus:
-            raise BadInput(f"budget {budget.path!r} may hold {count(budget.max_gpus, 'GPU')}, not {request.size}")
+        if budget.max_gpus is not None and size > budget.max_gpus:
+            raise BadInput(f"budget {budget.path!r} may hold {count(budget.max_gpus, 'GPU')}, not {size}")
     if tree.children(request.budget):
         leaves = [leaf.path for leaf in tree.leaves() if leaf.path.startswith(request.budget + "/")]
         raise BadInput(

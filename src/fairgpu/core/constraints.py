@@ -14,7 +14,9 @@ _MOST_SCOPES = 4096
 
 def allowed_among(request: Request, nodes: list[Node]) -> list[Node]:
     names = request.allowed
-    return nodes if names is None else [node for node in nodes if node.name in names]
+    if names is None:
+        return [node for node in nodes if not node.exclusive]
+    return [node for node in nodes if node.name in names]
 
 
 def are_enough(request: Request, nodes: Collection[Node]) -> bool:

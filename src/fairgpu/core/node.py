@@ -28,6 +28,7 @@ class Node:
     installed: Resources  # The machine has this much for fairgpu to manage.
     state: NodeState = NodeState.READY  # Only a node that is READY takes new work.
     zone: str = ""  # A job on several nodes prefers nodes of one zone.
+    exclusive: bool = False  # Only a job that names the node in `within` may use it.
     maintenance: int | None = None  # The node's current or next maintenance window opens at this time.
     maintenance_cutoff: float = inf  # Minimum runtimes must end before this time, to leave room for the grace.
     unmanaged: frozenset[int] = frozenset()  # The devices with these indices do not count as installed.
@@ -81,6 +82,10 @@ class Node:
     def free_centigpus(self) -> int:
         """The centigpus that nobody holds, including the gaps on shared devices."""
         return max(self.free.gpus, 0) * WHOLE + sum(WHOLE - load for load in self._loads(self.attempts).values())
+
+    def suits(self, allowed: frozenset[str] | None) -> bool:
+        """Whether a job that is confined to these nodes, or to none, may use this one."""
+        return not self.exclusive if allowed is None else self.name in allowed
 
     def open_until(self, end: int) -> bool:
         """Whether a minimum runtime that ends at that time would be over before the node's maintenance."""

@@ -36,7 +36,7 @@ from fairgpu.core.planning.planner import FairPlanner
 from fairgpu.core.policy import Policy
 from fairgpu.core.timers import Timers
 from fairgpu.core.waiting import Waiting, end_pause, keeps_reservation
-from fairgpu.spec import Request, Resources
+from fairgpu.spec import Held, Request, Resources
 from fairgpu.units import AT_NOTICE
 
 _EMPTIED = (NodeState.DRAINING, NodeState.DOWN)
@@ -109,7 +109,7 @@ class Scheduler:
             with self._recounting(job.attempt):
                 self.waiting.update(job, request, self.now)
         else:
-            if not (job.reservation and keeps_reservation(job.request, request)):
+            if not keeps_reservation(job, request):
                 self._surcharges.withdrawn(job, self.now)
             self.waiting.update(job, request, self.now)
 
@@ -162,6 +162,11 @@ class Scheduler:
         """Record how much of the node is held by work outside fairgpu. No job is stopped for that work."""
         if taken != node.taken:
             self.pools[node.pool].update_node(node, node.installed, taken, node.state, self.now)
+
+    def set_exclusive(self, node: Node, exclusive: bool) -> None:
+        """Give the node only to jobs that name it, or to all again. The jobs that are on it carry on."""
+        if exclusive != node.exclusive:
+            self.pools[node.pool].set_exclusive(node, exclusive)
 
     def set_outsiders(self, node: Node, outsiders: Mapping[int, tuple[str, ...]], unchecked: frozenset[int]) -> None:
         """Record the devices that people use outside fairgpu, and the free ones that have yet to be checked."""
@@ -420,12 +425,14 @@ class Scheduler:
 
     def _carry_out(self, pool: Pool, decision: Decision) -> None:
         match decision:
-            case Start(job, nodes, debug):
+            case Start(job, nodes, debug, amounts):
                 made_room = job.reservation is not None
                 job = self._bring(job, pool)
                 out_of_turn = self._starts_out_of_turn(job, pool, nodes, debug)
-                slots = {node.name: node.devices_for(job.request.each) for node in nodes}
+                slots = {node.name: node.devices_for(amounts[node] if amounts else job.request.each) for node in nodes}
                 attempt = lifecycle.start(job, slots, self.now, debug)
+                if amounts:
+                    attempt.allot({n.name: Held(slots[n.name], it.millicpus, it.memory) for n, it in amounts.items()})
                 attempt.may_lose_work, attempt.made_room = out_of_turn, made_room
                 pool.hold(attempt)
                 self.eligibility.track(job)

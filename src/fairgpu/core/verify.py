@@ -32,7 +32,7 @@ class Verifier:
             if attempt and change is Change.START:
                 _check_allowed(attempt.job)
                 self._check_whole(attempt)
-                _check_constraints(attempt)
+                self._check_constraints(attempt)
                 self._hold(attempt)
                 self._check_alone(attempt)
                 self._check_nodes(attempt)
@@ -90,21 +90,23 @@ class Verifier:
     def _check_whole(self, attempt: Attempt) -> None:
         request = attempt.job.request
         counts = [len({d for d in held if d in self._nodes[n].devices}) for n, held in attempt.slots.items()]
-        if counts != [request.each.devices] * request.nodes:
+        has_its_parts = request.parts and sum(counts) == sum(part.number * part.each.gpus for part in request.parts)
+        if counts != [request.each.devices] * request.nodes and not has_its_parts:
             raise BrokenGuarantee(f"job {attempt.job.id} would not start whole")
+
+    def _check_constraints(self, attempt: Attempt) -> None:
+        request = attempt.job.request
+        scopes = [request.within, *(part.within for part in request.parts)]
+        for name in attempt.slots:
+            if not any(not self._nodes[name].exclusive if scope is None else name in scope for scope in scopes):
+                raise BrokenGuarantee(f"job {attempt.job.id} would start on a node that it may not use")
+        if not request.including.issubset(attempt.slots):
+            raise BrokenGuarantee(f"job {attempt.job.id} would start without a node that it must have")
 
 
 def _check_allowed(job: Job) -> None:
     if job.watched or job.barred is not None:
         raise BrokenGuarantee(f"job {job.id} would start although it is {'watched' if job.watched else 'barred'}")
-
-
-def _check_constraints(attempt: Attempt) -> None:
-    request = attempt.job.request
-    if request.within is not None and not request.within.issuperset(attempt.slots):
-        raise BrokenGuarantee(f"job {attempt.job.id} would start on a node that it may not use")
-    if not request.including.issubset(attempt.slots):
-        raise BrokenGuarantee(f"job {attempt.job.id} would start without a node that it must have")
 
 
 def _check_min_runtime(attempt: Attempt) -> None:

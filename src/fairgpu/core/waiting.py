@@ -24,9 +24,14 @@ FIRST_PAUSE = 2 * SECOND
 LONGEST_PAUSE = 5 * MINUTE
 
 
-def keeps_reservation(old: Request, new: Request) -> bool:
-    """Whether a reservation survives the update. It survives only a rise in priority."""
-    return replace(old, priority=max(new.priority, old.priority)) == new
+def keeps_reservation(job: Job, new: Request) -> bool:
+    """Whether the job has a reservation that survives the update, such as a rise in priority."""
+    old = job.request
+    if not job.reservation or not all(node.suits(new.allowed) for node in job.reservation.nodes):
+        return False
+    # Other people's pods change which nodes suit a job with pods. That must not cost it the nodes that still do.
+    within = new.within if job.reported else old.within
+    return replace(old, priority=max(new.priority, old.priority), within=within, parts=new.parts) == new
 
 
 class Waiting:
@@ -129,7 +134,7 @@ class Waiting:
         if job.attempt:
             self._revise(job, request, now)
             self._set_demand(job, job.funded, now)
-        elif job.reservation and keeps_reservation(job.request, request):
+        elif keeps_reservation(job, request):
             self._revise(job, request, now)
             self.proxies.renew(job)
         else:

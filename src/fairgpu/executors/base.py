@@ -173,6 +173,7 @@ class NodeSeen:
     taken: tuple[int, float, int] = (0, 0.0, 0)  # Work that is not ours holds these GPUs, CPUs and bytes now.
     zone: str = ""  # A gang prefers nodes of one zone.
     cordon: str | None = None  # This is why the node takes no new work. Its jobs may stay.
+    exclusive: str | None = None  # This is why the node takes only jobs that name it in `within`.
     down: str | None = None  # This is why the node is dead. Each of its attempts still needs its own `Ended`.
     conditions: tuple[str, ...] = ()  # They are the cluster's own, such as "KernelDeadlock=True".
     unhealthy_gpus: int = 0  # These are among the GPUs in `taken`.

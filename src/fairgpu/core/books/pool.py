@@ -75,7 +75,9 @@ class Pool:
         each, allowed, required = request.each, request.allowed, request.including
         if required and count_covering(self.scopes.of(required).in_service, each) < len(required):
             return 0
-        return count_covering(self.room.shapes if allowed is None else self.scopes.of(allowed).in_service, each)
+        if allowed is None:
+            return count_covering(self.room.shapes, each) - count_covering(self.room.exclusive, each)
+        return count_covering(self.scopes.of(allowed).in_service, each)
 
     def add_node(self, node: Node, at: int) -> None:
         self.nodes[node.name] = node
@@ -106,6 +108,12 @@ class Pool:
         node.installed, node.taken, node.capacity, node.state = installed, taken, capacity, state
         node.free, node.room = node.free.plus(growth), node.room.plus(growth)
         self.room.add(node)
+
+    def set_exclusive(self, node: Node, exclusive: bool) -> None:
+        self.room.remove(node)
+        node.exclusive = exclusive
+        self.room.add(node)
+        self.open_all()
 
     def set_aside(self, node: Node, at: int) -> None:
         """Update the room after the node's outsiders or retired devices have changed."""

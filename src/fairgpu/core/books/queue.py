@@ -42,13 +42,14 @@ class Queue:
         """Everything that the planner's verdict depends on. One owner's jobs of one shape wait in one line."""
         request, policy = job.request, self._policy
         timing = job.min_runtime, unsaved.save_delay(job, policy), job.displaced, policy.may_use_lane(job)
-        place = request.allowed, request.including, job.proxy_for and (job.reserved_elsewhere,)
+        place = request.allowed, request.including, request.parts, job.proxy_for and (job.reserved_elsewhere,)
         return request.budget, request.nodes, request.each, timing, place, request.centigpus or request.timeout
 
     def add(self, job: Job) -> None:
         request, account, shape = job.request, self._ledger.open_account(job.request, job.funded), self.shape_of(job)
         if (line := account.lines.get(shape)) is None:
-            line = account.open_line(shape, (request.each.gpus, job.min_runtime), for_gpus=request.centigpus > 0)
+            gpus = min((part.each.gpus for part in request.parts), default=request.each.gpus)
+            line = account.open_line(shape, (gpus, job.min_runtime), for_gpus=request.centigpus > 0)
             self.lines[line] = None
             if not line.for_gpus:
                 self.cpu_lines[line] = None

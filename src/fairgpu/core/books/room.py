@@ -17,6 +17,7 @@ class Room:
         self.idle_gpus = 0  # This is the room on all the nodes together, in whole GPUs.
         self.idle_centigpus = 0  # This is the same room, with the gaps on shared devices added.
         self.shared_gpus = 0
+        self.exclusive: Counter[Resources] = Counter()  # This counts those of `shapes` that are exclusive.
 
     def node_size(self) -> int:
         return max((capacity.gpus for capacity in self.shapes), default=0)
@@ -44,6 +45,8 @@ class Room:
 
     def _count(self, node: Node, sign: int) -> None:
         self.shapes[node.capacity] += sign
+        if node.exclusive:
+            self.exclusive[node.capacity] += sign
         idle = sign * max(node.room.gpus, 0)
         self.idle_gpus += idle
         self.idle_centigpus += idle * WHOLE

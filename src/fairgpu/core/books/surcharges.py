@@ -144,7 +144,7 @@ class Want(NamedTuple):
     allowed: Names
 
     def suits(self, node: Node) -> bool:
-        return node.capacity.covers(self.each) and (self.allowed is None or node.name in self.allowed)
+        return node.capacity.covers(self.each) and node.suits(self.allowed)
 
 
 Waiters = dict[Want, set[Account]]  # The values are the users who wait.

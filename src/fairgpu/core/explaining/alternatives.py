@@ -45,7 +45,7 @@ def _min_runtimes(pool: Pool, asked: Request) -> list[int]:
 
 
 def _smaller(asked: Request) -> Iterator[Request]:
-    while asked.size > 1 and (asked.nodes == 1 or asked.nodes // 2 >= len(asked.including)):
+    while not asked.parts and asked.size > 1 and (asked.nodes == 1 or asked.nodes // 2 >= len(asked.including)):
         if asked.nodes > 1:
             asked = replace(asked, nodes=asked.nodes // 2)
         else:

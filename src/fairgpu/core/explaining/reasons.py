@@ -78,7 +78,7 @@ def _shortage(pool: Pool, request: Request, verdict: Wait) -> str | None:
             for gpus, nodes in pool.room.by_gpus.items()
             if gpus >= each.gpus
             for node in nodes
-            if names is None or node.name in names
+            if node.suits(names)
         )
         rooms = list(islice((room for room in near if room.covers(Resources.of(each.centigpus))), request.nodes))
         if len(rooms) == request.nodes and not all(room.covers(each) for room in rooms):

@@ -72,7 +72,7 @@ class Headroom:
         self._gpus = 0  # This many GPUs are kept on each of them.
         self._avoids_unsaved = False
         self._demand: deque[Sample] = deque(maxlen=SAMPLES)
-        self._useful: set[str] | None = None  # Most debug jobs may use these nodes. None means all.
+        self._useful: Names = None  # Most debug jobs may use these nodes. None means all.
 
     def note(self, job: Job) -> None:
         """Count a submission. A watched job never comes through the lane."""
@@ -95,20 +95,20 @@ class Headroom:
         short = sum(max(shortfall, 0) for shortfall in shortfalls) > SHORTFALL * total
         self._avoids_unsaved = self._gpus >= min(gpus, pool.room.node_size()) and not short
 
-    def _suiting_most(self) -> set[str] | None:
+    def _suiting_most(self) -> Names:
         samples = Counter(sample.allowed for sample in self._demand)
         if (lacking := len(self._demand) / 2 - samples.pop(None, 0)) <= 0:
             return None
         votes: Counter[str] = Counter()
         for names, number in samples.items():
             votes.update(dict.fromkeys(names or (), number))
-        return {name for name, number in votes.items() if number >= lacking}
+        return frozenset(name for name, number in votes.items() if number >= lacking)
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
         options = []
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
-            if self._useful is not None and node.name not in self._useful:
+            if not node.suits(self._useful):
                 continue
             if node.state is NodeState.READY and not node.reservation and (at := self._has_room_at(node, now)) < inf:
                 funded = sum(e.centigpus for a, e in node.attempts.items() if a.funded and a.staying and not a.debug)

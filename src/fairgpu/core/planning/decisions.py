@@ -5,12 +5,14 @@ from typing import NamedTuple, Protocol
 
 from fairgpu.core.model import Attempt, Event, Job, Reservation
 from fairgpu.core.node import Node
+from fairgpu.spec import Resources
 
 
 class Start(NamedTuple):
     job: Job
     nodes: list[Node]
     debug: bool = False
+    amounts: dict[Node, Resources] | None = None  # The job's parts take this much of each node.
 
 
 class Stop(NamedTuple):

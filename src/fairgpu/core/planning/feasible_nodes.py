@@ -1,6 +1,6 @@
 """Where jobs of one shape could run now, whoever owns them. A long queue has few shapes, so the answer is shared."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import islice
 
@@ -9,9 +9,11 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import allowed_among, are_enough
 from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
+from fairgpu.core.parts import scatter
 from fairgpu.core.planning import cpu_jobs
 from fairgpu.core.planning.placement import Allowed, find_free
 from fairgpu.core.wait_reasons import Wait
+from fairgpu.spec import Part, Resources
 
 
 class FeasibleNodes:
@@ -60,6 +62,13 @@ class FeasibleNodes:
         if self._pool.room.idle_centigpus < self._job.request.centigpus:
             return None
         return find_free(self._pool, self._job.request, self._allowed(self._now + self._job.min_runtime))
+
+    def free_for(self, parts: Sequence[Part]) -> dict[Node, Resources] | None:
+        """Room in which the parts could start at once. The fullest nodes come first, so that whole nodes stay whole."""
+        by_gpus, allowed = self._pool.room.by_gpus, self._allowed(self._now + self._job.min_runtime)
+        least = min(part.each.gpus for part in parts)
+        nodes = [node for gpus in sorted(by_gpus) if gpus >= least for node in by_gpus[gpus] if allowed(node)]
+        return scatter(parts, nodes, lambda node, amount: node.room.covers(amount) and node.has_free(amount))
 
     @cached_property
     def clearable(self) -> set[Node]:

@@ -57,5 +57,14 @@ def must_wait(pool: Pool, job: Job) -> bool:
     )
 
 
+def have_room_for_parts(pool: Pool, job: Job) -> bool:
+    """Whether the job's parts are within every limit now, beside all that other jobs hold or have reserved."""
+    own = [job.request] if job.reservation else []
+    return all(
+        account.all_centigpus - _centigpus_under(pool, account, own) + job.request.least_centigpus <= limit
+        for account, limit in of(pool, job)
+    )
+
+
 def _centigpus_under(pool: Pool, account: Account, holders: Iterable[Holder]) -> int:
     return sum(holder.centigpus for holder in holders if account in pool.ledger.budget(holder.budget).lineage)

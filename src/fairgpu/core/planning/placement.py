@@ -20,6 +20,7 @@ Cost = Callable[[Attempt], float]
 class Placement(NamedTuple):
     nodes: list[Node]
     victims: list[Attempt]
+    amounts: dict[Node, Resources] | None = None  # The job's parts take this much of each node, which is free.
 
 
 def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | None:
@@ -49,7 +50,7 @@ def find_free(pool: Pool, request: Request, allowed: Allowed) -> list[Node] | No
 
 def _constrained(request: Request, allowed: Allowed) -> Allowed:
     names = request.allowed
-    return allowed if names is None else lambda node: node.name in names and allowed(node)
+    return lambda node: node.suits(names) and allowed(node)
 
 
 def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | None:

@@ -171,8 +171,8 @@ class FairPlanner:
     def _has_an_opening(self, line: Line, needs: set[Footprint]) -> bool:
         if line.need not in needs:
             return False
-        allowed = line.jobs[0].request.allowed
-        return allowed is None or any(node.name in allowed for node in self.pool.opened)
+        allowed, parts = line.jobs[0].request.allowed, line.jobs[0].request.parts
+        return allowed is None or bool(parts) or any(node.name in allowed for node in self.pool.opened)
 
     def _keep_cpus(self, line: Line) -> None:
         if self.pool.queue.kept is None and (kept := cpu_jobs.keep(self.pool, line, self._now)):
@@ -226,7 +226,9 @@ class FairPlanner:
         """Stop the victims, and hold the nodes until they have gone."""
         for victim in placement.victims:
             yield Stop(victim, job, debug)
-        if all(node.has_free(job.request.each) for node in placement.nodes) and not limits.must_wait(self.pool, job):
+        if placement.amounts:
+            yield Start(job, placement.nodes, debug, placement.amounts)
+        elif all(node.has_free(job.request.each) for node in placement.nodes) and not limits.must_wait(self.pool, job):
             yield Start(job, placement.nodes, debug)
         else:
             reservation = Reservation(job, placement.nodes, self._now, cleared=True, debug=debug)

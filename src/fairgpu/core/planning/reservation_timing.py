@@ -177,6 +177,7 @@ def is_intact(reservation: Reservation, now: int) -> bool:
     each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.min_runtime
     return all(
         node.state is NodeState.READY
+        and node.suits(reservation.job.request.allowed)
         and node.open_until(end)
         and (node.room.covers(Resources()) if reservation.cleared else node.capacity.covers(each))
         for node in reservation.nodes

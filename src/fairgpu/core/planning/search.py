@@ -47,6 +47,8 @@ class Search:
 
     def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         """What the job gets when its turn comes in the fair-share order. Every `Wait` is returned from here."""
+        if job.request.parts and (placement := self.free(job)):
+            return placement
         feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
         wait = feasible.obstacle
         if wait is Wait.NO_NODES:
@@ -77,10 +79,15 @@ class Search:
         return self.free(job, lane=True) or self._by_stopping(job, self._feasible(job, lane=True), candidates)
 
     def free(self, job: Job, lane: bool = False) -> Placement | None:
-        if self._pool.room.idle_centigpus < job.request.centigpus:
+        pool, request = self._pool, job.request
+        if pool.room.idle_centigpus < request.least_centigpus:
             return None
-        nodes = self._feasible(job, lane).free
-        return Placement(nodes, []) if nodes and limits.victims(self._pool, job, ()) is not None else None
+        feasible = self._feasible(job, lane)
+        if feasible.free and limits.victims(pool, job, ()) is not None:
+            return Placement(feasible.free, [])
+        if request.parts and limits.have_room_for_parts(pool, job) and (amounts := feasible.free_for(request.parts)):
+            return Placement(list(amounts), [], amounts)
+        return None
 
     def _feasible(self, job: Job, lane: bool = False) -> FeasibleNodes:
         policy = self._pool.policy

@@ -20,6 +20,7 @@ from websockets.typing import Subprotocol
 
 from fairgpu.executors.kubernetes.credential_plugin import Plugin, PluginTransport
 from fairgpu.executors.kubernetes.settings import Json
+from fairgpu.executors.kubernetes.workloads.storage import SELECTED_NODE
 
 CONNECTIONS = 16
 TIMEOUT = 15.0
@@ -116,6 +117,11 @@ class Api:
         """Delete a pod with its own grace or the least, never by force, which would hide a process that holds GPUs."""
         options = {"preconditions": {"uid": uid}, **({"gracePeriodSeconds": 1} if hurry else {})}
         return await self._request("DELETE", f"{self._pods}/{name}", options)
+
+    async def select_node(self, namespace: str, claim: str, node: str) -> None:
+        """Have a volume made for a claim that waits for its first consumer."""
+        changes = {"metadata": {"annotations": {SELECTED_NODE: node}}}
+        await self._request("PATCH", f"{self._core}/namespaces/{namespace}/persistentvolumeclaims/{claim}", changes)
 
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         resource, _, part = resource.partition("/")

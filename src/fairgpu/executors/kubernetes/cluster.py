@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from fairgpu.executors.kubernetes.pruning import remove_folders
 from fairgpu.executors.kubernetes.settings import Json, Settings
 from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
 from fairgpu.executors.kubernetes.watch import Watch
+from fairgpu.executors.kubernetes.workloads import storage
+from fairgpu.executors.kubernetes.workloads.layout import Layout
 from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.snapshots.store import SnapshotStore
 
@@ -40,6 +43,7 @@ class Cluster:
         self._api = api
         self._report = report
         self._nodes = Nodes(settings)
+        self._layout = Layout()  # It stays empty unless a namespace is governed.
         self._context = Context(
             api,
             installation,
@@ -66,6 +70,8 @@ class Cluster:
     async def open(self) -> None:
         await self._mirror("pods", self._pod_changed, self._pods_listed)
         await self._mirror("nodes", self._node_changed, self._nodes_listed)
+        for kind in storage.KINDS if self._context.settings.govern else ():
+            await self._mirror(kind, partial(self._layout.see_storage, kind), partial(self._layout.keep_storage, kind))
         self._inherited = {uid for uid, pod in self._pods.items() if pod.attempt}
         if not self._nodes.names():
             log.warning("No node has nvidia.com/gpu and matches kubernetes.node_selector")
@@ -121,6 +127,8 @@ class Cluster:
 
     def _pod_changed(self, subject: Json, deleted: bool) -> None:
         pod = self._context.read(subject)
+        if self._context.settings.govern:
+            self._layout.see_pod(subject, deleted or pod.over)
         self.workloads.see(pod, subject)
         if deleted:
             self.workloads.drop(pod.uid)
@@ -129,6 +137,7 @@ class Cluster:
             self._review_node(pod.node)
 
     def _pods_listed(self, present: dict[str, str]) -> None:
+        self._layout.keep_pods(present)
         self.workloads.keep_only(set(present))
         for uid in self._pods.keys() - present.keys():
             self._see_pod(self._pods[uid], True)
@@ -139,13 +148,16 @@ class Cluster:
         name = subject["metadata"]["name"]
         if deleted:
             self._nodes.remove(name)
+            self._layout.remove_node(name)
         else:
             self._nodes.update(subject)
+            if self._context.settings.govern:
+                self._layout.see_node(subject, self._nodes.seen(name))
         self._review_node(name)
         self._review_pause()
 
     def _nodes_listed(self, present: dict[str, str]) -> None:
-        for name in set(self._nodes.names()).difference(present.values()):
+        for name in {*self._nodes.names(), *self._layout.hosts}.difference(present.values()):
             self._node_changed({"metadata": {"name": name}}, True)
 
     def _see_pod(self, pod: Pod, vanished: bool) -> None:

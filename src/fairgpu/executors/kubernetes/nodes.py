@@ -11,6 +11,9 @@ from fairgpu.executors.kubernetes.pods import Pod, quantity
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 from fairgpu.units import format_duration
 
+# These taints only repeat that a node is NotReady or cordoned.
+OUT_OF_SERVICE = {f"node.kubernetes.io/{key}" for key in ("not-ready", "unreachable", "unschedulable")}
+
 
 @dataclass(slots=True)
 class _Node:
@@ -32,6 +35,11 @@ class Nodes:
     def names(self) -> list[str]:
         return list(self._nodes)
 
+    def seen(self, name: str) -> NodeSeen | None:
+        """What the core is told of a node that is to stay."""
+        node = self._nodes.get(name)
+        return node.seen if node and not node.leaving else None
+
     def update(self, node: Json) -> None:
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         name, labels, room = metadata["name"], metadata.get("labels", {}), status.get("allocatable", {})
@@ -44,6 +52,7 @@ class Nodes:
         conditions = tuple(sorted(f"{each['type']}={each['status']}" for each in status.get("conditions", ())))
         ready, unhealthy = "Ready=True" in conditions, max(gpus - int(quantity(room.get(GPU, "0"))), 0)
         pool = labels.get(self._settings.pool_label) or "default"
+        taint = self._untolerated(spec) if self._settings.govern else None
         seen = NodeSeen(
             name=name,
             pool=pool,
@@ -53,6 +62,7 @@ class Nodes:
             taken=(unhealthy, 0.0, 0),
             zone=labels.get(self._settings.topology_label, ""),
             cordon=self._cordon(spec, ready) if selected else "it no longer matches kubernetes.node_selector",
+            exclusive=taint and f"{taint}, so it takes only other tools' pods that tolerate it",
             conditions=conditions,
             unhealthy_gpus=unhealthy,
         )
@@ -120,6 +130,11 @@ class Nodes:
             return "it is NotReady"
         if spec.get("unschedulable"):
             return "it is cordoned in Kubernetes"
+        # Other tools' pods may tolerate what ours do not, but none of them goes on a node that is out of service.
+        is_out = any(taint["key"] in OUT_OF_SERVICE for taint in spec.get("taints", ()))
+        return self._untolerated(spec) if is_out or not self._settings.govern else None
+
+    def _untolerated(self, spec: Json) -> str | None:
         for taint in spec.get("taints", ()):
             if taint["effect"] != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in self._tolerations):
                 return f"it has the taint {taint['key']}:{taint['effect']}"

@@ -68,7 +68,7 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
         version=metadata["resourceVersion"],
         attempt=attempt,
         node=node,
-        holds=tuple(_request(spec, resource) for resource in _COUNTED),
+        holds=tuple(requested(spec, resource) for resource in _COUNTED),
         deleted=deleted,
         over=over,
         annotations={key: value for key, value in annotations.items() if key.startswith("fairgpu/")},
@@ -103,7 +103,7 @@ def _attempt(metadata: Json, installation: str) -> AttemptId | None:
     return attempt if metadata["name"].rstrip("0123456789") == before_the_rank else None
 
 
-def _request(spec: Json, resource: str) -> float:
+def requested(spec: Json, resource: str) -> float:
     """As the kubelet counts it: init containers run one at a time, beside the sidecars that started before them."""
 
     def of(part: Json) -> float:

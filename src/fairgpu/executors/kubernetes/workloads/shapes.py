@@ -1,0 +1,226 @@
+"""Turn a group of pods into a request. The core reserves and preempts only for so many nodes with equal resources.
+
+So a group gets a *shape* that is sure to hold it, and that does not depend on what is free, since a new shape would
+cost it its reservation. Its members also go along as the request's `parts`, by which the core starts it in free room of
+any shape. Members without GPUs are planned for only if the nodes that the core does not know have no room for them.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from heapq import heapreplace
+from math import ceil
+from typing import NamedTuple
+
+from fairgpu.executors.kubernetes.workloads.group import Group, Kind, Load, kinds_of, total
+from fairgpu.executors.kubernetes.workloads.layout import Host, Layout
+from fairgpu.executors.kubernetes.workloads.needs import Needs
+from fairgpu.executors.kubernetes.workloads.selectors import NODE_NAME
+from fairgpu.spec import JobSpec, Part, Request, Resources
+
+_EVERY_COUNT_UP_TO = 16
+
+
+class Shape(NamedTuple):
+    request: Request  # Only its pool, nodes, each, within and parts are chosen.
+    barred: str | None = None  # This sentence says why the group cannot start, whatever the core does.
+    lacks_nodes: bool = False  # It is barred, and another node could cure that.
+
+
+class _Size(NamedTuple):
+    nodes: int
+    each: Resources
+
+
+def shape(layout: Layout, members: Sequence[Needs], previous: Request | None = None) -> Shape:
+    """The group keeps the size of its `previous` request for as long as that will do."""
+    kinds = kinds_of(layout, members)
+    size = _Size(previous.nodes, previous.each) if previous else None
+    known = layout.until_capacity_changes if all(map(_is_plain, kinds)) else layout.until_any_change
+    if (key := (frozenset(Counter(kinds).items()), size)) not in known:
+        known[key] = _Shaper(Group(layout, kinds), size).shape()
+    found: Shape = known[key]
+    return found
+
+
+def _is_plain(pod: Needs) -> bool:
+    """Whether the pod minds fairgpu's other pods only for what the core counts."""
+    rules = pod.ports or pod.claims or pod.affinity or pod.anti_affinity or pod.spreads
+    return pod.resources.gpus > 0 and len(pod.extras) == 1 and not rules
+
+
+class _Shaper:
+    def __init__(self, group: Group, previous: _Size | None) -> None:
+        self._group, self._layout, self._previous = group, group.layout, previous
+        self._with_gpus = [member for member in group.members if member.resources.gpus]
+        self._without = [member for member in group.members if not member.resources.gpus]
+        self._on_one_node = NODE_NAME in group.together
+
+    def shape(self) -> Shape:
+        group, hosts = self._group, list(self._layout.hosts.values())
+        if group.problem:
+            return Shape(self._stand_in(), group.problem)
+        for domain in [hosts] if self._on_one_node else sorted(group.domains(hosts), key=self._promise, reverse=True):
+            if request := self._request(domain):
+                return Shape(request)
+        if self._with_gpus and not self._planned(self._with_gpus, hosts):
+            why = group.why_not(self._with_gpus, hosts, _installed, displacing=True)
+        elif self._without and group.pack(self._without, self._open(hosts), self._layout.free) is None:
+            why = group.why_not(self._without, self._open(hosts), self._layout.free)
+        else:
+            why = group.why_not(group.members, hosts, self._layout.obtainable, displacing=True)
+        return Shape(self._stand_in(), why, lacks_nodes=True)
+
+    def _promise(self, domain: list[Host]) -> tuple[bool, bool, int]:
+        """A group that must stay in one zone takes one that has room now, or else the largest."""
+        if not self._group.together:
+            return True, True, 0
+        members, hosts = self._group.members, self._open(domain)
+        has_room = self._group.pack(members, hosts, self._layout.free) is not None
+        return has_room, bool(hosts), sum(host.resources.gpus for host in hosts)
+
+    def _request(self, hosts: list[Host]) -> Request | None:
+        group, layout, with_gpus, without = self._group, self._layout, self._with_gpus, self._without
+        if not without or (self._on_one_node and with_gpus):
+            return self._planned(group.members, hosts)
+        whole = self._uniform(group.members, hosts)
+        if group.pack(without, [host for host in self._open(hosts) if not host.pool], layout.free) is not None:
+            if not with_gpus:  # The core is asked for nothing, and only says when to start.
+                managed = [host for host in hosts if host.pool]
+                return self._made(_Size(1, Resources()), managed, {host.pool or "" for host in managed}, ())
+            request = self._planned(with_gpus, hosts)
+            if request and whole and (whole.nodes, whole.each) == self._previous:
+                return replace(whole, parts=request.parts or self._parts(with_gpus, hosts, _pools(whole)))
+            return request
+        if whole or not with_gpus:
+            return whole or self._planned(without, hosts)
+        # They cannot be planned beside the others, so they must have room now, and still have it beside the others.
+        least_useful = sorted(self._open(hosts), key=lambda host: host.name not in with_gpus[0].rules.ruled_out)
+        placed = group.pack(without, least_useful, layout.free)
+        if placed is None or group.pack(group.members, hosts, layout.obtainable, displacing=True) is None:
+            return None
+        elsewhere = [host for host in hosts if host.name not in placed]
+        return self._planned(with_gpus, elsewhere) or self._planned(with_gpus, hosts)
+
+    def _planned(self, members: list[Kind], hosts: list[Host]) -> Request | None:
+        return self._uniform(members, hosts) or self._uneven(members, hosts)
+
+    def _uniform(self, members: list[Kind], hosts: list[Host]) -> Request | None:
+        """The best size of which one pool has enough nodes, if possible among those in service."""
+        group, layout, fallback = self._group, self._layout, None
+        pools = _common_pools(members, hosts)
+        hosts = [host for host in hosts if host.pool in pools]
+        for size, loads in self._sizes(members, hosts):
+            suitable = hosts
+            for load in loads:
+                suitable = [host for host in suitable if not group.objection(load, host, size.each.gpus)]
+            large = [host for host in suitable if host.resources.covers(size.each)]
+            if _has_enough((host for host in self._open(large) if layout.obtainable(host).covers(size.each)), size):
+                return self._made(size, suitable, pools, self._parts(members, hosts, pools))
+            if not fallback and _has_enough(large, size):
+                fallback = size, suitable
+        return fallback and self._made(*fallback, pools, self._parts(members, hosts, pools))
+
+    def _sizes(self, members: list[Kind], hosts: list[Host]) -> list[tuple[_Size, list[Load]]]:
+        """Ways to deal out the members, first those that ask for the fewest GPUs, and then for the fewest nodes."""
+        most = 1 if self._on_one_node else min(len(self._with_gpus or members), len(hosts))
+        largest, gpus = max((host.resources.gpus for host in hosts), default=0), total(members).gpus
+        counts = {ceil(len(self._with_gpus or members) / share) for share in range(1, len(members) + 1)}
+        counts.update(range(1, _EVERY_COUNT_UP_TO + 1), (ceil(gpus / share) for share in range(1, largest + 1)))
+        sizes = []
+        for nodes in counts:
+            if 0 < nodes <= most and nodes * largest >= gpus:
+                loads = [Load(share) for share in dict.fromkeys(_dealt(members, nodes))]
+                sizes.append((_Size(nodes, _largest(load.resources for load in loads)), loads))
+        return sorted(sizes, key=lambda it: (it[0] != self._previous, it[0].nodes * it[0].each.gpus, it[0].nodes))
+
+    def _uneven(self, members: list[Kind], hosts: list[Host]) -> Request | None:
+        """The members fit only on nodes that differ. The size may then be out of reach, but the parts can start."""
+        for pool in sorted(pools := _common_pools(members, hosts)):
+            nodes = [host for host in hosts if host.pool == pool]
+            if placed := self._group.pack(members, nodes, _installed, displacing=True):
+                size = _Size(len(placed), _largest(map(total, placed.values())))
+                loads = [Load(share) for share in placed.values()]
+                within = [host for host in nodes if not any(self._group.objection(it, host) for it in loads)]
+                return self._made(size, within, pools, self._parts(members, hosts, pools))
+        return None
+
+    def _parts(self, members: list[Kind], hosts: list[Host], pools: set[str]) -> tuple[Part, ...]:
+        if len(self._group.members) == 1 or self._on_one_node:
+            return ()
+        hosts, kinds, parts = [host for host in hosts if host.pool in pools], Counter(members), Counter[Part]()
+        for kind, number in kinds.items():
+            others = (other for other in kinds if other is not kind or number > 1)
+            most = 1 if any(map(kind.clashes, others)) else _most_on_a_node(kind, hosts, len(members))
+            suitable = list(self._with_room_for_all(kind, min(most, number), hosts))
+            parts[Part(kind.resources, 0, most, self._names(suitable, pools))] += number
+        return tuple(part._replace(number=number) for part, number in parts.items())
+
+    def _with_room_for_all(self, kind: Kind, most: int, hosts: list[Host]) -> Iterator[Host]:
+        """The nodes that would take as many of these members as the core might put in their free room."""
+        loads: dict[int, Load] = {}
+        for host in hosts:
+            free = self._layout.free(host)
+            number = max(min([most, *(has // need for has, need in zip(free, kind.resources, strict=True) if need)]), 1)
+            if number not in loads:
+                loads[number] = Load([kind] * number)
+            if not self._group.objection(loads[number], host, kind.resources.gpus):
+                yield host
+
+    def _made(self, size: _Size, hosts: list[Host], pools: set[str], parts: tuple[Part, ...]) -> Request:
+        within, pool = self._names(hosts, pools), ",".join(sorted(pools))
+        return replace(JobSpec().request, pool=pool, nodes=size.nodes, each=size.each, within=within, parts=parts)
+
+    def _names(self, hosts: list[Host], pools: set[str]) -> frozenset[str] | None:
+        """None stands for the nodes that any job may use, so that most requests stay the same as nodes come and go."""
+        names = frozenset(host.name for host in hosts)
+        usual = {name for name, host in self._layout.hosts.items() if host.pool in pools and not host.is_exclusive}
+        return None if names == usual else names
+
+    def _stand_in(self) -> Request:
+        """A barred group shows this size in the queue."""
+        members = self._with_gpus or self._without
+        return replace(JobSpec().request, nodes=len(members), each=_largest(member.resources for member in members))
+
+    def _open(self, hosts: Iterable[Host]) -> list[Host]:
+        return list(filter(self._layout.takes_work, hosts))
+
+
+def _dealt(members: list[Kind], nodes: int) -> list[tuple[Kind, ...]]:
+    """Give each member, the largest first, to the node that has least so far."""
+    shares: list[list[Kind]] = [[] for _ in range(nodes)]
+    emptiest = [(Resources(), 0, index) for index in range(nodes)]
+    for kind, number in sorted(Counter(members).items(), key=lambda item: item[0].resources, reverse=True):
+        for _ in range(number):
+            held, pods, index = emptiest[0]
+            shares[index].append(kind)
+            heapreplace(emptiest, (held.plus(kind.resources), pods + 1, index))
+    return [tuple(share) for share in shares]
+
+
+def _most_on_a_node(kind: Kind, hosts: list[Host], members: int) -> int:
+    """How many such members the best node has the other resources for, such as network cards."""
+    shares = (min(host.extras.get(name, 0) // amount for name, amount in kind.needs.extras) for host in hosts)
+    return max(min(max(shares, default=1), members), 1)
+
+
+def _common_pools(members: list[Kind], hosts: list[Host]) -> set[str]:
+    """A job runs in one pool, which must have a node for each member."""
+    ruled_out = {id(member.rules.ruled_out): member.rules.ruled_out for member in members}.values()
+    return set.intersection(*({it.pool for it in hosts if it.pool and it.name not in names} for names in ruled_out))
+
+
+def _pools(request: Request) -> set[str]:
+    return set(request.pool.split(","))
+
+
+def _has_enough(hosts: Iterable[Host], size: _Size) -> bool:
+    return any(nodes >= size.nodes for nodes in Counter(host.pool for host in hosts).values())
+
+
+def _largest(amounts: Iterable[Resources]) -> Resources:
+    return Resources(*map(max, zip(*amounts, strict=True)))
+
+
+def _installed(host: Host) -> Resources:
+    return host.resources
