@@ -81,6 +81,17 @@ class Kubernetes:
         path.write_text(json.dumps(config))
         return path
 
+    def govern(self, *namespaces):
+        """Make these namespaces, and give the server the rights of deploy/govern.yaml in them."""
+        parts = list(YAML(typ="safe").load_all(RBAC.with_name("govern.yaml")))
+        for name in namespaces:
+            binding = parts[1] | {"kind": "RoleBinding", "metadata": {"name": "fairgpu-govern", "namespace": name}}
+            parts.append({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+            parts.append(binding | {"roleRef": binding["roleRef"] | {"name": "fairgpu-govern"}})
+        self.kubectl("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": parts}))
+        for name in namespaces:
+            eventually(lambda name=name: self.http.get(f"namespaces/{name}/serviceaccounts/default").is_success)
+
     def pods(self):
         return self.call("GET", "pods")["items"]
 

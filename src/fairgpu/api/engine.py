@@ -26,6 +26,12 @@ POLL = 0.1
 _RESUBMITTING = asyncio.Lock()  # A checkpoint folder counts as taken only once its new job has been reported.
 
 
+def taking_submissions(server: Bridge) -> Engine | None:
+    """The engine that takes our submissions and numbers the jobs, if one does."""
+    engine = server.controller.executor.engine
+    return engine if engine and not engine.spelling.instead else None
+
+
 async def known(server: Bridge, label: str) -> int:
     """Return a job's id. People may ask about a job that they have just submitted, before we hear of it."""
 
@@ -86,9 +92,10 @@ async def cancel(server: Bridge, caller: Caller, ids: Sequence[int]) -> set[int]
     """Cancel the reported jobs among these, and return their ids. If any job is not the caller's, none is cancelled."""
 
     def check(lab: LabView) -> dict[int, commands.Order]:
+        orders = {id: commands.cancel(lab.jobs, caller, id) for id in ids if commands.is_reported(lab.jobs, id)}
         for id in ids:
             caller.must_own(lab.jobs.sample(lab.jobs.find(id)), "cancel it")
-        return {id: commands.cancel(lab.jobs, caller, id) for id in ids if commands.is_reported(lab.jobs, id)}
+        return orders
 
     if (engine := server.controller.executor.engine) is None:
         return set()

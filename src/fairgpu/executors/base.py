@@ -256,6 +256,8 @@ class JobSeen:
     ended: tuple[State, float] | None = None  # It reached this final state so many seconds ago.
     reason: str | None = None  # This sentence is the engine's own reason why a watched job waits.
     account_checked: bool = False  # The engine has made sure that the user may charge the account.
+    may_charge: tuple[str, ...] | None = None  # If given, only these branches may pay, whoever their members are.
+    keeps_request: bool = False  # What it needs cannot be told just now, so the last report of that stands.
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,6 +312,8 @@ class Spelling(NamedTuple):
     name: str = "its own scheduler"
     commands: Mapping[str, str] = {}  # The keys are cancel, hold, logs, release and update, and {} is the reference.
     options: Mapping[str, str] = {}  # The keys are fairgpu's options, such as --budget, and {} stands for the value.
+    # An engine that takes no commands through us has this. Given a verb and a reference, it says what to do instead.
+    instead: Callable[[str, str], str] | None = None
 
     def option(self, flag: str, value: object = "") -> str:
         return self.options.get(flag, f"{flag} {{}}").format(value).strip()

@@ -13,6 +13,7 @@ from fairgpu.api.routes.jobs import Id
 from fairgpu.controller.jobs import job_views
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import LabView
+from fairgpu.controller.reported.commands import elsewhere
 from fairgpu.executors.base import AttemptId
 from fairgpu.web import pages
 from fairgpu.web.cache import cached
@@ -31,20 +32,21 @@ async def show_job(
     attempt: Annotated[int | None, Query(ge=1)] = None,
     rank: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
-    def story(lab: LabView) -> tuple[wire.Job, wire.Why]:
+    def story(lab: LabView) -> tuple[wire.Job, wire.Why, str | None]:
         record = lab.jobs.find(id)
-        return job_views.view(lab.jobs, record), why(lab, record)
+        return job_views.view(lab.jobs, record), why(lab, record), elsewhere(lab.jobs, id, "logs")
 
-    job, reasons = await cached(request, ("job", id), lambda: server.read(story))
+    job, reasons, other_log = await cached(request, ("job", id), lambda: server.read(story))
     owned, attempts, log = viewer.admin or viewer.name == job["user"], len(job["attempts"]), None
     may_read = viewer.name == job["user"] or reads_all_logs(request, viewer)
-    if may_read and attempts:
+    if may_read and attempts and not other_log:
         which, rank = AttemptId(id, min(attempt or attempts, attempts)), min(rank, job["nodes"] - 1)
         end = (await asyncio.to_thread(server.controller.executor.read_log, which, rank, 0, 0)).end
         log = {"attempt": which.number, "rank": rank, "offset": max(end - TAIL, 0)}
     spans = timeline(job, server.controller.clock.now())
     shown = seen_by(viewer, job)
-    return pages.page(request, "job.html", job=shown, why=reasons, owned=owned, may_read=may_read, log=log, spans=spans)
+    rights = {"owned": owned and not other_log, "may_read": may_read}
+    return pages.page(request, "job.html", job=shown, why=reasons, log=log, other_log=other_log, spans=spans, **rights)
 
 
 SHORTEST = 0.004  # Each span gets at least this part of the width, so that a brief one can be seen.

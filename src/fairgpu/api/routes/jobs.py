@@ -34,7 +34,7 @@ LongPoll = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the 
 
 
 async def _resolve(server: Server, id: Annotated[str, Path(pattern=LABEL, description="Or ARRAY_INDEX")]) -> int:
-    if server.controller.executor.engine:
+    if engine.taking_submissions(server):
         return await engine.known(server, id)
     return await server.read(lambda lab: lab.jobs.resolve(id)) if "_" in id else int(id)
 
@@ -99,7 +99,7 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
         return reply(await server.read(lambda lab: dry_run(lab.jobs, caller, spec)))
     if spec.payload.snapshot and not spec.origins:
         await asyncio.to_thread(server.controller.executor.snapshots.hold, caller.name, spec.payload.snapshot)
-    if (theirs := server.controller.executor.engine) and (id := await engine.submit(server, theirs, caller, spec, key)):
+    if (theirs := engine.taking_submissions(server)) and (id := await engine.submit(server, theirs, caller, spec, key)):
         return reply(await server.read(partial(_view, id=id)), 201)
     is_small = spec.array is None and not spec.after and not spec.origins
     return reply(
@@ -202,7 +202,7 @@ async def cancel_job(server: Server, caller: Who, id: Id) -> Response:
 async def cancel_jobs(server: Server, caller: Who, body: CancelBody) -> Response:
     """Cancel several jobs at once. If one is unknown or not the caller's, none is cancelled."""
     controller = server.controller
-    if controller.executor.engine and body.ids:
+    if engine.taking_submissions(server) and body.ids:
         await engine.known(server, str(body.ids[-1]))
     ids = await server.read(lambda lab: list(dict.fromkeys(lab.jobs.resolve_all([str(id) for id in body.ids]))))
     # Ended jobs are read off the controller's thread, or a long list of them would hold up scheduling.

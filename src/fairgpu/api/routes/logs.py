@@ -10,6 +10,7 @@ from fairgpu.api.bridge import Bridge, Server, happens
 from fairgpu.api.identity import Who, reads_all_logs
 from fairgpu.api.routes.jobs import Id, LongPoll
 from fairgpu.controller.lab import LabView
+from fairgpu.controller.reported.commands import elsewhere
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import AttemptId, LogChunk
 from fairgpu.executors.logs import has_gap
@@ -57,6 +58,8 @@ async def read_logs(
 
     def progress(lab: LabView) -> _Progress:
         record = lab.jobs.record(id)
+        if remedy := elsewhere(lab.jobs, id, "logs"):
+            raise Conflict(remedy)
         caller.must_own(record, "read its logs")
         if (owner := record.job.request.user) != caller.name and not reads_all_logs(request, caller):
             raise Forbidden(f"the output of job {record.job.label} is {owner}'s own file: only they may read it")

@@ -38,7 +38,7 @@ def logs(id: int | str, follow: bool, attempt: int | None, rank: int | None) -> 
         tell(f"Job {id} never started." if job["ended"] else f"Job {id} has not started: {describe.status(job)}")
     elif job["tasks"] and job["state"] == "queued":
         tell(describe.now(job))
-    if rank is None and job["nodes"] > 1:
+    if rank is None and job["nodes"] > 1 and (job["command"] or not job.get("reference")):
         tell(describe.other_ranks(job), "cyan")
     rank = rank or 0
     steps = read_output(transport, job, attempt, rank, follow, tell_outage)

@@ -26,6 +26,14 @@ def is_reported(jobs: JobsView, id: int) -> bool:
     return jobs.sample(jobs.find(id)).job.reported
 
 
+def elsewhere(jobs: JobsView, id: int, verb: str) -> str | None:
+    """Say how to do this to a job whose engine takes no commands through us."""
+    record, spelling = jobs.sample(jobs.find(id)), jobs.spelling
+    if not (spelling.instead and record.payload.reference):
+        return None
+    return f"job {record.job.label} was made in {spelling.name}: {spelling.instead(verb, record.payload.reference)}"
+
+
 def cancel(jobs: JobsView, caller: Caller, id: int) -> Order:
     batch = _governed(jobs, caller, id, "cancel")
     return Order(_references(jobs, id, batch), [job.id for job in batch])
@@ -56,6 +64,9 @@ def update(lab: LabView, caller: Caller, id: int, options: Mapping[str, Any]) ->
 
 def _governed(jobs: JobsView, caller: Caller, id: int, verb: str) -> list[Job]:
     target = jobs.find(id)
+    is_ours = verb == "release" and jobs.sample(target).job.held_for_overruns
+    if not is_ours and (remedy := elsewhere(jobs, id, verb)):
+        raise Conflict(remedy)
     caller.must_own(jobs.sample(target), f"{verb} it")
     batch = jobs.unfinished(target)
     if any(job.watched for job in batch):

@@ -209,7 +209,7 @@ class Intake:
             held, barred = job.held, job.barred  # The job has no future, and the record of an ended one says less.
         if job.attempt:  # Owners can edit a running job, which must not win it more protection.
             request = replace(job.request, timeout=request.timeout)
-        elif seen.ended and job.attempts:
+        elif seen.keeps_request or (seen.ended and job.attempts):
             request = job.request
         # It is barred first and admitted last, so that it is never in the queue on terms that cannot be met.
         if barred:

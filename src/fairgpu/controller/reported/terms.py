@@ -5,14 +5,14 @@ from functools import reduce
 
 from fairgpu.budgets.state import BudgetsView
 from fairgpu.controller.jobs.submitting import choose_budget, fill_in
-from fairgpu.core.budgets import Move
+from fairgpu.core.budgets import Move, within
 from fairgpu.errors import BadInput, Forbidden, NotFound
 from fairgpu.executors.base import JobSeen
 from fairgpu.slurm.accounts import as_path, find_budget
 from fairgpu.spec import UNSET, JobSpec, Request
 from fairgpu.state.callers import Caller
 from fairgpu.state.jobs import JobsView
-from fairgpu.text import OWN_JOBS, printable
+from fairgpu.text import OWN_JOBS, printable, some
 
 UNASSIGNED = "unassigned"  # Reports show under this name what was run with no account and no budget.
 _MAX_INTEGER = 2**31 - 1
@@ -27,18 +27,21 @@ class Terms:
         self._is_leaf = {budget.path: not self.tree.children(budget.path) for budget in self.tree}
         back = [Move(move.new, move.old) for move in reversed(budgets.moves)]
         self._renamed = {reduce(lambda at, move: move.of(at), back, path): path for path in self._is_leaf}
+        self._moves = list(budgets.moves)
         self._known: dict[object, tuple[Request, str | None]] = {}
         self._budgets: dict[object, tuple[str, str | None]] = {}
 
     def of(self, seen: JobSeen) -> tuple[Request, str | None]:
         """The job's request, and a sentence if that could not be granted."""
         spec = seen.spec
-        key = seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked
+        key = seen.user, spec.request, spec.debug, spec.payload.terminal, seen.account_checked, seen.may_charge
         if key not in self._known:
             if len(self._known) >= _REMEMBERED:
                 self._known.clear()
-            if (payer := (seen.user, spec.request.budget, seen.account_checked)) not in self._budgets:
-                self._budgets[payer] = self._budget(*payer)
+            if (payer := (seen.user, spec.request.budget, seen.account_checked, seen.may_charge)) not in self._budgets:
+                self._budgets[payer] = (
+                    self._budget(*payer[:3]) if seen.may_charge is None else self._among(seen.may_charge, payer[1])
+                )
             budget, unpaid = self._budgets[payer]
             request = self._request(spec, seen.user, budget)
             self._known[key] = request, unpaid or self.fault(request)
@@ -86,6 +89,30 @@ class Terms:
         if is_checked or tree.names(path, user) or tree.is_open(path):
             return path, None
         return path, f"{user} is not a member of budget {path!r}: ask its manager, or use {option}"
+
+    def _among(self, allowed: tuple[str, ...], label: str) -> tuple[str, str | None]:
+        """Choose a leaf of these branches. A label holds no slash, so it has dots, or only the end of the path."""
+        option = self._jobs.spelling.option("--budget", "NAME")
+        branches = [
+            path if path in self._is_leaf else reduce(lambda at, move: move.of(at), self._moves, path)
+            for path in allowed
+        ]
+        found = leaves = [it.path for it in self.tree.leaves() if any(within(it.path, path) for path in branches)]
+        if not leaves:
+            return UNASSIGNED, f"its namespace may charge only {some(allowed)}, and there is no such budget"
+        if label:
+            wanted = label.replace("/", ".")
+            now = [(path.replace("/", "."), path) for path in leaves]
+            former = [(old.replace("/", "."), path) for old, path in self._renamed.items() if path in leaves]
+            for names in now, former:
+                found = [path for name, path in names if name == wanted]
+                if found := found or [path for name, path in names if name.endswith(f".{wanted}")]:
+                    break
+        if len(found) == 1:
+            return found[0], None
+        choices = some([path.replace("/", ".") for path in found or leaves])
+        fault = "say who pays" if found else f"its namespace may not charge budget {label[:80]!r}: say who pays"
+        return UNASSIGNED, f"{fault} with {option}, where NAME is one of {choices}"
 
     def _find(self, account: str) -> str:
         try:

@@ -18,6 +18,7 @@ from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.credential_plugin import Plugin
 from fairgpu.executors.kubernetes.manifest import pod_manifest
 from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.kubernetes.workloads.rights import check_rights
 from fairgpu.files import read_text
 from fairgpu.spec import JobSpec
 
@@ -64,6 +65,8 @@ def check_access(endpoint: Endpoint, installation: str, settings: Settings) -> N
         api = Api(endpoint, settings.namespace)
         try:
             await _check_verbs(api, settings.namespace)
+            if settings.govern:
+                await check_rights(api, settings.govern)
             await _try_a_pod(api, installation, settings)
         finally:
             await api.close()

@@ -123,9 +123,14 @@ class Api:
         changes = {"metadata": {"annotations": {SELECTED_NODE: node}}}
         await self._request("PATCH", f"{self._core}/namespaces/{namespace}/persistentvolumeclaims/{claim}", changes)
 
+    async def call(self, method: str, resource: str, body: Json | None = None, **params: str) -> Json:
+        """A request for any object, named as for `pages`."""
+        return await self._request(method, self._url(resource), body, params or None)
+
     async def may(self, verb: str, resource: str, namespace: str) -> bool:
         resource, _, part = resource.partition("/")
-        asked = {"verb": verb, "resource": resource, "subresource": part, "namespace": namespace}
+        resource, _, group = resource.partition(".")
+        asked = {"verb": verb, "group": group, "resource": resource, "subresource": part, "namespace": namespace}
         url = f"{self._endpoint.url}/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return bool((await self._request("POST", url, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
 

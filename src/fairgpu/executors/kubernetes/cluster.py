@@ -54,7 +54,7 @@ class Cluster:
             SnapshotSender(api, snapshots),
             lambda node: self._on_node.get(node, {}).values(),
         )
-        self.workloads = Workloads(settings)
+        self.workloads = Workloads(api, settings, self._layout, report, self._spawn)
         self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._of_attempt: defaultdict[AttemptId, dict[str, Pod]] = defaultdict(dict)
@@ -79,6 +79,8 @@ class Cluster:
         for watch in self._watches:
             self._spawn(watch.follow())
         self._spawn(self._tick())
+        self._spawn(self.workloads.run())
+        self._spawn(self.workloads.follow_nodes())
 
     async def close(self) -> None:
         with suppress(TimeoutError):

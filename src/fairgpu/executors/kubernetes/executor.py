@@ -15,6 +15,8 @@ from fairgpu.executors.kubernetes.cluster import Cluster
 from fairgpu.executors.kubernetes.interactive import PodInteractive
 from fairgpu.executors.kubernetes.job_checks import check_spec
 from fairgpu.executors.kubernetes.settings import LogFolders, Settings
+from fairgpu.executors.kubernetes.workloads.engine import KubernetesEngine
+from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.executors.logs import PRUNED, prune_logs, read_log
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.spec import JobSpec
@@ -28,7 +30,7 @@ class KubernetesExecutor:
         self._installation = installation
         self._settings = settings
         self._logs = logs
-        self.engine = None
+        self.engine = KubernetesEngine(self._with_workloads) if settings.govern else None
         self.interactive = PodInteractive(endpoint, installation, settings, logs)
         self.snapshots = SnapshotStore(logs.snapshots)
         self._guard = threading.Lock()  # This keeps a call from going to a loop that was closed.
@@ -92,6 +94,9 @@ class KubernetesExecutor:
             thread, self._thread = self._thread, None
         if thread:
             thread.join()
+
+    def _with_workloads(self, call: Callable[[Workloads], None]) -> None:
+        self._call(lambda: call(self._cluster.workloads))
 
     def _call(self, call: Callable[[], None]) -> None:
         with self._guard:
