@@ -1,4 +1,5 @@
-# Every job's pods are made from this. Add your data sets, tolerations and imagePullSecrets.
+# Every job's pods are made from this. Add your tolerations, imagePullSecrets, and the data sets that are for everyone.
+# A budget's own volumes, and users' own uids, go in fairgpu.yaml.
 apiVersion: v1
 kind: Pod
 spec:

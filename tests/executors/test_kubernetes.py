@@ -111,8 +111,6 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
     requests = [pod["spec"]["containers"][0]["resources"]["requests"] for pod in kubernetes.pods()]
     assert requests == [{"memory": "1073741824"}, {"cpu": "250m", "memory": "1073741824", "nvidia.com/gpu": "2"}]
     assert pods.ended(withdrawn).exit_code == 125
-    with pytest.raises(BadInput, match="Did you mean 'hub'"):
-        pods.executor.check(JobSpec.of(secrets=("hubs",)))
     with pytest.raises(BadInput, match=r"0.5 of a GPU on Kubernetes.*--gpus 1"):
         pods.executor.check(JobSpec.of(each=Resources.of(50)))
     with pytest.raises(BadInput, match="is not an image"):

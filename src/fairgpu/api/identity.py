@@ -117,7 +117,8 @@ def _caller(request: Request, bearer: Bearer) -> Caller:
     else:
         raise SignedOut(_TOKEN_NEEDED)
     admin = is_root_or_server(request, name) or name in request.app.state.sign_in.admins
-    return Caller(name, admin, sees_commands=admin or not unix_users)
+    shares_account = not unix_users and controller.executor.inherits_env  # Jobs can then read each other anyway.
+    return Caller(name, admin, sees_commands=admin or shares_account)
 
 
 def _unix_user(request: Request, slurm: Status | None) -> int | None:

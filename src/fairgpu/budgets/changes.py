@@ -33,6 +33,10 @@ def change(
         plan.grant = plan.grant._replace(author=caller.name, reason=reason)
     sentences, tree = wording.sentences(budgets, plan), plan.tree(budgets)
     plan.warnings += plan.weakened_minimums(budgets)
+    plan.warnings += [
+        f"The secrets and volumes of {owner!r} stay with that path: see that kubernetes.budgets is still right."
+        for owner in roles.moved_belongings(budgets, plan)
+    ]
     try:
         roles.check(budgets, caller, plan)
         _check_jobs(budgets, plan, tree)

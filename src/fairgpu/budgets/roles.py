@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fairgpu.budgets.plan import Plan
 from fairgpu.budgets.state import BudgetsView
-from fairgpu.core.budgets import BudgetTree, parent_of, within
+from fairgpu.core.budgets import Budget, BudgetTree, parent_of, within
 from fairgpu.errors import Forbidden
 from fairgpu.state.callers import Caller
 
@@ -27,6 +27,40 @@ def check(budgets: BudgetsView, caller: Caller, plan: Plan) -> None:
         if not manages(budgets.standing, caller, scope):
             where = "above both places" if plan.moved else "above it"
             raise Forbidden(f"{caller.name} may not change {path!r}: that takes a manager {where}, or an administrator")
+    if not caller.admin:
+        _check_belongings(budgets, caller, plan)
+
+
+def _check_belongings(budgets: BudgetsView, caller: Caller, plan: Plan) -> None:
+    """Nobody may hand out a budget's secrets and volumes who does not have them, by any change to the tree."""
+    tree = budgets.standing
+    for owner in moved_belongings(budgets, plan):
+        raise Forbidden(f"this would change who has the secrets or volumes of {owner!r}: ask an administrator")
+    for path, before, after in plan.edits(budgets):
+        if _people(after) <= _people(before):
+            continue
+        nearest = path
+        while nearest and nearest not in tree:
+            nearest = parent_of(nearest)
+        for owner in budgets.belongings.owners_around(path):
+            if owner not in tree.memberships(nearest, caller.name):
+                raise Forbidden(
+                    f"{caller.name} may not add people to {path!r}, since they would get the secrets or volumes of "
+                    f"{owner!r}: that takes a manager who belongs to that budget, or an administrator"
+                )
+
+
+def _people(budget: Budget | None) -> set[str]:
+    return set(budget.people) if budget and not budget.archived else set()
+
+
+def moved_belongings(budgets: BudgetsView, plan: Plan) -> list[str]:
+    """The paths with secrets or volumes that a move would leave or enter. The configuration does not follow a move."""
+    if not (move := plan.moved):
+        return []
+    around = budgets.belongings.owners_around
+    paths = [budget.path for budget in budgets.standing.everything() if within(budget.path, move.old)]
+    return sorted({owner for path in paths for owner in set(around(path)) ^ set(around(move.of(path)))})
 
 
 def _scopes(budgets: BudgetsView, plan: Plan) -> Iterator[tuple[str, str]]:

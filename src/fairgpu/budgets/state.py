@@ -11,6 +11,7 @@ from fairgpu.core.budgets import BudgetTree, Move
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import Conflict, NotFound
+from fairgpu.executors.belongings import Belongings
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import Writes, read_tree, tree_to_json
 from fairgpu.store.schema import budget_trees, server
@@ -22,6 +23,7 @@ class BudgetsView:
 
     def __init__(self, store: Reader, scheduler: SchedulerView) -> None:
         self.scheduler, self.log = scheduler, tables.BudgetLog(store)
+        self.belongings = Belongings()
         # The database lacks these until the commit. Each version comes with its standing tree.
         self._unsaved: list[tuple[Version, BudgetTree]] = []
         self._decided: dict[int, ShareRequest] = {}

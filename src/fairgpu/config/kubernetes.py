@@ -7,22 +7,24 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.resolver import VersionedResolver
 
+from fairgpu.config.people import OBJECT, check_apart, read_accounts, read_owners, read_secrets
 from fairgpu.errors import BadInput
 from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
 from fairgpu.files import read_text
 from fairgpu.yaml_values import MAX_BYTES, Reader, Value, parse_document, unread
 
 _NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
-_OBJECT = r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?"
 _WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 
 
 def read_kubernetes(section: Value) -> Settings:
-    return Settings(**section.fields(_KEYS))
+    settings = Settings(**section.fields(_KEYS))
+    check_apart(settings, section)
+    return settings
 
 
 def _label(value: Value) -> str:
-    return value.matching(f"({_OBJECT}/)?{_WORD}", "the name of a label, such as example.com/rack")
+    return value.matching(f"({OBJECT}/)?{_WORD}", "the name of a label, such as example.com/rack")
 
 
 def _selector(value: Value) -> dict[str, str]:
@@ -62,7 +64,9 @@ _KEYS: dict[str, Reader] = {
     "node_selector": _selector,
     "pool_label": _label,
     "topology_label": _label,
-    "secrets": lambda value: tuple(item.matching(_OBJECT, "a list of names of secrets") for item in value.items()),
+    "secrets": read_secrets,
+    "budgets": read_owners,
+    "users": read_accounts,
     "govern": _govern,
     "pod_template": _template,
     "log_dir": _path,

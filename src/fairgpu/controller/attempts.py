@@ -142,6 +142,7 @@ def _reconcile(jobs: Jobs, executor: Executor, attempt: Attempt, writes: Writes)
         first_job=record.first_job,
         earlier_attempts=record.earlier_attempts,
         handles=record.details[attempt.number].handles,
+        memberships=jobs.scheduler.tree.memberships(job.request.budget, job.request.user),
         has_run=attempt.running_since is not None,
     )
     jobs.store.must_lead()  # This process may have been frozen, and deposed, since it last checked.

@@ -34,6 +34,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import NOTHING_CHANGED, FairgpuError, Unavailable
 from fairgpu.executors.base import AttemptId, Declined, Ended, Executor, Observation, OfAttempt, OfCluster, OfJob
+from fairgpu.executors.belongings import Belongings
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.settings import Settings
 from fairgpu.health.step import Health
@@ -74,14 +75,21 @@ class _Step(NamedTuple):
 
 class Controller:
     def __init__(
-        self, store: Store, executor: Executor, policy: Policy, clock: Clock, health: Health | None = None
+        self,
+        store: Store,
+        executor: Executor,
+        policy: Policy,
+        clock: Clock,
+        health: Health | None = None,
+        belongings: Belongings | None = None,
     ) -> None:
         self.store, self.executor, self.policy, self.clock = store, executor, policy, clock
         self.on_change: Callable[[Container[int]], None] = lambda _: None  # It is given the jobs that may have changed.
         self.on_step: Callable[[SchedulerView, list[Event], Writes], None] = lambda *_: None  # It follows each commit.
         self.on_exit: Callable[[], None] = lambda: None
         self.failure: FairgpuError | None = None  # This is why the thread gave up.
-        self.lab, self.commits = load(store, policy, clock.now())
+        self.belongings = belongings
+        self.lab, self.commits = load(store, policy, clock.now(), belongings)
         self._inbox: SimpleQueue[Task | Heard | Observation | None] = SimpleQueue()
         self._inventory = Inventory()
         self._reported = executor.engine and Reported(executor.engine, self.lab)
@@ -323,7 +331,7 @@ class Controller:
     def _reload(self) -> None:
         self.store.settle()
         gc.unfreeze()  # Otherwise the state that the server started with would never be freed.
-        self.lab, self.commits = load(self.store, self.policy, self.clock.now())
+        self.lab, self.commits = load(self.store, self.policy, self.clock.now(), self.belongings)
         self._in_doubt = False
         if self._unannounced and self._unannounced.commit > self.commits:
             self._unannounced = None

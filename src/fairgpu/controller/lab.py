@@ -16,6 +16,7 @@ from fairgpu.core.reported import EngineScheduler
 from fairgpu.core.verify import Verifier
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import FairgpuError
+from fairgpu.executors.belongings import Belongings
 from fairgpu.health.maintenance import Windows, WindowsView
 from fairgpu.health.repair_rules import Repair
 from fairgpu.health.repairs import Repairs
@@ -69,13 +70,13 @@ class Lab(LabView):
         return events, self.writes.take()
 
 
-def load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
+def load(store: Store, policy: Policy, now: int, belongings: Belongings | None = None) -> tuple[Lab, int]:
     """Returns the lab, and the number of commits that it reflects.
 
     Loading takes several reads. They agree unless another server has taken over in between, which raises Deposed.
     """
     try:
-        return _load(store, policy, now)
+        return _load(store, policy, now, belongings)
     except FairgpuError:
         raise
     except Exception:
@@ -83,7 +84,7 @@ def load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
         raise
 
 
-def _load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
+def _load(store: Store, policy: Policy, now: int, belongings: Belongings | None) -> tuple[Lab, int]:
     tree, writes = store.budgets(), Writes()
     scheduler = EngineScheduler(policy, tree or DEFAULT_TREE)
     budgets = Budgets(store, scheduler, writes, is_default=tree is None)
@@ -93,6 +94,8 @@ def _load(store: Store, policy: Policy, now: int) -> tuple[Lab, int]:
     windows = Windows(store, scheduler, writes, nodes)
     repairs = Repairs(store, scheduler, writes, nodes, windows)
     jobs = Jobs(store, scheduler, writes, nodes, last_job_id)
+    if belongings:
+        jobs.belongings = budgets.belongings = belongings
     tokens = Tokens(store, jobs, writes, last_token_id)
     parts = Activities(jobs), JobEvents(store), writes, Verifier(scheduler.nodes)
     return Lab(scheduler, jobs, nodes, tokens, budgets, repairs, windows, *parts), commits

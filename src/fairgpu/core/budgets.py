@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import NamedTuple
 
 from fairgpu.errors import BadInput, NotFound, did_you_mean
@@ -66,6 +67,10 @@ class Budget:
     def parent(self) -> str:
         """The parent's path, or "" at the top."""
         return parent_of(self.path)
+
+    @property
+    def people(self) -> tuple[str, ...]:
+        return self.members + self.managers
 
     def share_in(self, pool: str) -> float:
         return self.pool_shares.get(pool, self.share)
@@ -142,6 +147,11 @@ class BudgetTree:
     def names(self, path: str, user: str) -> bool:
         """Whether the user is a member or a manager of the budget, or of one above it."""
         return any(user in budget.members or user in budget.managers for budget in self.lineage(path))
+
+    def memberships(self, path: str, user: str) -> tuple[str, ...]:
+        """The budgets of a lineage, from the nearest one that names the user upwards."""
+        lineage = self.lineage(path) if path in self else ()
+        return tuple(budget.path for budget in dropwhile(lambda budget: user not in budget.people, lineage))
 
     def is_open(self, path: str) -> bool:
         """Whether anyone may spend the budget, because neither it nor any budget above it lists members."""

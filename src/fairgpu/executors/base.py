@@ -40,6 +40,7 @@ class Launch:
     first_job: int | None = None  # A resubmitted job uses the folders of this earlier job.
     earlier_attempts: int = 0  # So many attempts ran in those folders before this job.
     handles: tuple[str, ...] | None = None  # They come from `Prepared`, once they are committed.
+    memberships: tuple[str, ...] = ()  # The attempt gets the secrets and volumes of these budgets, nearest first.
 
     @property
     def user(self) -> str:

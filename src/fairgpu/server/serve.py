@@ -208,8 +208,9 @@ class _Server:
 
         health = Health(self._settings.health, self._home.absolute() / "repairs", store.must_lead)
         self._stack.callback(health.close)
+        belongings = self._place.settings.belongings if isinstance(self._place, sites.Cluster) else None
         with gc_paused():
-            controller = Controller(store, executor, policy, clock, health)
+            controller = Controller(store, executor, policy, clock, health, belongings)
             gc.freeze()  # Ended jobs are still freed, because they have no reference cycles.
         controller.on_exit, controller.retention = self._stop, self._settings.retention
         controller.webhooks.allowed, controller.webhooks.owner = self._settings.webhooks, user_name(os.geteuid())
@@ -219,6 +220,8 @@ class _Server:
         controller.start()
         self._stack.callback(controller.stop)
         seeded.result()
+        for warning in controller.read(lambda lab: lab.budgets.belongings.unusable(lab.scheduler.tree)).result():
+            log.warning("%s", warning)
         monitor.start()
         self._stack.callback(monitor.stop)
         cleaner = Cleaner(store, executor, clock, self._settings.retention)

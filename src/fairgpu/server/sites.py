@@ -67,21 +67,21 @@ class Cluster:
         if kubeconfig and not os.access(kubeconfig, os.R_OK):
             raise BadInput(f"cannot read {kubeconfig}: give --kubeconfig a file that this user may read")
         _check_for_cluster(gpus, config)
-        self._kubeconfig, self._settings = kubeconfig, config.kubernetes or Settings()
+        self._kubeconfig, self.settings = kubeconfig, config.kubernetes or Settings()
 
     def site(self, home: Path) -> Site:
-        return Site(f"kubernetes {self._settings.namespace}", f"the Kubernetes namespace {self._settings.namespace}")
+        return Site(f"kubernetes {self.settings.namespace}", f"the Kubernetes namespace {self.settings.namespace}")
 
     def journal(self, home: Path, installation: str) -> Path:
         """The journal is kept beside the logs, on storage that a standby can read too."""
-        folder = kubernetes.LogFolders(home, installation, self._settings).root / installation
+        folder = kubernetes.LogFolders(home, installation, self.settings).root / installation
         with suppress(OSError):  # The executor reports an unusable folder.
             folder.mkdir(mode=0o750, parents=True, exist_ok=True)
         return folder / "journal"
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
-        store.skip_job_ids(kubernetes.LogFolders(home, store.installation, self._settings).last_job())
-        return kubernetes.connect(home, store.installation, self._kubeconfig, self._settings)
+        store.skip_job_ids(kubernetes.LogFolders(home, store.installation, self.settings).last_job())
+        return kubernetes.connect(home, store.installation, self._kubeconfig, self.settings)
 
 
 class Slurm:

@@ -13,6 +13,7 @@ from fairgpu.core.reported import EngineScheduler
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import BadInput, NotFound
 from fairgpu.executors.base import Spelling
+from fairgpu.executors.belongings import Belongings
 from fairgpu.spec import Payload
 from fairgpu.state import ReadOnly
 from fairgpu.state.nodes import NodesView
@@ -33,6 +34,7 @@ class JobsView(ReadOnly[int, JobRecord]):
         self._arrays: dict[int, Array] = {}
         self._per_user = Counter[str]()
         self.spelling = Spelling()  # The engine of the reported jobs supplies this.
+        self.belongings: Belongings | None = None  # Only a server on Kubernetes has any.
         self._reported: dict[tuple[str, str], JobRecord] = {}
         self.reported: Final[Mapping[tuple[str, str], JobRecord]] = self._reported  # The keys are users and references.
         self.arrays: Final[Mapping[int, Array]] = self._arrays

@@ -36,7 +36,9 @@ BUGS = {
     "deny-a-doubtful-commit": Bug("controller/controller.py", "self.commits > commits", "False"),
     "trust-a-doubtful-commit": Bug("controller/controller.py", "self.commits > commits", "True"),
     "skip-the-reload-after-doubt": Bug(
-        "controller/controller.py", "self.lab, self.commits = load(self.store, self.policy, self.clock.now())", "pass"
+        "controller/controller.py",
+        "self.lab, self.commits = load(self.store, self.policy, self.clock.now(), self.belongings)",
+        "pass",
     ),
     "drop-the-fence": Bug(
         "store/store.py",

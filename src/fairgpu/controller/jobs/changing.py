@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from fairgpu.controller.jobs.submitting import choose_budget
+from fairgpu.controller.jobs.submitting import check_secrets, choose_budget
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, Forbidden
@@ -54,6 +54,8 @@ def update(jobs: Jobs, caller: Caller, id: int, **options: Any) -> int:
     given = {name: value for name, value in options.items() if value is not None}
     batch = updatable(jobs, id, _owned(jobs, caller, id, "update it"), given)
     revised = {old: revise(jobs, caller, old, **given) for old in {job.request for job in batch}}
+    if "budget" in given and jobs.belongings:
+        check_secrets(jobs, caller, revised[batch[0].request], jobs.payload(jobs[batch[0].id], jobs.writes).secrets)
     jobs.writes.note("job updated", id, by=caller.name, **given)
     for job in batch:
         jobs.scheduler.update(job, revised[job.request])

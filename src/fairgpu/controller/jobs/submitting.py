@@ -72,6 +72,7 @@ def draft(jobs: JobsView, caller: Caller, spec: JobSpec) -> tuple[Array | None, 
     budget = choose_budget(jobs.scheduler.tree, caller, spec.request.budget or None)
     request, id, now = fill_in(jobs, spec, caller.name, budget), jobs.last_id + 1, jobs.scheduler.now
     jobs.scheduler.check(request)
+    check_secrets(jobs, caller, request, spec.payload.secrets)
     array, batch = None, [Job(id, request, now, now, held=spec.hold)]
     if spec.array is not None:
         wanted, at_once = array_indices.parse(spec.array)
@@ -88,6 +89,14 @@ def draft(jobs: JobsView, caller: Caller, spec: JobSpec) -> tuple[Array | None, 
     if spec.origins:
         _hand_over(jobs, records, spec.origins)
     return array, records
+
+
+def check_secrets(jobs: JobsView, caller: Caller, request: Request, secrets: tuple[str, ...]) -> None:
+    """The rights of the job's owner count, even if an administrator is changing the job."""
+    if secrets and (belongings := jobs.belongings):
+        tree = jobs.scheduler.tree
+        known = belongings.of_budgets if caller.admin else belongings.known_to(tree, caller.name)
+        belongings.check_secrets(secrets, tree.memberships(request.budget, request.user), known)
 
 
 def _hand_over(jobs: JobsView, records: list[JobRecord], origins: Mapping[int | None, Origin]) -> None:

@@ -22,6 +22,8 @@ An attempt, step by step:
     admission.py        creates it, with the amounts that a quota or a LimitRange demands
     devices.sh          finds a privileged pod's own GPUs
     blame.py            tells a node that cannot start containers from a job that cannot be started
+    accounts.py         runs it as its owner's uid
+    network.py          keeps other people's pods from connecting to it
     rank.py             what is known of that pod, and the calls that change it
     snapshot_sender.py  sends it the job's snapshot
     log_collector.py    copies its output to a log that outlives it
@@ -29,6 +31,7 @@ An attempt, step by step:
     stop.py             gives notice, and sees that it is obeyed
     outcome.py          reads from the pods how the attempt ended
     pruning.py          deletes old checkpoints
+    folder_trial.py     tries for `doctor` whether users can write checkpoints
 """
 
 from importlib.util import find_spec

@@ -97,6 +97,10 @@ class Api:
     async def create(self, pod: Json, **params: str) -> Json:
         return await self._request("POST", self._pods, pod, params or None)
 
+    async def create_policy(self, namespace: str, policy: Json) -> None:
+        url = self._url(f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies")
+        await self._request("POST", url, policy)
+
     async def get(self, name: str) -> Json | None:
         try:
             return await self._request("GET", f"{self._pods}/{name}")

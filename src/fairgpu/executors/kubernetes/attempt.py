@@ -18,11 +18,12 @@ from pathlib import Path
 from fairgpu.errors import BadInput
 from fairgpu.executors import logs
 from fairgpu.executors.base import Declined, Ended, Launch, Observation, Prepared, Running, Stalled
-from fairgpu.executors.kubernetes import blame, outcome
+from fairgpu.executors.kubernetes import accounts, blame, outcome
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
-from fairgpu.executors.kubernetes.job_checks import check_image_and_secrets
+from fairgpu.executors.kubernetes.job_checks import check_image
 from fairgpu.executors.kubernetes.log_collector import LogCollector
 from fairgpu.executors.kubernetes.manifest import MASTER, NOTICE, NVIDIA_RUNTIME, awaits_release, pod_manifest, pod_name
+from fairgpu.executors.kubernetes.network import Policies
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.outcome import Outcome
 from fairgpu.executors.kubernetes.pods import Pod, read_pod
@@ -37,6 +38,7 @@ log = logging.getLogger(__name__)
 
 SLOW = 10.0  # A start that takes more seconds than this is explained to the job's owner.
 DECLINE_AFTER = 3.0  # A pod is refused for this many seconds before its GPUs are given back. A quota lags a little.
+UID = "uid"  # This file in a first attempt's folder has the uid that it ran as, unless that was the template's.
 STOPPED = "stopped"  # This file in an attempt's folder says that it was stopped before its pods were committed.
 
 
@@ -50,6 +52,7 @@ class Context:
     paused: Callable[[], bool]
     snapshot_sender: SnapshotSender
     pods_on: Callable[[str], Iterable[Pod]]
+    policies: Policies
 
     def read(self, pod: Json) -> Pod:
         return read_pod(pod, self.installation, self.settings.namespace)
@@ -167,8 +170,14 @@ class Attempt:
             if (self._folder / STOPPED).exists():
                 self._stop_reason = "it was stopped before"
                 return
-            # The settings may have changed since it was submitted.
-            check_image_and_secrets(self.launch.payload.image, self.launch.payload.secrets, self._context.settings)
+            # The settings and the budget's members may have changed since it was submitted.
+            check_image(self.launch.payload.image, self._context.settings)
+            allowed = self._context.settings.belongings.secrets(self.launch.memberships)
+            if withdrawn := [secret for secret in self.launch.payload.secrets if secret not in allowed]:
+                raise BadInput(
+                    f"its owner no longer has the secret {withdrawn[0]!r} under {self.launch.request.budget!r}. "
+                    "Ask an administrator, and then use `fairgpu resubmit`"
+                )
             await together(self._create(rank) for rank in self.ranks if not rank.pod)
         except BadInput as error:
             self._failure = Outcome(outcome.CANNOT_START, f"It cannot start: {error}")
@@ -196,6 +205,11 @@ class Attempt:
         # Where jobs need this class, so does the device plugin. The class alone may exist without its runtime.
         if gpus and any(pod.runtime_class == NVIDIA_RUNTIME and not pod.attempt for pod in context.pods_on(rank.node)):
             manifest["spec"].setdefault("runtimeClassName", NVIDIA_RUNTIME)
+        record = self._folder.with_name(f"{self.launch.folders}.1") / UID
+        accounts.hand_over_files(manifest["spec"], self.launch, context.settings, record)
+        if context.settings.users and context.nodes.can_ignore_groups_of_image(rank.node):
+            accounts.ignore_groups_of_image(manifest["spec"])
+        await context.policies.protect(manifest, self.launch.user)
         await rank.create(manifest, context.nodes.share(rank.node, gpus))
 
     async def _release(self) -> None:

@@ -13,6 +13,7 @@ from fairgpu.executors.base import AttemptId, Ended, Launch, Observation, Paused
 from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.attempt import Attempt, Context
 from fairgpu.executors.kubernetes.manifest import FINALIZER
+from fairgpu.executors.kubernetes.network import Policies
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.pods import Pod
 from fairgpu.executors.kubernetes.pruning import remove_folders
@@ -53,6 +54,7 @@ class Cluster:
             lambda: self._paused is not None,
             SnapshotSender(api, snapshots),
             lambda node: self._on_node.get(node, {}).values(),
+            Policies(api, settings.namespace),
         )
         self.workloads = Workloads(api, settings, self._layout, report, self._spawn)
         self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from fairgpu.errors import BadInput, did_you_mean
+from fairgpu.errors import BadInput
 from fairgpu.executors import job_setup
 from fairgpu.executors.interactive import check_terminal
 from fairgpu.executors.kubernetes.settings import Settings
@@ -24,22 +24,16 @@ def check_spec(spec: JobSpec, settings: Settings) -> None:
             "ones. Ask for --gpus 1"
         )
     check_terminal(spec)
-    check_image_and_secrets(payload.image, payload.secrets, settings)
+    check_image(payload.image, settings)
     _check_files(payload, settings)
     _check_variables(payload.env, settings)
 
 
-def check_image_and_secrets(image: str | None, secrets: tuple[str, ...], settings: Settings) -> None:
+def check_image(image: str | None, settings: Settings) -> None:
     if not (image or settings.image):
         raise BadInput("this cluster has no default image: choose one with --image")
     if image and not re.fullmatch(r"[A-Za-z0-9][-\w.:/@]{0,500}", image, re.ASCII):
         raise BadInput(f"{image[:80]!r} is not an image: write it like pytorch/pytorch:2.9.0")
-    for secret in secrets:
-        if secret not in settings.secrets:
-            raise BadInput(
-                f"{secret[:80]!r} is not among the secrets that jobs may use (kubernetes.secrets in the server's "
-                f"configuration). {did_you_mean(secret, list(settings.secrets))}"
-            )
 
 
 def _check_files(payload: Payload, settings: Settings) -> None:
@@ -68,9 +62,11 @@ def _check_variables(names: Iterable[str], settings: Settings) -> None:
 
 
 def why_forbidden(variable: str, settings: Settings) -> str | None:
-    container = (settings.template_spec.get("containers") or [{}])[0]
+    container = settings.template_container
     if any(entry.get("name") == variable for entry in container.get("env") or []):
         return "the administrator's pod template sets it. Leave it out"
+    if any(f"$({variable})" in mount.get("subPathExpr", "") for mount in container.get("volumeMounts") or []):
+        return "it chooses which folder of a volume the job sees. Leave it out"
     if _GRANTS_DEVICES.fullmatch(variable):
         return "it chooses devices or drivers. Use --gpus, or ask the administrator to put it in the pod template"
     return None

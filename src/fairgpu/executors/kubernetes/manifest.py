@@ -14,6 +14,7 @@ from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.environment import job_environment
 from fairgpu.executors.interactive import Place, shell_command
 from fairgpu.executors.job_setup import FILES, WORK
+from fairgpu.executors.kubernetes import accounts
 from fairgpu.executors.kubernetes.job_checks import why_forbidden
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Json, Settings
 from fairgpu.slurm.in_job import install
@@ -83,6 +84,10 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     _add_volumes(spec, container, launch, installation, settings)
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
+    _add_volumes_of_budgets(spec, container, launch, settings)
+    if account := settings.account(launch.user):
+        accounts.run_as(account, spec, container)
+        container["env"] = accounts.with_name_and_home(container["env"], _literal(launch.user))
     container |= {
         "name": CONTAINER,
         "image": launch.payload.image or settings.image,
@@ -145,6 +150,20 @@ def _add_volumes(spec: Json, container: Json, launch: Launch, installation: str,
         add("fairgpu-script", SCRIPT_MOUNT, {"downwardAPI": {"items": [script]}})
     if launch.payload.snapshot:
         add_job_folder("fairgpu-work", WORK_MOUNT, f"{WORK}/{launch.folders}")
+
+
+def _add_volumes_of_budgets(spec: Json, container: Json, launch: Launch, settings: Settings) -> None:
+    """A claim gets one volume however often it is mounted, since the kubelet hangs on a claim that is listed twice."""
+    names, volumes = settings.template_claims, settings.belongings.volumes(launch.memberships)
+    for claim, path, sub_path, read_only in volumes:
+        if claim not in names:
+            names[claim] = f"fairgpu-budget-{len(names)}"
+            # This also keeps `fsGroup` from changing the modes of a data set.
+            only_read = all(each.read_only for each in volumes if each.claim == claim)
+            source = {"claimName": claim, "readOnly": only_read}
+            spec["volumes"].append({"name": names[claim], "persistentVolumeClaim": source})
+        mount = {"name": names[claim], "mountPath": path, "subPath": sub_path, "readOnly": read_only}
+        container["volumeMounts"].append(mount)
 
 
 def _add_resources(container: Json, gpus: int, launch: Launch) -> None:

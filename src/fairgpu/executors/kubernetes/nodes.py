@@ -22,6 +22,7 @@ class _Node:
     cordoned: bool  # A removed node counts too, since someone knows about it.
     leaving: bool  # It was removed, or is no longer selected.
     silent: float = 0  # It has been NotReady for this many seconds while the server could watch it.
+    strict_groups: bool = False  # Its runtime supports supplementalGroupsPolicy.
 
 
 class Nodes:
@@ -68,6 +69,10 @@ class Nodes:
         )
         silent = known.silent if known and not ready else 0
         self._nodes[name] = _Node(seen, ready, bool(spec.get("unschedulable")) or not selected, not selected, silent)
+        self._nodes[name].strict_groups = bool(status.get("features", {}).get("supplementalGroupsPolicy"))
+
+    def can_ignore_groups_of_image(self, name: str) -> bool:
+        return name in self._nodes and self._nodes[name].strict_groups
 
     def remove(self, name: str) -> None:
         if node := self._nodes.get(name):

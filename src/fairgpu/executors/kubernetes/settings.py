@@ -3,14 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairgpu.executors.base import AttemptId
+from fairgpu.executors.belongings import Belongings, Owned
 
 Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
 CHECKPOINTS = "checkpoints"  # The template's volume of this name holds a folder for each job.
+NOBODY = 65534
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +28,9 @@ class Settings:
     node_selector: Mapping[str, str] = field(default_factory=dict)
     pool_label: str = "nvidia.com/gpu.product"
     topology_label: str = "topology.kubernetes.io/zone"
-    secrets: tuple[str, ...] = ()  # Jobs may ask only for these.
+    secrets: tuple[str, ...] = ()  # Every job may ask for these.
+    budgets: Mapping[str, Owned] = field(default_factory=dict)
+    users: Mapping[str, Account] = field(default_factory=dict)
     govern: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Each namespace may charge these budgets.
     pod_template: Json = field(default_factory=dict)  # It has a pod's `metadata` and `spec`.
     log_dir: Path | None = None  # None puts the logs in the state folder.
@@ -31,6 +41,31 @@ class Settings:
     def template_spec(self) -> Json:
         spec: Json = self.pod_template.get("spec", {})
         return spec
+
+    @property
+    def template_container(self) -> Json:
+        container: Json = (self.template_spec.get("containers") or [{}])[0]
+        return container
+
+    @property
+    def template_claims(self) -> dict[str, str]:
+        """The names of the template's volumes, by their claims."""
+        volumes = [each for each in self.template_spec.get("volumes") or [] if each.get("persistentVolumeClaim")]
+        return {each["persistentVolumeClaim"].get("claimName"): each.get("name") for each in volumes}
+
+    def template_security(self, key: str) -> Any:
+        of_pod, own = (part.get("securityContext") or {} for part in (self.template_spec, self.template_container))
+        return own.get(key, of_pod.get(key))
+
+    @property
+    def belongings(self) -> Belongings:
+        return Belongings(self.secrets, self.budgets)
+
+    def account(self, user: str) -> Account | None:
+        """None leaves it to the template. Once some users have uids, no image may choose one, or it could be theirs."""
+        if user in self.users or not self.users or self.template_security("runAsUser") is not None:
+            return self.users.get(user)
+        return Account(NOBODY, NOBODY)
 
     @property
     def keeps_checkpoints(self) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fairgpu.cli.commands.doctor import hardware, privileges, server, slurm, storage, systemd, trial_job
+from fairgpu.cli.commands.doctor import hardware, people, privileges, server, slurm, storage, systemd, trial_job
 from fairgpu.cli.commands.doctor.installation import Installation, Status, Verdict, from_error, skipped
 from fairgpu.errors import FairgpuError
 
@@ -17,6 +17,7 @@ CHECKS = {
     "config": server.config,
     "kubernetes": hardware.kubernetes,
     "trial job": trial_job.sees_its_gpu,
+    "users": people.on_kubernetes,
     "slurm": slurm.reachable,
     "rights": slurm.rights,
     "accounting": slurm.accounting,
