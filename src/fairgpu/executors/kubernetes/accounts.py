@@ -8,6 +8,8 @@ from fairgpu.executors.base import Launch
 from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Account, Json, Settings
 
 _NAMES = ("USER", "LOGNAME")
+# The folders themselves are the kubelet's, and BusyBox does not enter a folder whose mode it cannot change.
+_OPEN = 'PATH=$PATH:/usr/bin:/bin; for top; do chmod -R g+rwX "$top"/* "$top"/.[!.]* 2>/dev/null; done; true'
 
 
 def run_as(account: Account, spec: Json, container: Json) -> None:
@@ -62,10 +64,9 @@ def _opener(job: Json, settings: Settings, uid: int | None) -> Json:
     folders = [mount for mount in ours if mount["name"] == CHECKPOINTS]
     security = copy.deepcopy(settings.template_container.get("securityContext") or {})
     security |= {"privileged": False, "allowPrivilegeEscalation": False} | ({"runAsUser": uid} if uid else {})
-    script = 'PATH=$PATH:/usr/bin:/bin; chmod -R g+rwX "$@" 2>/dev/null; true'
     return {key: job[key] for key in ("image", "imagePullPolicy") if key in job} | {
         "name": "fairgpu-hand-over",
-        "command": ["/bin/sh", "-c", script, "hand-over", *(mount["mountPath"] for mount in folders)],
+        "command": ["/bin/sh", "-c", _OPEN, "hand-over", *(mount["mountPath"] for mount in folders)],
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": {
             kind: {name: amount for name, amount in amounts.items() if name != GPU}
