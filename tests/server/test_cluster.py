@@ -19,6 +19,7 @@ def node(name, gpus=4, **more):
 class FakeCluster:
     """It records its instructions, and reports only what the test tells it to."""
 
+    engine = None
     inherits_env = False
 
     def __init__(self):
