@@ -20,7 +20,7 @@ _OTHER_VALUE = "?"
 
 
 def kinds_of(layout: Layout, members: Sequence[Needs]) -> list[Needs]:
-    """Strip each member of its name, and of the labels that no rule asks about, so that pods of a template are equal."""
+    """Drop the names, and the labels that no rule asks about, so that the pods of one template are equal."""
     if (known := layout.until_capacity_changes.get("labels")) is None:
         known = layout.until_capacity_changes["labels"] = _mentioned(layout.repelling)
     own = _mentioned({term for member in members for term in _terms(member)})
