@@ -63,13 +63,22 @@ class Held(NamedTuple):
     fraction: int = 0  # If the attempt shares its one GPU, it has so many centigpus of it.
 
 
+class Scarce(NamedTuple):
+    """A piece needs this amount of something that the core does not count, such as network cards."""
+
+    name: str
+    amount: int
+    left: tuple[tuple[str, int], ...]  # These nodes have only so much left for the job. The others have enough.
+
+
 class Part(NamedTuple):
     """Pieces of a job that are alike, such as pods. Several of them may share a node."""
 
     each: Resources
     number: int
-    most: int  # A node with such a piece takes at most so many of the job's pieces.
     within: frozenset[str] | None = None
+    avoids: frozenset[int] = frozenset()  # A piece shares no node with a piece of the parts that have these indices.
+    scarce: tuple[Scarce, ...] = ()
 
 
 class Extent:

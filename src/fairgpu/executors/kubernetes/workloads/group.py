@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 
 from fairgpu.core.admission import describe
+from fairgpu.core.parts import arrange
 from fairgpu.executors.kubernetes.workloads.filters import Filter
 from fairgpu.executors.kubernetes.workloads.layout import Host, Layout
 from fairgpu.executors.kubernetes.workloads.needs import Needs
@@ -15,7 +16,6 @@ from fairgpu.units import count
 
 Room = Callable[[Host], Resources]
 
-_MOST_RETRIES = 5000  # Packing is a hard problem, so a search gives up after going back so many steps.
 _OTHER_VALUE = "?"
 
 
@@ -171,38 +171,15 @@ class Group:
     def _search(
         self, members: list[Kind], hosts: list[Host], room: Room, displacing: bool
     ) -> dict[str, list[Kind]] | None:
-        """Put each member on the first node that takes it, and move earlier members on whenever one finds none."""
-        loads: defaultdict[int, list[Kind]] = defaultdict(list)
-        left = [room(host) for host in hosts]
-        chosen: list[int] = []
-        first, retries = 0, 0
+        rooms = list(map(room, hosts))
 
-        def takes(index: int, member: Kind) -> bool:
-            if not left[index].covers(member.resources) or hosts[index].name in member.rules.ruled_out:
+        def takes(index: int, load: list[Kind]) -> bool:
+            if hosts[index].name in load[-1].rules.ruled_out or not rooms[index].covers(amount := total(load)):
                 return False
-            load = Load([*loads[index], member])
-            return not self.objection(load, hosts[index], load.resources.gpus if displacing else 0)
+            return not self.objection(Load(load), hosts[index], amount.gpus if displacing else 0)
 
-        while len(chosen) < len(members):
-            member = members[len(chosen)]
-            index = next((index for index in range(first, len(hosts)) if takes(index, member)), None)
-            if index is not None:
-                chosen.append(index)
-                loads[index].append(member)
-                left[index] = left[index].minus(member.resources)
-                # Equal members take their nodes in order, so that no arrangement is tried twice.
-                first = index if members[len(chosen) : len(chosen) + 1] == [member] else 0
-                continue
-            retries += 1 + len(hosts) // 16
-            while True:  # To move members of the last kind would make no room for more of them.
-                if not chosen or retries > _MOST_RETRIES:
-                    return None
-                index = chosen.pop()
-                moved = loads[index].pop()
-                left[index], first = left[index].plus(moved.resources), index + 1
-                if moved is not members[-1]:
-                    break
-        return {hosts[index].name: load for index, load in sorted(loads.items()) if load}
+        loads = arrange(members, len(hosts), takes)
+        return None if loads is None else {hosts[index].name: load for index, load in loads.items()}
 
     def why_not(self, members: Sequence[Kind], hosts: Sequence[Host], room: Room, displacing: bool = False) -> str:
         """A sentence that says why these members do not fit on these nodes."""

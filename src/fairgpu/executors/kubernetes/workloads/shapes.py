@@ -5,8 +5,9 @@ cost it its reservation. Its members also go along as the request's `parts`, by 
 any shape. Members without GPUs are planned for only if the nodes that the core does not know have no room for them.
 """
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from heapq import heapreplace
 from math import ceil
@@ -16,7 +17,7 @@ from fairgpu.executors.kubernetes.workloads.group import Group, Kind, Load, kind
 from fairgpu.executors.kubernetes.workloads.layout import Host, Layout
 from fairgpu.executors.kubernetes.workloads.needs import Needs
 from fairgpu.executors.kubernetes.workloads.selectors import NODE_NAME
-from fairgpu.spec import JobSpec, Part, Request, Resources
+from fairgpu.spec import JobSpec, Part, Request, Resources, Scarce
 
 _EVERY_COUNT_UP_TO = 16
 
@@ -80,27 +81,49 @@ class _Shaper:
         return has_room, bool(hosts), sum(host.resources.gpus for host in hosts)
 
     def _request(self, hosts: list[Host]) -> Request | None:
-        group, layout, with_gpus, without = self._group, self._layout, self._with_gpus, self._without
-        if not without or (self._on_one_node and with_gpus):
-            return self._planned(group.members, hosts)
-        whole = self._uniform(group.members, hosts)
-        if group.pack(without, [host for host in self._open(hosts) if not host.pool], layout.free) is not None:
-            if not with_gpus:  # The core is asked for nothing, and only says when to start.
-                managed = [host for host in hosts if host.pool]
-                return self._made(_Size(1, Resources()), managed, {host.pool or "" for host in managed}, ())
-            request = self._planned(with_gpus, hosts)
-            if request and whole and (whole.nodes, whole.each) == self._previous:
-                return replace(whole, parts=request.parts or self._parts(with_gpus, hosts, _pools(whole)))
-            return request
-        if whole or not with_gpus:
-            return whole or self._planned(without, hosts)
-        # They cannot be planned beside the others, so they must have room now, and still have it beside the others.
+        with_gpus = self._with_gpus
+        inside = self._without if self._on_one_node and with_gpus else self._with_no_room_outside(hosts)
+        if not (with_gpus or inside):  # The core is asked for nothing, and only says when to start.
+            managed = [host for host in hosts if host.pool]
+            return self._made(_Size(1, Resources()), managed, {host.pool or "" for host in managed})
+        planned = with_gpus + inside
+        if not with_gpus or self._on_one_node:
+            request = self._planned(planned, hosts)
+        else:
+            request = self._sized_as_before(hosts) or self._uniform(planned, hosts) or self._beside(inside, hosts)
+        return request and replace(request, parts=self._parts(planned, hosts, set(request.pool.split(","))))
+
+    def _with_no_room_outside(self, hosts: list[Host]) -> list[Kind]:
+        """The members without GPUs that the nodes which the core does not know cannot take now."""
+        outside = [host for host in self._open(hosts) if not host.pool]
+        members = sorted(self._without, key=lambda kind: (-len(kind.rules.ruled_out), kind.resources), reverse=True)
+
+        def is_too_many(number: int) -> bool:
+            return self._group.pack(members[:number], outside, self._layout.free) is None
+
+        fitting = bisect_left(range(1, len(members) + 1), True, key=is_too_many)
+        return members if self._on_one_node and fitting < len(members) else members[fitting:]
+
+    def _sized_as_before(self, hosts: list[Host]) -> Request | None:
+        """A size that allowed for every member is kept, since room outside may come and go."""
+        request = self._uniform(self._group.members, hosts) if self._previous and self._without else None
+        return request if request and (request.nodes, request.each) == self._previous else None
+
+    def _beside(self, inside: list[Kind], hosts: list[Host]) -> Request | None:
+        """Plan only for the members with GPUs. The others must have room now, and still have it beside those."""
+        group, layout, with_gpus = self._group, self._layout, self._with_gpus
+        if not inside:
+            return self._uneven(with_gpus, hosts)
         least_useful = sorted(self._open(hosts), key=lambda host: host.name not in with_gpus[0].rules.ruled_out)
-        placed = group.pack(without, least_useful, layout.free)
+        placed = group.pack(self._without, least_useful, layout.free)
         if placed is None or group.pack(group.members, hosts, layout.obtainable, displacing=True) is None:
             return None
         elsewhere = [host for host in hosts if host.name not in placed]
-        return self._planned(with_gpus, elsewhere) or self._planned(with_gpus, hosts)
+        return (
+            self._uniform(with_gpus, elsewhere)
+            or self._uneven(with_gpus + inside, hosts)
+            or self._planned(with_gpus, hosts)
+        )
 
     def _planned(self, members: list[Kind], hosts: list[Host]) -> Request | None:
         return self._uniform(members, hosts) or self._uneven(members, hosts)
@@ -116,10 +139,10 @@ class _Shaper:
                 suitable = [host for host in suitable if not group.objection(load, host, size.each.gpus)]
             large = [host for host in suitable if host.resources.covers(size.each)]
             if _has_enough((host for host in self._open(large) if layout.obtainable(host).covers(size.each)), size):
-                return self._made(size, suitable, pools, self._parts(members, hosts, pools))
+                return self._made(size, suitable, pools)
             if not fallback and _has_enough(large, size):
                 fallback = size, suitable
-        return fallback and self._made(*fallback, pools, self._parts(members, hosts, pools))
+        return fallback and self._made(*fallback, pools)
 
     def _sizes(self, members: list[Kind], hosts: list[Host]) -> list[tuple[_Size, list[Load]]]:
         """Ways to deal out the members, first those that ask for the fewest GPUs, and then for the fewest nodes."""
@@ -138,38 +161,46 @@ class _Shaper:
         """The members fit only on nodes that differ. The size may then be out of reach, but the parts can start."""
         for pool in sorted(pools := _common_pools(members, hosts)):
             nodes = [host for host in hosts if host.pool == pool]
-            if placed := self._group.pack(members, nodes, _installed, displacing=True):
+            if placed := self._group.pack(members, nodes, _installed):
                 size = _Size(len(placed), _largest(map(total, placed.values())))
                 loads = [Load(share) for share in placed.values()]
                 within = [host for host in nodes if not any(self._group.objection(it, host) for it in loads)]
-                return self._made(size, within, pools, self._parts(members, hosts, pools))
+                return self._made(size, within, pools)
         return None
 
     def _parts(self, members: list[Kind], hosts: list[Host], pools: set[str]) -> tuple[Part, ...]:
-        if len(self._group.members) == 1 or self._on_one_node:
+        group, hosts = self._group, [host for host in hosts if host.pool in pools]
+        if len(group.members) == 1 or self._on_one_node:
             return ()
-        hosts, kinds, parts = [host for host in hosts if host.pool in pools], Counter(members), Counter[Part]()
+        if self._with_gpus and self._without and group.pack(members, hosts, _installed, displacing=True) is None:
+            members = self._with_gpus  # The others have room in another pool.
+        kinds, left, parts = Counter(members), self._scarce(members, hosts), Counter[Part]()
+        may_clash = any(kind.needs.ports or kind.needs.anti_affinity for kind in kinds)
         for kind, number in kinds.items():
-            others = (other for other in kinds if other is not kind or number > 1)
-            most = 1 if any(map(kind.clashes, others)) else _most_on_a_node(kind, hosts, len(members))
-            suitable = list(self._with_room_for_all(kind, min(most, number), hosts))
-            parts[Part(kind.resources, 0, most, self._names(suitable, pools))] += number
+            load = Load([kind])
+            within = self._names([it for it in hosts if not group.objection(load, it, kind.resources.gpus)], pools)
+            scarce = tuple(Scarce(name, amount, left[name]) for name, amount in kind.needs.extras if left[name])
+            avoids = frozenset(index for index, other in enumerate(kinds) if may_clash and kind.clashes(other))
+            # Kinds that the core cannot tell apart become one part, unless others refer to them by their indices.
+            parts[Part(kind.resources, len(parts) if may_clash else 0, within, avoids, scarce)] += number
         return tuple(part._replace(number=number) for part, number in parts.items())
 
-    def _with_room_for_all(self, kind: Kind, most: int, hosts: list[Host]) -> Iterator[Host]:
-        """The nodes that would take as many of these members as the core might put in their free room."""
-        loads: dict[int, Load] = {}
-        for host in hosts:
-            free = self._layout.free(host)
-            number = max(min([most, *(has // need for has, need in zip(free, kind.resources, strict=True) if need)]), 1)
-            if number not in loads:
-                loads[number] = Load([kind] * number)
-            if not self._group.objection(loads[number], host, kind.resources.gpus):
-                yield host
+    def _scarce(self, members: list[Kind], hosts: list[Host]) -> dict[str, tuple[tuple[str, int], ...]]:
+        """For each resource that the core does not count, the nodes that might run out of it, and what they have."""
+        found = {}
+        for name, wanted in Load(members).extras.items():
+            largest = max(dict(kind.needs.extras).get(name, 0) for kind in set(members))
+            left = ((it, it.extras.get(name, 0) - self._layout.usage[it.name].extras[name]) for it in hosts)
+            found[name] = tuple(
+                (host.name, amount)
+                for host, amount in left
+                if amount < min(wanted, largest * (host.resources.gpus + len(self._without)))
+            )
+        return found
 
-    def _made(self, size: _Size, hosts: list[Host], pools: set[str], parts: tuple[Part, ...]) -> Request:
+    def _made(self, size: _Size, hosts: list[Host], pools: set[str]) -> Request:
         within, pool = self._names(hosts, pools), ",".join(sorted(pools))
-        return replace(JobSpec().request, pool=pool, nodes=size.nodes, each=size.each, within=within, parts=parts)
+        return replace(JobSpec().request, pool=pool, nodes=size.nodes, each=size.each, within=within)
 
     def _names(self, hosts: list[Host], pools: set[str]) -> frozenset[str] | None:
         """None stands for the nodes that any job may use, so that most requests stay the same as nodes come and go."""
@@ -198,20 +229,10 @@ def _dealt(members: list[Kind], nodes: int) -> list[tuple[Kind, ...]]:
     return [tuple(share) for share in shares]
 
 
-def _most_on_a_node(kind: Kind, hosts: list[Host], members: int) -> int:
-    """How many such members the best node has the other resources for, such as network cards."""
-    shares = (min(host.extras.get(name, 0) // amount for name, amount in kind.needs.extras) for host in hosts)
-    return max(min(max(shares, default=1), members), 1)
-
-
 def _common_pools(members: list[Kind], hosts: list[Host]) -> set[str]:
     """A job runs in one pool, which must have a node for each member."""
     ruled_out = {id(member.rules.ruled_out): member.rules.ruled_out for member in members}.values()
     return set.intersection(*({it.pool for it in hosts if it.pool and it.name not in names} for names in ruled_out))
-
-
-def _pools(request: Request) -> set[str]:
-    return set(request.pool.split(","))
 
 
 def _has_enough(hosts: Iterable[Host], size: _Size) -> bool:
