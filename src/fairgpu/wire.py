@@ -388,6 +388,7 @@ class Figures(TypedDict):
     first_violations: list[str]
     available_gpu_hours: float
     held_gpu_hours: float
+    taken_gpu_hours_by_namespace: dict[str, float]  # Pods that bypass fairgpu held these, so they were not available.
     preemptions_by_cause: dict[str, int]
     preemptions_by_class: dict[str, int]
     repairs: RepairCounts
@@ -535,6 +536,7 @@ class Node(TypedDict):
     gpus: int
     free_gpus: Gpus
     taken_gpus: int
+    taken_gpus_by_namespace: dict[str, int]  # Pods that bypass fairgpu hold these.
     gpu_indices: list[int]
     set_aside: list[SetAside]
     cpus: float

@@ -1,11 +1,14 @@
 """What a cluster's executor reports, beyond what one machine does."""
 
+from dataclasses import replace
+
 import pytest
 
 from fairgpu.api.bodies import JobBody
 from fairgpu.controller import inventory, jobs, nodes
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
+from fairgpu.reports import report
 from fairgpu.spec import JobSpec, Payload
 from fairgpu.units import HOUR, SECOND
 
@@ -281,3 +284,62 @@ def test_the_wait_for_a_launch_is_not_charged(rig, min_runtime, news, seconds):
     rig.restart()
     rig.settle()
     assert charged() == seconds
+
+
+# Pods that bypass us, and pools that change their names
+
+
+def test_gpus_of_pods_that_bypass_us_are_reported_and_are_neither_available_nor_owed(rig):
+    def held(**more):
+        return node("n0", taken=(3, 0, 0), bypassing=(("ml", 1), ("web", 2)), **more)
+
+    start = rig.clock.time
+    rig.executor.first_words = [held(), node("n1")]
+    rig.store.fails = "before"
+    rig.hear(held())
+    rig.store.fails = None
+    rig.wait(SECOND)
+    for _ in range(2):
+        rig.submit(gpus=4, min_runtime=HOUR)
+    rig.wait(HOUR)
+    rig.restart()
+    assert rig.node("n0")["taken_gpus_by_namespace"] == {"ml": 1, "web": 2}
+    rig.hear(held(cordon="it is cordoned"))
+    rig.wait(HOUR)
+    rig.hear(NodeGone("n0"))
+    rig.wait(HOUR)
+    figures = report(rig.store, rig.policy, start, rig.clock.time, None, None, None)
+    assert figures["taken_gpu_hours_by_namespace"] == pytest.approx({"ml": 2, "web": 4}, abs=0.01)
+    sums = figures["available_gpu_hours"], figures["availability"], figures["budgets"]["a"]["owed"]
+    assert sums == pytest.approx((13, 13 / 14, 7), abs=0.01)
+    assert report(rig.store, rig.policy, start + 3 * HOUR, rig.clock.time, None, None, None)["occupancy"] == 1
+
+
+def test_jobs_follow_their_nodes_out_of_a_pool_that_is_split(rig):
+    rig.hear(node("n1", gpus=8))
+    running, other, large, small = (rig.submit(gpus=gpus, min_runtime=HOUR) for gpus in (8, 4, 8, 1))
+    rig.executor.first_words = [replace(node("n0"), pool="l4"), replace(node("n1", gpus=8), pool="h100")]
+    rig.restart()
+    rig.hear(Ended(AttemptId(running, 1), 0))
+    rig.hear(Ended(AttemptId(other, 1), None))
+    rig.restart()
+    requests = [rig.controller.lab.scheduler.jobs[job].request for job in (other, large, small)]
+    assert all("default" not in (request.pool, *request.pools) for request in requests)
+    assert (requests[1].pool, requests[1].pools) == ("h100", ())
+    assert any(launch.id.job in (other, large, small) for launch in rig.executor.starts[2:])
+
+
+def test_jobs_wait_for_a_pool_whose_nodes_went_away(rig):
+    rig.hear(replace(node("n0"), pool="other"))
+    rig.submit(gpus=4, pool="default")
+    job = rig.submit(gpus=4, pool="default")
+    rig.hear(NodeGone("n1"))
+    rig.hear(Ended(FIRST, None))
+    assert (rig.job(job)["state"], rig.job(job)["pool"]) == ("queued", "default")
+
+
+def test_a_node_whose_gpus_become_shared_is_not_sick_and_attracts_no_job(rig):
+    rig.hear(replace(node("n0", gpus=0, cordon="MPS"), pool="a-shared"), replace(node("n1", gpus=2), pool="halves"))
+    rig.wait(HOUR)
+    assert [rig.node(name)["repair"] for name in ("n0", "n1")] == [None, None]
+    assert rig.job(rig.submit(gpus=0, timeout=HOUR))["pool"] == "halves"

@@ -1,7 +1,7 @@
 """A stand-in for NVML's library under the real binding, for a whole server: `python nvml.py FOLDER serve ...`.
 
 It has four GPUs. A file FOLDER/GPU.PID lists that process for as long as it lives. The file holds its memory in MiB,
-and perhaps `graphics`, or `stale` if it is still listed after it has died.
+and perhaps `graphics`, or `stale` if it is still listed after it has died. FOLDER/kmsg is the kernel's log.
 """
 
 import ctypes
@@ -84,6 +84,8 @@ class Driver:
 
 if __name__ == "__main__":
     from fairgpu.__main__ import main
+    from fairgpu.telemetry import kernel_log
 
-    Driver(Path(sys.argv.pop(1))).install()
+    Driver(folder := Path(sys.argv.pop(1))).install()
+    kernel_log.PATH = str(folder / "kmsg")
     main()

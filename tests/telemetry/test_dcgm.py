@@ -102,6 +102,29 @@ def test_only_a_change_of_the_xid_gauge_is_an_event(site, names):
     assert xids(*[None] * dcgm.GONE_AFTER, "down", 64) == []
 
 
+def test_an_xid_that_takes_the_exporter_down_is_seen_when_it_returns(site):
+    for reply in (page({"busy": 1}), b"oops", page({"busy": 1, "xid": 119})):
+        site.read(reply)
+    assert site.faults == [Fault("n", "xid", "GPU 0 reported XID 119", fatal=True, gpus=(0,))]
+
+
+@pytest.mark.parametrize("metric", ["DCGM_EXP_XID_ERRORS_COUNT", "DCGM_EXP_XID_ERRORS_TOTAL"])
+def test_the_counts_show_an_xid_that_the_gauge_hides_or_repeats(exporter, metric):
+    site = Site(exporter, pods=True)
+
+    def xids(counts):
+        series = [(f',xid="{xid}"', count) for xid, count in counts.items()] or [("", 0)]
+        lines = "".join(f'{metric}{{gpu="0",UUID="GPU-0"{label}}} {count}\n' for label, count in series)
+        site.read(page({"xid": 45, "labels": OURS}) + lines.encode())
+        found, site.faults[:] = [(int(fault.message.split()[-1]), fault.gpus) for fault in site.faults], []
+        return found
+
+    assert xids({79: 1}) == xids({79: 1, 13: 4}) == xids({}) == []
+    assert xids({62: 1, 45: 8}) == xids({62: 2, 45: 8}) == [(62, (0,))]
+    assert xids({62: 2}) == xids({62: 1}) == xids({62: "NaN", "x": 1}) == xids({}) == []
+    assert xids({62: 1}) == [(62, (0,))]
+
+
 def test_a_gpu_is_lost_only_if_it_stays_away_while_others_are_listed(site):
     both, one = page(TRAINING, TRAINING), page(TRAINING)
     for reply, times in [(both, 1), (b"", 9), (one, dcgm.GONE_AFTER - 1), (both, 1), (one, 1)]:
@@ -177,7 +200,7 @@ def test_a_garbled_line_spoils_no_other():
 
 def test_exporters_that_hang_hide_no_other_node_and_are_asked_again(exporter):
     site = Site(exporter, every=100)
-    site.nodes = {f"slow{number}": () for number in range(50)} | site.nodes
+    site.nodes = {f"slow{number}": ("GPU-0",) for number in range(50)} | site.nodes
     assert eventually(lambda: site.read(lambda it: it.send(GOOD) if it.path == "/n" else exporter.hang(it)))
     exporter.paths.clear()
     eventually(lambda: site.read(GOOD) and set(exporter.paths) == {f"/{node}" for node in site.nodes})

@@ -39,7 +39,7 @@ class Driver:
         self.errors, self.calls, self.faults = {}, Counter(), []
         self.metrics = {2: 80, 3: 30, 5: 50, 10: 25}  # by nvmlGpmMetricId_t
         self.events, self.registered, self.taken = queue.SimpleQueue(), set(), []
-        self.managed = NODE.gpus
+        self.managed, self.recovery = NODE.gpus, {}
         self.unstuck = threading.Event()
         self.unstuck.set()
         self.watch(Telemetry())
@@ -80,6 +80,10 @@ class Driver:
 
     def nvmlDeviceGetMemoryInfo(self, device, out):
         out._obj.used, out._obj.total = 5 << 30, 80 << 30
+
+    def nvmlDeviceGetFieldValues(self, device, count, out):
+        assert out._obj[0].fieldId == pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION
+        out._obj[0].value.uiVal = self.recovery.get(address(device), 0)
 
     def nvmlGpmQueryDeviceSupport(self, device, out):
         out._obj.isSupportedDevice = bool(self.metrics)
@@ -186,6 +190,12 @@ def test_a_lost_gpu_is_reported_once(driver, call, error, fatal):
     driver.errors[call] = getattr(pynvml, f"NVML_ERROR_{error}")
     assert "busy" not in driver.read() | driver.read()
     assert [(fault.gpus, fault.fatal) for fault in driver.faults] == [((0,), fatal), ((1,), fatal)]
+
+
+def test_a_gpu_for_which_the_driver_asks_a_reset_is_reported_though_no_xid_came(driver):
+    driver.recovery = {1: pynvml.NVML_GPU_RECOVERY_ACTION_DRAIN_P2P, 2: pynvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET}
+    driver.read(), driver.read()
+    assert driver.faults == [Fault("host", "gpu", "GPU 1 needs a reset", False, (1,))]
 
 
 def test_an_unmanaged_gpu_has_no_faults(driver):

@@ -118,6 +118,21 @@ def test_reports_leave_out_a_gpu_for_as_long_as_it_is_set_aside(server, listed, 
     assert [available_since(since) for since in (during, time.time() + 0.1)] == pytest.approx([3, 4], abs=0.3)
 
 
+def test_a_fatal_xid_that_only_the_kernel_logs_requeues_the_job_on_that_gpu(server, listed):
+    def xid(bus, number):
+        return f"4,1802,5140900,-;NVRM: Xid (PCI:0000:{bus:02x}:00): {number}, pid=7, name=python, it broke\n"
+
+    (listed / "kmsg").write_text(xid(0, 79))  # It came before the server, and may have been repaired.
+    client = server.start().client()
+    spared, hit = submit(server), submit(server)
+    assert [gpus_of(server, job) for job in (spared, hit)] == [[0], [1]]
+    with (listed / "kmsg").open("a") as log:
+        log.write(f"{xid(0, 13)} SUBSYSTEM=pci\n5,3,9,-;audit: name=x{xid(0, 79)}{xid(0x3B, 79)}{xid(1, 119)}")
+    eventually(lambda: client.job(hit)["state"] == "queued")
+    assert "GPU 1 reported XID 119" in client.nodes()[0]["reason"]
+    assert client.job(spared)["state"] in ("starting", "running")
+
+
 def test_memory_that_a_job_left_behind_still_makes_the_node_sick(server, listed):
     client = server.start().client()
     job = submit(server, f"echo 9000 stale > {listed}/0.$$; exec sleep 600")

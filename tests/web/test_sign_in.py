@@ -1,5 +1,6 @@
 """Links, cookies, the trusted proxy, and the checks on Origin and Host."""
 
+import getpass
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from fairgpu.api.identity import SignedOut
 from fairgpu.api.routes.tokens import Link, Links
 from fairgpu.config import parse_config
 from fairgpu.errors import BadInput
+from tests.support.server import Server
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -85,6 +87,20 @@ def test_the_header_counts_only_from_the_proxy(site):
     assert ask(site, "GET", "/v1/info", X_Forwarded_User="bo", X_Forwarded_For="127.0.0.2").status == 401
     assert ask(site, "GET", "/v1/info", "127.0.0.2").status == 401
     assert ask(site, "GET", "/v1/info", "127.0.0.2", X_Forwarded_User="ada, bo").status == 403
+
+
+def test_an_email_address_names_a_user_only_in_our_domain_and_never_the_servers_own(tmp_path):
+    config = "sign_in: {admins: [ada], proxy: {header: X-Forwarded-Email, domain: Lab.test, addresses: [127.0.0.2]}}"
+    with closing(Server(tmp_path, config, ("--fake-gpus", "1", "--port", "0"))) as site:
+        site.start()
+
+        def info(address):
+            return ask(site, "GET", "/v1/info", "127.0.0.2", X_Forwarded_Email=address, X_Forwarded_User="1087")
+
+        assert '"user":"ada","admin":true' in info("ada@LAB.test").text
+        assert '"user":"Ada","admin":false' in info("Ada@lab.test").text
+        others = ["ada", "@lab.test", "ada@else.test", "ada@x.lab.test", "ada@lab.test.x", "ada@x@lab.test"]
+        assert {info(address).status for address in [*others, f"{getpass.getuser()}@lab.test"]} == {403}
 
 
 def test_an_unknown_host_is_refused_to_browsers_only(site):

@@ -235,6 +235,15 @@ def _proxy_user(request: Request) -> str | None:
     name = names[0].encode("latin-1").decode(errors="surrogateescape").strip()
     if len(names) > 1 or "," in name or len(name) > 128 or not name.isprintable():
         raise Forbidden(f"{settings.proxy.header} must hold one name: have the proxy replace it, not add to it")
+    if domain := settings.proxy.domain:
+        address, (name, _, theirs) = name, name.partition("@")
+        if not name or not theirs.isascii() or theirs.lower() != domain:
+            raise Forbidden(f"{address!r} is not an email address at {domain}: sign in with one that is")
+    if is_root_or_server(request, name) and name not in settings.admins:
+        raise Forbidden(
+            f"single sign-on does not prove that you are {name}, who administers this server: use a token, or have "
+            "that name added to `admins` in the configuration's `sign_in` section"
+        )
     if request.app.state.unix_users:
         check_proxy_is_remote(str(peer))
         check_job_account(name, "ask an administrator for an account")

@@ -13,6 +13,7 @@ _HOST = r"[a-z0-9_.-]+"
 class Proxy:
     header: str
     addresses: tuple[IPv4Network | IPv6Network, ...]
+    domain: str | None = None  # The header has an email address, and in this domain its first part is the user's name.
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +43,11 @@ def _url(value: Value) -> str:
 
 def _proxy(section: Value) -> Proxy:
     readers = {
-        "header": lambda value: _word(value, "[a-z0-9_-]+", "a header's name, like X-Forwarded-User"),
+        "header": lambda value: _word(value, "[a-z0-9_-]+", "a header's name, like X-Forwarded-Email"),
         "addresses": lambda value: tuple(map(_network, value.items())),
+        "domain": lambda value: _word(value, _HOST, "the domain of people's email addresses, like example.org"),
     }
-    return Proxy(**section.fields(readers, required=readers))
+    return Proxy(**section.fields(readers, required=("header", "addresses")))
 
 
 def _network(value: Value) -> IPv4Network | IPv6Network:

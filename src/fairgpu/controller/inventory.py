@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from fairgpu.controller.attempts import sentence
+from fairgpu.controller.renamed_pools import follow_nodes
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.core.view import SchedulerView
 from fairgpu.executors.base import NodeGone, NodeSeen, OfCluster, Paused
@@ -49,6 +50,7 @@ class Inventory:
         self._unsettled = {
             name: None for name in dict.fromkeys(names) if not _settle(nodes, repairs, name, self._seen.get(name))
         }
+        follow_nodes(nodes, self._seen)
 
 
 def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) -> bool:
@@ -67,8 +69,6 @@ def _settle(nodes: Nodes, repairs: Repairs, name: str, seen: NodeSeen | None) ->
     retired = seen.unmanaged.intersection(device for attempt in attempts for device in attempt.slots[name])
     uuids = replace(seen, unmanaged=seen.unmanaged - retired).managed if seen.unmanaged else seen.gpus
     record = NodeRecord(name, seen.pool, uuids, round(seen.cpus * 1000), seen.memory, NodeState.READY, drain)
-    if known and known.set_aside:
-        record = replace(record, set_aside=scheduler.nodes[name].outsiders_gpus)
     # During a pause a move to another pool waits too, since a reservation on the node could not be moved.
     shifted = known is not None and (_has_shifted(scheduler, known, seen) or (paused and known.pool != seen.pool))
     if known and shifted:

@@ -178,6 +178,7 @@ class NodeSeen:
     down: str | None = None  # This is why the node is dead. Each of its attempts still needs its own `Ended`.
     conditions: tuple[str, ...] = ()  # They are the cluster's own, such as "KernelDeadlock=True".
     unhealthy_gpus: int = 0  # These are among the GPUs in `taken`.
+    bypassing: tuple[tuple[str, int], ...] = ()  # Of the GPUs in `taken`, pods of these namespaces hold so many.
     unmanaged: frozenset[int] = frozenset()  # The server leaves the GPUs with these indices alone.
     orphans: tuple[tuple[int, str], ...] = ()  # Jobs from a deleted state folder hold these GPUs. The text names each.
 

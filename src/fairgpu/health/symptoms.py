@@ -26,6 +26,9 @@ class Symptoms:
     def observe(self, observations: Iterable[Observation]) -> None:
         for seen in observations:
             if isinstance(seen, NodeSeen):
+                # Slicing or sharing a node's GPUs changes their number, and moves it to another pool or out of use.
+                if self._seen.get(seen.name, seen).pool != seen.pool or (seen.cordon and not seen.gpus):
+                    self._most_gpus.pop(seen.name, None)
                 self._seen[seen.name] = seen
                 self._most_gpus[seen.name] = max(self.gpus(seen.name), len(seen.gpus))
                 self._suspects.setdefault(seen.name)

@@ -16,23 +16,34 @@ class Capacity:
     def __init__(self, history: History) -> None:
         self.installed: defaultdict[str, list[Span]] = defaultdict(list)  # The keys are pools.
         self.out_of_service: list[Span] = []  # Negative spans subtract the GPUs that jobs still held there.
+        self.bypassing: defaultdict[str, list[Span]] = defaultdict(list)  # The keys are namespaces.
         self.drains: list[tuple[int, int]] = []  # Each pair is when a drain began, and when a job left the node.
         self._largest: defaultdict[str, Counter[str]] = defaultdict(Counter)  # It has each pool's nodes' most GPUs.
 
         # This has each state of a node that was out of service, with the time when its drain began.
         outages: dict[int, tuple[Span, int | None]] = {}
         draining_since: dict[str, int | None] = {}
+        outside: defaultdict[str, list[tuple[str, Span]]] = defaultdict(list)
+        for name, namespace, gpus, start, end in history.outside_use():
+            outside[name].append((namespace, Span(start, end, gpus)))
         for node in history.nodes():
             began = (draining_since.get(node.name) or node.at) if node.state == NodeState.DRAINING else None
             draining_since[node.name] = began
             if node.state is not None and node.ends > history.since and history.pool in (None, node.pool):
-                span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)) - node.set_aside)
+                span = Span(node.at, node.ends, sum(map(bool, node.gpu_uuids)))
                 _extend(self.installed[node.pool], span)
                 largest = self._largest[node.pool]
                 largest[node.name] = max(largest[node.name], int(span.gpus))
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began
                     self.out_of_service.append(span)
+                for namespace, use in outside[node.name]:  # These GPUs are not ours to give, so they count nowhere.
+                    if (start := max(use.start, span.start)) < (end := min(use.end, span.end)):
+                        self.installed[node.pool].append(less := Span(start, end, -min(use.gpus, span.gpus)))
+                        if node.state != NodeState.READY:
+                            self.out_of_service.append(less)
+                        if namespace:
+                            self.bypassing[namespace].append(Span(start, end, -less.gpus))
         for held in history.held_out_of_service() if outages else ():
             if held.id in outages:
                 span, began = outages[held.id]

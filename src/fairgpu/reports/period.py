@@ -40,6 +40,7 @@ class Period:
     accounts: defaultdict[str, Account] = field(default_factory=lambda: defaultdict(Account))
     # The values are GPU-milliseconds.
     claims: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    bypassing: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     by_cause: Counter[str] = field(default_factory=Counter)
     by_class: Counter[str] = field(default_factory=Counter)
     violations: int = 0
@@ -58,6 +59,7 @@ class Period:
             first_violations=self.first_violations,
             available_gpu_hours=tally.available / HOUR,
             held_gpu_hours=tally.held / HOUR,
+            taken_gpu_hours_by_namespace={name: held / HOUR for name, held in self.bypassing.items()},
             preemptions_by_cause=dict(self.by_cause.most_common()),
             preemptions_by_class=dict(self.by_class.most_common()),
             repairs=self._repairs(),

@@ -32,7 +32,7 @@ from fairgpu.core.constraints import Names
 from fairgpu.core.model import NodeState, Outcome, amount_of
 from fairgpu.spec import usable_nodes
 from fairgpu.store.records import read_held, read_tree
-from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, past_demand
+from fairgpu.store.schema import attempts, budget_trees, jobs, node_states, outside_use, past_demand
 from fairgpu.store.sql import within_branch
 from fairgpu.units import WHOLE
 
@@ -143,6 +143,14 @@ class History:
         """Every state of every node up to `until`, from `at` to `ends`, node by node in order."""
         states = self._node_states()
         return iter(self.db.execute(select(states).order_by(states.c.name, states.c.id)))
+
+    def outside_use(self) -> Iterator[Sequence[Any]]:
+        """The node, namespace, GPUs, start and end of each use outside fairgpu."""
+        use = outside_use.c
+        query = select(*use["node", "namespace", "gpus", "started"], self._end(use.ended))
+        return iter(
+            self.db.execute(query.where(use.started < self.until, use.ended.is_(None) | (use.ended > self.since)))
+        )
 
     def held_out_of_service(self) -> Iterator[Stay]:
         """Each attempt that stayed on a node in a state other than ready."""
@@ -290,7 +298,7 @@ class History:
     def _node_states(self) -> Subquery:
         n = node_states.c
         ends = func.coalesce(func.lead(n.at).over(partition_by=n.name, order_by=n.id), self.until).label("ends")
-        states = select(*n["id", "name", "pool", "gpu_uuids", "set_aside", "state", "at"], ends)
+        states = select(*n["id", "name", "pool", "gpu_uuids", "state", "at"], ends)
         return states.where(n.at < self.until).subquery()
 
     def _class(self, job: Any) -> ColumnElement[str]:

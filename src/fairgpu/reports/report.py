@@ -114,6 +114,10 @@ class _Report:
             for period in self._both(index):
                 period.tally.installed += all_of_it
                 period.tally.out_of_service += lost
+        for namespace, spans in sorted(capacity.bypassing.items()):
+            for index, held in enumerate(Series(self._steps, spans).totals()):
+                for period in self._both(index) if held else ():
+                    period.bypassing[namespace] += held
         for began, left in capacity.drains:
             for period in self._at(left - 1):
                 period.tally.longest_drain = max(period.tally.longest_drain, left - began)

@@ -45,6 +45,7 @@ from fairgpu.state.clock import Clock
 from fairgpu.state.jobs import gc_paused
 from fairgpu.store.reading import last_site
 from fairgpu.store.store import Deposed, Store
+from fairgpu.telemetry.kernel_log import KernelLog
 
 if TYPE_CHECKING:
     from fairgpu.store.lease import Lease
@@ -65,6 +66,7 @@ class Options:
     share_account: bool = False  # Other people's tokens may run jobs as the server's user.
     gpus: str | None = None  # These are the GPUs to manage.
     slurm: bool = False
+    kernel_log: KernelLog | None = None  # A multi-user server opened it while it was root.
 
 
 def serve(options: Options) -> None:
@@ -216,7 +218,9 @@ class _Server:
         controller.webhooks.allowed, controller.webhooks.owner = self._settings.webhooks, user_name(os.geteuid())
         self._stack.callback(controller.webhooks.close)
         seeded = controller.change(lambda lab: _seed(lab.budgets, self._settings.budgets, self._options.config), as_is)
-        monitor = sites.telemetry_monitor(controller, self._settings, self._place, self._options.fake_gpus is not None)
+        monitor = sites.telemetry_monitor(
+            controller, self._settings, self._place, self._options.fake_gpus is not None, self._options.kernel_log
+        )
         controller.start()
         self._stack.callback(controller.stop)
         seeded.result()

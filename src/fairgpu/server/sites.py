@@ -32,6 +32,7 @@ from fairgpu.state.clock import Clock
 from fairgpu.store.records import Site
 from fairgpu.store.store import Store
 from fairgpu.telemetry.gpu_users import Users
+from fairgpu.telemetry.kernel_log import KernelLog
 from fairgpu.telemetry.sampling import Gpus
 from fairgpu.units import count
 
@@ -81,7 +82,9 @@ class Cluster:
 
     def connect(self, home: Path, store: Store, moved: bool) -> Executor:
         store.skip_job_ids(kubernetes.LogFolders(home, store.installation, self.settings).last_job())
-        return kubernetes.connect(home, store.installation, self._kubeconfig, self.settings)
+        newest = {node.name: node for _, node in store.node_history()}
+        pools = {name: node.pool for name, node in newest.items() if node.state}
+        return kubernetes.connect(home, store.installation, self._kubeconfig, self.settings, pools)
 
 
 class Slurm:
@@ -169,7 +172,9 @@ def keep_old_name(node: NodeSeen, store: Store) -> NodeSeen:
     return replace(node, name=old.name)
 
 
-def telemetry_monitor(controller: Controller, config: Config, place: Place, fake_gpus: bool) -> Monitor:
+def telemetry_monitor(
+    controller: Controller, config: Config, place: Place, fake_gpus: bool, kernel_log: KernelLog | None
+) -> Monitor:
     settings, health, installation = config.telemetry, controller.health, controller.store.installation
     namespace = (config.kubernetes or Settings()).namespace
 
@@ -183,7 +188,9 @@ def telemetry_monitor(controller: Controller, config: Config, place: Place, fake
             settings,
             Gpus(settings, _if_governed(slurm, health.report_fault), config.health.xids, None, False),
         )
-    gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, bool(users and not fake_gpus))
+    real = bool(users and not fake_gpus)
+    kernel_log = (kernel_log or KernelLog()) if real else None
+    gpus = Gpus(settings, health.report_fault, config.health.xids, users or pod_of, real, kernel_log)
     return Monitor(controller, settings, gpus)
 
 

@@ -79,7 +79,6 @@ class NodeRecord:
     state: NodeState | None  # None means that the node was removed.
     drain: str | None  # A person gave this reason for draining the node.
     fault: str | None = None  # This is any other reason why it is out of service.
-    set_aside: int = 0  # Outsiders use this many of its GPUs, not counting any that a job holds too.
 
     @property
     def capacity(self) -> Resources:
@@ -374,7 +373,7 @@ def node_row(node: NodeRecord, now: int) -> Columns:
 def read_node(row: Row[Any]) -> NodeRecord:
     state = row.state and NodeState(row.state)
     uuids = tuple(row.gpu_uuids)
-    return NodeRecord(row.name, row.pool, uuids, row.millicpus, row.memory, state, row.drain, row.fault, row.set_aside)
+    return NodeRecord(row.name, row.pool, uuids, row.millicpus, row.memory, state, row.drain, row.fault)
 
 
 def tree_to_json(tree: BudgetTree) -> list[Columns]:

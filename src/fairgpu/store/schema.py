@@ -301,7 +301,19 @@ node_states = Table(
     Column("state", Text),  # This is null once the node is removed.
     Column("drain", Text),  # A person gave this reason for draining the node.
     Column("fault", Text),  # This is any other reason why it is out of service.
-    Column("set_aside", Integer, nullable=False, server_default="0"),  # Only outsiders use this many of its GPUs.
+)
+
+# Work that bypasses fairgpu held so many of a node's GPUs, not counting any that a job held too.
+outside_use = Table(
+    "outside_use",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("node", Text, nullable=False),
+    Column("namespace", Text, nullable=False),  # This is empty on one machine.
+    Column("gpus", Integer, nullable=False),
+    Column("started", BigInteger, nullable=False),
+    Column("ended", BigInteger),
+    Index("outside_use_by_end", "ended", "node"),
 )
 
 tokens = Table(

@@ -3,7 +3,7 @@
 import re
 import socket
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ _PARSING = threading.Lock()
 
 class Page(NamedTuple):
     readings: list[Reading]
-    xids: dict[str, set[int]]  # The keys are GPUs. A gauge may have a series for each XID that it has seen.
+    xids: dict[tuple[str, str], Counter[int]]  # For each GPU and metric, this has how often each XID is shown.
 
 
 class Exporter:
@@ -39,19 +39,19 @@ class Exporter:
         self._socket: socket.socket | None = None
         self._gpus: dict[str, Reading] = {}
         self._absences: Counter[str] = Counter()
-        self._listed: set[str] = set()  # The last request listed these GPUs, if it succeeded.
-        self._xids: dict[str, set[int]] = {}
-        self._blanks: Counter[str] = Counter()  # This counts the pages in a row that lacked each GPU's XID gauge.
+        self._xids: dict[tuple[str, str], Counter[int]] = {}  # Each GPU's metric last showed these.
+        self._blanks: Counter[tuple[str, str]] = Counter()  # This counts the pages in a row that lacked each of them.
+        self._failed = False  # The last request failed.
 
     def read(self) -> list[Reading]:
-        listed, self._listed = self._listed, set()
+        after_failure, self._failed = self._failed, True
         text = self._fetch()
         with _PARSING:
             page = parse(self._node, text)
         if not page.readings:
             raise Unavailable("its page has none of DCGM's GPU fields")
-        self._listed = {reading.gpu for reading in page.readings}
-        self._watch_xids(page, listed)
+        self._failed = False
+        self._watch_xids(page, after_failure)
         self._count_gpus(page)
         return page.readings
 
@@ -76,20 +76,25 @@ class Exporter:
                     raise Unavailable("its page was cut short")
         return text
 
-    def _watch_xids(self, page: Page, listed: set[str]) -> None:
-        """Report new XIDs. The gauge keeps its value after recovery, so only a change is an event.
+    def _watch_xids(self, page: Page, after_failure: bool) -> None:
+        """Report new XIDs. The metrics keep their values after recovery, so only a change is an event.
 
         Newer exporters have no gauge until the first XID, so a gauge that appears for a known GPU is a change too.
         """
-        for gpu, reading in {reading.gpu: reading for reading in page.readings}.items():
-            if xids := page.xids.get(gpu):
-                for xid in sorted(xids - self._xids.get(gpu, set() if gpu in listed else xids)):
-                    self._faults.xid(reading, xid)
-                self._xids[gpu], self._blanks[gpu] = xids, 0
-            elif gpu in self._xids:
-                self._blanks[gpu] += 1
-                if self._blanks[gpu] >= GONE_AFTER:  # DCGM was restarted, so the same XID again would be a new event.
-                    del self._xids[gpu]
+        by_pod_last = sorted(page.readings, key=lambda reading: reading.pod is not None)
+        for gpu, reading in {reading.gpu: reading for reading in by_pod_last}.items():
+            new: Counter[int] = Counter()
+            for key in ((gpu, metric) for metric in (_LAST_XID[0], *_XID_COUNTS)):
+                shown = page.xids.get(key, Counter())
+                before = self._xids.setdefault(key, shown)
+                if not shown:
+                    self._blanks[key] += 1
+                    continue
+                # A metric that stayed away belonged to a DCGM that was restarted, so even the same XID is a new event.
+                new |= shown if self._blanks.pop(key, 0) >= GONE_AFTER and not after_failure else shown - before
+                self._xids[key] = shown
+            for xid in sorted(new):
+                self._faults.xid(reading, xid)
 
     def _count_gpus(self, page: Page) -> None:
         """A GPU is lost if the exporter goes on listing the others, and no new one has taken its place."""
@@ -119,22 +124,28 @@ _SIGNALS = {  # Each factor turns the value into a fraction, or into bytes.
     "DCGM_FI_DEV_FB_USED": ("memory_used", 1 << 20),
     "DCGM_FI_DEV_FB_USED_BYTES": ("memory_used", 1),
 }
-_XIDS = ("DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_XID_ERROR")
-_WANTED = tuple(name.encode() + b"{" for name in (*_SIGNALS, *_XIDS))
+_LAST_XID = ("DCGM_FI_DEV_XID_ERRORS", "DCGM_FI_DEV_XID_ERROR")
+# These have a series for each XID, so a harmless one cannot hide the fatal one that came just before it.
+_XID_COUNTS = ("DCGM_EXP_XID_ERRORS_COUNT", "DCGM_EXP_XID_ERRORS_TOTAL")
+_WANTED = tuple(name.encode() + b"{" for name in (*_SIGNALS, *_LAST_XID, *_XID_COUNTS))
 # DCGM writes "no value" as a number from 0x7ffffff0 up, or as 2**47 for a float. These bounds exclude both.
-_MOST_MEMORY, _HIGHEST_XID = 1 << 44, 1000
+_MOST_MEMORY, _HIGHEST_XID, _MOST_XIDS = 1 << 44, 1000, 1 << 30
 
 
 def parse(node: str, page: bytes) -> Page:
     readings: dict[object, Reading] = {}
-    xids: dict[str, set[int]] = {}
+    xids: defaultdict[tuple[str, str], Counter[int]] = defaultdict(Counter)
     for sample in _samples(page):
         if (gpu := _gpu(node, sample.labels)) is None:
             continue
         reading = readings.setdefault((gpu.gpu, gpu.pod), gpu)
-        if sample.name in _XIDS:
+        if sample.name in _LAST_XID:
             if 0 <= sample.value <= _HIGHEST_XID:
-                xids.setdefault(gpu.gpu, set()).add(int(sample.value))
+                xids[gpu.gpu, _LAST_XID[0]][int(sample.value)] = 1
+        elif sample.name in _XID_COUNTS:  # A GPU without errors has a count of 0, with no label.
+            if re.fullmatch("[0-9]{1,4}", xid := sample.labels.get("xid", "0")) and 0 <= sample.value <= _MOST_XIDS:
+                counts = xids[gpu.gpu, sample.name]  # A GPU that pods share repeats the series for each of them.
+                counts[int(xid)] = max(counts[int(xid)], int(sample.value))
         # A MIG slice says little about the whole GPU.
         elif sample.name in _SIGNALS and not sample.labels.get("GPU_I_ID"):
             signal, factor = _SIGNALS[sample.name]

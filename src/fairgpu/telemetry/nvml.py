@@ -12,6 +12,7 @@ from typing import Any
 import pynvml
 
 from fairgpu.telemetry.gpu_faults import Faults
+from fairgpu.telemetry.kernel_log import Address
 from fairgpu.telemetry.readings import Listed, Reading
 
 TURN = 250  # So many milliseconds are spent waiting for an XID before looking for other work.
@@ -22,6 +23,8 @@ _GPM = {
     "tensor_activity": pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
     "memory_bandwidth": pynvml.NVML_GPM_METRIC_DRAM_BW_UTIL,
 }
+# Newer drivers say in this field that a GPU needs a reset or a reboot. Old bindings have no names for these numbers.
+_RECOVERY_ACTION, _RESETS = 230, (1, 2, 4, 6, 7)
 _DRIVER_GONE = (pynvml.NVML_ERROR_UNINITIALIZED, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
 
 
@@ -33,6 +36,7 @@ class Nvml:
         self.wanted = True
         self.with_gpm = True  # GPM averages between two samples, so only a full round takes one.
         self._gpus = [Reading(node, uuid, index) for index, uuid in enumerate(uuids)]
+        self.at_address: dict[Address, Reading] = {}  # It outlasts a session, since a lost GPU tells no address.
         self._faults = faults
         self._requests: SimpleQueue[Future[list[Reading]]] = SimpleQueue()
         threading.Thread(target=self._run, name="nvml", daemon=True).start()
@@ -50,7 +54,7 @@ class Nvml:
             request: Future[list[Reading]] | None = self._requests.get()
             try:
                 with ExitStack() as stack:
-                    session = _Session(stack, self._gpus, self._faults) if self.wanted else None
+                    session = _Session(stack, self._gpus, self._faults, self.at_address) if self.wanted else None
                     while session and self.wanted:
                         if request:
                             request.set_result([device.read(self.with_gpm) for device in session.devices])
@@ -65,14 +69,16 @@ class Nvml:
 
 
 class _Session:
-    def __init__(self, stack: ExitStack, gpus: list[Reading], faults: Faults) -> None:
+    def __init__(
+        self, stack: ExitStack, gpus: list[Reading], faults: Faults, at_address: dict[Address, Reading]
+    ) -> None:
         pynvml.nvmlInit()
         stack.callback(_quietly, pynvml.nvmlShutdown)
         self._events = _quietly(pynvml.nvmlEventSetCreate)
         if self._events is not None:
             stack.callback(_quietly, pynvml.nvmlEventSetFree, self._events)
         self._faults = faults
-        self.devices = [_Device(stack, gpu, self._events, faults) for gpu in gpus]
+        self.devices = [_Device(stack, gpu, self._events, faults, at_address) for gpu in gpus]
 
     def listen(self) -> bool:
         """Wait briefly for an XID. Returns False if no GPU can report one."""
@@ -89,9 +95,12 @@ class _Session:
 
 
 class _Device:
-    def __init__(self, stack: ExitStack, gpu: Reading, events: Any, faults: Faults) -> None:
+    def __init__(
+        self, stack: ExitStack, gpu: Reading, events: Any, faults: Faults, at_address: dict[Address, Reading]
+    ) -> None:
         self.gpu, self.listening = gpu, False
         self._stack, self._events, self._faults = stack, events, faults
+        self._at_address = at_address
         self._handle: Any = None
         self._samples: list[Any] = []  # GPM computes its metrics between two samples.
         self._sampled = False
@@ -111,6 +120,9 @@ class _Device:
         memory = memory or self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         if memory and memory.used <= memory.total:
             signals["memory_used"] = memory.used
+        for field in self._ask(pynvml.nvmlDeviceGetFieldValues, [_RECOVERY_ACTION]) or ():
+            if field.nvmlReturn == pynvml.NVML_SUCCESS and field.value.uiVal in _RESETS:
+                self._report("needs a reset", fatal=False)
         if with_gpm and self._faults.holders.slots(self.gpu) is not None:
             signals |= self._gpm()
         return replace(self.gpu, signals=signals, processes=self._processes())
@@ -140,6 +152,8 @@ class _Device:
                 self._report("cannot be found by the driver", fatal=False)
             return False
         self._reported.clear()
+        if pci := _quietly(pynvml.nvmlDeviceGetPciInfo, self._handle):
+            self._at_address[pci.domain, pci.bus, pci.device] = self.gpu
         with suppress(pynvml.NVMLError):
             if self._events is not None:
                 pynvml.nvmlDeviceRegisterEvents(self._handle, pynvml.nvmlEventTypeXidCriticalError, self._events)

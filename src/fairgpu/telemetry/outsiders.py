@@ -1,14 +1,16 @@
-"""Sets aside the GPUs that outsiders use, and stops jobs that use GPUs they were not given. See gpu_users.py."""
+"""Sets aside the GPUs that outsiders use, and stops jobs that use GPUs they were not given. See gpu_users.py.
+
+It also records that use for reports, and the same of pods that bypass fairgpu.
+"""
 
 import logging
 from collections.abc import Iterable
-from dataclasses import replace
 
 from fairgpu.core.model import NodeState, Outcome
 from fairgpu.core.node import Node
 from fairgpu.core.scheduler import Scheduler
 from fairgpu.core.view import SchedulerView
-from fairgpu.executors.base import NodeSeen, Observation
+from fairgpu.executors.base import NodeGone, NodeSeen, Observation
 from fairgpu.health.requeueing import Crashes
 from fairgpu.state.jobs import Jobs
 from fairgpu.state.nodes import Nodes
@@ -28,6 +30,9 @@ class Outsiders:
         self._crashes = crashes
         self._sample: tuple[int, Use] | None = None
         self._orphans: dict[str, tuple[tuple[int, str], ...]] = {}
+        self._bypassing: dict[str, dict[str, int]] = {}  # Each node has its GPUs that pods hold, by namespace.
+        self._unrecorded: set[str] = set()
+        self._nodes: Nodes | None = None  # A new one means that memory was loaded again.
         self._unseen_until: dict[int, int] = {}  # Each GPU was last held, or out of service, at this time.
 
     def report(self, began: int, use: Use) -> None:
@@ -38,6 +43,11 @@ class Outsiders:
         for seen in observations:
             if isinstance(seen, NodeSeen) and (seen.orphans or seen.name in self._orphans):
                 self._orphans[seen.name] = seen.orphans
+            if isinstance(seen, NodeSeen):
+                self._bypassing[seen.name] = dict(seen.bypassing)
+                self._unrecorded.add(seen.name)
+            elif isinstance(seen, NodeGone):
+                self._bypassing.pop(seen.name, None)
 
     def note_holders(self, scheduler: SchedulerView) -> None:
         """Call this before the step's observations, so that even the briefest attempt is noted."""
@@ -48,8 +58,12 @@ class Outsiders:
     def decide(self, jobs: Jobs, nodes: Nodes) -> None:
         began, use = self._sample or (0, Use(""))
         for name in {use.node, *self._orphans} & jobs.scheduler.nodes.keys():
-            self._set_aside(jobs.scheduler, node := jobs.scheduler.nodes[name], began, use)
-            nodes.update(replace(nodes[name], set_aside=node.outsiders_gpus))  # Reports read this.
+            self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
+            self._unrecorded.add(name)
+        for name in sorted(filter(nodes.get, self._unrecorded) if nodes is self._nodes else nodes):
+            aside = jobs.scheduler.nodes[name].outsiders_gpus
+            nodes.set_outside_use(name, {"": aside} if aside else self._bypassing.get(name, {}))
+        self._nodes, self._unrecorded = nodes, set()
         for stray in use.strays:
             self._stop(jobs, use.node, stray, began)
 

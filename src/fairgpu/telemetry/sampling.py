@@ -11,6 +11,7 @@ from fairgpu.health.faults import ReportFault, Xids
 from fairgpu.telemetry.dcgm import Exporter
 from fairgpu.telemetry.gpu_faults import Faults, Leftovers
 from fairgpu.telemetry.gpu_users import Use, Users
+from fairgpu.telemetry.kernel_log import KernelLog
 from fairgpu.telemetry.nvml import Nvml
 from fairgpu.telemetry.readings import Holders, PodOf, Rank, Reading, Source, merged
 from fairgpu.telemetry.settings import Telemetry
@@ -26,7 +27,13 @@ class Round(NamedTuple):
 
 class Gpus:
     def __init__(
-        self, settings: Telemetry, report: ReportFault, xids: Xids, place: Users | PodOf | None, use_nvml: bool
+        self,
+        settings: Telemetry,
+        report: ReportFault,
+        xids: Xids,
+        place: Users | PodOf | None,
+        use_nvml: bool,
+        kernel_log: KernelLog | None = None,
     ) -> None:
         """On one machine the `place` tells who uses its GPUs. On Kubernetes it names each rank's pod."""
         self.has_sources = use_nvml or settings.dcgm_exporter is not None
@@ -35,6 +42,9 @@ class Gpus:
         self._settings = settings
         self._faults = Faults(report, xids, Holders({}, [], self._pod_of))
         self.nvml = Nvml(self.users.node.name, self.users.node.gpus, self._faults) if self.users and use_nvml else None
+        self._kernel_log = kernel_log
+        if kernel_log and kernel_log.problem:
+            log.info("only NVML reports GPU faults", extra={"fields": {"cause": kernel_log.problem}})
         self._leftovers = Leftovers(self._faults)
         self._rounds = Rounds(settings.timeout)
         self._exporters: dict[str, Exporter] = {}
@@ -52,6 +62,9 @@ class Gpus:
         if self.nvml:
             self.nvml.with_gpm, let_go = full, not self.nvml.wanted
             readings = self._rounds.read([self.nvml, *exporters], resting=() if full else exporters)
+            for address, xid in self._kernel_log.xids() if self._kernel_log else ():
+                if gpu := self.nvml.at_address.get(address):
+                    self._faults.xid(gpu, xid)
         else:
             readings, let_go = self._rounds.read(exporters), False
         use = self.users.review(readings, holders, ranks, NVML_LAG if self.nvml else 0) if self.users else None

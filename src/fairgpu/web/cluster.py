@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -48,7 +48,8 @@ async def show_overview(
         wait_for_first=MAX_WAIT,
         wait_for_newer=0,
     )
-    figures = {"report": report, "idle": idle, "period": period}
+    bypassing = sum((Counter(node["taken_gpus_by_namespace"]) for node in cluster.nodes), Counter[str]())
+    figures = {"report": report, "idle": idle, "period": period, "bypassing": bypassing}
     return pages.page(request, "overview.html", 200, cluster=cluster, tiles=tiles(cluster), **figures)
 
 
@@ -131,7 +132,9 @@ def _row(node: wire.Node, held: dict[int, Markup]) -> Markup:
     unheld = [device for device in node["gpu_indices"] if device not in held]
     # Kubernetes says only how many GPUs are held outside fairgpu, so the last free ones are drawn as those.
     titles = {aside["gpu"]: used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]}
-    titles = titles or dict.fromkeys(unheld[::-1][: node["taken_gpus"]], "Held outside fairgpu")
+    whose = [f" by namespace {name}" for name, gpus in node["taken_gpus_by_namespace"].items() for _ in range(gpus)]
+    whose += [""] * (node["taken_gpus"] - len(whose))
+    titles = titles or {gpu: f"Held outside fairgpu{by}" for gpu, by in zip(unheld[::-1], whose, strict=False)}
     cells = dict.fromkeys(unheld, element("i", class_="gpu"))
     cells |= {device: element("i", class_="gpu taken-gpu", title=title) for device, title in titles.items()}
     return element("div", *(cell for _, cell in sorted((cells | held).items())), class_="gpus", aria_hidden="true")

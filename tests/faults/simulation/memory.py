@@ -36,6 +36,7 @@ def portrait(lab):
         "counters": (lab.jobs.last_id, lab.repairs._last_id, lab.windows._last_id, +lab.jobs.per_user),
         "budgets": (list(scheduler.tree), lab.budgets.version, lab.budgets.grants),
         "nodes": (dict(lab.nodes), lab.nodes.past_drains, dict(lab.repairs), dict(lab.windows)),
+        "pools": (lab.nodes.successors, [lab.nodes.outside_use(name) for name in sorted(lab.nodes)]),
     }
     for id, record in lab.jobs.items():
         job, held = record.job, record.job.reservation

@@ -57,12 +57,15 @@ def _row(node: Node) -> list[object]:
 
 def _status(node: Node) -> str:
     taken, indices, jobs = node["taken_gpus"] - len(node["set_aside"]), node["gpu_indices"], node["job_labels"]
+    bypassing = node["taken_gpus_by_namespace"]
+    taken = max(taken - sum(bypassing.values()), 0)
     parts = [
         node["reason"],
         _progress(node["repair"], busy=bool(jobs)) if node["repair"] else None,
         _window(node["maintenance"]) if node["maintenance"] else None,
         f"{'jobs' if len(jobs) > 1 else 'job'} {', '.join(jobs)}" if jobs else None,
         *(used_outside(aside["gpu"], aside["users"]) for aside in node["set_aside"]),
+        *(f"{count(gpus, 'GPU')} held outside fairgpu by namespace {name}" for name, gpus in bypassing.items()),
         f"{count(taken, 'GPU')} held outside fairgpu" if taken else None,
         f"manages only {name_gpus(indices)}" if indices != list(range(len(indices))) else None,
         f"last protection ends at {clock(node['empty_by'])}" if node["empty_by"] else None,

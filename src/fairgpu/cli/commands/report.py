@@ -56,6 +56,7 @@ def report(as_csv: bool, **options: Any) -> None:
         _print_cluster(figures)
         _print_budgets(figures)
         _print_users(figures)
+        _print_bypassing(figures)
         _print_hardware(figures)
         _print_waits(figures)
         _print_periods(figures)
@@ -154,6 +155,14 @@ def _verdict(budget: BudgetFigures) -> list[str]:
     lost, received = budget["lost_funded"], budget["received"]
     wasted = f"; {lost / received:.0%} lost" if is_wasteful(lost, received) else ""
     return [percentage(delivered), ("yes" if delivered >= SHORT else short) + wasted + removed]
+
+
+def _print_bypassing(report: Report) -> None:
+    if hours := report["taken_gpu_hours_by_namespace"]:
+        say()
+        rows = [[name, amount(hours[name]), ""] for name in sorted(hours, key=lambda name: -hours[name])]
+        print_table(["NAMESPACE", ">GPU-HOURS OUTSIDE FAIRGPU", ""], rows)
+        paragraph("Pods that bypass fairgpu held these. No budget paid for them, and they do not count as available.")
 
 
 def _print_hardware(report: Report) -> None:

@@ -74,19 +74,21 @@ def serve(
     if database == "":  # A secret that failed to load must not start a second scheduler, on an empty SQLite file.
         raise BadInput("--database or FAIRGPU_DATABASE is empty: give a URL, or leave it out to use SQLite")
 
-    home, launcher = Path(default_home()), None
+    home, launcher, kernel_log = Path(default_home()), None, None
     if options["slurm"]:
         home = Path(home_on_slurm())
     if multi_user:
         if options["kubeconfig"]:
             raise BadInput("--multi-user is for this machine and --kubeconfig for a cluster: give one or the other")
         from fairgpu.cli.as_root import start_launcher_and_give_up_root
+        from fairgpu.telemetry.kernel_log import KernelLog
 
         home = home if os.environ.get("FAIRGPU_HOME") else Path(SYSTEM_HOME)
+        kernel_log = KernelLog() if options["fake_gpus"] is None else None
         launcher = start_launcher_and_give_up_root(home)
 
     from fairgpu.server.port import Port
     from fairgpu.server.serve import Options, serve
 
     tcp = None if port is None else Port(port, host or "127.0.0.1", tls_cert, tls_key, behind_tls_proxy)
-    serve(Options(home=home, database=database, port=tcp, launcher=launcher, **options))
+    serve(Options(home=home, database=database, port=tcp, launcher=launcher, kernel_log=kernel_log, **options))

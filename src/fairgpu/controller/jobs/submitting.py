@@ -9,7 +9,8 @@ from fairgpu.controller.tokens import Tokens
 from fairgpu.core.admission import could_fit
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Array
-from fairgpu.core.model import Job
+from fairgpu.core.model import Job, NodeState
+from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, Conflict, Forbidden
 from fairgpu.executors.base import Executor
@@ -140,9 +141,14 @@ def choose_budget(tree: BudgetTree, caller: Caller, asked: str | None, option: s
     return usable[0]
 
 
+def _is_of_use(node: Node) -> bool:
+    """A Kubernetes node whose GPUs cannot be given out is listed without any, and stays cordoned."""
+    return node.installed.gpus > 0 or node.state is not NodeState.CORDONED
+
+
 def _pool(jobs: JobsView, asked: Request) -> str:
     """Choose the first pool that could hold the job. If none could, choose the first, whose check will say why."""
-    pools = [pool for _, pool in sorted(jobs.scheduler.pools.items()) if pool.nodes]
+    pools = [pool for _, pool in sorted(jobs.scheduler.pools.items()) if any(map(_is_of_use, pool.nodes.values()))]
     if not pools:
         raise BadInput("there are no nodes to run on. `fairgpu node list` shows them once they appear")
     return next((pool for pool in pools if could_fit(asked, pool)), pools[0]).name

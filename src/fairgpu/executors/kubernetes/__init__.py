@@ -14,6 +14,7 @@ The cluster:
     watch.py            follows one kind of object, through errors and overload
     websocket.py        the protocol of `attach`, `exec` and `portforward`
     nodes.py            what each node has free, and when it is lost
+    gpu_labels.py       the model and the real number of its GPUs
     pods.py             what is kept of each pod
 
 An attempt, step by step:
@@ -34,6 +35,8 @@ An attempt, step by step:
     folder_trial.py     tries for `doctor` whether users can write checkpoints
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -51,11 +54,17 @@ def check_installed() -> None:
         )
 
 
-def connect(home: Path, installation: str, kubeconfig: Path | None, settings: Settings) -> Executor:
-    """An executor for the cluster of `kubeconfig`, or for the one that we run in. It changes nothing until opened."""
-    from fairgpu.executors.kubernetes.access import check_access, find_cluster
+def connect(
+    home: Path, installation: str, kubeconfig: Path | None, settings: Settings, pools: Mapping[str, str] | None = None
+) -> Executor:
+    """An executor for the cluster of `kubeconfig`, or for the one that we run in. It changes nothing until opened.
+
+    `pools` has the pool of each node that the database knows.
+    """
+    from fairgpu.executors.kubernetes.access import check_access, default_model, find_cluster
     from fairgpu.executors.kubernetes.executor import KubernetesExecutor
 
     endpoint = find_cluster(kubeconfig)
     check_access(endpoint, installation, settings)
+    settings = replace(settings, default_model=default_model(endpoint, pools or {}))
     return KubernetesExecutor(endpoint, installation, settings, LogFolders(home, installation, settings))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
@@ -16,8 +17,9 @@ from fairgpu.executors.base import AttemptId, Launch
 from fairgpu.executors.kubernetes.admission import Share, create_pod
 from fairgpu.executors.kubernetes.api import Api, ApiError, Endpoint
 from fairgpu.executors.kubernetes.credential_plugin import Plugin
+from fairgpu.executors.kubernetes.gpu_labels import model
 from fairgpu.executors.kubernetes.manifest import pod_manifest
-from fairgpu.executors.kubernetes.settings import Settings
+from fairgpu.executors.kubernetes.settings import DEFAULT_POOL, Settings
 from fairgpu.executors.kubernetes.workloads.rights import check_rights
 from fairgpu.files import read_text
 from fairgpu.spec import JobSpec
@@ -32,7 +34,7 @@ _IN_THE_NAMESPACE += [("create", "pods/binding"), ("get", "pods/log")]
 
 def find_cluster(kubeconfig: Path | None) -> Endpoint:
     try:
-        document = YAML(typ="safe", pure=True).load(read_text(kubeconfig, MAX_KUBECONFIG)) if kubeconfig else None
+        document = YAML(typ="safe", pure=True).load(read_text(kubeconfig, MAX_KUBECONFIG)) if kubeconfig else {}
         chosen = (KubeConfig.from_dict(document, kubeconfig) if kubeconfig else KubeConfig.from_service_account()).get()
         if not chosen or not chosen.user:
             raise ConfigError("its context names no user")
@@ -41,7 +43,7 @@ def find_cluster(kubeconfig: Path | None) -> Endpoint:
             raise ConfigError(f"its server {url!r} does not start with https://")
         make_tls = partial(verify_cluster, chosen.cluster, chosen.user, chosen.abs_file, trust_env=False)
         options = {"verify": make_tls(), "trust_env": False}
-        if not (document and kubeconfig and chosen.user.exec) or chosen.user.token or chosen.user.token_file:
+        if not (kubeconfig and chosen.user.exec) or chosen.user.token or chosen.user.token_file:
             return Endpoint(url.rstrip("/"), options | {"auth": user_auth(chosen.user)})
         # lightkube runs only old plugins that print a token, and drops the keys that newer ones need.
         users, clusters = ({each["name"]: each[part] for each in document[f"{part}s"]} for part in ("user", "cluster"))
@@ -88,6 +90,29 @@ def check_access(endpoint: Endpoint, installation: str, settings: Settings) -> N
         raise Unavailable(
             f"cannot reach Kubernetes at {endpoint.url} ({error}): check the address, and that the cluster is up"
         ) from None
+
+
+def default_model(endpoint: Endpoint, pools: Mapping[str, str]) -> str | None:
+    """The one model of the nodes in the default pool, given each stored node's pool.
+
+    Usage and shares go by a pool's name, so it keeps its name unless it must be split.
+    """
+
+    async def models() -> set[str | None]:
+        api, found = Api(endpoint, ""), set()
+        try:
+            async for nodes, _ in api.pages("nodes"):
+                ours = (node["metadata"] for node in nodes if pools.get(node["metadata"]["name"]) == DEFAULT_POOL)
+                found |= {model(metadata.get("labels", {})) for metadata in ours}
+        finally:
+            await api.close()
+        return found
+
+    try:
+        found = asyncio.run(models()) if DEFAULT_POOL in pools.values() else set()
+    except ApiError as error:
+        raise Unavailable(f"cannot list the nodes at {endpoint.url} ({error}): try again") from None
+    return found.pop() if len(found) == 1 and found.isdisjoint(pools.values()) else None
 
 
 async def _check_verbs(api: Api, namespace: str) -> None:

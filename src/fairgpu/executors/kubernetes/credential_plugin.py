@@ -56,7 +56,9 @@ class Plugin:
         self._ran = -inf
 
     async def credential(self, refused: Credential | None = None) -> Credential:
-        return self._usable(refused) or await asyncio.wrap_future(self._runner.submit(self._renew, refused))
+        if usable := self._usable(refused):
+            return usable
+        return await asyncio.wrap_future(self._runner.submit(self._renew, refused))
 
     def _usable(self, refused: Credential | None) -> Credential | None:
         latest = self._latest

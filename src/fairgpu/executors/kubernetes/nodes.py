@@ -1,14 +1,16 @@
 """What each node has free for fairgpu, and when it counts as lost. There is no I/O here: cluster.py feeds it."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from fairgpu.executors.base import NodeGone, NodeSeen
 from fairgpu.executors.kubernetes.admission import Share
 from fairgpu.executors.kubernetes.blame import Suspects
+from fairgpu.executors.kubernetes.gpu_labels import Gpus, Labels, count_gpus, model
 from fairgpu.executors.kubernetes.manifest import tolerations
 from fairgpu.executors.kubernetes.pods import Pod, quantity
-from fairgpu.executors.kubernetes.settings import GPU, Json, Settings
+from fairgpu.executors.kubernetes.settings import DEFAULT_POOL, GPU, PRODUCT, Json, Settings
 from fairgpu.units import format_duration
 
 # These taints only repeat that a node is NotReady or cordoned.
@@ -21,6 +23,7 @@ class _Node:
     ready: bool
     cordoned: bool  # A removed node counts too, since someone knows about it.
     leaving: bool  # It was removed, or is no longer selected.
+    discovered: Labels  # These labels came from GPU Feature Discovery.
     silent: float = 0  # It has been NotReady for this many seconds while the server could watch it.
     strict_groups: bool = False  # Its runtime supports supplementalGroupsPolicy.
 
@@ -45,30 +48,35 @@ class Nodes:
         metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
         name, labels, room = metadata["name"], metadata.get("labels", {}), status.get("allocatable", {})
         known = self._nodes.get(name)
-        # While its device plugin restarts a node shows no GPUs, though its jobs still hold them.
-        gpus = int(quantity(status.get("capacity", {}).get(GPU, "0"))) or (len(known.seen.gpus) if known else 0)
+        if known and PRODUCT not in labels:  # GPU Feature Discovery takes its labels away while it restarts.
+            labels = {**known.discovered, **labels}
+        gpus, unhealthy, unusable = found = count_gpus(labels, status)
+        if known and found == Gpus(0):  # While its device plugin restarts a node shows no GPUs, though jobs hold them.
+            gpus = unhealthy = len(known.seen.gpus)
         selected = all(labels.get(key) == value for key, value in self._settings.node_selector.items())
-        if not known and not (selected and gpus):
+        if not known and not (selected and (gpus or unusable)):
             return
         conditions = tuple(sorted(f"{each['type']}={each['status']}" for each in status.get("conditions", ())))
-        ready, unhealthy = "Ready=True" in conditions, max(gpus - int(quantity(room.get(GPU, "0"))), 0)
-        pool = labels.get(self._settings.pool_label) or "default"
+        ready = "Ready=True" in conditions
         taint = self._untolerated(spec) if self._settings.govern else None
+        barred = unusable if selected else "it no longer matches kubernetes.node_selector"
         seen = NodeSeen(
             name=name,
-            pool=pool,
+            pool=self._pool(labels),
             gpus=tuple(f"{name}/{index}" for index in range(gpus)),  # The kubelet chooses the real devices.
             cpus=quantity(room.get("cpu", "0")),
             memory=int(quantity(room.get("memory", "0"))),
             taken=(unhealthy, 0.0, 0),
             zone=labels.get(self._settings.topology_label, ""),
-            cordon=self._cordon(spec, ready) if selected else "it no longer matches kubernetes.node_selector",
+            cordon=barred or self._cordon(spec, ready),
             exclusive=taint and f"{taint}, so it takes only other tools' pods that tolerate it",
             conditions=conditions,
             unhealthy_gpus=unhealthy,
         )
         silent = known.silent if known and not ready else 0
-        self._nodes[name] = _Node(seen, ready, bool(spec.get("unschedulable")) or not selected, not selected, silent)
+        cordoned = bool(spec.get("unschedulable")) or not selected
+        discovered = {key: value for key, value in labels.items() if key.startswith(f"{GPU}.")}
+        self._nodes[name] = _Node(seen, ready, cordoned, not selected, discovered, silent)
         self._nodes[name].strict_groups = bool(status.get("features", {}).get("supplementalGroupsPolicy"))
 
     def can_ignore_groups_of_image(self, name: str) -> bool:
@@ -106,7 +114,9 @@ class Nodes:
             return None
         return f"it has not been Ready for {format_duration(self._settings.node_timeout * 1000)}"
 
-    def observation(self, name: str, foreign: Iterable[Pod], in_use: Callable[[], bool]) -> NodeSeen | NodeGone | None:
+    def observation(
+        self, name: str, foreign: Collection[Pod], in_use: Callable[[], bool]
+    ) -> NodeSeen | NodeGone | None:
         """What to report about a node, if anything changed. `foreign` are its pods that no live attempt owns."""
         node = self._nodes.get(name)
         if not node:
@@ -120,12 +130,18 @@ class Nodes:
             min(round(cpus, 3), node.seen.cpus),
             min(int(memory), node.seen.memory),
         )
-        seen = replace(node.seen, taken=taken, down=self.lost(name))
-        seen = replace(seen, cordon=seen.cordon or self.suspects.why_resting(name))
+        seen = replace(node.seen, taken=taken, bypassing=_by_namespace(foreign, len(node.seen.gpus)))
+        seen = replace(seen, down=self.lost(name), cordon=seen.cordon or self.suspects.why_resting(name))
         if self._reported.get(name) == seen:
             return None
         self._reported[name] = seen
         return seen
+
+    def _pool(self, labels: Labels) -> str:
+        if self._settings.pool_label != PRODUCT:
+            return labels.get(self._settings.pool_label) or DEFAULT_POOL
+        name = model(labels)
+        return name if name and name != self._settings.default_model else DEFAULT_POOL
 
     def _is_lost(self, node: _Node) -> bool:
         return node.silent >= self._settings.node_timeout
@@ -144,6 +160,15 @@ class Nodes:
             if taint["effect"] != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in self._tolerations):
                 return f"it has the taint {taint['key']}:{taint['effect']}"
         return None
+
+
+def _by_namespace(foreign: Collection[Pod], gpus: int) -> tuple[tuple[str, int], ...]:
+    """The GPUs of the pods that bypass us. Together they may hold more replicas than the node has GPUs."""
+    held: Counter[str] = Counter()
+    for pod in foreign:
+        if not pod.attempt:
+            held[pod.namespace] += min(int(pod.holds[0]), gpus - held.total())
+    return tuple(sorted((+held).items()))
 
 
 def _tolerates(toleration: Json, taint: Json) -> bool:

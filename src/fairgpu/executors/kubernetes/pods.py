@@ -41,6 +41,7 @@ class Pod:
     start_error: str | None = None  # The runtime could not start one of its containers, and said this.
     lingers: bool = False  # The job's container has ended, but a sidecar keeps the pod and its GPUs.
     runtime_class: str | None = None  # This is set only while it runs, which shows that its node has that runtime.
+    namespace: str = ""
 
 
 def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
@@ -65,6 +66,7 @@ def read_pod(pod: Json, installation: str, namespace: str) -> Pod:
     return Pod(
         name=metadata["name"],
         uid=metadata["uid"],
+        namespace=metadata["namespace"],
         version=metadata["resourceVersion"],
         attempt=attempt,
         node=node,

@@ -11,6 +11,8 @@ from fairgpu.executors.belongings import Belongings, Owned
 Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
+PRODUCT = f"{GPU}.product"  # GPU Feature Discovery puts this label on nodes.
+DEFAULT_POOL = "default"
 CHECKPOINTS = "checkpoints"  # The template's volume of this name holds a folder for each job.
 NOBODY = 65534
 
@@ -26,7 +28,8 @@ class Settings:
     namespace: str = "default"
     image: str | None = None  # This is for jobs that name no image.
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    pool_label: str = "nvidia.com/gpu.product"
+    pool_label: str = PRODUCT
+    default_model: str | None = None  # The server finds this model in the default pool, and leaves it there.
     topology_label: str = "topology.kubernetes.io/zone"
     secrets: tuple[str, ...] = ()  # Every job may ask for these.
     budgets: Mapping[str, Owned] = field(default_factory=dict)

@@ -41,7 +41,6 @@ def upgrade() -> None:
     op.add_column("attempts", sa.Column("borrowed", sa.Boolean(), nullable=False, server_default=sa.false()))
     op.add_column("attempts", sa.Column("peak_memory", sa.BigInteger()))
     op.add_column("server", sa.Column("governed", sa.Text()))
-    op.add_column("node_states", sa.Column("set_aside", sa.Integer(), nullable=False, server_default="0"))
 
     op.create_table(
         "surcharges",
@@ -56,6 +55,16 @@ def upgrade() -> None:
         sa.Column("kind", sa.Text(), nullable=False),
     )
     op.create_index("surcharges_by_end", "surcharges", ["ended"])
+    op.create_table(
+        "outside_use",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("node", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("started", sa.BigInteger(), nullable=False),
+        sa.Column("ended", sa.BigInteger()),
+    )
+    op.create_index("outside_use_by_end", "outside_use", ["ended", "node"])
     op.create_table(
         "messages",
         sa.Column("id", sa.BigInteger(), primary_key=True, autoincrement=False),
