@@ -30,7 +30,7 @@ from fairgpu.executors.base import (
     Stalled,
 )
 from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, stop
-from fairgpu.executors.kubernetes.api import Api
+from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.spec import JobSpec, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
 from tests.support.waiting import eventually
@@ -335,6 +335,8 @@ def test_a_watch_that_expired_lists_again_without_a_pause(make_pods, kubernetes,
 
     def watch_from_long_ago(api, resource, version, seconds):
         watched.append(resource)
+        if resource == "nodes" and watched.count(resource) == 1:  # A young cluster may still have all their history.
+            raise ApiError(410, "too old resource version")
         return watch(api, resource, "1" if watched.count(resource) == 1 else version, seconds)
 
     monkeypatch.setattr(Api, "watch", watch_from_long_ago)
