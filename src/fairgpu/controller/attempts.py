@@ -17,6 +17,7 @@ from fairgpu.executors.base import (
     Running,
     Saved,
     SavesAtNotice,
+    Shrunk,
     Stalled,
 )
 from fairgpu.state.jobs import Jobs
@@ -36,8 +37,10 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
     record = jobs[seen.id.job]
     details = record.details[attempt.number]
     match seen:
-        case Prepared() if attempt.staying and details.handles is None:
+        case Prepared() if attempt.staying and (details.handles is None or seen.held is not None):
             details.handles = seen.handles
+            if seen.held:
+                jobs.scheduler.allocate(attempt, seen.held)
             jobs.writes.jobs[record.job.id], jobs.writes.attempts[attempt] = record, None
             jobs.writes.prepared.append(attempt)
         case Stalled():
@@ -52,6 +55,10 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
             elif seen.just_launched and (at := jobs.scheduler.now - _ago(seen)) > attempt.start + SLOW_LAUNCH:
                 jobs.scheduler.postpone(attempt, at)
             jobs.scheduler.running(attempt, _ago(seen))
+        case Shrunk() if attempt.phase is Phase.RUNNING:
+            rest = jobs.scheduler.shrink(attempt, seen.held)
+            details.message = "Some of its ranks finished, and the others went on as the next attempt."
+            record.details[rest.number].handles = details.handles
         case Declined() if attempt.running_since is None:
             record.stalled = None
             del record.details[attempt.number]

@@ -78,6 +78,19 @@ class EngineScheduler(Scheduler):
             with self._recounting(attempt):
                 attempt.allot(held)
 
+    def shrink(self, attempt: Attempt, held: Mapping[str, Held]) -> Attempt:
+        """Continue a running attempt as one that holds less, since an attempt is charged alike from start to end.
+
+        The new one inherits the unsaved work, and only what is left of the minimum runtime.
+        """
+        protection = max(attempt.protected_until - self.now, 1) if attempt.funded else 0
+        unsaved_since = attempt.unsaved_since(self.now)
+        self.ended(attempt, 0, noticed=False, outcome=Outcome.COMPLETED, fate=State.QUEUED)
+        rest = self.adopt(attempt.job, held)
+        with self._recounting(rest):
+            rest.min_runtime, rest.saved = protection, unsaved_since
+        return rest
+
     def decline(self, attempt: Attempt, message: str) -> None:
         """The engine would not start the attempt. It costs nothing, and the job is tried again after a pause."""
         if attempt.phase is Phase.ENDED or attempt.running_since is not None:

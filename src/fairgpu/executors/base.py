@@ -88,6 +88,8 @@ class Prepared:
 
     id: AttemptId
     handles: tuple[str, ...]
+    # If the executor placed the ranks itself, these replace the plan's. It may then report again, as ranks are replaced.
+    held: Mapping[str, Held] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +111,14 @@ class Running:
     age: float = 0.0
     just_launched: bool = False  # Nothing had been done for the attempt before then, such as pulling its image.
     held: Mapping[str, Held] | None = None  # If the engine chose the resources itself, these replace the plan's.
+
+
+@dataclass(frozen=True, slots=True)
+class Shrunk:
+    """Some ranks of a reported job have finished. The rest go on as a new attempt, with the same handles and contract."""
+
+    id: AttemptId
+    held: Mapping[str, Held]
 
 
 @dataclass(frozen=True, slots=True)
@@ -285,7 +295,7 @@ class HistorySeen:
 
 
 OfJob = JobSeen | JobGone | AccountsSeen | HistorySeen
-OfAttempt = Prepared | Stalled | Running | Declined | Saved | SavesAtNotice | NeedsGrace | Ended
+OfAttempt = Prepared | Stalled | Running | Shrunk | Declined | Saved | SavesAtNotice | NeedsGrace | Ended
 OfCluster = NodeSeen | NodeSick | NodeGone | Paused
 Observation = OfJob | OfAttempt | OfCluster
 
