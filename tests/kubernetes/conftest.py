@@ -13,12 +13,13 @@ def join(kubernetes, postgres, tmp_path):
     (tmp_path / "checkpoints").mkdir()
     checkpoints = {"name": "checkpoints", "hostPath": {"path": str(tmp_path / "checkpoints")}}
 
-    def start(until="ready", volumes=(), container=None):
+    def start(until="ready", volumes=(), container=None, budgets=None, **more):
         template = {"spec": {"volumes": [checkpoints, *volumes], "containers": [container] if container else []}}
         (tmp_path / "pod.yaml").write_text(json.dumps(template))
         settings = {"namespace": NAMESPACE, "image": IMAGE, "pod_template": "../pod.yaml", "log_dir": "../logs"}
         options = ("--kubeconfig", kubernetes.kubeconfig, "--port", "0")
-        servers.append(Server(tmp_path / f"server{len(servers)}", json.dumps({"kubernetes": settings}), options))
+        config = {"kubernetes": settings | more} | ({"budgets": budgets} if budgets else {})
+        servers.append(Server(tmp_path / f"server{len(servers)}", json.dumps(config), options))
         servers[-1].env["FAIRGPU_DATABASE"] = url
         return servers[-1].start(f"event={until}")
 

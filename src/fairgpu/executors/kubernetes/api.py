@@ -194,7 +194,8 @@ class Api:
         return await _patiently(lambda: self._request_once(method, url, body, params))
 
     async def _request_once(self, method: str, url: str, body: Json | None, params: dict[str, str] | None) -> Json:
-        kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        patch = "strategic-merge-patch" if url.startswith(self._core) else "merge-patch"  # Custom kinds have only this.
+        kind = f"application/{patch}+json" if method == "PATCH" else "application/json"
         async with self._turns:
             client = self._idle.pop()
             try:

@@ -21,6 +21,7 @@ from fairgpu.executors.kubernetes.settings import Json, Settings
 from fairgpu.executors.kubernetes.snapshot_sender import SnapshotSender
 from fairgpu.executors.kubernetes.watch import Watch
 from fairgpu.executors.kubernetes.workloads import storage
+from fairgpu.executors.kubernetes.workloads.attempts import WorkloadAttempts
 from fairgpu.executors.kubernetes.workloads.layout import Layout
 from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.snapshots.store import SnapshotStore
@@ -57,6 +58,7 @@ class Cluster:
             Policies(api, settings.namespace),
         )
         self.workloads = Workloads(api, settings, self._layout, report, self._spawn)
+        self._of_workloads = WorkloadAttempts(self._context, self.workloads, self._layout, self._spawn)
         self._pods: dict[str, Pod] = {}  # These are ours, and others' that hold resources, by UID.
         self._on_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
         self._of_attempt: defaultdict[AttemptId, dict[str, Pod]] = defaultdict(dict)
@@ -95,6 +97,9 @@ class Cluster:
 
     def request(self, launch: Launch, folder: Path, stop_reason: str | None) -> None:
         self._attempts_named = True
+        if launch.payload.reference:
+            self._of_workloads.request(launch, stop_reason)
+            return
         if launch.id not in self._attempts:
             attempt = Attempt(launch, folder, self._context)
             self._attempts[launch.id] = attempt, self._spawn(attempt.run())
@@ -103,6 +108,7 @@ class Cluster:
         self._attempts[launch.id][0].request(launch, stop_reason)
 
     def forget(self, attempt: AttemptId) -> None:
+        self._of_workloads.forget(attempt)
         pods = list(self._of_attempt.get(attempt, {}).values())
         if known := self._attempts.pop(attempt, None):
             known[1].cancel()
@@ -136,6 +142,7 @@ class Cluster:
         self.workloads.see(pod, subject)
         if deleted:
             self.workloads.drop(pod.uid)
+        self._of_workloads.see(pod, subject, deleted)
         self._see_pod(pod, deleted)
         if pod.node:
             self._review_node(pod.node)
@@ -143,6 +150,7 @@ class Cluster:
     def _pods_listed(self, present: dict[str, str]) -> None:
         self._layout.keep_pods(present)
         self.workloads.keep_only(set(present))
+        self._of_workloads.keep_only(present)
         for uid in self._pods.keys() - present.keys():
             self._see_pod(self._pods[uid], True)
         for name in self._nodes.names():
@@ -180,8 +188,9 @@ class Cluster:
     # What follows from it.
 
     def _pass_on(self, seen: Observation) -> None:
-        if isinstance(seen, Ended) and (known := self._attempts.get(seen.id)):
-            for name in known[0].launch.slots:  # A leftover pod must be counted before the GPUs come free.
+        if isinstance(seen, Ended):  # A leftover pod must be counted before the GPUs come free.
+            known = self._attempts.get(seen.id)
+            for name in known[0].launch.slots if known else self._of_workloads.nodes_of(seen.id):
                 self._review_node(name)
         self._report(seen)
 
@@ -194,13 +203,14 @@ class Cluster:
     def _is_foreign(self, pod: Pod) -> bool:
         """Whether to count the pod as taking room. The controller counts live attempts, but not a lost one's pod."""
         if not pod.attempt:
-            return True
+            return not self._of_workloads.accounts_for(pod)
         if known := self._attempts.get(pod.attempt):
             return known[0].end is not None
         return pod.deleted or pod.uid in self._removals or self._unclaimed.get(pod.uid, 0) > 1
 
     def _has_attempts(self, node: str) -> bool:
-        return any(node in attempt.launch.slots and not attempt.end for attempt, _ in self._attempts.values())
+        ours = any(node in attempt.launch.slots and not attempt.end for attempt, _ in self._attempts.values())
+        return ours or self._of_workloads.uses(node)
 
     def _review_pause(self) -> None:
         errors = [f"the Kubernetes API server does not answer ({it.stale})" for it in self._watches if it.stale]
@@ -222,6 +232,7 @@ class Cluster:
             for attempt, _ in self._attempts.values() if lost else ():
                 if not lost.isdisjoint(attempt.launch.slots):
                     attempt.wake()
+            self._of_workloads.wake_on(lost)
 
     def _sweep(self) -> None:
         """Remove our pods that no attempt owns.

@@ -86,6 +86,7 @@ class Workload:
     members: dict[str, Member] = field(default_factory=dict)  # These are all its pods that exist, by UID.
     size: int = 1  # So many pods must start together. Those that have succeeded no longer count.
     barred: str | None = None  # This says why none of the waiting pods may be bound now.
+    failed_starts: int = 0  # So many attempts in a row ended in a setback.
     setback: str | None = None  # A failed start bars it for a while with this reason.
     requeue: bool = False  # Its owner replaces pods that are deleted, and they are then the same job.
     fate: State | None = None  # It has reached this final state, and no more pods will come.
