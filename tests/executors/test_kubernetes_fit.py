@@ -250,6 +250,9 @@ def test_a_shape_is_exact_and_does_not_follow_the_free_room():
     lab = Lab(node("a"), node("b"), node("c"))
     sizes = {n: (asked.nodes, asked.each.gpus) for n in (6, 9, 11, 16) for asked in [lab.shape(pods(n)).request]}
     assert sizes == {6: (1, 6), 9: (3, 3), 11: (2, 6), 16: (2, 8)}
+    barred, thirds = lab.shape(pods(3, nodeSelector={ZONE: "none"})).request, lab.shape(pods(9)).request
+    assert lab.shape(pods(3), barred).request.nodes == 1
+    assert lab.shape(pods(8), thirds).request.nodes == 3
     before = lab.shape(pods(2, 4))
     for name in "abc":
         lab.occupy(name, pod(4))

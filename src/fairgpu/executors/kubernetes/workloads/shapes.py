@@ -36,7 +36,7 @@ class _Size(NamedTuple):
 def shape(layout: Layout, members: Sequence[Needs], previous: Request | None = None) -> Shape:
     """The group keeps the size of its `previous` request for as long as that will do."""
     kinds = kinds_of(layout, members)
-    size = _Size(previous.nodes, previous.each) if previous else None
+    size = _Size(previous.nodes, previous.each) if previous and previous.pool else None  # A barred one has no pool.
     known = layout.until_capacity_changes if all(map(_is_plain, kinds)) else layout.until_any_change
     if (key := (frozenset(Counter(kinds).items()), size)) not in known:
         known[key] = _Shaper(Group(layout, kinds), size).shape()
