@@ -15,6 +15,8 @@ from fairgpu.units import HOUR
 SET_BY_THE_SERVER = {
     "within",
     "including",
+    "parts",
+    "given",
     "allowed",
     "request",
     "payload",
