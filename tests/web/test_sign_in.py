@@ -100,7 +100,9 @@ def test_an_email_address_names_a_user_only_in_our_domain_and_never_the_servers_
         assert '"user":"ada","admin":true' in info("ada@LAB.test").text
         assert '"user":"Ada","admin":false' in info("Ada@lab.test").text
         others = ["ada", "@lab.test", "ada@else.test", "ada@x.lab.test", "ada@lab.test.x", "ada@x@lab.test"]
-        assert {info(address).status for address in [*others, f"{getpass.getuser()}@lab.test"]} == {403}
+        assert {info(address).status for address in [*others, "k8s:ml@lab.test", f"{getpass.getuser()}@lab.test"]} == {
+            403
+        }
 
 
 def test_an_unknown_host_is_refused_to_browsers_only(site):

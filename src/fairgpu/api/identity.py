@@ -239,6 +239,8 @@ def _proxy_user(request: Request) -> str | None:
         address, (name, _, theirs) = name, name.partition("@")
         if not name or not theirs.isascii() or theirs.lower() != domain:
             raise Forbidden(f"{address!r} is not an email address at {domain}: sign in with one that is")
+    if name.startswith("k8s:"):
+        raise Forbidden(f"{name!r} stands for a Kubernetes namespace, and not a person: sign in under another name")
     if is_root_or_server(request, name) and name not in settings.admins:
         raise Forbidden(
             f"single sign-on does not prove that you are {name}, who administers this server: use a token, or have "
