@@ -1,10 +1,15 @@
 """Other tools' pods through whole servers, on real kubelets, with only the rights of the manifests in deploy/."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from fairgpu.executors.kubernetes.access import find_cluster
+from fairgpu.executors.kubernetes.api import Api
+from fairgpu.executors.kubernetes.workloads.model import Workload
+from fairgpu.executors.kubernetes.workloads.stop import Stop
 from tests.support.cluster import IMAGE, Kubernetes
 from tests.support.waiting import eventually
 
@@ -167,6 +172,69 @@ def test_a_gang_starts_whole_or_not_at_all_and_later_pods_take_over_its_room(ser
     assert outcomes(job_of(server, "sweep", "succeeded")) == ["completed"] * 2
     assert outcomes(job_of(server, "ray", "succeeded")) == ["completed"]
     assert [pod["status"]["phase"] for pod in lab.pods("ray")] == ["Succeeded"] * 3
+
+
+def test_a_start_that_fails_costs_no_retry_and_ends_only_once_its_gpus_are_free(serve, lab, kubernetes):
+    kubernetes.add_node("mute", labels={"kubelet": "none"})
+    server = serve(start_timeout="2s", node_timeout="1s")
+    lab.job("mute", lab.template("true", nodeSelector={"kubelet": "none"}))
+    real = {"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+        {"matchExpressions": [{"key": "kubelet", "operator": "DoesNotExist"}]}
+    ]}}}}  # fmt: skip
+    missing = lab.template("true", **real)
+    missing["spec"]["containers"][0] |= {"image": "localhost/missing:1", "imagePullPolicy": "Never"}
+    lab.job("missing", missing)
+    # The Job controller may see a rejection before fairgpu does, so this Job has retries.
+    unsafe = {"sysctls": [{"name": "net.core.somaxconn", "value": "1"}]}
+    lab.job("rejected", lab.template("true", securityContext=unsafe, **real), backoffLimit=6)
+
+    def first_attempt(name):
+        return eventually(lambda: (job := job_of(server, name, "queued"))["attempts"] and job["attempts"][0])
+
+    assert "did not start within 2s" in first_attempt("missing")["message"]
+    assert "Sysctl" in first_attempt("rejected")["message"]
+    eventually(lambda: sum("deletionTimestamp" in pod["metadata"] for pod in lab.pods("mute")) == 2)
+    assert outcomes(job_of(server, "mute", "starting")) == ["running"]
+    kubernetes.set_ready("mute", False)
+    assert first_attempt("mute")["outcome"] == "lost"
+    for name in ("missing", "mute"):
+        assert not {"failed", "conditions"} & lab.status(name).keys()
+
+
+def test_a_running_ray_job_is_suspended_only_until_its_operator_notices_even_across_servers(lab, kubernetes):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    spec = {"group": "ray.io", "scope": "Namespaced", "names": {"plural": "rayjobs", "kind": "RayJob"}}
+    definitions, jobs = "apiextensions.k8s.io/v1/customresourcedefinitions", "ray.io/v1/namespaces/research/rayjobs"
+    lab.call("POST", definitions, "rayjobs.ray.io", spec=spec | {"versions": versions})
+    endpoint = find_cluster(kubernetes.kubeconfig)
+
+    def advance(name):
+        """One step of a stop, by a server that remembers nothing."""
+
+        async def step():
+            api, workload = Api(endpoint, ""), Workload("research", "rayjob", name, "", requeue=True)
+            try:
+                return await Stop(api, None, None, "preempted", 30).advance([], workload)
+            finally:
+                await api.close()
+
+        is_done, job = asyncio.run(step()), lab.call("GET", f"{jobs}/{name}")
+        return is_done, job["spec"]["suspend"], list(job["metadata"].get("annotations", ()))
+
+    try:
+        eventually(lambda: kubernetes.http.get(f"{kubernetes.server}/apis/{jobs}").is_success)
+        for name, suspend in ("ours", False), ("theirs", True):
+            state = {"spec": {"suspend": suspend}, "status": {"jobDeploymentStatus": "Running"}}
+            lab.call("POST", jobs, name, apiVersion="ray.io/v1", kind="RayJob", **state)
+        assert advance("ours") == advance("ours") == (False, True, ["fairgpu/stopped"])
+        assert advance("theirs") == (True, True, [])
+        for name in ("ours", "theirs"):
+            lab.call("PATCH", f"{jobs}/{name}", status={"jobDeploymentStatus": "Suspending"})
+        assert advance("ours") == advance("ours") == (True, False, [])
+        assert advance("theirs") == (True, True, [])
+    finally:
+        kubernetes.kubectl("delete", "crd", "rayjobs.ray.io")
 
 
 @pytest.fixture

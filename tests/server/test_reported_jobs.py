@@ -25,7 +25,18 @@ from fairgpu.controller.reported import commands, intake
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import Conflict, Forbidden, NotFound
-from fairgpu.executors.base import AccountsSeen, HistorySeen, JobGone, JobSeen, NodeSeen, Number, Run, RunEnd
+from fairgpu.executors.base import (
+    AccountsSeen,
+    AttemptId,
+    HistorySeen,
+    JobGone,
+    JobSeen,
+    NodeSeen,
+    Number,
+    Run,
+    RunEnd,
+    Shrunk,
+)
 from fairgpu.reports.queries import History, beginning
 from fairgpu.reports.report import report
 from fairgpu.server.serve import _seed
@@ -79,6 +90,25 @@ def test_a_run_is_charged_from_its_engines_second_even_if_the_job_was_heard_of_l
     rig.slurm.sbatch("18")
     rig.settle()
     assert rig.read(lambda lab: lab.jobs.find(18).job.attempt.start) == second
+
+
+def test_a_run_that_shrinks_frees_gpus_and_keeps_its_charges_its_unsaved_work_and_its_contract(both, monkeypatch):
+    rig = both
+    rig.slurm.sbatch("18", 4, options={"min_runtime": HOUR, "saves": None})
+    rig.settle()
+    monkeypatch.setattr(rig.slurm, "start", lambda launch: None)
+    (first,) = rig.show(18)["attempts"]
+    rig.wait(20 * MINUTE)
+    rig.hear(*[Shrunk(AttemptId(18, 1), {"host": Held((3,))})] * 2)
+    rig.wait(MINUTE)
+    rig.restart()
+    before, after = rig.show(18)["attempts"]
+    assert (before["outcome"], before["slots"], before["end"]) == ("completed", first["slots"], after["start"])
+    assert (after["slots"][0]["gpus"], after["protected_until"]) == ([3], first["protected_until"])
+    assert rig.read(lambda lab: lab.jobs.find(18).job.attempt.at_risk(rig.clock.time)) == 21 * MINUTE
+    rig.slurm.sbatch("19", 3)
+    rig.settle()
+    assert rig.show(19)["state"] == "starting"
 
 
 def test_a_job_has_its_engines_id_and_follows_it_through_its_life(both):

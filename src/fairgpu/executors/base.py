@@ -88,7 +88,7 @@ class Prepared:
 
     id: AttemptId
     handles: tuple[str, ...]
-    # If the executor placed the ranks itself, these replace the plan's. It may then report again, as ranks are replaced.
+    # If the executor placed the ranks itself, these replace the plan's. It reports again when it replaces a rank.
     held: Mapping[str, Held] | None = None
 
 
@@ -115,7 +115,7 @@ class Running:
 
 @dataclass(frozen=True, slots=True)
 class Shrunk:
-    """Some ranks of a reported job have finished. The rest go on as a new attempt, with the same handles and contract."""
+    """Some ranks of a reported job have finished. The rest go on as a new attempt, under the same contract."""
 
     id: AttemptId
     held: Mapping[str, Held]

@@ -262,9 +262,10 @@ class WorkloadAttempt:
     def _why_lost(self, seat: Seat) -> str | None:
         if why := self._context.nodes.lost(seat.node or ""):
             return f"Its node {seat.node} was lost: {why}"
-        overdue = seat.member.raw["metadata"].get("deletionTimestamp")
-        if overdue and not seat.member.needs.resources.gpus and time.time() > seconds(overdue) + BIND_TIMEOUT:
-            return f"Its pod {seat.member.name} on {seat.node} does not end"  # Nodes without GPUs are not watched.
+        # A node without GPUs is never found to be lost, and its pod must not keep the others' GPUs for ever.
+        due, limit = seat.member.raw["metadata"].get("deletionTimestamp"), self._context.settings.node_timeout
+        if due and not seat.member.needs.resources.gpus and time.time() > seconds(due) + limit:
+            return f"Its pod {seat.member.name} on {seat.node} does not end"
         return None
 
     def _has_started(self, now: float) -> bool:
@@ -335,6 +336,8 @@ class WorkloadAttempt:
         slow = [seat for seat in live if seat.bound and not seat.started]
         if not message and not self._stop and slow and time.monotonic() > self._since + SLOW:
             message = max(slow, key=lambda seat: bool(seat.member.pod.waiting[1])).why_waiting
+        elif not message and self._stop and self._stop.overdue and live:
+            message = f"Its pod {live[0].member.name} on {live[0].node} has not ended, and still holds its GPUs"
         if message != self._stalled:
             self._stalled = message
             self._context.report(Stalled(self.launch.id, message))

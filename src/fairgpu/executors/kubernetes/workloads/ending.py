@@ -42,7 +42,7 @@ def ending(id: AttemptId, seats: list[Seat], workload: Workload | None, failure:
     if failure:
         outcome, exit_code, message = failure.outcome, failure.exit_code, f"{failure.message}."
     if is_stopped and not requeue:
-        fate = State.PREEMPTED if asked and not failure else State.FAILED
+        fate = State.PREEMPTED if asked and not failure and not any(seat.lost for seat in seats) else State.FAILED
         message = f"{message if failure else 'It was stopped.'} Nothing makes its pods again as the same job."
     elif fate is State.SUCCEEDED and not failure:
         outcome, exit_code, message = Outcome.COMPLETED, 0, None

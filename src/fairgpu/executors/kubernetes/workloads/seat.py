@@ -1,4 +1,4 @@
-"""A member of a workload with the node that its attempt gave it: what its status means, and the calls that change it."""
+"""A workload's pod with the node that its attempt gave it: what its status means, and the calls that change it."""
 
 import time
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from fairgpu.executors.kubernetes.workloads.model import STOPPED, Member, second
 
 BOUND_BY = "fairgpu/bound-by"  # This annotation names the installation that bound the pod.
 
+_FORCED_GRACE = 30  # A pod that was removed by force is taken to outlive its object by this many seconds at most.
 _JOB_FINALIZER = "batch.kubernetes.io/job-tracking"
 _JOB_SELECTOR = ("batch.kubernetes.io/controller-uid", "controller-uid")
 _COUNT_FAILURES = ("batch/", "kubeflow.org/")  # Owners of these API groups hold a stopped pod against their retries.
@@ -41,8 +42,8 @@ class Seat:
     def over(self) -> bool:
         if self.lost or self.member.pod.over:
             return True
-        # A pod that was removed by force outlives its object, by its grace at most.
-        return bool(self.gone_at and (not self.bound or time.monotonic() > self.gone_at + self.member.grace + SETTLE))
+        outlives = min(self.member.grace, _FORCED_GRACE) + SETTLE
+        return bool(self.gone_at and (not self.bound or time.monotonic() > self.gone_at + outlives))
 
     @property
     def leaving(self) -> bool:
@@ -115,14 +116,14 @@ class Seat:
         await api.call("POST", f"{self._path}/binding", binding, **({"dryRun": "All"} if dry_run else {}))
         self.bound = self.bound or not dry_run
 
-    async def disown(self, api: Api, reason: str) -> Json:
+    async def disown(self, api: Api, reason: str, as_seen: bool) -> Json:
         """Mark the pod as stopped, and hide it from an owner that would count its end. That owner makes a new one.
 
         A Job counts only the pods that have its finalizer, but its podFailurePolicy judges all that it controls, even
-        while it is suspended. Without the selector's labels it does not adopt the pod again. The call fails if the pod
-        has changed, since it may have just finished.
+        while it is suspended. Without the selector's labels it does not adopt the pod again. With `as_seen` it fails if
+        the pod has changed, since it may have just finished.
         """
-        metadata: Json = {"resourceVersion": self.member.pod.version, "annotations": {STOPPED: reason}}
+        metadata: Json = {**self._precondition(as_seen), "annotations": {STOPPED: reason}}
         if owner := self.counted_by:
             metadata["ownerReferences"] = [{"uid": owner["uid"], "controller": False}]
             metadata["labels"] = dict.fromkeys(_JOB_SELECTOR)
@@ -140,10 +141,13 @@ class Seat:
         changes = {"metadata": {"uid": self.member.uid}, "status": {"conditions": [condition]}}
         return await api.call("PATCH", f"{self._path}/status", changes)
 
-    async def delete(self, api: Api, grace: int) -> Json:
-        """It fails if the pod has changed, since a Job with a selector of its own may have adopted it again."""
-        options = {"preconditions": {"resourceVersion": self.member.pod.version}, "gracePeriodSeconds": grace}
+    async def delete(self, api: Api, grace: int, as_seen: bool) -> Json:
+        """With `as_seen` it fails if the pod has changed, since a Job with its own selector may have adopted it."""
+        options = {"preconditions": self._precondition(as_seen), "gracePeriodSeconds": grace}
         return await api.call("DELETE", self._path, options)
+
+    def _precondition(self, as_seen: bool) -> Json:
+        return {"resourceVersion": self.member.pod.version} if as_seen else {"uid": self.member.uid}
 
     @property
     def _path(self) -> str:

@@ -13,6 +13,7 @@ from fairgpu.executors.kubernetes.settings import Json
 from fairgpu.executors.kubernetes.workloads.model import STOPPED, Member, Workload
 from fairgpu.executors.kubernetes.workloads.seat import Seat
 
+PATIENCE = 10.0  # After this many seconds, a pod that keeps changing can no longer put off its stop.
 OPERATOR_WAIT = 30.0  # KubeRay gets this many seconds to notice that a RayJob is suspended.
 
 
@@ -39,22 +40,36 @@ class Stop:
         """
         seats = [seat for seat in seats if not seat.gone_at]
         owned = [seat for seat in seats if not seat.stopped or seat.counted_by]
-        await together(self._apply(seat, seat.disown(self._api, self._reason)) for seat in owned)
+        await together(self._apply(seat, seat.disown(self._api, self._reason, self._is_patient)) for seat in owned)
         if workload and workload.kind == "rayjob" and workload.requeue and not await self._reset_ray_job(workload):
             return False
-        await together(self._delete(seat) for seat in seats if not seat.leaving)
+        await together(self._delete(seat) for seat in seats if self._needs_deleting(seat))
         return True
+
+    @property
+    def overdue(self) -> bool:
+        return time.monotonic() > self._since + self._longest_grace + PATIENCE
+
+    @property
+    def _is_patient(self) -> bool:
+        return time.monotonic() < self._since + PATIENCE
+
+    def _needs_deleting(self, seat: Seat) -> bool:
+        """Someone may have deleted it already, but with any grace they liked."""
+        given = seat.member.raw["metadata"].get("deletionGracePeriodSeconds")
+        return given is None or given > max(self._longest_grace, 1)
 
     async def _delete(self, seat: Seat) -> None:
         # A grace of 0 would remove the object at once, and hide a process that still holds GPUs.
         grace = max(min(seat.member.grace, int(self._longest_grace)), 1)
-        if seat.bound and not seat.member.pod.disruption:
+        if seat.bound and not seat.over and not seat.member.pod.disruption:
             with suppress(ApiError):  # It only informs, so it must not hold up the stop.
                 await self._apply(seat, seat.mark_disrupted(self._api, self._reason))
-        if not seat.counted_by:
-            await self._apply(seat, seat.delete(self._api, grace))
-            capped = ", which is the most that policy.max_grace allows" if grace < seat.member.grace else ""
-            self._tell(seat.member, f"Stopped by fairgpu: {self._reason}. Its grace is {grace} s{capped}.")
+        if seat.counted_by and self._is_patient:
+            raise ApiError(409, f"its owner has adopted the pod {seat.member.name} again")
+        await self._apply(seat, seat.delete(self._api, grace, self._is_patient))
+        capped = ", which is the most that policy.max_grace allows" if grace < seat.member.grace else ""
+        self._tell(seat.member, f"Stopped by fairgpu: {self._reason}. Its grace is {grace} s{capped}.")
 
     async def _apply(self, seat: Seat, call: Awaitable[Json]) -> None:
         try:
