@@ -218,7 +218,7 @@ class SlurmHarness(Harness):
 
 @pytest.fixture(scope="module")
 def governed():
-    twin = "PartitionName=h100-fairgpu Nodes=node[1-2] State=INACTIVE Alternate=h100"
+    twin = "PartitionName=h100-fairgpu Nodes=node[1-2] State=DOWN Alternate=h100"
     with closing(SlurmCluster(f"{twin}\nMinJobAge=300", database=False)) as cluster:
         cluster.out("root", "scontrol update PartitionName=h100 State=DOWN")
         yield cluster

@@ -28,7 +28,7 @@ def node(name, gres=(), features="", states="IDLE", **more):
 
 def cluster_of(*nodes, bookings=(), selection="CR_CORE_MEMORY", **others):
     names = frozenset(each.name for each in nodes)
-    partitions = [Partition("p", "DOWN", names), Partition("p-fairgpu", "INACTIVE", names, {"Alternate": "p"})]
+    partitions = [Partition("p", "DOWN", names), Partition("p-fairgpu", "DOWN", names, {"Alternate": "p"})]
     partitions += [Partition(name, "UP", frozenset(members)) for name, members in others.items()]
     by_name = {each.name: each for each in nodes}
     return Cluster({}, by_name, {p.name: p for p in partitions}, bookings, {"SelectTypeParameters": selection})

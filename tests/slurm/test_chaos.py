@@ -137,9 +137,9 @@ class Killer:
         eventually(lambda: self.slurm.log.count("restarter: fuse") > burnt, 90)
 
     def at_the_gate(self):
-        """While jobs are moved to the twin, or may start there."""
+        """While the twin is being checked, or jobs may start there."""
         self._wait_until_ready()
-        state = self.dice.choice(["down|drain", "drain"])
+        state = self.dice.choice(["inact|drain", "drain"])
         wait = f"until sinfo -h -p h100-fairgpu -o %a | grep -qE '{state}'; do sleep 0.02; done"
         self._kill(self._life(), when=wait)
 

@@ -11,7 +11,7 @@ from fairgpu.executors.slurm.records import Cluster, Gres, Partition, SlurmNode
 from fairgpu.executors.slurm.setup import advice, bare, conf_edits, conf_file, controller
 from fairgpu.executors.slurm.setup.conf_file import Conf
 
-TWIN = "PartitionName=a-fairgpu Nodes=n[1-2] State=INACTIVE Alternate=a"
+TWIN = "PartitionName=a-fairgpu Nodes=n[1-2] State=DOWN Alternate=a"
 FILES = {
     "plain": "ClusterName=x\nPartitionName=a Nodes=n[1-2]\nPartitionName=b Nodes=n3\n",
     "no last line break": "ClusterName=x\nPartitionName=a Nodes=n[1-2]",
@@ -65,7 +65,7 @@ def test_the_twin_has_every_limit_but_is_neither_the_default_nor_hidden():
         'PartitionName=DEFAULT Hidden=YES\nPartitionName=a Nodes=ALL Default=YES QOS=q TRESBillingWeights="CPU=1"'
     )
     assert conf_edits.twin_line(conf, "a") == (
-        'PartitionName=a-fairgpu Nodes=ALL QOS=q TRESBillingWeights="CPU=1" Hidden=NO State=INACTIVE Alternate=a'
+        'PartitionName=a-fairgpu Nodes=ALL QOS=q TRESBillingWeights="CPU=1" Hidden=NO State=DOWN Alternate=a'
     )
 
 

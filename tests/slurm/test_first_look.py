@@ -46,6 +46,7 @@ def test_each_user_has_what_sacct_says_and_their_part_of_what_was_owed(slurm):
     users = report["users"]
     assert {user: each["received"] for user, each in users.items()} == pytest.approx(hours, abs=0.01)
     assert users["ada"]["owed"] + users["cy"]["owed"] == pytest.approx(report["budgets"]["vision"]["owed"])
+    assert report["budgets"].keys() == {"vision", "language"} and "root" not in slurm.out("bo", "fairgpu budget list")
     rows = csv.DictReader(slurm.out("bo", "fairgpu report --by user --budget language --csv").splitlines())
     assert [(row["user"], row["budget"]) for row in rows] == [("bo", "language")]
     assert dict(equal_shares(9, [10, 0, 1, 5])) == {0: 4, 2: 1, 3: 4}

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+import threading
 import time
 
 import pytest
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.xdist_group("gate")
 
 TWIN = "h100-fairgpu"
 CONF = f"""
-PartitionName={TWIN} Nodes=node[1-2] State=INACTIVE Alternate=h100 MaxTime=7-0
+PartitionName={TWIN} Nodes=node[1-2] State=DOWN Alternate=h100 MaxTime=7-0
 PartitionName=other Nodes=node[1-2] State=DOWN
 KillWait=4
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1
@@ -40,7 +41,7 @@ def cluster():
 
 @pytest.fixture
 def slurm(cluster):
-    set_states(cluster, "DOWN", "INACTIVE")
+    set_states(cluster, "DOWN", "DOWN")
     with cluster.entered():
         yield cluster
     cluster.cancel_all()
@@ -108,9 +109,17 @@ def test_only_the_chosen_jobs_start_and_on_the_chosen_nodes(slurm, driver):
     assert (end.exit_code, end.outcome, end.fate, end.noticed) == (3, Outcome.FAILED, State.FAILED, False)
     assert driver.wait(Running, second).held.keys() == {"node1"}
     assert driver.wait(Ended, third).fate is driver.wait(Ended, fourth).fate is State.SUCCEEDED
-    eventually(lambda: twin_state() == "INACTIVE")
+    eventually(lambda: twin_state() == "DOWN")
     waiting = {id for id, job in read_jobs().items() if job.state == "PENDING" and TWIN not in job.partitions}
     assert waiting == {direct, both, f"{array}_0", f"{array}_1", f"{array}_3"}
+    slurm.out("ada", f"scontrol update JobId={chosen} JobName=renamed Comment=mine")
+    slurm.out("root", f"scontrol update JobId={chosen} TimeLimit=2-0")
+
+
+def test_an_array_that_is_sent_to_the_twin_comes_home_in_one_piece(slurm, driver):
+    array = slurm.sbatch("bo", f"-p {TWIN} --array=0-499")
+    eventually(lambda: is_home(f"{array}_499"))
+    assert slurm.out("root", f"squeue -h -j {array} -o '%i %P'") == f"{array}_[0-499] h100"
 
 
 def test_what_slurm_adds_at_a_start_is_not_taken_for_the_owners_edit(slurm, driver):
@@ -260,19 +269,42 @@ def test_a_job_that_slips_into_the_twin_is_sent_home_before_the_gate_opens(slurm
     job, slipped = slurm.sbatch("ada", ""), []
 
     def slip_in():
-        set_states(slurm, "DOWN", "DOWN")
         slipped.append(slurm.sbatch("bo", f"-p {TWIN}"))
         assert read_job(slipped[0]).partitions == (TWIN,)
 
-    once_before(monkeypatch, "admit", slip_in)
+    once_before(monkeypatch, "open", slip_in)
     driver.wait(Running, driver.start(job, "node1"))
     assert is_home(slipped[0]).restarts == 0
+
+
+def test_a_stream_of_jobs_to_the_twin_neither_starts_nor_keeps_the_gate_closed(slurm, driver, monkeypatch):
+    strays, done = [], threading.Event()
+
+    def submit():
+        strays.append(slurm.sbatch("bo", f"-p {TWIN}"))
+
+    def stream():
+        while not done.is_set():
+            submit()
+
+    # Besides the stream, one more comes before each reading.
+    monkeypatch.setattr("fairgpu.executors.slurm.starts.read_partitions", lambda: submit() or read_partitions())
+    (user := threading.Thread(target=stream)).start()
+    try:
+        for node in "node1", "node2":
+            driver.wait(Running, driver.start(slurm.sbatch("ada", ""), node))
+    finally:
+        monkeypatch.undo()
+        done.set()
+        user.join()
+    eventually(lambda: all(job.partitions == ("h100",) for job in read_jobs(strays).values()))
+    assert {(job.state, job.restarts) for job in read_jobs(strays).values()} == {("PENDING", 0)}
 
 
 def test_runs_that_cheat_while_the_gate_is_open_are_requeued(slurm, driver, monkeypatch):
     jumper, grower = slurm.sbatch("bo", ""), slurm.sbatch("ada", "--gres=gpu:1")
     driver.wait(Running, driver.start(jumper, "node2"))
-    eventually(lambda: twin_state() == "INACTIVE")
+    eventually(lambda: twin_state() == "DOWN")
 
     def cheat():
         slurm.out("bo", f"scontrol requeue {jumper}")
@@ -317,10 +349,10 @@ def test_updates_that_are_lost_or_report_failure_do_no_harm(slurm, driver, monke
     monkeypatch.setattr(commands, "run", faulty)
     driver.wait(Running, driver.start(job, "node1"))
     assert not faults
-    eventually(lambda: twin_state() == "INACTIVE")
+    eventually(lambda: twin_state() == "DOWN")
 
 
-@pytest.mark.parametrize("left", ["DOWN", "DRAIN"])
+@pytest.mark.parametrize("left", ["DOWN", "INACTIVE", "DRAIN"])
 def test_a_new_server_tidies_what_a_dead_one_left(slurm, drivers, left):
     planned, abandoned = slurm.sbatch("ada", "--begin=now+2"), slurm.sbatch("bo", "-w node1 --hold")
     moves = [{"JobId": id, **to_twin(read_job(id), TWIN, ["node1"], ["node2"])} for id in (planned, abandoned)]
@@ -330,15 +362,18 @@ def test_a_new_server_tidies_what_a_dead_one_left(slurm, drivers, left):
     driver.wait(Running, driver.start(planned, "node1", handles=("0",)))
     home = eventually(lambda: is_home(abandoned))
     assert (home.required_nodes, home.excluded_nodes) == (("node1",), ())
-    eventually(lambda: twin_state() == "INACTIVE")
+    eventually(lambda: twin_state() == "DOWN")
 
 
-def test_the_gate_closes_when_the_server_is_killed(slurm):
-    script = "import os; from fairgpu.executors.slurm.gate import Gate; (g := Gate('h100')).open(); input()"
+@pytest.mark.parametrize(("is_clear", "state"), [(True, "DRAIN"), (False, "INACTIVE")])
+def test_the_gate_closes_when_the_server_is_killed(slurm, is_clear, state):
+    script = (
+        f"from {Gate.__module__} import Gate; g = Gate('h100'); g.state = 'DOWN'; g.open(lambda: {is_clear}); input()"
+    )
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as server:
-        eventually(lambda: twin_state() == "DRAIN")
+        eventually(lambda: twin_state() == state)
         server.kill()
-    eventually(lambda: twin_state() == "INACTIVE")
+    eventually(lambda: twin_state() == "DOWN")
 
 
 @needs_database

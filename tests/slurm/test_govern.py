@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-govern")
 GOVERN, RELEASE = "fairgpu slurm govern h100 --yes", "fairgpu slurm release h100"
-PLAIN, GATED = {"h100": "up"}, {"h100": "down", "h100-fairgpu": "inactive"}
+PLAIN, GATED = {"h100": "up"}, {"h100": "down", "h100-fairgpu": "down"}
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +94,7 @@ def test_the_gate_survives_a_reconfigure_and_opens_with_the_server_down(slurm):
     held = slurm.sbatch("ada", "--hold")
     eventually(lambda: "[fairgpu: " in slurm.field(waiting, "Comment"))
     slurm.stop_server()
+    slurm.out("ada", f"scontrol update JobId={ours} JobName=renamed")
     found = doctor(slurm)["partitions"]
     assert found["status"] == "problem" and "NO JOB CAN START" in found["message"] and RELEASE in found["remedy"]
     assert "serve --slurm" in refused(slurm, GOVERN)
@@ -108,9 +109,9 @@ def test_the_gate_survives_a_reconfigure_and_opens_with_the_server_down(slurm):
     assert runs_in(slurm, waiting) == "h100"
 
     slurm.out("root", f"scontrol requeue {ours}")
-    eventually(lambda: slurm.field(ours, "State") == "PENDING")
     assert "JobFileAppend=1 stays" in slurm.out("root", RELEASE)
-    assert states(slurm) == PLAIN and slurm.out("root", f"squeue -h -j {ours} -o '%T %P %n'") == "PENDING h100"
+    assert states(slurm) == PLAIN and slurm.out("root", f"squeue -h -j {ours} -o '%P %n'") == "h100"
+    assert runs_in(slurm, ours) == "h100"  # It is spared Slurm's two minutes.
     slurm.cancel_all()
     slurm.out("root", RELEASE)
     assert slurm.conf.read_text() == slurm.original
@@ -180,5 +181,4 @@ def test_an_association_that_is_tied_to_the_partition_follows_its_jobs_there_and
     eventually(lambda: slurm.field(job, "State") == "PENDING")
     slurm.out("root", RELEASE)
     eventually(lambda: tied() == ["h100|3|normal"])
-    slurm.out("root", f"sleep 2; scontrol update JobId={job} StartTime=now")
     assert runs_in(slurm, job) == "h100"

@@ -22,7 +22,7 @@ MEGABYTE = 1 << 20
 CONF = """
 Licenses=matlab:1
 PartitionName=gated Nodes=node[1-2] MaxTime=1-0 State=DOWN
-PartitionName=gated-fairgpu Nodes=node[1-2] State=INACTIVE Alternate=gated
+PartitionName=gated-fairgpu Nodes=node[1-2] State=DOWN Alternate=gated
 PartitionName=defaults Nodes=node[1-2] DefCpuPerGPU=3 DefMemPerGPU=5000
 """
 # Each request has its nodes, and the GPUs, CPUs and megabytes on each. A node has 4, 16 and 64,000.
@@ -141,7 +141,7 @@ def test_our_updates_leave_each_request_whole(slurm):
             step()
             assert asked() == before, name
         assert {job.comment for job in read_jobs(ids).values()} == {"it waits"}
-    slurm.out("root", "scontrol update PartitionName=gated-fairgpu State=INACTIVE")
+    slurm.out("root", "scontrol update PartitionName=gated-fairgpu State=DOWN")
     slurm.cancel_all()
 
 

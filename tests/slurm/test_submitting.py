@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.slurm import SlurmCluster
+from tests.support.slurm import SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-submitting")
@@ -88,6 +88,13 @@ def test_what_slurm_cannot_do_is_refused_with_a_remedy(slurm):
     assert "ask for a whole one" in refusal(slurm, "fairgpu submit --gpus 0.5 true")
     bad = r"printf '#!/bin/sh\n#SBATCH -p nowhere\ntrue\n' >bad.sh; fairgpu submit bad.sh"
     assert "sbatch refused the job: invalid partition" in refusal(slurm, bad)
+
+
+@needs_database
+def test_a_member_of_several_accounts_pays_with_their_default_one(slurm):
+    assert json.loads(slurm.out("cy", "fairgpu submit --dry-run --json true"))["budget"] == "vision"
+    assert slurm.field(slurm.out("cy", "fairgpu submit --hold true"), "Account") == "vision"
+    assert slurm.field(slurm.out("cy", "fairgpu submit --hold --budget language true"), "Account") == "language"
 
 
 def test_a_command_runs_as_its_user_with_a_secret_environment(slurm):

@@ -23,7 +23,7 @@ CONF = """
 MinJobAge=4
 PartitionName=secret Nodes=node2 Hidden=YES
 PartitionName=shut Nodes=node1 State=DOWN
-PartitionName=shut-fairgpu Nodes=node1 State=INACTIVE Alternate=shut
+PartitionName=shut-fairgpu Nodes=node1 State=DOWN Alternate=shut
 """
 
 

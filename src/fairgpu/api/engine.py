@@ -17,7 +17,9 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import Engine
+from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.slurm import array_indices
+from fairgpu.slurm.accounts import account_of, as_path
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 
@@ -47,6 +49,21 @@ async def known(server: Bridge, label: str) -> int:
             if server.closing or monotonic() >= deadline:
                 raise
         await asyncio.sleep(POLL)
+
+
+async def with_default_budget(server: Bridge, caller: Caller, spec: JobSpec) -> JobSpec:
+    """Under Slurm, a user who names no budget pays with their default account, as they do with sbatch."""
+    if spec.request.budget or not isinstance(slurm := server.controller.executor, SlurmExecutor):
+        return spec
+    account = as_path(slurm.status.default_accounts.get(caller.name, ""))
+
+    def find(lab: LabView) -> list[str]:
+        tree = lab.scheduler.tree
+        usable = (leaf.path for leaf in tree.leaves() if tree.names(leaf.path, caller.name) or tree.is_open(leaf.path))
+        return [path for path in usable if account_of(path_in_accounts(lab.budgets, path)).lower() == account]
+
+    found = await server.read(find)
+    return spec.updated(budget=found[0]) if len(found) == 1 else spec
 
 
 async def submit(server: Bridge, engine: Engine, caller: Caller, spec: JobSpec, key: str | None) -> int | None:

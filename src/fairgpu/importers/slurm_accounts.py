@@ -9,7 +9,8 @@ from fairgpu.errors import BadInput
 from fairgpu.importers.job_rows import find_columns
 from fairgpu.importers.printed_table import PrintedTable
 from fairgpu.importers.records import Contents, Source, for_cell, parse_tres
-from fairgpu.slurm.account_tree import ROOT, Account
+from fairgpu.slurm.account_tree import Account
+from fairgpu.slurm.accounts import ROOT
 from fairgpu.tables.cells import number_readings
 from fairgpu.tables.table import column_name
 from fairgpu.text import some

@@ -21,6 +21,7 @@ from fairgpu.reports.capacity import Capacity
 from fairgpu.reports.period import Period
 from fairgpu.reports.queries import Cuts, Demand, History, Notices, Use, WaitRun, beginning
 from fairgpu.reports.users import by_user
+from fairgpu.slurm.accounts import ROOT
 from fairgpu.state.clock import iso
 from fairgpu.store.activity import added
 from fairgpu.store.store import Store
@@ -96,7 +97,10 @@ class _Report:
     def budgets(self) -> dict[str, bool]:
         """The budgets to show, parents first, each with whether it had been removed by the end."""
         last = self._trees[-1].claims("")
-        paths = [*last, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
+        # Every Slurm has the account root, which is shown only if it was used or had a claim.
+        is_idle = not (self._history.budget or any(last[path] or path != ROOT for path in last if within(path, ROOT)))
+        listed = (path for path in last if not (path == ROOT and is_idle))
+        paths = [*listed, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
         return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
 
     def _check_names(self) -> None:

@@ -9,7 +9,6 @@ from fairgpu.errors import BadInput
 from fairgpu.text import OWN_JOBS, some, valid_name
 from fairgpu.units import count
 
-ROOT = "root"  # Slurm has this account above all others.
 MAX_MEMBERS = 10_000  # in all; more would not fit in a scenario file
 
 

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping
 
+from fairgpu import wire
 from fairgpu.errors import BadInput, NotFound, did_you_mean
 from fairgpu.text import OWN_JOBS, valid_name
+
+ROOT = "root"  # Slurm has this account above all others.
 
 
 def as_path(account: str) -> str:
@@ -24,6 +27,12 @@ def find_budget(account: str, is_leaf: Mapping[str, bool]) -> str | None:
     if len(leaves) > 1:
         raise NotFound(f"there is no budget {account[:60]!r}. {did_you_mean(account, leaves)}")
     return None
+
+
+def is_unused_root(budget: wire.Budget) -> bool:
+    """Every Slurm has the account root, which is not worth a row while it has neither a share nor any work."""
+    used = (use[key] for use in budget["pools"] for key in ("claim", "spare_gpus", "queued_gpus", "used_gpu_hours"))
+    return budget["path"] == ROOT and budget["leaf"] and not budget["share"] and not any(used)
 
 
 def account_of(budget: str) -> str:

@@ -235,7 +235,11 @@ class Jobs(JobsView):
                 self.writes.erased.append((job.id, attempt.number))
             case Change.STOP if attempt:
                 self.writes.note(
-                    "notice sent", job.id, attempt=attempt.number, cause=attempt.cause, for_job=attempt.displaced_by
+                    "notice sent",
+                    job.id,
+                    attempt=attempt.number,
+                    cause=attempt.cause,
+                    for_job=attempt.displaced_by_label,
                 )
             case Change.ENDED if attempt:
                 self.writes.note(

@@ -17,6 +17,7 @@ from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.model import Attempt
 from fairgpu.figures.teams import MAX_TEAMS, overall_claims
+from fairgpu.slurm.accounts import ROOT
 from fairgpu.store.records import JobRecord
 from fairgpu.units import from_centigpus
 from fairgpu.web.cache import cached
@@ -99,6 +100,7 @@ class ClusterState:
                 from_centigpus(queued[path]),
             )
             for path in (*largest, *held)
+            if path != ROOT or claims.get(path) or path in held or queued[path]  # Every Slurm has this account.
         }
 
     @cached_property

@@ -94,6 +94,7 @@ async def _submit(request: Request, caller: Caller, spec: JobSpec, is_dry: bool,
             raise
     if spec.payload.snapshot:
         spec = spec.updated(folder=await asyncio.to_thread(server.controller.executor.work_folder, caller.name, "%j"))
+    spec = await engine.with_default_budget(server, caller, spec)
     if is_dry:
         rate_limits.only_reads()
         return reply(await server.read(lambda lab: dry_run(lab.jobs, caller, spec)))

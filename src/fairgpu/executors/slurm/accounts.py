@@ -7,7 +7,8 @@ from fairgpu.core.budgets import MAX_LIMIT, BudgetTree
 from fairgpu.executors.slurm import commands
 from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.reading import read_config
-from fairgpu.slurm.account_tree import ROOT, Account, Budgets
+from fairgpu.slurm.account_tree import Account, Budgets
+from fairgpu.slurm.accounts import ROOT
 from fairgpu.text import printable
 
 Row = Mapping[str, str]
@@ -42,6 +43,13 @@ def read() -> BudgetTree | None:
         return None
     details = database.table("account,coordinators,description", "accounts", "withcoord")
     return tree(database.associations(), details, database.enforces_limits)
+
+
+def read_defaults() -> dict[str, str]:
+    """Return each user's default account."""
+    database = Database()
+    rows = database.table("user,defaultaccount", "users") if database.exists else []
+    return {row["user"]: row["defaultaccount"] for row in rows}
 
 
 def tree(associations: Sequence[Row], details: Sequence[Row], enforces_limits: bool) -> BudgetTree | None:

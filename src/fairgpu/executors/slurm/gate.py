@@ -2,9 +2,11 @@
 
 The partition itself is DOWN, so it takes jobs and starts none, and we never change that. Its twin has three states:
 
-    INACTIVE   closed, as it is at rest. It takes no jobs, since its Alternate sends them home, and it starts none
-    DOWN       for the moment in which we move jobs in. Anybody else could too, so read the twin before opening it
+    DOWN       closed, as it is at rest. It starts no jobs, and takes ours and anybody else's
+    INACTIVE   sealed, while we check what is there. It starts no jobs, and its Alternate sends new ones home
     DRAIN      open. It starts the jobs that are there, and takes no others
+
+Slurm fails `scontrol update` of a job that runs in an INACTIVE partition, so the twin is sealed as briefly as can be.
 
 A release sets the partition UP and then the twin. So if the partition is UP after we have set the twin's state, we may
 have undone the second step, and take it again. That needs no lock, and works from any machine.
@@ -13,7 +15,7 @@ have undone the second step, and take it again. That needs no lock, and works fr
 import re
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fairgpu.executors.slurm.records import Partition, is_gated, twin_of
 from fairgpu.executors.slurm.updates import Update, send
@@ -21,10 +23,10 @@ from fairgpu.executors.slurm.updates import Update, send
 _DENIED = re.compile("Invalid user id|permission denied", re.IGNORECASE)
 # Its input ends when the server does, however that dies.
 _CLOSER = """
-has_state() { scontrol --all show partition "$1" | grep -q "State=$2"; }
+has_state() { scontrol --all show partition "$1" | grep -qE "State=($2)"; }
 read -r _
-has_state "$2" DRAIN || exit
-scontrol update PartitionName="$2" State=INACTIVE
+has_state "$2" "DRAIN|INACTIVE" || exit
+scontrol update PartitionName="$2" State=DOWN
 has_state "$1" UP && scontrol update PartitionName="$2" State=UP
 """
 
@@ -48,11 +50,13 @@ class Gate:
         self.state = partitions[self.twin].state if is_gated(partitions, self.partition) else ""
 
     def admit(self, moves: Sequence[Update]) -> str:
-        """Move jobs into the twin, which is closed before and after. Return Slurm's complaints."""
-        self._changing()
-        return send([self._state("DOWN"), *moves, self._state("INACTIVE")])
+        """Move jobs into the twin, which is left closed. Return Slurm's complaints."""
+        if self.state != "DOWN":
+            self.close()
+        return send(moves)
 
-    def open(self) -> None:
+    def open(self, is_clear: Callable[[], bool]) -> bool:
+        """Seal a closed twin, and ask whether it may open. If it may not, it stays sealed."""
         if self._closer is None or self._closer.poll() is not None:
             self._closer = subprocess.Popen(
                 ["sh", "-c", _CLOSER, "fairgpu-gate", self.partition, self.twin],
@@ -61,10 +65,13 @@ class Gate:
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
+        if (self.state == "DOWN" and self._set("INACTIVE")) or not is_clear():
+            return False
         self._set("DRAIN")
+        return True
 
     def close(self) -> None:
-        self._set("INACTIVE")
+        self._set("DOWN")
 
     def leave(self) -> None:
         """Stop working the gate, which is closed if it was open."""
@@ -74,12 +81,12 @@ class Gate:
             except subprocess.TimeoutExpired:  # It goes on waiting for Slurm.
                 return
 
-    def _set(self, state: str) -> None:
-        self._changing()
-        self.allowed = not _DENIED.search(send([self._state(state)]))
-
-    def _changing(self) -> None:
+    def _set(self, state: str) -> str:
+        """Return Slurm's complaint."""
         self.unread, self.set_at = True, time.monotonic()
+        complaint = send([self._state(state)])
+        self.allowed = not _DENIED.search(complaint)
+        return complaint
 
     def _state(self, state: str) -> Update:
         return {"PartitionName": self.twin, "State": state}

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from fairgpu.core.model import State
@@ -23,7 +24,7 @@ from fairgpu.executors.slurm.reading import read_partitions
 from fairgpu.executors.slurm.records import LIVE, Partition, Parts, SlurmJob, handles_of, home_of, is_gated, parts_of
 from fairgpu.executors.slurm.stopping.control import Control
 from fairgpu.executors.slurm.translation import job_seen
-from fairgpu.executors.slurm.updates import Update, of_job, send
+from fairgpu.executors.slurm.updates import Update, by_array, of_job, send
 from fairgpu.text import some
 
 log = logging.getLogger(__name__)
@@ -60,18 +61,19 @@ class Starts:
         self._left_until: dict[str, float] = {}
         self._requeued: set[str] = set()  # These jobs seemed to have been changed as they started.
         self._stepped = 0.0
+        self._moved_after: Reading | None = None  # The last step read this, and then only moved jobs in.
         self._paused: str | None = None
 
     def step(self) -> float | None:
         """Return the seconds until the next step, or None if that can wait for news."""
-        shared = self._shared
+        shared, last, self._moved_after = self._shared, self._moved_after, None
         for name in shared.governed - self._gates.keys():
             self._gates[name] = Gate(name)
         self._search()
         waiting = shared.at(Stage.WAITING)
         if not (waiting or self._misplaced or any(map(self._is_unsettled, self._gates.values()))):
             return RETRY if self._paused else None
-        reading = self._read(waiting)
+        reading = self._read(waiting, last)
         now = time.monotonic()
         elapsed, self._stepped = min(now - self._stepped, 0.5), now  # A controller that hangs uses up no patience.
         waiting = [attempt for attempt in waiting if self._still_waits(attempt, reading)]
@@ -79,12 +81,14 @@ class Starts:
             self._work(gate, [each for each in waiting if each.partition == name], reading, elapsed)
             for name, gate in self._gates.items()
         ]
+        if last or self._misplaced or any(gate.unread or gate.state != "DOWN" for gate in self._gates.values()):
+            self._moved_after = None
         self._check_rights()
         return 0 if self._misplaced else soonest(waits)
 
     @property
     def is_busy(self) -> bool:
-        return any(gate.unread for gate in self._gates.values()) or bool(self._misplaced)
+        return any(gate.unread for gate in self._gates.values()) or bool(self._misplaced or self._moved_after)
 
     def close(self) -> None:
         for gate in self._gates.values():
@@ -98,7 +102,7 @@ class Starts:
             return bool(gate.state)
         if gate.allowed is False:
             return time.monotonic() > gate.set_at + RETRY or not gate.state
-        return partitions[gate.twin].state != "INACTIVE" or not gate.allowed
+        return partitions[gate.twin].state != "DOWN" or not gate.allowed
 
     def _search(self) -> None:
         """The last reading of all jobs may be out of date, so it only tells which ones to read again."""
@@ -118,13 +122,15 @@ class Starts:
             ):
                 self._misplaced.add(job.id)
 
-    def _read(self, waiting: Collection[Attempt]) -> Reading:
-        partitions = read_partitions()
+    def _read(self, waiting: Collection[Attempt], last: Reading | None) -> Reading:
+        """Straight after a move only the jobs need reading, since a twin is listed again before it opens."""
+        partitions = last.partitions if last else read_partitions()
         for name, gate in list(self._gates.items()):
             gate.see(partitions)
             if name not in self._shared.governed:
                 self._gates.pop(name).leave()
-        listed = _list_jobs([gate.twin for gate in self._gates.values() if gate.twin in partitions])
+        twins = [gate.twin for gate in self._gates.values() if gate.twin in partitions]
+        listed = last.listed if last else _list_jobs(twins)
         known = {gate.twin: gate.runs for gate in self._gates.values() if gate.runs is not None}
         ids = {attempt.reference for attempt in waiting} | self._misplaced
         for id, (twin, state, restarts) in listed.items():
@@ -178,7 +184,7 @@ class Starts:
         if gate.state and gate.allowed is False and now < gate.set_at + RETRY:
             return gate.set_at + RETRY - now
         self._catch_intruders(gate, reading)
-        if gate.state and (not gate.allowed or gate.state == "DOWN" or (gate.state == "DRAIN" and gate.runs is None)):
+        if gate.state and (not gate.allowed or (gate.state == "DRAIN" and gate.runs is None)):
             gate.close()
             return 0
         staying = [attempt for attempt in waiting if self._may_start(attempt, gate, reading)]
@@ -194,32 +200,35 @@ class Starts:
         moves = {attempt: move for attempt, move in moves.items() if move}
         is_open = gate.state == "DRAIN"
         # A job that was moved before, and is not as we left it, must not start as it is.
-        is_unsafe = undoing or any(_is_in(gate, attempt, reading) for attempt in moves)
+        is_astray = any(_is_in(gate, attempt, reading) for attempt in moves)
         is_owed = bool(due) and now < gate.set_at + LEAST_OPEN if is_open else not all(each.is_ours for each in due)
-        if is_unsafe or (moves and not is_owed):
-            if is_open:  # A change could reach a job that has just started, and would then shrink it.
-                gate.close()
-            else:
-                self._change(gate, undoing, moves)
+        must_move = is_astray or bool(moves and not is_owed)
+        # A change could reach a job that has just started, and would then shrink it.
+        if (is_open and (undoing or must_move)) or (gate.state in ("DRAIN", "INACTIVE") and not due):
+            gate.close()
+            return 0
+        if must_move or (undoing and not due):
+            self._change(gate, undoing, moves)
+            self._moved_after = reading
             return 0
         if due:
+            # Anybody can add jobs to a closed twin, so waiting for a reading that has none could take for ever.
+            self._change(gate, undoing, {})
             if not is_open or now > gate.set_at + NUDGE:
                 gate.runs = gate.runs or {(id, job.restarts) for id, job in reading.listed.items() if job.state in LIVE}
-                gate.open()
+                if not gate.open(partial(_is_clear, gate, undoing, reading)):
+                    return 0
             for attempt in due:
                 attempt.is_ours = True
                 attempt.open_for += elapsed if is_open and attempt.blocked_since is None else 0
             return POLL if min(attempt.open_for for attempt in due) < 2 else 4 * POLL
-        if is_open:
-            gate.close()
-            return 0
         return 3 * POLL if staying else None
 
     def _change(self, gate: Gate, undoing: list[Update], moves: Mapping[Attempt, list[Update]]) -> None:
         ids = [update["JobId"] for update in undoing]
         self._tries.update(ids)
         self._misplaced.update(ids)
-        send(undoing)
+        send(by_array(undoing))
         if first := [attempt.launch for attempt in moves if not attempt.moves]:
             self._before_move(first)
         if moves:
@@ -390,6 +399,15 @@ class Starts:
 
 def _is_in(gate: Gate, attempt: Attempt, reading: Reading) -> bool:
     return any(gate.twin in part.partitions for part in parts_of(reading.jobs, attempt.reference))
+
+
+def _is_clear(gate: Gate, undoing: Sequence[Update], reading: Reading) -> bool:
+    """Whether the jobs that were sent home have left a twin that now takes none, and no others have come."""
+    if gate.state != "DOWN" and not undoing:
+        return True
+    inside = {id for id, job in reading.jobs.items() if job.state == "PENDING" and gate.twin in job.partitions}
+    inside -= {update["JobId"] for update in undoing}
+    return all(id in inside for id, job in _list_jobs([gate.twin]).items() if job.state == "PENDING")
 
 
 def _list_jobs(twins: Collection[str]) -> dict[str, Listed]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fairgpu.executors.slurm.commands import run
 from fairgpu.text import some
@@ -21,6 +21,7 @@ class Status:
     history: float | None = None  # This part of the past has been read. None means that there is none to read.
     private: frozenset[str] | None = None  # Slurm hides these things from ordinary users. None means unknown.
     munge_socket: str | None = None  # It is empty for MUNGE's default, and None if Slurm does without MUNGE.
+    default_accounts: Mapping[str, str] = field(default_factory=dict)  # The keys are users.
 
     def summary(self) -> Iterator[str]:
         """Say in sentences what is governed, what is watched, and whether the figures are complete."""

@@ -26,13 +26,21 @@ def of_jobs(jobs: Iterable[SlurmJob], changes: Mapping[str, str]) -> list[Update
     groups: dict[object, list[SlurmJob]] = defaultdict(list)
     for job in jobs:
         groups[job.id.rpartition("_")[0], *_kept(job).values()].append(job)
-    return [{**of_job(group[0], changes), "JobId": _ids(group)} for group in groups.values()]
+    return [{**of_job(group[0], changes), "JobId": _ids([job.id for job in group])} for group in groups.values()]
 
 
-def _ids(jobs: list[SlurmJob]) -> str:
-    if array := jobs[0].id.rpartition("_")[0]:
-        return f"{array}_[{shorten(int(job.id.partition('_')[2]) for job in jobs)}]"
-    return ",".join(job.id for job in jobs)
+def by_array(updates: Iterable[Update]) -> list[Update]:
+    """Join the updates that make the same changes to tasks of one array."""
+    groups: dict[object, list[Update]] = defaultdict(list)
+    for update in updates:
+        groups[*{**update, "JobId": update["JobId"].partition("_")[0]}.items()].append(update)
+    return [{**group[0], "JobId": _ids([update["JobId"] for update in group])} for group in groups.values()]
+
+
+def _ids(ids: list[str]) -> str:
+    if ids[1:] and (array := ids[0].rpartition("_")[0]):
+        return f"{array}_[{shorten(int(id.partition('_')[2]) for id in ids)}]"
+    return ",".join(ids)
 
 
 def _kept(job: SlurmJob) -> dict[str, str]:

@@ -61,6 +61,7 @@ class Watcher:
         self._limits: limits.Limits | None = None
         self._accounts: Future[tuple[BudgetTree | None, limits.Limits]] | None = None
         self._private_in_database: frozenset[str] | None = None
+        self._default_accounts: Mapping[str, str] = {}
         self._account_names: set[str] = set()
         self._accounts_due = self._bookings_due = 0.0
         self._has_read_accounts = self._accounts_changed = False
@@ -98,6 +99,7 @@ class Watcher:
             history=self._past.progress if has_database(config) else None,
             private=None if in_database is None else in_database | private_data(config.get("PrivateData", "")),
             munge_socket=munge_socket(config),
+            default_accounts=self._default_accounts,
         )
 
     def govern(self, partitions: Collection[str]) -> None:
@@ -239,7 +241,7 @@ class Watcher:
 
     def _read_accounts(self, cluster: Cluster) -> tuple[BudgetTree | None, limits.Limits]:
         if has_database(cluster.config):
-            self._private_in_database = read_private_data()
+            self._private_in_database, self._default_accounts = read_private_data(), accounts.read_defaults()
         return accounts.read(), limits.read()
 
     def _is_new(self, warning: str) -> bool:

@@ -19,6 +19,7 @@ from fairgpu.budgets.tables import BudgetLog
 from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree, within
 from fairgpu.errors import NotFound, did_you_mean
+from fairgpu.slurm.accounts import is_unused_root
 from fairgpu.tables.cells import csv_row
 from fairgpu.units import parse_duration
 from fairgpu.web import pages
@@ -146,6 +147,7 @@ async def _table(request: Request, state: State, choice: Choice) -> tuple[list[s
         Row(budget, next((u for u in budget["pools"] if u["pool"] == pool), None), reading.figures.get(budget["path"]))
         for budget in state.budgets
         if choice.covers(budget["path"])
+        and (choice.budget or budget["path"] in reading.figures or not is_unused_root(budget))
     ]
     return pools, pool, reading, rows
 

@@ -12,6 +12,7 @@ from fairgpu.cli.params import AMOUNT, DURATION, any_budget, any_pool, json_opti
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import clock, duration, exit_if_json, paragraph, say
 from fairgpu.client import Client
+from fairgpu.slurm.accounts import is_unused_root
 
 if TYPE_CHECKING:
     from fairgpu.wire import Budget, Usage
@@ -39,6 +40,7 @@ def list_(archived: bool) -> None:
     client = Client()
     budgets = client.budgets(archived=archived)
     exit_if_json(budgets)
+    budgets = [each for each in budgets if archived or not is_unused_root(each)]
     pools: dict[str, list[list[object]]] = {}
     for each in budgets:
         for usage in each["pools"]:

@@ -19,7 +19,7 @@ def twin_line(conf: Conf, name: str) -> str:
     copied = [setting.written for setting in home.line.settings if setting.key not in _NOT_COPIED]
     # Owners cannot see their jobs in a hidden partition.
     copied += [f"{key}=NO" for key in ("Default", "Hidden") if _is_on(home.inherited.get(key.lower(), ""))]
-    return " ".join([f"PartitionName={twin_of(name)}", *copied, "State=INACTIVE", f"Alternate={name}"])
+    return " ".join([f"PartitionName={twin_of(name)}", *copied, "State=DOWN", f"Alternate={name}"])
 
 
 def has_gate(conf: Conf, name: str) -> bool:
@@ -98,7 +98,7 @@ def _matches(twin: PartitionLine, home: PartitionLine, name: str) -> bool:
         {key: value.upper() for key, value in each.values.items() if key not in _NOT_COPIED} for each in (twin, home)
     )
     is_plain = not any(_is_on(twin.values.get(key, "")) for key in ("default", "hidden"))
-    return ours == theirs and is_plain and twin.state == "INACTIVE" and twin.values.get("alternate") == name
+    return ours == theirs and is_plain and twin.state == "DOWN" and twin.values.get("alternate") == name
 
 
 def _is_on(value: str) -> bool:

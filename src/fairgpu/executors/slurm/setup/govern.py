@@ -36,7 +36,7 @@ class Plan:
         running, waiting = sum(state in LIVE for state in states), states.count("PENDING")
         effects = [
             f"People go on submitting to {self.name}, which shows as DOWN. fairgpu starts each job by moving it to "
-            f"{self.twin}, which has the same nodes and limits and takes no job from anyone else.",
+            f"{self.twin}, which has the same nodes and limits and starts no job for anyone else.",
             f"Running now: {count(running, 'job')}. Running jobs carry on, and past their minimum runtime they can be "
             "preempted like any other.",
             f"Waiting now: {count(waiting, 'job')}. Waiting jobs keep their holds, and start in fairgpu's order.",
@@ -112,7 +112,7 @@ class Plan:
         if now[self.twin].settings.get("Alternate") != self.name:
             updates.send([{"PartitionName": self.twin, "Alternate": self.name}])
         if now[self.twin].state == "UP" or now[self.name].state != "DOWN":
-            controller.set_states({self.name: "DOWN", self.twin: "INACTIVE"})
+            controller.set_states({self.name: "DOWN", self.twin: "DOWN"})
 
     def _roll_back(self) -> str:
         before = self._cluster.partitions

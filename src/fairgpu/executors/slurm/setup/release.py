@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.slurm import annotations, commands, updates
+from fairgpu.executors.slurm import annotations, commands, obstacles, updates
 from fairgpu.executors.slurm.nodes import OUR_DRAIN
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_config, read_partitions
@@ -17,6 +17,7 @@ from fairgpu.units import count
 
 _TRIES = 8
 _REQUEUED_WITHIN = 3  # A job that exits at a stop notice has ended, until its stop requeues it within so many seconds.
+_LONGEST_WAIT = 8
 
 
 @dataclass
@@ -41,7 +42,7 @@ def release(cluster: Cluster, name: str) -> Release:
         result.notes.append(
             f"{name} is {state}, but not governed. `scontrol update PartitionName={name} State=UP` opens it."
         )
-    for step in (_restore_jobs, _restore_dependants, _remove_twin, _restore_file):
+    for step in (_await_requeues, _restore_jobs, _restore_dependants, _remove_twin, _restore_file):
         try:
             step(cluster, result)
         except FairgpuError as error:
@@ -55,12 +56,29 @@ def release(cluster: Cluster, name: str) -> Release:
     return result
 
 
+def _await_requeues(cluster: Cluster, result: Release) -> None:
+    """A job that is being requeued can be sent home, and spared Slurm's delay, only once it has settled."""
+    twin, deadline = twin_of(result.partition), time.monotonic() + _LONGEST_WAIT
+    while time.monotonic() < deadline and any(
+        twin in job.partitions and _is_unsettled(job) for job in read_jobs().values()
+    ):
+        time.sleep(0.3)
+
+
+def _is_unsettled(job: SlurmJob) -> bool:
+    if job.state == "PENDING":
+        return job.restarts > 0 and time.time() < job.submitted + obstacles.CREDENTIAL_PAUSE
+    has_just_ended = job.state in FINAL - {"CANCELLED"} and time.time() < (job.ended or 0) + _REQUEUED_WITHIN
+    return has_just_ended or job.state == "COMPLETING"
+
+
 def _restore_jobs(cluster: Cluster, result: Release) -> None:
     restored: set[str] = set()
     for _ in range(_TRIES):
-        if not (pending := [changes for job in read_jobs().values() if (changes := _to_home(job, result.partition))]):
+        jobs = read_jobs().values()
+        if not (pending := [changes for job in jobs if (changes := _to_home(job, result.partition, cluster))]):
             break
-        complaints = updates.send(pending)
+        complaints = updates.send(updates.by_array(pending))
         restored.update(changes["JobId"] for changes in pending)
         time.sleep(0.3)  # A server may be finishing its last round.
     else:
@@ -86,10 +104,13 @@ def _restore_dependants(cluster: Cluster, result: Release) -> None:
         dependants.restore_all()
 
 
-def _to_home(job: SlurmJob, name: str) -> updates.Update:
+def _to_home(job: SlurmJob, name: str, cluster: Cluster) -> updates.Update:
     if job.state in FINAL or job.state == "COMPLETING" or name not in map(home_of, job.partitions):
         return {}
     changes = annotations.to_home(job)
+    is_delayed = job.state == "PENDING" and obstacles.in_requeue_delay(job, cluster, time.time())
+    if is_delayed and twin_of(name) in cluster.partitions and not _is_unsettled(job):
+        changes["StartTime"] = "now"
     return changes and updates.of_job(job, changes)
 
 
