@@ -58,18 +58,19 @@ def release(cluster: Cluster, name: str) -> Release:
 
 def _await_requeues(cluster: Cluster, result: Release) -> None:
     """A job that is being requeued can be sent home, and spared Slurm's delay, only once it has settled."""
-    twin, deadline = twin_of(result.partition), time.monotonic() + _LONGEST_WAIT
-    while time.monotonic() < deadline and any(
-        twin in job.partitions and _is_unsettled(job) for job in read_jobs().values()
-    ):
+    name, deadline = result.partition, time.monotonic() + _LONGEST_WAIT
+    while twin_of(name) in cluster.partitions and time.monotonic() < deadline:
+        if not any(_is_unsettled(job, name) for job in read_jobs().values()):
+            return
         time.sleep(0.3)
 
 
-def _is_unsettled(job: SlurmJob) -> bool:
-    if job.state == "PENDING":
-        return job.restarts > 0 and time.time() < job.submitted + obstacles.CREDENTIAL_PAUSE
+def _is_unsettled(job: SlurmJob, name: str) -> bool:
+    if job.state == "PENDING":  # A server may have sent it home already.
+        is_fresh = job.restarts > 0 and time.time() < job.submitted + obstacles.CREDENTIAL_PAUSE
+        return is_fresh and name in map(home_of, job.partitions)
     has_just_ended = job.state in FINAL - {"CANCELLED"} and time.time() < (job.ended or 0) + _REQUEUED_WITHIN
-    return has_just_ended or job.state == "COMPLETING"
+    return (has_just_ended or job.state == "COMPLETING") and twin_of(name) in job.partitions
 
 
 def _restore_jobs(cluster: Cluster, result: Release) -> None:
@@ -109,7 +110,7 @@ def _to_home(job: SlurmJob, name: str, cluster: Cluster) -> updates.Update:
         return {}
     changes = annotations.to_home(job)
     is_delayed = job.state == "PENDING" and obstacles.in_requeue_delay(job, cluster, time.time())
-    if is_delayed and twin_of(name) in cluster.partitions and not _is_unsettled(job):
+    if is_delayed and twin_of(name) in cluster.partitions and not _is_unsettled(job, name):
         changes["StartTime"] = "now"
     return changes and updates.of_job(job, changes)
 
