@@ -210,9 +210,10 @@ def test_kills_lose_no_job_double_none_and_start_none_out_of_turn_and_release_ne
     slurm.out("root", "fairgpu slurm release h100")
     assert slurm.field(last[1], "Comment") == ""
     slurm.path("/home/lab/hurry").touch()
-    assert slurm.out("bo", "srun --gres=gpu:1 printenv SLURM_JOB_PARTITION") == "h100"
+    plain, partition = slurm.out("bo", "srun --gres=gpu:1 printenv SLURM_JOB_ID SLURM_JOB_PARTITION").split()
+    assert partition == "h100"
     until(lambda: {*last, *unfunded} <= {run.job for run in runs(slurm) if run.end})
-    assert_each_ran_once(load, runs(slurm), load.orders)
+    assert_each_ran_once(load, [run for run in runs(slurm) if run.job != plain], load.orders)
     slurm.out("root", "fairgpu slurm release h100")
     assert slurm.out("bo", "sinfo -h -a -o '%R %a'") == "h100 up"
 
