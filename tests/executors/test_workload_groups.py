@@ -1,19 +1,25 @@
 """How pods become workloads: their groups, sizes, options and ends, from the objects that each operator makes."""
 
+import asyncio
 import json
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
 from fairgpu.core.model import State
+from fairgpu.executors.base import JobGone
 from fairgpu.executors.kubernetes.pods import read_pod
+from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.executors.kubernetes.workloads import rights
 from fairgpu.executors.kubernetes.workloads.engine import remedy
 from fairgpu.executors.kubernetes.workloads.kinds import Missing, Ref, pods_wanted
+from fairgpu.executors.kubernetes.workloads.layout import Layout
 from fairgpu.executors.kubernetes.workloads.marks import identify
 from fairgpu.executors.kubernetes.workloads.model import Member
 from fairgpu.executors.kubernetes.workloads.needs import read_needs
+from fairgpu.executors.kubernetes.workloads.registry import Workloads
 from fairgpu.executors.kubernetes.workloads.review import SETTLE, Group, review, strangers
 from fairgpu.units import AT_NOTICE, MINUTE
 
@@ -254,3 +260,49 @@ def test_the_manifest_grants_exactly_the_rights_that_are_checked():
             for verb in rule["verbs"]
         }
         assert granted == set(checked)
+
+
+@asynccontextmanager
+async def registry(members, expected=()):
+    """Pods without owners need no API server."""
+    reports, reviewed = [], []
+    workloads = Workloads(None, Settings(govern={"lab": ("a",)}), Layout(), reports.append, asyncio.create_task)
+    workloads.on_change = reviewed.append
+    for raw in members:
+        workloads.see(read_pod(raw, "ours", "jobs"), raw)
+    workloads.expect(dict.fromkeys(expected, "k8s:lab"))
+    task = asyncio.create_task(workloads.run())
+    await asyncio.wait_for(workloads.ready.wait(), 30)
+    yield workloads, reports, reviewed
+    task.cancel()
+
+
+def test_a_change_to_one_of_many_pods_reviews_only_that_one():
+    async def check():
+        async with registry(pods(1000, schedulerName="fairgpu")) as (workloads, reports, reviewed):
+            assert len(reports) == 1000
+            workloads.drop("p7-uid")
+            while len(reports) == 1000:
+                await asyncio.sleep(0.01)
+            assert [each.name for each in reviewed[1000:]] == ["p7"]
+            assert reports[-1].ended[0] is State.CANCELLED
+            assert workloads.get(reports[-1].reference) is None
+
+    asyncio.run(check())
+
+
+def test_a_new_server_keeps_groups_and_split_pods_as_they_were_and_gives_up_what_is_gone():
+    marks = {"kueue.x-k8s.io/pod-group-name": "g", "kueue.x-k8s.io/pod-group-total-count": "3"}
+    members = [*pods(3, None, marks, schedulerName="fairgpu"), pod("bypass", phase="Running", schedulerName="fairgpu")]
+    expected = ["lab/pod-group/g/older", "lab/pod/p2/p2-uid", "lab/pod/gone/uid", "released/job/train/uid"]
+
+    async def check():
+        async with registry(members, expected) as (workloads, reports, _):
+            group = workloads.get(expected[0])
+            assert ([each.name for each in workloads.gang(group)], group.size) == (["p0", "p1"], 2)
+            assert sorted(each.reference for each in reports) == sorted(expected)
+            told = {each.reference: each for each in reports}
+            assert told[expected[2]].ended[0] is State.CANCELLED
+            assert isinstance(told[expected[3]], JobGone)
+
+    asyncio.run(check())

@@ -60,7 +60,9 @@ def test_a_missing_right_is_named_at_the_start(serve):
 
 def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(serve, kubernetes):
     server = serve(GOVERN).start()
-    assert server.cli("node", "drain", *NODES).returncode == 0
+    assert all(
+        server.http("POST", f"/v1/nodes/{node}/drain", {"reason": "Nothing need run"})[0] == 200 for node in NODES
+    )
     group = {"kueue.x-k8s.io/pod-group-name": "pair"}, {"kueue.x-k8s.io/pod-group-total-count": "2"}
     objects = [
         job("eyes", "train", 3, annotations={"fairgpu/min-runtime": "5m"}, terminationGracePeriodSeconds=45),
@@ -113,7 +115,7 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
     own = server.client().submit(["true"], budget="vision")
     assert server.client().cancel(own["id"])["state"] == "cancelled"
 
-    assert server.cli("budget", "move", "language", "text").returncode == 0
+    assert server.cli("budget", "move", "language", "text", "--reason", "Renamed").returncode == 0
     server.kill()
     kubernetes.kubectl("-n", "words", "delete", "job/doomed", "--wait=false")
     kubernetes.call("PATCH", "namespaces/eyes/pods/thief", {"metadata": {"labels": {"fairgpu/budget": "vision"}}})
