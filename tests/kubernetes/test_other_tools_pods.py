@@ -10,6 +10,19 @@ from tests.support.waiting import eventually
 
 BUDGETS = {"vision": {"share": 1}, "language": {"share": 1, "budgets": {"base": {"share": 1}, "chat": {"share": 1}}}}
 GOVERN = {"eyes": ["vision"], "words": ["language"]}
+JAX = {"name": "v1", "served": True, "storage": True}
+JAX["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+JAX_DEFINITION = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "jaxjobs.kubeflow.org"},
+    "spec": {
+        "group": "kubeflow.org",
+        "scope": "Namespaced",
+        "names": {"kind": "JAXJob", "plural": "jaxjobs"},
+        "versions": [JAX],
+    },
+}
 
 
 def template(budget=None, labels=None, annotations=None, **spec):
@@ -59,7 +72,13 @@ def test_a_missing_right_is_named_at_the_start(serve):
 
 
 def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(serve, kubernetes):
+    kubernetes.kubectl("apply", "-f", "-", stdin=json.dumps(JAX_DEFINITION))
     server = serve(GOVERN).start()
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "JAXJob"}
+    jax = owner | {"metadata": {"generateName": "jax-"}, "spec": {"jaxReplicaSpecs": {"Worker": {"replicas": 4}}}}
+    made = kubernetes.call("POST", f"{kubernetes.server}/apis/kubeflow.org/v1/namespaces/eyes/jaxjobs", jax)["metadata"]
+    worker = pod("eyes", "worker")
+    worker["metadata"]["ownerReferences"] = [owner | {"name": made["name"], "uid": made["uid"], "controller": True}]
     assert all(
         server.http("POST", f"/v1/nodes/{node}/drain", {"reason": "Nothing need run"})[0] == 200 for node in NODES
     )
@@ -74,6 +93,8 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
         pod("eyes", "half", None, *group),
         pod("words", "other-half", "base", *group),
         pod("default", "stranger", "vision"),
+        pod("eyes", "head", labels={"ray.io/cluster": "unsized"}),
+        worker,
     ]
     kubernetes.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
 
@@ -93,6 +114,8 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
         ("eyes", "typo", "fairgpu/saves is wrong"),
         ("eyes", "half", "it has 1 of 2 pods"),
         ("words", "other-half", "it has 1 of 2 pods"),
+        ("eyes", made["name"], "it has 1 of 4 pods"),
+        ("eyes", "head", "give its pods the annotation fairgpu/group-size"),
         ("default", "stranger", "does not govern namespace default"),
     ]:
         eventually(lambda told_to=(namespace, name), words=words: words in " ".join(told(*told_to)))
@@ -100,7 +123,7 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
     train, before = named("train"), jobs()
     assert (train["user"], train["budget"], train["min_runtime"], train["grace"]) == ("k8s:eyes", "vision", 300, 45)
     budgets = [named(name)["budget"] for name in ("doomed", "dotted", "thief")]
-    assert (budgets, len(before)) == (["language/chat", "language/base", "unassigned"], 8)
+    assert (budgets, len(before)) == (["language/chat", "language/base", "unassigned"], 10)
     assert len(told("eyes", "thief")) == 1
     (condition,) = eventually(
         lambda: kubernetes.call("GET", "namespaces/words/pods/dotted")["status"].get("conditions")

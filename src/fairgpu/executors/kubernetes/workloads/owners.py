@@ -95,6 +95,8 @@ class Owners:
                     return  # The watch will bring it.
             except ApiError as error:
                 if error.code not in (400, 404):
+                    _note(mirror, ref.uid, Missing.UNREADABLE)
+                    self._changed(mirror.namespace, ref.kind, ref.name)
                     await asyncio.sleep(RETRY)
                     continue
             _note(mirror, ref.uid, Missing.GONE)

@@ -138,9 +138,9 @@ class Workloads:
         metadata = raw["metadata"]
         if not self._govern or raw["spec"].get("schedulerName") != SCHEDULER:
             return
-        if INSTALLATION in metadata.get("labels", {}):  # A server made it, even if it was not this one.
-            self.drop(pod.uid)
-        elif metadata["namespace"] not in self._govern:
+        if INSTALLATION in metadata.get("labels", {}) and pod.uid not in self._of_pod:
+            return  # A server made it, even if it was not this one.
+        if metadata["namespace"] not in self._govern:
             self._refuse(pod, raw)
         else:
             metadata.pop("managedFields", None)
@@ -208,6 +208,7 @@ class Workloads:
                 self.events.explain(member.raw, UNREADABLE)
             return found
         del self._unsorted[member.uid]
+        self.events.withdraw(member.uid)
         group = self._group(member.namespace, found.group, member.uid)
         if member.stays or not group.sized_by:
             group.sized_by = found.sized_by or group.sized_by
