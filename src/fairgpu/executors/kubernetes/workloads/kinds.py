@@ -78,8 +78,8 @@ def replaces_pods(owner: Json) -> bool:
 
 def first_wave(job_spec: Json) -> int:
     """A Job begins with so many pods."""
-    parallelism = job_spec.get("parallelism", 1)
-    return int(min(parallelism, job_spec.get("completions", parallelism)))
+    parallelism = int(job_spec.get("parallelism", 1))
+    return min(parallelism, int(job_spec.get("completions", parallelism)))
 
 
 def pods_wanted(job: Json) -> int:

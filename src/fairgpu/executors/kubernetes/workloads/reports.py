@@ -82,13 +82,13 @@ class Reports:
             JobSpec(request, name=group.name),
             requeued=not group.fate,
             barred=barred,
-            ended=group.fate and (group.fate, 0),
+            ended=(group.fate, 0) if group.fate else None,
             may_charge=self._govern[group.namespace],
             keeps_request=not has_shape,
         )
         if seen != told.seen:
             told.seen, now = seen, time.time()
-            ended = group.fate and (group.fate, max(now - (group.ended or now), 0))
+            ended = (group.fate, max(now - (group.ended or now), 0)) if group.fate else None
             self._report(replace(seen, age=max(now - told.created, 0), ended=ended))
         if group.attempt or group.fate:
             told.reason = None

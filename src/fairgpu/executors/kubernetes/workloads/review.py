@@ -72,7 +72,7 @@ def review(group: Group, find: Find, now: float) -> bool:
         fault = None
     except BadInput as error:
         total, fault = 1, str(error)
-    if total is Missing.NOT_YET:
+    if isinstance(total, Missing):
         return False
     group.is_size_guessed = total is None
     group.size = _size(group, len(live) if total is None else total, jobs)
