@@ -33,6 +33,8 @@ An attempt, step by step:
     outcome.py          reads from the pods how the attempt ended
     pruning.py          deletes old checkpoints
     folder_trial.py     tries for `doctor` whether users can write checkpoints
+
+The pods that other tools make are scheduled by workloads/.
 """
 
 from collections.abc import Mapping
