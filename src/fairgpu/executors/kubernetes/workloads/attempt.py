@@ -308,7 +308,7 @@ class WorkloadAttempt:
     def _idle_gpus(self) -> Counter[str]:
         free = Counter({node: len(gpus) for node, gpus in self.launch.slots.items()})
         for seat in self._live:
-            if seat.node in free:
+            if seat.node and seat.node in free:
                 free[seat.node] -= seat.member.needs.resources.gpus
         return free
 

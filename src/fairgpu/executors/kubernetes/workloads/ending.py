@@ -37,7 +37,10 @@ def broken(seat: Seat, is_running: bool) -> Failure | None:
 def ending(id: AttemptId, seats: list[Seat], workload: Workload | None, failure: Failure | None, asked: bool) -> Ended:
     """The end of an attempt whose pods are all over. `asked` says that the controller told it to stop."""
     fate, requeue = (workload.fate, workload.requeue) if workload else (State.CANCELLED, False)
-    is_stopped = any(seat.stopped for seat in seats)
+    # A stop that an earlier server began may have left no pod to read.
+    is_untouched = workload and not requeue and workload.waiting
+    has_vanished = not seats and not is_untouched and fate in (None, State.CANCELLED)
+    is_stopped = any(seat.stopped for seat in seats) or (asked and has_vanished)
     outcome, exit_code, message = _verdict(seats)
     if failure:
         outcome, exit_code, message = failure.outcome, failure.exit_code, f"{failure.message}."
@@ -61,7 +64,7 @@ def _verdict(seats: list[Seat]) -> tuple[Outcome, int | None, str | None]:
         name, pod = seat.member.name, seat.member.pod
         if pod.disruption and not seat.stopped:
             return Outcome.LOST, None, f"Kubernetes ended its pod {name}. {pod.disruption}"
-        if seat.leaving and (seat.stopped or seat.member.phase != "Succeeded"):
+        if seat.stopped or seat.interrupted or (seat.leaving and not pod.over):
             return Outcome.REQUEUED, seat.exit_code, f"Its pod {name} was deleted."
         if seat.exit_code is None:
             return Outcome.LOST, None, f"Its pod {name} failed, and Kubernetes does not say why."

@@ -21,6 +21,7 @@ class Seat:
     member: Member  # This is the newest version seen.
     node: str | None = None  # It is None until the pod has been placed.
     bound: bool = False  # This is set even before the watch shows the binding.
+    interrupted: bool = False  # It was deleted while it ran, so even exit status 0 is no success.
     gone_at: float | None = None
     lost: str | None = None  # This says why there is no hope of seeing the pod end.
     behind_since: float | None = None  # It has kept its gang from starting since this time.
@@ -31,6 +32,7 @@ class Seat:
     def see(self, member: Member) -> None:
         if int(member.pod.version) >= int(self.member.pod.version):
             self.member = member
+            self.interrupted = self.interrupted or (member.pod.deleted and not member.pod.over)
             self.node, self.bound = member.pod.node or self.node, self.bound or bool(member.pod.node)
 
     @property
