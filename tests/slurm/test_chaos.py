@@ -72,6 +72,7 @@ class Load:
 
     def submit(self, user, account, options, seconds=0, status=0, after=None, tasks=0, script=SCRIPTS[0]):
         options += f" -A {account} -t 60 -o {'%A_%a' if tasks else '%j'}.out"
+        options += " --comment='fairgpu: saves=notice'"  # Otherwise a `done` that follows TERM may come too late.
         options += f" --dependency=afterok:{after}" * bool(after) + f" --array=1-{tasks}%2" * bool(tasks)
         id = self.slurm.sbatch(user, options, script.format(f"{seconds} {status}"))
         for job in [f"{id}_{task + 1}" for task in range(tasks)] or [id]:
@@ -208,7 +209,7 @@ def test_kills_lose_no_job_double_none_and_start_none_out_of_turn_and_release_ne
     until(lambda: (last[0], 0) in load.journal()["start"] and "[fairgpu: " in slurm.field(last[1], "Comment"))
     slurm.stop_server()
     slurm.out("root", "fairgpu slurm release h100")
-    assert slurm.field(last[1], "Comment") == ""
+    assert slurm.field(last[1], "Comment") == "fairgpu: saves=notice"
     slurm.path("/home/lab/hurry").touch()
     plain, partition = slurm.out("bo", "srun --gres=gpu:1 printenv SLURM_JOB_ID SLURM_JOB_PARTITION").split()
     assert partition == "h100"

@@ -71,6 +71,7 @@ CASES = {
     "under_shell": ("python train.py SIGTERM\necho went on", "", 600),
     "step": ("srun python train.py SIGTERM\necho went on", "", 600),
     "step_done": ("srun python train.py SIGTERM done", "", 600),
+    "finishing": (f"echo fairgpu: done; {READY}; until [ -e begun ]; do sleep .1; done; sleep 4", "-w node2", 600),
     "traps_term": (f"trap 'sleep 1; echo saved; exit 0' TERM; {WAIT}", "", 30),
     "deaf": (f"trap '' TERM; srun sleep 600 & {WAIT}", "", 1),
     "saves": (f"{ON_USR1}{ONCE}; trap 'until [ -e go ]; do sleep .1; done; echo saved; exit 0' USR1; {WAIT}", "", 600),
@@ -145,6 +146,7 @@ def run(cluster):
     orders = [(number, id, graces[name], int(name == "other_run")) for number, (name, id) in enumerate(ids.items())]
     begin = f"for *order, restarts in {orders}: stops.begin(launch(*order), restarts, 'to make room')"
     serve(cluster, begin)
+    (home / "begun").touch()
 
     # One stop loses its process in the grace, and gains a dependant.
     eventually(lambda: "after:" in cluster.field(waiting["afterok"], "Dependency"))
@@ -183,6 +185,10 @@ print(json.dumps([status._asdict() for status in found]))
 
 
 REQUEUED = {("PENDING", "1")}
+
+
+def test_a_script_that_has_said_it_is_done_is_left_to_end(run):
+    assert run.state("finishing") == {("COMPLETED", "0")}
 
 
 @pytest.mark.parametrize("name", ["plain", "under_shell", "step", "traps_term", "deaf", "itself", "parts", "function"])

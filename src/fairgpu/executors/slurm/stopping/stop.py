@@ -33,6 +33,7 @@ from fairgpu.executors.slurm.stopping.submission import ACCOUNTING_LAG, Submissi
 
 POLL = 0.2
 PAUSE_WITHIN = 2  # A node that has not paused the shell after so many seconds is not waited for.
+FINISH_WITHIN = 10
 RESTORE_TRIES = 20
 GUARD = "guard"
 # In Slurm 22.05 the first of these does not reach the steps.
@@ -46,6 +47,7 @@ class Stop:
         self._progress = load(Progress, folder / PROGRESS) or Progress()
         self._output: Output | None = None
         self._guard_again_at = self._remind_at = 0.0
+        self._finish_by = 0.0
         self._refusals = 0
 
     @cached_property
@@ -163,6 +165,9 @@ class Stop:
     def _send(self, job: SlurmJob, signals: list[tuple[str, tuple[str, ...]]], pause_for: str) -> None:
         if pause_for:
             self._pause()
+            if self._is_finishing(job):
+                self._control.signal("CONT", SHELL)
+                return
         elif job.batch:
             self._guard(job)
         if not self._look():
@@ -180,6 +185,13 @@ class Stop:
                     self._note(noticed=earlier)
                     raise
         self._note(deadline=time.time() + self._order.grace)
+
+    def _is_finishing(self, job: SlurmJob) -> bool:
+        """A script whose program has said that it is done gets a moment to end, or finished work would run again."""
+        if not self._said(job).get("done"):
+            return False
+        self._finish_by = self._finish_by or time.monotonic() + FINISH_WITHIN
+        return time.monotonic() < self._finish_by
 
     def _pause(self) -> None:
         give_up_at = time.monotonic() + PAUSE_WITHIN
