@@ -10,6 +10,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 LONGEST = 3650 * DAY
+MAX_SCRIPT = 512 << 10  # bytes
 WHOLE = 100  # one whole GPU, in hundredths of a GPU (centigpus)
 AT_NOTICE = 0  # A job's `saves` is this, or the milliseconds between its saves, or None if it never saves.
 

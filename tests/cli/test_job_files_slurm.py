@@ -210,7 +210,7 @@ def test_mpi_ranks_are_refused_when_the_directives_count_them(count):
 
 
 def test_a_word_too_long_for_a_path_is_not_looked_for():
-    assert sources.paths("a/" * 3000, Path()) == []
+    assert sources.paths("a/" * 3000, ".", sources.Source("job.sh", "")) == []
 
 
 def test_a_sites_variable_may_be_given():

@@ -32,10 +32,13 @@ def modules(server, code, *arguments):
 def test_a_submission_imports_only_what_it_needs(serve):
     server = serve()
 
-    def loaded_by(command):
-        return modules(server, "from fairgpu.cli import main; main()", command, "--timeout=1h", "--gpus=2", "true")
+    def loaded_by(command, *words):
+        code = "from fairgpu.cli import main; main()"
+        return modules(server, code, command, "--timeout=1h", "--gpus=2", *(words or ["true"]))
 
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
+    shell = {f"fairgpu.cli.job_files.{name}" for name in ("expectations", "shell_syntax", "sources")}
+    assert loaded_by("submit", "sh", "-c", "date >>log") - modules(server, f"{LIBRARIES}, shlex") <= OURS | shell
     following = {
         "fairgpu.cli.commands.run",
         "fairgpu.cli.following",

@@ -26,7 +26,7 @@ from fairgpu.sim import jobs_file, scenario
 from fairgpu.slurm import array_indices
 from fairgpu.snapshots import archive, ignore, store
 from fairgpu.tables import table
-from fairgpu.wire import MAX_SCRIPT
+from fairgpu.units import MAX_SCRIPT
 
 PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text().partition("\n## Limits\n")[2]
 SIZES = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}

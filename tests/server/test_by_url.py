@@ -9,7 +9,7 @@ import pytest
 
 from fairgpu import BadInput, Client, Forbidden
 from fairgpu.client.transport import Transport
-from fairgpu.wire import MAX_SCRIPT
+from fairgpu.units import MAX_SCRIPT
 from tests.support.server import Server
 
 OWNER = pwd.getpwuid(os.geteuid()).pw_name

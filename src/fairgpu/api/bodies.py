@@ -13,8 +13,18 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from fairgpu.controller.jobs.submitting import MAX_JOBS_PER_USER
 from fairgpu.errors import BadInput
 from fairgpu.spec import UNSET, JobSpec, Resources
-from fairgpu.units import DAY, LONGEST, SECOND, exact_duration, format_size, from_centigpus, parse_saves, to_centigpus
-from fairgpu.wire import MAX_SCRIPT, Sbatch
+from fairgpu.units import (
+    DAY,
+    LONGEST,
+    MAX_SCRIPT,
+    SECOND,
+    exact_duration,
+    format_size,
+    from_centigpus,
+    parse_saves,
+    to_centigpus,
+)
+from fairgpu.wire import Sbatch
 
 T = TypeVar("T")
 MAX_KEYS = 10_000  # This limits every JSON object in a body.

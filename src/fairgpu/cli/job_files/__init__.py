@@ -1,7 +1,8 @@
 """Job options that come from files. Flags win over a job file, and that wins over its script's `#SBATCH` lines.
 
 yaml_job.py      reads a job file
-script.py        reads a script, and decides whether the job gets Slurm's variables
+script.py        reads a script
+expectations.py  decides whether a script or a command gets Slurm's variables
 translation.py   turns the options of sbatch, which fairgpu.slurm parses, into fairgpu's
 shell_syntax.py  splits a script into commands
 sources.py       finds the other files that those commands run
@@ -73,7 +74,7 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
     elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
     if _may_expect_slurm(command):
-        from fairgpu.cli.job_files.script import read_command
+        from fairgpu.cli.job_files.expectations import read_command
 
         given |= read_command(given, client)
     return options | given

@@ -1,28 +1,25 @@
-"""Read a script that is given in place of a command, and decide whether a job needs Slurm's variables."""
+"""Read a script that is given in place of a command."""
 
 from __future__ import annotations
 
 import codecs
 import math
-import os
 import re
-import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files import slurm_checks
-from fairgpu.cli.job_files.sources import Source, may_read_variables, with_those_it_runs
+from fairgpu.cli.job_files.expectations import for_slurm
+from fairgpu.cli.job_files.sources import Source
 from fairgpu.cli.job_files.translation import Translation
 from fairgpu.cli.text import tell
 from fairgpu.errors import BadInput
 from fairgpu.files import read_bytes
 from fairgpu.slurm.directives import Header
-from fairgpu.wire import MAX_SCRIPT
+from fairgpu.units import MAX_SCRIPT
 
 if TYPE_CHECKING:
     from fairgpu.client import Client
-    from fairgpu.slurm.directives import Directive
 
 
 def read_script(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
@@ -73,39 +70,7 @@ def script_options(text: str, header: Header, flags: Mapping[str, Any], client: 
     options = read.options if read else {}
     source, size_line = Source(header.filename, text), read.size_line if read else None
     env = {"env": (*options.get("env", ()), *flags.get("env", ()))}
-    options |= _for_slurm(source, options | dict(flags) | env, client, header.given, size_line)
+    options |= for_slurm(source, options | dict(flags) | env, client, header.given, size_line)
     for _, remark in sorted(header.remarks, key=lambda remark: remark[0] or math.inf):
         tell(remark, "yellow")
     return options | {"script": text}
-
-
-def read_command(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
-    return _for_slurm(Source("the command", shlex.join(flags["command"]), is_file=False), flags, client)
-
-
-def _for_slurm(
-    main: Source,
-    options: Mapping[str, Any],
-    client: Client,
-    given: Collection[str] = (),
-    size_line: Directive | None = None,
-) -> dict[str, Any]:
-    """Check what the job expects of Slurm, and return its `slurm` option.
-
-    Libraries change their behaviour when they see Slurm's variables, so a job that plainly does not use them gets none.
-    """
-    folder = Path(options.get("cwd") or ".")
-    sources = with_those_it_runs(main, folder)
-    for remark in slurm_checks.pinned_gpus(sources):
-        tell(remark, "yellow")
-    if "slurm" in options or any(source.expects_slurm for source in sources):
-        if (nodes := options.get("nodes", 1)) > 1:
-            slurm_checks.check_nodes(sources, nodes, size_line, client._submits_to_slurm())
-        variables = [setting.partition("=")[0] for setting in options.get("env", ())]
-        if not client._submits_to_slurm():
-            slurm_checks.check_uses(sources, given, variables, options.get("slurm", {}).get("ntasks", 1))
-    elif not may_read_variables(sources, folder):
-        return {}
-    here = {"submit_host": os.uname().nodename} if client.is_beside_server() else {}
-    # Without directives, only fairgpu's --output can name a file, and that option appends.
-    return {"slurm": options.get("slurm", {"open_mode": "append"} if options.get("output") else {}) | here}

@@ -1,7 +1,6 @@
 """Split a shell script into commands, as far as that is possible without running it."""
 
 import re
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fairgpu.cli.job_files import SHELLS
@@ -43,18 +42,16 @@ class Command(NamedTuple):
         return argv[0].rpartition("/")[2] if (argv := self.argv) else ""
 
 
-@dataclass
 class _Frame:
     """The parser's state in the script itself, or in one command substitution."""
 
-    opener: str = ""
-    line: int = 0
-    words: list[str] = field(default_factory=list)
-    word: str | None = None
-    in_quotes: bool = False
-    depth: int = 0
-    redirection: str = ""  # The next word is its target.
-    is_redirected: bool = False
+    def __init__(self, opener: str = "") -> None:
+        self.opener = opener
+        self.line = self.depth = 0
+        self.words: list[str] = []
+        self.word: str | None = None
+        self.in_quotes = self.is_redirected = False
+        self.redirection = ""  # The next word is its target.
 
     def add(self, text: str, line: int) -> None:
         self.word, self.line = (self.word or "") + text, self.line or line

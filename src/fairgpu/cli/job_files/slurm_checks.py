@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from fairgpu.cli.job_files.shell_syntax import Command
-from fairgpu.cli.job_files.sources import Source
+from fairgpu.cli.job_files.sources import ONLY_NAMES, Source, all_commands
 from fairgpu.errors import BadInput
 from fairgpu.slurm.directives import Directive
 from fairgpu.slurm.in_job.commands import is_report, why_unsupported
@@ -13,7 +13,6 @@ from fairgpu.slurm.in_job.install import NAMES, REPORTS
 _SPREADS = re.compile(r"(?:^|[\s=/])(srun|mpirun|mpiexec|ibrun|aprun|horovodrun|pdsh)(?:\s|$)")
 _TORCHRUN = re.compile(r"(?:^|[\s=/])(torchrun|torch\.distributed\.run)(?:\s|$)")
 _ALONE = re.compile(r"^ssh |--standalone|--nnodes[= ]1(\s|$)|--node[-_]rank[= ][0-9]")
-_ONLY_NAMES = ("echo", "printf", "which", "type", "command", "hash", "alias", "grep", "module", "ml", "[", "[[")
 _WHAT_WORKS = (
     "Keep the job to one node, or have the script run a bare `torchrun train.py`, which joins the nodes by itself. "
     "With --nodes before it, a script without srun runs once on each node"
@@ -48,8 +47,8 @@ def check_nodes(sources: list[Source], nodes: int, size_line: Directive | None, 
     `size_line` is the directive that asked for several nodes, or None if fairgpu's --nodes did.
     """
     is_joined = False
-    for source, command in _commands(sources):
-        text = "" if command.program in _ONLY_NAMES else " ".join(command.words)
+    for source, command in all_commands(sources):
+        text = "" if command.program in ONLY_NAMES else " ".join(command.words)
         if (spreader := _SPREADS.search(text)) and on_slurm:
             raise BadInput(
                 f"{source.place(command.line)}: with --nodes, each node would run {spreader[1]}. To run it once, put "
@@ -82,22 +81,6 @@ def check_uses(sources: list[Source], options: Collection[str], variables: Colle
             is_ours = command.program in ours and not source.is_profile
             if why := (is_ours and _why_not(command, tasks, has_pipefail, is_diverted)) or _why_unset(command, missing):
                 raise BadInput(f"{source.place(command.line)}: {why}")
-
-
-def pinned_gpus(sources: list[Source]) -> Iterator[str]:
-    """Warn of a script that chooses its own GPUs. That is harmless where jobs are confined, so it is not refused."""
-    for source, command in _commands(sources):
-        words = () if command.program in _ONLY_NAMES else command.words
-        if pin := next((word for word in words if re.fullmatch(r"CUDA_VISIBLE_DEVICES=[0-9][0-9,]{0,99}", word)), None):
-            yield (
-                f"{source.place(command.line)} sets {pin}. Unless the server confines its jobs, those may be other "
-                "people's GPUs, and the job is then stopped. Remove that: the variable already names the job's GPUs."
-            )
-            return
-
-
-def _commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
-    return ((source, command) for source in sources if not source.is_profile for command in source.commands)
 
 
 def _set_by(command: Command) -> Iterator[str]:

@@ -2,34 +2,38 @@
 
 With the variables unset, `rm -r $SCRATCH/$SLURM_JOB_ID` in a sourced file would delete everything. So a script goes
 without them only if all that it runs, apart from installed programs, can be read now and never names them.
+
+pathlib and shutil are slow to import, so they are imported only once a command names a file.
 """
+
+from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fairgpu.cli.job_files import SHELLS, is_for_a_shell
 from fairgpu.cli.job_files.shell_syntax import Command, commands
 from fairgpu.client.submitting import OF_SLURM, start_of
-from fairgpu.wire import MAX_SCRIPT
+from fairgpu.units import MAX_SCRIPT
 
+if TYPE_CHECKING:
+    from pathlib import Path
+
+ONLY_NAMES = ("echo", "printf", "which", "type", "command", "hash", "alias", "grep", "module", "ml", "[", "[[")
 MOST_FILES = 50
 MOST_NAMES = 2000
 _LONGEST_PATH = 4096
 
 
-@dataclass
 class Source:
-    name: str
-    text: str
-    is_file: bool = True
-    is_profile: bool = False  # A file like .bashrc names many commands that the job never runs.
+    def __init__(self, name: str, text: str, is_file: bool = True, is_profile: bool = False) -> None:
+        self.name, self.text, self.is_file = name, text, is_file
+        self.is_profile = is_profile  # A file like .bashrc names many commands that the job never runs.
 
     def place(self, line: int) -> str:
         return f"{self.name}, line {line}" if self.is_file else self.name
@@ -46,12 +50,20 @@ class Source:
         return re.search(r"\$\{?SLURM_" if self.is_profile else OF_SLURM, code) is not None
 
 
-def with_those_it_runs(main: Source, folder: Path) -> list[Source]:
+def all_commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
+    return ((source, command) for source in sources if not source.is_profile for command in source.commands)
+
+
+def with_those_it_runs(main: Source, folder: str) -> list[Source]:
     """The script, followed by the shell files that it sources or runs, directly or not."""
+    if not any(file_names(main.commands)):
+        return [main]
+    from pathlib import Path
+
     sources, seen = [main], {Path(main.name)}
     for source in sources:  # The list grows as the loop runs.
         for word, is_shell in file_names(source.commands):
-            for path in paths(word, folder, Path(source.name).parent):
+            for path in paths(word, folder, source):
                 if path not in seen and len(sources) < MOST_FILES and len(seen) < MOST_NAMES:
                     seen.add(path)
                     text = text_of(path)
@@ -79,14 +91,17 @@ def file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
     yield from list(names.items())[:MOST_NAMES]
 
 
-def paths(word: str, *folders: Path) -> list[Path]:
-    """Where a word may point. A folder that is computed, as in `$(dirname "$0")/env.sh`, may be any of `folders`."""
+def paths(word: str, folder: str, source: Source) -> list[Path]:
+    """Where a word may point. A computed folder, as in `$(dirname "$0")/env.sh`, may be the job's or the script's."""
+    import shutil
+    from pathlib import Path
+
     if len(word) > _LONGEST_PATH:
         return []
     word = os.path.expandvars(os.path.expanduser(word) if word.isprintable() else "")  # noqa: PTH111
     name = re.sub(r".*\$[^/]*/", "", word)
     on_path = None if "/" in name else shutil.which(name)
-    return [folder / name for folder in folders] + ([Path(on_path)] if on_path else [])
+    return [Path(folder, name), Path(source.name).parent / name] + ([Path(on_path)] if on_path else [])
 
 
 def text_of(path: Path) -> str:
@@ -98,16 +113,16 @@ _COMPUTED = re.compile(r"[$*?{]")
 _LOGIN = re.compile(r"\b(ba|z|k)?sh +(-[a-z]*l|--login)")
 _RUN_OTHER_FILES = ("make", "module", "ml")
 _PROGRAMS, _SETTINGS = (".py", ".R", ".r", ".jl", ".pl"), (".yaml", ".yml", ".toml", ".json")
-_IMPORT = re.compile(r"^[ \t]*(?:from +\.*(\w*)[\w.]* +)?import +([\w., ]*)", re.MULTILINE)
+_IMPORT = r"(?m)^[ \t]*(?:from +\.*(\w*)[\w.]* +)?import +([\w., ]*)"
 
 
-def may_read_variables(sources: list[Source], folder: Path) -> bool:
+def may_read_variables(sources: list[Source], folder: str) -> bool:
     if len(sources) >= MOST_FILES or any(_runs_unseen_code(source, folder) for source in sources):
         return True
     files: list[Path] = []
     for source in sources:
         for word in _programs(source) if source.is_file else ():
-            found = [path for path in paths(word, folder, Path(source.name).parent) if text_of(path)]
+            found = [path for path in paths(word, folder, source) if text_of(path)]
             if not word.endswith(_SETTINGS) and (_COMPUTED.search(word) or not found):
                 return True
             files += found
@@ -118,10 +133,10 @@ def may_read_variables(sources: list[Source], folder: Path) -> bool:
         for option, name in pairwise(command.argv)
         if option == "-m"
     ]
-    return _names_slurm(files, modules, folder)
+    return bool(files or modules) and _names_slurm(files, modules, folder)
 
 
-def _runs_unseen_code(source: Source, folder: Path) -> bool:
+def _runs_unseen_code(source: Source, folder: str) -> bool:
     if _LOGIN.search(source.text):
         return True
     if source.is_file and any(each.program in _RUN_OTHER_FILES or "$" in each.program for each in source.commands):
@@ -131,7 +146,7 @@ def _runs_unseen_code(source: Source, folder: Path) -> bool:
     return any(
         _COMPUTED.search(word)
         or (moves and not word.startswith(("/", "~")))
-        or not any(text_of(path) for path in paths(word, folder, Path(source.name).parent))
+        or not any(text_of(path) for path in paths(word, folder, source))
         for word, is_shell in file_names(source.commands)
         if is_shell or (word in programs and (word.endswith(".sh") or (source.is_file and word.startswith("."))))
     )
@@ -148,10 +163,12 @@ def _programs(source: Source) -> Iterator[str]:
                 yield word.rpartition("=")[2]
 
 
-def _names_slurm(files: list[Path], modules: list[str], folder: Path) -> bool:
+def _names_slurm(files: list[Path], modules: list[str], folder: str) -> bool:
     """Whether these files, or the local modules that they import, mention Slurm. Too many to read count as a yes."""
+    from pathlib import Path
+
     files = list(dict.fromkeys(files))
-    roots = [folder, folder / "src"]
+    roots = [Path(folder), Path(folder, "src")]
     known = set(files)
     looked_for: set[Path] = set()
 
@@ -167,7 +184,7 @@ def _names_slurm(files: list[Path], modules: list[str], folder: Path) -> bool:
     for file in files:  # The list grows as the loop runs.
         if len(known) >= MOST_NAMES or re.search(OF_SLURM, text := text_of(file)):
             return True
-        imports = _IMPORT.findall(text)
+        imports = re.findall(_IMPORT, text)
         names = [name for package, rest in imports for name in ([package] if package else re.findall(r"\w+", rest))]
         add(names, [file.parent, *roots])
     return False
