@@ -9,7 +9,6 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-MAX_SCRIPT = 512 << 10  # bytes
 EXEC_WINDOW = 16  # Each end of `exec` sends at most this many messages that the other has not acknowledged.
 
 Gpus = int | float  # A whole number is always an int.
@@ -134,6 +133,19 @@ class Job(TypedDict):
     idle: bool
     activity: Activity | None
     attempts: list[Attempt]
+
+
+Alike = tuple[int, int, str, int, int | None]
+
+
+class BriefJobs(TypedDict):
+    """The unfinished jobs, for a table. A queued job is a short list if an earlier entry can speak for it.
+
+    That list has the id of the entry, whose user, budget, size and reason the job shares, and then the job's own id,
+    name, submission and expected start. Its times are Unix milliseconds.
+    """
+
+    jobs: list[Job | Alike]
 
 
 class Ahead(TypedDict):

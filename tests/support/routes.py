@@ -47,6 +47,7 @@ ROUTES = {
     "GET /v1/what-if": (USERS, 200),
     "POST /v1/jobs": (SPENDERS, 201, JOB),
     "GET /v1/jobs": (USERS, 200),
+    "GET /v1/jobs/brief": (USERS, 200),
     "GET /v1/jobs/{id}": (USERS, 200),
     "GET /v1/jobs/{id}/why": (USERS, 200),
     "GET /v1/jobs/{id}/logs": (OWNER, 200),

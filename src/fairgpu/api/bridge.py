@@ -18,6 +18,7 @@ from fairgpu.controller.lab import Lab, LabView
 T = TypeVar("T")
 R = TypeVar("R")
 L = TypeVar("L", bound=LabView)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 class Bridge:
@@ -111,4 +112,4 @@ def reply(content: object, status: int = 200, headers: dict[str, str] | None = N
 
 
 def to_json(content: object) -> str:
-    return json.dumps(content, separators=(",", ":"))
+    return _ENCODER.encode(content)

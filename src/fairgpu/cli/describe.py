@@ -45,8 +45,13 @@ def status(job: Job) -> str:
     if job["state"] in ("starting", "running"):
         return job["reason"] or protection(job)
     if start := job["expected_start"]:
-        return f"{(job['reason'] or 'waiting').rstrip('.')}; starts {expected(start)}"
+        return before_the_start(job, start) + clock(start["at"])
     return job["reason"] if job["reason"] and job["reason"] != job["state"] else ""
+
+
+def before_the_start(job: Job, start: ExpectedStart) -> str:
+    """A waiting job's status, up to the time at which it should start."""
+    return f"{(job['reason'] or 'waiting').rstrip('.')}; starts {_certainty(start)}"
 
 
 def protection(job: Job) -> str:
@@ -66,7 +71,11 @@ def protection(job: Job) -> str:
 
 
 def expected(start: ExpectedStart) -> str:
-    return f"{'by ' if start['firm'] else '~'}{clock(start['at'])}"
+    return _certainty(start) + clock(start["at"])
+
+
+def _certainty(start: ExpectedStart) -> str:
+    return "by " if start["firm"] else "~"
 
 
 def size(job: Job) -> str:

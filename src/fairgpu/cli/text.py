@@ -4,7 +4,8 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import datetime
+from time import localtime
 
 import click
 
@@ -105,5 +106,10 @@ def between(start: str, end: str | None = None) -> float:
 
 def clock(time: str) -> str:
     """Local time, with the date unless it is today."""
-    local = datetime.fromisoformat(time).astimezone()
-    return local.time().isoformat("seconds") if local.date() == date.today() else local.isoformat(" ")[:16]
+    return clock_at(datetime.fromisoformat(time).timestamp(), localtime()[:3])
+
+
+def clock_at(unix_time: float, today: tuple[int, ...]) -> str:
+    """A table needs thousands of these, and `%` is the quickest way to write them."""
+    local = localtime(unix_time)
+    return "%02d:%02d:%02d" % local[3:6] if local[:3] == today else "%04d-%02d-%02d %02d:%02d" % local[:5]  # noqa: UP031

@@ -26,7 +26,7 @@ from fairgpu.errors import BadInput
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from fairgpu.wire import Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
+    from fairgpu.wire import Alike, Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
 
 RESUBMIT_FOR = 30.0  # These seconds are enough for a server to restart, or for a standby to take over.
 _NOT_SENT_AS_GIVEN = ("self", "cwd", "inherit_env", "snapshot")  # The other arguments of `submit` are the API's.
@@ -185,6 +185,11 @@ class Client(Budgets):
         """
         query = {"live": live, "user": user, "budget": budget, "limit": limit, "fold": fold}
         return cast("list[Job]", self._call("GET", "/jobs", has="attempts", many=True, query=query))
+
+    def _brief_jobs(self, user: str | None, budget: str | None, limit: int) -> list[Job | Alike]:
+        """The unfinished jobs, for the table of `fairgpu queue`."""
+        reply = self._call("GET", "/jobs/brief", has="jobs", query={"user": user, "budget": budget, "limit": limit})
+        return cast("list[Job | Alike]", reply["jobs"])
 
     def job(self, id: int | str) -> Job:
         """The job or array as it is now. Here and below, "7_3" is the task of array 7 with the index 3."""

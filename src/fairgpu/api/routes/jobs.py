@@ -1,6 +1,7 @@
 """The routes under /v1/jobs, which submit, list, show and change jobs."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import nullcontext
 from functools import partial
@@ -16,7 +17,7 @@ from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, S
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
 from fairgpu.controller import jobs
-from fairgpu.controller.jobs import job_views, resubmitting
+from fairgpu.controller.jobs import brief, job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.lab import LabView
@@ -125,27 +126,65 @@ async def list_jobs(
     return await _listing(server, caller, records, fold)
 
 
+@router.get("/brief", response_model=wire.BriefJobs)
+async def list_jobs_briefly(
+    server: Server,
+    caller: Who,
+    user: Name | None = None,
+    budget: Sentence | None = None,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
+) -> Response:
+    """The jobs that `live` and `fold` list, in a form that is much quicker for a long queue."""
+
+    def describe(lab: LabView, todo: deque[Job]) -> list[object]:
+        found = brief.entries(lab.jobs, todo, BATCH)
+        return [seen_by(caller, each) if isinstance(each, dict) else each for each in found]
+
+    return await _in_batches(
+        server, lambda lab: job_views.live_jobs(lab.jobs, user, budget, limit, True), describe, b'{"jobs":[', b"]}"
+    )
+
+
 async def _live(server: Bridge, caller: Caller, choose: Callable[[LabView], list[Job]], fold: bool) -> Response:
+    def describe(lab: LabView, todo: deque[Job]) -> list[object]:
+        batch = [todo.popleft() for _ in range(min(BATCH, len(todo)))]
+        views = job_views.views(lab.jobs, (job for job in batch if job.id in lab.jobs), fold)
+        return [seen_by(caller, job) for job in views]
+
+    return await _in_batches(server, choose, describe, b"[", b"]")
+
+
+async def _in_batches(
+    server: Bridge,
+    choose: Callable[[LabView], list[Job]],
+    describe: Callable[[LabView, deque[Job]], list[object]],
+    opening: bytes,
+    closing: bytes,
+) -> Response:
     """A long list is described and sent in batches, so that scheduling goes on and the client does not time out.
 
-    Jobs that end meanwhile are left out.
+    `describe` takes a batch from the jobs that remain, and leaves out those that have ended meanwhile.
     """
+    todo = deque[Job]()
 
-    def describe(lab: LabView, batch: list[Job]) -> bytes:
-        views = job_views.views(lab.jobs, (job for job in batch if job.id in lab.jobs), fold)
-        return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
+    def first_batch(lab: LabView) -> bytes:
+        todo.extend(choose(lab))
+        return next_batch(lab)
+
+    def next_batch(lab: LabView) -> bytes:
+        return to_json(describe(lab, todo))[1:-1].encode()
 
     async def parts() -> AsyncIterator[bytes]:
         rate_limits.never_refuse()
-        yield b"[" + first
-        for start in range(BATCH, len(chosen), BATCH):
-            if part := await server.read(partial(describe, batch=chosen[start : start + BATCH])):
+        yield opening + first
+        while todo:
+            if part := await server.read(next_batch):
                 yield b"," + part
-        yield b"]"
+        yield closing
 
-    chosen, first = await server.read(lambda lab: (found := choose(lab), describe(lab, found[:BATCH])))
-    if len(chosen) <= BATCH:
-        return Response(b"[%b]" % first, media_type="application/json")
+    first = await server.read(first_batch)
+    if not todo:
+        return Response(opening + first + closing, media_type="application/json")
     return StreamingResponse(parts(), media_type="application/json")
 
 

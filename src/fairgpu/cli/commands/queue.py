@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import gc
+import time
 from collections import Counter
+from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import click
@@ -11,13 +14,13 @@ import click
 from fairgpu.cli import describe
 from fairgpu.cli.params import any_budget, json_option
 from fairgpu.cli.table import print_table
-from fairgpu.cli.text import between, duration, print_json, say, tell, terminal_width, wants_json
+from fairgpu.cli.text import between, clock_at, duration, print_json, say, tell, terminal_width, wants_json
 from fairgpu.client import Client
 from fairgpu.errors import NotFound, did_you_mean
-from fairgpu.units import count
+from fairgpu.units import SECOND, count
 
 if TYPE_CHECKING:
-    from fairgpu.wire import Job
+    from fairgpu.wire import Alike, Job
 
 MOST = 100_000  # This is the API's limit.
 ROWS = 10_000  # A table shows no more than this.
@@ -52,20 +55,25 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
     all_live = MOST if wants_json() else ROWS
     client, most = Client(), limit or (RECENT if finished else all_live)
     user = client.info()["user"] if mine else user
-    jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not wants_json())
+    jobs: Sequence[Job | Alike]
+    if finished or wants_json():
+        jobs = client.jobs(live=not finished, user=user, budget=budget, limit=most, fold=not wants_json())
+    else:
+        jobs = client._brief_jobs(user, budget, most)
     if budget and not jobs and budget not in (paths := [each["path"] for each in client.budgets()]):
         raise NotFound(f"there is no budget {budget!r}. {did_you_mean(budget, paths)}")
     if wants_json():
         print_json(jobs)
     elif jobs:
         narrow = terminal_width() is not None
-        print_table(
-            ["ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", ">TIME", "STATUS"], [_row(j, narrow) for j in jobs]
-        )
+        print_table(["ID", "NAME", "USER", "BUDGET", ">GPUS", "STATE", ">TIME", "STATUS"], _rows(jobs, narrow))
         if narrow:
             states: Counter[str] = Counter()
             for job in jobs:
-                states[job["state"]] += job["tasks"]["total"] if job["tasks"] else 1
+                if isinstance(job, dict):
+                    states[job["state"]] += job["tasks"]["total"] if job["tasks"] else 1
+                else:
+                    states["queued"] += 1
             say()
             say(f"{count(states.total(), 'job')}: " + ", ".join(f"{n:,} {state}" for state, n in states.items()))
     else:
@@ -76,10 +84,31 @@ def queue(finished: bool, mine: bool, user: str | None, budget: str | None, limi
         tell(f"Only {most:,} jobs are shown: choose others with --user, --budget or --limit.")
 
 
+def _rows(jobs: Sequence[Job | Alike], narrow: bool) -> list[list[object]]:
+    """A short entry takes most of its cells from the row of the job that it is like."""
+    rows, now, today, waited = [], time.time(), time.localtime()[:3], cache(duration)
+    shared: dict[int, tuple[list[object], str]] = {}
+    for job in jobs:
+        if isinstance(job, dict):
+            rows.append(row := _row(job, narrow))
+            expected = job["expected_start"]
+            shared[job["id"]] = row, describe.before_the_start(job, expected) if expected else str(row[-1])
+        else:
+            like, id, name, submitted, start = job
+            (_, _, user, budget, gpus, state, _, _), status = shared[like]
+            if start is not None:
+                status += clock_at(start // SECOND, today)
+            name = _cut(name) if narrow else name
+            rows.append([id, name, user, budget, gpus, state, waited(int(now - submitted / SECOND)), status])
+    return rows
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 2] + ".."
+
+
 def _row(job: Job, narrow: bool) -> list[object]:
-    name = job["name"]
-    if narrow and len(name) > LONGEST_NAME:
-        name = name[: LONGEST_NAME - 2] + ".."
+    name = _cut(job["name"]) if narrow else job["name"]
     gpus = job["gpus"] if job["nodes"] == 1 else f"{job['nodes']}x{job['gpus']}"
     status = "; ".join(filter(None, [describe.status(job), describe.unsaved_and_lost(job)]))
     return [_id(job), name, job["user"], job["budget"], gpus, job["state"], _time(job), status]

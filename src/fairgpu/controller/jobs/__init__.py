@@ -6,6 +6,7 @@ dry_run.py       tells what would become of a submission
 resubmitting.py  finds what an ended job asked for, and whose folders its successor gets
 changing.py      cancels, holds, releases and updates
 job_views.py     a job as the API shows it, with reasons.py for the line that says why it waits or was stopped
+brief.py         a long queue in few words, for a table
 why.py           the long answer of `fairgpu why`, which ends with advice.py
 """
 

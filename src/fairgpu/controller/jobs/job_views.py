@@ -100,7 +100,7 @@ def live_jobs(jobs: JobsView, user: str | None, budget: str | None, limit: int, 
             budget is None or f"{job.request.budget}/".startswith(f"{budget}/")
         )
 
-    batch = filter(wanted, in_order())
+    batch = in_order() if user is None and budget is None else filter(wanted, in_order())
     return list(islice(_first_of_each_array(batch) if fold else batch, limit))
 
 
@@ -133,10 +133,14 @@ def best_start(jobs: JobsView, job: Job, forecasts: Forecasts | None = None) -> 
         return None
     found = []
     for each in job, *scheduler.waiting.proxies.of(job):
-        if (pool := each.request.pool) not in forecasts:
-            forecasts[pool] = Forecast(scheduler.pools[pool], scheduler.now)
-        found.append(forecasts[pool].start(each))
+        found.append(forecast(jobs, each.request.pool, forecasts).start(each))
     return min(filter(None, found), key=lambda expected: (not expected.firm, expected.at), default=None)
+
+
+def forecast(jobs: JobsView, pool: str, forecasts: Forecasts) -> Forecast:
+    if pool not in forecasts:
+        forecasts[pool] = Forecast(jobs.scheduler.pools[pool], jobs.scheduler.now)
+    return forecasts[pool]
 
 
 def stored_view(record: JobRecord, policy: Policy) -> wire.Job:

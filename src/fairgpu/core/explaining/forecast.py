@@ -7,6 +7,7 @@ waited. The other is how long the owner's part of the pool takes to give every j
 minimum runtime.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account, Line
@@ -40,19 +41,28 @@ class Forecast:
         line = self._pool.queue.line_of.get(job)
         return None if line is None else self._estimate(job, line.wait, line.account, line)
 
+    def starts_in(self, line: Line) -> list[int] | None:
+        """The estimates for all of a line's jobs, at little more than the cost of one."""
+        return self._estimates(line.jobs[0], line.wait, line.account, range(len(line.jobs)))
+
     def start_if_queued(self, job: Job, wait: Wait) -> Expected | None:
         """When a job that is not in the queue would start, if it joined now and had to wait for that reason."""
         account = self._pool.ledger.payer(job.request, job.funded)
         return self._estimate(job, wait, account, account.lines.get(self._pool.queue.shape_of(job)))
 
     def _estimate(self, job: Job, wait: Wait, account: Account, line: Line | None) -> Expected | None:
-        if not wait.is_predictable or (room_at := self._room_at(job.request)) is None:
-            return None
         ahead = line.place_of(job) if line else 0
-        first = line.jobs[0] if line and ahead else job
-        gpu_time = (ahead + 1) * job.request.size * (job.min_runtime // 4 or self._pool.policy.preemption_margin)
-        gpus = max(min(self._part(account) * self._pool.capacity.level, self._gpus_allowed(job.request)), 0.1)
-        return Expected(room_at + max(self._now - first.queued_at, round(gpu_time / gpus)), firm=False)
+        times = self._estimates(line.jobs[0] if line and ahead else job, wait, account, [ahead])
+        return Expected(times[0], firm=False) if times else None
+
+    def _estimates(self, first: Job, wait: Wait, account: Account, places: Iterable[int]) -> list[int] | None:
+        """When the jobs at these places should start, in a line that begins with `first`."""
+        if not wait.is_predictable or (room_at := self._room_at(first.request)) is None:
+            return None
+        gpu_time = first.request.size * (first.min_runtime // 4 or self._pool.policy.preemption_margin)
+        gpus = max(min(self._part(account) * self._pool.capacity.level, self._gpus_allowed(first.request)), 0.1)
+        waited = self._now - first.queued_at
+        return [room_at + max(waited, round((ahead + 1) * gpu_time / gpus)) for ahead in places]
 
     def _reserved_start(self, reservation: Reservation) -> Expected:
         """The promise may allow days for unsaved work, which would mislead if timeouts make room long before."""
@@ -108,6 +118,8 @@ class Forecast:
         if (parent := account.parent) is None:
             return 1.0
         if parent not in self._busy_shares:
-            self._busy_shares[parent] = sum(c.share for c in parent.children.values() if c.gpus or c in parent.waiting)
+            self._busy_shares[parent] = sum(
+                c.share for c in parent.children.values() if c.centigpus or c in parent.waiting
+            )
         joining = 0 if account.gpus or account in parent.waiting else account.share
         return self._part(parent) * account.share / (self._busy_shares[parent] + joining)

@@ -1,0 +1,50 @@
+"""A long queue in few words. Of the waiting jobs that look alike in a table, only the first is described in full."""
+
+from collections import deque
+from collections.abc import Hashable
+from itertools import repeat
+
+from fairgpu import wire
+from fairgpu.controller.jobs import job_views, reasons
+from fairgpu.core.model import Job
+from fairgpu.state.jobs import JobsView, gc_paused
+from fairgpu.store.records import JobRecord
+
+ROWS_PER_VIEW = 25  # A full view takes about as long as this many short entries.
+Facts = tuple[Hashable, int | None]  # These are what alike jobs have in common, and a job's expected start.
+
+
+def entries(jobs: JobsView, todo: deque[Job], views: int) -> list[wire.Job | wire.Alike]:
+    """Take jobs from `todo` and describe them, until that has cost about as much as so many full views."""
+    found: list[wire.Job | wire.Alike] = []
+    forecasts: job_views.Forecasts = {}
+    firsts: dict[Hashable, int] = {}
+    lined_up: dict[Job, Facts] = {}
+    work_left = views * ROWS_PER_VIEW
+    with gc_paused():
+        while todo and work_left > len(found):
+            if (job := todo.popleft()).id not in jobs:
+                continue
+            record = jobs[job.id]
+            if not record.attempts and job.array is None:
+                if (facts := lined_up.get(job)) is None or job.request.pools:
+                    facts = _facts(jobs, record, forecasts, lined_up)
+                    work_left -= ROWS_PER_VIEW // 5
+                if (first := firsts.setdefault(facts[0], job.id)) != job.id:
+                    found.append((first, job.id, record.name, job.submitted, facts[1]))
+                    continue
+            found.append(job_views.folded(jobs, job_views.view(jobs, record, forecasts)))
+            work_left -= ROWS_PER_VIEW
+    return found
+
+
+def _facts(jobs: JobsView, record: JobRecord, forecasts: job_views.Forecasts, lined_up: dict[Job, Facts]) -> Facts:
+    """The jobs of one line wait for one reason, so the facts of them all are added to `lined_up`."""
+    job, request, scheduler = record.job, record.job.request, jobs.scheduler
+    start = job_views.best_start(jobs, job, forecasts)
+    looks = request.user, request.budget, request.nodes, request.each.centigpus
+    kind = looks, reasons.reason(scheduler, record), start and start.firm
+    if not request.pools and (pool := scheduler.pools.get(request.pool)) and (line := pool.queue.line_of.get(job)):
+        starts = start and job_views.forecast(jobs, pool.name, forecasts).starts_in(line)
+        lined_up.update(zip(line.jobs, zip(repeat(kind), starts or repeat(None)), strict=False))
+    return kind, start and start.at
