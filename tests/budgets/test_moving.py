@@ -6,6 +6,7 @@ from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import requests
 from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
 from fairgpu.budgets.tables import BudgetLog
+from fairgpu.budgets.undo import Undo
 from fairgpu.controller import jobs
 from fairgpu.errors import BadInput
 from fairgpu.spec import JobSpec, Resources
@@ -115,6 +116,14 @@ def test_an_archived_budget_has_no_claim_takes_no_jobs_and_stays_on_record(rig):
     assert not rig.change(Apply(type(TREE)(b for b in TREE if b.path != PRETRAINING)))["changes"]
     assert rig.budgets(archived=True)[PRETRAINING]["archived"]
 
-    rig.change(Set(PRETRAINING, {"share": 1}), by="ada")
-    restored = rig.budgets()[PRETRAINING]
-    assert (restored["purpose"], restored["pools"][0]["used_gpu_hours"]) == ("Base model", 2)
+
+def test_a_reused_name_gets_none_of_the_archived_budgets_people_or_limits(rig):
+    rig.change(Set(PRETRAINING, {"managers": ("cy",), "max_gpus": 1}))
+    before = rig.budgets()[PRETRAINING]
+    rig.change(Archive(PRETRAINING))
+    reuse = rig.change(Set(PRETRAINING, {"share": 1}), by="ada")
+    assert reuse["changes"] == [f"add {PRETRAINING} with share 1"] and "starts afresh" in reuse["warnings"][0]
+    assert not any(rig.budgets()[PRETRAINING][key] for key in ("purpose", "members", "managers", "limits"))
+    rig.change(Undo(reuse["version"]))
+    archived = rig.budgets(archived=True)[PRETRAINING]
+    assert archived["archived"] and all(archived[key] == before[key] for key in ("members", "managers", "limits"))

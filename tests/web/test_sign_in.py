@@ -67,6 +67,28 @@ def test_a_session_ends_with_its_token_or_by_signing_out(site):
     assert [each["expires"] for each in Client(site.url, brief["token"]).tokens()] == [brief["expires"]] * 2
 
 
+@pytest.mark.parametrize("second_user", ["bo", "cy"])
+def test_signing_in_again_ends_the_browsers_earlier_session(site, second_user):
+    first = cookie_of(site, site.token("bo"))
+    assert ask(site, "GET", "/sign-in?code=spent", Cookie=first).status == 401
+    assert ask(site, "GET", "/", Cookie=first).status == 200
+    second = follow(site, site.token(second_user), Cookie=first).getheader("Set-Cookie").partition(";")[0]
+    assert [ask(site, "GET", "/", Cookie=cookie).status for cookie in (first, second)] == [401, 200]
+    assert ask(site, "DELETE", "/v1/sign-in", Cookie=second, Origin=site.url).status == 204
+    assert [ask(site, "GET", "/", Cookie=cookie).status for cookie in (first, second)] == [401, 401]
+
+
+def test_errors_are_pages_except_where_programs_call(site):
+    cookie = cookie_of(site, site.token("bo"))
+    pages = dict.fromkeys(["GET /nowhere", "GET /v1x", "GET /budgets/nothing", "GET /static/none.js"], 404)
+    for call, status in (pages | {"POST /queue": 405, "GET /budgets?since=ever": 400}).items():
+        reply = ask(site, *call.split(), Cookie=cookie)
+        assert (reply.status, "Go to the overview" in reply.text) == (status, True), call
+        assert "default-src 'none'" in reply.getheader("Content-Security-Policy")
+    for call in ("GET /v1", "GET /v1/nowhere", "POST /metrics", "POST /healthz"):
+        assert ask(site, *call.split(), Cookie=cookie).text.startswith('{"error":"there is no route'), call
+
+
 def test_a_session_cannot_be_turned_into_something_that_outlives_it(site):
     cookie = cookie_of(site, site.token("bo"))
     for path in ("/v1/tokens", "/v1/sign-in", "/v1/jobs"):

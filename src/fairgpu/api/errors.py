@@ -46,13 +46,13 @@ def install(app: FastAPI) -> None:
         app.add_exception_handler(kind, _error_reply)
 
 
-def status_of(error: FairgpuError) -> int:
+def _status_of(error: FairgpuError) -> int:
     return next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 500)
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, FairgpuError):
-        status = status_of(error)
+        status = _status_of(error)
         headers = {"Retry-After": str(error.wait)} if isinstance(error, TooMany) else _HEADERS.get(status)
         if isinstance(error, TryMunge):
             headers = {"WWW-Authenticate": error.challenge}

@@ -68,6 +68,10 @@ def cookie_name(request: Request) -> str:
     return f"fairgpu-{port}" if port.isdecimal() else "fairgpu"
 
 
+def cookie_of(request: Request) -> str:
+    return request.cookies.get(cookie_name(request), "")
+
+
 def on_socket(request: Request) -> bool:
     return request.client is not None and request.client.host == UNIX_PEER
 
@@ -216,7 +220,7 @@ def session_of(request: Request) -> str | None:
 
 
 def _session_user(request: Request, controller: Controller) -> str | None:
-    cookie = request.cookies.get(cookie_name(request), "")
+    cookie = cookie_of(request)
     if session := controller.view.tokens.session(cookie, controller.clock.now()):
         request.state.session = cookie
     return session.owner if session else None

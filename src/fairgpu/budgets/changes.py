@@ -28,7 +28,8 @@ def change(
     """Carry out a proposal. Anyone may ask for a dry run, which reports a refusal as a warning."""
     _check_version(budgets, based_on)
     plan = proposal.plan(budgets)
-    reason = reason.strip() or plan.reason
+    answer = reason.strip()
+    reason = f"{plan.reason}; approved: {answer}" if answer and plan.approves else answer or plan.reason
     if plan.grant and plan.grant.id not in budgets.grants:
         plan.grant = plan.grant._replace(author=caller.name, reason=reason)
     sentences, tree = wording.sentences(budgets, plan), plan.tree(budgets)
@@ -50,7 +51,7 @@ def change(
         if sentences:
             record(budgets, plan, caller.name, reason, budgets.scheduler.now)
         if plan.approves:
-            budgets.decide(plan.approves, "approved", caller.name, "" if reason == plan.reason else reason)
+            budgets.decide(plan.approves, "approved", caller.name, answer)
     return wire.BudgetChanges(
         changes=sentences,
         claims=claims,

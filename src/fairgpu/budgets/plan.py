@@ -17,7 +17,7 @@ class Plan:
     grant: Grant | None = None  # This is a new grant, or one in a new state.
     approves: ShareRequest | None = None
     undoes: int | None = None
-    reason: str = ""  # It is used if the author gives no reason.
+    reason: str = ""  # It is used if the author gives no reason, and always for an approval.
     warnings: list[str] = field(default_factory=list)
 
     def edits(self, budgets: BudgetsView) -> list[Edit]:

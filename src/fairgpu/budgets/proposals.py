@@ -30,13 +30,18 @@ class Set:
             others = ", a limit, a purpose, members or managers" if pool is None else ""
             raise BadInput(f"nothing to change: give a share{others}")
         is_new = path not in tree and "share" in fields
-        budget = tree.archived.get(path, Budget(path, 0)) if is_new else tree[path]
+        budget = Budget(path, 0) if is_new else tree[path]
         if pool is not None:
             if pool not in budgets.scheduler.pools:
                 raise BadInput(f"there is no pool {pool!r}. {did_you_mean(pool, list(budgets.scheduler.pools))}")
             fields["pool_shares"] = {**budget.pool_shares, pool: fields.pop("share")}
-        plan = Plan(BudgetTree([*tree.everything(), replace(budget, **fields, archived=False)]))
-        if is_new and not budget.archived:
+        plan = Plan(BudgetTree([*tree.everything(), replace(budget, **fields)]))
+        if is_new and path in tree.archived:
+            plan.warnings.append(
+                f"{path!r} was archived. It keeps its past usage, but starts afresh, without its former members, "
+                "managers and limits. To have those back, undo this version and use `fairgpu budget restore`."
+            )
+        elif is_new:
             plan.warnings.append(f"There was no budget {path!r}, so it has been created.{_typo_hint(tree, budget)}")
         if "share" in self.fields:
             plan.warnings += [

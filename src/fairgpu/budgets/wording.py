@@ -1,7 +1,7 @@
 """Describes changes to the budgets in sentences, for previews and the history."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from fairgpu.budgets.plan import Plan, edits_between
@@ -69,7 +69,8 @@ def _edit(edit: Edit) -> str:
         return f"archive {path}"
     if before is None or before.archived:
         parts = [f"; {key} {now}" for key, _, now in _changed(Budget(path, after.share), after)]
-        return f"{'restore' if before else 'add'} {path} with share {after.share:g}{''.join(parts)}"
+        returns = before and replace(before, share=after.share, archived=False) == after
+        return f"{'restore' if returns else 'add'} {path} with share {after.share:g}{''.join(parts)}"
     return f"change {path}: {'; '.join(f'{key} {was} -> {now}' for key, was, now in _changed(before, after))}"
 
 

@@ -88,13 +88,17 @@ class Tokens(TokensView):
         self._writes.note("token created", token=token.id, user=owner, by=caller.name)
         return wire.NewToken(**_view(token), token=secret)
 
-    def begin_session(self, user: str, parent: str) -> tuple[str, int]:
-        """Return a new cookie and its expiry. `parent` is the digest of the token that asked for it, if one did."""
+    def begin_session(self, user: str, parent: str, replaces: str) -> tuple[str, int]:
+        """Return a new cookie and its expiry. `parent` is the digest of the token that asked for it, if one did.
+
+        The browser forgets the cookie that this one `replaces`, and so could never sign that session out. It ends here.
+        """
         expires = self._jobs.scheduler.now + SESSION_LIFETIME
         if parent:
             if (token := self._valid(parent, self._jobs.scheduler.now)) is None:
                 raise Forbidden("the token that asked for this link has expired or been revoked")
             expires = min(expires, token.expires)
+        self.end_session(replaces)
         sessions = [token for token in self._visible(Caller(user, admin=False)) if token.name == SESSION]
         for oldest in sessions[: -(MAX_SESSIONS_PER_USER - 1)]:  # This leaves room for the new session.
             self._save(oldest._replace(expires=self._jobs.scheduler.now))

@@ -80,6 +80,10 @@ def delivered(budgets: Collection[Delivery]) -> float:
     return sum(min(budget["received"], budget["owed"]) for budget in budgets) / total if total else 1.0
 
 
+def is_short(delivered: float | None) -> bool:
+    return delivered is not None and delivered < SHORT
+
+
 def is_wasteful(lost: float, held: float) -> bool:
     return lost > WASTEFUL * held
 

@@ -101,7 +101,7 @@ class _Report:
         is_idle = not (self._history.budget or any(last[path] or path != ROOT for path in last if within(path, ROOT)))
         listed = (path for path in last if not (path == ROOT and is_idle))
         paths = [*listed, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
-        return {path: path not in last for path in _in_tree_order(paths) if self._covers(path)}
+        return {path: path not in last for path in in_tree_order(paths) if self._covers(path)}
 
     def _check_names(self) -> None:
         pool, budget, pools = self._history.pool, self._history.budget, self._history.pools()
@@ -193,11 +193,14 @@ class _Report:
         return self._history.budget is None or within(path, self._history.budget)
 
 
-def _in_tree_order(paths: list[str]) -> list[str]:
-    """Parents before their children, and siblings in the order in which they first appear."""
-    lineages = {path: list(accumulate(path.split("/"), lambda parent, name: f"{parent}/{name}")) for path in paths}
-    place = {path: n for n, path in enumerate(dict.fromkeys(chain(*lineages.values())))}
-    return sorted(lineages, key=lambda path: [place[above] for above in lineages[path]])
+def in_tree_order(paths: list[str]) -> list[str]:
+    """These paths and their parents. Parents come first, and siblings in the order in which they first appear."""
+    place = {path: n for n, path in enumerate(dict.fromkeys(chain(*map(_lineage, paths))))}
+    return sorted(place, key=lambda path: [place[above] for above in _lineage(path)])
+
+
+def _lineage(path: str) -> Iterator[str]:
+    return accumulate(path.split("/"), lambda parent, name: f"{parent}/{name}")
 
 
 def _hour(window: int, period: int) -> int:

@@ -185,7 +185,8 @@ class _Server:
     def _standing_by(self) -> Iterator[None]:
         done = threading.Event()
         with state_folder.unix_socket(self._home, leader=False, shared=self._shared) as unix:
-            thread = threading.Thread(target=HttpServer(standby_app(), unix, self._port, done.is_set).run, name="http")
+            app = web.on_standby(standby_app())
+            thread = threading.Thread(target=HttpServer(app, unix, self._port, done.is_set).run, name="http")
             thread.start()
             try:
                 self._announce("listening")

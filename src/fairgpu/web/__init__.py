@@ -2,6 +2,7 @@
 
 cluster.py, queue.py, job.py, what_if.py and budgets/ are the pages. pages.py has what they share, and filters.py their
 filters. state.py copies the cluster's state for them, and cache.py shares costly results among viewers.
+error_pages.py shows errors as pages.
 
 To add a page, write a module with `router = pages.router()` and a template that extends base.html. Then name it in
 `ROUTERS` here and in the navigation of base.html.
@@ -9,11 +10,20 @@ To add a page, write a module with `router = pages.router()` and a template that
 
 from fastapi import FastAPI
 
-from fairgpu.web import cluster, job, pages, queue, what_if
+from fairgpu.web import cluster, error_pages, job, pages, queue, what_if
 from fairgpu.web.budgets import forms, tree
 from fairgpu.web.cache import Cache
 
-ROUTERS = [pages.public, cluster.router, queue.router, job.router, tree.router, forms.router, what_if.router]
+ROUTERS = [
+    pages.assets,
+    pages.public,
+    cluster.router,
+    queue.router,
+    job.router,
+    tree.router,
+    forms.router,
+    what_if.router,
+]
 
 
 def install(app: FastAPI) -> None:
@@ -21,3 +31,11 @@ def install(app: FastAPI) -> None:
     for router in ROUTERS:
         app.include_router(router)
     app.add_middleware(pages.Headers)
+    error_pages.install(app)
+
+
+def on_standby(app: FastAPI) -> FastAPI:
+    """A standby has only the page that says so."""
+    app.include_router(pages.assets)
+    error_pages.install(app)
+    return app

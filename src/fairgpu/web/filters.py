@@ -11,7 +11,7 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from fairgpu.charts import element
-from fairgpu.figures.tally import is_wasteful
+from fairgpu.figures.tally import is_short, is_wasteful
 from fairgpu.text import used_outside
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND, count, describe_saves, format_duration, format_size
 
@@ -72,7 +72,7 @@ def sentence(text: str, capital: bool = True) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{each.__name__: each for each in (amount, count, gpus, hours, is_wasteful, percent)},
+    **{each.__name__: each for each in (amount, count, gpus, hours, is_short, is_wasteful, percent)},
     **{each.__name__: each for each in (clock, moment, relative, roughly, sentence, used_outside)},
     "duration": lambda seconds: format_duration(seconds * SECOND),
     "saves": lambda saves: describe_saves(saves if isinstance(saves, str) else saves * SECOND),

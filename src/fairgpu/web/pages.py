@@ -1,29 +1,24 @@
-"""What all pages share: signing in, templates, static files, error pages and security headers."""
+"""What all pages share: signing in, templates, static files and security headers."""
 
 import hashlib
-from collections.abc import Callable, Coroutine
 from importlib.resources import files
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
-from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fairgpu import charts
 from fairgpu._version import __version__
-from fairgpu.api import errors, identity
+from fairgpu.api import identity
 from fairgpu.api.bridge import Server, as_is
-from fairgpu.api.identity import Bearer, SignedOut, cookie_name, identify, on_socket, session_of
-from fairgpu.api.rate_limits import TooMany
-from fairgpu.errors import FairgpuError
+from fairgpu.api.identity import Bearer, cookie_name, identify, on_socket, session_of
 from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND
 from fairgpu.web.filters import FILTERS
 
-_HEADERS = {
+HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
         "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -33,7 +28,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_RAW_HEADERS = [(name.lower().encode(), value.encode()) for name, value in _HEADERS.items()]
+_RAW_HEADERS = [(name.lower().encode(), value.encode()) for name, value in HEADERS.items()]
 _templates = Environment(
     loader=PackageLoader("fairgpu.web"),
     autoescape=True,
@@ -56,41 +51,24 @@ Viewer = Annotated[Caller, Depends(_viewer)]
 
 
 def router() -> APIRouter:
-    return APIRouter(route_class=_PageRoute, include_in_schema=False)
+    return APIRouter(include_in_schema=False)
 
 
 def page(request: Request, template: str, status: int = 200, **values: object) -> Response:
     """Besides `values`, a template sees `request`, `viewer` (a Caller), `slurm`, `now` (milliseconds) and `charts`."""
+    now = request.app.state.controller.clock.now()
+    return bare_page(request, template, status, slurm=identity.slurm_status(request), now=now, **values)
+
+
+def bare_page(request: Request, template: str, status: int, **values: object) -> Response:
     html = _templates.get_template(template).render(
         request=request,
         viewer=getattr(request.state, "viewer", None),
-        slurm=identity.slurm_status(request),
         has_session=session_of(request) is not None,
-        now=request.app.state.controller.clock.now(),
         **values,
     )
     # A job's command may hold any bytes.
     return Response(html.encode(errors="replace"), status, media_type="text/html")
-
-
-class _PageRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def handle_or_explain(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except SignedOut:
-                return page(request, "signed_out.html", 401)
-            except FairgpuError as error:
-                refusal = page(request, "error.html", errors.status_of(error), message=str(error))
-                if isinstance(error, TooMany):
-                    refusal.headers["Retry-After"] = str(error.wait)
-                return refusal
-            except RequestValidationError as error:
-                return page(request, "error.html", 400, message=f"in the address, {errors.describe(error.errors()[0])}")
-
-        return handle_or_explain
 
 
 class Headers:
@@ -109,7 +87,7 @@ class Headers:
         await self._app(scope, receive, fenced)
 
 
-public = router()  # These routes need no sign-in.
+assets, public = router(), router()  # These routes need no sign-in.
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _FILES = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
 _FILES["charts.css"] = charts.stylesheet().encode()
@@ -124,7 +102,7 @@ def asset_url(name: str) -> str:
 _templates.globals |= {"charts": charts, "asset": asset_url, "origin": identity.own_origin, "version": __version__}
 
 
-@public.get("/static/{name}")
+@assets.get("/static/{name}")
 async def send_asset(name: str) -> Response:
     if name not in _FILES:
         raise HTTPException(404)
@@ -138,7 +116,8 @@ async def sign_in(request: Request, server: Server, code: str = "") -> Response:
     identity.check_host(request)
     now = server.controller.clock.now()
     link = request.app.state.links.spend(code, now)
-    cookie, expires = await server.change(lambda lab: lab.tokens.begin_session(link.user, link.parent), as_is)
+    earlier = identity.cookie_of(request)
+    cookie, expires = await server.change(lambda lab: lab.tokens.begin_session(link.user, link.parent, earlier), as_is)
     response = RedirectResponse("/", 303)
     secure = identity.own_origin(request).startswith("https:")
     response.set_cookie(cookie_name(request), cookie, (expires - now) // SECOND, secure=secure, httponly=True)

@@ -2,13 +2,14 @@
 
 import asyncio
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Response
 
@@ -27,6 +28,7 @@ from fairgpu.sim.scenario_writer import write_scenario
 from fairgpu.state.clock import iso
 from fairgpu.units import DAY, LONGEST, SECOND
 
+T = TypeVar("T")
 router = APIRouter(prefix="/v1", tags=["server"])
 When = Annotated[str | None, Query(max_length=40, description="Seconds ago, or ISO 8601: in UTC unless it has a zone")]
 _one_at_a_time = ThreadPoolExecutor(1, "report")
@@ -49,12 +51,14 @@ async def show_report(
     start = end - 30 * DAY if since is None else _time("since", since, now)
     if start >= end:
         raise BadInput(f"the period would end at {iso(end)}, before it has begun: give an earlier --since")
+    return await in_turn(
+        lambda: reply(reports.report(controller.store, controller.policy, start, end, pool, budget, by))
+    )
 
-    def write() -> Response:
-        return reply(reports.report(controller.store, controller.policy, start, end, pool, budget, by))
 
-    # Wall time is charged, since the database does much of the work.
-    return await asyncio.wrap_future(_one_at_a_time.submit(metered(write, monotonic)))
+async def in_turn(work: Callable[[], T]) -> T:
+    """Make one report at a time. Wall time is charged, since the database does much of the work."""
+    return await asyncio.wrap_future(_one_at_a_time.submit(metered(work, monotonic)))
 
 
 def _time(name: str, text: str, now: int) -> int:

@@ -99,7 +99,7 @@ async def create_link(request: Request, server: Server, caller: Who, bearer: Bea
 @router.delete("/sign-in", status_code=204)
 async def sign_out(request: Request, server: Server, caller: Who) -> Response:
     """End the calling browser's session."""
-    if cookie := session_of(request):
+    if cookie := identity.cookie_of(request):
         await server.change(lambda lab: lab.tokens.end_session(cookie), as_is)
     response = Response(status_code=204)
     response.delete_cookie(identity.cookie_name(request))

@@ -14,7 +14,7 @@ from fairgpu.cli.standing import tell_standing
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, exit_if_json, paragraph, print_fields, say, wants_json
 from fairgpu.client import Client
-from fairgpu.figures.tally import SHORT, is_wasteful
+from fairgpu.figures.tally import is_short, is_wasteful
 from fairgpu.units import amount, percentage
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ def _print_users(report: Report) -> None:
     rows = [
         [user, path, *map(amount, (b["owed"], b["received"], b["lost_funded"], b["spare"])), *_user_verdict(b)]
         for user, figures in report.get("users", {}).items()
-        for path, b in figures["budgets"].items()
+        for path, b in [*figures["budgets"].items(), *([("(in all)", figures)] if len(figures["budgets"]) > 1 else [])]
     ]
     if rows:
         say()
@@ -144,7 +144,7 @@ def _user_verdict(share: UserShare) -> list[str]:
     if (delivered := share["delivered"]) is None:
         return ["-", "nothing was owed"]
     short = f"no: {amount(share['owed'] * (1 - delivered))} short"
-    return [percentage(delivered), "yes" if delivered >= SHORT else short]
+    return [percentage(delivered), short if is_short(delivered) else "yes"]
 
 
 def _verdict(budget: BudgetFigures) -> list[str]:
@@ -154,7 +154,7 @@ def _verdict(budget: BudgetFigures) -> list[str]:
     short = f"no: {amount(budget['owed'] * (1 - delivered))} short{'' if budget['leaf'] else ' below it'}"
     lost, received = budget["lost_funded"], budget["received"]
     wasted = f"; {lost / received:.0%} lost" if is_wasteful(lost, received) else ""
-    return [percentage(delivered), ("yes" if delivered >= SHORT else short) + wasted + removed]
+    return [percentage(delivered), (short if is_short(delivered) else "yes") + wasted + removed]
 
 
 def _print_bypassing(report: Report) -> None:

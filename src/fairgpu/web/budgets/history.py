@@ -26,8 +26,7 @@ _reader = ThreadPoolExecutor(1, "budgets")
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    figures: dict[str, wire.BudgetFigures]
-    users: dict[str, wire.UserFigures]
+    report: wire.Report
     steps: Steps
     # The rest are GPU-milliseconds in each step, by the budget that was charged.
     funded: dict[str, list[float]]
@@ -39,7 +38,7 @@ async def current(request: Request, period: int, pool: str | None) -> Reading:
     """Return a cached reading. While a slow one is renewed in the background, the previous one is returned."""
     controller = request.app.state.controller
     reading: Reading = await request.app.state.cache.figures(
-        ("budgets", period, pool),
+        ("budgets", period, pool, len(controller.view.budgets.moves)),  # A move makes earlier readings' paths wrong.
         lambda: _reader.submit(_read, controller, period, pool),
         version=controller.view.budgets.version,
         wait_for_first=None,
@@ -60,8 +59,8 @@ def _read(controller: Controller, period: int, pool: str | None) -> Reading:
             funded[budget][index] += paid
             spare[budget][index] += held - paid
         installed = Series(steps, (span for spans in Capacity(past).installed.values() for span in spans)).totals()
-    figures = reports.report(controller.store, policy, since, now, pool, None, "user")
-    return Reading(figures["budgets"], figures["users"], steps, dict(funded), dict(spare), installed)
+    report = reports.report(controller.store, policy, since, now, pool, None, "user")
+    return Reading(report, steps, dict(funded), dict(spare), installed)
 
 
 MAX_TICKS = 5
@@ -88,7 +87,7 @@ def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | N
     charged = [path for path in reading.funded if not branch or within(path, branch)]
     if not any(any(reading.funded[path]) or any(reading.spare[path]) for path in charged):
         return None
-    teams = teams_of(tree, branch)
+    teams = teams_of(tree, branch) if not branch or branch in tree else [branch]
     depth = teams[0].count("/") + 1
     rows: dict[str, list[list[float]]] = {team: [] for team in teams}
     for path in charged:
@@ -103,7 +102,8 @@ def gpus_over_time(reading: Reading, tree: BudgetTree, branch: str) -> Chart | N
         charts.Series("Spare work", "spare", gpus(reading.spare[path] for path in charged)),
     ]
     series = [each for each in series if any(each.values)]
-    claim = reading.figures[branch]["claim"] if branch in reading.figures else 1.0
+    figures = reading.report["budgets"]
+    claim = figures[branch]["claim"] if branch in figures else 1.0
     installed = [claim * value for value in gpus([reading.installed])]
     limit = charts.Series("Its mean claim" if branch else "GPUs installed", "limit", installed)
     edges = [(steps.bounds(n)[0] - steps.since) / (steps.until - steps.since) for n in range(len(steps))]

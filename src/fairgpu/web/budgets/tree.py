@@ -10,40 +10,31 @@ from urllib.parse import urlencode
 from fastapi import Depends, Request, Response
 from markupsafe import Markup
 
-from fairgpu import wire
+from fairgpu import reports, wire
 from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
+from fairgpu.api.routes.reports import in_turn
 from fairgpu.budgets import views as budget_views
 from fairgpu.budgets.records import Grant, ShareRequest, Version
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.controller.lab import LabView
-from fairgpu.core.budgets import BudgetTree, within
+from fairgpu.core.budgets import BudgetTree, parent_of, within
 from fairgpu.errors import NotFound, did_you_mean
-from fairgpu.slurm.accounts import is_unused_root
 from fairgpu.tables.cells import csv_row
 from fairgpu.units import parse_duration
 from fairgpu.web import pages
+from fairgpu.web.budgets import table
 from fairgpu.web.budgets.forms import Rights
-from fairgpu.web.budgets.history import Reading, current, gpus_over_time
+from fairgpu.web.budgets.history import current, gpus_over_time
+from fairgpu.web.budgets.table import Row
 from fairgpu.web.filters import clock
 
 router = pages.router()
 ROWS = 50
 RECENT = 8
 LONG_HISTORY = 200
-_FIGURES = (
-    "share",
-    "claim",
-    "gpus",
-    "spare_gpus",
-    "queued_gpus",
-    "owed",
-    "received",
-    "spare",
-    "delivered",
-    "lost_funded",
-    "lost_spare",
-)
+_TODAY = ("share", "claim", "gpus", "spare_gpus", "queued_gpus")
+_PAST = ("owed", "received", "spare", "delivered", "lost_funded", "lost_spare")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +56,6 @@ class Choice:
         return not self.budget or within(path, self.budget)
 
 
-class Row(NamedTuple):
-    budget: wire.Budget
-    now: wire.Usage | None  # It is None while there are no nodes.
-    past: wire.BudgetFigures | None
-
-
 class State(NamedTuple):
     tree: BudgetTree
     budgets: list[wire.Budget]
@@ -84,7 +69,9 @@ Chosen = Annotated[Choice, Depends()]
 @router.get("/budgets")
 async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, choice: Chosen) -> Response:
     state = await server.read(_state)
-    pools, pool, reading, rows = await _table(request, state, choice)
+    pools, pool = _pools(state, choice)
+    reading = await current(request, parse_duration(choice.since), pool)
+    rows = _rows(state, reading.report, pool, choice)
     log = BudgetLog(server.controller.store)
     limit = LONG_HISTORY if choice.all else RECENT
     history = await asyncio.to_thread(log.history, choice.budget or None, limit + 1)
@@ -101,8 +88,8 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
         branch=rows[0] if choice.budget else None,
         rows=shown if choice.all else shown[:ROWS],
         total=len(shown if choice.q else rows),
-        users=_users(reading, choice),
-        period=reading.steps.until - reading.steps.since,
+        users=table.people(reading.report, choice.budget),
+        report=reading.report,
         chart=gpus_over_time(reading, state.tree, choice.budget),
         grants=[budget_views.of_grant(grant) for grant in state.grants if choice.covers(grant.path)],
         pending=[budget_views.of_request(each) for each in state.requests if choice.covers(each.path)],
@@ -115,14 +102,33 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
 
 
 @router.get("/budgets.csv")
-async def download_budgets(request: Request, server: Server, viewer: pages.Viewer, choice: Chosen) -> Response:
-    _, pool, _, rows = await _table(request, await server.read(_state), choice)
-    table: list[list[object]] = [["budget", "purpose", "pool", *_FIGURES]]
-    for budget, now, past in rows:
-        figures: dict[str, object] = {**(past or {}), **(now or {})}  # Today's claim replaces the period's mean.
-        table.append([budget["path"], budget["purpose"], pool, *map(figures.get, _FIGURES)])
-    text = "".join(csv_row(row) + "\r\n" for row in table)
-    attached = {"Content-Disposition": f'attachment; filename="budgets-{choice.since}.csv"'}
+async def download_budgets(
+    server: Server, viewer: pages.Viewer, choice: Chosen, by: Literal["user"] | None = None
+) -> Response:
+    """A file is kept, so its figures are added up afresh, and never taken from the page's cache."""
+    state, controller = await server.read(_state), server.controller
+    _, pool = _pools(state, choice)
+    now = controller.clock.now()
+    since = now - parse_duration(choice.since)
+    report = await in_turn(lambda: reports.report(controller.store, controller.policy, since, now, pool, None, "user"))
+    rows, dates = _rows(state, report, pool, choice), (report["since"], report["until"])
+    lines: list[list[object]]
+    if by:
+        lines = [["since", "until", "user", "budget", *_PAST, "pool"]]
+        for user, path, past in table.people(report, choice.budget):
+            lines.append([*dates, user, path, *map(past.get, _PAST), pool])
+    else:
+        parents = {parent_of(row.path) for row in rows}
+        lines = [["budget", "purpose", "pool", *_TODAY, *_PAST, "since", "until", "leaf", "state"]]
+        for path, budget, use, past, gone in rows:
+            today = use or ({"share": budget["share"], "claim": state.tree.claim(path, "")} if budget else {})
+            figures = *(today.get(key, 0) for key in _TODAY), *map(past.get, _PAST)
+            lines.append(
+                [path, budget and budget["purpose"], pool, *figures, *dates, path not in parents, gone or "open"]
+            )
+    text = "".join(csv_row(line) + "\r\n" for line in lines)
+    name = f"{'users' if by else 'budgets'}-{dates[0][:10]}-to-{dates[1][:10]}.csv"
+    attached = {"Content-Disposition": f'attachment; filename="{name}"'}
     # Excel needs the byte order mark.
     return Response(text.encode("utf-8-sig", "replace"), headers=attached, media_type="text/csv")
 
@@ -130,51 +136,44 @@ async def download_budgets(request: Request, server: Server, viewer: pages.Viewe
 def _state(lab: LabView) -> State:
     grants, requests = lab.budgets.grants, lab.budgets.requests
     return State(
-        lab.scheduler.tree, budget_views.views(lab.budgets), sorted(grants.values()), sorted(requests.values())
+        lab.scheduler.tree,
+        budget_views.views(lab.budgets, archived=True),
+        sorted(grants.values()),
+        sorted(requests.values()),
     )
 
 
-async def _table(request: Request, state: State, choice: Choice) -> tuple[list[str], str | None, Reading, list[Row]]:
-    """Return all the pools, the chosen one, its past use, and a row for each budget of the chosen branch."""
+def _pools(state: State, choice: Choice) -> tuple[list[str], str | None]:
+    """Return all the pools, and the chosen one."""
     pools = [usage["pool"] for usage in state.budgets[0]["pools"]]
     if choice.pool and choice.pool not in pools:
         raise NotFound(f"there is no pool {choice.pool[:100]!r}. {did_you_mean(choice.pool, pools)}")
-    if choice.budget:
-        state.tree[choice.budget]  # This raises NotFound for an unknown budget.
-    pool = choice.pool or next(iter(pools), None)
-    reading = await current(request, parse_duration(choice.since), pool)
-    rows = [
-        Row(budget, next((u for u in budget["pools"] if u["pool"] == pool), None), reading.figures.get(budget["path"]))
-        for budget in state.budgets
-        if choice.covers(budget["path"])
-        and (choice.budget or budget["path"] in reading.figures or not is_unused_root(budget))
-    ]
-    return pools, pool, reading, rows
+    return pools, choice.pool or next(iter(pools), None)
 
 
-def _users(reading: Reading, choice: Choice) -> list[tuple[str, str, wire.UserShare]]:
-    """Each user of the branch, in each of their budgets there. Those who fell furthest short come first."""
-    rows = [(user, *each) for user, figures in reading.users.items() for each in figures["budgets"].items()]
-    shown = (row for row in rows if choice.covers(row[1]))
-    return sorted(shown, key=lambda row: min(row[2]["received"] - row[2]["owed"], 0))
+def _rows(state: State, report: wire.Report, pool: str | None, choice: Choice) -> list[Row]:
+    if not (rows := table.rows(state.budgets, report, pool, choice.budget)) and choice.budget:
+        state.tree[choice.budget]  # This raises NotFound, with the nearest names.
+    return rows
 
 
 def _matching(rows: list[Row], words: str) -> list[Row]:
-    def text(budget: wire.Budget) -> str:
-        return " ".join([budget["path"], budget["purpose"], *budget["members"], *budget["managers"]]).casefold()
+    def text(row: Row) -> str:
+        more = [budget["purpose"], *budget["members"], *budget["managers"]] if (budget := row.budget) else []
+        return " ".join([row.path, *more]).casefold()
 
-    return [row for row in rows if all(word in text(row.budget) for word in words.casefold().split())]
+    return [row for row in rows if all(word in text(row) for word in words.casefold().split())]
 
 
 def _upper_levels(rows: list[Row]) -> list[Row]:
     """Keep as many whole levels of the tree as fit, and at least one level with several budgets."""
-    sizes = Counter(row.budget["path"].count("/") for row in rows)
+    sizes = Counter(row.path.count("/") for row in rows)
     deepest, shown = 0, 0
     for depth in sorted(sizes):
         if shown > 1 and shown + sizes[depth] > ROWS:
             break
         deepest, shown = depth, shown + sizes[depth]
-    return [row for row in rows if row.budget["path"].count("/") <= deepest]
+    return [row for row in rows if row.path.count("/") <= deepest]
 
 
 def _with_clocks(change: str) -> Markup:

@@ -87,6 +87,8 @@ def history(path: str | None, limit: int) -> None:
     for each in versions:
         say(f"Version {each['version']}, {clock(each['at'])}, by {each['author']}", bold=True)
         paragraph(each["reason"] or "none given", lead="  Reason: ")
+        if each["undoes"]:
+            say(f"  It undoes version {each['undoes']}.")
         for change in each["changes"][:CHANGES_SHOWN]:
             paragraph(change, lead="  ")
         if len(each["changes"]) > CHANGES_SHOWN:
