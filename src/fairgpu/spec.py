@@ -167,6 +167,7 @@ class Payload:
     webhook: str | None = field(default=None, repr=False, metadata=SECRET)  # The server posts the job's events to it.
     image: str | None = None
     secrets: tuple[str, ...] = ()  # These are the names of Kubernetes secrets, never their values.
+    volume_paths: tuple[str, ...] = ()  # Its budgets gave it volumes at these paths when it was submitted.
     signal: str = "TERM"  # It follows a stop notice.
     snapshot: str | None = None  # This is the digest of the uploaded files that the job runs in.
     folder: str | None = None  # The executor unpacks the snapshot here, with the job's id for %j.

@@ -8,6 +8,8 @@ from fairgpu.config import parse_config
 from fairgpu.controller import jobs
 from fairgpu.controller.controller import Controller
 from fairgpu.errors import BadInput, Forbidden
+from fairgpu.executors.kubernetes.manifest import pod_manifest
+from fairgpu.executors.kubernetes.settings import Settings
 from fairgpu.spec import JobSpec
 from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO, user
 
@@ -71,6 +73,20 @@ def test_a_job_cannot_take_a_secret_to_another_budget_or_outlast_its_owners_memb
     rig.change(Set(VIDEO, {"members": ("di",)}))
     rig.do(lambda lab: jobs.hold(lab.jobs, user("cy"), job, False))
     assert memberships(rig, job) == ()
+
+
+def test_a_job_cannot_write_where_a_withdrawn_volume_was(rig):
+    def at_data(job, **settings):
+        spec = pod_manifest(rig.executor.started[job, 1][0], 0, "lab", Settings(**settings))["spec"]
+        (mount,) = (each for each in spec["containers"][0]["volumeMounts"] if each["mountPath"] == "/data")
+        (volume,) = (each for each in spec["volumes"] if each["name"] == mount["name"])
+        return "emptyDir" in volume, mount["readOnly"]
+
+    kept, left = submit(rig, "cy", VIDEO), submit(rig, "cy", VIDEO, hold=True)
+    rig.change(Set(VIDEO, {"members": ("di",)}))
+    rig.do(lambda lab: jobs.hold(lab.jobs, user("cy"), left, False))
+    assert at_data(kept, budgets=BELONGINGS.of_budgets) == (False, False)
+    assert at_data(left, budgets=BELONGINGS.of_budgets) == at_data(kept) == (True, True)
 
 
 def test_a_manager_above_a_budget_cannot_join_it_replace_it_or_move_people_into_it(rig):

@@ -96,6 +96,14 @@ def test_a_lost_job_that_opted_out_of_requeueing_fails(c):
     assert c.state(job) is State.FAILED
 
 
+def test_a_job_that_opted_out_of_requeueing_survives_starts_that_never_ran_but_not_for_ever(c):
+    job = c.submit("a", 8, HOUR, requeue=False)
+    for _ in range(MAX_LOSSES):
+        assert c.state(job) is not State.FAILED
+        c.end(job, None, fate=State.QUEUED)
+    assert c.state(job) is State.FAILED
+
+
 def test_the_contract_counts_from_when_all_ranks_run_and_the_charge_from_the_start(c):
     job = c.enqueue(request("a", 8, HOUR))
     c.plan()

@@ -93,3 +93,12 @@ def test_a_restart_of_the_plugins_changes_neither_the_pool_nor_the_count():
     for capacity, unhealthy in [(0, 8), (32, 0)]:
         node = seen(cloud, capacity, nodes=nodes)
         assert (node.pool, len(node.gpus), node.unhealthy_gpus) == ("L4-SHARED", 8, unhealthy)
+
+
+@pytest.mark.parametrize("govern", [{}, {"lab": ("a",)}])
+def test_a_node_without_the_templates_huge_pages_takes_none_of_our_pods(govern):
+    template = {"spec": {"containers": [{"resources": {"limits": {"hugepages-2Mi": "64Mi"}}}]}}
+    for pages in 0, 1 << 30:
+        node = seen({}, {GPU: 8, "hugepages-2Mi": pages}, nodes=Nodes(Settings(pod_template=template, govern=govern)))
+        why, other = (node.exclusive, node.cordon) if govern else (node.cordon, node.exclusive)
+        assert ("64Mi of hugepages-2Mi" in (why or ""), other) == (not pages, None)

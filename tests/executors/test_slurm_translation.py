@@ -220,7 +220,7 @@ def test_an_interactive_job_neither_saves_nor_is_requeued():
 def test_only_what_slurm_would_not_start_is_barred(fields, watched, part):
     found = seen(watched=watched, **fields)
     assert part in found.barred if part else found.barred is None
-    assert bool(found.reason) == watched
+    assert bool(found.reason) == (watched and not part)  # A bar is reason enough.
 
 
 @pytest.mark.parametrize(

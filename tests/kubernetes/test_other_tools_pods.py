@@ -63,12 +63,10 @@ def serve(kubernetes, tmp_path):
         kubernetes.kubectl("-n", namespace, "delete", "jobs", "--all", "--wait=false")
 
 
-def test_a_missing_right_is_named_at_the_start(serve):
-    server = serve({"default": ["vision"]})
-    result = server.cli("serve", *server.options)
-    assert result.returncode == 1
-    assert "in namespace default" in result.stderr
-    assert "kubectl -n default create rolebinding fairgpu-govern" in result.stderr
+def test_a_namespace_that_is_missing_or_gives_no_rights_is_named_and_does_not_stop_the_server(serve):
+    server = serve({"default": ["vision"], "deleted": ["vision"]}).start()
+    for namespace in "default", "deleted":
+        assert f"kubectl -n {namespace} create rolebinding fairgpu-govern" in server.log
 
 
 def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(serve, kubernetes):

@@ -22,7 +22,7 @@ def test_a_full_quota_and_broken_runtimes_cost_a_sweep_nothing_and_doctor_finds_
     kubernetes.call("POST", quota, {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
     try:
         eventually(lambda: kubernetes.call("GET", f"{quota}/none")["status"])
-        ids = [client.submit(["true"])["id"] for _ in broken]
+        ids = [client.submit(["true"], requeue=False)["id"] for _ in broken]
         for id in ids:
             eventually(lambda id=id: (job := client.job(id))["state"] == "queued" and "quota" in (job["reason"] or ""))
     finally:

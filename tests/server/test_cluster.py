@@ -315,6 +315,21 @@ def test_gpus_of_pods_that_bypass_us_are_reported_and_are_neither_available_nor_
     assert report(rig.store, rig.policy, start + 3 * HOUR, rig.clock.time, None, None, None)["occupancy"] == 1
 
 
+def test_unhealthy_gpus_are_out_of_service_once_no_job_holds_them(rig):
+    rig.hear(node("n1", cordon="it is cordoned"))  # The last node in service is not drained for a repair.
+    start = rig.clock.time
+    rig.submit(gpus=3, min_runtime=HOUR)
+    rig.hear(Running(FIRST), node("n0", taken=(2, 0, 0), unhealthy_gpus=2))
+    rig.wait(HOUR)
+    rig.hear(Ended(FIRST, 0))
+    rig.wait(HOUR)
+    assert rig.node("n0")["state"] == "ready"
+    assert rig.node("n0")["taken_gpus_by_namespace"] == {}
+    figures = report(rig.store, rig.policy, start, rig.clock.time, None, None, None)
+    assert (figures["available_gpu_hours"], figures["availability"]) == pytest.approx((5, 5 / 16), abs=0.01)
+    assert figures["taken_gpu_hours_by_namespace"] == {}
+
+
 def test_jobs_follow_their_nodes_out_of_a_pool_that_is_split(rig):
     rig.hear(node("n1", gpus=8))
     running, other, large, small = (rig.submit(gpus=gpus, min_runtime=HOUR) for gpus in (8, 4, 8, 1))

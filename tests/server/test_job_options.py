@@ -27,6 +27,7 @@ SET_BY_THE_SERVER = {
     "reference",
     "folder",
     "indices",
+    "volume_paths",
 }
 # Give a new option a value here that is not its default.
 EXAMPLE = {
@@ -77,9 +78,9 @@ def test_the_api_the_client_and_the_command_line_have_every_option():
 
 def test_the_defaults_that_the_api_documents_are_those_of_the_spec():
     bare = JobBody(command=["train"])
-    assert (
-        bare.over(JobSpec()) == JobBody(**dict(bare) | {"command": ["train"]}).over(JobSpec()) == JobSpec.of(("train",))
-    )
+    assert bare.over(JobSpec()) == JobSpec.of(("train",), given=frozenset(["command"]))
+    spelled_out = JobBody(**dict(bare) | {"command": ["train"]}).over(JobSpec())
+    assert replace(spelled_out, given=frozenset()) == JobSpec.of(("train",))
 
 
 def test_every_option_survives_a_restart_and_a_resubmission_and_no_secret_outlives_the_job(rig):
@@ -91,7 +92,7 @@ def test_every_option_survives_a_restart_and_a_resubmission_and_no_secret_outliv
     spec = JobBody(**EXAMPLE).over(JobSpec.of(folder="/copies/%j"))
     assert (spec.request.min_runtime, spec.request.grace, spec.request.each.millicpus) == (2 * HOUR, 12_500, 1500)
     unset = {name for name in names(Payload) if getattr(spec.payload, name) == getattr(Payload(), name)}
-    assert unset == {"reference", "indices"}
+    assert unset == {"reference", "indices", "volume_paths"}
 
     def run(spec):
         array = rig.do(lambda lab: jobs.submit(lab.jobs, lab.tokens, rig.admin, spec, None))
@@ -105,7 +106,7 @@ def test_every_option_survives_a_restart_and_a_resubmission_and_no_secret_outliv
     assert first.payload == replace(spec.payload, indices="3-4")
     assert first.request == replace(spec.request, user="root", pool="default", pools=("default", "other"))
 
-    executor = Mock(**{"is_pruned.return_value": False})
+    executor = Mock(engine=None, **{"is_pruned.return_value": False})
     kept, _ = resubmitting.successor(rig.store, executor, array, ["KEY"], rig.clock.time, None)
     assert kept.payload == replace(first.payload, env={}, inherited_env={}, webhook=None)
     again = {name: EXAMPLE[name] for name in ("env", "inherited_env", "webhook")}

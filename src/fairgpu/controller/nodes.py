@@ -15,6 +15,7 @@ from fairgpu.health.repairs import view as repair_view
 from fairgpu.state.callers import Caller
 from fairgpu.state.clock import iso
 from fairgpu.state.nodes import Nodes
+from fairgpu.store.schema import UNHEALTHY
 from fairgpu.units import from_centigpus
 
 
@@ -57,7 +58,9 @@ def view(lab: LabView, name: str) -> wire.Node:
         gpus=node.installed.gpus,
         free_gpus=from_centigpus(node.free_centigpus),
         taken_gpus=node.installed.gpus - node.capacity.gpus - len(node.aside) + len(node.outsiders),
-        taken_gpus_by_namespace={key: gpus for key, gpus in lab.nodes.outside_use(name).items() if key},
+        taken_gpus_by_namespace={
+            key: gpus for key, gpus in lab.nodes.outside_use(name).items() if key not in ("", UNHEALTHY)
+        },
         gpu_indices=list(node.devices),
         set_aside=[wire.SetAside(gpu=gpu, users=list(users)) for gpu, users in sorted(node.outsiders.items())],
         cpus=node.installed.millicpus / 1000,

@@ -10,7 +10,7 @@
     it used a GPU not its own        failed, whatever its exit status and its retries
     preempted or drained             queued, or preempted if it opted out; the exit status is ignored
     it asked to be requeued          queued, unless it has had a thousand attempts
-    lost with its node               queued, or failed if it opted out or is lost again and again
+    lost with its node               queued, or failed if it opted out and may have run, or is lost again and again
     its timeout                      failed
     another status, with no notice   queued while it has retries left, and then failed
 
@@ -186,7 +186,8 @@ def state_after(attempt: Attempt, fate: State | None = None) -> State:
     if outcome is Outcome.REQUEUED:
         return State.QUEUED if job.attempts < MAX_ATTEMPTS else State.FAILED
     if outcome is Outcome.LOST:
-        return State.QUEUED if request.requeue and job.losses < MAX_LOSSES else State.FAILED
+        may_repeat = request.requeue or fate is State.QUEUED
+        return State.QUEUED if may_repeat and job.losses < MAX_LOSSES else State.FAILED
     may_retry = outcome is Outcome.FAILED and not attempt.used_foreign_gpu and job.failures <= request.retries
     return State.QUEUED if may_retry else State.FAILED
 

@@ -268,7 +268,8 @@ class Scheduler:
 
         `noticed` is false if the program ended before its notice arrived. `done` means that the program said that all
         its work was finished, and `requeue` means that it asked to be queued again. The engine of a reported job gives
-        the `outcome` that it saw, and the job's `fate`, which is QUEUED or a final state.
+        the `outcome` that it saw, and the job's `fate`, which is QUEUED or a final state. For any other job, QUEUED
+        says that its command never ran.
         """
         job, pool = attempt.job, self.pools[attempt.pool]
         end = max(self.now - ago, attempt.demoted or attempt.running_since or attempt.start)

@@ -169,7 +169,8 @@ class Ended:
     launched: bool = True  # An attempt that was never launched ends as of its start, so it costs nothing.
     # The engine decides the life of a job that it reported, so it gives both of these.
     outcome: Outcome | None = None  # This is how it saw the attempt end. After a notice, our own cause counts instead.
-    fate: State | None = None  # The job is QUEUED again, or has this final state.
+    # The job is QUEUED again, or has this final state. For our own job, QUEUED says only that its command never ran.
+    fate: State | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from fairgpu.core.model import NodeState
 from fairgpu.figures.history import Span
 from fairgpu.figures.series import Series, Steps
 from fairgpu.reports.queries import History, TreeInForce
+from fairgpu.store.schema import UNHEALTHY
 from fairgpu.units import WHOLE
 
 
@@ -37,8 +38,13 @@ class Capacity:
                 if node.state != NodeState.READY:
                     outages[node.id] = span, began
                     self.out_of_service.append(span)
-                for namespace, use in outside[node.name]:  # These GPUs are not ours to give, so they count nowhere.
-                    if (start := max(use.start, span.start)) < (end := min(use.end, span.end)):
+                for namespace, use in outside[node.name]:
+                    if (start := max(use.start, span.start)) >= (end := min(use.end, span.end)):
+                        continue
+                    if namespace == UNHEALTHY:
+                        if node.state == NodeState.READY:
+                            self.out_of_service.append(Span(start, end, min(use.gpus, span.gpus)))
+                    else:  # These GPUs are not ours to give, so they count nowhere.
                         self.installed[node.pool].append(less := Span(start, end, -min(use.gpus, span.gpus)))
                         if node.state != NodeState.READY:
                             self.out_of_service.append(less)

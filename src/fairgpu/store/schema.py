@@ -303,6 +303,8 @@ node_states = Table(
     Column("fault", Text),  # This is any other reason why it is out of service.
 )
 
+UNHEALTHY = "(unhealthy)"  # In `outside_use`, this stands for the GPUs that the device plugin has withdrawn.
+
 # Work that bypasses fairgpu held so many of a node's GPUs, not counting any that a job held too.
 outside_use = Table(
     "outside_use",

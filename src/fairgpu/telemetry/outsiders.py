@@ -1,6 +1,6 @@
 """Sets aside the GPUs that outsiders use, and stops jobs that use GPUs they were not given. See gpu_users.py.
 
-It also records that use for reports, and the same of pods that bypass fairgpu.
+It also records that use for reports, and the same of pods that bypass fairgpu and of unhealthy GPUs.
 """
 
 import logging
@@ -14,6 +14,7 @@ from fairgpu.executors.base import NodeGone, NodeSeen, Observation
 from fairgpu.health.requeueing import Crashes
 from fairgpu.state.jobs import Jobs
 from fairgpu.state.nodes import Nodes
+from fairgpu.store.schema import UNHEALTHY
 from fairgpu.telemetry.gpu_users import Stray, Use
 from fairgpu.text import name_gpus, printable
 from fairgpu.units import SECOND
@@ -31,6 +32,7 @@ class Outsiders:
         self._sample: tuple[int, Use] | None = None
         self._orphans: dict[str, tuple[tuple[int, str], ...]] = {}
         self._bypassing: dict[str, dict[str, int]] = {}  # Each node has its GPUs that pods hold, by namespace.
+        self._unhealthy: dict[str, int] = {}
         self._unrecorded: set[str] = set()
         self._nodes: Nodes | None = None  # A new one means that memory was loaded again.
         self._unseen_until: dict[int, int] = {}  # Each GPU was last held, or out of service, at this time.
@@ -44,10 +46,11 @@ class Outsiders:
             if isinstance(seen, NodeSeen) and (seen.orphans or seen.name in self._orphans):
                 self._orphans[seen.name] = seen.orphans
             if isinstance(seen, NodeSeen):
-                self._bypassing[seen.name] = dict(seen.bypassing)
+                self._bypassing[seen.name], self._unhealthy[seen.name] = dict(seen.bypassing), seen.unhealthy_gpus
                 self._unrecorded.add(seen.name)
             elif isinstance(seen, NodeGone):
                 self._bypassing.pop(seen.name, None)
+                self._unhealthy.pop(seen.name, None)
 
     def note_holders(self, scheduler: SchedulerView) -> None:
         """Call this before the step's observations, so that even the briefest attempt is noted."""
@@ -61,11 +64,19 @@ class Outsiders:
             self._set_aside(jobs.scheduler, jobs.scheduler.nodes[name], began, use)
             self._unrecorded.add(name)
         for name in sorted(filter(nodes.get, self._unrecorded) if nodes is self._nodes else nodes):
-            aside = jobs.scheduler.nodes[name].outsiders_gpus
-            nodes.set_outside_use(name, {"": aside} if aside else self._bypassing.get(name, {}))
-        self._nodes, self._unrecorded = nodes, set()
+            nodes.set_outside_use(name, self._withheld(jobs.scheduler.nodes[name]))
+        # An unhealthy GPU is out of service only once no job holds it, so its node is looked at in every step.
+        self._nodes, self._unrecorded = nodes, set(filter(self._unhealthy.get, self._unrecorded))
         for stray in use.strays:
             self._stop(jobs, use.node, stray, began)
+
+    def _withheld(self, node: Node) -> dict[str, int]:
+        if node.outsiders_gpus:
+            return {"": node.outsiders_gpus}
+        gpus = self._bypassing.get(node.name, {})
+        unused = node.installed.gpus - sum(gpus.values()) - sum(each.gpus for each in node.attempts.values())
+        unhealthy = min(self._unhealthy.get(node.name, 0), unused)
+        return gpus | {UNHEALTHY: unhealthy} if unhealthy > 0 else gpus
 
     def _set_aside(self, scheduler: Scheduler, node: Node, began: int, use: Use) -> None:
         held, now = node.held_devices, scheduler.now

@@ -32,6 +32,7 @@ NODES = [
     NodeSeen(name, name.partition("-")[0], tuple(f"GPU-{name}-{index}" for index in range(gpus)), 16, 64 << 30)
     for name, gpus in {"h100-0": 4, "h100-1": 4, "l4-0": 4, "old-0": 1, "old-1": 1, "old-2": 1}.items()
 ]
+BYPASSED = NODES[4]  # A pod holds its GPU from the engine's first report until the start that it declines.
 SURCHARGE = Surcharge("old", "speech", "ada", True, START - 1000, START, 100)
 
 
@@ -97,6 +98,7 @@ class Engine:
     def move_on(self, *_):
         if not self.controller.view.jobs.reported:
             self.controller.change(self._follow, lambda *_: None)
+            self.report(replace(BYPASSED, taken=(1, 0, 0), bypassing=(("web", 1),)))
             for seen in *REPORTED.values(), base.HistorySeen():
                 self.report(seen)
         else:
@@ -113,6 +115,7 @@ class Engine:
 
     def start(self, launch):
         if not (seen := REPORTED[launch.payload.reference]).watched:
+            self.report(BYPASSED)
             self.report(base.Declined(launch.id, "The node is reserved."))
             self.report(replace(seen, spec=seen.spec.updated(hold=True)))
 

@@ -47,6 +47,9 @@ def submit(jobs: Jobs, tokens: Tokens, caller: Caller, spec: JobSpec, key: str |
     id, request, payload = jobs.last_id + 1, records[0].job.request, spec.payload
     if _needs_token(spec):
         payload = replace(payload, env={**payload.env, "FAIRGPU_TOKEN": tokens.for_workspace(caller, id)})
+    if jobs.belongings:
+        volumes = jobs.belongings.volumes(jobs.scheduler.tree.memberships(request.budget, request.user))
+        payload = replace(payload, volume_paths=tuple(volume.path for volume in volumes))
     if array:
         payload = replace(payload, indices=payload.indices or array.indices)
         jobs.add_array(array)

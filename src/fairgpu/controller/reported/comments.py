@@ -67,7 +67,7 @@ class Comments:
             if start is None or is_far_off or start < (best.at if best.firm else now):
                 step = MINUTE if best.firm else TOLERANCE
                 start = -(-best.at // step) * step
-            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(start // SECOND))
+            when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(start // SECOND))
             text += f"; starts by {when}" if best.firm else f"; expected to start about {when}"
         self._told[job.id] = text, start
         return None if text == told else text

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from fairgpu.core.model import State
 from fairgpu.errors import BadInput
 from fairgpu.executors import logs
 from fairgpu.executors.base import Declined, Ended, Launch, Observation, Prepared, Running, Stalled
@@ -285,13 +286,21 @@ class Attempt:
             if sick := suspects.failed(rank.node, kind, why):
                 self._context.report(sick)
 
-    def _note_running(self) -> None:
+    def _starts(self) -> list[float]:
+        """When each rank that has begun its command started."""
         held = awaits_release(self.launch)
         pods = [rank.pod for rank in self.ranks if rank.pod and (not held or MASTER in rank.pod.annotations)]
-        starts = [pod.started for pod in pods if pod.started and not (pod.exit and "unstarted" in pod.exit.lines)]
-        if not self._started_at and len(starts) == len(self.ranks):
+        return [pod.started for pod in pods if pod.started and not (pod.exit and "unstarted" in pod.exit.lines)]
+
+    def _may_have_run(self) -> bool:
+        """A pod that ended while no server watched it, or that its kubelet did not see out, may have hidden a run."""
+        is_unknown = self._adopted or any(rank.lost for rank in self.ranks)
+        return bool(is_unknown or self.launch.has_run or self._started_at or self._starts())
+
+    def _note_running(self) -> None:
+        if not self._started_at and len(starts := self._starts()) == len(self.ranks):
             self._started_at = self._when(max(starts))
-            if self._failure and not any(NOTICE in pod.annotations for pod in pods):
+            if self._failure and not any(rank.pod and NOTICE in rank.pod.annotations for rank in self.ranks):
                 self._failure = self._stop = None  # The failure was based on an outdated view.
             self._report_progress()
 
@@ -362,6 +371,8 @@ class Attempt:
         done = bool(notified) and all(rank.collector and rank.collector.saves.get("done") for rank in notified)
         requeue = any("requeue" in rank.collector.saves for rank in self.ranks if rank.collector)
         self.end = Ended(self.launch.id, verdict.exit_code, noticed, verdict.message, done=done, requeue=requeue)
+        if verdict.exit_code is None and not self._may_have_run():
+            self.end = replace(self.end, fate=State.QUEUED)
         self._report_saves()
         self._context.report(replace(self.end, age=time.monotonic() - self._ended_at))
 

@@ -16,7 +16,7 @@ from fairgpu.executors.interactive import Place, shell_command
 from fairgpu.executors.job_setup import FILES, WORK
 from fairgpu.executors.kubernetes import accounts
 from fairgpu.executors.kubernetes.job_checks import why_forbidden
-from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, Json, Settings
+from fairgpu.executors.kubernetes.settings import CHECKPOINTS, GPU, SCHEDULER, Json, Settings
 from fairgpu.slurm.in_job import install
 
 CONTAINER = "job"
@@ -85,6 +85,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     _add_resources(container, gpus, launch)
     _add_environment(container, gpus, launch, rank, settings)
     _add_volumes_of_budgets(spec, container, launch, settings)
+    _block_withdrawn_volumes(spec, container, launch)
     if account := settings.account(launch.user):
         accounts.run_as(account, spec, container)
         container["env"] = accounts.with_name_and_home(container["env"], _literal(launch.user))
@@ -98,7 +99,7 @@ def pod_manifest(launch: Launch, rank: int, installation: str, settings: Setting
     if launch.payload.terminal:
         place: Place = "pod" if settings.keeps_checkpoints else "bare-pod"
         container |= {"stdin": True, "tty": True, "args": [_literal(word) for word in shell_command(launch, place)]}
-    spec = spec_for(container, spec, settings) | {"schedulerName": "fairgpu"}
+    spec = spec_for(container, spec, settings) | {"schedulerName": SCHEDULER}
     spec["terminationGracePeriodSeconds"] = math.ceil(launch.grace) + 1  # entry.sh then kills before the kubelet does.
     spec.setdefault("enableServiceLinks", False)
     script = {} if launch.payload.script is None else {SCRIPT: launch.payload.script}
@@ -164,6 +165,16 @@ def _add_volumes_of_budgets(spec: Json, container: Json, launch: Launch, setting
             spec["volumes"].append({"name": names[claim], "persistentVolumeClaim": source})
         mount = {"name": names[claim], "mountPath": path, "subPath": sub_path, "readOnly": read_only}
         container["volumeMounts"].append(mount)
+
+
+def _block_withdrawn_volumes(spec: Json, container: Json, launch: Launch) -> None:
+    """Put an empty read-only folder where a volume used to be. Results written there would vanish with the pod."""
+    mounts = container["volumeMounts"]
+    for path in sorted(launch.payload.volume_paths, reverse=True):
+        # Nothing can be mounted inside a read-only folder.
+        if not any(PurePosixPath(mount.get("mountPath", "")).is_relative_to(path) for mount in mounts):
+            spec["volumes"].append({"name": (name := f"fairgpu-withdrawn-{len(mounts)}"), "emptyDir": {}})
+            mounts.append({"name": name, "mountPath": path, "readOnly": True})
 
 
 def _add_resources(container: Json, gpus: int, launch: Launch) -> None:

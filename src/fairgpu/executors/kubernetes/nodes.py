@@ -11,6 +11,7 @@ from fairgpu.executors.kubernetes.gpu_labels import Gpus, Labels, count_gpus, mo
 from fairgpu.executors.kubernetes.manifest import tolerations
 from fairgpu.executors.kubernetes.pods import Pod, quantity
 from fairgpu.executors.kubernetes.settings import DEFAULT_POOL, GPU, PRODUCT, Json, Settings
+from fairgpu.executors.kubernetes.workloads.needs import read_taints, read_tolerations
 from fairgpu.units import format_duration
 
 # These taints only repeat that a node is NotReady or cordoned.
@@ -31,7 +32,7 @@ class _Node:
 class Nodes:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._tolerations = tolerations(settings)
+        self._tolerations = read_tolerations(tolerations(settings))
         self._nodes: dict[str, _Node] = {}
         self._reported: dict[str, NodeSeen] = {}
         self.suspects = Suspects()
@@ -58,7 +59,7 @@ class Nodes:
             return
         conditions = tuple(sorted(f"{each['type']}={each['status']}" for each in status.get("conditions", ())))
         ready = "Ready=True" in conditions
-        taint = self._untolerated(spec) if self._settings.govern else None
+        unfit = (self._untolerated(spec) or self._lack_of_huge_pages(room)) if self._settings.govern else None
         barred = unusable if selected else "it no longer matches kubernetes.node_selector"
         seen = NodeSeen(
             name=name,
@@ -68,8 +69,8 @@ class Nodes:
             memory=int(quantity(room.get("memory", "0"))),
             taken=(unhealthy, 0.0, 0),
             zone=labels.get(self._settings.topology_label, ""),
-            cordon=barred or self._cordon(spec, ready),
-            exclusive=taint and f"{taint}, so it takes only other tools' pods that tolerate it",
+            cordon=barred or self._cordon(spec, room, ready),
+            exclusive=unfit and f"{unfit}, so it takes only other tools' pods that can run there",
             conditions=conditions,
             unhealthy_gpus=unhealthy,
         )
@@ -146,19 +147,28 @@ class Nodes:
     def _is_lost(self, node: _Node) -> bool:
         return node.silent >= self._settings.node_timeout
 
-    def _cordon(self, spec: Json, ready: bool) -> str | None:
+    def _cordon(self, spec: Json, room: Json, ready: bool) -> str | None:
         if not ready:
             return "it is NotReady"
         if spec.get("unschedulable"):
             return "it is cordoned in Kubernetes"
         # Other tools' pods may tolerate what ours do not, but none of them goes on a node that is out of service.
         is_out = any(taint["key"] in OUT_OF_SERVICE for taint in spec.get("taints", ()))
-        return self._untolerated(spec) if is_out or not self._settings.govern else None
+        if self._settings.govern:
+            return self._untolerated(spec) if is_out else None
+        return self._untolerated(spec) or self._lack_of_huge_pages(room)
+
+    def _lack_of_huge_pages(self, room: Json) -> str | None:
+        """The kubelet would reject every one of our pods, until each job had been lost too often."""
+        for name, amount in ((self._settings.template_container.get("resources") or {}).get("limits") or {}).items():
+            if name.startswith("hugepages-") and quantity(str(amount)) > quantity(room.get(name, "0")):
+                return f"it lacks the {amount} of {name} that the pod template asks for"
+        return None
 
     def _untolerated(self, spec: Json) -> str | None:
-        for taint in spec.get("taints", ()):
-            if taint["effect"] != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in self._tolerations):
-                return f"it has the taint {taint['key']}:{taint['effect']}"
+        for taint in read_taints(spec):
+            if not any(each.tolerates(taint) for each in self._tolerations):
+                return f"it has the taint {taint.key}:{taint.effect}"
         return None
 
 
@@ -169,11 +179,3 @@ def _by_namespace(foreign: Collection[Pod], gpus: int) -> tuple[tuple[str, int],
         if not pod.attempt:
             held[pod.namespace] += min(int(pod.holds[0]), gpus - held.total())
     return tuple(sorted((+held).items()))
-
-
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    return (
-        toleration.get("key") in (None, "", taint["key"])
-        and toleration.get("effect") in (None, "", taint["effect"])
-        and (toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", ""))
-    )

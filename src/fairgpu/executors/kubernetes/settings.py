@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 GPU = "nvidia.com/gpu"
 PRODUCT = f"{GPU}.product"  # GPU Feature Discovery puts this label on nodes.
+SCHEDULER = "fairgpu"  # Our own pods have this `schedulerName`, and other tools' pods opt in with it.
 DEFAULT_POOL = "default"
 CHECKPOINTS = "checkpoints"  # The template's volume of this name holds a folder for each job.
 NOBODY = 65534

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from fairgpu.executors.kubernetes.api import Api, ApiError
-from fairgpu.executors.kubernetes.settings import Json
-from fairgpu.executors.kubernetes.workloads.model import SCHEDULER, Member, Spawn
+from fairgpu.executors.kubernetes.settings import SCHEDULER, Json
+from fairgpu.executors.kubernetes.workloads.model import Member, Spawn
 from fairgpu.text import printable
 
 log = logging.getLogger(__name__)

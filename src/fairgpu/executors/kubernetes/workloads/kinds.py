@@ -6,8 +6,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fairgpu.core.model import State
-from fairgpu.executors.kubernetes.settings import Json
-from fairgpu.executors.kubernetes.workloads.model import SCHEDULER, STOPPED, seconds
+from fairgpu.executors.kubernetes.settings import SCHEDULER, Json
+from fairgpu.executors.kubernetes.workloads.model import STOPPED, seconds
 
 KUBEFLOW = ("pytorchjob", "tfjob", "xgboostjob", "paddlejob", "jaxjob", "mpijob")
 # Each kind has its resource, its API group, and the versions that we can read.

@@ -9,7 +9,7 @@ from fairgpu.executors.base import NodeSeen
 from fairgpu.executors.kubernetes.nodes import OUT_OF_SERVICE
 from fairgpu.executors.kubernetes.pods import quantity
 from fairgpu.executors.kubernetes.settings import GPU, Json
-from fairgpu.executors.kubernetes.workloads.needs import Needs, Taint, read_needs
+from fairgpu.executors.kubernetes.workloads.needs import Needs, Taint, read_needs, read_taints
 from fairgpu.executors.kubernetes.workloads.selectors import NODE_NAME, PodTerm
 from fairgpu.executors.kubernetes.workloads.storage import Storage
 from fairgpu.spec import Resources
@@ -186,11 +186,7 @@ def _read_host(node: Json, seen: NodeSeen | None) -> Host:
     return Host(
         name=metadata["name"],
         labels=metadata.get("labels", {}) | {NODE_NAME: metadata["name"]},
-        taints=tuple(
-            Taint(taint["key"], taint.get("value", ""), taint["effect"])
-            for taint in spec.get("taints") or ()
-            if taint["effect"] != "PreferNoSchedule" and taint["key"] not in OUT_OF_SERVICE
-        ),
+        taints=tuple(taint for taint in read_taints(spec) if taint.key not in OUT_OF_SERVICE),
         resources=Resources(gpus, round(room.pop("cpu", 0) * 1000), int(room.pop("memory", 0))),
         extras={name: int(amount) for name, amount in room.items()},
         strict_groups=bool(status.get("features", {}).get("supplementalGroupsPolicy")),

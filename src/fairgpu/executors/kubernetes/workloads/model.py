@@ -14,7 +14,6 @@ from fairgpu.executors.kubernetes.workloads.needs import Needs
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]  # It starts a task that ends with the executor.
 
-SCHEDULER = "fairgpu"  # A pod opts in with this `schedulerName`.
 STOPPED = "fairgpu/stopped"  # A pod has this annotation once we have begun to stop it.
 
 

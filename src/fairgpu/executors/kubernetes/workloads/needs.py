@@ -4,7 +4,7 @@ from math import ceil
 from typing import NamedTuple
 
 from fairgpu.executors.kubernetes.pods import requested
-from fairgpu.executors.kubernetes.settings import GPU, Json
+from fairgpu.executors.kubernetes.settings import GPU, SCHEDULER, Json
 from fairgpu.executors.kubernetes.workloads.selectors import (
     NodeTerms,
     PodTerm,
@@ -100,13 +100,11 @@ def read_needs(pod: Json) -> Needs:
         name=metadata["name"],
         namespace=namespace,
         labels=tuple(sorted(labels.items())),
-        is_ours=spec.get("schedulerName") == "fairgpu",
+        is_ours=spec.get("schedulerName") == SCHEDULER,
         resources=resources,
         extras=tuple(sorted(extras.items())),
         node_terms=tuple(node_terms),
-        tolerations=tuple(
-            Toleration(*(each.get(field, "") for field in Toleration._fields)) for each in spec.get("tolerations") or ()
-        ),
+        tolerations=read_tolerations(spec.get("tolerations") or []),
         systems=frozenset(filter(None, ((spec.get("os") or {}).get("name"), labels.get(OS)))),
         strict_groups=(spec.get("securityContext") or {}).get("supplementalGroupsPolicy") == "Strict",
         ports=_ports(spec),
@@ -120,6 +118,16 @@ def read_needs(pod: Json) -> Needs:
         ),
         unsupported=_unsupported(spec, extras, near),
     )
+
+
+def read_tolerations(given: list[Json]) -> tuple[Toleration, ...]:
+    return tuple(Toleration(*(each.get(field) or "" for field in Toleration._fields)) for each in given)
+
+
+def read_taints(spec: Json) -> list[Taint]:
+    """The taints of a node that keep pods away."""
+    taints = (Taint(each["key"], each.get("value", ""), each["effect"]) for each in spec.get("taints") or ())
+    return [taint for taint in taints if taint.effect != "PreferNoSchedule"]
 
 
 def _resource_names(spec: Json) -> set[str]:

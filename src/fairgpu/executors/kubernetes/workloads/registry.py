@@ -12,12 +12,12 @@ from fairgpu.executors.base import AttemptId, JobGone, Observation
 from fairgpu.executors.kubernetes.api import Api
 from fairgpu.executors.kubernetes.manifest import INSTALLATION
 from fairgpu.executors.kubernetes.pods import Pod
-from fairgpu.executors.kubernetes.settings import Json, Settings
+from fairgpu.executors.kubernetes.settings import SCHEDULER, Json, Settings
 from fairgpu.executors.kubernetes.workloads.events import Events
 from fairgpu.executors.kubernetes.workloads.kinds import Missing, Ref, is_suspended
 from fairgpu.executors.kubernetes.workloads.layout import Layout
 from fairgpu.executors.kubernetes.workloads.marks import GROUP_SIZE, identify
-from fairgpu.executors.kubernetes.workloads.model import SCHEDULER, Member, Spawn, Workload, parse_reference
+from fairgpu.executors.kubernetes.workloads.model import Member, Spawn, Workload, parse_reference
 from fairgpu.executors.kubernetes.workloads.needs import read_needs
 from fairgpu.executors.kubernetes.workloads.owners import Owners
 from fairgpu.executors.kubernetes.workloads.reports import Reports
