@@ -33,6 +33,7 @@ ROUTES = {
     "GET /": (USERS, 200),
     "GET /queue": (USERS, 200),
     "GET /jobs/{id}": (USERS, 200),
+    "GET /jobs/{id}/log": (OWNER, 200),
     "GET /nodes": (USERS, 200),
     "GET /what-if": (USERS, 200),
     "GET /budgets": (USERS, 200),

@@ -139,17 +139,6 @@ def test_updates_keep_focus_typing_selection_and_scroll_and_stop_in_a_hidden_tab
     assert page.evaluate("asked") == 1
 
 
-def test_a_long_log_shows_its_beginning_and_its_end(site, visit):
-    client = site.client()
-    job = client.wait(client.submit(["seq", "100000"], budget="vision")["id"], timeout=60)
-    page = visit(path=f"/jobs/{job['id']}")
-    eventually(lambda: page.get_by_role("log").text_content().endswith("\n100000\n"))
-    assert int(page.get_by_role("log").get_attribute("data-offset")) > 0
-    assert re.match(r"(?s)1\n2\n3\n.*bytes of output are not shown here", page.get_by_role("log").text_content())
-    page.goto("/queue?show=ended")
-    expect(page.locator(f"#job-{job['id']}")).to_contain_text("succeeded")
-
-
 def test_a_link_signs_one_browser_in_until_it_signs_out(site, visit):
     page = visit("bo")
     expect(page.get_by_role("banner")).to_contain_text("bo")

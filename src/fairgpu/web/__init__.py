@@ -6,6 +6,10 @@ error_pages.py shows errors as pages.
 
 To add a page, write a module with `router = pages.router()` and a template that extends base.html. Then name it in
 `ROUTERS` here and in the navigation of base.html.
+
+static/xterm-6.0.0.js is lib-headless/xterm-headless.mjs, unchanged, from that version of the npm package
+@xterm/headless, and xterm-LICENSE.txt is the LICENSE of @xterm/xterm. To update them, fetch both with `npm pack`, name
+the new file here and in job.html, and check in tests/web/test_logs.py that log-screen.js still restricts the terminal.
 """
 
 from fastapi import FastAPI

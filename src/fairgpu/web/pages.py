@@ -88,7 +88,7 @@ class Headers:
 
 
 assets, public = router(), router()  # These routes need no sign-in.
-_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml", "txt": "text/plain"}
 _FILES = {file.name: file.read_bytes() for file in files(__package__).joinpath("static").iterdir()}
 _FILES["charts.css"] = charts.stylesheet().encode()
 _VERSIONS = {name: hashlib.sha256(content).hexdigest()[:12] for name, content in _FILES.items()}

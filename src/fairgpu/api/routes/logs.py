@@ -22,12 +22,14 @@ LOG_CHUNK = 1 << 20
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 Attempt = Annotated[int, Query(ge=1, lt=2**31)]
+Rank = Annotated[int, Query(ge=0)]
 Offset = Annotated[int, Query(ge=0, lt=2**62)]
 _LOG = {
     "content": {"application/octet-stream": {}},
     "headers": {
         "X-Next-Offset": {"required": True, "schema": {"type": "integer"}},
         "X-End-Offset": {"required": True, "schema": {"type": "integer"}},
+        "X-Attempts": {"required": True, "schema": {"type": "integer"}},
         "X-Complete": {"required": True, "schema": {"type": "boolean"}},
         "X-Gap": {"required": True, "schema": {"type": "boolean"}},
     },
@@ -35,7 +37,7 @@ _LOG = {
 
 
 class _Progress(NamedTuple):
-    begun: bool
+    attempts: int
     over: bool
     unfollowed: str | None = None  # If no output is found, this error says where it is.
 
@@ -47,34 +49,29 @@ async def read_logs(
     caller: Who,
     id: Id,
     attempt: Attempt,
-    rank: Annotated[int, Query(ge=0)] = 0,
+    rank: Rank = 0,
     offset: Offset = 0,
     wait: LongPoll = 0,
 ) -> Response:
     """Up to 1 MiB of output. Ask again from X-Next-Offset until X-Complete is `true`.
 
-    X-End-Offset is where the log ends so far. If X-Gap is `true`, a line in brackets stands for lost output.
+    X-End-Offset is where the log ends so far, and X-Attempts is how many attempts have begun. If X-Gap is `true`,
+    a line in brackets stands for lost output.
     """
 
     def progress(lab: LabView) -> _Progress:
-        record = lab.jobs.record(id)
-        if remedy := elsewhere(lab.jobs, id, "logs"):
-            raise Conflict(remedy)
-        caller.must_own(record, "read its logs")
-        if (owner := record.job.request.user) != caller.name and not reads_all_logs(request, caller):
-            raise Forbidden(f"the output of job {record.job.label} is {owner}'s own file: only they may read it")
-        if rank >= record.job.request.nodes:
-            raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
-        if attempt > len(record.attempts):
-            return _Progress(begun=False, over=record.job.ended is not None)
-        return _Progress(True, record.attempts[attempt - 1].end is not None, _unfollowed(lab, record))
+        record = readable(lab, request, caller, id, rank)
+        if attempt > (attempts := len(record.attempts)):
+            return _Progress(attempts, over=record.job.ended is not None)
+        return _Progress(attempts, record.attempts[attempt - 1].end is not None, _unfollowed(lab, record))
 
     deadline, pause = monotonic() + wait, 0.01
     with server.watching(id) as changed:
         state = first = await server.read(progress)
         while True:
             data, after, end = b"", offset, 0
-            if state.begun:  # The log is read after the attempt's state, so that its last line is never missed.
+            begun = attempt <= state.attempts
+            if begun:  # The log is read after the attempt's state, so that its last line is never missed.
                 read = server.controller.executor.read_log
                 data, after, end = await asyncio.to_thread(read, AttemptId(id, attempt), rank, offset, LOG_CHUNK)
             if state.unfollowed and not end:
@@ -82,16 +79,30 @@ async def read_logs(
             if data or state.over or state != first or server.closing or monotonic() >= deadline:
                 break
             pause = min(2 * pause, 0.25)
-            if await happens(changed, min(pause if state.begun else wait, deadline - monotonic())):
+            if await happens(changed, min(pause if begun else wait, deadline - monotonic())):
                 state = await server.read(progress)
     headers = {
         "X-Next-Offset": str(after),
         "X-End-Offset": str(end),
+        "X-Attempts": str(state.attempts),
         "X-Complete": "true" if state.over and not data else "false",
         "X-Gap": "true" if has_gap(LogChunk(data, after), offset) else "false",
         "X-Content-Type-Options": "nosniff",
     }
     return Response(data, headers=headers, media_type="application/octet-stream")
+
+
+def readable(lab: LabView, request: Request, caller: Caller, id: int, rank: int) -> JobRecord:
+    """Return the job, if the caller may read the log of this rank."""
+    record = lab.jobs.record(id)
+    if remedy := elsewhere(lab.jobs, id, "logs"):
+        raise Conflict(remedy)
+    caller.must_own(record, "read its logs")
+    if (owner := record.job.request.user) != caller.name and not reads_all_logs(request, caller):
+        raise Forbidden(f"the output of job {record.job.label} is {owner}'s own file: only they may read it")
+    if rank >= record.job.request.nodes:
+        raise BadInput(f"job {id} has {count(record.job.request.nodes, 'rank')}, counted from 0")
+    return record
 
 
 def _unfollowed(lab: LabView, record: JobRecord) -> str | None:
