@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -371,6 +372,14 @@ def test_a_start_that_is_declined_again_and_again_is_noted_once_and_explained_wi
     with rig.store.reading() as db:
         kinds = db.scalars(select(schema.events.c.kind).where(schema.events.c.job == 1).order_by(schema.events.c.id))
         assert list(kinds) == ["job submitted", "start declined", "attempt started"]
+
+
+def test_an_expected_start_names_its_time_zone(rig):
+    for id in "12":
+        rig.slurm.sbatch(id, 4)
+        rig.wait(SECOND)
+    rig.wait(MINUTE)
+    assert dict(rig.slurm.comments)["2"].endswith(tuple(f" {zone}" for zone in time.tzname))
 
 
 def test_a_backlog_for_one_node_is_owed_no_more_than_that_node(both):

@@ -105,6 +105,8 @@ class Schemas:
             if (schema["title"], schema) not in self._replied:
                 self._replied.append((schema["title"], schema))
             return schema["title"]
+        if "prefixItems" in schema:
+            return f"tuple[{', '.join(self._type(item, named) for item in schema['prefixItems'])}]"
         if schema.get("type") == "array":
             return f"list[{self._type(schema['items'], named)}]"
         if isinstance(values := schema.get("additionalProperties"), dict) and values:
