@@ -3,7 +3,7 @@
 connections.py  limits connections and request sizes, before the caller is known
 identity.py     finds out who is calling
 rate_limits.py  limits each user's requests and share of the server's time
-bodies.py       validates the request's body
+bodies.py       validates the request's body; submission_route.py is a short cut to it for the busiest route
 routes/         handles the request; errors.py turns any exception into a reply
 bridge.py       runs the work on the controller's thread
 

@@ -81,9 +81,11 @@ def _variables(env: dict[str, str]) -> dict[str, str]:
     if "" in env or "=" in names:
         bad = next(name for name in env if not name or "=" in name)
         raise ValueError(f"has {bad[:40]!r}, which must be a variable's name, with no '='")
-    if not _can_pass(names + "".join(env.values())):
+    if not _can_pass(whole := names + "".join(env.values())):
         bad = next(name for name, value in env.items() if not _can_pass(name + value))
         raise ValueError(f"has the variable {bad[:40]!r}, which must be text or bytes, with no NUL")
+    if _size(whole) < MAX_WORD - len("="):
+        return env
     if long := [name for name, value in env.items() if _size(f"{name}={value}") >= MAX_WORD]:
         raise ValueError(f"has {long[0][:40]!r}, which reaches the limit of {format_size(MAX_WORD)}: pass it in a file")
     return env

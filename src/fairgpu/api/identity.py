@@ -73,7 +73,7 @@ def cookie_of(request: Request) -> str:
 
 
 def on_socket(request: Request) -> bool:
-    return request.client is not None and request.client.host == UNIX_PEER
+    return (client := request.scope.get("client")) is not None and client[0] == UNIX_PEER
 
 
 async def identify(request: Request, bearer: Bearer) -> Caller:
@@ -281,7 +281,8 @@ async def _submitter(request: Request, bearer: Bearer) -> Caller:
 
 
 Who = Annotated[Caller, Depends(_Identified(identify))]
-Submitter = Annotated[Caller, Depends(_Identified(_submitter))]
+submitter = _Identified(_submitter)
+Submitter = Annotated[Caller, Depends(submitter)]
 
 
 _PROXY_RISK = "any user of this machine could then sign in as any other: run the proxy on another machine"

@@ -117,6 +117,6 @@ def own_environment() -> dict[str, str]:
     """Return the variables that a job inherits. The umask travels as one more, which the job does not see."""
     env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
     # os.umask cannot read the umask without setting it, which would affect every thread.
-    with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
-        env["FAIRGPU_UMASK"] = status.read().partition(b"\nUmask:")[2].split()[0].decode()
+    with suppress(OSError, IndexError), open("/proc/self/status", "rb", buffering=0) as status:
+        env["FAIRGPU_UMASK"] = status.read(256).partition(b"\nUmask:")[2].split()[0].decode()
     return env

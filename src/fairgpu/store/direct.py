@@ -76,8 +76,9 @@ class _Compiled:
     def parameters(self, row: Values) -> Any:
         values = {**self._literals, **row}
         for name, convert in self._converters.items():
-            values[name] = convert(values[name])
-        return values if self._order is None else [values[name] for name in self._order]
+            if (value := values[name]) is not None:  # Most are null, which every type stores as it is.
+                values[name] = convert(value)
+        return values if self._order is None else list(map(values.__getitem__, self._order))
 
 
 _compiled = lru_cache(maxsize=256)(_Compiled)

@@ -18,6 +18,7 @@ from fairgpu.store.records import Columns, Writes
 from fairgpu.store.schema import FAR_IDS
 
 log = logging.getLogger("fairgpu")
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 # These columns may name budgets or nodes that the backup does not have. An engine repeats a job's constraints.
 _LEFT_OUT = ("budget", "reservation", "within_nodes", "including_nodes")
@@ -40,11 +41,15 @@ class Journal:
         if line is None or line["commit"] != commits:
             return
         try:
-            with os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
-                file.write(b"\n" + json.dumps(line, separators=(",", ":")).encode())  # The previous line may be torn.
-                file.flush()
+            file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            try:
+                data = b"\n" + _encode(line).encode()  # The previous line may be torn.
+                while data:
+                    data = data[os.write(file, data) :]
                 if "tokens" in line or any(job["cancelled"] or job["held"] for *_, job in line.get("jobs", ())):
                     os.fdatasync(file)  # Nothing else records what people have forbidden.
+            finally:
+                os.close(file)
         except OSError as error:
             if not self._failing:
                 log.warning("cannot write the journal", extra={"fields": {"file": self._path, "error": error.strerror}})

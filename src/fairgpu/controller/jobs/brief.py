@@ -11,7 +11,7 @@ from fairgpu.state.jobs import JobsView, gc_paused
 from fairgpu.store.records import JobRecord
 
 ROWS_PER_VIEW = 25  # A full view takes about as long as this many short entries.
-Facts = tuple[Hashable, int | None]  # These are what alike jobs have in common, and a job's expected start.
+Facts = tuple[Hashable, int | None]  # These are what a job shares with those like it, and its expected start.
 
 
 def entries(jobs: JobsView, todo: deque[Job], views: int) -> list[wire.Job | wire.Alike]:
@@ -41,10 +41,12 @@ def entries(jobs: JobsView, todo: deque[Job], views: int) -> list[wire.Job | wir
 def _facts(jobs: JobsView, record: JobRecord, forecasts: job_views.Forecasts, lined_up: dict[Job, Facts]) -> Facts:
     """The jobs of one line wait for one reason, so the facts of them all are added to `lined_up`."""
     job, request, scheduler = record.job, record.job.request, jobs.scheduler
-    start = job_views.best_start(jobs, job, forecasts)
-    looks = request.user, request.budget, request.nodes, request.each.centigpus
-    kind = looks, reasons.reason(scheduler, record), start and start.firm
-    if not request.pools and (pool := scheduler.pools.get(request.pool)) and (line := pool.queue.line_of.get(job)):
-        starts = start and job_views.forecast(jobs, pool.name, forecasts).starts_in(line)
-        lined_up.update(zip(line.jobs, zip(repeat(kind), starts or repeat(None)), strict=False))
-    return kind, start and start.at
+    looks = request.user, request.budget, request.nodes, request.each.centigpus, reasons.reason(scheduler, record)
+    pool = None if request.pools or scheduler.paused is not None else scheduler.pools.get(request.pool)
+    if not (pool and (line := pool.queue.line_of.get(job))):
+        start = job_views.best_start(jobs, job, forecasts)
+        return (*looks, start and start.firm), start and start.at
+    starts = job_views.forecast(jobs, pool.name, forecasts).starts_in(line)
+    facts = zip(repeat((*looks, False if starts else None)), starts or repeat(None))
+    lined_up.update(zip(line.jobs, facts, strict=False))
+    return lined_up[job]

@@ -121,5 +121,5 @@ class Forecast:
             self._busy_shares[parent] = sum(
                 c.share for c in parent.children.values() if c.centigpus or c in parent.waiting
             )
-        joining = 0 if account.gpus or account in parent.waiting else account.share
+        joining = 0 if account.centigpus or account in parent.waiting else account.share
         return self._part(parent) * account.share / (self._busy_shares[parent] + joining)
