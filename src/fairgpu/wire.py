@@ -135,17 +135,10 @@ class Job(TypedDict):
     attempts: list[Attempt]
 
 
+# In the listing behind the table of `fairgpu queue`, this stands for a queued job that shares its user, budget, size
+# and reason with an earlier one. It has that job's id, and then its own id, name, submission and expected start. Its
+# times are Unix milliseconds.
 Alike = tuple[int, int, str, int, int | None]
-
-
-class BriefJobs(TypedDict):
-    """The unfinished jobs, for a table. A queued job is a short list if an earlier entry can speak for it.
-
-    That list has the id of the entry, whose user, budget, size and reason the job shares, and then the job's own id,
-    name, submission and expected start. Its times are Unix milliseconds.
-    """
-
-    jobs: list[Job | Alike]
 
 
 class Ahead(TypedDict):

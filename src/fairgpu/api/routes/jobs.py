@@ -131,7 +131,7 @@ async def list_jobs(
     return await _listing(server, caller, records, fold)
 
 
-@router.get("/brief", response_model=wire.BriefJobs)
+@router.get("/brief", include_in_schema=False)
 async def list_jobs_briefly(
     server: Server,
     caller: Who,
@@ -139,7 +139,7 @@ async def list_jobs_briefly(
     budget: Sentence | None = None,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
 ) -> Response:
-    """The jobs that `live` and `fold` list, in a form that is much quicker for a long queue."""
+    """The jobs that `live` and `fold` list, for the table of `fairgpu queue`. Its form is not public."""
 
     def describe(lab: LabView, todo: deque[Job]) -> list[object]:
         found = brief.entries(lab.jobs, todo, BATCH)
