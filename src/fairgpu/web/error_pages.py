@@ -18,7 +18,8 @@ _NO_PAGE = "there is no page at this address"
 
 
 def install(app: FastAPI) -> None:
-    app.exception_handlers = {kind: partial(_explain, answer) for kind, answer in app.exception_handlers.items()}
+    handlers: dict[Any, Any] = app.exception_handlers  # Their type allows plain functions, but all are coroutines.
+    app.exception_handlers = {kind: partial(_explain, answer) for kind, answer in handlers.items()}
 
 
 async def _explain(
