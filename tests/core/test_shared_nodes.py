@@ -1,5 +1,6 @@
 """Nodes that others also use or manage, and attempts that take their time to start."""
 
+from fairgpu.core.explaining.obstacles import holders
 from fairgpu.core.model import NodeState
 from fairgpu.core.planning.reservation_timing import clear_at
 from fairgpu.core.planning.search import Search
@@ -25,6 +26,7 @@ def test_a_job_waits_for_what_others_have_taken_and_is_not_refused():
     gpus, cpus = c.submit("a", 8, HOUR), c.submit("b", 0, HOUR, cpus=8)
     assert c.reason(gpus) is c.reason(cpus) is Wait.NO_NODES
     assert c.scheduler.pools["h100"].capacity.level == 8
+    assert "holds 1 GPU on n0" in " ".join(holders(c.scheduler.pools["h100"], c.jobs[gpus], c.scheduler.now))
     c.set_taken("n0", gpus=1)
     c.settle()
     assert (c.state(gpus), c.state(cpus)) == ("queued", "running")

@@ -216,6 +216,15 @@ def test_options_come_from_any_member_and_a_typo_or_a_disagreement_bars_the_grou
     assert "disagree on fairgpu/budget (a, b)" in given({"fairgpu/budget": "a"}, {"fairgpu/budget": "b"}).barred
 
 
+@pytest.mark.parametrize("key", ["fairgpu/min_runtime", "fairgpu/spare", "fairgpu.io/saves"])
+def test_a_mistyped_key_on_a_pod_or_its_owner_bars_the_workload(key):
+    assert f"no label or annotation {key}" in sort([pod("one", marks={key: "0"})])[0].barred
+    job = thing("Job", "train")
+    assert sort([pod("one", job, {"fairgpu/bound-by": "us", "example.org/fairgpu": "yes"})], job)[0].barred is None
+    job["metadata"]["labels"] = {key: "0"}
+    assert key in sort([pod("one", job)], job)[0].barred
+
+
 def test_a_late_pod_that_names_another_budget_is_a_stranger():
     job = thing("Job", "train", parallelism=3)
     members = [pod("a", job, {"fairgpu/budget": "x"}, "Running"), pod("b", job), pod("c", job, {"fairgpu/budget": "y"})]

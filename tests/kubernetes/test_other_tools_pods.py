@@ -86,6 +86,7 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
         job("words", "doomed", 1, "chat"),
         pod("words", "dotted", "language.base"),
         pod("words", "unsure"),
+        pod("words", "vague", "language"),
         pod("eyes", "thief", "language.base"),
         pod("eyes", "typo", annotations={"fairgpu/saves": "often"}),
         pod("eyes", "half", None, *group),
@@ -107,7 +108,8 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
         return [each["message"] for each in events if each["involvedObject"]["name"] == name]
 
     for namespace, name, words in [
-        ("words", "unsure", "say who pays with the label fairgpu/budget=NAME"),
+        ("words", "unsure", "say who pays with the pod label fairgpu/budget=NAME"),
+        ("words", "vague", "budget 'language' is divided"),
         ("eyes", "thief", "may not charge budget 'language.base'"),
         ("eyes", "typo", "fairgpu/saves is wrong"),
         ("eyes", "half", "it has 1 of 2 pods"),
@@ -121,7 +123,7 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
     train, before = named("train"), jobs()
     assert (train["user"], train["budget"], train["min_runtime"], train["grace"]) == ("k8s:eyes", "vision", 300, 45)
     budgets = [named(name)["budget"] for name in ("doomed", "dotted", "thief")]
-    assert (budgets, len(before)) == (["language/chat", "language/base", "unassigned"], 10)
+    assert (budgets, len(before)) == (["language/chat", "language/base", "unassigned"], 11)
     assert len(told("eyes", "thief")) == 1
     (condition,) = eventually(
         lambda: kubernetes.call("GET", "namespaces/words/pods/dotted")["status"].get("conditions")
@@ -132,6 +134,8 @@ def test_workloads_wait_with_reasons_that_kubectl_shows_and_stay_the_same_jobs(s
         path = f"/v1/jobs/{train['id']}/{command}"
         status, reply = server.http("POST", path) if command == "cancel" else server.http("GET", f"{path}?attempt=1")
         assert (status, f"kubectl -n eyes {remedy}" in str(reply)) == (409, True)
+    for command, *rest in ("exec", "ls"), ("forward", "8888"), ("resubmit",):
+        assert "was made in Kubernetes" in server.cli(command, str(train["id"]), *rest).stderr
     assert b"kubectl -n eyes logs" in server.http("GET", f"/jobs/{train['id']}")[1]
     own = server.client().submit(["true"], budget="vision")
     assert server.client().cancel(own["id"])["state"] == "cancelled"

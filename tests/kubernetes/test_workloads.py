@@ -134,6 +134,8 @@ def test_an_indexed_job_starts_as_a_gang_is_preempted_beyond_its_retries_and_com
     assert (lab.status("train")["succeeded"], lab.status("train").get("failed", 0)) == (2, 0)
     assert "preempted for job" in lab.events("train")
     assert "Its grace is 45 s" in lab.events("train")
+    of_the_job = "namespaces/research/events?fieldSelector=involvedObject.kind=Job,involvedObject.name=train"
+    assert [each["reason"] for each in lab.kubernetes.call("GET", of_the_job)["items"]].count("Preempted") == 2
 
     assert (lab.nodes("thief"), lab.starts("thief")) == ([None], [])
     assert "language" in lab.events("thief")

@@ -61,7 +61,8 @@ class Belongings:
                 )
             raise BadInput(
                 f"{secret[:80]!r} is not among the secrets that this job may use. An administrator can give one to a "
-                f"budget's members, under kubernetes.budgets. {did_you_mean(secret, allowed)}"
+                f"budget's members, under kubernetes.budgets. "
+                + (did_you_mean(secret, allowed) if allowed else "This job may use none.")
             )
 
     def known_to(self, tree: BudgetTree, user: str) -> list[str]:

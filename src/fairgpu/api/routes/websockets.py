@@ -18,6 +18,7 @@ from fairgpu.api.execution import Execution, read_request
 from fairgpu.api.identity import identify
 from fairgpu.api.terminal import Attachment
 from fairgpu.controller.jobs import job_views
+from fairgpu.controller.reported.commands import elsewhere
 from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.executors.interactive import Connection, Interactive
@@ -89,6 +90,8 @@ async def _own_job(client: WebSocket, id: int) -> wire.Job:
     server: Bridge = client.app.state.bridge
     job = await server.read(lambda lab: job_views.view(lab.jobs, lab.jobs.record(id)))
     if job["user"] != caller.name:
+        if remedy := await server.read(lambda lab: elsewhere(lab.jobs, id, "connect")):
+            raise Conflict(remedy)
         raise Forbidden(f"job {id} belongs to {job['user']}: only they may connect to it, not even an administrator")
     return job
 

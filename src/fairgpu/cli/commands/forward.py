@@ -19,7 +19,7 @@ from fairgpu.cli.text import print_json, say, tell, wants_json
 from fairgpu.client import Client
 from fairgpu.client.transport import Transport, until_answered
 from fairgpu.client.watch import REFRESH, get_job
-from fairgpu.errors import BadInput, FairgpuError, Forbidden
+from fairgpu.errors import BadInput, FairgpuError
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
@@ -42,14 +42,14 @@ def forward(id: int | str, port: int, local_port: int | None) -> None:
       fairgpu forward 7 8888
       fairgpu forward 7 6006 16006
     """
-    from fairgpu.client.sockets import Tunnel
+    from fairgpu.client.sockets import Tunnel, open_socket
 
     client, transport = Client(), Transport()
     job = client.job(id)
     if job["tasks"]:
         raise BadInput(f"{id} is an array: name one of its tasks, as `fairgpu show {id}` lists them")
     if job["user"] != client.info()["user"]:
-        raise Forbidden(f"job {id} belongs to {job['user']}: only they may connect to it")
+        open_socket(transport, f"/jobs/{job['id']:d}/ports/{port}").close()  # The server's refusal has the remedy.
     if job["ended"]:
         raise FairgpuError(f"job {id} has ended ({job['state']}), so nothing listens there")
     # If the job runs on this machine, listening on PORT would keep the job's own program from using it.

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from fairgpu.controller.reported.commands import elsewhere
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput, Conflict, Forbidden
@@ -20,6 +21,8 @@ _FROM_SCRATCH = "Use `fairgpu submit` to start it from nothing"
 
 def find_ended(jobs: JobsView, caller: Caller, id: int) -> JobRecord | Array:
     """Not even an administrator may resubmit another's job, since it would run with the caller's rights."""
+    if remedy := elsewhere(jobs, id, "resubmit"):
+        raise Conflict(remedy)
     target = jobs.find(id)
     whole, owner = target if isinstance(target, Array) else target.job, jobs.sample(target).job.request.user
     if owner != caller.name:

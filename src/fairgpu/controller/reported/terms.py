@@ -110,6 +110,9 @@ class Terms:
                     break
         if len(found) == 1:
             return found[0], None
+        if not found and (parts := [path for path in leaves if f".{wanted}." in f".{path.replace('/', '.')}"]):
+            choices = some([path.replace("/", ".") for path in parts])
+            return UNASSIGNED, f"budget {label!r} is divided: use {option}, where NAME is one of {choices}"
         choices = some([path.replace("/", ".") for path in found or leaves])
         fault = "say who pays" if found else f"its namespace may not charge budget {label[:80]!r}: say who pays"
         return UNASSIGNED, f"{fault} with {option}, where NAME is one of {choices}"

@@ -52,7 +52,7 @@ def fair_share_facts(pool: Pool, job: Job, now: int, spell: Callable[[str, str],
         habit = "is not known to save" if job.saves is None else f"saves only every {format_duration(job.saves)}"
         yield (
             f"It {habit}, so fewer gaps suit it, and its budget ranks lower while it runs. "
-            f"If it saves when told to stop, say {spell('--saves', 'notice')}."
+            f"If it saves when told to stop, say so with {spell('--saves', 'notice')}."
         )
 
 
@@ -97,6 +97,9 @@ def _gpus(pool: Pool, nodes: list[Node], where: str) -> Iterator[str]:
     protected = from_centigpus(sum(e.centigpus for n in nodes for a, e in n.attempts.items() if a in pool.protected))
     gpus = count(sum(node.installed.gpus for node in nodes), "GPU")
     yield f"Of {gpus} {where}, {free} are free and {protected} are protected."
+    if taken := [node for node in nodes if node.taken.gpus]:
+        gpus = count(sum(node.taken.gpus for node in taken), "GPU")
+        yield f"Work outside fairgpu, which it cannot stop, holds {gpus} on {some([node.name for node in taken])}."
     for node in nodes:
         yield from (f"{used_outside(gpu, users)}." for gpu, users in sorted(node.outsiders.items()))
     if shared := sum(len(node.shared) for node in in_service):

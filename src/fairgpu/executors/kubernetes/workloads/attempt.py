@@ -134,6 +134,8 @@ class WorkloadAttempt:
             if not self._stop and workload and self.failure and self.failure.may_recur:
                 workload.setback = f"waiting to try again. {self.failure.message}"
                 self._shared.workloads.touch(workload)
+            if not self._stop and workload and not workload.fate:
+                self._shared.workloads.tell_owners(workload, self._stop_event, f"Stopped by fairgpu: {reason}.")
             self._stop = self._stop or self._new_stop(reason)
             doomed = [seat for seat in self.seats.values() if _is_doomed(seat, workload)]
             if not await self._stop.advance(doomed, workload):
@@ -344,9 +346,13 @@ class WorkloadAttempt:
 
     # Ending.
 
+    @property
+    def _stop_event(self) -> str:
+        return "Preempted" if self._stop_reason else "Stopped"
+
     def _new_stop(self, reason: str) -> Stop:
         def tell(member: Member, message: str) -> None:
-            self._shared.workloads.events.tell(member, "Preempted" if self._stop_reason else "Stopped", message, True)
+            self._shared.workloads.events.tell(member, self._stop_event, message, True)
 
         return Stop(self._context.api, self._shared.read, tell, reason, self.launch.request.grace / SECOND)
 

@@ -26,6 +26,10 @@ def remedy(verb: str, reference: str) -> str:
     pods = name if kind == "pod" else f"-l {_LABELS[kind]}={name}" if kind in _LABELS else "POD"
     if verb == "logs":
         return f"use `{kubectl} logs {pods}{' --prefix --tail=-1' if kind in _LABELS else ''}`"
+    if verb == "connect":
+        return f"use `{kubectl} exec {name if kind == 'pod' else 'POD'}`, or `port-forward`"
+    if verb == "resubmit":
+        return "delete it, and create it again as before"
     if verb == "cancel":
         return f"use `{kubectl} delete {f'{kind} {name}' if kind in KINDS else f'pod {pods}'}`"
     if verb == "update":
@@ -44,7 +48,7 @@ class KubernetesEngine:
     spelling = Spelling(
         "Kubernetes",
         options={
-            "--budget": f"the label {BUDGET}={{}}",
+            "--budget": f"the pod label {BUDGET}={{}}",
             "--min-runtime": f"the annotation {MIN_RUNTIME}={{}}",
             "--spare": f"the annotation {MIN_RUNTIME}=0",
             "--saves": f"the annotation {SAVES}={{}}",

@@ -44,14 +44,16 @@ class Events:
 
     def tell(self, member: Member, reason: str, message: str, warning: bool = False) -> None:
         """Record that something happened to a pod, unless it was just told so."""
-
-        async def send() -> None:
-            await self._wait_for_turn(member.namespace)
-            await self._post(_pod(member.raw), reason, message, warning)
-
         if self._said.setdefault(member.uid, {}).get(reason) != message:
             self._said[member.uid][reason] = message
-            self._spawn(send())
+            self.record(_pod(member.raw), reason, message, warning)
+
+    def record(self, subject: Json, reason: str, message: str, warning: bool) -> None:
+        async def send() -> None:
+            await self._wait_for_turn(subject["metadata"]["namespace"])
+            await self._post(subject, reason, message, warning)
+
+        self._spawn(send())
 
     def explain(self, subject: Json, message: str, condition: str | None = None) -> None:
         """Show why a pod or its owner waits, until `withdraw`. `condition` is the reason for a pod's PodScheduled."""

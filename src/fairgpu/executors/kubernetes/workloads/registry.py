@@ -87,6 +87,11 @@ class Workloads:
         if group := self._by_reference.get(workload.reference):
             self._touch(group)
 
+    def tell_owners(self, workload: Workload, reason: str, message: str) -> None:
+        """`kubectl describe` cannot show the Events of pods that are gone."""
+        for owner in self._by_reference[workload.reference].owners:
+            self.events.record(owner, reason, message, warning=True)
+
     def gang(self, workload: Workload) -> list[Member]:
         """The pods that must now start together."""
         return [] if workload.barred else workload.waiting

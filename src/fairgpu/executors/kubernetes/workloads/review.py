@@ -10,7 +10,8 @@ from fairgpu.executors.kubernetes.settings import Json
 from fairgpu.executors.kubernetes.workloads import kinds, marks
 from fairgpu.executors.kubernetes.workloads.kinds import Missing, Ref
 from fairgpu.executors.kubernetes.workloads.marks import GROUP_SIZE, Find, as_size, marks_of
-from fairgpu.executors.kubernetes.workloads.model import Member, Workload
+from fairgpu.executors.kubernetes.workloads.model import STOPPED, Member, Workload
+from fairgpu.executors.kubernetes.workloads.seat import BOUND_BY
 from fairgpu.spec import UNSET
 from fairgpu.text import some
 from fairgpu.units import count, parse_duration, parse_saves
@@ -18,6 +19,7 @@ from fairgpu.units import count, parse_duration, parse_saves
 T = TypeVar("T")
 
 BUDGET, MIN_RUNTIME, SAVES = "fairgpu/budget", "fairgpu/min-runtime", "fairgpu/saves"
+_OPTIONS = [BUDGET, MIN_RUNTIME, SAVES, GROUP_SIZE]
 SETTLE = 10.0  # A group whose size nothing gives is taken to be whole once no pod has joined for so many seconds.
 UNREADABLE = "fairgpu cannot read the object that owns it: an administrator must see the server's log"
 
@@ -168,6 +170,14 @@ def _read_options(group: Group, live: Sequence[Member]) -> None:
         asked = _option(group, live, MIN_RUNTIME, parse_duration)
         group.min_runtime = UNSET if asked is None else asked
         group.saves = _option(group, live, SAVES, parse_saves)
+        _refuse_unknown_keys([*(each.raw for each in live), *group.owners])
+
+
+def _refuse_unknown_keys(subjects: list[Json]) -> None:
+    """A mistyped key would be ignored, and work that was meant to be spare, or to save, would run on other terms."""
+    keys = {key for subject in subjects for key in marks_of(subject) if key.startswith(("fairgpu/", "fairgpu."))}
+    if key := min(keys - {*_OPTIONS, STOPPED, BOUND_BY}, default=None):
+        raise BadInput(f"fairgpu has no label or annotation {key}: remove it, or use one of {', '.join(_OPTIONS)}")
 
 
 def _option(group: Group, live: Sequence[Member], key: str, parse: Callable[[str], T]) -> T | None:
