@@ -151,6 +151,18 @@ def test_a_report_from_before_the_end_does_not_bring_a_job_back(rig):
     assert (rig.show(7)["state"], rig.controller.commits) == ("succeeded", commits)
 
 
+@pytest.mark.parametrize("age", [0, 600])
+def test_a_job_without_a_number_stays_one_job_whenever_it_is_said_to_have_ended(rig, age):
+    """A Job is complete some time after its last pod ended, and by another clock."""
+    rig.slurm.sbatch("ns/train")
+    rig.wait(MINUTE)
+    rig.slurm.finish("ns/train")
+    rig.settle()
+    rig.wait(MINUTE)
+    rig.hear(replace(rig.slurm.seen("ns/train"), age=0, runs=(), ended=(State.SUCCEEDED, age)))
+    assert (rig.show(1)["state"], rig.submit(hold=True)) == ("succeeded", 2)
+
+
 def test_a_job_without_a_number_is_numbered_beside_submissions_and_is_never_stopped_for_going(rig):
     rig.slurm.sbatch("ns/odd\udcff\0", 4)
     rig.slurm.sbatch("ns/waits")

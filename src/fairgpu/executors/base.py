@@ -258,7 +258,7 @@ class JobSeen:
     user: str
     reference: str  # This is its name there.
     spec: JobSpec  # It is no array, and has a command only if we submitted it. Its budget is the job's account.
-    number: Number | None = None
+    number: Number | None = None  # A job without one must have a reference that is never used again.
     age: float = 0.0  # It was submitted so many seconds ago.
     eligible_age: float | None = None  # It has been free to start for so long. None means since its submission.
     requeued: bool = False  # It has run before. Otherwise it is not an ended job that had the same number.

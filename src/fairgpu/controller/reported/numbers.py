@@ -65,6 +65,8 @@ class Numbers:
     def find(self, seen: JobSeen, life: Life, was_requeued: bool) -> JobRecord | None:
         """`was_requeued` says that the unfinished job of that name may be older than its submission."""
         for record in sorted(self._all_named(seen), key=lambda record: -record.job.submitted):
+            if seen.number is None:
+                return record
             job = record.job
             is_older = life.ended is not None and life.ended < job.submitted - SLACK
             if is_older and not (was_requeued and job.ended is None):
@@ -83,8 +85,6 @@ class Numbers:
         """Where a new job goes. None means that its number is being vacated."""
         jobs, namesakes = self._jobs, self._all_named(seen)
         if seen.number is None:
-            for record in namesakes if life.ended is None else ():
-                give_up(jobs, record)
             return Place(jobs.last_id + 1)
         id, index = seen.number.id, seen.number.index
         if id not in jobs and id not in jobs.arrays and id not in self._taken:
