@@ -213,9 +213,11 @@ class Grant(TypedDict):
     id: int
     path: str
     share: float
+    claim: float | None  # Beside today's other shares, it is this fraction of all GPUs. It is null once it is over.
     start: str
     end: str
     state: Literal["planned", "active", "lapsed", "revoked"]
+    in_force: bool  # Of a budget's active grants, only the one that started last is.
     user: str
     reason: str
 
@@ -273,6 +275,7 @@ class ShareRequest(TypedDict):
     id: int
     path: str
     share: float
+    claim: float | None  # It would be this fraction of all GPUs. It is null once it is decided.
     duration: float | None
     user: str
     reason: str

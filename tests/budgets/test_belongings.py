@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.budgets.proposals import Apply, Archive, Rename, Set
+from fairgpu.budgets.proposals import Apply, Archive, Rename, Restore, Set
 from fairgpu.budgets.undo import Undo
 from fairgpu.config import parse_config
 from fairgpu.controller import jobs
@@ -95,6 +95,7 @@ def test_a_manager_above_a_budget_cannot_join_it_replace_it_or_move_people_into_
             rig.change(proposal, by="ada")
 
     refused(Set(PRETRAINING, {"members": ("bo", "ada")}))
+    refused(Set(PRETRAINING, {}, add={"members": ["ada"]}))
     refused(Set(PRETRAINING, {"managers": ("ada",)}))
     refused(Set(f"{PRETRAINING}/mine", {"share": 1, "members": ("ada",)}))
     refused(Rename(EVALUATION, f"{PRETRAINING}/evaluation"))
@@ -102,6 +103,7 @@ def test_a_manager_above_a_budget_cannot_join_it_replace_it_or_move_people_into_
     rig.change(Set(PRETRAINING, {"share": 5}), by="ada")
     archived = rig.change(Archive(PRETRAINING), by="ada")["version"]
     refused(Set(PRETRAINING, {"share": 1}))
+    refused(Restore(PRETRAINING))
     refused(Undo(archived))
 
     rig.change(Undo(archived))

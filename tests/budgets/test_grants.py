@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairgpu.budgets import requests
+from fairgpu.budgets import requests, roles
 from fairgpu.budgets.proposals import Apply, Give, Revoke, Set
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.errors import BadInput, Conflict, Forbidden
@@ -47,6 +47,14 @@ def test_where_grants_overlap_the_one_that_started_last_decides(rig):
         rig.change(Revoke(2))
 
 
+def test_a_grant_that_is_repeated_at_once_is_made_once_but_can_be_renewed(rig):
+    made = []
+    for pause in (0, 5000, HOUR):
+        rig.wait(pause)
+        made.append(rig.change(Give(VIDEO, 5, 9 * HOUR))["grant"]["id"])
+    assert made == [1, 1, 2]
+
+
 def test_a_grant_cannot_change_the_past(rig):
     with pytest.raises(BadInput, match="over before it began"):
         rig.change(Give(VIDEO, 5, HOUR, starts=rig.began - 2 * HOUR))
@@ -75,6 +83,16 @@ def test_an_approved_request_takes_effect_once(rig, duration, afterwards):
     for decide in (lambda: rig.change(requests.Approve(id)), lambda: decline(rig, id, "ada")):
         with pytest.raises(Conflict, match="approved by ada already"):
             decide()
+
+
+def test_that_anyone_may_spend_a_budget_does_not_let_outsiders_ask_for_it(rig):
+    rig.change(Set("guests", {"share": 1}))
+    allowed = {
+        name: rig.read(lambda lab, name=name: roles.may_ask_for(lab.budgets.standing, name)) for name in ("bo", "eve")
+    }
+    assert allowed == {"bo": {"language", PRETRAINING, EVALUATION}, "eve": {"guests"}}
+    with pytest.raises(Forbidden, match="not a member"):
+        ask(rig, path="vision")
 
 
 def test_members_ask_and_withdraw_and_managers_decline(rig):

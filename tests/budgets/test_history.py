@@ -2,11 +2,12 @@
 
 import pytest
 
-from fairgpu.budgets.proposals import Archive, Give, Rename, Set
+from fairgpu.budgets import changes
+from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
 from fairgpu.budgets.undo import Undo
 from fairgpu.errors import Conflict, Unavailable
 from fairgpu.units import HOUR
-from tests.support.budgets import EVALUATION, PRETRAINING, VIDEO
+from tests.support.budgets import EVALUATION, PRETRAINING, TREE, VIDEO
 
 CHANGES = [
     Set(EVALUATION, {"share": 5, "members": ("eve",)}),
@@ -71,6 +72,50 @@ def test_of_two_edits_based_on_one_version_the_second_hears_of_the_first(rig):
     with pytest.raises(Conflict, match="by ada: change language/pretraining: share 3 -> 4"):
         rig.change(Set(PRETRAINING, {"share": 5}), based_on=version)
     assert rig.share(PRETRAINING) == 4
+
+
+def test_a_stale_change_is_refused_only_if_the_same_thing_has_changed(rig):
+    seen = rig.change(Set("speech", {"share": 1}))["version"]
+    for proposal in (
+        Set(PRETRAINING, {"share": 4}, add={"members": ["di"]}),
+        Give(PRETRAINING, 8, HOUR),
+        Rename("vision", "sight"),
+        Archive("speech"),
+        Set(PRETRAINING, {"purpose": "Chat"}, add={"members": ["ed"]}, remove={"members": ["bo"]}),
+        Set(PRETRAINING, {"share": 6}, "default"),
+        Set(EVALUATION, {"share": 2}),
+        Rename(EVALUATION, "language/evals"),
+    ):
+        assert rig.change(proposal, based_on=seen)["applied"]
+    before = rig.budgets(archived=True)
+    assert before[PRETRAINING]["members"] == ["di", "ed"]
+    for proposal in (
+        Set(PRETRAINING, {"share": 3}),
+        Set(PRETRAINING, {"share": 7}, "default"),
+        Set(PRETRAINING, {"members": ("bo", "flo")}),
+        Give(PRETRAINING, 9, HOUR),
+        Archive(PRETRAINING),
+        Set(EVALUATION, {"share": 5}),
+        Set(VIDEO, {"purpose": "Films"}),
+        Set("speech", {"share": 2}),
+        Apply(TREE),
+    ):
+        with pytest.raises(Conflict, match=f"changed since version {seen}"):
+            rig.change(proposal, based_on=seen)
+    assert rig.budgets(archived=True) == before
+
+
+def test_a_key_repeats_the_first_reply_even_after_a_restart_and_other_changes(rig):
+    def send():
+        def change(state):
+            return changes.change(state, rig.admin, Set(VIDEO, {"share": 5}), "test")
+
+        return rig.do(lambda lab: lab.budgets.once("key", lambda: change(lab.budgets)))
+
+    first = send()
+    rig.change(Set(VIDEO, {"share": 6}))
+    rig.restart()
+    assert (send(), rig.share(VIDEO)) == (first, 6)
 
 
 @pytest.mark.parametrize("proposal", CHANGES[:4])

@@ -4,7 +4,7 @@ import pytest
 
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import requests
-from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Set
+from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Restore, Set
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.budgets.undo import Undo
 from fairgpu.controller import jobs
@@ -91,6 +91,25 @@ def test_two_budgets_histories_are_never_merged(rig):
     rig.change(Apply(type(TREE)(budget for budget in TREE if budget.path != VIDEO)))
     with pytest.raises(BadInput, match="keeps that name"):
         rig.change(Rename(EVALUATION, VIDEO))
+
+
+def test_a_restored_branch_has_the_parts_that_were_archived_with_it(rig):
+    rig.change(Set("language/old", {"share": 1}))
+    rig.change(Archive("language/old"))
+    before = list(rig.controller.lab.budgets.standing)
+    rig.change(Archive("language"))
+    with pytest.raises(BadInput, match="restore that first"):
+        rig.change(Restore(PRETRAINING))
+    rig.change(Restore("language"))
+    assert sorted(rig.controller.lab.budgets.standing, key=str) == sorted(before, key=str)
+
+
+def test_a_change_that_leaves_a_slurm_account_without_a_budget_says_so(rig):
+    rig.do(lambda lab: lab.budgets.save_accounts(TREE))
+    assert not rig.change(Rename(PRETRAINING, MOVED))["warnings"]
+    for proposal in Archive(MOVED), Set(f"{MOVED}/part", {"share": 1}, new=True):
+        (warning,) = rig.change(proposal, dry_run=True)["warnings"]
+        assert PRETRAINING in warning and "no budget to charge" in warning
 
 
 def test_an_archived_budget_has_no_claim_takes_no_jobs_and_stays_on_record(rig):

@@ -28,10 +28,13 @@ def test_from_request_to_undo(serve, hook, database, request):
         return {each["path"]: each["share"] for each in json.loads(run("bo", "list --json"))}
 
     assert run("bo", f"request {PRETRAINING} --share 9 --for 1h --reason '<b>Deadline</b>'") == "1\n"
-    assert "<b>Deadline</b>" in run("ada", "requests")
+    assert run("bo", f"request {PRETRAINING} --share 9 --for 1h --reason '<b>Deadline</b>'") == "1\n"
+    assert "<b>Deadline</b>" in run("ada", "requests") and "45.0%" in run("ada", "requests")
     with pytest.raises(Forbidden):
         run("bo", "approve 1")
     assert "language/pretraining 37.5% -> 45%" in run("ada", "approve 1")
+    assert "active, in force" in run("bo", "grants")
+    assert "37.5% -> 40% after the grant" in run("ada", f"set {PRETRAINING} --share 4 --dry-run")
     assert "standing share 3" in run("bo", "list")
     run("bo", f"request {EVALUATION} --share 9 --reason More")
     run("ada", "decline 2 --reason Later")
@@ -54,11 +57,13 @@ def test_from_request_to_undo(serve, hook, database, request):
     assert "as version 7" in run("ada", f"move {PRETRAINING} language/base --reason Shorter --if-version 6")
     assert (bo.job(job)["budget"], shares()["language/base"]) == ("language/base", 9)
     with pytest.raises(Conflict, match="by ada: move language/pretraining to language/base"):
-        run("ada", f"archive {EVALUATION} --reason Done --if-version 6")
+        run("ada", f"set {PRETRAINING} --share 2 --reason Less --if-version 6")
     with pytest.raises(BadInput, match="reason is empty"):
         bo.archive_budget(EVALUATION, reason=" ")
-    run("ada", f"archive {EVALUATION} --reason Done")
+    run("ada", f"archive {EVALUATION} --reason Done --if-version 6")
     assert EVALUATION not in shares() and "archived" in run("bo", "list --archived")
+    assert "restore language/evaluation" in run("ada", f"restore {EVALUATION} --reason Again")
+    assert "members none -> di" in run("ada", f"set {EVALUATION} --add-members di --reason Hired")
     run("ada", "undo 7")
     assert bo.job(job)["budget"] == PRETRAINING
     assert "Reason: Shorter" in run("bo", f"history {PRETRAINING}")

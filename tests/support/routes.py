@@ -68,6 +68,7 @@ ROUTES = {
     "PATCH /v1/budgets/{path}": (MANAGERS, 200, {"share": 3, **REASON}),
     "POST /v1/budgets/{path}/move": (USERS, 200, {"to": "language/base", "dry_run": True}),
     "POST /v1/budgets/{path}/archive": (USERS, 200, {"dry_run": True}),  # tests/budgets has these two for real
+    "POST /v1/budgets/{path}/restore": (USERS, 409, {"dry_run": True}),
     "GET /v1/budget-history": (USERS, 200),
     "POST /v1/budget-history/{version}/undo": (MANAGERS, 200),
     "GET /v1/grants": (USERS, 200),

@@ -42,7 +42,7 @@ def test_a_member_asks_a_manager_previews_and_approves_and_the_queue_changes(sit
 
     member.get_by_role("link", name="Ask for more: language/pretraining").click()
     member.get_by_label("Share", exact=True).fill("8")
-    expect(member.locator("output")).to_have_text("80.0%")
+    expect(member.locator("output")).to_have_text("40.0%")
     member.get_by_label("Reason").fill(HOSTILE)
     member.keyboard.press("Enter")
     expect(member.locator("blockquote")).to_have_text(HOSTILE)
@@ -68,14 +68,21 @@ def test_an_edit_meets_a_conflict_stays_text_and_is_undone(site, visit):
     page = visit("ada", "/budgets/edit?budget=language/evaluation")
     page.get_by_label("Purpose").fill(HOSTILE)
     page.get_by_label("Reason").fill(HOSTILE)
-    site.client().set_budget("language/evaluation", share=5, reason="Meanwhile")
+    page.get_by_label("Members").fill("cy, ed")
+    page.get_by_label("Share", exact=True).fill("5")
+    site.client().set_budget("language/evaluation", share=7, add_members=["flo"], reason="Meanwhile")
     button(page, "Apply").click()
-    expect(page.locator("form [role=alert]")).to_contain_text(re.compile("nothing was saved.*share . -> 5"))
+    expect(page.locator("form [role=alert]")).to_contain_text(re.compile("nothing was saved.*share . -> 7"))
+    expect(page.get_by_label("Members")).to_have_value("cy, flo, ed")
+    site.client().set_budget("vision", share=2, reason="In another branch")
+    site.client().set_budget("language/evaluation", add_members=["gus"], reason="Meanwhile")
     button(page, "Apply").click()
     row = page.locator("[id='budget-language/evaluation']")
     expect(row).to_contain_text(HOSTILE)
     expect(row.locator("[data-label=Share]")).to_have_text("5")
     expect(page.locator("#history li").first).to_contain_text(HOSTILE)
+    members = {budget["path"]: budget["members"] for budget in site.client().budgets()}
+    assert members["language/evaluation"] == ["cy", "flo", "gus", "ed"]
     expect(page.locator("main img")).to_have_count(0)
 
     with page.expect_download() as download:
@@ -130,6 +137,9 @@ def test_forms_open_only_to_those_who_may_use_them(site):
         "/budgets/grant?budget=language/pretraining": [200, 403, 401],
         "/budgets/request?budget=language": [200, 200, 401],
         "/budgets/request?budget=vision": [403, 403, 401],
+        "/budgets/move?budget=language": [403, 403, 401],
+        "/budgets/archive?budget=language/pretraining": [200, 403, 401],
+        "/budgets/restore?budget=language/pretraining": [403, 403, 401],
     }.items():
         assert [site.http("GET", path, token=token)[0] for token in tokens.values()] == statuses, path
 

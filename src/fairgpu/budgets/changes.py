@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 from fairgpu import wire
-from fairgpu.budgets import roles, wording
+from fairgpu.budgets import conflicts, roles, wording
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.claims import Claims
 from fairgpu.budgets.plan import Plan, Proposal, with_grants
 from fairgpu.budgets.proposals import revoked
-from fairgpu.budgets.records import Version
+from fairgpu.budgets.records import Grant, Version
 from fairgpu.budgets.state import Budgets, BudgetsView
 from fairgpu.core.admission import check_tree
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.errors import BadInput, Conflict, Forbidden
+from fairgpu.errors import BadInput, Forbidden
 from fairgpu.state.callers import Caller
+from fairgpu.units import MINUTE
 
 SERVER = "fairgpu"  # This is the author of changes that happen by themselves.
 
@@ -26,14 +28,16 @@ def change(
     based_on: int | None = None,
 ) -> wire.BudgetChanges:
     """Carry out a proposal. Anyone may ask for a dry run, which reports a refusal as a warning."""
-    _check_version(budgets, based_on)
-    plan = proposal.plan(budgets)
+    plan = conflicts.plan_from(budgets, proposal, based_on)
     answer = reason.strip()
     reason = f"{plan.reason}; approved: {answer}" if answer and plan.approves else answer or plan.reason
     if plan.grant and plan.grant.id not in budgets.grants:
         plan.grant = plan.grant._replace(author=caller.name, reason=reason)
+        if first := _repeated(budgets, plan.grant):
+            plan.grant, plan.warnings = first, [f"You have just made this grant, as grant {first.id}."]
     sentences, tree = wording.sentences(budgets, plan), plan.tree(budgets)
-    plan.warnings += plan.weakened_minimums(budgets)
+    hiding = plan.hiding(budgets)
+    plan.warnings += wording.hidden_by(hiding) + plan.side_effects(budgets)
     plan.warnings += [
         f"The secrets and volumes of {owner!r} stay with that path: see that kubernetes.budgets is still right."
         for owner in roles.moved_belongings(budgets, plan)
@@ -47,6 +51,9 @@ def change(
         plan.warnings.append(f"This would be refused: {refusal}.")
     pools = [name for name, pool in sorted(budgets.scheduler.pools.items()) if pool.nodes]
     claims = list(wording.claims(budgets.scheduler.tree, tree, plan.moved, pools))
+    if hiding:
+        lasting = wording.claims(*plan.lasting(budgets), plan.moved, pools)
+        claims += [f"{claim} after the grant" for claim in lasting if claim not in claims]
     if not dry_run:
         if sentences:
             record(budgets, plan, caller.name, reason, budgets.scheduler.now)
@@ -58,7 +65,7 @@ def change(
         warnings=plan.warnings,
         applied=bool(sentences) and not dry_run,
         version=budgets.version,
-        grant=plan.grant and budget_views.of_grant(plan.grant),
+        grant=plan.grant and budget_views.of_grant(plan.grant, Claims(budgets)),
     )
 
 
@@ -78,13 +85,13 @@ def follow_grants(budgets: Budgets) -> None:
         record(budgets, Plan(budgets.standing, grant=moved_on), SERVER, grant.reason, grant.due)
 
 
-def _check_version(budgets: BudgetsView, based_on: int | None) -> None:
-    newest = budgets.version
-    if based_on is not None and based_on > newest:
-        raise Conflict(f"the budgets are at version {newest}, not {based_on}: look at them again")
-    if based_on is not None and based_on < newest:
-        since = wording.of_versions(budgets.versions_since(based_on + 1))
-        raise Conflict(f"the budgets have changed since version {based_on} ({since}). Look at them again, and retry")
+def _repeated(budgets: BudgetsView, grant: Grant) -> Grant | None:
+    """The budget's last grant, if this one only repeats it, as when a command is run again after a lost reply."""
+    last = max((other for other in budgets.grants.values() if other.path == grant.path), default=None)
+    if last is None or (last.share, last.author, last.reason) != (grant.share, grant.author, grant.reason):
+        return None
+    delay = grant.starts - last.starts
+    return last if 0 <= delay < MINUTE and grant.ends - last.ends in (0, delay) else None
 
 
 def _check_jobs(budgets: BudgetsView, plan: Plan, tree: BudgetTree) -> None:

@@ -1,7 +1,7 @@
 """The changes to the budgets that can be asked for. Each works out a plan, and alters nothing."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -14,6 +14,7 @@ from fairgpu.state.clock import iso
 from fairgpu.units import LONGEST, format_duration
 
 MAX_LIVE_GRANTS = 100  # This is the limit for each budget.
+MAX_PEOPLE = 10_000  # This limits a budget's members, and its managers.
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,32 +24,41 @@ class Set:
     path: str
     fields: Mapping[str, Any]
     pool: str | None = None
+    # These have names for "members" and "managers". Whoever else is on those lists stays.
+    add: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    remove: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    new: bool = False  # The budget must not exist yet.
 
     def plan(self, budgets: BudgetsView) -> Plan:
         tree, path, pool, fields = budgets.standing, self.path, self.pool, dict(self.fields)
-        if not fields or (pool is not None and "share" not in fields):
+        if not (fields or self.add or self.remove) or (pool is not None and "share" not in fields):
             others = ", a limit, a purpose, members or managers" if pool is None else ""
             raise BadInput(f"nothing to change: give a share{others}")
+        if self.new and path in tree:
+            raise BadInput(f"there is already a budget {path!r}: choose another name")
         is_new = path not in tree and "share" in fields
         budget = Budget(path, 0) if is_new else tree[path]
         if pool is not None:
             if pool not in budgets.scheduler.pools:
                 raise BadInput(f"there is no pool {pool!r}. {did_you_mean(pool, list(budgets.scheduler.pools))}")
             fields["pool_shares"] = {**budget.pool_shares, pool: fields.pop("share")}
-        plan = Plan(BudgetTree([*tree.everything(), replace(budget, **fields)]))
+        merged, warnings = {*self.add, *self.remove} - set(fields), []
+        for role in {**self.add, **self.remove}:
+            names = dict.fromkeys([*fields.get(role, getattr(budget, role)), *self.add.get(role, ())])
+            leaving = dict.fromkeys(self.remove.get(role, ()))
+            fields[role] = tuple(name for name in names if name not in leaving)
+            if len(fields[role]) > MAX_PEOPLE:
+                raise BadInput(f"{path!r} would pass the limit of {MAX_PEOPLE:,} {role}: divide it")
+            warnings += [f"{name!r} was not among the {role} of {path!r}." for name in leaving if name not in names]
+        standing = BudgetTree([*tree.everything(), replace(budget, **fields)])
+        plan = Plan(standing, merged=merged, warnings=warnings)
         if is_new and path in tree.archived:
             plan.warnings.append(
                 f"{path!r} was archived. It keeps its past usage, but starts afresh, without its former members, "
                 "managers and limits. To have those back, undo this version and use `fairgpu budget restore`."
             )
-        elif is_new:
+        elif is_new and not self.new:
             plan.warnings.append(f"There was no budget {path!r}, so it has been created.{_typo_hint(tree, budget)}")
-        if "share" in self.fields:
-            plan.warnings += [
-                f"Grant {grant.id} sets the share in force to {grant.share:g} until {iso(grant.ends)}."
-                for grant in budgets.grants.values()
-                if grant.path == path and grant.state == "active"
-            ]
         return plan
 
 
@@ -110,6 +120,27 @@ class Archive:
         return Plan(
             BudgetTree(replace(b, archived=True) if within(b.path, self.path) else b for b in tree.everything())
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Restore:
+    """Bring back an archived budget as it was, with the parts that were archived along with it."""
+
+    path: str
+
+    def plan(self, budgets: BudgetsView) -> Plan:
+        tree, then = budgets.standing, self.path
+        if self.path not in tree.archived:
+            raise Conflict(f"{tree[self.path].path!r} is not archived, so there is nothing to restore")
+        if (parent := tree.archived[self.path].parent) in tree.archived:
+            raise BadInput(f"{parent!r} is archived too: restore that first")
+        paths = {self.path}
+        for version in reversed(budgets.versions_since(1)):
+            then = version.moved.back(then) if version.moved else then
+            if then in (closed := [edit.path for edit in version.edits if edit.after and edit.after.archived]):
+                paths |= {Move(then, self.path).of(path) for path in closed if within(path, then)}
+                break
+        return Plan(BudgetTree(replace(b, archived=False) if b.path in paths else b for b in tree.everything()))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """The records of the budgeting process: versions of the tree, grants and requests. Their fields are columns."""
 
+from dataclasses import fields
 from typing import Literal, NamedTuple
 
 from fairgpu.core.budgets import Budget, Move
@@ -49,6 +50,15 @@ class Edit(NamedTuple):
     path: str
     before: Budget | None
     after: Budget | None
+
+    @property
+    def fields(self) -> list[str]:
+        """The fields that it touches. Adding, removing, archiving and restoring touch them all."""
+        _, before, after = self
+        names = [field.name for field in fields(Budget)]
+        if before is None or after is None or before.archived != after.archived:
+            return names
+        return [name for name in names if getattr(before, name) != getattr(after, name)]
 
 
 class Version(NamedTuple):

@@ -15,8 +15,18 @@ MAX_PENDING = 20  # This is the limit for each user.
 
 
 def ask(budgets: Budgets, caller: Caller, path: str, share: float, duration: int | None, reason: str) -> ShareRequest:
-    if not (budgets.standing.names(path, caller.name) or budgets.standing.is_open(path) or caller.admin):
+    """Asking again for the same, while it is pending, gives the first request."""
+    if budgets.standing[path].path not in roles.may_ask_for(budgets.standing, caller.name) and not caller.admin:
         raise Forbidden(f"{caller.name} is not a member of {path!r}: ask one of its members or managers to request it")
+    for request in budgets.requests.values():
+        if (request.author, request.path, request.share, request.duration, request.reason) == (
+            caller.name,
+            path,
+            share,
+            duration,
+            reason,
+        ):
+            return request
     if sum(request.author == caller.name for request in budgets.requests.values()) >= MAX_PENDING:
         raise BadInput(f"{caller.name} has {MAX_PENDING} requests pending: withdraw some with `fairgpu budget decline`")
     return budgets.add_request(path, share, duration, caller.name, reason)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fairgpu.budgets.plan import Plan
 from fairgpu.budgets.state import BudgetsView
-from fairgpu.core.budgets import Budget, BudgetTree, parent_of, within
+from fairgpu.core.budgets import Budget, BudgetTree, Move, parent_of, within
 from fairgpu.errors import Forbidden
 from fairgpu.state.callers import Caller
 
@@ -19,6 +19,32 @@ def managers(tree: BudgetTree, path: str) -> list[str]:
 
 def manages(tree: BudgetTree, caller: Caller, path: str) -> bool:
     return caller.admin or caller.name in managers(tree, path)
+
+
+def may_ask_for(tree: BudgetTree, user: str) -> set[str]:
+    """The budgets for which a user may request a share. That anyone may spend a budget does not make it everyone's.
+
+    An open budget is for the people below it or, if it is a leaf, for those of its department: its top-level branch.
+    Someone who is named nowhere may ask for the leaves of departments that list no members.
+    """
+    homes = {above.path for budget in tree if user in budget.people for above in tree.lineage(budget.path)}
+    staffed = {tree.lineage(budget.path)[-1].path for budget in tree if budget.members}
+
+    def is_theirs(path: str) -> bool:
+        department = tree.lineage(path)[-1].path
+        if tree.children(path):
+            return path in homes
+        return department in homes if homes else department not in staffed
+
+    return {b.path for b in tree if tree.names(b.path, user) or (tree.is_open(b.path) and is_theirs(b.path))}
+
+
+def above_both(move: Move) -> str:
+    """Usage moves too, so a manager of two branches could otherwise hide the usage of one in the other."""
+    scope = parent_of(move.old)
+    while scope and not within(move.new, scope):
+        scope = parent_of(scope)
+    return scope
 
 
 def check(budgets: BudgetsView, caller: Caller, plan: Plan) -> None:
@@ -71,8 +97,5 @@ def _scopes(budgets: BudgetsView, plan: Plan) -> Iterator[tuple[str, str]]:
     for decided in (plan.grant, plan.approves):
         if decided:
             yield decided.path, parent_of(decided.path)
-    if plan.moved:  # Usage moves too, so a manager of two branches could otherwise hide the usage of one in the other.
-        scope = parent_of(plan.moved.old)
-        while scope and not within(plan.moved.new, scope):
-            scope = parent_of(scope)
-        yield plan.moved.old, scope
+    if plan.moved:
+        yield plan.moved.old, above_both(plan.moved)

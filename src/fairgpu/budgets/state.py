@@ -1,7 +1,7 @@
 """The budgets as they stand: the tree, the live grants and the pending requests."""
 
-from collections.abc import Mapping
-from typing import Final, Literal
+from collections.abc import Callable, Mapping
+from typing import Final, Literal, TypeVar, cast
 
 from sqlalchemy import func, select
 
@@ -17,6 +17,8 @@ from fairgpu.store.records import Writes, read_tree, tree_to_json
 from fairgpu.store.schema import budget_trees, server
 from fairgpu.store.sql import Statements, last_id, replacing
 
+T = TypeVar("T")
+
 
 class BudgetsView:
     """The tree in force, `scheduler.tree`, is the standing tree with the active grants laid over it."""
@@ -26,7 +28,7 @@ class BudgetsView:
         self.belongings = Belongings()
         # The database lacks these until the commit. Each version comes with its standing tree.
         self._unsaved: list[tuple[Version, BudgetTree]] = []
-        self._decided: dict[int, ShareRequest] = {}
+        self._unsaved_requests: dict[int, ShareRequest] = {}
         changes, grants, requests = tables.changes, tables.grants, tables.requests
         with store.reading() as db:
             newest = db.execute(select(changes).order_by(changes.c.version.desc()).limit(1)).first()
@@ -66,6 +68,11 @@ class BudgetsView:
     def last_grant_id(self) -> int:
         return self._last_grant_id
 
+    @property
+    def unsaved_requests(self) -> Mapping[int, ShareRequest]:
+        """The requests that the step under way has made or decided."""
+        return self._unsaved_requests
+
     def versions_since(self, version: int) -> list[Version]:
         """That version and all later ones, including those of the step under way."""
         return [*self.log.since(version), *(each for each, _ in self._unsaved if each.version >= version)]
@@ -75,7 +82,7 @@ class BudgetsView:
             return self.requests[id]
         if not 1 <= id <= self._last_request_id:
             raise NotFound(f"there is no request {id}. `fairgpu budget requests` lists them")
-        request = self._decided.get(id) or self.log.requests(1, id)[0]
+        request = self._unsaved_requests.get(id) or self.log.requests(1, id)[0]
         raise Conflict(
             f"request {id} has been {request.state} by {request.decided_by} already: make a new one if need be"
         )
@@ -93,6 +100,15 @@ class Budgets(BudgetsView):
         self.writes = writes
         self.is_default = is_default  # Nobody has set any budgets yet.
         self.moved = False  # A budget has been renamed, so memory must be loaded again after the commit.
+
+    def once(self, key: str | None, change: Callable[[], T]) -> T:
+        """Make a change, or repeat the reply of the one that had this key. It must be the last change of its step."""
+        if key is None:
+            return change()
+        if (reply := self.log.reply(key)) is None:
+            reply = change()
+            self.writes.add([(tables.replies.insert(), [{"key": key, "reply": reply}])])
+        return cast("T", reply)
 
     def save_version(self, version: Version, standing: BudgetTree, in_force: BudgetTree) -> None:
         """After a move, memory keeps the old names: the commit renames the rows, which are then loaded again."""
@@ -127,7 +143,7 @@ class Budgets(BudgetsView):
     def add_request(self, path: str, share: float, duration: int | None, author: str, reason: str) -> ShareRequest:
         self._last_request_id += 1
         request = ShareRequest(self._last_request_id, path, share, duration, author, reason, self.scheduler.now)
-        self._requests[request.id] = request
+        self._requests[request.id] = self._unsaved_requests[request.id] = request
         self.writes.add(replacing(tables.requests, [request._asdict()]))
         self.writes.note("share requested", request=request.id, by=author, budget=path, share=share, reason=reason)
         return request
@@ -137,11 +153,11 @@ class Budgets(BudgetsView):
     ) -> ShareRequest:
         decided = request._replace(state=state, decided=self.scheduler.now, decided_by=by, answer=answer or None)
         del self._requests[request.id]
-        self._decided[request.id] = decided
+        self._unsaved_requests[request.id] = decided
         self.writes.add(replacing(tables.requests, [decided._asdict()]))
         self.writes.note(f"request {state}", request=request.id, by=by, reason=decided.answer)
         return decided
 
     def take_statements(self) -> Statements:
-        unsaved, self._unsaved, self._decided = self._unsaved, [], {}
+        unsaved, self._unsaved, self._unsaved_requests = self._unsaved, [], {}
         return (statement for version, standing in unsaved for statement in tables.saving(version, standing))

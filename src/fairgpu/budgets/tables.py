@@ -3,19 +3,23 @@
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import Row, Table, Text, func, literal, select
+from sqlalchemy import Column, Row, Table, Text, func, literal, select
 
 from fairgpu.budgets.records import Edit, Grant, ShareRequest, Version
 from fairgpu.core.budgets import BudgetTree, Move, within
 from fairgpu.store.reading import Reader
 from fairgpu.store.records import read_budget, tree_to_json
-from fairgpu.store.schema import Json, attempts, jobs, past_demand, surcharges, table_of
+from fairgpu.store.schema import Json, attempts, jobs, metadata, past_demand, surcharges, table_of
 from fairgpu.store.sql import Statements, within_branch
 from fairgpu.telemetry.tables import budget_activity
 
 changes = table_of("budget_changes", Version, standing=Json)
 grants = table_of("grants", Grant)
 requests = table_of("share_requests", ShareRequest)
+# The reply to each change that came with an idempotency key. `key` is a digest that includes the user and the route.
+replies = Table(
+    "budget_replies", metadata, Column("key", Text, primary_key=True), Column("reply", Json, nullable=False)
+)
 
 _VERSIONS = select(*(changes.c[name] for name in Version._fields))
 _OF_JOBS = (jobs.c.budget, attempts.c.budget, past_demand.c.budget)
@@ -39,7 +43,7 @@ class BudgetLog:
         found: list[Version] = []
         with self._reading() as db, db.execute(_VERSIONS.order_by(changes.c.version.desc())) as rows:
             for row in rows:
-                earlier = Move(*reversed(row.moved)).of(path) if path and row.moved else path
+                earlier = Move(*row.moved).back(path) if path and row.moved else path
                 if path is None or earlier != path or any(within(each, path) for each in row.paths):
                     found.append(_read_version(row))
                 if len(found) == limit:
@@ -52,6 +56,10 @@ class BudgetLog:
 
     def requests(self, limit: int, id: int | None = None) -> list[ShareRequest]:
         return [ShareRequest._make(row) for row in self._newest(requests, limit, id)]
+
+    def reply(self, key: str) -> Any:
+        with self._reading() as db:
+            return db.scalar(select(replies.c.reply).where(replies.c.key == key))
 
     def had_jobs(self, path: str) -> bool:
         with self._reading() as db:

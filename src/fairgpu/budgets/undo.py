@@ -1,16 +1,14 @@
 """Reverts one change to the budgets, by making a new one."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 from fairgpu.budgets import wording
 from fairgpu.budgets.plan import Plan
 from fairgpu.budgets.proposals import Rename, Revoke
 from fairgpu.budgets.records import Edit, Version
 from fairgpu.budgets.state import BudgetsView
-from fairgpu.core.budgets import Budget, BudgetTree
+from fairgpu.core.budgets import BudgetTree
 from fairgpu.errors import BadInput, Conflict, NotFound
-
-_FIELDS = [field.name for field in fields(Budget)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +53,7 @@ def _clashes(target: Version, later: list[Version]) -> list[Version]:
 def _touched(version: Version) -> set[tuple[str, str]]:
     if version.moved:
         return {(version.moved.new, "path")}
-    return {(edit.path, name) for edit in version.edits for name in _fields(edit)}
-
-
-def _fields(edit: Edit) -> list[str]:
-    """The fields that an edit touches. Adding, removing, archiving and restoring touch them all."""
-    _, before, after = edit
-    if before is None or after is None or before.archived != after.archived:
-        return _FIELDS
-    return [name for name in _FIELDS if getattr(before, name) != getattr(after, name)]
+    return {(edit.path, name) for edit in version.edits for name in edit.fields}
 
 
 def _today(path: str, later: list[Version]) -> str:
@@ -79,7 +69,7 @@ def _reverted(tree: BudgetTree, edits: list[Edit], later: list[Version]) -> Budg
         if edit.before is None:
             by_path.pop(path, None)
         else:
-            values = {name: getattr(edit.before, name) for name in _fields(edit)}
+            values = {name: getattr(edit.before, name) for name in edit.fields}
             values["path"] = path
             by_path[path] = replace(by_path.get(path, edit.before), **values)
     for budget in by_path.values():

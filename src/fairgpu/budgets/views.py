@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import chain
 
 from fairgpu import wire
-from fairgpu.budgets.plan import deciding
+from fairgpu.budgets.claims import Claims
 from fairgpu.budgets.records import Grant, ShareRequest, Version
 from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.books.pool import Pool
@@ -18,7 +18,7 @@ Sums = Counter[tuple[str, str, bool]]  # These are centigpus, by budget, pool an
 
 def views(budgets: BudgetsView, archived: bool = False) -> list[wire.Budget]:
     scheduler, tree = budgets.scheduler, budgets.scheduler.tree
-    granted = deciding(grant for grant in budgets.grants.values() if grant.state == "active")
+    worth = Claims(budgets)
     claims = {pool: tree.claims(pool) for pool in scheduler.pools}
     queued, holding = _rolled_up(_queued(scheduler)), _rolled_up(_holding(scheduler))
 
@@ -41,7 +41,7 @@ def views(budgets: BudgetsView, archived: bool = False) -> list[wire.Budget]:
             path=budget.path,
             share=budget.share,
             standing_share=budget.share if budget.archived else budgets.standing[budget.path].share,
-            grant=of_grant(granted[budget.path]) if budget.path in granted else None,
+            grant=of_grant(worth.in_force[budget.path], worth) if budget.path in worth.in_force else None,
             leaf=not budget.archived and not tree.children(budget.path),
             archived=budget.archived,
             purpose=budget.purpose,
@@ -105,24 +105,27 @@ def of_version(version: Version) -> wire.BudgetVersion:
     )
 
 
-def of_grant(grant: Grant) -> wire.Grant:
+def of_grant(grant: Grant, claims: Claims) -> wire.Grant:
     return wire.Grant(
         id=grant.id,
         path=grant.path,
         share=grant.share,
+        claim=claims.worth(grant.path, grant.share, is_grant=True) if grant.live else None,
         start=iso(grant.starts),
         end=iso(grant.ends),
         state=grant.state,
+        in_force=claims.in_force.get(grant.path) == grant,
         user=grant.author,
         reason=grant.reason,
     )
 
 
-def of_request(request: ShareRequest) -> wire.ShareRequest:
+def of_request(request: ShareRequest, claims: Claims) -> wire.ShareRequest:
     return wire.ShareRequest(
         id=request.id,
         path=request.path,
         share=request.share,
+        claim=None if request.decided else claims.worth(request.path, request.share, is_grant=bool(request.duration)),
         duration=request.duration and request.duration / SECOND,
         user=request.author,
         reason=request.reason,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from fairgpu.budgets.plan import Plan, edits_between
+from fairgpu.budgets.plan import Plan, deciding, edits_between
 from fairgpu.budgets.records import Edit, Grant, Version
 from fairgpu.budgets.state import BudgetsView
 from fairgpu.core.budgets import Budget, BudgetTree, Move
@@ -16,7 +16,7 @@ def sentences(budgets: BudgetsView, plan: Plan) -> list[str]:
     found = [_edit(edit) for edit in plan.edits(budgets)]
     if plan.moved:
         found.append(f"move {plan.moved.old} to {plan.moved.new}")
-    if plan.grant:
+    if plan.grant and plan.grant != budgets.grants.get(plan.grant.id):
         found.append(of_grant(plan.grant, is_new=plan.grant.id not in budgets.grants))
     return found
 
@@ -37,6 +37,15 @@ def of_grant(grant: Grant, is_new: bool = False) -> str:
 def of_versions(versions: list[Version]) -> str:
     told = [f"version {v.version} by {v.author}: {', '.join(v.sentences[:3])[:300]}" for v in versions[-5:]]
     return "; ".join(told) + (f"; and {len(versions) - 5} before those" if len(versions) > 5 else "")
+
+
+def hidden_by(grants: list[Grant]) -> list[str]:
+    ends = {grant.path: grant.ends for grant in sorted(grants, key=lambda grant: grant.ends)}
+    return [
+        f"Grant {grant.id} sets the share in force for {path} to {grant.share:g}, so this change takes effect only "
+        f"when its grants are over, at {iso(ends[path])}."
+        for path, grant in deciding(grants).items()
+    ]
 
 
 def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collection[str]) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, cast
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Budgets:
-    """Every change takes `dry_run` and `version`. It raises Conflict if the budgets are no longer at that version."""
+    """Every change takes `dry_run` and `version`. It raises Conflict if what it changes has changed since then."""
 
     _transport: Transport
 
@@ -33,15 +34,22 @@ class Budgets:
         purpose: str | None = None,
         members: Sequence[str] | None = None,
         managers: Sequence[str] | None = None,
+        add_members: Sequence[str] | None = None,
+        remove_members: Sequence[str] | None = None,
+        add_managers: Sequence[str] | None = None,
+        remove_managers: Sequence[str] | None = None,
         limits: Mapping[str, float | None] | None = None,
         dry_run: bool = False,
         version: int | None = None,
     ) -> BudgetChanges:
         """Change what is given, or create the budget. With `pool`, the share is for that pool only.
 
-        `limits` has the keys of a budget's own `limits`. None lifts a limit.
+        `limits` has the keys of a budget's own `limits`. None lifts a limit. `members` and `managers` replace
+        whole lists, while adding and removing keep whoever else is on them.
         """
         body = {"share": share, "pool": pool, "purpose": purpose, "members": members, "managers": managers}
+        body |= {"add_members": add_members, "remove_members": remove_members}
+        body |= {"add_managers": add_managers, "remove_managers": remove_managers}
         route = f"/budgets/{as_segment(path)}"
         return self._change("PATCH", route, reason, dry_run, version, limits=dict(limits or {}), **body)
 
@@ -68,6 +76,12 @@ class Budgets:
     ) -> BudgetChanges:
         """Close a branch. It stays in reports."""
         return self._change("POST", f"/budgets/{as_segment(path)}/archive", reason, dry_run, version)
+
+    def restore_budget(
+        self, path: str, *, reason: str, dry_run: bool = False, version: int | None = None
+    ) -> BudgetChanges:
+        """Bring back an archived branch, with its shares, people and limits."""
+        return self._change("POST", f"/budgets/{as_segment(path)}/restore", reason, dry_run, version)
 
     def budget_history(self, path: str | None = None, *, limit: int | None = None) -> list[BudgetVersion]:
         """List the newest changes to the whole tree or to one branch. The default `limit` is 100."""
@@ -113,7 +127,7 @@ class Budgets:
     ) -> ShareRequest:
         """Ask for a share, for `duration` from its approval or else permanently."""
         body = {"path": path, "share": share, "duration": as_seconds(duration), "reason": reason}
-        return cast("ShareRequest", self._transport.call("POST", "/requests", has="answer", body=body))
+        return cast("ShareRequest", self._once("POST", "/requests", "answer", body))
 
     def approve_request(
         self, id: int, *, reason: str | None = None, dry_run: bool = False, version: int | None = None
@@ -123,8 +137,7 @@ class Budgets:
 
     def decline_request(self, id: int, *, reason: str) -> ShareRequest:
         """Refuse a request, or withdraw one's own."""
-        reply = self._transport.call("POST", f"/requests/{id:d}/decline", has="answer", body={"reason": reason})
-        return cast("ShareRequest", reply)
+        return cast("ShareRequest", self._once("POST", f"/requests/{id:d}/decline", "answer", {"reason": reason}))
 
     def start_preview(
         self,
@@ -153,4 +166,10 @@ class Budgets:
         self, method: str, route: str, reason: str | None, dry_run: bool, version: int | None, /, **body: object
     ) -> BudgetChanges:
         body |= {"reason": reason, "dry_run": dry_run, "version": version}
-        return cast("BudgetChanges", self._transport.call(method, route, has="changes", body=body))
+        return cast("BudgetChanges", self._once(method, route, "changes", body))
+
+    def _once(self, method: str, route: str, has: str, body: Mapping[str, object]) -> object:
+        """The transport sends a request again if its connection breaks, and the key makes that safe."""
+        return self._transport.call(
+            method, route, has=has, body=body, headers={"Idempotency-Key": os.urandom(16).hex()}
+        )

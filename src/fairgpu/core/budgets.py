@@ -32,6 +32,9 @@ class Move(NamedTuple):
     def of(self, path: str) -> str:
         return self.new + path.removeprefix(self.old) if within(path, self.old) else path
 
+    def back(self, path: str) -> str:
+        return Move(self.new, self.old).of(path)
+
 
 @dataclass(frozen=True, slots=True)
 class Budget:
@@ -100,7 +103,7 @@ class BudgetTree:
 
     def __getitem__(self, path: str) -> Budget:
         if path in self.archived:
-            raise NotFound(f"budget {path!r} is archived. A manager can restore it by giving it a share")
+            raise NotFound(f"budget {path!r} is archived. A manager can bring it back with `fairgpu budget restore`")
         if path not in self._budgets:
             raise NotFound(f"there is no budget {path[:200]!r}. {did_you_mean(path, list(self._budgets))}")
         return self._budgets[path]

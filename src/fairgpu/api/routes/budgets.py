@@ -1,27 +1,32 @@
 """The routes /v1/budgets, /v1/budget-history, /v1/grants and /v1/requests, and their request bodies."""
 
 import asyncio
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Self
+from hashlib import sha256
+from typing import Annotated, Any, Self, TypeVar
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from pydantic import AfterValidator, AwareDatetime, Field, model_validator
 
 from fairgpu import wire
 from fairgpu.api import rate_limits
 from fairgpu.api.bodies import Body, List, Name, Seconds, Sentence, to_ms
-from fairgpu.api.bridge import Bridge, Server, as_is, reply
+from fairgpu.api.bridge import Bridge, Server, as_is, reply, to_json
 from fairgpu.api.identity import Who
 from fairgpu.budgets import changes as budgets
 from fairgpu.budgets import requests, roles
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.claims import Claims
 from fairgpu.budgets.plan import Proposal
-from fairgpu.budgets.proposals import Apply, Archive, Give, Rename, Revoke, Set
+from fairgpu.budgets.proposals import MAX_PEOPLE, Apply, Archive, Give, Rename, Restore, Revoke, Set
 from fairgpu.budgets.records import ShareRequest
 from fairgpu.budgets.settings import MAX_GPUS
+from fairgpu.budgets.state import Budgets
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.budgets.undo import Undo
 from fairgpu.config import SECTIONS
+from fairgpu.controller.lab import Lab
 from fairgpu.core.budgets import MAX_LIMIT, MAX_SHARE, parent_of
 from fairgpu.errors import BadInput
 from fairgpu.executors.slurm.executor import SlurmExecutor
@@ -29,6 +34,7 @@ from fairgpu.state.callers import Caller
 from fairgpu.units import SECOND, format_duration
 from fairgpu.yaml_values import parse_document
 
+T = TypeVar("T")
 router = APIRouter(prefix="/v1", tags=["budgets"])
 Limit = Annotated[int, Query(ge=1, le=10_000)]
 
@@ -42,13 +48,18 @@ def _explained(reason: str) -> str:
 Share = Annotated[float, Field(ge=0, le=MAX_SHARE)]
 Length = Annotated[Seconds, Field(ge=0.001)]
 Reason = Annotated[Sentence, AfterValidator(_explained), Field(json_schema_extra={"minLength": 1})]
-People = Annotated[List[Name], Field(max_length=10_000)]
+People = Annotated[List[Name], Field(max_length=MAX_PEOPLE)]
 
 
 class ChangeBody(Body):
     reason: Sentence = ""
     dry_run: bool = False
-    version: int | None = Field(default=None, ge=0, description="If the tree is at another version, the reply is 409")
+    version: int | None = Field(
+        default=None, ge=0, description="If what this changes has changed since this version, the reply is 409"
+    )
+
+
+_NO_TERMS = ChangeBody()
 
 
 class ExplainedBody(ChangeBody):
@@ -81,12 +92,21 @@ class BudgetBody(ExplainedBody):
     purpose: Sentence | None = None
     members: People | None = None
     managers: People | None = None
+    add_members: People = Field([], description="Unlike `members`, this keeps whoever else is on the list")
+    remove_members: People = Field([])
+    add_managers: People = Field([])
+    remove_managers: People = Field([])
     limits: LimitsBody | None = None
+    new: bool = Field(False, description="Refuse if there is such a budget")
 
-    def to_fields(self) -> dict[str, Any]:
+    def to_proposal(self, path: str) -> Set:
         given = self.model_dump(exclude_none=True, include={"share", "purpose", "members", "managers"})
         fields = {key: tuple(dict.fromkeys(v)) if isinstance(v, list) else v for key, v in given.items()}
-        return fields | (self.limits.to_edits() if self.limits else {})
+        add, remove = (
+            {role: names for role in ("members", "managers") if (names := getattr(self, f"{verb}_{role}"))}
+            for verb in ("add", "remove")
+        )
+        return Set(path, fields | (self.limits.to_edits() if self.limits else {}), self.pool, add, remove, self.new)
 
 
 class TreeBody(ChangeBody):
@@ -126,9 +146,36 @@ def read_sections(text: str, filename: str) -> dict[str, Any]:
     return sections
 
 
-async def _change(server: Bridge, caller: Caller, proposal: Proposal, body: ChangeBody) -> wire.BudgetChanges:
-    terms = body.reason, body.dry_run, body.version
-    result = await server.change(lambda lab: budgets.change(lab.budgets, caller, proposal, *terms), as_is)
+async def _key(request: Request, caller: Who, idempotency_key: Annotated[Name | None, Header()] = None) -> str | None:
+    whose = [caller.name, request.method, request.scope["path"], idempotency_key]
+    return idempotency_key and sha256(to_json(whose).encode()).hexdigest()
+
+
+Key = Annotated[str | None, Depends(_key)]
+
+
+async def _once(server: Bridge, key: str | None, change: Callable[[Budgets], T]) -> T:
+    """Make a change once for its key. The webhook hears of each request that it makes or decides."""
+
+    def run(lab: Lab) -> tuple[T, list[tuple[ShareRequest, wire.ShareRequest, list[str]]]]:
+        state = lab.budgets
+        result = state.once(key, lambda: change(state))
+        return result, [
+            (each, budget_views.of_request(each, Claims(state)), roles.managers(state.standing, parent_of(each.path)))
+            for each in state.unsaved_requests.values()
+        ]
+
+    result, news = await server.change(run, as_is)
+    for each in news:
+        _notify(server, *each)
+    return result
+
+
+async def _change(
+    server: Bridge, caller: Caller, key: str | None, proposal: Proposal, body: ChangeBody
+) -> wire.BudgetChanges:
+    terms = caller, proposal, body.reason, body.dry_run, body.version
+    result = await _once(server, None if body.dry_run else key, lambda state: budgets.change(state, *terms))
     if isinstance(slurm := server.controller.executor, SlurmExecutor) and not slurm.status.governed:
         result["warnings"].append("No partition is governed, so budgets change only reports and what-ifs, and no job.")
     return result
@@ -141,10 +188,10 @@ async def list_budgets(server: Server, caller: Who, archived: bool = False) -> R
 
 
 @router.put("/budgets", response_model=wire.BudgetChanges)
-async def apply_budgets(server: Server, caller: Who, body: TreeBody) -> Response:
+async def apply_budgets(server: Server, caller: Who, key: Key, body: TreeBody) -> Response:
     """Make the standing tree match the `budgets` of a configuration file."""
     sections = await asyncio.to_thread(read_sections, body.text, body.filename)
-    result = await _change(server, caller, Apply(sections["budgets"], body.filename), body)
+    result = await _change(server, caller, key, Apply(sections["budgets"], body.filename), body)
     if sections.get("policy") not in (None, server.controller.policy):
         result["warnings"].append(
             "The file's policy is not the one in force, and is read only when the server starts: "
@@ -154,21 +201,27 @@ async def apply_budgets(server: Server, caller: Who, body: TreeBody) -> Response
 
 
 @router.patch("/budgets/{path:path}", response_model=wire.BudgetChanges)
-async def set_budget(server: Server, caller: Who, path: str, body: BudgetBody) -> Response:
+async def set_budget(server: Server, caller: Who, key: Key, path: str, body: BudgetBody) -> Response:
     """Change the fields that are given. A share creates a budget that does not exist, or restores an archived one."""
-    return reply(await _change(server, caller, Set(path, body.to_fields(), body.pool), body))
+    return reply(await _change(server, caller, key, body.to_proposal(path), body))
 
 
 @router.post("/budgets/{path:path}/move", response_model=wire.BudgetChanges)
-async def move_budget(server: Server, caller: Who, path: str, body: MoveBody) -> Response:
+async def move_budget(server: Server, caller: Who, key: Key, path: str, body: MoveBody) -> Response:
     """Rename or move a branch, with its jobs, usage and history."""
-    return reply(await _change(server, caller, Rename(path, body.to), body))
+    return reply(await _change(server, caller, key, Rename(path, body.to), body))
 
 
 @router.post("/budgets/{path:path}/archive", response_model=wire.BudgetChanges)
-async def archive_budget(server: Server, caller: Who, path: str, body: ExplainedBody) -> Response:
+async def archive_budget(server: Server, caller: Who, key: Key, path: str, body: ExplainedBody) -> Response:
     """The branch takes no more jobs and has no claim. It stays in reports."""
-    return reply(await _change(server, caller, Archive(path), body))
+    return reply(await _change(server, caller, key, Archive(path), body))
+
+
+@router.post("/budgets/{path:path}/restore", response_model=wire.BudgetChanges)
+async def restore_budget(server: Server, caller: Who, key: Key, path: str, body: ExplainedBody) -> Response:
+    """Bring back an archived branch, with its shares, people and limits."""
+    return reply(await _change(server, caller, key, Restore(path), body))
 
 
 @router.get("/budget-history", response_model=list[wire.BudgetVersion])
@@ -181,9 +234,11 @@ async def budget_history(server: Server, caller: Who, path: Sentence | None = No
 
 
 @router.post("/budget-history/{version}/undo", response_model=wire.BudgetChanges)
-async def undo_budget_change(server: Server, caller: Who, version: int, body: ChangeBody = ChangeBody()) -> Response:  # noqa: B008
+async def undo_budget_change(
+    server: Server, caller: Who, key: Key, version: int, body: ChangeBody = _NO_TERMS
+) -> Response:
     """Revert one change by making a new one. The reply is 409 if later changes touch the same fields."""
-    return reply(await _change(server, caller, Undo(version), body))
+    return reply(await _change(server, caller, key, Undo(version), body))
 
 
 @router.get("/grants", response_model=list[wire.Grant])
@@ -193,19 +248,20 @@ async def list_grants(server: Server, caller: Who, live: bool = False, limit: Li
         found = await server.read(lambda lab: sorted(lab.budgets.grants.values(), reverse=True)[:limit])
     else:
         found = await asyncio.to_thread(BudgetLog(server.controller.store).grants, limit)
-    return reply([budget_views.of_grant(grant) for grant in found])
+    claims = await _claims(server)
+    return reply([budget_views.of_grant(grant, claims) for grant in found])
 
 
 @router.post("/grants", response_model=wire.BudgetChanges)
-async def grant_share(server: Server, caller: Who, body: GrantBody) -> Response:
+async def grant_share(server: Server, caller: Who, key: Key, body: GrantBody) -> Response:
     """Set a share for a time. The reply's `claims` are as they will be once it has started."""
     give = Give(body.path, body.share, to_ms(body.duration), _unix_ms(body.start), _unix_ms(body.end))
-    return reply(await _change(server, caller, give, body))
+    return reply(await _change(server, caller, key, give, body))
 
 
 @router.post("/grants/{id}/revoke", response_model=wire.BudgetChanges)
-async def revoke_grant(server: Server, caller: Who, id: int, body: ExplainedBody) -> Response:
-    return reply(await _change(server, caller, Revoke(id), body))
+async def revoke_grant(server: Server, caller: Who, key: Key, id: int, body: ExplainedBody) -> Response:
+    return reply(await _change(server, caller, key, Revoke(id), body))
 
 
 @router.get("/requests", response_model=list[wire.ShareRequest])
@@ -215,44 +271,48 @@ async def list_requests(server: Server, caller: Who, pending: bool = False, limi
         found = await server.read(lambda lab: sorted(lab.budgets.requests.values(), reverse=True)[:limit])
     else:
         found = await asyncio.to_thread(BudgetLog(server.controller.store).requests, limit)
-    return reply([budget_views.of_request(request) for request in found])
+    claims = await _claims(server)
+    return reply([budget_views.of_request(request, claims) for request in found])
 
 
 @router.post("/requests", response_model=wire.ShareRequest, status_code=201)
-async def request_share(server: Server, caller: Who, body: RequestBody) -> Response:
-    duration = to_ms(body.duration)
-    request, deciders = await server.change(
-        lambda lab: requests.ask(lab.budgets, caller, body.path, body.share, duration, body.reason),
-        lambda lab, request: (request, roles.managers(lab.budgets.standing, parent_of(request.path))),
-    )
-    who = ", ".join(deciders) or "An administrator"
-    _notify(server, request, f"{request.reason} ({who} can run `fairgpu budget approve {request.id}`.)")
-    return reply(budget_views.of_request(request), 201)
+async def request_share(server: Server, caller: Who, key: Key, body: RequestBody) -> Response:
+    def ask(state: Budgets) -> wire.ShareRequest:
+        request = requests.ask(state, caller, body.path, body.share, to_ms(body.duration), body.reason)
+        return budget_views.of_request(request, Claims(state))
+
+    return reply(await _once(server, key, ask), 201)
 
 
 @router.post("/requests/{id}/approve", response_model=wire.BudgetChanges)
-async def approve_request(server: Server, caller: Who, id: int, body: ChangeBody = ChangeBody()) -> Response:  # noqa: B008
+async def approve_request(server: Server, caller: Who, key: Key, id: int, body: ChangeBody = _NO_TERMS) -> Response:
     """The reply is 409 if the request has already been decided."""
-    result = await _change(server, caller, requests.Approve(id), body)
-    if not body.dry_run:
-        (request,) = await asyncio.to_thread(BudgetLog(server.controller.store).requests, 1, id)
-        _notify(server, request, f"approved by {caller.name}. {body.reason}")
-    return reply(result)
+    return reply(await _change(server, caller, key, requests.Approve(id), body))
 
 
 @router.post("/requests/{id}/decline", response_model=wire.ShareRequest)
-async def decline_request(server: Server, caller: Who, id: int, body: DeclineBody) -> Response:
+async def decline_request(server: Server, caller: Who, key: Key, id: int, body: DeclineBody) -> Response:
     """Declining one's own request withdraws it."""
-    request = await server.change(lambda lab: requests.decline(lab.budgets, caller, id, body.reason), as_is)
-    _notify(server, request, f"{request.state} by {caller.name}. {body.reason}")
-    return reply(budget_views.of_request(request))
+
+    def decline(state: Budgets) -> wire.ShareRequest:
+        return budget_views.of_request(requests.decline(state, caller, id, body.reason), Claims(state))
+
+    return reply(await _once(server, key, decline))
 
 
-def _notify(server: Bridge, request: ShareRequest, news: str) -> None:
+async def _claims(server: Bridge) -> Claims:
+    return await server.read(lambda lab: Claims(lab.budgets))
+
+
+def _notify(server: Bridge, request: ShareRequest, view: wire.ShareRequest, deciders: list[str]) -> None:
+    if request.decided:
+        news = f"{request.state} by {request.decided_by}. {request.answer or ''}"
+    else:
+        who = ", ".join(deciders) or "An administrator"
+        news = f"{request.reason} ({who} can run `fairgpu budget approve {request.id}`.)"
     length = f" for {format_duration(request.duration)}" if request.duration else ""
     text = f"Request {request.id} from {request.author}, share {request.share:g} for {request.path}{length}: {news}"
-    fields = {"request": budget_views.of_request(request)}
-    server.controller.webhooks.notify(f"request {request.state}", text.strip(), fields)
+    server.controller.webhooks.notify(f"request {request.state}", text.strip(), {"request": view})
 
 
 def _unix_ms(time: datetime | None) -> int | None:

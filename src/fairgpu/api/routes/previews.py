@@ -181,11 +181,13 @@ async def start_preview(request: Request, server: Server, caller: Who, body: Pre
     period = round(body.since * SECOND) if body.since else controller.policy.window
 
     def look(lab: LabView) -> tuple[list[str], partial[Question]]:
-        plan, old = proposal.plan(lab.budgets), lab.scheduler.tree
+        plan = proposal.plan(lab.budgets)
+        old, new = plan.lasting(lab.budgets)
         # A new budget's warnings would say that it has been created.
         warnings = [] if body.path and body.path not in old else plan.warnings
-        warnings += plan.weakened_minimums(lab.budgets)
-        ask = partial(_question, controller, sim_nodes(lab), old, plan.tree(lab.budgets), period, warnings)
+        warnings += [f"{why} This is what it does then." for why in wording.hidden_by(plan.hiding(lab.budgets))]
+        warnings += plan.side_effects(lab.budgets)
+        ask = partial(_question, controller, sim_nodes(lab), old, new, period, warnings)
         return wording.sentences(lab.budgets, plan), ask
 
     return reply(request.app.state.previews.start(caller.name, *await server.read(look)), 202)

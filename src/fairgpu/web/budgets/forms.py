@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 from fastapi import Path, Request, Response
@@ -11,8 +12,9 @@ from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
 from fairgpu.budgets import roles
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.claims import Claims
 from fairgpu.budgets.tables import BudgetLog
-from fairgpu.core.budgets import BudgetTree, parent_of
+from fairgpu.core.budgets import BudgetTree, Move, parent_of, within
 from fairgpu.errors import Forbidden, NotFound
 from fairgpu.state.callers import Caller
 from fairgpu.web import pages
@@ -26,11 +28,14 @@ async def show_request(request: Request, server: Server, viewer: pages.Viewer, i
     found = await asyncio.to_thread(BudgetLog(server.controller.store).requests, 1, id)
     if not found:
         raise NotFound(f"there is no request {id}")
-    tree, version = await server.read(lambda lab: (lab.scheduler.tree, lab.budgets.version))
+    tree, claims, version = await server.read(
+        lambda lab: (lab.scheduler.tree, Claims(lab.budgets), lab.budgets.version)
+    )
     return pages.page(
         request,
         "budgets/request.html",
-        ask=budget_views.of_request(found[0]),
+        ask=budget_views.of_request(found[0], claims),
+        claims=claims,
         tree=tree,
         tree_version=version,
         rights=Rights(tree, viewer),
@@ -56,13 +61,20 @@ async def show_form(
     request: Request,
     server: Server,
     viewer: pages.Viewer,
-    action: Literal["edit", "grant", "request", "add"],
+    action: Literal["edit", "grant", "request", "add", "move", "archive", "restore"],
     budget: Sentence = "",
 ) -> Response:
-    tree, standing, version = await server.read(
-        lambda lab: (lab.scheduler.tree, lab.budgets.standing, lab.budgets.version)
+    tree, standing, claims, version, is_followed = await server.read(
+        lambda lab: (
+            lab.scheduler.tree,
+            lab.budgets.standing,
+            Claims(lab.budgets),
+            lab.budgets.version,
+            lab.budgets.accounts is not None,
+        )
     )
-    current, rights = standing[budget] if budget else None, Rights(tree, viewer)
+    archived = standing.archived.get(budget) if action == "restore" else None
+    current, rights = archived or (standing[budget] if budget else None), Rights(tree, viewer)
     if action not in rights.actions(budget):
         raise Forbidden(f"{viewer.name} cannot do that to this budget: its page shows what is open to you")
     parent = budget if action == "add" else parent_of(budget)
@@ -76,12 +88,14 @@ async def show_form(
         tree_version=version,
         rights=rights,
         parent=parent,
-        others=sum(sibling.share for sibling in tree.children(parent) if sibling.path != budget),
+        claims=claims,
+        stakes=[] if archived else claims.stakes(parent, "" if action == "add" else budget),
+        is_followed=is_followed,
         deciders=roles.managers(tree, parent),
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Rights:
     """Which controls a viewer is shown. The API makes the same checks again."""
 
@@ -96,17 +110,29 @@ class Rights:
         """Whether the viewer may set these budgets' shares, and decide their requests."""
         return all(self.manages(parent_of(path)) for path in paths)
 
+    @cached_property
+    def _own(self) -> set[str]:
+        return roles.may_ask_for(self.tree, self.viewer.name)
+
     def ask(self, path: str) -> bool:
-        """Whether the viewer may request a share: they can submit to the budget, but cannot set its share."""
-        may = self.tree.names(path, self.viewer.name) or self.tree.is_open(path)
-        return may and not self.fund(path)
+        """Whether the viewer may request a share: the budget is theirs, but they cannot set its share."""
+        return path in self._own and not self.fund(path)
+
+    def parents(self, path: str) -> list[str]:
+        """The places to which the viewer may move a budget. "" is the top."""
+        places = (place for place in ("", *(budget.path for budget in self.tree)) if not within(place, path))
+        return [place for place in places if self.manages(roles.above_both(Move(path, place)))]
 
     def actions(self, path: str) -> dict[str, str]:
         """The forms that are open to the viewer, with their labels."""
+        if path in self.tree.archived:
+            return {"restore": "Restore"} if self.fund(path) else {}
         allowed = {
             ("edit", "Edit"): path and self.manages(path),
             ("grant", "Grant for a time"): path and self.fund(path),
             ("request", "Ask for more"): path and self.ask(path),
             ("add", "Divide" if path else "Add a budget"): self.manages(path),
+            ("move", "Rename or move"): path and self.fund(path),
+            ("archive", "Archive"): path and self.fund(path),
         }
         return dict(action for action, may in allowed.items() if may)

@@ -15,6 +15,8 @@ from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server
 from fairgpu.api.routes.reports import in_turn
 from fairgpu.budgets import views as budget_views
+from fairgpu.budgets.claims import Claims
+from fairgpu.budgets.plan import has_stray_default
 from fairgpu.budgets.records import Grant, ShareRequest, Version
 from fairgpu.budgets.tables import BudgetLog
 from fairgpu.controller.lab import LabView
@@ -61,6 +63,7 @@ class State(NamedTuple):
     budgets: list[wire.Budget]
     grants: list[Grant]
     requests: list[ShareRequest]
+    claims: Claims
 
 
 Chosen = Annotated[Choice, Depends()]
@@ -91,10 +94,14 @@ async def show_budgets(request: Request, server: Server, viewer: pages.Viewer, c
         users=table.people(reading.report, choice.budget),
         report=reading.report,
         chart=gpus_over_time(reading, state.tree, choice.budget),
-        grants=[budget_views.of_grant(grant) for grant in state.grants if choice.covers(grant.path)],
-        pending=[budget_views.of_request(each) for each in state.requests if choice.covers(each.path)],
-        decided=[budget_views.of_request(each) for each in decided[:limit]],
+        grants=[budget_views.of_grant(grant, state.claims) for grant in state.grants if choice.covers(grant.path)],
+        pending=[budget_views.of_request(each, state.claims) for each in state.requests if choice.covers(each.path)],
+        decided=[budget_views.of_request(each, state.claims) for each in decided[:limit]],
         history=[budget_views.of_version(version) for version in history[:limit]],
+        archived=[
+            b for b in state.tree.archived.values() if choice.covers(b.path) and b.parent not in state.tree.archived
+        ],
+        has_stray_default=has_stray_default(state.tree),
         with_clocks=_with_clocks,
         has_older=len(history) > limit,
         undoable=_undoable(history, state.grants),
@@ -140,6 +147,7 @@ def _state(lab: LabView) -> State:
         budget_views.views(lab.budgets, archived=True),
         sorted(grants.values()),
         sorted(requests.values()),
+        Claims(lab.budgets),
     )
 
 

@@ -71,6 +71,8 @@ export async function refresh(headers = {}) {
     const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(20000) });
     if (response.status === 401) return location.reload();
     if (response.status >= 429) throw new Error(response.statusText);
+    // A form's subject may have been moved meanwhile, and an error page must not take away what was typed.
+    if (!response.ok && main.querySelector("form[data-change]")) return;
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (turn !== newest) return;
     localize(page);
@@ -104,8 +106,8 @@ function fieldsOf(form) {
 }
 
 /** The API's answer. A refusal is thrown, in the server's words. */
-export async function call(method, path, body) {
-  const request = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+export async function call(method, path, body, headers = {}) {
+  const request = { method, headers: { "Content-Type": "application/json", ...headers }, body: JSON.stringify(body) };
   const response = await fetch(path, request).catch(() => {
     throw new Error("the server cannot be reached: check whether this took effect, and try again");
   });

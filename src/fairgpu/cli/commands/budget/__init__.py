@@ -5,7 +5,8 @@ import click
 from fairgpu.cli.commands.budget import changes, grants, preview, tree
 
 COMMANDS = [
-    *(tree.list_, tree.set_, tree.apply, tree.move, tree.archive, preview.preview, changes.history, changes.undo),
+    *(tree.list_, tree.set_, tree.apply, tree.move, tree.archive, tree.restore),
+    *(preview.preview, changes.history, changes.undo),
     *(grants.grant, grants.grants, grants.revoke, grants.request, grants.requests, grants.approve, grants.decline),
 ]
 

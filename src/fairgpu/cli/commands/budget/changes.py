@@ -34,7 +34,7 @@ def change_options(*, needs_reason: bool = True) -> Callable[[F], F]:
         click.option("--reason", callback=_reason if needs_reason else None, help="Why, for the record."),
         click.option("--dry-run", is_flag=True, is_eager=True, help="Show what would change, and change nothing."),
         click.option(
-            "--if-version", "version", type=ID, metavar="N", help="Refuse unless the budgets are at version N."
+            "--if-version", "version", type=ID, metavar="N", help="Refuse if this has changed since version N."
         ),
         json_option,
     ]

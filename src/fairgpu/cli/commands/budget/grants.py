@@ -59,14 +59,19 @@ def grants(past: bool) -> None:
       fairgpu budget grants
       fairgpu budget grants --all --json
     """
-    headers = ["ID", "BUDGET", ">SHARE", "STATE", "FROM", "UNTIL", "BY", "REASON"]
+    headers = ["ID", "BUDGET", ">SHARE", ">CLAIM", "STATE", "FROM", "UNTIL", "BY", "REASON"]
     empty = "There have been no grants." if past else "No grant is active or planned."
     print_list(Client().grants(live=not past), headers, _grant_row, empty)
 
 
 def _grant_row(given: Grant) -> list[object]:
     times = clock(given["start"]), clock(given["end"])
-    return [given["id"], given["path"], f"{given['share']:g}", given["state"], *times, given["user"], given["reason"]]
+    state = given["state"] + (", in force" if given["in_force"] else ", overridden" * (given["state"] == "active"))
+    return [given["id"], given["path"], *_share(given), state, *times, given["user"], given["reason"]]
+
+
+def _share(terms: Grant | ShareRequest) -> tuple[str, str]:
+    return f"{terms['share']:g}", "-" if terms["claim"] is None else f"{terms['claim']:.1%}"
 
 
 @click.command()
@@ -100,6 +105,7 @@ def request(path: str, share: float, length: float | None, reason: str) -> None:
     made = Client().request_share(path, share=share, duration=length, reason=reason)
     exit_if_json(made)
     say(str(made["id"]))
+    tell(f"A share of {share:g} would give {path} {_share(made)[1]} of all the GPUs.")
     tell(f"A manager above {path}, or an administrator, can now run `fairgpu budget approve {made['id']}`.")
 
 
@@ -114,7 +120,7 @@ def requests(past: bool) -> None:
       fairgpu budget requests
       fairgpu budget requests --all
     """
-    headers = ["ID", "BUDGET", ">SHARE", "FOR", "USER", "ASKED", "STATE", "REASON"]
+    headers = ["ID", "BUDGET", ">SHARE", ">CLAIM", "FOR", "USER", "ASKED", "STATE", "REASON"]
     empty = "There have been no requests." if past else "No request awaits a decision. --all shows the decided ones."
     print_list(Client().requests(pending=not past), headers, _request_row, empty)
 
@@ -123,7 +129,7 @@ def _request_row(asked: ShareRequest) -> list[object]:
     length = duration(asked["duration"]) if asked["duration"] else "standing"
     decision = ": ".join(filter(None, [asked["decided_by"], asked["answer"]]))
     reason = asked["reason"] + (f" ({asked['state']} by {decision})" if decision else "")
-    terms = [asked["id"], asked["path"], f"{asked['share']:g}", length]
+    terms = [asked["id"], asked["path"], *_share(asked), length]
     return [*terms, asked["user"], clock(asked["created"]), asked["state"], reason]
 
 

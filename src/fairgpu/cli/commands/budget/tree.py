@@ -1,4 +1,4 @@
-"""`fairgpu budget list`, `set`, `apply`, `move` and `archive`."""
+"""`fairgpu budget list`, `set`, `apply`, `move`, `archive` and `restore`."""
 
 from __future__ import annotations
 
@@ -90,6 +90,10 @@ def _notes(budget: Budget) -> str:
 @click.option("--purpose", help="What the GPU time is for.")
 @click.option("--members", type=NAMES, help='Who may submit to it. Replaces the list; "" empties it.')
 @click.option("--managers", type=NAMES, help="Who may edit this subtree. Replaces the list.")
+@click.option("--add-members", type=NAMES, help="Add these, and keep the others.")
+@click.option("--remove-members", type=NAMES, help="Remove these, and keep the others.")
+@click.option("--add-managers", type=NAMES, help="Add these, and keep the others.")
+@click.option("--remove-managers", type=NAMES, help="Remove these, and keep the others.")
 @click.option("--min-gpus", type=_or_none("n", click.INT), help="Its jobs go first while it holds fewer GPUs.")
 @click.option("--max-gpus", type=_or_none("n", click.INT), help="It never holds more GPUs.")
 @click.option("--preempt-after", type=_or_none("duration", DURATION), help="How long it waits before it preempts.")
@@ -157,10 +161,23 @@ def move(old: str, new: str, **terms: Any) -> None:
 def archive(path: str, **terms: Any) -> None:
     """Close a branch. It has no claim and takes no jobs, but stays in reports.
 
-    Its jobs must have ended. To restore it, give it a share with `budget set`.
+    Its jobs must have ended. `budget restore` brings it back.
 
     \b
     Examples:
       fairgpu budget archive vision/video --reason Shipped
     """
     print_changes(Client().archive_budget(path, **terms))
+
+
+@click.command()
+@click.argument("path")
+@change_options()
+def restore(path: str, **terms: Any) -> None:
+    """Bring back an archived branch, with its shares, people and limits.
+
+    \b
+    Examples:
+      fairgpu budget restore vision/video --reason "Second season"
+    """
+    print_changes(Client().restore_budget(path, **terms))

@@ -74,6 +74,11 @@ def upgrade() -> None:
         sa.Column("url", sa.Text()),
     )
     op.create_table(
+        "budget_replies",
+        sa.Column("key", sa.Text(), primary_key=True),
+        sa.Column("reply", sa.Text(), nullable=False),
+    )
+    op.create_table(
         "past_contexts",
         sa.Column("id", sa.BigInteger(), sa.ForeignKey("jobs.id"), primary_key=True, autoincrement=False),
         sa.Column("context", sa.Text(), nullable=False),
