@@ -20,7 +20,6 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     expect(page.locator("output")).to_have_text("75.0%")
     save(page, "Add")
     expect(page.locator("#outcome")).to_contain_text("'default', still claims 25.0%")
-    page.screenshot(path="/tmp/w/editing-a.png", full_page=True)
     page.get_by_role("link", name="Archive it").click()
     expect(page.locator("#outlook")).to_contain_text("vision 75% → 100%")
     save(page, "Archive")
@@ -33,8 +32,6 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     page.get_by_role("link", name="give it a team's name").click()
     page.get_by_label("Name").fill("video")
     page.get_by_label("Inside").select_option("vision")
-    page.wait_for_timeout(900)
-    page.screenshot(path="/tmp/w/editing-b.png")
     save(page, "Apply")
     expect(page.locator("[id='budget-vision/video']")).to_be_visible()
 
@@ -55,7 +52,6 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     page.get_by_role("button", name="Grant", exact=True).click()
     expect(page.locator("[id^=grant-] .badge")).to_have_text(["overridden", "in force"])
     expect(page.locator("#grant-2")).to_contain_text("90.0% of all GPUs")
-    page.screenshot(path="/tmp/w/editing-c.png", full_page=True)
 
     page.goto("/budgets/edit?budget=vision")
     page.get_by_label("Share", exact=True).fill("1")
@@ -63,7 +59,6 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     page.get_by_role("button", name="Preview").click()
     expect(page.locator(".effects tr", has_text="speech")).to_contain_text("25.0% → 50.0%")
     expect(page.locator("#preview")).to_contain_text("Grant 2 sets the share in force")
-    page.screenshot(path="/tmp/w/editing-d.png", full_page=True)
     save(page, "Apply")
     expect(page.locator("#outcome")).to_contain_text("only when its grants are over")
     assert [b["limits"] for b in client.budgets() if b["path"] == "vision"] == [{"preempt_after": 300}]

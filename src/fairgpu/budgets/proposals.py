@@ -35,7 +35,7 @@ class Set:
             others = ", a limit, a purpose, members or managers" if pool is None else ""
             raise BadInput(f"nothing to change: give a share{others}")
         if self.new and path in tree:
-            raise BadInput(f"there is already a budget {path!r}: choose another name")
+            raise BadInput(f"there is already a budget {path}: choose another name")
         is_new = path not in tree and "share" in fields
         budget = Budget(path, 0) if is_new else tree[path]
         if pool is not None:
