@@ -55,6 +55,10 @@ def test_a_grant_that_is_repeated_at_once_is_made_once_but_can_be_renewed(rig):
     assert made == [1, 1, 2]
 
 
+def test_a_share_is_told_in_percent_even_if_the_claim_stays(rig):
+    assert rig.change(Set(VIDEO, {"share": 30}))["claims"] == ["vision/video stays at 50%"]
+
+
 def test_a_grant_cannot_change_the_past(rig):
     with pytest.raises(BadInput, match="over before it began"):
         rig.change(Give(VIDEO, 5, HOUR, starts=rig.began - 2 * HOUR))

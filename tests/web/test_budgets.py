@@ -65,6 +65,7 @@ def test_a_member_asks_a_manager_previews_and_approves_and_the_queue_changes(sit
 
 
 def test_an_edit_meets_a_conflict_stays_text_and_is_undone(site, visit):
+    site.client().set_budget("language/evaluation", share=5, reason="The share that will be typed again")
     page = visit("ada", "/budgets/edit?budget=language/evaluation")
     page.get_by_label("Purpose").fill(HOSTILE)
     page.get_by_label("Reason").fill(HOSTILE)

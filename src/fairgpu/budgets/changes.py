@@ -36,8 +36,7 @@ def change(
         if first := _repeated(budgets, plan.grant):
             plan.grant, plan.warnings = first, [f"You have just made this grant, as grant {first.id}."]
     sentences, tree = wording.sentences(budgets, plan), plan.tree(budgets)
-    hiding = plan.hiding(budgets)
-    plan.warnings += wording.hidden_by(hiding) + plan.side_effects(budgets)
+    plan.warnings += wording.hidden_by(plan.hiding(budgets)) + plan.side_effects(budgets)
     plan.warnings += [
         f"The secrets and volumes of {owner!r} stay with that path: see that kubernetes.budgets is still right."
         for owner in roles.moved_belongings(budgets, plan)
@@ -49,11 +48,7 @@ def change(
         if not dry_run:
             raise
         plan.warnings.append(f"This would be refused: {refusal}.")
-    pools = [name for name, pool in sorted(budgets.scheduler.pools.items()) if pool.nodes]
-    claims = list(wording.claims(budgets.scheduler.tree, tree, plan.moved, pools))
-    if hiding:
-        lasting = wording.claims(*plan.lasting(budgets), plan.moved, pools)
-        claims += [f"{claim} after the grant" for claim in lasting if claim not in claims]
+    claims = wording.claims(budgets, plan)
     if not dry_run:
         if sentences:
             record(budgets, plan, caller.name, reason, budgets.scheduler.now)

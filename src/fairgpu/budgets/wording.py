@@ -1,6 +1,6 @@
 """Describes changes to the budgets in sentences, for previews and the history."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -48,8 +48,20 @@ def hidden_by(grants: list[Grant]) -> list[str]:
     ]
 
 
-def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collection[str]) -> Iterator[str]:
+def claims(budgets: BudgetsView, plan: Plan) -> list[str]:
     """Say how each claim changes. A share is only a weight, so one change moves its siblings' claims too."""
+    pools = [name for name, pool in sorted(budgets.scheduler.pools.items()) if pool.nodes]
+    shared = {edit.path for edit in plan.edits(budgets) if {"share", "pool_shares"} & set(edit.fields)}
+    shared |= {plan.grant.path} if plan.grant else set()
+    found = list(_claims(budgets.scheduler.tree, plan.tree(budgets), plan.moved, pools, shared))
+    if plan.hiding(budgets):
+        lasting = _claims(*plan.lasting(budgets), plan.moved, pools, shared)
+        found += [f"{claim} after the grant" for claim in lasting if claim not in found]
+    return found
+
+
+def _claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: list[str], shared: set[str]) -> Iterator[str]:
+    """Those whose shares were set, `shared`, are listed even if their claims stay as they are."""
 
     def renamed(path: str) -> str:
         return moved.of(path) if moved else path
@@ -60,8 +72,9 @@ def claims(old: BudgetTree, new: BudgetTree, moved: Move | None, pools: Collecti
         moves = {pool: (_percent(before[pool].get(path, 0)), _percent(after[pool].get(path, 0))) for pool in before}
         alike = len(set(moves.values())) == 1
         for pool, (was, now) in moves.items():
-            if was != now:
-                yield f"{path} {was} -> {now}" + ("" if alike else f" in pool {pool}")
+            if was != now or path in shared:
+                change = f"{was} -> {now}" if was != now else f"stays at {now}"
+                yield f"{path} {change}" + ("" if alike else f" in pool {pool}")
             if alike:
                 break
 

@@ -22,7 +22,7 @@ from fairgpu import wire
 from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
-from fairgpu.api.routes.budgets import Length, Share, read_sections
+from fairgpu.api.routes.budgets import Length, LimitsBody, Share, read_sections
 from fairgpu.api.routes.reports import sim_nodes
 from fairgpu.budgets import wording
 from fairgpu.budgets.plan import Proposal
@@ -147,6 +147,7 @@ class PreviewBody(Body):
     share: Share | None = None
     pool: Name | None = Field(None, description="The share is for this pool alone")
     duration: Length | None = Field(None, description="The share is a grant, so it overrides other grants")
+    limits: LimitsBody | None = Field(None, description="These change along with a standing share")
     text: str | None = None
     filename: Sentence = "the file"
     request: int | None = None
@@ -160,6 +161,8 @@ class PreviewBody(Body):
         terms = [given for given in (self.pool, self.duration) if given is not None]
         if len(terms) > 1 or (terms and self.path is None):
             raise BadInput("a pool or a duration needs a path and its share, and they cannot be combined")
+        if self.limits and (self.path is None or self.duration):
+            raise BadInput("limits need a path and its standing share")
         if (self.since or 0) * SECOND > LONGEST_PERIOD:
             raise BadInput(f"a preview goes back at most {format_duration(LONGEST_PERIOD)}: give a shorter --since")
         return self
@@ -170,7 +173,7 @@ class PreviewBody(Body):
         if self.path is not None and self.share is not None:
             if self.duration:
                 return Give(self.path, self.share, round(self.duration * SECOND))
-            return Set(self.path, {"share": self.share}, self.pool)
+            return Set(self.path, {"share": self.share} | (self.limits.to_edits() if self.limits else {}), self.pool)
         return Apply(read_sections(self.text or "", self.filename)["budgets"], self.filename)
 
 

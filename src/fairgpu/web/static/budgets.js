@@ -112,7 +112,7 @@ async function preview() {
   panel.scrollIntoView({ block: "nearest" });
   let content;
   try {
-    let run = await call("POST", "/v1/previews", terms());
+    let run = await call("POST", "/v1/previews", { ...terms(), limits: edits().limits });
     while (run.state === "running" && turn === newest) {
       if (run.progress) bar.value = run.progress;
       await sleep(250);
@@ -120,7 +120,8 @@ async function preview() {
     }
     const response = await fetch(`/budgets/previews/${run.id}`);
     if (!response.ok) throw new Error(run.error ?? "the result is gone: preview it again");
-    content = new DOMParser().parseFromString(await response.text(), "text/html").body.childNodes;
+    const { children } = new DOMParser().parseFromString(await response.text(), "text/html").body;
+    content = [...children].map((part) => (part.matches(".notice") ? notice(part.textContent) : part));
   } catch (error) {
     content = [notice(error.message)];
   }
@@ -204,7 +205,7 @@ if (form) {
     if (field.name === "reason") return;
     showClaim();
     showOutlook();
-    if (panel && ["share", "name", "duration"].includes(field.name)) clearPreview(invitation);
+    if (panel && ["share", "name", "duration", ...Object.keys(LIMITS)].includes(field.name)) clearPreview(invitation);
   });
   addEventListener("pageshow", (event) => event.persisted && form.inert && location.reload());
   showClaim();
