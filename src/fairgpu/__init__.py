@@ -12,6 +12,7 @@ from fairgpu.errors import BadInput, Conflict, FairgpuError, Forbidden, NotFound
 TYPE_CHECKING = False  # This avoids importing `typing`. Type checkers treat the name as true.
 
 __all__ = [
+    "Action",
     "Attempt",
     "BadInput",
     "Budget",
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from fairgpu import job
     from fairgpu.client import Client
     from fairgpu.wire import (
+        Action,
         Attempt,
         Budget,
         BudgetChanges,

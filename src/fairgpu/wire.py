@@ -512,6 +512,17 @@ class Repair(TypedDict):
     needed_person: bool
 
 
+class Action(TypedDict):
+    """Something that an administrator did by hand. `action` is its kind, such as "node drained"."""
+
+    at: str
+    user: str
+    action: str
+    node: str | None
+    summary: str
+    reason: str
+
+
 class Maintenance(TypedDict):
     """A maintenance window. With no `nodes` it is for all of them."""
 

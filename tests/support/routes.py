@@ -84,6 +84,7 @@ ROUTES = {
     "POST /v1/nodes/{name}/drain": (ADMIN, 200),
     "POST /v1/nodes/{name}/resume": (ADMIN, 200),
     "GET /v1/repairs": (USERS, 200),
+    "GET /v1/audit": (USERS, 200),
     "GET /v1/maintenance": (USERS, 200),
     "POST /v1/maintenance": (ADMIN, 201, {"delay": 10**8, "duration": 60}),
     "DELETE /v1/maintenance/{id}": (ADMIN, 200),

@@ -1,6 +1,7 @@
 """What a manager reads afterwards: who did what and why, and hours that add up however the tree has changed."""
 
 import csv
+import json
 from datetime import datetime
 
 import pytest
@@ -78,6 +79,31 @@ def test_an_approval_keeps_the_request_in_history(site, visit):
         for words in ("bo", "Rebuttal", "Worth it"):
             expect(page.locator(place)).to_contain_text(words)
     assert site.client().requests()[0]["answer"] == "Worth it"
+
+
+def test_what_an_administrator_does_by_hand_is_on_record(site, visit):
+    client, (bo, cy) = site.client(), map(site.client_of, ("bo", "cy"))
+    node, admin = client.nodes()[0]["name"], client.info()["user"]
+    page = visit(path="/nodes")
+    for button, why in ("Drain", "New <b>driver</b>"), ("Resume", "It works"):
+        page.get_by_placeholder("Why?").fill(why)
+        page.get_by_role("button", name=button, exact=True).click()
+        expect(page.locator("#history tr").first).to_contain_text(why)
+    client.cancel_maintenance(client.add_maintenance([node], delay="9d", duration="1h", reason="Wiring")["id"])
+    theirs, own = (bo.submit(["sleep", "600"], budget="other")["id"] for _ in range(2))
+    bo.cancel(own)
+    client.cancel(theirs)
+
+    history = json.loads(site.cli("node", "history", node, "--json").stdout)
+    assert [(each["user"], each["summary"], each["reason"]) for each in history] == [
+        (admin, f"drained {node}", "New <b>driver</b>"),
+        (admin, f"resumed {node}", "It works"),
+        (admin, f"planned maintenance window 1 for {node}", "Wiring"),
+        (admin, f"cancelled maintenance window 1 for {node}", ""),
+    ]
+    assert [each["summary"] for each in cy.audit() if "bo's" in each["summary"]] == [f"cancelled bo's job {theirs}"]
+    printed = " ".join(site.cli("audit").stdout.split())
+    assert f"{admin} resumed {node}: It works" in printed and f"{admin} created bo's token" in printed
 
 
 @pytest.mark.parametrize(("delivered", "shown"), [(0.96, "96.0%"), (0.979, "97.9%"), (0.98, None), (None, None)])

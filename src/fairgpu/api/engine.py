@@ -9,7 +9,7 @@ from typing import Any
 from fairgpu.api import rate_limits
 from fairgpu.api.bridge import Bridge, as_is
 from fairgpu.budgets.following import path_in_accounts
-from fairgpu.controller import jobs
+from fairgpu.controller import audit, jobs
 from fairgpu.controller.jobs.submitting import for_engine
 from fairgpu.controller.lab import Lab, LabView
 from fairgpu.controller.reported import commands
@@ -119,7 +119,7 @@ async def cancel(server: Bridge, caller: Caller, ids: Sequence[int]) -> set[int]
     orders = await server.read(check)
     if sent := {id: order for id, order in orders.items() if order.references}:
         await asyncio.to_thread(engine.cancel, [each for order in sent.values() for each in order.references])
-        await _note(server, "job cancelled", list(sent), by=caller.name)
+        await _note(server, caller, "job cancelled", list(sent))
         await _until(server, [id for order in sent.values() for id in order.jobs], lambda _: False)
     return set(orders)
 
@@ -133,7 +133,7 @@ async def hold(server: Bridge, engine: Engine, caller: Caller, id: int, held: bo
     order = await server.read(lambda lab: commands.hold(lab.jobs, caller, id, held))
     if order.references:
         await asyncio.to_thread(engine.hold, order.references, held, order.by_owner)
-        await _note(server, "job held" if held else "job released", [id], by=caller.name)
+        await _note(server, caller, "job held" if held else "job released", [id])
     if not held:
         await server.change(release_ours, as_is)
     await _until(server, order.jobs, lambda job: job.held == held)
@@ -148,17 +148,13 @@ async def update(
 
     order, before = await server.read(check)
     await asyncio.to_thread(engine.update, order.references, order.changes)
-    await _note(server, "job updated", [id], by=caller.name, **options)
+    await _note(server, caller, "job updated", [id], **options)
     await _until(server, order.jobs, lambda job: job.request != before[job.id])
 
 
-async def _note(server: Bridge, kind: str, ids: Sequence[int], **details: Any) -> None:
-    def note(lab: Lab) -> None:
-        for id in ids:
-            lab.writes.note(kind, id, **details)
-
+async def _note(server: Bridge, caller: Caller, kind: str, ids: Sequence[int], **options: Any) -> None:
     rate_limits.never_refuse()
-    await server.change(note, as_is, is_small=True)
+    await server.change(lambda lab: audit.note_on_jobs(lab.jobs, caller, kind, ids, **options), as_is, is_small=True)
 
 
 async def _until(server: Bridge, ids: Sequence[int], is_done: Callable[[Job], bool]) -> None:

@@ -14,7 +14,7 @@ from fairgpu.errors import did_you_mean
 
 SECTIONS = {
     "Jobs": "run submit shell attach exec forward queue show logs wait cancel hold release update resubmit why open",
-    "Administration": "serve doctor slurm budget report idle what-if node token db export",
+    "Administration": "serve doctor slurm budget report idle what-if node audit token db export",
     "Without a server": "demo simulate import generate",
 }
 # These modules in commands/ hold several commands. Every other command has a module of its own name.

@@ -26,7 +26,21 @@ from fairgpu.errors import BadInput
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from fairgpu.wire import Alike, Export, Info, Job, Maintenance, NewToken, Node, Repair, Report, Sbatch, Token, Why
+    from fairgpu.wire import (
+        Action,
+        Alike,
+        Export,
+        Info,
+        Job,
+        Maintenance,
+        NewToken,
+        Node,
+        Repair,
+        Report,
+        Sbatch,
+        Token,
+        Why,
+    )
 
 RESUBMIT_FOR = 30.0  # These seconds are enough for a server to restart, or for a standby to take over.
 _NOT_SENT_AS_GIVEN = ("self", "cwd", "inherit_env", "snapshot")  # The other arguments of `submit` are the API's.
@@ -270,9 +284,15 @@ class Client(Budgets):
         body = {"reason": reason, "force": force}
         return cast("Node", self._call("POST", f"/nodes/{as_segment(node)}/drain", has="free_gpus", body=body))
 
-    def resume(self, node: str) -> Node:
+    def resume(self, node: str, *, reason: str | None = None) -> Node:
         """End a drain, or hand back a node that needed a person."""
-        return cast("Node", self._call("POST", f"/nodes/{as_segment(node)}/resume", has="free_gpus"))
+        body = {"reason": reason}
+        return cast("Node", self._call("POST", f"/nodes/{as_segment(node)}/resume", has="free_gpus", body=body))
+
+    def audit(self, node: str | None = None, *, since: float | str | None = None) -> list[Action]:
+        """What administrators did by hand, to anything or to one node, within `since`: by default 30 days."""
+        query = {"node": node, "since": as_seconds(since)}
+        return cast("list[Action]", self._call("GET", "/audit", has="action", many=True, query=query))
 
     def repairs(self, node: str | None = None, *, since: float | str | None = None) -> list[Repair]:
         """The repairs that are open or ended within `since`, by default 30 days."""

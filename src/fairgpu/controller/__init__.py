@@ -6,6 +6,7 @@ attempts.py           instructions to the executor, and observations from it
 inventory.py          each node's state, from what the executor sees
 governed.py           the partitions of Slurm that the server was told to govern
 jobs/                 commands on jobs, and jobs as the API shows them; nodes.py and tokens.py do the same for theirs
+audit.py              what administrators did by hand
 reported/             the jobs that people submit to Slurm or Kubernetes
 webhooks/             calls to webhooks
 metrics.py            what Prometheus reads

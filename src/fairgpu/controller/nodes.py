@@ -28,7 +28,7 @@ def drain(nodes: Nodes, caller: Caller, name: str, reason: str, force: bool) -> 
         nodes.scheduler.evict(nodes.scheduler.nodes[name], Outcome.DRAINED)
 
 
-def resume(nodes: Nodes, repairs: Repairs, caller: Caller, name: str) -> None:
+def resume(nodes: Nodes, repairs: Repairs, caller: Caller, name: str, reason: str = "") -> None:
     """End a person's drain, and any repair whose command and checks are not under way."""
     caller.must_be_admin("resume a node")
     node, repair = nodes.find(name), repairs.get(name)
@@ -38,7 +38,8 @@ def resume(nodes: Nodes, repairs: Repairs, caller: Caller, name: str) -> None:
         repairs.save(rules.resume(repair, nodes.scheduler.now))
     if node.drain is not None:
         nodes.update(replace(node, drain=None))
-        nodes.writes.note("node resumed", node=name, by=caller.name)
+    if repair or node.drain is not None:
+        nodes.writes.note("node resumed", node=name, by=caller.name, reason=reason or None)
 
 
 def view(lab: LabView, name: str) -> wire.Node:

@@ -117,7 +117,7 @@ class Tokens(TokensView):
             raise NotFound(f"you have no token {token_id}. `fairgpu token list` shows them")
         token = token._replace(expires=self._jobs.scheduler.now)
         self._save(token)
-        self._writes.note("token revoked", token=token.id, by=caller.name)
+        self._writes.note("token revoked", token=token.id, user=token.owner, by=caller.name)
         return _view(token)
 
     def _add(self, key: str, owner: str, name: str, expires: int) -> TokenRecord:

@@ -349,6 +349,7 @@ events = Table(
     Column("kind", Text, nullable=False),
     Column("job", BigInteger),
     Column("details", Json, nullable=False),
+    _partial_index("events_of_no_job", "at", "job IS NULL"),
 )
 
 

@@ -14,6 +14,7 @@ from fairgpu import reports, wire
 from fairgpu.api.bridge import Server
 from fairgpu.api.routes.idle import look_for_idle
 from fairgpu.charts import element
+from fairgpu.controller import audit
 from fairgpu.health import repairs
 from fairgpu.health.repairs import repairs_since
 from fairgpu.text import used_outside
@@ -55,18 +56,21 @@ async def show_overview(
 
 @router.get("/nodes")
 async def show_nodes(request: Request, server: Server, viewer: pages.Viewer) -> Response:
-    async def upkeep() -> tuple[list[wire.Maintenance], list[wire.Repair]]:
-        found = await asyncio.to_thread(
-            repairs_since, server.controller.store, server.controller.clock.now() - 30 * DAY
-        )
-        return await server.read(lambda lab: lab.windows.views()), [repairs.view(repair) for repair in reversed(found)]
+    async def upkeep() -> tuple[list[wire.Maintenance], list[wire.Repair], list[wire.Action]]:
+        store, since = server.controller.store, server.controller.clock.now() - 30 * DAY
+        found = await asyncio.to_thread(repairs_since, store, since)
+        actions = await asyncio.to_thread(audit.of_nodes, store, since)
+        windows = await server.read(lambda lab: lab.windows.views())
+        return windows, [repairs.view(repair) for repair in reversed(found)], actions[::-1]
 
     cluster = await state.current(request, server)
-    windows, history = await cached(request, "upkeep", upkeep)
+    windows, history, actions = await cached(request, "upkeep", upkeep)
     groups: dict[str, list[Tile]] = {"healthy": [], "troubled": []}
     for tile in tiles(cluster):
         groups["healthy" if tile.node["state"] == "ready" and not tile.node["repair"] else "troubled"].append(tile)
-    return pages.page(request, "nodes.html", 200, cluster=cluster, windows=windows, repairs=history, **groups)
+    return pages.page(
+        request, "nodes.html", 200, cluster=cluster, windows=windows, repairs=history, actions=actions, **groups
+    )
 
 
 _HOLDS = {

@@ -1,4 +1,4 @@
-"""The routes /v1/nodes, /v1/repairs and /v1/maintenance."""
+"""The routes /v1/nodes, /v1/repairs, /v1/audit and /v1/maintenance."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from fairgpu import wire
 from fairgpu.api.bodies import Body, DrainBody, List, Name, Seconds, Sentence
 from fairgpu.api.bridge import Bridge, Server, as_is, reply
 from fairgpu.api.identity import Who
-from fairgpu.controller import nodes
+from fairgpu.controller import audit, nodes
 from fairgpu.controller.lab import Lab
 from fairgpu.errors import BadInput, Conflict
 from fairgpu.executors.slurm.executor import SlurmExecutor
@@ -23,6 +23,11 @@ from fairgpu.text import some
 from fairgpu.units import DAY, LONGEST, SECOND
 
 router = APIRouter(prefix="/v1", tags=["nodes"])
+Since = Annotated[float, Query(ge=0, le=LONGEST / SECOND, description="Seconds ago")]
+
+
+class ResumeBody(Body):
+    reason: Sentence = ""
 
 
 class MaintenanceBody(Body):
@@ -46,8 +51,8 @@ async def drain_node(server: Server, caller: Who, name: str, body: DrainBody = D
 
 
 @router.post("/nodes/{name}/resume", response_model=wire.Node)
-async def resume_node(server: Server, caller: Who, name: str) -> Response:
-    return await _change(server, name, lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name))
+async def resume_node(server: Server, caller: Who, name: str, body: ResumeBody = ResumeBody()) -> Response:  # noqa: B008
+    return await _change(server, name, lambda lab: nodes.resume(lab.nodes, lab.repairs, caller, name, body.reason))
 
 
 def _check_governed(server: Bridge, caller: Caller, names: list[str], instead: str) -> None:
@@ -68,7 +73,7 @@ async def list_repairs(
     server: Server,
     caller: Who,
     node: Annotated[Name | None, Query()] = None,
-    since: Annotated[float, Query(ge=0, le=LONGEST / SECOND, description="Seconds ago")] = 30 * DAY / SECOND,
+    since: Since = 30 * DAY / SECOND,
 ) -> Response:
     """List the repairs that are open or that ended within `since`, oldest first."""
     controller = server.controller
@@ -78,6 +83,17 @@ async def list_repairs(
     if node is not None and not found:
         await server.read(lambda lab: lab.nodes.find(node))
     return reply([repairs.view(repair) for repair in found])
+
+
+@router.get("/audit", response_model=list[wire.Action])
+async def list_actions(
+    server: Server, caller: Who, node: Annotated[Name | None, Query()] = None, since: Since = 30 * DAY / SECOND
+) -> Response:
+    """List what administrators did by hand, oldest first. Changes to budgets are in /v1/budget-history."""
+    store, start = server.controller.store, server.controller.clock.now() - round(since * SECOND)
+    if node is None:
+        return reply(await asyncio.to_thread(audit.everything, store, start, caller))
+    return reply(await asyncio.to_thread(audit.of_nodes, store, start, node))
 
 
 @router.get("/maintenance", response_model=list[wire.Maintenance])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairgpu.cli.commands.audit import print_actions
 from fairgpu.cli.params import DURATION, ID, any_node, json_option, local_time, parsed
 from fairgpu.cli.table import print_list
 from fairgpu.cli.text import between, clock, duration, exit_if_json, say
@@ -110,15 +111,16 @@ def drain(name: str, reason: str | None, force: bool) -> None:
 
 @node.command()
 @click.argument("name", shell_complete=any_node)
+@click.option("--reason", help="Why, for the record.")
 @json_option
-def resume(name: str) -> None:
+def resume(name: str, reason: str | None) -> None:
     """Put a drained or broken node back into service.
 
     \b
     Examples:
       fairgpu node resume h100-3
     """
-    _print_node(resumed := Client().resume(name))
+    _print_node(resumed := Client().resume(name, reason=reason))
     if resumed["state"] == "cordoned":
         say(f"Only its cluster can end that: `scontrol update NodeName={name} State=RESUME`, or `kubectl uncordon`.")
 
@@ -128,15 +130,21 @@ def resume(name: str) -> None:
 @click.option("--since", type=DURATION, help="How far back to look.  [default: 30d]")
 @json_option
 def history(name: str | None, since: float | None) -> None:
-    """Show the repairs of one node, or of all.
+    """Show the repairs, drains and resumes of one node, or of all.
 
     \b
     Examples:
       fairgpu node history
       fairgpu node history h100-3 --since 1w
     """
+    client = Client()
+    repairs, actions = client.repairs(name, since=since), client.audit(name, since=since)
+    actions = [each for each in actions if each["action"].startswith(("node ", "maintenance "))]
+    exit_if_json([*repairs, *actions])
     headers = ["NODE", "FOUND", "STATE", ">OUT FOR", ">TRIES", "CAUSE"]
-    print_list(Client().repairs(name, since=since), headers, _repair_row, "No repairs in that time.")
+    print_list(repairs, headers, _repair_row, "No repairs in that time.")
+    say()
+    print_actions(actions, "No drains, resumes or maintenance in that time.")
 
 
 def _repair_row(repair: Repair) -> list[object]:

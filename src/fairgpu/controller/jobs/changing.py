@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from fairgpu.controller.audit import note_on_jobs
 from fairgpu.controller.jobs.submitting import check_secrets, choose_budget
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
@@ -20,10 +21,10 @@ def cancel(jobs: Jobs, caller: Caller, *ids: int) -> dict[int, JobRecord | Array
     targets = {id: jobs.find(id) for id in ids}
     for target in targets.values():
         caller.must_own(jobs.sample(target), "cancel it")
-    for id, target in targets.items():
-        if batch := [job for job in jobs.unfinished(target) if not job.cancelled]:
-            jobs.writes.note("job cancelled", id, by=caller.name)
-        for job in batch:
+    live = [id for id, target in targets.items() if any(not job.cancelled for job in jobs.unfinished(target))]
+    note_on_jobs(jobs, caller, "job cancelled", live)
+    for id in live:
+        for job in [job for job in jobs.unfinished(targets[id]) if not job.cancelled]:
             jobs.scheduler.cancel(job)
     return targets
 
@@ -45,7 +46,7 @@ def hold(jobs: Jobs, caller: Caller, id: int, held: bool) -> int:
             jobs.writes.jobs[record.job.id] = record
             jobs.scheduler.hold(record.job, held)
     if changed:
-        jobs.writes.note("job held" if held else "job released", id, by=caller.name)
+        note_on_jobs(jobs, caller, "job held" if held else "job released", [id])
     return id
 
 
@@ -56,7 +57,7 @@ def update(jobs: Jobs, caller: Caller, id: int, **options: Any) -> int:
     revised = {old: revise(jobs, caller, old, **given) for old in {job.request for job in batch}}
     if "budget" in given and jobs.belongings:
         check_secrets(jobs, caller, revised[batch[0].request], jobs.payload(jobs[batch[0].id], jobs.writes).secrets)
-    jobs.writes.note("job updated", id, by=caller.name, **given)
+    note_on_jobs(jobs, caller, "job updated", [id], **given)
     for job in batch:
         jobs.scheduler.update(job, revised[job.request])
     return id

@@ -30,6 +30,8 @@ def upgrade() -> None:
     ):
         given = sa.text(f"{column} IS NOT NULL")
         op.create_index(name, table, [column], sqlite_where=given, postgresql_where=given)
+    jobless = sa.text("job IS NULL")
+    op.create_index("events_of_no_job", "events", ["at"], sqlite_where=jobless, postgresql_where=jobless)
     op.add_column("server", sa.Column("accounts", sa.Text()))
     op.add_column("server", sa.Column("history_until", sa.BigInteger()))
     _copy_indices_into_payloads()
