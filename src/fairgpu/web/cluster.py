@@ -39,9 +39,10 @@ async def show_overview(
         now = controller.clock.now()
         return reports.report(controller.store, controller.policy, now - parse_duration(period), now, None, None, None)
 
+    moves = len(controller.view.budgets.moves)  # After a move, earlier figures have the wrong paths.
     # A long history takes a while to add up. Until then, the page shows the previous figures, or none.
     report = await request.app.state.cache.figures(
-        ("overview", period), lambda: _one_at_a_time.submit(add_up), wait_for_first=MAX_WAIT, wait_for_newer=0
+        ("overview", period, moves), lambda: _one_at_a_time.submit(add_up), wait_for_first=MAX_WAIT, wait_for_newer=0
     )
     idle = await request.app.state.cache.figures(
         ("idle", period),

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,8 @@ def install(app: FastAPI) -> None:
     app.exception_handlers = {kind: partial(_explain, answer) for kind, answer in handlers.items()}
 
 
-async def _explain(
-    answer: Callable[[Request, Any], Awaitable[Response]], request: Request, error: Exception
-) -> Response:
-    reply = await answer(request, error)
+async def _explain(answer: Callable[..., Any], request: Request, error: Exception) -> Response:
+    reply: Response = await answer(request, error)
     if request.scope["type"] != "http" or _FOR_PROGRAMS.fullmatch(request.scope["path"]):
         return reply
     status, message = reply.status_code, json.loads(bytes(reply.body)).get("error", _NO_PAGE)
