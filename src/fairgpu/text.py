@@ -11,6 +11,15 @@ def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def caseless(text: str) -> str:
+    """The form in which searches compare text, so that neither letter case nor how an accent is encoded matters."""
+    if text.isascii():
+        return text.lower()
+    from unicodedata import normalize
+
+    return normalize("NFC", normalize("NFD", text).casefold().replace("i\N{COMBINING DOT ABOVE}", "i"))
+
+
 def some(names: Sequence[str]) -> str:
     """Lists the first few names, as in `a, b, c, d, e and 12 more`."""
     shown = ", ".join(name[:140] for name in names[:5])

@@ -44,6 +44,7 @@ from fairgpu.server.serve import _seed
 from fairgpu.spec import Held, JobSpec, Resources
 from fairgpu.state.callers import Caller
 from fairgpu.store import schema, sqlite
+from fairgpu.store.history import Search, find
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 from tests.support.engine import OUTCOMES, EngineRig, tree
 
@@ -190,7 +191,7 @@ def test_tasks_make_an_array_as_they_come(both):
         (18, "queued"),
         (19, "queued"),
     ]
-    assert rig.store.newest_jobs(1, None, None)[0].job.id == 19
+    assert find(rig.store, Search(), 1).rows[0].job.id == 19
     with pytest.raises(NotFound, match="no task 5"):
         rig.show("18_5")
     rig.slurm.cancel(["18"])
@@ -218,7 +219,7 @@ def test_a_number_that_is_used_again_goes_to_the_newest_job_and_history_stays_wh
     commits = rig.controller.commits
     rig.hear(*reports)
     assert (rig.show(7)["user"], rig.controller.commits) == ("cy", commits)
-    assert sorted(len(record.attempts) for record in rig.store.newest_jobs(9, None, None)) == [0, 0, 1, 1, 1, 1]
+    assert sorted(len(record.attempts) for record in find(rig.store, Search(), 9).rows) == [0, 0, 1, 1, 1, 1]
 
 
 def test_a_submitted_array_makes_way_for_a_number(rig):
@@ -227,7 +228,7 @@ def test_a_submitted_array_makes_way_for_a_number(rig):
     rig.slurm.sbatch("2")
     rig.settle()
     rig.restart()
-    old = [record for record in rig.store.newest_jobs(9, None, None) if not record.job.reported]
+    old = [record for record in find(rig.store, Search(), 9).rows if not record.job.reported]
     assert rig.show(2)["reference"] == "2" and [task.payload.command for task in old] == [("train",)] * 2
     assert rig.show(old[0].job.array)["tasks"]["total"] == 2
 
@@ -345,7 +346,7 @@ def test_a_bad_report_stops_no_other_and_is_not_tried_for_ever(both, monkeypatch
     rig.settle()
     rig.wait(2 * SECOND)
     rig.wait(2 * SECOND)
-    assert {r.job.id: r.job.state for r in rig.store.newest_jobs(9, None, None)} == {1: "running", 3: "queued"}
+    assert {r.job.id: r.job.state for r in find(rig.store, Search(), 9).rows} == {1: "running", 3: "queued"}
     assert len(rig.slurm.expected) == 2
 
 

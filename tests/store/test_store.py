@@ -18,6 +18,7 @@ from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.spec import Payload, Request, Resources
 from fairgpu.store import copy, schema, sqlite
+from fairgpu.store.history import Search, find
 from fairgpu.store.payloads import listed
 from fairgpu.store.postgres import Postgres
 from fairgpu.store.records import (
@@ -213,8 +214,9 @@ def test_a_server_that_no_longer_leads_takes_nothing_over(store, place):
 def test_jobs_are_listed_by_owner_and_branch(store):
     for id in (1, 2, 3):
         store.commit(submission(id), MARK)
-    assert [record.job.id for record in store.newest_jobs(2, "ada", "a")] == [3, 2]
-    assert store.newest_jobs(9, None, "A") == store.newest_jobs(9, None, "%") == store.newest_jobs(9, "bo", None) == []
+    assert [record.job.id for record in find(store, Search(user="ada", budget="a"), 2).rows] == [3, 2]
+    for search in Search(budget="A"), Search(budget="%"), Search(user="bo"):
+        assert find(store, search, 9).rows == []
     assert store.job(2**63 - 1) is None
 
 

@@ -106,7 +106,6 @@ def test_the_queue_folds_the_tasks_that_wait(rig):
     )
     assert [job["array_index"] for job in running] == [0, 1]
     assert (waiting["id"], waiting["state"], waiting["tasks"]["indices"]) == (array, "queued", "2-4,6-9")
-    assert [r.job.index for r in rig.store.newest_jobs(100, None, None, fold=True)] == [5, 2, 1, 0]
 
 
 def test_cancelling_is_for_the_owner_and_starts_nothing(rig):

@@ -7,6 +7,7 @@ bodies.py       validates the request's body; submission_route.py is a short cut
 routes/         handles the request; errors.py turns any exception into a reply
 bridge.py       runs the work on the controller's thread
 
+listing.py describes jobs that were read from the database.
 engine.py passes commands on to Slurm for the jobs that were submitted there, or refers people to kubectl.
 terminal.py and execution.py serve the WebSockets behind `fairgpu attach` and `fairgpu exec`.
 """

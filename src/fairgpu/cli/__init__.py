@@ -4,6 +4,7 @@ commands/     has the commands, one topic to a module. The other files are what 
 params.py     has the types of options, and tab completion
 text.py       prints lines, JSON and times; table.py prints columns
 describe.py   puts a job into words
+all_jobs.py   prints history for `queue --all`; job_row.py has a job's row in that and in the queue
 standing.py   says what a Slurm server governs and watches
 following.py  prints a job's output and events for the commands that stay with it
 job_files/    reads scripts with #SBATCH lines, and YAML job files

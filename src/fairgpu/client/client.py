@@ -193,9 +193,9 @@ class Client(Budgets):
         limit: int | None = None,
         fold: bool = False,
     ) -> list[Job]:
-        """The newest jobs or, with `live`, the unfinished ones: those that hold GPUs, then the queue in order.
+        """The first 1,000 or `limit` jobs of `history`. With `live`, those that hold GPUs, then the queue in order.
 
-        With `fold`, the queued tasks of an array make one entry.
+        With `live` and `fold`, the queued tasks of an array make one entry.
         """
         query = {"live": live, "user": user, "budget": budget, "limit": limit, "fold": fold}
         return cast("list[Job]", self._call("GET", "/jobs", has="attempts", many=True, query=query))
@@ -204,6 +204,27 @@ class Client(Budgets):
         """The unfinished jobs, for the table of `fairgpu queue`."""
         reply = self._call("GET", "/jobs/brief", has="jobs", query={"user": user, "budget": budget, "limit": limit})
         return cast("list[Job | Alike]", reply["jobs"])
+
+    def history(
+        self,
+        *,
+        state: str | None = None,
+        name: str | None = None,
+        user: str | None = None,
+        budget: str | None = None,
+        since: float | str | None = None,
+        until: float | str | None = None,
+        fold: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Job]:
+        """All the jobs that match, read as they are needed: the unfinished ones, and then newest ending first.
+
+        `state` may also be "ended", and `name` is any part of a name. `since` and `until` bound the end, as durations
+        ago or ISO 8601 dates. With `fold`, an array is one entry, which is there if any of its tasks matches.
+        """
+        query: dict[str, Any] = {"state": state, "name": name, "user": user, "budget": budget, "fold": fold}
+        query |= {"since": as_time(since), "until": as_time(until)}
+        return self._transport.pages("/jobs", has="attempts", query=query, limit=limit)
 
     def job(self, id: int | str) -> Job:
         """The job or array as it is now. Here and below, "7_3" is the task of array 7 with the index 3."""

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 CONNECT_TIMEOUT = 10.0
 REPLY_TIMEOUT = 60.0  # on top of the time that a long poll asks for
+PAGE = 2000  # items
 RATE_LIMIT_WAIT = 600  # A rate-limited request is retried for this many seconds.
 
 _ERRORS: dict[int, type[FairgpuError]] = {
@@ -58,7 +59,20 @@ class Transport:
         if body is not None:
             headers["Content-Type"] = "application/json"
             payload = json.dumps({key: value for key, value in body.items() if value is not None}).encode()
-        response = self.request(method, path, query or {}, payload, headers)
+        return self._parsed(self.request(method, path, query or {}, payload, headers), has, many)
+
+    def pages(self, path: str, *, has: str, query: Mapping[str, Any], limit: int | None) -> Iterator[Any]:
+        """The items of a list that the server sends in pages, up to `limit`."""
+        cursor = None
+        while True:
+            size = PAGE if limit is None else min(limit, PAGE)
+            response = self.request("GET", path, {**query, "limit": size, "cursor": cursor}, b"", {})
+            yield from (items := self._parsed(response, has, many=True))
+            limit = None if limit is None else limit - len(items)
+            if limit == 0 or not (cursor := response.headers.get("x-next-cursor")):
+                return
+
+    def _parsed(self, response: Reply, has: str, many: bool) -> Any:
         with suppress(ValueError, RecursionError):
             reply = json.loads(response.body)
             items = reply if many else [reply]

@@ -4,6 +4,7 @@ schema.py    the tables, and records.py their rows as objects, with payloads.py 
 store.py     takes the database over, and commits
 writing.py   the statements of a commit, which direct.py runs
 reading.py   the controller's queries, and recent.py the little that a restart reads of ended jobs
+history.py   searches all jobs, for people
 sqlite.py    connects to SQLite, and postgres.py to PostgreSQL, where lease.py elects a leader
 migrate.py   applies migrations/
 journal.py   what a restored backup must not undo, which catch_up.py applies

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, Select, Text, bindpara
 
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.core.eligibility import Array
-from fairgpu.core.model import Attempt, Charge, Demand, Job, State, Surcharge
+from fairgpu.core.model import Attempt, Charge, Demand, Job, Surcharge
 from fairgpu.core.node import Node
 from fairgpu.spec import Payload
 from fairgpu.store import payloads, recent, records
@@ -36,13 +36,16 @@ from fairgpu.store.schema import (
     surcharges,
     tokens,
 )
-from fairgpu.store.sql import last_id, transaction, within_branch
+from fairgpu.store.sql import last_id, transaction
 
 _CONTEXT = select(contexts.c.context).where(contexts.c.job == bindparam("of"))
 _ATTEMPTS = select(*(column for column in attempts.c if column is not attempts.c.gpu_uuids))
 _TASK_IDS = select(jobs.c.array_index, jobs.c.id).where(jobs.c.array_id == bindparam("of"))
 _NODE_STATES = select(node_states).order_by(node_states.c.id)
 _STATE_ORDER = ("failed", "preempted", "stopping", "running", "starting", "cancelled", "queued")
+TASK_RANK = case(
+    {state: place for place, state in enumerate(_STATE_ORDER)}, value=jobs.c.state, else_=len(_STATE_ORDER)
+)
 
 
 class Reader:
@@ -128,10 +131,8 @@ class Reader:
 
     def tasks(self, array: Array, limit: int | None = None) -> list[JobRecord]:
         """Return the tasks by index. A limit keeps first those that ended badly or run, and then the queued ones."""
-        places = {state: place for place, state in enumerate(_STATE_ORDER)}
-        rank = case(places, value=jobs.c.state, else_=len(places))
         query = select(jobs).where(jobs.c.array_id == array.id)
-        found = self._jobs(query if limit is None else query.order_by(rank, jobs.c.id).limit(limit))
+        found = self._jobs(query if limit is None else query.order_by(TASK_RANK, jobs.c.id).limit(limit))
         return sorted(found, key=lambda record: record.job.index or 0)
 
     def task_ids(self, array: int) -> dict[int | None, int]:
@@ -183,21 +184,6 @@ class Reader:
         unfinished = select(jobs.c.id).where(jobs.c.ended.is_(None))
         found = self._jobs(select(jobs).where(or_(jobs.c.ended.is_(None), jobs.c.ended > time)), None, unfinished)
         return sorted(found, key=lambda record: (record.job.submitted, record.job.id))
-
-    def newest_jobs(
-        self, limit: int, user: str | None, budget: str | None, ended: bool = False, fold: bool = False
-    ) -> list[JobRecord]:
-        """With `fold`, an array's first queued task stands for the others."""
-        filters: list[ColumnElement[bool]] = [jobs.c.ended.is_not(None)] if ended else []
-        if fold:
-            waiting = jobs.c.ended.is_(None) & (jobs.c.state == State.QUEUED.value) & jobs.c.array_id.is_not(None)
-            firsts = select(func.min(jobs.c.id)).where(waiting).group_by(jobs.c.array_id).correlate(None)
-            filters.append(~waiting | jobs.c.id.in_(firsts))
-        if user is not None:
-            filters.append(jobs.c.owner == user)
-        if budget is not None:
-            filters.append(within_branch(jobs.c.budget, budget))
-        return self._jobs(select(jobs).where(*filters).order_by(jobs.c.submitted.desc(), jobs.c.id.desc()).limit(limit))
 
     def _jobs(
         self, query: Select[Any], nodes: Mapping[str, Node] | None = None, with_activity: Select[Any] | None = None

@@ -32,6 +32,7 @@ from fairgpu.core.node import Node
 from fairgpu.spec import Held, Payload, Request, Resources
 from fairgpu.store import payloads
 from fairgpu.store.activity import Activity
+from fairgpu.text import caseless
 
 Columns = dict[str, Any]
 SURCHARGE_COLUMNS = ("pool", "budget", "owner", "funded", "started", "ended", "centigpus", "kind")
@@ -188,6 +189,7 @@ def job_constants(record: JobRecord) -> Columns:
     return {
         "id": record.job.id,
         "name": record.name,
+        "caseless_name": caseless(record.name),
         **payloads.to_columns(record.payload),
         "command": record.payload.command if payloads.payload_id(record.job) == record.job.id else (),
         "first_job": record.first_job,

@@ -91,8 +91,8 @@ def table_of(name: str, record: type, **types: Any) -> Table:
     return Table(name, metadata, *columns)
 
 
-def _partial_index(name: str, column: str, where: str, unique: bool = False) -> Index:
-    return Index(name, column, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+def _partial_index(name: str, columns: str, where: str, unique: bool = False) -> Index:
+    return Index(name, *columns.split(), unique=unique, sqlite_where=text(where), postgresql_where=text(where))
 
 
 # This table has one row.
@@ -183,8 +183,11 @@ jobs = Table(
     Column("watched", Boolean, nullable=False, server_default=false()),
     Column("barred", Json),
     Column("refusal", Json),  # The engine declined the job's last attempt.
+    Column("caseless_name", Text, nullable=False, server_default=""),  # SQL may know the cases only of ASCII.
     UniqueConstraint("idempotency_key", "owner", name="one_job_per_key"),
-    Index("jobs_by_end", "ended"),
+    Index("jobs_by_end", "ended", "id"),
+    _partial_index("ended_single_jobs", "ended id", "ended IS NOT NULL AND array_id IS NULL"),
+    _partial_index("ended_jobs_by_owner", "owner ended id", "ended IS NOT NULL"),
     Index("jobs_by_submission", "submitted", "id"),
     _partial_index("jobs_by_array", "array_id", "array_id IS NOT NULL"),
     _partial_index("jobs_by_reference", "reference", "reference IS NOT NULL"),
@@ -201,6 +204,7 @@ arrays = Table(
     Column("at_once", Integer),
     Column("ends", Json, nullable=False),  # It counts the tasks that have ended in each state.
     Column("ended", BigInteger),
+    Index("arrays_by_end", "ended", "id"),
 )
 
 # Each row is a period before `wanted_since` in which a job counted as funded demand.

@@ -2,7 +2,7 @@
 
 cluster.py, queue.py, job.py, what_if.py and budgets/ are the pages. pages.py has what they share, and filters.py their
 filters. state.py copies the cluster's state for them, and cache.py shares costly results among viewers.
-error_pages.py shows errors as pages.
+error_pages.py shows errors as pages. tasks.py lists an array's tasks.
 
 To add a page, write a module with `router = pages.router()` and a template that extends base.html. Then name it in
 `ROUTERS` here and in the navigation of base.html.

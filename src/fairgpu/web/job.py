@@ -21,7 +21,7 @@ from fairgpu.controller.reported.commands import elsewhere
 from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import AttemptId
 from fairgpu.units import count
-from fairgpu.web import pages
+from fairgpu.web import pages, tasks
 from fairgpu.web.cache import cached
 from fairgpu.web.filters import moment
 
@@ -35,6 +35,7 @@ async def show_job(
     server: Server,
     viewer: pages.Viewer,
     id: Id,
+    chosen: tasks.Chosen,
     attempt: AttemptOrAll = 0,
     rank: Rank = 0,
 ) -> Response:
@@ -48,9 +49,11 @@ async def show_job(
     if may_read and attempts and not other_log:
         log = {"attempt": min(attempt, attempts), "rank": min(rank, job["nodes"] - 1)}
     spans = timeline(job, server.controller.clock.now())
-    shown = seen_by(viewer, job)
+    shown, listed = seen_by(viewer, job), await tasks.listed(request, server, job, chosen)
     rights = {"owned": owned and not other_log, "may_read": may_read}
-    return pages.page(request, "job.html", job=shown, why=reasons, log=log, other_log=other_log, spans=spans, **rights)
+    return pages.page(
+        request, "job.html", job=shown, tasks=listed, why=reasons, log=log, other_log=other_log, spans=spans, **rights
+    )
 
 
 @router.get("/jobs/{id}/log")

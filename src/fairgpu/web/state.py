@@ -61,6 +61,10 @@ class ClusterState:
         return [record for queue in self.queues for record in queue]
 
     @cached_property
+    def waiting(self) -> list[JobRecord]:
+        return self.queued + self.ineligible
+
+    @cached_property
     def wanting(self) -> list[JobRecord]:
         """The jobs that wait only for GPUs, whether in our queue or in their engine's."""
         return self.queued + self.watched
@@ -105,9 +109,7 @@ class ClusterState:
 
     @cached_property
     def users(self) -> list[str]:
-        return sorted(
-            {record.job.request.user for record in (*self.queued, *self.ineligible, *(h.record for h in self.holders))}
-        )
+        return sorted({record.job.request.user for record in (*self.waiting, *(h.record for h in self.holders))})
 
     @property
     def legend(self) -> list[tuple[str, str]]:

@@ -6,16 +6,18 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import nullcontext
 from functools import partial
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Header, Path, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from fairgpu import wire
-from fairgpu.api import engine, rate_limits
+from fairgpu.api import engine, listing, rate_limits
 from fairgpu.api.bodies import LABEL, CancelBody, JobBody, Name, ResubmitBody, Sentence, UpdateBody
 from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
+from fairgpu.api.listing import BATCH
+from fairgpu.api.routes.reports import When, parse_time
 from fairgpu.api.submission_route import SubmissionRoute
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs import brief, job_views, resubmitting
@@ -27,11 +29,11 @@ from fairgpu.core.model import Job
 from fairgpu.errors import BadInput, Conflict, NotFound
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
-from fairgpu.store.records import JobRecord
-
-BATCH = 500  # jobs
+from fairgpu.state.clock import iso
+from fairgpu.store import history
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+Text = Annotated[str | None, Query(max_length=1000, pattern=r"^[^\x00]*$")]
 LongPoll = Annotated[float, Query(ge=0, le=60, description="Seconds to hold the request open for news")]
 
 
@@ -122,13 +124,33 @@ async def list_jobs(
     user: Name | None = None,
     budget: Sentence | None = None,
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
-    fold: Annotated[bool, Query(description="One entry for all the queued tasks of an array")] = False,
+    fold: Annotated[bool, Query(description="One entry for an array, or with `live` for its queued tasks")] = False,
+    state: wire.State | Literal["ended"] | None = None,
+    name: Text = None,
+    search: Text = None,
+    since: When = None,
+    until: When = None,
+    cursor: Text = None,
 ) -> Response:
-    """The newest jobs; or with `live`, those that hold GPUs and then the queue, best-placed first."""
+    """Search all jobs: the unfinished ones, and then the others, newest ending first.
+
+    `name` is a part of the name, in any letter case. Each word of `search` is an id, or a part of the name, user or
+    budget. `since` and `until` bound the end. A folded array is there if any of its tasks matches. If there are more
+    jobs, the header X-Next-Cursor has the `cursor` of the next page.
+
+    `live` lists those that hold GPUs and then the queue, best-placed first.
+    """
     if live:
+        if state or name or search or since or until or cursor:
+            raise BadInput("`live` goes only with `user`, `budget`, `limit` and `fold`: leave it out to search")
         return await _live(server, caller, lambda lab: job_views.live_jobs(lab.jobs, user, budget, limit, fold), fold)
-    records = await asyncio.to_thread(server.controller.store.newest_jobs, limit, user, budget, fold=fold)
-    return await _listing(server, caller, records, fold)
+    now = server.controller.clock.now()
+    start, end = parse_time("since", since, now) if since else None, parse_time("until", until, now) if until else None
+    if start is not None and end is not None and start >= end:
+        raise BadInput(f"the period would end at {iso(end)}, before it has begun: give an earlier --since")
+    wanted = history.Search(state, name, search, user, budget, since=start, until=end, fold=fold)
+    page = await asyncio.to_thread(history.find, server.controller.store, wanted, limit, cursor)
+    return await _listing(server, caller, page.rows, page.next)
 
 
 @router.get("/brief", include_in_schema=False)
@@ -193,23 +215,13 @@ async def _in_batches(
     return StreamingResponse(parts(), media_type="application/json")
 
 
-async def _listing(server: Bridge, caller: Caller, records: list[JobRecord], fold: bool = False) -> Response:
-    """Describe the jobs as they are now. This is done in batches and in a thread, to keep the event loop free."""
+async def _listing(server: Bridge, caller: Caller, rows: listing.Rows, cursor: str | None = None) -> Response:
+    def write(batch: list[wire.Job]) -> bytes:
+        return to_json([seen_by(caller, job) for job in batch])[1:-1].encode()
 
-    def write(batch: list[JobRecord], current: dict[Job, wire.Job]) -> bytes:
-        views = (current.get(r.job) or job_views.stored_view(r, server.controller.policy) for r in batch)
-        return to_json([seen_by(caller, job) for job in views])[1:-1].encode()
-
-    def describe(batch: list[JobRecord], lab: LabView) -> dict[Job, wire.Job]:
-        unfinished = [record.job for record in batch if record.job.ended is None]
-        return dict(zip(unfinished, job_views.views(lab.jobs, unfinished, fold), strict=True))
-
-    rate_limits.never_refuse()
-    parts = []
-    for start in range(0, len(records), BATCH):
-        batch = records[start : start + BATCH]
-        parts.append(await asyncio.to_thread(write, batch, await server.read(partial(describe, batch))))
-    return Response(b"[%b]" % b",".join(parts), media_type="application/json")
+    parts = [await asyncio.to_thread(write, batch) async for batch in listing.batches(server, rows)]
+    headers = {"X-Next-Cursor": cursor} if cursor else None
+    return Response(b"[%b]" % b",".join(parts), headers=headers, media_type="application/json")
 
 
 @router.get("/{id}/tasks", response_model=list[wire.Job])

@@ -47,8 +47,8 @@ async def show_report(
     """Report on a period, by default the last 30 days. `budget` includes the budgets below it."""
     controller = server.controller
     now = controller.clock.now()
-    end = now if until is None else min(_time("until", until, now), now)
-    start = end - 30 * DAY if since is None else _time("since", since, now)
+    end = now if until is None else min(parse_time("until", until, now), now)
+    start = end - 30 * DAY if since is None else parse_time("since", since, now)
     if start >= end:
         raise BadInput(f"the period would end at {iso(end)}, before it has begun: give an earlier --since")
     return await in_turn(
@@ -61,7 +61,7 @@ async def in_turn(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(_one_at_a_time.submit(metered(work, monotonic)))
 
 
-def _time(name: str, text: str, now: int) -> int:
+def parse_time(name: str, text: str, now: int) -> int:
     if re.fullmatch(r"[0-9]+(\.[0-9]*)?", text):
         return max(now - round(float(text) * SECOND), 0)
     with suppress(ValueError):

@@ -27,7 +27,9 @@ Forecasts = dict[str, Forecast]  # Views made at the same moment can share each 
 
 def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None = None) -> wire.Job:
     if isinstance(target, Array):
-        return _array_view(jobs, jobs.array(target.id) or target)
+        array = jobs.array(target.id) or target
+        sample = jobs.sample(array)
+        return array_view(array, sample, view(jobs, sample, forecasts))
     scheduler, job = jobs.scheduler, target.job
     shown = stored_view(target, scheduler.policy)
     shown["reason"] = idle.reason(target) or reasons.reason(scheduler, target)
@@ -41,12 +43,11 @@ def view(jobs: JobsView, target: JobRecord | Array, forecasts: Forecasts | None 
     return shown
 
 
-def _array_view(jobs: JobsView, array: Array) -> wire.Job:
+def array_view(array: Array, sample: JobRecord, sample_view: wire.Job) -> wire.Job:
     """The cost of this grows with the tasks that run, and not with those that wait."""
-    sample = jobs.sample(array)
     counts = array.ends + Counter(job.state for job in array.holding)
     counts[State.QUEUED] = len(array.tasks) - len(array.holding)
-    shown = _as_array(view(jobs, sample), array, tally(array, counts), sample.payload.folder)
+    shown = _as_array(sample_view, array, tally(array, counts), sample.payload.folder)
     shown.update({"state": cast(wire.State, array.state.value), "ended": iso_or_none(array.ended)})
     if array.holding:
         shown.update({"reason": None, "expected_start": None})

@@ -141,6 +141,12 @@ document.addEventListener("change", ({ target }) => {
   if (target.matches("form[data-filter] select")) target.form.requestSubmit();
 });
 
+// After Back, a browser restores the choice that led away from the page, although the page shows another.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted && performance.getEntriesByType("navigation")[0]?.type !== "back_forward") return;
+  setTimeout(() => document.querySelectorAll("form[data-filter]").forEach((form) => form.reset()));
+});
+
 document.addEventListener("keydown", (event) => {
   const search = document.querySelector("[type=search]");
   if (event.key === "Escape") toast.textContent = "";

@@ -5,6 +5,8 @@ import json
 import sqlalchemy as sa
 from alembic import op
 
+from fairgpu.text import caseless
+
 revision = "10"
 down_revision = "9"
 
@@ -36,6 +38,7 @@ def upgrade() -> None:
     op.add_column("server", sa.Column("history_until", sa.BigInteger()))
     _copy_indices_into_payloads()
     _add_what_engines_decide()
+    _make_history_searchable()
 
     op.add_column("attempts", sa.Column("saved", sa.BigInteger()))
     op.add_column("attempts", sa.Column("save_stamp", sa.BigInteger()))
@@ -97,6 +100,22 @@ def _add_what_engines_decide() -> None:
     op.add_column("attempts", sa.Column("governed_since", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("past_demand", sa.Column("centigpus", sa.BigInteger(), nullable=False, server_default="0"))
     op.execute("UPDATE past_demand SET centigpus = (SELECT nodes * (gpus * 100 + fraction) FROM jobs WHERE id = job)")
+
+
+def _make_history_searchable() -> None:
+    op.add_column("jobs", sa.Column("caseless_name", sa.Text(), nullable=False, server_default=""))
+    db, update = op.get_bind(), sa.text("UPDATE jobs SET caseless_name = :name WHERE id = :id")
+    names = db.execute(sa.text("SELECT id, name FROM jobs")).all()
+    for start in range(0, len(names), 10_000):
+        db.execute(update, [{"id": id, "name": caseless(name)} for id, name in names[start : start + 10_000]])
+    op.drop_index("jobs_by_end", "jobs")
+    for table in ("jobs", "arrays"):
+        op.create_index(f"{table}_by_end", table, ["ended", "id"])
+    for name, columns, where in (
+        ("ended_single_jobs", ["ended", "id"], sa.text("ended IS NOT NULL AND array_id IS NULL")),
+        ("ended_jobs_by_owner", ["owner", "ended", "id"], sa.text("ended IS NOT NULL")),
+    ):
+        op.create_index(name, "jobs", columns, sqlite_where=where, postgresql_where=where)
 
 
 def _copy_indices_into_payloads() -> None:
