@@ -73,6 +73,15 @@ def test_rejections_and_missing_sandboxes_count_against_a_node_but_pulls_and_lac
     assert not outcome.against_node(pod_with(job=waiting("ErrImagePull", "i/o timeout")), True)
 
 
+def test_one_users_images_cannot_talk_the_whole_cluster_out_of_service():
+    suspects, words = blame.Suspects(), "nvml error"
+    verdicts = [suspects.failed(node, f"image {node}", words, image_of="ada") for node in "abc"]
+    assert [bool(sick) for sick in verdicts] == [True, False, False]
+    suspects.started("d", "honest")
+    assert suspects.failed("b", "honest", words, image_of="ada").certain
+    assert suspects.failed("c", "the administrator's", words).certain
+
+
 def test_an_unclear_failure_blames_a_node_only_if_such_pods_start_elsewhere(monkeypatch):
     clock = SimpleNamespace(now=0)
     monkeypatch.setattr(blame, "time", SimpleNamespace(monotonic=lambda: clock.now))

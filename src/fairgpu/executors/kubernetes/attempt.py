@@ -283,7 +283,7 @@ class Attempt:
             suspects.started(rank.node, kind)
         elif why := outcome.against_node(rank.pod, given_up):
             rank.judged = True
-            if sick := suspects.failed(rank.node, kind, why):
+            if sick := suspects.failed(rank.node, kind, why, self.launch.user if self.launch.payload.image else None):
                 self._context.report(sick)
 
     def _starts(self) -> list[float]:

@@ -63,18 +63,27 @@ class Suspects:
     def __init__(self) -> None:
         self._kinds: dict[Hashable, _Starts] = {}  # The kind that was used last comes last.
         self._rests: dict[str, tuple[float, _Starts, str]] = {}  # Each has its end, its evidence and its cause.
+        self._accused: dict[str, str] = {}  # Each user's own images have been believed about this node.
 
     def started(self, node: str, kind: Hashable) -> None:
         starts = self._of(kind)
         starts.good.add(node)
         starts.failures.pop(node, None)
 
-    def failed(self, node: str, kind: Hashable, why: str) -> NodeSick | None:
-        """Note a failure that is not plainly the job's, and return what health should hear of it."""
-        sick = NodeSick(node, f"it cannot start containers: {why}", certain=is_the_nodes(why))
-        if sick.certain:
+    def failed(self, node: str, kind: Hashable, why: str, image_of: str | None = None) -> NodeSick | None:
+        """Note a failure that is not plainly the job's, and return what health should hear of it.
+
+        An image that a user chose could put any words in the message. So unless it starts elsewhere, it is believed
+        about only one node.
+        """
+        starts = self._of(kind)
+        is_certain = is_the_nodes(why) and (
+            image_of is None or bool(starts.good - {node}) or self._accused.setdefault(image_of, node) == node
+        )
+        sick = NodeSick(node, f"it cannot start containers: {why}", is_certain)
+        if is_certain:
             return sick
-        starts, was_resting = self._of(kind), self.why_resting(node)
+        was_resting = self.why_resting(node)
         starts.good.discard(node)
         failures = starts.failures[node] = starts.failures.get(node, 0) + (not was_resting) or 1
         if was_resting or not starts.points_at(node):
