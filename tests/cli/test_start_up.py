@@ -39,6 +39,11 @@ def test_a_submission_imports_only_what_it_needs(serve):
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
     shell = {f"fairgpu.cli.job_files.{name}" for name in ("expectations", "shell_syntax", "sources")}
     assert loaded_by("submit", "sh", "-c", "date >>log") - modules(server, f"{LIBRARIES}, shlex") <= OURS | shell
+    listing = {"fairgpu.cli.commands.queue", "fairgpu.cli.job_row", "fairgpu.cli.table"}
+    assert (
+        modules(server, "from fairgpu.cli import main; main()", "queue") - modules(server, f"{LIBRARIES}, unicodedata")
+        <= OURS | listing
+    )
     following = {
         "fairgpu.cli.commands.run",
         "fairgpu.cli.following",

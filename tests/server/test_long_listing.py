@@ -49,6 +49,4 @@ def test_a_brief_listing_makes_the_same_table_from_few_full_jobs(serve):
     def without_times(jobs):
         return [[*row[:6], re.sub(r"[0-9][\w.:-]*", "", row[7])] for row in _rows(jobs, narrow=True)]
 
-    assert [list(map(str, row)) for row in without_times(brief)] == [
-        list(map(str, row)) for row in without_times(before)
-    ]
+    assert without_times(brief) == without_times(before)

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import repeat
-from typing import TypeVar
+from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
 
 import click
@@ -31,12 +32,14 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     *columns, last = map(_plain, zip(titles, *rows, strict=True))
     widths = [_widest(column) for column in columns]
     indent = sum(width + len(GAP) for width in widths)
-    screen = terminal_width() or sys.maxsize
+    terminal = terminal_width()
+    screen = terminal or sys.maxsize
     beside = screen - indent >= min(NARROWEST_PROSE, max(map(len, last)))
     if not beside:
         indent, last[0] = 2 * len(GAP), ""
 
-    starts = map(GAP.join, zip(*map(_aligned, columns, headers, widths), strict=True))
+    aligned = map(partial(_aligned, in_colour=terminal is not None), columns, headers, widths)
+    starts = map(GAP.join, zip(*aligned, strict=True))
     room, lines = screen - indent, []
     for start, text in zip(starts, last, strict=True):
         if not text or (beside and len(text) <= room):
@@ -49,27 +52,31 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     click.echo("\n".join(lines))
 
 
-def _plain(column: Sequence[object]) -> list[str]:
+def _plain(column: Sequence[Any]) -> list[str]:
     """This and the next two functions take a whole column at a time, since a queue may have ten thousand rows."""
-    texts = list(map(str, column))
-    return texts if "".join(texts).isprintable() else list(map(plain, texts))
+    try:
+        whole = "".join(column)
+    except TypeError:
+        whole = "".join(column := list(map(str, column)))
+    return list(column if whole.isprintable() else map(plain, column))
 
 
 def _widest(column: list[str]) -> int:
     return max(map(len if "".join(column).isascii() else _width, column))
 
 
-def _aligned(column: list[str], header: str, width: int) -> Iterable[str]:
-    if header not in COLOURED and "".join(column).isascii():
+def _aligned(column: list[str], header: str, width: int, in_colour: bool) -> Iterable[str]:
+    colours = COLOURS if in_colour and header in COLOURED else {}
+    if not colours and "".join(column).isascii():
         return map(str.rjust if header.startswith(">") else str.ljust, column, repeat(width))
-    cells = {text: _cell(text, header, width) for text in set(column)}
+    cells = {text: _cell(text, header, width, colours.get(text)) for text in set(column)}
     return map(cells.__getitem__, column)
 
 
-def _cell(text: str, header: str, width: int) -> str:
+def _cell(text: str, header: str, width: int, colour: str | None) -> str:
     padding = " " * (width - _width(text))
-    if header in COLOURED and text in COLOURS:
-        text = click.style(text, fg=COLOURS[text])
+    if colour:
+        text = click.style(text, fg=colour)
     return padding + text if header.startswith(">") else text + padding
 
 

@@ -4,8 +4,9 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from datetime import datetime
-from time import localtime
+from datetime import date, datetime
+from functools import cache
+from time import gmtime, localtime, strftime
 
 import click
 
@@ -18,6 +19,7 @@ COLOURS = {
     **dict.fromkeys(("failed", "lost", "timeout", "down", "broken"), "red"),
     "queued": "cyan",
 }
+_TWO_DIGITS = [f"{number:02}" for number in range(60)]
 
 
 def plain(text: str) -> str:
@@ -106,10 +108,21 @@ def between(start: str, end: str | None = None) -> float:
 
 def clock(time: str) -> str:
     """Local time, with the date unless it is today."""
-    return clock_at(datetime.fromisoformat(time).timestamp(), localtime()[:3])
+    return clock_at(int(datetime.fromisoformat(time).timestamp()), date.today().isoformat())
 
 
-def clock_at(unix_time: float, today: tuple[int, ...]) -> str:
-    """A table needs thousands of these, and `%` is the quickest way to write them."""
-    local = localtime(unix_time)
-    return "%02d:%02d:%02d" % local[3:6] if local[:3] == today else "%04d-%02d-%02d %02d:%02d" % local[:5]  # noqa: UP031
+def clock_at(unix_time: int, today: str) -> str:
+    """A table needs thousands of these, so it looks up each day and each quarter of an hour only once."""
+    day, second = divmod(unix_time + _utc_offset(unix_time // 900), 86_400)
+    minute, shown = f"{_TWO_DIGITS[second // 3600]}:{_TWO_DIGITS[second // 60 % 60]}", _date(day)
+    return f"{minute}:{_TWO_DIGITS[second % 60]}" if shown == today else f"{shown} {minute}"
+
+
+@cache
+def _utc_offset(quarter_hour: int) -> int:
+    return localtime(quarter_hour * 900).tm_gmtoff
+
+
+@cache
+def _date(day: int) -> str:
+    return strftime("%Y-%m-%d", gmtime(day * 86_400))

@@ -165,7 +165,9 @@ def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
 def _query_string(query: Mapping[str, Any]) -> str:
     if not (given := {key: value for key, value in query.items() if value is not None and value is not False}):
         return ""
-    from urllib.parse import urlencode  # This is imported late because a submission does not need it.
+    if all(isinstance(value, int) for value in given.values()):
+        return "?" + "&".join(f"{key}={value}" for key, value in given.items())
+    from urllib.parse import urlencode  # This is imported late because a submission and a listing do not need it.
 
     return "?" + urlencode(given, errors="replace")
 

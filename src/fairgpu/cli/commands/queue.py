@@ -6,6 +6,7 @@ import gc
 import time
 from collections import Counter
 from collections.abc import Sequence
+from datetime import date
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -107,20 +108,20 @@ def queue(
         tell(f"Only {most:,} jobs are shown: choose others with --user, --budget or --limit.")
 
 
-def _rows(jobs: Sequence[Job | Alike], narrow: bool) -> list[list[object]]:
+def _rows(jobs: Sequence[Job | Alike], narrow: bool) -> list[list[str]]:
     """A short entry takes most of its cells from the row of the job that it is like."""
-    rows, now, today, waited = [], time.time(), time.localtime()[:3], cache(duration)
-    shared: dict[int, tuple[list[object], str]] = {}
+    rows, now, today, waited = [], time.time(), date.today().isoformat(), cache(duration)
+    shared: dict[int, tuple[list[str], str]] = {}
     for job in jobs:
         if isinstance(job, dict):
-            rows.append(row := job_row(job, narrow))
+            rows.append(row := list(map(str, job_row(job, narrow))))
             expected = job["expected_start"]
-            shared[job["id"]] = row, describe.before_the_start(job, expected) if expected else str(row[-1])
+            shared[job["id"]] = row, describe.before_the_start(job, expected) if expected else row[-1]
         else:
             like, id, name, submitted, start = job
             (_, _, user, budget, gpus, state, _, _), status = shared[like]
             if start is not None:
                 status += clock_at(start // SECOND, today)
             name = short_name(name) if narrow else name
-            rows.append([id, name, user, budget, gpus, state, waited(int(now - submitted / SECOND)), status])
+            rows.append([str(id), name, user, budget, gpus, state, waited(int(now - submitted / SECOND)), status])
     return rows

@@ -23,9 +23,10 @@ def entries(jobs: JobsView, todo: deque[Job], views: int) -> list[wire.Job | wir
     work_left = views * ROWS_PER_VIEW
     with gc_paused():
         while todo and work_left > len(found):
-            if (job := todo.popleft()).id not in jobs:
+            try:
+                record = jobs[(job := todo.popleft()).id]
+            except KeyError:  # It has ended meanwhile.
                 continue
-            record = jobs[job.id]
             if not record.attempts and job.array is None:
                 if (facts := lined_up.get(job)) is None or job.request.pools:
                     facts = _facts(jobs, record, forecasts, lined_up)
