@@ -113,7 +113,7 @@ def frozen_inside_a_commit(server, postgres, url):
 def test_a_standby_takes_over_under_load_and_nothing_is_lost_or_started_twice(join, postgres, url, tmp_path, fate):
     leader, standby = join("ready"), join("standby")
     assert [status(standby, path) for path in ("/healthz", "/readyz", "/v1/jobs")] == [200, 503, 503]
-    assert b"<p>This server is a standby" in standby.http("GET", "/queue")[1]
+    assert b"<p>This server is a standby" in standby.http("GET", "/queue", token="")[1]
     assert "standby" in standby.http("POST", "/v1/jobs", {}, token="")[1]["error"]
     token, held = leader.client().create_token()["token"], hold_a_gpu(leader, tmp_path)
 
