@@ -102,7 +102,7 @@ def test_a_manager_above_a_budget_cannot_join_it_replace_it_or_move_people_into_
     refused(Rename(PRETRAINING, "language/old"))
     rig.change(Set(PRETRAINING, {"share": 5}), by="ada")
     archived = rig.change(Archive(PRETRAINING), by="ada")["version"]
-    refused(Set(PRETRAINING, {"share": 1}))
+    refused(Set(PRETRAINING, {"share": 1}, add={"members": ["bo"]}))
     refused(Restore(PRETRAINING))
     refused(Undo(archived))
 

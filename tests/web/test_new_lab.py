@@ -62,3 +62,16 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     save(page, "Apply")
     expect(page.locator("#outcome")).to_contain_text("only when its grants are over")
     assert [b["limits"] for b in client.budgets() if b["path"] == "vision"] == [{"preempt_after": 300}]
+
+    # What is typed outlasts a move by someone else, and no retry creates a budget under the old name.
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto("/budgets/edit?budget=speech")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    page.get_by_label("Share", exact=True).fill("4")
+    page.get_by_label("Reason").fill("More")
+    client.move_budget("speech", "audio", reason="Wider")
+    for _ in range(2):
+        page.get_by_role("button", name="Apply").click()
+        expect(page.locator("form [role=alert]:visible")).to_contain_text("move speech to audio")
+    expect(page.get_by_label("Share", exact=True)).to_have_value("4")
+    assert "speech" not in [budget["path"] for budget in client.budgets()]
