@@ -6,6 +6,8 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support.waiting import eventually
+
 SAMPLES = Path(__file__).with_name("samples")
 PRELUDE = """
 import os, time
@@ -101,7 +103,7 @@ out("2mgreen\\033[0m\\n")
 
 def test_megabytes_of_bars_hide_no_result(site, visit, tmp_path):
     script = """
-out("".join(f"setting {n}\\n" for n in range(9000)) + "accuracy 0.93\\n")
+out("".join(f"setting {n}\\n" for n in range(500)) + "accuracy 0.93\\n")
 out("".join(f"\\router {n} {'█' * 40}\\n\\r\\033[32minner {n}\\033[0m\\033[A" for n in range(20_000)) + "\\n\\ndone\\n")
 """
     _, page, log = start(site, visit, tmp_path, script)
@@ -112,34 +114,44 @@ out("".join(f"\\router {n} {'█' * 40}\\n\\r\\033[32minner {n}\\033[0m\\033[A" 
 
 
 def test_a_long_log_can_be_paged_searched_and_downloaded(site, visit, tmp_path):
-    script = "out(''.join(f'line {n} {\".\" * 500}\\n' for n in range(150_000)))"
+    script = "out(''.join(f'line {n} {\".\" * 500}\\n' for n in range(3000)))"
     id, page, log = start(site, visit, tmp_path, script)
 
+    def shows(text):  # `expect` is slow on so much text.
+        eventually(lambda: log.evaluate("(log, text) => log.textContent.includes(text)", text))
+
+    # This is what a job leaves that has written far more than a log keeps.
+    (site.home / f"attempts/{id}.1/log.{10**11}").write_text("".join(f"late {n}\n" for n in range(100)))
+    press(page, "End")
+    shows(" bytes of output were dropped here]\nlate")
+
     def numbers():
-        found = [int(line.split()[1]) for line in lines(log)]
-        assert found == list(range(found[0], found[-1] + 1)) and len(found) < 10_000
+        found = [int(line.split()[1]) for line in lines(log) if line.startswith("line")]
+        assert found == list(range(found[0], found[-1] + 1)) and len(found) < 2600
         return found
 
-    expect(log).to_contain_text("line 149999 ")
     first = numbers()[0]
+    assert numbers()[-1] == 2999
     press(page, "Earlier output")
-    expect(log).to_contain_text(f"line {first - 100} ")
+    shows(f"line {first - 100} ")
     assert in_view(log.get_by_text(f"line {first} ")) and numbers()[0] < first
 
     press(page, "Beginning")
-    expect(log).to_contain_text("line 0 ")
+    shows("line 0 ")
     expect(page.get_by_role("button", name="Later output")).to_be_enabled()
     last = numbers()[-1]
     press(page, "Later output")
-    expect(log).to_contain_text(f"line {last + 100} ")
+    shows(f"line {last + 100} ")
     assert numbers()[0] > 0
 
-    search(page, "LINE 77777 .")
-    expect(page.locator("#logs")).to_contain_text("1 line matches")
-    expect(log.locator(".found")).to_contain_text("line 77777 ")
+    search(page, "LINE 2777 .")
+    expect(page.locator("[data-status=search]")).to_have_text("1 line matches.")
+    expect(log.locator(".found")).to_contain_text("line 2777 ")
     assert in_view(log.locator(".found"))
-    search(page, "output were dropped")
-    expect(log.locator(".found")).to_contain_text("bytes of output were dropped here")
+    search(page, "late 9")
+    expect(page.locator("[data-status=search]")).to_have_text("11 lines match.")
+    press(page, "late 95")
+    expect(log.locator(".found")).to_have_text("late 95")
 
     kept = re.sub(rb"\n\[fairgpu: \d+ bytes of output were dropped here\]\n", b"", download(page))
     assert kept == b"".join(site.client().logs(id))

@@ -6,11 +6,13 @@ const { Screen } = await import(document.querySelector("script[data-screen]").da
 // The tab's work is bounded by the weight of rows, and not by bytes, so a bar costs one row however much it writes.
 const weigh = ({ runs }) => runs.reduce((sum, { text, style }) => sum + (style ? 1 : 0) + text.length / 100, 1);
 const ENOUGH = 1000; // Look back until there is this much to show.
-const KEPT = 8000; // Older rows are forgotten as new ones come.
-const FULL = 24_000; // While someone is reading the older rows, new ones are added only up to this weight.
+const KEPT = 6000; // Older rows are forgotten as new ones come.
+const FULL = 15_000; // While someone is reading the older rows, new ones are added only up to this weight.
 
 const SLICE = 4096; // The browser gets a turn between slices of this many bytes.
-const NEAREST = 256 << 10;
+const PIECE = 64 << 10; // A search skips pieces of this size that cannot match.
+const SEQUENCES = /\x1b\[[0-?]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)/g;
+const NEAREST = 256 << 10; // Looking back begins this many bytes away, and gives up at the next.
 const FURTHEST = 256 << 20;
 
 /** Consecutive rows of a log, numbered from where reading began. */
@@ -43,8 +45,8 @@ export class Transcript {
     return [...this.settled, ...this.#screen.rows()];
   }
 
-  /** Take in a chunk that was read at `place`. After each slice, `goOn` says whether to take more of it. */
-  async add({ bytes, next, dropped }, goOn) {
+  /** Take in a chunk that was read at `place`. `afterSlice` may return false to leave the rest of it. */
+  async add({ bytes, next, dropped }, afterSlice) {
     if (dropped) {
       this.#mark();
       this.#note(new TextDecoder().decode(bytes).trim());
@@ -65,7 +67,7 @@ export class Transcript {
         if (!slice.length) return done();
         this.#mark();
         this.place.offset += slice.length;
-        this.#screen.write(slice, () => (goOn() ? step() : done()));
+        this.#screen.write(slice, () => (afterSlice() === false ? done() : step()));
       };
       step();
     });
@@ -85,7 +87,6 @@ export class Transcript {
       for (const row of this.settled.splice(0, this.marks[0].row - this.first)) this.weight -= weigh(row);
       this.first = this.marks[0].row;
     }
-    return true;
   }
 
   #mark() {
@@ -129,7 +130,8 @@ export class Reader {
         return { bytes, next, end, complete, attempts, dropped: next - offset !== bytes.length };
       } catch (error) {
         this.signal.throwIfAborted();
-        this.tell(`The log cannot be read now: ${error.name === "Error" ? error.message : "no answer from the server"}.`);
+        const cause = error.name === "Error" ? error.message : "the server does not answer";
+        this.tell(`The log cannot be read now: ${cause}.`);
         await sleep(3000);
         wait = 0;
       }
@@ -175,29 +177,41 @@ export class Reader {
         if (place) found.push({ match, place, below: searched - place.row });
       }
     };
-    const goOn = () => (search(transcript.settled), transcript.trim(0));
-    for (let offset = 0, end = Infinity; offset < end; ) {
-      const chunk = await this.chunk({ attempt, offset });
-      if (!chunk.bytes.length) break;
-      end = Math.min(end, chunk.end);
-      this.tell(`Searching: ${Math.floor((100 * offset) / end)}%`);
-      // A terminal is slow, so it gets only the chunks that may match, and the one before.
-      const raw = overlap + new TextDecoder().decode(chunk.bytes);
+    const drain = () => {
+      search(transcript.settled);
+      transcript.trim(0);
+    };
+    for await (const piece of this.#pieces(attempt)) {
+      // A terminal is slow, so it gets only the pieces that may match, and the one before.
+      const raw = overlap + new TextDecoder().decode(piece.bytes);
       overlap = raw.slice(-SLICE);
-      if (pattern.test(raw.replace(/\x1b\[[0-?]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)/g, ""))) {
+      if (pattern.test(raw.replace(SEQUENCES, ""))) {
         if (!transcript) {
           [transcript, searched, carried] = [new Transcript({ attempt, offset: skipped?.offset ?? 0 }), 0, ""];
-          if (skipped) await transcript.add(skipped.chunk, goOn);
+          if (skipped) await transcript.add(skipped, drain);
         }
-        await transcript.add(chunk, goOn);
+        await transcript.add(piece, drain);
       } else {
         if (transcript) search(transcript.rows());
-        [transcript, skipped] = [null, { offset, chunk }];
+        [transcript, skipped] = [null, piece];
       }
-      offset = chunk.next;
       yield* found.splice(0);
     }
     if (transcript) search(transcript.rows());
     yield* found;
+  }
+
+  /** Yield all that an attempt has written so far, in small chunks. */
+  async *#pieces(attempt) {
+    for (let offset = 0, end = Infinity; offset < end; ) {
+      const chunk = await this.chunk({ attempt, offset });
+      if (!chunk.bytes.length) return;
+      end = Math.min(end, chunk.end);
+      this.tell(`Searching: ${Math.floor((100 * offset) / end)}%`);
+      for (let from = 0; from < chunk.bytes.length; from += PIECE) {
+        yield { ...chunk, offset: offset + from, bytes: chunk.bytes.subarray(from, from + PIECE) };
+      }
+      offset = chunk.next;
+    }
   }
 }

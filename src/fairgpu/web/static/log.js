@@ -207,7 +207,10 @@ class LogView {
         continue;
       }
       if (between) transcript.beginAttempt(place.attempt + 1);
-      await transcript.add(chunk, () => !reader.signal.aborted && (this.#pinned ? transcript.trim() : !transcript.full));
+      await transcript.add(chunk, () => {
+        if (this.#pinned) transcript.trim();
+        return !transcript.full && !reader.signal.aborted;
+      });
       reader.signal.throwIfAborted();
       const [pinned, behind] = [this.#pinned, chunk.end - transcript.place.offset];
       if (pinned && transcript.first > first && behind > FAR_BEHIND) await this.#showEnd(reader);
