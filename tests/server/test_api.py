@@ -203,9 +203,13 @@ def test_odd_input_is_never_a_server_error(serve):
         for route, (_, _, *body) in ROUTES.items():
             if "{" in route and "resume" not in route:
                 requests.append((*re.sub(r"{\w+}", word, route).split(), *body))
-        requests += [("GET", f"/queue?{key}={word}", None) for key in ("search", "user", "budget", "page", "show")]
+        requests += [
+            ("GET", f"/queue?{key}={word}", None) for key in ("search", "user", "budget", "page", "show", "until")
+        ]
         requests += [("GET", f"/jobs/1?{key}={word}", None) for key in ("attempt", "rank")]
-        requests += [("GET", f"/v1/jobs?{key}={word}", None) for key in ("live", "user", "budget", "limit")]
+        requests += [
+            ("GET", f"/v1/jobs?{key}={word}", None) for key in ("live", "user", "budget", "limit", "search", "cursor")
+        ]
         requests += [("GET", f"/v1/jobs/1/logs?attempt=1&{key}={word}", None) for key in ("rank", "offset", "wait")]
     random.Random(0).shuffle(requests)
     for request in requests:

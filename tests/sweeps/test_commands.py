@@ -30,9 +30,10 @@ def test_a_sweep_from_submission_to_its_logs(server):
     assert "priority 5" in out("update", f"{array}_6", "--priority", 5)
     assert "is cancelled" in out("cancel", client.submit(["true"], hold=True, array="1")["id"] + 1)
     token = client.create_token()["token"]
-    for path in "/queue", f"/jobs/{array}", f"/jobs/{array}_2":
+    labels = {"/queue": f"Array {array} ", f"/jobs/{array}": f"{array}_6", f"/jobs/{array}_2": f"{array}_2"}
+    for path, label in labels.items():
         status, page = server.http("GET", path, token=token)
-        assert status == 200 and b"eld until it is released" in page and f"{array}_".encode() in page
+        assert status == 200 and b"eld until it is released" in page and label.encode() in page
 
     out("release", array)
     assert out("wait", array, summary) == f"Array {array} succeeded.\nJob {summary} succeeded.\n"

@@ -92,7 +92,9 @@ def find(store: Reader, search: Search, limit: int, cursor: str | None = None) -
                     break
                 part = part.where(key >= last.key)
             rows = db.execute(part.order_by(key.desc(), id.desc()).limit(limit + 1))
-            found = sorted([*found, *((Place(as_of, unfinished, *row), is_array) for row in rows)], reverse=True)
+            found = sorted(
+                [*found, *((Place(as_of, unfinished, row[0], row[1]), is_array) for row in rows)], reverse=True
+            )
         shown = found[:limit]
         folded = {place.id: _array_and_sample(db, place.id) for place, is_array in shown if is_array}
     ids = [folded[place.id][1] if is_array else place.id for place, is_array in shown]

@@ -1,6 +1,6 @@
 """Turns what a step changed into the statements of its commit."""
 
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, func, literal_column, select
 
 from fairgpu.core.model import Attempt
 from fairgpu.store import payloads, records, renumbering, schema
@@ -30,6 +30,9 @@ _DROP_CONTEXT = contexts.delete().where(contexts.c.job == bindparam("of"))
 _DROP_SURCHARGES = surcharges.delete().where(surcharges.c.ended <= bindparam("until"))
 _DROP_MESSAGE = messages.delete().where(messages.c.id == bindparam("of"))
 _UPDATE_ARRAY = arrays.update().where(arrays.c.id == bindparam("of"))
+# Ends may be reported in any order. Adding 0 keeps the database from searching all jobs in the order of their ends.
+_LAST_END = select(func.max(jobs.c.ended + literal_column("0"))).where(jobs.c.array_id == arrays.c.id)
+_END_ARRAY = _UPDATE_ARRAY.values(ended=_LAST_END.scalar_subquery())
 _INSERT = {table: table.insert() for table in schema.metadata.tables.values()}
 
 
@@ -80,6 +83,7 @@ def _arrays(writes: Writes) -> Statements:
     yield _INSERT[arrays], new
     yield _UPDATE_ARRAY, changed
     yield _UPDATE_ARRAY, revised
+    yield _END_ARRAY, [{"of": id} for id, array in writes.arrays.items() if array.ended is not None]
 
 
 def _payloads(writes: Writes) -> Statements:
