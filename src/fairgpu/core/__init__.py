@@ -19,6 +19,7 @@ Start with model.py, lifecycle.py and scheduler.py.
     eligibility.py   holds, dependencies and arrays
     waiting.py       moves a job between the queue, a reservation and being ineligible
     timers.py        when to look at an attempt again
+    lazy.py          values that are worked out when first needed
     verify.py        an independent check of every plan
 
     books/           what each pool holds, owes and has queued; it decides nothing

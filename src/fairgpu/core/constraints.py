@@ -71,4 +71,8 @@ class Scopes:
 
 
 def count_covering(shapes: Counter[Resources], each: Resources) -> int:
-    return sum(count for shape, count in shapes.items() if shape.covers(each))
+    total = 0
+    for shape, count in shapes.items():
+        if shape.covers(each):
+            total += count
+    return total

@@ -56,6 +56,7 @@ MOVES: dict[Phase | State, tuple[Phase | State, ...]] = {
 }
 FINAL = (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.PREEMPTED)
 ENGINE_MOVES = {state: (State.QUEUED,) if state in FINAL else FINAL for state in State}
+_STATES = {Phase.RUNNING: State.RUNNING, Phase.STOPPING: State.STOPPING}
 
 
 class IllegalMove(Exception):
@@ -73,9 +74,9 @@ def _move_attempt(attempt: Attempt, phase: Phase) -> None:
         raise IllegalMove(
             f"attempt {attempt.number} of job {attempt.job.label} cannot go from {attempt.phase} to {phase}"
         )
-    if phase is not Phase.ENDED:
-        move_job(attempt.job, State[phase.name])
-    attempt.phase = phase
+    if state := _STATES.get(phase):
+        move_job(attempt.job, state)
+    attempt.phase, attempt.staying = phase, state is State.RUNNING
 
 
 def start(job: Job, slots: dict[str, tuple[int, ...]], at: int, debug: bool = False) -> Attempt:

@@ -201,7 +201,6 @@ class Job:
 
 
 _AS_REQUESTED = Resources(-1)
-_STAYING = (Phase.STARTING, Phase.RUNNING)
 
 
 @dataclass(eq=False, slots=True)
@@ -243,6 +242,8 @@ class Attempt(Extent):
     user: str = field(init=False)  # The attempt is charged to this user within its budget.
     centigpus: int = field(init=False)  # The attempt holds this many centigpus on all its nodes together.
     phase: Phase = field(init=False)  # Only lifecycle.py changes the phase. On loading, it follows from the times.
+    staying: bool = field(init=False)  # The attempt is starting or running, so it has not been told to stop.
+    funded: bool = field(init=False)  # The attempt has a minimum runtime, and has not been demoted.
 
     def __post_init__(self) -> None:
         request = self.job.request
@@ -255,6 +256,8 @@ class Attempt(Extent):
             self.phase = Phase.STOPPING
         else:
             self.phase = Phase.STARTING if self.running_since is None else Phase.RUNNING
+        self.staying = self.end is None and self.notice is None
+        self.funded = self.min_runtime > 0 and self.demoted is None
 
     def on(self, node: str) -> Resources:
         return self.each if self.uneven is None else self.uneven[node]
@@ -277,15 +280,6 @@ class Attempt(Extent):
             self.centigpus = sum(each.centigpus for each in self.uneven.values())
         else:  # Attempts that are loaded only to rebuild the ledger come without their slots.
             self.centigpus = (len(self.slots) or self.job.request.nodes) * self.each.centigpus
-
-    @property
-    def staying(self) -> bool:
-        """Whether the attempt holds its GPUs and has not been told to stop."""
-        return self.phase in _STAYING
-
-    @property
-    def funded(self) -> bool:
-        return self.min_runtime > 0 and self.demoted is None
 
     @property
     def used_foreign_gpu(self) -> bool:

@@ -55,6 +55,8 @@ class Node:
     contested: frozenset[int] = frozenset()  # One attempt holds each of these devices whole, and another a fraction.
     reservation: Reservation | None = None  # This reservation waits for the node, and has not been cleared yet.
     cleared_for: list[Reservation] = field(default_factory=list)  # Room on the node is held for these reservations.
+    revision: int = 0  # This rises whenever the room or an attempt changes, so what follows from them can be kept.
+    _ends: list[int] | None = None  # See `soonest_room`.
 
     def __post_init__(self) -> None:
         self.free = self.room = self.capacity = self.installed
@@ -90,6 +92,22 @@ class Node:
     def open_until(self, end: int) -> bool:
         """Whether a minimum runtime that ends at that time would be over before the node's maintenance."""
         return end < self.maintenance_cutoff
+
+    def revise(self) -> None:
+        self.revision += 1
+        self._ends = None
+
+    def soonest_room(self, gpus: int) -> float:
+        """Minimum runtimes keep that many GPUs from coming free before this time."""
+        if (missing := gpus - self.room.gpus) <= 0:
+            return 0
+        if (ends := self._ends) is None:
+            ends = self._ends = []
+            for attempt in self.attempts:
+                if attempt.staying:
+                    ends += [0 if attempt.exempt else attempt.protected_until] * len(attempt.slots[self.name])
+            ends.sort()
+        return ends[missing - 1] if missing <= len(ends) else inf
 
     def room_without(self, going: Collection[Attempt]) -> Resources:
         """The room there would be if these attempts were told to stop."""
@@ -132,7 +150,8 @@ class Node:
 
     def free_devices(self) -> list[int]:
         held = self.held_devices
-        held.update(self.aside, self.unchecked)
+        if self.aside or self.unchecked:
+            held.update(self.aside, self.unchecked)
         return [device for device in self.devices if device not in held]
 
     def devices_for(self, each: Resources) -> tuple[int, ...]:
@@ -141,7 +160,7 @@ class Node:
         return tuple(self.free_devices()[: each.gpus]) if device is None else (device,)
 
     def enter(self, attempt: Attempt) -> None:
-        before = self._held_aside(self.attempts)
+        before = self._held_aside(self.attempts) if self.aside else 0
         self.free = self.free.minus(self._held_alone(attempt))
         self.attempts[attempt] = attempt.on(self.name)
         if self.aside:
@@ -149,7 +168,7 @@ class Node:
         self._find_contested()
 
     def leave(self, attempt: Attempt) -> None:
-        before = self._held_aside(self.attempts)
+        before = self._held_aside(self.attempts) if self.aside else 0
         del self.attempts[attempt]
         self.free = self.free.plus(self._held_alone(attempt))
         if before:
@@ -178,6 +197,8 @@ class Node:
 
     def repack(self) -> None:
         """Bring the room up to date with the fractional jobs that stay, and with those that have reserved room."""
+        if not (self.fractional or self.shared or _fractions(self.cleared_for)):
+            return
         self.room = self.room.plus(Resources(len(self.shared)))
         self.shared = self._packed_without(())
         self.room = self.room.minus(Resources(len(self.shared)))._replace(fraction=WHOLE - min([WHOLE, *self.shared]))

@@ -1,12 +1,13 @@
 """The settings that an administrator may change. Times are milliseconds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fairgpu.core.model import Job
 from fairgpu.units import DAY, HOUR, MINUTE, SECOND
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Policy:
     window: int = 7 * DAY
     max_min_runtime: int = 8 * HOUR
@@ -32,37 +33,37 @@ class Policy:
         """A short job's first attempt may take a gap that fits only its minimum runtime, at the risk of its work."""
         return not job.attempts and job.min_runtime <= self.debug_runtime
 
-    @property
+    @cached_property
     def unsaved_limit(self) -> int:
         """The longest that a job which is owed GPUs waits for others to save. With 0, it does not wait at all."""
         return self.window * 3 // 7 if self.max_unsaved is None else self.max_unsaved
 
-    @property
+    @cached_property
     def small_loss(self) -> int:
         """A stop may always destroy this much work, which is about what a restart costs anyway."""
         return max(self.preemption_margin // 12, SECOND // 4)
 
-    @property
+    @cached_property
     def lookahead(self) -> int:
         """How long a GPU that is held now is assumed to stay held, in the fair-share score."""
         return min(self.max_min_runtime // 2, self.window // 42)
 
-    @property
+    @cached_property
     def memory(self) -> int:
         """For how long the fair-share score remembers long stretches of unsaved work."""
         return 3 * self.window
 
-    @property
+    @cached_property
     def spare_turn(self) -> int:
         """How long spare work runs before other spare work may displace it."""
         return 4 * self.preemption_margin
 
-    @property
+    @cached_property
     def day(self) -> int:
         """The period over which debug work is capped and its demand is measured."""
         return min(DAY, self.window)
 
-    @property
+    @cached_property
     def review_every(self) -> int:
         """How often every queued job is examined again, since fair-share scores drift as time passes."""
         return min(max(self.preemption_margin // 6, SECOND // 4), 10 * MINUTE)

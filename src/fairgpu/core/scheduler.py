@@ -417,12 +417,14 @@ class Scheduler:
 
     def wake_at(self) -> int | None:
         """When to plan again if nothing else happens."""
-        times = [self._timers.next(), *(planner.wake_at() for planner in self.planners.values() if self.paused is None)]
-        times.append(self.waiting.next_resume())
-        for pool in self.pools.values():
+        times = [self._timers.next(), self.waiting.next_resume()]
+        for name, pool in self.pools.items():
+            if self.paused is None:
+                times.append(self.planners[name].wake_at())
             if (left := pool.ledger.time_to_a_cap(self.now)) is not None:
                 times.append(self.now + max(left, self.policy.review_every // 10))
-        return min((time for time in times if time is not None), default=None)
+        known = [time for time in times if time is not None]
+        return min(known) if known else None
 
     def _carry_out(self, pool: Pool, decision: Decision) -> None:
         match decision:
@@ -455,8 +457,10 @@ class Scheduler:
         """Whether a short job starts on nodes reserved for another, or uses the debug lane at another's expense."""
         if self.policy.may_backfill(job) and job.funded and any(node.reservation for node in nodes):
             return True
+        if not debug:
+            return False
         waiting = chain((held.job for held in pool.reservations), (line.jobs[0] for line in pool.queue.lines))
-        return debug and (job.used_lane or any(j.funded and j.request.user != job.request.user for j in waiting))
+        return job.used_lane or any(j.funded and j.request.user != job.request.user for j in waiting)
 
     def _bring(self, job: Job, pool: Pool) -> Job:
         """Take the job out of every queue, because this pool has room for it. For a proxy, the real job is returned."""
@@ -605,8 +609,8 @@ class Scheduler:
 
     def _must_go_at(self, attempt: Attempt) -> float:
         """When the attempt needs its notice in order to be gone before maintenance."""
-        opens = (n.maintenance for n in self.pools[attempt.pool].nodes_of(attempt) if n.maintenance is not None)
-        return min(opens, default=inf) - self.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0)
+        opens = [n.maintenance for n in self.pools[attempt.pool].nodes_of(attempt) if n.maintenance is not None]
+        return min(opens) - self.policy.grace(attempt.job.request.grace, attempt.min_runtime > 0) if opens else inf
 
     def _emit(self, change: Change, job: Job, attempt: Attempt | None = None) -> None:
         self._publish(Event(change, job, attempt))

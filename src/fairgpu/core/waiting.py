@@ -121,10 +121,10 @@ class Waiting:
                     self.add(task, now)
 
     def next_resume(self) -> int | None:
-        return min(self._pausing.values(), default=None)
+        return min(self._pausing.values()) if self._pausing else None
 
     def resume(self, now: int) -> None:
-        for job in [job for job, until in self._pausing.items() if until <= now]:
+        for job in [job for job, until in self._pausing.items() if until <= now] if self._pausing else ():
             self.remove(job)
             end_pause(job)
             self._emit(Event(Change.REVISED, job))

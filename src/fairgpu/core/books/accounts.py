@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from math import inf
 from operator import attrgetter
 
 from fairgpu.core.budgets import Budget
@@ -16,6 +16,9 @@ from fairgpu.core.wait_reasons import Wait
 from fairgpu.units import WHOLE, from_centigpus
 
 Footprint = tuple[int, int]  # A footprint is the GPUs on each node, and the minimum runtime.
+Filter = Callable[[Iterable["Account"]], list["Account"]]
+_ORDER = attrgetter("order")
+_NEVER = 1 << 62
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +29,7 @@ class Line:
     account: Account
     need: Footprint  # No job of the line can start without at least this.
     for_gpus: bool
+    kind: Hashable  # Lines of one kind differ only in their owners, who are siblings. See planning/precedents.py.
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.FAIR_SHARE
     may_preempt_at: int | None = None  # The budget's preempt_after will have passed at this time.
@@ -37,7 +41,7 @@ class Line:
         self.order = self.jobs[0].order()
 
     def remove(self, job: Job) -> None:
-        del self.jobs[self.place_of(job)]
+        del self.jobs[0 if self.jobs[0] is job else self.place_of(job)]
         self.order = (self.jobs[0] if self.jobs else job).order()
 
     def place_of(self, job: Job) -> int:
@@ -46,6 +50,14 @@ class Line:
 
 class Account:
     """Every figure includes the accounts below. The meters count centigpus."""
+
+    __slots__ = (
+        "_lookahead", "_policy", "all_centigpus", "blocked", "budget", "centigpus", "children", "claim", "cpu_time",
+        "debugged", "gpu_lines", "lineage", "lines", "max_gpus", "millicpus", "min_gpus", "needs", "parent",
+        "preempt_after", "preemptible", "preemptible_centigpus", "protected_centigpus", "protected_until",
+        "reserved_time", "save_delay", "share", "spent", "staying", "unsaved", "unsaving_centigpus", "used", "waiting",
+        "wanted",
+    )  # fmt: skip
 
     def __init__(self, policy: Policy, parent: Account | None = None) -> None:
         self.parent = parent
@@ -81,7 +93,7 @@ class Account:
 
         self.lines: dict[Hashable, Line] = {}  # Only a user's account has lines.
         self.waiting: dict[Account, None] = {}  # These children have queued jobs.
-        self.needs: Counter[Footprint] = Counter()  # This counts the footprints of the lines here and below.
+        self.needs: dict[Footprint, int] = {}  # This counts the footprints of the lines here and below.
         self.gpu_lines = 0  # This many of those lines wait for GPUs.
         self._policy = policy
         self._lookahead = policy.lookahead
@@ -97,7 +109,10 @@ class Account:
 
     def past(self, now: int) -> int:
         """The usage and the surcharges. Half of three windows' unsaved work replaces the usage, if that is more."""
-        return max(self.used.total(now), self.unsaved.total(now) // 2) + self.blocked.total(now)
+        past = self.used.total(now)
+        if self.unsaved.recent:
+            past = max(past, self.unsaved.total(now) // 2)
+        return past + self.blocked.total(now) if self.blocked.recent else past
 
     def score(self, now: int, losing: int = 0, gaining: int = 0) -> float:
         """The fair-share score: load over share, but negative below `min_gpus`. The sibling with the lowest goes first.
@@ -106,24 +121,25 @@ class Account:
         many. The minimum counts only if it covers half of those GPUs, or a minimum of 1 would protect a job of any
         size.
         """
-        held = self.centigpus - losing if self.centigpus > losing else 0
-        promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.save_delay
-        load = self.past(now) + promised + held * self._lookahead + gaining * self._policy.preemption_margin
-        ratio = load / self.share if self.share else float("inf")
-        if held < self.min_gpus * WHOLE and self.centigpus + held + gaining <= 2 * self.min_gpus * WHOLE:
+        load, held = self.past(now), self.centigpus - losing if self.centigpus > losing else 0
+        if self.centigpus:
+            promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.save_delay
+            load += promised + held * self._lookahead
+        if gaining:
+            load += gaining * self._policy.preemption_margin
+        ratio = load / self.share if self.share else inf
+        if (least := self.min_gpus * WHOLE) > held and self.centigpus + held + gaining <= 2 * least:
             return -1 / (1 + ratio)
         return ratio
 
     def cpu_score(self, now: int) -> float:
         """Siblings of which none waits for GPUs go in order of this score instead."""
-        return (
-            (self.cpu_time.total(now) + self.millicpus * self._lookahead) / self.share if self.share else float("inf")
-        )
+        return (self.cpu_time.total(now) + self.millicpus * self._lookahead) / self.share if self.share else inf
 
-    def open_line(self, shape: Hashable, need: Footprint, for_gpus: bool) -> Line:
-        line = self.lines[shape] = Line(shape, self, need, for_gpus)
+    def open_line(self, shape: Hashable, need: Footprint, for_gpus: bool, kind: Hashable) -> Line:
+        line = self.lines[shape] = Line(shape, self, need, for_gpus, kind)
         for account in self.lineage:
-            account.needs[need] += 1
+            account.needs[need] = account.needs.get(need, 0) + 1
             account.gpu_lines += for_gpus
             if account.parent:
                 account.parent.waiting[account] = None
@@ -132,60 +148,64 @@ class Account:
     def close_line(self, line: Line) -> None:
         del self.lines[line.shape]
         for account in self.lineage:
-            account.needs[line.need] -= 1
             account.gpu_lines -= line.for_gpus
-            if not account.needs[line.need]:
-                del account.needs[line.need]
-            if account.parent and not account.needs:
+            if left := account.needs.pop(line.need) - 1:
+                account.needs[line.need] = left
+            elif account.parent and not account.needs:
                 del account.parent.waiting[account]
 
     def users_in_order(
-        self, now: int, among: Callable[[Account], bool] | None = None, done: set[Account] | None = None
+        self, now: int, among: Filter | None = None, done: set[Account] | None = None
     ) -> Iterator[Account]:
         """The users with queued jobs, in fair-share order: siblings are compared level by level, as in Fair Tree.
 
         Accounts that have been walked to their end are added to `done`, and the next walk skips them.
         """
         done = set() if done is None else done
-        if self.lines:
-            yield self
-        children = [child for child in self.waiting if child not in done and (among is None or among(child))]
+        children = among(self.waiting) if among else list(self.waiting)
+        if done:
+            children = [child for child in children if child not in done]
         if len(children) > 1:
-            score = Account.score if self.gpu_lines else Account.cpu_score
-            children.sort(key=lambda child: score(child, now))
+            children.sort(key=(lambda c: c.score(now)) if self.gpu_lines else lambda c: c.cpu_score(now))
         for child in children:
-            yield from child.users_in_order(now, among, done)
-        done.add(self)
+            if child.lines:
+                yield child
+            else:
+                yield from child.users_in_order(now, among, done)
+            done.add(child)
 
-    def lines_in_order(self) -> list[Line]:
-        return sorted(self.lines.values(), key=attrgetter("order"))
+    def lines_in_order(self) -> Iterable[Line]:
+        return sorted(self.lines.values(), key=_ORDER) if len(self.lines) > 1 else self.lines.values()
 
 
 class Meter:
     """The area under a count, of GPUs or of centigpus, over the last `window` milliseconds.
 
     A change of `gpus` at time `t` adds `gpus * (now - t)`, until it is a window old and adds
-    `gpus * window`. So three sums are enough, and changes may be told late and in any order.
+    `gpus * window`. So the area is a straight line in between, and changes may be told late and in any order.
     """
 
-    __slots__ = ("_above", "_moment", "_recent", "_settled", "level", "window")
+    __slots__ = ("_above", "_offset", "_settles", "_slope", "level", "recent", "window")
 
     def __init__(self, window: int, above: Meter | None = None) -> None:
         self._above = above  # Every change is passed on to the parent account's meter.
         self.window = window
         self.level = 0  # This is the count now.
-        self._settled = 0  # This was the count one window ago.
-        self._moment = 0  # This is the sum of gpus * t over the recent changes.
-        self._recent: list[tuple[int, int]] = []
+        self.recent: list[tuple[int, int]] = []  # This heap holds the changes that are less than a window old.
+        self._slope = self._offset = 0
+        self._settles = _NEVER  # The oldest of the recent changes will be a window old at this time.
 
     def change(self, at: int, gpus: int) -> None:
-        change, moment, opens = (at, gpus), gpus * at, at - self.window
+        change, moment, settles = (at, gpus), gpus * at, at + self.window
         meter: Meter | None = self
         while meter:
             meter.level += gpus
-            meter._moment += moment
-            heappush(meter._recent, change)
-            if meter._recent[0][0] <= opens:
+            meter._slope += gpus
+            meter._offset -= moment
+            heappush(meter.recent, change)
+            if settles < meter._settles:
+                meter._settles = settles
+            elif meter._settles <= at:
                 meter._settle(at)
             meter = meter._above
 
@@ -195,13 +215,14 @@ class Meter:
 
     def total(self, now: int) -> int:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
-        if self._recent and self._recent[0][0] <= now - self.window:
+        if self._settles <= now:
             self._settle(now)
-        return self._settled * self.window + (self.level - self._settled) * now - self._moment
+        return self._offset + self._slope * now
 
     def _settle(self, now: int) -> None:
-        recent, opens = self._recent, now - self.window
-        while recent and recent[0][0] <= opens:
+        recent, window = self.recent, self.window
+        while recent and recent[0][0] + window <= now:
             at, gpus = heappop(recent)
-            self._settled += gpus
-            self._moment -= gpus * at
+            self._slope -= gpus
+            self._offset += gpus * (at + window)
+        self._settles = recent[0][0] + window if recent else _NEVER

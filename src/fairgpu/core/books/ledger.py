@@ -24,6 +24,7 @@ class Ledger:
         self.all_debugging = 0
         self._pool, self._policy = pool, policy
         self._budgets: dict[str, Account] = {}
+        self._users: dict[tuple[str | None, str], Account] = {}  # The key is the budget, if funded, and the user.
         self.set_budgets(tree)
 
     def set_budgets(self, tree: BudgetTree) -> None:
@@ -37,6 +38,8 @@ class Ledger:
             account.max_gpus = [(self.budget(b.path), b.max_gpus * WHOLE) for b in lineage if b.max_gpus is not None]
             account.preempt_after = max(b.preempt_after for b in lineage)
         self.with_minimum = [self.budget(budget.path) for budget in tree if budget.min_gpus]  # Parents come first.
+        # What jobs of these budgets may do depends on a max_gpus or a preempt_after.
+        self.restricted = {path for path, account in self._budgets.items() if account.max_gpus or account.preempt_after}
         self._caps = {
             self.budget(b.path): round(b.max_gpu_hours * HOUR) * WHOLE for b in tree if b.max_gpu_hours is not None
         }
@@ -52,12 +55,14 @@ class Ledger:
 
     def payer(self, holder: Holder, funded: bool) -> Account:
         """The user's account, for reading. A user who has none gets a blank one that the ledger does not keep."""
-        parent = self.budget(holder.budget) if funded else self.spare
-        return parent.children.get("@" + holder.user) or Account(self._policy, parent)
+        known = self._users.get((holder.budget if funded else None, holder.user))
+        return known or Account(self._policy, self.budget(holder.budget) if funded else self.spare)
 
     def open_account(self, holder: Holder | Surcharge, funded: bool) -> Account:
         """The user's account, for writing."""
-        return (self.budget(holder.budget) if funded else self.spare).child("@" + holder.user)
+        if (account := self._users.get(key := (holder.budget if funded else None, holder.user))) is None:
+            account = self._users[key] = (self.budget(holder.budget) if funded else self.spare).child("@" + holder.user)
+        return account
 
     # Who can pay
 
@@ -69,6 +74,8 @@ class Ledger:
 
     def review_caps(self, now: int) -> bool:
         """Returns whether a budget has crossed its max_gpu_hours, in either direction."""
+        if not self._caps:
+            return False
         crossed = [account for account, cap in self._caps.items() if account.spent != (account.used.total(now) >= cap)]
         for account in crossed:
             account.spent = not account.spent
@@ -78,6 +85,8 @@ class Ledger:
 
     def time_to_a_cap(self, now: int) -> int | None:
         """The least time until a budget reaches its max_gpu_hours, if every budget keeps what it holds."""
+        if not self._caps:
+            return None
         spending = ((a.used, cap) for a, cap in self._caps.items() if a.used.level and not a.spent)
         return min(((cap - used.total(now)) // used.level for used, cap in spending), default=None)
 
@@ -152,7 +161,7 @@ class Ledger:
 
     def count_save_delay(self, holder: Holder, save_delay: int, sign: int) -> None:
         centigpus, policy = sign * holder.centigpus, self._policy
-        for account in self.open_account(holder, True).lineage if save_delay else ():
+        for account in self.open_account(holder, True).lineage:
             account.save_delay += centigpus * min(save_delay, policy.lookahead)
             account.unsaving_centigpus += centigpus if save_delay > policy.max_min_runtime else 0
 

@@ -76,7 +76,8 @@ class Pool:
         if required and count_covering(self.scopes.of(required).in_service, each) < len(required):
             return 0
         if allowed is None:
-            return count_covering(self.room.shapes, each) - count_covering(self.room.exclusive, each)
+            exclusive = count_covering(self.room.exclusive, each) if self.room.exclusive else 0
+            return count_covering(self.room.shapes, each) - exclusive
         return count_covering(self.scopes.of(allowed).in_service, each)
 
     def add_node(self, node: Node, at: int) -> None:
@@ -193,18 +194,17 @@ class Pool:
 
     def protect(self, attempt: Attempt) -> None:
         """Move the end of the attempt's protection, which counts from when it began to run."""
-        self._count_staying(attempt, -1)
-        self.protected[attempt] = attempt.protected_until
-        self._count_staying(attempt, 1)
+        if self.protected[attempt] != attempt.protected_until:
+            self._count_staying(attempt, -1)
+            self.protected[attempt] = attempt.protected_until
+            self._count_staying(attempt, 1)
 
     def unprotect(self, attempt: Attempt, at: int) -> None:
         if attempt in self.protected:
             self._count_staying(attempt, -1)
-            del self.protected[attempt]
+            self._end_protection(attempt, at)
             self._count_staying(attempt, 1)
             self._open(self.nodes_of(attempt))
-            if attempt.debug:
-                self._count_debug(attempt, min(at, attempt.protected_until), -1)
 
     def saved(self, attempt: Attempt) -> None:
         """Count the attempt anew after it has saved or shown how it saves, since it may now be cheap to stop."""
@@ -218,7 +218,7 @@ class Pool:
     def demote(self, attempt: Attempt, at: int) -> None:
         """An unprotected funded attempt carries on as spare work."""
         self._count_staying(attempt, -1)
-        attempt.demoted = at
+        attempt.demoted, attempt.funded = at, False
         self._count_staying(attempt, 1)
         self.ledger.demote(attempt, at)
         self._open(self.nodes_of(attempt))
@@ -229,11 +229,12 @@ class Pool:
             # The end was reported late, so the attempt left the debug lane sooner than was counted.
             self._count_debug(attempt, attempt.protected_until, 1)
             self._count_debug(attempt, at, -1)
-        self.unprotect(attempt, at)
         self._count_staying(attempt, -1)
-        for node in self.nodes_of(attempt):
+        if attempt in self.protected:
+            self._end_protection(attempt, at)
+        for node in (nodes := self.nodes_of(attempt)):
             self._count_room(node, attempt, 1)
-        self._open(self.nodes_of(attempt))
+        self._open(nodes)
 
     def release(self, attempt: Attempt, at: int) -> None:
         """Free the GPUs of an attempt that was marked as leaving, and is now known to be gone."""
@@ -241,9 +242,9 @@ class Pool:
         for node in nodes:
             contested = node.contested
             node.leave(attempt)
+            node.revise()
             if contested:  # A shared device may have a gap again.
-                self._pools[node.pool].room.remove(node)
-                self._pools[node.pool].room.add(node)
+                self._pools[node.pool].room.update(node)
         for pool in self._hosts(attempt) if attempt.exempt else ():
             del pool.exempt[attempt]
             pool.protected.pop(attempt, None)
@@ -260,9 +261,8 @@ class Pool:
         if reservation.cleared:
             self._add_room(reservation.nodes, request.each, -sign)
         self.ledger.count_reserved(reservation.job, sign)
-        self.ledger.count_save_delay(
-            request, 0 if reservation.debug else unsaved.save_delay(reservation.job, self.policy), sign
-        )
+        if not reservation.debug and (save_delay := unsaved.save_delay(reservation.job, self.policy)):
+            self.ledger.count_save_delay(request, save_delay, sign)
         self._count_against_limits(request, sign)
         if reservation.debug:
             self.ledger.count_debugging(request, sign)
@@ -275,26 +275,32 @@ class Pool:
             if sign > 0
             else self.save_delays.pop(attempt)
         )
-        self.ledger.count_save_delay(attempt, save_delay, sign)
+        if save_delay:
+            self.ledger.count_save_delay(attempt, save_delay, sign)
         preemptible = until is None and not attempt.exempt
-        for node in self.nodes_of(attempt) if preemptible or attempt.each.fraction or attempt.uneven else ():
-            each, room = node.attempts[attempt], self._pools[node.pool].room
-            room.remove(node)
-            if not each.fraction:
+        for node in self.nodes_of(attempt):
+            if not (preemptible or attempt.each.fraction or attempt.uneven):
+                node.revise()
+                continue
+            if not (each := node.attempts[attempt]).fraction:
                 node.preemptible_gpus += sign * each.gpus * preemptible
             elif sign > 0:
                 node.fractional[attempt] = preemptible
             else:
                 del node.fractional[attempt]
-            room.add(node)
+            self._pools[node.pool].room.update(node)
+
+    def _end_protection(self, attempt: Attempt, at: int) -> None:
+        del self.protected[attempt]
+        if attempt.debug:
+            self._count_debug(attempt, min(at, attempt.protected_until), -1)
 
     def _count_room(self, node: Node, attempt: Attempt, sign: int) -> None:
-        each, room = node.attempts[attempt], self._pools[node.pool].room
-        room.remove(node)
+        each = node.attempts[attempt]
         node.room = node.room.plus(each) if sign > 0 else node.room.minus(each)
         if node.aside and not node.aside.isdisjoint(attempt.slots[node.name]):
             node.count_aside(attempt, staying=sign < 0)
-        room.add(node)
+        self._pools[node.pool].room.update(node)
 
     def _hosts(self, attempt: Attempt) -> set["Pool"]:
         return {self, *(self._pools[node.pool] for node in self.nodes_of(attempt))}
@@ -314,9 +320,8 @@ class Pool:
 
     def _add_room(self, nodes: list[Node], each: Resources, sign: int) -> None:
         for node in nodes:
-            self.room.remove(node)
             node.room = node.room.plus(each) if sign > 0 else node.room.minus(each)
-            self.room.add(node)
+            self.room.update(node)
 
     def _open(self, nodes: list[Node]) -> None:
         for node in nodes:

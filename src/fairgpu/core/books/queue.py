@@ -45,11 +45,18 @@ class Queue:
         place = request.allowed, request.including, request.parts, job.proxy_for and (job.reserved_elsewhere,)
         return request.budget, request.nodes, request.each, timing, place, request.centigpus or request.timeout
 
+    def _kind(self, job: Job, shape: Hashable) -> Hashable:
+        """Only jobs with GPUs and without parts have a kind. Nor has a short job, as its first attempt is special."""
+        request = job.request
+        if request.parts or not request.centigpus or 0 < job.min_runtime <= self._policy.debug_runtime:
+            return None
+        return shape if job.funded else (request.nodes, request.each, request.allowed, request.including)
+
     def add(self, job: Job) -> None:
         request, account, shape = job.request, self._ledger.open_account(job.request, job.funded), self.shape_of(job)
         if (line := account.lines.get(shape)) is None:
             gpus = min((part.each.gpus for part in request.parts), default=request.each.gpus)
-            line = account.open_line(shape, (gpus, job.min_runtime), for_gpus=request.centigpus > 0)
+            line = account.open_line(shape, (gpus, job.min_runtime), request.centigpus > 0, self._kind(job, shape))
             self.lines[line] = None
             if not line.for_gpus:
                 self.cpu_lines[line] = None

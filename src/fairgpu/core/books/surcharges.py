@@ -92,7 +92,7 @@ class Surcharges:
         if end - attempt.start >= self._policy.preemption_margin:
             attempt.job.debt = 0  # The room was not made in vain.
         self._collect(attempt.job, attempt.centigpus * (end - attempt.start), attempt.debug, end)
-        if not attempt.funded:
+        if attempt.lost and not attempt.funded:
             self._charge(attempt, end - attempt.lost, end, attempt.centigpus, Charge.BLOCKED)
 
     def unsaved_until(self, attempt: Attempt, at: int) -> None:
@@ -106,7 +106,8 @@ class Surcharges:
 
     def _collect(self, job: Job, used: int, debug: bool, now: int) -> None:
         unpaid, job.debt = job.debt - used, 0
-        self._bill(job.request, job.request.pool, unpaid, debug, now)
+        if unpaid > 0:
+            self._bill(job.request, job.request.pool, unpaid, debug, now)
 
     def _bill(self, request: Request, pool: str, gpu_time: int, debug: bool, now: int) -> None:
         span, kind = self._policy.review_every, Charge.LANE if debug else Charge.BLOCKED

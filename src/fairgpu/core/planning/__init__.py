@@ -2,6 +2,7 @@
 
 decisions.py              the interface of a planner, which the simulator's other policies implement too
 planner.py                one pass over a pool's queue
+precedents.py             which jobs need no search, because one like them was just refused
 search.py                 what one job can get, or else why it waits
 feasible_nodes.py         the nodes on which a job of some shape could run
 fair_share.py             the budgets and users that a job is ahead of

@@ -6,11 +6,12 @@ preemptible funded work where there is any, and with spare work otherwise.
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from math import ceil, inf
 from typing import NamedTuple
 
 from fairgpu.core import unsaved
+from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import Names, allowed_among
 from fairgpu.core.model import Attempt, Job, NodeState
@@ -64,6 +65,15 @@ class Sample(NamedTuple):
     allowed: Names
 
 
+class Outlook(NamedTuple):
+    """What a node offers the lane. This holds until the node or the size of the headroom changes."""
+
+    revision: int
+    room_at: float | None  # None means that there is room now.
+    funded: int  # Funded work from outside the lane holds this many centigpus.
+    left: int  # This many more GPUs may go to jobs with long minimum runtimes.
+
+
 class Headroom:
     def __init__(self, pool: Pool) -> None:
         self.nodes: list[Node] = []
@@ -73,6 +83,7 @@ class Headroom:
         self._avoids_unsaved = False
         self._demand: deque[Sample] = deque(maxlen=SAMPLES)
         self._useful: Names = None  # Most debug jobs may use these nodes. None means all.
+        self._outlooks: dict[Node, Outlook] = {}
 
     def note(self, job: Job) -> None:
         """Count a submission. A watched job never comes through the lane."""
@@ -82,21 +93,24 @@ class Headroom:
 
     def resize(self, now: int) -> None:
         pool, demand, gpus = self._pool, self._demand, 0
+        before = self._gpus, self._avoids_unsaved
         if len(demand) >= MIN_PER_DAY and demand[-MIN_PER_DAY].submitted > now - pool.policy.day:
-            gpus = sorted(sample.gpus for sample in demand)[int(QUANTILE * (len(demand) - 1))]
+            gpus = sorted([sample.gpus for sample in demand])[int(QUANTILE * (len(demand) - 1))]
         most = min(width(pool), self._most()) if len(pool.nodes) > 1 else 0
         self._gpus = min(gpus, most, pool.room.node_size())
         self._wanted = min(ceil(gpus / self._gpus), most // self._gpus) if self._gpus else 0
         self._useful = self._suiting_most()
         # Work that never saves is kept out of the headroom only while no waiting budget is short of its claim.
         total = pool.ledger.funded.used.total(now)
-        waiting = dict.fromkeys(line.account.parent for line in pool.queue.lines if line.jobs[0].funded)
-        shortfalls = (min(b.claim * total, b.wanted.total(now)) - b.used.total(now) for b in waiting if b)
+        waiting = _waiting_budgets(pool.ledger.funded)
+        shortfalls = (min(b.claim * total, b.wanted.total(now)) - b.used.total(now) for b in waiting)
         short = sum(max(shortfall, 0) for shortfall in shortfalls) > SHORTFALL * total
         self._avoids_unsaved = self._gpus >= min(gpus, pool.room.node_size()) and not short
+        if before != (self._gpus, self._avoids_unsaved) or len(self._outlooks) > len(pool.nodes):
+            self._outlooks.clear()
 
     def _suiting_most(self) -> Names:
-        samples = Counter(sample.allowed for sample in self._demand)
+        samples = Counter([sample.allowed for sample in self._demand])
         if (lacking := len(self._demand) / 2 - samples.pop(None, 0)) <= 0:
             return None
         votes: Counter[str] = Counter()
@@ -106,54 +120,56 @@ class Headroom:
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
-        options = []
+        options, ready = [], NodeState.READY
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
-            if not node.suits(self._useful):
-                continue
-            if node.state is NodeState.READY and not node.reservation and (at := self._has_room_at(node, now)) < inf:
-                funded = sum(e.centigpus for a, e in node.attempts.items() if a.funded and a.staying and not a.debug)
-                options.append((at, -funded, node))
-        options.sort(key=lambda option: option[:2])
-        before, self.nodes = self.nodes, [option[2] for option in options[: self._wanted]]
-        return [node for node in before if node not in self.nodes]
+            if node.state is ready and not node.reservation and node.suits(self._useful):
+                _, at, funded, _ = self._outlook(node)
+                if at != inf:
+                    options.append((now if at is None else at, -funded, len(options), node))
+        options.sort()
+        before, self.nodes = self.nodes, [option[3] for option in options[: self._wanted]]
+        return [] if before == self.nodes else [node for node in before if node not in self.nodes]
 
     def usable(self, node: Node, gpus: int) -> int:
         """Of that many GPUs on a kept node, the most that one job with a long minimum runtime may have."""
-        return gpus if gpus > self._most() else min(gpus, max(self._left_on(node), 0))
+        return gpus if gpus > self._most() else min(gpus, max(self._outlook(node).left, 0))
 
-    def left(self) -> dict[Node, int]:
-        """How many more GPUs of each kept node may go to jobs with long minimum runtimes."""
-        return {node: self._left_on(node) for node in self.nodes}
-
-    def closed_to(self, job: Job, save_delay: int, left: Callable[[], Mapping[Node, int]]) -> set[Node]:
+    def closed_to(self, job: Job, save_delay: int) -> set[Node]:
         """The nodes on which the job would eat into the headroom, unless it could never run without them.
 
         A job is also let in if it is larger than all the headroom, on each node or as a gang of three or more. Turning
         it away would leave more GPUs idle than the headroom is worth.
         """
-        pool, each = self._pool, job.request.each
-        size = job.request.size if job.request.nodes > 2 else each.devices
-        if not self.nodes or not 0 < size <= self._most() or job.min_runtime + save_delay <= pool.policy.debug_runtime:
+        pool, request = self._pool, job.request
+        if not self.nodes or job.min_runtime + save_delay <= pool.policy.debug_runtime:
             return set()
-        kept = [node for node in allowed_among(job.request, self.nodes) if node.capacity.covers(each)]
-        if pool.suitable_nodes(job.request) - len(kept) < job.request.nodes:
+        each, devices = request.each, request.each.devices
+        if not 0 < (request.size if request.nodes > 2 else devices) <= self._most():
             return set()
-        devices = each.devices
-        return {node for node, gpus in left().items() if gpus < devices and node.name not in job.request.including}
+        if (others := pool.suitable_nodes(request) - request.nodes) < len(self.nodes) and others < sum(
+            node.capacity.covers(each) for node in allowed_among(request, self.nodes)
+        ):
+            return set()
+        return {n for n in self.nodes if self._outlook(n).left < devices and n.name not in request.including}
 
     def _most(self) -> int:
         return int(HEADROOM_FRACTION * self._pool.capacity.level)
 
-    def _left_on(self, node: Node) -> int:
-        return node.capacity.gpus - self._gpus - sum(gpus for _, gpus in self._in_the_way(node))
-
-    def _has_room_at(self, node: Node, now: int) -> float:
-        ends = sorted(self._in_the_way(node))
-        room, at = node.capacity.gpus - sum(gpus for _, gpus in ends), float(now)
+    def _outlook(self, node: Node) -> Outlook:
+        if (known := self._outlooks.get(node)) and known.revision == node.revision:
+            return known
+        ends, room, funded = sorted(self._in_the_way(node)), node.capacity.gpus - self._gpus, 0
+        for _, gpus in ends:
+            room -= gpus
+        left, at = room, None
         for until, gpus in ends:
-            if room < self._gpus:
+            if room < 0:
                 room, at = room + gpus, until
-        return at if room >= self._gpus else inf
+        for attempt, each in node.attempts.items():
+            if attempt.funded and attempt.staying and not attempt.debug:
+                funded += each.centigpus
+        known = self._outlooks[node] = Outlook(node.revision, at if room >= 0 else inf, funded, left)
+        return known
 
     def _in_the_way(self, node: Node) -> list[tuple[float, int]]:
         """For each attempt on the node that the lane cannot preempt, until when that lasts and on how many GPUs."""
@@ -176,3 +192,12 @@ class Headroom:
                 else:
                     found.append((pool.protected[attempt], each.gpus))
         return found + [(until, 1) for until in shared.values()] if shared else found
+
+
+def _waiting_budgets(account: Account) -> Iterator[Account]:
+    """The budgets at or below the account to which queued jobs are charged."""
+    if any(child.lines for child in account.waiting):
+        yield account
+    for child in account.waiting:
+        if not child.lines:
+            yield from _waiting_budgets(child)

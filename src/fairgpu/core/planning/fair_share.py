@@ -1,6 +1,7 @@
 """Whose work a job may preempt. It must be ahead by a margin, or two teams would preempt each other every minute."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account
@@ -17,6 +18,7 @@ class Behind(NamedTuple):
 
 
 NOBODY = Behind({}, 0, 0)
+_SCORE = itemgetter(0)
 
 
 class FairShare:
@@ -24,46 +26,50 @@ class FairShare:
 
     def __init__(self, ledger: Ledger, now: int) -> None:
         self._ledger, self._now = ledger, now
-        self._behind: dict[tuple[Account, int], Behind] = {}
+        self._behind: dict[tuple[Account, int, bool], Behind] = {}
         self._scores: dict[tuple[Account, int], float] = {}
-        self._holders: dict[tuple[Account, int], list[tuple[float, Account]]] = {}
+        self._holders: dict[tuple[Account, int, bool], list[tuple[float, Account]]] = {}
 
     def behind(self, job: Job) -> Behind:
-        return self._behind_account(self._ledger.payer(job.request, job.funded), job.request.centigpus)
+        return self._behind_account(self._ledger.payer(job.request, job.funded), job.request.centigpus, False)
 
-    def _behind_account(self, account: Account, centigpus: int) -> Behind:
+    def preemptible_behind(self, account: Account, centigpus: int) -> Behind:
+        """Only those branches that have preemptible attempts. In a busy pool they are few, so this is quicker."""
+        return self._behind_account(account, centigpus, True)
+
+    def _behind_account(self, account: Account, centigpus: int, preemptible: bool) -> Behind:
         """The branches that would still be behind the account if they gave up `centigpus` and it paid the margin."""
-        if account.parent is None:
+        if (parent := account.parent) is None:
             return NOBODY
-        found = self._behind.get((account, centigpus))
+        found = self._behind.get(key := (account, centigpus, preemptible))
         if found is None:
-            found = self._behind_account(account.parent, centigpus)
-            holders = self._worst_first(account.parent, centigpus)
-            if holders and (len(holders) > 1 or holders[0][1] is not account):
+            found = self._behind_account(parent, centigpus, preemptible)
+            has_rivals = not preemptible or len(parent.preemptible) > len(account.preemptible)
+            if has_rivals and (holders := self._worst_first(parent, centigpus, preemptible)):
                 mine = account.score(self._now, gaining=centigpus)
                 if mine < holders[0][0]:
-                    here = {branch: mine for theirs, branch in holders if mine < theirs and branch is not account}
-                    found = Behind(
-                        found.branches | here,
-                        found.centigpus + sum(branch.centigpus for branch in here),
-                        found.preemptible_centigpus + sum(branch.preemptible_centigpus for branch in here),
-                    )
-            self._behind[account, centigpus] = found
+                    branches, held, loose = found.branches.copy(), found.centigpus, found.preemptible_centigpus
+                    for theirs, branch in holders:
+                        if theirs <= mine:
+                            break
+                        if branch is not account:
+                            branches[branch] = mine
+                            held, loose = held + branch.centigpus, loose + branch.preemptible_centigpus
+                    found = Behind(branches, held, loose)
+            self._behind[key] = found
         return found
 
     def candidates(
-        self, behind: Behind, centigpus: int, among: Mapping[Account, Iterable[Attempt]] | None
+        self, behind: Behind, centigpus: int, among: Callable[[Account], Iterable[Attempt]] | None
     ) -> list[Attempt]:
         """The preemptible attempts of the branches that are behind, limited to `among` if that is given.
 
         An attempt that is larger than the job counts only if its branch would still be behind after losing it.
         """
-        if among is not None and among.keys().isdisjoint(behind.branches.keys()):
-            return []
         return [
             attempt
             for branch, mine in behind.branches.items()
-            for attempt in (branch.preemptible if among is None else among.get(branch, ()))
+            for attempt in (branch.preemptible if among is None else among(branch))
             if attempt.centigpus <= centigpus or mine < self._after_losing(branch, attempt.centigpus)
         ]
 
@@ -72,14 +78,13 @@ class FairShare:
             score = self._scores[branch, centigpus] = branch.score(self._now, losing=centigpus)
         return score
 
-    def _worst_first(self, parent: Account, centigpus: int) -> list[tuple[float, Account]]:
-        holders = self._holders.get((parent, centigpus))
+    def _worst_first(self, parent: Account, centigpus: int, preemptible: bool) -> list[tuple[float, Account]]:
+        holders = self._holders.get(key := (parent, centigpus, preemptible))
         if holders is None:
-            holders = [
-                (c.score(self._now, losing=centigpus), c)
-                for c in parent.children.values()
-                if c.centigpus or c.preemptible
+            holders = self._holders[key] = [
+                (child.score(self._now, centigpus), child)
+                for child in parent.children.values()
+                if child.preemptible or (child.centigpus and not preemptible)
             ]
-            holders.sort(key=lambda holder: -holder[0])
-            self._holders[parent, centigpus] = holders
+            holders.sort(key=_SCORE, reverse=True)
         return holders

@@ -1,19 +1,23 @@
 """Where jobs of one shape could run now, whoever owns them. A long queue has few shapes, so the answer is shared."""
 
-from collections.abc import Collection, Sequence
-from functools import cached_property
+from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
 
+from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import allowed_among, are_enough
+from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job, NodeState
 from fairgpu.core.node import Node
 from fairgpu.core.parts import scatter
 from fairgpu.core.planning import cpu_jobs
+from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.placement import Allowed, find_free
+from fairgpu.core.planning.victims import Minimums
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Part, Resources
+from fairgpu.units import LONGEST
 
 
 class FeasibleNodes:
@@ -28,19 +32,16 @@ class FeasibleNodes:
         self._pool, self._job, self._save_delay, self._lane, self._now = pool, job, save_delay, lane, now
         self.closed = closed
         self.too_few: set[tuple[Attempt, ...]] = set()  # These sets of candidates were tried, and free too little.
+        self._in_the_way: dict[Account, list[Attempt]] = {}
 
-    @cached_property
+    @lazy
     def obstacle(self) -> Wait | None:
         """Why the job would wait even if it were first in the fair-share order. Most queued jobs get no further."""
         pool, request, end = self._pool, self._job.request, self._now + self._job.min_runtime
-        nodes, suitable = self._obtainable(), pool.suitable_nodes(request)
+        nodes, suitable = self._obtainable, pool.suitable_nodes(request)
         if request.each.fraction:
             nodes = [node for node in nodes if node.obtainable_gpus or self._has_an_obtainable_gap(node)]
-        closing = [node for node in pool.closing if not node.open_until(end) and node.capacity.covers(request.each)]
-        if (closing := allowed_among(request, closing)) and (
-            suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes
-            or any(node.name in request.including for node in closing)
-        ):
+        if pool.closing and self._needs_closing_nodes(suitable, end):
             return Wait.MAINTENANCE
         if suitable < request.nodes:
             return Wait.NO_NODES
@@ -56,7 +57,7 @@ class FeasibleNodes:
             return Wait.RESERVED_FOR_OTHERS
         return Wait.HEADROOM if request.centigpus else Wait.CPUS_KEPT
 
-    @cached_property
+    @lazy
     def free(self) -> list[Node] | None:
         """Nodes on which the job could start at once."""
         if self._pool.room.idle_centigpus < self._job.request.centigpus:
@@ -70,25 +71,37 @@ class FeasibleNodes:
         nodes = [node for gpus in sorted(by_gpus) if gpus >= least for node in by_gpus[gpus] if allowed(node)]
         return scatter(parts, nodes, lambda node, amount: node.room.covers(amount) and node.has_free(amount))
 
-    @cached_property
+    @lazy
     def clearable(self) -> set[Node]:
         """Nodes with enough obtainable GPUs, on which the job could begin after the victims' grace, if enough."""
         pool, job = self._pool, self._job
         allowed = self._allowed(self._now + pool.policy.max_grace + job.min_runtime)
-        nodes = set(filter(allowed, self._obtainable()))
+        nodes = set(filter(allowed, self._obtainable))
         return nodes if are_enough(job.request, nodes) else set()
 
-    @cached_property
-    def in_the_way(self) -> set[Attempt]:
-        """The preemptible attempts on the clearable nodes. Stopping any other attempt would be of no use."""
-        return {attempt for node in self.clearable for attempt in node.attempts if attempt not in self._pool.protected}
+    @lazy
+    def _clearable_names(self) -> set[str]:
+        return {node.name for node in self.clearable}
 
-    @cached_property
-    def in_the_way_by_account(self) -> dict[Account, list[Attempt]]:
-        payers = {self._pool.ledger.payer(attempt, attempt.funded) for attempt in self.in_the_way}
-        accounts = {account for payer in payers for account in payer.lineage if account.parent}
-        return {account: [a for a in account.preemptible if a in self.in_the_way] for account in accounts}
+    def in_the_way(self, preemptible: Iterable[Attempt]) -> list[Attempt]:
+        """Those of the attempts that are on clearable nodes. Stopping any other would be of no use."""
+        names = self._clearable_names
+        return [attempt for attempt in preemptible if not names.isdisjoint(attempt.slots)]
 
+    def in_the_way_of(self, account: Account) -> list[Attempt]:
+        if (found := self._in_the_way.get(account)) is None:
+            found = self._in_the_way[account] = self.in_the_way(account.preemptible)
+        return found
+
+    def _needs_closing_nodes(self, suitable: int, end: int) -> bool:
+        request = self._job.request
+        closing = [n for n in self._pool.closing if not n.open_until(end) and n.capacity.covers(request.each)]
+        return bool(closing := allowed_among(request, closing)) and (
+            suitable - sum(node.state is NodeState.READY for node in closing) < request.nodes
+            or any(node.name in request.including for node in closing)
+        )
+
+    @lazy
     def _obtainable(self) -> list[Node]:
         request = self._job.request
         return allowed_among(request, self._pool.room.obtainable(request.each.gpus))
@@ -96,6 +109,7 @@ class FeasibleNodes:
     def _allowed(self, end: int) -> Allowed:
         """Tests whether a node may take a minimum runtime that ends at that time."""
         ours, closed, request = self._job.reservation, self.closed, self._job.request
+        in_service = NodeState.READY
 
         def allowed(node: Node) -> bool:
             held = node.reservation
@@ -105,10 +119,36 @@ class FeasibleNodes:
                 or end + self._save_delay <= (held.deadline if self._lane else held.due)
                 or (not request.centigpus and cpu_jobs.fits_beside(node, held, request.each))
             )
-            return in_time and node.state is NodeState.READY and node.open_until(end) and node not in closed
+            return in_time and node.state is in_service and end < node.maintenance_cutoff and node not in closed
 
         return allowed
 
     def _has_an_obtainable_gap(self, node: Node) -> bool:
         preemptible = [a for a in node.attempts if a.staying and a not in self._pool.protected]
         return node.room_without(preemptible).covers(self._job.request.each)
+
+
+class Shapes:
+    """Finds the `FeasibleNodes` that a job shares with others. The answers hold for one moment."""
+
+    def __init__(self, pool: Pool, headroom: Headroom, minimums: Minimums, now: int) -> None:
+        self._pool, self._headroom, self._minimums, self._now = pool, headroom, minimums, now
+        self._known: dict[object, FeasibleNodes] = {}
+
+    def of(self, job: Job, lane: bool = False) -> FeasibleNodes:
+        pool, request = self._pool, job.request
+        save_delay = unsaved.save_delay(job, pool.policy)
+        if save_delay and pool.policy.may_backfill(job):
+            save_delay = 0
+        if pool.ledger.with_minimum and not lane and self._minimums.would_cover(job):
+            save_delay = LONGEST  # Work within a budget's min_gpus never makes way.
+        kept = None if request.centigpus else cpu_jobs.closed_to(pool, job, self._now)
+        place = request.allowed, request.including, job.reservation, kept
+        shape = (request.nodes, request.each, job.min_runtime, save_delay, lane, place)
+        if (feasible := self._known.get(shape)) is None:
+            closed = kept or self._headroom.closed_to(job, save_delay)
+            feasible = self._known[shape] = FeasibleNodes(pool, job, save_delay, lane, closed, self._now)
+        return feasible
+
+    def closed_to(self, job: Job) -> Collection[Node]:
+        return self.of(job).closed

@@ -9,12 +9,12 @@ A pass examines only the jobs that are new, and those that could use a node wher
 also drift with time alone, so a periodic *review* examines every job. search.py examines one job.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain
 
 from fairgpu.core import unsaved
-from fairgpu.core.books.accounts import Account, Footprint, Line
+from fairgpu.core.books.accounts import Account, Filter, Footprint, Line
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Change, Event, Job, Reservation
 from fairgpu.core.node import Node
@@ -23,6 +23,7 @@ from fairgpu.core.planning import reservation_timing as timing
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
 from fairgpu.core.planning.placement import Placement
+from fairgpu.core.planning.precedents import Precedents
 from fairgpu.core.planning.search import Search
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request
@@ -35,17 +36,27 @@ class FairPlanner:
         self._now = 0
         self._review_at = 0
         self._reviewing = False
-        self._search = Search(pool, self.headroom, 0)
+        self._current: Search | None = None
+
+    @property
+    def _search(self) -> Search:
+        """Most decisions are followed by no search, so each is made only when it is needed."""
+        if self._current is None:
+            self._current = Search(self.pool, self.headroom, self._now)
+        return self._current
 
     def observe(self, event: Event) -> None:
         if event.change is Change.SUBMITTED:
             self.headroom.note(event.job)
 
     def wake_at(self) -> int | None:
-        times = [at for r in self.pool.reservations for at in (r.due, r.deadline) if at > self._now]
-        if self.pool.queue or self.pool.reservations:
-            times.append(self._review_at)
-        return min(times, default=None)
+        if not (self.pool.queue.lines or self.pool.reservations):
+            return None
+        soonest = self._review_at
+        for held in self.pool.reservations:  # The deadline is never before the due time.
+            if self._now < (at := held.due if held.due > self._now else held.deadline) < soonest:
+                soonest = at
+        return soonest
 
     def plan(self, now: int) -> Iterator[Decision]:
         pool, self._now, self._reviewing = self.pool, now, now >= self._review_at
@@ -55,8 +66,9 @@ class FairPlanner:
             if kept := pool.queue.kept:
                 pool.queue.keep(cpu_jobs.keep(pool, kept.line, now))
         let_go = self.headroom.choose(pool.nodes.values() if self._reviewing else pool.opened, now)
-        pool.opened.update(dict.fromkeys(let_go))
-        self._search = Search(pool, self.headroom, now)
+        for node in let_go:
+            pool.opened[node] = None
+        self._current = None
         funded, spare = self._serve(pool.ledger.funded), self._serve(pool.ledger.spare)
         for decision in chain(self._serve_lane(), self._keep_reservations(), funded, spare):
             yield decision
@@ -65,12 +77,14 @@ class FairPlanner:
         pool.planned()
 
     def _search_anew(self) -> None:
-        self._review_at = int(min(self._review_at, self._search.victims.look_again))
-        self._search = Search(self.pool, self.headroom, self._now)
+        if self._current and self._current.victims.look_again < self._review_at:
+            self._review_at = int(self._current.victims.look_again)
+        self._current = None
 
     def _keep_reservations(self) -> Iterator[Decision]:
-        firsts = [line.jobs[0] for line in self.pool.queue.fresh] if self.pool.reservations else []
-        for job in firsts:
+        if not self.pool.reservations:
+            return
+        for job in [line.jobs[0] for line in self.pool.queue.fresh]:
             if (job.submitted == self._now or job.revised == self._now) and job.funded and not job.reserved_elsewhere:
                 yield from self._hand_over(job)
         for reservation in list(self.pool.reservations):
@@ -106,7 +120,7 @@ class FairPlanner:
             return
         elif pool.policy.may_use_lane(job) and (placement := self._search.by_lane(job)):
             yield from self._take(job, placement, debug=True)
-        elif placement := self._search.free(job):
+        elif pool.room.idle_centigpus >= job.request.least_centigpus and (placement := self._search.free(job)):
             yield from self._take(job, placement)
         elif (nodes := self._worth_moving_to(reservation)) and (
             revised := self._search.reservations.revised(reservation, nodes)
@@ -122,7 +136,7 @@ class FairPlanner:
 
     def _serve_lane(self) -> Iterator[Decision]:
         pool, queue = self.pool, self.pool.queue
-        if not (self._reviewing or pool.opened) and queue.debug_lines.keys().isdisjoint(queue.fresh.keys()):
+        if not queue.debug_lines or not (self._reviewing or pool.opened or queue.fresh):
             return
         for line in sorted(queue.debug_lines, key=lambda line: line.order[2:]):
             while line.jobs and (self._reviewing or pool.opened or line in queue.fresh):
@@ -152,14 +166,15 @@ class FairPlanner:
             return None
         fresh = self.pool.queue.fresh
         needs = None if self._reviewing or len(fresh) == len(self.pool.queue.lines) else self._needs_worth_a_look(root)
-        if not (needs is None or needs or fresh):
+        if not (needs is None or needs or (fresh and any(line.account.lineage[-1] is root for line in fresh))):
             return None
-        for user in root.users_in_order(self._now, None if needs is None else self._is_worth_a_look(needs), done):
+        precedents = Precedents(self.pool, self._search, self._now)
+        for user in root.users_in_order(self._now, None if needs is None else self._worth_a_look(needs), done):
             for line in user.lines_in_order():
                 if line not in passed and (needs is None or line in fresh or self._has_an_opening(line, needs)):
                     if user.parent and user.parent.preempt_after:
                         self._time_preempt_after(line, user.parent.preempt_after)
-                    verdict = self._search.by_fair_share(line.jobs[0], user)
+                    verdict = precedents.verdict(line)
                     if not isinstance(verdict, Wait):
                         return line, verdict
                     self.pool.queue.pass_over(line, verdict, self._now)
@@ -181,6 +196,8 @@ class FairPlanner:
     def _needs_worth_a_look(self, root: Account) -> set[Footprint]:
         """The footprints of queued jobs that would fit on a node where room has opened."""
         pool, policy = self.pool, self.pool.policy
+        if not pool.opened:
+            return set()
         offers: set[Footprint] = set()
         for node in pool.opened:
             gpus = node.obtainable_gpus - self._unsaved_gpus(node) if root is pool.ledger.funded else node.room.gpus
@@ -191,15 +208,13 @@ class FairPlanner:
                 offers.add((gpus, policy.debug_runtime))
                 gpus = self.headroom.usable(node, gpus)
             offers.add((gpus, longest))
-        return {
-            (gpus, min_runtime)
-            for gpus, min_runtime in (root.needs if offers else ())
-            if any(gpus <= room and min_runtime <= longest for room, longest in offers)
-        }
+        return {need for room, longest in offers for need in root.needs if need[0] <= room and need[1] <= longest}
 
     def _unsaved_gpus(self, node: Node) -> int:
         """The node's GPUs that are past their minimum runtime, but whose work has to be saved first."""
         pool = self.pool
+        if not (node.preemptible_gpus and pool.ledger.funded.save_delay):
+            return 0
         return sum(
             each.gpus
             for attempt, each in node.attempts.items()
@@ -208,10 +223,12 @@ class FairPlanner:
             and not unsaved.is_cheap(attempt, pool.policy, self._now)
         )
 
-    def _is_worth_a_look(self, needs: set[Footprint]) -> Callable[[Account], bool]:
-        """Tells whether any line under an account is fresh, or has one of those needs."""
-        fresh = {account for user in {line.account for line in self.pool.queue.fresh} for account in user.lineage}
-        return lambda account: account in fresh or not needs.isdisjoint(account.needs)
+    def _worth_a_look(self, needs: set[Footprint]) -> Filter:
+        """Picks the accounts under which some line is fresh, or has one of those needs."""
+        fresh = {account for line in self.pool.queue.fresh for account in line.account.lineage}
+        if not needs:
+            return lambda accounts: list(filter(fresh.__contains__, accounts))
+        return lambda accounts: [each for each in accounts if each in fresh or not needs.isdisjoint(each.needs)]
 
     def _time_preempt_after(self, line: Line, preempt_after: int) -> None:
         """Run the line's `preempt_after` clock for as long as it is ahead of some running work."""

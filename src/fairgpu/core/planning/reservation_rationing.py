@@ -1,13 +1,14 @@
 """Which jobs may make a reservation. Reserved nodes stand partly idle, so a pool can afford only a few at a time."""
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate, chain
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import Names, allowed_among
+from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job, Reservation
 from fairgpu.core.planning.fair_share import FairShare
 from fairgpu.units import WHOLE
@@ -42,7 +43,7 @@ class Rationing:
         choosy = narrow or pool.room.shared_gpus or request.each.millicpus or request.each.memory
         return request.centigpus > WHOLE or bool(request.centigpus and choosy)
 
-    @cached_property
+    @lazy
     def _reserving(self) -> dict[tuple[bool, bool], list[Reservation]]:
         """The reservations that still wait, by whether the job is a large gang and whether it is confined."""
         reserving: dict[tuple[bool, bool], list[Reservation]] = {}

@@ -1,5 +1,6 @@
 """When nodes will come free. Every minimum runtime has a known end, and the end of unsaved work is estimated."""
 
+from bisect import insort
 from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from fairgpu.units import LONGEST
 
 MayClear = Callable[[Attempt], bool]
 MayClearOn = Callable[[Node], MayClear | None]
+_NOTHING = Resources()
 
 
 class Leaving(NamedTuple):
@@ -35,25 +37,35 @@ def earliest(
 
     It counts only on stopping attempts that `may_clear_on` allows. The caller sets its deadline.
     """
-    options, held, request = [], job.reservation, job.request
-    for node in allowed_among(request, list(nodes)) if now < before else ():
-        ours = held is not None and node.reservation is held
-        if (ours or not (node.reservation or node.cleared_for)) and node.state is NodeState.READY:
-            found = must_leave(node, request.each, policy, now, before, may_clear_on(node))
-            if found is not None and node.open_until((ready := found.gone_at) + job.min_runtime):
-                options.append((ready, not ours, -node.room.gpus, node, found.attempts))
-                before = ready + 1 if request.nodes == 1 else before
-    options.sort(key=lambda option: (option[3].name not in request.including, *option[:3]))
+    held, request, in_service = job.reservation, job.request, NodeState.READY
+    hopeful = sorted(
+        (node.soonest_room(request.each.gpus), place, node)
+        for place, node in enumerate(allowed_among(request, list(nodes)) if now < before else ())
+        if (node.reservation is held if node.reservation else not node.cleared_for) and node.state is in_service
+    )
+    # The soonest nodes win, unless some are required or may prove to be too close to maintenance.
+    soonest_win = request.nodes == 1 or not (request.including or any(n.maintenance is not None for _, _, n in hopeful))
+    options: list[tuple[int, bool, int, int, Node, list[Attempt]]] = []
+    for tried, (soonest, place, node) in enumerate(hopeful):
+        if soonest >= before or len(options) + len(hopeful) - tried < request.nodes:
+            break
+        found = must_leave(node, request.each, policy, now, before, may_clear_on(node))
+        if found is not None and node.open_until(found.gone_at + job.min_runtime):
+            insort(options, (found.gone_at, not node.reservation, -node.room.gpus, place, node, found.attempts))
+            if soonest_win and len(options) >= request.nodes:
+                before = options[request.nodes - 1][0] + 1
+    if request.including:
+        options.sort(key=lambda option: option[4].name not in request.including)
     # A gang waits for its last node, and by then another of its nodes may be too close to maintenance.
-    while are_enough(request, chosen := [option[3] for option in options[: request.nodes]]):
+    while are_enough(request, chosen := [option[4] for option in options[: request.nodes]]):
         due = max(option[0] for option in options[: request.nodes])
-        if len(kept := [option for option in options if option[3].open_until(due + job.min_runtime)]) == len(options):
+        if len(kept := [option for option in options if option[4].open_until(due + job.min_runtime)]) == len(options):
             break
         options = kept
     else:
         return None
     if zone_count(chosen) > 1:
-        in_time = {node: leaving for ready, _, _, node, leaving in options if ready <= due}
+        in_time = {node: leaving for ready, _, _, _, node, leaving in options if ready <= due}
 
         def price(group: list[Node]) -> float:
             return sum(map(cost, {attempt for node in group for attempt in in_time[node]}))
@@ -102,6 +114,8 @@ def must_leave(
     leaving = _leaving(node, each, now, lambda attempt: _ready(attempt, policy, now), before, may_clear)
     if leaving is None or not leaving.attempts:
         return leaving
+    if len(leaving.attempts) == 1:
+        return leaving if leaving.gone_at < before else None
     # Nobody knows when work that never saves will end, but fewer such jobs will have ended sooner.
     unknown = sum(_waits_for(attempt, policy, now) and not attempt.span(now) for attempt in leaving.attempts)
     gone_at = leaving.gone_at + max(unknown - 1, 0) * policy.lookahead
@@ -136,15 +150,14 @@ def _leaving(
 ) -> Leaving | None:
     if node.room.covers(each):
         return Leaving([], now)
-    ending, gpus, before = [], node.room.gpus, min(before, now + LONGEST)
+    times, gpus, before = {}, node.room.gpus, min(before, now + LONGEST)
     for attempt in node.attempts:
-        if attempt.staying and attempt.preemptible_at(now) < before:
-            ending.append(attempt)
+        if attempt.staying and attempt.preemptible_at(now) < before and (may_clear is None or may_clear(attempt)):
+            times[attempt] = ready(attempt)
             gpus += len(attempt.slots[node.name])
     if gpus < each.gpus:
         return None
     leaving, gpus = [], node.room.gpus
-    times = {attempt: ready(attempt) for attempt in filter(may_clear, ending)}
     for attempt in sorted(times, key=times.__getitem__):
         leaving.append(attempt)
         gpus += len(attempt.slots[node.name])
@@ -175,10 +188,10 @@ def is_blocked(reservation: Reservation, now: int) -> bool:
 def is_intact(reservation: Reservation, now: int) -> bool:
     """Whether every reserved node is in service for long enough, and is still large enough for the job."""
     each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.min_runtime
-    return all(
-        node.state is NodeState.READY
-        and node.suits(reservation.job.request.allowed)
-        and node.open_until(end)
-        and (node.room.covers(Resources()) if reservation.cleared else node.capacity.covers(each))
-        for node in reservation.nodes
-    )
+    allowed, in_service = reservation.job.request.allowed, NodeState.READY
+    for node in reservation.nodes:
+        if not (node.state is in_service and node.suits(allowed) and node.open_until(end)):
+            return False
+        if not (node.room.covers(_NOTHING) if reservation.cleared else node.capacity.covers(each)):
+            return False
+    return True

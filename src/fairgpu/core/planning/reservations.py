@@ -1,14 +1,13 @@
 """Makes, moves and clears the reservation of one job, and decides whose work the reservation may count on stopping."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property
 from math import inf
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import allowed_among, are_enough
+from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning import limits
@@ -33,11 +32,13 @@ class Reservations:
         now: int,
     ) -> None:
         self._pool, self._fair_share, self._closed_to, self._now = pool, fair_share, closed_to, now
-        self._victims, self._minimums, self._cost = victims, victims.minimums, victims.cost
+        self._victims, self._minimums = victims, victims.minimums
         self._rationing = Rationing(pool, fair_share, now)
         # After a search fails, similar searches try only the nodes that would do if anyone could be stopped.
-        self._soonest: defaultdict[Resources, dict[Node, float]] = defaultdict(dict)
         self._reservable: dict[Resources, list[Node]] = {}
+
+    def has_turn(self, job: Job) -> bool:
+        return self._rationing.has_turn(job)
 
     def new(self, job: Job, account: Account) -> Reservation | Placement | None:
         """A reservation for a job that has none, or a placement if the reservation would be due at once."""
@@ -54,26 +55,26 @@ class Reservations:
         if reservation and reservation.due < reservation.deadline and not self._rationing.may_wait_for_saves(job):
             return None
         if reservation is None and each not in self._reservable and len(allowed) == len(nodes):
-            soonest = self._learn_soonest(each, nodes)
-            self._reservable[each] = [node for node in nodes if soonest[node] < inf]
+            policy = self._pool.policy
+            self._reservable[each] = [n for n in nodes if timing.ready_at(n, each, policy, self._now) is not None]
         return reservation
 
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
         if (within_limits := self._within_limits_at(job, self._outranked)) is None or within_limits >= before:
             return None
-        closed, soonest = self._closed_to(job), self._soonest[job.request.each]
-        hopeful = [node for node in nodes if soonest.get(node, 0) < before and node not in closed]
-        if found := self._earliest(job, hopeful, before, self._may_clear(job)):
-            return timing.not_before(found, within_limits)
-        self._learn_soonest(job.request.each, (node for node in hopeful if not (node.reservation or node.cleared_for)))
-        return None
+        closed, gpus = self._closed_to(job), job.request.each.gpus
+        hopeful = [node for node in nodes if node.soonest_room(gpus) < before and node not in closed]
+        if len(hopeful) < job.request.nodes:
+            return None
+        found = self._earliest(job, hopeful, before, self._may_clear(job))
+        return found and timing.not_before(found, within_limits)
 
     def _earliest(
         self, job: Job, nodes: Iterable[Node], before: float, may_clear: MayClear | None
     ) -> Reservation | None:
         """The soonest reservation on these nodes. If it waits for saves, the unsaved limit sets its deadline."""
         policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
-        found = timing.earliest(job, nodes, policy, self._cost, now, before, may_clear_on)
+        found = timing.earliest(job, nodes, policy, self._victims.cost, now, before, may_clear_on)
         if found and (waited_for := self._waited_for(found, may_clear_on)):
             since = now if job.reservation else self._pool.queue.owed_since(job)
             limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
@@ -91,7 +92,8 @@ class Reservations:
     def _waited_for(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
         """The attempts in the reservation's way that have to save before they are stopped."""
         policy = self._pool.policy
-        if not any(unsaved.is_waited_for(attempt, policy) for node in reservation.nodes for attempt in node.attempts):
+        there = {attempt for node in reservation.nodes for attempt in node.attempts}
+        if not any(unsaved.is_waited_for(attempt, policy) for attempt in there):
             return []
         return [
             attempt for attempt in self._leaving(reservation, may_clear_on) if unsaved.is_waited_for(attempt, policy)
@@ -135,14 +137,6 @@ class Reservations:
             and (unsaved.next_save(attempt, now + attempt.slack, now) or 0) > held.due
         ]
 
-    def _learn_soonest(self, each: Resources, nodes: Iterable[Node]) -> dict[Node, float]:
-        soonest = self._soonest[each]
-        for node in nodes:
-            if node not in soonest:
-                ready = timing.ready_at(node, each, self._pool.policy, self._now)
-                soonest[node] = inf if ready is None else ready
-        return soonest
-
     def replacement(self, job: Job) -> Reservation | None:
         """Replace a reservation that has lost a node. As it was promised, fair share and headroom give way."""
         nodes, unsaved_limit = self._pool.nodes.values(), self._pool.policy.unsaved_limit
@@ -154,12 +148,12 @@ class Reservations:
                 return found
         return None
 
-    @cached_property
+    @lazy
     def _unreserved(self) -> list[Node]:
         unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
         return [node for node in unreserved if node.state is NodeState.READY]
 
-    @cached_property
+    @lazy
     def _lasting(self) -> set[Attempt]:
         """The attempts that cannot be stopped, and may outlast any minimum runtime. No reservation waits for them."""
         horizon = self._now + self._pool.policy.max_min_runtime
@@ -198,7 +192,7 @@ class Reservations:
         if not pool.ledger.budget(job.request.budget).max_gpus:
             return found
         funded = (a for a in pool.ledger.funded.preemptible if unsaved.is_cheap(a, pool.policy, now))
-        cheap = sorted(filter(self._unshielded(job), (*pool.ledger.spare.preemptible, *funded)), key=self._cost)
+        cheap = sorted(filter(self._unshielded(job), (*pool.ledger.spare.preemptible, *funded)), key=self._victims.cost)
         if (victims := limits.victims(pool, job, cheap, found.victims)) is not None:
             return Placement(found.nodes, victims)
         return found if reservation.deadline <= now else None
@@ -218,14 +212,13 @@ class Reservations:
         if reservation.deadline <= now:
             tiers += [list(filter(self._unshielded(job), candidates)), candidates]
         for tier in tiers:
-            if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._cost):
+            if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._victims.cost):
                 return self._with_room_under_limits(reservation, found)
         return None
 
     def _may_clear(self, job: Job) -> MayClear:
         """Besides work that is behind the job, smaller jobs make way, because they can fit elsewhere and it cannot."""
         pool, bulk = self._pool, job.request.bulk
-        behind = self._fair_share.behind(job).branches.keys()
         unshielded, narrow = self._unshielded(job), pool.scopes.narrow(job.request)
 
         def makes_way(attempt: Attempt) -> bool:
@@ -233,14 +226,20 @@ class Reservations:
             is_service = attempt.bulk >= bulk and attempt in self._minimums.covering
             return not is_service and self._rationing.may_push_aside(job, attempt)
 
-        return lambda attempt: (
-            unshielded(attempt)
-            and (
-                (makes_way(attempt) if narrow else attempt.bulk < bulk)
-                or not attempt.funded
-                or not behind.isdisjoint(pool.ledger.payer(attempt, True).lineage)
-            )
-        )
+        known: dict[Attempt, bool] = {}  # A gang comes up on each of its nodes.
+
+        def may_clear(attempt: Attempt) -> bool:
+            if attempt not in known:
+                known[attempt] = unshielded(attempt) and (
+                    (makes_way(attempt) if narrow else attempt.bulk < bulk)
+                    or not attempt.funded
+                    or not self._fair_share.behind(job)
+                    .branches.keys()
+                    .isdisjoint(pool.ledger.payer(attempt, True).lineage)
+                )
+            return known[attempt]
+
+        return may_clear
 
     def _may_clear_on(self, job: Job, elsewhere: MayClear | None) -> MayClearOn:
         """On the nodes that the job has reserved already, the fair-share order no longer counts."""

@@ -9,22 +9,19 @@
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 
-from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job, Reservation
-from fairgpu.core.node import Node
 from fairgpu.core.planning import cpu_jobs, debug_lane, limits
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.fair_share import NOBODY, Behind, FairShare
-from fairgpu.core.planning.feasible_nodes import FeasibleNodes
+from fairgpu.core.planning.feasible_nodes import FeasibleNodes, Shapes
 from fairgpu.core.planning.placement import Placement, find_victims
 from fairgpu.core.planning.reservations import Reservations
-from fairgpu.core.planning.victims import Victims
+from fairgpu.core.planning.victims import Victims, own_victims
 from fairgpu.core.wait_reasons import Wait
-from fairgpu.units import LONGEST
 
 # To spare work, all of these reasons come to the same thing.
 _LACK_OF_A_GAP = (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.RESERVED_FOR_OTHERS, Wait.HEADROOM, Wait.BURST)
@@ -34,32 +31,33 @@ class Search:
     """A search changes nothing, but caches what it works out. So make another after anything has changed."""
 
     def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
-        self._pool, self._ledger, self._headroom, self._now = pool, pool.ledger, headroom, now
+        self._pool, self._ledger, self._now = pool, pool.ledger, now
         self.fair_share = FairShare(pool.ledger, now)
         self.victims = Victims(pool, now)
-        self._shapes: dict[object, FeasibleNodes] = {}
+        self._shapes = Shapes(pool, headroom, self.victims.minimums, now)
 
-    @cached_property
+    @lazy
     def reservations(self) -> Reservations:
-        return Reservations(
-            self._pool, self.fair_share, self.victims, lambda job: self._feasible(job).closed, self._now
-        )
+        return Reservations(self._pool, self.fair_share, self.victims, self._shapes.closed_to, self._now)
 
     def by_fair_share(self, job: Job, account: Account) -> Placement | Reservation | Wait:
         """What the job gets when its turn comes in the fair-share order. Every `Wait` is returned from here."""
         if job.request.parts and (placement := self.free(job)):
             return placement
-        feasible, budget = self._feasible(job), self._ledger.budget(job.request.budget)
+        feasible, budget = self._shapes.of(job), self._ledger.budget(job.request.budget)
         wait = feasible.obstacle
         if wait is Wait.NO_NODES:
             return wait
-        must_wait = job.funded and budget.preempt_after and self._must_wait_to_preempt(job)
+        must_wait = job.funded and budget.preempt_after > 0 and self._must_wait_to_preempt(job)
         bursting = self.victims.would_burst(job, budget)
         if wait is None:
-            behind = NOBODY if must_wait or bursting else self.fair_share.behind(job)
+            if feasible.free and (placement := self.free(job)):
+                return placement
+            modest = must_wait or bursting
+            behind = NOBODY if modest else self.fair_share.preemptible_behind(account, job.request.centigpus)
             if placement := self._displacing(job, account, behind, feasible):
                 return placement
-            wait = Wait.BURST if bursting and job.request.centigpus else self._why_not(job, behind, feasible)
+            wait = Wait.BURST if bursting and job.request.centigpus else self._why_not(job, behind, feasible, modest)
             if limits.of(self._pool, job):
                 waited_for = (a for branch in behind.branches for a in branch.preemptible if wait is Wait.UNSAVED)
                 wait = Wait.MAX_GPUS if limits.victims(self._pool, job, waited_for) is None else wait
@@ -75,55 +73,40 @@ class Search:
         """Where the job can go through the debug lane, ahead of the fair-share order."""
         if debug_lane.refusal(self._pool, job, self._now):
             return None
-        candidates = self.victims.of_the_lane
-        return self.free(job, lane=True) or self._by_stopping(job, self._feasible(job, lane=True), candidates)
+        if placement := self.free(job, lane=True):
+            return placement
+        return self._by_stopping(job, self._shapes.of(job, lane=True), self.victims.of_the_lane)
 
     def free(self, job: Job, lane: bool = False) -> Placement | None:
         pool, request = self._pool, job.request
         if pool.room.idle_centigpus < request.least_centigpus:
             return None
-        feasible = self._feasible(job, lane)
+        feasible = self._shapes.of(job, lane)
         if feasible.free and limits.victims(pool, job, ()) is not None:
             return Placement(feasible.free, [])
         if request.parts and limits.have_room_for_parts(pool, job) and (amounts := feasible.free_for(request.parts)):
             return Placement(list(amounts), [], amounts)
         return None
 
-    def _feasible(self, job: Job, lane: bool = False) -> FeasibleNodes:
-        policy = self._pool.policy
-        save_delay = 0 if policy.may_backfill(job) else unsaved.save_delay(job, policy)
-        if not lane and self.victims.minimums.would_cover(job):
-            save_delay = LONGEST  # Work within a budget's min_gpus never makes way.
-        request = job.request
-        kept = None if request.centigpus else cpu_jobs.closed_to(self._pool, job, self._now)
-        place = request.allowed, request.including, job.reservation, kept
-        shape = (request.nodes, request.each, job.min_runtime, save_delay, lane, place)
-        if (feasible := self._shapes.get(shape)) is None:
-            closed = kept or self._headroom.closed_to(job, save_delay, lambda: self._left_in_headroom)
-            feasible = self._shapes[shape] = FeasibleNodes(self._pool, job, save_delay, lane, closed, self._now)
-        return feasible
-
-    @cached_property
-    def _left_in_headroom(self) -> dict[Node, int]:
-        return self._headroom.left()
-
     def _obtainable(self, job: Job, behind: Behind) -> int:
         """The centigpus that are idle, or are held by preemptible work that the job is ahead of."""
         spare = self._ledger.spare.preemptible_centigpus if job.funded else 0
         return self._pool.room.idle_centigpus + spare + behind.preemptible_centigpus
 
-    def _why_not(self, job: Job, behind: Behind, feasible: FeasibleNodes) -> Wait:
-        """Why the job got nothing, although enough GPUs are free or past their minimum runtime."""
+    def _why_not(self, job: Job, behind: Behind, feasible: FeasibleNodes, modest: bool) -> Wait:
+        """Why the job got nothing, although enough GPUs are free or past their minimum runtime.
+
+        A `modest` job may not preempt funded work now, whatever its rank.
+        """
         if not job.request.centigpus and any(node.has_free(job.request.each) for node in feasible.closed):
             return Wait.CPUS_KEPT
-        if behind.branches and self._obtainable(job, behind) >= job.request.centigpus:
-            if self.victims.was_just_displaced(job):
+        if not modest and self._obtainable(job, behind) >= job.request.centigpus:
+            if self.victims.was_just_displaced(job) and (behind.branches or self.fair_share.behind(job).branches):
                 return Wait.DISPLACED
-            near = feasible.in_the_way_by_account if self._pool.scopes.narrow(job.request) else None
-            if any(
-                self.victims.any_unsaved(b.preemptible if near is None else near.get(b, ())) for b in behind.branches
-            ):
-                return Wait.UNSAVED
+            narrow = self._pool.scopes.narrow(job.request)
+            for branch in behind.branches:
+                if self.victims.any_unsaved(feasible.in_the_way_of(branch) if narrow else branch.preemptible):
+                    return Wait.UNSAVED
         return Wait.FAIR_SHARE
 
     def _must_wait_to_preempt(self, job: Job) -> bool:
@@ -132,15 +115,11 @@ class Search:
         return line is None or line.may_preempt_at is None or self._now < line.may_preempt_at
 
     def _displacing(self, job: Job, account: Account, behind: Behind, feasible: FeasibleNodes) -> Placement | None:
-        if feasible.free and (placement := self.free(job)):
-            return placement
-        size, priority = job.request.centigpus, job.request.priority
-        # If a preempted job could preempt its owner's next job, one stop would set off a chain.
-        own = [] if job.displaced else [a for a in account.preemptible if a.job.request.priority < priority]
+        size, own = job.request.centigpus, own_victims(job, account)
         if self._obtainable(job, behind) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         limited = limits.of(self._pool, job)  # Under max_gpus, a victim on any node can help.
-        candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_by_account)
+        candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_of)
         if not (candidates or own or limited) and () in feasible.too_few:
             return None
         if candidates and not job.funded:
@@ -160,7 +139,7 @@ class Search:
             # The victims that must go because of max_gpus may already leave enough room.
             found = self._fewest(job, feasible, for_limit, self._first_choice(job, candidates), candidates)
             return found and Placement(found.nodes, limits.victims(pool, job, by_cost, found.victims) or [])
-        useful = tuple(attempt for attempt in candidates if attempt in feasible.in_the_way) if candidates else ()
+        useful = tuple(feasible.in_the_way(candidates)) if candidates else ()
         if useful in feasible.too_few:
             return None
         if (found := self._fewest(job, feasible, self._first_choice(job, useful), useful)) is None:

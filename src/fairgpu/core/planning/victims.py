@@ -1,17 +1,17 @@
 """Which of the preemptible attempts a job may stop at one moment. Unsaved work and `min_gpus` protect some of them."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from math import inf
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.ledger import Ledger
 from fairgpu.core.books.pool import Pool
+from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job
 from fairgpu.core.planning import debug_lane
-from fairgpu.core.planning.placement import costs
-from fairgpu.units import WHOLE
+from fairgpu.core.planning.placement import Cost, costs
+from fairgpu.units import AT_NOTICE, WHOLE
 
 
 class Victims:
@@ -20,17 +20,24 @@ class Victims:
     def __init__(self, pool: Pool, now: int) -> None:
         self._pool, self._policy, self._now = pool, pool.policy, now
         self.minimums = Minimums(pool.ledger)
-        self.cost = costs(pool, now)
         self.look_again = inf  # At this time, some unsaved work that had to be left alone may be stopped.
 
+    @lazy
+    def cost(self) -> Cost:
+        return costs(self._pool, self._now)
+
     def stoppable(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
+        if not attempts:
+            return []
         policy, now, found = self._policy, self._now, []
         owed_since, displaced = self._pool.queue.owed_since(job), self.was_just_displaced(job)
         for attempt in attempts:
             if (displaced and not attempt.may_lose_work) or self.minimums.shield(attempt, job):
                 continue
-            limit = unsaved.limit(attempt, owed_since, policy, now)
-            if limit <= now or unsaved.is_cheap(attempt, policy, now):
+            if (
+                unsaved.is_cheap(attempt, policy, now)
+                or (limit := unsaved.limit(attempt, owed_since, policy, now)) <= now
+            ):
                 found.append(attempt)
             else:
                 self.look_again = min(self.look_again, limit)
@@ -57,7 +64,7 @@ class Victims:
 
         return sorted(attempts, key=harm)
 
-    @cached_property
+    @lazy
     def of_the_lane(self) -> list[Attempt]:
         return [
             attempt
@@ -87,7 +94,19 @@ class Victims:
         )
 
     def any_unsaved(self, attempts: Iterable[Attempt]) -> bool:
-        return any(not unsaved.is_cheap(attempt, self._policy, self._now) for attempt in attempts)
+        policy, now = self._policy, self._now
+        return any(not unsaved.is_cheap(a, policy, now) for a in attempts if a.job.request.saves != AT_NOTICE)
+
+
+def own_victims(job: Job, account: Account) -> list[Attempt]:
+    """The preemptible attempts to which the job's owner gave a lower priority.
+
+    If a preempted job could preempt its owner's next job, one stop would set off a chain.
+    """
+    if job.displaced or not account.preemptible:
+        return []
+    priority = job.request.priority
+    return [attempt for attempt in account.preemptible if attempt.job.request.priority < priority]
 
 
 class Minimums:
@@ -95,18 +114,23 @@ class Minimums:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.covering: dict[Attempt, list[Account]] = {}  # Each attempt is mapped to the budgets that cover it.
-        for account in reversed(ledger.with_minimum):
+
+    @lazy
+    def covering(self) -> dict[Attempt, list[Account]]:
+        """Each attempt that is within a minimum, with the budgets that cover it."""
+        covering: dict[Attempt, list[Account]] = {}
+        for account in reversed(self._ledger.with_minimum):
             left = account.min_gpus * WHOLE
             # Work that a child's minimum covers comes first. The oldest is next, so no newcomer pushes a service out.
-            for attempt in sorted(account.staying, key=lambda a: (a not in self.covering, a.start, a.job.id)):
+            for attempt in sorted(account.staying, key=lambda a: (a not in covering, a.start, a.job.id)):
                 if _fits(attempt.centigpus, left):
                     left -= attempt.centigpus
-                    self.covering.setdefault(attempt, []).append(account)
+                    covering.setdefault(attempt, []).append(account)
+        return covering
 
     def shield(self, attempt: Attempt, job: Job) -> bool:
         """Whether the job must leave the attempt alone. Only a minimum where their branches part counts."""
-        if attempt not in self.covering:
+        if not self._ledger.with_minimum or attempt not in self.covering:
             return False
         ours, theirs = self._ledger.budget(job.request.budget), self._ledger.budget(attempt.budget)
         if ours is theirs and job.request.user == attempt.user:
