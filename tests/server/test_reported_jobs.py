@@ -491,7 +491,7 @@ def test_whatever_happens_the_books_come_to_agree_with_the_engine(both, seed, ca
 
 
 def test_an_array_ends_with_its_last_task_in_whatever_order_they_are_reported(both):
-    for seen in past(7, 900_000, 1000, index=0), past(7, 900_000, 800_000, index=1), past(8, 900_000, 5000):
+    for seen in past(7, 900, 1, index=0), past(7, 900, 800, index=1), past(8, 900, 5):
         both.hear(seen)
     array, job = find(both.store, Search(fold=True, since=both.clock.time - 60_000), 9).rows
     assert (array.array.id, array.array.ended, job.job.id) == (7, both.clock.time - 1000, 8)
