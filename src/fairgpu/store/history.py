@@ -92,9 +92,7 @@ def find(store: Reader, search: Search, limit: int, cursor: str | None = None) -
                     break
                 part = part.where(key >= last.key)
             rows = db.execute(part.order_by(key.desc(), id.desc()).limit(limit + 1))
-            found = sorted(
-                [*found, *((Place(as_of, unfinished, row[0], row[1]), is_array) for row in rows)], reverse=True
-            )
+            found = sorted([*found, *((Place(as_of, unfinished, *row), is_array) for row in rows)], reverse=True)
         shown = found[:limit]
         folded = {place.id: _array_and_sample(db, place.id) for place, is_array in shown if is_array}
     ids = [folded[place.id][1] if is_array else place.id for place, is_array in shown]
@@ -115,7 +113,7 @@ class _Query:
     as_of: int
     words: list[Condition]
 
-    def parts(self, newest: int) -> Iterator[tuple[int, bool, Select[Any]]]:
+    def parts(self, newest: int) -> Iterator[tuple[int, bool, Select[Any, Any]]]:
         """Yield each part of the list: whether it is unfinished, whether it is of arrays, and its keys and ids.
 
         Arrays are read from their own table, so that the size of an array does not slow a page. No end on the page
@@ -147,7 +145,7 @@ class _Query:
                     past = past.where(type_coerce(arrays.c.ends, Text).contains(f'"{search.state}"'))
                 yield 0, True, past.where(matches)
 
-    def _ended(self, table: Table, latest: int) -> Select[Any]:
+    def _ended(self, table: Table, latest: int) -> Select[Any, Any]:
         query = select(table.c.ended, table.c.id).where(table.c.ended <= latest)
         return query if self.search.since is None else query.where(table.c.ended >= self.search.since)
 
