@@ -86,7 +86,7 @@ class Day:
         self.admin.revoke_grant(revoked["grant"]["id"], reason="it was called off")
         self.ada.approve_request(self.bo.request_share(PRETRAINING, share=80, duration="3d", reason="a deadline")["id"])
         self.ada.decline_request(self.bo.request_share(PRETRAINING, share=99, reason="why not")["id"], reason="no")
-        self.bo.request_share("vision", share=60, reason="two new people")
+        self.bo.request_share(PRETRAINING, share=60, reason="two new people")
 
     def tend_nodes(self):
         (self.server.folder / "old-0.sick").touch()
