@@ -17,7 +17,6 @@ from fairgpu.units import WHOLE, from_centigpus
 
 Footprint = tuple[int, int]  # A footprint is the GPUs on each node, and the minimum runtime.
 Filter = Callable[[Iterable["Account"]], list["Account"]]
-_ORDER = attrgetter("order")
 _NEVER = 1 << 62
 
 
@@ -29,20 +28,30 @@ class Line:
     account: Account
     need: Footprint  # No job of the line can start without at least this.
     for_gpus: bool
-    kind: Hashable  # Lines of one kind differ only in their owners, who are siblings. See planning/precedents.py.
+    patience: int  # A job of the line may stop more work once it has waited for this long.
+    kind: object  # Lines of one kind differ only in their owners, who are siblings. See planning/precedents.py.
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.FAIR_SHARE
     may_preempt_at: int | None = None  # The budget's preempt_after will have passed at this time.
     behind_at: int = 0  # The line was last seen not to be owed any GPUs at this time.
     order: tuple[int, ...] = ()  # This is the `Job.order` of the first job.
+    patient_until: int = 0  # The first job's patience ends at this time.
 
     def add(self, job: Job) -> None:
         insort(self.jobs, job, key=Job.order)
-        self.order = self.jobs[0].order()
+        if self.jobs[0] is job:
+            self._lead_with(job)
 
     def remove(self, job: Job) -> None:
-        del self.jobs[0 if self.jobs[0] is job else self.place_of(job)]
-        self.order = (self.jobs[0] if self.jobs else job).order()
+        if self.jobs[0] is job:
+            del self.jobs[0]
+            self._lead_with(self.jobs[0] if self.jobs else job)
+        else:
+            del self.jobs[self.place_of(job)]
+
+    def _lead_with(self, job: Job) -> None:
+        self.order, self.patient_until = job.order(), job.queued_at + self.patience
+        self.account.sorted_lines = None
 
     def place_of(self, job: Job) -> int:
         return bisect_left(self.jobs, job.order(), key=Job.order)
@@ -55,8 +64,8 @@ class Account:
         "_lookahead", "_policy", "all_centigpus", "blocked", "budget", "centigpus", "children", "claim", "cpu_time",
         "debugged", "gpu_lines", "lineage", "lines", "max_gpus", "millicpus", "min_gpus", "needs", "parent",
         "preempt_after", "preemptible", "preemptible_centigpus", "protected_centigpus", "protected_until",
-        "reserved_time", "save_delay", "share", "spent", "staying", "unsaved", "unsaving_centigpus", "used", "waiting",
-        "wanted",
+        "reserved_time", "save_delay", "share", "sorted_lines", "spent", "staying", "unsaved", "unsaving_centigpus",
+        "used", "waiting", "wanted",
     )  # fmt: skip
 
     def __init__(self, policy: Policy, parent: Account | None = None) -> None:
@@ -92,6 +101,7 @@ class Account:
         self.cpu_time: Meter = Meter(policy.window, parent.cpu_time if parent else None)
 
         self.lines: dict[Hashable, Line] = {}  # Only a user's account has lines.
+        self.sorted_lines: list[Line] | None = None  # `lines_in_order` keeps its answer here until it changes.
         self.waiting: dict[Account, None] = {}  # These children have queued jobs.
         self.needs: dict[Footprint, int] = {}  # This counts the footprints of the lines here and below.
         self.gpu_lines = 0  # This many of those lines wait for GPUs.
@@ -136,14 +146,13 @@ class Account:
         """Siblings of which none waits for GPUs go in order of this score instead."""
         return (self.cpu_time.total(now) + self.millicpus * self._lookahead) / self.share if self.share else inf
 
-    def open_line(self, shape: Hashable, need: Footprint, for_gpus: bool, kind: Hashable) -> Line:
-        line = self.lines[shape] = Line(shape, self, need, for_gpus, kind)
+    def open_line(self, line: Line) -> None:
+        self.lines[line.shape] = line
         for account in self.lineage:
-            account.needs[need] = account.needs.get(need, 0) + 1
-            account.gpu_lines += for_gpus
+            account.needs[line.need] = account.needs.get(line.need, 0) + 1
+            account.gpu_lines += line.for_gpus
             if account.parent:
                 account.parent.waiting[account] = None
-        return line
 
     def close_line(self, line: Line) -> None:
         del self.lines[line.shape]
@@ -166,7 +175,8 @@ class Account:
         if done:
             children = [child for child in children if child not in done]
         if len(children) > 1:
-            children.sort(key=(lambda c: c.score(now)) if self.gpu_lines else lambda c: c.cpu_score(now))
+            score = Account.score if self.gpu_lines else Account.cpu_score
+            children.sort(key=lambda child: score(child, now))
         for child in children:
             if child.lines:
                 yield child
@@ -174,8 +184,10 @@ class Account:
                 yield from child.users_in_order(now, among, done)
             done.add(child)
 
-    def lines_in_order(self) -> Iterable[Line]:
-        return sorted(self.lines.values(), key=_ORDER) if len(self.lines) > 1 else self.lines.values()
+    def lines_in_order(self) -> list[Line]:
+        if self.sorted_lines is None:
+            self.sorted_lines = sorted(self.lines.values(), key=attrgetter("order"))
+        return self.sorted_lines
 
 
 class Meter:

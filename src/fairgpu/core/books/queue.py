@@ -1,6 +1,7 @@
 """A pool's queued jobs, except those that are ineligible or have a reservation. Each line belongs to an account."""
 
 from collections.abc import Hashable, Iterator
+from functools import lru_cache
 from heapq import merge
 from typing import NamedTuple
 
@@ -12,6 +13,12 @@ from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Resources
+
+
+@lru_cache(maxsize=4096)
+def _token(_: Hashable) -> object:
+    """Stands for the value, and is far quicker to look up. A value that is forgotten just gets another."""
+    return object()
 
 
 class Kept(NamedTuple):
@@ -45,18 +52,26 @@ class Queue:
         place = request.allowed, request.including, request.parts, job.proxy_for and (job.reserved_elsewhere,)
         return request.budget, request.nodes, request.each, timing, place, request.centigpus or request.timeout
 
-    def _kind(self, job: Job, shape: Hashable) -> Hashable:
+    def _kind(self, job: Job, shape: Hashable) -> object:
         """Only jobs with GPUs and without parts have a kind. Nor has a short job, as its first attempt is special."""
         request = job.request
         if request.parts or not request.centigpus or 0 < job.min_runtime <= self._policy.debug_runtime:
             return None
-        return shape if job.funded else (request.nodes, request.each, request.allowed, request.including)
+        return _token(shape if job.funded else (request.nodes, request.each, request.allowed, request.including))
+
+    def _patience(self, job: Job) -> int:
+        """Spare work waits for a turn, and funded work for the margin after it was preempted."""
+        if job.funded:
+            return self._policy.preemption_margin if job.displaced else 0
+        return self._policy.spare_turn
 
     def add(self, job: Job) -> None:
         request, account, shape = job.request, self._ledger.open_account(job.request, job.funded), self.shape_of(job)
         if (line := account.lines.get(shape)) is None:
             gpus = min((part.each.gpus for part in request.parts), default=request.each.gpus)
-            line = account.open_line(shape, (gpus, job.min_runtime), request.centigpus > 0, self._kind(job, shape))
+            need = gpus, job.min_runtime
+            line = Line(shape, account, need, request.centigpus > 0, self._patience(job), self._kind(job, shape))
+            account.open_line(line)
             self.lines[line] = None
             if not line.for_gpus:
                 self.cpu_lines[line] = None
@@ -91,10 +106,10 @@ class Queue:
         self.fresh.update(self.cpu_lines)
 
     def pass_over(self, line: Line, verdict: Wait, now: int) -> None:
-        line.wait, first = verdict, line.jobs[0]
+        line.wait = verdict
         if not verdict.is_owed:
             line.behind_at = now
-        elif verdict is Wait.UNSAVED and first.behind_at < line.behind_at and not first.proxy_for:
+        elif verdict is Wait.UNSAVED and (first := line.jobs[0]).behind_at < line.behind_at and not first.proxy_for:
             first.behind_at = line.behind_at
             self.newly_owed.append(first)
 

@@ -169,23 +169,27 @@ class FairPlanner:
         if not (needs is None or needs or (fresh and any(line.account.lineage[-1] is root for line in fresh))):
             return None
         precedents = Precedents(self.pool, self._search, self._now)
-        for user in root.users_in_order(self._now, None if needs is None else self._worth_a_look(needs), done):
+        queue, now = self.pool.queue, self._now
+        for user in root.users_in_order(now, None if needs is None else self._worth_a_look(needs), done):
+            preempt_after = user.parent.preempt_after if user.parent else 0
             for line in user.lines_in_order():
-                if line not in passed and (needs is None or line in fresh or self._has_an_opening(line, needs)):
-                    if user.parent and user.parent.preempt_after:
-                        self._time_preempt_after(line, user.parent.preempt_after)
-                    verdict = precedents.verdict(line)
-                    if not isinstance(verdict, Wait):
-                        return line, verdict
-                    self.pool.queue.pass_over(line, verdict, self._now)
-                    passed.add(line)
-                    if self._reviewing and not line.for_gpus:
-                        self._keep_cpus(line)
+                if line in passed or not (
+                    needs is None or line in fresh or (line.need in needs and self._may_use_an_opening(line))
+                ):
+                    continue
+                if preempt_after:
+                    self._time_preempt_after(line, preempt_after)
+                if not isinstance(verdict := precedents.verdict(line), Wait):
+                    return line, verdict
+                queue.pass_over(line, verdict, now)
+                passed.add(line)
+                if not line.for_gpus and self._reviewing:
+                    self._keep_cpus(line)
         return None
 
-    def _has_an_opening(self, line: Line, needs: set[Footprint]) -> bool:
-        if line.need not in needs:
-            return False
+    def _may_use_an_opening(self, line: Line) -> bool:
+        if line not in self.pool.queue.constrained_lines:
+            return True
         allowed, parts = line.jobs[0].request.allowed, line.jobs[0].request.parts
         return allowed is None or bool(parts) or any(node.name in allowed for node in self.pool.opened)
 
