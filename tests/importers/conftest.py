@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from fairgpu.importers import import_files
+from fairgpu.importers.losses import Losses
 from fairgpu.sim.scenario import load_scenario
 from fairgpu.sim.scenario_writer import write_scenario
 
@@ -18,6 +19,9 @@ class Result:
         self.gpu_seconds = sum(job.nodes * job.gpus * job.duration for job in self.scenario.jobs) / 1000
         self.assumed = "\n".join(imported.assumed)
         self.skipped = {why: rows.lines for source in imported.sources for why, rows in source.skipped.items()}
+        self.gpu_hours = round(self.gpu_seconds / 3600, 4)
+        self.losses = Losses(imported)
+        self.adjusted = {entry["reason"]: entry["gpu_hours"] for entry in self.losses.adjusted}
 
 
 @pytest.fixture

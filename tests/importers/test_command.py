@@ -56,3 +56,17 @@ def test_files_are_not_overwritten(fairgpu, sample, tmp_path, source, why):
     done = fairgpu("import", source, "--out", str(tmp_path))
     assert (done.returncode, why in done.stderr) == (2, True)
     assert (tmp_path / "jobs.csv").read_text() == sample("helios.csv")
+
+
+def test_losing_much_of_the_work_fails_unless_it_is_accepted(fairgpu, tmp_path):
+    jobs = "id,gpus,submit,start,end\n1,0.5,,,7200\n2,9,0,0,3600\n"
+    command = ["import", "/dev/stdin", "--out", "out", "--nodes", "1", "--json"]
+    done = fairgpu(*command, stdin=jobs)
+    assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (2, "", [])
+    assert "90.0% of the history's GPU-hours" in done.stderr and "too large" in done.stderr
+    done = fairgpu(*command, *done.stderr.split()[-2:], stdin=jobs)
+    report = json.loads(done.stdout)
+    hours = [entry["gpu_hours"] for entry in report["skipped"] + report["adjusted"]]
+    assert (report["skipped_share"], hours) == (0.9, [9, 1])
+    assert "skipped 1 row of 9 GPU-hours" in done.stderr and "1 GPU-hour: a job already running" in done.stderr
+    assert fairgpu(*shlex.split(report["next"])[1:]).returncode == 0

@@ -63,7 +63,8 @@ def test_columns_can_be_named(read):
         (HEADER + "1,a,b,01/01/2026,5,1,1\n2,a,b,01/01/2026,5,1,1\n3,a,b,01/02/2026,5,1,1\n", "line 4: .* ambiguous"),
         (HEADER + "1,a,b,46082.5626,5,1,1\n", "spreadsheet's number"),
         (HEADER + "1,a,b,1970-01-01,5,1,1\n2,a,b,2026-01-01,5,1,1\n", "line 2: .* check their dates"),
-        (HEADER + "1,a,b,0,5,0.5,1\n", "must be a whole number"),
+        (HEADER + "1,a,b,0,5,1,0.5\n", "must be a whole number"),
+        (HEADER + "1,a,b,0,5,-2,1\n", "must be a number of GPUs"),
         (HEADER + "1,a,b,0,5,0,1\n", "no job that ran on GPUs"),
         (HEADER + "1,a,b,0,5,9999999,\n", "more nodes than the limit"),
         ("Dear admin,\nhere it is.\n", "not in a format that can be imported"),
@@ -84,7 +85,7 @@ def test_sizes_are_fitted_to_the_nodes_and_keep_their_gpu_time(read):
     result = read(HEADER + "1,a,b,0,80,7,2\n2,a,b,0,80,6,1\n3,a,b,0,80,9,\n", nodes=2, gpus_per_node=4)
     assert [(job.nodes, job.gpus, job.duration) for job in result.jobs.values()] == [(2, 4, 70_000), (2, 3, 80_000)]
     assert result.skipped == {records.TOO_LARGE: [4]}
-    assert "1 job rounded up" in result.assumed
+    assert result.adjusted == {records.ROUNDED: pytest.approx(7 * 80 / 3600)}
 
 
 def test_the_cluster_holds_the_peak(read):

@@ -8,7 +8,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput
 from fairgpu.importers.cluster import Cluster
 from fairgpu.importers.join_runs import Job
-from fairgpu.importers.records import TOO_LARGE, Run
+from fairgpu.importers.records import OTHER_TYPE, ROUNDED, TOO_LARGE, UNMEASURED, Run
 from fairgpu.sim.habits import MIXED, Chooser, chooser
 from fairgpu.sim.scenario import Scenario, SimJob
 from fairgpu.slurm.account_tree import Account, Budgets
@@ -30,7 +30,7 @@ def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, saves: 
     largest: Counter[str] = Counter()
     for job in placed:
         name = _account(job.last)
-        largest[name] = max(largest[name], job.nodes * job.gpus)
+        largest[name] = max(largest[name], ceil(job.nodes * job.gpus))
     budgets = Budgets(accounts, largest, cluster.gpus, assumed)
     _explain([job.last for job in placed], assumed)
     measure_from, until = _period(placed, assumed)
@@ -43,26 +43,24 @@ def assemble(jobs: list[Job], accounts: list[Account], cluster: Cluster, saves: 
 
 
 def _place(jobs: list[Job], cluster: Cluster, assumed: list[str]) -> list[Job]:
-    placed, respread, rounded = [], 0, 0
+    placed, respread = [], 0
     for job in jobs:
         run = job.last
         if not (place := cluster.place(run.gpus, run.nodes, run.gpu_type, run.partition)):
             for run in job.runs:
-                run.source.skip(run.line, TOO_LARGE, f"it has {count(run.gpus, 'GPU')}")
+                run.skip(TOO_LARGE, f"it has {count(run.gpus, 'GPU')}")
             continue
         job.pool, job.nodes, job.gpus = place
         placed.append(job)
-        rounded += job.nodes * job.gpus != run.gpus
+        if job.nodes * job.gpus != run.gpus:
+            run.adjust(ROUNDED, job.work)
+        if cluster.lacks(run.gpu_type):
+            run.adjust(OTHER_TYPE, job.work)
         respread += job.nodes != (run.nodes or 1)
     if not placed:
         raise BadInput(f"no job fits on {cluster}: give a larger cluster")
     if respread:
         assumed.append(f"Sizes: {count(respread, 'job')} spread evenly over the fewest nodes that hold the GPUs.")
-    if rounded:
-        assumed.append(
-            f"Sizes that do not divide into nodes: {count(rounded, 'job')} rounded up to the same number of GPUs "
-            "on each node, and shortened to keep the GPU time."
-        )
     return placed
 
 
@@ -76,7 +74,7 @@ def _sim_job(job: Job, zero: int, budgets: Budgets, choose: Chooser) -> SimJob:
     duration = min(round(job.work / (nodes * gpus)), LONGEST)
     min_runtime = USUAL_MIN_RUNTIME if run.limit is None else min(run.limit, POLICY.max_min_runtime)
     budget, user, tag = budgets.path(account), run.user or account, run.tag or _tag(nodes, min_runtime)
-    saves = parse_saves(run.saves) if run.saves else choose(nodes * gpus, duration)
+    saves = parse_saves(run.saves) if run.saves else choose(ceil(nodes * gpus), duration)
     return SimJob(
         job.id, job.submit - zero, budget, user, job.pool, nodes, gpus, duration, min_runtime, tag, saves=saves
     )
@@ -128,6 +126,10 @@ def _period(jobs: list[Job], assumed: list[str]) -> tuple[int, int]:
     submits = last.submit - first.submit
     measure_from = min(*ends, submits) // DAY * DAY
     until = max(ceil(min(max(ends), submits + DAY) / HOUR) * HOUR, measure_from + HOUR)
+    for run in (run for job in jobs for run in job.runs):
+        inside = min(run.ends, first.submit + until) - max(run.begins, first.submit + measure_from)
+        if outside := run.work - run.gpus * max(inside, 0):
+            run.adjust(UNMEASURED, outside)
     start = f"{format_duration(measure_from)} later, when jobs begin to end," if measure_from else "then"
     assumed.append(
         f"Period: time 0 is the first submission. Figures count from {start} until {format_duration(until)}: "

@@ -11,7 +11,7 @@ from fairgpu.importers.join_runs import Job
 from fairgpu.importers.records import GpuNode, Run
 from fairgpu.sim.scenario import MAX_GPUS_PER_NODE, MAX_NODES, SimNode
 from fairgpu.text import some, valid_name
-from fairgpu.units import count
+from fairgpu.units import WHOLE, count, from_centigpus
 
 UNTYPED = "gpu"
 USUAL_NODE = 8  # GPUs
@@ -41,10 +41,17 @@ class Cluster:
         sizes = ((pool, size) for pool, sizes in self._pools.items() for size in sorted(sizes.elements(), reverse=True))
         return tuple(SimNode(f"{pool}-{i}", pool, size) for i, (pool, size) in enumerate(sizes))
 
-    def _place(self, gpus: int, nodes: int, gpu_type: str, partition: str) -> tuple[str, int, int] | None:
+    def lacks(self, gpu_type: str) -> bool:
+        """Whether the nodes have types of GPU, and this is not among them."""
+        return bool(gpu_type) and UNTYPED not in self._pools and valid_name(gpu_type) not in self._pools
+
+    def _place(self, amount: float, nodes: int, gpu_type: str, partition: str) -> tuple[str, int, float] | None:
         """A pool, nodes and GPUs per node. A job keeps its type of GPU, or else its partition, where that is known."""
         pools = [pool for pool in self._pools if gpu_type and pool == valid_name(gpu_type)]
         pools = pools or [pool for pool in self._pools if partition in self._partitions.get(pool, ())]
+        if amount < 1:
+            return next(iter(pools or self._pools)), 1, from_centigpus(_centigpus(amount))
+        gpus = ceil(amount)  # Only a single GPU can be shared.
         for pool in pools or self._pools:
             sizes = self._pools[pool]
             fewest = [ceil(gpus / size) for size in sorted(sizes, reverse=True)]
@@ -52,6 +59,10 @@ class Cluster:
                 if sum(n for size, n in sizes.items() if size * spread >= gpus) >= spread:
                     return pool, spread, ceil(gpus / spread)
         return None
+
+
+def _centigpus(gpus: float) -> int:
+    return ceil(round(gpus * WHOLE, 6))
 
 
 def _gpus(sizes: Counter[int]) -> int:
@@ -100,7 +111,8 @@ def guessed_cluster(jobs: list[Job], nodes: int | None, size: int | None, assume
 def _nodes_needed(runs: list[Run], size: int) -> int:
     changes: dict[int, int] = defaultdict(int)
     for run in runs:
-        changes[run.begins] += run.gpus
-        changes[run.ends] -= run.gpus
+        changes[run.begins] += (centigpus := _centigpus(run.gpus))
+        changes[run.ends] -= centigpus
     peak = max(accumulate(changes[time] for time in sorted(changes)), default=1)
-    return max([ceil(peak / size), *{max(min(run.nodes, run.gpus), ceil(run.gpus / size)) for run in runs}])
+    widths = {max(min(run.nodes, int(run.gpus)), ceil(run.gpus / size)) for run in runs}
+    return max([ceil(peak / WHOLE / size), *widths])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from operator import attrgetter
 
-from fairgpu.importers.records import REPEATED, Run
+from fairgpu.importers.records import REPEATED, UNFINISHED, Run
 from fairgpu.units import HOUR, count
 
 
@@ -13,7 +13,7 @@ class Job:
     runs: list[Run]  # The earliest is first.
     pool: str = ""  # These three are filled in once the cluster is known.
     nodes: int = 0
-    gpus: int = 0
+    gpus: float = 0
 
     @property
     def last(self) -> Run:
@@ -26,13 +26,14 @@ class Job:
         return self.runs[0].submit
 
     @property
-    def work(self) -> int:
+    def work(self) -> float:
         """The GPU time of all runs, in GPU-milliseconds."""
-        return sum(run.gpus * (run.duration or 0) for run in self.runs)
+        return sum(run.work for run in self.runs)
 
 
 def join_runs(runs: list[Run], assumed: list[str]) -> list[Job]:
     now = max(run.ends for run in runs)
+    now = max(now, *(source.latest or now for source in {run.source for run in runs}))
     jobs: list[Job] = []
     latest: dict[str, Job] = {}  # by the id in the file
     ids, reused = {run.id for run in runs}, 0
@@ -41,9 +42,9 @@ def join_runs(runs: list[Run], assumed: list[str]) -> list[Job]:
             run.duration = now - run.begins
         job = latest.get(run.id)
         if job and _same_run(job.last, run):
-            if run.ends > job.last.ends:  # a later export saw more of it
+            if (not run.running, run.ends) > (not job.last.running, job.last.ends):  # a later export saw more of it
                 run, job.runs[-1] = job.last, run
-            run.source.skip(run.line, REPEATED)
+            run.skip(REPEATED)
         elif job and _follows(job.last, run):
             job.runs.append(run)
         else:
@@ -51,6 +52,11 @@ def join_runs(runs: list[Run], assumed: list[str]) -> list[Job]:
             jobs.append(Job(run.id if run.id and not job else _new_id(run, ids), [run]))
             if run.id:
                 latest[run.id] = jobs[-1]
+    for run in (run for job in jobs for run in job.runs):
+        if run.guess:
+            run.adjust(run.guess, run.work)
+        if run.running:
+            run.adjust(UNFINISHED, run.work)
     if requeued := sum(len(job.runs) > 1 for job in jobs):
         assumed.append(f"Requeued: {count(requeued, 'job')}, each submitted once, with the work of all its runs.")
     if running := sum(job.last.running for job in jobs):

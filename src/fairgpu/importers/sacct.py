@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import JobRows, Row, find_columns
+from fairgpu.importers.columns import find_columns
+from fairgpu.importers.gpu_counts import Tres, parse_tres
+from fairgpu.importers.job_rows import JobRows, Row
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import NEVER_STARTED, NO_GPUS, STEP, Contents, Run, Skip, Source, Tres, parse_tres
+from fairgpu.importers.records import NO_GPUS, STEP, Contents, Run, Skip, Source
 from fairgpu.tables.table import column_name
 from fairgpu.text import some
 
@@ -83,7 +85,7 @@ def read_sacct(source: Source, table: PrintedTable, chosen: Mapping[str, str]) -
     except _CutOff:
         raise no_gpu_counts(source, "its column of resources is cut off") from None
     require_gpus(source, runs)
-    if table.column("AllocTRES") is None:
+    if column_name(reader.heading("tres")) == "reqtres":
         source.assume("It has no AllocTRES column, so each job is taken to have held the GPUs that it asked for.")
     if len({run.id for run in runs}) == len(runs):
         source.assume("No job has two runs in it. Without --duplicates, sacct hides a requeued job's earlier runs.")
@@ -156,10 +158,8 @@ class _SacctRows(JobRows):
     def resources(self, row: Row) -> Tres:
         text = row["tres"]
         if not text:
-            raise Skip(NEVER_STARTED)
+            raise self.without_resources(row)
         if text.endswith("+") and "gres/gpu=" not in (text := text.rpartition(",")[0]):
             raise _CutOff
-        tres = parse_tres(text)
-        if not tres.gpus:
-            raise Skip(NO_GPUS)
+        tres = parse_tres(text).held()
         return tres if tres.nodes else tres._replace(nodes=self.whole(row, "nodes"))

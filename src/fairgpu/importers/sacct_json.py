@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from fairgpu.errors import BadInput
+from fairgpu.importers.gpu_counts import parse_tres
 from fairgpu.importers.job_rows import collect, time_held
 from fairgpu.importers.records import (
     NEVER_STARTED,
-    NO_GPUS,
     ZONED,
     Contents,
     Run,
@@ -18,7 +18,6 @@ from fairgpu.importers.records import (
     Source,
     for_cell,
     label,
-    parse_tres,
 )
 from fairgpu.importers.sacct import ADVICE, require_gpus
 from fairgpu.units import MINUTE, SECOND
@@ -66,9 +65,8 @@ def _read_run(source: Source, line: int, job: dict[str, Any]) -> Run:
     submit, start, end = ((_number(times.get(key)) or 0) * SECOND or None for key in ("submission", "start", "end"))
     if start is None or not allocated:
         raise Skip(NEVER_STARTED)
-    tres = parse_tres(",".join(map(_entry, allocated)))
-    if not tres.gpus:
-        raise Skip(NO_GPUS)
+    tres = parse_tres(",".join(map(_entry, allocated))).held()
+    gpus = tres.gpus or 0
     elapsed, limit = _number(times.get("elapsed")), _number(times.get("limit"))
     array, association = job.get("array") or {}, job.get("association") or {}
     task = _number(array.get("task_id")) if _number(array.get("job_id")) else None
@@ -81,8 +79,8 @@ def _read_run(source: Source, line: int, job: dict[str, Any]) -> Run:
         account=account,
         submit=submit or start,
         start=start,
-        duration=time_held(start, end, None if elapsed is None else elapsed * SECOND),
-        gpus=tres.gpus,
+        duration=time_held(start, end, None if elapsed is None else elapsed * SECOND, gpus),
+        gpus=gpus,
         nodes=tres.nodes or _number(job.get("allocation_nodes")) or 0,
         gpu_type=tres.gpu_type,
         partition=label(job.get("partition") or ""),

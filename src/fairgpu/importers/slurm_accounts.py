@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from fairgpu.budgets.settings import MAX_GPUS
 from fairgpu.errors import BadInput
-from fairgpu.importers.job_rows import find_columns
+from fairgpu.importers.columns import find_columns
+from fairgpu.importers.gpu_counts import parse_tres
 from fairgpu.importers.printed_table import PrintedTable
-from fairgpu.importers.records import Contents, Source, for_cell, parse_tres
+from fairgpu.importers.records import Contents, Source, for_cell
 from fairgpu.slurm.account_tree import Account
 from fairgpu.slurm.accounts import ROOT
 from fairgpu.tables.cells import number_readings
@@ -154,7 +155,7 @@ def _apply(source: Source, association: _Association, account: Account) -> None:
     if (limits := options.get("grptres", "")).endswith("+"):
         source.assume("Limits in GrpTRES that are cut off are left out: export it with -P.")
     elif (gpus := parse_tres(limits).gpus) is not None:
-        account.max_gpus = min(gpus, MAX_GPUS)
+        account.max_gpus = min(int(gpus), MAX_GPUS)
         source.assume("An account's GrpTRES for GPUs becomes max_gpus. Other limits, and QOS, are left out.")
     if "gres/gpu" in options.get("grptresmins", "").lower():
         source.assume("GrpTRESMins is left out, because its period is unknown: set max_gpu_hours if you want it.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairgpu.cli.params import DURATION, HABITS, json_option
-from fairgpu.cli.text import exit_if_json, paragraph, say
+from fairgpu.cli.text import exit_if_json, paragraph, say, tell, wants_json
 from fairgpu.client import Client
 from fairgpu.errors import BadInput
 from fairgpu.units import HOUR, SECOND, count
@@ -46,8 +46,23 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     multiple=True,
     metavar="FIELD=HEADER",
     callback=_columns,
-    help="Names the column of a table of jobs that holds id, user, budget, submit, start, end, duration, "
-    "gpus, gpus_per_node, nodes, limit, min_runtime, pool, tag or saves.",
+    help="Names the column that holds id, user, budget, submit, start, end, duration, state, gpus, gpus_per_node, "
+    "gpu_fraction, tres, nodes, limit, min_runtime, partition, pool, tag or saves.",
+)
+@click.option(
+    "--gpu-tres",
+    multiple=True,
+    type=click.IntRange(1),
+    metavar="ID",
+    help="A TRES id that counts GPUs, in the job table of Slurm's database. Repeat it for each type.",
+)
+@click.option(
+    "--max-skipped",
+    type=click.IntRange(0, 100),
+    default=20,
+    show_default=True,
+    metavar="PERCENT",
+    help="Fail if skipped rows hold more than this share of the GPU-hours.",
 )
 @click.option(
     "--saves",
@@ -57,11 +72,11 @@ def _columns(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...])
     help="When jobs checkpoint, if no column says: notice, a duration, never, or mixed.",
 )
 @json_option
-def import_(files: tuple[Path, ...], out: Path, columns: dict[str, str], saves: str, **size: int | None) -> None:
+def import_(files: tuple[Path, ...], out: Path, saves: str, max_skipped: int, **options: Any) -> None:
     """Turn another scheduler's history into a scenario.
 
     Each FILE is recognised by its content: jobs from sacct or in a CSV, accounts from sacctmgr,
-    sshare or Hadoop's fair-scheduler.xml, or nodes from scontrol or sinfo.
+    sshare or Hadoop's fair-scheduler.xml, or nodes from scontrol, sinfo or a plain list.
 
     \b
     Examples:
@@ -73,13 +88,16 @@ def import_(files: tuple[Path, ...], out: Path, columns: dict[str, str], saves: 
       fairgpu import trace.csv --column gpus=cards --saves 1h --out trace
     """
     from fairgpu.importers import import_files
+    from fairgpu.importers.losses import Losses, describe
     from fairgpu.importers.sacct import COMMAND
     from fairgpu.sim.scenario_writer import JOBS_FILE, SCENARIO_FILE, write_scenario
 
     _protect(files, out / SCENARIO_FILE, out / JOBS_FILE)
     gc.disable()  # A history is millions of objects and no garbage, so collecting only slows the import.
-    imported = import_files(files, columns, size["nodes"], size["gpus_per_node"], saves)
-    report = _report(imported)
+    imported = import_files(files, saves=saves, **options)
+    losses = Losses(imported)
+    losses.check(max_skipped)
+    report = _report(imported) | {"skipped": losses.skipped, "skipped_share": losses.share, "adjusted": losses.adjusted}
     report["scenario"] = str(out / SCENARIO_FILE)
     if imported.scenario.jobs:
         results = str(out / "results")
@@ -89,10 +107,16 @@ def import_(files: tuple[Path, ...], out: Path, columns: dict[str, str], saves: 
             ["fairgpu", "import", "JOBS", *map(str, files), "--out", str(out), "--saves", saves]
         )
         report["assumed"].insert(0, f"{NO_JOBS} Import again with a CSV of jobs, or with the output of: {COMMAND}")
-    skipped = ["", "It skipped:", *map(_skipped, report["skipped"])] if report["skipped"] else []
-    write_scenario(imported.scenario, out, [HEADING, *report["assumed"], *skipped])
+    skipped, notes = list(map(describe, losses.skipped)), [HEADING, *report["assumed"]]
+    for title, lines in {"It skipped:": skipped, "It adjusted:": list(map(describe, losses.adjusted))}.items():
+        notes += ["", title, *lines] if lines else []
+    write_scenario(imported.scenario, out, notes)
+    if not wants_json():
+        _show_notes(report, skipped)
+    for warning in losses.warnings():
+        tell(f"Warning: {warning}", "yellow")
     exit_if_json(report)
-    _show(report)
+    _show_result(report)
 
 
 def _protect(inputs: tuple[Path, ...], scenario: Path, jobs: Path) -> None:
@@ -114,30 +138,21 @@ def _report(imported: Imported) -> dict[str, Any]:
         "nodes": len(scenario.nodes),
         "gpus": sum(node.gpus for node in scenario.nodes),
         "assumed": list(imported.assumed),
-        "skipped": [
-            {"path": str(source.path), "reason": why, "count": rows.count, "lines": rows.lines, "example": rows.example}
-            for source in imported.sources
-            for why, rows in source.skipped.items()
-        ],
     }
 
 
-def _skipped(entry: dict[str, Any]) -> str:
-    lines = ", ".join(map(str, entry["lines"])) + (", ..." if entry["count"] > len(entry["lines"]) else "")
-    where = f"{entry['path']}, line{'s' if entry['count'] > 1 else ''} {lines}"
-    example = f" On line {entry['lines'][0]}, {entry['example']}." if entry["example"] else ""
-    return f"{count(entry['count'], 'row')}: {entry['reason']} ({where}).{example}"
-
-
-def _show(report: dict[str, Any]) -> None:
+def _show_notes(report: dict[str, Any], skipped: list[str]) -> None:
     for file in report["files"]:
         say(f"Read {file['path']}: {file['format']}")
-    for title, notes in {"Assumed": report["assumed"], "Skipped": list(map(_skipped, report["skipped"]))}.items():
+    for title, notes in {"Assumed": report["assumed"], "Skipped": skipped}.items():
         if notes:
             say()
             say(title, bold=True)
         for note in notes:
             paragraph(note, lead="  - ")
+
+
+def _show_result(report: dict[str, Any]) -> None:
     hours = count(round(report["gpu_seconds"] * SECOND / HOUR, 2), "GPU-hour")
     work = f"{count(report['jobs'], 'job')} ({hours})" if report["jobs"] else "no jobs"
     say()
