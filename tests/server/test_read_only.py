@@ -5,6 +5,7 @@ import socket
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
+from unittest.mock import AsyncMock
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -37,6 +38,7 @@ def busy_office(folder):
     office = Office(folder / "fairgpu.db")
     executor = office.executor
     executor.inherits_env, executor.check, executor.read_log = False, lambda _: None, lambda *_: LogChunk(b"", 0, 0)
+    executor.receive = AsyncMock(side_effect=lambda spec, _: spec)
     executor.snapshots = SnapshotStore(folder / "snapshots")
     office.end(office.submit(budget=VIDEO), status=1)
     running = office.submit(gpus=3, budget=VIDEO)
