@@ -132,6 +132,10 @@ def _check_node(node, jobs, live, now):
     assert node.preemptible_gpus == sum(
         job.attempt.on(node.name).gpus for job in here if _is_preemptible(job.attempt, now)
     )
+    assert all(attempt.staying == (attempt.notice is None) for attempt in node.attempts)
+    for gpus in range(node.room.gpus + 1, node.capacity.gpus + 1):  # No search may skip a node that would do.
+        sooner = [a for a in node.attempts if a.staying and a.preemptible_at(now) < node.soonest_room(gpus)]
+        assert node.room.gpus + sum(len(attempt.slots[node.name]) for attempt in sooner) < gpus
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
     assert [r for r in reserved if not r.cleared] == ([node.reservation] if node.reservation else [])
 

@@ -42,8 +42,9 @@ class Simulation:
             self._catch_up()  # This comes first, so that a job that finishes just as its node dies has finished.
             while self._faults_to_come and self._faults_to_come[0].at <= now:
                 self._break(self._faults_to_come.popleft())
-            self._repair_empty_nodes()
-            self._catch_up()  # A repair may take no time.
+            if self._faults:
+                self._repair_empty_nodes()
+                self._catch_up()  # A repair may take no time.
             if now >= until:
                 return self._history()
             while (arrival := self._next_arrival()) and arrival.submit <= now:
@@ -55,11 +56,16 @@ class Simulation:
                 on_step(self)
 
     def _next_time(self) -> int:
-        arrival = self._next_arrival()
-        action = self._agenda[0][0] if self._agenda else None
-        fault = self._faults_to_come[0].at if self._faults_to_come else None
-        times = self.scenario.until, self.scheduler.wake_at(), arrival.submit if arrival else None, action, fault
-        return min([time for time in times if time is not None])
+        times = [self.scenario.until]
+        if (wake := self.scheduler.wake_at()) is not None:
+            times.append(wake)
+        if arrival := self._next_arrival():
+            times.append(arrival.submit)
+        if self._agenda:
+            times.append(self._agenda[0][0])
+        if self._faults_to_come:
+            times.append(self._faults_to_come[0].at)
+        return min(times)
 
     def _catch_up(self) -> None:
         while self._agenda and self._agenda[0][0] <= self.scheduler.now:

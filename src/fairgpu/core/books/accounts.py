@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
@@ -120,9 +121,9 @@ class Account:
     def past(self, now: int) -> int:
         """The usage and the surcharges. Half of three windows' unsaved work replaces the usage, if that is more."""
         past = self.used.total(now)
-        if self.unsaved.recent:
+        if self.unsaved.settles < _NEVER:
             past = max(past, self.unsaved.total(now) // 2)
-        return past + self.blocked.total(now) if self.blocked.recent else past
+        return past + self.blocked.total(now) if self.blocked.settles < _NEVER else past
 
     def score(self, now: int, losing: int = 0, gaining: int = 0) -> float:
         """The fair-share score: load over share, but negative below `min_gpus`. The sibling with the lowest goes first.
@@ -197,27 +198,35 @@ class Meter:
     `gpus * window`. So the area is a straight line in between, and changes may be told late and in any order.
     """
 
-    __slots__ = ("_above", "_offset", "_settles", "_slope", "level", "recent", "window")
+    __slots__ = ("_above", "_in_order", "_late", "_offset", "_slope", "level", "settles", "window")
 
     def __init__(self, window: int, above: Meter | None = None) -> None:
         self._above = above  # Every change is passed on to the parent account's meter.
         self.window = window
         self.level = 0  # This is the count now.
-        self.recent: list[tuple[int, int]] = []  # This heap holds the changes that are less than a window old.
         self._slope = self._offset = 0
-        self._settles = _NEVER  # The oldest of the recent changes will be a window old at this time.
+        # These two hold the changes that are less than a window old, each with the time at which it will be.
+        self._in_order: deque[tuple[int, int]] | None = None  # Most meters are never used, and a deque is large.
+        self._late: list[tuple[int, int]] = []  # This is a heap, which is slower.
+        self.settles = _NEVER  # The oldest of those changes will be a window old at this time.
 
     def change(self, at: int, gpus: int) -> None:
-        change, moment, settles = (at, gpus), gpus * at, at + self.window
+        moment, settles = gpus * at, at + self.window
+        change = settles, gpus
         meter: Meter | None = self
         while meter:
             meter.level += gpus
             meter._slope += gpus
             meter._offset -= moment
-            heappush(meter.recent, change)
-            if settles < meter._settles:
-                meter._settles = settles
-            elif meter._settles <= at:
+            if not (in_order := meter._in_order):
+                meter._in_order = deque([change])
+            elif in_order[-1][0] <= settles:
+                in_order.append(change)
+            else:
+                heappush(meter._late, change)
+            if settles < meter.settles:
+                meter.settles = settles
+            elif meter.settles <= at:
                 meter._settle(at)
             meter = meter._above
 
@@ -227,14 +236,19 @@ class Meter:
 
     def total(self, now: int) -> int:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
-        if self._settles <= now:
+        if self.settles <= now:
             self._settle(now)
         return self._offset + self._slope * now
 
     def _settle(self, now: int) -> None:
-        recent, window = self.recent, self.window
-        while recent and recent[0][0] + window <= now:
-            at, gpus = heappop(recent)
+        in_order, late = self._in_order, self._late
+        while True:
+            if late and late[0][0] <= now:
+                at, gpus = heappop(late)
+            elif in_order and in_order[0][0] <= now:
+                at, gpus = in_order.popleft()
+            else:
+                break
             self._slope -= gpus
-            self._offset += gpus * (at + window)
-        self._settles = recent[0][0] + window if recent else _NEVER
+            self._offset += gpus * at
+        self.settles = min(in_order[0][0] if in_order else _NEVER, late[0][0] if late else _NEVER)

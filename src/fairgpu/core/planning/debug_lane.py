@@ -120,7 +120,8 @@ class Headroom:
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
-        options, ready = [], NodeState.READY
+        options: list[tuple[float, int, int, Node]] = []
+        ready = NodeState.READY
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
             if node.state is ready and not node.reservation and node.suits(self._useful):
                 _, at, funded, _ = self._outlook(node)

@@ -94,9 +94,12 @@ class FairPlanner:
                 yield from self._start_if_ready(current)
             elif current and current.due <= self._now and (placement := self._search.reservations.clearing(current)):
                 yield from self._take(job, placement)
-            elif current and (self._reviewing or not self.pool.opened.keys().isdisjoint(current.nodes)):
+            elif current and (self._reviewing or self._has_opened(current)):
                 for attempt in self._search.reservations.at_their_last_save(current):
                     yield Stop(attempt, job)
+
+    def _has_opened(self, reservation: Reservation) -> bool:
+        return bool(self.pool.opened) and not self.pool.opened.keys().isdisjoint(reservation.nodes)
 
     def _hand_over(self, job: Job) -> Iterator[Decision]:
         """An owner who gives a new job a higher priority means it to go first, also on nodes they have reserved."""
@@ -130,6 +133,8 @@ class FairPlanner:
     def _worth_moving_to(self, reservation: Reservation) -> Collection[Node]:
         if self._reviewing or reservation.due <= self._now < reservation.deadline:
             return self.pool.nodes.values()
+        if not self.pool.opened:
+            return ()
         gpus = reservation.job.request.each.gpus
         opened = [node for node in self.pool.opened if node.reservation is reservation or node.obtainable_gpus >= gpus]
         return dict.fromkeys(reservation.nodes + opened) if opened else ()

@@ -187,10 +187,12 @@ def is_blocked(reservation: Reservation, now: int) -> bool:
 
 def is_intact(reservation: Reservation, now: int) -> bool:
     """Whether every reserved node is in service for long enough, and is still large enough for the job."""
-    each, end = reservation.job.request.each, max(reservation.due, now) + reservation.job.min_runtime
-    allowed, in_service = reservation.job.request.allowed, NodeState.READY
+    job, in_service = reservation.job, NodeState.READY
+    each, allowed, end = job.request.each, job.request.allowed, max(reservation.due, now) + job.min_runtime
     for node in reservation.nodes:
-        if not (node.state is in_service and node.suits(allowed) and node.open_until(end)):
+        if node.state is not in_service or end >= node.maintenance_cutoff:
+            return False
+        if (node.exclusive or allowed is not None) and not node.suits(allowed):
             return False
         if not (node.room.covers(_NOTHING) if reservation.cleared else node.capacity.covers(each)):
             return False

@@ -46,8 +46,9 @@ class Reservations:
             return None
         each = job.request.each
         nodes = self._reservable.get(each, self._unreserved)
-        allowed = allowed_among(job.request, nodes)
-        if not are_enough(job.request, allowed) or not self._rationing.is_far_enough_ahead(job, account):
+        if len(nodes) < job.request.nodes or not self._rationing.is_far_enough_ahead(job, account):
+            return None
+        if not are_enough(job.request, allowed := allowed_among(job.request, nodes)):
             return None
         reservation = self.earliest(job, allowed)
         if reservation and reservation.due <= self._now:
@@ -150,8 +151,8 @@ class Reservations:
 
     @lazy
     def _unreserved(self) -> list[Node]:
-        unreserved = (node for node in self._pool.nodes.values() if not (node.reservation or node.cleared_for))
-        return [node for node in unreserved if node.state is NodeState.READY]
+        nodes, in_service = self._pool.nodes.values(), NodeState.READY
+        return [node for node in nodes if not (node.reservation or node.cleared_for) and node.state is in_service]
 
     @lazy
     def _lasting(self) -> set[Attempt]:
