@@ -119,7 +119,7 @@ BUGS = {
         "core/planning/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
     ),
     # Unsaved work
-    "ignore-unsaved-work": Bug("core/planning/victims.py", "if unsaved.is_cheap(attempt, policy, now) or", "if True or"),
+    "ignore-unsaved-work": Bug("core/planning/victims.py", "policy, now)) <= now", "policy, now)) >= 0"),
     "wait-for-nobody-who-is-new": Bug(
         "core/unsaved.py", "max(waiting_since, attempt.unsaved_since(now))", "attempt.unsaved_since(now)"
     ),
