@@ -43,7 +43,7 @@ class _Entry(NamedTuple):
     sizes: Mapping[str, int]  # by type of GPU; a size of 0 is one that the list does not give
     partitions: str = ""
     socket: str = ""  # A node's rows for different sockets add up.
-    count: int = 1  # how many nodes a single name stands for
+    copies: int = 1  # how many nodes a single name stands for
 
 
 def read_scontrol(source: Source, text: str) -> Contents:
@@ -125,8 +125,8 @@ def _table_entry(table: PrintedTable, columns: dict[str, int], line: int, cells:
         gpu_type = for_cell(row.get("pool", "")).lower()
         sizes = +Counter({"" if gpu_type in MISSING else gpu_type: whole("gpus")})
     names = re.sub(r"(?<!,)\s+", "_", row.get("id", "")) or f"line-{line}"
-    count = whole("nodes") if row.get("nodes") else 1
-    return _Entry(line, names, sizes, row.get("partition", ""), row.get("socket", ""), count)
+    copies = whole("nodes") if row.get("nodes") else 1
+    return _Entry(line, names, sizes, row.get("partition", ""), row.get("socket", ""), copies)
 
 
 def _gres(source: Source, line: int, text: str) -> Counter[str]:
@@ -142,7 +142,7 @@ def _hosts(source: Source, entry: _Entry) -> list[str]:
     except ValueError:
         problem = f"{entry.names[:60]!r} is not a list of nodes, is cut off, or has more nodes than the limit"
         raise source.error(entry.line, f"{problem}. {_ADVICE}") from None
-    return [f"{hosts[0]}/{i}" for i in range(entry.count)] if len(hosts) == 1 != entry.count else hosts
+    return [f"{hosts[0]}/{i}" for i in range(entry.copies)] if len(hosts) == 1 != entry.copies else hosts
 
 
 def _nodes(source: Source, entries: Iterable[_Entry]) -> Contents:

@@ -97,7 +97,8 @@ def import_(files: tuple[Path, ...], out: Path, saves: str, max_skipped: int, **
     imported = import_files(files, saves=saves, **options)
     losses = Losses(imported)
     losses.check(max_skipped)
-    report = _report(imported) | {"skipped": losses.skipped, "skipped_share": losses.share, "adjusted": losses.adjusted}
+    report = _report(imported)
+    report.update(skipped=losses.skipped, skipped_share=losses.share, adjusted=losses.adjusted)
     report["scenario"] = str(out / SCENARIO_FILE)
     if imported.scenario.jobs:
         results = str(out / "results")
