@@ -5,17 +5,19 @@ every call is safe to repeat. An executor that cannot tell what became of an att
 `Ended` is a statement that every process is gone and the GPUs may be reused.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.model import Outcome, State
 from fairgpu.snapshots.store import SnapshotStore
 from fairgpu.spec import Held, JobSpec, Payload, Request
 from fairgpu.units import SECOND
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # A multi-user server loads this file while it is root, and must not load the core until afterwards.
+    from fairgpu.core.budgets import BudgetTree
+    from fairgpu.core.model import Outcome, State
     from fairgpu.executors.interactive import Interactive
 
 
@@ -391,7 +393,7 @@ class Executor(Protocol):
         """An executor that reports jobs has one."""
 
     @property
-    def interactive(self) -> "Interactive":
+    def interactive(self) -> Interactive:
         """The way to the terminals and ports of running attempts."""
 
     def open(self, report: Callable[[Observation], None]) -> None:
