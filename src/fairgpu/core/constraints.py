@@ -21,7 +21,7 @@ def allowed_among(request: Request, nodes: list[Node]) -> list[Node]:
 
 def are_enough(request: Request, nodes: Collection[Node]) -> bool:
     """Whether the job's nodes could be chosen from among these, all of which it may use."""
-    return len(nodes) >= request.nodes and has_required(request, nodes)
+    return len(nodes) >= request.nodes and (not request.including or has_required(request, nodes))
 
 
 def has_required(request: Request, nodes: Iterable[Node]) -> bool:
@@ -63,7 +63,7 @@ class Scopes:
 
     def narrow(self, request: Request) -> bool:
         """Whether the request has less choice than others. A constraint that allows the whole pool changes nothing."""
-        return bool(request.including) or self.names(request.allowed) is not None
+        return bool(request.including) or (request.allowed is not None and self.of(request.allowed).names is not None)
 
     def in_place_of(self, attempt: Attempt, request: Request) -> Names:
         """The nodes that would suit the request as well as those that the attempt holds."""

@@ -139,7 +139,7 @@ class Account:
         if gaining:
             load += gaining * self._policy.preemption_margin
         ratio = load / self.share if self.share else inf
-        if (least := self.min_gpus * WHOLE) > held and self.centigpus + held + gaining <= 2 * least:
+        if self.min_gpus and (least := self.min_gpus * WHOLE) > held and self.centigpus + held + gaining <= 2 * least:
             return -1 / (1 + ratio)
         return ratio
 

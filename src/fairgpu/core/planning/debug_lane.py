@@ -197,8 +197,8 @@ class Headroom:
 
 def _waiting_budgets(account: Account) -> Iterator[Account]:
     """The budgets at or below the account to which queued jobs are charged."""
-    if any(child.lines for child in account.waiting):
+    below = [child for child in account.waiting if not child.lines]
+    if len(below) < len(account.waiting):
         yield account
-    for child in account.waiting:
-        if not child.lines:
-            yield from _waiting_budgets(child)
+    for child in below:
+        yield from _waiting_budgets(child)

@@ -14,7 +14,8 @@ from fairgpu.core.model import Attempt, Job, Reservation
 
 def of(pool: Pool, job: Job) -> list[tuple[Account, int]]:
     """The job's limits, in centigpus. A job without GPUs adds nothing, even to a budget over its limit."""
-    return pool.ledger.budget(job.request.budget).max_gpus if job.request.centigpus else []
+    ledger, request = pool.ledger, job.request
+    return ledger.budget(request.budget).max_gpus if ledger.restricted and request.centigpus else []
 
 
 def victims(
@@ -50,10 +51,12 @@ def rule_out(pool: Pool, reservation: Reservation, now: int) -> bool:
 
 def must_wait(pool: Pool, job: Job) -> bool:
     """Whether starting the job now would take a budget over its limit. Attempts that are stopping still count."""
+    if not (limits := of(pool, job)):
+        return False
     reserved = [reservation.job.request for reservation in pool.reservations]
     return any(
         account.all_centigpus - _centigpus_under(pool, account, reserved) + job.request.centigpus > limit
-        for account, limit in of(pool, job)
+        for account, limit in limits
     )
 
 
