@@ -24,6 +24,7 @@ from fairgpu.controller.jobs import job_views, resubmitting
 from fairgpu.controller.jobs.why import why
 from fairgpu.controller.reported import commands, intake
 from fairgpu.core.budgets import Budget, BudgetTree
+from fairgpu.core.explaining.forecast import Expected
 from fairgpu.core.model import Outcome, State
 from fairgpu.errors import Conflict, Forbidden, NotFound
 from fairgpu.executors.base import (
@@ -385,6 +386,18 @@ def test_a_start_that_is_declined_again_and_again_is_noted_once_and_explained_wi
     with rig.store.reading() as db:
         kinds = db.scalars(select(schema.events.c.kind).where(schema.events.c.job == 1).order_by(schema.events.c.id))
         assert list(kinds) == ["job submitted", "start declined", "attempt started"]
+
+
+def test_an_estimate_that_jumps_about_is_told_ever_more_rarely(rig, monkeypatch):
+    def jumping(jobs, *_):
+        return Expected(jobs.scheduler.now + (60 + 600 * (len(rig.slurm.comments) % 2)) * MINUTE, firm=False)
+
+    monkeypatch.setattr("fairgpu.controller.reported.comments.best_start", jumping)
+    for id in "12":
+        rig.slurm.sbatch(id, 4)
+    for _ in range(60):
+        rig.wait(SECOND)
+    assert 3 <= len(rig.slurm.comments) <= 8
 
 
 def test_an_expected_start_names_its_time_zone(rig):

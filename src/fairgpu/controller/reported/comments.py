@@ -23,7 +23,8 @@ TOLERANCE = 5 * MINUTE
 class Comments:
     def __init__(self) -> None:
         self.wake_at: int | None = None
-        self._told: dict[int, tuple[str, int | None]] = {}  # The values are the text and the start that it names.
+        # The values are the text, the start that it names, and when that start was last revised.
+        self._told: dict[int, tuple[str, int | None, int]] = {}
         self._changed: dict[int, None] = {}
         self._rest: deque[int] = deque()  # These jobs have yet to be looked at in this pass.
         self._next = 0
@@ -53,7 +54,7 @@ class Comments:
 
     def _revise(self, jobs: JobsView, record: JobRecord, forecasts: Forecasts) -> str | None:
         job, now = record.job, jobs.scheduler.now
-        told, start = self._told.get(job.id, ("", None))
+        told, start, revised = self._told.get(job.id, ("", None, now))
         if job.reservation and jobs.scheduler.paused is None:
             text = f"reserved {count(len(job.reservation.nodes), 'node')}"
         elif job.refusal and not job.ineligible and job.unplanned:
@@ -64,12 +65,14 @@ class Comments:
             start = None
         else:
             is_far_off = start is None or abs(best.at - start) > max(TOLERANCE, (best.at - now) // 4)
-            if start is None or is_far_off or start < (best.at if best.firm else now):
+            # Estimates jump about as other jobs come and go, so the longer a job has waited, the longer one stands.
+            is_due = best.firm or now - revised >= min(revised - job.queued_at, TOLERANCE)
+            if start is None or (is_far_off and is_due) or start < (best.at if best.firm else now):
                 step = MINUTE if best.firm else TOLERANCE
-                start = -(-best.at // step) * step
+                start, revised = -(-best.at // step) * step, now
             when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(start // SECOND))
             text += f"; starts by {when}" if best.firm else f"; expected to start about {when}"
-        self._told[job.id] = text, start
+        self._told[job.id] = text, start, revised
         return None if text == told else text
 
 
