@@ -185,6 +185,7 @@ else:
 
     page.reload()
     expect(log).to_have_text("resumed")
+    expect(page.get_by_text("This begins in attempt 2.")).to_be_visible()
     press(page, "Earlier output")
     expect(log).to_contain_text(re.compile("step 0\n.*resumed", re.DOTALL))
     page.get_by_label("Attempt", exact=True).select_option("1")

@@ -164,6 +164,8 @@ class LogView {
     const { attempt, offset } = transcript.start;
     this.#drawing.update();
     this.buttons.earlier.disabled = !offset && attempt === (this.only || 1);
+    this.root.querySelector("[data-start]").textContent =
+      this.only || attempt === 1 ? "" : `This begins in attempt ${attempt}. “Earlier output” leads to those before it.`;
     this.buttons.later.disabled = !transcript.full;
   }
 
