@@ -13,6 +13,9 @@ from fairgpu.store.activity import Activity, Sums, added
 from fairgpu.telemetry.activity import activity_view
 from fairgpu.units import HOUR
 
+# Under this name, which no budget can have, a parent's own jobs have a row, so that every level adds up.
+UNDIVIDED = "(undivided)"
+
 
 @dataclass(slots=True)
 class Account:
@@ -70,17 +73,21 @@ class Period:
     def _budgets(self, shown: dict[str, bool]) -> Iterator[tuple[str, wire.BudgetFigures]]:
         branches: defaultdict[str, list[Account]] = defaultdict(list)
         for path, account in self.accounts.items():
+            branches[f"{path}/{UNDIVIDED}"].append(account)
             while path:
                 branches[path].append(account)
                 path = parent_of(path)
         parents = {parent_of(path) for path in shown}
         for path, removed in shown.items():
-            branch = branches[path]
+            branch, claim = branches[path], self.claims[path]
+            if path.endswith(UNDIVIDED):
+                parts = (self.claims[part] for part in shown if parent_of(part) == parent_of(path))
+                claim = max(self.claims[parent_of(path)] - sum(parts), 0.0)
             owed = sum(account.owed for account in branch)
             figures = wire.BudgetFigures(
                 leaf=path not in parents,
                 removed=removed,
-                claim=self.claims[path] / self.tally.installed if self.tally.installed else 0.0,
+                claim=claim / self.tally.installed if self.tally.installed else 0.0,
                 owed=owed,
                 received=sum(account.received for account in branch),
                 spare=sum(account.spare for account in branch),

@@ -10,7 +10,7 @@ from itertools import accumulate, chain
 from typing import Literal, TypeVar
 
 from fairgpu import wire
-from fairgpu.core.budgets import within
+from fairgpu.core.budgets import parent_of, within
 from fairgpu.core.constraints import Names
 from fairgpu.core.policy import Policy
 from fairgpu.errors import BadInput, NotFound, did_you_mean
@@ -18,7 +18,7 @@ from fairgpu.figures.series import Series, Steps
 from fairgpu.figures.tally import owed
 from fairgpu.health.repairs import repairs_between
 from fairgpu.reports.capacity import Capacity
-from fairgpu.reports.period import Period
+from fairgpu.reports.period import UNDIVIDED, Period
 from fairgpu.reports.queries import Cuts, Demand, History, Notices, Use, WaitRun, beginning
 from fairgpu.reports.users import by_user
 from fairgpu.slurm.accounts import ROOT
@@ -101,6 +101,9 @@ class _Report:
         is_idle = not (self._history.budget or any(last[path] or path != ROOT for path in last if within(path, ROOT)))
         listed = (path for path in last if not (path == ROOT and is_idle))
         paths = [*listed, *self.whole.accounts, *(path for path, claim in self.whole.claims.items() if claim)]
+        parents = {parent_of(path) for path in in_tree_order(paths)}
+        used = (path for path, own in self.whole.accounts.items() if own.owed or own.received or own.spare)
+        paths += [f"{path}/{UNDIVIDED}" for path in used if path in parents]
         return {path: path not in last for path in in_tree_order(paths) if self._covers(path)}
 
     def _check_names(self) -> None:
