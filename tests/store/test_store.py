@@ -12,11 +12,13 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect, text
 
 import fairgpu.controller.lab  # noqa: F401  This adds the features' tables to the schema.
+from fairgpu.controller import audit
 from fairgpu.core.budgets import Budget, BudgetTree
 from fairgpu.core.model import Attempt, Demand, Job, NodeState, Outcome, Reservation, State
 from fairgpu.core.node import Node
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.spec import Payload, Request, Resources
+from fairgpu.state.callers import Caller
 from fairgpu.store import copy, schema, sqlite
 from fairgpu.store.history import Search, find
 from fairgpu.store.payloads import listed
@@ -215,9 +217,21 @@ def test_jobs_are_listed_by_owner_and_branch(store):
     for id in (1, 2, 3):
         store.commit(submission(id), MARK)
     assert [record.job.id for record in find(store, Search(user="ada", budget="a"), 2).rows] == [3, 2]
-    for search in Search(budget="A"), Search(budget="%"), Search(user="bo"):
+    for search in Search(budget="A"), Search(budget="%"), Search(user="bo"), Search(words="a_b"):
         assert find(store, search, 9).rows == []
     assert store.job(2**63 - 1) is None
+    # The tree does not have this budget.
+    assert [record.job.id for record in find(store, Search(words="A/B ADA 2", fold=True), 9).rows] == [2]
+
+
+def test_what_was_done_by_hand_is_read_back(store):
+    writes = Writes()
+    writes.note("node drained", node="n1", by="ada", reason="A fan", force=False)
+    writes.note("token created", token=1, user="bo", by="ada")
+    store.commit(writes, MARK)
+    assert [action["summary"] for action in audit.everything(store, 0, Caller("cy", admin=False))] == ["drained n1"]
+    assert [action["reason"] for action in audit.of_nodes(store, 0, "n1")] == ["A fan"]
+    assert audit.of_nodes(store, 2**40) == []
 
 
 def test_commits_are_durable_and_only_one_connection_can_write(path):

@@ -54,6 +54,7 @@ def test_hours_add_up_after_archiving_renaming_and_dividing_and_downloads_are_fr
     report = client.report(by="user", budget="lab")
     assert report["held_gpu_hours"] == hours(budgets[:1]) == report["budgets"]["lab"]["received"]
     assert report["held_gpu_hours"] == hours(row for row in budgets if row["leaf"] == "true")
+    assert report["held_gpu_hours"] == hours(row for row in report["budgets"].values() if row["leaf"])
     printed = list(csv.DictReader(site.cli("report", "--by", "user", "--budget", "lab", "--csv").stdout.splitlines()))
     for table in (users, printed):
         assert report["held_gpu_hours"] == hours(table)
@@ -69,6 +70,11 @@ def test_hours_add_up_after_archiving_renaming_and_dividing_and_downloads_are_fr
     expect(page.get_by_role("heading", level=1)).to_have_text("closed archived")
     expect(page.locator("#users tbody th")).to_have_text("di")
     assert client.report()["budgets"]["closed"]["spare"] == hours(download(page, "Hours by user"))
+    page.get_by_role("link", name="Its jobs").click()
+    page.get_by_role("combobox", name="Budget").select_option("lab/old")
+    expect(page.locator("tbody tr")).to_contain_text(["lab/old"])
+    page.goto("/queue?show=ended&search=GUESTS")
+    expect(page.locator("tbody tr")).to_contain_text(["closed/guests"])
 
 
 def test_an_approval_keeps_the_request_in_history(site, visit):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, Text, and_, func, or_, select, tuple_, type_coerce
 
+from fairgpu.core.budgets import DEFAULT_TREE
 from fairgpu.core.eligibility import Array
 from fairgpu.core.model import State
 from fairgpu.errors import BadInput
@@ -179,10 +180,11 @@ def _words(store: Reader, db: Connection, text: str) -> list[Condition]:
     if len(words) > MAX_WORDS:
         raise BadInput(f"a search may have {MAX_WORDS} words, not {len(words)}: leave some out")
     owners = {*users(db), *db.scalars(select(jobs.c.owner).where(jobs.c.ended.is_(None)).distinct())}
-    paths = [budget.path for budget in store.budgets() or ()]
+    paths = [budget.path for budget in (store.budgets() or DEFAULT_TREE).everything()]
     found = []
     for word in words:
-        either = [_named(word), *_labelled(word)]
+        # A job's budget may have left the tree.
+        either = [_named(word), *_labelled(word), jobs.c.budget.icontains(word, autoescape=True)]
         for column, names in (jobs.c.owner, owners), (jobs.c.budget, paths):
             if matching := [name for name in names if word in caseless(name)]:
                 either.append((column + "").in_(matching))

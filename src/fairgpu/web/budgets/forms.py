@@ -76,7 +76,7 @@ async def show_form(
     archived = standing.archived.get(budget) if action == "restore" else None
     current, rights = archived or (standing[budget] if budget else None), Rights(tree, viewer)
     if action not in rights.actions(budget):
-        raise Forbidden(f"{viewer.name} cannot do that to this budget: its page shows what is open to you")
+        raise Forbidden("you cannot do that to this budget: its page shows what is open to you")
     parent = budget if action == "add" else parent_of(budget)
     return pages.page(
         request,
