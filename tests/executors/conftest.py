@@ -57,7 +57,7 @@ class Harness:
     def stop(self, launch, reason="a test says so"):
         self.executor.stop(replace(launch, handles=self.handles.get(launch.id)), reason)
 
-    def launch(self, script="", *, gpus=(0,), **changes):
+    def launch(self, script="", /, *, gpus=(0,), **changes):
         plain = {
             "id": AttemptId(next(self._jobs), 1),
             "command": ("sh", "-c", script),
@@ -70,12 +70,12 @@ class Harness:
         self._launches[launch.id] = launch
         return launch
 
-    def start(self, script="", **changes):
+    def start(self, script="", /, **changes):
         launch = self.launch(script, **changes)
         self.executor.start(launch)
         return launch
 
-    def ready(self, script="", **changes):
+    def ready(self, script="", /, **changes):
         """Start a job, and wait until it prints "ready"."""
         launch = self.start(script, **changes)
         self.printed(launch, "ready")
@@ -104,7 +104,7 @@ class Harness:
     def printed(self, launch, pattern, rank=0):
         return eventually(lambda: re.search(pattern, self.log(launch, rank)))
 
-    def output(self, script="", **changes):
+    def output(self, script="", /, **changes):
         launch = self.start(script, **changes)
         assert self.ended(launch).exit_code == 0, self.log(launch)
         return self.log(launch)
@@ -174,12 +174,13 @@ class SlurmHarness(Harness):
     def id_of(self, launch):
         return launch.payload.reference
 
-    def launch(self, script="", *, gpus=(0,), **changes):
+    def launch(self, script="", /, *, gpus=(0,), **changes):
         launch = super().launch(script, gpus=gpus, **changes)
         id, file = launch.id, self._work.parent / f"script.{launch.id.job}"
         file.write_text(script if id.job in self._references or id.number == 1 else "")
         spec = JobSpec(launch.request, launch.payload).updated(
             user="root",
+            name=launch.name,
             each=Resources(len(gpus)),
             min_runtime=int(launch.min_runtime * 1000),
             grace=int(launch.grace * 1000),
@@ -232,13 +233,16 @@ def slurm(governed, home, work):
         harness.finish()
 
 
-@pytest.fixture(
-    params=[
-        "local",
-        pytest.param("pods", marks=pytest.mark.xdist_group("kubernetes")),
-        pytest.param("slurm", marks=pytest.mark.xdist_group("slurm-contract")),
-    ]
-)
+DIRECT = ["local", pytest.param("pods", marks=pytest.mark.xdist_group("kubernetes"))]
+
+
+@pytest.fixture(params=[*DIRECT, pytest.param("slurm", marks=pytest.mark.xdist_group("slurm-contract"))])
 def harness(request):
     """Every executor in turn. To add one, give it a fixture like `local` and name it here."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=DIRECT)
+def direct(request):
+    """Each executor that starts jobs without Slurm. Only these unpack snapshots and imitate Slurm's commands."""
     return request.getfixturevalue(request.param)

@@ -12,32 +12,36 @@ IDLE = "echo ready; while :; do sleep 0.05; done"
 
 
 def frozen(harness, text, *command, **changes):
-    launch = changed(harness.launch(command=command or ("job.sh",), **changes), script=text)
-    harness._launches[launch.id] = launch
-    harness.executor.start(launch)
-    return launch
+    return harness.start(command=command or ("job.sh",), script=text, **changes)
 
 
 def test_a_script_runs_under_its_interpreter_and_each_attempt_adds_to_the_output_file(harness, tmp_path):
-    text = f"""#!/bin/sh -u\ntrap 'echo saved >&2; exit 5' TERM\necho "${{0##*/}} [$1] $- $$" | tr -d 0-9; {IDLE}"""
+    text = f"""#!/bin/sh -u
+        [ $FAIRGPU_ATTEMPT = 1 ] || exec echo again
+        trap 'echo saved >&2; exit 5' TERM
+        echo "${{0##*/}} [$1] $- $$" | tr -d 0-9; {IDLE}"""
     options = {"output": "logs/%x-%3j.out", "name": "a/b"}
     first = frozen(harness, text, "gone/job.sh", "$(a) b", **options)
     harness.printed(first, "ready")
     assert harness.stopped(first).exit_code == 5
-    assert harness.log(first).startswith("job.sh [$(a) b] u \nready\n")
-    assert harness.log(first).endswith("saved\n")
-    second = frozen(harness, "echo no first line", id=AttemptId(first.id.job, 2), **options)
+    before = harness.log(first)
+    assert before.startswith("job.sh [$(a) b] u \nready\n") and before.endswith("saved\n")
+    second = frozen(harness, text, "gone/job.sh", "$(a) b", id=AttemptId(first.id.job, 2), **options)
     assert harness.ended(second).exit_code == 0
-    (file,) = tmp_path.rglob("logs/a_b-001.out")
-    assert file.read_text() == harness.log(first) + harness.log(second)
-    assert harness.log(second) == "no first line\n"
+    (file,) = tmp_path.rglob(f"logs/a_b-{harness.id_of(first):0>3}.out")
+    assert file.read_text() == before + "again\n"
+    assert harness.log(second) == "again\n"
+
+
+def test_a_script_that_names_no_interpreter_runs_in_a_shell(harness):
+    assert harness.output(command=("job.sh",), script="echo no first line") == "no first line\n"
 
 
 def test_an_unwritable_output_file_fails_the_job_and_a_full_one_does_not(harness):
     unwritable = harness.start("echo ran", output="/proc/version/%j")
     full = harness.start("echo first; sleep 0.2; echo last", output="/dev/full", gpus=(1,))
     assert harness.ended(unwritable).exit_code == 126
-    assert "Cannot write '/proc/version/1'" in harness.ended(unwritable).message
+    assert f"Cannot write '/proc/version/{harness.id_of(unwritable)}'" in harness.ended(unwritable).message
     assert "ran" not in harness.log(unwritable)
     assert harness.ended(full).exit_code == 0
     assert "last\n" in harness.log(full)

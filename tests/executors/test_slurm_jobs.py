@@ -10,7 +10,6 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId
 from fairgpu.spec import JobSpec
 from tests.support.cluster import lending_python
-from tests.support.launches import changed
 from tests.support.processes import is_alive
 from tests.support.waiting import eventually
 
@@ -34,10 +33,7 @@ def pods(make_pods, tmp_path):
 
 
 def sbatch(harness, text, slurm=None, **changes):
-    launch = harness.launch(command=("job.sh",), slurm=slurm or {}, **changes)
-    launch = harness._launches[launch.id] = changed(launch, script=f"#!/bin/sh\n{text}\n")
-    harness.executor.start(launch)
-    return launch
+    return harness.start(command=("job.sh",), script=f"#!/bin/sh\n{text}\n", slurm=slurm or {}, **changes)
 
 
 def lines(harness, launch, rank=0):
@@ -46,7 +42,7 @@ def lines(harness, launch, rank=0):
     return [line for line in harness.log(launch, rank).splitlines() if line and not line.startswith(remarks)]
 
 
-def test_a_script_has_its_variables_commands_and_files_and_can_requeue_itself(harness, tmp_path):
+def test_a_script_has_its_variables_commands_and_files_and_can_requeue_itself(direct, tmp_path):
     text = """
         was=$PWD; cd /dev; cd $SLURM_SUBMIT_DIR; [ $PWD = $was ] && echo job $SLURM_JOB_ID, run ${SLURM_RESTART_COUNT-0}
         [ -z "$SLURM_RESTART_COUNT" ] || exit 0
@@ -56,28 +52,28 @@ def test_a_script_has_its_variables_commands_and_files_and_can_requeue_itself(ha
         env | grep FAIRGPU_ENTRY
         scontrol requeue $SLURM_JOB_ID; sleep 600"""
     options = {"slurm": {"ntasks": 2, "gpus_per_task": "1", "error": "%j.err"}, "gpus": (0, 1), "output": "%j.out"}
-    first = sbatch(harness, text, **options)
-    assert harness.ended(first).requeue, harness.log(first)
-    second = sbatch(harness, text, id=AttemptId(1, 2), **options)
-    assert (harness.ended(second).exit_code, harness.ended(second).requeue) == (0, False)
+    first = sbatch(direct, text, **options)
+    assert direct.ended(first).requeue, direct.log(first)
+    second = sbatch(direct, text, id=AttemptId(1, 2), **options)
+    assert (direct.ended(second).exit_code, direct.ended(second).requeue) == (0, False)
     (output,), (errors,) = (tmp_path.rglob(name) for name in ("1.out", "1.err"))
     assert output.read_text().splitlines() == ["job 1, run 0", "5", "0: 0/2 0", "1: 1/2 1", "job 1, run 1"]
     assert errors.read_text().startswith("one host\n")
 
 
 @pytest.mark.parametrize("output", [None, "%j.out", "shared.out"])
-def test_a_report_fails_only_where_a_program_would_read_it(harness, output):
+def test_a_report_fails_only_where_a_program_would_read_it(direct, output):
     text = "set -e; sinfo; squeue --me; scontrol show node; used=$(sacct) || echo no report; seff $SLURM_JOB_ID"
-    launch = sbatch(harness, text, output=output)
-    assert harness.ended(launch).exit_code == 0, harness.log(launch)
-    assert "no report" in lines(harness, launch)
+    launch = sbatch(direct, text, output=output)
+    assert direct.ended(launch).exit_code == 0, direct.log(launch)
+    assert "no report" in lines(direct, launch)
 
 
-def test_each_attempt_has_an_empty_private_tmpdir(harness):
+def test_each_attempt_has_an_empty_private_tmpdir(direct):
     text = "set -eu; cd $SLURM_TMPDIR; ls -A; stat -c %a . | tail -c 4; srun sh -c 'touch $SLURM_TMPDIR/made'; ls"
     for number in (1, 2):
-        launch = sbatch(harness, text, id=AttemptId(1, number))
-        assert (harness.ended(launch).exit_code, lines(harness, launch)) == (0, ["700", "made"])
+        launch = sbatch(direct, text, id=AttemptId(1, number))
+        assert (direct.ended(launch).exit_code, lines(direct, launch)) == (0, ["700", "made"])
 
 
 @pytest.mark.parametrize("end", ["true", "chmod 500 data", "kill -9 $PPID"])
@@ -94,25 +90,25 @@ def test_a_tmpdir_that_the_user_gives_is_used_and_kept(local, work, how):
     assert (local.ended(launch).exit_code, (work / "file").read_text()) == (0, "kept\n")
 
 
-def test_every_array_has_slurms_variables_for_arrays_and_no_others(harness):
-    seen = harness.output("env | grep ^SLURM | sort", array=(7, 4), indices="2-6:2%1")
+def test_every_array_has_slurms_variables_for_arrays_and_no_others(direct):
+    seen = direct.output("env | grep ^SLURM | sort", array=(7, 4), indices="2-6:2%1")
     values = {"JOB_ID": 7, "TASK_COUNT": 3, "TASK_ID": 4, "TASK_MAX": 6, "TASK_MIN": 2, "TASK_STEP": 2}
     assert seen.split() == [f"SLURM_ARRAY_{name}={value}" for name, value in values.items()]
 
 
-def test_at_a_stop_each_script_hears_what_it_asked_for(harness):
-    steps = sbatch(harness, f"srun {trainer('USR1')}; echo copied home", **TO_THE_TASKS)
+def test_at_a_stop_each_script_hears_what_it_asked_for(direct):
+    steps = sbatch(direct, f"srun {trainer('USR1')}; echo copied home", **TO_THE_TASKS)
     text = f"{trainer('TERM')} &\ntrap 'kill $!; wait $!; echo ended with $?' USR1\necho trapped; wait $!"
-    forward = sbatch(harness, text, gpus=(1,), **TO_THE_SCRIPT)
-    plain = sbatch(harness, f"srun {trainer('TERM')}; echo next command", gpus=(2,))
+    forward = sbatch(direct, text, gpus=(1,), **TO_THE_SCRIPT)
+    plain = sbatch(direct, f"srun {trainer('TERM')}; echo next command", gpus=(2,))
     for launch, pattern in (steps, "ready\nready"), (forward, "ready"), (forward, "trapped"), (plain, "ready"):
-        harness.printed(launch, pattern)
+        direct.printed(launch, pattern)
     for launch in steps, forward, plain:
-        harness.stop(launch, "preempted for job 9")
-    assert all(harness.ended(launch).noticed for launch in (steps, forward, plain))
-    assert lines(harness, steps)[2:] == ["saved", "saved", "copied home"]
-    assert lines(harness, forward)[2:] == ["saved", "ended with 0"]
-    assert lines(harness, plain) == ["ready", "saved"]
+        direct.stop(launch, "preempted for job 9")
+    assert all(direct.ended(launch).noticed for launch in (steps, forward, plain))
+    assert lines(direct, steps)[2:] == ["saved", "saved", "copied home"]
+    assert lines(direct, forward)[2:] == ["saved", "ended with 0"]
+    assert lines(direct, plain) == ["ready", "saved"]
 
 
 def test_the_warning_comes_before_the_time_limit_and_only_once(local):
