@@ -93,18 +93,19 @@ class Cluster:
     def _let_tenants_in(self) -> None:
         """In a large cluster some nodes get eight one-GPU jobs, and one without GPUs that holds nearly all the memory.
 
-        They stay protected, as jobs that are starting, until the gang comes.
+        They stay protected, as jobs that are starting. When the gang comes, those with GPUs may be stopped at once.
         """
         many = TENANT_NODES if len(self._pool.nodes) >= 4 * TENANT_NODES else 0
         for each, number in (Resources(1, 1000, GIB), 8 * many), (Resources(0, 1000, NODE.memory - 8 * GIB), many):
             self._submit([Request(TENANT, TENANT, POOL, 1, each, HOUR)] * number)
             self._plan()
-        self._tenants, self._unanswered = self._unanswered, []
+        self._tenants, self._unanswered = [attempt for attempt in self._unanswered if attempt.centigpus], []
 
     def _fail_to_place_a_gang(self) -> None:
         """The gang outranks twice as many unprotected GPUs as it needs, and only trying each node shows the snag."""
         for attempt in self._tenants:
             self._scheduler.running(attempt, ago=HOUR)
+            self._scheduler.saves_at_notice(attempt)
         (gang,) = self._submit([Request(FLAGSHIP, FLAGSHIP, POOL, 64, Resources(8, 64_000, 768 * GIB), 8 * HOUR)])
         real, passes = search.find_victims, []
 

@@ -495,7 +495,8 @@ class Scheduler:
             return
         for job in [job for job in self.jobs.values() if pool.name in (job.request.pools or [job.request.pool])]:
             if not job.attempt:
-                self.waiting.review(job, self.now)
+                if job.reservation or job.request.pools or job.funded != pool.ledger.can_fund(job.request):
+                    self.waiting.review(job, self.now)
             elif job.funded != self.pools[job.request.pool].ledger.can_fund(job.request):
                 self._timers.set(job.attempt, self.now)
 

@@ -30,7 +30,7 @@ class Line:
     need: Footprint  # No job of the line can start without at least this.
     for_gpus: bool
     patience: int  # A job of the line may stop more work once it has waited for this long.
-    kind: object  # Lines of one kind differ only in their owners, who are siblings. See planning/precedents.py.
+    kind: object  # Lines of one kind differ only in their owners and budgets. See planning/precedents.py.
     jobs: list[Job] = field(default_factory=list)
     wait: Wait = Wait.FAIR_SHARE
     may_preempt_at: int | None = None  # The budget's preempt_after will have passed at this time.
@@ -51,7 +51,7 @@ class Line:
             del self.jobs[self.place_of(job)]
 
     def _lead_with(self, job: Job) -> None:
-        self.order, self.patient_until = job.order(), job.queued_at + self.patience
+        self.order, self.patient_until = job.order(), self.patience and job.queued_at + self.patience
         self.account.sorted_lines = None
 
     def place_of(self, job: Job) -> int:

@@ -45,19 +45,22 @@ class Queue:
     def __len__(self) -> int:
         return len(self.line_of)
 
-    def shape_of(self, job: Job) -> Hashable:
+    def shape_of(self, job: Job) -> tuple[Hashable, ...]:
         """Everything that the planner's verdict depends on. One owner's jobs of one shape wait in one line."""
         request, policy = job.request, self._policy
         timing = job.min_runtime, unsaved.save_delay(job, policy), job.displaced, policy.may_use_lane(job)
         place = request.allowed, request.including, request.parts, job.proxy_for and (job.reserved_elsewhere,)
         return request.budget, request.nodes, request.each, timing, place, request.centigpus or request.timeout
 
-    def _kind(self, job: Job, shape: Hashable) -> object:
-        """Only jobs with GPUs and without parts have a kind. Nor has a short job, as its first attempt is special."""
-        request = job.request
-        if request.parts or not request.centigpus or 0 < job.min_runtime <= self._policy.debug_runtime:
+    def _kind(self, job: Job, shape: tuple[Hashable, ...]) -> object:
+        """Only jobs with GPUs and without parts have a kind. Nor has a short job whose line may mix first attempts,
+        which are special, with later ones.
+        """
+        request, policy = job.request, self._policy
+        is_mixed = 0 < job.min_runtime <= policy.debug_runtime and not policy.may_use_lane(job)
+        if request.parts or not request.centigpus or is_mixed:
             return None
-        return _token(shape if job.funded else (request.nodes, request.each, request.allowed, request.including))
+        return _token(shape[1:] if job.funded else (request.nodes, request.each, request.allowed, request.including))
 
     def _patience(self, job: Job) -> int:
         """Spare work waits for a turn, and funded work for the margin after it was preempted."""

@@ -157,12 +157,20 @@ def blockers(pool: Pool) -> Counter[Attempt]:
     if not (pool.room.shared_gpus or pool.queue.largest_request.millicpus or pool.queue.largest_request.memory):
         return found
     waiters: dict[bool, Waiters] = {True: defaultdict(set), False: defaultdict(set)}
-    for job in (*(line.jobs[0] for line in pool.queue.lines), *(held.job for held in pool.reservations)):
-        if job.request.centigpus:
-            waiters[job.funded][Want(job.request.each, job.request.allowed)].add(
-                pool.ledger.payer(job.request, job.funded)
-            )
+    by_kind: dict[object, set[Account]] = {}
+
+    def wanting_like(job: Job) -> set[Account]:
+        return waiters[job.funded][Want(job.request.each, job.request.allowed)] if job.request.centigpus else set()
+
+    for line in pool.queue.lines:
+        if (alike := by_kind.get(line.kind or line)) is None:
+            alike = by_kind[line.kind or line] = wanting_like(line.jobs[0])
+        alike.add(line.account)
+    for held in pool.reservations:
+        wanting_like(held.job).add(pool.ledger.payer(held.job.request, held.job.funded))
     for node in pool.nodes.values():
+        if not (node.fractional or node.room.gpus > 0) and all(attempt.funded for attempt in node.attempts):
+            continue  # Its GPUs are all in use, so none is blocked.
         for funded, waiting in waiters.items() if node.state is NodeState.READY else ():
             staying = [attempt for attempt in node.attempts if attempt.staying]
             if waiting and (holders := [attempt for attempt in staying if attempt.funded == funded]):

@@ -10,6 +10,7 @@ victims.py                which of their attempts the job may stop now
 placement.py              the best nodes, and the cheapest victims there
 reservation_rationing.py  which jobs may make a reservation
 reservation_timing.py     when nodes will come free
+estimates.py              which unsaved work and which nodes need no closer look
 reservations.py           making, moving and clearing a reservation
 debug_lane.py             the debug lane's caps, and the headroom that is kept for it
 cpu_jobs.py               what jobs without GPUs may take, stop and keep

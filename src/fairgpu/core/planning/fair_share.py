@@ -1,6 +1,6 @@
 """Whose work a job may preempt. It must be ahead by a margin, or two teams would preempt each other every minute."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class FairShare:
         return found
 
     def candidates(
-        self, behind: Behind, centigpus: int, among: Callable[[Account], Iterable[Attempt]] | None
+        self, behind: Behind, centigpus: int, among: Mapping[Account, Iterable[Attempt]] | None
     ) -> list[Attempt]:
         """The preemptible attempts of the branches that are behind, limited to `among` if that is given.
 
@@ -69,7 +69,7 @@ class FairShare:
         return [
             attempt
             for branch, mine in behind.branches.items()
-            for attempt in (branch.preemptible if among is None else among(branch))
+            for attempt in (branch.preemptible if among is None else among[branch])
             if attempt.centigpus <= centigpus or mine < self._after_losing(branch, attempt.centigpus)
         ]
 

@@ -19,9 +19,13 @@ from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Part, Resources
 from fairgpu.units import LONGEST
 
+NodeSets = dict[object, tuple[set[Node], set[str]]]  # Shapes that differ only in size share their nodes and names.
+
 
 class FeasibleNodes:
-    def __init__(self, pool: Pool, job: Job, save_delay: int, lane: bool, closed: Collection[Node], now: int) -> None:
+    def __init__(
+        self, pool: Pool, job: Job, save_delay: int, lane: bool, closed: Collection[Node], now: int, sets: NodeSets
+    ) -> None:
         """`job` represents all jobs of its size, constraints, minimum runtime and reservation.
 
         The `closed` nodes are the lane's headroom, or for a job without GPUs, those that are kept for another.
@@ -30,9 +34,9 @@ class FeasibleNodes:
         `lane` has until the reservation's deadline.
         """
         self._pool, self._job, self._save_delay, self._lane, self._now = pool, job, save_delay, lane, now
-        self.closed = closed
+        self.closed, self._sets = closed, sets
         self.too_few: set[tuple[Attempt, ...]] = set()  # These sets of candidates were tried, and free too little.
-        self._in_the_way: dict[Account, list[Attempt]] = {}
+        self.worth_trying: dict[Account, list[Attempt]] = {}  # These are each branch's possible victims.
 
     @lazy
     def obstacle(self) -> Wait | None:
@@ -74,24 +78,23 @@ class FeasibleNodes:
     @lazy
     def clearable(self) -> set[Node]:
         """Nodes with enough obtainable GPUs, on which the job could begin after the victims' grace, if enough."""
-        pool, job = self._pool, self._job
-        allowed = self._allowed(self._now + pool.policy.max_grace + job.min_runtime)
-        nodes = set(filter(allowed, self._obtainable))
-        return nodes if are_enough(job.request, nodes) else set()
+        return self._clearable[0]
 
     @lazy
-    def _clearable_names(self) -> set[str]:
-        return {node.name for node in self.clearable}
+    def _clearable(self) -> tuple[set[Node], set[str]]:
+        job, request = self._job, self._job.request
+        timing = job.min_runtime, self._save_delay, self._lane, job.reservation
+        key = request.each.gpus or request.each, request.allowed, timing, *self.closed
+        if (found := self._sets.get(key)) is None:
+            allowed = self._allowed(self._now + self._pool.policy.max_grace + job.min_runtime)
+            nodes = set(filter(allowed, self._obtainable))
+            found = self._sets[key] = nodes, {node.name for node in nodes}
+        return found if are_enough(request, found[0]) else (set(), set())
 
     def in_the_way(self, preemptible: Iterable[Attempt]) -> list[Attempt]:
         """Those of the attempts that are on clearable nodes. Stopping any other would be of no use."""
-        names = self._clearable_names
+        names = self._clearable[1]
         return [attempt for attempt in preemptible if not names.isdisjoint(attempt.slots)]
-
-    def in_the_way_of(self, account: Account) -> list[Attempt]:
-        if (found := self._in_the_way.get(account)) is None:
-            found = self._in_the_way[account] = self.in_the_way(account.preemptible)
-        return found
 
     def _needs_closing_nodes(self, suitable: int, end: int) -> bool:
         request = self._job.request
@@ -134,6 +137,7 @@ class Shapes:
     def __init__(self, pool: Pool, headroom: Headroom, minimums: Minimums, now: int) -> None:
         self._pool, self._headroom, self._minimums, self._now = pool, headroom, minimums, now
         self._known: dict[object, FeasibleNodes] = {}
+        self._sets: NodeSets = {}
 
     def of(self, job: Job, lane: bool = False) -> FeasibleNodes:
         pool, request = self._pool, job.request
@@ -147,7 +151,7 @@ class Shapes:
         shape = (request.nodes, request.each, job.min_runtime, save_delay, lane, place)
         if (feasible := self._known.get(shape)) is None:
             closed = kept or self._headroom.closed_to(job, save_delay)
-            feasible = self._known[shape] = FeasibleNodes(pool, job, save_delay, lane, closed, self._now)
+            feasible = self._known[shape] = FeasibleNodes(pool, job, save_delay, lane, closed, self._now, self._sets)
         return feasible
 
     def closed_to(self, job: Job) -> Collection[Node]:

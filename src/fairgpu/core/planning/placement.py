@@ -137,6 +137,8 @@ def _victims_on(node: Node, each: Resources, attempts: list[Attempt], cost: Cost
     def enough(victims: list[Attempt]) -> bool:
         return node.room_without(victims).covers(each)
 
+    if len(attempts) > 2 and not enough(attempts):
+        return None
     attempts = _by_device(node, attempts, cost) if node.fractional and each.gpus else sorted(attempts, key=cost)
     taken = []
     for attempt in attempts:

@@ -22,6 +22,7 @@ from fairgpu.core.planning import cpu_jobs, limits
 from fairgpu.core.planning import reservation_timing as timing
 from fairgpu.core.planning.debug_lane import Headroom
 from fairgpu.core.planning.decisions import Decision, Reserve, Start, Stop
+from fairgpu.core.planning.estimates import Estimates
 from fairgpu.core.planning.placement import Placement
 from fairgpu.core.planning.precedents import Precedents
 from fairgpu.core.planning.search import Search
@@ -37,12 +38,14 @@ class FairPlanner:
         self._review_at = 0
         self._reviewing = False
         self._current: Search | None = None
+        self._estimates: Estimates | None = None
 
     @property
     def _search(self) -> Search:
         """Most decisions are followed by no search, so each is made only when it is needed."""
         if self._current is None:
-            self._current = Search(self.pool, self.headroom, self._now)
+            self._estimates = self._estimates or Estimates(self.pool, self._now)
+            self._current = Search(self.pool, self.headroom, self._now, self._estimates)
         return self._current
 
     def observe(self, event: Event) -> None:
@@ -68,7 +71,7 @@ class FairPlanner:
         let_go = self.headroom.choose(pool.nodes.values() if self._reviewing else pool.opened, now)
         for node in let_go:
             pool.opened[node] = None
-        self._current = None
+        self._current = self._estimates = None
         funded, spare = self._serve(pool.ledger.funded), self._serve(pool.ledger.spare)
         for decision in chain(self._serve_lane(), self._keep_reservations(), funded, spare):
             yield decision

@@ -1,11 +1,11 @@
 """Spares most searches in a long queue. What one user was refused, the siblings who come after are refused too.
 
 A later user is ahead of no work that an earlier one was not ahead of. So a job of the same kind gets the same verdict,
-unless its owner has work of lower priority to stop, or the verdict depended on more than rank.
+unless its owner has work of lower priority to stop, or the verdict depended on more than rank. A verdict in which rank
+played no part holds for other budgets as well.
 """
 
-
-from fairgpu.core.books.accounts import Line
+from fairgpu.core.books.accounts import Account, Line
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.model import Job, Reservation
 from fairgpu.core.planning.placement import Placement
@@ -13,28 +13,69 @@ from fairgpu.core.planning.search import Search
 from fairgpu.core.planning.victims import own_victims
 from fairgpu.core.wait_reasons import Wait
 
-_PERSONAL = (Wait.UNSAVED, Wait.DISPLACED)  # A later user may not be ahead of the work that these speak of.
+_UNSAVED = Wait.UNSAVED  # A member of an enum is slow to look up.
+_BY_RANK = (Wait.FAIR_SHARE, Wait.UNSAVED, Wait.DISPLACED)
 
 
 class Precedents:
     """Serves one walk through the lines, in fair-share order, during which nothing changes."""
 
     def __init__(self, pool: Pool, search: Search, now: int) -> None:
-        self._search, self._now = search, now
+        self._pool, self._search, self._now = pool, search, now
         self._restricted = pool.ledger.restricted
+        self._user: Account | None = None
+        self._has_lower_priorities = False  # One of the user's lines may outrank one of the user's attempts.
+        # A line that has been owed only since after this time reaches no limit on unsaved work before the next review.
+        self._recent = now + pool.policy.review_every - pool.policy.unsaved_limit
+        # These two hold what the user's siblings were refused, by kind.
         self._patient: dict[object, Wait] = {}
         self._impatient: dict[object, Wait] = {}
+        self._in_any_budget: dict[tuple[object, bool], Wait] = {}  # The key is the kind, and whether it would burst.
 
     def verdict(self, line: Line) -> Placement | Reservation | Wait:
-        user, refused = line.account, self._patient if self._now < line.patient_until else self._impatient
-        if line.kind is None or (self._restricted and line.jobs[0].request.budget in self._restricted):
+        if (user := line.account) is not self._user:
+            self._turn_to(user)
+        if (
+            line.kind is None
+            or (self._has_lower_priorities and own_victims(line.jobs[0], user))
+            or (self._restricted and line.jobs[0].request.budget in self._restricted)
+        ):
             return self._search.by_fair_share(line.jobs[0], user)
-        if (wait := refused.get(line.kind)) and not (user.preemptible and own_victims(line.jobs[0], user)):
+        refused = self._patient if self._now < line.patient_until else self._impatient
+        if (wait := refused.get(line.kind)) and (wait is not _UNSAVED or self._is_far_from_the_limit(line)):
             return wait
-        verdict = self._search.by_fair_share(job := line.jobs[0], user)
-        if isinstance(verdict, Wait) and verdict not in _PERSONAL and not self._may_reserve(job):
+        if (job := line.jobs[0]).funded:
+            verdict, is_shared = self._of_funded(line, job)
+        else:
+            verdict, is_shared = self._search.by_fair_share(job, user), True
+        if is_shared and isinstance(verdict, Wait):
             refused[line.kind] = verdict
         return verdict
 
-    def _may_reserve(self, job: Job) -> bool:
-        return job.funded and self._search.reservations.has_turn(job)
+    def _turn_to(self, user: Account) -> None:
+        if self._user and self._user.parent is not user.parent:
+            self._patient, self._impatient = {}, {}
+        self._user = user
+        self._has_lower_priorities = False
+        for attempt in user.preemptible:
+            if attempt.job.request.priority < user.lines_in_order()[0].jobs[0].request.priority:
+                self._has_lower_priorities = True
+
+    def _of_funded(self, line: Line, job: Job) -> tuple[Placement | Reservation | Wait, bool]:
+        """The verdict, and whether it holds for the owner's later siblings."""
+        search, ledger = self._search, self._pool.ledger
+        budget = ledger.budget(job.request.budget)
+        bursting = search.victims.would_burst(job, budget)
+        if not bursting and search.reservations.has_turn(job):
+            return search.by_fair_share(job, line.account), False
+        if wait := self._in_any_budget.get((line.kind, bursting)):
+            return wait, True
+        verdict = search.by_fair_share(job, line.account)
+        if verdict is Wait.UNSAVED:
+            return verdict, self._is_far_from_the_limit(line) and search.is_ahead_of_unsaved_work(job, budget)
+        if isinstance(verdict, Wait) and verdict not in _BY_RANK and not ledger.with_minimum:
+            self._in_any_budget[line.kind, bursting] = verdict
+        return verdict, verdict is not Wait.DISPLACED
+
+    def _is_far_from_the_limit(self, line: Line) -> bool:
+        return line.behind_at > self._recent or line.jobs[0].queued_at > self._recent

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Iterable
-from math import inf
+from heapq import heapify, heappop
 from typing import NamedTuple
 
 from fairgpu.core import unsaved
@@ -27,29 +27,35 @@ class Leaving(NamedTuple):
 def earliest(
     job: Job,
     nodes: Iterable[Node],
-    policy: Policy,
     cost: Cost,
     now: int,
     before: float,
-    may_clear_on: MayClearOn,
+    leaving_from: Callable[[Node, float], Leaving | None],
+    soonest_room: Callable[[Node, int], float],
 ) -> Reservation | None:
     """The reservation that would be due soonest, if that is earlier than `before`.
 
-    It counts only on stopping attempts that `may_clear_on` allows. The caller sets its deadline.
+    It counts only on stopping attempts that `leaving_from` names. The caller sets its deadline. Nodes are
+    tried in order of `soonest_room`, which is a lower bound, until none can do better.
     """
     held, request, in_service = job.reservation, job.request, NodeState.READY
-    hopeful = sorted(
-        (node.soonest_room(request.each.gpus), place, node)
+    gpus = request.each.gpus
+    hopeful = [
+        (soonest, not node.reservation, -node.room.gpus, place, node)
         for place, node in enumerate(allowed_among(request, list(nodes)) if now < before else ())
         if (node.reservation is held if node.reservation else not node.cleared_for) and node.state is in_service
-    )
+        if (soonest := soonest_room(node, gpus)) < before
+    ]
+    heapify(hopeful)
     # The soonest nodes win, unless some are required or may prove to be too close to maintenance.
-    soonest_win = request.nodes == 1 or not (request.including or any(n.maintenance is not None for _, _, n in hopeful))
+    soonest_win = request.nodes == 1 or not (request.including or any(n[4].maintenance is not None for n in hopeful))
+    one_zone = request.nodes == 1 or zone_count([n[4] for n in hopeful]) == 1  # Otherwise every tie may be of use.
     options: list[tuple[int, bool, int, int, Node, list[Attempt]]] = []
-    for tried, (soonest, place, node) in enumerate(hopeful):
-        if soonest >= before or len(options) + len(hopeful) - tried < request.nodes:
+    while hopeful and hopeful[0][0] < before and len(options) + len(hopeful) >= request.nodes:
+        if soonest_win and one_zone and len(options) >= request.nodes and hopeful[0] > options[request.nodes - 1]:
             break
-        found = must_leave(node, request.each, policy, now, before, may_clear_on(node))
+        _, _, _, place, node = heappop(hopeful)
+        found = leaving_from(node, before)
         if found is not None and node.open_until(found.gone_at + job.min_runtime):
             insort(options, (found.gone_at, not node.reservation, -node.room.gpus, place, node, found.attempts))
             if soonest_win and len(options) >= request.nodes:
@@ -108,18 +114,15 @@ def clear_at(reservation: Reservation, now: int) -> int:
 
 
 def must_leave(
-    node: Node, each: Resources, policy: Policy, now: int, before: float = inf, may_clear: MayClear | None = None
+    node: Node, each: Resources, policy: Policy, now: int, may_clear: MayClear | None = None
 ) -> Leaving | None:
     """The attempts whose departure would make room on the node soonest."""
-    leaving = _leaving(node, each, now, lambda attempt: _ready(attempt, policy, now), before, may_clear)
-    if leaving is None or not leaving.attempts:
+    leaving = _leaving(node, each, now, lambda attempt: ready_to_stop(attempt, policy, now), may_clear)
+    if leaving is None or len(leaving.attempts) <= 1:
         return leaving
-    if len(leaving.attempts) == 1:
-        return leaving if leaving.gone_at < before else None
     # Nobody knows when work that never saves will end, but fewer such jobs will have ended sooner.
     unknown = sum(_waits_for(attempt, policy, now) and not attempt.span(now) for attempt in leaving.attempts)
-    gone_at = leaving.gone_at + max(unknown - 1, 0) * policy.lookahead
-    return Leaving(leaving.attempts, gone_at) if gone_at < before else None
+    return Leaving(leaving.attempts, leaving.gone_at + max(unknown - 1, 0) * policy.lookahead)
 
 
 def _waits_for(attempt: Attempt, policy: Policy, now: int) -> bool:
@@ -129,7 +132,7 @@ def _waits_for(attempt: Attempt, policy: Policy, now: int) -> bool:
     )
 
 
-def _ready(attempt: Attempt, policy: Policy, now: int) -> int:
+def ready_to_stop(attempt: Attempt, policy: Policy, now: int) -> int:
     """When the attempt should be ready to stop. This is an estimate if it has to save or finish first."""
     at = max(attempt.preemptible_at(now), now)
     if not _waits_for(attempt, policy, now):
@@ -145,12 +148,11 @@ def _leaving(
     each: Resources,
     now: int,
     ready: Callable[[Attempt], int],
-    before: float = inf,
     may_clear: MayClear | None = None,
 ) -> Leaving | None:
     if node.room.covers(each):
         return Leaving([], now)
-    times, gpus, before = {}, node.room.gpus, min(before, now + LONGEST)
+    times, gpus, before = {}, node.room.gpus, now + LONGEST
     for attempt in node.attempts:
         if attempt.staying and attempt.preemptible_at(now) < before and (may_clear is None or may_clear(attempt)):
             times[attempt] = ready(attempt)

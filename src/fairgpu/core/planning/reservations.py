@@ -64,7 +64,7 @@ class Reservations:
         if (within_limits := self._within_limits_at(job, self._outranked)) is None or within_limits >= before:
             return None
         closed, gpus = self._closed_to(job), job.request.each.gpus
-        hopeful = [node for node in nodes if node.soonest_room(gpus) < before and node not in closed]
+        hopeful = [node for node in nodes if (before == inf or node.soonest_room(gpus) < before) and node not in closed]
         if len(hopeful) < job.request.nodes:
             return None
         found = self._earliest(job, hopeful, before, self._may_clear(job))
@@ -75,7 +75,12 @@ class Reservations:
     ) -> Reservation | None:
         """The soonest reservation on these nodes. If it waits for saves, the unsaved limit sets its deadline."""
         policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
-        found = timing.earliest(job, nodes, policy, self._victims.cost, now, before, may_clear_on)
+        each, estimates = job.request.each, self._victims.estimates
+
+        def leaving_from(node: Node, before: float) -> timing.Leaving | None:
+            return estimates.must_leave(node, each, before, may_clear_on(node))
+
+        found = timing.earliest(job, nodes, self._victims.cost, now, before, leaving_from, estimates.soonest_room)
         if found and (waited_for := self._waited_for(found, may_clear_on)):
             since = now if job.reservation else self._pool.queue.owed_since(job)
             limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
@@ -86,8 +91,8 @@ class Reservations:
         return found
 
     def _leaving(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:
-        each, policy = reservation.job.request.each, self._pool.policy
-        on_nodes = (timing.must_leave(n, each, policy, self._now, inf, may_clear_on(n)) for n in reservation.nodes)
+        each, estimates = reservation.job.request.each, self._victims.estimates
+        on_nodes = [estimates.must_leave(node, each, inf, may_clear_on(node)) for node in reservation.nodes]
         return list({attempt: None for leaving in on_nodes if leaving for attempt in leaving.attempts})
 
     def _waited_for(self, reservation: Reservation, may_clear_on: MayClearOn) -> list[Attempt]:

@@ -16,6 +16,7 @@ from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job, Reservation
 from fairgpu.core.planning import cpu_jobs, debug_lane, limits
 from fairgpu.core.planning.debug_lane import Headroom
+from fairgpu.core.planning.estimates import Estimates
 from fairgpu.core.planning.fair_share import NOBODY, Behind, FairShare
 from fairgpu.core.planning.feasible_nodes import FeasibleNodes, Shapes
 from fairgpu.core.planning.placement import Placement, find_victims
@@ -25,15 +26,16 @@ from fairgpu.core.wait_reasons import Wait
 
 # To spare work, all of these reasons come to the same thing.
 _LACK_OF_A_GAP = (Wait.PROTECTED, Wait.FAIR_SHARE, Wait.RESERVED_FOR_OTHERS, Wait.HEADROOM, Wait.BURST)
+_MANY_CANDIDATES = 64  # After a failure with fewer, learning from it costs more than it saves.
 
 
 class Search:
     """A search changes nothing, but caches what it works out. So make another after anything has changed."""
 
-    def __init__(self, pool: Pool, headroom: Headroom, now: int) -> None:
+    def __init__(self, pool: Pool, headroom: Headroom, now: int, estimates: Estimates | None = None) -> None:
         self._pool, self._ledger, self._now = pool, pool.ledger, now
         self.fair_share = FairShare(pool.ledger, now)
-        self.victims = Victims(pool, now)
+        self.victims = Victims(pool, now, estimates or Estimates(pool, now))
         self._shapes = Shapes(pool, headroom, self.victims.minimums, now)
 
     @lazy
@@ -88,6 +90,11 @@ class Search:
             return Placement(list(amounts), [], amounts)
         return None
 
+    def is_ahead_of_unsaved_work(self, job: Job, budget: Account) -> bool:
+        """Whether the budget's rank alone, whatever the owner's, is enough for the job to be waiting for a save."""
+        behind = self.fair_share.preemptible_behind(budget, job.request.centigpus)
+        return self._why_not(job, behind, self._shapes.of(job), modest=False) is Wait.UNSAVED
+
     def _obtainable(self, job: Job, behind: Behind) -> int:
         """The centigpus that are idle, or are held by preemptible work that the job is ahead of."""
         spare = self._ledger.spare.preemptible_centigpus if job.funded else 0
@@ -105,7 +112,7 @@ class Search:
                 return Wait.DISPLACED
             narrow = self._pool.scopes.narrow(job.request)
             for branch in behind.branches:
-                if self.victims.any_unsaved(feasible.in_the_way_of(branch) if narrow else branch.preemptible):
+                if self.victims.any_unsaved(feasible.in_the_way(branch.preemptible) if narrow else branch.preemptible):
                     return Wait.UNSAVED
         return Wait.FAIR_SHARE
 
@@ -119,7 +126,12 @@ class Search:
         if self._obtainable(job, behind) + (sum(attempt.centigpus for attempt in own) if own else 0) < size:
             return None
         limited = limits.of(self._pool, job)  # Under max_gpus, a victim on any node can help.
-        candidates = self.fair_share.candidates(behind, size, None if limited else feasible.in_the_way_of)
+        known = feasible.worth_trying
+        for branch in () if limited else behind.branches:
+            if branch not in known:
+                attempts = self.victims.worth_trying(branch, job.request.each)
+                known[branch] = feasible.in_the_way(attempts) if attempts else []
+        candidates = self.fair_share.candidates(behind, size, None if limited else known)
         if not (candidates or own or limited) and () in feasible.too_few:
             return None
         if candidates and not job.funded:
@@ -139,11 +151,16 @@ class Search:
             # The victims that must go because of max_gpus may already leave enough room.
             found = self._fewest(job, feasible, for_limit, self._first_choice(job, candidates), candidates)
             return found and Placement(found.nodes, limits.victims(pool, job, by_cost, found.victims) or [])
+        if not (candidates or pool.ledger.spare.preemptible) and pool.room.idle_centigpus < job.request.centigpus:
+            return None
         useful = tuple(feasible.in_the_way(candidates)) if candidates else ()
         if useful in feasible.too_few:
             return None
         if (found := self._fewest(job, feasible, self._first_choice(job, useful), useful)) is None:
             feasible.too_few.add(useful)
+            if len(useful) >= _MANY_CANDIDATES:
+                self.victims.learn_from_failure(job.request.each, useful)
+                feasible.worth_trying.clear()
         return found
 
     def _first_choice(self, job: Job, candidates: Iterable[Attempt]) -> list[Attempt]:

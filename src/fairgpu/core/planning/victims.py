@@ -1,6 +1,6 @@
 """Which of the preemptible attempts a job may stop at one moment. Unsaved work and `min_gpus` protect some of them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from math import inf
 
 from fairgpu.core import unsaved
@@ -10,21 +10,47 @@ from fairgpu.core.books.pool import Pool
 from fairgpu.core.lazy import lazy
 from fairgpu.core.model import Attempt, Job
 from fairgpu.core.planning import debug_lane
+from fairgpu.core.planning.estimates import Estimates
 from fairgpu.core.planning.placement import Cost, costs
+from fairgpu.spec import Resources
 from fairgpu.units import AT_NOTICE, WHOLE
 
 
 class Victims:
     """The answers hold for one moment, so make another after anything has changed."""
 
-    def __init__(self, pool: Pool, now: int) -> None:
+    def __init__(self, pool: Pool, now: int, estimates: Estimates) -> None:
         self._pool, self._policy, self._now = pool, pool.policy, now
+        self.estimates = estimates
+        self._within_reach: dict[Account, list[Attempt]] = {}
+        self._futile: dict[Resources, set[Attempt]] = {}
         self.minimums = Minimums(pool.ledger)
         self.look_again = inf  # At this time, some unsaved work that had to be left alone may be stopped.
 
     @lazy
     def cost(self) -> Cost:
         return costs(self._pool, self._now)
+
+    def worth_trying(self, branch: Account, each: Resources) -> Collection[Attempt]:
+        """The branch's preemptible attempts, less some that cannot help a job that needs that much of a node."""
+        found: Collection[Attempt] = branch.preemptible
+        if branch.save_delay:
+            if branch not in self._within_reach:
+                self._within_reach[branch] = list(filter(self.estimates.is_within_reach, found))
+            found = self._within_reach[branch]
+        futile = self._futile.get(each)
+        return [attempt for attempt in found if attempt not in futile] if futile else found
+
+    def learn_from_failure(self, each: Resources, tried: Collection[Attempt]) -> None:
+        """Spare later searches the attempts whose nodes would lack that much even if all preemptible work left."""
+        pool, cramped = self._pool, set()
+        for name in {name for attempt in tried for name in attempt.slots}:
+            node = pool.nodes[name]
+            if not node.room_without([a for a in node.attempts if a.staying and a not in pool.protected]).covers(each):
+                cramped.add(name)
+        self._futile.setdefault(each, set()).update(
+            a for a in tried if cramped.issuperset(a.slots) and unsaved.is_cheap(a, self._policy, self._now)
+        )
 
     def stoppable(self, job: Job, attempts: list[Attempt]) -> list[Attempt]:
         if not attempts:
@@ -34,13 +60,10 @@ class Victims:
         for attempt in attempts:
             if (displaced and not attempt.may_lose_work) or self.minimums.shield(attempt, job):
                 continue
-            if (
-                unsaved.is_cheap(attempt, policy, now)
-                or (limit := unsaved.limit(attempt, owed_since, policy, now)) <= now
-            ):
+            if unsaved.is_cheap(attempt, policy, now) or (at := unsaved.limit(attempt, owed_since, policy, now)) <= now:
                 found.append(attempt)
             else:
-                self.look_again = min(self.look_again, limit)
+                self.look_again = min(self.look_again, at)
                 self.expect_saves([attempt])
         return found
 
