@@ -23,6 +23,8 @@ REQUESTS = {
     "spare work": request("a", 8, 0, user="newcomer"),
 }
 
+CACHES = ("_ends", "_outlooks", "sorted_lines")  # These only keep what follows from the rest.
+
 
 @pytest.fixture
 def busy():
@@ -47,7 +49,7 @@ def portrait(thing, now, seen):
         return id(thing)
     seen.add(id(thing))
     names = getattr(thing, "__slots__", None) or getattr(thing, "__dict__", ())
-    return {name: portrait(getattr(thing, name), now, seen) for name in names}
+    return {name: portrait(getattr(thing, name), now, seen) for name in names if name not in CACHES}
 
 
 @pytest.mark.parametrize("asked", REQUESTS.values(), ids=REQUESTS)
