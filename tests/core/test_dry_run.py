@@ -23,8 +23,6 @@ REQUESTS = {
     "spare work": request("a", 8, 0, user="newcomer"),
 }
 
-CACHES = ("_ends", "_outlooks", "sorted_lines")  # These only keep what follows from the rest.
-
 
 @pytest.fixture
 def busy():
@@ -37,7 +35,7 @@ def busy():
 
 def portrait(thing, now, seen):
     """Everything that can be reached from the thing, in order. A meter may tidy itself as it is read."""
-    if isinstance(thing, str | int | float | Enum | None) or callable(thing):
+    if isinstance(thing, str | int | float | Enum | Policy | None) or callable(thing):
         return thing
     if isinstance(thing, Meter):
         return thing.level, thing.total(now)
@@ -49,7 +47,7 @@ def portrait(thing, now, seen):
         return id(thing)
     seen.add(id(thing))
     names = getattr(thing, "__slots__", None) or getattr(thing, "__dict__", ())
-    return {name: portrait(getattr(thing, name), now, seen) for name in names if name not in CACHES}
+    return {name: portrait(getattr(thing, name), now, seen) for name in names}
 
 
 @pytest.mark.parametrize("asked", REQUESTS.values(), ids=REQUESTS)
