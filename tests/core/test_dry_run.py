@@ -35,7 +35,7 @@ def busy():
 
 def portrait(thing, now, seen):
     """Everything that can be reached from the thing, in order. A meter may tidy itself as it is read."""
-    if isinstance(thing, str | int | float | Enum | Policy | None) or callable(thing):
+    if isinstance(thing, str | int | float | Enum | None) or callable(thing):
         return thing
     if isinstance(thing, Meter):
         return thing.level, thing.total(now)

@@ -56,7 +56,8 @@ class Node:
     reservation: Reservation | None = None  # This reservation waits for the node, and has not been cleared yet.
     cleared_for: list[Reservation] = field(default_factory=list)  # Room on the node is held for these reservations.
     revision: int = 0  # This rises whenever the room or an attempt changes, so what follows from them can be kept.
-    _ends: list[int] | None = None  # See `soonest_room`.
+    # Each GPU of a staying attempt is protected at least until one of these times, which are sorted.
+    protected_until: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.free = self.room = self.capacity = self.installed
@@ -95,19 +96,17 @@ class Node:
 
     def revise(self) -> None:
         self.revision += 1
-        self._ends = None
+        self.protected_until = times = []
+        for attempt in self.attempts:
+            if attempt.staying:
+                times += [0 if attempt.exempt else attempt.protected_until] * len(attempt.slots[self.name])
+        times.sort()
 
     def soonest_room(self, gpus: int) -> float:
         """Minimum runtimes keep that many GPUs from coming free before this time."""
         if (missing := gpus - self.room.gpus) <= 0:
             return 0
-        if (ends := self._ends) is None:
-            ends = self._ends = []
-            for attempt in self.attempts:
-                if attempt.staying:
-                    ends += [0 if attempt.exempt else attempt.protected_until] * len(attempt.slots[self.name])
-            ends.sort()
-        return ends[missing - 1] if missing <= len(ends) else inf
+        return self.protected_until[missing - 1] if missing <= len(self.protected_until) else inf
 
     def room_without(self, going: Collection[Attempt]) -> Resources:
         """The room there would be if these attempts were told to stop."""

@@ -17,6 +17,12 @@ class Policy:
     max_spare_grace: int = 30 * SECOND
     max_unsaved: int | None = None  # Read this through `unsaved_limit`, which fills in the default.
 
+    def __post_init__(self) -> None:
+        """Work out the derived times at once, so that reading a policy never changes it."""
+        for name, member in vars(Policy).items():
+            if isinstance(member, cached_property):
+                getattr(self, name)
+
     def grace(self, asked: int, funded: bool) -> int:
         """The grace that a job gets. Spare work must make way at once, so its cap is lower."""
         return min(asked, self.max_grace if funded else self.max_spare_grace)

@@ -83,7 +83,7 @@ class Headroom:
         self._avoids_unsaved = False
         self._demand: deque[Sample] = deque(maxlen=SAMPLES)
         self._useful: Names = None  # Most debug jobs may use these nodes. None means all.
-        self._outlooks: dict[Node, Outlook] = {}
+        self._outlooks: dict[Node, Outlook] = {}  # Only `choose` adds to these, so that a dry run changes nothing.
 
     def note(self, job: Job) -> None:
         """Count a submission. A watched job never comes through the lane."""
@@ -124,7 +124,9 @@ class Headroom:
         ready = NodeState.READY
         for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
             if node.state is ready and not node.reservation and node.suits(self._useful):
-                _, at, funded, _ = self._outlook(node)
+                if (known := self._outlooks.get(node)) is None or known.revision != node.revision:
+                    known = self._outlooks[node] = self._outlook(node)
+                _, at, funded, _ = known
                 if at != inf:
                     options.append((now if at is None else at, -funded, len(options), node))
         options.sort()
@@ -169,8 +171,7 @@ class Headroom:
         for attempt, each in node.attempts.items():
             if attempt.funded and attempt.staying and not attempt.debug:
                 funded += each.centigpus
-        known = self._outlooks[node] = Outlook(node.revision, at if room >= 0 else inf, funded, left)
-        return known
+        return Outlook(node.revision, at if room >= 0 else inf, funded, left)
 
     def _in_the_way(self, node: Node) -> list[tuple[float, int]]:
         """For each attempt on the node that the lane cannot preempt, until when that lasts and on how many GPUs."""
