@@ -52,7 +52,8 @@ def earliest(
     one_zone = request.nodes == 1 or zone_count([n[4] for n in hopeful]) == 1  # Otherwise every tie may be of use.
     options: list[tuple[int, bool, int, int, Node, list[Attempt]]] = []
     while hopeful and hopeful[0][0] < before and len(options) + len(hopeful) >= request.nodes:
-        if soonest_win and one_zone and len(options) >= request.nodes and hopeful[0] > options[request.nodes - 1]:
+        enough = soonest_win and one_zone and len(options) >= request.nodes
+        if enough and hopeful[0][:4] > options[request.nodes - 1][:4]:
             break
         _, _, _, place, node = heappop(hopeful)
         found = leaving_from(node, before)
