@@ -128,6 +128,17 @@ def test_the_log_of_completed_jobs_is_not_believed_where_it_contradicts_itself()
     assert read(("x", "COMPLETED", 10, 40), ("x", "FAILED", 30, 35)) is None
 
 
+@pytest.mark.parametrize("end", [10, 20])
+def test_a_run_that_is_requeued_after_its_end_is_one_run_though_it_is_logged_twice(end):
+    entries = ("FAILED", 10, end), ("PENDING", 10, 21), ("COMPLETED", 30, 35)
+    text = "".join(LOGGED.format(id=3, name="x", state=state, start=a, end=b) for state, a, b in entries)
+    runs = history.assemble(history.parse_log(text, ["3"]), {"3"})["3"].runs
+    assert {restarts: (run.ended - run.started, run.outcome) for restarts, run in runs.items()} == {
+        0: (660, Outcome.REQUEUED),
+        1: (300, Outcome.COMPLETED),
+    }
+
+
 def test_hints_say_what_changed_and_give_the_controllers_clock(monkeypatch):
     hints = Hints()
 

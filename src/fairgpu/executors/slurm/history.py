@@ -175,11 +175,19 @@ def _life(rows: list[SlurmJob]) -> list[SlurmJob]:
             life = [row]
         elif earlier.state == "RESIZING":  # A job that shrinks gets a new row, though it is still the same run.
             life[-1] = replace(row, started=life[-1].started, submitted=life[-1].submitted)
+        elif _is_requeue_after_end(earlier, row):
+            life[-1] = replace(life[-1], state=row.state, ended=max(row.ended or 0, earlier.ended or 0))
         elif row.nodes and earlier.nodes and (row.started or 0) < (earlier.ended or 0):
             return []
         else:
             life.append(row)
     return life
+
+
+def _is_requeue_after_end(earlier: SlurmJob, row: SlurmJob) -> bool:
+    """The completion log repeats the entry of a run whose job is requeued after it has ended."""
+    is_same_run = (row.submitted, row.started, row.nodes) == (earlier.submitted, earlier.started, earlier.nodes)
+    return is_same_run and bool(row.nodes) and earlier.state in FINAL and row.state not in FINAL
 
 
 def _past(lives: list[list[SlurmJob]]) -> Past:
