@@ -10,7 +10,6 @@ from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.explaining.dry_run import prospect
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import Job, State
-from fairgpu.core.policy import Policy
 from fairgpu.units import HOUR, MINUTE
 from tests.support.core import Cluster, request
 
@@ -23,8 +22,6 @@ REQUESTS = {
     "a line of its own": request("b", 8, 2 * HOUR, user="newcomer", cpus=60),
     "spare work": request("a", 8, 0, user="newcomer"),
 }
-
-CACHES = ("_ends", "sorted_lines")  # These only keep what follows from the rest.
 
 
 @pytest.fixture
@@ -50,7 +47,7 @@ def portrait(thing, now, seen):
         return id(thing)
     seen.add(id(thing))
     names = getattr(thing, "__slots__", None) or getattr(thing, "__dict__", ())
-    return {name: portrait(getattr(thing, name), now, seen) for name in names if name not in CACHES}
+    return {name: portrait(getattr(thing, name), now, seen) for name in names}
 
 
 @pytest.mark.parametrize("asked", REQUESTS.values(), ids=REQUESTS)
