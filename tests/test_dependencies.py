@@ -13,6 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 IMPORT = re.compile(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$|from (\w+)[\w.]* import )", re.MULTILINE)
 OURS = {"fairgpu", "supervision", "tests"}
 TRAINING = {"accelerate", "deepspeed", "lightning", "torch", "transformers"}  # a job's own environment has these
+RECORDED = ("tqdm", ROOT / "tests/web/samples/bars.py")  # The tests read what it once printed, and do not run it.
 
 
 def canonical(requirement):
@@ -33,4 +34,4 @@ def test_every_imported_package_is_declared(folder, extras):
     }
     known = provided | sys.stdlib_module_names | OURS | TRAINING
     assert "click" in dict(imported)
-    assert {name: str(path) for name, path in imported if name not in known} == {}
+    assert {name: str(path) for name, path in imported - {RECORDED} if name not in known} == {}

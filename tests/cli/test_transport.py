@@ -9,6 +9,7 @@ import pytest
 from fairgpu import BadInput, Client, Conflict, FairgpuError, Forbidden, NotFound, Unavailable
 
 JOB = {"id": 1, "state": "queued", "ended": None, "attempts": []}
+INFO = {"fake_gpus": False, "cluster": False}
 HANG_UP = b""
 
 
@@ -21,6 +22,9 @@ class Peer(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
     def do_GET(self):
+        if self.path.endswith("/v1/info"):  # Every submission begins with this question.
+            self.wfile.write(reply(200, INFO))
+            return
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append({"path": self.path, "headers": self.headers, "body": body, "from": self.client_address})
         answer = self.server.script.pop(0)
