@@ -96,8 +96,11 @@ class Cluster:
         They stay protected, as jobs that are starting. When the gang comes, those with GPUs may be stopped at once.
         """
         many = TENANT_NODES if len(self._pool.nodes) >= 4 * TENANT_NODES else 0
-        for each, number in (Resources(1, 1000, GIB), 8 * many), (Resources(0, 1000, NODE.memory - 8 * GIB), many):
-            self._submit([Request(TENANT, TENANT, POOL, 1, each, HOUR)] * number)
+        small = Request(TENANT, TENANT, POOL, 1, Resources(1, 1000, GIB), HOUR)
+        # Its long minimum runtime keeps other jobs from reserving the node.
+        hog = Request(TENANT, TENANT, POOL, 1, Resources(0, 1000, NODE.memory - 8 * GIB), 8 * HOUR)
+        for requests in [small] * 8 * many, [hog] * many:
+            self._submit(requests)
             self._plan()
         self._tenants, self._unanswered = [attempt for attempt in self._unanswered if attempt.centigpus], []
 

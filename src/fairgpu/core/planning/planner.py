@@ -87,7 +87,7 @@ class FairPlanner:
     def _keep_reservations(self) -> Iterator[Decision]:
         if not self.pool.reservations:
             return
-        for job in [line.jobs[0] for line in self.pool.queue.fresh]:
+        for job in [line.jobs[0] for line in self.pool.queue.fresh if line.account.reserved_time]:
             if (job.submitted == self._now or job.revised == self._now) and job.funded and not job.reserved_elsewhere:
                 yield from self._hand_over(job)
         for reservation in list(self.pool.reservations):
