@@ -101,7 +101,7 @@ def test_the_dashboard_offers_nothing_that_watching_cannot_do(slurm):
         tab.locator("#idle").get_by_role("link", name="sweep").click()
         expect(tab.locator("main")).to_contain_text(f"scancel {slurm.idle}")
         expect(tab.locator("main")).not_to_contain_text("Minimum runtime")
-        expect(tab.locator("main button")).to_have_count(0)
+        expect(tab.locator("main button:not(.log-view button), main [data-api]")).to_have_count(0)
         tab.goto("/budgets?budget=vision")
         expect(tab.locator("#users tbody th")).to_have_count(2)
         tab.get_by_role("navigation", name="Pages").get_by_role("link", name="What if").click()

@@ -207,7 +207,8 @@ def test_an_ordinary_user_watches_and_changes_nothing(slurm):
     def requests():
         """How often the controller has been asked for each thing that is not a reading."""
         lines = slurm.out("root", "sdiag | grep -E '^\\sREQUEST_'").splitlines()
-        return sorted(line.partition("ave_time")[0] for line in lines if "_INFO" not in line and "PING" not in line)
+        readings = "_INFO", "PING", "REQUEST_BATCH_SCRIPT"
+        return sorted(line.partition("ave_time")[0] for line in lines if not any(name in line for name in readings))
 
     slurm.path("/home/ada/done").unlink(missing_ok=True)
     running = slurm.sbatch("ada", "-p secret --gres=gpu:2", "until [ -e done ]; do sleep 0.1; done; exit 4")

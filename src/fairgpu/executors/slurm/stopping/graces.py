@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId, Launch, NeedsGrace, Observation
+from fairgpu.executors.slurm.commands import Refused
 from fairgpu.executors.slurm.queue import read_job
 from fairgpu.executors.slurm.stopping.submission import ACCOUNTING_LAG, read_submission
 
@@ -40,10 +41,13 @@ class Graces:
                     log.debug("Cannot yet read the --signal of job %s: %s", reference, error)
 
     def _read(self, attempt: AttemptId, reference: str) -> bool:
-        """Return whether all is known."""
+        """Return whether there is nothing more to learn."""
         if not (job := read_job(reference)) or not job.started or job.ended:
             return True
-        submission = read_submission(job)
+        try:
+            submission = read_submission(job)
+        except Refused:  # A server that watches as an ordinary user may never read other people's scripts.
+            return True
         if signal := submission.signal:
             self._report(NeedsGrace(attempt, signal.lead + BEYOND_LEAD))
         return submission.whole or time.time() > job.started + 10 * ACCOUNTING_LAG
