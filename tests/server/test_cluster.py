@@ -10,6 +10,7 @@ from fairgpu.errors import BadInput
 from fairgpu.executors.base import AttemptId, Ended, NodeGone, NodeSeen, Paused, Prepared, Running, Stalled
 from fairgpu.reports import report
 from fairgpu.spec import JobSpec, Payload
+from fairgpu.state.clock import iso
 from fairgpu.units import HOUR, SECOND
 
 FIRST = AttemptId(1, 1)
@@ -284,6 +285,17 @@ def test_the_wait_for_a_launch_is_not_charged(rig, min_runtime, news, seconds):
     rig.restart()
     rig.settle()
     assert charged() == seconds
+
+
+def test_a_run_is_dated_rightly_however_long_its_news_waits_for_a_step(rig):
+    job = rig.submit(1)
+    rig.clock.time += 50 * SECOND
+    start = rig.clock.time - 10 * SECOND
+    for news, wait in (Running(FIRST, 10, just_launched=True), 3), (Ended(FIRST, 0), 7):
+        rig.executor.report(news)
+        rig.wait(wait * SECOND)
+    (attempt,) = rig.job(job)["attempts"]
+    assert (attempt["start"], attempt["end"]) == (iso(start), iso(start + 13 * SECOND))
 
 
 # Pods that bypass us, and pools that change their names

@@ -93,6 +93,11 @@ def observe(jobs: Jobs, seen: OfAttempt) -> None:
                 details.message = sentence(seen.message)
 
 
+def aged(seen: OfAttempt, waited: int) -> OfAttempt:
+    """Add to an observation's age the milliseconds for which it has waited for a step."""
+    return replace(seen, age=seen.age + waited / SECOND) if isinstance(seen, Running | Saved | Ended) else seen
+
+
 def _is_new(seen: Saved, last_stamp: int | None) -> bool:
     return last_stamp is None or seen.stamp > last_stamp
 

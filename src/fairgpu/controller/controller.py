@@ -64,6 +64,13 @@ class Task:
     result: Any = None
 
 
+class _News(NamedTuple):
+    """An observation, and the time from which its age counts."""
+
+    seen: Observation
+    at: int
+
+
 class _Step(NamedTuple):
     """What a step decided."""
 
@@ -90,7 +97,7 @@ class Controller:
         self.failure: FairgpuError | None = None  # This is why the thread gave up.
         self.belongings = belongings
         self.lab, self.commits = load(store, policy, clock.now(), belongings)
-        self._inbox: SimpleQueue[Task | Heard | Observation | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Task | Heard | _News | None] = SimpleQueue()
         self._inventory = Inventory()
         self._reported = executor.engine and Reported(executor.engine, self.lab)
         self.step_metrics = StepMetrics()
@@ -109,7 +116,7 @@ class Controller:
         self.health.wake = lambda: self.read(lambda _: None)
         self.webhooks = Outbox(self.health.settings.webhook, store.last_message_id(), self.health.wake)
         self.health.notify = self.webhooks.notify
-        executor.open(self._hear if self._reported else self._inbox.put)
+        executor.open(self._hear)
         attempts.resync(self.lab.jobs, executor)
         if self._reported:
             self._reported.expect()
@@ -142,9 +149,9 @@ class Controller:
         self._thread.join()
 
     def _hear(self, seen: Observation) -> None:
-        """A report of a job may wait for many steps, so note the time from which its ages count."""
+        """An observation waits for a step, and a report of a job maybe for many, so note when each was heard."""
         if not (self._reported and isinstance(seen, OfJob)):
-            self._inbox.put(seen)
+            self._inbox.put(_News(seen, self.clock.now()))
             return
         self._inbox.put(heard := self._reported.hear(seen, self.clock.now()))
         if (
@@ -197,7 +204,7 @@ class Controller:
 
     def step(self, timeout: float = 0) -> bool:
         """Wait up to `timeout` seconds for something to do, and do it. Returns False when told to stop."""
-        inputs: list[Task | Heard | Observation | None] = []
+        inputs: list[Task | Heard | _News | None] = []
         try:
             inputs.append(self._inbox.get(timeout=timeout))
             # Only a task ends a batch, so that a listing of nodes is never split.
@@ -206,19 +213,21 @@ class Controller:
         except Empty:
             pass
         tasks = [task for task in inputs if isinstance(task, Task) and task.future.set_running_or_notify_cancel()]
+        news = [item for item in inputs if isinstance(item, _News)]
         if self._reported:
             self._reported.backlog.add(item for item in inputs if isinstance(item, Heard))
         try:
             with self.step_metrics.step():
-                self._advance(tasks, [item for item in inputs if item and not isinstance(item, Task | Heard)])
+                self._advance(tasks, news)
         except Exception as error:
-            self._maybe_ended.update(item.id for item in inputs if isinstance(item, Ended | Declined))
+            self._maybe_ended.update(seen.id for seen, _ in news if isinstance(seen, Ended | Declined))
             if self._reported:
                 self._reported.failed(error)
             self._recover(error, tasks)
         return None not in inputs
 
-    def _advance(self, tasks: list[Task], observations: list[Observation]) -> None:
+    def _advance(self, tasks: list[Task], news: list[_News]) -> None:
+        observations = [seen for seen, _ in news]
         self._inventory.observe(o for o in observations if isinstance(o, OfCluster))
         self.health.observe(observations)
         self.outsiders.observe(observations)
@@ -231,9 +240,9 @@ class Controller:
         follow_grants(lab.budgets)
         self.outsiders.note_holders(lab.scheduler)
         self.health.stop_affected_jobs(lab.jobs)
-        for observation in observations:
-            if isinstance(observation, OfAttempt):
-                attempts.observe(lab.jobs, observation)
+        for seen, at in news:
+            if isinstance(seen, OfAttempt):
+                attempts.observe(lab.jobs, attempts.aged(seen, lab.scheduler.now - at))
         for task in tasks:
             try:
                 task.result = task.change(lab) if task.change else None
