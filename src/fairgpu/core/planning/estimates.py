@@ -39,8 +39,9 @@ class Estimates:
         if not going and node.room.gpus < each.gpus:
             return None
         key = node, node.revision, each, *going
-        if (found := self._leaving.get(key)) is None:
-            found = self._leaving[key] = must_leave(node, each, self._policy, now, going.__contains__)
+        if key not in self._leaving:
+            self._leaving[key] = must_leave(node, each, self._policy, now, going.__contains__)
+        found = self._leaving[key]
         return found if found and found.gone_at < before else None
 
     def soonest_room(self, node: Node, gpus: int) -> float:
