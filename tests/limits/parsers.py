@@ -214,7 +214,7 @@ def replies(data):
         return SimpleNamespace(makefile=lambda _: stream, close=stream.close, settimeout=id, sendall=id)
 
     client = Client(home="home")
-    client._transport.address = SimpleNamespace(connect=connect, name="a mock", prefix="", host="mock", headers={})
+    client._transport.address.connect = connect
     with suppress(FairgpuError):
         assert "attempts" in client.job(1)
     with suppress(FairgpuError):

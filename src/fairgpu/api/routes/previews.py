@@ -22,6 +22,7 @@ from fairgpu import wire
 from fairgpu.api.bodies import Body, Name, Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
+from fairgpu.api.rate_limits import TooMany
 from fairgpu.api.routes.budgets import Length, LimitsBody, Share, read_sections
 from fairgpu.api.routes.reports import sim_nodes
 from fairgpu.budgets import wording
@@ -31,7 +32,7 @@ from fairgpu.budgets.requests import Approve
 from fairgpu.controller.controller import Controller
 from fairgpu.controller.lab import LabView
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.errors import BadInput, FairgpuError, NotFound, Unavailable
+from fairgpu.errors import BadInput, FairgpuError, NotFound
 from fairgpu.sim.hindsight import Past
 from fairgpu.sim.replay import demand
 from fairgpu.sim.scenario import SimNode
@@ -67,7 +68,7 @@ class Previews:
         """A user's new preview replaces their running one, so that nobody takes every place."""
         running = [run for run in self._runs.values() if run.view["state"] == "running"]
         if sum(run.user != user for run in running) >= AT_ONCE:
-            raise Unavailable(f"{AT_ONCE} other previews are running, which is the limit: try again in a minute")
+            raise TooMany(f"{AT_ONCE} other previews are running, which is the limit", wait=4)
         for run in running:
             if run.user == user:
                 _fail(run.view, "a newer preview of yours replaced this one")
