@@ -1,6 +1,7 @@
 """dcgm-exporter's format, over HTTP."""
 
 import random
+import threading
 from pathlib import Path
 
 import pytest
@@ -204,6 +205,17 @@ def test_exporters_that_hang_hide_no_other_node_and_are_asked_again(exporter):
     assert eventually(lambda: site.read(lambda it: it.send(GOOD) if it.path == "/n" else exporter.hang(it)))
     exporter.paths.clear()
     eventually(lambda: site.read(GOOD) and set(exporter.paths) == {f"/{node}" for node in site.nodes})
+
+
+def test_an_exporter_that_begins_to_hang_only_after_the_deadline_is_asked_again(exporter, monkeypatch):
+    site, is_late, fetch = Site(exporter, every=100), threading.Event(), dcgm.Exporter._fetch
+    monkeypatch.setattr(dcgm.Exporter, "_fetch", lambda self: is_late.wait() and fetch(self))
+    assert site.read(exporter.hang) == []
+    hangs = threading.Event()
+    exporter.reply = lambda it: (hangs.set(), exporter.hang(it))
+    is_late.set()
+    eventually(hangs.is_set)
+    assert eventually(lambda: site.read(GOOD)) == [TRAINING]
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,8 @@ class Rounds:
     def read(self, sources: Sequence[Source], resting: Collection[Source] = ()) -> list[Reading]:
         """Ask every source that is not `resting`, and merge their readings."""
         self._late = {source: answer for source, answer in self._late.items() if not answer.done()}
+        for source in self._late:  # The first interruption may have come before there was anything to interrupt.
+            source.interrupt()
         self._failing &= set(sources)
         answers = {source: _ask(source) for source in sources if source not in self._late and source not in resting}
         wait(answers.values(), self._timeout / SECOND)
