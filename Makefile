@@ -7,7 +7,7 @@ demo: .venv/.installed
 	@$(BIN)/fairgpu demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 4
 
 KILLS ?= 300
 test-chaos: .venv/.installed-dev
