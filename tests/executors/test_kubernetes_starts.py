@@ -224,3 +224,15 @@ def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kube
     ]
     with in_namespace(kubernetes, "limitranges", {"limits": limits}):
         assert resources(pods, cpus=4) == ["4", "4", str(1 << 20), str(2 << 30)]
+
+
+@pytest.mark.parametrize(
+    ("message", "fails"),
+    [
+        ('secret "wandb" not found', True),
+        ('failed to create subPath directory for volumeMount "checkpoints" of container "job"', False),
+    ],
+)
+def test_a_pod_that_lost_the_race_to_make_a_shared_folder_is_waited_for(message, fails):
+    pod = pod_with(job=waiting("CreateContainerConfigError", message))
+    assert outcome.is_stuck(pod) and bool(outcome.cannot_start(pod)) == fails

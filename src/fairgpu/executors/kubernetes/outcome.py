@@ -18,6 +18,8 @@ CANNOT_START = 125  # As with `docker run`, the container never started, and try
 _EVENTS = ("noticed", "killed", "exited", "unstarted")  # entry.sh writes these to the termination log.
 _BAD_IMAGE = ("ErrImageNeverPull", "InvalidImageName")
 _BAD_CONFIG = "CreateContainerConfigError"
+# The kubelet's next try may succeed. Pods that start together race to make the folders that their subPaths share.
+_PASSING = re.compile("timed out|failed to (create|prepare) subPath")
 _PULLING = ("ErrImagePull", "ImagePullBackOff", "ImageInspectError", "RegistryUnavailable")
 _NOT_CREATED = ("CreateContainerError", "RunContainerError")
 # The registry has answered that there is no such image for us. The kubelet retries any other error, which may pass.
@@ -59,7 +61,7 @@ def cannot_start(pod: Pod) -> Outcome | None:
         return None
     if reason in _NOT_CREATED and blame.is_the_jobs(message):
         return _not_started(pod, message)
-    if reason == _BAD_CONFIG and "timed out" not in message:
+    if reason == _BAD_CONFIG and not _PASSING.search(message):
         return Outcome(CANNOT_START, f"Its container cannot be set up: {message}")
     is_absent = reason in _PULLING and _NO_SUCH_IMAGE.search(message) and not _WHILE_DOWNLOADING.search(message)
     if reason in _BAD_IMAGE or is_absent:
