@@ -7,11 +7,12 @@ demo: .venv/.installed
 	@$(BIN)/fairgpu demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 5
 
 KILLS ?= 300
 test-chaos: .venv/.installed-dev
 	FAIRGPU_TEST_KILLS=$(KILLS) $(BIN)/pytest -q -n 3 -raP tests/chaos
+	FAIRGPU_TEST_KILLS=45 $(BIN)/pytest -q -raP tests/slurm/test_chaos.py
 
 test-mutants: .venv/.installed-dev
 	$(BIN)/python -m tests.faults.planted

@@ -5,11 +5,12 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from fairgpu.core.model import Outcome, State
-from fairgpu.executors.slurm import fields, history, polling, queue, reading
+from fairgpu.executors.slurm import fields, history, past_jobs, polling, queue, reading
 from fairgpu.executors.slurm.allocations import from_totals, parse_allocation
 from fairgpu.executors.slurm.blind_spots import blind_spots
 from fairgpu.executors.slurm.hints import EVERYTHING, NOTHING, Hints, News
@@ -228,3 +229,17 @@ def test_serve_refuses_what_cannot_work(tmp_path, options, complaint):
     command = [sys.executable, "-m", "fairgpu", "serve", "--slurm", *options]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
     assert (done.returncode, complaint in done.stderr) == (2, True), done.stderr
+
+
+def test_a_task_that_the_database_still_lists_under_its_plain_number_is_not_a_second_job(monkeypatch):
+    class Known(set):
+        ends = {}  # noqa: RUF012
+
+    now, asked = 1_800_000_000, []
+    monkeypatch.setattr(history, "ended_between", lambda *_: {"11": now - 1, "9_2": now - 1, "7": now - 20})
+    monkeypatch.setattr(history, "read_past", lambda references, _: asked.extend(references) or {})
+    monkeypatch.setattr(past_jobs, "read_numbers", lambda: {"9", "11", "12"})
+    past = past_jobs.PastJobs(lambda _: None, Known({"9_1", "9_2"}))
+    past._done_until = now - 60
+    past._catch_up(SimpleNamespace(cluster=SimpleNamespace(config={}), now=lambda: now), now, False)
+    assert asked == ["7"]

@@ -66,6 +66,7 @@ def test_hours_add_up_after_archiving_renaming_and_dividing_and_downloads_are_fr
         assert all(cell for column, cell in row.items() if column not in ("purpose", "delivered"))
 
     page.goto("/?period=30d")
+    expect(page.locator("#teams")).to_contain_text("archived")  # The overview may be some seconds old at first.
     page.locator("#teams").get_by_role("link", name="closed").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("closed archived")
     expect(page.locator("#users tbody th")).to_have_text("di")

@@ -9,6 +9,7 @@ from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import HistorySeen, Observation
 from fairgpu.executors.slurm import history
 from fairgpu.executors.slurm.job_reports import Context, JobReports
+from fairgpu.executors.slurm.queue import read_numbers
 
 log = logging.getLogger("fairgpu")
 
@@ -76,6 +77,9 @@ class PastJobs:
             began, end = time.monotonic(), min(start + DAY, until + 1)
             ended = history.ended_between(start, end)
             unseen = [each for each, at in ended.items() if each not in self._jobs and ends.get(each, 0) < at]
+            if any(ended[each] > until - _OVERLAP for each in unseen):
+                # For some seconds the database lists a task under its plain number, as if it were another job.
+                unseen = sorted(set(unseen) - read_numbers())
             pasts = history.read_past(unseen, context.cluster.config)
             took = time.monotonic() - began
             for reference, past in sorted(pasts.items(), key=lambda item: item[1].parts[0].submitted):

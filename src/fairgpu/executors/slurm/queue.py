@@ -41,6 +41,11 @@ def read_jobs(ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
     return Queue().read(ids)
 
 
+def read_numbers() -> set[str]:
+    """Return the plain numbers of all the controller's jobs. A task that has left its array's range has its own."""
+    return set(run("squeue", "--all", "--local", "--noheader", "--states=all", "--Format=JobID").split())
+
+
 def read_job(id: str) -> SlurmJob | None:
     """Read one job or task, or the leader of a heterogeneous job. None means that the controller does not know it."""
     jobs = read_jobs([id])
