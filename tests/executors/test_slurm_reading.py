@@ -168,7 +168,7 @@ def test_a_long_queue_is_read_in_part_for_a_new_job_or_an_end_and_whole_after_a_
 
     monkeypatch.setattr(queue.Queue, "read", read)
     monkeypatch.setattr(Hints, "read", lambda _: news[0])
-    monkeypatch.setattr(polling, "_cpu_time", lambda: cpu[0])
+    monkeypatch.setattr(polling, "cpu_time", lambda: cpu[0])
     monkeypatch.setattr("time.monotonic", lambda: cpu[0])
     monkeypatch.setattr(reading, "run", lambda *_: f"NEXT_JOB_ID = {len(jobs) + 1}")
     poller = polling.Poller()
@@ -202,7 +202,7 @@ def test_a_short_queue_is_not_read_less_often_because_other_threads_were_busy(mo
 
     monkeypatch.setattr(queue.Queue, "read", read)
     monkeypatch.setattr(Hints, "read", lambda _: NOTHING)
-    monkeypatch.setattr(polling, "_cpu_time", lambda: clock[0])
+    monkeypatch.setattr(polling, "cpu_time", lambda: clock[0])
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
     monkeypatch.setattr(reading, "run", lambda *_: "")
     poller = polling.Poller()

@@ -388,6 +388,15 @@ def test_a_start_that_is_declined_again_and_again_is_noted_once_and_explained_wi
         assert list(kinds) == ["job submitted", "start declined", "attempt started"]
 
 
+def test_distant_estimates_are_rounded_so_that_jobs_share_a_comment(rig):
+    for id in range(1, 301):
+        rig.slurm.sbatch(str(id), 4)
+    for _ in range(5):
+        rig.wait(SECOND)
+    texts = dict(rig.slurm.comments)
+    assert len(texts) == 299 and 10 < len(set(texts.values())) < 75
+
+
 def test_an_estimate_that_jumps_about_is_told_ever_more_rarely(rig, monkeypatch):
     def jumping(jobs, *_):
         return Expected(jobs.scheduler.now + (60 + 600 * (len(rig.slurm.comments) % 2)) * MINUTE, firm=False)

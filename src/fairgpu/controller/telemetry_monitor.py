@@ -5,7 +5,6 @@ They wait for the controller, but it never waits for them, not even to stop.
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any
@@ -16,6 +15,7 @@ from fairgpu.core.model import Change, Event, NodeState
 from fairgpu.core.view import SchedulerView
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.base import AttemptId
+from fairgpu.executors.cpu_time import cpu_time
 from fairgpu.store.records import Writes
 from fairgpu.telemetry import activity, idle
 from fairgpu.telemetry.activity import Activities
@@ -29,7 +29,7 @@ log = logging.getLogger("fairgpu")
 
 LOOK_EVERY = 2 * SECOND  # NVML is asked this often who uses the GPUs.
 LOG_PAUSE = 2 * SECOND
-LOG_SHARE = 0.05  # Reading logs takes at most this share of a core, however many there are.
+LOG_SHARE = 0.01  # Reading logs takes at most this share of a core, however many there are.
 
 Nodes = dict[str, tuple[str, ...]]  # Each node's name maps to its GPUs' UUIDs.
 
@@ -114,15 +114,16 @@ class Monitor:
 
     def _read_logs(self) -> None:
         self._read_logs_now.clear()
-        began = time.thread_time()
         live = self._controller.read(_ranks_of_attempts).result()
         while not self._ended.empty():
             self._logs.ended(*self._ended.get())
+        began = cpu_time()
         reports = self._logs.read(live)
+        took = cpu_time() - began
         if reports or live:
             self._record(lambda activities: activities.add_progress(reports))
         self._logs.acknowledge()
-        self._stopped.wait(max((time.thread_time() - began) / LOG_SHARE, 0.1))
+        self._stopped.wait(max(took / LOG_SHARE, 0.1))
         self._read_logs_now.wait(min(self._settings.every, LOG_PAUSE) / SECOND if live else None)
 
     def _record(self, add: Callable[[Activities], None]) -> None:

@@ -2,6 +2,7 @@
 
 base.py         the contract
 interactive.py  the contract for an attempt's terminal, ports and `fairgpu exec`; shell.sh runs on that terminal
+cpu_time.py     measures work that must be paced
 belongings.py   which jobs get a budget's secrets and volumes
 local/          runs attempts as processes on this machine
 kubernetes/     runs attempts as pods

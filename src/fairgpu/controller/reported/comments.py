@@ -13,7 +13,7 @@ from fairgpu.controller.jobs.job_views import Forecasts, best_start
 from fairgpu.core.model import Job, State
 from fairgpu.state.jobs import JobsView
 from fairgpu.store.records import JobRecord
-from fairgpu.units import MINUTE, SECOND, count
+from fairgpu.units import DAY, HOUR, MINUTE, SECOND, count
 
 EVERY = SECOND
 CHANGED, OTHERS = 500, 100  # Each round looks at so many jobs that have changed, and so many others.
@@ -68,12 +68,17 @@ class Comments:
             # Estimates jump about as other jobs come and go, so the longer a job has waited, the longer one stands.
             is_due = best.firm or now - revised >= min(revised - job.queued_at, TOLERANCE)
             if start is None or (is_far_off and is_due) or start < (best.at if best.firm else now):
-                step = MINUTE if best.firm else TOLERANCE
+                step = MINUTE if best.firm else _precision(best.at - now)
                 start, revised = -(-best.at // step) * step, now
             when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(start // SECOND))
             text += f"; starts by {when}" if best.firm else f"; expected to start about {when}"
         self._told[job.id] = text, start, revised
         return None if text == told else text
+
+
+def _precision(wait: int) -> int:
+    """A distant estimate is rough. Rounding it lets many jobs share one text, which is written to them all at once."""
+    return next((step for step in (DAY, 6 * HOUR, HOUR) if step <= wait // 4), TOLERANCE)
 
 
 def _waits_for_us(job: Job) -> bool:

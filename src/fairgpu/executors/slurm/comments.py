@@ -14,10 +14,10 @@ from fairgpu.executors.slurm.records import FINAL, SlurmJob, parts_of
 from fairgpu.executors.slurm.updates import of_jobs, send
 from fairgpu.text import printable
 
-SHARE = 0.03  # Writing comments may take this part of the time, beyond a burst.
+SHARE = 0.02  # Writing comments may take this part of the time, beyond a burst.
 BURST = 1.5  # A burst takes at most so many seconds.
 PAUSE = 0.5  # The comments are compared with the reasons at most this often, in seconds.
-TEXTS = 8  # Each text takes a process, and a job's owner could change its comment unseen meanwhile.
+TEXTS = 16  # Each text takes a process, and a job's owner could change its comment unseen meanwhile.
 JOBS = 200  # One process writes a text to at most so many jobs.
 
 

@@ -5,7 +5,6 @@ newest and the running jobs, and those that waited for a job that has just ended
 """
 
 import re
-import resource
 import time
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -14,6 +13,7 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
+from fairgpu.executors.cpu_time import cpu_time
 from fairgpu.executors.slurm import reading
 from fairgpu.executors.slurm.hints import EVERYTHING, NOTHING, OF_JOBS, Hints, News
 from fairgpu.executors.slurm.queue import Queue
@@ -52,18 +52,13 @@ class _Allowance:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        began, used = time.monotonic(), _cpu_time()
+        began, used = time.monotonic(), cpu_time()
         yield
         self.done_at = time.monotonic()
         # Other threads' commands are counted too, and must not make a short queue pass for a long one.
-        self._recent.append(min(_cpu_time() - used, self.done_at - began))
+        self._recent.append(min(cpu_time() - used, self.done_at - began))
         self.cost = min(self._recent)
         self._left = max(self._left - self.cost, -self.cost)
-
-
-def _cpu_time() -> float:
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.thread_time() + children.ru_utime + children.ru_stime
 
 
 class Poller:
@@ -89,10 +84,9 @@ class Poller:
         self._read_layout(unread if now - self._settings_at < _SETTINGS_EVERY else EVERYTHING)
         self._unread &= OF_JOBS
 
-        rest = min(max(pace.at_rest, 2 * self._whole.cost / pace.share), _LONGEST_WAIT)
-        is_due = now - self._whole.done_at > rest or (
-            self._whole.allows(pace.share, self._has_cancels) and self._is_stale
-        )
+        share = pace.share / 2 if is_costly else pace.share  # Partial readings then do the urgent work.
+        rest = min(max(pace.at_rest, 2 * self._whole.cost / share), _LONGEST_WAIT)
+        is_due = now - self._whole.done_at > rest or (self._whole.allows(share, self._has_cancels) and self._is_stale)
         if is_costly and not is_due and now > self._dependants_at + pace.at_rest and self._partial.allows(pace.share):
             asked, self._dependants_at = {*asked, *self._dependants()}, now
         is_urgent = bool(asked) or bool(unread & (News.SUBMISSIONS | News.RUNS) and self._partial.allows(pace.share))

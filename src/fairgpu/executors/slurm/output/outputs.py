@@ -98,7 +98,7 @@ class Outputs:
             began = time.monotonic()
             with _tolerating():
                 self._search(self._live.copy(), user_files.PATIENCE * 5)
-            pause = min(max(30 * (time.monotonic() - began), PAUSE[0]), PAUSE[1])
+            pause = min(max(120 * (time.monotonic() - began), PAUSE[0]), PAUSE[1])
 
     def _search(self, outputs: Mapping[AttemptId, Output], patience: float, last: bool = False) -> None:
         new = {attempt: output for attempt, output in outputs.items() if output.files is None}
