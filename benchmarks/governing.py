@@ -77,7 +77,7 @@ def following(slurm: SlurmCluster, pending: int, seconds: float) -> None:
         if mode == "governing":
             slurm.out("root", "fairgpu slurm govern h100 --yes")
         eventually(lambda: len(slurm.json("root", "queue")) > pending, timeout=120)
-        # The first reading, and the first comment on every job, are paid for once.
+        # The first reading is paid for once.
         eventually(lambda: cores(slurm, server, 2, busy=False) < 0.2, timeout=300)
         at_rest, busy = (cores(slurm, server, seconds, busy) for busy in (False, True))
         print(f"{mode} {pending:,} jobs: {at_rest:.3f} cores at rest, {busy:.3f} with a new job every {SUBMIT_EVERY} s")
