@@ -52,3 +52,8 @@ def extend(shortened: str, indices: Iterable[int]) -> str:
         else:
             runs.append([first, last])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def without_limit(text: str) -> str:
+    """Return the indices as they are kept and shown: `[0-9]%2` gives `0-9`."""
+    return text.partition("%")[0].replace(" ", "").strip("[]")

@@ -80,7 +80,7 @@ def draft(jobs: JobsView, caller: Caller, spec: JobSpec) -> tuple[Array | None, 
     array, batch = None, [Job(id, request, now, now, held=spec.hold)]
     if spec.array is not None:
         wanted, at_once = array_indices.parse(spec.array)
-        array = Array(id, spec.array.partition("%")[0].replace(" ", "").strip("[]"), len(wanted), at_once)
+        array = Array(id, array_indices.without_limit(spec.array), len(wanted), at_once)
         batch = [
             Job(task, request, now, now, array=id, index=i, held=spec.hold) for task, i in enumerate(wanted, id + 1)
         ]

@@ -20,6 +20,7 @@ from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.records import Cluster, SlurmJob
 from fairgpu.executors.slurm.submitting import as_user, batches
 from fairgpu.executors.slurm.submitting.receipts import Receipt, Receipts, name_for
+from fairgpu.slurm import array_indices
 from fairgpu.spec import JobSpec, Origin, Resources
 
 FOLDER = ".fairgpu-jobs"  # Each job has a folder in this one, in its user's home.
@@ -124,7 +125,7 @@ class Submitter:
         earlier = self._receipts.numbered(user.pw_name, _number(payload.reference)) if payload.reference else None
         checkpoints = earlier.checkpoints if earlier and spec.origins else f"{folder}/checkpoints"
         if spec.array is not None and not payload.indices:
-            spec = spec.updated(indices=spec.array.partition("%")[0].replace(" ", "").strip("[]"))
+            spec = spec.updated(indices=array_indices.without_limit(spec.array))
         arguments, env = batches.arguments(spec, self._layout(), folder, mark), batches.variables_of(spec, user, sbatch)
         script, cwd = f"{folder}/script/{job_setup.script_name(batches.launch_of(spec))}", payload.cwd or user.pw_dir
         as_it_is = job_setup.has_directives(payload)
