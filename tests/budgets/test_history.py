@@ -82,7 +82,7 @@ def test_a_stale_change_is_refused_only_if_the_same_thing_has_changed(rig):
         Rename("vision", "sight"),
         Archive("speech"),
         Set(PRETRAINING, {"purpose": "Chat"}, add={"members": ["ed"]}, remove={"members": ["bo"]}),
-        Set(PRETRAINING, {"share": 6}, "default"),
+        Set(PRETRAINING, {}, {"default": 6}),
         Set(EVALUATION, {"share": 2}),
         Rename(EVALUATION, "language/evals"),
     ):
@@ -91,7 +91,7 @@ def test_a_stale_change_is_refused_only_if_the_same_thing_has_changed(rig):
     assert before[PRETRAINING]["members"] == ["di", "ed"]
     for proposal in (
         Set(PRETRAINING, {"share": 3}),
-        Set(PRETRAINING, {"share": 7}, "default"),
+        Set(PRETRAINING, {}, {"default": 7}),
         Set(PRETRAINING, {"members": ("bo", "flo")}),
         Give(PRETRAINING, 9, HOUR),
         Archive(PRETRAINING),

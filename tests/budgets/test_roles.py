@@ -28,7 +28,7 @@ def anything(rng, rig):
     return rng.choice(
         [
             Set(path, fields),
-            Set(path, {"share": share}, "default"),
+            Set(path, {}, {"default": share}),
             Set(fresh, {"share": share}),
             Apply(BudgetTree(edited)),
             Apply(BudgetTree([b for b in state.standing if not within(b.path, path)] or TREE)),

@@ -52,6 +52,7 @@ def test_the_command_previews_a_share_a_file_and_a_request_and_changes_nothing(s
         ({"request": 1, "pool": "default"}, BadInput, "needs a path"),
         ({"path": "a", "share": 1, "since": "1000d"}, BadInput, "at most 90d"),
         ({"text": "policy: {}"}, BadInput, "no `budgets:`"),
+        ({"path": "a", "share": 1, "pool": "defualt"}, BadInput, "no pool 'defualt'"),
         ({"request": 99}, NotFound, "no request 99"),
     ],
 )

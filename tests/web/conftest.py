@@ -6,7 +6,7 @@ import pytest
 
 from fairgpu import Client
 from tests.support.browser import chromium
-from tests.support.server import Server
+from tests.support.server import FAIRGPU, Server
 
 CONFIG = """
 budgets:
@@ -33,9 +33,9 @@ class Site(Server):
 
 @pytest.fixture(scope="module")
 def site(request, tmp_path_factory):
-    """One server for each test file, which may have a CONFIG of its own."""
-    config = getattr(request.module, "CONFIG", CONFIG)
-    with closing(Site(tmp_path_factory.mktemp("web"), config, ("--fake-gpus", "8", "--port", "0"))) as site:
+    """One server for each test file, which may have a CONFIG and a PROGRAM of its own."""
+    config, program = getattr(request.module, "CONFIG", CONFIG), getattr(request.module, "PROGRAM", FAIRGPU)
+    with closing(Site(tmp_path_factory.mktemp("web"), config, ("--fake-gpus", "8", "--port", "0"), program)) as site:
         yield site.start()
 
 

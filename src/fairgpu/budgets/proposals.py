@@ -19,29 +19,32 @@ MAX_PEOPLE = 10_000  # This limits a budget's members, and its managers.
 
 @dataclass(frozen=True, slots=True)
 class Set:
-    """Change some of one budget's fields, or create it. With a pool, the share is for that pool alone."""
+    """Change some of one budget's fields, or create it."""
 
     path: str
     fields: Mapping[str, Any]
-    pool: str | None = None
+    # Each of these shares is for one pool alone, and None removes one. Those of other pools stay.
+    pool_shares: Mapping[str, float | None] = field(default_factory=dict)
     # These have names for "members" and "managers". Whoever else is on those lists stays.
     add: Mapping[str, Sequence[str]] = field(default_factory=dict)
     remove: Mapping[str, Sequence[str]] = field(default_factory=dict)
     new: bool = False  # The budget must not exist yet.
 
     def plan(self, budgets: BudgetsView) -> Plan:
-        tree, path, pool, fields = budgets.standing, self.path, self.pool, dict(self.fields)
-        if not (fields or self.add or self.remove) or (pool is not None and "share" not in fields):
-            others = ", a limit, a purpose, members or managers" if pool is None else ""
-            raise BadInput(f"nothing to change: give a share{others}")
+        tree, path, fields = budgets.standing, self.path, dict(self.fields)
+        if not (fields or self.pool_shares or self.add or self.remove):
+            raise BadInput("nothing to change: give a share, a limit, a purpose, members or managers")
         if self.new and path in tree:
             raise BadInput(f"there is already a budget {path}: choose another name")
-        is_new = path not in tree and "share" in fields
+        has_share = "share" in fields or any(share is not None for share in self.pool_shares.values())
+        is_new = path not in tree and has_share
         budget = Budget(path, 0) if is_new else tree[path]
-        if pool is not None:
-            if pool not in budgets.scheduler.pools:
+        for pool in self.pool_shares:
+            if pool not in budgets.scheduler.pools and pool not in budget.pool_shares:
                 raise BadInput(f"there is no pool {pool!r}. {did_you_mean(pool, list(budgets.scheduler.pools))}")
-            fields["pool_shares"] = {**budget.pool_shares, pool: fields.pop("share")}
+        if self.pool_shares:
+            shares = {**budget.pool_shares, **self.pool_shares}
+            fields["pool_shares"] = {pool: share for pool, share in shares.items() if share is not None}
         merged, warnings = {*self.add, *self.remove} - set(fields), []
         for role in {**self.add, **self.remove}:
             names = dict.fromkeys([*fields.get(role, getattr(budget, role)), *self.add.get(role, ())])

@@ -1,6 +1,6 @@
 """Describes changes to the budgets in sentences, for previews and the history."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from typing import Any
 
@@ -97,7 +97,9 @@ def _edit(edit: Edit) -> str:
 
 
 def _changed(old: Budget, new: Budget) -> list[tuple[str, str, str]]:
-    values = [(f.name, getattr(old, f.name), getattr(new, f.name)) for f in fields(Budget)]
+    values = [(f.name, getattr(old, f.name), getattr(new, f.name)) for f in fields(Budget) if f.name != "pool_shares"]
+    was_in, now_in = old.pool_shares, new.pool_shares
+    values += [(f"share in {pool}", was_in.get(pool), now_in.get(pool)) for pool in sorted({*was_in, *now_in})]
     return [(key, _show(key, was), _show(key, now)) for key, was, now in values if was != now]
 
 
@@ -108,6 +110,4 @@ def _show(key: str, value: Any) -> str:
         return f"{value:g}"
     if not value:
         return "none"
-    if isinstance(value, Mapping):
-        return ", ".join(f"{pool}={share:g}" for pool, share in value.items())
     return ", ".join(value) if isinstance(value, tuple) else repr(value)

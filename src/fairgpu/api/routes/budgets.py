@@ -86,9 +86,23 @@ class LimitsBody(Body):
         return {key: values[key] for key in self.model_fields_set}
 
 
-class BudgetBody(ExplainedBody):
+class SharesBody(Body):
     share: Share | None = None
-    pool: Name | None = Field(None, description="Set the share for this pool alone")
+    pool: Name | None = Field(None, description="The share is for this pool alone")
+    pool_shares: dict[Name, Share | None] = Field(
+        {}, description="Shares for single pools. One that is left out stays as it is, and null removes it"
+    )
+
+    def shares(self) -> tuple[dict[str, float], dict[str, float | None]]:
+        """The budget's own `share` as a field to set, if it is given, and the shares for single pools."""
+        if self.pool is None:
+            return {} if self.share is None else {"share": self.share}, self.pool_shares
+        if self.share is None:
+            raise BadInput("a pool says where a share applies: give the share too")
+        return {}, self.pool_shares | {self.pool: self.share}
+
+
+class BudgetBody(ExplainedBody, SharesBody):
     purpose: Sentence | None = None
     members: People | None = None
     managers: People | None = None
@@ -100,13 +114,15 @@ class BudgetBody(ExplainedBody):
     new: bool = Field(False, description="Refuse if there is such a budget")
 
     def to_proposal(self, path: str) -> Set:
-        given = self.model_dump(exclude_none=True, include={"share", "purpose", "members", "managers"})
+        given = self.model_dump(exclude_none=True, include={"purpose", "members", "managers"})
         fields = {key: tuple(dict.fromkeys(v)) if isinstance(v, list) else v for key, v in given.items()}
         add, remove = (
             {role: names for role in ("members", "managers") if (names := getattr(self, f"{verb}_{role}"))}
             for verb in ("add", "remove")
         )
-        return Set(path, fields | (self.limits.to_edits() if self.limits else {}), self.pool, add, remove, self.new)
+        share, pool_shares = self.shares()
+        limits = self.limits.to_edits() if self.limits else {}
+        return Set(path, fields | share | limits, pool_shares, add, remove, self.new)
 
 
 class TreeBody(ChangeBody):
@@ -202,7 +218,7 @@ async def apply_budgets(server: Server, caller: Who, key: Key, body: TreeBody) -
 
 @router.patch("/budgets/{path:path}", response_model=wire.BudgetChanges)
 async def set_budget(server: Server, caller: Who, key: Key, path: str, body: BudgetBody) -> Response:
-    """Change the fields that are given. A share creates a budget that does not exist, or restores an archived one."""
+    """Change the fields that are given. A share creates a budget that does not exist, or an archived one afresh."""
     return reply(await _change(server, caller, key, body.to_proposal(path), body))
 
 

@@ -19,11 +19,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, model_validator
 
 from fairgpu import wire
-from fairgpu.api.bodies import Body, Name, Sentence
+from fairgpu.api.bodies import Sentence
 from fairgpu.api.bridge import Server, reply
 from fairgpu.api.identity import Who
 from fairgpu.api.rate_limits import TooMany
-from fairgpu.api.routes.budgets import Length, LimitsBody, Share, read_sections
+from fairgpu.api.routes.budgets import Length, LimitsBody, SharesBody, read_sections
 from fairgpu.api.routes.reports import sim_nodes
 from fairgpu.budgets import wording
 from fairgpu.budgets.plan import Proposal
@@ -141,14 +141,12 @@ def _fail(view: wire.Preview, error: str) -> None:
     view["state"], view["error"] = "failed", error
 
 
-class PreviewBody(Body):
-    """One change: a `path` and its `share`, the `text` of a configuration file, or a `request`."""
+class PreviewBody(SharesBody):
+    """One change: a `path` and its shares or limits, the `text` of a configuration file, or a `request`."""
 
     path: Sentence | None = None
-    share: Share | None = None
-    pool: Name | None = Field(None, description="The share is for this pool alone")
     duration: Length | None = Field(None, description="The share is a grant, so it overrides other grants")
-    limits: LimitsBody | None = Field(None, description="These change along with a standing share")
+    limits: LimitsBody | None = None
     text: str | None = None
     filename: Sentence = "the file"
     request: int | None = None
@@ -157,13 +155,14 @@ class PreviewBody(Body):
     @model_validator(mode="after")
     def _is_one_change(self) -> Self:
         kinds = sum(given is not None for given in (self.path, self.text, self.request))
-        if kinds != 1 or (self.path is None) != (self.share is None):
+        is_edit = bool(self.pool_shares or self.limits)
+        if kinds != 1 or (self.path is not None) != (self.share is not None or is_edit):
             raise BadInput("give one change: a path with its share, a file's text, or a request")
         terms = [given for given in (self.pool, self.duration) if given is not None]
-        if len(terms) > 1 or (terms and self.path is None):
+        if len(terms) > 1 or (terms and self.share is None):
             raise BadInput("a pool or a duration needs a path and its share, and they cannot be combined")
-        if self.limits and (self.path is None or self.duration):
-            raise BadInput("limits need a path and its standing share")
+        if is_edit and self.duration:
+            raise BadInput("a grant has no limits and no shares for single pools: leave out those or the duration")
         if (self.since or 0) * SECOND > LONGEST_PERIOD:
             raise BadInput(f"a preview goes back at most {format_duration(LONGEST_PERIOD)}: give a shorter --since")
         return self
@@ -171,10 +170,11 @@ class PreviewBody(Body):
     def to_proposal(self) -> Proposal:
         if self.request is not None:
             return Approve(self.request)
-        if self.path is not None and self.share is not None:
-            if self.duration:
+        if self.path is not None:
+            if self.duration and self.share is not None:
                 return Give(self.path, self.share, round(self.duration * SECOND))
-            return Set(self.path, {"share": self.share} | (self.limits.to_edits() if self.limits else {}), self.pool)
+            share, pool_shares = self.shares()
+            return Set(self.path, share | (self.limits.to_edits() if self.limits else {}), pool_shares)
         return Apply(read_sections(self.text or "", self.filename)["budgets"], self.filename)
 
 

@@ -13,6 +13,7 @@ let key; // The server makes a change once for each key, however often it is sen
 
 const names = (text) => text.split(/[\s,;]+/).filter(Boolean);
 const without = (some, others) => some.filter((name) => !others.includes(name));
+const percent = (fraction) => `${(100 * fraction).toFixed(1)}%`;
 const isTouched = (field) => typed.has(field) || field.value !== field.defaultValue;
 
 function target() {
@@ -35,9 +36,10 @@ function turnover(field) {
 function edits() {
   const body = {};
   for (const field of [...form.querySelectorAll("input")].filter(isTouched)) {
-    const { name, value } = field;
+    const { name, value, dataset: { pool } } = field;
     if (ROLES.includes(name)) [body[`add_${name}`], body[`remove_${name}`]] = turnover(field);
     else if (name in LIMITS) body.limits = { ...body.limits, [name]: value ? value * LIMITS[name] : null };
+    else if (pool) body.pool_shares = { ...body.pool_shares, [pool]: value ? Number(value) : null };
     else if (name === "share") body.share = Number(value);
     else if (name === "purpose") body.purpose = value;
   }
@@ -86,7 +88,7 @@ async function showOutlook() {
       const answer = await call(method, path, { ...body, version: undefined, dry_run: true });
       const first = (lines) => [...lines.slice(0, 12), ...(lines.length > 12 ? [`and ${lines.length - 12} more`] : [])];
       content = [paragraph(first(answer.changes).join("\n") || "Nothing yet.")];
-      if (answer.claims.length) content.push(paragraph(["Claims on all GPUs:", ...first(answer.claims)].join("\n"), "muted"));
+      if (answer.claims.length) content.push(paragraph(["Claims on the GPUs:", ...first(answer.claims)].join("\n"), "muted"));
       content.push(...answer.warnings.map(notice));
     }
   } catch (error) {
@@ -104,7 +106,7 @@ function clearPreview(...content) {
 }
 
 async function preview() {
-  if (![form.elements.name, form.elements.share].every((field) => field?.reportValidity() ?? true)) return;
+  if (![...form.querySelectorAll("input:not([name=reason])")].every((field) => field.reportValidity())) return;
   clearPreview();
   const [turn, bar] = [newest, panel.querySelector("progress")];
   bar.removeAttribute("value");
@@ -112,7 +114,9 @@ async function preview() {
   panel.scrollIntoView({ block: "nearest" });
   let content;
   try {
-    let run = await call("POST", "/v1/previews", { ...terms(), limits: edits().limits });
+    // A share that was not touched stays out, since someone else may have changed it.
+    const { share, pool_shares, limits } = edits();
+    let run = await call("POST", "/v1/previews", { ...terms(), ...((pool_shares || limits) && { share, pool_shares, limits }) });
     while (run.state === "running" && turn === newest) {
       if (run.progress) bar.value = run.progress;
       await sleep(250);
@@ -179,11 +183,15 @@ function showClaim() {
   const { share, duration } = form.elements;
   if (!share) return;
   let claim = 0;
-  for (const [part, others, own] of JSON.parse(form.dataset.stakes)) {
-    const weight = duration?.value || own === null ? Math.max(share.valueAsNumber || 0, 0) : own;
-    claim += weight && (part * weight) / (weight + others);
+  for (const [pool, size, part, others, standing] of JSON.parse(form.dataset.stakes)) {
+    const field = form.elements[`share in ${pool}`];
+    const own = field ? (field.value ? field.valueAsNumber : null) : duration?.value ? null : standing;
+    const weight = Math.max(own ?? (share.valueAsNumber || 0), 0);
+    const ofPool = weight && (part * weight) / (weight + others);
+    field?.closest("div").querySelectorAll("output").forEach((output, n) => (output.value = percent(n ? size * ofPool : ofPool)));
+    claim += size * ofPool;
   }
-  form.querySelector("output").value = `${(100 * claim).toFixed(1)}%`;
+  form.querySelector("output").value = percent(claim);
 }
 
 function showWarnings(warnings = []) {
@@ -205,7 +213,7 @@ if (form) {
     if (field.name === "reason") return;
     showClaim();
     showOutlook();
-    if (panel && ["share", "name", "duration", ...Object.keys(LIMITS)].includes(field.name)) clearPreview(invitation);
+    if (panel && (field.type === "number" || ["name", "duration"].includes(field.name))) clearPreview(invitation);
   });
   addEventListener("pageshow", (event) => event.persisted && form.inert && location.reload());
   showClaim();
