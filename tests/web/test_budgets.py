@@ -44,8 +44,9 @@ def test_a_member_asks_a_manager_previews_and_approves_and_the_queue_changes(sit
     member.get_by_label("Share", exact=True).fill("8")
     expect(member.locator("output")).to_have_text("40.0%")
     member.get_by_label("Reason").fill(HOSTILE)
-    member.keyboard.press("Enter")
+    button(member, "Send the request").dblclick()
     expect(member.locator("blockquote")).to_have_text(HOSTILE)
+    assert len(bo.requests()) == 1
     expect(button(member, "Withdraw")).to_be_visible()
     expect(button(member, "Approve")).to_have_count(0)
 
