@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from fairgpu.api import rate_limits
 from fairgpu.api.bridge import Bridge, as_is
@@ -23,6 +23,7 @@ from fairgpu.slurm.accounts import account_of, as_path
 from fairgpu.spec import JobSpec
 from fairgpu.state.callers import Caller
 
+T = TypeVar("T")
 PATIENCE = 3.0  # seconds
 POLL = 0.1
 _RESUBMITTING = asyncio.Lock()  # A checkpoint folder counts as taken only once its new job has been reported.
@@ -41,14 +42,12 @@ async def known(server: Bridge, label: str) -> int:
         lab.jobs.find(id := lab.jobs.resolve(label))
         return id
 
-    deadline = monotonic() + PATIENCE
-    while True:
-        try:
-            return await server.read(look)
-        except NotFound:
-            if server.closing or monotonic() >= deadline:
-                raise
-        await asyncio.sleep(POLL)
+    def look_quietly(lab: LabView) -> int | None:
+        with suppress(NotFound):
+            return look(lab)
+        return None
+
+    return await _poll(server, look_quietly) or await server.read(look)
 
 
 async def with_default_budget(server: Bridge, caller: Caller, spec: JobSpec) -> JobSpec:
@@ -91,9 +90,7 @@ async def submit(server: Bridge, engine: Engine, caller: Caller, spec: JobSpec, 
         has_priority = job.attempts > 0 or job.request.priority >= spec.request.priority or not spec.request.priority
         return has_priority and (not isinstance(found, Array) or found.size >= size)
 
-    deadline = monotonic() + PATIENCE
-    while not await server.read(is_whole) and monotonic() < deadline:
-        await asyncio.sleep(POLL)
+    await _poll(server, is_whole)
     return id
 
 
@@ -159,8 +156,13 @@ async def _note(server: Bridge, caller: Caller, kind: str, ids: Sequence[int], *
 
 async def _until(server: Bridge, ids: Sequence[int], is_done: Callable[[Job], bool]) -> None:
     """Wait until each job has changed as wanted, or has ended."""
+    if ids:
+        await _poll(server, lambda lab: all(id not in lab.jobs or is_done(lab.jobs[id].job) for id in ids))
+
+
+async def _poll(server: Bridge, look: Callable[[LabView], T]) -> T:
+    """Look until the answer is true, the time is up or the server shuts down, and return the last answer."""
     deadline = monotonic() + PATIENCE
-    while ids and not server.closing and monotonic() < deadline:
+    while not (answer := await server.read(look)) and not server.closing and monotonic() < deadline:
         await asyncio.sleep(POLL)
-        if await server.read(lambda lab: all(id not in lab.jobs or is_done(lab.jobs[id].job) for id in ids)):
-            return
+    return answer
