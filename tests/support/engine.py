@@ -41,6 +41,7 @@ class Job:
 
 class Engine:
     spelling = SLURM
+    takes_submissions = True
 
     def __init__(self, clock):
         self.clock, self.engine, self.calls = clock, self, 0
@@ -176,6 +177,9 @@ class Engine:
 
     def named(self, references):
         return [name for name in self.jobs if name in references or name.partition("_")[0] in references]
+
+    def default_account(self, user):
+        return None
 
     def submit(self, spec, key):
         self.sbatch("77", user=spec.request.user)

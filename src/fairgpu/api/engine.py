@@ -17,7 +17,6 @@ from fairgpu.core.eligibility import Array
 from fairgpu.core.model import Job
 from fairgpu.errors import NotFound, Unavailable
 from fairgpu.executors.base import Engine
-from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.slurm import array_indices
 from fairgpu.slurm.accounts import account_of, as_path
 from fairgpu.spec import JobSpec
@@ -32,7 +31,7 @@ _RESUBMITTING = asyncio.Lock()  # A checkpoint folder counts as taken only once 
 def taking_submissions(server: Bridge) -> Engine | None:
     """The engine that takes our submissions and numbers the jobs, if one does."""
     engine = server.controller.executor.engine
-    return engine if engine and not engine.spelling.instead else None
+    return engine if engine and engine.takes_submissions else None
 
 
 async def known(server: Bridge, label: str) -> int:
@@ -51,10 +50,11 @@ async def known(server: Bridge, label: str) -> int:
 
 
 async def with_default_budget(server: Bridge, caller: Caller, spec: JobSpec) -> JobSpec:
-    """Under Slurm, a user who names no budget pays with their default account, as they do with sbatch."""
-    if spec.request.budget or not isinstance(slurm := server.controller.executor, SlurmExecutor):
+    """A user who names no budget pays with their default account in the engine, as they do with sbatch."""
+    engine = server.controller.executor.engine
+    if spec.request.budget or not engine or not (default := engine.default_account(caller.name)):
         return spec
-    account = as_path(slurm.status.default_accounts.get(caller.name, ""))
+    account = as_path(default)
 
     def find(lab: LabView) -> list[str]:
         tree = lab.scheduler.tree

@@ -345,6 +345,13 @@ class Engine(Protocol):
     @property
     def spelling(self) -> Spelling: ...
 
+    @property
+    def takes_submissions(self) -> bool:
+        """Whether our own submissions go to `submit`, so that the engine numbers every job."""
+
+    def default_account(self, user: str) -> str | None:
+        """Return the account that pays when this user names none, if there is one. Never blocks."""
+
     def expect(self, jobs: Mapping[str, str], history_age: float | None) -> None:
         """Report every job again, and also the fate of these unfinished ones, given with their users. Never blocks.
 

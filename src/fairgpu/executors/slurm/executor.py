@@ -30,6 +30,7 @@ class SlurmExecutor:
 
     inherits_env = True
     spelling = SLURM
+    takes_submissions = True
 
     def __init__(self, home: Path) -> None:
         self.engine, self.interactive = self, _NoTerminals()
@@ -127,6 +128,9 @@ class SlurmExecutor:
 
     def set_drained(self, node: str, reason: str | None) -> None:
         self._watcher.set_drained(node, reason)
+
+    def default_account(self, user: str) -> str | None:
+        return self.status.default_accounts.get(user)
 
     def submit(self, spec: JobSpec, key: str | None) -> int:
         self._watcher.refresh(str(number := self._submitter.submit(spec, key)))

@@ -81,7 +81,12 @@ class KubernetesEngine:
     def update(self, references: Collection[str], changes: Mapping[str, int | str | None]) -> None:
         raise Conflict(remedy("update", min(references)))
 
-    # Kubernetes has no partitions, and leaves submissions to the server.
+    # Kubernetes has no partitions or accounts, and leaves submissions to the server.
+
+    takes_submissions = False
+
+    def default_account(self, user: str) -> str | None:
+        return None
 
     def govern(self, partitions: Collection[str]) -> None:
         pass
