@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fairgpu.errors import FairgpuError
 from fairgpu.executors.slurm import fields, history
 from fairgpu.executors.slurm.commands import job_id, run
+from fairgpu.executors.slurm.queue import read_steps
 from fairgpu.executors.slurm.records import Cluster
 from fairgpu.units import SECOND, format_duration
 
@@ -116,5 +117,4 @@ def _stepless(cluster: Cluster, jobs: Mapping[str, bool]) -> set[str]:
     live = (cluster.jobs.get(id) for id, running in jobs.items() if running)
     if not (interactive := {job.id for job in live if job and not job.batch}):
         return set()
-    steps = run("squeue", "--all", "--noheader", "--steps", "--format=%i").split()
-    return interactive - {step.partition(".")[0] for step in steps if not step.lower().endswith(".extern")}
+    return interactive - {step.partition(".")[0] for step in read_steps() if not step.lower().endswith(".extern")}

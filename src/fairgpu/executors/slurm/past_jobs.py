@@ -79,7 +79,7 @@ class PastJobs:
             unseen = [each for each, at in ended.items() if each not in self._jobs and ends.get(each, 0) < at]
             if any(ended[each] > until - _OVERLAP for each in unseen):
                 # For some seconds the database lists a task under its plain number, as if it were another job.
-                unseen = sorted(set(unseen) - read_numbers())
+                unseen = sorted(set(unseen).difference(read_numbers()))
             pasts = history.read_past(unseen, context.cluster.config)
             took = time.monotonic() - began
             for reference, past in sorted(pasts.items(), key=lambda item: item[1].parts[0].submitted):

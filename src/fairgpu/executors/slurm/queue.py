@@ -41,9 +41,17 @@ def read_jobs(ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
     return Queue().read(ids)
 
 
-def read_numbers() -> set[str]:
-    """Return the plain numbers of all the controller's jobs. A task that has left its array's range has its own."""
-    return set(run("squeue", "--all", "--local", "--noheader", "--states=all", "--Format=JobID").split())
+def read_numbers(id: str | None = None) -> list[str]:
+    """Return the plain numbers of all the controller's jobs, or of one. Raise Refused if that one is unknown.
+
+    A task that has left its array's range has a number of its own, and so has each part of a heterogeneous job.
+    """
+    return squeue("--states=all", *([f"--jobs={job_id(id)}"] if id else []), "--Format=JobID").split()
+
+
+def read_steps(id: str | None = None) -> list[str]:
+    """Return the ids of the running steps of all jobs, or of one job or array."""
+    return squeue("--steps", *([f"--jobs={job_id(id)}"] if id else []), "--format=%i").split()
 
 
 def read_job(id: str) -> SlurmJob | None:
@@ -65,7 +73,7 @@ class Queue:
             return {}
         wanted = {job_id(id).partition("+")[0] for id in ids or ()}
         selection = [f"--jobs={','.join(wanted)}"] if 0 < len(wanted) <= _MOST_IDS else []
-        rows = _squeue("--states=all", *selection, env={"SQUEUE_FORMAT2": _FORMAT}).split(NEXT_ROW)[:-1]
+        rows = _each_task("--states=all", *selection, env={"SQUEUE_FORMAT2": _FORMAT}).split(NEXT_ROW)[:-1]
         parsed = {row: self._parsed.get(row) or parse_row(row) for row in rows}
         jobs = {job.id: job for job in parsed.values()}
         if ids is None:
@@ -83,7 +91,7 @@ class Queue:
 
     def _complete(self, pending: list[SlurmJob], selection: list[str]) -> dict[str, SlurmJob]:
         """Add what the long format lacks: the excluded nodes, an array's limit, and whether memory is for each CPU."""
-        lines = _squeue("--states=all", "--format=%i %x", *selection).splitlines()
+        lines = _each_task("--states=all", "--format=%i %x", *selection).splitlines()
         excluded = {id: nodes for id, _, nodes in (line.partition(" ") for line in lines) if nodes}
         self._read_details(pending)
         jobs = {}
@@ -238,10 +246,15 @@ def _with(job: SlurmJob, excluded: str, at_once: int | None, per_cpu: bool) -> S
         return replace(job, problem=str(error)[:200])
 
 
-def _squeue(*options: str, env: Mapping[str, str] = {}) -> str:
+def squeue(*options: str, env: Mapping[str, str] = {}) -> str:
+    """Return squeue's rows, for hidden partitions too, but not for the other clusters of a federation."""
+    return run("squeue", "--all", "--local", "--noheader", *options, env=env)
+
+
+def _each_task(*options: str, env: Mapping[str, str] = {}) -> str:
     """Without --array, squeue would merge an array's pending tasks into one row even where they differ."""
     try:
-        return run("squeue", "--all", "--local", "--array", "--noheader", "--noconvert", *options, env=env)
+        return squeue("--array", "--noconvert", *options, env=env)
     except Refused as error:
         if "Invalid job id" in str(error):
             return ""

@@ -19,7 +19,7 @@ from fairgpu.executors.slurm import commands, obstacles, shapes
 from fairgpu.executors.slurm.annotations import as_submitted, to_home, to_twin, was_moved
 from fairgpu.executors.slurm.attempts import Attempt, Shared, Stage, soonest
 from fairgpu.executors.slurm.gate import Gate
-from fairgpu.executors.slurm.queue import read_jobs
+from fairgpu.executors.slurm.queue import read_jobs, squeue
 from fairgpu.executors.slurm.reading import read_partitions
 from fairgpu.executors.slurm.records import LIVE, Partition, Parts, SlurmJob, handles_of, home_of, is_gated, parts_of
 from fairgpu.executors.slurm.stopping.control import Control
@@ -414,10 +414,7 @@ def _list_jobs(twins: Collection[str]) -> dict[str, Listed]:
     """These fields hold no free text, and are cheap to list however many jobs are running."""
     if not twins:
         return {}
-    text = commands.run(
-        *("squeue", "--all", "--local", "--array", "--noheader", f"--partition={','.join(twins)}"),
-        "--Format=JobArrayID:|,Partition:|,State:|,RestartCnt:",
-    )
+    text = squeue("--array", f"--partition={','.join(twins)}", "--Format=JobArrayID:|,Partition:|,State:|,RestartCnt:")
     return {
         id: Listed(next(name for name in partitions.split(",") if name in twins), state, int(restarts))
         for id, partitions, state, restarts in (line.split("|") for line in text.splitlines())

@@ -5,6 +5,7 @@ from contextlib import suppress
 from signal import Signals
 
 from fairgpu.executors.slurm.commands import Refused, job_id, run
+from fairgpu.executors.slurm.queue import read_numbers, read_steps
 
 STEPS, SHELL, EVERYTHING = (), ("--batch",), ("--full",)
 # Sending KILL to a job would cancel it. This signal, SIGSTKFLT, is as fatal, because no program expects it.
@@ -39,20 +40,15 @@ class Control:
     def cancel(self) -> None:
         run("scancel", self._id)
 
-    def raw_ids(self) -> list[str]:
-        """A task has a plain number too, and so has each part of a heterogeneous job."""
-        return run("squeue", "--all", "--noheader", "--states=all", f"--jobs={self._id}", "--Format=JobID").split()
-
     def steps(self) -> list[str]:
         """List the steps that srun has started. Slurm lists those of a task's whole array."""
-        array = self._id.partition("_")[0]
-        ids = run("squeue", "--all", "--noheader", "--steps", f"--jobs={array}", "--format=%i").split()
+        ids = read_steps(self._id.partition("_")[0])
         return [id for id in ids if re.fullmatch(rf"{self._id}(\+[0-9]+)?\.[0-9]+(\+[0-9]+)?", id)]
 
     def processes(self) -> int | None:
         """Count the batch shell and the programs under it. Nodes tell only root, SlurmUser and the job's owner."""
         with suppress(Refused, IndexError):
-            raw_id = self.raw_ids()[0]
+            raw_id = read_numbers(self._id)[0]
             row = run("sstat", "--noheader", "--parsable2", "--pidformat", "--format=Pids", f"--jobs={raw_id}.batch")
             return len(re.findall("[0-9]+", row.rpartition("|")[2])) or None
         return None

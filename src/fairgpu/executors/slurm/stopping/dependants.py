@@ -14,7 +14,7 @@ from typing import NamedTuple
 from fairgpu.errors import Unavailable
 from fairgpu.executors.slurm import updates
 from fairgpu.executors.slurm.commands import Refused, run
-from fairgpu.executors.slurm.queue import read_jobs
+from fairgpu.executors.slurm.queue import read_jobs, squeue
 from fairgpu.executors.slurm.records import FINAL
 
 _KINDS = ("afterok", "afterany", "afternotok", "aftercorr", "singleton")  # Each is one bit of the minutes.
@@ -94,7 +94,7 @@ def rewritten(
 
 
 def _changes(guards: Sequence[Guard], left: dict[str, list[str]]) -> Iterator[updates.Update]:
-    rows = run("squeue", "--all", "--local", "--array", "--noheader", "--states=PENDING", "--format=%i %u %E")
+    rows = squeue("--array", "--states=PENDING", "--format=%i %u %E")
     waiting = [row.split() for row in rows.splitlines() if len(row.split()) == 3 and not row.endswith("(null)")]
     users = {guard.user for guard in guards}
     singletons = [id for id, user, text in waiting if user in users and "singleton" in as_written(text)]

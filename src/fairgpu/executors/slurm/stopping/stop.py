@@ -23,7 +23,7 @@ from fairgpu.executors.slurm.commands import Refused
 from fairgpu.executors.slurm.output import user_files
 from fairgpu.executors.slurm.output.output import Output
 from fairgpu.executors.slurm.output.paths import read_paths
-from fairgpu.executors.slurm.queue import read_job, read_jobs
+from fairgpu.executors.slurm.queue import read_job, read_jobs, read_numbers
 from fairgpu.executors.slurm.reading import read_config
 from fairgpu.executors.slurm.records import FINAL, LIVE, SlurmJob, requeues_by_default
 from fairgpu.executors.slurm.stopping import dependants, submitit
@@ -282,7 +282,7 @@ class Stop:
 
     def _guard(self, job: SlurmJob) -> None:
         self._note(guarded=True)
-        store(dependants.Guard(job.reference, self._control.raw_ids(), job.user, job.name), self._folder / GUARD)
+        store(dependants.Guard(job.reference, read_numbers(job.reference), job.user, job.name), self._folder / GUARD)
         self._keep_guarding(at_once=True)
 
     def _keep_guarding(self, at_once: bool = False) -> None:

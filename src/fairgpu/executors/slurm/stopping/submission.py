@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from fairgpu.errors import BadInput, Unavailable
 from fairgpu.executors.slurm.commands import Refused, job_id, run
+from fairgpu.executors.slurm.queue import squeue
 from fairgpu.executors.slurm.records import SlurmJob
 from fairgpu.slurm import values
 
@@ -106,10 +107,7 @@ def read_submission(job: SlurmJob) -> Submission:
 
 def has_successor(job: SlurmJob, since: float) -> bool:
     """Whether a script that submits itself has done so since that time. A requeue would then run its work twice."""
-    rows = run(
-        *("squeue", "--all", "--local", "--noheader", "--states=all", f"--user={job.user}"),
-        "--Format=ArrayJobID:|,RestartCnt:|,SubmitTime:|,State:",
-    )
+    rows = squeue("--states=all", f"--user={job.user}", "--Format=ArrayJobID:|,RestartCnt:|,SubmitTime:|,State:")
     newer = {
         id
         for id, restarts, submitted, state in (row.split("|") for row in rows.split())
