@@ -126,13 +126,13 @@ class Intake:
         return True
 
     def _add(self, heard: Heard, seen: JobSeen, life: Life, place: Place) -> JobRecord:
-        request, writes = self.terms.of(seen)[0], self.lab.writes
+        (request, fault), writes = self.terms.of(seen), self.lab.writes
         eligible = life.began if seen.eligible_age is None else max(heard.time(seen.eligible_age), life.began)
         eligible = min([eligible, *(heard.time(run.age) for run in seen.runs), life.ended or eligible])
         # Engines keep whole seconds, so this keeps in order the jobs that were submitted together.
         submitted = min(life.began - (life.began + SECOND // 2) % SECOND + SECOND // 2, eligible)
         job = Job(place.id, request, submitted, eligible, reported=True, watched=seen.watched, index=place.index)
-        job.held, job.barred = self._hindrances(seen)
+        job.held, job.barred = _hindrances(seen, fault)
         if place.array:
             job.array = place.array.id
             self._limit(job, seen)
@@ -145,13 +145,6 @@ class Intake:
             writes.past.add(job.id)
         self._scheduler.accept(job)
         return record
-
-    def _hindrances(self, seen: JobSeen) -> tuple[bool, str | None]:
-        """Whether the job is held, and why it is barred. What is watched needs no leave from us."""
-        if seen.ended and seen.runs:
-            return False, None
-        fault = None if seen.watched or seen.ended else self.terms.of(seen)[1]
-        return seen.spec.hold, sentence(seen.barred or fault)
 
     def _update(self, record: JobRecord, heard: Heard, seen: JobSeen, is_old: bool = False) -> None:
         """An old report was heard before the end of the job's last attempt."""
@@ -199,12 +192,12 @@ class Intake:
         self._jobs.add(record)
         if job.array is not None and (array := self._jobs.array(job.array)):
             self._jobs.add_array(array)
-        job.held, job.barred = self._hindrances(seen)
+        job.held, job.barred = _hindrances(seen, self.terms.of(seen)[1])
         self._scheduler.revive(job, max(self._scheduler.now - at, 0))
 
     def _revise(self, record: JobRecord, seen: JobSeen, was_held: bool = False) -> None:
-        job, scheduler, request = record.job, self._scheduler, self.terms.of(seen)[0]
-        held, barred = self._hindrances(seen)
+        job, scheduler, (request, fault) = record.job, self._scheduler, self.terms.of(seen)
+        held, barred = _hindrances(seen, fault)
         if seen.ended and job.id not in self.lab.writes.reported and not job.attempt:
             held, barred = job.held, job.barred  # The job has no future, and the record of an ended one says less.
         if job.attempt:  # Owners can edit a running job, which must not win it more protection.
@@ -245,6 +238,13 @@ class Intake:
             attempt = self._scheduler.adopt(job, run.held, ago, ended_ago, run.end.outcome, run.end.exit_code)
         record.details[attempt.number].handles = run.handles
         self._oldest = min(self._oldest, job.submitted, attempt.start)
+
+
+def _hindrances(seen: JobSeen, fault: str | None) -> tuple[bool, str | None]:
+    """Whether the job is held, and why it is barred. A fault in its terms bars no job that is watched or has ended."""
+    if seen.ended and seen.runs:
+        return False, None
+    return seen.spec.hold, sentence(seen.barred or (None if seen.watched or seen.ended else fault))
 
 
 def _closed(seen: JobSeen) -> list[Run]:
