@@ -14,7 +14,7 @@ From pods to jobs:
 Where pods may run:
     needs.py       what a pod asks of its node, with selectors.py
     layout.py      mirrors nodes and bound pods, and storage.py the volumes
-    filters.py     the nodes for one pod, and group.py those for several
+    filters.py     the nodes for one pod, and gang.py those for several
     shapes.py      turns a group into a request
     assignment.py  chooses each member's node
 

@@ -7,7 +7,7 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from fairgpu.executors.base import Launch
-from fairgpu.executors.kubernetes.workloads.group import Group, Kind, kinds_of
+from fairgpu.executors.kubernetes.workloads.gang import Gang, Kind, kinds_of
 from fairgpu.executors.kubernetes.workloads.layout import Host, Layout
 from fairgpu.executors.kubernetes.workloads.needs import Needs
 from fairgpu.spec import Held, Resources
@@ -35,16 +35,16 @@ def assign(layout: Layout, members: Sequence[Needs], launch: Launch) -> Assignme
         free = layout.free(host)
         return free._replace(gpus=max(min(free.gpus, gpus_left.get(host.name, 0)), 0))
 
-    group, hosts = Group(layout, kinds_of(layout, waiting)), _hosts(layout, members, launch)
-    if group.problem:
-        return group.problem
-    if (packed := group.pack(group.members, hosts, room) if waiting else {}) is None:
+    gang, hosts = Gang(layout, kinds_of(layout, waiting)), _hosts(layout, members, launch)
+    if gang.problem:
+        return gang.problem
+    if (packed := gang.pack(gang.members, hosts, room) if waiting else {}) is None:
         if closed := [node for node in launch.slots if all(host.name != node for host in hosts)]:
             return f"{closed[0]} takes no new work"
-        return group.why_not(group.members, hosts, room)
+        return gang.why_not(gang.members, hosts, room)
     # Members are dealt out in the order of their names, so that neighbouring ranks share a node.
     of_kind: defaultdict[Kind, list[Needs]] = defaultdict(list)
-    for member, kind in sorted(zip(waiting, group.members, strict=True), key=lambda it: it[0].name, reverse=True):
+    for member, kind in sorted(zip(waiting, gang.members, strict=True), key=lambda it: it[0].name, reverse=True):
         of_kind[kind].append(member)
     for node, kinds in packed.items():
         for kind in kinds:

@@ -13,7 +13,7 @@ from heapq import heapreplace
 from math import ceil
 from typing import NamedTuple
 
-from fairgpu.executors.kubernetes.workloads.group import Group, Kind, Load, kinds_of, total
+from fairgpu.executors.kubernetes.workloads.gang import Gang, Kind, Load, kinds_of, total
 from fairgpu.executors.kubernetes.workloads.layout import Host, Layout
 from fairgpu.executors.kubernetes.workloads.needs import Needs
 from fairgpu.executors.kubernetes.workloads.selectors import NODE_NAME
@@ -39,7 +39,7 @@ def shape(layout: Layout, members: Sequence[Needs], previous: Request | None = N
     size = _Size(previous.nodes, previous.each) if previous and previous.pool else None  # A barred one has no pool.
     known = layout.until_capacity_changes if all(map(_is_plain, kinds)) else layout.until_any_change
     if (key := (frozenset(Counter(kinds).items()), size)) not in known:
-        known[key] = _Shaper(Group(layout, kinds), size).shape()
+        known[key] = _Shaper(Gang(layout, kinds), size).shape()
     found: Shape = known[key]
     return found
 
@@ -51,33 +51,33 @@ def _is_plain(pod: Needs) -> bool:
 
 
 class _Shaper:
-    def __init__(self, group: Group, previous: _Size | None) -> None:
-        self._group, self._layout, self._previous = group, group.layout, previous
-        self._with_gpus = [member for member in group.members if member.resources.gpus]
-        self._without = [member for member in group.members if not member.resources.gpus]
-        self._on_one_node = NODE_NAME in group.together
+    def __init__(self, gang: Gang, previous: _Size | None) -> None:
+        self._gang, self._layout, self._previous = gang, gang.layout, previous
+        self._with_gpus = [member for member in gang.members if member.resources.gpus]
+        self._without = [member for member in gang.members if not member.resources.gpus]
+        self._on_one_node = NODE_NAME in gang.together
 
     def shape(self) -> Shape:
-        group, hosts = self._group, list(self._layout.hosts.values())
-        if group.problem:
-            return Shape(self._stand_in(), group.problem)
-        for domain in [hosts] if self._on_one_node else sorted(group.domains(hosts), key=self._promise, reverse=True):
+        gang, hosts = self._gang, list(self._layout.hosts.values())
+        if gang.problem:
+            return Shape(self._stand_in(), gang.problem)
+        for domain in [hosts] if self._on_one_node else sorted(gang.domains(hosts), key=self._promise, reverse=True):
             if request := self._request(domain):
                 return Shape(request)
         if self._with_gpus and not self._planned(self._with_gpus, hosts):
-            why = group.why_not(self._with_gpus, hosts, _installed, displacing=True)
-        elif self._without and group.pack(self._without, self._open(hosts), self._layout.free) is None:
-            why = group.why_not(self._without, self._open(hosts), self._layout.free)
+            why = gang.why_not(self._with_gpus, hosts, _installed, displacing=True)
+        elif self._without and gang.pack(self._without, self._open(hosts), self._layout.free) is None:
+            why = gang.why_not(self._without, self._open(hosts), self._layout.free)
         else:
-            why = group.why_not(group.members, hosts, self._layout.obtainable, displacing=True)
+            why = gang.why_not(gang.members, hosts, self._layout.obtainable, displacing=True)
         return Shape(self._stand_in(), why, lacks_nodes=True)
 
     def _promise(self, domain: list[Host]) -> tuple[bool, bool, int]:
         """A group that must stay in one zone takes one that has room now, or else the largest."""
-        if not self._group.together:
+        if not self._gang.together:
             return True, True, 0
-        members, hosts = self._group.members, self._open(domain)
-        has_room = self._group.pack(members, hosts, self._layout.free) is not None
+        members, hosts = self._gang.members, self._open(domain)
+        has_room = self._gang.pack(members, hosts, self._layout.free) is not None
         return has_room, bool(hosts), sum(host.resources.gpus for host in hosts)
 
     def _request(self, hosts: list[Host]) -> Request | None:
@@ -99,24 +99,24 @@ class _Shaper:
         members = sorted(self._without, key=lambda kind: (-len(kind.rules.ruled_out), kind.resources), reverse=True)
 
         def is_too_many(number: int) -> bool:
-            return self._group.pack(members[:number], outside, self._layout.free) is None
+            return self._gang.pack(members[:number], outside, self._layout.free) is None
 
         fitting = bisect_left(range(1, len(members) + 1), True, key=is_too_many)
         return members if self._on_one_node and fitting < len(members) else members[fitting:]
 
     def _sized_as_before(self, hosts: list[Host]) -> Request | None:
         """A size that allowed for every member is kept, since room outside may come and go."""
-        request = self._uniform(self._group.members, hosts) if self._previous and self._without else None
+        request = self._uniform(self._gang.members, hosts) if self._previous and self._without else None
         return request if request and (request.nodes, request.each) == self._previous else None
 
     def _beside(self, inside: list[Kind], hosts: list[Host]) -> Request | None:
         """Plan only for the members with GPUs. The others must have room now, and still have it beside those."""
-        group, layout, with_gpus = self._group, self._layout, self._with_gpus
+        gang, layout, with_gpus = self._gang, self._layout, self._with_gpus
         if not inside:
             return self._uneven(with_gpus, hosts)
         least_useful = sorted(self._open(hosts), key=lambda host: host.name not in with_gpus[0].rules.ruled_out)
-        placed = group.pack(self._without, least_useful, layout.free)
-        if placed is None or group.pack(group.members, hosts, layout.obtainable, displacing=True) is None:
+        placed = gang.pack(self._without, least_useful, layout.free)
+        if placed is None or gang.pack(gang.members, hosts, layout.obtainable, displacing=True) is None:
             return None
         elsewhere = [host for host in hosts if host.name not in placed]
         return (
@@ -130,13 +130,13 @@ class _Shaper:
 
     def _uniform(self, members: list[Kind], hosts: list[Host]) -> Request | None:
         """The best size of which one pool has enough nodes, if possible among those in service."""
-        group, layout, fallback = self._group, self._layout, None
+        gang, layout, fallback = self._gang, self._layout, None
         pools = _common_pools(members, hosts)
         hosts = [host for host in hosts if host.pool in pools]
         for size, loads in self._sizes(members, hosts):
             suitable = hosts
             for load in loads:
-                suitable = [host for host in suitable if not group.objection(load, host, size.each.gpus)]
+                suitable = [host for host in suitable if not gang.objection(load, host, size.each.gpus)]
             large = [host for host in suitable if host.resources.covers(size.each)]
             if _has_enough((host for host in self._open(large) if layout.obtainable(host).covers(size.each)), size):
                 return self._made(size, suitable, pools)
@@ -161,24 +161,24 @@ class _Shaper:
         """The members fit only on nodes that differ. The size may then be out of reach, but the parts can start."""
         for pool in sorted(pools := _common_pools(members, hosts)):
             nodes = [host for host in hosts if host.pool == pool]
-            if placed := self._group.pack(members, nodes, _installed):
+            if placed := self._gang.pack(members, nodes, _installed):
                 size = _Size(len(placed), _largest(map(total, placed.values())))
                 loads = [Load(share) for share in placed.values()]
-                within = [host for host in nodes if not any(self._group.objection(it, host) for it in loads)]
+                within = [host for host in nodes if not any(self._gang.objection(it, host) for it in loads)]
                 return self._made(size, within, pools)
         return None
 
     def _parts(self, members: list[Kind], hosts: list[Host], pools: set[str]) -> tuple[Part, ...]:
-        group, hosts = self._group, [host for host in hosts if host.pool in pools]
-        if len(group.members) == 1 or self._on_one_node:
+        gang, hosts = self._gang, [host for host in hosts if host.pool in pools]
+        if len(gang.members) == 1 or self._on_one_node:
             return ()
-        if self._with_gpus and self._without and group.pack(members, hosts, _installed, displacing=True) is None:
+        if self._with_gpus and self._without and gang.pack(members, hosts, _installed, displacing=True) is None:
             members = self._with_gpus  # The others have room in another pool.
         kinds, left, parts = Counter(members), self._scarce(members, hosts), Counter[Part]()
         may_clash = any(kind.needs.ports or kind.needs.anti_affinity for kind in kinds)
         for kind, number in kinds.items():
             load = Load([kind])
-            within = self._names([it for it in hosts if not group.objection(load, it, kind.resources.gpus)], pools)
+            within = self._names([it for it in hosts if not gang.objection(load, it, kind.resources.gpus)], pools)
             scarce = tuple(Scarce(name, amount, left[name]) for name, amount in kind.needs.extras if left[name])
             avoids = frozenset(index for index, other in enumerate(kinds) if may_clash and kind.clashes(other))
             # Kinds that the core cannot tell apart become one part, unless others refer to them by their indices.

@@ -84,7 +84,7 @@ def total(members: Iterable[Kind]) -> Resources:
     return reduce(Resources.plus, (member.resources for member in members), Resources())
 
 
-class Group:
+class Gang:
     """It holds until the layout changes. Make it from the result of `kinds_of`."""
 
     def __init__(self, layout: Layout, members: Sequence[Needs]) -> None:
