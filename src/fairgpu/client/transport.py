@@ -121,7 +121,7 @@ class Transport:
 
     def _connect(self, again: bool) -> Connection:
         try:
-            return Connection(self.address.connect(CONNECT_TIMEOUT))
+            return Connection(self.address.connect_bare(CONNECT_TIMEOUT))
         except Unreachable as error:
             if again:  # the request did go out, and the server may have carried it out before it died
                 raise Unavailable(str(error)) from None
@@ -165,9 +165,9 @@ def _wait_as_told(retry_after: str, waited: int, cause: FairgpuError) -> int:
 def _query_string(query: Mapping[str, Any]) -> str:
     if not (given := {key: value for key, value in query.items() if value is not None and value is not False}):
         return ""
-    if all(isinstance(value, int) for value in given.values()):
+    if all(isinstance(value, int | float) and abs(value) < 1e16 for value in given.values()):
         return "?" + "&".join(f"{key}={value}" for key, value in given.items())
-    from urllib.parse import urlencode  # This is imported late because a submission and a listing do not need it.
+    from urllib.parse import urlencode  # This is imported late because the busiest commands send only numbers.
 
     return "?" + urlencode(given, errors="replace")
 
