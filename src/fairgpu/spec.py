@@ -3,7 +3,7 @@
 A `JobSpec` is a `Request`, which is all that the scheduling core sees, and a `Payload`, which says what to run.
 
 To add an option, add a field here, and give the same name to a field in api/bodies.py, an argument of `Client.submit`
-and a flag in cli/commands/submit.py. An executor then finds it in `Launch`. Job files and `resubmit` take it up by
+and a flag in cli/job_options.py. An executor then finds it in `Launch`. Job files and `resubmit` take it up by
 themselves, and so does the database if the field is a payload's. A request's field also needs a column.
 """
 

@@ -17,7 +17,7 @@ def caseless(text: str) -> str:
         return text.lower()
     from unicodedata import normalize
 
-    return normalize("NFC", normalize("NFD", text).casefold().replace("i\N{COMBINING DOT ABOVE}", "i"))
+    return normalize("NFC", normalize("NFD", text).casefold().replace("i\u0307", "i"))  # An İ folds to i and a dot.
 
 
 def some(names: Sequence[str]) -> str:

@@ -214,6 +214,6 @@ def test_commands_import_none_of_the_servers_libraries(server):
         command = [sys.executable, "-X", "importtime", "-m", "fairgpu", *arguments.split()]
         trace = subprocess.run(command, env=server.env, capture_output=True, text=True, check=True).stderr
         loaded = set(re.findall(r"\| +(\w+)", trace))
-        assert "click" in loaded
+        assert "json" in loaded
         assert not loaded & {"fastapi", "pydantic", "sqlalchemy", "uvicorn", "ruamel", "rich", "asyncio"}
         assert not loaded & {"charset_normalizer", "dateutil", "pathspec"}

@@ -9,7 +9,7 @@ import click
 import pytest
 
 from fairgpu.cli.commands.shell import shell
-from fairgpu.cli.commands.submit import submit
+from fairgpu.cli.commands.submit import given_options, submit
 from fairgpu.cli.job_files import with_files
 from fairgpu.errors import BadInput
 
@@ -54,8 +54,8 @@ def in_a_folder(tmp_path, monkeypatch):
 
 
 def read(*words, cluster=None):
-    with submit.make_context("submit", list(words)) as ctx:
-        return with_files(cluster or Cluster(), ctx.params)
+    with submit.make_context("submit", list(words)):
+        return with_files(cluster or Cluster(), given_options())
 
 
 def script(lines, *flags, body="torchrun train.py", cluster=None):

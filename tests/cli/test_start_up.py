@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 REPORT = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
-LIBRARIES = "import click, gc, importlib, json, locale, pwd, socket"  # with all that these import
+LIBRARIES = "import __future__, _socket, contextlib, gc, json, math, pwd, typing"  # with all that these import
 OURS = {
     "fairgpu",
     "fairgpu._version",
@@ -14,9 +14,7 @@ OURS = {
     "fairgpu.cli",
     "fairgpu.client",
 }
-OURS |= {
-    f"fairgpu.cli.{name}" for name in ("describe", "job_files", "params", "root", "commands", "commands.submit", "text")
-}
+OURS |= {f"fairgpu.cli.{name}" for name in ("describe", "job_files", "job_options", "params", "submitting", "text")}
 OURS |= {
     f"fairgpu.client.{name}"
     for name in ("address", "arguments", "budgets", "client", "connection", "submitting", "transport", "watch")
@@ -39,14 +37,8 @@ def test_a_submission_imports_only_what_it_needs(serve):
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
     shell = {f"fairgpu.cli.job_files.{name}" for name in ("expectations", "shell_syntax", "sources")}
     assert loaded_by("submit", "sh", "-c", "date >>log") - modules(server, f"{LIBRARIES}, shlex") <= OURS | shell
-    listing = {"fairgpu.cli.commands.queue", "fairgpu.cli.job_row", "fairgpu.cli.table"}
-    assert (
-        modules(server, "from fairgpu.cli import main; main()", "queue") - modules(server, f"{LIBRARIES}, unicodedata")
-        <= OURS | listing
-    )
-    following = {
-        "fairgpu.cli.commands.run",
-        "fairgpu.cli.following",
-        "fairgpu.client.reader",
-    }
-    assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, urllib.parse") <= OURS | following
+    following = {"fairgpu.cli.running", "fairgpu.cli.following", "fairgpu.client.reader"}
+    assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, threading") <= OURS | following
+    listing = {f"fairgpu.cli.{name}" for name in ("root", "commands", "commands.queue", "job_row", "table")}
+    libraries = modules(server, f"{LIBRARIES}, click, importlib, locale, unicodedata")
+    assert modules(server, "from fairgpu.cli import main; main()", "queue") - libraries <= OURS | listing

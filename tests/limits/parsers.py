@@ -13,7 +13,7 @@ import click
 
 from fairgpu import Client
 from fairgpu.cli import params
-from fairgpu.cli.commands.submit import submit
+from fairgpu.cli.commands.submit import given_options, submit
 from fairgpu.cli.job_files import with_files
 from fairgpu.client import watch
 from fairgpu.client.arguments import job_path
@@ -127,8 +127,8 @@ def importers(data):
 
 def _read_job(file):
     try:
-        with redirect_stderr(io.StringIO()), submit.make_context("submit", [str(file)]) as ctx:
-            json.dumps(with_files(Cluster(), ctx.params), allow_nan=False)
+        with redirect_stderr(io.StringIO()), submit.make_context("submit", [str(file)]):
+            json.dumps(with_files(Cluster(), given_options()), allow_nan=False)
     except BadInput as error:
         assert str(file) in str(error) or "no file" in str(error), error
         raise

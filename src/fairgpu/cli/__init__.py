@@ -1,18 +1,21 @@
 """The command line. Only the command that is asked for is imported. Read root.py first, then commands/submit.py.
 
-commands/     has the commands, one topic to a module. The other files are what they share.
-params.py     has the types of options, and tab completion
-text.py       prints lines, JSON and times; table.py prints columns
-describe.py   puts a job into words
-all_jobs.py   prints history for `queue --all`; job_row.py has a job's row in that and in the queue
-standing.py   says what a Slurm server governs and watches
-following.py  prints a job's output and events for the commands that stay with it
-job_files/    reads scripts with #SBATCH lines, and YAML job files
-terminal/     joins the user's terminal to a job's
-as_root.py    starts a multi-user server, after the checks in permissions.py
+commands/       has the commands, one topic to a module. The other files are what they share.
+params.py       has the types of options, and tab completion
+job_options.py  declares the options of a job, and reads the plainest command lines without click
+submitting.py   does the work of `fairgpu submit`, and running.py that of `fairgpu run`
+text.py         prints lines, JSON and times; table.py prints columns
+describe.py     puts a job into words
+all_jobs.py     prints history for `queue --all`; job_row.py has a job's row in that and in the queue
+standing.py     says what a Slurm server governs and watches
+following.py    prints a job's output and events for the commands that stay with it
+job_files/      reads scripts with #SBATCH lines, and YAML job files
+terminal/       joins the user's terminal to a job's
+as_root.py      starts a multi-user server, after the checks in permissions.py
 """
 
 import gc
+import io
 import os
 import sys
 
@@ -23,13 +26,13 @@ PIPE_CLOSED = 141
 
 
 def main() -> None:
-    gc.disable()  # Collecting garbage during imports slows every command. root.py enables it again afterwards.
+    gc.disable()  # Collecting garbage during imports slows every command. It is enabled again afterwards.
     if sys.stdout is None:  # The command was started with `>&-`.
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Other users' text may not fit this locale.
     try:
-        from fairgpu.cli.root import invoke  # Importing here means that an early Ctrl-C shows no traceback.
-
-        status = invoke(sys.argv[1:])
+        status = _invoke(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
         status = INTERRUPTED
@@ -45,6 +48,31 @@ def main() -> None:
         except OSError:  # Otherwise Python would flush again at exit, and print an error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(status)
+
+
+def _invoke(words: list[str]) -> int:
+    """Importing only here means that an early Ctrl-C shows no traceback."""
+    if words[:1] in (["submit"], ["run"]) and "_FAIRGPU_COMPLETE" not in os.environ:
+        from fairgpu.cli.job_options import read_plain
+
+        if given := read_plain(words[1:]):
+            if words[0] == "submit":
+                from fairgpu.cli.submitting import submit
+
+                imports_are_done()
+                return submit(given)
+            from fairgpu.cli.running import run
+
+            imports_are_done()
+            return run(given)
+    from fairgpu.cli.root import invoke
+
+    return invoke(words)
+
+
+def imports_are_done() -> None:
+    gc.freeze()  # What was imported is never garbage.
+    gc.enable()
 
 
 def _report(error: Exception) -> int:

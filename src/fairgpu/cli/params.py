@@ -1,12 +1,14 @@
-"""Types, options and completions that several commands share."""
+"""Types, options and completions that several commands share.
+
+A plain submission needs only the types, so click is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from datetime import datetime
-from typing import Any
-
-import click
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fairgpu.cli.text import plain
 from fairgpu.client import Client
@@ -14,7 +16,14 @@ from fairgpu.client.arguments import as_saves, as_seconds
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.units import from_centigpus, parse_size, to_centigpus
 
-Completer = Callable[[click.Context, click.Parameter, str], list[Any]]
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    import click
+
+    Completer = Callable[[click.Context, click.Parameter, str], list[Any]]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]:
@@ -24,7 +33,9 @@ def parsed(name: str, parse: Callable[[str], object]) -> Callable[[str], object]
         try:
             return parse(text)
         except BadInput as error:
-            raise click.BadParameter(str(error)) from None
+            from click import BadParameter
+
+            raise BadParameter(str(error)) from None
 
     convert.__name__ = name  # click shows this name in the help.
     return convert
@@ -54,6 +65,8 @@ def _amount(text: str) -> float:
 
 def local_time(text: str) -> datetime:
     """A date and time, which is local unless it names a zone."""
+    from datetime import datetime
+
     try:
         return datetime.fromisoformat(text.strip().upper()).astimezone()
     except (ValueError, OverflowError):
@@ -89,9 +102,11 @@ def _record_json(ctx: click.Context, param: click.Parameter, given: bool) -> Non
     ctx.meta["as_json"] = given
 
 
-json_option = click.option(
-    "--json", "as_json", is_flag=True, expose_value=False, callback=_record_json, help="Print JSON."
-)
+def json_option(command: F) -> F:
+    from click import option
+
+    add = option("--json", "as_json", is_flag=True, expose_value=False, callback=_record_json, help="Print JSON.")
+    return add(command)
 
 
 def _completer(choices: Callable[[Client], Iterable[tuple[object, str]]]) -> Completer:
@@ -117,4 +132,8 @@ any_token = _completer(lambda client: ((token["id"], token["name"]) for token in
 recent_job = _completer(lambda client: ((job["id"], job["name"]) for job in client.jobs(limit=200)))
 live_job = _completer(lambda client: ((job["id"], job["name"]) for job in client.jobs(live=True)))
 
-job_ids = click.argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)
+
+def job_ids(command: F) -> F:
+    from click import argument
+
+    return argument("ids", metavar="ID...", type=JOB, nargs=-1, required=True, shell_complete=live_job)(command)

@@ -1,15 +1,13 @@
 """The `fairgpu` command and the table of its subcommands."""
 
-import gc
-import io
 import keyword
 import os
-import sys
 from importlib import import_module
 
 import click
 
 from fairgpu._version import __version__
+from fairgpu.cli import imports_are_done
 from fairgpu.errors import did_you_mean
 
 SECTIONS = {
@@ -65,16 +63,13 @@ def fairgpu() -> None:
       fairgpu run --gpus 2 python train.py
       eval "$(_FAIRGPU_COMPLETE=bash_source fairgpu)"   # Tab completion
     """
-    gc.freeze()  # The subcommand is loaded by now, and what it imported is never garbage.
-    gc.enable()
+    imports_are_done()  # The subcommand is loaded by now.
 
 
 def invoke(args: list[str]) -> int:
     """Run a command and return its exit status. Unlike click's own main, this lets Ctrl-C and closed pipes through."""
     if "_FAIRGPU_COMPLETE" in os.environ:
         fairgpu.main(prog_name="fairgpu")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Other users' text may not fit this locale.
     try:
         with fairgpu.make_context("fairgpu", args, color=False if os.environ.get("NO_COLOR") else None) as ctx:
             fairgpu.invoke(ctx)

@@ -7,9 +7,7 @@ from itertools import repeat
 from typing import Any, TypeVar
 from unicodedata import combining, east_asian_width
 
-import click
-
-from fairgpu.cli.text import COLOURS, exit_if_json, plain, say, terminal_width, wrap
+from fairgpu.cli.text import COLOURS, exit_if_json, plain, say, styled, takes_colour, terminal_width, wrap, write_line
 
 GAP = "  "
 NARROWEST_PROSE = 30
@@ -32,13 +30,12 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     *columns, last = map(_plain, zip(titles, *rows, strict=True))
     widths = [_widest(column) for column in columns]
     indent = sum(width + len(GAP) for width in widths)
-    terminal = terminal_width()
-    screen = terminal or sys.maxsize
+    screen, in_colour = terminal_width() or sys.maxsize, takes_colour(sys.stdout)
     beside = screen - indent >= min(NARROWEST_PROSE, max(map(len, last)))
     if not beside:
         indent, last[0] = 2 * len(GAP), ""
 
-    aligned = map(partial(_aligned, in_colour=terminal is not None), columns, headers, widths)
+    aligned = map(partial(_aligned, in_colour=in_colour), columns, headers, widths)
     starts = map(GAP.join, zip(*aligned, strict=True))
     room, lines = screen - indent, []
     for start, text in zip(starts, last, strict=True):
@@ -48,8 +45,9 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
             prose = wrap(text, room)
             first = start + GAP + prose.pop(0) if beside and prose else start
             lines += [first.rstrip(), *(" " * indent + line for line in prose)]
-    lines[0] = click.style(lines[0], bold=True)
-    click.echo("\n".join(lines))
+    if in_colour:
+        lines[0] = styled(lines[0], bold=True)
+    write_line("\n".join(lines), sys.stdout)
 
 
 def _plain(column: Sequence[Any]) -> list[str]:
@@ -76,7 +74,7 @@ def _aligned(column: list[str], header: str, width: int, in_colour: bool) -> Ite
 def _cell(text: str, header: str, width: int, colour: str | None) -> str:
     padding = " " * (width - _width(text))
     if colour:
-        text = click.style(text, fg=colour)
+        text = styled(text, colour)
     return padding + text if header.startswith(">") else text + padding
 
 

@@ -1,14 +1,15 @@
-"""Writing to the terminal. Everything but a job's own output passes through `plain`."""
+"""Writing to the terminal. Everything but a job's own output passes through `plain`.
+
+A plain submission needs neither click nor datetime, so they are imported where they are used.
+"""
 
 import json
 import os
 import sys
 from collections.abc import Sequence
-from datetime import date, datetime
 from functools import cache
 from time import gmtime, localtime, strftime
-
-import click
+from typing import TextIO
 
 from fairgpu.units import SECOND, format_duration
 
@@ -19,6 +20,7 @@ COLOURS = {
     **dict.fromkeys(("failed", "lost", "timeout", "down", "broken"), "red"),
     "queued": "cyan",
 }
+_CODES = {"red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 _TWO_DIGITS = [f"{number:02}" for number in range(60)]
 
 
@@ -27,19 +29,33 @@ def plain(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def takes_colour(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty() and not os.environ.get("NO_COLOR"))
+
+
+def styled(text: str, colour: str | None = None, bold: bool = False) -> str:
+    return (f"\x1b[{_CODES[colour]}m" if colour else "") + "\x1b[1m" * bold + f"{text}\x1b[0m"
+
+
+def write_line(text: str, stream: TextIO | None) -> None:
+    if stream:  # There is none after `2>&-`.
+        stream.write(f"{text}\n")
+        stream.flush()
+
+
 def say(line: str = "", colour: str | None = None, *, bold: bool = False) -> None:
     """Print a line of the command's result, on stdout."""
-    click.secho(plain(line), fg=colour, bold=bold or None)
+    write_line(styled(plain(line), colour, bold) if takes_colour(sys.stdout) else plain(line), sys.stdout)
 
 
 def tell(line: str, colour: str | None = None) -> None:
     """Print a remark that is not part of the result, on stderr."""
-    click.secho(plain(line), fg=colour, err=True)
+    write_line(styled(plain(line), colour) if takes_colour(sys.stderr) else plain(line), sys.stderr)
 
 
 def complain(message: str) -> None:
     for line in f"Error: {message}".split("\n"):
-        click.echo(plain(line), err=True)
+        write_line(plain(line), sys.stderr)
 
 
 def write_output(data: bytes) -> None:
@@ -51,19 +67,23 @@ def write_output(data: bytes) -> None:
 
 def print_json(reply: object) -> None:
     is_long = isinstance(reply, list) and len(reply) > 1000  # Indenting a long list is several times slower.
-    click.echo(json.dumps(reply, indent=None if is_long else 2))
+    write_line(json.dumps(reply, indent=None if is_long else 2), sys.stdout)
 
 
 def wants_json() -> bool:
     """Whether the command was given --json, which `params.json_option` records."""
-    return bool(click.get_current_context().meta.get("as_json"))
+    from click import get_current_context
+
+    return bool(get_current_context().meta.get("as_json"))
 
 
 def exit_if_json(reply: object) -> None:
     """With --json, print the reply and end the command, so that the code which follows only has to print text."""
     if wants_json():
+        from click import get_current_context
+
         print_json(reply)
-        click.get_current_context().exit()
+        get_current_context().exit()
 
 
 def print_fields(fields: Sequence[tuple[str, str | None]]) -> None:
@@ -102,12 +122,16 @@ def duration(seconds: float) -> str:
 
 def between(start: str, end: str | None = None) -> float:
     """Seconds from one of the API's times to another, or to now."""
+    from datetime import datetime
+
     then = datetime.fromisoformat(start)
     return ((datetime.fromisoformat(end) if end else datetime.now(then.tzinfo)) - then).total_seconds()
 
 
 def clock(time: str) -> str:
     """Local time, with the date unless it is today."""
+    from datetime import date, datetime
+
     return clock_at(int(datetime.fromisoformat(time).timestamp()), date.today().isoformat())
 
 

@@ -3,11 +3,11 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from fairgpu.cli.commands.submit import TakesJobOptions, for_client, submit, tell_id, tell_terms
+from fairgpu.cli.commands.submit import TakesJobOptions, given_options, submit
 from fairgpu.cli.params import JOB, recent_job
-from fairgpu.cli.text import tell
+from fairgpu.cli.submitting import for_client, tell_id, tell_terms
+from fairgpu.cli.text import tell, wants_json
 from fairgpu.client import Client
 
 _WHAT_RUNS = {"--array", "--snapshot", "--file", "--cwd"}
@@ -31,11 +31,10 @@ def resubmit(id: int | str, **options: Any) -> None:
       fairgpu resubmit 7 --timeout 2d --memory 128G
       fairgpu resubmit 7_3
     """
-    source = click.get_current_context().get_parameter_source
-    given = for_client({name: value for name, value in options.items() if source(name) is ParameterSource.COMMANDLINE})
+    given = for_client({name: value for name, value in given_options().items() if name in options})
     job = Client().resubmit(id, **given)
     goes_on = f"gets the checkpoint folder of job {id}" if job["first_job"] else "starts afresh, as it never ran"
     folders = "Each task gets the checkpoint folder that it had" if job["tasks"] else f"It {goes_on}"
     tell(f"{folders}. The old environment, --webhook and --after are not kept.")
     tell_terms(job, given)
-    tell_id(job)
+    tell_id(job, wants_json())

@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from fairgpu.cli.commands.attach import stay
-from fairgpu.cli.commands.submit import TakesJobOptions, send, submit
+from fairgpu.cli.commands.submit import TakesJobOptions, submit
+from fairgpu.cli.submitting import send
 from fairgpu.cli.terminal import screen
 from fairgpu.cli.text import tell
 from fairgpu.client import Client

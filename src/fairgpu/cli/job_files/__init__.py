@@ -21,9 +21,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import click
-from click.core import ParameterSource
-
+from fairgpu.cli.job_options import DEFAULTS, MIN_RUNTIME_OPTIONS
 from fairgpu.cli.text import duration, tell
 from fairgpu.client.submitting import OF_SLURM, start_of
 from fairgpu.errors import BadInput
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
     from fairgpu.client import Client
 
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
-_MIN_RUNTIME_OPTIONS = ("min_runtime", "spare", "debug")  # Each of these sets the minimum runtime.
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "min_runtime": duration,
@@ -43,30 +40,24 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
 }
 
 
-def is_job_file(word: str) -> bool:
-    return word.lower().endswith((".yaml", ".yml"))
+def with_files(client: Client, given: Mapping[str, Any], waits: bool = False) -> dict[str, Any]:
+    """All the options: those that are given, then those of the job file and the script that they name, then defaults.
 
-
-def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The command's options, filled in from the job file and the script that they name."""
-    ctx, options = click.get_current_context(), dict(options)
-    file = options.pop("file")
-    given = {
-        name: value
-        for name, value in options.items()
-        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE and value != ()
-    }
+    `waits` says that the command stays with the job.
+    """
+    given = dict(given)
+    file = given.pop("file", None)
     if file is not None:
-        given = _over(given, _read_job_file(file, ctx.command))
+        given = _over(given, _read_job_file(file))
         if "command" not in given:
             raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
     command = given["command"]
     if _is_script(command[0]):
         from fairgpu.cli.job_files.script import read_script
 
-        read = read_script(given | {"waits": ctx.command.name == "run"}, client)
-        _tell_flags(command[0], {name: value for name, value in read.items() if name not in given}, options)
-        return options | _over(given, read)
+        read = read_script(given | {"waits": waits}, client)
+        _tell_flags(command[0], {name: value for name, value in read.items() if name not in given})
+        return DEFAULTS | _over(given, read)
     if command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
         _report_missing(command[0])
     elif command[0].endswith(".py") and (start := start_of(command[0])) and not start.startswith(b"#!"):
@@ -77,25 +68,28 @@ def with_files(client: Client, options: Mapping[str, Any]) -> dict[str, Any]:
         from fairgpu.cli.job_files.expectations import read_command
 
         given |= read_command(given, client)
-    return options | given
+    return DEFAULTS | given
 
 
-def _read_job_file(file: str, command: click.Command) -> dict[str, Any]:
+def _read_job_file(file: str) -> dict[str, Any]:
     from pathlib import Path
+
+    import click
 
     from fairgpu.cli.job_files.yaml_job import read_job
 
-    keys = [each for each in command.params if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
+    known = click.get_current_context().command.params
+    keys = [each for each in known if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
     read = read_job(Path(file), keys)
-    read = {name: value for name, value in read.items() if not (name in _MIN_RUNTIME_OPTIONS and value is False)}
-    if len(both := [name for name in read if name in _MIN_RUNTIME_OPTIONS]) > 1:
+    read = {name: value for name, value in read.items() if not (name in MIN_RUNTIME_OPTIONS and value is False)}
+    if len(both := [name for name in read if name in MIN_RUNTIME_OPTIONS]) > 1:
         raise BadInput(f"{file}: {' and '.join(both)} each set the minimum runtime: keep only one of them")
     return read
 
 
 def _over(upper: dict[str, Any], lower: dict[str, Any]) -> dict[str, Any]:
-    if upper.keys() & set(_MIN_RUNTIME_OPTIONS):
-        lower = {name: value for name, value in lower.items() if name not in _MIN_RUNTIME_OPTIONS}
+    if upper.keys() & set(MIN_RUNTIME_OPTIONS):
+        lower = {name: value for name, value in lower.items() if name not in MIN_RUNTIME_OPTIONS}
     return lower | upper | {"env": (*lower.get("env", ()), *upper.get("env", ()))}
 
 
@@ -140,14 +134,14 @@ def _report_missing(script: str) -> None:
         tell(f"There is no file {script} here. The job will fail unless it finds one where it runs.", "yellow")
 
 
-def _tell_flags(script: str, read: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+def _tell_flags(script: str, read: Mapping[str, Any]) -> None:
     """Show the script's directives as fairgpu's flags, so that the user sees what was understood."""
     import shlex
 
     words, obvious = [], [("nodes", 1), ("name", script.rpartition("/")[2])]
     for name, value in read.items():
         flag = f"--{name.replace('_', '-')}"
-        if name not in defaults or name == "env" or value == defaults[name] or (name, value) in obvious:
+        if name not in DEFAULTS or name == "env" or value == DEFAULTS[name] or (name, value) in obvious:
             continue
         if isinstance(value, bool):
             words.append(flag if value else f"--no-{name}")

@@ -7,8 +7,8 @@ import io
 import sys
 from contextlib import redirect_stderr
 
-from fairgpu.cli.commands.submit import send
 from fairgpu.cli.job_files.script import script_options, script_text
+from fairgpu.cli.submitting import send
 from fairgpu.cli.text import say, tell
 from fairgpu.client import Client
 from fairgpu.errors import BadInput, FairgpuError
