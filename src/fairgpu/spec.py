@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 UNSET = -1  # A submission with this as its minimum runtime or its grace leaves the choice to the server.
 SECRET = {"secret": True}  # A payload's field with this mark is deleted when the job ends.
+_new = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 class Resources(NamedTuple):
@@ -45,10 +46,10 @@ class Resources(NamedTuple):
         return 1 if self.fraction else self.gpus
 
     def plus(self, other: Resources) -> Resources:
-        return Resources(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3])
+        return _new(Resources, (self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3]))
 
     def minus(self, other: Resources) -> Resources:
-        return Resources(self[0] - other[0], self[1] - other[1], self[2] - other[2], self[3])
+        return _new(Resources, (self[0] - other[0], self[1] - other[1], self[2] - other[2], self[3]))
 
     def covers(self, need: Resources) -> bool:
         return self[0] >= need[0] and self[1] >= need[1] and self[2] >= need[2] and (self[3] >= need[3] or self[0] > 0)

@@ -27,8 +27,7 @@ def test_the_schedule_is_the_same_with_a_search_for_every_line_and_nothing_kept_
 
     revisions = count()
     monkeypatch.setattr(Queue, "_kind", lambda *_: None)
-    monkeypatch.setattr(Node, "soonest_room", lambda *_: 0)
-    monkeypatch.setattr(Estimates, "soonest_room", lambda *_: 0)
+    monkeypatch.setattr(Estimates, "soonest_room", lambda _, nodes, *__: dict.fromkeys(nodes, 0))
     monkeypatch.setattr(Estimates, "is_within_reach", lambda *_: True)
     monkeypatch.setattr(search, "_MANY_CANDIDATES", 10**9)
     monkeypatch.setattr(Node, "revision", property(lambda _: next(revisions), lambda *_: None))

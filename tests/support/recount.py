@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from fairgpu.core import unsaved
 from fairgpu.core.model import NodeState, State
+from fairgpu.core.planning.reservation_timing import is_intact
 from fairgpu.spec import Resources
 from fairgpu.units import WHOLE
 
@@ -61,6 +62,7 @@ def _check_pool(pool, jobs, live, now):
     assert set(pool.queue.line_of) == {job for job in jobs if not (job.attempt or job.reservation or job.unplanned)}
     assert set(pool.reservations) == {job.reservation for job in jobs if job.reservation}
     assert all(pool.nodes.get(node.name) is node for r in pool.reservations for node in r.nodes)
+    assert pool.reshaped or pool.closing or all(r.cleared or is_intact(r, now) for r in pool.reservations)
     here = [attempt for attempt in live if attempt.pool == pool.name or attempt.slots.keys() & pool.nodes.keys()]
     assert set(pool.exempt) == {attempt for attempt in here if attempt.exempt}
     protected = [attempt for attempt in here if _is_protected(attempt, now) and not attempt.exempt]
@@ -133,9 +135,10 @@ def _check_node(node, jobs, live, now):
         job.attempt.on(node.name).gpus for job in here if _is_preemptible(job.attempt, now)
     )
     assert all(attempt.staying == (attempt.notice is None) for attempt in node.attempts)
-    for gpus in range(node.room.gpus + 1, node.capacity.gpus + 1):  # No search may skip a node that would do.
-        sooner = [a for a in node.attempts if a.staying and a.preemptible_at(now) < node.soonest_room(gpus)]
-        assert node.room.gpus + sum(len(attempt.slots[node.name]) for attempt in sooner) < gpus
+    assert node.obtainable_gpus == node.room.gpus + node.preemptible_gpus + node.preemptible_shared
+    ends = sorted(a.preemptible_at(now) for a in node.attempts if a.staying for _ in a.slots[node.name])
+    # No search may skip a node that would do.
+    assert all(bound <= end for bound, end in zip(node.protected_until, ends, strict=True))
     assert Counter(node.cleared_for) == Counter(r for r in reserved if r.cleared)
     assert [r for r in reserved if not r.cleared] == ([node.reservation] if node.reservation else [])
 

@@ -52,6 +52,7 @@ class Node:
     # Each device that fractional jobs take from the room has its load here.
     shared: list[int] = field(default_factory=list)
     preemptible_shared: int = 0  # This many of the shared devices are held only by preemptible attempts.
+    obtainable_gpus: int = 0  # A job could have this many GPUs by preempting all that no minimum runtime protects.
     contested: frozenset[int] = frozenset()  # One attempt holds each of these devices whole, and another a fraction.
     reservation: Reservation | None = None  # This reservation waits for the node, and has not been cleared yet.
     cleared_for: list[Reservation] = field(default_factory=list)  # Room on the node is held for these reservations.
@@ -77,11 +78,6 @@ class Node:
         return len(self.outsiders.keys() - self.held_devices) if self.outsiders else 0
 
     @property
-    def obtainable_gpus(self) -> int:
-        """The GPUs that a job could have by preempting everything that is not protected by a minimum runtime."""
-        return self.room.gpus + self.preemptible_gpus + self.preemptible_shared
-
-    @property
     def free_centigpus(self) -> int:
         """The centigpus that nobody holds, including the gaps on shared devices."""
         return max(self.free.gpus, 0) * WHOLE + sum(WHOLE - load for load in self._loads(self.attempts).values())
@@ -96,17 +92,12 @@ class Node:
 
     def revise(self) -> None:
         self.revision += 1
+        self.obtainable_gpus = self.room.gpus + self.preemptible_gpus + self.preemptible_shared
         self.protected_until = times = []
         for attempt in self.attempts:
             if attempt.staying:
                 times += [0 if attempt.exempt else attempt.protected_until] * len(attempt.slots[self.name])
         times.sort()
-
-    def soonest_room(self, gpus: int) -> float:
-        """Minimum runtimes keep that many GPUs from coming free before this time."""
-        if (missing := gpus - self.room.gpus) <= 0:
-            return 0
-        return self.protected_until[missing - 1] if missing <= len(self.protected_until) else inf
 
     def room_without(self, going: Collection[Attempt]) -> Resources:
         """The room there would be if these attempts were told to stop."""

@@ -493,7 +493,11 @@ class Scheduler:
         """Decide again which jobs are funded, after a restart, a new tree, or a budget crossing its max_gpu_hours."""
         if not pool.ledger.review_caps(self.now) and self._reviewed_tree is self.tree:
             return
-        for job in [job for job in self.jobs.values() if pool.name in (job.request.pools or [job.request.pool])]:
+        jobs: Iterable[Job] = self.jobs.values()
+        if self._reviewed_tree is not None and not pool.ledger.funding_changed:
+            jobs = [held.job for held in pool.reservations]  # A lower max_gpus may rule these out.
+        pool.ledger.funding_changed = False
+        for job in [job for job in jobs if pool.name in (job.request.pools or [job.request.pool])]:
             if not job.attempt:
                 if job.reservation or job.request.pools or job.funded != pool.ledger.can_fund(job.request):
                     self.waiting.review(job, self.now)

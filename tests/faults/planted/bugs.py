@@ -106,7 +106,7 @@ BUGS = {
         "store/records.py", "job.reservation and _reservation_to_json(job.reservation)", "None"
     ),
     "let-long-work-onto-reserved-nodes": Bug(
-        "core/planning/feasible_nodes.py", "return in_time and node.state", "return node.state"
+        "core/planning/feasible_nodes.py", "if in_time and node.state", "if node.state"
     ),
     "forget-the-deadline-at-restart": Bug("store/records.py", '**held | {"nodes"', '**held | {"deadline": 0, "nodes"'),
     "let-the-deadline-slide": Bug(

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from itertools import filterfalse
 from math import inf
 from operator import attrgetter
 
@@ -19,6 +20,7 @@ from fairgpu.units import WHOLE, from_centigpus
 Footprint = tuple[int, int]  # A footprint is the GPUs on each node, and the minimum runtime.
 Filter = Callable[[Iterable["Account"]], list["Account"]]
 _NEVER = 1 << 62
+_ORDER = attrgetter("order")
 
 
 @dataclass(eq=False, slots=True)
@@ -132,7 +134,11 @@ class Account:
         many. The minimum counts only if it covers half of those GPUs, or a minimum of 1 would protect a job of any
         size.
         """
-        load, held = self.past(now), self.centigpus - losing if self.centigpus > losing else 0
+        used, blocked, held = self.used, self.blocked, self.centigpus - losing if self.centigpus > losing else 0
+        if now < used.settles and now < blocked.settles and self.unsaved.settles == _NEVER:
+            load = used.offset + blocked.offset + (used.slope + blocked.slope) * now  # This is `past`, but quicker.
+        else:
+            load = self.past(now)
         if self.centigpus:
             promised = self.protected_until - self.protected_centigpus * now + self.reserved_time + self.save_delay
             load += promised + held * self._lookahead
@@ -174,10 +180,10 @@ class Account:
         done = set() if done is None else done
         children = among(self.waiting) if among else list(self.waiting)
         if done:
-            children = [child for child in children if child not in done]
+            children = list(filterfalse(done.__contains__, children))
         if len(children) > 1:
             score = Account.score if self.gpu_lines else Account.cpu_score
-            children.sort(key=lambda child: score(child, now))
+            children.sort(key={child: score(child, now) for child in children}.__getitem__)
         for child in children:
             if child.lines:
                 yield child
@@ -187,7 +193,7 @@ class Account:
 
     def lines_in_order(self) -> list[Line]:
         if self.sorted_lines is None:
-            self.sorted_lines = sorted(self.lines.values(), key=attrgetter("order"))
+            self.sorted_lines = sorted(self.lines.values(), key=_ORDER)
         return self.sorted_lines
 
 
@@ -198,13 +204,13 @@ class Meter:
     `gpus * window`. So the area is a straight line in between, and changes may be told late and in any order.
     """
 
-    __slots__ = ("_above", "_in_order", "_late", "_offset", "_slope", "level", "settles", "window")
+    __slots__ = ("_above", "_in_order", "_late", "level", "offset", "settles", "slope", "window")
 
     def __init__(self, window: int, above: Meter | None = None) -> None:
         self._above = above  # Every change is passed on to the parent account's meter.
         self.window = window
         self.level = 0  # This is the count now.
-        self._slope = self._offset = 0
+        self.slope = self.offset = 0  # Until the next change settles, the area is `offset + slope * now`.
         # These two hold the changes that are less than a window old, each with the time at which it will be.
         self._in_order: deque[tuple[int, int]] | None = None  # Most meters are never used, and a deque is large.
         self._late: list[tuple[int, int]] = []  # This is a heap, which is slower.
@@ -216,8 +222,8 @@ class Meter:
         meter: Meter | None = self
         while meter:
             meter.level += gpus
-            meter._slope += gpus
-            meter._offset -= moment
+            meter.slope += gpus
+            meter.offset -= moment
             if not (in_order := meter._in_order):
                 meter._in_order = deque([change])
             elif in_order[-1][0] <= settles:
@@ -238,7 +244,7 @@ class Meter:
         """GPU-milliseconds in the window that ends at `now`, which never decreases between calls."""
         if self.settles <= now:
             self._settle(now)
-        return self._offset + self._slope * now
+        return self.offset + self.slope * now
 
     def _settle(self, now: int) -> None:
         in_order, late = self._in_order, self._late
@@ -249,6 +255,6 @@ class Meter:
                 at, gpus = in_order.popleft()
             else:
                 break
-            self._slope -= gpus
-            self._offset += gpus * at
+            self.slope -= gpus
+            self.offset += gpus * at
         self.settles = min(in_order[0][0] if in_order else _NEVER, late[0][0] if late else _NEVER)

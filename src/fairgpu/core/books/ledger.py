@@ -25,6 +25,8 @@ class Ledger:
         self._pool, self._policy = pool, policy
         self._budgets: dict[str, Account] = {}
         self._users: dict[tuple[str | None, str], Account] = {}  # The key is the budget, if funded, and the user.
+        self._cannot_pay: set[str] = set()
+        self.funding_changed = True  # The scheduler has yet to check which queued jobs can pay now.
         self.set_budgets(tree)
 
     def set_budgets(self, tree: BudgetTree) -> None:
@@ -92,7 +94,9 @@ class Ledger:
 
     def _find_who_can_pay(self) -> None:
         budgets = self._budgets.items()
-        self._cannot_pay = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
+        cannot_pay = {path for path, account in budgets if any(a.spent or not a.share for a in account.lineage)}
+        self.funding_changed |= cannot_pay != self._cannot_pay
+        self._cannot_pay = cannot_pay
 
     # Usage and demand over time
 

@@ -10,7 +10,7 @@ from fairgpu.core.books.ledger import Holder, Ledger
 from fairgpu.core.books.queue import Queue
 from fairgpu.core.books.room import Room
 from fairgpu.core.budgets import BudgetTree
-from fairgpu.core.constraints import Scopes, count_covering
+from fairgpu.core.constraints import Scopes, allowed_among, count_covering
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.policy import Policy
@@ -35,6 +35,7 @@ class Pool:
         self.save_delays: dict[Attempt, int] = {}  # The ledger has counted each staying attempt with this save delay.
         self.closing: dict[Node, None] = {}  # These nodes have a maintenance window.
         self.opened: dict[Node, None] = {}  # These nodes may have more room than they had at the last plan.
+        self.reshaped = True  # The state, capacity or exclusiveness of some node may have changed since then.
 
     def set_budgets(self, tree: BudgetTree) -> None:
         self.tree = tree
@@ -48,6 +49,7 @@ class Pool:
 
     def planned(self) -> None:
         """Note that the planner has seen everything that was new."""
+        self.reshaped = False
         self.opened.clear()
         self.queue.fresh.clear()
 
@@ -80,6 +82,11 @@ class Pool:
             return count_covering(self.room.shapes, each) - exclusive
         return count_covering(self.scopes.of(allowed).in_service, each)
 
+    def obtainable_nodes(self, request: Request) -> list[Node]:
+        """The nodes that the job may use, and on which as many GPUs as it needs are free or preemptible."""
+        nodes = self.room.obtainable(request.each.gpus)
+        return allowed_among(request, nodes) if request.allowed is not None or self.room.exclusive else nodes
+
     def add_node(self, node: Node, at: int) -> None:
         self.nodes[node.name] = node
         self.scopes.forget()
@@ -96,6 +103,7 @@ class Pool:
         self.closing.pop(node, None)
 
     def update_node(self, node: Node, installed: Resources, taken: Resources, state: NodeState, at: int) -> None:
+        self.reshaped = True
         self.scopes.forget()
         if installed.gpus != node.installed.gpus:
             self.capacity.change(at, installed.gpus - node.installed.gpus)
@@ -112,7 +120,7 @@ class Pool:
 
     def set_exclusive(self, node: Node, exclusive: bool) -> None:
         self.room.remove(node)
-        node.exclusive = exclusive
+        node.exclusive, self.reshaped = exclusive, True
         self.room.add(node)
         self.open_all()
 

@@ -47,9 +47,9 @@ class Room:
 
     def update(self, node: Node) -> None:
         """Call this after the node's room has changed, or which of its attempts are preemptible."""
-        node.revise()
         if node.fractional or node.shared or node.cleared_for:
             node.repack()
+        node.revise()
         if node in self._filed:
             self._unfile(node)
             self._file(node)

@@ -7,6 +7,7 @@ preemptible funded work where there is any, and with spare work otherwise.
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from math import ceil, inf
 from typing import NamedTuple
 
@@ -65,7 +66,8 @@ class Sample(NamedTuple):
     allowed: Names
 
 
-class Outlook(NamedTuple):
+@dataclass(slots=True)
+class Outlook:
     """What a node offers the lane. This holds until the node or the size of the headroom changes."""
 
     revision: int
@@ -83,7 +85,7 @@ class Headroom:
         self._avoids_unsaved = False
         self._demand: deque[Sample] = deque(maxlen=SAMPLES)
         self._useful: Names = None  # Most debug jobs may use these nodes. None means all.
-        self._outlooks: dict[Node, Outlook] = {}  # Only `choose` adds to these, so that a dry run changes nothing.
+        self._outlooks: dict[Node, Outlook] = {}  # Only the planner adds to these, so that a dry run changes nothing.
 
     def note(self, job: Job) -> None:
         """Count a submission. A watched job never comes through the lane."""
@@ -120,40 +122,45 @@ class Headroom:
 
     def choose(self, candidates: Iterable[Node], now: int) -> list[Node]:
         """Keep the best of the present nodes and these. Returns the nodes that were let go."""
-        options: list[tuple[float, int, int, Node]] = []
-        ready = NodeState.READY
-        for node in dict.fromkeys([*self.nodes, *candidates] if self._wanted else ()):
+        ranks: dict[Node, tuple[float, int]] = {}
+        ready, outlooks = NodeState.READY, self._outlooks
+        for node in (*self.nodes, *candidates) if self._wanted else ():
             if node.state is ready and not node.reservation and node.suits(self._useful):
-                if (known := self._outlooks.get(node)) is None or known.revision != node.revision:
-                    known = self._outlooks[node] = self._outlook(node)
-                _, at, funded, _ = known
-                if at != inf:
-                    options.append((now if at is None else at, -funded, len(options), node))
-        options.sort()
-        before, self.nodes = self.nodes, [option[3] for option in options[: self._wanted]]
+                if (known := outlooks.get(node)) is None or known.revision != node.revision:
+                    known = outlooks[node] = self._outlook(node)
+                if (at := known.room_at) != inf:
+                    ranks[node] = now if at is None else at, -known.funded
+        before, self.nodes = self.nodes, sorted(ranks, key=ranks.__getitem__)[: self._wanted]
         return [] if before == self.nodes else [node for node in before if node not in self.nodes]
 
     def usable(self, node: Node, gpus: int) -> int:
         """Of that many GPUs on a kept node, the most that one job with a long minimum runtime may have."""
         return gpus if gpus > self._most() else min(gpus, max(self._outlook(node).left, 0))
 
-    def closed_to(self, job: Job, save_delay: int) -> set[Node]:
-        """The nodes on which the job would eat into the headroom, unless it could never run without them.
+    def refresh(self) -> None:
+        """Catch up with what has changed on the kept nodes, which spares each later question that work."""
+        for node in self.nodes:
+            self._outlooks[node] = self._outlook(node)
+
+    def too_full_for(self, devices: int) -> frozenset[Node]:
+        """The nodes on which a job with that many GPUs would eat into the headroom."""
+        return frozenset([node for node in self.nodes if self._outlook(node).left < devices])
+
+    def keeps_out(self, job: Job, save_delay: int) -> bool:
+        """Whether the job must leave the headroom alone. It need not if it could never run without those nodes.
 
         A job is also let in if it is larger than all the headroom, on each node or as a gang of three or more. Turning
         it away would leave more GPUs idle than the headroom is worth.
         """
         pool, request = self._pool, job.request
         if not self.nodes or job.min_runtime + save_delay <= pool.policy.debug_runtime:
-            return set()
-        each, devices = request.each, request.each.devices
-        if not 0 < (request.size if request.nodes > 2 else devices) <= self._most():
-            return set()
-        if (others := pool.suitable_nodes(request) - request.nodes) < len(self.nodes) and others < sum(
-            node.capacity.covers(each) for node in allowed_among(request, self.nodes)
-        ):
-            return set()
-        return {n for n in self.nodes if self._outlook(n).left < devices and n.name not in request.including}
+            return False
+        if not 0 < (request.size if request.nodes > 2 else request.each.devices) <= self._most():
+            return False
+        others = pool.suitable_nodes(request) - request.nodes
+        return others >= len(self.nodes) or others >= sum(
+            node.capacity.covers(request.each) for node in allowed_among(request, self.nodes)
+        )
 
     def _most(self) -> int:
         return int(HEADROOM_FRACTION * self._pool.capacity.level)

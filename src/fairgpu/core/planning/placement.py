@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import NamedTuple
 
 from fairgpu.core.books.accounts import Account
@@ -65,31 +66,37 @@ def _find_gap(pool: Pool, each: Resources, allowed: Allowed) -> list[Node] | Non
 
 
 def find_victims(
-    pool: Pool, request: Request, candidates: Iterable[Attempt], allowed: Allowed, cost: Cost
+    pool: Pool, request: Request, candidates: Iterable[Attempt], allowed: Mapping[str, Node], cost: Cost
 ) -> Placement | None:
-    """The cheapest way to fit the whole job by stopping some candidates, with no victim that could be left running."""
-    each, allowed = request.each, _constrained(request, allowed)
+    """The cheapest way to fit the whole job by stopping some candidates, with no victim that could be left running.
+
+    `allowed` has the nodes to consider, by name.
+    """
+    each, names = request.each, request.allowed
     on_node: defaultdict[str, list[Attempt]] = defaultdict(list)
     for attempt in candidates:
         for name in attempt.slots:
-            on_node[name].append(attempt)
+            if name in allowed:
+                on_node[name].append(attempt)
 
     options: list[tuple[float, int, Node, list[Attempt]]] = []
     for gpus, nodes in pool.room.by_gpus.items():
-        if gpus >= each.gpus:
-            options += [(0.0, 0, node, []) for node in nodes if node.room.covers(each) and allowed(node)]
+        for node in nodes if gpus >= each.gpus else ():
+            if node.name in allowed and node.room.covers(each) and node.suits(names):
+                options.append((0.0, 0, node, []))
     for name, attempts in on_node.items():
-        node = pool.nodes[name]
-        if node.obtainable_gpus >= each.gpus and not node.room.covers(each) and allowed(node):
+        node = allowed[name]
+        if node.obtainable_gpus >= each.gpus and not node.room.covers(each) and node.suits(names):
             victims = _victims_on(node, each, attempts, cost)
             if victims:
                 # A gang that frees several of the job's nodes is paid for once, and its nodes sort together.
                 # Among equally cheap nodes, a job on one node takes the tightest fit, as in find_free.
-                price = sum(cost(a) / min(len(a.slots), request.nodes) for a in victims)
-                options.append(
-                    (price, victims[-1].job.id if request.nodes > 1 else node.obtainable_gpus, node, victims)
-                )
-    options.sort(key=lambda option: option[:2])
+                if request.nodes == 1:
+                    options.append((sum(map(cost, victims)), node.obtainable_gpus, node, victims))
+                else:
+                    price = sum([cost(a) / min(len(a.slots), request.nodes) for a in victims])
+                    options.append((price, victims[-1].job.id, node, victims))
+    options.sort(key=itemgetter(0, 1))
     if request.including:
         options.sort(key=lambda option: option[2].name not in request.including)
     chosen = options[: request.nodes]
@@ -137,6 +144,8 @@ def _victims_on(node: Node, each: Resources, attempts: list[Attempt], cost: Cost
     def enough(victims: list[Attempt]) -> bool:
         return node.room_without(victims).covers(each)
 
+    if len(attempts) == 1:
+        return attempts if enough(attempts) else None
     if len(attempts) > 2 and not enough(attempts):
         return None
     attempts = _by_device(node, attempts, cost) if node.fractional and each.gpus else sorted(attempts, key=cost)

@@ -12,6 +12,7 @@ also drift with time alone, so a periodic *review* examines every job. search.py
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import chain
+from operator import attrgetter
 
 from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account, Filter, Footprint, Line
@@ -29,6 +30,8 @@ from fairgpu.core.planning.search import Search
 from fairgpu.core.wait_reasons import Wait
 from fairgpu.spec import Request
 
+_RESERVATION = attrgetter("reservation")
+
 
 class FairPlanner:
     def __init__(self, pool: Pool) -> None:
@@ -44,7 +47,10 @@ class FairPlanner:
     def _search(self) -> Search:
         """Most decisions are followed by no search, so each is made only when it is needed."""
         if self._current is None:
-            self._estimates = self._estimates or Estimates(self.pool, self._now)
+            if self._estimates is None:
+                self._estimates = Estimates(self.pool, self._now)
+            else:
+                self.headroom.refresh()
             self._current = Search(self.pool, self.headroom, self._now, self._estimates)
         return self._current
 
@@ -102,7 +108,7 @@ class FairPlanner:
                     yield Stop(attempt, job)
 
     def _has_opened(self, reservation: Reservation) -> bool:
-        return bool(self.pool.opened) and not self.pool.opened.keys().isdisjoint(reservation.nodes)
+        return reservation in map(_RESERVATION, self.pool.opened)
 
     def _hand_over(self, job: Job) -> Iterator[Decision]:
         """An owner who gives a new job a higher priority means it to go first, also on nodes they have reserved."""
@@ -118,9 +124,7 @@ class FairPlanner:
         pool, job = self.pool, reservation.job
         if pool.exempt and limits.rule_out(pool, reservation, self._now):
             yield Reserve(job, None)
-        elif not timing.is_intact(reservation, self._now) or (
-            pool.exempt and timing.is_blocked(reservation, self._now)
-        ):
+        elif self._is_broken(reservation):
             yield Reserve(job, None if reservation.cleared else self._search.reservations.replacement(job))
         elif reservation.cleared:
             return
@@ -132,6 +136,12 @@ class FairPlanner:
             revised := self._search.reservations.revised(reservation, nodes)
         ):
             yield Reserve(job, revised)
+
+    def _is_broken(self, reservation: Reservation) -> bool:
+        pool = self.pool
+        if (pool.reshaped or pool.closing or reservation.cleared) and not timing.is_intact(reservation, self._now):
+            return True
+        return bool(pool.exempt) and timing.is_blocked(reservation, self._now)
 
     def _worth_moving_to(self, reservation: Reservation) -> Collection[Node]:
         if self._reviewing or reservation.due <= self._now < reservation.deadline:
@@ -178,19 +188,22 @@ class FairPlanner:
             return None
         precedents = Precedents(self.pool, self._search, self._now)
         queue, now = self.pool.queue, self._now
-        for user in root.users_in_order(now, None if needs is None else self._worth_a_look(needs), done):
-            preempt_after = user.parent.preempt_after if user.parent else 0
-            for line in user.lines_in_order():
-                if line in passed or not (
-                    needs is None or line in fresh or (line.need in needs and self._may_use_an_opening(line))
-                ):
-                    continue
-                if preempt_after:
+        among = None if needs is None or len(needs) == len(root.needs) else self._worth_a_look(needs)
+        for user in root.users_in_order(now, among, done):
+            lines = user.lines_in_order()
+            if needs is not None:
+                lines = [
+                    line for line in lines if line in fresh or (line.need in needs and self._may_use_an_opening(line))
+                ]
+            if passed and not passed.isdisjoint(lines):
+                lines = [line for line in lines if line not in passed]
+            for line in precedents.apply(user, lines):
+                if preempt_after := user.lineage[1].preempt_after:
                     self._time_preempt_after(line, preempt_after)
                 if not isinstance(verdict := precedents.verdict(line), Wait):
+                    passed.update(lines[: lines.index(line)])
                     return line, verdict
                 queue.pass_over(line, verdict, now)
-                passed.add(line)
                 if not line.for_gpus and self._reviewing:
                     self._keep_cpus(line)
         return None

@@ -9,7 +9,8 @@ from fairgpu.core.books.accounts import Account
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import Names, allowed_among
 from fairgpu.core.lazy import lazy
-from fairgpu.core.model import Attempt, Job, Reservation
+from fairgpu.core.model import Attempt, Job
+from fairgpu.core.node import Node
 from fairgpu.core.planning.fair_share import FairShare
 from fairgpu.units import WHOLE
 
@@ -30,27 +31,30 @@ class Rationing:
         longer waits hold up no job that could go anywhere.
         """
         pool, request = self._pool, job.request
-        narrow = pool.scopes.narrow(request)
-        if (kind := (request.budget, request.is_large_gang, narrow, request.allowed)) not in self._turns:
-            held = self._reserving.get((request.is_large_gang, narrow), ())
-            self._turns[kind] = all(other.job.request.budget != request.budget for other in held) and (
-                not any(allowed_among(request, other.nodes) for other in held)
+        narrow, each = pool.scopes.narrow(request), request.each
+        # A one-GPU job needs no reservation, unless constraints, fractions or a lack of CPUs or memory can keep it out.
+        if request.centigpus <= WHOLE:
+            choosy = narrow or pool.room.shared_gpus or each.millicpus or each.memory
+            if not (request.centigpus and choosy):
+                return False
+        kind = request.is_large_gang, narrow
+        if (turn := self._turns.get(key := (request.budget, kind, request.allowed))) is None:
+            held = self._reserving.get(kind, {})
+            turn = self._turns[key] = request.budget not in held and (
+                not any(allowed_among(request, nodes) for nodes in held.values())
                 or pool.ledger.is_under_served(pool.ledger.budget(request.budget), self._now)
             )
-        if not self._turns[kind]:
-            return False
-        # A one-GPU job needs no reservation, unless constraints, fractions or a lack of CPUs or memory can keep it out.
-        choosy = narrow or pool.room.shared_gpus or request.each.millicpus or request.each.memory
-        return request.centigpus > WHOLE or bool(request.centigpus and choosy)
+        return turn
 
     @lazy
-    def _reserving(self) -> dict[tuple[bool, bool], list[Reservation]]:
-        """The reservations that still wait, by whether the job is a large gang and whether it is confined."""
-        reserving: dict[tuple[bool, bool], list[Reservation]] = {}
+    def _reserving(self) -> dict[tuple[bool, bool], dict[str, list[Node]]]:
+        """The nodes that each budget still waits for, by whether the job is a large gang and whether it is confined."""
+        reserving: dict[tuple[bool, bool], dict[str, list[Node]]] = {}
         for held in self._pool.reservations:
             if not held.cleared:
                 request = held.job.request
-                reserving.setdefault((request.is_large_gang, self._pool.scopes.narrow(request)), []).append(held)
+                by_budget = reserving.setdefault((request.is_large_gang, self._pool.scopes.narrow(request)), {})
+                by_budget.setdefault(request.budget, []).extend(held.nodes)
         return reserving
 
     def is_far_enough_ahead(self, job: Job, account: Account) -> bool:

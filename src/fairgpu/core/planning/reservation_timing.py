@@ -1,12 +1,13 @@
 """When nodes will come free. Every minimum runtime has a known end, and the end of unsaved work is estimated."""
 
 from bisect import insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from heapq import heapify, heappop
+from math import inf
 from typing import NamedTuple
 
 from fairgpu.core import unsaved
-from fairgpu.core.constraints import allowed_among, are_enough
+from fairgpu.core.constraints import are_enough
 from fairgpu.core.model import Attempt, Job, NodeState, Reservation
 from fairgpu.core.node import Node
 from fairgpu.core.planning.placement import Cost, in_fewer_zones, zone_count
@@ -26,30 +27,25 @@ class Leaving(NamedTuple):
 
 def earliest(
     job: Job,
-    nodes: Iterable[Node],
+    soonest_room: Mapping[Node, int],
     cost: Cost,
-    now: int,
     before: float,
     leaving_from: Callable[[Node, float], Leaving | None],
-    soonest_room: Callable[[Node, int], float],
 ) -> Reservation | None:
     """The reservation that would be due soonest, if that is earlier than `before`.
 
     It counts only on stopping attempts that `leaving_from` names. The caller sets its deadline. Nodes are
     tried in order of `soonest_room`, which is a lower bound, until none can do better.
     """
-    held, request, in_service = job.reservation, job.request, NodeState.READY
-    gpus = request.each.gpus
+    request = job.request
     hopeful = [
         (soonest, not node.reservation, -node.room.gpus, place, node)
-        for place, node in enumerate(allowed_among(request, list(nodes)) if now < before else ())
-        if (node.reservation is held if node.reservation else not node.cleared_for) and node.state is in_service
-        if (soonest := soonest_room(node, gpus)) < before
+        for place, (node, soonest) in enumerate(soonest_room.items())
     ]
     heapify(hopeful)
     # The soonest nodes win, unless some are required or may prove to be too close to maintenance.
-    soonest_win = request.nodes == 1 or not (request.including or any(n[4].maintenance is not None for n in hopeful))
-    one_zone = request.nodes == 1 or zone_count([n[4] for n in hopeful]) == 1  # Otherwise every tie may be of use.
+    soonest_win = request.nodes == 1 or not (request.including or any(n.maintenance is not None for n in soonest_room))
+    one_zone = request.nodes == 1 or zone_count(soonest_room) == 1  # Otherwise every tie may be of use.
     options: list[tuple[int, bool, int, int, Node, list[Attempt]]] = []
     while hopeful and hopeful[0][0] < before and len(options) + len(hopeful) >= request.nodes:
         enough = soonest_win and one_zone and len(options) >= request.nodes
@@ -93,6 +89,12 @@ def ready_at(node: Node, each: Resources, policy: Policy, now: int) -> int | Non
     """When enough of the node's work should be ready to stop."""
     leaving = must_leave(node, each, policy, now)
     return None if leaving is None else leaving.gone_at
+
+
+def soonest_by_any_stops(node: Node, each: Resources, policy: Policy, now: int) -> float:
+    """No choice of attempts to stop makes room on the node before this time."""
+    leaving = _leaving(node, each, now, lambda attempt: ready_to_stop(attempt, policy, now))
+    return inf if leaving is None else leaving.gone_at
 
 
 def timed_out_at(node: Node, each: Resources, now: int) -> int | None:

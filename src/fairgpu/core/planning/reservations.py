@@ -33,27 +33,24 @@ class Reservations:
     ) -> None:
         self._pool, self._fair_share, self._closed_to, self._now = pool, fair_share, closed_to, now
         self._victims, self._minimums = victims, victims.minimums
-        self._rationing = Rationing(pool, fair_share, now)
+        self.rationing = Rationing(pool, fair_share, now)
         # After a search fails, similar searches try only the nodes that would do if anyone could be stopped.
         self._reservable: dict[Resources, list[Node]] = {}
 
-    def has_turn(self, job: Job) -> bool:
-        return self._rationing.has_turn(job)
-
     def new(self, job: Job, account: Account) -> Reservation | Placement | None:
         """A reservation for a job that has none, or a placement if the reservation would be due at once."""
-        if not self._rationing.has_turn(job) or job.reserved_elsewhere:
+        if not self.rationing.has_turn(job) or job.reserved_elsewhere:
             return None
         each = job.request.each
         nodes = self._reservable.get(each, self._unreserved)
-        if len(nodes) < job.request.nodes or not self._rationing.is_far_enough_ahead(job, account):
+        if len(nodes) < job.request.nodes or not self.rationing.is_far_enough_ahead(job, account):
             return None
         if not are_enough(job.request, allowed := allowed_among(job.request, nodes)):
             return None
         reservation = self.earliest(job, allowed)
         if reservation and reservation.due <= self._now:
             return self.clearing(reservation, self._may_clear(job))
-        if reservation and reservation.due < reservation.deadline and not self._rationing.may_wait_for_saves(job):
+        if reservation and reservation.due < reservation.deadline and not self.rationing.may_wait_for_saves(job):
             return None
         if reservation is None and each not in self._reservable and len(allowed) == len(nodes):
             policy = self._pool.policy
@@ -63,15 +60,26 @@ class Reservations:
     def earliest(self, job: Job, nodes: Iterable[Node], before: float = inf) -> Reservation | None:
         if (within_limits := self._within_limits_at(job, self._outranked)) is None or within_limits >= before:
             return None
-        closed, gpus = self._closed_to(job), job.request.each.gpus
-        hopeful = [node for node in nodes if (before == inf or node.soonest_room(gpus) < before) and node not in closed]
-        if len(hopeful) < job.request.nodes:
+        if len(hopeful := self._hopeful(job, nodes, before)) < job.request.nodes:
             return None
+        for node in self._closed_to(job):
+            hopeful.pop(node, None)
         found = self._earliest(job, hopeful, before, self._may_clear(job))
         return found and timing.not_before(found, within_limits)
 
+    def _hopeful(self, job: Job, nodes: Iterable[Node], before: float = inf) -> dict[Node, int]:
+        """The nodes that the job might reserve in time, each with the soonest that it could have room there."""
+        held, names, in_service = job.reservation, job.request.allowed, NodeState.READY
+        reservable = [
+            node
+            for node in nodes
+            if (node.reservation is held if node.reservation else not node.cleared_for) and node.state is in_service
+            if (not node.exclusive if names is None else node.name in names)
+        ]
+        return self._victims.estimates.soonest_room(reservable, job.request.each, before)
+
     def _earliest(
-        self, job: Job, nodes: Iterable[Node], before: float, may_clear: MayClear | None
+        self, job: Job, hopeful: dict[Node, int], before: float, may_clear: MayClear | None
     ) -> Reservation | None:
         """The soonest reservation on these nodes. If it waits for saves, the unsaved limit sets its deadline."""
         policy, now, may_clear_on = self._pool.policy, self._now, self._may_clear_on(job, may_clear)
@@ -80,7 +88,7 @@ class Reservations:
         def leaving_from(node: Node, before: float) -> timing.Leaving | None:
             return estimates.must_leave(node, each, before, may_clear_on(node))
 
-        found = timing.earliest(job, nodes, self._victims.cost, now, before, leaving_from, estimates.soonest_room)
+        found = timing.earliest(job, hopeful, self._victims.cost, before, leaving_from)
         if found and (waited_for := self._waited_for(found, may_clear_on)):
             since = now if job.reservation else self._pool.queue.owed_since(job)
             limit = max(unsaved.limit(attempt, since, policy, now) for attempt in waited_for)
@@ -108,7 +116,7 @@ class Reservations:
     def revised(self, held: Reservation, nodes: Iterable[Node]) -> Reservation | None:
         """A sooner reservation among these nodes, or a new estimate for the present one. The deadline never slips."""
         job, now, guess = held.job, self._now, held
-        if held.waits_for_saves and (own := self._earliest(job, held.nodes, inf, None)):
+        if held.waits_for_saves and (own := self._earliest(job, self._hopeful(job, held.nodes), inf, None)):
             within_limits = self._within_limits_at(job, self._ready_to_stop)
             guess = timing.not_before(own, held.deadline if within_limits is None else within_limits) or held
         # Even while the time for a gang's last node is a guess, it trades its other nodes for ones that are free.
@@ -149,7 +157,8 @@ class Reservations:
         if (within_limits := self._within_limits_at(job, self._ready_to_stop)) is None:
             within_limits = max(self._within_limits_at(job, self._anyone) or self._now, self._now + unsaved_limit)
         for closed in (self._closed_to(job), ()):
-            found = self._earliest(job, (node for node in nodes if node not in closed), inf, self._unshielded(job))
+            hopeful = self._hopeful(job, (node for node in nodes if node not in closed))
+            found = self._earliest(job, hopeful, inf, self._unshielded(job))
             if found and timing.not_before(found, within_limits):
                 return found
         return None
@@ -217,8 +226,9 @@ class Reservations:
             ]
         if reservation.deadline <= now:
             tiers += [list(filter(self._unshielded(job), candidates)), candidates]
+        nodes = {node.name: node for node in reservation.nodes}
         for tier in tiers:
-            if found := find_victims(pool, job.request, tier, set(reservation.nodes).__contains__, self._victims.cost):
+            if found := find_victims(pool, job.request, tier, nodes, self._victims.cost):
                 return self._with_room_under_limits(reservation, found)
         return None
 
@@ -230,20 +240,19 @@ class Reservations:
         def makes_way(attempt: Attempt) -> bool:
             """Naming a node must not be a way to restart a service that no other job of this size could stop."""
             is_service = attempt.bulk >= bulk and attempt in self._minimums.covering
-            return not is_service and self._rationing.may_push_aside(job, attempt)
+            return not is_service and self.rationing.may_push_aside(job, attempt)
 
+        behind = self._fair_share.behind
         known: dict[Attempt, bool] = {}  # A gang comes up on each of its nodes.
 
         def may_clear(attempt: Attempt) -> bool:
-            if attempt not in known:
-                known[attempt] = unshielded(attempt) and (
-                    (makes_way(attempt) if narrow else attempt.bulk < bulk)
-                    or not attempt.funded
-                    or not self._fair_share.behind(job)
-                    .branches.keys()
-                    .isdisjoint(pool.ledger.payer(attempt, True).lineage)
+            if (may := known.get(attempt)) is None:
+                may = known[attempt] = unshielded(attempt) and (
+                    not attempt.funded
+                    or (makes_way(attempt) if narrow else attempt.bulk < bulk)
+                    or not behind(job).branches.keys().isdisjoint(pool.ledger.payer(attempt, True).lineage)
                 )
-            return known[attempt]
+            return may
 
         return may_clear
 

@@ -46,12 +46,12 @@ class Search:
         """What the job gets when its turn comes in the fair-share order. Every `Wait` is returned from here."""
         if job.request.parts and (placement := self.free(job)):
             return placement
-        feasible, budget = self._shapes.of(job), self._ledger.budget(job.request.budget)
+        feasible, budget = self._shapes.of(job), account.lineage[1]
         wait = feasible.obstacle
         if wait is Wait.NO_NODES:
             return wait
         must_wait = job.funded and budget.preempt_after > 0 and self._must_wait_to_preempt(job)
-        bursting = self.victims.would_burst(job, budget)
+        bursting = job.funded and self.victims.would_burst(job, budget)
         if wait is None:
             if feasible.free and (placement := self.free(job)):
                 return placement
@@ -110,9 +110,9 @@ class Search:
         if not modest and self._obtainable(job, behind) >= job.request.centigpus:
             if self.victims.was_just_displaced(job) and (behind.branches or self.fair_share.behind(job).branches):
                 return Wait.DISPLACED
-            narrow = self._pool.scopes.narrow(job.request)
             for branch in behind.branches:
-                if self.victims.any_unsaved(feasible.in_the_way(branch.preemptible) if narrow else branch.preemptible):
+                unsaved = self.victims.unsaved_work(branch)
+                if unsaved and (not self._pool.scopes.narrow(job.request) or feasible.in_the_way(unsaved)):
                     return Wait.UNSAVED
         return Wait.FAIR_SHARE
 
@@ -172,13 +172,12 @@ class Search:
     def _fewest(self, job: Job, feasible: FeasibleNodes, *tiers: Iterable[Attempt]) -> Placement | None:
         """Find a placement, adding one tier of candidates at a time until there are enough victims."""
         candidates: dict[Attempt, None] = {}
-        allowed = feasible.clearable.__contains__
         for number, tier in enumerate(tiers if feasible.clearable else ()):
             candidates.update(
                 dict.fromkeys(tier if job.request.centigpus else (a for a in tier if cpu_jobs.may_stop(job, a)))
             )
             if (tier or not number) and (
-                found := find_victims(self._pool, job.request, candidates, allowed, self.victims.cost)
+                found := find_victims(self._pool, job.request, candidates, feasible.clearable, self.victims.cost)
             ):
                 return found
         return None

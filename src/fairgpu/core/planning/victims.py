@@ -1,6 +1,6 @@
 """Which of the preemptible attempts a job may stop at one moment. Unsaved work and `min_gpus` protect some of them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from math import inf
 
 from fairgpu.core import unsaved
@@ -23,6 +23,7 @@ class Victims:
         self._pool, self._policy, self._now = pool, pool.policy, now
         self.estimates = estimates
         self._within_reach: dict[Account, list[Attempt]] = {}
+        self._unsaved: dict[Account, list[Attempt]] = {}
         self._futile: dict[Resources, set[Attempt]] = {}
         self.minimums = Minimums(pool.ledger)
         self.look_again = inf  # At this time, some unsaved work that had to be left alone may be stopped.
@@ -116,9 +117,13 @@ class Victims:
             and not self.minimums.would_cover(job)
         )
 
-    def any_unsaved(self, attempts: Iterable[Attempt]) -> bool:
-        policy, now = self._policy, self._now
-        return any(not unsaved.is_cheap(a, policy, now) for a in attempts if a.job.request.saves != AT_NOTICE)
+    def unsaved_work(self, branch: Account) -> list[Attempt]:
+        """The branch's preemptible attempts that a stop would now cost much."""
+        if (found := self._unsaved.get(branch)) is None:
+            policy, now = self._policy, self._now
+            at_risk = (attempt for attempt in branch.preemptible if attempt.job.request.saves != AT_NOTICE)
+            found = self._unsaved[branch] = [a for a in at_risk if not unsaved.is_cheap(a, policy, now)]
+        return found
 
 
 def own_victims(job: Job, account: Account) -> list[Attempt]:
@@ -163,8 +168,10 @@ class Minimums:
 
     def would_cover(self, job: Job) -> bool:
         """Whether the job would be within a minimum if it started now."""
+        if not (self._ledger.with_minimum and job.funded):
+            return False
         held = job.request.centigpus if job.reservation else 0
-        return bool(job.funded and self._ledger.with_minimum) and any(
+        return any(
             _fits(job.request.centigpus, account.min_gpus * WHOLE - account.centigpus + held)
             for account in self._ledger.budget(job.request.budget).lineage
         )

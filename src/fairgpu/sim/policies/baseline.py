@@ -78,9 +78,10 @@ class Baseline(ABC):
         if nodes := find_free(self.pool, request, allowed):
             return Placement(nodes, [])
         candidates: list[Attempt] = []
+        usable = {n.name: n for n in self.pool.room.obtainable(request.each.gpus) if allowed(n)} if tiers else {}
         for tier in tiers:
             candidates += tier
-            if placement := find_victims(self.pool, request, candidates, allowed, restart_cost):
+            if placement := find_victims(self.pool, request, candidates, usable, restart_cost):
                 return placement
         return None
 
