@@ -39,6 +39,6 @@ def test_a_submission_imports_only_what_it_needs(serve):
     assert loaded_by("submit", "sh", "-c", "date >>log") - modules(server, f"{LIBRARIES}, shlex") <= OURS | shell
     following = {"fairgpu.cli.running", "fairgpu.cli.following", "fairgpu.client.reader"}
     assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, threading") <= OURS | following
-    listing = {f"fairgpu.cli.{name}" for name in ("root", "commands", "commands.queue", "job_row", "table")}
-    libraries = modules(server, f"{LIBRARIES}, click, importlib, locale, unicodedata")
+    listing = {f"fairgpu.cli.{name}" for name in ("live_jobs", "job_row", "table")}
+    libraries = modules(server, f"{LIBRARIES}, datetime, unicodedata")
     assert modules(server, "from fairgpu.cli import main; main()", "queue") - libraries <= OURS | listing

@@ -119,6 +119,7 @@ def test_a_manager_can_read_the_table_and_a_spreadsheet_the_csv(server):
     ("options", "message"),
     [
         ({"since": "30"}, "needs a unit"),
+        ({"since": "yesterday"}, "is not a duration.* Or give a date"),
         ({"since": "2026-13-01"}, "is not a time"),
         ({"since": -1}, "is not a time"),
         ({"since": "1d", "until": "2d"}, "before it has begun"),

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from fairgpu import Client
 from fairgpu.api.routes.jobs import BATCH
-from fairgpu.cli.commands.queue import _rows
+from fairgpu.cli.live_jobs import _rows
 from fairgpu.client.address import Local
 from fairgpu.state.clock import iso
 from tests.support.server import Server, http_connection

@@ -6,7 +6,7 @@ job_options.py  declares the options of a job, and reads the plainest command li
 submitting.py   does the work of `fairgpu submit`, and running.py that of `fairgpu run`
 text.py         prints lines, JSON and times; table.py prints columns
 describe.py     puts a job into words
-all_jobs.py     prints history for `queue --all`; job_row.py has a job's row in that and in the queue
+live_jobs.py    prints the queue, and all_jobs.py history for `queue --all`; job_row.py has a job's row in both
 standing.py     says what a Slurm server governs and watches
 following.py    prints a job's output and events for the commands that stay with it
 job_files/      reads scripts with #SBATCH lines, and YAML job files
@@ -52,22 +52,33 @@ def main() -> None:
 
 def _invoke(words: list[str]) -> int:
     """Importing only here means that an early Ctrl-C shows no traceback."""
-    if words[:1] in (["submit"], ["run"]) and "_FAIRGPU_COMPLETE" not in os.environ:
-        from fairgpu.cli.job_options import read_plain
-
-        if given := read_plain(words[1:]):
-            if words[0] == "submit":
-                from fairgpu.cli.submitting import submit
-
-                imports_are_done()
-                return submit(given)
-            from fairgpu.cli.running import run
-
-            imports_are_done()
-            return run(given)
+    if "_FAIRGPU_COMPLETE" not in os.environ and (status := _without_click(words)) is not None:
+        return status
     from fairgpu.cli.root import invoke
 
     return invoke(words)
+
+
+def _without_click(words: list[str]) -> int | None:
+    """Run one of the busiest commands, if its line is plain. Importing click would take a third of their time."""
+    if words == ["queue"]:
+        from fairgpu.cli.live_jobs import print_live_jobs
+        from fairgpu.client import Client
+
+        print_live_jobs(Client())
+        return 0
+    if words[:1] not in (["submit"], ["run"]):
+        return None
+    from fairgpu.cli.job_options import read_plain
+
+    if not (given := read_plain(words[1:])):
+        return None
+    if words[0] == "submit":
+        from fairgpu.cli.submitting import submit as command
+    else:
+        from fairgpu.cli.running import run as command  # type: ignore[assignment]
+    imports_are_done()
+    return command(given)
 
 
 def imports_are_done() -> None:

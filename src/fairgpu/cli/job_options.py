@@ -1,7 +1,7 @@
 """The options that describe a job, and a reader for the plainest command lines that use them.
 
-Importing click would take a third of the time of `fairgpu submit` and `fairgpu run`, which people call in loops. So the
-options are only declared here, and click gets whatever `read_plain` declines: help, mistakes and job files.
+The options are only declared here, so that such a line need not wait for click to be imported. click gets whatever
+`read_plain` declines: help, mistakes and job files.
 """
 
 from collections.abc import Sequence

@@ -53,14 +53,15 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
 def _plain(column: Sequence[Any]) -> list[str]:
     """This and the next two functions take a whole column at a time, since a queue may have ten thousand rows."""
     try:
-        whole = "".join(column)
+        whole = "".join(set(column))
     except TypeError:
         whole = "".join(column := list(map(str, column)))
     return list(column if whole.isprintable() else map(plain, column))
 
 
 def _widest(column: list[str]) -> int:
-    return max(map(len if "".join(column).isascii() else _width, column))
+    texts = set(column)
+    return max(map(len if "".join(texts).isascii() else _width, texts))
 
 
 def _aligned(column: list[str], header: str, width: int, in_colour: bool) -> Iterable[str]:

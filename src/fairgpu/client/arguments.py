@@ -19,7 +19,10 @@ def as_saves(saves: float | str | None) -> float | str | None:
 
 def as_time(time: float | str | None) -> float | str | None:
     """Pass a date on unchanged, and turn a duration ago into seconds."""
-    return time if isinstance(time, str) and re.match(r"[0-9]{4}-[0-9]+-", time) else as_seconds(time)
+    try:
+        return time if isinstance(time, str) and re.match(r"[0-9]{4}-[0-9]+-", time) else as_seconds(time)
+    except BadInput as error:
+        raise BadInput(f"{error}. Or give a date, like 2026-11-01 or 2026-11-01T09:00+01:00") from None
 
 
 def job_path(id: int | str) -> str:

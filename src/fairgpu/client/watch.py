@@ -1,7 +1,5 @@
 """Waits for a job to end, and reads its output across attempts. Both survive a restart of the server."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +13,8 @@ from fairgpu.units import count
 
 if TYPE_CHECKING:
     from fairgpu.wire import Job
+else:
+    Job = dict  # An annotation in quotes would make NamedTuple start the compiler, which slows every command.
 
 LONG_POLL = 30.0
 REFRESH = 2.0  # While output is followed, the job's record is fetched again after this many seconds.

@@ -17,6 +17,8 @@ from . import owner, processes
 WAIT_IF_KILLED, WAIT_IF_HANDLED = 2.0, 0.5
 
 _WATCHED = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGURG)
+_MASK = (ctypes.c_ulong * 16)(sum(1 << (number - 1) for number in _WATCHED))
+_signalfd = ctypes.CDLL(None).signalfd  # The launcher looks it up once, and not each job as it starts.
 _INFO = struct.Struct("I8xI112x")  # The signal and its sender, as in signalfd(2).
 
 
@@ -27,8 +29,7 @@ class Signals:
         signal.pthread_sigmask(signal.SIG_SETMASK, _WATCHED)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A job could have the kernel send it, by orphaning our group.
-        mask = (ctypes.c_ulong * 16)(sum(1 << (number - 1) for number in _WATCHED))
-        self.file: int = ctypes.CDLL(None).signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        self.file: int = _signalfd(-1, _MASK, os.O_NONBLOCK | os.O_CLOEXEC)
         if self.file < 0:
             raise OSError("this system does not allow signalfd")
         self.shutdown = False
