@@ -30,7 +30,7 @@ class _Incoming(io.RawIOBase):
     """A socket as a file, since a bare one has no `makefile`."""
 
     def __init__(self, peer: _socket.socket) -> None:
-        self.readinto = peer.recv_into  # type: ignore[assignment, method-assign]
+        self.readinto = peer.recv_into  # type: ignore[method-assign]
 
     def readable(self) -> bool:
         return True

@@ -28,6 +28,8 @@ from fairgpu.errors import BadInput
 from fairgpu.units import format_size
 
 if TYPE_CHECKING:
+    from click import Command
+
     from fairgpu.client import Client
 
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
@@ -48,7 +50,9 @@ def with_files(client: Client, given: Mapping[str, Any], waits: bool = False) ->
     given = dict(given)
     file = given.pop("file", None)
     if file is not None:
-        given = _over(given, _read_job_file(file))
+        from click import get_current_context
+
+        given = _over(given, _read_job_file(file, get_current_context().command))
         if "command" not in given:
             raise BadInput(f"{file} has no command: add a line like `command: python train.py`")
     command = given["command"]
@@ -71,15 +75,14 @@ def with_files(client: Client, given: Mapping[str, Any], waits: bool = False) ->
     return DEFAULTS | given
 
 
-def _read_job_file(file: str) -> dict[str, Any]:
+def _read_job_file(file: str, command: Command) -> dict[str, Any]:
     from pathlib import Path
 
-    import click
+    from click import Option
 
     from fairgpu.cli.job_files.yaml_job import read_job
 
-    known = click.get_current_context().command.params
-    keys = [each for each in known if isinstance(each, click.Option) and each.name not in ("file", "as_json")]
+    keys = [each for each in command.params if isinstance(each, Option) and each.name not in ("file", "as_json")]
     read = read_job(Path(file), keys)
     read = {name: value for name, value in read.items() if not (name in MIN_RUNTIME_OPTIONS and value is False)}
     if len(both := [name for name in read if name in MIN_RUNTIME_OPTIONS]) > 1:
