@@ -9,16 +9,18 @@ themselves, and so does the database if the field is a payload's. A request's fi
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cache, lru_cache
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from fairgpu.units import WHOLE, from_centigpus
 
 if TYPE_CHECKING:
     from fairgpu.wire import Sbatch
 
+T = TypeVar("T")
 UNSET = -1  # A submission with this as its minimum runtime or its grace leaves the choice to the server.
 SECRET = {"secret": True}  # A payload's field with this mark is deleted when the job ends.
 _new = tuple.__new__  # A named tuple's own constructor takes twice as long.
@@ -208,8 +210,23 @@ class JobSpec:
         """Return a copy with these fields replaced, whether they are the request's, the payload's or the spec's own."""
         for part, names in _PARTS.items():
             if changes := {name: options.pop(name) for name in options.keys() & names}:
-                options[part] = replace(getattr(self, part), **changes)
-        return replace(self, **options)
+                options[part] = replaced(getattr(self, part), changes)
+        return replaced(self, options)
+
+
+def replaced(original: T, changes: Mapping[str, Any]) -> T:
+    """Does what `dataclasses.replace` does, in half the time. Each submission needs several copies."""
+    places, read = _layout(kind := type(original))
+    values = list(read(original))
+    for name, value in changes.items():
+        values[places[name]] = value
+    return kind(*values)
+
+
+@cache
+def _layout(kind: Any) -> tuple[dict[str, int], Callable[[Any], tuple[Any, ...]]]:
+    names = [each.name for each in fields(kind) if each.init]
+    return {name: place for place, name in enumerate(names)}, attrgetter(*names)
 
 
 _PARTS = {"request": {each.name for each in fields(Request)}, "payload": {each.name for each in fields(Payload)}}

@@ -30,6 +30,7 @@ from fairgpu.api.routes import (
     what_if,
 )
 from fairgpu.api.routes.previews import Previews
+from fairgpu.api.submission_route import SubmissionRoute
 from fairgpu.config.sign_in import SignIn
 from fairgpu.controller.controller import Controller
 from fairgpu.executors.slurm.executor import SlurmExecutor
@@ -81,6 +82,7 @@ def create_app(
         redoc_url=None,
         responses=errors.RESPONSES,
         generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # Or every request looks for OpenTelemetry.
     )
     app.state.controller, app.state.fake_gpus = controller, fake_gpus
     app.state.multi_user, app.state.rate_limits = multi_user, RateLimits()
@@ -91,6 +93,7 @@ def create_app(
     for routes in _ROUTES:
         app.include_router(routes.router)
     app.include_router(status.probe_router(controller.store.must_lead))
+    app.add_middleware(SubmissionRoute)
     app.add_middleware(_BodyLimit)
     errors.install(app)
     return app

@@ -43,14 +43,14 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
 
 def install(app: FastAPI) -> None:
     for kind in (FairgpuError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _error_reply)
+        app.add_exception_handler(kind, error_reply)
 
 
 def _status_of(error: FairgpuError) -> int:
     return next((status for kind, status in _STATUS.items() if isinstance(error, kind)), 500)
 
 
-async def _error_reply(request: Request, error: Exception) -> Response:
+async def error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, FairgpuError):
         status = _status_of(error)
         headers = {"Retry-After": str(error.wait)} if isinstance(error, TooMany) else _HEADERS.get(status)

@@ -216,7 +216,8 @@ def seen_by(caller: Caller, job: wire.Job) -> wire.Job:
 
 def session_of(request: Request) -> str | None:
     """Return the session cookie, if that is how the caller was identified."""
-    return getattr(request.state, "session", None)
+    session: str | None = request.scope["state"].get("session")
+    return session
 
 
 def _session_user(request: Request, controller: Controller) -> str | None:

@@ -1,12 +1,11 @@
 """Transactions on the driver's own cursor, for the statements that every step runs.
 
-SQLAlchemy still writes the SQL, converts the values and pools the connections. Only its `execute` is bypassed: measured
-on SQLite, that adds a fifth to the server's CPU time for each submission (2.2 ms against 1.8), and this time limits how
-fast a sweep can be submitted.
+SQLAlchemy still writes the SQL and converts the values. Its `execute` is bypassed: measured on SQLite, that adds a
+fifth to the server's CPU time for each submission, and this time limits how fast a sweep can be submitted.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -39,8 +38,21 @@ class Direct:
             yield from rows
 
 
+class SoleConnection:
+    """Stands in for an engine that has only one connection. Its pool would cost as much as a lookup by key does."""
+
+    def __init__(self, engine: Engine) -> None:
+        with closing(engine.raw_connection()) as pooled:
+            connection: Any = pooled.driver_connection
+        self.dialect, self.cursor, self.commit = engine.dialect, connection.cursor, connection.commit
+        self.close = self.invalidate = connection.rollback
+
+    def raw_connection(self) -> Any:
+        return self
+
+
 @contextmanager
-def direct(engine: Engine) -> Iterator[Direct]:
+def direct(engine: Engine | SoleConnection) -> Iterator[Direct]:
     dialect = engine.dialect
     try:
         connection = engine.raw_connection()

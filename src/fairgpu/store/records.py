@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from sys import intern
@@ -129,7 +128,7 @@ class Note(NamedTuple):
     details: Mapping[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass
 class Writes:
     """All that one controller step changes."""
 
@@ -172,8 +171,8 @@ class Writes:
 
     def take(self) -> "Writes":
         """Hand over all that has been written, and be empty for the next step."""
-        taken = copy(self)
-        Writes.__init__(self)
+        taken = Writes()
+        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
         return taken
 
     def is_new(self, job: Job) -> bool:

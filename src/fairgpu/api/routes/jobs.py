@@ -18,7 +18,6 @@ from fairgpu.api.bridge import Bridge, Server, happens, reply, to_json
 from fairgpu.api.identity import Submitter, Who, is_root_or_server, may_run_code, on_socket, only_owner_submits, seen_by
 from fairgpu.api.listing import BATCH
 from fairgpu.api.routes.reports import When, parse_time
-from fairgpu.api.submission_route import SubmissionRoute
 from fairgpu.controller import jobs
 from fairgpu.controller.jobs import brief, job_views, resubmitting
 from fairgpu.controller.jobs.dry_run import dry_run
@@ -50,16 +49,12 @@ def _view(lab: LabView, id: int) -> wire.Job:
     return job_views.view(lab.jobs, lab.jobs.find(id))
 
 
+@router.post("", response_model=wire.Job, status_code=201)
 async def submit_job(
     request: Request, caller: Submitter, body: JobBody, idempotency_key: Annotated[Name | None, Header()] = None
 ) -> Response:
     """Queue a job. It is on disk before the reply. Sending the same Idempotency-Key again returns the same job."""
     return await _submit(request, caller, body.over(JobSpec()), body.dry_run, idempotency_key)
-
-
-router.add_api_route(
-    "", submit_job, methods=["POST"], response_model=wire.Job, status_code=201, route_class_override=SubmissionRoute
-)
 
 
 @router.post("/{id}/resubmit", response_model=wire.Job, status_code=201)

@@ -60,18 +60,17 @@ class PathGuard:
     """Notices when a folder or file that the server opened is no longer at its path."""
 
     def __init__(self, path: Path, name: str) -> None:
-        self._path, self._name = path, name
+        self._path, self._name = os.fsencode(path), name
         self._pin = os.open(path, os.O_PATH)  # While it is open, no other file can get its inode number.
         self._identity = os.fstat(self._pin)
 
     def trouble(self) -> str | None:
         """What happened to the file, or None if it is in place, or is back."""
-        fate = "is missing"
-        with suppress(OSError):
-            if os.path.samestat(self._path.stat(), self._identity):
-                return None
-            fate = "has been replaced"
-        return f"{self._name} {fate}"
+        try:
+            found = os.stat(self._path)  # noqa: PTH116 (every request and every step checks several)
+        except OSError:
+            return f"{self._name} is missing"
+        return None if os.path.samestat(found, self._identity) else f"{self._name} has been replaced"
 
     def close(self) -> None:
         os.close(self._pin)
