@@ -48,3 +48,11 @@ def test_a_home_too_long_for_a_socket_address_and_a_restart(tmp_path):
         assert client.jobs() == []
     finally:
         server.close()
+
+
+def test_each_submission_takes_the_environment_as_it_is_then(server, monkeypatch):
+    client = server.client()
+    for value in ("one", "two"):
+        monkeypatch.setenv("SEED", value)
+        job = client.wait(client.submit(["printenv", "SEED"])["id"], 60)["id"]
+        assert b"".join(client.logs(job)).decode() == f"{value}\n"

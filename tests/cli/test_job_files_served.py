@@ -140,7 +140,15 @@ def test_the_python_client_refuses_directives_and_leaves_no_slurm_variable_empty
     client, script = server.client(), tmp_path / "job"
     script.write_text("#!/bin/sh\necho id=$SLURM_JOB_ID\n")
     script.chmod(0o755)
-    for command in (["./job"], ["sh", "job"], ["sh", "-c", "srun echo id=$SLURM_JOB_ID"]):
+    (tmp_path / "outer.sh").write_text(". ./job\n")
+    for command in (
+        ["./job"],
+        ["sh", "job"],
+        ["sh", "-c", "srun echo id=$SLURM_JOB_ID"],
+        ["nice", "./job"],
+        ["sh", "-e", "outer.sh"],
+        ["sh", "-c", "true && ./job"],
+    ):
         job = client.wait(client.submit(command, cwd=tmp_path)["id"], 60)["id"]
         assert b"".join(client.logs(job)) == b"id=%d\n" % job
     script.write_text("#!/bin/sh\n#SBATCH --gpus=2\ntrue\n")

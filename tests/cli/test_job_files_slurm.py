@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from fairgpu.cli.job_files import sources
+from fairgpu.client import sources
 from fairgpu.errors import BadInput
 from fairgpu.slurm import directives
 from tests.cli.test_job_files import in_a_folder, read, script  # noqa: F401

@@ -35,7 +35,7 @@ def test_a_submission_imports_only_what_it_needs(serve):
         return modules(server, code, command, "--timeout=1h", "--gpus=2", *(words or ["true"]))
 
     assert loaded_by("submit") - modules(server, LIBRARIES) <= OURS
-    shell = {f"fairgpu.cli.job_files.{name}" for name in ("expectations", "shell_syntax", "sources")}
+    shell = {"fairgpu.cli.job_files.expectations", "fairgpu.client.shell_syntax", "fairgpu.client.sources"}
     assert loaded_by("submit", "sh", "-c", "date >>log") - modules(server, f"{LIBRARIES}, shlex") <= OURS | shell
     following = {"fairgpu.cli.running", "fairgpu.cli.following", "fairgpu.client.reader"}
     assert loaded_by("run") - modules(server, f"{LIBRARIES}, signal, threading") <= OURS | following

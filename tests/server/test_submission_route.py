@@ -1,5 +1,8 @@
 """A submission in plain `application/json` takes a short cut through FastAPI, which must change no reply."""
 
+import json
+import socket
+
 GOOD = {"command": ["true"], "hold": True}
 BAD = [
     ({}, {}),
@@ -29,3 +32,15 @@ def test_the_short_cut_answers_as_fastapi_does(serve):
     short, usual = both_ways(GOOD, {"Idempotency-Key": "once"})
     assert short == usual
     assert (short[0], short[1]["id"]) == (201, 1)
+
+
+def test_a_reply_arrives_in_one_piece_with_the_security_headers(serve):
+    body = json.dumps(GOOD).encode()
+    head = b"POST /v1/jobs HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body)
+    with socket.socket(socket.AF_UNIX) as peer:
+        peer.connect(str(serve().home / "server.sock"))
+        for id in range(1, 21):
+            peer.sendall(head + body)
+            headers, _, reply = peer.recv(1 << 16).partition(b"\r\n\r\n")
+            assert b"x-content-type-options: nosniff" in headers
+            assert json.loads(reply)["id"] == id

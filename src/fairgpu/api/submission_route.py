@@ -1,6 +1,6 @@
 """Takes submissions, the busiest requests, past FastAPI's routing and its search of their parameters.
 
-Those would nearly double the event loop's time for each one. The route is still declared in routes/jobs.py, which
+Those would add about half to the event loop's time for each one. The route is still declared in routes/jobs.py, which
 describes it and answers whatever is not a plain JSON object.
 """
 

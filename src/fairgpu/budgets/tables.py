@@ -17,6 +17,7 @@ changes = table_of("budget_changes", Version, standing=Json)
 grants = table_of("grants", Grant)
 requests = table_of("share_requests", ShareRequest)
 # The reply to each change that came with an idempotency key. `key` is a digest that includes the user and the route.
+# Like a job's key, it never expires. It is smaller than the change's own rows, which are kept too.
 replies = Table(
     "budget_replies", metadata, Column("key", Text, primary_key=True), Column("reply", Json, nullable=False)
 )

@@ -13,9 +13,9 @@ from fairgpu.client.budgets import Budgets
 from fairgpu.client.submitting import (
     absolute,
     batch_script,
-    expects_slurm,
     job_body,
     local_file,
+    may_expect_slurm,
     own_environment,
     through_restart,
 )
@@ -140,10 +140,18 @@ class Client(Budgets):
             raise BadInput("give the command as a list of words, like ['python', 'train.py']")
         words = [os.fspath(word) for word in command]
         body = job_body(options | {"command": words})
-        if script is None and (text := batch_script(words, cwd)) and self._submits_to_slurm():
-            body["script"] = script = text
-        if script is None and slurm is None and expects_slurm(words, cwd):
-            body["slurm"] = {"open_mode": "append"} if output else {}
+        if script is None and (text := batch_script(words, cwd)):
+            if self._submits_to_slurm():
+                body["script"] = script = text
+            elif slurm is None:  # Only the command line translates them.
+                raise BadInput(
+                    f"{words[0]} has #SBATCH lines, which the Python client does not read: use `fairgpu submit`"
+                )
+        if script is None and slurm is None and may_expect_slurm(words, here := os.fspath(cwd or ".")):
+            from fairgpu.client.sources import needs_variables
+
+            if needs_variables(words, here):
+                body["slurm"] = {"open_mode": "append"} if output else {}
         if self.is_beside_server():
             body["cwd"] = folder = absolute(cwd)
             if not (after or snapshot or os.path.isdir(folder)):  # noqa: PTH112

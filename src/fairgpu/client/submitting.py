@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from fairgpu.client.address import Unreachable
@@ -17,7 +18,18 @@ from fairgpu.units import parse_size
 
 T = TypeVar("T")
 OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
+_CONVERT: dict[str, Callable[[Any], object]] = {
+    **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
+    "saves": as_saves,
+    "memory": lambda memory: parse_size(memory) if isinstance(memory, str) else memory,
+    "pool": lambda pool: pool if isinstance(pool, str) else list(pool),
+    "after": lambda after: [str(each) for each in after],
+    "secrets": list,
+    "env": dict,
+}
 
 
 def absolute(folder: str | os.PathLike[str] | None) -> str:
@@ -50,17 +62,17 @@ def batch_script(words: Sequence[str], folder: str | os.PathLike[str] | None) ->
     return start_of(path, -1).decode(errors="surrogateescape")
 
 
-def expects_slurm(words: Sequence[str], folder: str | os.PathLike[str] | None) -> bool:
-    """Whether the command, or a shell script that it begins with, names Slurm's variables or commands.
+def is_for_a_shell(start: str) -> bool:
+    """Whether the #! line at the start of a file names a shell."""
+    return re.match(rf"#![^\n]*[/ ]({'|'.join(SHELLS)})\b", start) is not None
 
-    Only the command line translates #SBATCH lines, so a program that has them is refused.
-    """
-    starts = [start_of(os.path.join(folder or ".", word)).decode("latin-1") for word in words[:2]]  # noqa: PTH118
-    if starts and starts[0].startswith("#!") and "\n#SBATCH" in starts[0]:
-        raise BadInput(f"{words[0]} has #SBATCH lines, which the Python client does not read: use `fairgpu submit`")
-    scripts = (s for word, s in zip(words, starts, strict=False) if word.endswith(".sh") or re.match(r"#!.*sh\b", s))
-    # Every array has its own variables, with or without the rest of Slurm's.
-    return any(re.search(OF_SLURM, text.replace("SLURM_ARRAY_", "")) for text in (*words, *scripts))
+
+def may_expect_slurm(words: Sequence[str], folder: str) -> bool:
+    """Whether a command involves a shell or names Slurm. Only then is it worth importing sources.py to find out."""
+    if any(word.endswith(SUFFIXES) or word.rpartition("/")[2] in SHELLS for word in words):
+        return True
+    starts = (start_of(os.path.join(folder, word), 200).decode("latin-1") for word in words[:2])  # noqa: PTH118
+    return bool(re.search(OF_SLURM, " ".join(words))) or any(map(is_for_a_shell, starts))
 
 
 def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,17 +81,8 @@ def job_body(options: Mapping[str, Any]) -> dict[str, Any]:
         raise BadInput("give the secrets as a list of names, like ['wandb']")
     if isinstance(options.get("after"), str | int):
         raise BadInput("give `after` as a list, like [7, 'any:8', 'failed:9', 'each:10']")
-    convert: dict[str, Callable[[Any], object]] = {
-        **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
-        "saves": as_saves,
-        "memory": lambda memory: parse_size(memory) if isinstance(memory, str) else memory,
-        "pool": lambda pool: pool if isinstance(pool, str) else list(pool),
-        "after": lambda after: [str(each) for each in after],
-        "secrets": list,
-        "env": dict,
-    }
     given = {name: value for name, value in options.items() if value is not None}
-    return given | {name: convert[name](given[name]) for name in convert if name in given}
+    return given | {name: convert(given[name]) for name, convert in _CONVERT.items() if name in given}
 
 
 def through_restart(call: Callable[[], T], retry_for: float, *, queues_job: bool) -> T:
@@ -115,8 +118,15 @@ def through_restart(call: Callable[[], T], retry_for: float, *, queues_job: bool
 
 def own_environment() -> dict[str, str]:
     """Return the variables that a job inherits. The umask travels as one more, which the job does not see."""
-    env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
+    # os.environ decodes every variable anew each time, which would be a quarter of the client's work in a sweep.
+    env = dict(_inherited(tuple(getattr(os.environ, "_data", os.environ).items())))
     # os.umask cannot read the umask without setting it, which would affect every thread.
     with suppress(OSError, IndexError), open("/proc/self/status", "rb", buffering=0) as status:
         env["FAIRGPU_UMASK"] = status.read(256).partition(b"\nUmask:")[2].split()[0].decode()
     return env
+
+
+@lru_cache(maxsize=1)
+def _inherited(variables: tuple[tuple[bytes | str, bytes | str], ...]) -> dict[str, str]:
+    decoded = ((os.fsdecode(name), os.fsdecode(value)) for name, value in variables)
+    return {name: value for name, value in decoded if name not in _CREDENTIALS}

@@ -77,20 +77,22 @@ class _Compiled:
     def __init__(self, statement: Any, keys: tuple[str, ...], dialect: Dialect) -> None:
         compiler: SQLCompiler = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
         self.sql = compiler.string
-        self._order = compiler.positiontup  # This is None if the driver takes values by name.
-        self._literals = {name: bind.value for bind, name in compiler.bind_names.items() if not bind.required}
-        self._converters = {
-            name: convert
-            for bind, name in compiler.bind_names.items()
-            if (convert := bind.type.dialect_impl(dialect).bind_processor(dialect))
-        }
+        binds = {name: bind for bind, name in compiler.bind_names.items()}
+        self._by_name = compiler.positiontup is None  # The driver decides this.
+        self._names = compiler.positiontup or list(binds)
+        self._literals = {name: bind.value for name, bind in binds.items() if not bind.required}
+        self._converters = [
+            (place, convert)
+            for place, name in enumerate(self._names)
+            if (convert := binds[name].type.dialect_impl(dialect).bind_processor(dialect))
+        ]
 
     def parameters(self, row: Values) -> Any:
-        values = {**self._literals, **row}
-        for name, convert in self._converters.items():
-            if (value := values[name]) is not None:  # Most are null, which every type stores as it is.
-                values[name] = convert(value)
-        return values if self._order is None else list(map(values.__getitem__, self._order))
+        values = list(map(({**self._literals, **row} if self._literals else row).__getitem__, self._names))
+        for place, convert in self._converters:
+            if (value := values[place]) is not None:  # Most are null, which every type stores as it is.
+                values[place] = convert(value)
+        return dict(zip(self._names, values, strict=True)) if self._by_name else values
 
 
 _compiled = lru_cache(maxsize=256)(_Compiled)

@@ -4,8 +4,6 @@ yaml_job.py      reads a job file
 script.py        reads a script
 expectations.py  decides whether a script or a command gets Slurm's variables
 translation.py   turns the options of sbatch, which fairgpu.slurm parses, into fairgpu's
-shell_syntax.py  splits a script into commands
-sources.py       finds the other files that those commands run
 slurm_checks.py  refuses the commands that would not give Slurm's result
 sbatch.py        is the sbatch that a job can call
 
@@ -23,7 +21,7 @@ from typing import TYPE_CHECKING, Any
 
 from fairgpu.cli.job_options import DEFAULTS, MIN_RUNTIME_OPTIONS
 from fairgpu.cli.text import duration, tell
-from fairgpu.client.submitting import OF_SLURM, start_of
+from fairgpu.client.submitting import SHELLS, SUFFIXES, may_expect_slurm, start_of
 from fairgpu.errors import BadInput
 from fairgpu.units import format_size
 
@@ -32,8 +30,6 @@ if TYPE_CHECKING:
 
     from fairgpu.client import Client
 
-_SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _FORMATS: dict[str, Callable[[Any], str]] = {
     "min_runtime": duration,
     "timeout": duration,
@@ -62,13 +58,13 @@ def with_files(client: Client, given: Mapping[str, Any], waits: bool = False) ->
         read = read_script(given | {"waits": waits}, client)
         _tell_flags(command[0], {name: value for name, value in read.items() if name not in given})
         return DEFAULTS | _over(given, read)
-    if command[0].endswith(_SUFFIXES) and not os.path.exists(command[0]):
+    if command[0].endswith(SUFFIXES) and not os.path.exists(command[0]):
         _report_missing(command[0])
     elif command[0].endswith(".py") and (start := start_of(command[0])) and not start.startswith(b"#!"):
         raise BadInput(f"{command[0]} cannot run by itself, since it has no #! line: write python {command[0]}")
     elif command[0] in SHELLS and len(command) > 1 and b"\n#SBATCH" in start_of(command[1]):
         tell(f"The #SBATCH lines of {command[1]} are not read. For that, leave out `{command[0]}`.", "yellow")
-    if _may_expect_slurm(command):
+    if may_expect_slurm(command, given.get("cwd") or "."):
         from fairgpu.cli.job_files.expectations import read_command
 
         given |= read_command(given, client)
@@ -100,31 +96,20 @@ def _is_script(word: str) -> bool:
     """Whether to send the file's text: it has #SBATCH lines, or is a script that could not be executed as it is."""
     start = start_of(word)
     if not start:
-        return word.endswith(_SUFFIXES) and os.path.isfile(word)
+        return word.endswith(SUFFIXES) and os.path.isfile(word)
     if start.startswith(b"\x7fELF"):
         return False
     # A script with a byte-order mark, odd line endings or UTF-16 must be recognised too, to be mended or refused.
     lines = start.replace(b"\0", b"").replace(b"\r", b"\n").upper().split(b"\n")
     if any(line.lstrip(b" \t\xef\xbb\xbf\xff\xfe").startswith(b"#SBATCH") for line in lines):
         return True
-    if not (word.endswith(_SUFFIXES) or b"#!" in start[:5]):
+    if not (word.endswith(SUFFIXES) or b"#!" in start[:5]):
         return False
     if "/" in word:
         return not (os.access(word, os.X_OK) and re.match(rb"#![^\r\n]*\n", start))
     import shutil
 
     return shutil.which(word) is None
-
-
-def is_for_a_shell(start: str) -> bool:
-    """Whether the #! line at the start of a file names a shell."""
-    return re.match(rf"#![^\n]*[/ ]({'|'.join(SHELLS)})\b", start) is not None
-
-
-def _may_expect_slurm(command: Sequence[str]) -> bool:
-    if any(word.endswith(_SUFFIXES) or word.rpartition("/")[2] in SHELLS for word in command):
-        return True
-    return bool(re.search(OF_SLURM, " ".join(command))) or is_for_a_shell(start_of(command[0], 200).decode("latin-1"))
 
 
 def _report_missing(script: str) -> None:

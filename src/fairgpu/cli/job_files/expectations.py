@@ -7,12 +7,18 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fairgpu.cli.job_files.sources import ONLY_NAMES, Source, all_commands, may_read_variables, with_those_it_runs
 from fairgpu.cli.text import tell
+from fairgpu.client.sources import (
+    ONLY_NAMES,
+    Source,
+    all_commands,
+    command_source,
+    may_read_variables,
+    with_those_it_runs,
+)
 
 if TYPE_CHECKING:
     from fairgpu.client import Client
@@ -20,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def read_command(flags: Mapping[str, Any], client: Client) -> dict[str, Any]:
-    return for_slurm(Source("the command", shlex.join(flags["command"]), is_file=False), flags, client)
+    return for_slurm(command_source(*flags["command"]), flags, client)
 
 
 def for_slurm(

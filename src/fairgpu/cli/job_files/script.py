@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairgpu.cli.job_files.expectations import for_slurm
-from fairgpu.cli.job_files.sources import Source
 from fairgpu.cli.job_files.translation import Translation
 from fairgpu.cli.text import tell
+from fairgpu.client.sources import Source
 from fairgpu.errors import BadInput
 from fairgpu.files import read_bytes
 from fairgpu.slurm.directives import Header

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from fairgpu.cli.job_files.shell_syntax import Command
-from fairgpu.cli.job_files.sources import ONLY_NAMES, Source, all_commands
+from fairgpu.client.shell_syntax import Command
+from fairgpu.client.sources import ONLY_NAMES, Source, all_commands
 from fairgpu.errors import BadInput
 from fairgpu.slurm.directives import Directive
 from fairgpu.slurm.in_job.commands import is_report, why_unsupported

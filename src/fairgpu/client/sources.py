@@ -10,15 +10,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
-from fairgpu.cli.job_files import SHELLS, is_for_a_shell
-from fairgpu.cli.job_files.shell_syntax import Command, commands
-from fairgpu.client.submitting import OF_SLURM, start_of
+from fairgpu.client.shell_syntax import Command, commands
+from fairgpu.client.submitting import OF_SLURM, SHELLS, is_for_a_shell, start_of
 from fairgpu.units import MAX_SCRIPT
 
 if TYPE_CHECKING:
@@ -42,12 +42,28 @@ class Source:
     def commands(self) -> list[Command]:
         return commands(self.text) if is_for_a_shell(self.text) or not self.text.startswith("#!") else []
 
-    @property
+    @cached_property
+    def file_names(self) -> list[tuple[str, bool]]:
+        return list(_file_names(self.commands))
+
+    @cached_property
     def expects_slurm(self) -> bool:
         if self.name.endswith((".sbatch", ".slurm")) or re.search(r"(?m)^[ \t]*#SBATCH", self.text):
             return True
         code = re.sub(r"(?m)^[ \t]*#.*", "", self.text)
         return re.search(r"\$\{?SLURM_" if self.is_profile else OF_SLURM, code) is not None
+
+
+@lru_cache(maxsize=1)
+def command_source(*words: str) -> Source:
+    """The command line asks about a command, and then the client does. A sweep may repeat one too."""
+    return Source("the command", shlex.join(words), is_file=False)
+
+
+def needs_variables(words: Sequence[str], folder: str) -> bool:
+    """Whether the command, or anything that it runs, may use Slurm's variables or commands."""
+    sources = with_those_it_runs(command_source(*words), folder)
+    return any(source.expects_slurm for source in sources) or may_read_variables(sources, folder)
 
 
 def all_commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
@@ -56,13 +72,13 @@ def all_commands(sources: list[Source]) -> Iterator[tuple[Source, Command]]:
 
 def with_those_it_runs(main: Source, folder: str) -> list[Source]:
     """The script, followed by the shell files that it sources or runs, directly or not."""
-    if not any(file_names(main.commands)):
+    if not main.file_names:
         return [main]
     from pathlib import Path
 
     sources, seen = [main], {Path(main.name)}
     for source in sources:  # The list grows as the loop runs.
-        for word, is_shell in file_names(source.commands):
+        for word, is_shell in source.file_names:
             for path in paths(word, folder, source):
                 if path not in seen and len(sources) < MOST_FILES and len(seen) < MOST_NAMES:
                     seen.add(path)
@@ -73,7 +89,7 @@ def with_those_it_runs(main: Source, folder: str) -> list[Source]:
     return sources
 
 
-def file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
+def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
     """Each word that may name a shell file that runs in this job, and whether a shell is told to read it."""
     names = {}
     for command in found:
@@ -141,13 +157,15 @@ def _runs_unseen_code(source: Source, folder: str) -> bool:
         return True
     if source.is_file and any(each.program in _RUN_OTHER_FILES or "$" in each.program for each in source.commands):
         return True
+    if not source.file_names:
+        return False
     moves = any(command.program in ("cd", "pushd") for command in source.commands)
     programs = {command.argv[0] for command in source.commands if command.argv}
     return any(
         _COMPUTED.search(word)
         or (moves and not word.startswith(("/", "~")))
         or not any(text_of(path) for path in paths(word, folder, source))
-        for word, is_shell in file_names(source.commands)
+        for word, is_shell in source.file_names
         if is_shell or (word in programs and (word.endswith(".sh") or (source.is_file and word.startswith("."))))
     )
 

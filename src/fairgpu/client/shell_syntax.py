@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fairgpu.cli.job_files import SHELLS
+from fairgpu.client.submitting import SHELLS
 
 _ANYWHERE = r"""(?P<escape>\\.) | (?P<quote>") | (?P<literal>\$\(\([^\n]{0,300}?\)\) | \$\{[^{}\n]{0,300}\})"""
 _QUOTED = re.compile(rf"""{_ANYWHERE} | (?P<open>\$\(|`) | (?P<text>[^\\"$`]+|.)""", re.VERBOSE | re.DOTALL)
