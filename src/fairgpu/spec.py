@@ -215,8 +215,9 @@ class JobSpec:
 
 
 def replaced(original: T, changes: Mapping[str, Any]) -> T:
-    """Does what `dataclasses.replace` does, in half the time. Each submission needs several copies."""
-    places, read = _layout(kind := type(original))
+    """Does what `dataclasses.replace` does, more quickly. Each submission needs several copies."""
+    kind: Callable[..., T] = type(original)
+    places, read = _layout(kind)
     values = list(read(original))
     for name, value in changes.items():
         values[places[name]] = value

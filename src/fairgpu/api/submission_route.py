@@ -1,7 +1,7 @@
 """Takes submissions, the busiest requests, past FastAPI's routing and its search of their parameters.
 
-Those would add about half to the event loop's time for each one. The route is still declared in routes/jobs.py, which
-describes it and answers whatever is not a plain JSON object.
+Those cost more than validating the job does. The route is still declared in routes/jobs.py, which describes it and
+answers whatever is not a plain JSON object.
 """
 
 import json
