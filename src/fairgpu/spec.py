@@ -9,18 +9,16 @@ themselves, and so does the database if the field is a payload's. A request's fi
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from functools import cache, lru_cache
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairgpu.units import WHOLE, from_centigpus
 
 if TYPE_CHECKING:
     from fairgpu.wire import Sbatch
 
-T = TypeVar("T")
 UNSET = -1  # A submission with this as its minimum runtime or its grace leaves the choice to the server.
 SECRET = {"secret": True}  # A payload's field with this mark is deleted when the job ends.
 _new = tuple.__new__  # A named tuple's own constructor takes twice as long.
@@ -210,24 +208,8 @@ class JobSpec:
         """Return a copy with these fields replaced, whether they are the request's, the payload's or the spec's own."""
         for part, names in _PARTS.items():
             if changes := {name: options.pop(name) for name in options.keys() & names}:
-                options[part] = replaced(getattr(self, part), changes)
-        return replaced(self, options)
-
-
-def replaced(original: T, changes: Mapping[str, Any]) -> T:
-    """Does what `dataclasses.replace` does, more quickly. Each submission needs several copies."""
-    kind: Callable[..., T] = type(original)
-    places, read = _layout(kind)
-    values = list(read(original))
-    for name, value in changes.items():
-        values[places[name]] = value
-    return kind(*values)
-
-
-@cache
-def _layout(kind: Any) -> tuple[dict[str, int], Callable[[Any], tuple[Any, ...]]]:
-    names = [each.name for each in fields(kind) if each.init]
-    return {name: place for place, name in enumerate(names)}, attrgetter(*names)
+                options[part] = replace(getattr(self, part), **changes)
+        return replace(self, **options)
 
 
 _PARTS = {"request": {each.name for each in fields(Request)}, "payload": {each.name for each in fields(Payload)}}

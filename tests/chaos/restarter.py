@@ -19,7 +19,6 @@ from sqlalchemy import Engine, Pool, event
 
 from fairgpu.cli import main
 from fairgpu.store.direct import Direct
-from fairgpu.store.store import Store
 
 PR_SET_PDEATHSIG = 1
 FUSES = Path("fuses")
@@ -43,16 +42,12 @@ def light(kind, length):
             say("fuse in a migration" if migrating else "fuse at a statement or commit")
             os.kill(os.getpid(), signal.SIGKILL)
 
-    def then_step(real):
-        def call(*arguments):
-            result = real(*arguments)
-            step()
-            return result
+    def execute(*arguments, real=Direct.execute):
+        cursor = real(*arguments)
+        step()
+        return cursor
 
-        return call
-
-    # A step's own statements and its commit raise no events.
-    Direct.execute, Store.commit = then_step(Direct.execute), then_step(Store.commit)
+    Direct.execute = execute  # a step's own statements raise no events
     event.listen(Engine, "before_cursor_execute", step)
     event.listen(Engine, "commit", step)
     event.listen(Pool, "reset", step)  # committed, and nobody has been told

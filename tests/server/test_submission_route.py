@@ -1,7 +1,10 @@
 """A submission in plain `application/json` takes a short cut through FastAPI, which must change no reply."""
 
 import json
-import socket
+from contextlib import closing
+
+from fairgpu.client.address import Local
+from tests.support.server import http_connection
 
 GOOD = {"command": ["true"], "hold": True}
 BAD = [
@@ -34,13 +37,8 @@ def test_the_short_cut_answers_as_fastapi_does(serve):
     assert (short[0], short[1]["id"]) == (201, 1)
 
 
-def test_a_reply_arrives_in_one_piece_with_the_security_headers(serve):
-    body = json.dumps(GOOD).encode()
-    head = b"POST /v1/jobs HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n" % len(body)
-    with socket.socket(socket.AF_UNIX) as peer:
-        peer.connect(str(serve().home / "server.sock"))
-        for id in range(1, 21):
-            peer.sendall(head + body)
-            headers, _, reply = peer.recv(1 << 16).partition(b"\r\n\r\n")
-            assert b"x-content-type-options: nosniff" in headers
-            assert json.loads(reply)["id"] == id
+def test_the_other_middleware_applies_to_a_submission(serve):
+    with closing(http_connection(Local(str(serve().home)))) as connection:
+        connection.request("POST", "/v1/jobs", json.dumps(GOOD), {"Content-Type": "application/json"})
+        reply = connection.getresponse()
+    assert (reply.status, reply.getheader("X-Content-Type-Options")) == (201, "nosniff")

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import resource
 import socket
 import struct
@@ -17,7 +16,6 @@ MAX_HEADERS = 200
 MAX_CONNECTIONS = 4000  # This is for each address.
 MAX_ARRIVING = 64 << 20  # One address may have this many bytes of unfinished requests.
 REQUEST_TIMEOUT = 60  # A request must arrive, and a reply must make progress, within this many seconds.
-_HAS_BODY = re.compile(rb"\r\ncontent-length: [1-9]")
 
 
 def address_of(client: tuple[str, int] | None) -> str:
@@ -67,27 +65,6 @@ class WebSocketProtocol(WebSocketsSansIOProtocol):
         super().connection_lost(exc)
 
 
-class _HeadWithBody:
-    """Sends a reply's head together with its body, where uvicorn would wake the client for each.
-
-    A reply of unknown length may have nothing to say for a long time, so its head goes at once.
-    """
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._head: bytes | None = None  # It is empty once it has been sent.
-
-    def write(self, data: bytes) -> None:
-        if self._head is None and _HAS_BODY.search(data):
-            self._head = data
-        else:
-            head, self._head = self._head, b""
-            self._transport.write(head + data if head else data)
-
-    def __getattr__(self, name: str) -> object:
-        return getattr(self._transport, name)
-
-
 class Protocol(HttpToolsProtocol):
     _since: float | None = None  # The wait for the current request began at this time.
     _in_head = False
@@ -118,10 +95,7 @@ class Protocol(HttpToolsProtocol):
         self._in_head = False
         if not self._has_few_headers():
             raise ValueError  # Raising stops the parser.
-        earlier = self.cycle
         super().on_headers_complete()
-        if self.cycle is not earlier and self.scope["method"] != "HEAD":
-            self.cycle.transport = _HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_message_complete(self) -> None:
         self._peer.arriving -= self._held

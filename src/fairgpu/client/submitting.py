@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from fairgpu.client.address import Unreachable
@@ -118,15 +117,8 @@ def through_restart(call: Callable[[], T], retry_for: float, *, queues_job: bool
 
 def own_environment() -> dict[str, str]:
     """Return the variables that a job inherits. The umask travels as one more, which the job does not see."""
-    # os.environ decodes every variable anew each time, which would be a quarter of the client's work in a sweep.
-    env = dict(_inherited(tuple(getattr(os.environ, "_data", os.environ).items())))
+    env = {key: value for key, value in os.environ.items() if key not in _CREDENTIALS}
     # os.umask cannot read the umask without setting it, which would affect every thread.
     with suppress(OSError, IndexError), open("/proc/self/status", "rb", buffering=0) as status:
         env["FAIRGPU_UMASK"] = status.read(256).partition(b"\nUmask:")[2].split()[0].decode()
     return env
-
-
-@lru_cache(maxsize=1)
-def _inherited(variables: tuple[tuple[bytes | str, bytes | str], ...]) -> dict[str, str]:
-    decoded = ((os.fsdecode(name), os.fsdecode(value)) for name, value in variables)
-    return {name: value for name, value in decoded if name not in _CREDENTIALS}

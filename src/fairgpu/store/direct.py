@@ -1,11 +1,12 @@
 """Transactions on the driver's own cursor, for the statements that every step runs.
 
-SQLAlchemy still writes the SQL and converts the values. Its `execute` is bypassed: measured on SQLite, that adds a
-fifth to the server's CPU time for each submission, and this time limits how fast a sweep can be submitted.
+SQLAlchemy still writes the SQL, converts the values and pools the connections. Only its `execute` is bypassed: measured
+on SQLite, that adds a fifth to the server's CPU time for each submission (2.2 ms against 1.8), and this time limits how
+fast a sweep can be submitted.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -38,21 +39,8 @@ class Direct:
             yield from rows
 
 
-class SoleConnection:
-    """Stands in for an engine that has only one connection. Its pool would cost as much as a lookup by key does."""
-
-    def __init__(self, engine: Engine) -> None:
-        with closing(engine.raw_connection()) as pooled:
-            connection: Any = pooled.driver_connection
-        self.dialect, self.cursor, self.commit = engine.dialect, connection.cursor, connection.commit
-        self.close = self.invalidate = connection.rollback
-
-    def raw_connection(self) -> Any:
-        return self
-
-
 @contextmanager
-def direct(engine: Engine | SoleConnection) -> Iterator[Direct]:
+def direct(engine: Engine) -> Iterator[Direct]:
     dialect = engine.dialect
     try:
         connection = engine.raw_connection()
@@ -77,22 +65,20 @@ class _Compiled:
     def __init__(self, statement: Any, keys: tuple[str, ...], dialect: Dialect) -> None:
         compiler: SQLCompiler = statement.compile(dialect=dialect, column_keys=list(keys), for_executemany=True)
         self.sql = compiler.string
-        binds = {name: bind for bind, name in compiler.bind_names.items()}
-        self._by_name = compiler.positiontup is None  # The driver decides this.
-        self._names = compiler.positiontup or list(binds)
-        self._literals = {name: bind.value for name, bind in binds.items() if not bind.required}
-        self._converters = [
-            (place, convert)
-            for place, name in enumerate(self._names)
-            if (convert := binds[name].type.dialect_impl(dialect).bind_processor(dialect))
-        ]
+        self._order = compiler.positiontup  # This is None if the driver takes values by name.
+        self._literals = {name: bind.value for bind, name in compiler.bind_names.items() if not bind.required}
+        self._converters = {
+            name: convert
+            for bind, name in compiler.bind_names.items()
+            if (convert := bind.type.dialect_impl(dialect).bind_processor(dialect))
+        }
 
     def parameters(self, row: Values) -> Any:
-        values = list(map(({**self._literals, **row} if self._literals else row).__getitem__, self._names))
-        for place, convert in self._converters:
-            if (value := values[place]) is not None:  # Most are null, which every type stores as it is.
-                values[place] = convert(value)
-        return dict(zip(self._names, values, strict=True)) if self._by_name else values
+        values = {**self._literals, **row}
+        for name, convert in self._converters.items():
+            if (value := values[name]) is not None:  # Most are null, which every type stores as it is.
+                values[name] = convert(value)
+        return values if self._order is None else list(map(values.__getitem__, self._order))
 
 
 _compiled = lru_cache(maxsize=256)(_Compiled)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from sys import intern
@@ -128,7 +129,7 @@ class Note(NamedTuple):
     details: Mapping[str, Any]
 
 
-@dataclass
+@dataclass(slots=True)
 class Writes:
     """All that one controller step changes."""
 
@@ -171,8 +172,8 @@ class Writes:
 
     def take(self) -> "Writes":
         """Hand over all that has been written, and be empty for the next step."""
-        taken = Writes()
-        taken.__dict__, self.__dict__ = self.__dict__, taken.__dict__
+        taken = copy(self)
+        Writes.__init__(self)
         return taken
 
     def is_new(self, job: Job) -> bool:

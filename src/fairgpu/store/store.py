@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Engine, Row, bindparam, func, select
 
 from fairgpu.errors import FairgpuError, Unavailable
 from fairgpu.store.catch_up import catch_up
-from fairgpu.store.direct import SoleConnection, direct
+from fairgpu.store.direct import direct
 from fairgpu.store.journal import Journal
 from fairgpu.store.migrate import migrate
 from fairgpu.store.reading import Reader
@@ -68,7 +68,6 @@ class Store(Reader):
                 db.execute(server.insert(), first | ClockMark()._asdict())
             row = db.execute(select(server)).one()
             must_lead()  # The row is locked during this check, so a later leader gets a later epoch.
-        self._for_steps = SoleConnection(writer) if writer.dialect.name == "sqlite" else writer
         self._commits: int = row.commits
         self.installation: str = row.installation
         self.epoch: int = row.epoch
@@ -93,7 +92,7 @@ class Store(Reader):
         """Write all or nothing. After `Unavailable` it is not known which."""
         if self._journal:
             self._journal.prepare(writes, mark.time, self._commits + 1)
-        with direct(self._for_steps) as db:
+        with direct(self._writer) as db:
             if not db.execute(_FENCE, [{"ours": self.epoch, "known": self._commits, **mark._asdict()}]).rowcount:
                 if not db.execute(_STILL_OURS, [{"ours": self.epoch}]).fetchall():
                     raise Deposed
@@ -132,7 +131,7 @@ class Store(Reader):
 
     def job_with_key(self, owner: str, key: str) -> int | None:
         """Only the writing thread may call this. It uses the writer's connection, whose page cache survives commits."""
-        with direct(self._for_steps) as db:
+        with direct(self._writer) as db:
             found = db.execute(_BY_KEY, [{"key": key, "owner": owner}]).fetchall()
         return int(found[0][0]) if found else None
 

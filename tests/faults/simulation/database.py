@@ -53,33 +53,15 @@ class Watched:
         transaction.conclude()
 
     def raw_connection(self):
-        return _Connection(self._engine.raw_connection(), self._server)
-
-
-class _Connection:
-    """Each cursor is for one transaction."""
-
-    def __init__(self, connection, server):
-        self._connection, self._server = connection.driver_connection, server
-        self.close, self.rollback, self.driver_connection = connection.close, self._connection.rollback, self
-
-    def cursor(self):
         self._server.begin()
-        self._transaction = _Transaction(self._connection, self._server)
-        return self._connection.cursor()
-
-    def commit(self):
-        transaction = self._transaction
-        transaction.prepare()
-        self._connection.commit()
-        transaction.conclude()
+        return _Transaction(self._engine.raw_connection(), self._server)
 
 
 class _Transaction:
     def __init__(self, connection, server):
-        self._connection, self._server = connection, server
+        self._connection, self._server, self.cursor = connection, server, connection.cursor
         self._changes = connection.total_changes
-        self._wrote = False
+        self._wrote = self._committed = False
 
     def prepare(self):
         self._wrote = self._connection.total_changes > self._changes
@@ -88,3 +70,13 @@ class _Transaction:
 
     def conclude(self):
         (self._server.after_commit if self._wrote else self._server.after_reading)()
+
+    def commit(self):
+        self.prepare()
+        self._connection.commit()
+        self._committed = True
+
+    def close(self):
+        self._connection.close()
+        if self._committed:
+            self.conclude()

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import PurePath
 
 from fairgpu.controller.jobs import dependencies
@@ -35,9 +34,7 @@ def fit_to(executor: Executor, user: str, spec: JobSpec) -> JobSpec:
     inherited, slurm = spec.payload.inherited_env if executor.inherits_env else {}, spec.payload.slurm
     if slurm and not exports_all(slurm):  # Slurm still passes the umask.
         inherited = {name: value for name, value in inherited.items() if name == "FAIRGPU_UMASK"}
-    if inherited is not spec.payload.inherited_env:
-        spec = spec.updated(inherited_env=inherited)
-    spec = spec.updated(user=user)
+    spec = spec.updated(user=user, inherited_env=inherited)
     executor.check(spec)
     return spec
 
@@ -182,12 +179,7 @@ def _name(command: tuple[str, ...]) -> str:
     script = next((word for word in command if word.endswith((".py", ".sh")) and " " not in word), command[0])
     if len(command) == 1:  # This may be a whole quoted command line, whose arguments must not become public.
         script = script.partition(" ")[0]
-    return _file_name(script[-4096:])
-
-
-@lru_cache(maxsize=256)
-def _file_name(path: str) -> str:
-    return printable(PurePath(path).name[:64]) or "job"
+    return printable(PurePath(script).name[:64]) or "job"
 
 
 def for_engine(jobs: JobsView, caller: Caller, spec: JobSpec) -> JobSpec:
