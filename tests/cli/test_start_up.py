@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 REPORT = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
-LIBRARIES = "import __future__, _socket, contextlib, gc, json, math, pwd, typing"  # with all that these import
+LIBRARIES = "import __future__, contextlib, gc, json, math, pwd, socket, typing"  # with all that these import
 OURS = {
     "fairgpu",
     "fairgpu._version",

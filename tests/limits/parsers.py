@@ -211,10 +211,10 @@ def replies(data):
 
     def connect(_):
         stream = io.BufferedReader(io.BytesIO(data.replace(b" 429", b" 428")))  # or it would wait
-        return SimpleNamespace(recv_into=stream.readinto, close=stream.close, settimeout=id, sendall=id)
+        return SimpleNamespace(makefile=lambda _: stream, close=stream.close, settimeout=id, sendall=id)
 
     client = Client(home="home")
-    client._transport.address.connect_bare = connect
+    client._transport.address.connect = connect
     with suppress(FairgpuError):
         assert "attempts" in client.job(1)
     with suppress(FairgpuError):

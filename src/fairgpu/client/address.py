@@ -1,13 +1,10 @@
-"""Finds the server, and connects to it.
-
-`ssl`, `urllib` and `socket` are slow to import, so a request on a Unix socket makes do with the bare `_socket`.
-"""
+"""Finds the server, and connects to it. `ssl` and `urllib` are slow to import, so they are imported only for TCP."""
 
 from __future__ import annotations
 
-import _socket
 import os
 import pwd
+import socket
 import stat
 import sys
 from contextlib import suppress
@@ -16,7 +13,6 @@ from typing import TYPE_CHECKING
 from fairgpu.errors import BadInput, FairgpuError, Forbidden, Unavailable
 
 if TYPE_CHECKING:
-    import socket
     import ssl
 
 SOCKET = "server.sock"
@@ -69,14 +65,7 @@ class Local:
         return False
 
     def connect(self, timeout: float) -> socket.socket:
-        import socket
-
-        connection = socket.socket(fileno=self.connect_bare(timeout).detach())
-        connection.settimeout(timeout)
-        return connection
-
-    def connect_bare(self, timeout: float) -> _socket.socket:
-        connection = _socket.socket(_socket.AF_UNIX)
+        connection = socket.socket(socket.AF_UNIX)
         try:
             # A socket address holds 108 bytes. Through the folder's descriptor, any path fits.
             folder = os.open(self.home, os.O_PATH | os.O_DIRECTORY)
@@ -134,9 +123,9 @@ class Local:
         return Unreachable(f"cannot connect to {self.name}: {error.strerror or error}. Check FAIRGPU_HOME.")
 
 
-def pid_and_uid(connection: _socket.socket) -> tuple[int, int]:
+def pid_and_uid(connection: socket.socket) -> tuple[int, int]:
     """The pid and uid at the other end of a Unix socket."""
-    found = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+    found = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int.from_bytes(found[:4], sys.byteorder), int.from_bytes(found[4:8], sys.byteorder)
 
 
@@ -192,16 +181,12 @@ class Remote:
         return True
 
     def connect(self, timeout: float) -> socket.socket:
-        import socket
-
         try:
             connection = socket.create_connection((self._host, self._port or (443 if self._tls else 80)), timeout)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return self._tls.wrap_socket(connection, server_hostname=self._host) if self._tls else connection
         except OSError as error:
             raise self._explain(error) from None
-
-    connect_bare = connect
 
     def _explain(self, error: OSError) -> FairgpuError:
         import ssl

@@ -5,8 +5,7 @@ that makes `fairgpu submit` and `fairgpu queue` about 30% slower (20 ms of CPU t
 as much CPU time again for each submission.
 """
 
-import _socket
-import io
+import socket
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -26,21 +25,11 @@ class Reply:
         self.body = body
 
 
-class _Incoming(io.RawIOBase):
-    """A socket as a file, since a bare one has no `makefile`."""
-
-    def __init__(self, peer: _socket.socket) -> None:
-        self.readinto = peer.recv_into  # type: ignore[method-assign]
-
-    def readable(self) -> bool:
-        return True
-
-
 class Connection:
-    def __init__(self, peer: _socket.socket) -> None:
+    def __init__(self, peer: socket.socket) -> None:
         self.reusable = True
         self._peer = peer
-        self._stream = io.BufferedReader(_Incoming(peer))
+        self._stream = peer.makefile("rb")
 
     def close(self) -> None:
         self._stream.close()

@@ -121,7 +121,7 @@ class Transport:
 
     def _connect(self, again: bool) -> Connection:
         try:
-            return Connection(self.address.connect_bare(CONNECT_TIMEOUT))
+            return Connection(self.address.connect(CONNECT_TIMEOUT))
         except Unreachable as error:
             if again:  # the request did go out, and the server may have carried it out before it died
                 raise Unavailable(str(error)) from None
