@@ -97,6 +97,9 @@ class StandIn:
         log = "".join(f"step {100 * n:5}  loss {9 / n**0.4:.4f}\n" for n in range(1, 60)).encode()
         return LogChunk(data := log[offset : offset + limit], offset + len(data))
 
+    async def receive(self, spec: JobSpec, from_afar: bool) -> JobSpec:
+        return spec
+
     def check(self, *_: object) -> None: ...
 
     def forget(self, _: object) -> None: ...
@@ -174,7 +177,7 @@ def load(url: str, token: str, path: str, **headers: str) -> float:
 def schedule(client: Client, seconds: float) -> list[float]:
     """A submission is answered once it has been planned and committed."""
     times, end = [], time.monotonic() + seconds
-    while time.monotonic() < end:
+    while time.monotonic() < end or len(times) < 2:
         began = time.perf_counter()
         job = client.submit(["true"], budget="platform")
         times.append(time.perf_counter() - began)

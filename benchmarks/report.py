@@ -37,6 +37,14 @@ from fairgpu.units import DAY, HOUR, MINUTE
 NODES = 128
 TEAMS = [f"team{i}" for i in range(10)]
 LEAVES = [f"{team}/project{i}" for team in TEAMS for i in range(5)]
+# One user asks for report after report here, and the waits that this would earn must not be timed.
+UNTHROTTLED = """
+from fairgpu.api import rate_limits
+from fairgpu.cli import main
+
+rate_limits.ROUTE_TIME = rate_limits.USER_TIME = rate_limits.Rate(100, 1000)
+main()
+"""
 
 
 def main() -> None:
@@ -48,7 +56,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f}")
     with tempfile.TemporaryDirectory() as home:
-        command = [sys.executable, "-m", "fairgpu", "serve", "--fake-gpus", "8"]
+        command = [sys.executable, "-c", UNTHROTTLED, "serve", "--fake-gpus", "8"]
         if options.database:
             from fairgpu.store.postgres import Postgres
 

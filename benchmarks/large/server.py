@@ -17,6 +17,7 @@ class Nowhere:
     """Both the site and its executor."""
 
     inherits_env = False  # as on Kubernetes
+    engine = None
     snapshots = SimpleNamespace(sweep=lambda in_use: None)
 
     def __init__(self, nodes: int) -> None:
@@ -48,7 +49,10 @@ class Nowhere:
     def prune(self, jobs) -> dict:
         return {}
 
-    def check(self, needs) -> None: ...
+    async def receive(self, spec, from_afar):
+        return spec
+
+    def check(self, spec) -> None: ...
 
     def forget(self, attempt) -> None: ...
 
