@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from fairgpu.core.explaining import forecast
 from fairgpu.core.explaining.alternatives import alternatives
 from fairgpu.core.explaining.forecast import Forecast
 from fairgpu.core.model import NodeState, State
@@ -92,3 +93,16 @@ def test_nothing_is_offered_against_a_contract():
     c = Cluster()
     c.submit("b", 8, HOUR)
     assert ideas(c, c.submit("b", 4, HOUR), ["a"]) == []
+
+
+def test_a_renewed_forecast_follows_the_queue_without_examining_the_nodes_again(monkeypatch):
+    c = Cluster()
+    c.submit("b", 8, 8 * HOUR)
+    first = [c.submit("b", 1, HOUR) for _ in range(2)][-1]
+    pool = c.scheduler.pools["h100"]
+    earlier = Forecast(pool, c.now)
+    assert earlier.start(c.jobs[first])
+    later = c.jobs[c.submit("a", 1, HOUR)]
+    afresh = Forecast(pool, c.now).start(later)
+    monkeypatch.delattr(forecast, "ready_at")
+    assert earlier.renewed(pool, c.now).start(later) == afresh is not None

@@ -20,11 +20,12 @@ Rows = Sequence[JobRecord | Folded]
 async def batches(server: Bridge, rows: Rows) -> AsyncIterator[list[wire.Job]]:
     """The controller's thread describes only what is unfinished, and a batch at a time, so that scheduling goes on."""
     rate_limits.never_refuse()
+    forecasts: job_views.Forecasts = {}
     for start in range(0, len(rows), BATCH):
         batch = rows[start : start + BATCH]
         targets = (row.array if isinstance(row, Folded) else row.job for row in batch)
         unfinished = [target.id for target in targets if target.ended is None]
-        current = await server.read(partial(_current, unfinished)) if unfinished else {}
+        current = await server.read(partial(_current, unfinished, forecasts)) if unfinished else {}
         yield await asyncio.to_thread(_with_ended, batch, current, server.controller.policy)
 
 
@@ -32,8 +33,8 @@ async def describe(server: Bridge, rows: Rows) -> list[wire.Job]:
     return [job async for batch in batches(server, rows) for job in batch]
 
 
-def _current(ids: list[int], lab: LabView) -> dict[int, wire.Job]:
-    forecasts: job_views.Forecasts = {}
+def _current(ids: list[int], forecasts: job_views.Forecasts, lab: LabView) -> dict[int, wire.Job]:
+    job_views.renew(lab.jobs, forecasts)
     return {id: job_views.view(lab.jobs, lab.jobs.find(id), forecasts) for id in ids}
 
 

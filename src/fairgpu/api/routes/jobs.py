@@ -157,9 +157,10 @@ async def list_jobs_briefly(
     limit: Annotated[int, Query(ge=1, le=100_000)] = 1000,
 ) -> Response:
     """The jobs that `live` and `fold` list, for the table of `fairgpu queue`. Its form is not public."""
+    forecasts: job_views.Forecasts = {}
 
     def describe(lab: LabView, todo: deque[Job]) -> list[object]:
-        found = brief.entries(lab.jobs, todo, BATCH)
+        found = brief.entries(lab.jobs, todo, BATCH, forecasts)
         return [seen_by(caller, each) if isinstance(each, dict) else each for each in found]
 
     return await _in_batches(
@@ -168,9 +169,11 @@ async def list_jobs_briefly(
 
 
 async def _live(server: Bridge, caller: Caller, choose: Callable[[LabView], list[Job]], fold: bool) -> Response:
+    forecasts: job_views.Forecasts = {}
+
     def describe(lab: LabView, todo: deque[Job]) -> list[object]:
         batch = [todo.popleft() for _ in range(min(BATCH, len(todo)))]
-        views = job_views.views(lab.jobs, (job for job in batch if job.id in lab.jobs), fold)
+        views = job_views.views(lab.jobs, (job for job in batch if job.id in lab.jobs), fold, forecasts)
         return [seen_by(caller, job) for job in views]
 
     return await _in_batches(server, choose, describe, b"[", b"]")

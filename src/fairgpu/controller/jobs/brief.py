@@ -14,10 +14,12 @@ ROWS_PER_VIEW = 25  # A full view takes about as long as this many short entries
 Facts = tuple[list[int], int | None]  # The list is shared by jobs that look alike, and gets the id of the first.
 
 
-def entries(jobs: JobsView, todo: deque[Job], views: int) -> list[wire.Job | wire.Alike]:
+def entries(
+    jobs: JobsView, todo: deque[Job], views: int, forecasts: job_views.Forecasts
+) -> list[wire.Job | wire.Alike]:
     """Take jobs from `todo` and describe them, until that has cost about as much as so many full views."""
     found: list[wire.Job | wire.Alike] = []
-    forecasts: job_views.Forecasts = {}
+    job_views.renew(jobs, forecasts)
     firsts: dict[Hashable, list[int]] = {}
     lined_up: dict[Job, Facts] = {}
     work_left = views * ROWS_PER_VIEW

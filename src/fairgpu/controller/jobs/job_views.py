@@ -115,8 +115,9 @@ def _first_of_each_array(batch: Iterable[Job]) -> Iterator[Job]:
             yield job
 
 
-def views(jobs: JobsView, batch: Iterable[Job], fold: bool = False) -> list[wire.Job]:
-    forecasts: Forecasts = {}
+def views(jobs: JobsView, batch: Iterable[Job], fold: bool, forecasts: Forecasts | None = None) -> list[wire.Job]:
+    forecasts = {} if forecasts is None else forecasts
+    renew(jobs, forecasts)
     with gc_paused():
         shown = [view(jobs, jobs.record(job.id), forecasts) for job in batch]
     return [folded(jobs, job) for job in shown] if fold else shown
@@ -142,6 +143,13 @@ def forecast(jobs: JobsView, pool: str, forecasts: Forecasts) -> Forecast:
     if pool not in forecasts:
         forecasts[pool] = Forecast(jobs.scheduler.pools[pool], jobs.scheduler.now)
     return forecasts[pool]
+
+
+def renew(jobs: JobsView, forecasts: Forecasts) -> None:
+    """A long listing takes many steps. Call this in each, so that it can keep one set of forecasts."""
+    for name, pool in jobs.scheduler.pools.items():
+        if name in forecasts:
+            forecasts[name] = forecasts[name].renewed(pool, jobs.scheduler.now)
 
 
 def stored_view(record: JobRecord, policy: Policy) -> wire.Job:

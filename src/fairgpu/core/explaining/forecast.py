@@ -34,6 +34,13 @@ class Forecast:
         self._rooms: dict[object, int | None] = {}
         self._busy_shares: dict[Account, float] = {}
 
+    def renewed(self, pool: Pool, now: int) -> "Forecast":
+        """The forecast for a moment later. It keeps the times at which nodes come free, which cost most to work out."""
+        later = Forecast(pool, now)
+        if pool is self._pool:
+            later._ready, later._rooms = self._ready, self._rooms
+        return later
+
     def start(self, job: Job) -> Expected | None:
         """Returns None if the job holds GPUs already, or waits for something that has no known end."""
         if job.reservation:

@@ -154,7 +154,7 @@ class FairPlanner:
 
     def _serve_lane(self) -> Iterator[Decision]:
         pool, queue = self.pool, self.pool.queue
-        if not queue.debug_lines or not (self._reviewing or pool.opened or queue.fresh):
+        if not (self._reviewing or pool.opened) and queue.fresh.keys().isdisjoint(queue.debug_lines.keys()):
             return
         for line in sorted(queue.debug_lines, key=lambda line: line.order[2:]):
             while line.jobs and (self._reviewing or pool.opened or line in queue.fresh):
