@@ -7,9 +7,7 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import click
-
-from fairgpu.cli.text import plain, write_output
+from fairgpu.cli.text import plain, styled, write_output
 from fairgpu.errors import BadInput
 
 # These codes query the terminal. If they were replayed, its answers would be typed into the shell.
@@ -69,8 +67,8 @@ class Screen:
 
     def note(self, line: str, colour: str | None = None, *, bell: bool = False) -> None:
         text = plain(f"fairgpu: {line}")
-        styled = text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
-        write_output(self._fresh_line() + styled.encode() + (b"\a" if bell else b"") + b"\r\n")
+        shown = text if os.environ.get("NO_COLOR") else styled(text, colour)
+        write_output(self._fresh_line() + shown.encode() + (b"\a" if bell else b"") + b"\r\n")
 
     def reset(self) -> None:
         if self._used:
