@@ -79,6 +79,12 @@ def test_only_options_of_sbatch_are_passed_over():
     [
         (["./run"], "rm -r scratch/$SLURM_JOB_ID", True),
         (["bash", "-x", "run"], "srun python train.py", True),
+        (["numactl", "./run"], "rm -r scratch/$SLURM_JOB_ID", True),
+        (["numactl", "./run"], "true", False),
+        (["./run"], "xvfb-run ./tidy", True),
+        (["./run"], ". lib/paths\nls lib/paths", True),
+        (["./tidy"], "", True),
+        (["tcsh", "tidy"], "", True),
         (["env", "A=1", "bash", "run"], "#SBATCH -G2\npython train.py", True),
         (["./run"], 'source "$(dirname "$0")/lib/paths"', True),
         (["./run"], "cd lib && true\nbash lib/outer.sh", True),
@@ -116,6 +122,8 @@ def test_only_a_job_that_may_read_slurms_variables_gets_them(words, text, wanted
     Path("package/deep").mkdir(parents=True)
     Path("package/deep/work.py").write_text("import os, train as t\n")
     Path("settings.yaml").write_text("work: /scratch/${oc.env:SLURM_JOB_ID,''}\n")
+    Path("tidy").write_text("#!/bin/tcsh\nrm -r scratch/$SLURM_JOB_ID\n")
+    Path("tidy").chmod(0o755)
     Path("run").write_text(f"#!/bin/bash\n{text}\n")
     Path("run").chmod(0o755)
     options = read(*words)

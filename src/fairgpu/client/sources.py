@@ -18,7 +18,7 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from fairgpu.client.shell_syntax import Command, commands
-from fairgpu.client.submitting import OF_SLURM, SHELLS, is_for_a_shell, start_of
+from fairgpu.client.submitting import ALL_SHELLS, OF_SLURM, SHELLS, is_for_a_shell, start_of
 from fairgpu.units import MAX_SCRIPT
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Source:
 
     @cached_property
     def commands(self) -> list[Command]:
-        return commands(self.text) if is_for_a_shell(self.text) or not self.text.startswith("#!") else []
+        return commands(self.text) if is_for_a_shell(self.text, SHELLS) or not self.text.startswith("#!") else []
 
     @cached_property
     def file_names(self) -> list[tuple[str, bool]]:
@@ -91,7 +91,7 @@ def with_those_it_runs(main: Source, folder: str) -> list[Source]:
 
 def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
     """Each word that may name a shell file that runs in this job, and whether a shell is told to read it."""
-    names = {}
+    names: dict[str, bool] = {}
     for command in found:
         argv = command.argv
         if not argv or command.program in ("sbatch", "fairgpu", "cp", "mv", "cat", "chmod", "rm", "echo", "[", "[["):
@@ -101,9 +101,10 @@ def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
             if re.fullmatch(r"-[a-z]*c", word):  # Code follows, and not a file.
                 is_next = False
             elif not word.startswith("-"):
-                if is_next or word.endswith(".sh") or (place == 0 and "/" in word):
-                    names[word] = is_next
-                is_next = word.rpartition("/")[2] in SHELLS or (place == 0 and word in ("source", "."))
+                # A program may come second, after a wrapper such as numactl.
+                if is_next or word.endswith(".sh") or (place < 2 and "/" in word):
+                    names[word] = is_next or names.get(word, False)
+                is_next = word.rpartition("/")[2] in ALL_SHELLS or (place == 0 and word in ("source", "."))
     yield from list(names.items())[:MOST_NAMES]
 
 

@@ -17,7 +17,8 @@ from fairgpu.units import parse_size
 
 T = TypeVar("T")
 OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|sstat|sinfo|sbcast|seff)(?![\w./-])"
-SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh")  # The scripts of these can be split into commands.
+ALL_SHELLS = (*SHELLS, "ash", "mksh", "csh", "tcsh", "fish")  # `fairgpu shell` and its shell.sh know these too.
 SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 _CONVERT: dict[str, Callable[[Any], object]] = {
@@ -61,14 +62,14 @@ def batch_script(words: Sequence[str], folder: str | os.PathLike[str] | None) ->
     return start_of(path, -1).decode(errors="surrogateescape")
 
 
-def is_for_a_shell(start: str) -> bool:
-    """Whether the #! line at the start of a file names a shell."""
-    return re.match(rf"#![^\n]*[/ ]({'|'.join(SHELLS)})\b", start) is not None
+def is_for_a_shell(start: str, shells: Sequence[str] = ALL_SHELLS) -> bool:
+    """Whether the #! line at the start of a file names one of the shells."""
+    return re.match(rf"#![^\n]*[/ ]({'|'.join(shells)})\b", start) is not None
 
 
 def may_expect_slurm(words: Sequence[str], folder: str) -> bool:
     """Whether a command involves a shell or names Slurm. Only then is it worth importing sources.py to find out."""
-    if any(word.endswith(SUFFIXES) or word.rpartition("/")[2] in SHELLS for word in words):
+    if any(word.endswith(SUFFIXES) or word.rpartition("/")[2] in ALL_SHELLS for word in words):
         return True
     starts = (start_of(os.path.join(folder, word), 200).decode("latin-1") for word in words[:2])  # noqa: PTH118
     return bool(re.search(OF_SLURM, " ".join(words))) or any(map(is_for_a_shell, starts))

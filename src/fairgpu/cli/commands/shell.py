@@ -12,8 +12,8 @@ from fairgpu.cli.terminal import screen
 from fairgpu.cli.text import tell
 from fairgpu.client import Client
 from fairgpu.client.address import Local, locate
+from fairgpu.client.submitting import ALL_SHELLS
 
-SHELLS = ("bash", "zsh", "sh", "dash", "ash", "ksh", "mksh", "fish", "csh", "tcsh")  # shell.sh knows the same.
 _FOR_BATCH_JOBS = {"--nodes", "--array", "--retries", "--saves", "--dry-run", "--output", "--file", "--json"}
 _OPTIONS: list[click.Parameter] = [
     each for each in submit.params if isinstance(each, click.Option) and _FOR_BATCH_JOBS.isdisjoint(each.opts)
@@ -37,7 +37,7 @@ def shell(env: tuple[str, ...], name: str | None, **options: Any) -> None:
     screen.must_be_terminal("shell")
     client, own = Client(), os.environ.get("SHELL", "")
     kind = own.rpartition("/")[2]
-    command = ["bash" if kind not in SHELLS else own if client.is_beside_server() else kind]
+    command = ["bash" if kind not in ALL_SHELLS else own if client.is_beside_server() else kind]
     display = [variable for variable in ("TERM", "COLORTERM") if variable in os.environ]  # A pod inherits nothing.
     access = _access({setting.partition("=")[0] for setting in env}, workspace=options["gpus"] == 0)
     job = send(client, command=command, terminal=True, name=name or "shell", env=(*display, *access, *env), **options)
