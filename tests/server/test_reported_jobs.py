@@ -114,6 +114,14 @@ def test_a_run_that_shrinks_frees_gpus_and_keeps_its_charges_its_unsaved_work_an
     assert rig.show(19)["state"] == "starting"
 
 
+def test_advice_to_ask_for_fewer_gpus_says_to_drop_the_other_ways_of_asking(rig):
+    rig.slurm.sbatch("18", 2)
+    rig.settle()
+    rig.slurm.sbatch("19", 4)
+    rig.settle()
+    assert "With --gpus-per-node=2 as its only GPU option it could start now." in explained(rig, "19")["advice"]
+
+
 def test_a_job_has_its_engines_id_and_follows_it_through_its_life(both):
     rig, slurm = both, both.slurm
     slurm.sbatch("18", 4, options={"name": "two\nlines", "min_runtime": 9 * DAY, "grace": DAY})

@@ -18,6 +18,6 @@ SLURM = Spelling(
         "--saves": '--comment="fairgpu: saves={}"',
         "--priority": "a lower --nice than your other jobs",
         "--nodes": "--nodes={}",
-        "--gpus": "--gpus-per-node={}",
+        "--gpus": "--gpus-per-node={} as its only GPU option",  # Beside --gpus, it would only add nodes.
     },
 )
