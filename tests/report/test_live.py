@@ -98,6 +98,7 @@ def test_a_manager_can_read_the_table_and_a_spreadsheet_the_csv(server):
     assert re.search(r"^lab/b +25\.0% .*% +(yes|no: .* short)$", table, re.MULTILINE)
     assert re.search(r"^quiet +25\.0% .* it asked for none$", table, re.MULTILINE)
     assert re.search(r"^Utilization +unknown$", table, re.MULTILINE)
+    assert re.search(r"^  Stopped +1 x spare$", table, re.MULTILINE)  # a number after a name would read as a job's id
 
     rows = list(csv.DictReader(server.cli("report", "--csv", "--budget", "lab").stdout.splitlines()))
     assert [(row["budget"], row["leaf"]) for row in rows] == [

@@ -212,7 +212,7 @@ def _period_row(period: Figures) -> list[object]:
 
 
 def _counts(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {number:,}" for name, number in counts.items())
+    return ", ".join(f"{number:,} x {name.replace('_', ' ')}" for name, number in counts.items())
 
 
 def _time(time: str) -> str:
