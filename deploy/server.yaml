@@ -44,6 +44,8 @@ spec:
             - --tls-cert=/etc/fairgpu/tls/tls.crt
             - --tls-key=/etc/fairgpu/tls/tls.key
           env:
+            # An emptyDir is open to all and belongs to root, so the server makes a private folder in it.
+            - {name: FAIRGPU_HOME, value: /var/lib/fairgpu/home}
             - name: FAIRGPU_DATABASE
               valueFrom: {secretKeyRef: {name: fairgpu-database, key: url}}
           ports: [{name: https, containerPort: 8443}]

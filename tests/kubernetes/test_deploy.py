@@ -27,6 +27,8 @@ def test_the_manifests_are_accepted_and_fit_the_server(kubernetes, tmp_path, cap
     volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
     mounted = {Path(mount["mountPath"]): volumes[mount["name"]] for mount in container["volumeMounts"]}
     assert options["port"] == container["ports"][0]["containerPort"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    assert "emptyDir" in mounted[Path(env["FAIRGPU_HOME"]).parent]  # the volume's own top folder is open to all
     assert "secret" in mounted[options["tls_cert"].parent]
     assert mounted[options["config"].parent]["configMap"]["name"] == kinds["ConfigMap"]["metadata"]["name"]
 
