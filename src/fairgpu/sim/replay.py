@@ -128,6 +128,16 @@ def as_it_was(
     return scenario, past, _left_out(+skipped)
 
 
+def still_waiting(history: list[Past]) -> list[str]:
+    """Warn of the demand that `as_it_was` leaves out, since a starved budget would seem to have had all it was owed."""
+    waiting = sum(bool(job.request.size) for job, runs in history if not (runs or job.ended or job.ineligible))
+    warning = (
+        f"Jobs that still wait for their first start ({waiting:,}) are in none of these figures, so waits look shorter "
+        "and budgets better served. `fairgpu report` counts what they ask for."
+    )
+    return [warning] if waiting else []
+
+
 def _real_attempt(attempt: Attempt, funded: bool, zero: int, now: int) -> AttemptRecord:
     start, end = max(attempt.start - zero, 0), max((attempt.end or now) - zero, 0)
     was_stopped = attempt.outcome in (Outcome.PREEMPTED, Outcome.DRAINED)  # An engine's own stops have no notice.
@@ -192,7 +202,7 @@ def _cause_to_skip(job: Job, nodes: tuple[SimNode, ...], tree: BudgetTree, has_d
     if not request.size:
         return "used no GPU"
     if not has_duration:
-        return "never started, so that their duration is unknown"
+        return "never started, and so had no known duration"
     if request.budget not in tree or tree.children(request.budget):
         return "had a budget which has since been removed or divided"
     too_large = any(b.max_gpus is not None and request.size > b.max_gpus for b in tree.lineage(request.budget))
