@@ -70,3 +70,10 @@ def test_a_waiting_job_names_tasks_as_the_queue_does(server):
     client.cancel(waiting["id"])
     client.cancel(array)
     assert waiting["reason"] == f"waiting for job {array}_5 to stop"
+
+
+def test_why_offers_to_resubmit_all_of_an_arrays_failed_tasks(server):
+    array = server.cli("submit", "--array", "1-2", "false").stdout.strip()
+    assert server.cli("wait", array).returncode == 1
+    assert f"`fairgpu resubmit {array}` queues again each task" in server.cli("why", array).stdout
+    assert f"`fairgpu resubmit {array}_2` queues it again" in server.cli("why", f"{array}_2").stdout

@@ -34,6 +34,8 @@ def _of_array(lab: LabView, array: Array) -> wire.Why:
     counts = shown["tasks"]["counts"] if shown["tasks"] else {}
     tasks = ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
     story["details"].insert(0, f"Task {sample.job.label} ({story['state']}): {story['reason']}.")
+    if array.ended is not None:
+        story["advice"] = _sequel(sample, array)
     story.update({"id": array.id, "state": shown["state"], "reason": f"an array, with {tasks}"})
     return story
 
@@ -71,14 +73,16 @@ def _of_job(lab: LabView, record: JobRecord) -> wire.Why:
     )
 
 
-def _sequel(record: JobRecord) -> list[str]:
-    """How to go on with a job that ended with its work unfinished."""
+def _sequel(record: JobRecord, array: Array | None = None) -> list[str]:
+    """How to go on with a job, or with the whole array that it stands for, that ended with its work unfinished."""
     job = record.job
     if job.ended is None or job.state is State.SUCCEEDED or not record.attempts:
         return []
     if record.payload.terminal or record.payload.reference:
         return []
     more = " Give it a longer --timeout if it needs one." if record.attempts[-1].outcome is Outcome.TIMEOUT else ""
+    if array is not None:
+        return [f"`fairgpu resubmit {array.label}` queues again each task that did not succeed.{more}"]
     return [f"`fairgpu resubmit {job.label}` queues it again, with its checkpoint folder.{more}"]
 
 
