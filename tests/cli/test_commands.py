@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 from tests.support.waiting import eventually
 
@@ -217,3 +218,12 @@ def test_commands_import_none_of_the_servers_libraries(server):
         assert "json" in loaded
         assert not loaded & {"fastapi", "pydantic", "sqlalchemy", "uvicorn", "ruamel", "rich", "asyncio"}
         assert not loaded & {"charset_normalizer", "dateutil", "pathspec"}
+
+
+def test_a_grants_times_are_shown_in_the_readers_zone(serve):
+    server = serve("budgets: {vision: {share: 1}}")
+    tokyo = server.env | {"TZ": "JST-9"}
+    end = server.client().grant("vision", share=2, duration="14d", reason="a paper")["grant"]["end"]
+    local = f"{datetime.fromisoformat(end) + timedelta(hours=9):%Y-%m-%d %H:%M}"
+    assert f"until {local}\n" in server.cli("budget", "history", env=tokyo).stdout
+    assert f"at {local}." in server.cli("budget", "set", "vision", "--share", 3, "--reason", "later", env=tokyo).stderr

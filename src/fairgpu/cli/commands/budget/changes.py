@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -51,10 +52,17 @@ def read_file(file: str) -> str:
     return read_text(Path(file), LARGEST_FILE)
 
 
+def with_clocks(text: str) -> str:
+    """Show a grant's times in the reader's zone, as `budget grants` does. Other changes may quote users' text."""
+    if not text.startswith(("grant ", "Grant ")):
+        return text
+    return re.sub(r"(?<= )\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", lambda time: clock(time[0]), text)
+
+
 def print_changes(result: BudgetChanges) -> None:
     exit_if_json(result)
     for change in result["changes"]:
-        paragraph(change, lead="  ")
+        paragraph(with_clocks(change), lead="  ")
     if result["claims"]:
         later = result["grant"] and result["grant"]["state"] == "planned"
         say("Claims on the GPUs, once it starts:" if later else "Claims on the GPUs:")
@@ -67,7 +75,7 @@ def print_changes(result: BudgetChanges) -> None:
     else:
         say("Nothing changed: this was a dry run.")
     for warning in result["warnings"]:
-        tell(warning, "yellow")
+        tell(with_clocks(warning), "yellow")
 
 
 @click.command()
@@ -90,7 +98,7 @@ def history(path: str | None, limit: int) -> None:
         if each["undoes"]:
             say(f"  It undoes version {each['undoes']}.")
         for change in each["changes"][:CHANGES_SHOWN]:
-            paragraph(change, lead="  ")
+            paragraph(with_clocks(change), lead="  ")
         if len(each["changes"]) > CHANGES_SHOWN:
             say(f"  and {len(each['changes']) - CHANGES_SHOWN:,} more, which --json shows")
     if not versions:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fairgpu.cli.commands.budget.changes import read_file
+from fairgpu.cli.commands.budget.changes import read_file, with_clocks
 from fairgpu.cli.params import AMOUNT, DURATION, ID, any_budget, any_pool, json_option
 from fairgpu.cli.table import print_table
 from fairgpu.cli.text import duration, exit_if_json, paragraph, say
@@ -51,7 +51,7 @@ def preview(path: str | None, file: str | None, **terms: Any) -> None:
         raise FairgpuError(run["error"] or "the replay failed")
     exit_if_json(run)
     for change in run["changes"]:
-        paragraph(change, lead="  ")
+        paragraph(with_clocks(change), lead="  ")
     say()
     _print(run["result"])
 
