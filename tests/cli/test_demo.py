@@ -2,6 +2,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urljoin
@@ -9,6 +11,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 
+from fairgpu.cli.commands.demo import suggest_commands
 from tests.support.waiting import eventually
 
 
@@ -88,3 +91,19 @@ def test_the_demo_fails_loudly_if_its_server_dies(demo, scratch):
     assert demo.status() == 1
     assert "the demo failed" in demo.err
     assert_clean(scratch)
+
+
+def test_the_suggested_commands_work_after_make_demo(monkeypatch, capsys, tmp_path):
+    program = tmp_path / "my clone" / "fairgpu"
+    program.parent.mkdir()
+    program.touch(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["my clone/fairgpu", "demo"])
+    monkeypatch.setenv("PATH", str(tmp_path))
+    suggest_commands(keep=False)
+    first = capsys.readouterr().out.splitlines()[0]
+    assert subprocess.getoutput(f"{first}; cd /; command -v fairgpu") == str(program)
+
+    monkeypatch.setenv("PATH", str(program.parent))
+    suggest_commands(keep=False)
+    assert "PATH" not in capsys.readouterr().out

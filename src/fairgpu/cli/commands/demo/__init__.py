@@ -1,5 +1,10 @@
 """`fairgpu demo`."""
 
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
 import click
 
 from fairgpu.cli.text import paragraph, print_fields, say
@@ -30,6 +35,13 @@ def demo(keep: bool) -> None:
             scenes.encore(stage)
     say()
     say("The server has stopped and its files are gone. Your turn:", bold=True)
+    suggest_commands(keep)
+
+
+def suggest_commands(keep: bool) -> None:
+    program = Path(sys.argv[0]).absolute()
+    if program.name == "fairgpu" and not shutil.which("fairgpu"):  # `make demo` runs it by its path.
+        say(f'  export PATH={shlex.quote(str(program.parent))}:"$PATH"')
     print_fields(
         [
             ("  fairgpu demo --keep", None if keep else "stay to explore the dashboard"),
