@@ -94,7 +94,7 @@ def _explain(runs: list[Run], assumed: list[str]) -> None:
     cap, usual, debug = map(format_duration, (POLICY.max_min_runtime, USUAL_MIN_RUNTIME, POLICY.debug_runtime))
     unlimited = sum(run.limit is None for run in runs)
     assumed.append(
-        f"Minimum runtimes: each job's time limit, up to {cap}"
+        f"Minimum runtimes: each job's time limit or min_runtime, up to {cap}"
         + (f"; {usual} for the {count(unlimited, 'job')} without a limit" if unlimited else "")
         + ". How long a job really ran plays no part."
     )

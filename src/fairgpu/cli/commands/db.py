@@ -36,4 +36,4 @@ def copy(source: str, target: str) -> None:
 
     rows = copy(source, target)
     exit_if_json(rows)
-    say(f"Copied {count(rows['jobs'], 'job')} and all that goes with them: {count(sum(rows.values()), 'row')}.")
+    say(f"Copied {count(rows['jobs'], 'job')} and everything else: {count(sum(rows.values()), 'row')} in all.")
