@@ -312,6 +312,8 @@ print(json.dumps(ask([("ada", {"path": path, "offset": 0, "limit": 0}) for path 
 
 def test_the_server_learns_a_running_jobs_grace_and_shows_its_output(cluster):
     cluster.serve()
-    id = cluster.sbatch("cy", "--gres=gpu:1 --signal=USR1@100", "echo hello; sleep 600")
+    # Only a database keeps the command line.
+    option, line = ("--signal=USR1@100", "") if HAS_DATABASE else ("", "#SBATCH --signal=USR1@100\n")
+    id = cluster.sbatch("cy", f"--gres=gpu:1 {option}", f"{line}echo hello; sleep 600")
     eventually(lambda: '"grace":130' in cluster.run("root", f"fairgpu show {id} --json").stdout.replace(" ", ""))
     eventually(lambda: cluster.run("root", f"fairgpu logs {id}").stdout == "hello\n", timeout=15)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.slurm import SlurmCluster, needs_database
+from tests.support.slurm import HAS_DATABASE, SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-submitting")
@@ -102,7 +102,8 @@ def test_a_command_runs_as_its_user_with_a_secret_environment(slurm):
     echo again >/dev/stderr; exit 3"""
     options = "--gpus 2 --saves notice --priority 5 --retries 1 --output out/%j.txt --hold"
     job = json.loads(slurm.out("ada", f"umask 027; TOKEN=hunter2 fairgpu submit --json {options} sh -c '{script}'"))
-    assert [job[key] for key in ("gpus", "saves", "priority", "held", "budget")] == [2, "notice", 5, True, "vision"]
+    assert [job[key] for key in ("gpus", "saves", "priority", "held")] == [2, "notice", 5, True]
+    assert job["budget"] == ("vision" if HAS_DATABASE else "default")
     id = job["id"]
     assert slurm.field(id, "UserName") == "ada" and job["command"][0] == "sh"
     kept = f"scontrol show job {id}; scontrol write batch_script {id} -; grep -rs hunter2 {slurm.home} /home/ada; true"

@@ -19,8 +19,8 @@ def write_past(slurm, days):
         )
 
     dice, now = random.Random(1), int(time.time())
-    gpu = sql("select id from tres_table where type='gres' and name='gpu'")
-    sql("insert into tres_table (creation_time, id, type, name) values (1, 1900, 'gres', 'gpuutil')")
+    sql("insert ignore into tres_table (creation_time, type, name) values (1, 'gres', 'gpuutil')")  # 24.11 has it.
+    gpu, busy = (sql(f"select id from tres_table where type='gres' and name='{name}'") for name in ("gpu", "gpuutil"))
     associations = {
         tuple(row.split()[1:]): row.split()[0]
         for row in sql("select id_assoc, user, acct from demo_assoc_table").splitlines()
@@ -46,7 +46,7 @@ def write_past(slurm, days):
             break
         free[node][:gpus] = [end] * gpus
         is_idle, tres = user == "ada" and id % 7 == 0, f"1=2,2=2000,4=1,{gpu}={gpus}"
-        usage = f"1={(3 if is_idle else length) * 1000},1900={0 if is_idle else 90}"
+        usage = f"1={(3 if is_idle else length) * 1000},{busy}={0 if is_idle else 90}"
         jobs.append((id, user, gpus, start, end, is_idle))
         name, limit = "notebook" if is_idle else "train", max(length * 3 // 120, 1)
         rows.append(
