@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from fairgpu.executors.slurm.setup import conf_edits, conf_file
+from fairgpu.executors.slurm.reading import read_config
+from fairgpu.executors.slurm.setup import associations, conf_edits, conf_file
 from tests.support.slurm import SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
@@ -169,13 +170,18 @@ def test_an_association_that_is_tied_to_the_partition_follows_its_jobs_there_and
 
     slurm.out(
         "root",
-        "sacctmgr -i add account tied && sacctmgr -i add user bo account=tied partition=h100 maxjobs=3 qos=normal",
+        "sacctmgr -i add account tied && sacctmgr -i add user bo account=tied partition=h100 maxjobs=3 qos=normal && "
+        "sacctmgr -i add user ada account=vision partition=h100",  # That is her default account.
     )
     slurm.out("root", GOVERN)
     eventually(lambda: sorted(tied()) == ["h100-fairgpu|3|normal", "h100|3|normal"])
     eventually(lambda: slurm.run("bo", "sbatch --test-only -A tied --wrap true").returncode == 0)
     job = slurm.sbatch("bo", "-A tied --gres=gpu:1")
     assert runs_in(slurm, job) == "h100-fairgpu"
+    eventually(lambda: slurm.out("root", f"sacct -nPX -j {job} -o state") == "RUNNING")
+    with slurm.entered():  # One that is in use stays, and does not keep the others.
+        assert associations.remove(read_config(), "h100", patience=0) == ["bo"]
+    eventually(lambda: slurm.out("root", "sacctmgr -nP show assoc partition=h100-fairgpu format=user") == "bo")
 
     slurm.out("root", f"{RELEASE} && scontrol requeue {job}")
     eventually(lambda: slurm.field(job, "State") == "PENDING")

@@ -1,6 +1,8 @@
 """An association may be tied to a partition. A job that is moved to the twin then needs one like it there."""
 
-from fairgpu.executors.slurm.commands import run
+import time
+
+from fairgpu.executors.slurm.commands import Refused, run
 from fairgpu.executors.slurm.history import has_database
 from fairgpu.executors.slurm.records import twin_of
 from fairgpu.executors.slurm.setup.controller import Config
@@ -24,9 +26,26 @@ def to_add(config: Config, name: str) -> list[Command]:
     ]
 
 
-def to_remove(config: Config, name: str) -> list[Command]:
-    twin = twin_of(name)
-    return [["sacctmgr", "-i", "delete", "user", "where", *_naming(config, twin, *who)] for who in _read(config, twin)]
+def remove(config: Config, name: str, patience: float = 15) -> list[str]:
+    """Remove the twin's associations. Return the users of those under which the database still has active jobs.
+
+    The database hears some seconds late that a job has ended or left the twin, and refuses until then.
+    """
+    twin, deadline = twin_of(name), time.monotonic() + patience
+    left = list(_read(config, twin))
+    while (left := [who for who in left if not _delete(_naming(config, twin, *who))]) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return sorted({user for user, _ in left})
+
+
+def _delete(naming: list[str]) -> bool:
+    try:
+        run("sacctmgr", "-i", "delete", "user", "where", *naming)
+    except Refused as error:
+        if "Job(s) active" not in str(error):
+            raise
+        return False
+    return True
 
 
 def _naming(config: Config, partition: str, user: str, account: str) -> list[str]:

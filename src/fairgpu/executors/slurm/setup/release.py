@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from fairgpu.errors import FairgpuError
-from fairgpu.executors.slurm import annotations, commands, obstacles, updates
+from fairgpu.executors.slurm import annotations, obstacles, updates
 from fairgpu.executors.slurm.nodes import OUR_DRAIN
 from fairgpu.executors.slurm.queue import read_jobs
 from fairgpu.executors.slurm.reading import read_config, read_partitions
@@ -42,7 +42,14 @@ def release(cluster: Cluster, name: str) -> Release:
         result.notes.append(
             f"{name} is {state}, but not governed. `scontrol update PartitionName={name} State=UP` opens it."
         )
-    for step in (_await_requeues, _restore_jobs, _restore_dependants, _remove_twin, _restore_file):
+    for step in (
+        _await_requeues,
+        _restore_jobs,
+        _restore_dependants,
+        _remove_twin,
+        _restore_file,
+        _remove_associations,
+    ):
         try:
             step(cluster, result)
         except FairgpuError as error:
@@ -131,8 +138,16 @@ def _remove_twin(cluster: Cluster, result: Release) -> None:
             )
             return
         result.done.append(f"{twin} is removed.")
-    for command in associations.to_remove(cluster.config, name):
-        commands.run(*command)
+
+
+def _remove_associations(cluster: Cluster, result: Release) -> None:
+    name, twin = result.partition, twin_of(result.partition)
+    if twin not in read_partitions() and (users := associations.remove(cluster.config, name)):
+        result.notes.append(
+            f"The associations of {', '.join(users[:10])} with {twin} stay, since Slurm's database still lists jobs "
+            f"under them. They do no harm, and `fairgpu slurm release {name}` removes them later. If it does not, see "
+            "`sacctmgr show runawayjobs`."
+        )
 
 
 def _restore_file(cluster: Cluster, result: Release) -> None:
