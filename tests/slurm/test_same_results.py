@@ -18,15 +18,18 @@ import pytest
 
 from tests.support.needs import lacking
 from tests.support.server import Server
+from tests.support.slurm import NEWER, needs_database
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = [pytest.mark.xdist_group("slurm"), needs_database]
 
 HERE = Path(__file__).parent
 LOCAL_SLURM = HERE.parent / "support" / "local-slurm"
 SCRIPTS = sorted(path.stem for path in (HERE / "scripts").iterdir())
 PATIENCE = 400
-ENV = {"PATH": "/usr/bin:/bin", "FROM_THE_SUBMITTER": "inherited"}
+# Each release of Slurm sets only one of these, and fairgpu sets both.
+PER_TASK = "SLURM_TRES_PER_TASK" if NEWER else "SLURM_GPUS_PER_TASK"
+ENV = {"PATH": "/usr/bin:/bin", "FROM_THE_SUBMITTER": "inherited", "PER_TASK_VARIABLE": PER_TASK}
 # Both number their jobs from here, so that an id is like no other number.
 FIRST_ID = 770_000
 # The server's node is to have the CPUs of a node of the test cluster.

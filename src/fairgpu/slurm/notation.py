@@ -132,6 +132,14 @@ def option_table(text: str) -> dict[str, tuple[str, str]]:
     return {name.rstrip("=?"): (letter, name[-1] if name[-1] in "=?" else "") for letter, _, name in entries}
 
 
+def tres_per_task(cpus: object, gpus: object) -> str | None:
+    """Write SLURM_TRES_PER_TASK, which Slurm 24.11 sets in place of SLURM_GPUS_PER_TASK. `gpus` is like 2 or h100:2."""
+    entries = [f"cpu={cpus}"] if cpus else []
+    if gpus:
+        entries.append("=".join(f"gres/gpu:{gpus}".rsplit(":", 1)))
+    return ",".join(entries) or None
+
+
 def slurm_variables(values: dict[str, object]) -> dict[str, str]:
     """Turn {"JOB_ID JOBID": 7} into SLURM_JOB_ID and SLURM_JOBID. A value of None sets nothing."""
     given = ((names.split(), value) for names, value in values.items() if value is not None)

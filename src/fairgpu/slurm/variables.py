@@ -76,6 +76,7 @@ def job_variables(launch: Launch, given: Sbatch, rank: int, folder: str) -> dict
         "GPUS_ON_NODE": len(gpus) or None,
         "JOB_GPUS": ",".join(map(str, gpus)) or None,
         "MEM_PER_NODE": (is_by_node and launch.memory >> 20) or given.get("mem"),
+        "TRES_PER_TASK": notation.tres_per_task(given.get("cpus_per_task"), given.get("gpus_per_task")),
         "OVERCOMMIT": 1 if given.get("overcommit") else None,
         "EXPORT_ENV": given.get("export"),
         "OPEN_MODE": given["open_mode"][0] if "open_mode" in given else None,

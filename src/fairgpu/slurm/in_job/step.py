@@ -87,6 +87,7 @@ class Step:
     def environment(self, id: int, rank: int, gpus: list[int]) -> dict[str, str]:
         own = [gpus[place] for place in self._places[rank]]
         numbers = self._allocation.variables.get("SLURM_JOB_GPUS", "").split(",")
+        cpus = self._given.get("cpus-per-task") or self._allocation.variables.get("SLURM_CPUS_PER_TASK")
         ours: dict[str, object] = {
             "STEP_ID STEPID": id,
             "PROCID LOCALID": rank,
@@ -102,6 +103,7 @@ class Step:
             "DISTRIBUTION": "block" if self.tasks > 1 else "cyclic",
             "JOB_NAME": self._given.get("job-name"),
             "CPUS_PER_TASK": self._given.get("cpus-per-task"),
+            "TRES_PER_TASK": notation.tres_per_task(cpus, self.options.get("gpus-per-task")),
             "NTASKS_PER_NODE": self._given.get("ntasks-per-node"),
             "TASK_PID": os.getpid(),
         }
