@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from fairgpu.executors.slurm.history import has_database
+from fairgpu.executors.slurm.queue import counts_gpus
 from fairgpu.executors.slurm.status import private_data
 
 
@@ -18,7 +19,7 @@ def blind_spots(config: Mapping[str, str]) -> Iterator[str]:
             "shows only what its user can see. Run it as SlurmUser, or give its user AdminLevel=Operator"
         )
     if has_database(config):
-        if "gres/gpu" not in config.get("AccountingStorageTRES", "").split(","):
+        if not counts_gpus(config):
             yield (
                 "sacct has no GPU counts, so jobs that ended while fairgpu was not running are charged nothing. "
                 "Add AccountingStorageTRES=gres/gpu to slurm.conf"

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from fairgpu.executors.cpu_time import cpu_time
 from fairgpu.executors.slurm import reading
 from fairgpu.executors.slurm.hints import EVERYTHING, NOTHING, OF_JOBS, Hints, News
-from fairgpu.executors.slurm.queue import Queue
+from fairgpu.executors.slurm.queue import Queue, counts_gpus
 from fairgpu.executors.slurm.records import FINAL, Cluster, SlurmJob
 
 _BURST = 0.5  # So many seconds of CPU time may be saved up.
@@ -118,6 +118,7 @@ class Poller:
 
     def _read_config(self) -> None:
         self.cluster = replace(self.cluster, config=reading.read_config())
+        self._queue.shows_gpus = counts_gpus(self.cluster.config)
 
     def _read_whole(self) -> None:
         began, next_id = self.hints.now(), self._known_next_id()

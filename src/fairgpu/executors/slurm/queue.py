@@ -9,6 +9,8 @@ import secrets
 import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from math import ceil
+from typing import NamedTuple
 
 from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import PATIENCE, Refused, job_id, run
@@ -31,6 +33,19 @@ _ALSO_PENDING = frozenset({"REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_
 _MOST_IDS = 500  # Asking for more costs no less than asking for all.
 _DETAILS_LAST = 15  # An array's limit may be changed, so it is read again after so many seconds.
 _names: dict[str, str] = {}  # The keys are uids.
+
+
+class _Details(NamedTuple):
+    """Only scontrol shows these."""
+
+    at_once: int | None = None
+    is_memory_per_cpu: bool = False
+    tasks_per_gpu: int | None = None
+
+
+def counts_gpus(config: Mapping[str, str]) -> bool:
+    """Whether the totals of a job, in squeue and sacct, include its GPUs."""
+    return "gres/gpu" in config.get("AccountingStorageTRES", "").split(",")
 
 
 def read_jobs(ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
@@ -63,10 +78,13 @@ def read_job(id: str) -> SlurmJob | None:
 class Queue:
     """Reads jobs again and again. A job whose row has not changed is the same object, and is not parsed again."""
 
-    def __init__(self) -> None:
+    def __init__(self, shows_gpus: bool = True) -> None:
+        self.shows_gpus = (
+            shows_gpus  # If the totals lack GPUs, a job that seems to need none is looked at more closely.
+        )
         self._parsed: dict[str, SlurmJob] = {}  # The keys are rows.
         self._completed: dict[str, tuple[SlurmJob, object, SlurmJob]] = {}
-        self._details: dict[str, tuple[float, int | None, bool]] = {}
+        self._details: dict[str, tuple[float, _Details]] = {}
 
     def read(self, ids: Collection[str] | None = None) -> dict[str, SlurmJob]:
         if ids is not None and not ids:
@@ -90,19 +108,19 @@ class Queue:
         return jobs
 
     def _complete(self, pending: list[SlurmJob], selection: list[str]) -> dict[str, SlurmJob]:
-        """Add what the long format lacks: the excluded nodes, an array's limit, and whether memory is for each CPU."""
+        """Add what the long format lacks: the excluded nodes, and the details."""
         lines = _each_task("--states=all", "--format=%i %x", *selection).splitlines()
         excluded = {id: nodes for id, _, nodes in (line.partition(" ") for line in lines) if nodes}
         self._read_details(pending)
         jobs = {}
         for job in pending:
             details = self._details.get(job.id.partition("_")[0])
-            extras = nodes, at_once, per_cpu = excluded.get(job.id, ""), *(details[1:] if details else (None, False))
-            if not any(extras):
+            extras = excluded.get(job.id, ""), details[1] if details else _Details()
+            if extras == ("", _Details()):
                 continue
             known = self._completed.get(job.id)
             if not known or known[0] is not job or known[1] != extras:
-                known = self._completed[job.id] = job, extras, _with(job, nodes, at_once, per_cpu)
+                known = self._completed[job.id] = job, extras, _with(job, *extras)
             jobs[job.id] = known[2]
         return jobs
 
@@ -114,10 +132,14 @@ class Queue:
                 known = self._details.get(array)
                 if not known or (is_task and now - known[0] > _DETAILS_LAST):
                     asked[array] = job
+            elif not (self.shows_gpus or _names_gpus(job) or array in self._details) and len(asked) < _MOST_IDS:
+                asked[array] = job
         for array, (head, body) in zip(asked, show(list(asked.values())), strict=True):
             if body:
                 limit = fields.number(fields.settings(head).get("ArrayTaskThrottle", ""))
-                self._details[array] = now, limit, bool(re.match(r"(?s)(?:(?! MinMemory).)* MinMemoryCPU=", body))
+                per_cpu = bool(re.match(r"(?s)(?:(?! MinMemory).)* MinMemoryCPU=", body))
+                sharing = re.search(r"(?m)^ +NtasksPerTRES=([0-9]{1,5})$", body)
+                self._details[array] = now, _Details(limit, per_cpu, int(sharing[1]) if sharing else None)
 
 
 def show(jobs: Sequence[SlurmJob]) -> list[tuple[str, str]]:
@@ -237,11 +259,18 @@ def _for_each_gpu(value: str) -> int | None:
     return next((each.count for each in fields.gres(value) if each.name == "gpu"), None) or None
 
 
-def _with(job: SlurmJob, excluded: str, at_once: int | None, per_cpu: bool) -> SlurmJob:
-    if per_cpu and job.memory_per_node:
+def _names_gpus(job: SlurmJob) -> bool:
+    asked = (*job.gres_per_job, *job.gres_per_node, *job.gres_per_task, *job.gres_per_socket)
+    return any(each.name == "gpu" for each in asked)
+
+
+def _with(job: SlurmJob, excluded: str, details: _Details) -> SlurmJob:
+    if details.is_memory_per_cpu and job.memory_per_node:
         job = replace(job, memory_per_node=None, memory_per_cpu=job.memory_per_node)
+    if details.tasks_per_gpu and not _names_gpus(job):
+        job = replace(job, gres_per_job=(*job.gres_per_job, Gres("gpu", None, ceil(job.tasks / details.tasks_per_gpu))))
     try:
-        return replace(job, excluded_nodes=fields.hosts(excluded), at_once=at_once)
+        return replace(job, excluded_nodes=fields.hosts(excluded), at_once=details.at_once)
     except ValueError as error:
         return replace(job, problem=str(error)[:200])
 

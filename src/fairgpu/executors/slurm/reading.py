@@ -9,7 +9,7 @@ from pathlib import Path
 from fairgpu.errors import BadInput, FairgpuError, Unavailable
 from fairgpu.executors.slurm import fields
 from fairgpu.executors.slurm.commands import run
-from fairgpu.executors.slurm.queue import read_jobs
+from fairgpu.executors.slurm.queue import Queue, counts_gpus
 from fairgpu.executors.slurm.records import Booking, Cluster, Partition, SlurmNode
 
 COMMANDS = ("scontrol", "squeue", "sdiag", "scancel", "sacct", "sacctmgr")
@@ -35,7 +35,8 @@ def read_cluster_name() -> str:
 
 
 def read_cluster() -> Cluster:
-    return Cluster(read_jobs(), read_nodes(), read_partitions(), read_bookings(), read_config())
+    config = read_config()
+    return Cluster(Queue(counts_gpus(config)).read(), read_nodes(), read_partitions(), read_bookings(), config)
 
 
 def read_nodes() -> dict[str, SlurmNode]:
