@@ -45,12 +45,15 @@ def test_an_export_simulates(serve):
     assert server.cli("export", "--out", "history").returncode == 2  # it would overwrite edits
 
 
-def test_the_what_if_warns_of_jobs_that_have_yet_to_start(serve):
+def test_the_what_if_counts_what_a_starved_budget_waits_for(serve):
     server = serve(CONFIG)
     client = server.client()
     client.wait(client.submit(["sleep", "0.1"], budget="vision")["id"], timeout=60)
     client.submit(["sleep", "600"], budget="vision", gpus=8)
     client.submit(["true"], budget="speech")
     client.submit(["true"], budget="speech", hold=True)
-    warnings = json.loads(server.cli("what-if", "--json").stdout)["warnings"]
-    assert any("still wait for their first start (1)" in warning for warning in warnings)
+    result = json.loads(server.cli("what-if", "--json").stdout)
+    assert any("have yet to start (1)" in note for note in result["assumptions"])
+    really = result["schedules"][0]["teams"]["speech"]
+    assert really["owed"] > 0
+    assert really["delivered"] == 0

@@ -49,7 +49,8 @@ def look_back(past: Past, on_progress: Callable[[float], None] = lambda _: None)
     real = _schedule("real", past.real)
     model, ours = play(0, "fair-tree", scenario, "fair-tree"), play(1, "fairgpu", scenario, "fairgpu")
     best = play(2, "saving", saving, "fairgpu")
-    work = [(job.nodes * job.gpus * job.duration, job.saves is None) for job in scenario.jobs]
+    ran = (job for job, really in zip(scenario.jobs, past.real.jobs, strict=True) if really.attempts)
+    work = [(job.nodes * job.gpus * job.duration, job.saves is None) for job in ran]
     unsaving = sum(size for size, never in work if never) / sum(size for size, _ in work)
     jobs = sum(job.end is None or job.end > past.real.since for job in past.real.jobs)
     period = format_duration(scenario.until - scenario.measure_from)
@@ -70,8 +71,8 @@ def look_back(past: Past, on_progress: Callable[[float], None] = lambda _: None)
             f"all its work at a stop. '{TITLES['saving']}' is the best case, in which every job saves when told to.",
             f"A stop takes {format_duration(scenario.stop_time)}, and a restart "
             f"{format_duration(scenario.restart_time)}. Every stopped job is assumed to be requeued.",
-            "Each job needs only the work that it really did, and arrives when it was really free to start. So a "
-            "replay shows who would have waited, but not the further work that people would have submitted.",
+            "Each job that ran needs only the work that it really did, and arrives when it was really free to start. "
+            "So a replay shows who would have waited, but not the further work that people would have submitted.",
             *past.notes,
         ],
     )

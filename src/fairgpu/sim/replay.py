@@ -98,16 +98,20 @@ def demand(
 def as_it_was(
     history: list[Past], nodes: Iterable[SimNode], tree: BudgetTree, policy: Policy, since: int, now: int
 ) -> tuple[Scenario, History, list[str]]:
-    """The work that was done, both as a scenario and as it really ran, with notes. One window warms the replay up."""
+    """The work that was done, both as a scenario and as it really ran, with notes. One window warms the replay up.
+
+    Jobs that still wait for their first start count too, or a starved budget would seem to have had all it was owed.
+    """
     nodes = tuple(node for node in nodes if node.gpus)
     zero = max(since - policy.window, min((job.submitted for job, _ in history), default=now))
     until = max(now - zero, 1)
     skipped: Counter[str] = Counter()
     pairs = []
     for job, attempts in _by_payer([(job, sorted(runs, key=lambda run: run.start)) for job, runs in history]):
-        if cause := _cause_to_skip(job, nodes, tree, has_duration=bool(attempts)):
+        waits = not (attempts or job.ineligible) and job.ended is None
+        if cause := _cause_to_skip(job, nodes, tree, has_duration=bool(attempts) or waits):
             skipped[cause] += (job.ended or now) > since
-        elif worked := _worked(attempts, zero, now):
+        elif worked := (job.request.timeout or until) if waits else _worked(attempts, zero, now):
             wish = _without_frequent_saves(_sim_job(job, attempts, worked, policy, zero), policy)
             funded = wish.min_runtime > 0 and tree.claim(wish.budget, wish.pool) > 0
             real = JobRecord(
@@ -116,7 +120,7 @@ def as_it_was(
                 [_real_attempt(attempt, funded, zero, now) for attempt in attempts],
             )
             pairs.append((wish, real))
-    if not any((real.end is None or real.end > since - zero) for _, real in pairs):
+    if not any(real.attempts and (real.end is None or real.end > since - zero) for _, real in pairs):
         raise BadInput(
             " ".join(["no job has run on a GPU in that period.", *_left_out(+skipped), "Try a longer --since"])
         )
@@ -125,17 +129,9 @@ def as_it_was(
     stop_time = _stop_time(history) or policy.max_spare_grace
     scenario = Scenario("what-if", nodes, tree, policy, wishes, (), until, measure_from, stop_time, policy.small_loss)
     past = History(measure_from, until, tree, {node.name: node for node in nodes}, [real for _, real in pairs], ())
-    return scenario, past, _left_out(+skipped)
-
-
-def still_waiting(history: list[Past]) -> list[str]:
-    """Warn of the demand that `as_it_was` leaves out, since a starved budget would seem to have had all it was owed."""
-    waiting = sum(bool(job.request.size) for job, runs in history if not (runs or job.ended or job.ineligible))
-    warning = (
-        f"Jobs that still wait for their first start ({waiting:,}) are in none of these figures, so waits look shorter "
-        "and budgets better served. `fairgpu report` counts what they ask for."
-    )
-    return [warning] if waiting else []
+    waiting = sum(not real.attempts for _, real in pairs)
+    note = f"Jobs that have yet to start ({waiting:,}) are assumed to want their GPUs to the end, or for their timeout."
+    return scenario, past, [note] * bool(waiting) + _left_out(+skipped)
 
 
 def _real_attempt(attempt: Attempt, funded: bool, zero: int, now: int) -> AttemptRecord:

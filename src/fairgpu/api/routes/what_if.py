@@ -18,7 +18,7 @@ from fairgpu.api.routes.slurm import is_loading
 from fairgpu.controller.controller import Controller
 from fairgpu.core.budgets import BudgetTree
 from fairgpu.sim.hindsight import Past
-from fairgpu.sim.replay import as_it_was, still_waiting
+from fairgpu.sim.replay import as_it_was
 from fairgpu.sim.scenario import SimNode
 from fairgpu.state.clock import iso
 from fairgpu.units import DAY, SECOND
@@ -83,4 +83,4 @@ def _past(controller: Controller, nodes: list[SimNode], tree: BudgetTree, period
     history = [(record.job, record.attempts) for record in controller.store.jobs_since(now - period - policy.window)]
     scenario, real, notes = as_it_was(history, nodes, tree, policy, now - period, now)
     warnings = ["Slurm's history is still loading, so jobs are missing: ask again in a moment."] if loading else []
-    return Past(scenario, real, iso(now - real.until + real.since), iso(now), notes, warnings + still_waiting(history))
+    return Past(scenario, real, iso(now - real.until + real.since), iso(now), notes, warnings)
