@@ -20,6 +20,7 @@ POLICY = Policy(
 MAX_UNSAVED = [0, *[15 * SECOND] * 4, *[70 * SECOND] * 2]  # Each seed has one. The last outlasts any contract.
 STORM = 3 * MINUTE  # work arrives and faults happen for this long
 DAWDLE = SECOND  # the longest that anything takes when it is not at fault
+MOST_ACTIONS = 200_000  # Only a busy loop, in which time stands still, needs this many.
 
 # The chance of each fault at each opportunity. A seed leaves some out, so that the others go deeper.
 ODDS = {
@@ -89,7 +90,8 @@ class World:
     def run_until(self, done):
         """An action may call this too, to let the world go on while it is stuck."""
         while not done():
-            self.now, _, action, arguments = heappop(self._agenda)
+            self.now, number, action, arguments = heappop(self._agenda)
+            require(number < MOST_ACTIONS, "rest: the server steps again and again without sleeping")
             action(*arguments)
 
     def between(self, least, most):
