@@ -79,9 +79,7 @@ class Queue:
     """Reads jobs again and again. A job whose row has not changed is the same object, and is not parsed again."""
 
     def __init__(self, shows_gpus: bool = True) -> None:
-        self.shows_gpus = (
-            shows_gpus  # If the totals lack GPUs, a job that seems to need none is looked at more closely.
-        )
+        self.shows_gpus = shows_gpus  # If the totals lack GPUs, a job that seems to need none gets a closer look.
         self._parsed: dict[str, SlurmJob] = {}  # The keys are rows.
         self._completed: dict[str, tuple[SlurmJob, object, SlurmJob]] = {}
         self._details: dict[str, tuple[float, _Details]] = {}
