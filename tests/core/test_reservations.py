@@ -202,3 +202,15 @@ def test_a_newcomer_does_not_take_free_gpus_that_an_earlier_job_is_waiting_on():
     scheduler.ended(scheduler.jobs[first_victim].attempt, 0)
     scheduler.plan()
     assert scheduler.jobs[first].attempt and not scheduler.jobs[second].attempt
+
+
+def test_a_higher_priority_inherits_its_owners_reservation_and_nobody_elses():
+    c = Cluster(2, {"a": 1, "b": 1, "c": 1})
+    c.submit("c", 8, LONGEST, nodes=2)
+    c.wait(HOUR)
+    theirs, mine = c.submit("b", 8, HOUR), c.submit("a", 8, HOUR)
+    kept, handed = c.jobs[theirs].reservation.nodes, c.jobs[mine].reservation.nodes
+    urgent = c.submit("a", 8, HOUR, priority=1)
+    assert c.jobs[urgent].reservation.nodes == handed
+    assert c.jobs[theirs].reservation.nodes == kept
+    assert c.jobs[mine].reservation is None

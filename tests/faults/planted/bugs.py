@@ -116,7 +116,10 @@ BUGS = {
         "core/planning/reservations.py", "if reservation.deadline <= now:", "if False:"
     ),
     "hand-over-to-a-stranger": Bug(
-        "core/planning/planner.py", "return request.user, request.budget, request.nodes", "return request.nodes"
+        "core/planning/planner.py",
+        "return request.user, request.budget, request.nodes",
+        "return request.nodes",
+        "core/test_reservations.py::test_a_higher_priority_inherits_its_owners_reservation_and_nobody_elses",
     ),
     # Unsaved work
     "ignore-unsaved-work": Bug("core/planning/victims.py", "policy, now)) <= now", "policy, now)) >= 0"),
