@@ -43,6 +43,18 @@ def test_a_wait_for_unsaved_work_is_not_shown_as_days_if_a_timeout_ends_it_soone
     assert expected(c, job) == ((timeout, False) if timeout == 5 * HOUR else promise)
 
 
+def test_nor_is_it_shown_as_days_if_the_next_save_is_known():
+    c = Cluster()
+    c.submit("b", 8, 4 * HOUR, saves=3 * HOUR)
+    job = c.submit("a", 8, HOUR)
+    assert c.jobs[job].reservation.deadline > 2 * DAY
+    at, firm = expected(c, job)
+    assert not firm
+    assert 6 * HOUR <= at < 7 * HOUR
+    c.wait(at - c.now + MINUTE)
+    assert c.jobs[job].reservation is None or c.jobs[job].reservation.cleared
+
+
 def test_estimates_come_after_the_protection_and_grow_down_the_line():
     c = Cluster()
     holder = c.submit("b", 8, 4 * HOUR)

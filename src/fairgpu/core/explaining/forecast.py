@@ -1,15 +1,16 @@
 """When queued jobs should start.
 
-A reservation gives a promise, which is shown unless timeouts should make room sooner. Anything else is an estimate,
-since nobody knows how long jobs will run or what will be submitted. The estimate is the time until enough minimum
-runtimes end, plus the longer of two signs of the backlog. One is how long the first job in the same line has already
-waited. The other is how long the owner's part of the pool takes to give every job up to this one a quarter of its
-minimum runtime.
+A reservation gives a promise, which is shown unless timeouts or saves should make room sooner. Anything else is an
+estimate, since nobody knows how long jobs will run or what will be submitted. The estimate is the time until enough
+minimum runtimes end, plus the longer of two signs of the backlog. One is how long the first job in the same line has
+already waited. The other is how long the owner's part of the pool takes to give every job up to this one a quarter of
+its minimum runtime.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fairgpu.core import unsaved
 from fairgpu.core.books.accounts import Account, Line
 from fairgpu.core.books.pool import Pool
 from fairgpu.core.constraints import allowed_among, are_enough
@@ -72,10 +73,12 @@ class Forecast:
         return [room_at + max(waited, round((ahead + 1) * gpu_time / gpus)) for ahead in places]
 
     def _reserved_start(self, reservation: Reservation) -> Expected:
-        """The promise may allow days for unsaved work, which would mislead if timeouts make room long before."""
+        """The promise may allow days for unsaved work, which would mislead if room comes long before."""
         request, promise = reservation.job.request, Expected(self._promise(reservation), firm=True)
         if reservation.cleared or not reservation.waits_for_saves:
             return promise
+        if reservation.due < reservation.deadline and self._saves_are_known(reservation):
+            return Expected(max(reservation.due, self._now), firm=False)
         times = {
             node: at
             for node in allowed_among(request, list(self._pool.nodes.values()))
@@ -84,6 +87,10 @@ class Forecast:
         }
         chosen = sorted(times, key=lambda node: (node.name not in request.including, times[node]))[: request.nodes]
         return Expected(max(times[node] for node in chosen), firm=False) if are_enough(request, chosen) else promise
+
+    def _saves_are_known(self, reservation: Reservation) -> bool:
+        there = (attempt for node in reservation.nodes for attempt in node.attempts if attempt.staying)
+        return all(attempt.span(self._now) for attempt in there if unsaved.is_waited_for(attempt, self._pool.policy))
 
     def _promise(self, reservation: Reservation) -> int:
         """Until the nodes are cleared, a job with the longest grace may still start there, so allow for that grace."""
