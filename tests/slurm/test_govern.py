@@ -51,7 +51,11 @@ def doctor(slurm):
 
 
 def runs_in(slurm, job):
-    eventually(lambda: slurm.field(job, "State") == "RUNNING")
+    try:
+        eventually(lambda: slurm.field(job, "State") == "RUNNING")
+    except AssertionError as error:
+        error.add_note(slurm.out("root", f"scontrol show job {job}; sinfo -a -N -l"))
+        raise
     return slurm.field(job, "Partition")
 
 

@@ -66,8 +66,10 @@ def release(cluster: Cluster, name: str) -> Release:
 def _await_requeues(cluster: Cluster, result: Release) -> None:
     """A job that is being requeued can be sent home, and spared Slurm's delay, only once it has settled."""
     name, deadline = result.partition, time.monotonic() + _LONGEST_WAIT
-    while twin_of(name) in cluster.partitions and time.monotonic() < deadline:
-        if not any(_is_unsettled(job, name) for job in read_jobs().values()):
+    while twin_of(name) in cluster.partitions:
+        states = {job.state for job in read_jobs().values() if _is_unsettled(job, name)}
+        # A job that was slow to end, but is queued again by the deadline, still gets its short pause.
+        if not states or time.monotonic() > deadline + (obstacles.CREDENTIAL_PAUSE + 1) * ("PENDING" in states):
             return
         time.sleep(0.3)
 
