@@ -69,14 +69,13 @@ class Reservations:
 
     def _hopeful(self, job: Job, nodes: Iterable[Node], before: float = inf) -> dict[Node, int]:
         """The nodes that the job might reserve in time, each with the soonest that it could have room there."""
-        held, names, in_service = job.reservation, job.request.allowed, NodeState.READY
+        held, in_service = job.reservation, NodeState.READY
         reservable = [
             node
             for node in nodes
             if (node.reservation is held if node.reservation else not node.cleared_for) and node.state is in_service
-            if (not node.exclusive if names is None else node.name in names)
         ]
-        return self._victims.estimates.soonest_room(reservable, job.request.each, before)
+        return self._victims.estimates.soonest_room(allowed_among(job.request, reservable), job.request.each, before)
 
     def _earliest(
         self, job: Job, hopeful: dict[Node, int], before: float, may_clear: MayClear | None
