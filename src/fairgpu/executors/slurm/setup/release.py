@@ -69,7 +69,8 @@ def _await_requeues(cluster: Cluster, result: Release) -> None:
     while twin_of(name) in cluster.partitions:
         states = {job.state for job in read_jobs().values() if _is_unsettled(job, name)}
         # A job that was slow to end, but is queued again by the deadline, still gets its short pause.
-        if not states or time.monotonic() > deadline + (obstacles.CREDENTIAL_PAUSE + 1) * ("PENDING" in states):
+        extra = obstacles.CREDENTIAL_PAUSE + 1 if "PENDING" in states else 0
+        if not states or time.monotonic() > deadline + extra:
             return
         time.sleep(0.3)
 
