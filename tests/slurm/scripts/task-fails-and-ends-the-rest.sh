@@ -1,3 +1,9 @@
 #!/bin/bash
 #SBATCH -N1 -n2
-srun --kill-on-bad-exit=1 sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 200; echo survived' || echo failed
+# Each task is one process, since a shell would run on if Slurm happened to signal its child first.
+srun --kill-on-bad-exit=1 python3 -c '
+import os, sys, time
+if os.environ["SLURM_PROCID"] == "0":
+    sys.exit(3)
+time.sleep(200)
+print("survived")' || echo failed
