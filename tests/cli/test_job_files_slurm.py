@@ -81,7 +81,14 @@ def test_only_options_of_sbatch_are_passed_over():
         (["bash", "-x", "run"], "srun python train.py", True),
         (["numactl", "./run"], "rm -r scratch/$SLURM_JOB_ID", True),
         (["numactl", "./run"], "true", False),
+        (["taskset", "-c", "0", "./run"], "rm -r scratch/$SLURM_JOB_ID", True),
+        (["nice", "-n", "5", "./run"], "rm -r scratch/$SLURM_JOB_ID", True),
+        (["taskset", "-c", "0", "./run"], "python plain.py --data lib/paths --out ./lib", False),
         (["./run"], "xvfb-run ./tidy", True),
+        (["./run"], "numactl --membind 0 -- ./tidy", True),
+        (["./run"], "taskset -c 0 lib/sweep", True),
+        (["./run"], "ls lib/paths; . lib/paths", True),
+        pytest.param(["./run"], f"ls {' '.join(f'data/{n}' for n in range(2000))}\n. lib/paths", True, id="many"),
         (["./run"], ". lib/paths\nls lib/paths", True),
         (["./tidy"], "", True),
         (["tcsh", "tidy"], "", True),
@@ -115,6 +122,7 @@ def test_only_a_job_that_may_read_slurms_variables_gets_them(words, text, wanted
     Path("lib").mkdir()
     Path("lib/paths").write_text("work=/scratch/${SLURM_JOB_ID}\n")
     Path("lib/outer.sh").write_text(". $HERE/paths\n")
+    Path("lib/sweep").write_text("#!/usr/bin/env python3\nimport train\n")
     Path(".bashrc").write_text("alias q='squeue --me'\n")
     Path("train.py").write_text("print(os.environ.get('SLURM_JOB_ID'))\n")
     Path("plain.py").write_text("import os, plain\nfrom lib import nothing\n")

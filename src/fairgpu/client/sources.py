@@ -18,7 +18,7 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from fairgpu.client.shell_syntax import Command, commands
-from fairgpu.client.submitting import ALL_SHELLS, OF_SLURM, SHELLS, is_for_a_shell, start_of
+from fairgpu.client.submitting import ALL_SHELLS, OF_SLURM, SHELLS, first_line, is_for_a_shell, start_of
 from fairgpu.units import MAX_SCRIPT
 
 if TYPE_CHECKING:
@@ -80,13 +80,20 @@ def with_those_it_runs(main: Source, folder: str) -> list[Source]:
     for source in sources:  # The list grows as the loop runs.
         for word, is_shell in source.file_names:
             for path in paths(word, folder, source):
-                if path not in seen and len(sources) < MOST_FILES and len(seen) < MOST_NAMES:
+                if path in seen or len(sources) >= MOST_FILES:
+                    continue
+                if (is_shell or path.suffix == ".sh" or is_for_a_shell(first_line(path))) and (text := text_of(path)):
                     seen.add(path)
-                    text = text_of(path)
-                    if text and (is_shell or is_for_a_shell(text) or path.suffix == ".sh"):
-                        is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
-                        sources.append(Source(str(path), text, is_profile=is_profile))
+                    is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
+                    sources.append(Source(str(path), text, is_profile=is_profile))
+        if _are_too_many(sources):
+            break
     return sources
+
+
+def _are_too_many(sources: list[Source]) -> bool:
+    """Whether there may be more files than were read."""
+    return len(sources) >= MOST_FILES or sum(len(source.file_names) for source in sources) >= MOST_NAMES
 
 
 def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
@@ -101,8 +108,8 @@ def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
             if re.fullmatch(r"-[a-z]*c", word):  # Code follows, and not a file.
                 is_next = False
             elif not word.startswith("-"):
-                # A program may come second, after a wrapper such as numactl.
-                if is_next or word.endswith(".sh") or (place < 2 and "/" in word):
+                # A program may come anywhere, after a wrapper such as `taskset -c 0`.
+                if is_next or word.endswith(".sh") or "/" in word:
                     names[word] = is_next or names.get(word, False)
                 is_next = word.rpartition("/")[2] in ALL_SHELLS or (place == 0 and word in ("source", "."))
     yield from list(names.items())[:MOST_NAMES]
@@ -134,7 +141,7 @@ _IMPORT = r"(?m)^[ \t]*(?:from +\.*(\w*)[\w.]* +)?import +([\w., ]*)"
 
 
 def may_read_variables(sources: list[Source], folder: str) -> bool:
-    if len(sources) >= MOST_FILES or any(_runs_unseen_code(source, folder) for source in sources):
+    if _are_too_many(sources) or any(_runs_unseen_code(source, folder) for source in sources):
         return True
     files: list[Path] = []
     for source in sources:
@@ -143,6 +150,8 @@ def may_read_variables(sources: list[Source], folder: str) -> bool:
             if not word.endswith(_SETTINGS) and (_COMPUTED.search(word) or not found):
                 return True
             files += found
+        for word, _ in source.file_names if source.is_file else ():
+            files += filter(_is_for_another_interpreter, paths(word, folder, source))
     modules = [
         name.partition(".")[0]
         for source in sources
@@ -169,6 +178,10 @@ def _runs_unseen_code(source: Source, folder: str) -> bool:
         for word, is_shell in source.file_names
         if is_shell or (word in programs and (word.endswith(".sh") or (source.is_file and word.startswith("."))))
     )
+
+
+def _is_for_another_interpreter(path: Path) -> bool:
+    return (line := first_line(path)).startswith("#!") and not is_for_a_shell(line)
 
 
 def _programs(source: Source) -> Iterator[str]:

@@ -67,11 +67,15 @@ def is_for_a_shell(start: str, shells: Sequence[str] = ALL_SHELLS) -> bool:
     return re.match(rf"#![^\n]*[/ ]({'|'.join(shells)})\b", start) is not None
 
 
+def first_line(path: str | os.PathLike[str]) -> str:
+    return start_of(path, 200).decode("utf-8-sig", "replace").partition("\n")[0]
+
+
 def may_expect_slurm(words: Sequence[str], folder: str) -> bool:
     """Whether a command involves a shell or names Slurm. Only then is it worth importing sources.py to find out."""
     if any(word.endswith(SUFFIXES) or word.rpartition("/")[2] in ALL_SHELLS for word in words):
         return True
-    starts = (start_of(os.path.join(folder, word), 200).decode("latin-1") for word in words[:2])  # noqa: PTH118
+    starts = (first_line(os.path.join(folder, word)) for word in words if "/" in word)  # noqa: PTH118
     return bool(re.search(OF_SLURM, " ".join(words))) or any(map(is_for_a_shell, starts))
 
 
