@@ -67,3 +67,12 @@ def test_from_request_to_undo(serve, hook, database, request):
     run("ada", "undo 7")
     assert bo.job(job)["budget"] == PRETRAINING
     assert "Reason: Shorter" in run("bo", f"history {PRETRAINING}")
+
+
+def test_a_share_for_one_pool_is_set_and_removed(serve):
+    server = serve("budgets: {a: {share: 1}, b: {share: 1}}")
+    pool = server.client().budgets()[0]["pools"][0]["pool"]
+    for share, claim in ("3", 0.75), ("None", 0.5):
+        result = server.cli("budget", "set", "a", "--pool", pool, "--share", share, "--reason", "Trial")
+        assert result.returncode == 0, result.stderr
+        assert server.client().budgets()[0]["pools"][0]["claim"] == claim

@@ -74,6 +74,7 @@ def test_with_no_server_it_says_how_to_start_one(alone, tmp_path, args):
         (f"cancel {'9' * 30}", "not an id"),
         ("budget set a --reason x", "nothing to set"),
         ("budget set a --pool p --reason x", "give --share"),
+        ("budget set a --share none --reason x", "give --pool, or use --share 0"),
         ("budget apply missing.yaml", "no file missing.yaml"),
     ],
 )

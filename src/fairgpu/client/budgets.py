@@ -31,6 +31,7 @@ class Budgets:
         reason: str,
         share: float | None = None,
         pool: str | None = None,
+        pool_shares: Mapping[str, float | None] | None = None,
         purpose: str | None = None,
         members: Sequence[str] | None = None,
         managers: Sequence[str] | None = None,
@@ -44,11 +45,12 @@ class Budgets:
     ) -> BudgetChanges:
         """Change what is given, or create the budget. With `pool`, the share is for that pool only.
 
-        `limits` has the keys of a budget's own `limits`. None lifts a limit. `members` and `managers` replace
-        whole lists, while adding and removing keep whoever else is on them.
+        `limits` has the keys of a budget's own `limits`. None lifts a limit, or in `pool_shares` removes a share.
+        `members` and `managers` replace whole lists, while adding and removing keep whoever else is on them.
         """
         body = {"share": share, "pool": pool, "purpose": purpose, "members": members, "managers": managers}
         body |= {"add_members": add_members, "remove_members": remove_members}
+        body |= {"pool_shares": dict(pool_shares) if pool_shares else None}
         body |= {"add_managers": add_managers, "remove_managers": remove_managers}
         route = f"/budgets/{as_segment(path)}"
         return self._change("PATCH", route, reason, dry_run, version, limits=dict(limits or {}), **body)

@@ -82,7 +82,7 @@ def demand(
         worked = _worked(attempts, zero, now)
         if job.ended is None:
             unfinished += 1
-            worked += job.request.timeout or until
+            worked += _still_wanted(job, until)
         if worked:
             jobs.append(_without_frequent_saves(_sim_job(job, attempts, worked, policy, zero), policy))
     jobs.sort(key=lambda job: job.submit)
@@ -111,7 +111,7 @@ def as_it_was(
         waits = not (attempts or job.ineligible) and job.ended is None
         if cause := _cause_to_skip(job, nodes, tree, has_duration=bool(attempts) or waits):
             skipped[cause] += (job.ended or now) > since
-        elif worked := (job.request.timeout or until) if waits else _worked(attempts, zero, now):
+        elif worked := _still_wanted(job, until) if waits else _worked(attempts, zero, now):
             wish = _without_frequent_saves(_sim_job(job, attempts, worked, policy, zero), policy)
             funded = wish.min_runtime > 0 and tree.claim(wish.budget, wish.pool) > 0
             real = JobRecord(
@@ -176,6 +176,11 @@ def _worked(attempts: list[Attempt], zero: int, now: int) -> int:
         kept += max(ran - attempt.lost, 0)
     # A job that lost all its work at every stop has kept nothing, but it still asked for something.
     return kept if attempts and attempts[-1].outcome is Outcome.COMPLETED else furthest
+
+
+def _still_wanted(job: Job, until: int) -> int:
+    """Nobody knows how long an unfinished job will run, so it is assumed to reach its timeout or the replay's end."""
+    return job.request.timeout or until
 
 
 def _without_frequent_saves(job: SimJob, policy: Policy) -> SimJob:

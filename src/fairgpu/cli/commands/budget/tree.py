@@ -26,6 +26,9 @@ def _or_none(name: str, parse: Callable[[str], object]) -> Callable[[str], objec
     return parsed(name, lambda text: LIFTED if text.strip().lower() == LIFTED else parse(text))
 
 
+SHARE = _or_none("n", AMOUNT)
+
+
 @click.command("list")
 @click.option("--archived", is_flag=True, help="Include archived budgets.")
 @json_option
@@ -85,7 +88,7 @@ def _notes(budget: Budget) -> str:
 
 @click.command("set")
 @click.argument("path", shell_complete=any_budget)
-@click.option("--share", type=AMOUNT, help="Its weight among its siblings. With 0, its jobs run as spare work.")
+@click.option("--share", type=SHARE, help="Its weight among its siblings. With 0, its jobs run as spare work.")
 @click.option("--pool", metavar="NAME", shell_complete=any_pool, help="Set the share for this pool only.")
 @click.option("--purpose", help="What the GPU time is for.")
 @click.option("--members", type=NAMES, help='Who may submit to it. Replaces the list; "" empties it.')
@@ -102,7 +105,7 @@ def _notes(budget: Budget) -> str:
 def set_(path: str, reason: str, dry_run: bool, version: int | None, **settings: Any) -> None:
     """Change one budget, or create it by giving it a share.
 
-    The four limits apply in each pool, and the value `none` removes one.
+    The four limits apply in each pool, and the value `none` removes one. It also removes a share for one pool.
 
     \b
     Examples:
@@ -112,6 +115,10 @@ def set_(path: str, reason: str, dry_run: bool, version: int | None, **settings:
     """
     if settings["pool"] is not None and settings["share"] is None:
         raise click.UsageError("--pool says where a share applies: give --share too.")
+    if settings["share"] == LIFTED:
+        if settings["pool"] is None:
+            raise click.UsageError("only a share for one pool can be removed: give --pool, or use --share 0.")
+        settings |= {"share": None, "pool": None, "pool_shares": {settings["pool"]: None}}
     if all(value is None for value in settings.values()):
         raise click.UsageError("there is nothing to set: give --share, --purpose, --members, --managers or a limit.")
     given = {key: value for key in LIMITS if (value := settings.pop(key)) is not None}
