@@ -3,6 +3,7 @@
 import pytest
 
 from fairgpu.cli.commands.node import _status
+from fairgpu.controller.webhooks.sender import Sender
 from fairgpu.errors import BadInput
 from fairgpu.executors.base import NodeGone, Paused
 from fairgpu.health.faults import Fault
@@ -92,6 +93,7 @@ def test_a_repair_that_keeps_failing_goes_to_a_person_once(ward, hook):
 
 def test_a_call_for_a_person_that_a_restart_cut_off_is_made_again(ward, hook):
     rig = ward(repair=False)
+    rig.controller.webhooks.server = Sender(hook.url, pauses=(600,))  # The restart must come before a second try.
     hook.refusals.append(503)
     rig.report(xid())
     rig.until(lambda: not hook.refusals)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import sys
 import threading
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from fairgpu.health.checks import AT_ONCE, Checker
 from fairgpu.health.commands import Command, find_programs
 from fairgpu.health.repair_rules import Facts, Repair, Result, Step, advance
 from fairgpu.health.settings import Check, RepairSettings, Settings
-from fairgpu.units import MINUTE, SECOND
+from fairgpu.units import MINUTE
 from tests.support.waiting import eventually
 
 
@@ -32,9 +33,22 @@ def test_a_command_hears_of_its_node_and_only_the_end_of_its_output_is_kept(tmp_
     assert Command(["./absent"], tmp_path, MINUTE, "n0").run() == "could not start: No such file or directory"
 
 
-def test_a_timeout_kills_descendants_that_left_the_session(tmp_path):
+# This is the real watchdog, but its time starts only once the descendant has written its pid.
+PATIENT_WATCHDOG = """
+import pathlib, runpy, subprocess, time
+def wait(process, seconds, wait=subprocess.Popen.wait, pid=pathlib.Path("pid")):
+    while process.poll() is None and not (pid.exists() and pid.read_text()):
+        time.sleep(0.01)
+    return wait(process, seconds)
+subprocess.Popen.wait = wait
+runpy.run_module("fairgpu.health.watchdog", run_name="__main__")
+"""
+
+
+def test_a_timeout_kills_descendants_that_left_the_session(tmp_path, monkeypatch):
+    monkeypatch.setattr("fairgpu.health.commands._WATCHDOG", (sys.executable, "-c", PATIENT_WATCHDOG))
     script = "(setsid sh -c 'echo $$ > pid; exec sleep 60' &); sleep 60"
-    assert shell(script, tmp_path, SECOND).run() == "timed out"
+    assert shell(script, tmp_path, timeout=100).run() == "timed out"
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
 
 

@@ -1,5 +1,6 @@
 """Rival teams on one GPU, with real processes and a policy scaled from hours to seconds."""
 
+import sys
 from datetime import datetime
 
 import pytest
@@ -10,12 +11,14 @@ CONFIG = """
 budgets: {a: {share: 1}, b: {share: 1}}
 policy: {window: 10m, max_min_runtime: 2s, preemption_margin: %s, max_unsaved: %s, debug_runtime: 0}
 """
+# The time that news of a save may take is not scaled down, and on a busy machine it can exceed what a stop may destroy.
+PROGRAM = "from fairgpu.cli import main; from fairgpu.controller import attempts; attempts.LIVE = 30; main()"
 
 
 @pytest.fixture
 def lab(serve):
     def start(max_unsaved, margin="0.3s"):
-        server = serve(CONFIG % (margin, max_unsaved), ("--fake-gpus", "1"))
+        server = serve(CONFIG % (margin, max_unsaved), ("--fake-gpus", "1"), [sys.executable, "-c", PROGRAM])
         client = server.client()
 
         def submit(budget, script, **options):

@@ -24,14 +24,22 @@ from fairgpu.units import DAY, HOUR, SECOND
 from tests.support.server import FAIRGPU, Server
 from tests.support.waiting import eventually
 
-SHORT_LEASE = "import fairgpu.store.lease as l; l.TERM, l.RENEW_EVERY, l.LAST_CHANCE = 2, 0.2, 2"
-ENDLESS_LEASE = "import fairgpu.store.lease as l; l.TERM = 600"
+# A busy machine must not cost a leader its lease, so the term is short only between SIGUSR1 and SIGUSR2.
+PROGRAM = """
+import signal
+from fairgpu.cli import main
+from fairgpu.store import lease
+lease.TERM, lease.RENEW_EVERY, lease.LAST_CHANCE = 600, 0.1, {last_chance}
+signal.signal(signal.SIGUSR1, lambda *_: setattr(lease, "TERM", 2))
+signal.signal(signal.SIGUSR2, lambda *_: setattr(lease, "TERM", 600))
+main()
+"""
 HOLD = "echo >> held; until [ -e go ]; do sleep 0.05; done; exit 3"
 
 
 @pytest.fixture
 def url(postgres):
-    return postgres.new_database() + "?connect_timeout=2"
+    return postgres.new_database()
 
 
 @pytest.fixture
@@ -39,8 +47,8 @@ def join(url, tmp_path):
     """Starts another server of the database, by default in the first one's state folder."""
     servers = []
 
-    def start(until, *options, home="home", lease=SHORT_LEASE):
-        program = [sys.executable, "-c", f"{lease}; from fairgpu.cli import main; main()"]
+    def start(until, *options, home="home", last_chance=30):
+        program = [sys.executable, "-c", PROGRAM.format(last_chance=last_chance)]
         options = ("--fake-gpus", "2", "--port", "0", *options)
         servers.append(Server(tmp_path / f"server{len(servers)}", None, options, program, tmp_path / home))
         servers[-1].env["FAIRGPU_DATABASE"] = url
@@ -62,6 +70,13 @@ def hold_a_gpu(server, folder):
     job = client.submit(["sh", "-c", HOLD], cwd=folder)["id"]
     eventually(lambda: client.job(job)["state"] == "running")
     return job
+
+
+def shorten_lease(server, postgres, url):
+    """The second short renewal shows that the server has heard the answer to the first."""
+    server.process.send_signal(signal.SIGUSR1)
+    ends, short = set(), "SELECT expires FROM lease WHERE expires < now() + interval '1 minute'"
+    eventually(lambda: ends.update(postgres.sql(short, url)) or len(ends) > 1)
 
 
 @contextmanager
@@ -102,6 +117,7 @@ def frozen_inside_a_commit(server, postgres, url):
     with psycopg.connect(url) as obstacle:
         obstacle.execute("SELECT FROM server FOR UPDATE")
         eventually(lambda: postgres.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        shorten_lease(server, postgres, url)
         server.process.send_signal(signal.SIGSTOP)
     try:
         yield
@@ -111,7 +127,7 @@ def frozen_inside_a_commit(server, postgres, url):
 
 @pytest.mark.parametrize("fate", ["killed", "frozen"])
 def test_a_standby_takes_over_under_load_and_nothing_is_lost_or_started_twice(join, postgres, url, tmp_path, fate):
-    leader, standby = join("ready"), join("standby")
+    leader, standby = join("ready"), join("standby", last_chance=2 if fate == "frozen" else 30)
     assert [status(standby, path) for path in ("/healthz", "/readyz", "/v1/jobs")] == [200, 503, 503]
     assert b"<p>This server is a standby" in standby.http("GET", "/queue", token="")[1]
     assert "standby" in standby.http("POST", "/v1/jobs", {}, token="")[1]["error"]
@@ -150,8 +166,8 @@ def test_a_standby_takes_over_under_load_and_nothing_is_lost_or_started_twice(jo
     assert times == sorted(times)
 
 
-def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(join, postgres, tmp_path):
-    leader, standby = join("ready"), join("standby")
+def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(join, postgres, url, tmp_path):
+    leader, standby = join("ready", "--database", f"{url}?connect_timeout=2", last_chance=2), join("standby")
     client, held = leader.client(), hold_a_gpu(leader, tmp_path)
 
     def is_out_of_touch():
@@ -160,6 +176,7 @@ def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(jo
         with pytest.raises(Unavailable, match="lost touch"):
             client.nodes()
 
+    shorten_lease(leader, postgres, url)
     with postgres.frozen():
         is_out_of_touch()
         eventually(lambda: "cannot renew" in leader.log)  # so it is not stuck in a call
@@ -171,6 +188,7 @@ def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(jo
             (tmp_path / "go").touch()
             submitted = pool.submit(client.submit, ["true"])
             is_out_of_touch()
+            leader.process.send_signal(signal.SIGUSR2)
         finally:
             postgres.start()
     assert client.wait(submitted.result()["id"], timeout=60)["state"] == "succeeded"
@@ -179,7 +197,7 @@ def test_an_outage_of_the_database_changes_no_leader_and_loses_no_exit_status(jo
 
 
 def test_nobody_waits_out_the_lease_of_a_dead_server_on_the_same_machine(join):
-    leader, standby = join("ready", lease=ENDLESS_LEASE), join("standby")
+    leader, standby = join("ready"), join("standby")
     leader.kill()
     eventually(lambda: "event=ready" in standby.log)
 
@@ -194,7 +212,7 @@ def test_a_pid_counts_as_gone_only_where_it_can_be_seen(monkeypatch, change):
 
 
 def test_a_clean_stop_hands_over_but_running_jobs_only_to_their_own_state_folder(join, tmp_path, monkeypatch):
-    leader, second = join("ready", lease=ENDLESS_LEASE), join("standby", home="other", lease=ENDLESS_LEASE)
+    leader, second = join("ready"), join("standby", home="other")
     with pytest.raises(Unavailable, match="standby"):
         second.client().jobs()
     assert leader.stop() == 0

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ from fairgpu.core.policy import Policy
 from fairgpu.sim.scenario import Scenario, SimJob, SimNode
 from fairgpu.sim.what_if import Question
 from fairgpu.units import HOUR, LONGEST
+from tests.support.processes import children
 from tests.support.server import Server
 
 CONFIG = "budgets: {a: {share: 1}, b: {share: 1}}"
@@ -72,8 +73,11 @@ def endless():
 
 
 def replays():
-    children = "".join(file.read_text() for file in Path("/proc/self/task").glob("*/children")).split()
-    return [int(pid) for pid in children if b"what_if" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    found = []
+    for pid in children(os.getpid()):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found += [pid] * (b"what_if" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    return found
 
 
 async def until(condition):

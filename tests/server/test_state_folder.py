@@ -34,8 +34,14 @@ def starts(server):
 
 
 def running(server, job):
-    eventually(lambda: server.client().job(job)["state"] == "running" and job in starts(server))
+    client = server.client()
+    eventually(lambda: client.job(job)["state"] == "running" and b"tick" in b"".join(client.logs(job)))
     return job
+
+
+def delete(folder):
+    """All at once, since a supervisor that sees a part of it go makes that part again, which `rmtree` trips over."""
+    shutil.rmtree(folder.rename(folder.with_name("deleted")))
 
 
 def refusal(server, token):
@@ -67,7 +73,7 @@ def test_the_next_server_leaves_alone_what_a_deleted_folders_job_holds(serve, tm
     old = serve(None, ("--fake-gpus", "2", "--port", "0"))
     token, orphan = old.client().create_token()["token"], running(old, waiter(old))
     try:
-        shutil.rmtree(old.home)
+        delete(old.home)
         assert "is missing" in refusal(old, token)
         new = serve(None, ("--fake-gpus", "2"), home=old.home)
         assert "has been replaced" in refusal(old, token)
@@ -113,7 +119,7 @@ def test_an_attempt_whose_folder_is_deleted_runs_once_and_can_be_stopped(server,
     ends, stays = running(server, waiter(server, status=7)), running(server, waiter(server, "never"))
     if not watched:
         server.kill()
-    shutil.rmtree(server.home / "attempts")
+    delete(server.home / "attempts")
     (server.folder / "go").touch()
     if not watched:
         server.start()

@@ -34,8 +34,11 @@ class PostgresServer:
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(self._folder, "postgres")
             self._as |= {"user": "postgres", "extra_groups": []}
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        # While this is bound, the kernel gives the port to nobody else. It never listens, so PostgreSQL can.
+        self._reserved = socket.socket()
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
         (self._folder / "password").write_text(PASSWORD.replace("%40", "@"))
         options = "-D data -U admin --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         subprocess.run([initdb, *options.split()], check=True, stdout=subprocess.DEVNULL, **self._as)
@@ -66,6 +69,7 @@ class PostgresServer:
 
     def close(self):
         self.stop()
+        self._reserved.close()
         shutil.rmtree(self._folder)
 
     def new_database(self, options=""):

@@ -39,6 +39,7 @@ def test_show_has_signals_and_progress_and_only_a_new_xid_is_a_fault(watched, ex
     pages_later(12)  # more than one round of saving
     assert (server.home / "fairgpu.db-wal").read_bytes() == written, "an idle server writes nothing"
 
+    exporter.reply = page({"xid": 79}, {"busy": 0}, names=NEW)  # An idle reading would count in the job's mean.
     client, job = server.client(), submit(server, 'echo "fairgpu: steps=1200 tokens=5e9"; sleep 600')
     exporter.reply = page(WORKING, {"busy": 0}, names=NEW)
     eventually(lambda: (seen := client.job(job)["activity"]) and seen["progress"] and seen["signals"]["busy"])
@@ -89,8 +90,9 @@ def test_the_owner_of_an_idle_job_is_told_everywhere(watched, exporter):
             assert "Job 1 is idle: its GPUs have been idle for" in run.stderr.readline()
         finally:
             run.kill()
-    for command in (["queue"], ["why", 1]):
-        assert "GPU-hours wasted); once its protection ends in" in server.cli(*command).stdout
+    words = "GPU-hours wasted); once its protection ends in"
+    for command in (["queue"], ["why", 1]):  # After a round in which the exporter was late, no job counts as idle.
+        eventually(lambda command=command: words in server.cli(*command).stdout)
     assert eventually(lambda: client.job(spare)["ended"] and client.job(spare))["reason"].startswith("stopped")
     assert client.job(1)["state"] == "running"
     eventually(lambda: len(exporter.posts) == 2)
