@@ -50,10 +50,10 @@ class Budgets:
         """
         body = {"share": share, "pool": pool, "purpose": purpose, "members": members, "managers": managers}
         body |= {"add_members": add_members, "remove_members": remove_members}
-        body |= {"pool_shares": dict(pool_shares) if pool_shares else None}
         body |= {"add_managers": add_managers, "remove_managers": remove_managers}
         route = f"/budgets/{as_segment(path)}"
-        return self._change("PATCH", route, reason, dry_run, version, limits=dict(limits or {}), **body)
+        tables = {"limits": dict(limits or {}), "pool_shares": dict(pool_shares or {}) or None}
+        return self._change("PATCH", route, reason, dry_run, version, **body, **tables)
 
     def apply_budgets(
         self,
