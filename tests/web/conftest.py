@@ -48,9 +48,6 @@ def browser():
 @pytest.fixture
 def visit(site, browser):
     """visit(user, path) gives a signed-in page. Any script error, CSP breach or outside request fails the test."""
-    from playwright.sync_api import expect
-
-    expect.set_options(timeout=30_000)
     contexts, faults = [], []
 
     def visit(user=None, path="/", **options):

@@ -5,6 +5,7 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -92,6 +93,7 @@ def test_an_edit_meets_a_conflict_stays_text_and_is_undone(site, visit):
     rows = csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines())
     assert {row["budget"]: row["purpose"] for row in rows}["language/evaluation"] == f"'{HOSTILE}"
 
+    page.wait_for_load_state()
     page.locator("#history li").first.get_by_role("button").click()
     expect(row).not_to_contain_text(HOSTILE)
 
@@ -107,11 +109,12 @@ def test_an_administrator_adds_grants_revokes_and_declines(site, visit):
     page.get_by_label("Name").fill("speech")
     button(page, "Add").click()
     page.get_by_role("link", name="Edit: speech").click()
-    page.get_by_role("link", name="Grant for a time").click()
+    follow(page.get_by_role("link", name="Grant for a time"))
     page.get_by_label("Reason").fill("A head start")
     button(page, "Grant").click()
     grant = page.locator("[id^=grant-]", has_text="speech")
     grant.get_by_text("End it early").click()
+    page.wait_for_load_state()
     grant.get_by_label("Why end it").fill("Enough")
     page.keyboard.press("Enter")
     expect(grant).to_have_count(0)

@@ -7,6 +7,8 @@ from datetime import date, timedelta
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
+
 FORMULA = '=HYPERLINK("x") 50%, Été'
 
 
@@ -35,7 +37,7 @@ def test_the_browser_searches_all_history(visit):
 
     page.get_by_role("link", name="Ended").click()
     expect(names).to_have_text([FORMULA, *(f"try-{number}" for number in range(54, 5, -1))])
-    page.get_by_role("link", name="Next").click()
+    follow(page.get_by_role("link", name="Next"))
     expect(names).to_have_text([*(f"try-{number}" for number in range(5, -1, -1)), "big", "sweep"])
 
     page.get_by_label("User").select_option("bo")

@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
+
 CONFIG = None
 
 
@@ -26,10 +28,10 @@ def test_from_the_default_budget_to_a_tree_with_limits_and_grants(site, visit):
     expect(page.locator("#stray, #budget-default a[href*=edit]")).to_have_count(0)
     assert [(b["path"], b["limits"]) for b in client.budgets()] == [("vision", {"max_gpus": 6, "preempt_after": 300})]
 
-    page.get_by_role("link", name="Restore: default").click()
+    follow(page.get_by_role("link", name="Restore: default"))
     save(page, "Restore")
     client.set_budget("speech", share=1, reason="New")
-    page.get_by_role("link", name="give it a team's name").click()
+    follow(page.get_by_role("link", name="give it a team's name"))
     page.get_by_label("Name").fill("video")
     page.get_by_label("Inside").select_option("vision")
     save(page, "Apply")

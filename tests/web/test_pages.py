@@ -5,6 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from fairgpu.web.cache import FIGURES_MAX_AGE
+from tests.support.browser import follow
 from tests.support.waiting import eventually
 
 HOSTILE = "<img src=//evil.invalid onerror=alert(1)>\"'</pre></title><script>alert(2)</script>{{7*7}}"
@@ -39,7 +41,8 @@ def test_the_overview_shows_the_first_seconds_of_use(site, visit):
     site.client().submit(["sleep", "600"], budget="vision", gpus=8)
     row = visit("bo").locator("#teams tr", has_text="vision")
     # On a busy machine, the figures that an earlier test saw stay fresh for long.
-    expect(row.locator("[data-label=Received]")).to_have_text(re.compile(r"^0\.\d*[1-9]"), timeout=120_000)
+    timeout = 1000 * (FIGURES_MAX_AGE + 60)
+    expect(row.locator("[data-label=Received]")).to_have_text(re.compile(r"^0\.\d*[1-9]"), timeout=timeout)
     assert row.locator("rect").first.bounding_box()["width"] > row.locator("svg").bounding_box()["width"] / 4
 
 
@@ -49,7 +52,7 @@ def test_a_researcher_follows_a_waiting_job_to_its_live_logs_and_cancels_it(site
     site.client_of("bo").submit(["sh", "-c", script], name="finetune", cwd=tmp_path)
 
     page = visit("bo")
-    page.get_by_role("link", name="your jobs").click()
+    follow(page.get_by_role("link", name="your jobs"))
     refresh(page)
     expect(page.locator("tbody tr")).to_have_count(1)
     page.get_by_role("link", name="finetune").press("Enter")
@@ -123,7 +126,8 @@ def test_updates_keep_focus_typing_selection_and_scroll_and_stop_in_a_hidden_tab
 
     page.get_by_role("searchbox").press("Enter")
     expect(page.locator("tbody th a")).to_have_text(["sweep-52"])
-    page.clock.install()
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)  # No real update may be under way when `fetch` is replaced.
     page.goto("/queue?page=99")
     expect(page.locator("tbody th a")).to_have_text(["sweep-52", "sweep-0"])
 

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fairgpu.web import pages
+from tests.support.browser import follow
 
 CONFIG = """
 budgets:
@@ -71,7 +72,7 @@ def test_hours_add_up_after_archiving_renaming_and_dividing_and_downloads_are_fr
     expect(page.get_by_role("heading", level=1)).to_have_text("closed archived")
     expect(page.locator("#users tbody th")).to_have_text("di")
     assert client.report()["budgets"]["closed"]["spare"] == hours(download(page, "Hours by user"))
-    page.get_by_role("link", name="Its jobs").click()
+    follow(page.get_by_role("link", name="Its jobs"))
     page.get_by_role("combobox", name="Budget").select_option("lab/old")
     expect(page.locator("tbody tr")).to_contain_text(["lab/old"])
     page.goto("/queue?show=ended&search=GUESTS")
