@@ -1,5 +1,6 @@
 """`run`, `wait` and `logs`, which stay with a job through whatever happens to it or to the server."""
 
+import os
 import re
 import signal
 import subprocess
@@ -103,7 +104,9 @@ def test_followers_outlast_a_restart(server, background, tmp_path, how):
 def test_a_closed_pipe_ends_the_command_quietly(server):
     server.client().wait(server.client().submit(["seq", "200000"])["id"])
     for arguments in (["logs", "1"], ["queue", "--all"]):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        reading, writing = os.pipe()
+        os.close(reading)  # A short output would fit in the pipe, if it were closed only after the start.
+        pipes = {"stdout": writing, "stderr": subprocess.PIPE}
         with subprocess.Popen([*FAIRGPU, *arguments], env=server.env | {"PYTHONUNBUFFERED": ""}, **pipes) as command:
-            command.stdout.close()
+            os.close(writing)
             assert (command.stderr.read(), command.wait()) == (b"", 141)

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from fairgpu.executors.local.supervision import log_writer, records
 from tests.support.server import FAIRGPU, Server
 from tests.support.waiting import eventually
 
@@ -30,7 +31,10 @@ def run(server, name, *words, program=FAIRGPU):
 
 def test_a_job_waits_for_a_slow_reader_and_not_for_one_that_is_gone(server):
     client = server.client()
-    runs = [run(server, "slow", *FLOOD), run(server, "gone", *FLOOD), run(server, "tasks", "--array", "0-1", *FLOOD)]
+    # A job waits only a few seconds for its reader to appear, and on a busy machine that can take longer.
+    script = f'until [ -e "$0/attempts/$FAIRGPU_JOB_ID.1/{records.READER}" ]; do sleep 0.05; done; exec "$@"'
+    flood = ["sh", "-c", script, server.home, *FLOOD]
+    runs = [run(server, "slow", *flood), run(server, "gone", *flood), run(server, "tasks", "--array", "0-1", *flood)]
     (slow, waiting), (gone, abandoned), (array, _) = runs
     silent, unheld = run(server, "silent", *FLOOD, program=[sys.executable, "-c", SILENT])
     assert client.wait(unheld, 120)["state"] == "succeeded"
@@ -50,6 +54,17 @@ def test_a_job_waits_for_a_slow_reader_and_not_for_one_that_is_gone(server):
     logs = server.cli("logs", "-f", unheld, text=False)
     assert logs.stdout.count(0) == len(logs.stdout) and b"has a gap" in logs.stderr
     assert all(piece.count(0) == len(piece) for piece in client.logs(unheld))
+
+
+def test_a_new_job_waits_a_while_for_its_reader_to_appear(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 0)
+    monkeypatch.setattr(log_writer, "LEAD", 10)
+    log = log_writer.Log(str(tmp_path))
+    log.write(bytes(10))
+    monkeypatch.setattr("time.monotonic", lambda: log_writer.FIRST_LEASE - 1)
+    assert log.is_ahead_of_reader()
+    monkeypatch.setattr("time.monotonic", lambda: log_writer.FIRST_LEASE + 1)
+    assert not log.is_ahead_of_reader()
 
 
 def test_the_lines_of_an_inner_job_do_not_speak_for_the_outer(server):

@@ -10,6 +10,7 @@ import subprocess
 from collections import Counter
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 from math import ceil
 from pathlib import Path
 from urllib.parse import urlencode
@@ -224,7 +225,9 @@ def test_prometheus_scrapes_the_server_and_finds_what_the_rules_ask_for(server, 
             eventually(lambda: ask("fairgpu_leader == 1"), timeout=60)
             for rule in YAML(typ="safe").load(ALERTS)["groups"][0]["rules"]:
                 selectors = re.findall(r"fairgpu_\w+(?:{.*?})?", rule["expr"])
-                assert selectors and all(map(ask, selectors)), rule["alert"]
+                assert selectors, rule["alert"]
+                for selector in selectors:  # A scrape that times out hides every series until the next one.
+                    eventually(partial(ask, selector), timeout=60)
                 assert ask(rule["expr"]) is not None, rule["alert"]
             eventually(lambda: ask('ALERTS{alertname="FairgpuManyGpusOutOfService", pool="default"}'), timeout=60)
         finally:

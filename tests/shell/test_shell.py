@@ -12,7 +12,7 @@ from tests.support.terminal import DETACH
 from tests.support.waiting import eventually
 
 TRAINER = """
-trap 'sleep 1; echo "saved after $(cat $FAIRGPU_NOTICE_FILE)"; exit' USR1
+trap 'sleep 1; until [ -e seen ]; do sleep 0.05; done; echo "saved after $(cat $FAIRGPU_NOTICE_FILE)"; exit' USR1
 echo training$((1 + 1))
 while :; do sleep 0.1; done
 """
@@ -53,7 +53,6 @@ def test_it_detaches_reattaches_is_preempted_and_finds_its_state_restored(lab, t
     rival = preempt(lab)
     second.expect(f"Attempt 1 was preempted .made room for job {rival}. *. Job")  # and not killed after its grace
     second.expect(f"Job {job} is queued")
-    assert f"has its notice: preempted for job {rival}" in second.text
     second.type(DETACH)
     assert second.status() == 0
     lab.client().cancel(rival)
@@ -117,6 +116,8 @@ def test_a_program_in_the_foreground_gets_its_signal_and_grace(lab, terminal, tm
     shell.type("trap : USR1; sh train\r")
     shell.expect("training2")
     rival = preempt(lab)
+    shell.expect(f"has its notice: preempted for job {rival}")  # It is shown only while the job is still stopping.
+    (tmp_path / "seen").touch()
     shell.expect(f"saved after preempted for job {rival}")
     shell.expect(r"Attempt 1 was preempted \(made room")
 
@@ -142,15 +143,15 @@ def test_it_outlives_its_client_and_the_server(lab, terminal):
     first.process.send_signal(signal.SIGKILL)
     second = terminal(lab, "attach")
     second.attached()
-    second.type("until [ -e go ]; do sleep 0.05; done; echo meanwhile$((1 + 1)); touch done\r")
-    second.expect("touch done")
+    second.type("echo before$((1 + 1)); until [ -e go ]; do sleep 0.05; done; echo meanwhile$((1 + 1))\r")
+    second.expect("before2")
     lab.kill()
     second.expect("The connection is lost")
     open(f"/proc/{pid}/cwd/go", "w").close()  # noqa: PTH123
     lab.start()
     second.expect("Connected again.*meanwhile2")
     assert second.run("echo $$") == pid
-    assert second.text.count("touch done") == 1
+    assert second.text.count("before2") == 1
     assert outcomes(lab, job) == ["running"]
 
 
