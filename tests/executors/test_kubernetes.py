@@ -393,6 +393,13 @@ def test_without_a_volume_for_checkpoints_no_save_is_believed(make_pods):
     assert not bare.reports(Saved | SavesAtNotice, launch)
 
 
+def test_a_kubelet_is_reminded_of_a_release_while_its_rank_prints_nothing(pods, kubernetes, monkeypatch):
+    monkeypatch.setattr(attempt, "REMINDER_PAUSES", (0.1,))
+    launch = pods.start("exec sleep 600", slots=BOTH)
+    pods.running(launch)
+    eventually(lambda: all("fairgpu/reminder" in pod["metadata"]["annotations"] for pod in kubernetes.pods()))
+
+
 def test_a_kubelet_is_reminded_of_a_notice_that_seems_not_to_have_arrived(pods, kubernetes, monkeypatch):
     monkeypatch.setattr(stop, "FIRST_REMINDER", 0.1)
     launch = pods.ready(f"trap '' TERM; {IDLE}")

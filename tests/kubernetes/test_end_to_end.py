@@ -88,8 +88,9 @@ def submitting(fairgpu):
 
 def containers(kubernetes, job):
     """What would change if a pod were replaced, restarted or told to stop."""
+    ignored = {"fairgpu/reminder": None}  # One may still be on its way when a slow rank first prints.
     return [
-        (pod["metadata"]["uid"], pod["metadata"]["annotations"], pod["status"]["containerStatuses"])
+        (pod["metadata"]["uid"], pod["metadata"]["annotations"] | ignored, pod["status"]["containerStatuses"])
         for pod in kubernetes.pods()
         if pod["metadata"]["labels"]["fairgpu/job"] == str(job)
     ]

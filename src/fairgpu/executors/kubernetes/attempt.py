@@ -23,7 +23,15 @@ from fairgpu.executors.kubernetes import accounts, blame, outcome
 from fairgpu.executors.kubernetes.api import Api, ApiError, together
 from fairgpu.executors.kubernetes.job_checks import check_image
 from fairgpu.executors.kubernetes.log_collector import LogCollector
-from fairgpu.executors.kubernetes.manifest import MASTER, NOTICE, NVIDIA_RUNTIME, awaits_release, pod_manifest, pod_name
+from fairgpu.executors.kubernetes.manifest import (
+    MASTER,
+    NOTICE,
+    NVIDIA_RUNTIME,
+    REMINDER,
+    awaits_release,
+    pod_manifest,
+    pod_name,
+)
 from fairgpu.executors.kubernetes.network import Policies
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.executors.kubernetes.outcome import Outcome
@@ -39,6 +47,7 @@ log = logging.getLogger(__name__)
 
 SLOW = 10.0  # A start that takes more seconds than this is explained to the job's owner.
 DECLINE_AFTER = 3.0  # A pod is refused for this many seconds before its GPUs are given back. A quota lags a little.
+REMINDER_PAUSES = (3.0, 9.0)  # A release is repeated after each of these many seconds.
 UID = "uid"  # This file in a first attempt's folder has the uid that it ran as, unless that was the template's.
 STOPPED = "stopped"  # This file in an attempt's folder says that it was stopped before its pods were committed.
 
@@ -82,6 +91,7 @@ class Attempt:
         self._trouble: str | None = None
         self._stalled: str | None = None
         self._delivery: asyncio.Task[str | None] | None = None
+        self._reminders: asyncio.Task[None] | None = None
         self._saves_timer: asyncio.TimerHandle | None = None
         self._report_at = 0.0  # Saves are reported no sooner than this.
 
@@ -127,6 +137,8 @@ class Attempt:
         finally:
             if self._delivery:
                 self._delivery.cancel()
+            if self._reminders:
+                self._reminders.cancel()
             if self._saves_timer:
                 self._saves_timer.cancel()
             for rank in self.ranks:
@@ -219,7 +231,17 @@ class Attempt:
         if awaits_release(self.launch) and len(pods) == len(self.ranks) and (address := pods[0].address):
             waiting = [rank for rank in self.ranks if rank.pod and MASTER not in rank.pod.annotations]
             if len(waiting) < len(pods) or self._is_delivered():
+                if waiting and not self._reminders:
+                    self._reminders = asyncio.create_task(self._remind_of_release())
                 await together(rank.annotate({MASTER: address}) for rank in waiting)
+
+    async def _remind_of_release(self) -> None:
+        """A busy kubelet can miss a release, and look again only after a minute. Only output shows that it did not."""
+        for number, pause in enumerate(REMINDER_PAUSES, 1):
+            await asyncio.sleep(pause)
+            silent = [rank for rank in self.ranks if rank.pod and not (rank.collector and rank.collector.has_output)]
+            with suppress(ApiError):
+                await together(rank.annotate({REMINDER: f"release {number}"}) for rank in silent if not rank.over)
 
     def _is_delivered(self) -> bool:
         """Whether every pod has the snapshot. Sending is a task of its own, so that a stop need not wait for it."""

@@ -133,6 +133,7 @@ class LogCollector:
 
     def __init__(self, api: Api, pod: str, folder: Path, on_saves: Callable[[], None]) -> None:
         self._api = api
+        self.has_output = False
         self._on_saves = on_saves
         self._pod = pod
         self._writer = LogWriter(folder)
@@ -179,7 +180,7 @@ class LogCollector:
         since = await asyncio.to_thread(self._writer.rewind)
         async with aclosing(self._api.log(self._pod, CONTAINER, since, follow)) as chunks:
             while chunk := await (self._next_or_nothing(anext(chunks, b"")) if follow else anext(chunks, b"")):
-                before = self.saves
+                before, self.has_output = self.saves, True
                 try:
                     await asyncio.to_thread(self._writer.write, chunk)
                 finally:  # The disk may refuse output that has been scanned.
