@@ -115,7 +115,7 @@ def cluster_of(nodes: int) -> Iterator[Kubernetes]:
 
 
 def keep_ready(cluster: Kubernetes, names: list[str], done: threading.Event) -> None:
-    """Renew the nodes' leases, or Kubernetes would call them NotReady within a minute."""
+    """Renew the nodes' leases, which is a part of the load that real kubelets bring."""
     leases = f"{cluster.server}/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
     while not done.wait(HEARTBEAT):
         spec = {"renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"}

@@ -7,7 +7,7 @@ import os
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -58,10 +58,11 @@ def full(disk):
 
 @contextmanager
 def out_of_inodes(disk):
-    with ExitStack() as files:
-        for _ in range(os.statvfs(disk).f_ffree):
-            files.enter_context(tempfile.TemporaryFile(dir=disk))
-        yield
+    """They all come back at once. One by one, a start could use up the first few and find the disk full again."""
+    counts = os.statvfs(disk)
+    subprocess.run(["mount", "-o", f"remount,nr_inodes={counts.f_files - counts.f_ffree}", disk], check=True)
+    yield
+    subprocess.run(["mount", "-o", f"remount,nr_inodes={counts.f_files}", disk], check=True)
 
 
 @contextmanager

@@ -2,6 +2,7 @@ import itertools
 import os
 import re
 import secrets
+import time
 from contextlib import closing
 from dataclasses import replace
 
@@ -36,12 +37,13 @@ class Harness:
     def reopen(self):
         if self.executor:
             self.executor.close()
-        self.seen = []
+        self.seen, self._heard = [], {}
         self.executor = self._make_executor()
         self.executor.open(self._hear)
         self.node = next(seen for seen in self.seen if isinstance(seen, NodeSeen))
 
     def _hear(self, seen):
+        self._heard[id(seen)] = time.monotonic()
         self.seen.append(seen)
         if isinstance(seen, Prepared) and self.commits:
             self.handles.setdefault(seen.id, seen.handles)
@@ -83,6 +85,10 @@ class Harness:
 
     def reports(self, kind, launch):
         return [seen for seen in self.seen if isinstance(seen, kind) and seen.id == launch.id]
+
+    def when(self, seen):
+        """The monotonic time of a reported event. Ages cannot be compared, since each counts back from its report."""
+        return self._heard[id(seen)] - seen.age
 
     def running(self, launch):
         return eventually(lambda: self.reports(Running, launch))[-1]

@@ -147,7 +147,8 @@ def test_a_new_executor_adopts_a_running_job(harness):
     assert harness.log(launch).count("ready") == 1
 
 
-def test_a_stop_goes_on_with_no_executor_and_the_status_is_kept(harness):
+def test_a_stop_goes_on_with_no_executor_and_the_status_is_kept(harness, monkeypatch):
+    monkeypatch.setattr("fairgpu.executors.kubernetes.cluster.CLOSE_WAIT", 60)  # The API server may be slow.
     launch = harness.ready(f"trap 'echo saved; exit 5' TERM; {IDLE}")
     harness.stop(launch)
     harness.executor.close()
@@ -157,7 +158,9 @@ def test_a_stop_goes_on_with_no_executor_and_the_status_is_kept(harness):
     end = harness.ended(launch)
     assert "saved" in harness.log(launch)
     assert (end.exit_code, end.noticed) == (5, True)
-    assert harness.running(launch).age + harness.resolution > end.age
+    running = harness.running(launch)
+    assert running.age >= 1
+    assert harness.when(running) < harness.when(end) + harness.resolution
 
 
 def test_a_missing_command_fails_that_job_alone(harness):

@@ -31,12 +31,14 @@ from fairgpu.executors.base import (
 )
 from fairgpu.executors.kubernetes import Settings, attempt, cluster, connect, stop
 from fairgpu.executors.kubernetes.api import Api, ApiError
+from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.spec import JobSpec, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
 from tests.support.waiting import eventually
 
 IDLE = "echo ready; while :; do sleep 0.2; done"
-SAVES = f"""trap 'echo "saved: $(cat "$FAIRGPU_NOTICE_FILE")"; exit 0' TERM; {IDLE}"""
+TRAP = """trap 'echo "saved: $(cat "$FAIRGPU_NOTICE_FILE")"; exit 0' TERM"""
+SAVES = f"{TRAP}; {IDLE}"
 BOTH = {"node-1": (0,), "node-2": (0,)}
 PODS = f"namespaces/{NAMESPACE}/pods"
 
@@ -73,7 +75,9 @@ def test_gangs_talk_stop_together_and_name_the_rank_that_failed(pods, kubernetes
     serve = "echo hello from 0 | nc -l -p $PET_MASTER_PORT"
     ask = "until nc $PET_MASTER_ADDR $PET_MASTER_PORT </dev/null | grep hello; do sleep 0.1; done"
     talking = pods.start(f"if [ $PET_NODE_RANK = 0 ]; then {serve}; else {ask}; fi; {SAVES}", slots=BOTH)
-    failing = pods.start(f"[ $NODE_RANK = 0 ] || {{ sleep 1; exit 7; }}; {SAVES}", slots=BOTH)
+    fail = "until [ -e $FAIRGPU_CHECKPOINT_DIR/up ]; do sleep 0.1; done; exit 7"
+    script = f"[ $NODE_RANK = 0 ] || {{ {fail}; }}; {TRAP}; : >$FAIRGPU_CHECKPOINT_DIR/up; {IDLE}"
+    failing = pods.start(script, slots=BOTH)
     pods.printed(talking, "hello from 0\nready", rank=1)
     pods.printed(talking, "ready")
     end = pods.stopped(talking, "preempted by job 12")
@@ -119,7 +123,8 @@ def test_the_least_configuration_runs_a_job_that_gains_nothing_by_its_options(ma
         pods.executor.check(JobSpec.of(env=asked))
 
 
-def test_jobs_that_cannot_start_say_why(make_pods, kubernetes):
+def test_jobs_that_cannot_start_say_why(make_pods, kubernetes, monkeypatch):
+    monkeypatch.setattr(attempt, "SLOW", 600)  # A slow start would be explained before the failed pull.
     serve = (
         "echo ready; exec httpd -f -p 127.0.0.1:5000 -h /etc"  # A registry with no images, in the cluster's network.
     )
@@ -179,7 +184,7 @@ def test_a_pod_that_someone_else_ends_is_lost_but_gets_its_notice(pods, kubernet
 
 
 def test_stops_work_in_debians_shell_and_against_a_job_that_kills_its_supervisor(make_pods, monkeypatch):
-    monkeypatch.setattr(stop, "KILL_DELAY", 2)
+    monkeypatch.setattr(stop, "KILL_DELAY", 600)
     folders = [path for path in ("/bin", "/usr", "/lib", "/lib64") if Path(path).exists()]
     volumes = [{"name": path[1:], "hostPath": {"path": path}} for path in folders]
     mounts = [{"name": path[1:], "mountPath": path, "readOnly": True} for path in folders]
@@ -188,7 +193,8 @@ def test_stops_work_in_debians_shell_and_against_a_job_that_kills_its_supervisor
     interrupted = pods.start(f"trap 'exit 2' INT; {IDLE}", signal="INT")
     piped = pods.start(command=("bash", "-c", f"""sh -c "trap 'sleep 0.3; echo saved; exit' TERM; {IDLE}" | cat"""))
     stubborn = pods.start(f"trap '' TERM; setsid sleep 300 & {IDLE}", grace=0.3)
-    untidy = pods.start("""sh -c "trap 'echo told; exit' TERM; sleep 300 & wait" & sleep 0.5; exit 3""")
+    leftover = "trap 'echo told; exit' TERM; sleep 300 & : >/tmp/up; wait"
+    untidy = pods.start(f'sh -c "{leftover}" & until [ -e /tmp/up ]; do sleep 0.1; done; exit 3')
     rogue = pods.start(f"kill -9 -1; {IDLE}", grace=0.3)
     for launch in (interrupted, piped, stubborn, rogue):
         pods.printed(launch, "ready")
@@ -196,6 +202,7 @@ def test_stops_work_in_debians_shell_and_against_a_job_that_kills_its_supervisor
     assert pods.ended(interrupted).exit_code == 2
     assert pods.ended(piped).noticed and "saved" in pods.log(piped)
     assert pods.ended(stubborn).exit_code == 137 and "end of its grace" in pods.ended(stubborn).message
+    monkeypatch.setattr(stop, "KILL_DELAY", 2)  # Any sooner, the kubelet might have killed the others too.
     assert pods.ended(untidy).exit_code == 3 and pods.log(untidy) == "told\n"
     assert (pods.ended(rogue).exit_code, pods.ended(rogue).noticed) == (137, True)
 
@@ -266,9 +273,11 @@ def test_a_lost_node_keeps_its_gpus_and_many_lost_nodes_pause(make_pods, kuberne
     pods = make_pods(node_timeout=1.5)
     launch = pods.start("echo ran", slots=on("a", gpus=3))
     eventually(lambda: (pod_of(kubernetes, launch) or {"spec": {}})["spec"].get("nodeName"))
-    for name in "ab":
-        kubernetes.set_ready(name, False)
-    assert "NotReady at once" in eventually(lambda: paused(pods))
+    with monkeypatch.context() as patch:  # The first node must not be lost before the second is NotReady.
+        patch.setattr(Nodes, "pass_time", lambda *_, **__: None)
+        for name in "ab":
+            kubernetes.set_ready(name, False)
+        assert "NotReady at once" in eventually(lambda: paused(pods))
     time.sleep(2)
     assert not pods.reports(Ended, launch) and not node(pods, "a").down
 
@@ -340,6 +349,7 @@ def test_a_watch_that_expired_lists_again_without_a_pause(make_pods, kubernetes,
         return watch(api, resource, "1" if watched.count(resource) == 1 else version, seconds)
 
     monkeypatch.setattr(Api, "watch", watch_from_long_ago)
+    monkeypatch.setattr("fairgpu.executors.kubernetes.watch.STALE_AFTER", 60)  # A slow list would be a reason to pause.
     pods = make_pods()
     eventually(lambda: watched.count("nodes") >= 2)
     kubernetes.add_node("new")

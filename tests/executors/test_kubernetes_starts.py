@@ -1,7 +1,6 @@
 """Pods on clusters with broken runtimes, quotas, sidecars and privileged templates."""
 
 import subprocess
-from contextlib import contextmanager
 from importlib.resources import files
 from types import SimpleNamespace
 
@@ -185,17 +184,6 @@ def test_sidecars_end_with_their_job_and_the_node_shows_which_runtime_to_use(mak
     kubernetes.kubectl("delete", "runtimeclass", "nvidia")
 
 
-@contextmanager
-def in_namespace(kubernetes, kind, spec):
-    path = f"namespaces/{NAMESPACE}/{kind}"
-    kubernetes.call("POST", path, {"metadata": {"name": "rule"}, "spec": spec})
-    try:
-        eventually(lambda: kubernetes.call("GET", f"{path}/rule").get("status", True))
-        yield
-    finally:
-        kubernetes.call("DELETE", f"{path}/rule")
-
-
 def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kubernetes, monkeypatch):
     def resources(pods, **asked):
         pods.commits = False
@@ -211,7 +199,7 @@ def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kube
     huge = {"spec": {"containers": [{"resources": {"limits": {"hugepages-2Mi": "64Mi"}}}]}}
     assert resources(make_pods(pod_template=huge)) == ["0", None, None, None]
     hard = {"limits.cpu": "12", "requests.cpu": "12", "limits.memory": "1Ti", "requests.memory": "1Ti"}
-    with in_namespace(kubernetes, "resourcequotas", {"hard": hard}):
+    with kubernetes.enforcing("resourcequotas", {"hard": hard}):
         pods = make_pods(node_selector={"size": "big"})
         assert resources(pods) == ["0", "8", "0", str(64 << 30)]
         assert resources(pods) == ["0", "1500m", "0", str(64 << 30)]
@@ -222,7 +210,7 @@ def test_pods_get_what_quotas_limit_ranges_and_huge_pages_demand(make_pods, kube
         {"type": "Container", "default": {"cpu": "1"}},
         {"type": "Pod", "max": {"memory": "2Gi"}, "min": {"memory": "1Mi"}},
     ]
-    with in_namespace(kubernetes, "limitranges", {"limits": limits}):
+    with kubernetes.enforcing("limitranges", {"limits": limits}):
         assert resources(pods, cpus=4) == ["4", "4", str(1 << 20), str(2 << 30)]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -89,7 +90,14 @@ def follow(server, *script):
 
 
 def test_a_watch_resumes_with_growing_delays_and_is_stale_until_it_has_caught_up(server, sleeps, monkeypatch):
+    clock = SimpleNamespace(now=0)  # By the real one, a watch that was closed at once may seem to have lasted.
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(watch, "STALE_AFTER", 0.01)
+
+    def lasting(handler):
+        clock.now += 0.6
+        stream(("DELETED", thing("4")))(handler)
+
     told, versions = follow(
         server,
         listing("1"),
@@ -98,7 +106,7 @@ def test_a_watch_resumes_with_growing_delays_and_is_stale_until_it_has_caught_up
         refusal(503),
         stream(),  # as from a proxy that closes every watch
         b"<html>\n",
-        stream(("DELETED", thing("4")), lasts=0.6),
+        lasting,
     )
     assert versions == [None, "1", "3", "3", "3", "3", "3", "4"]
     assert told == [("1", False), {"u": "a"}, ("2", False), "etcd", ("4", True), None]

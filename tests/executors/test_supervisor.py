@@ -135,7 +135,8 @@ def test_a_reader_that_vanishes_holds_a_job_back_only_for_a_while(local, work, m
 def test_a_job_that_is_held_back_can_save_and_its_reader_misses_nothing(local, work, monkeypatch):
     patch_supervisors(local, work, monkeypatch, "log_writer.LEASE = 600")
     save = "trap 'head -c 5000000 /dev/zero; echo saved; exit' TERM"
-    launch = held_back(local, f"{save}; head -c {log_writer.LEAD + 5_000_000} /dev/zero; sleep 600")
+    # A command that begins as the shell is signalled gets no signal, and the trap waits for it. So each is short.
+    launch = held_back(local, f"{save}; head -c {log_writer.LEAD + 5_000_000} /dev/zero; {IDLE}")
     assert local.stopped(launch).message is None
     assert local.log(launch).endswith("saved\n")
     assert "dropped" not in local.log(launch)

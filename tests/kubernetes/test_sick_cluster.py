@@ -16,32 +16,25 @@ def test_a_full_quota_and_broken_runtimes_cost_a_sweep_nothing_and_doctor_finds_
     for name in broken:
         kubernetes.add_node(name, gpus=1)
     server = join()
-    client, quota = server.client(), f"namespaces/{NAMESPACE}/resourcequotas"
+    client = server.client()
     for name in ("node-1", "node-2"):
         client.drain(name)
-    kubernetes.call("POST", quota, {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
-    try:
-        eventually(lambda: kubernetes.call("GET", f"{quota}/none")["status"])
+    with kubernetes.enforcing("resourcequotas", {"hard": {"pods": "0"}}):
         ids = [client.submit(["true"], requeue=False)["id"] for _ in broken]
         for id in ids:
             eventually(lambda id=id: (job := client.job(id))["state"] == "queued" and "quota" in (job["reason"] or ""))
-    finally:
-        kubernetes.call("DELETE", f"{quota}/none")
-
-    def fail_as_their_kubelets():
-        for pod in kubernetes.pods():
-            if pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
-                state = {"terminated": {"exitCode": 128, "reason": "StartError", "message": NO_DRIVER}}
-                status = {"phase": "Failed", "containerStatuses": [{"name": "job", "state": state}]}
-                path = f"namespaces/{NAMESPACE}/pods/{pod['metadata']['name']}/status"
-                kubernetes.call("PATCH", path, {"status": status})
-        return all(node["state"] != "ready" for node in client.nodes())
 
     def trial():
         (found,) = (each for each in json.loads(server.cli("doctor", "--json").stdout) if each["check"] == "trial job")
         return found
 
-    eventually(fail_as_their_kubelets)
+    # Both are placed before either fails, or the first job could go on to the second node.
+    eventually(lambda: {pod["spec"].get("nodeName") for pod in kubernetes.pods()} == {*broken})
+    state = {"terminated": {"exitCode": 128, "reason": "StartError", "message": NO_DRIVER}}
+    status = {"phase": "Failed", "containerStatuses": [{"name": "job", "state": state}]}
+    for pod in kubernetes.pods():
+        kubernetes.call("PATCH", f"namespaces/{NAMESPACE}/pods/{pod['metadata']['name']}/status", {"status": status})
+    eventually(lambda: all(node["state"] != "ready" for node in client.nodes()))
     assert sorted(repair["node"] for repair in client.repairs() if "driver not loaded" in repair["cause"]) == [*broken]
     assert trial()["status"] == "skipped"
     client.resume("node-1")

@@ -99,10 +99,14 @@ def outcomes(job):
     return [attempt["outcome"] for attempt in job["attempts"]]
 
 
+def first_attempt(server, name):
+    return eventually(lambda: (job := job_of(server, name, "queued"))["attempts"] and job["attempts"][0])
+
+
 def test_an_indexed_job_starts_as_a_gang_is_preempted_beyond_its_retries_and_completes(serve, lab):
     server = serve()
     # At the signal, index 0 exits as if it had finished, and index 1 as if it had failed for good.
-    save = "trap 'sleep 1; echo $JOB_COMPLETION_INDEX >>/shared/saves.starts; exit $((JOB_COMPLETION_INDEX * 42))' TERM"
+    save = f"trap 'sleep 1; {UNTIL.format('seen')}; {RECORD.format('saves')}; exit $((JOB_COMPLETION_INDEX * 42))' TERM"
     contract = {"fairgpu/min-runtime": "1s", "fairgpu/saves": "notice"}
     rules = [
         {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}},
@@ -117,13 +121,15 @@ def test_an_indexed_job_starts_as_a_gang_is_preempted_beyond_its_retries_and_com
 
     for turn in (1, 2):
         eventually(lambda turn=turn: lab.starts("train") == ["0"] * turn + ["1"] * turn, timeout=60)
+        (lab.shared / "seen").unlink(missing_ok=True)
         running = [pod for pod in lab.pods("train") if "deletionTimestamp" not in pod["metadata"]]
         assert {pod["spec"]["nodeName"] for pod in running} == {"node-1", "node-2"}
         assert {pod["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] for pod in running} == {"true"}
         lab.pod(f"urgent-{turn}", lab.template("true", 8, annotations={"fairgpu/min-runtime": "1h"}), "speech")
         victim = eventually(lambda: next((p for p in lab.pods("train") if "deletionTimestamp" in p["metadata"]), None))
-        assert victim["metadata"]["deletionGracePeriodSeconds"] in (45, 0)  # The kubelet sets 0 once it has ended.
+        assert victim["metadata"]["deletionGracePeriodSeconds"] == 45
         assert "PreemptionByScheduler" in [condition.get("reason") for condition in victim["status"]["conditions"]]
+        lab.let("seen")
         assert job_of(server, f"urgent-{turn}", "succeeded")["budget"] == "language"
     lab.let("finish")
 
@@ -151,11 +157,17 @@ def test_a_gang_starts_whole_or_not_at_all_and_later_pods_take_over_its_room(ser
     fail = {"name": "init", "image": IMAGE, "command": ["sh", "-c", "[ $JOB_COMPLETION_INDEX = 0 ]"]}
     broken = lab.template("sleep 600", initContainers=[fail], terminationGracePeriodSeconds=1)
     lab.job("broken", broken, backoffLimit=1)
+    # The Job controller may see a rejection before fairgpu does, so this Job has retries.
+    unsafe = {"sysctls": [{"name": "net.core.somaxconn", "value": "1"}]}
+    lab.job("rejected", lab.template("true", securityContext=unsafe), backoffLimit=6)
     assert outcomes(eventually(lambda: (job := job_of(server, "broken", "queued"))["attempts"] and job)) == ["failed"]
     assert eventually(lambda: lab.status("broken").get("failed")) == 1
     assert not [pod for pod in lab.pods("broken") if pod["status"]["phase"] == "Running"]
     lab.call("DELETE", "batch/v1/namespaces/research/jobs/broken?propagationPolicy=Background")
-    job_of(server, "broken", "cancelled")
+    assert "Sysctl" in first_attempt(server, "rejected")["message"]
+    lab.call("DELETE", "batch/v1/namespaces/research/jobs/rejected?propagationPolicy=Background")
+    for name in ("broken", "rejected"):
+        job_of(server, name, "cancelled")
 
     # These are marked as KubeRay marks them. The workers wait in an init container for the head.
     mounts = [{"name": "shared", "mountPath": "/shared"}]
@@ -186,19 +198,12 @@ def test_a_start_that_fails_costs_no_retry_and_ends_only_once_its_gpus_are_free(
     missing = lab.template("true", **real)
     missing["spec"]["containers"][0] |= {"image": "localhost/missing:1", "imagePullPolicy": "Never"}
     lab.job("missing", missing)
-    # The Job controller may see a rejection before fairgpu does, so this Job has retries.
-    unsafe = {"sysctls": [{"name": "net.core.somaxconn", "value": "1"}]}
-    lab.job("rejected", lab.template("true", securityContext=unsafe, **real), backoffLimit=6)
 
-    def first_attempt(name):
-        return eventually(lambda: (job := job_of(server, name, "queued"))["attempts"] and job["attempts"][0])
-
-    assert "did not start within 2s" in first_attempt("missing")["message"]
-    assert "Sysctl" in first_attempt("rejected")["message"]
+    assert "did not start within 2s" in first_attempt(server, "missing")["message"]
     eventually(lambda: sum("deletionTimestamp" in pod["metadata"] for pod in lab.pods("mute")) == 2)
     assert outcomes(job_of(server, "mute", "starting")) == ["running"]
     kubernetes.set_ready("mute", False)
-    assert first_attempt("mute")["outcome"] == "lost"
+    assert first_attempt(server, "mute")["outcome"] == "lost"
     for name in ("missing", "mute"):
         assert not {"failed", "conditions"} & lab.status(name).keys()
 

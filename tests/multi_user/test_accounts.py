@@ -103,7 +103,10 @@ def test_secrets_are_in_no_file_or_reply_that_another_user_can_get(lab):
 
 
 def test_an_owner_cannot_touch_the_supervisor_or_its_records_and_is_preempted(lab):
-    job = lab.submit(f"trap 'cat $FAIRGPU_NOTICE_FILE' TERM; {IDLE}", gpus=4, min_runtime=0, grace="1s")
+    job = lab.submit(f"trap '' TERM; {IDLE}", gpus=2, min_runtime=0, grace="1s")
+    # A job with so short a grace may be killed before it has read its notice.
+    reader = lab.submit(f"trap 'cat $FAIRGPU_NOTICE_FILE; exit' TERM; {IDLE}", gpus=2, min_runtime=0)
+    lab.printed(reader, PIDS)
     pid, supervisor = lab.printed(job, PIDS).groups()
     folder = f"{HOME}/attempts/{job}.1"
     tries = [
@@ -117,9 +120,9 @@ def test_an_owner_cannot_touch_the_supervisor_or_its_records_and_is_preempted(la
         f"mv {HOME}/users/{lab.uids['ada']} {HOME}/users/moved",
     ]
     assert lab.out("ada", "".join(f"! {each} || echo '{each}'\n" for each in tries)) == ""
-    assert lab.out("bo", "fairgpu run -- id -un") == "bo"
+    assert lab.out("bo", "fairgpu run --gpus 4 -- id -un") == "bo"
     assert lab.ada.job(job)["attempts"][0]["outcome"] == "preempted"
-    assert "preempted for job" in b"".join(lab.ada.logs(job, attempt=1)).decode()
+    assert "preempted for job" in b"".join(lab.ada.logs(reader, attempt=1)).decode()
     assert not lab.status(pid)
 
 

@@ -6,13 +6,17 @@ import socketserver
 import threading
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
+from pathlib import Path
 
 from fairgpu import Unavailable
 
 
 def is_ready(server):
+    """A server that is slow is asked again, unless it is frozen."""
     with suppress(Unavailable, OSError, HTTPException):
-        return server.http("GET", "/readyz", token="", timeout=1)[0] == 200
+        while "T (stopped)" not in Path(f"/proc/{server.process.pid}/status").read_text():
+            with suppress(TimeoutError):
+                return server.http("GET", "/readyz", token="", timeout=1)[0] == 200
     return False
 
 

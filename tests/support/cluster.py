@@ -10,6 +10,7 @@ import shutil
 import ssl
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2 as httpx
@@ -92,11 +93,28 @@ class Kubernetes:
         for name in namespaces:
             eventually(lambda name=name: self.http.get(f"namespaces/{name}/serviceaccounts/default").is_success)
 
+    @contextmanager
+    def enforcing(self, kind, spec):
+        """A quota or a LimitRange that bars a pod without amounts. Admission reads a cache, which may be 30 s old."""
+        path = f"namespaces/{NAMESPACE}"
+        pod = {"metadata": {"name": "probe"}, "spec": {"containers": [{"name": "main", "image": IMAGE}]}}
+
+        def probe():
+            return self.http.post(f"{path}/pods", params={"dryRun": "All"}, json=pod)
+
+        self.call("POST", f"{path}/{kind}", {"metadata": {"name": "rule"}, "spec": spec})
+        try:
+            eventually(lambda: probe().status_code == 403, timeout=60)
+            yield
+        finally:
+            self.call("DELETE", f"{path}/{kind}/rule")
+            eventually(lambda: probe().is_success, timeout=60)
+
     def pods(self):
         return self.call("GET", "pods")["items"]
 
     def add_node(self, name, gpus=8, labels=None):
-        """A node with no kubelet. Pods can be bound to it but never run, and in about 50 s it turns NotReady."""
+        """A node with no kubelet. Pods can be bound to it but never run. It is Ready until `set_ready` says not."""
         room = {"cpu": "64", "memory": "512Gi", "pods": "110", "nvidia.com/gpu": str(gpus)}
         status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
         self.call("POST", "nodes", {"metadata": {"name": name, "labels": labels or {}}, "status": status})
