@@ -18,6 +18,7 @@ from fairgpu.units import count
 _TRIES = 8
 _REQUEUED_WITHIN = 3  # A job that exits at a stop notice has ended, until its stop requeues it within so many seconds.
 _LONGEST_WAIT = 8
+_LONGEST_REQUEUE = 40  # A requeued run may take all of KillWait to end, which is 30 s by default.
 
 
 @dataclass
@@ -64,35 +65,42 @@ def release(cluster: Cluster, name: str) -> Release:
 
 
 def _await_requeues(cluster: Cluster, result: Release) -> None:
-    """A job that is being requeued can be sent home, and spared Slurm's delay, only once it has settled."""
-    name, deadline = result.partition, time.monotonic() + _LONGEST_WAIT
-    while twin_of(name) in cluster.partitions:
-        states = {job.state for job in read_jobs().values() if _is_unsettled(job, name)}
-        # A job that was slow to end, but is queued again by the deadline, still gets its short pause.
-        extra = obstacles.CREDENTIAL_PAUSE + 1 if "PENDING" in states else 0
-        if not states or time.monotonic() > deadline + extra:
+    """A job that is being requeued can be sent home, and spared Slurm's delay, only once its run has ended."""
+    twin, began = twin_of(result.partition), time.monotonic()
+    while twin in cluster.partitions:
+        ending = [job for job in read_jobs().values() if twin in job.partitions and _is_ending(job)]
+        patience = _LONGEST_REQUEUE if any(job.restarts for job in ending) else _LONGEST_WAIT
+        if not ending or time.monotonic() > began + patience:
             return
         time.sleep(0.3)
 
 
-def _is_unsettled(job: SlurmJob, name: str) -> bool:
-    if job.state == "PENDING":  # A server may have sent it home already.
-        is_fresh = job.restarts > 0 and time.time() < job.submitted + obstacles.CREDENTIAL_PAUSE
-        return is_fresh and name in map(home_of, job.partitions)
+def _is_ending(job: SlurmJob) -> bool:
     has_just_ended = job.state in FINAL - {"CANCELLED"} and time.time() < (job.ended or 0) + _REQUEUED_WITHIN
-    return (has_just_ended or job.state == "COMPLETING") and twin_of(name) in job.partitions
+    return has_just_ended or job.state == "COMPLETING"
 
 
 def _restore_jobs(cluster: Cluster, result: Release) -> None:
     restored: set[str] = set()
     for _ in range(_TRIES):
-        jobs = read_jobs().values()
-        if not (pending := [changes for job in jobs if (changes := _to_home(job, result.partition, cluster))]):
+        jobs = [job for job in read_jobs().values() if result.partition in map(home_of, job.partitions)]
+        now = time.time()
+        # Slurm's delay after a requeue is lifted, but only once the job has had its short pause.
+        pauses = {
+            job.id: job.submitted + obstacles.CREDENTIAL_PAUSE - now
+            for job in jobs
+            if twin_of(result.partition) in cluster.partitions
+            and job.state == "PENDING"
+            and obstacles.in_requeue_delay(job, cluster, now)
+        }
+        pending = [changes for job in jobs if (changes := _to_home(job, lift=pauses.get(job.id, 1) <= 0))]
+        if not (pending or pauses):
             break
         complaints = updates.send(updates.by_array(pending))
         restored.update(changes["JobId"] for changes in pending)
-        time.sleep(0.3)  # A server may be finishing its last round.
-    else:
+        # A server may be finishing its last round, so there is always a moment's wait.
+        time.sleep(min(max([0.3, *pauses.values()]), obstacles.CREDENTIAL_PAUSE))
+    if pending:
         ids = ", ".join(changes["JobId"] for changes in pending[:10])
         result.problems.append(f"Slurm would not undo our changes to the jobs {ids}: {complaints[:300]}")
     if restored:
@@ -115,12 +123,11 @@ def _restore_dependants(cluster: Cluster, result: Release) -> None:
         dependants.restore_all()
 
 
-def _to_home(job: SlurmJob, name: str, cluster: Cluster) -> updates.Update:
-    if job.state in FINAL or job.state == "COMPLETING" or name not in map(home_of, job.partitions):
+def _to_home(job: SlurmJob, lift: bool) -> updates.Update:
+    if job.state in FINAL or job.state == "COMPLETING":
         return {}
     changes = annotations.to_home(job)
-    is_delayed = job.state == "PENDING" and obstacles.in_requeue_delay(job, cluster, time.time())
-    if is_delayed and twin_of(name) in cluster.partitions and not _is_unsettled(job, name):
+    if lift:
         changes["StartTime"] = "now"
     return changes and updates.of_job(job, changes)
 
