@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 
+from fairgpu.executors.cpu_time import cpu_time
 from fairgpu.executors.slurm import commands
 from fairgpu.executors.slurm.annotations import is_legible, was_moved, with_reason
 from fairgpu.executors.slurm.attempts import Shared
@@ -14,8 +15,8 @@ from fairgpu.executors.slurm.records import FINAL, SlurmJob, parts_of
 from fairgpu.executors.slurm.updates import of_jobs, send
 from fairgpu.text import printable
 
-SHARE = 0.02  # Writing comments may take this part of the time, beyond a burst.
-BURST = 1.5  # A burst takes at most so many seconds.
+SHARE = 0.02  # Writing comments may take this part of a core, beyond a burst.
+BURST = 1.5  # A burst takes at most so many seconds of CPU time.
 PAUSE = 0.5  # The comments are compared with the reasons at most this often, in seconds.
 TEXTS = 16  # Each text takes a process, and a job's owner could change its comment unseen meanwhile.
 JOBS = 200  # One process writes a text to at most so many jobs.
@@ -44,14 +45,17 @@ class Comments:
             return self._next - began
         while self._news:
             self._reasons |= self._news.pop(0)
+        used = cpu_time()
         try:
             wanted = self._stale(jobs)
             self._compared = None if wanted else jobs
             self._write(wanted, interrupted)
         finally:
             now = time.monotonic()
-            self._paid_until = max(self._paid_until, now - BURST / SHARE) + (now - began) / SHARE
-            self._next = max(self._paid_until, now + PAUSE)
+            # A slow answer earns a rest of its own length. Charging for it would hold up every reason for minutes.
+            cost = min(cpu_time() - used, now - began)
+            self._paid_until = max(self._paid_until, now - BURST / SHARE) + cost / SHARE
+            self._next = max(self._paid_until, now + max(PAUSE, now - began))
         return self._next - now
 
     def _stale(self, jobs: Mapping[str, SlurmJob]) -> list[tuple[SlurmJob, str]]:
