@@ -1,6 +1,7 @@
 """Plays the controller and the watcher for a Governor, so that a test chooses what starts, where and when."""
 
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from tests.support.waiting import eventually
 class Driver:
     def __init__(self, folder):
         self.seen, self.launches, self.commits = [], {}, True
+        self._seen_at = []
         self._woken, self._closed = threading.Event(), False
         self.cluster = read_cluster()
         self.refusals = Refusals()
@@ -61,13 +63,18 @@ class Driver:
     def find(self, kind, id=None):
         return next((each for each in self.seen if isinstance(each, kind) and (id is None or each.id == id)), None)
 
-    def wait(self, kind, id, timeout=15):
+    def wait(self, kind, id, timeout=60):
         """Return the attempt's first observation of this kind. It fails at once if the attempt ends without one."""
         eventually(lambda: self.find((kind, Ended, Declined), id), timeout)
         assert self.find(kind, id), self.seen
         return self.find(kind, id)
 
+    def moment(self, seen):
+        """When a start or an end happened. Its age counts from its report."""
+        return round(next(at for at, each in self._seen_at if each is seen) - seen.age)
+
     def _observe(self, seen):
+        self._seen_at.append((time.time(), seen))
         if isinstance(seen, Prepared) and self.commits:
             self.repeat(replace(self.launches[seen.id], handles=seen.handles))
         elif isinstance(seen, Ended | Declined):

@@ -17,7 +17,7 @@ from fairgpu.executors.slurm.history import read_past
 from fairgpu.executors.slurm.queue import read_job, read_jobs
 from fairgpu.executors.slurm.reading import read_partitions
 from tests.slurm.driver import Driver
-from tests.support.slurm import SlurmCluster, needs_database
+from tests.support.slurm import ANNOUNCED, SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("gate")
@@ -48,8 +48,9 @@ def slurm(cluster):
 
 
 @pytest.fixture
-def drivers(slurm, tmp_path):
+def drivers(slurm, tmp_path, monkeypatch):
     """Each call starts a server."""
+    monkeypatch.setattr("fairgpu.executors.slurm.runs.RECORD_LAG", 30)  # The database may be starved of CPU.
     made = []
     yield lambda: made.append(Driver(tmp_path)) or made[-1]
     for each in made:
@@ -128,8 +129,9 @@ def test_what_slurm_adds_at_a_start_is_not_taken_for_the_owners_edit(slurm, driv
 
 
 def test_a_job_that_is_requeued_and_held_comes_home(slurm, driver):
-    job = slurm.sbatch("ada", "-x node2")
+    job = slurm.sbatch("ada", "-x node2", ANNOUNCED)
     driver.wait(Running, driver.start(job, "node1"))
+    slurm.await_script("ada", job)
     slurm.out("ada", f"scontrol requeuehold State=SpecialExit {job}")
     home = eventually(lambda: is_home(job))
     assert (home.priority, home.required_nodes, home.excluded_nodes) == (0, (), ("node2",))
@@ -146,7 +148,7 @@ def test_nothing_is_moved_until_the_handles_are_committed(slurm, driver):
 
 
 def test_srun_is_told_why_it_waits_and_then_runs(slurm, driver):
-    command = slurm.command("ada", "timeout 30 srun --gres=gpu:1 printenv SLURMD_NODENAME")
+    command = slurm.command("ada", "timeout 90 srun --gres=gpu:1 printenv SLURMD_NODENAME")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as srun:
         (job,) = eventually(lambda: slurm.out("ada", "squeue -h -o %i")).split()
         for reason in "Bo goes first.", "Cy goes first.":
@@ -219,6 +221,7 @@ def test_a_heterogeneous_job_starts_whole(slurm, driver):
 def test_a_start_that_slurm_refuses_holds_up_no_other_and_is_undone(slurm, driver, monkeypatch):
     hog, squeezed = slurm.sbatch("bo", "--gres=gpu:4"), slurm.sbatch("ada", "--gres=gpu:1 -w node1")
     later, held = slurm.sbatch("ada", "--begin=now+100"), slurm.sbatch("ada", "--hold")
+    begins = read_job(later).eligible
     driver.wait(Running, driver.start(hog, "node1"))
     with monkeypatch.context() as patch:
         patch.setattr(obstacles, "patience", lambda *_: 600)
@@ -231,7 +234,7 @@ def test_a_start_that_slurm_refuses_holds_up_no_other_and_is_undone(slurm, drive
     assert "--begin" in messages[1]
     assert "held" in messages[2]
     assert is_home(squeezed).required_nodes == ("node1",)
-    assert is_home(later).eligible - read_job(later).submitted >= 99
+    assert is_home(later).eligible == begins > time.time()
     assert is_home(held).priority == 0
 
 
@@ -302,8 +305,9 @@ def test_a_stream_of_jobs_to_the_twin_neither_starts_nor_keeps_the_gate_closed(s
 
 
 def test_runs_that_cheat_while_the_gate_is_open_are_requeued(slurm, driver, monkeypatch):
-    jumper, grower = slurm.sbatch("bo", ""), slurm.sbatch("ada", "--gres=gpu:1")
+    jumper, grower = slurm.sbatch("bo", "", ANNOUNCED), slurm.sbatch("ada", "--gres=gpu:1")
     driver.wait(Running, driver.start(jumper, "node2"))
+    slurm.await_script("bo", jumper)
     eventually(lambda: twin_state() == "DOWN")
 
     def cheat():
@@ -322,12 +326,17 @@ def test_runs_that_cheat_while_the_gate_is_open_are_requeued(slurm, driver, monk
 
 
 def test_a_node_on_which_a_job_is_ending_stalls_a_start(slurm, driver):
-    stubborn, job = slurm.sbatch("bo", "", "trap '' TERM; touch ready; sleep 600"), slurm.sbatch("ada", "")
+    stubborn, job = slurm.sbatch("bo", "", ANNOUNCED), slurm.sbatch("ada", "")
     first = driver.start(stubborn, "node1")
-    eventually(slurm.path("/home/bo/ready").exists)
-    slurm.out("bo", f"scancel {stubborn}")
-    second = driver.start(job, "node1")
-    assert f"node1 until job {stubborn}" in driver.wait(Stalled, second).message
+    slurm.await_script("bo", stubborn)
+    slurmd = f"$(cat {slurm.conf.parent}/run/slurmd-node1.pid)"
+    slurm.out("root", f"kill -STOP {slurmd}")  # The job cannot finish ending until its node goes on.
+    try:
+        slurm.out("bo", f"scancel {stubborn}")
+        second = driver.start(job, "node1")
+        assert f"node1 until job {stubborn}" in driver.wait(Stalled, second).message
+    finally:
+        slurm.out("root", f"kill -CONT {slurmd}")
     end = driver.wait(Ended, first)
     assert (read_job(stubborn).state, end.fate) == ("CANCELLED", State.CANCELLED)
     driver.wait(Running, second)
@@ -378,10 +387,11 @@ def test_the_gate_closes_when_the_server_is_killed(slurm, is_clear, state):
 
 @needs_database
 def test_an_attempt_that_ran_while_the_server_was_down_is_not_started_again(slurm, drivers):
-    job, before = slurm.sbatch("ada", "--gres=gpu:2"), drivers()
+    job, before = slurm.sbatch("ada", "--gres=gpu:2", ANNOUNCED), drivers()
     id = before.start(job, "node1")
     before.wait(Running, id)
     before.close()
+    slurm.await_script("ada", job)
     slurm.out("ada", f"scontrol requeue {job}")
 
     after = drivers()
@@ -389,7 +399,7 @@ def test_an_attempt_that_ran_while_the_server_was_down_is_not_started_again(slur
     assert (end.outcome, end.fate) == (Outcome.REQUEUED, State.QUEUED)
     running, run = after.find(Running, id), read_past([job], after.cluster.config)[job].runs[0]
     assert len(running.held["node1"].gpus) == 2
-    assert round(running.age - end.age) == run.ended - run.started
+    assert (after.moment(running), after.moment(end)) == (run.started, run.ended)
     assert eventually(lambda: is_home(job)).restarts == 1
 
 

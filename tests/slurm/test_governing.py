@@ -214,9 +214,10 @@ def two_users_plain_jobs_converge_on_their_shares(slurm):
                 seconds[run.user] += run.end - run.start
         return sum(seconds.values()) >= RIVALRY and seconds
 
-    loop = f"for _ in $(seq {RIVALRY // 2}); do sbatch -p a100 --gres=gpu:1 -t 10 --wrap 'sleep 2'; done"
-    for user in "bo", "ada":  # Bo has the smaller share, and would win by coming first.
-        slurm.out(user, loop)
+    loop = f"for _ in $(seq {RIVALRY // 2}); do sbatch --parsable -H -p a100 --gres=gpu:1 -t 10 --wrap 'sleep 2'; done"
+    # Bo has the smaller share, and would win by coming first. The hold keeps Bo from running while Ada has no jobs.
+    ids = [slurm.out(user, loop).split() for user in ("bo", "ada")]
+    slurm.out("root", f"scontrol release {','.join(map(','.join, zip(*ids, strict=True)))}")
     seconds = until(received)
     assert seconds["ada"] / sum(seconds.values()) == pytest.approx(0.75, abs=0.08), seconds
 

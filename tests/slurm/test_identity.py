@@ -48,7 +48,7 @@ def test_users_reach_the_socket_as_themselves_and_nothing_else(slurm):
     assert slurm.run("ada", f"ls {HOME}").returncode
 
     job = slurm.sbatch("ada", "--gres=gpu:1")
-    assert json.loads(slurm.out("bo", f"fairgpu show {job} --json"))["user"] == "ada"
+    assert json.loads(eventually(lambda: slurm.run("bo", f"fairgpu show {job} --json").stdout))["user"] == "ada"
     eventually(lambda: slurm.json("ada", f"show {job}")["attempts"])
     assert "belongs to ada" in refusal(slurm, "bo", f"fairgpu logs {job}")
     assert "ada's own file" in refusal(slurm, "cy", f"fairgpu logs {job}")

@@ -65,14 +65,23 @@ def under_slurm(root):
         command = [LOCAL_SLURM, "run", root / "cluster", "env", "-C", cwd, *settings, *words]
         return subprocess.run(command, env=ENV, stdout=subprocess.PIPE, text=True, check=True).stdout
 
+    hastened = set()
+
     def is_empty():
-        for job in re.findall(r"(\d+) BeginTime", queue := slurm("squeue", "-h", "-o", "%i %r")):
-            slurm("scontrol", "update", f"job={job}", "starttime=now")  # Slurm would delay a requeue for two minutes.
+        """Slurm would delay a requeue for two minutes. It fails a job that starts again within the same second."""
+        for job in set(re.findall(r"(\d+) BeginTime", queue := slurm("squeue", "-h", "-o", "%i %r"))) - hastened:
+            slurm("scontrol", "update", f"job={job}", "starttime=now+2")
+            hastened.add(job)  # It may start at any moment, and Slurm would then refuse a second update.
         return not queue
 
     def recorded():
-        rows = slurm("sacct", "-nPX", "-o", "workdir,exitcode,end").splitlines()
-        return None if any(row.endswith("Unknown") for row in rows) else [row.split("|") for row in rows]
+        statuses = {name: [] for name in SCRIPTS}
+        for row in slurm("sacct", "-nPX", "-o", "workdir,exitcode,end").splitlines():
+            folder, status, end = row.split("|")
+            if end == "Unknown":
+                return None
+            statuses[Path(folder).relative_to(root / "slurm").parts[0]].append(int(status.partition(":")[0]))
+        return all(statuses.values()) and statuses  # The database may not have heard of the last job yet.
 
     subprocess.run([LOCAL_SLURM, "up", root / "cluster"], env=os.environ | {"FIRST_JOB_ID": str(FIRST_ID)}, check=True)
     try:
@@ -81,10 +90,7 @@ def under_slurm(root):
             folder, words = lay_out(name, root / "slurm")
             slurm("sbatch", *words, cwd=folder)
         eventually(is_empty, PATIENCE)
-        statuses = {name: [] for name in SCRIPTS}
-        for folder, status, _ in eventually(recorded):
-            statuses[Path(folder).relative_to(root / "slurm").parts[0]].append(int(status.partition(":")[0]))
-        return statuses
+        return eventually(recorded)
     finally:
         subprocess.run([LOCAL_SLURM, "down", root / "cluster"], check=True)
 

@@ -84,7 +84,7 @@ CASES = {
     "odd_signal": (f"#SBATCH --signal=B:28\ntrap 'echo saved; exit 0' WINCH; {WAIT}", "-w node2", 600),
     "unseen": (f"trap 'echo saved; exit 0' SIGUSR1; {WAIT}", "-w node2", 600),
     "chain": (f"{ON_USR1}trap 'sbatch -H -J next $0; exit 0' USR1; {WAIT}", "-w node2", 600),
-    "chain_stays": (f"trap 'sbatch -H -J next $0' TERM; {WAIT}; sleep 600", "-w node2", 2),
+    "chain_stays": (f"trap 'sbatch -H -J next $0' TERM; {WAIT}; sleep 600", "-w node2", 5),
     "chain_unused": (f"{ON_USR1}trap 'exit 0' USR1; {WAIT}; sbatch $0", "-w node2", 600),
     "x": (
         f"{ON_USR1}trap 'exit 0' USR1; touch ready.x; sleep 600 & wait",
@@ -161,7 +161,7 @@ def run(cluster):
         cluster,
         f"""
 import time
-for _ in range(100):
+for _ in range(300):
     found = [stops.status(AttemptId(number, 1)) for number in range({len(ids)})]
     if all(status.over for status in found):
         break

@@ -60,7 +60,7 @@ print(Transport().call("POST", "/jobs", has="id", body=body, headers=key)["id"])
 
 @pytest.fixture(scope="module")
 def watched():
-    with closing(SlurmCluster("MessageTimeout=3")) as cluster:
+    with closing(SlurmCluster()) as cluster:
         cluster.serve("--port 8700")
         yield cluster
 
@@ -138,7 +138,8 @@ def test_preempted_jobs_save_on_every_node_and_resume(slurm):
 
 def test_unsuccessful_tasks_are_resubmitted_with_their_checkpoints(slurm):
     slurm.out("ada", "cat >train.py", input=TRAIN)
-    script = "[ $FAIRGPU_ARRAY_INDEX = 0 ] || { echo of $SLURM_ARRAY_TASK_COUNT; exec python train.py; }"
+    # The limit may come before Python has started, which then finds the notice in its file.
+    script = 'trap "" TERM; [ $FAIRGPU_ARRAY_INDEX = 0 ] || { echo of $SLURM_ARRAY_TASK_COUNT; exec python train.py; }'
     done = slurm.run("ada", f"fairgpu run --array 0-1 --timeout 3s sh -c '{script}'")
     assert done.returncode and "fairgpu: saved" in done.stdout, done.stdout + done.stderr
     task = slurm.json("ada", f"show {re.search('--- task (.*_1) ---', done.stderr)[1]}")
@@ -165,12 +166,13 @@ def test_the_python_client_submits_a_job_with_a_webhook(slurm):
 def test_a_retry_is_not_doubled_by_a_hung_controller_or_a_restart(slurm):
     controller = f"$(cat {slurm.conf.parent}/run/slurmctld.pid)"
     slurm.out("ada", "cat >submit.py", input=WITH_KEY)
-    slurm.out("root", f"kill -STOP {controller}")
+    # Each command reads the file anew, so only those that meet the hung controller give up so soon.
+    slurm.out("root", f"kill -STOP {controller}; sed -i /^MessageTimeout/s/60/3/ {slurm.conf}")
     try:
         assert slurm.run("ada", "python submit.py once").returncode
         slurm.stop_server()
     finally:
-        slurm.out("root", f"kill -CONT {controller}")
+        slurm.out("root", f"sed -i /^MessageTimeout/s/3/60/ {slurm.conf}; kill -CONT {controller}")
     slurm.serve()
     id = eventually(lambda: slurm.run("ada", "python submit.py once").stdout.strip())
     assert slurm.out("ada", "python submit.py once") == id == slurm.out("ada", "squeue -h -a -n once -o %i")

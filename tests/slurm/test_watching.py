@@ -14,7 +14,7 @@ from fairgpu.executors.slurm import hints, job_reports, options
 from fairgpu.executors.slurm.executor import SlurmExecutor
 from fairgpu.executors.slurm.queue import read_job, read_jobs
 from fairgpu.executors.slurm.reading import read_nodes
-from tests.support.slurm import HAS_DATABASE, SlurmCluster, needs_database
+from tests.support.slurm import ANNOUNCED, HAS_DATABASE, SlurmCluster, needs_database
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("slurm-watching")
@@ -85,6 +85,7 @@ def test_every_kind_of_job_is_reported_and_no_text_forges_another(slurm, tmp_pat
     parts = slurm.sbatch("ada", "-p shut --gres=gpu:1 : -p shut --gres=gpu:2")
     slurm.out("cy", f"scontrol hold {array}_5")
     with watching(slurm, tmp_path) as (_, reports):
+        eventually(lambda: len(reports.of(NodeSeen)) >= 2)
         assert [(node.name, len(node.gpus)) for node in reports.of(NodeSeen)] == [("node1", 4), ("node2", 4)]
         seen = reports.job(odd, lambda seen: seen.runs)
         assert (seen.watched, gpus(seen.runs[0])) == (True, {"node1": (0, 1)})
@@ -106,8 +107,8 @@ def test_every_kind_of_job_is_reported_and_no_text_forges_another(slurm, tmp_pat
 def test_runs_that_were_never_seen_have_the_times_of_sacct(slurm, tmp_path):
     expected = slurm.sbatch("bo", "--gres=gpu:1", "sleep 1; exit 3")
     unseen = slurm.sbatch("ada", "--gres=gpu:3", "kill -9 $$")
-    requeued = slurm.sbatch("ada", "-N2 --gres=gpu:1")
-    eventually(lambda: slurm.field(requeued, "State") == "RUNNING")
+    requeued = slurm.sbatch("ada", "-N2 --gres=gpu:1", ANNOUNCED)
+    slurm.await_script("ada", requeued)
     slurm.out("ada", f"scontrol requeue {requeued}")
     eventually(lambda: "FAILED" in slurm.out("root", f"sacct -nX -j {expected} -o state"))
     eventually(lambda: not {expected, unseen} & set(slurm.out("root", "squeue -h -a -t all -o %i").split()), timeout=90)
@@ -134,9 +135,11 @@ def test_a_controller_that_hangs_pauses_and_loses_no_job(slurm, tmp_path, monkey
     job, pid = slurm.sbatch("ada", "-p shut"), f"$(cat {slurm.conf.parent}/run/slurmctld.pid)"
     with watching(slurm, tmp_path) as (_, reports):
         reports.job(job)
+        eventually(lambda: not any(seen.reason for seen in reports.of(Paused)[-1:]))  # A slow start pauses it too.
+        earlier = len(reports.of(Paused))
         slurm.out("root", f"kill -STOP {pid}")
         try:
-            assert "Slurm did not answer" in eventually(lambda: reports.of(Paused), timeout=40)[0].reason
+            assert "Slurm did not answer" in eventually(lambda: reports.of(Paused)[earlier:], timeout=40)[0].reason
         finally:
             slurm.out("root", f"kill -CONT {pid}")
         later = slurm.sbatch("ada", "-p shut")

@@ -23,6 +23,8 @@ FIRST_UID = 47_000
 NEWER = os.environ.get("FAIRGPU_TEST_SLURM") == "24.11"
 HAS_DATABASE = os.environ.get("FAIRGPU_TEST_SLURMDBD") != "no"
 needs_database = pytest.mark.skipif(not HAS_DATABASE, reason="this Slurm has no accounts, QOS or sacct")
+# A job is RUNNING before its node has heard of it. A requeue at that moment may cancel it, or lose its signal.
+ANNOUNCED = "touch began.$SLURM_JOB_ID; sleep 600"
 COMMANDS = [
     "sacct",
     "sacctmgr",
@@ -104,6 +106,10 @@ class SlurmCluster:
     def sbatch(self, user, options, script="sleep 600"):
         """Returns the job's id."""
         return self.out(user, f"sbatch --parsable {options}", input=f"#!/bin/bash\n{script}\n")
+
+    def await_script(self, user, job):
+        """Wait until a job whose script is ANNOUNCED has begun it."""
+        eventually(self.path(f"/home/{user}/began.{job}").exists)
 
     def field(self, job, name):
         """One of the fields of `squeue -O`."""
