@@ -76,7 +76,7 @@ def under_slurm(root):
 
     def recorded():
         statuses = {name: [] for name in SCRIPTS}
-        for row in slurm("sacct", "-nPX", "-o", "workdir,exitcode,end").splitlines():
+        for row in slurm("sacct", "-nPX", "-S", "now-1days", "-o", "workdir,exitcode,end").splitlines():
             folder, status, end = row.split("|")
             if end == "Unknown":
                 return None
