@@ -4,14 +4,14 @@ import os
 import re
 import shlex
 import signal
-import socket
 import subprocess
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from tests.support.ports import reserved_port
 from tests.support.server import Server
 from tests.support.terminal import DETACH, Terminal
 
@@ -30,8 +30,7 @@ def follow(tmp_path_factory):
     server = Server(folder)
 
     def follow(page):
-        with closing(socket.create_server(("127.0.0.1", 0))) as free:
-            script = "".join(blocks(page, "sh")).replace("8080", str(free.getsockname()[1]))
+        script = "".join(blocks(page, "sh")).replace("8080", str(reserved_port()))
         env = server.env | {"PATH": PATH, "TMPDIR": str(homes), "HOME": str(folder)}
         with (folder.parent / f"{page}.out").open("w+") as output:
             command = ["bash", "-exc", f"{script}\nwait"]

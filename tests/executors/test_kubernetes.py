@@ -34,6 +34,7 @@ from fairgpu.executors.kubernetes.api import Api, ApiError
 from fairgpu.executors.kubernetes.nodes import Nodes
 from fairgpu.spec import JobSpec, Resources
 from tests.support.cluster import IMAGE, NAMESPACE
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 IDLE = "echo ready; while :; do sleep 0.2; done"
@@ -297,8 +298,7 @@ class Relay:
     """A way to the API server that can be cut."""
 
     def __init__(self, target):
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            self.port = listener.getsockname()[1]
+        self.port = reserved_port()
         self.url, self._target = f"https://127.0.0.1:{self.port}", target.removeprefix("https://")
 
     @contextlib.contextmanager

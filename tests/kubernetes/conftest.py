@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.cluster import IMAGE, NAMESPACE
+from tests.support.ports import reserved_port
 from tests.support.server import Server
 
 
@@ -17,7 +18,7 @@ def join(kubernetes, postgres, tmp_path):
         template = {"spec": {"volumes": [checkpoints, *volumes], "containers": [container] if container else []}}
         (tmp_path / "pod.yaml").write_text(json.dumps(template))
         settings = {"namespace": NAMESPACE, "image": IMAGE, "pod_template": "../pod.yaml", "log_dir": "../logs"}
-        options = ("--kubeconfig", kubernetes.kubeconfig, "--port", "0")
+        options = ("--kubeconfig", kubernetes.kubeconfig, "--port", str(reserved_port()))
         config = {"kubernetes": settings | more} | ({"budgets": budgets} if budgets else {})
         servers.append(Server(tmp_path / f"server{len(servers)}", json.dumps(config), options))
         servers[-1].env["FAIRGPU_DATABASE"] = url

@@ -1,10 +1,10 @@
 import re
-import socket
 
 import pytest
 
 from fairgpu import Client
 from tests.support.machine import Machine
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 CONFIG = """
@@ -20,8 +20,7 @@ class Lab(Machine):
 
     def open(self):
         self.out("root", f"echo '{CONFIG}' > /etc/fairgpu.yaml")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = reserved_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self.start()
         self.tokens = {name: self.out(name, "fairgpu token create") for name in ("ada", "bo", "cy")}

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import shutil
-import socket
 import subprocess
 from collections import Counter
 from contextlib import closing, suppress
@@ -23,6 +22,7 @@ from ruamel.yaml import YAML
 from fairgpu.cli.commands.report import write_csv
 from fairgpu.errors import BadInput
 from tests.support.needs import lacking
+from tests.support.ports import reserved_port
 from tests.support.server import Server
 from tests.support.waiting import eventually
 
@@ -206,8 +206,7 @@ def test_prometheus_scrapes_the_server_and_finds_what_the_rules_ask_for(server, 
     (tmp_path / "prometheus.yml").write_text(
         json.dumps({"global": every, "rule_files": [str(ALERTS)], "scrape_configs": [scrape]})
     )
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{reserved_port()}"
 
     def ask(query):
         url = f"http://{address}/api/v1/query?{urlencode({'query': query})}"

@@ -21,6 +21,7 @@ from fairgpu.state import clock
 from fairgpu.store import lease
 from fairgpu.store.store import ClockMark
 from fairgpu.units import DAY, HOUR, SECOND
+from tests.support.ports import reserved_port
 from tests.support.server import FAIRGPU, Server
 from tests.support.waiting import eventually
 
@@ -49,7 +50,7 @@ def join(url, tmp_path):
 
     def start(until, *options, home="home", last_chance=30):
         program = [sys.executable, "-c", PROGRAM.format(last_chance=last_chance)]
-        options = ("--fake-gpus", "2", "--port", "0", *options)
+        options = ("--fake-gpus", "2", "--port", str(reserved_port()), *options)
         servers.append(Server(tmp_path / f"server{len(servers)}", None, options, program, tmp_path / home))
         servers[-1].env["FAIRGPU_DATABASE"] = url
         return servers[-1].start(f"event={until}")

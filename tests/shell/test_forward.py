@@ -14,6 +14,7 @@ from fairgpu.client.address import Local
 from fairgpu.client.sockets import open_socket
 from fairgpu.client.transport import Transport
 from tests.server.test_tls import certificate
+from tests.support.ports import reserved_port
 from tests.support.waiting import eventually
 
 # Answers once the request has ended, with its attempt and the request.
@@ -27,13 +28,8 @@ while True:
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def echo_job(client, host="127.0.0.1", **options):
-    job = client.submit([sys.executable, "-c", ECHO, host, str(free_port())], **options)["id"]
+    job = client.submit([sys.executable, "-c", ECHO, host, str(reserved_port())], **options)["id"]
     return job, int(eventually(lambda: b"".join(client.logs(job))))
 
 
@@ -76,7 +72,7 @@ def test_only_the_jobs_own_ports_are_reached(lab, host):
         own.send(b"")
         assert own.recv(60) == b"1"
     with socket.create_server(("127.0.0.1", 0)) as ours:
-        for other in (ours.getsockname()[1], of_another_job, free_port()):
+        for other in (ours.getsockname()[1], of_another_job, reserved_port()):
             with pytest.raises(FairgpuError, match=f"job {job} does not listen on port {other}. It listens on {port}$"):
                 open_socket(transport, f"/jobs/{job}/ports/{other}")
         if host != "0.0.0.0":

@@ -4,7 +4,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from pathlib import Path
 import psycopg
 
 from tests.support.needs import lacking
+from tests.support.ports import reserved_port
 from tests.support.processes import children, is_alive, send
 from tests.support.waiting import eventually
 
@@ -34,11 +34,7 @@ class PostgresServer:
         if os.geteuid() == 0:  # it refuses to run as root
             shutil.chown(self._folder, "postgres")
             self._as |= {"user": "postgres", "extra_groups": []}
-        # While this is bound, the kernel gives the port to nobody else. It never listens, so PostgreSQL can.
-        self._reserved = socket.socket()
-        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._reserved.bind(("127.0.0.1", 0))
-        self.port = self._reserved.getsockname()[1]
+        self.port = reserved_port()
         (self._folder / "password").write_text(PASSWORD.replace("%40", "@"))
         options = "-D data -U admin --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
         subprocess.run([initdb, *options.split()], check=True, stdout=subprocess.DEVNULL, **self._as)
@@ -69,7 +65,6 @@ class PostgresServer:
 
     def close(self):
         self.stop()
-        self._reserved.close()
         shutil.rmtree(self._folder)
 
     def new_database(self, options=""):
