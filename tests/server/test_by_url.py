@@ -150,3 +150,27 @@ def test_a_colleague_may_still_look_and_manage(server):
     assert cy.jobs() and cy.set_budget("default", purpose="All", reason="test")
     with pytest.raises(Forbidden):
         cy.submit(**JOB)
+
+
+# Once the job is queued, each further question fails the first time that it is asked.
+FLICKERING = """
+from fairgpu.__main__ import main
+from fairgpu.client.transport import Transport, Unavailable
+asked, request = set(), Transport.request
+def flicker(self, method, path, *rest):
+    if (asked or method == "POST") and path not in asked:
+        asked.add(path)
+        if method == "GET":
+            raise Unavailable("the server is restarting")
+    return request(self, method, path, *rest)
+Transport.request = flicker
+main()
+"""
+
+
+@pytest.mark.parametrize("line", ["submit true", "run true", "run --array 0-1 true"])
+def test_an_outage_just_after_a_job_is_queued_does_not_fail_its_command(server, line, monkeypatch):
+    monkeypatch.setattr(server, "program", [sys.executable, "-c", FLICKERING])
+    env = server.env | {"FAIRGPU_URL": server.url, "FAIRGPU_TOKEN": server.tokens[OWNER]}
+    result = server.cli(*line.split(), env=env)
+    assert result.returncode == 0, result.stderr

@@ -81,7 +81,8 @@ def _cancel_when(interrupted: threading.Event, client: Client, job: Job) -> None
 
 def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
     """The tasks run side by side, but their output is shown one after another."""
-    tasks = [task for task in client.tasks(array["id"]) if task["attempts"] or not task["ended"]]
+    listed = until_answered(lambda: client.tasks(array["id"]), tell=tell_outage)
+    tasks = [task for task in listed if task["attempts"] or not task["ended"]]
     ahead: dict[int, Iterable[Step]] = {}
     for place, task in enumerate(tasks):
         for later in tasks[place + 1 : place + READ_AT_ONCE]:
@@ -89,7 +90,7 @@ def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
                 ahead[later["id"]] = ReadAhead(_steps(later, None))
         tell(f"--- task {describe.label(task)} ---", "cyan")
         _follow(task, ahead.pop(task["id"]) if task["id"] in ahead else _steps(task), printer)
-    return client.wait(array["id"])
+    return until_answered(lambda: client.wait(array["id"]), tell=tell_outage)
 
 
 def _steps(job: Job, tell: Callable[[bool], None] | None = tell_outage) -> Iterator[Step]:

@@ -45,7 +45,8 @@ def send(client: Client, **flags: Any) -> Job:
     tell_terms(job, options)
     if job["id"] and client._submits_to_slurm() and "#SBATCH" not in (options.get("script") or ""):
         _tell_slurms_defaults(job, options)
-    if not client.is_beside_server() and not job["image"] and not client.info().get("cluster"):
+    # The job is queued, so a server that goes away now must not fail the command. Nothing more is asked of it.
+    if not client.is_beside_server() and not job["image"] and not client._server.get("cluster"):
         tell("By URL your environment is not sent: the job gets a login's, and what --env names.")
         if not (options.get("cwd") or options.get("snapshot")):
             tell("It starts in AN EMPTY FOLDER, its $FAIRGPU_CHECKPOINT_DIR. For another, use --cwd.", "yellow")

@@ -11,6 +11,7 @@ from fairgpu.cli.job_files.script import script_options, script_text
 from fairgpu.cli.submitting import send
 from fairgpu.cli.text import say, tell
 from fairgpu.client import Client
+from fairgpu.client.transport import until_answered
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.slurm.directives import Header, command_line
 from fairgpu.wire import Job
@@ -40,8 +41,8 @@ def sbatch(words: list[str]) -> int:
     if "wait" not in header.given:
         return 0
     sys.stdout.flush()
-    job = client.wait(job["id"])
-    return max(map(_status, client.tasks(job["id"]) if job["tasks"] else [job]))
+    job = until_answered(lambda: client.wait(job["id"]))
+    return max(map(_status, until_answered(lambda: client.tasks(job["id"])) if job["tasks"] else [job]))
 
 
 def _status(job: Job) -> int:
