@@ -88,7 +88,11 @@ def test_only_options_of_sbatch_are_passed_over():
         (["./run"], "numactl --membind 0 -- ./tidy", True),
         (["./run"], "taskset -c 0 lib/sweep", True),
         (["./run"], "ls lib/paths; . lib/paths", True),
-        pytest.param(["./run"], f"ls {' '.join(f'data/{n}' for n in range(2000))}\n. lib/paths", True, id="many"),
+        pytest.param(["./run"], "".join(f"ls data/{n}\n" for n in range(2000)) + ". lib/paths", True, id="many"),
+        pytest.param(["./run", *(f"data/{n}" for n in range(2000))], "true", False, id="glob"),
+        (["./run"], "tar cf code.tar lib/template", False),
+        (["python", "plain.py", "--record", "lib/template"], "", False),
+        (["./run"], "chmod +x lib/*; taskset -c 0 lib/inner", True),
         (["./run"], ". lib/paths\nls lib/paths", True),
         (["./tidy"], "", True),
         (["tcsh", "tidy"], "", True),
@@ -123,6 +127,8 @@ def test_only_a_job_that_may_read_slurms_variables_gets_them(words, text, wanted
     Path("lib/paths").write_text("work=/scratch/${SLURM_JOB_ID}\n")
     Path("lib/outer.sh").write_text(". $HERE/paths\n")
     Path("lib/sweep").write_text("#!/usr/bin/env python3\nimport train\n")
+    Path("lib/inner").write_text("#!/bin/sh\nrm -r scratch/$SLURM_JOB_ID\n")
+    Path("lib/template").write_text("#!/bin/sh\n#SBATCH -N2\nstate=$(sacct -j 1)\n")
     Path(".bashrc").write_text("alias q='squeue --me'\n")
     Path("train.py").write_text("print(os.environ.get('SLURM_JOB_ID'))\n")
     Path("plain.py").write_text("import os, plain\nfrom lib import nothing\n")

@@ -18,7 +18,7 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from fairgpu.client.shell_syntax import Command, commands
-from fairgpu.client.submitting import ALL_SHELLS, OF_SLURM, SHELLS, first_line, is_for_a_shell, start_of
+from fairgpu.client.submitting import ALL_SHELLS, MOST_WORDS, OF_SLURM, SHELLS, first_line, is_for_a_shell, start_of
 from fairgpu.units import MAX_SCRIPT
 
 if TYPE_CHECKING:
@@ -76,13 +76,16 @@ def with_those_it_runs(main: Source, folder: str) -> list[Source]:
         return [main]
     from pathlib import Path
 
-    sources, seen = [main], {Path(main.name)}
+    sources, seen, changes_modes = [main], {Path(main.name)}, False
     for source in sources:  # The list grows as the loop runs.
+        changes_modes |= "chmod" in source.text
         for word, is_shell in source.file_names:
             for path in paths(word, folder, source):
                 if path in seen or len(sources) >= MOST_FILES:
                     continue
-                if (is_shell or path.suffix == ".sh" or is_for_a_shell(first_line(path))) and (text := text_of(path)):
+                # A script that cannot be executed is only an argument, such as a template for `sed`.
+                is_run = is_for_a_shell(first_line(path)) and (changes_modes or os.access(path, os.X_OK))
+                if (is_shell or path.suffix == ".sh" or is_run) and (text := text_of(path)):
                     seen.add(path)
                     is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
                     sources.append(Source(str(path), text, is_profile=is_profile))
@@ -109,7 +112,7 @@ def _file_names(found: list[Command]) -> Iterator[tuple[str, bool]]:
                 is_next = False
             elif not word.startswith("-"):
                 # A program may come anywhere, after a wrapper such as `taskset -c 0`.
-                if is_next or word.endswith(".sh") or "/" in word:
+                if is_next or word.endswith(".sh") or (place < MOST_WORDS and "/" in word):
                     names[word] = is_next or names.get(word, False)
                 is_next = word.rpartition("/")[2] in ALL_SHELLS or (place == 0 and word in ("source", "."))
     yield from list(names.items())[:MOST_NAMES]

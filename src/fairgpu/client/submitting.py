@@ -20,6 +20,7 @@ OF_SLURM = r"SLURMD?_[A-Z]|\b(srun|sbatch|salloc|scontrol|squeue|scancel|sacct|s
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh")  # The scripts of these can be split into commands.
 ALL_SHELLS = (*SHELLS, "ash", "mksh", "csh", "tcsh", "fish")  # `fairgpu shell` and its shell.sh know these too.
 SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm")
+MOST_WORDS = 100  # A program comes within so many words of its wrappers. A glob may add thousands of data files.
 _CREDENTIALS = ("FAIRGPU_TOKEN", "FAIRGPU_DATABASE")
 _CONVERT: dict[str, Callable[[Any], object]] = {
     **dict.fromkeys(("min_runtime", "grace", "timeout"), as_seconds),
@@ -75,7 +76,7 @@ def may_expect_slurm(words: Sequence[str], folder: str) -> bool:
     """Whether a command involves a shell or names Slurm. Only then is it worth importing sources.py to find out."""
     if any(word.endswith(SUFFIXES) or word.rpartition("/")[2] in ALL_SHELLS for word in words):
         return True
-    starts = (first_line(os.path.join(folder, word)) for word in words if "/" in word)  # noqa: PTH118
+    starts = (first_line(os.path.join(folder, word)) for word in words[:MOST_WORDS] if "/" in word)  # noqa: PTH118
     return bool(re.search(OF_SLURM, " ".join(words))) or any(map(is_for_a_shell, starts))
 
 
