@@ -152,7 +152,7 @@ def test_a_colleague_may_still_look_and_manage(server):
         cy.submit(**JOB)
 
 
-# Once the job is queued, each further question fails the first time that it is asked.
+# Once the change is made, each further question fails the first time that it is asked.
 FLICKERING = """
 from fairgpu.__main__ import main
 from fairgpu.client.transport import Transport, Unavailable
@@ -168,8 +168,8 @@ main()
 """
 
 
-@pytest.mark.parametrize("line", ["submit true", "run true", "run --array 0-1 true"])
-def test_an_outage_just_after_a_job_is_queued_does_not_fail_its_command(server, line, monkeypatch):
+@pytest.mark.parametrize("line", ["submit true", "run true", "run --array 0-1 true", "token create --user di"])
+def test_an_outage_just_after_a_change_does_not_fail_its_command(server, line, monkeypatch):
     monkeypatch.setattr(server, "program", [sys.executable, "-c", FLICKERING])
     env = server.env | {"FAIRGPU_URL": server.url, "FAIRGPU_TOKEN": server.tokens[OWNER]}
     result = server.cli(*line.split(), env=env)

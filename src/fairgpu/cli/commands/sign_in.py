@@ -38,13 +38,14 @@ def create(user: str | None, name: str | None, lifetime: float | None) -> None:
       fairgpu token create --user bo --name laptop --lifetime 7d
     """
     client = Client()
+    server = client.info() if user else None  # Asked later, a restart could fail the command once the token exists.
     new = client.create_token(user=user, name=name, lifetime=lifetime)
     if wants_json():
         print_json(new)
     else:
         say(new["token"])
         tell(f"Token {new['id']} is for {new['user']} and expires {clock(new['expires'])}. Put it in FAIRGPU_TOKEN.")
-    if user and (server := client.info()).get("only_owner_submits") and user != server["user"]:
+    if server and server.get("only_owner_submits") and user != server["user"]:
         tell(f"It cannot run jobs, as they would run as {server['user']}. For that, serve with --multi-user.", "yellow")
 
 
