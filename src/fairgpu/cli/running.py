@@ -16,7 +16,7 @@ from fairgpu.cli.text import complain, duration, tell
 from fairgpu.client import Client
 from fairgpu.client.reader import ReadAhead, with_backpressure
 from fairgpu.client.transport import Transport, until_answered
-from fairgpu.client.watch import Step, read_output
+from fairgpu.client.watch import Step, read_output, until_ended
 from fairgpu.errors import FairgpuError
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _follow_array(client: Client, array: Job, printer: Printer) -> Job:
                 ahead[later["id"]] = ReadAhead(_steps(later, None))
         tell(f"--- task {describe.label(task)} ---", "cyan")
         _follow(task, ahead.pop(task["id"]) if task["id"] in ahead else _steps(task), printer)
-    return until_answered(lambda: client.wait(array["id"]), tell=tell_outage)
+    return until_ended(Transport(), array, tell=tell_outage)
 
 
 def _steps(job: Job, tell: Callable[[bool], None] | None = tell_outage) -> Iterator[Step]:

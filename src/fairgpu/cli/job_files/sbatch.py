@@ -11,7 +11,8 @@ from fairgpu.cli.job_files.script import script_options, script_text
 from fairgpu.cli.submitting import send
 from fairgpu.cli.text import say, tell
 from fairgpu.client import Client
-from fairgpu.client.transport import until_answered
+from fairgpu.client.transport import Transport, until_answered
+from fairgpu.client.watch import until_ended
 from fairgpu.errors import BadInput, FairgpuError
 from fairgpu.slurm.directives import Header, command_line
 from fairgpu.wire import Job
@@ -41,7 +42,7 @@ def sbatch(words: list[str]) -> int:
     if "wait" not in header.given:
         return 0
     sys.stdout.flush()
-    job = until_answered(lambda: client.wait(job["id"]))
+    job = until_ended(Transport(), job)
     return max(map(_status, until_answered(lambda: client.tasks(job["id"])) if job["tasks"] else [job]))
 
 
