@@ -83,15 +83,18 @@ def with_those_it_runs(main: Source, folder: str) -> list[Source]:
             for path in paths(word, folder, source):
                 if path in seen or len(sources) >= MOST_FILES:
                     continue
-                # A script that cannot be executed is only an argument, such as a template for `sed`.
-                is_run = is_for_a_shell(first_line(path)) and (changes_modes or os.access(path, os.X_OK))
-                if (is_shell or path.suffix == ".sh" or is_run) and (text := text_of(path)):
+                if (is_shell or path.suffix == ".sh" or _may_run(path, changes_modes)) and (text := text_of(path)):
                     seen.add(path)
                     is_profile = source.is_profile or path.name.startswith(".") or path.is_relative_to("/etc")
                     sources.append(Source(str(path), text, is_profile=is_profile))
         if _are_too_many(sources):
             break
     return sources
+
+
+def _may_run(path: Path, changes_modes: bool) -> bool:
+    """A shell script that cannot be executed is only an argument, such as a template for `sed`."""
+    return (changes_modes or os.access(path, os.X_OK)) and is_for_a_shell(first_line(path))
 
 
 def _are_too_many(sources: list[Source]) -> bool:
@@ -128,7 +131,8 @@ def paths(word: str, folder: str, source: Source) -> list[Path]:
     word = os.path.expandvars(os.path.expanduser(word) if word.isprintable() else "")  # noqa: PTH111
     name = re.sub(r".*\$[^/]*/", "", word)
     on_path = None if "/" in name else shutil.which(name)
-    return [Path(folder, name), Path(source.name).parent / name] + ([Path(on_path)] if on_path else [])
+    places = [Path(folder, name), Path(source.name).parent / name] + ([Path(on_path)] if on_path else [])
+    return list(dict.fromkeys(places))
 
 
 def text_of(path: Path) -> str:
