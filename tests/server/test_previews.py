@@ -76,7 +76,8 @@ def replays():
     found = []
     for pid in children(os.getpid()):
         with suppress(FileNotFoundError, ProcessLookupError):
-            found += [pid] * (b"what_if" in Path(f"/proc/{pid}/cmdline").read_bytes())
+            if b"what_if" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                found.append(pid)
     return found
 
 

@@ -93,7 +93,8 @@ def _restore_jobs(cluster: Cluster, result: Release) -> None:
             and job.state == "PENDING"
             and obstacles.in_requeue_delay(job, cluster, now)
         }
-        pending = [changes for job in jobs if (changes := _to_home(job, lift=pauses.get(job.id, 1) <= 0))]
+        rested = {id for id, left in pauses.items() if left <= 0}
+        pending = [changes for job in jobs if (changes := _to_home(job, lift=job.id in rested))]
         if not (pending or pauses):
             break
         complaints = updates.send(updates.by_array(pending))
